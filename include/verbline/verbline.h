@@ -1,0 +1,359 @@
+/* verbline: RDMA connections that behave like sockets.
+ *
+ * Errors.  A call that fails returns a negative errno, and vbl_last_error() has a sentence with
+ * the cause and the cure. A failed call raises no event and keeps none of its arguments.
+ *
+ * Threads.  A loop and everything made from it belong to one thread at a time. Only vbl_wake may
+ * be called from elsewhere.
+ *
+ * Structs.  Every option and result struct starts with its own size: declare it with VBL_INIT.
+ * In options, 0 (or a NULL struct) means the default, and VBL_OFF means zero or none. */
+#ifndef VERBLINE_H
+#define VERBLINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* struct vbl_options options = VBL_INIT(options, .stream = true); */
+#define VBL_INIT(name, ...)                                                                        \
+    {                                                                                              \
+        .size = sizeof(name), __VA_ARGS__                                                          \
+    }
+
+#define VBL_OFF (-1)
+#define VBL_DATA_MAX 1024   /* bytes that a dial, an accept or a reject carries */
+#define VBL_NODE_MAX 64     /* bytes in a node id */
+#define VBL_ADDRESS_MAX 128 /* an address as text, with its NUL */
+#define VBL_HEAD_SIZE 256   /* bytes that VBL_LARGE shows */
+
+typedef struct vbl_loop vbl_loop;
+typedef struct vbl_listener vbl_listener;
+typedef struct vbl_conn vbl_conn;
+typedef struct vbl_timer vbl_timer;
+typedef struct vbl_watch vbl_watch;
+typedef struct vbl_sock vbl_sock;
+
+const char *vbl_version(void);
+
+/* Why this thread's last failed call failed. Valid until its next failure. */
+const char *vbl_last_error(void);
+
+/* "64", "4k", "1MiB" (all powers of 1024) and "500ms", "2s", "1m" (a bare number is seconds),
+ * as the environment and the command spell them. -EINVAL otherwise. */
+int vbl_parse_size(const char *text, size_t *bytes);
+int vbl_parse_time(const char *text, int *ms);
+
+/* ---- The loop ---- */
+
+enum vbl_event_type {
+    VBL_NONE,      /* skip it: vbl_pause put this message back */
+    VBL_REQUEST,   /* someone dialled; data is theirs. Answer, now or later: vbl_accept/reject */
+    VBL_CONNECTED, /* on both ends: the path is chosen. The dialler gets the accept's data */
+    VBL_MESSAGE,   /* data and size */
+    VBL_LARGE,     /* a message of `size` bytes begins; data has its first VBL_HEAD_SIZE */
+    VBL_READABLE,  /* stream mode: vbl_read has bytes. Repeats until they are read or paused */
+    VBL_EOF,       /* the peer called vbl_shutdown, and all that it sent has been delivered */
+    VBL_WRITABLE,  /* once after a refused send: it would not be refused with -EAGAIN now */
+    VBL_SENT,      /* borrowed buffers are free; data is the token. status < 0: connection ended */
+    VBL_PATH,      /* the connection moved to another path */
+    VBL_CLOSED,    /* the last event of every connection; see vbl_close */
+    VBL_TIMER,     /* user is the timer's */
+    VBL_READY,     /* user is the watch's; status has VBL_IN and VBL_OUT */
+    VBL_WAKE,      /* vbl_wake was called, once or more */
+};
+
+/* data is lent until the next vbl_wait and has no particular alignment. */
+struct vbl_event {
+    enum vbl_event_type type;
+    int status;
+    vbl_conn *conn;
+    void *user;
+    const void *data;
+    size_t size;
+};
+
+enum vbl_log_level { VBL_LOG_ERROR = 1, VBL_LOG_WARNING, VBL_LOG_INFO, VBL_LOG_DEBUG };
+
+struct vbl_loop_options {
+    size_t size;
+    size_t pinned_budget;      /* RDMA buffers; 256 MiB [VERBLINE_PINNED_BUDGET] */
+    size_t reassembly_budget;  /* large messages being received; 256 MiB */
+    int reassembly_timeout_ms; /* how long one may hold that budget while others wait; 30 s */
+    int spin_us;               /* how long to poll before sleeping; 50 [VERBLINE_SPIN_US] */
+    /* Called on the loop's thread with one line. It must not call the library. */
+    void (*log)(void *context, enum vbl_log_level level, const char *line);
+    void *log_context;
+    enum vbl_log_level log_level; /* the most detailed level to pass on; VBL_LOG_INFO */
+};
+
+int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options);
+
+/* Lets connections that are closing finish (so it may wait for their linger), aborts the others,
+ * and frees the loop with everything made from it. */
+void vbl_loop_close(vbl_loop *loop);
+
+/* Does the loop's work and returns up to `max` events: 0 after timeout_ms (-1 waits for ever).
+ * A signal does not end the wait; a handler can call vbl_wake. */
+int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms);
+
+/* A descriptor that is readable whenever vbl_wait(..., 0) has work, timers included. Watch it
+ * level-triggered, or call vbl_wait until it returns 0. */
+int vbl_loop_fd(vbl_loop *loop);
+
+/* Raises VBL_WAKE. Safe from any thread and from a signal handler. */
+void vbl_wake(vbl_loop *loop);
+
+/* Closing a timer or a watch does not take back events that vbl_wait has already returned. */
+int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer);
+/* Fires after delay_ms, then every repeat_ms if that is positive. VBL_OFF as delay stops it. */
+void vbl_timer_set(vbl_timer *timer, int delay_ms, int repeat_ms);
+void vbl_timer_close(vbl_timer *timer);
+
+enum { VBL_IN = 1, VBL_OUT = 2 };
+
+/* Level-triggered; an error or hang-up counts as ready, and a regular file is always ready.
+ * The descriptor stays the caller's: close the watch first. One watch per descriptor. */
+int vbl_watch_open(vbl_loop *loop, int fd, int events, void *user, vbl_watch **watch);
+int vbl_watch_set(vbl_watch *watch, int events);
+void vbl_watch_close(vbl_watch *watch);
+
+/* ---- Listening and dialling ---- */
+
+enum vbl_path_kind { VBL_SHM = 1, VBL_RDMA = 2, VBL_TCP = 4 };
+
+/* "shm", "rdma", "tcp", or "none". */
+const char *vbl_path_name(enum vbl_path_kind path);
+
+/* A [VARIABLE] in the environment overrides its field, except that VERBLINE_PATHS can only take
+ * paths away. Strings and data are copied. A listener's options are its connections' too. */
+struct vbl_options {
+    size_t size;
+    void *user;     /* the connection's first user pointer */
+    unsigned paths; /* those that may carry data, as VBL_SHM | ...; all [VERBLINE_PATHS] */
+    bool stream;    /* this end receives with vbl_read, not as messages */
+    int timeout_ms; /* for a dial, or for an incoming connection to be made; 5 s */
+    int linger_ms;  /* how long a close may go without progress; 30 s */
+
+    size_t max_message; /* the smaller of the two ends' holds; 64 MiB, at most 1 GiB */
+    size_t send_queue;  /* unacknowledged bytes past which sends are refused; 4 MiB */
+    size_t window;      /* bytes that the peer may send ahead of the reader; 4 MiB, 4 KiB least */
+    size_t large;       /* messages this long or longer raise VBL_LARGE first; never */
+
+    const char *node;      /* this end's id, shown to the peer */
+    const char *peer_node; /* dial: fail with -ESTALE unless the listener has this id */
+    const void *data;      /* dial: shown in VBL_REQUEST */
+    size_t data_size;
+    const char *source; /* dial: local IP address to dial from [VERBLINE_SOURCE] */
+
+    int backlog;     /* listen: the kernel's queue; 1024 */
+    int max_pending; /* listen: half-made connections; 256 */
+
+    int tos;              /* type of service, 0 to 255 [VERBLINE_TOS] */
+    int rdma_ack_timeout; /* 4.096 us * 2^n, n from 1 to 31 [VERBLINE_RDMA_ACK_TIMEOUT] */
+    int rdma_retries;     /* 7 [VERBLINE_RDMA_RETRIES] */
+    int rdma_rnr_retries; /* 7 [VERBLINE_RDMA_RNR_RETRIES] */
+    int rdma_send_depth;  /* from 2 up, clamped to the device; 64 [VERBLINE_RDMA_SEND_DEPTH] */
+    int rdma_recv_depth;  /* likewise [VERBLINE_RDMA_RECV_DEPTH] */
+};
+
+/* HOST:PORT takes shared memory, RDMA and TCP; rdma://HOST:PORT, tcp://HOST:PORT and shm://NAME
+ * take one. 0.0.0.0 is every IPv4 address; [::], * or no host is every address. A host name is
+ * looked up before the call returns. */
+int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *options,
+               vbl_listener **listener);
+
+/* Takes no more connections. Those already announced by VBL_REQUEST go on. */
+void vbl_listener_close(vbl_listener *listener);
+
+struct vbl_listener_info {
+    size_t size;
+    const char *address; /* as bound, in a form that vbl_dial takes */
+    int port;            /* 0 for shm:// */
+    int rdma_port;       /* 0 without RDMA; differs from port on iWARP */
+    unsigned paths;      /* those it can offer */
+    const char *why_not_shm, *why_not_rdma; /* "" if offered */
+};
+
+/* The strings last as long as the listener. */
+int vbl_listener_info(const vbl_listener *listener, struct vbl_listener_info *info);
+
+/* Starts to connect; sends are queued meanwhile, and vbl_abort cancels. Fails at once only for a
+ * bad address or option (-EINVAL), a forbidden path (-EPERM) or lack of memory. Otherwise
+ * VBL_CONNECTED follows, or VBL_CLOSED with:
+ *   -ENXIO         the name is unknown         -ENODEV     no RDMA device for the address
+ *   -EHOSTUNREACH  no route                    -ETIMEDOUT  no answer within timeout_ms
+ *   -ECONNREFUSED  nobody is listening         -EACCES     rejected; the event has the data
+ *   -EPROTO        the peer is not verbline    -ESTALE     it is not options.peer_node
+ *   -EBUSY         the listener is overloaded  -ENOMEM     memory cannot be pinned
+ *   -ENOPROTOOPT   TCP is forbidden, and no other path could be had */
+int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
+             vbl_conn **conn);
+
+/* Answer a VBL_REQUEST. One that is unanswered after timeout_ms ends with -ETIMEDOUT. Sends may
+ * follow the accept at once. vbl_reject counts as vbl_close; its VBL_CLOSED has -ECANCELED. */
+int vbl_accept(vbl_conn *conn, const void *data, size_t size);
+int vbl_reject(vbl_conn *conn, const void *data, size_t size);
+
+/* ---- Sending ---- */
+
+enum {
+    VBL_MORE = 1,   /* more follow: this may wait for them, at most until the next vbl_wait */
+    VBL_BORROW = 2, /* do not copy: leave the buffer alone until VBL_SENT */
+};
+
+/* Queues one whole message, or none of it:
+ *   -EAGAIN    the queue is full; VBL_WRITABLE follows. An empty queue takes any allowed size
+ *   -EMSGSIZE  longer than max_message
+ *   -EPIPE     the connection is shut down, closed or has ended
+ *   -ENOTCONN  the request has not been accepted yet
+ * With VBL_BORROW, the token of its VBL_SENT is `data`. */
+int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags);
+
+struct vbl_part {
+    const void *data;
+    size_t size;
+    int flags; /* 0 or VBL_BORROW */
+};
+
+/* One message from several buffers. If any is borrowed, one VBL_SENT with `token` follows. */
+int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags);
+
+/* Builds a message in the send queue. vbl_commit sends the first `size` bytes of the room. Any
+ * other call on the connection or its loop in between drops the reservation. */
+int vbl_reserve(vbl_conn *conn, size_t size, void **room);
+int vbl_commit(vbl_conn *conn, size_t size, int flags);
+
+/* Copies as much as the queue takes and returns how much, or fails as vbl_send does. */
+ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags);
+
+/* Bytes not yet acknowledged, counting 4 of framing for each message. */
+size_t vbl_queued(const vbl_conn *conn);
+
+/* ---- Receiving ---- */
+
+/* Stream mode: returns the bytes copied, 0 at the end of the stream, -EAGAIN if there are none
+ * yet, or the error that ended the connection. */
+ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size);
+
+/* After VBL_LARGE: the message, less its first `skip` bytes (at most VBL_HEAD_SIZE), goes to
+ * `buffer`, which is the library's until the VBL_MESSAGE that points to it, or VBL_CLOSED. Call
+ * it before the next vbl_wait, or pause until then; otherwise the library finds a buffer. */
+int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip);
+
+/* Stops delivery, and in time the sender. `from` is NULL, or points into the array that the last
+ * vbl_wait filled: that message and the connection's later ones in the array are put back, and
+ * their events become VBL_NONE. A paused connection with undelivered data holds VBL_CLOSED back;
+ * a refused send still gets its VBL_WRITABLE when the connection ends. */
+int vbl_pause(vbl_conn *conn, struct vbl_event *from);
+void vbl_resume(vbl_conn *conn);
+
+/* ---- Ending ---- */
+
+/* Half-close: nothing more will be sent, and the peer gets VBL_EOF. */
+int vbl_shutdown(vbl_conn *conn);
+
+/* Delivers what is queued, drops what has not been read, and ends the connection.
+ *
+ * Every connection gets one VBL_CLOSED, whoever ended it. Its status is 0 if the end was orderly
+ * and everything sent was acknowledged, -ETIMEDOUT if the linger ran out with delivery unknown,
+ * -EPIPE if the peer closed before it took everything, -ECONNRESET if the peer aborted or was
+ * lost, -ECANCELED after vbl_abort, or a dial's error. vbl_conn_info has the sentence.
+ *
+ * The handle is freed by the first vbl_wait after both VBL_CLOSED and a call to vbl_close or
+ * vbl_abort. Until then either may be called again, so `case VBL_CLOSED: vbl_close(conn)` is
+ * always right. */
+void vbl_close(vbl_conn *conn);
+
+/* Ends the connection at once, at any stage. */
+void vbl_abort(vbl_conn *conn);
+
+/* ---- Asking ---- */
+
+void vbl_set_user(vbl_conn *conn, void *user);
+
+struct vbl_conn_info {
+    size_t size;
+    enum vbl_path_kind path; /* the one in use or last used; 0 before there is any */
+    unsigned epoch;          /* how many paths have carried the connection */
+    const char *local, *remote;
+    const char *device; /* the RDMA device, or "" */
+    const char *peer_node;
+    const char *why_not_shm, *why_not_rdma; /* "" unless that path is better than `path` */
+    const char *stage;                      /* the step that a dial is at, or stopped at */
+    const char *error;                      /* why it ended, or "" */
+    size_t max_message;
+};
+
+/* No string is NULL. They last until the next vbl_wait. */
+int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info);
+
+struct vbl_counters {
+    size_t size;
+    uint64_t messages_sent, messages_received;
+    uint64_t bytes_sent, bytes_received; /* payload only */
+    uint64_t doorbells;                  /* transfers handed to a device, a socket or a ring */
+    uint64_t credit_stalls;              /* times that data had to wait for the peer's credit */
+    uint64_t handshake_errors;           /* paths that failed to come up or were turned away */
+    uint64_t queue_pairs;                /* live now */
+    uint64_t connections;                /* loop only: handles live now */
+    uint64_t pinned_bytes;               /* loop only: registered now */
+};
+
+int vbl_conn_counters(const vbl_conn *conn, struct vbl_counters *counters);
+/* Totals, with the connections that have ended. */
+int vbl_loop_counters(const vbl_loop *loop, struct vbl_counters *counters);
+
+struct vbl_gid_info {
+    int index;
+    char address[48];
+    char type[16];      /* "RoCE v2", "RoCE v1", "InfiniBand" or "iWARP" */
+    char interface[16]; /* or "" */
+};
+
+struct vbl_port_info {
+    const char *device;
+    const char *transport; /* "RoCE", "InfiniBand" or "iWARP" */
+    const char *file;      /* the device file */
+    int error;             /* negative errno if the device cannot be opened; the rest is then 0 */
+    int port;
+    bool active;
+    const char *state;
+    int mtu, max_mtu;
+    const struct vbl_gid_info *gids;
+    size_t gid_count;
+};
+
+/* Calls `visit` for each port of each RDMA device. Returns how many calls it made. */
+int vbl_survey(void (*visit)(void *context, const struct vbl_port_info *port), void *context);
+
+/* ---- Blocking clients ----
+ * One connection with a loop of its own, which runs only inside these calls. timeout_ms is -1
+ * for no limit. After -ETIMEDOUT the connection is still good. */
+
+int vbl_sock_dial(vbl_sock **sock, const char *address, const struct vbl_options *options);
+
+/* Returns once the whole message has left. After -ETIMEDOUT none of it was queued; if it was
+ * queued but has not all left by then, the result is 0 and later calls send the rest. */
+int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms);
+
+/* Returns 1 with a message that is lent until the next call on `sock`, or 0 at the end. */
+int vbl_sock_recv(vbl_sock *sock, const void **data, size_t *size, int timeout_ms);
+
+/* For vbl_conn_info, vbl_conn_counters and vbl_shutdown. */
+vbl_conn *vbl_sock_conn(vbl_sock *sock);
+
+/* Waits until everything is acknowledged, frees `sock`, and returns VBL_CLOSED's status. */
+int vbl_sock_close(vbl_sock *sock);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif
