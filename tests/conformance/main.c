@@ -1,0 +1,48 @@
+/* conformance TARGET[,TARGET...][@IP] [NAME...] */
+#include "rig.h"
+
+static const struct target targets[] = {
+    {"tcp", ON_TCP, "tcp://", VBL_TCP, 0},
+    {"shm", ON_SHM, "shm://", VBL_SHM, 0},
+    {"rdma", ON_RDMA, "rdma://", VBL_RDMA, 0},
+    {"best-shm", ON_BEST_SHM, "", VBL_SHM, 0},
+    {"best-rdma", ON_BEST_RDMA, "", VBL_RDMA, VBL_RDMA | VBL_TCP},
+};
+
+struct target target;
+const char *host = "127.0.0.1";
+bool in_lab;
+
+static int usage(void)
+{
+    fputs("usage: conformance TARGET[,TARGET...][@IP] [NAME...]\n"
+          "TARGET is tcp, shm, rdma, best-shm or best-rdma. IP is one of this machine's, in\n"
+          "brackets if IPv6. NAME is a test, or a pattern such as 'close_*'.\n",
+          stderr);
+    return 2;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2)
+        return usage();
+    char *ip = argv[1], *list = strsep(&ip, "@");
+    if (ip)
+        host = ip;
+    in_lab = access("/run/lab/boot", F_OK) == 0;
+
+    int ran = 0, failures = 0;
+    for (const char *name; (name = strsep(&list, ","));) {
+        size_t i = 0;
+        while (i < COUNT(targets) && strcmp(targets[i].name, name) != 0)
+            i++;
+        if (i == COUNT(targets))
+            return usage();
+        target = targets[i];
+        char label[32];
+        snprintf(label, sizeof label, "%s/", name);
+        struct suite suite = {label, target.bit, in_lab ? 240 : 90, finish_both, argv + 2};
+        ran += run_suite(&suite, &failures);
+    }
+    return ran == 0 ? usage() : failures > 0;
+}

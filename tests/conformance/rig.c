@@ -1,0 +1,142 @@
+#include "rig.h"
+
+#include <poll.h>
+
+struct end client = {.name = "client"}, server = {.name = "server"};
+
+static const char *const event_names[] = {"NONE",     "REQUEST", "CONNECTED", "MESSAGE", "LARGE",
+                                          "READABLE", "EOF",     "WRITABLE",  "SENT",    "PATH",
+                                          "CLOSED",   "TIMER",   "READY",     "WAKE"};
+
+void check_ok(const char *call, ssize_t result)
+{
+    if (result < 0)
+        fail("%s is %zd: %s", call, result, vbl_last_error());
+}
+
+void start(struct end *end, const struct vbl_loop_options *options)
+{
+    if (!end->loop)
+        OK(vbl_loop_open(&end->loop, options));
+}
+
+void finish(struct end *end)
+{
+    if (end->loop)
+        vbl_loop_close(end->loop);
+    for (struct seen *next; end->first; end->first = next) {
+        next = end->first->next;
+        free(end->first);
+    }
+    free(end->taken);
+    *end = (struct end){.name = end->name};
+}
+
+void finish_both(void)
+{
+    finish(&client);
+    finish(&server);
+}
+
+static void keep(struct end *end, struct vbl_event *event)
+{
+    if (event->type == VBL_READABLE && end->first && end->last->event.type == VBL_READABLE)
+        return;
+    size_t size = event->type == VBL_LARGE ? VBL_HEAD_SIZE : event->size;
+    if (event->type == VBL_SENT)
+        size = 0;
+    struct seen *seen = malloc(sizeof *seen + size);
+    CHECK(seen);
+    *seen = (struct seen){*event, event, NULL};
+    if (size)
+        seen->event.data = memcpy(seen->copy, event->data, size);
+    *(end->first ? &end->last->next : &end->first) = seen;
+    end->last = seen;
+}
+
+int turn(struct end *end, int timeout_ms)
+{
+    int max = end->batch ? end->batch : (int)COUNT(end->events);
+    int count = vbl_wait(end->loop, end->events, max, timeout_ms);
+    OK(count);
+    AT_MOST(count, max);
+    for (struct vbl_event *event = end->events; event < end->events + count; event++) {
+        if (event->type == VBL_PATH)
+            end->moves++;
+        else if (event->type != VBL_NONE && !(end->handler && end->handler(end, event)))
+            keep(end, event);
+    }
+    return count;
+}
+
+void pump(int timeout_ms)
+{
+    struct end *ends[] = {&client, &server};
+    struct pollfd fds[2];
+    for (int i = 0; i < 2; i++) {
+        bool runs = ends[i]->loop && !ends[i]->stopped;
+        fds[i] = (struct pollfd){runs ? vbl_loop_fd(ends[i]->loop) : -1, POLLIN, 0};
+    }
+    poll(fds, 2, timeout_ms);
+    for (int i = 0; i < 2; i++)
+        if (fds[i].revents)
+            turn(ends[i], 0);
+}
+
+void run_for(int ms)
+{
+    for (int64_t end = now_ms() + ms, left = ms; left > 0; left = end - now_ms())
+        pump((int)left);
+}
+
+int64_t patience(void)
+{
+    return now_ms() + SCALED(20000, 60000);
+}
+
+const char *describe(const struct vbl_event *event)
+{
+    return text("%s (status %d, size %zu) %s", event_names[event->type], event->status, event->size,
+                event->type == VBL_CLOSED ? info_of(event->conn).error : "");
+}
+
+void pump_before(int64_t deadline, const char *awaited)
+{
+    if (now_ms() > deadline)
+        fail("waited in vain for %s; the client has %s, the server %s", awaited,
+             client.first ? event_names[client.first->event.type] : "no event",
+             server.first ? event_names[server.first->event.type] : "no event");
+    pump(5);
+}
+
+static struct vbl_event *take(struct end *end, const char *awaited)
+{
+    for (int64_t deadline = patience(); !end->first;)
+        pump_before(deadline, awaited);
+    free(end->taken);
+    end->taken = end->first;
+    end->first = end->first->next;
+    return &end->taken->event;
+}
+
+struct vbl_event *expect(struct end *end, enum vbl_event_type type)
+{
+    struct vbl_event *event = take(end, event_names[type]);
+    if (event->type != type)
+        fail("the %s got %s, not %s", end->name, describe(event), event_names[type]);
+    return event;
+}
+
+void expect_closed(struct end *end, int status)
+{
+    struct vbl_event *event = expect(end, VBL_CLOSED);
+    if (event->status != status)
+        fail("the %s got %s, not status %d", end->name, describe(event), status);
+}
+
+void expect_quiet(struct end *end)
+{
+    run_for(SCALED(50, 150));
+    if (end->first)
+        fail("the %s got %s, unasked", end->name, describe(&end->first->event));
+}

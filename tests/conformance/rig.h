@@ -1,0 +1,165 @@
+/* Two ends with a loop each, driven by one thread. A loop gets a turn only when its descriptor is
+ * readable, so a lost wake-up fails whichever test meets it. */
+#ifndef RIG_H
+#define RIG_H
+
+#include "check.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <verbline/verbline.h>
+
+enum {
+    ON_TCP = 1,
+    ON_SHM = 2,
+    ON_RDMA = 4,
+    ON_BEST_SHM = 8, /* HOST:PORT, which must rise to shared memory */
+    ON_BEST_RDMA = 16,
+    ON_BEST = ON_BEST_SHM | ON_BEST_RDMA,
+    ON_VERBS = ON_RDMA | ON_BEST_RDMA,
+    ON_TCP_PORT = ON_TCP | ON_BEST,
+    ON_IP = ON_TCP_PORT | ON_RDMA,
+    ONCE = ON_TCP, /* for tests that use no path */
+};
+
+struct target {
+    const char *name;
+    unsigned bit;
+    const char *scheme;
+    enum vbl_path_kind path; /* the one that every connection must get */
+    unsigned paths;          /* options.paths, unless the test sets it */
+};
+
+extern struct target target;
+extern const char *host;
+extern bool in_lab;
+
+/* The lab is some 30 times slower than its host. */
+#define SCALED(on_host, on_lab) (in_lab ? (on_lab) : (on_host))
+
+#define OPTIONS(...) (&(struct vbl_options)VBL_INIT(struct vbl_options, __VA_ARGS__))
+#define LOOP_OPTIONS(...) (&(struct vbl_loop_options)VBL_INIT(struct vbl_loop_options, __VA_ARGS__))
+
+/* An event that waits for EXPECT. A message's data is a copy. */
+struct seen {
+    struct vbl_event event;
+    struct vbl_event *slot; /* the original, until the end's next turn */
+    struct seen *next;
+    char copy[];
+};
+
+struct end {
+    const char *name;
+    vbl_loop *loop;
+    vbl_listener *listener;
+    vbl_conn *conn; /* the latest */
+    char address[VBL_ADDRESS_MAX];
+    bool stopped; /* gets no turns */
+    int batch;    /* events to a turn; 0 for all that fit */
+    int moves;    /* VBL_PATH is only counted, as a slow machine may rise late in any test */
+    /* Returns whether it has dealt with the event, which otherwise waits for EXPECT. */
+    bool (*handler)(struct end *end, struct vbl_event *event);
+    struct vbl_event events[64];
+    struct seen *first, *last, *taken;
+};
+
+extern struct end client, server;
+
+/* ---- Driving (rig.c) ---- */
+
+void start(struct end *end, const struct vbl_loop_options *options); /* implied by first use */
+void finish(struct end *end);
+void finish_both(void);
+int turn(struct end *end, int timeout_ms);
+void pump(int timeout_ms);
+void run_for(int ms);
+int64_t patience(void);
+void pump_before(int64_t deadline, const char *awaited);
+struct vbl_event *expect(struct end *end, enum vbl_event_type type);
+void expect_closed(struct end *end, int status);
+void expect_quiet(struct end *end);
+const char *describe(const struct vbl_event *event);
+
+#define OK(call) HERE(check_ok(#call, call))
+#define FAILS(call, error) (EQUAL(call, -(error)), CHECK(vbl_last_error()[0]))
+#define EXPECT(end, type) HERE(expect(end, type))
+#define CLOSED(end, status) HERE(expect_closed(end, status))
+#define QUIET(end) HERE(expect_quiet(end))
+#define UNTIL(condition)                                                                           \
+    for (int64_t deadline = HERE(patience()); !(condition);)                                       \
+    pump_before(deadline, #condition)
+
+void check_ok(const char *call, ssize_t result);
+
+/* ---- Connecting and talking (talk.c) ---- */
+
+/* These rotate through a few buffers. */
+__attribute__((format(printf, 1, 2))) const char *text(const char *format, ...);
+const char *address_of(const char *ip, int port);
+const char *fresh_address(void);
+
+struct vbl_options for_target(const struct vbl_options *options);
+void listen_at(const char *address, const struct vbl_options *options);
+void listen_with(const struct vbl_options *options);
+void dial_to(const char *address, const struct vbl_options *options);
+void dial_with(const struct vbl_options *options);
+void accept_request(void);
+void await_path(vbl_conn *conn, enum vbl_path_kind path);
+void await_connected(enum vbl_path_kind path);
+void establish(void); /* accept_request, then await_connected on the target's path */
+void connect_with(const struct vbl_options *dialling, const struct vbl_options *listening);
+void hang_up(void);
+
+struct vbl_conn_info info_of(const vbl_conn *conn);
+struct vbl_listener_info listener_info(void);
+struct vbl_counters counters_of(const vbl_conn *conn);
+struct vbl_counters totals_of(const struct end *end);
+
+uint64_t next_random(uint64_t *state);
+/* Up to 65 MiB that depend on `seed`, and stay valid. */
+const char *bytes(size_t seed, size_t size);
+void check_bytes(const struct vbl_event *event, size_t seed, size_t size);
+void send_bytes(struct end *end, size_t seed, size_t size);
+/* Sends messages with seeds from 0 until the path takes no more. Returns how many. */
+size_t send_until_full(struct end *end, size_t size);
+void exchange(size_t size);
+
+#define SEND(end, seed, size) HERE(send_bytes(end, seed, size))
+#define RECEIVE(end, seed, size) HERE(check_bytes(expect(end, VBL_MESSAGE), seed, size))
+
+/* Handlers. */
+bool echo(struct end *end, struct vbl_event *event);
+bool ignore_writable(struct end *end, struct vbl_event *event);
+
+/* ---- Other processes and plain sockets (outside.c) ---- */
+
+/* Both come before this process's first loop. The child of the first listens, and echoes with a
+ * blocking vbl_wait; with the second it is this process that listens. */
+pid_t spawn_echo_server(const struct vbl_options *options);
+pid_t spawn_client(void (*run)(void), const struct vbl_options *listening);
+void await_exit(pid_t child);
+
+/* Moves this process to a network with nothing but loopback. */
+void isolate(void);
+int plain_listen(int *port);
+int plain_accept(int listener);
+int plain_dial(int port);
+void plain_send(int fd, const void *data, size_t size);
+bool readable(int fd, int timeout_ms);
+/* Discards what has come, and says whether the other side has closed. */
+bool hung_up(int fd);
+
+/* ---- What the process holds (usage.c) ---- */
+
+int open_descriptors(void);
+int kernel_queue_pairs(void);
+int64_t heap_bytes(void);
+int64_t mapped_bytes(void);
+int64_t cpu_us(void);
+/* 0 is this process, and the highest limit allowed. */
+void limit_descriptors(pid_t process, size_t count);
+
+#endif

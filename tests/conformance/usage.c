@@ -1,0 +1,86 @@
+#include "rig.h"
+
+#include <dirent.h>
+#include <malloc.h>
+#include <sys/resource.h>
+#include <time.h>
+
+int open_descriptors(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    CHECK(folder);
+    int count = 0;
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+int kernel_queue_pairs(void)
+{
+    if (target.path != VBL_RDMA)
+        return 0;
+    /* NOLINTNEXTLINE(cert-env33-c): nothing in the command comes from outside */
+    FILE *list = popen(text("PATH=$PATH:/usr/sbin; rdma resource show qp pid %d", getpid()), "r");
+    CHECK(list);
+    int count = 0;
+    for (int c; (c = getc(list)) != EOF;)
+        count += c == '\n';
+    EQUAL(pclose(list), 0);
+    return count;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+size_t __sanitizer_get_current_allocated_bytes(void);
+#endif
+
+int64_t heap_bytes(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    return (int64_t)__sanitizer_get_current_allocated_bytes();
+#else
+    struct mallinfo2 info = mallinfo2();
+    return (int64_t)(info.uordblks + info.hblkhd);
+#endif
+}
+
+/* Rings, pools and queues. Private memory counts only when resident, and not at all under
+ * AddressSanitizer, which holds on to what is freed. */
+int64_t mapped_bytes(void)
+{
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    CHECK(maps);
+    int64_t total = 0;
+    bool heap = false;
+    for (char line[512], *rest; fgets(line, sizeof line, maps);) {
+        uint64_t from = strtoull(line, &rest, 16);
+        if (*rest == '-') {
+            uint64_t to = strtoull(rest + 1, &rest, 16);
+            heap = strstr(rest, "[heap]") != NULL;
+            if (rest[4] == 's')
+                total += (int64_t)(to - from);
+        }
+#ifndef __SANITIZE_ADDRESS__
+        if (!heap && strncmp(line, "Anonymous:", 10) == 0)
+            total += strtoll(line + 10, NULL, 10) * 1024;
+#endif
+    }
+    (void)heap;
+    fclose(maps);
+    return total;
+}
+
+int64_t cpu_us(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
+}
+
+void limit_descriptors(pid_t process, size_t count)
+{
+    struct rlimit limit;
+    EQUAL(prlimit(process, RLIMIT_NOFILE, NULL, &limit), 0);
+    limit.rlim_cur = count ? count : limit.rlim_max;
+    EQUAL(prlimit(process, RLIMIT_NOFILE, &limit, NULL), 0);
+}

@@ -1,0 +1,81 @@
+/* Addresses as users write them. */
+#include "check.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/address.h"
+
+TEST(good_addresses_are_taken_apart)
+{
+    static const struct {
+        const char *text;
+        struct vbl_address parts;
+    } cases[] = {
+        {"node-1.example:7471", {0, "node-1.example", 7471}},
+        {"127.0.0.1:0", {0, "127.0.0.1", 0}},
+        {"[::1]:65535", {0, "::1", 65535}},
+        {"[fe80::1%lab0]:1", {0, "fe80::1%lab0", 1}},
+        {"*:7471", {0, "", 7471}},
+        {":7471", {0, "", 7471}},
+        {"tcp://a:1", {VBL_TCP, "a", 1}},
+        {" RDMA://[::]:2/\r\n", {VBL_RDMA, "::", 2}},
+        {"Shm://Name:1/", {VBL_SHM, "Name:1", 0}},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct vbl_address address;
+        struct vbl_error error;
+        note("%s", cases[i].text);
+        EQUAL(vbl_address_parse(cases[i].text, &address, &error), 0);
+        EQUAL(address.scheme, cases[i].parts.scheme);
+        SAME_TEXT(address.host, cases[i].parts.host);
+        EQUAL(address.port, cases[i].parts.port);
+    }
+}
+
+TEST(bad_addresses_say_what_is_wrong)
+{
+    static const char *const cases[][2] = {
+        {NULL, "no port"},        {"host", "no port"},       {"[::1]", "no port"},
+        {"host:", "65535"},       {"host:65536", "65535"},   {"host:4294967297", "65535"},
+        {"host:+1", "65535"},     {"::1:80", "brackets"},    {"[host]:80", "brackets"},
+        {"[:80", "character"},    {"a b:80", "character"},   {"udp://host:80", "scheme"},
+        {"://host:80", "scheme"}, {"shm:///", "shm://NAME"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct vbl_address address;
+        struct vbl_error error;
+        note("case %zu", i);
+        EQUAL(vbl_address_parse(cases[i][0], &address, &error), -EINVAL);
+        MENTIONS(error.text, cases[i][1]);
+    }
+}
+
+TEST(long_names_are_refused_not_cut)
+{
+    char text[600] = "shm://";
+    for (size_t length = 1; length < 500; length++) {
+        struct vbl_address address;
+        struct vbl_error error;
+        memset(text + 6, 'a', length);
+        text[6 + length] = '\0';
+        EQUAL(vbl_address_parse(text, &address, &error), length <= VBL_SHM_NAME_MAX ? 0 : -EINVAL);
+        memcpy(text + 6 + length, ":1", 3);
+        EQUAL(vbl_address_parse(text + 6, &address, &error), length <= 255 ? 0 : -EINVAL);
+    }
+}
+
+TEST(numeric_addresses_come_back_as_text)
+{
+    static const char *const cases[][2] = {{"127.0.0.1", "127.0.0.1:80"},
+                                           {"::ffff:127.0.0.1", "127.0.0.1:80"},
+                                           {"2001:DB8:0::1", "[2001:db8::1]:80"},
+                                           {"fe80::1%lo", "[fe80::1%lo]:80"}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct vbl_ips ips;
+        struct vbl_error error;
+        EQUAL(vbl_resolve(cases[i][0], 80, true, &ips, &error), 0);
+        EQUAL(ips.count, 1);
+        SAME_TEXT(vbl_ip_text(&ips.at[0]).text, cases[i][1]);
+    }
+}
