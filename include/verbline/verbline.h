@@ -174,10 +174,10 @@ void vbl_listener_close(vbl_listener *listener);
 
 struct vbl_listener_info {
     size_t size;
-    const char *address; /* as bound, in a form that vbl_dial takes */
-    int port;            /* 0 for shm:// */
-    int rdma_port;       /* 0 without RDMA; differs from port on iWARP */
-    unsigned paths;      /* those it can offer */
+    const char *address;                    /* as bound, in a form that vbl_dial takes */
+    int port;                               /* 0 for shm:// */
+    int rdma_port;                          /* 0 without RDMA; differs from port on iWARP */
+    unsigned paths;                         /* those it can offer */
     const char *why_not_shm, *why_not_rdma; /* "" if offered */
 };
 

@@ -1,0 +1,210 @@
+#include "base/address.h"
+
+#include <ctype.h>
+#include <netdb.h>
+#include <strings.h>
+
+const char *vbl_path_name(enum vbl_path_kind path)
+{
+    return path == VBL_SHM ? "shm" : path == VBL_RDMA ? "rdma" : path == VBL_TCP ? "tcp" : "none";
+}
+
+/* These return what is wrong, or NULL. */
+
+static const char *parse_scheme(char **text, struct vbl_address *address)
+{
+    char *end = strstr(*text, "://");
+    if (!end)
+        return NULL;
+    *end = '\0';
+    for (unsigned path = VBL_SHM; path <= VBL_TCP; path <<= 1)
+        if (!strcasecmp(*text, vbl_path_name(path)))
+            address->scheme = path;
+    *text = end + 3;
+    return address->scheme ? NULL : "the scheme is not one of rdma://, tcp:// and shm://";
+}
+
+static const char *parse_host(const char *host, size_t max, struct vbl_address *address)
+{
+    size_t length = strlen(host);
+    if (length > max)
+        return "the name is too long";
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)host[i] <= ' ' || host[i] == 0x7f ||
+            (address->scheme != VBL_SHM && strchr("/[]@", host[i])))
+            return "the name has a character that cannot be part of it";
+    memcpy(address->host, host, length + 1);
+    return NULL;
+}
+
+static const char *parse_port(const char *text, uint16_t *port)
+{
+    unsigned value = 0;
+    const char *digit = text;
+    for (; isdigit((unsigned char)*digit) && value <= UINT16_MAX; digit++)
+        value = value * 10 + (unsigned)(*digit - '0');
+    *port = (uint16_t)value;
+    return digit == text || *digit || value > UINT16_MAX ? "the port is not a number up to 65535"
+                                                         : NULL;
+}
+
+static const char *parse(char *text, struct vbl_address *address)
+{
+    const char *wrong = parse_scheme(&text, address);
+    if (wrong)
+        return wrong;
+    size_t length = strlen(text);
+    if (length && text[length - 1] == '/')
+        text[--length] = '\0';
+    if (address->scheme == VBL_SHM)
+        return length ? parse_host(text, VBL_SHM_NAME_MAX, address) : "write shm://NAME";
+
+    char *colon = strrchr(text, ':');
+    if (!colon || strchr(colon, ']'))
+        return "it has no port; write HOST:PORT";
+    *colon = '\0';
+    if (*text == '[' && colon[-1] == ']') {
+        colon[-1] = '\0';
+        if (!strchr(++text, ':'))
+            return "only an IPv6 address goes in brackets";
+    } else if (strchr(text, ':')) {
+        return "an IPv6 address goes in brackets, as in [::1]:7471";
+    }
+    wrong = parse_port(colon + 1, &address->port);
+    return wrong ? wrong
+                 : parse_host(strcmp(text, "*") ? text : "", sizeof address->host - 1, address);
+}
+
+int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_error *error)
+{
+    *address = (struct vbl_address){0};
+    text = text ? text : "";
+    while (isspace((unsigned char)*text))
+        text++;
+    size_t length = strlen(text);
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+
+    char copy[sizeof address->host + 32];
+    const char *wrong = "it is too long";
+    if (length < sizeof copy) {
+        memcpy(copy, text, length);
+        copy[length] = '\0';
+        wrong = parse(copy, address);
+    }
+    if (!wrong)
+        return 0;
+    return vbl_error_set(error, -EINVAL, "bad address '%.*s': %s", (int)VBL_MIN(length, 100), text,
+                         wrong);
+}
+
+int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *ips,
+                struct vbl_error *error)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = numeric ? AI_NUMERICHOST : 0};
+    struct addrinfo *found;
+    ips->count = 0;
+    int failure = getaddrinfo(host, NULL, &hints, &found);
+    if (failure)
+        return vbl_error_set(error, -ENXIO,
+                             "cannot look up '%s': %s (check the name, or give an IP address)",
+                             host, failure == EAI_SYSTEM ? strerror(errno) : gai_strerror(failure));
+    for (const struct addrinfo *each = found; each; each = each->ai_next) {
+        union vbl_ip ip = vbl_ip_from(each->ai_addr);
+        vbl_ip_set_port(&ip, port);
+        vbl_ips_add(ips, &ip);
+    }
+    freeaddrinfo(found);
+    return 0;
+}
+
+union vbl_ip vbl_ip_from(const struct sockaddr *address)
+{
+    union vbl_ip ip;
+    memset(&ip, 0, sizeof ip);
+    if (address->sa_family == AF_INET)
+        memcpy(&ip.v4, address, sizeof ip.v4);
+    if (address->sa_family != AF_INET6)
+        return ip;
+    struct sockaddr_in6 v6;
+    memcpy(&v6, address, sizeof v6);
+    if (IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr)) {
+        ip.v4.sin_family = AF_INET;
+        ip.v4.sin_port = v6.sin6_port;
+        memcpy(&ip.v4.sin_addr, &v6.sin6_addr.s6_addr[12], sizeof ip.v4.sin_addr);
+    } else {
+        ip.v6 = v6;
+    }
+    return ip;
+}
+
+static bool is_v6(const union vbl_ip *ip)
+{
+    return ip->any.sa_family == AF_INET6;
+}
+
+socklen_t vbl_ip_size(const union vbl_ip *ip)
+{
+    return is_v6(ip) ? sizeof ip->v6 : sizeof ip->v4;
+}
+
+/* Both families keep the port in the same place. */
+uint16_t vbl_ip_port(const union vbl_ip *ip)
+{
+    return ntohs(ip->v4.sin_port);
+}
+
+void vbl_ip_set_port(union vbl_ip *ip, uint16_t port)
+{
+    ip->v4.sin_port = htons(port);
+}
+
+bool vbl_ip_same_host(const union vbl_ip *a, const union vbl_ip *b)
+{
+    return a->any.sa_family == b->any.sa_family &&
+           (is_v6(a) ? IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr)
+                     : a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr);
+}
+
+bool vbl_ip_is_wildcard(const union vbl_ip *ip)
+{
+    return is_v6(ip) ? IN6_IS_ADDR_UNSPECIFIED(&ip->v6.sin6_addr) : !ip->v4.sin_addr.s_addr;
+}
+
+bool vbl_ip_is_loopback(const union vbl_ip *ip)
+{
+    return is_v6(ip) ? IN6_IS_ADDR_LOOPBACK(&ip->v6.sin6_addr)
+                     : ntohl(ip->v4.sin_addr.s_addr) >> 24 == 127;
+}
+
+bool vbl_ip_is_link_local(const union vbl_ip *ip)
+{
+    return is_v6(ip) && IN6_IS_ADDR_LINKLOCAL(&ip->v6.sin6_addr);
+}
+
+void vbl_ips_add(struct vbl_ips *ips, const union vbl_ip *ip)
+{
+    for (size_t i = 0; i < ips->count; i++)
+        if (vbl_ip_same_host(&ips->at[i], ip))
+            return;
+    if (ip->any.sa_family && ips->count < VBL_MAX_IPS)
+        ips->at[ips->count++] = *ip;
+}
+
+struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip)
+{
+    struct vbl_ip_text host;
+    if (getnameinfo(&ip->any, vbl_ip_size(ip), host.text, sizeof host.text, NULL, 0,
+                    NI_NUMERICHOST))
+        host.text[0] = '\0';
+    return host;
+}
+
+struct vbl_ip_text vbl_ip_text(const union vbl_ip *ip)
+{
+    struct vbl_ip_text both = {""};
+    if (ip->any.sa_family)
+        vbl_print(both.text, sizeof both.text, is_v6(ip) ? "[%s]:%u" : "%s:%u",
+                  vbl_ip_host_text(ip).text, vbl_ip_port(ip));
+    return both;
+}

@@ -1,0 +1,58 @@
+/* Addresses as users write them, and as sockets take them. */
+#ifndef VBL_ADDRESS_H
+#define VBL_ADDRESS_H
+
+#include <netinet/in.h>
+#include <verbline/verbline.h>
+
+#include "base/error.h"
+
+#define VBL_ALL_PATHS (VBL_SHM | VBL_RDMA | VBL_TCP)
+#define VBL_SHM_NAME_MAX 90 /* what fits a Unix socket's name after our prefix */
+#define VBL_MAX_IPS 8       /* kept of a name's addresses, or of a listener's */
+
+struct vbl_address {
+    enum vbl_path_kind scheme; /* 0 for HOST:PORT */
+    char host[256];            /* without brackets; "" is the wildcard; shm://'s name */
+    uint16_t port;
+};
+
+/* An IP address with its port. The family is 0 if there is none. */
+union vbl_ip {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+struct vbl_ips {
+    size_t count;
+    union vbl_ip at[VBL_MAX_IPS];
+};
+
+struct vbl_ip_text {
+    char text[80];
+};
+
+int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_error *error);
+
+/* Blocks, unless `numeric`; then a name gives -ENXIO. */
+int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *ips,
+                struct vbl_error *error);
+
+/* IPv4-mapped addresses become plain IPv4. */
+union vbl_ip vbl_ip_from(const struct sockaddr *address);
+socklen_t vbl_ip_size(const union vbl_ip *ip);
+uint16_t vbl_ip_port(const union vbl_ip *ip);
+void vbl_ip_set_port(union vbl_ip *ip, uint16_t port);
+bool vbl_ip_same_host(const union vbl_ip *a, const union vbl_ip *b);
+bool vbl_ip_is_wildcard(const union vbl_ip *ip);
+bool vbl_ip_is_loopback(const union vbl_ip *ip);
+bool vbl_ip_is_link_local(const union vbl_ip *ip);
+/* Appends it if it is new and there is room. */
+void vbl_ips_add(struct vbl_ips *ips, const union vbl_ip *ip);
+
+struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip);
+/* HOST:PORT */
+struct vbl_ip_text vbl_ip_text(const union vbl_ip *ip);
+
+#endif

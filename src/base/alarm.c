@@ -1,0 +1,60 @@
+#include "base/alarm.h"
+
+static void hang(struct vbl_alarm **holder, struct vbl_alarm *alarm)
+{
+    *holder = alarm;
+    if (alarm)
+        alarm->holder = holder;
+}
+
+/* Joins two heaps. The result has no sibling. */
+static struct vbl_alarm *meld(struct vbl_alarm *a, struct vbl_alarm *b)
+{
+    if (!a || (b && b->at < a->at)) {
+        struct vbl_alarm *later = a;
+        a = b;
+        b = later;
+    }
+    if (b) {
+        hang(&b->sibling, a->child);
+        hang(&a->child, b);
+    }
+    if (a)
+        a->sibling = NULL;
+    return a;
+}
+
+/* Two passes, pairs first: that is what keeps the heap shallow. */
+static struct vbl_alarm *meld_siblings(struct vbl_alarm *next)
+{
+    struct vbl_alarm *pairs = NULL, *heap = NULL;
+    while (next) {
+        struct vbl_alarm *a = next, *b = a->sibling;
+        next = b ? b->sibling : NULL;
+        a = meld(a, b);
+        a->sibling = pairs;
+        pairs = a;
+    }
+    for (; pairs; pairs = next) {
+        next = pairs->sibling;
+        heap = meld(heap, pairs);
+    }
+    return heap;
+}
+
+void vbl_heap_add(struct vbl_alarm **heap, struct vbl_alarm *alarm, uint64_t at)
+{
+    vbl_heap_remove(heap, alarm);
+    alarm->at = VBL_MAX(at, 1);
+    alarm->child = NULL;
+    hang(heap, meld(*heap, alarm));
+}
+
+void vbl_heap_remove(struct vbl_alarm **heap, struct vbl_alarm *alarm)
+{
+    if (!alarm->at)
+        return;
+    alarm->at = 0;
+    hang(alarm->holder, alarm->sibling);
+    hang(heap, meld(*heap, meld_siblings(alarm->child)));
+}

@@ -1,0 +1,18 @@
+/* Deadlines in an intrusive pairing heap: setting one cannot fail. */
+#ifndef VBL_ALARM_H
+#define VBL_ALARM_H
+
+#include "base/util.h"
+
+struct vbl_alarm {
+    void (*ring)(struct vbl_alarm *alarm);
+    uint64_t at; /* 0 while it is not set */
+    struct vbl_alarm *child, *sibling;
+    struct vbl_alarm **holder; /* the pointer that points here */
+};
+
+/* `*heap` is the earliest alarm, or NULL. */
+void vbl_heap_add(struct vbl_alarm **heap, struct vbl_alarm *alarm, uint64_t at);
+void vbl_heap_remove(struct vbl_alarm **heap, struct vbl_alarm *alarm);
+
+#endif

@@ -1,0 +1,26 @@
+#ifndef VBL_BATCH_H
+#define VBL_BATCH_H
+
+#include <verbline/verbline.h>
+
+/* The events of the running, or the last, vbl_wait. */
+struct vbl_batch {
+    struct vbl_event *events;
+    int count, max;
+};
+
+static inline bool vbl_batch_full(const struct vbl_batch *batch)
+{
+    return batch->count == batch->max;
+}
+
+/* A task starts with room for at least one event. */
+static inline struct vbl_event *vbl_emit(struct vbl_batch *batch, enum vbl_event_type type,
+                                         vbl_conn *conn, void *user)
+{
+    struct vbl_event *event = &batch->events[batch->count++];
+    *event = (struct vbl_event){.type = type, .conn = conn, .user = user};
+    return event;
+}
+
+#endif

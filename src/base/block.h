@@ -1,0 +1,43 @@
+/* Heap buffers, cached per loop so that steady traffic allocates nothing. */
+#ifndef VBL_BLOCK_H
+#define VBL_BLOCK_H
+
+#include "base/util.h"
+
+#define VBL_BLOCK_SIZE (64 * VBL_KIB)
+
+struct vbl_block {
+    struct vbl_block *next;
+    size_t capacity;
+    struct vbl_span span; /* the bytes in use; starts out empty, at `bytes` */
+    size_t users;
+    size_t unused; /* keeps `bytes` as aligned as malloc's result */
+    uint8_t bytes[];
+};
+
+struct vbl_blocks {
+    struct vbl_block *standard, *large;
+    size_t standard_bytes, large_bytes;
+};
+
+/* A block of at least `size` bytes and at least VBL_BLOCK_SIZE, or NULL. */
+struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size);
+/* A block of just `size` bytes, or NULL. */
+struct vbl_block *vbl_block_new(size_t size);
+void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block);
+/* Puts a chain of blocks and empties it. */
+void vbl_block_put_all(struct vbl_blocks *cache, struct vbl_block **chain);
+void vbl_blocks_free(struct vbl_blocks *cache);
+
+/* Where the next byte would go, and how many fit there. */
+static inline uint8_t *vbl_block_end(struct vbl_block *block)
+{
+    return block->bytes + (block->span.data - block->bytes) + block->span.size;
+}
+
+static inline size_t vbl_block_room(struct vbl_block *block)
+{
+    return (size_t)(block->bytes + block->capacity - vbl_block_end(block));
+}
+
+#endif

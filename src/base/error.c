@@ -1,0 +1,76 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <verbline/verbline.h>
+
+static _Thread_local struct vbl_error last;
+static _Thread_local const char *last_constant;
+
+int vbl_error_set(struct vbl_error *error, int code, const char *format, ...)
+{
+    char text[VBL_TEXT_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    memcpy(error->text, text, strlen(text) + 1);
+    return error->code = code;
+}
+
+static const char *cure(int number)
+{
+    switch (number) {
+    case EMFILE:
+        return " (raise the limit with ulimit -n)";
+    case EADDRINUSE:
+        return " (stop what holds the port, or choose another)";
+    case EADDRNOTAVAIL:
+        return " (use an address of this host; ip address lists them)";
+    default:
+        return "";
+    }
+}
+
+int vbl_error_errno(struct vbl_error *error, const char *doing, ...)
+{
+    int number = errno ? errno : EIO;
+    char text[VBL_TEXT_MAX];
+    va_list arguments;
+    va_start(arguments, doing);
+    (void)vsnprintf(text, sizeof text, doing, arguments);
+    va_end(arguments);
+    return vbl_error_set(error, -number, "cannot %s: %s%s", text, strerror(number), cure(number));
+}
+
+struct vbl_error *vbl_thread_error(void)
+{
+    last_constant = NULL;
+    return &last;
+}
+
+int vbl_refuse(int code, const char *text)
+{
+    last_constant = text;
+    return code;
+}
+
+const char *vbl_last_error(void)
+{
+    return last_constant ? last_constant : last.text;
+}
+
+void vbl_print(char *to, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(to, size, format, arguments);
+    va_end(arguments);
+}
+
+void vbl_make_printable(char *text)
+{
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ' || (unsigned char)*text > '~')
+            *text = '?';
+}

@@ -1,0 +1,37 @@
+/* An error is a negative errno and a sentence. */
+#ifndef VBL_ERROR_H
+#define VBL_ERROR_H
+
+#include <errno.h>
+
+#include "base/util.h"
+
+#define VBL_TEXT_MAX 320
+
+struct vbl_error {
+    int code;
+    char text[VBL_TEXT_MAX];
+};
+
+/* Returns `code`. The arguments may point into `error`. */
+int vbl_error_set(struct vbl_error *error, int code, const char *format, ...) VBL_PRINTF(3);
+
+/* For a failed system call: "cannot DOING: what errno says, and the cure if one is known". */
+int vbl_error_errno(struct vbl_error *error, const char *doing, ...) VBL_PRINTF(2);
+
+/* What vbl_last_error() reports on this thread. */
+struct vbl_error *vbl_thread_error(void);
+
+#define VBL_FAIL(code, ...) (vbl_error_set(vbl_thread_error(), code, __VA_ARGS__), (code))
+#define VBL_NO_MEMORY() VBL_FAIL(-ENOMEM, "out of memory")
+
+/* The same with a constant sentence, cheap enough for every -EAGAIN. */
+int vbl_refuse(int code, const char *text);
+
+/* snprintf that is meant to cut what does not fit. */
+void vbl_print(char *to, size_t size, const char *format, ...) VBL_PRINTF(3);
+
+/* For text from a peer, which ends up on terminals and in logs. */
+void vbl_make_printable(char *text);
+
+#endif

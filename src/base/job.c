@@ -1,0 +1,129 @@
+#include "base/job.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+
+/* A thread per job, so that one dead peer does not hold up the others; past this they queue. */
+#define MAX_THREADS 64
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct vbl_list queue = {&queue, &queue};
+static int threads;
+
+/* With the loop's lock held. */
+static void finish_all(struct vbl_loop *loop)
+{
+    for (struct vbl_list *node; (node = vbl_list_pop(&loop->finished));) {
+        struct vbl_job *job = VBL_OWNER(node, struct vbl_job, node);
+        loop->jobs--;
+        job->done(job);
+    }
+}
+
+static void finish_abandoned_and_unlock(struct vbl_loop *loop)
+{
+    finish_all(loop);
+    bool last = !loop->jobs;
+    pthread_mutex_unlock(&loop->lock);
+    if (last)
+        vbl_loop_free(loop);
+}
+
+static void hand_back(struct vbl_job *job)
+{
+    struct vbl_loop *loop = job->loop;
+    pthread_mutex_lock(&loop->lock);
+    vbl_list_add(&loop->finished, &job->node);
+    if (loop->abandoned) {
+        finish_abandoned_and_unlock(loop);
+        return;
+    }
+    eventfd_write(loop->wake.fd, 1);
+    pthread_mutex_unlock(&loop->lock);
+}
+
+static void *serve(void *unused)
+{
+    (void)unused;
+    pthread_mutex_lock(&lock);
+    for (struct vbl_list *node; (node = vbl_list_pop(&queue));) {
+        pthread_mutex_unlock(&lock);
+        struct vbl_job *job = VBL_OWNER(node, struct vbl_job, node);
+        job->work(job);
+        hand_back(job);
+        pthread_mutex_lock(&lock);
+    }
+    threads--;
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+/* The program's signals are not ours to take. */
+static int spawn(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int failure = pthread_create(&thread, NULL, serve, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!failure) {
+        pthread_detach(thread);
+        threads++;
+    }
+    return failure;
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void in_parent(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void)
+{
+    vbl_list_init(&queue);
+    threads = 0;
+    pthread_mutex_unlock(&lock);
+}
+
+static void prepare_for_forks(void)
+{
+    pthread_atfork(before_fork, in_parent, in_child);
+}
+
+int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_forks);
+
+    pthread_mutex_lock(&lock);
+    int failure = threads < MAX_THREADS ? spawn() : 0;
+    bool served = threads > 0;
+    if (served) {
+        job->loop = loop;
+        loop->jobs++;
+        vbl_list_add(&queue, &job->node);
+    }
+    pthread_mutex_unlock(&lock);
+    errno = failure;
+    return served ? 0 : -failure;
+}
+
+void vbl_jobs_collect(struct vbl_loop *loop)
+{
+    pthread_mutex_lock(&loop->lock);
+    finish_all(loop);
+    pthread_mutex_unlock(&loop->lock);
+}
+
+void vbl_jobs_abandon(struct vbl_loop *loop)
+{
+    pthread_mutex_lock(&loop->lock);
+    loop->abandoned = true;
+    finish_abandoned_and_unlock(loop);
+}

@@ -1,0 +1,23 @@
+/* Calls that block run on helper threads. */
+#ifndef VBL_JOB_H
+#define VBL_JOB_H
+
+#include "base/loop.h"
+
+struct vbl_job {
+    struct vbl_list node;
+    struct vbl_loop *loop;
+    void (*work)(struct vbl_job *job); /* on a helper thread */
+    void (*done)(struct vbl_job *job); /* with the loop to itself; it may free the job */
+};
+
+int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job);
+
+/* Calls `done` for the jobs that have finished. */
+void vbl_jobs_collect(struct vbl_loop *loop);
+
+/* The caller leaves the loop for good. A blocked call cannot be cut short, so whoever finishes
+ * last frees the loop. */
+void vbl_jobs_abandon(struct vbl_loop *loop);
+
+#endif

@@ -1,0 +1,176 @@
+/* A loop's life, its descriptors and its log. wait.c runs it. */
+#include "base/loop.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/job.h"
+
+uint64_t vbl_clock(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000 * VBL_MS + (uint64_t)time.tv_nsec;
+}
+
+void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
+{
+    if (!loop->options.log || level > loop->options.log_level)
+        return;
+    char line[2 * VBL_TEXT_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    loop->options.log(loop->options.log_context, level, line);
+}
+
+int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
+{
+    struct epoll_event event = {.events = events, .data.ptr = io};
+    return epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, io->fd, &event) ? -errno : 0;
+}
+
+void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io)
+{
+    epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, io->fd, NULL);
+}
+
+void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io)
+{
+    if (io->fd < 0)
+        return;
+    /* Closing alone leaves it in epoll while a forked child has a copy. */
+    vbl_io_stop(loop, io);
+    close(io->fd);
+    io->fd = -1;
+}
+
+void vbl_wake(vbl_loop *loop)
+{
+    int saved = errno;
+    atomic_store(&loop->woken, true);
+    eventfd_write(loop->wake.fd, 1);
+    errno = saved;
+}
+
+static void wake_ready(struct vbl_io *io, uint32_t events)
+{
+    (void)events;
+    struct vbl_loop *loop = VBL_OWNER(io, struct vbl_loop, wake);
+    eventfd_t count;
+    eventfd_read(io->fd, &count);
+    vbl_schedule(loop, &loop->wake_task);
+}
+
+static void wake_run(struct vbl_task *task)
+{
+    struct vbl_loop *loop = VBL_OWNER(task, struct vbl_loop, wake_task);
+    if (atomic_exchange(&loop->woken, false))
+        vbl_emit(&loop->batch, VBL_WAKE, NULL, NULL);
+    vbl_jobs_collect(loop);
+}
+
+int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
+{
+    loop->options = *options;
+    vbl_list_init(&loop->tasks);
+    vbl_list_init(&loop->deferred);
+    vbl_list_init(&loop->lazy);
+    vbl_list_init(&loop->pollers);
+    vbl_list_init(&loop->finished);
+    pthread_mutex_init(&loop->lock, NULL);
+    loop->outer.epoll_fd = loop->outer.signal_fd = loop->outer.timer_fd = -1;
+    loop->wake_task.run = wake_run;
+    loop->wake.ready = wake_ready;
+    loop->wake.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->epoll_fd = loop->wake.fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
+    if (loop->epoll_fd < 0 || vbl_io_start(loop, &loop->wake, EPOLLIN))
+        return vbl_error_errno(vbl_thread_error(), "open a loop");
+    return 0;
+}
+
+static void close_fd(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+static void close_outer(struct vbl_loop *loop)
+{
+    close_fd(&loop->outer.epoll_fd);
+    close_fd(&loop->outer.signal_fd);
+    close_fd(&loop->outer.timer_fd);
+}
+
+void vbl_loop_free(struct vbl_loop *loop)
+{
+    if (loop->verbs)
+        loop->verbs->destroy(loop->verbs);
+    close_fd(&loop->wake.fd);
+    close_fd(&loop->epoll_fd);
+    vbl_blocks_free(&loop->blocks);
+    pthread_mutex_destroy(&loop->lock);
+    free(loop);
+}
+
+void vbl_loop_destroy(struct vbl_loop *loop)
+{
+    close_outer(loop);
+    loop->must_signal = false;
+    loop->options.log = NULL;
+    vbl_jobs_abandon(loop);
+}
+
+/* The outer descriptor is an epoll of its own, around the loop's. Work that no descriptor stands
+ * for shows through signal_fd and timer_fd, which the loop's own sleep never sees. */
+int vbl_loop_fd(vbl_loop *loop)
+{
+    if (loop->outer.epoll_fd >= 0)
+        return loop->outer.epoll_fd;
+    loop->outer.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    loop->outer.signal_fd = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->outer.timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    loop->outer.signalled = true;
+    const int inner[] = {loop->epoll_fd, loop->outer.signal_fd, loop->outer.timer_fd};
+    for (size_t i = 0; i < VBL_COUNT(inner); i++) {
+        struct epoll_event event = {.events = EPOLLIN};
+        if (loop->outer.epoll_fd < 0 || inner[i] < 0 ||
+            epoll_ctl(loop->outer.epoll_fd, EPOLL_CTL_ADD, inner[i], &event)) {
+            int code = vbl_error_errno(vbl_thread_error(), "make the loop's descriptor");
+            close_outer(loop);
+            return code;
+        }
+    }
+    return loop->outer.epoll_fd;
+}
+
+void vbl_loop_signal(struct vbl_loop *loop)
+{
+    loop->must_signal = false;
+    if (!loop->outer.signalled)
+        eventfd_write(loop->outer.signal_fd, 1);
+    loop->outer.signalled = true;
+}
+
+void vbl_loop_hush(struct vbl_loop *loop)
+{
+    eventfd_t count;
+    if (loop->outer.signalled)
+        eventfd_read(loop->outer.signal_fd, &count);
+    loop->outer.signalled = false;
+    loop->must_signal = true;
+
+    uint64_t at = loop->alarms ? loop->alarms->at : 0, second = 1000 * VBL_MS;
+    if (at == loop->outer.timer_at)
+        return;
+    struct itimerspec when = {.it_value = {(time_t)(at / second), (long)(at % second)}};
+    timerfd_settime(loop->outer.timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+    loop->outer.timer_at = at;
+}

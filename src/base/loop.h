@@ -1,0 +1,156 @@
+/* One thread's engine: descriptors, pollers, alarms and tasks.
+ *
+ * Descriptor handlers and pollers only note what happened and schedule a task. Tasks do the work
+ * and are the only source of events, so nothing is freed under a caller's feet. */
+#ifndef VBL_LOOP_H
+#define VBL_LOOP_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/epoll.h>
+#include <verbline/verbline.h>
+
+#include "base/alarm.h"
+#include "base/batch.h"
+#include "base/block.h"
+#include "base/error.h"
+#include "base/list.h"
+
+struct vbl_task {
+    struct vbl_list node;
+    void (*run)(struct vbl_task *task);
+};
+
+struct vbl_io {
+    int fd;
+    bool polled; /* a poller covers it, so its events are no reason to ask epoll more often */
+    void (*ready)(struct vbl_io *io, uint32_t events);
+};
+
+/* Something that is cheap to look at, for as long as it has been busy lately. */
+struct vbl_poller {
+    struct vbl_list node;
+    bool busy;
+    void (*poll)(struct vbl_poller *poller);
+    /* Polling has stopped: from now on, news must come through a descriptor. */
+    void (*rest)(struct vbl_poller *poller);
+};
+
+/* State that a path keeps per loop, made on first use. */
+struct vbl_resident {
+    void (*destroy)(struct vbl_resident *resident);
+};
+
+struct vbl_loop {
+    struct vbl_batch batch;
+    struct vbl_list tasks;    /* to run in the next pass */
+    struct vbl_list deferred; /* to run once the caller is done with the last events */
+    struct vbl_list lazy;     /* to run before sleeping, or within a tick */
+    struct vbl_list pollers;
+    struct vbl_alarm *alarms;
+    struct vbl_blocks blocks;
+
+    bool moved;        /* bytes moved since the clock was read */
+    bool must_signal;  /* the outer descriptor is quiet, and new work has to say so */
+    unsigned passes;   /* since the clock was read */
+    uint64_t now;      /* as last read */
+    long coarse_clock; /* tells cheaply that the caller was away for long */
+    uint64_t moved_at, asked_at, heard_at, ticked_at;
+
+    int epoll_fd;
+    struct {
+        int epoll_fd, signal_fd, timer_fd;
+        bool signalled;
+        uint64_t timer_at;
+    } outer; /* for vbl_loop_fd */
+
+    struct vbl_io wake;
+    struct vbl_task wake_task;
+    atomic_bool woken;
+
+    pthread_mutex_t lock; /* over finished and abandoned */
+    struct vbl_list finished;
+    bool abandoned;
+    unsigned jobs;
+
+    struct vbl_resident *verbs;
+    struct vbl_poller *last_socket; /* the one that was read last */
+    struct vbl_loop_options options;
+    struct vbl_counters counters; /* what no live connection accounts for */
+};
+
+uint64_t vbl_clock(void);
+
+/* `loop` is zeroed heap memory, which vbl_loop_destroy frees, even after this has failed. */
+int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options);
+/* Frees the loop now, or when its last job has ended. */
+void vbl_loop_destroy(struct vbl_loop *loop);
+void vbl_loop_free(struct vbl_loop *loop);
+
+/* Makes the outer descriptor readable. */
+void vbl_loop_signal(struct vbl_loop *loop);
+/* Makes it quiet until there is work or an alarm is due. */
+void vbl_loop_hush(struct vbl_loop *loop);
+
+void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
+    VBL_PRINTF(3);
+
+int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
+void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io);
+/* Stops it and closes the descriptor, if it has one. */
+void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io);
+
+static inline void vbl_loop_enlist(struct vbl_loop *loop, struct vbl_list *list,
+                                   struct vbl_list *node)
+{
+    vbl_list_add(list, node);
+    if (loop->must_signal)
+        vbl_loop_signal(loop);
+}
+
+static inline void vbl_schedule(struct vbl_loop *loop, struct vbl_task *task)
+{
+    vbl_loop_enlist(loop, &loop->tasks, &task->node);
+}
+
+static inline void vbl_defer(struct vbl_loop *loop, struct vbl_task *task)
+{
+    vbl_loop_enlist(loop, &loop->deferred, &task->node);
+}
+
+static inline void vbl_postpone(struct vbl_loop *loop, struct vbl_task *task)
+{
+    vbl_loop_enlist(loop, &loop->lazy, &task->node);
+}
+
+static inline void vbl_cancel(struct vbl_task *task)
+{
+    vbl_list_remove(&task->node);
+}
+
+/* Bytes moved here: poll it, and keep the loop awake. */
+static inline void vbl_poller_touch(struct vbl_loop *loop, struct vbl_poller *poller)
+{
+    poller->busy = loop->moved = true;
+    if (!vbl_listed(&poller->node))
+        vbl_loop_enlist(loop, &loop->pollers, &poller->node);
+}
+
+static inline void vbl_alarm_at(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t at)
+{
+    vbl_heap_add(&loop->alarms, alarm, at);
+    if (loop->must_signal)
+        vbl_loop_signal(loop);
+}
+
+static inline void vbl_alarm_in(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t delay)
+{
+    vbl_alarm_at(loop, alarm, vbl_clock() + delay);
+}
+
+static inline void vbl_alarm_stop(struct vbl_loop *loop, struct vbl_alarm *alarm)
+{
+    vbl_heap_remove(&loop->alarms, alarm);
+}
+
+#endif

@@ -1,0 +1,14 @@
+#ifndef VBL_RANDOM_H
+#define VBL_RANDOM_H
+
+#include <sys/random.h>
+
+#include "base/error.h"
+
+/* Up to 256 bytes, which the kernel never cuts short. */
+static inline int vbl_random(void *to, size_t size, struct vbl_error *error)
+{
+    return getrandom(to, size, 0) < 0 ? vbl_error_errno(error, "get random bytes") : 0;
+}
+
+#endif

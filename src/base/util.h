@@ -1,0 +1,75 @@
+/* Small things that every layer uses. */
+#ifndef VBL_UTIL_H
+#define VBL_UTIL_H
+
+#include <endian.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define VBL_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define VBL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define VBL_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
+#define VBL_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define VBL_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define VBL_KIB ((size_t)1024)
+#define VBL_MIB (1024 * VBL_KIB)
+
+/* Time is in nanoseconds of the monotonic clock. */
+#define VBL_US ((uint64_t)1000)
+#define VBL_MS (1000 * VBL_US)
+#define VBL_NEVER UINT64_MAX
+
+static inline uint64_t vbl_ms(int ms)
+{
+    return (uint64_t)ms * VBL_MS;
+}
+
+/* The wire is little-endian. */
+static inline uint32_t vbl_get32(const void *from)
+{
+    uint32_t value;
+    memcpy(&value, from, sizeof value);
+    return le32toh(value);
+}
+
+static inline void vbl_put32(void *to, uint32_t value)
+{
+    value = htole32(value);
+    memcpy(to, &value, sizeof value);
+}
+
+/* memcpy for callers' buffers, which may be NULL when empty. */
+static inline void vbl_copy(void *to, const void *from, size_t size)
+{
+    if (size)
+        memcpy(to, from, size);
+}
+
+/* Bytes still to be read. */
+struct vbl_span {
+    const uint8_t *data;
+    size_t size;
+};
+
+static inline void vbl_span_skip(struct vbl_span *span, size_t size)
+{
+    span->data += size;
+    span->size -= size;
+}
+
+/* Moves bytes to `to` until it has `want`. Returns whether it has. */
+static inline bool vbl_span_fill(struct vbl_span *span, uint8_t *to, size_t *have, size_t want)
+{
+    size_t size = VBL_MIN(span->size, want - *have);
+    if (size) {
+        memcpy(to + *have, span->data, size);
+        vbl_span_skip(span, size);
+        *have += size;
+    }
+    return *have == want;
+}
+
+#endif

@@ -1,0 +1,184 @@
+/* vbl_wait: poll what is busy, ask epoll about the rest now and then, and sleep when idle. */
+#include <limits.h>
+#include <time.h>
+
+#include "base/loop.h"
+
+#define CLOCK_PASSES 32         /* passes between readings of the clock */
+#define ASK_EVERY (50 * VBL_US) /* between calls of epoll while pollers do the work */
+#define ASK_ALWAYS_FOR VBL_MS   /* epoll is asked on every pass for so long after it had news */
+#define TICK VBL_MS             /* lazy tasks run, and quiet pollers rest */
+
+static void run(struct vbl_list *node)
+{
+    struct vbl_task *task = VBL_OWNER(node, struct vbl_task, node);
+    task->run(task);
+}
+
+static void run_all(struct vbl_list *list)
+{
+    for (struct vbl_list *node; (node = vbl_list_pop(list));)
+        run(node);
+}
+
+/* Each task that is ready now gets one turn, while there is room for events. */
+static void run_tasks(struct vbl_loop *loop)
+{
+    if (vbl_list_empty(&loop->tasks))
+        return;
+    struct vbl_list end = {0};
+    vbl_list_add(&loop->tasks, &end);
+    while (loop->tasks.next != &end && !vbl_batch_full(&loop->batch))
+        run(vbl_list_pop(&loop->tasks));
+    vbl_list_remove(&end);
+}
+
+static void rest_pollers(struct vbl_loop *loop, bool all)
+{
+    VBL_EACH (node, &loop->pollers) {
+        struct vbl_poller *poller = VBL_OWNER(node, struct vbl_poller, node);
+        if (all || !poller->busy) {
+            vbl_list_remove(node);
+            poller->rest(poller);
+            /* Resting may find news and start it again, at the end of the list. */
+            if (vbl_listed(node))
+                break;
+        }
+        poller->busy = false;
+    }
+}
+
+static void ask_epoll(struct vbl_loop *loop, int timeout_ms)
+{
+    struct epoll_event events[64];
+    int count = epoll_wait(loop->epoll_fd, events, (int)VBL_COUNT(events), timeout_ms);
+    if (timeout_ms)
+        loop->now = vbl_clock();
+    loop->asked_at = loop->now;
+    for (int i = 0; i < count; i++) {
+        struct vbl_io *io = events[i].data.ptr;
+        if (!io->polled)
+            loop->heard_at = loop->now;
+        io->ready(io, events[i].events);
+    }
+}
+
+static bool epoll_is_busy(const struct vbl_loop *loop)
+{
+    return vbl_list_empty(&loop->pollers) || loop->now - loop->heard_at < ASK_ALWAYS_FOR;
+}
+
+/* Everything that needs the clock or a system call. */
+static void look_around(struct vbl_loop *loop, bool must_ask, int sleep_ms)
+{
+    loop->passes = 0;
+    loop->now = vbl_clock();
+    if (loop->moved)
+        loop->moved_at = loop->now;
+    loop->moved = false;
+    if (must_ask || epoll_is_busy(loop) || loop->now - loop->asked_at >= ASK_EVERY)
+        ask_epoll(loop, sleep_ms);
+    while (loop->alarms && loop->alarms->at <= loop->now) {
+        struct vbl_alarm *alarm = loop->alarms;
+        vbl_alarm_stop(loop, alarm);
+        alarm->ring(alarm);
+    }
+    if (loop->now - loop->ticked_at >= TICK) {
+        loop->ticked_at = loop->now;
+        run_all(&loop->lazy);
+        rest_pollers(loop, false);
+    }
+}
+
+static bool has_tasks(const struct vbl_loop *loop)
+{
+    return !vbl_list_empty(&loop->tasks) || !vbl_list_empty(&loop->deferred);
+}
+
+/* Returns whether only a descriptor or an alarm can bring more work. */
+static bool settle(struct vbl_loop *loop)
+{
+    run_all(&loop->lazy);
+    rest_pollers(loop, true);
+    loop->moved = false; /* our own acknowledgements are nothing to stay up for */
+    return !has_tasks(loop) && vbl_list_empty(&loop->pollers);
+}
+
+static int sleep_time(const struct vbl_loop *loop, uint64_t deadline)
+{
+    if (loop->alarms)
+        deadline = VBL_MIN(deadline, loop->alarms->at);
+    if (deadline == VBL_NEVER)
+        return -1;
+    if (deadline <= loop->now)
+        return 0;
+    return (int)VBL_MIN((deadline - loop->now + VBL_MS - 1) / VBL_MS, INT_MAX);
+}
+
+static bool was_away(struct vbl_loop *loop)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    long before = loop->coarse_clock;
+    loop->coarse_clock = time.tv_nsec ^ (long)time.tv_sec;
+    return loop->coarse_clock != before;
+}
+
+static void run_until_events(struct vbl_loop *loop, int timeout_ms)
+{
+    uint64_t deadline = timeout_ms < 0 ? VBL_NEVER : 0;
+    bool must_ask = was_away(loop);
+    int sleep_ms = 0;
+    for (;;) {
+        run_all(&loop->deferred);
+        bool asked = must_ask;
+        bool looked = must_ask || ++loop->passes >= CLOCK_PASSES || epoll_is_busy(loop);
+        if (looked)
+            look_around(loop, must_ask, sleep_ms);
+        sleep_ms = 0;
+        VBL_EACH (node, &loop->pollers) {
+            struct vbl_poller *poller = VBL_OWNER(node, struct vbl_poller, node);
+            poller->poll(poller);
+        }
+        run_tasks(loop);
+        if (loop->batch.count)
+            return;
+        must_ask = timeout_ms == 0;
+        if (!looked)
+            continue;
+
+        if (!deadline)
+            deadline = loop->now + vbl_ms(timeout_ms);
+        if (loop->now >= deadline) {
+            /* Finish what is under way, but do not let a busy peer hold the caller. */
+            if (asked && (!has_tasks(loop) || loop->now >= deadline + TICK))
+                return;
+            must_ask = true;
+        } else if (!has_tasks(loop) && !loop->moved &&
+                   loop->now - loop->moved_at >= (uint64_t)loop->options.spin_us * VBL_US &&
+                   settle(loop)) {
+            sleep_ms = sleep_time(loop, deadline);
+            must_ask = true;
+        }
+    }
+}
+
+int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
+{
+    if (!events || max < 1)
+        return VBL_FAIL(-EINVAL, "vbl_wait needs room for at least one event");
+    loop->must_signal = false;
+    loop->batch = (struct vbl_batch){.events = events, .max = max};
+    run_until_events(loop, timeout_ms);
+
+    int count = loop->batch.count;
+    if (loop->outer.epoll_fd < 0) {
+        if (!count)
+            run_all(&loop->lazy);
+    } else if (!count && settle(loop)) {
+        vbl_loop_hush(loop);
+    } else {
+        vbl_loop_signal(loop);
+    }
+    return count;
+}

@@ -1,0 +1,69 @@
+/* Large messages are assembled against a budget for the whole loop, first come first served.
+ * A connection holds it for one message, and while others wait, only for so long. */
+#include "base/units.h"
+#include "conn/conn.h"
+
+static vbl_conn *first(const struct vbl_list *list)
+{
+    return vbl_list_empty(list) ? NULL : VBL_OWNER(list->next, vbl_conn, budget_node);
+}
+
+static void review(struct vbl_alarm *alarm);
+
+static void watch_holders(struct vbl_hub *hub)
+{
+    vbl_conn *holder = first(&hub->budget.holders);
+    int timeout_ms = hub->loop.options.reassembly_timeout_ms;
+    hub->budget.alarm.ring = review;
+    if (holder && timeout_ms && first(&hub->budget.waiters))
+        vbl_alarm_at(&hub->loop, &hub->budget.alarm, holder->budget_since + vbl_ms(timeout_ms));
+    else
+        vbl_alarm_stop(&hub->loop, &hub->budget.alarm);
+}
+
+static void review(struct vbl_alarm *alarm)
+{
+    struct vbl_hub *hub = VBL_OWNER(alarm, struct vbl_hub, budget.alarm);
+    vbl_conn *holder = first(&hub->budget.holders);
+    vbl_conn_end(
+        holder, VBL_BYE_ABORTED, -ETIMEDOUT,
+        "a message of %zu bytes was not whole after %s, while others waited for its memory",
+        holder->budget_held, vbl_time_words(hub->loop.options.reassembly_timeout_ms).text);
+    vbl_inbox_cut(&holder->stream.inbox);
+    vbl_budget_leave(holder);
+}
+
+int vbl_budget_ask(vbl_conn *conn)
+{
+    struct vbl_hub *hub = vbl_hub_of(conn->loop);
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    if (inbox->size <= VBL_BLOCK_SIZE)
+        return vbl_inbox_assemble(inbox);
+
+    vbl_list_add(&hub->budget.waiters, &conn->budget_node);
+    bool granted = first(&hub->budget.waiters) == conn &&
+                   (!hub->budget.used ||
+                    hub->budget.used + inbox->size <= hub->loop.options.reassembly_budget);
+    if (granted) {
+        vbl_budget_leave(conn);
+        vbl_list_add(&hub->budget.holders, &conn->budget_node);
+        hub->budget.used += conn->budget_held = inbox->size;
+        conn->budget_since = vbl_clock();
+    }
+    watch_holders(hub);
+    return granted ? vbl_inbox_assemble(inbox) : 0;
+}
+
+void vbl_budget_leave(vbl_conn *conn)
+{
+    struct vbl_hub *hub = vbl_hub_of(conn->loop);
+    if (!vbl_listed(&conn->budget_node))
+        return;
+    vbl_list_remove(&conn->budget_node);
+    hub->budget.used -= conn->budget_held;
+    conn->budget_held = 0;
+    vbl_conn *next = first(&hub->budget.waiters);
+    if (next)
+        vbl_schedule(&hub->loop, &next->turn);
+    watch_holders(hub);
+}

@@ -1,0 +1,141 @@
+/* A connection: two streams, and the link that carries them just now.
+ *
+ *   conn.c     its life: made, moved to a link, ended, freed
+ *   turn.c     its turn in the loop: reading the link, raising events
+ *   send.c     the calls that send        receive.c  the calls that steer receiving
+ *   dial.c     the dialler's hello        seek.c     the dialler's search for paths
+ *   greet.c    the listener's hello       budget.c   memory for reassembly */
+#ifndef VBL_CONN_H
+#define VBL_CONN_H
+
+#include "conn/link.h"
+#include "conn/settings.h"
+#include "proto/stream.h"
+
+enum vbl_conn_state {
+    VBL_CONN_DIALLING,
+    VBL_CONN_REQUESTED, /* the user has yet to answer */
+    VBL_CONN_ACCEPTED,  /* the dialler has yet to choose a path */
+    VBL_CONN_OPEN,
+    VBL_CONN_ENDED, /* what was received may still be waiting for the user */
+};
+
+/* Events that are due. */
+enum {
+    VBL_DUE_CONNECTED = 1,
+    VBL_DUE_PATH = 2,
+};
+
+struct vbl_conn {
+    struct vbl_loop *loop;
+    struct vbl_link *link;
+    struct vbl_task turn;
+    struct vbl_task tidy; /* once the user is done with a batch */
+    struct vbl_task ack;
+    enum vbl_conn_state state;
+    unsigned due;
+
+    bool may_send;
+    bool backed_up; /* the link or the peer's window took less than we had */
+    bool out_of_credit;
+    bool awaits_flush; /* raise VBL_WRITABLE once the whole queue has left */
+    bool lent;         /* the user has messages of this batch */
+    bool more_to_read; /* the last turn stopped early */
+    bool again;        /* another turn is due after this batch */
+    bool large_told, eof_told, closed_told;
+    bool shut; /* VBL_RECORD_END is queued */
+    bool close_queued;
+    bool released; /* the user has called vbl_close or vbl_abort */
+    bool judged;   /* `error` is final, whatever is still to be read */
+
+    size_t max_message, longest_sent;
+    size_t refused;  /* stream bytes of the send that awaits VBL_WRITABLE */
+    size_t reserved; /* likewise of vbl_reserve's room */
+    uint64_t flush_at;
+    uint64_t marks; /* bytes at the end of our stream that are not messages */
+    struct vbl_counters counters;
+    struct vbl_stream stream;
+
+    struct vbl_alarm deadline; /* for coming up */
+    struct vbl_alarm linger;
+    uint64_t linger_acked;
+    bool linger_looked;
+    struct vbl_list former;    /* links that are kept until the peer has left them too */
+    struct vbl_list retired;   /* links that are kept until the user is done with a batch */
+    struct vbl_link *farewell; /* VBL_CLOSED waits a moment for it to go */
+
+    struct vbl_list budget_node;
+    size_t budget_held;
+    uint64_t budget_since;
+
+    struct vbl_list node, id_node;
+    uint64_t id, epoch;
+    unsigned paths_used;
+    uint8_t secret[VBL_SECRET_SIZE];
+    struct vbl_dialler *dialler;
+    vbl_listener *listener;
+    struct vbl_link *first; /* the listener's end: where the hello came, until a path is chosen */
+    struct vbl_list guests; /* and the links that may be chosen */
+
+    struct vbl_block *answer; /* data that came with the accept or the reject */
+    const char *stage;
+    char peer_node[VBL_NODE_MAX + 1];
+    char why_not_shm[VBL_TEXT_MAX], why_not_rdma[VBL_TEXT_MAX];
+    struct vbl_path_facts facts;
+    struct vbl_error error;
+    struct vbl_settings settings;
+};
+
+vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings);
+void vbl_conn_free(vbl_conn *conn);
+
+/* What both ends put in their hello. */
+struct vbl_control vbl_conn_hello(const struct vbl_settings *settings);
+/* Returns what is wrong with the peer's, or NULL. */
+const char *vbl_hello_fault(const struct vbl_control *hello);
+/* Takes the peer's id and the smaller limits. */
+void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello);
+
+/* The streams go on over this link. */
+void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, uint64_t epoch);
+/* The peer has moved too. */
+void vbl_conn_drop_former(vbl_conn *conn);
+/* Closes or dismisses the retired links. */
+void vbl_conn_drop_retired(vbl_conn *conn);
+void vbl_conn_lose_link(vbl_conn *conn);
+
+/* Ends it, unless it has ended. The peer is told `reason`, with the sentence. */
+void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *format, ...)
+    VBL_PRINTF(4);
+/* Ends it because the incoming stream cannot be followed; `code` is the inbox's. */
+void vbl_conn_garbled(vbl_conn *conn, int code);
+/* Limits how long VBL_CLOSED waits for `farewell`. */
+void vbl_conn_wait_for_farewell(vbl_conn *conn);
+/* Ends it if the close marks say that it is over. */
+void vbl_conn_check_done(vbl_conn *conn);
+
+static inline char *vbl_conn_why_not(vbl_conn *conn, enum vbl_path_kind path)
+{
+    return path == VBL_SHM ? conn->why_not_shm : conn->why_not_rdma;
+}
+
+/* Takes the reasons that the packet has. */
+void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
+void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
+/* Logs and counts a path that did not come up. `conn` may be NULL. */
+void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
+
+/* turn.c */
+void vbl_conn_init_tasks(vbl_conn *conn);
+
+/* send.c */
+void vbl_conn_transmit(vbl_conn *conn, bool ack);
+int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark);
+bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit);
+
+/* budget.c */
+/* Gives the current message a buffer, or queues the connection for one. Fails with -ENOMEM. */
+int vbl_budget_ask(vbl_conn *conn);
+void vbl_budget_leave(vbl_conn *conn);
+
+#endif

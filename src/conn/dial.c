@@ -1,0 +1,271 @@
+/* vbl_dial: the name, the hello and the listener's answer. seek.c makes the paths. */
+#include "conn/dial.h"
+
+#include <stdlib.h>
+
+#include "base/job.h"
+#include "base/units.h"
+
+struct vbl_lookup {
+    struct vbl_job job;
+    struct vbl_dialler *dialler; /* NULL once nobody cares */
+    struct vbl_address address;
+    struct vbl_ips ips;
+    struct vbl_error error;
+};
+
+static struct vbl_block *keep(struct vbl_span data)
+{
+    struct vbl_block *block = vbl_block_new(data.size);
+    if (block) {
+        vbl_copy(block->bytes, data.data, data.size);
+        block->span.size = data.size;
+    }
+    return block;
+}
+
+/* ---- The listener's answer ---- */
+
+void vbl_dial_say_hello(struct vbl_dialler *dialler, struct vbl_link *link)
+{
+    vbl_conn *conn = dialler->conn;
+    struct vbl_control hello = vbl_conn_hello(&conn->settings);
+    hello.peer_node = vbl_span_of(conn->settings.peer_node);
+    hello.data = dialler->data->span;
+    hello.why_not_shm = vbl_span_of(conn->why_not_shm);
+    hello.why_not_rdma = vbl_span_of(conn->why_not_rdma);
+    vbl_link_say(link, VBL_PACKET_HELLO, &hello);
+}
+
+void vbl_dial_refused(struct vbl_dialler *dialler, const struct vbl_control *bye)
+{
+    vbl_conn *conn = dialler->conn;
+    char text[VBL_TEXT_MAX];
+    vbl_span_text(bye->text, text, sizeof text);
+    vbl_conn_take_reasons(conn, bye);
+    conn->answer = keep(bye->data);
+    if (bye->reason == VBL_BYE_NO_PATH)
+        vbl_dial_fail_for_paths(conn);
+    else
+        vbl_conn_end(conn, VBL_BYE_ABORTED, vbl_bye_errno(bye->reason), "%s refused: %s",
+                     conn->facts.remote, *text ? text : "it aborted the connection");
+}
+
+void vbl_dial_fail_for_paths(vbl_conn *conn)
+{
+    unsigned paths = conn->settings.options.paths;
+    bool shm = paths & VBL_SHM, rdma = paths & VBL_RDMA;
+    vbl_conn_end(conn, VBL_BYE_NO_PATH, -ENOPROTOOPT, "%s forbids tcp%s%s%s%s",
+                 paths & VBL_TCP ? "the listener" : "the dialler", rdma ? "; no rdma: " : "",
+                 rdma ? conn->why_not_rdma : "", shm ? "; no shm: " : "",
+                 shm ? conn->why_not_shm : "");
+}
+
+/* The address that TCP reached is the likeliest to work, so it goes first. */
+static void add_rdma_offers(struct vbl_dialler *dialler, const struct vbl_control *welcome)
+{
+    const union vbl_ip *reached = &dialler->first->path->peer;
+    struct vbl_ips ips;
+    vbl_ips_unpack(welcome->rdma_ips, &ips);
+    for (size_t i = 0; i < ips.count; i++) {
+        union vbl_ip ip = *reached; /* which has the scope */
+        vbl_ip_set_port(&ip, vbl_ip_port(&ips.at[i]));
+        if (vbl_ip_same_host(&ips.at[i], reached))
+            vbl_seek_add(dialler, VBL_RDMA, &ip);
+    }
+    for (size_t i = 0; i < ips.count; i++)
+        if (!vbl_ip_same_host(&ips.at[i], reached) && !vbl_ip_is_link_local(&ips.at[i]))
+            vbl_seek_add(dialler, VBL_RDMA, &ips.at[i]);
+}
+
+static void add_offers(struct vbl_dialler *dialler, const struct vbl_control *welcome)
+{
+    vbl_conn *conn = dialler->conn;
+    vbl_conn_take_reasons(conn, welcome);
+    if (dialler->address.scheme)
+        return;
+    if (dialler->paths & VBL_SHM) {
+        vbl_span_text(welcome->shm_name, dialler->shm_name, sizeof dialler->shm_name);
+        vbl_seek_add(dialler, VBL_SHM, NULL);
+    }
+    if (dialler->paths & VBL_RDMA) {
+        vbl_print(conn->why_not_rdma, VBL_TEXT_MAX,
+                  "dialler: none of the listener's RDMA addresses can be dialled from here");
+        add_rdma_offers(dialler, welcome);
+    }
+}
+
+void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
+                       const struct vbl_control *welcome)
+{
+    vbl_conn *conn = dialler->conn;
+    dialler->first = link;
+    const char *fault = vbl_hello_fault(welcome);
+    if (fault || welcome->secret.size != sizeof conn->secret) {
+        vbl_conn_end(conn, VBL_BYE_PROTOCOL, -EPROTO, "%s", fault ? fault : "the hello is damaged");
+        return;
+    }
+    vbl_conn_agree(conn, welcome);
+    const char *wanted = conn->settings.peer_node;
+    conn->answer = keep(welcome->data);
+    if (!conn->answer) {
+        vbl_conn_end(conn, VBL_BYE_ABORTED, -ENOMEM, "out of memory");
+    } else if (*wanted && strcmp(wanted, conn->peer_node) != 0) {
+        vbl_conn_end(conn, VBL_BYE_WRONG_NODE, -ESTALE, "%s is not the node '%s'",
+                     conn->facts.remote, wanted);
+    } else if (conn->longest_sent > conn->max_message) {
+        vbl_conn_end(conn, VBL_BYE_ABORTED, -EMSGSIZE,
+                     "a queued message of %zu bytes is over the listener's limit of %s",
+                     conn->longest_sent, vbl_size_words(conn->max_message).text);
+    } else {
+        conn->id = welcome->id;
+        memcpy(conn->secret, welcome->secret.data, sizeof conn->secret);
+        conn->stage = "choose path";
+        dialler->listener_loop = welcome->loop;
+        dialler->paths = (unsigned)(welcome->paths & conn->settings.options.paths);
+        dialler->welcomed_at = vbl_clock();
+        add_offers(dialler, welcome);
+    }
+}
+
+/* ---- The name ---- */
+
+static void add_ips(struct vbl_dialler *dialler, const struct vbl_ips *ips)
+{
+    for (size_t i = 0; i < ips->count; i++)
+        vbl_seek_add(dialler, dialler->address.scheme ? dialler->address.scheme : VBL_TCP,
+                     &ips->at[i]);
+}
+
+static void look_up(struct vbl_job *job)
+{
+    struct vbl_lookup *lookup = (struct vbl_lookup *)job;
+    vbl_resolve(lookup->address.host, lookup->address.port, false, &lookup->ips, &lookup->error);
+}
+
+static void looked_up(struct vbl_job *job)
+{
+    struct vbl_lookup *lookup = (struct vbl_lookup *)job;
+    struct vbl_dialler *dialler = lookup->dialler;
+    if (dialler) {
+        dialler->lookup = NULL;
+        dialler->error = lookup->error;
+        add_ips(dialler, &lookup->ips);
+        vbl_schedule(dialler->conn->loop, &dialler->step);
+    }
+    free(lookup);
+}
+
+static int find_addresses(struct vbl_dialler *dialler)
+{
+    struct vbl_address *address = &dialler->address;
+    struct vbl_ips ips;
+    struct vbl_error not_numeric;
+    if (address->scheme == VBL_SHM) {
+        memcpy(dialler->shm_name, address->host, sizeof dialler->shm_name);
+        vbl_seek_add(dialler, VBL_SHM, NULL);
+        return 0;
+    }
+    if (!vbl_resolve(*address->host ? address->host : "127.0.0.1", address->port, true, &ips,
+                     &not_numeric)) {
+        add_ips(dialler, &ips);
+        return 0;
+    }
+    dialler->conn->stage = "look up name";
+    struct vbl_lookup *lookup = malloc(sizeof *lookup);
+    if (!lookup)
+        return VBL_NO_MEMORY();
+    *lookup = (struct vbl_lookup){
+        .job = {.work = look_up, .done = looked_up}, .dialler = dialler, .address = *address};
+    if (vbl_job_start(dialler->conn->loop, &lookup->job)) {
+        int code = vbl_error_errno(vbl_thread_error(), "start a thread to look up the name");
+        free(lookup);
+        return code;
+    }
+    dialler->lookup = lookup;
+    return 0;
+}
+
+/* ---- The dial ---- */
+
+static void time_out(struct vbl_alarm *alarm)
+{
+    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
+    struct vbl_dialler *dialler = conn->dialler;
+    if (dialler->first && (dialler->paths & dialler->first->path->facts.kind)) {
+        /* No time is left to wait for a better path. */
+        dialler->welcomed_at = 1;
+        vbl_schedule(conn->loop, &dialler->step);
+        return;
+    }
+    for (size_t i = 0; i < dialler->count; i++)
+        if (dialler->candidates[i].attempt)
+            conn->stage = dialler->candidates[i].attempt->path->stage;
+    conn->counters.handshake_errors++;
+    vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
+                 "no answer from %s within %s, at the step '%s' (check that it is up and that no "
+                 "firewall is in the way)",
+                 *conn->facts.remote ? conn->facts.remote : dialler->address.host,
+                 vbl_time_words(conn->settings.options.timeout_ms).text, conn->stage);
+}
+
+void vbl_dialler_free(struct vbl_dialler *dialler)
+{
+    vbl_seek_stop(dialler);
+    if (dialler->lookup)
+        dialler->lookup->dialler = NULL;
+    if (dialler->first)
+        vbl_link_refuse(dialler->first, VBL_BYE_ABORTED, dialler->conn->error.text,
+                        (struct vbl_span){0});
+    dialler->conn->dialler = NULL;
+    free(dialler->data);
+    free(dialler);
+}
+
+static int start(vbl_conn *conn, const struct vbl_address *address, struct vbl_span data)
+{
+    struct vbl_dialler *dialler = calloc(1, sizeof *dialler);
+    if (!dialler)
+        return VBL_NO_MEMORY();
+    conn->dialler = dialler;
+    dialler->conn = conn;
+    dialler->address = *address;
+    dialler->data = keep(data);
+    vbl_seek_init(dialler);
+    for (unsigned path = VBL_SHM; path < VBL_TCP; path <<= 1)
+        if (!(conn->settings.options.paths & path))
+            vbl_print(vbl_conn_why_not(conn, path), VBL_TEXT_MAX, "dialler: %s",
+                      vbl_settings_why_not(&conn->settings, path));
+    int code = dialler->data ? find_addresses(dialler) : VBL_NO_MEMORY();
+    if (code)
+        vbl_dialler_free(dialler);
+    return code;
+}
+
+int vbl_dial(vbl_loop *loop, const char *text, const struct vbl_options *options, vbl_conn **result)
+{
+    struct vbl_address address;
+    struct vbl_settings settings;
+    struct vbl_span data;
+    struct vbl_error error;
+    if (vbl_address_parse(text, &address, &error))
+        return VBL_FAIL(error.code, "%s", error.text);
+    if (address.scheme != VBL_SHM && !address.port)
+        return VBL_FAIL(-EINVAL, "bad address '%s': port 0 cannot be dialled", text);
+    int code = vbl_settings_read(&settings, options, address.scheme, &data);
+    if (code)
+        return code;
+    vbl_conn *conn = vbl_conn_new(loop, &settings);
+    if (!conn)
+        return VBL_NO_MEMORY();
+    code = start(conn, &address, data);
+    if (code) {
+        vbl_conn_free(conn);
+        return code;
+    }
+    conn->may_send = true;
+    conn->deadline.ring = time_out;
+    vbl_alarm_in(loop, &conn->deadline, vbl_ms(settings.options.timeout_ms));
+    *result = conn;
+    return 0;
+}

@@ -1,0 +1,49 @@
+/* What a user can ask about a connection. */
+#include "base/sized.h"
+#include "conn/conn.h"
+
+void vbl_set_user(vbl_conn *conn, void *user)
+{
+    conn->stream.inbox.user = user;
+}
+
+static const char *why_not(const vbl_conn *conn, enum vbl_path_kind path, const char *reason)
+{
+    return conn->paths_used && conn->facts.kind <= path ? "" : reason;
+}
+
+int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
+{
+    struct vbl_conn_info ours = {
+        .path = conn->paths_used ? conn->facts.kind : 0,
+        .epoch = conn->paths_used,
+        .local = conn->facts.local,
+        .remote = conn->facts.remote,
+        .device = conn->facts.device,
+        .peer_node = conn->peer_node,
+        .why_not_shm = why_not(conn, VBL_SHM, conn->why_not_shm),
+        .why_not_rdma = why_not(conn, VBL_RDMA, conn->why_not_rdma),
+        .stage = conn->stage,
+        .error = conn->error.text,
+        .max_message = conn->max_message,
+    };
+    return vbl_sized_out(info, &ours, sizeof ours);
+}
+
+void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum)
+{
+    sum->messages_sent += conn->counters.messages_sent;
+    sum->bytes_sent += conn->counters.bytes_sent;
+    sum->messages_received += conn->stream.inbox.messages;
+    sum->bytes_received += conn->stream.inbox.bytes;
+    sum->doorbells += conn->counters.doorbells + (conn->link ? conn->link->path->doorbells : 0);
+    sum->credit_stalls += conn->counters.credit_stalls;
+    sum->handshake_errors += conn->counters.handshake_errors;
+}
+
+int vbl_conn_counters(const vbl_conn *conn, struct vbl_counters *counters)
+{
+    struct vbl_counters ours = {.queue_pairs = conn->link && conn->facts.kind == VBL_RDMA};
+    vbl_conn_add_traffic(conn, &ours);
+    return vbl_sized_out(counters, &ours, sizeof ours);
+}

@@ -1,0 +1,138 @@
+#include "conn/link.h"
+
+#include <stdlib.h>
+
+#define SPANS_PER_TURN 64
+#define DRAIN_CHECK (10 * VBL_MS) /* not every path says when it has drained */
+
+struct vbl_link *vbl_link_open(struct vbl_path *path, void (*run)(struct vbl_task *), void *owner)
+{
+    struct vbl_link *link = malloc(sizeof *link);
+    if (!link) {
+        path->ops->close(path);
+        return NULL;
+    }
+    *link = (struct vbl_link){.path = path, .task.run = run, .owner = owner, .since = vbl_clock()};
+    path->task = &link->task;
+    vbl_path_notify(path);
+    return link;
+}
+
+void vbl_link_hand_over(struct vbl_link *link, struct vbl_task *task)
+{
+    vbl_list_remove(&link->node);
+    vbl_cancel(&link->task);
+    vbl_alarm_stop(link->path->loop, &link->alarm);
+    link->path->task = task;
+    vbl_path_notify(link->path);
+}
+
+void vbl_link_close(struct vbl_link *link)
+{
+    if (link->holder) {
+        *link->holder = NULL;
+        vbl_schedule(link->path->loop, link->owner);
+    }
+    vbl_link_hand_over(link, NULL);
+    link->path->ops->close(link->path);
+    vbl_wire_free(&link->wire);
+    free(link);
+}
+
+void vbl_link_say(struct vbl_link *link, enum vbl_packet_type type,
+                  const struct vbl_control *control)
+{
+    if (vbl_control_say(&link->wire, type, control))
+        vbl_path_fail(link->path, -ENOMEM, "out of memory");
+}
+
+void vbl_link_flush(struct vbl_link *link)
+{
+    struct vbl_wire *wire = &link->wire;
+    if (!wire->said || !link->path->up)
+        return;
+    struct iovec part = {wire->said + wire->said_done, wire->said_size - wire->said_done};
+    vbl_wire_said(wire, link->path->ops->send(link->path, &part, 1));
+}
+
+/* Returns as recv does. Nothing is lent from such a link, so used bytes go back at once. */
+static int refill(struct vbl_link *link)
+{
+    if (link->wire.in.size)
+        return 1;
+    link->path->ops->release(link->path, false);
+    return link->path->ops->recv(link->path, &link->wire.in);
+}
+
+int vbl_link_hear(struct vbl_link *link, struct vbl_control *control)
+{
+    struct vbl_path *path = link->path;
+    vbl_link_flush(link);
+    for (int i = 0; i < SPANS_PER_TURN; i++) {
+        struct vbl_packet packet;
+        int got = refill(link);
+        if (got <= 0)
+            return got;
+        got = vbl_wire_next(&link->wire, &packet);
+        if (!got || (got > 0 && packet.type > VBL_PACKET_BYE))
+            continue;
+        if (got > 0 && packet.type != VBL_PACKET_DATA && !vbl_control_read(&packet, control)) {
+            vbl_path_notify(path); /* there may be more */
+            return (int)packet.type;
+        }
+        /* This says more than a hang-up that came after it. */
+        if (got == -ENOMEM)
+            return vbl_error_set(&path->error, got, "out of memory");
+        return vbl_error_set(&path->error, -EPROTO,
+                             "the peer at %s does not speak verbline (check the port)",
+                             path->facts.remote);
+    }
+    vbl_path_notify(path);
+    return 0;
+}
+
+static void leave(struct vbl_task *task)
+{
+    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
+    struct vbl_path *path = link->path;
+    /* The peer may have to finish sending before it reads. */
+    int got = 1;
+    for (int i = 0; i < SPANS_PER_TURN && got > 0; i++) {
+        link->wire.in.size = 0;
+        got = refill(link);
+    }
+    vbl_link_flush(link);
+    uint64_t now = vbl_clock();
+    if (path->error.code || !path->up || now >= link->deadline ||
+        (!link->wire.said && (!path->ops->drained || path->ops->drained(path))))
+        vbl_link_close(link);
+    else
+        vbl_alarm_at(path->loop, &link->alarm, now + DRAIN_CHECK);
+}
+
+static void check_leaving(struct vbl_alarm *alarm)
+{
+    vbl_path_notify(VBL_OWNER(alarm, struct vbl_link, alarm)->path);
+}
+
+void vbl_link_dismiss(struct vbl_link *link, uint64_t patience, struct vbl_link **holder)
+{
+    vbl_link_hand_over(link, &link->task);
+    vbl_list_add(&vbl_hub_of(link->path->loop)->leaving, &link->node);
+    link->path->ending = true;
+    link->task.run = leave;
+    link->alarm.ring = check_leaving;
+    link->deadline = vbl_clock() + patience;
+    link->holder = holder;
+    if (holder)
+        *holder = link;
+    leave(&link->task);
+}
+
+void vbl_link_refuse(struct vbl_link *link, enum vbl_bye reason, const char *text,
+                     struct vbl_span data)
+{
+    vbl_link_say(link, VBL_PACKET_BYE,
+                 &(struct vbl_control){.reason = reason, .text = vbl_span_of(text), .data = data});
+    vbl_link_dismiss(link, VBL_BRIEF_PATIENCE, NULL);
+}

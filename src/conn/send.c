@@ -1,0 +1,234 @@
+/* Queueing messages, and handing the queue to the link. */
+#include "base/units.h"
+#include "conn/conn.h"
+
+void vbl_conn_transmit(vbl_conn *conn, bool ack)
+{
+    if (!conn->link)
+        return;
+    struct vbl_stream *stream = &conn->stream;
+    struct vbl_wire *wire = &conn->link->wire;
+    struct vbl_path *path = conn->link->path;
+    struct vbl_output output;
+    while (vbl_stream_output(stream, wire, ack, &output)) {
+        size_t taken = path->ops->send(path, output.parts, output.count);
+        vbl_stream_wrote(stream, wire, &output, taken);
+        if (taken < output.size)
+            break;
+    }
+    conn->backed_up = stream->queue.sent < stream->queue.end;
+    conn->flush_at = stream->queue.end + path->batch;
+    bool stalled = conn->backed_up && (stream->queue.sent == stream->peer_limit || path->starved);
+    conn->counters.credit_stalls += stalled && !conn->out_of_credit;
+    conn->out_of_credit = stalled;
+    if (stream->queue.freed || (conn->awaits_flush && !conn->backed_up))
+        vbl_schedule(conn->loop, &conn->turn);
+}
+
+size_t vbl_queued(const vbl_conn *conn)
+{
+    uint64_t end = conn->stream.queue.end - conn->marks;
+    return (size_t)(end - VBL_MIN(end, conn->stream.acked));
+}
+
+bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit)
+{
+    uint64_t queued = conn->stream.queue.end - conn->stream.acked;
+    return !queued || queued + size <= limit;
+}
+
+static int refuse(vbl_conn *conn, size_t size)
+{
+    if (conn->state == VBL_CONN_REQUESTED)
+        return vbl_refuse(-ENOTCONN, "the request has not been accepted yet");
+    if (conn->state == VBL_CONN_ENDED)
+        return VBL_FAIL(-EPIPE, "the connection has ended: %s",
+                        conn->error.code ? conn->error.text : "it was closed");
+    if (!conn->may_send)
+        return vbl_refuse(-EPIPE, "the connection has been shut down or closed");
+    if (size > conn->max_message)
+        return VBL_FAIL(-EMSGSIZE,
+                        "a message of %zu bytes is over the limit of %s (raise max_message on "
+                        "both ends)",
+                        size, vbl_size_words(conn->max_message).text);
+    conn->refused = VBL_RECORD_HEAD + size;
+    return vbl_refuse(-EAGAIN, "the send queue is full (wait for VBL_WRITABLE)");
+}
+
+static inline int admit(vbl_conn *conn, size_t size)
+{
+    conn->reserved = 0;
+    if (conn->may_send && size <= conn->max_message &&
+        vbl_conn_has_room(conn, VBL_RECORD_HEAD + size, conn->settings.options.send_queue))
+        return 0;
+    return refuse(conn, size);
+}
+
+static inline void count(vbl_conn *conn, size_t size)
+{
+    conn->counters.messages_sent++;
+    conn->counters.bytes_sent += size;
+}
+
+static inline int queued(vbl_conn *conn, size_t size, int flags)
+{
+    count(conn, size);
+    if (!conn->link)
+        conn->longest_sent = VBL_MAX(conn->longest_sent, size);
+    else if (conn->stream.queue.end >= conn->flush_at || !((flags & VBL_MORE) || conn->backed_up))
+        vbl_conn_transmit(conn, false);
+    else
+        vbl_defer(conn->loop, &conn->tidy);
+    return 0;
+}
+
+static inline bool send_direct(vbl_conn *conn, const void *data, size_t size)
+{
+    if (!conn->link || !vbl_stream_is_direct(&conn->stream, &conn->link->wire, size))
+        return false;
+    struct vbl_path *path = conn->link->path;
+    size_t whole = VBL_PACKET_HEAD + VBL_RECORD_HEAD + size;
+    uint8_t *to = path->ops->claim(path, whole);
+    if (!to)
+        return false;
+    vbl_stream_write_direct(&conn->stream, to, data, size);
+    path->ops->publish(path, whole);
+    count(conn, size);
+    return true;
+}
+
+static inline int commit(vbl_conn *conn, size_t size, int flags)
+{
+    vbl_put32(conn->stream.queue.room, (uint32_t)size);
+    vbl_sendq_commit(&conn->stream.queue, VBL_RECORD_HEAD + size);
+    return queued(conn, size, flags);
+}
+
+static int check_flags(int flags, int allowed)
+{
+    return flags & ~allowed ? vbl_refuse(-EINVAL, "a flag is set that this call does not take") : 0;
+}
+
+int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
+{
+    if (flags & ~VBL_MORE)
+        return vbl_sendv(conn, &(struct vbl_part){data, size, flags & ~VBL_MORE}, 1, (void *)data,
+                         flags & VBL_MORE);
+    int code = admit(conn, size);
+    if (code || (!flags && send_direct(conn, data, size)))
+        return code;
+    struct vbl_sendq *queue = &conn->stream.queue;
+    if (!vbl_sendq_prepare(queue, VBL_RECORD_HEAD + size, 0))
+        return VBL_NO_MEMORY();
+    vbl_copy(queue->room + VBL_RECORD_HEAD, data, size);
+    return commit(conn, size, flags);
+}
+
+int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags)
+{
+    size_t size = 0, copied = 0, borrowed = 0;
+    int code = check_flags(flags, VBL_MORE | VBL_BORROW);
+    for (size_t i = 0; i < count && !code; i++) {
+        code = check_flags(parts[i].flags, VBL_BORROW);
+        if (__builtin_add_overflow(size, parts[i].size, &size))
+            size = SIZE_MAX;
+        if ((parts[i].flags | flags) & VBL_BORROW)
+            borrowed++;
+        else
+            copied += parts[i].size;
+    }
+    if (code || (code = admit(conn, size)))
+        return code;
+    struct vbl_sendq *queue = &conn->stream.queue;
+    if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD + copied, 0, 2 * borrowed + 1))
+        return VBL_NO_MEMORY();
+
+    vbl_put32(queue->room, (uint32_t)size);
+    vbl_sendq_commit(queue, VBL_RECORD_HEAD);
+    for (const struct vbl_part *part = parts; part < parts + count; part++) {
+        if ((part->flags | flags) & VBL_BORROW) {
+            struct vbl_segment *segment = vbl_sendq_borrow(queue, part->data, part->size);
+            segment->notify = !--borrowed;
+            segment->token = token;
+        } else if (part->size) {
+            memcpy(queue->room, part->data, part->size);
+            vbl_sendq_commit(queue, part->size);
+        }
+    }
+    return queued(conn, size, flags);
+}
+
+int vbl_reserve(vbl_conn *conn, size_t size, void **room)
+{
+    int code = admit(conn, size);
+    if (code)
+        return code;
+    /* With as much slack again, short commits cannot leave blocks mostly empty. */
+    if (!vbl_sendq_prepare(&conn->stream.queue, VBL_RECORD_HEAD + size, size))
+        return VBL_NO_MEMORY();
+    conn->reserved = VBL_RECORD_HEAD + size;
+    vbl_defer(conn->loop, &conn->tidy);
+    *room = conn->stream.queue.room + VBL_RECORD_HEAD;
+    return 0;
+}
+
+int vbl_commit(vbl_conn *conn, size_t size, int flags)
+{
+    if (check_flags(flags, VBL_MORE))
+        return -EINVAL;
+    if (!conn->may_send)
+        return refuse(conn, size);
+    size_t room = (size_t)(conn->stream.queue.room_end - conn->stream.queue.room);
+    if (!conn->reserved || size > conn->reserved - VBL_RECORD_HEAD || room < conn->reserved)
+        return VBL_FAIL(-EINVAL, "%zu bytes are not reserved: call vbl_reserve just before", size);
+    conn->reserved = 0;
+    return commit(conn, size, flags);
+}
+
+ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
+{
+    if (check_flags(flags, VBL_MORE))
+        return -EINVAL;
+    if (!size)
+        return conn->may_send ? 0 : refuse(conn, size);
+    size_t limit = conn->settings.options.send_queue, done = 0;
+    /* In records that fit a block. */
+    size_t most = VBL_MIN(conn->max_message, VBL_BLOCK_SIZE - VBL_RECORD_HEAD);
+    int code = 0;
+    while (done < size && !code) {
+        size_t used = vbl_queued(conn) + VBL_RECORD_HEAD;
+        if (done && used >= limit)
+            break;
+        size_t step = VBL_MIN(VBL_MIN(size - done, most), used < limit ? limit - used : 1);
+        code = vbl_send(conn, (const char *)data + done, step, VBL_MORE);
+        done += code ? 0 : step;
+    }
+    if (done && !(flags & VBL_MORE))
+        vbl_conn_transmit(conn, false);
+    /* A short write is a refusal of the rest. */
+    if (done && done < size)
+        conn->refused = VBL_RECORD_HEAD + 1;
+    return done ? (ssize_t)done : code;
+}
+
+int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    if (!vbl_sendq_prepare(queue, VBL_RECORD_HEAD, 0))
+        return VBL_NO_MEMORY();
+    vbl_put32(queue->room, mark);
+    vbl_sendq_commit(queue, VBL_RECORD_HEAD);
+    conn->marks += VBL_RECORD_HEAD;
+    conn->may_send = false;
+    vbl_conn_transmit(conn, false);
+    return 0;
+}
+
+int vbl_shutdown(vbl_conn *conn)
+{
+    if (conn->shut)
+        return 0;
+    int code = conn->may_send ? vbl_conn_send_mark(conn, VBL_RECORD_END) : refuse(conn, 0);
+    conn->shut = !code;
+    return code;
+}

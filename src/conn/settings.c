@@ -1,0 +1,181 @@
+#include "conn/settings.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/sized.h"
+#include "base/units.h"
+#include "proto/stream.h"
+
+struct number {
+    const char *name, *variable;
+    int *value;
+    int usual, least, most;
+};
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name)
+{
+    const char *text = name ? secure_getenv(name) : NULL;
+    return text && text[strspn(text, " \t\r\n")] ? text : NULL;
+}
+
+static int read_numbers(const struct number *numbers, size_t count)
+{
+    for (const struct number *number = numbers; number < numbers + count; number++) {
+        long value = *number->value == VBL_OFF ? 0
+                     : *number->value          ? *number->value
+                                               : number->usual;
+        const char *text = variable(number->variable);
+        if (text) {
+            char *end;
+            value = strtol(text, &end, strpbrk(text, "xX") ? 16 : 10);
+            if (end == text || end[strspn(end, " \t\r\n")])
+                value = LONG_MIN;
+        }
+        if (value < number->least || value > number->most)
+            return VBL_FAIL(-EINVAL, "%s must be a number from %d to %d",
+                            text ? number->variable : number->name, number->least, number->most);
+        *number->value = (int)value;
+    }
+    return 0;
+}
+
+static int read_size(const char *name, size_t *value, size_t usual, size_t least, size_t most)
+{
+    if (!*value)
+        *value = usual;
+    if (*value >= least && *value <= most)
+        return 0;
+    return VBL_FAIL(-EINVAL, "%s must be from %s to %s", name, vbl_size_words(least).text,
+                    vbl_size_words(most).text);
+}
+
+static int read_paths(struct vbl_settings *settings)
+{
+    unsigned *paths = &settings->options.paths;
+    if (*paths & ~(unsigned)VBL_ALL_PATHS)
+        return VBL_FAIL(-EINVAL, "paths takes VBL_SHM, VBL_RDMA and VBL_TCP only");
+    settings->program_paths = *paths = *paths ? *paths : VBL_ALL_PATHS;
+
+    static const char separators[] = ", \t\r\n";
+    const char *text = variable("VERBLINE_PATHS");
+    unsigned listed = text ? 0 : VBL_ALL_PATHS;
+    while (text && *(text += strspn(text, separators))) {
+        size_t length = strcspn(text, separators);
+        unsigned path = VBL_TCP;
+        while (path && (strlen(vbl_path_name(path)) != length ||
+                        strncasecmp(text, vbl_path_name(path), length) != 0))
+            path >>= 1;
+        if (!path)
+            return VBL_FAIL(-EINVAL, "VERBLINE_PATHS has '%.*s': it takes shm, rdma and tcp",
+                            (int)length, text);
+        listed |= path;
+        text += length;
+    }
+    *paths &= listed & (settings->scheme ? settings->scheme : VBL_ALL_PATHS);
+    if (*paths)
+        return 0;
+    if (settings->scheme)
+        return VBL_FAIL(-EPERM, "%s:// cannot be used: %s", vbl_path_name(settings->scheme),
+                        vbl_settings_why_not(settings, settings->scheme));
+    return VBL_FAIL(-EPERM, "VERBLINE_PATHS leaves none of the paths that the program allows");
+}
+
+const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path)
+{
+    if (settings->scheme && settings->scheme != path)
+        return "the address names another path";
+    return settings->program_paths & path ? "VERBLINE_PATHS leaves it out"
+                                          : "the paths option leaves it out";
+}
+
+static int read_node(const char *name, const char **given, char *to)
+{
+    const char *text = *given ? *given : "";
+    *given = NULL;
+    size_t length = strlen(text);
+    if (length > VBL_NODE_MAX)
+        return VBL_FAIL(-EINVAL, "%s is longer than %d bytes", name, VBL_NODE_MAX);
+    memcpy(to, text, length + 1);
+    return 0;
+}
+
+static int read_source(struct vbl_settings *settings)
+{
+    const char *text = variable("VERBLINE_SOURCE");
+    const char *name = text ? "VERBLINE_SOURCE" : "source";
+    text = text ? text : settings->options.source;
+    settings->options.source = NULL;
+    if (!text || !*text)
+        return 0;
+    char host[80];
+    const char *start = text + strspn(text, " \t[");
+    vbl_print(host, sizeof host, "%.*s", (int)strcspn(start, " \t\r\n]"), start);
+    struct vbl_ips ips;
+    if (vbl_resolve(host, 0, true, &ips, vbl_thread_error()))
+        return VBL_FAIL(-EINVAL, "%s is '%s', which is not an IP address", name, text);
+    settings->source = ips.at[0];
+    return 0;
+}
+
+int vbl_check_data(const void *data, size_t size)
+{
+    if (size > VBL_DATA_MAX)
+        return VBL_FAIL(-EINVAL, "%zu bytes of data are too many: a hello carries %d", size,
+                        VBL_DATA_MAX);
+    return size && !data ? VBL_FAIL(-EINVAL, "the data is NULL, but its size is not 0") : 0;
+}
+
+int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
+                      enum vbl_path_kind scheme, struct vbl_span *data)
+{
+    *settings = (struct vbl_settings){.scheme = scheme};
+    struct vbl_options *o = &settings->options;
+    const struct number numbers[] = {
+        {"timeout_ms", NULL, &o->timeout_ms, 5000, 1, INT_MAX},
+        {"linger_ms", NULL, &o->linger_ms, 30000, 0, INT_MAX},
+        {"backlog", NULL, &o->backlog, 1024, 1, INT_MAX},
+        {"max_pending", NULL, &o->max_pending, 256, 1, INT_MAX},
+        {"tos", "VERBLINE_TOS", &o->tos, 0, 0, UINT8_MAX},
+        {"rdma_ack_timeout", "VERBLINE_RDMA_ACK_TIMEOUT", &o->rdma_ack_timeout, 0, 0, 31},
+        {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, 7, 0, 7},
+        {"rdma_rnr_retries", "VERBLINE_RDMA_RNR_RETRIES", &o->rdma_rnr_retries, 7, 0, 7},
+        {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, 64, 2, INT_MAX},
+        {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, 64, 2, INT_MAX},
+    };
+    if (vbl_sized_in(o, sizeof *o, given) || read_numbers(numbers, VBL_COUNT(numbers)) ||
+        read_size("max_message", &o->max_message, 64 * VBL_MIB, 1, VBL_MESSAGE_MOST) ||
+        read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_LEAST, VBL_WINDOW_MOST) ||
+        read_node("node", &o->node, settings->node) ||
+        read_node("peer_node", &o->peer_node, settings->peer_node) || read_source(settings) ||
+        vbl_check_data(o->data, o->data_size))
+        return -EINVAL;
+    o->send_queue = o->send_queue ? o->send_queue : 4 * VBL_MIB;
+    o->large = o->large ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
+    if (data)
+        *data = (struct vbl_span){o->data, o->data_size};
+    o->data = NULL;
+    return read_paths(settings);
+}
+
+int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_options *given)
+{
+    /* With one CPU, spinning only keeps the peer from running. */
+    int spin_us = sysconf(_SC_NPROCESSORS_ONLN) > 1 ? 50 : 0;
+    const struct number numbers[] = {
+        {"reassembly_timeout_ms", NULL, &o->reassembly_timeout_ms, 30000, 0, INT_MAX},
+        {"spin_us", "VERBLINE_SPIN_US", &o->spin_us, spin_us, 0, INT_MAX},
+    };
+    if (vbl_sized_in(o, sizeof *o, given) || read_numbers(numbers, VBL_COUNT(numbers)))
+        return -EINVAL;
+    o->reassembly_budget = o->reassembly_budget ? o->reassembly_budget : 256 * VBL_MIB;
+    o->pinned_budget = o->pinned_budget ? o->pinned_budget : 256 * VBL_MIB;
+    o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;
+    const char *budget = variable("VERBLINE_PINNED_BUDGET");
+    if (budget && vbl_parse_size(budget, &o->pinned_budget))
+        return VBL_FAIL(-EINVAL, "VERBLINE_PINNED_BUDGET: %s", vbl_last_error());
+    return 0;
+}

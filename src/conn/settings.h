@@ -1,0 +1,26 @@
+/* Options as they hold: the caller's, then the environment's, then the defaults, all checked. */
+#ifndef VBL_SETTINGS_H
+#define VBL_SETTINGS_H
+
+#include "base/address.h"
+
+/* In `options`, VBL_OFF has become 0 and the pointers to text and data are NULL. */
+struct vbl_settings {
+    struct vbl_options options;
+    char node[VBL_NODE_MAX + 1], peer_node[VBL_NODE_MAX + 1];
+    union vbl_ip source;
+    unsigned program_paths; /* before the environment and the address took any away */
+    enum vbl_path_kind scheme;
+};
+
+/* These fail as public calls do. `data` may be NULL; else it gets the caller's dial data. */
+int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
+                      enum vbl_path_kind scheme, struct vbl_span *data);
+int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_loop_options *given);
+
+/* Why the settings rule a path out. */
+const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path);
+
+int vbl_check_data(const void *data, size_t size);
+
+#endif

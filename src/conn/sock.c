@@ -1,0 +1,132 @@
+/* The blocking layer: one connection, paused except while the user waits for a message. */
+#include <stdlib.h>
+
+#include "conn/conn.h"
+
+struct vbl_sock {
+    vbl_loop *loop;
+    vbl_conn *conn;
+    bool ended, closed;
+    int status;
+    struct vbl_event event;
+};
+
+static uint64_t deadline_in(int timeout_ms)
+{
+    return timeout_ms < 0 ? VBL_NEVER : vbl_clock() + vbl_ms(timeout_ms);
+}
+
+/* Waits for one event. Returns false if the deadline comes first. */
+static bool next_event(vbl_sock *sock, uint64_t deadline)
+{
+    int timeout_ms = -1;
+    if (deadline != VBL_NEVER) {
+        uint64_t now = vbl_clock();
+        timeout_ms = (int)((deadline - VBL_MIN(now, deadline) + VBL_MS - 1) / VBL_MS);
+    }
+    if (!vbl_wait(sock->loop, &sock->event, 1, timeout_ms))
+        return false;
+    sock->ended |= sock->event.type == VBL_EOF;
+    if (sock->event.type == VBL_CLOSED) {
+        sock->closed = true;
+        sock->status = sock->event.status;
+    }
+    return true;
+}
+
+static int outcome(const vbl_sock *sock)
+{
+    return sock->status ? VBL_FAIL(sock->status, "%s", sock->conn->error.text) : 0;
+}
+
+static int finish(vbl_sock *sock, int code)
+{
+    vbl_loop_close(sock->loop);
+    free(sock);
+    return code;
+}
+
+int vbl_sock_dial(vbl_sock **result, const char *address, const struct vbl_options *options)
+{
+    vbl_sock *sock = calloc(1, sizeof *sock);
+    if (!sock)
+        return VBL_NO_MEMORY();
+    int code = vbl_loop_open(&sock->loop, NULL);
+    if (code || (code = vbl_dial(sock->loop, address, options, &sock->conn)))
+        return finish(sock, code);
+    /* This layer has one way to receive. */
+    sock->conn->stream.inbox.stream = false;
+    while (!sock->closed && sock->event.type != VBL_CONNECTED)
+        next_event(sock, VBL_NEVER);
+    if (sock->closed)
+        return finish(sock, outcome(sock));
+    *result = sock;
+    return 0;
+}
+
+static int send_when_there_is_room(vbl_sock *sock, const void *data, size_t size, uint64_t deadline)
+{
+    /* It may be the message that we lent, which the next wait takes back. */
+    void *copy = NULL;
+    if (sock->conn->lent && size) {
+        if (!(copy = malloc(size)))
+            return VBL_NO_MEMORY();
+        data = memcpy(copy, data, size);
+    }
+    int code = -EAGAIN;
+    while (code == -EAGAIN && next_event(sock, deadline))
+        code = vbl_send(sock->conn, data, size, 0);
+    free(copy);
+    return code == -EAGAIN ? vbl_refuse(-ETIMEDOUT, "the peer took no more in time") : code;
+}
+
+int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
+{
+    uint64_t deadline = deadline_in(timeout_ms);
+    vbl_conn *conn = sock->conn;
+    vbl_pause(conn, NULL);
+    int code = vbl_send(conn, data, size, 0);
+    if (code == -EAGAIN)
+        code = send_when_there_is_room(sock, data, size, deadline);
+    if (code)
+        return code;
+    conn->awaits_flush = conn->stream.queue.sent < conn->stream.queue.end;
+    bool waited = conn->awaits_flush;
+    while (conn->awaits_flush && next_event(sock, deadline))
+        ;
+    conn->awaits_flush = false;
+    if (waited && conn->error.code && vbl_queued(conn))
+        return VBL_FAIL(-EPIPE, "the connection has ended: %s", conn->error.text);
+    return 0;
+}
+
+int vbl_sock_recv(vbl_sock *sock, const void **data, size_t *size, int timeout_ms)
+{
+    uint64_t deadline = deadline_in(timeout_ms);
+    vbl_resume(sock->conn);
+    while (!sock->ended && !sock->closed) {
+        if (!next_event(sock, deadline))
+            return vbl_refuse(-ETIMEDOUT, "no message came in time");
+        if (sock->event.type == VBL_MESSAGE) {
+            *data = sock->event.data;
+            *size = sock->event.size;
+            return 1;
+        }
+    }
+    return sock->ended ? 0 : outcome(sock);
+}
+
+vbl_conn *vbl_sock_conn(vbl_sock *sock)
+{
+    return sock->conn;
+}
+
+int vbl_sock_close(vbl_sock *sock)
+{
+    if (!sock)
+        return 0;
+    vbl_close(sock->conn);
+    while (!sock->closed)
+        next_event(sock, VBL_NEVER);
+    return finish(sock, outcome(sock));
+}

@@ -1,0 +1,318 @@
+/* A connection's turn in the loop: read the link, send what can go, and raise events.
+ *
+ * It has at most one turn with events per batch. Events that must follow its messages never share
+ * a batch with them, because the user may yet put those back. */
+#include "conn/conn.h"
+
+/* So that one busy connection cannot hold the loop. */
+#define SPANS_PER_TURN 256
+/* From here, a read straight into the message is worth a system call of its own. */
+#define DIRECT_READ (16 * VBL_KIB)
+
+static struct vbl_event *emit(vbl_conn *conn, enum vbl_event_type type)
+{
+    return vbl_emit(&conn->loop->batch, type, conn, conn->stream.inbox.user);
+}
+
+/* ---- Reading ---- */
+
+static void hear_bye(vbl_conn *conn, const struct vbl_control *bye)
+{
+    char text[VBL_TEXT_MAX];
+    vbl_span_text(bye->text, text, sizeof text);
+    (void)vbl_stream_ack(&conn->stream, bye->offset);
+    struct vbl_error *error = &conn->link->path->error;
+    if (bye->reason == VBL_BYE_DONE)
+        vbl_error_set(error, -ECONNRESET, "the peer closed the connection");
+    else
+        vbl_error_set(error, -ECONNRESET, "the peer aborted the connection%s%s", *text ? ": " : "",
+                      text);
+    vbl_conn_lose_link(conn);
+}
+
+static int hear_control(vbl_conn *conn, const struct vbl_packet *packet)
+{
+    struct vbl_control control;
+    if (packet->type > VBL_PACKET_BYE)
+        return 0;
+    if (vbl_control_read(packet, &control))
+        return -EPROTO;
+    switch (packet->type) {
+    case VBL_PACKET_USE:
+        vbl_conn_drop_former(conn);
+        return control.epoch == conn->epoch ? vbl_stream_expect(&conn->stream, control.offset)
+                                            : -EPROTO;
+    case VBL_PACKET_NOTE:
+        vbl_conn_take_reasons(conn, &control);
+        return 0;
+    case VBL_PACKET_BYE:
+        hear_bye(conn, &control);
+        return 0;
+    default:
+        return -EPROTO;
+    }
+}
+
+static int parse(vbl_conn *conn)
+{
+    struct vbl_wire *wire = &conn->link->wire;
+    if (!wire->in_body) {
+        struct vbl_packet packet;
+        int got = vbl_wire_next(wire, &packet);
+        if (got <= 0)
+            return got;
+        if (packet.type != VBL_PACKET_DATA)
+            return hear_control(conn, &packet);
+        if (vbl_stream_head(&conn->stream, &packet))
+            return -EPROTO;
+    }
+    return vbl_stream_body(&conn->stream, wire);
+}
+
+static bool read_directly(vbl_conn *conn)
+{
+    struct vbl_stream *stream = &conn->stream;
+    struct vbl_inbox *inbox = &stream->inbox;
+    struct vbl_link *link = conn->link;
+    size_t size = VBL_MIN(link->wire.in_body, inbox->left);
+    if (size < DIRECT_READ || !link->path->ops->recv_into || inbox->state != VBL_INBOX_BODY ||
+        vbl_inbox_stalled(inbox) || inbox->discard || stream->repeats)
+        return false;
+    size = link->path->ops->recv_into(link->path, inbox->to, size);
+    vbl_inbox_filled(inbox, size);
+    link->wire.in_body -= size;
+    stream->received += size;
+    return size > 0;
+}
+
+/* Returns whether the link brought more. */
+static bool refill(vbl_conn *conn)
+{
+    struct vbl_path *path = conn->link->path;
+    if (!conn->lent) {
+        path->ops->release(path, false);
+        vbl_inbox_release(&conn->stream.inbox);
+        /* A message longer than the window needs credit as it goes. */
+        vbl_stream_open_window(&conn->stream);
+        if (vbl_stream_must_tell(&conn->stream))
+            vbl_conn_transmit(conn, false);
+    }
+    if (read_directly(conn))
+        return true;
+    int got = path->ops->recv(path, &conn->link->wire.in);
+    if (got < 0)
+        vbl_conn_lose_link(conn);
+    return got > 0;
+}
+
+static void receive(vbl_conn *conn)
+{
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    struct vbl_batch *batch = &conn->loop->batch;
+    int first = batch->count, code = 0;
+    /* The user has had a chance to name a buffer. */
+    if (conn->large_told && !inbox->paused) {
+        conn->large_told = false;
+        if (inbox->state == VBL_INBOX_LARGE)
+            inbox->state = VBL_INBOX_NO_ROOM;
+    }
+    conn->more_to_read = false;
+    for (int spans = 0; !code;) {
+        if (inbox->state == VBL_INBOX_NO_ROOM && !inbox->paused && (code = vbl_budget_ask(conn)))
+            break;
+        bool flows = !vbl_inbox_stalled(inbox);
+        if (inbox->held.head && !inbox->paused && !vbl_batch_full(batch)) {
+            code = vbl_inbox_deliver_backlog(inbox);
+        } else if ((flows && vbl_inbox_yields(inbox)) || spans == SPANS_PER_TURN) {
+            conn->more_to_read = true;
+            break;
+        } else if (flows && inbox->backlog) {
+            code = vbl_inbox_deliver_backlog(inbox);
+        } else if (flows && inbox->state == VBL_INBOX_BODY && !inbox->left) {
+            code = vbl_inbox_feed(inbox, &(struct vbl_span){inbox->word, 0});
+        } else if (conn->link && conn->link->wire.in.size) {
+            code = parse(conn);
+        } else if (conn->link && refill(conn)) {
+            spans++;
+        } else {
+            break;
+        }
+        conn->lent = batch->count > first;
+    }
+    if (!code && inbox->stream)
+        code = vbl_inbox_read(inbox, NULL, &(size_t){0});
+    if (code)
+        vbl_conn_garbled(conn, code);
+    if (conn->budget_held && inbox->state != VBL_INBOX_BODY)
+        vbl_budget_leave(conn);
+}
+
+/* ---- Events ---- */
+
+static void show_answer(vbl_conn *conn, struct vbl_event *event)
+{
+    if (!conn->answer)
+        return;
+    event->data = conn->answer->span.data;
+    event->size = conn->answer->span.size;
+}
+
+static bool is_writable(const vbl_conn *conn)
+{
+    size_t limit = conn->settings.options.send_queue;
+    if (conn->awaits_flush)
+        return conn->stream.queue.sent == conn->stream.queue.end;
+    /* With a quarter free, so that the next few sends fit too. */
+    return !conn->may_send || vbl_conn_has_room(conn, VBL_MAX(conn->refused, limit / 4), limit);
+}
+
+static bool raise_closed(vbl_conn *conn)
+{
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    if (conn->state != VBL_CONN_ENDED || conn->closed_told || inbox->backlog || conn->more_to_read)
+        return false;
+    /* A message that lacks only its event, while paused. */
+    if (inbox->state != VBL_INBOX_BETWEEN && !inbox->left && !inbox->discard)
+        return false;
+    if (conn->farewell) {
+        vbl_conn_wait_for_farewell(conn);
+        return false;
+    }
+    vbl_inbox_cut(inbox);
+    vbl_budget_leave(conn);
+    struct vbl_event *event = emit(conn, VBL_CLOSED);
+    event->status = conn->error.code;
+    if (!conn->paths_used)
+        show_answer(conn, event);
+    conn->closed_told = true;
+    return true;
+}
+
+/* Each of these raises one event if one is due, and returns whether it did. */
+
+static bool raise_news_of_path(vbl_conn *conn)
+{
+    if (conn->released)
+        conn->due = 0;
+    if (conn->due & VBL_DUE_CONNECTED)
+        show_answer(conn, emit(conn, VBL_CONNECTED));
+    else if (conn->due)
+        emit(conn, VBL_PATH);
+    else
+        return false;
+    conn->due &= conn->due - 1;
+    return true;
+}
+
+static bool raise_news_of_sending(vbl_conn *conn)
+{
+    if (conn->stream.queue.freed) {
+        struct vbl_event *event = emit(conn, VBL_SENT);
+        vbl_sendq_pop_freed(&conn->stream.queue, &event->data, &event->status);
+        return true;
+    }
+    if (!(conn->refused || conn->awaits_flush) || conn->released || !is_writable(conn))
+        return false;
+    conn->refused = 0;
+    conn->awaits_flush = false;
+    emit(conn, VBL_WRITABLE);
+    return true;
+}
+
+static bool raise_news_of_receiving(vbl_conn *conn)
+{
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    if (conn->released || inbox->paused || inbox->held.head || conn->closed_told)
+        return false;
+    if (inbox->state == VBL_INBOX_LARGE) {
+        struct vbl_event *event = emit(conn, VBL_LARGE);
+        event->data = inbox->block->bytes;
+        event->size = inbox->size;
+        conn->large_told = true;
+    } else if (inbox->stream && inbox->backlog) {
+        emit(conn, VBL_READABLE);
+    } else if (inbox->ended && !conn->eof_told) {
+        emit(conn, VBL_EOF);
+        conn->eof_told = true;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* Returns whether to come back after this batch. */
+static bool raise_the_rest(vbl_conn *conn)
+{
+    struct vbl_batch *batch = &conn->loop->batch;
+    const struct vbl_inbox *inbox = &conn->stream.inbox;
+    while (!vbl_batch_full(batch) && raise_news_of_sending(conn))
+        ;
+    if (vbl_batch_full(batch))
+        return true;
+    if (conn->lent)
+        return conn->state == VBL_CONN_ENDED || inbox->ended != conn->eof_told;
+    return raise_news_of_receiving(conn) || raise_closed(conn);
+}
+
+static void take_turn(struct vbl_task *task)
+{
+    vbl_conn *conn = VBL_OWNER(task, vbl_conn, turn);
+    struct vbl_stream *stream = &conn->stream;
+    while (conn->due && raise_news_of_path(conn)) {
+        if (vbl_batch_full(&conn->loop->batch)) {
+            vbl_schedule(conn->loop, task);
+            return;
+        }
+    }
+    receive(conn);
+    if (stream->inbox.closed || conn->close_queued)
+        vbl_conn_check_done(conn);
+    if (!conn->lent)
+        vbl_stream_open_window(stream);
+    if (conn->link && (conn->backed_up || conn->link->wire.said || conn->link->wire.out_head_left ||
+                       vbl_stream_must_tell(stream)))
+        vbl_conn_transmit(conn, false);
+    if (stream->received != stream->told_received)
+        vbl_postpone(conn->loop, &conn->ack);
+
+    conn->again = raise_the_rest(conn) || conn->more_to_read;
+    if (conn->again || conn->lent || stream->inbox.lent)
+        vbl_defer(conn->loop, &conn->tidy);
+}
+
+static void tidy(struct vbl_task *task)
+{
+    vbl_conn *conn = VBL_OWNER(task, vbl_conn, tidy);
+    struct vbl_stream *stream = &conn->stream;
+    conn->lent = false;
+    conn->reserved = 0;
+    vbl_inbox_release(&stream->inbox);
+    if (!vbl_list_empty(&conn->retired))
+        vbl_conn_drop_retired(conn);
+    if (conn->closed_told) {
+        if (conn->released)
+            vbl_conn_free(conn);
+        return;
+    }
+    if (conn->link) {
+        conn->link->path->ops->release(conn->link->path, conn->link->wire.in.size > 0);
+        vbl_stream_open_window(stream);
+        if (stream->queue.sent < stream->queue.end || vbl_stream_must_tell(stream))
+            vbl_conn_transmit(conn, false);
+    }
+    if (conn->again)
+        vbl_schedule(conn->loop, &conn->turn);
+    conn->again = false;
+}
+
+static void acknowledge(struct vbl_task *task)
+{
+    vbl_conn_transmit(VBL_OWNER(task, vbl_conn, ack), true);
+}
+
+void vbl_conn_init_tasks(vbl_conn *conn)
+{
+    conn->turn.run = take_turn;
+    conn->tidy.run = tidy;
+    conn->ack.run = acknowledge;
+}

@@ -1,0 +1,152 @@
+/* The caller's own timers and descriptors. */
+#include <stdlib.h>
+
+#include "conn/hub.h"
+
+struct vbl_timer {
+    struct vbl_list node;
+    struct vbl_loop *loop;
+    struct vbl_alarm alarm;
+    struct vbl_task task;
+    uint64_t due, repeat;
+    void *user;
+};
+
+struct vbl_watch {
+    struct vbl_list node;
+    struct vbl_loop *loop;
+    struct vbl_io io;
+    struct vbl_task task;
+    int wanted, ready;
+    bool is_file; /* epoll does not take it */
+    void *user;
+};
+
+static void timer_ring(struct vbl_alarm *alarm)
+{
+    vbl_timer *timer = VBL_OWNER(alarm, vbl_timer, alarm);
+    vbl_schedule(timer->loop, &timer->task);
+    if (!timer->repeat)
+        return;
+    /* Keeps the beat, and skips the ones that were missed. */
+    timer->due += ((timer->loop->now - timer->due) / timer->repeat + 1) * timer->repeat;
+    vbl_alarm_at(timer->loop, alarm, timer->due);
+}
+
+static void timer_run(struct vbl_task *task)
+{
+    vbl_timer *timer = VBL_OWNER(task, vbl_timer, task);
+    vbl_emit(&timer->loop->batch, VBL_TIMER, NULL, timer->user);
+}
+
+int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer)
+{
+    vbl_timer *made = malloc(sizeof *made);
+    if (!made)
+        return VBL_NO_MEMORY();
+    *made =
+        (vbl_timer){.loop = loop, .alarm.ring = timer_ring, .task.run = timer_run, .user = user};
+    vbl_list_add(&vbl_hub_of(loop)->timers, &made->node);
+    *timer = made;
+    return 0;
+}
+
+void vbl_timer_set(vbl_timer *timer, int delay_ms, int repeat_ms)
+{
+    vbl_cancel(&timer->task);
+    vbl_alarm_stop(timer->loop, &timer->alarm);
+    if (delay_ms < 0)
+        return;
+    timer->due = vbl_clock() + vbl_ms(delay_ms);
+    timer->repeat = vbl_ms(VBL_MAX(repeat_ms, 0));
+    vbl_alarm_at(timer->loop, &timer->alarm, timer->due);
+}
+
+void vbl_timer_close(vbl_timer *timer)
+{
+    if (!timer)
+        return;
+    vbl_timer_set(timer, VBL_OFF, 0);
+    vbl_list_remove(&timer->node);
+    free(timer);
+}
+
+static void watch_ready(struct vbl_io *io, uint32_t events)
+{
+    vbl_watch *watch = VBL_OWNER(io, vbl_watch, io);
+    watch->ready = events & (EPOLLERR | EPOLLHUP)
+                       ? watch->wanted
+                       : (events & EPOLLIN ? VBL_IN : 0) | (events & EPOLLOUT ? VBL_OUT : 0);
+    vbl_schedule(watch->loop, &watch->task);
+}
+
+static void watch_run(struct vbl_task *task)
+{
+    vbl_watch *watch = VBL_OWNER(task, vbl_watch, task);
+    vbl_emit(&watch->loop->batch, VBL_READY, NULL, watch->user)->status = watch->ready;
+    if (watch->is_file)
+        vbl_schedule(watch->loop, task);
+}
+
+static int start_watching(vbl_watch *watch, int events)
+{
+    int code = vbl_io_start(watch->loop, &watch->io,
+                            (events & VBL_IN ? EPOLLIN : 0) | (events & VBL_OUT ? EPOLLOUT : 0));
+    watch->is_file = code == -EPERM;
+    return code && !watch->is_file
+               ? vbl_error_errno(vbl_thread_error(), "watch descriptor %d", watch->io.fd)
+               : 0;
+}
+
+int vbl_watch_set(vbl_watch *watch, int events)
+{
+    if (events & ~(VBL_IN | VBL_OUT))
+        return VBL_FAIL(-EINVAL, "a watch takes VBL_IN and VBL_OUT only");
+    if (events == watch->wanted)
+        return 0;
+    /* Out of epoll altogether when nothing is wanted, or a hang-up would keep waking the loop. */
+    vbl_cancel(&watch->task);
+    if (watch->wanted && !watch->is_file)
+        vbl_io_stop(watch->loop, &watch->io);
+    int code = events && !watch->is_file ? start_watching(watch, events) : 0;
+    watch->wanted = watch->ready = code ? 0 : events;
+    if (watch->wanted && watch->is_file)
+        vbl_schedule(watch->loop, &watch->task);
+    return code;
+}
+
+int vbl_watch_open(vbl_loop *loop, int fd, int events, void *user, vbl_watch **watch)
+{
+    if (fd < 0)
+        return VBL_FAIL(-EBADF, "cannot watch descriptor %d", fd);
+    vbl_watch *made = malloc(sizeof *made);
+    if (!made)
+        return VBL_NO_MEMORY();
+    *made = (vbl_watch){
+        .loop = loop, .io = {.fd = fd, .ready = watch_ready}, .task.run = watch_run, .user = user};
+    int code = vbl_watch_set(made, events);
+    if (code) {
+        free(made);
+        return code;
+    }
+    vbl_list_add(&vbl_hub_of(loop)->watches, &made->node);
+    *watch = made;
+    return 0;
+}
+
+void vbl_watch_close(vbl_watch *watch)
+{
+    if (!watch)
+        return;
+    vbl_watch_set(watch, 0);
+    vbl_list_remove(&watch->node);
+    free(watch);
+}
+
+void vbl_hub_close_watches(struct vbl_hub *hub)
+{
+    VBL_EACH (node, &hub->timers)
+        vbl_timer_close(VBL_OWNER(node, vbl_timer, node));
+    VBL_EACH (node, &hub->watches)
+        vbl_watch_close(VBL_OWNER(node, vbl_watch, node));
+}

@@ -1,0 +1,86 @@
+#include "path/path.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...)
+{
+    vbl_path_notify(path);
+    if (path->error.code)
+        return;
+    path->error.code = code;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(path->error.text, sizeof path->error.text, format, arguments);
+    va_end(arguments);
+}
+
+void vbl_path_fail_errno(struct vbl_path *path, int number)
+{
+    const char *remote = path->facts.remote, *kind = vbl_path_name(path->facts.kind);
+    switch (number) {
+    case ECONNREFUSED:
+        vbl_path_fail(path, -ECONNREFUSED,
+                      "nobody is listening for %s at %s (start the server, or check the address)",
+                      kind, remote);
+        break;
+    case ENETUNREACH:
+    case EHOSTUNREACH:
+    case ENETDOWN:
+    case EHOSTDOWN:
+        vbl_path_fail(path, -EHOSTUNREACH,
+                      "no route to %s (check the address, the link and ip route)", remote);
+        break;
+    case EACCES: /* the user's -EACCES means "rejected" */
+    case EPERM:
+        vbl_path_fail(path, -EHOSTUNREACH, "no route to %s: a firewall or policy forbids it",
+                      remote);
+        break;
+    case EPIPE:
+    case ECONNRESET:
+        vbl_path_fail(path, -ECONNRESET, "the peer at %s hung up", remote);
+        break;
+    default:
+        vbl_path_fail(path, -number, "the %s path to %s failed: %s", kind, remote,
+                      strerror(number));
+    }
+}
+
+void vbl_path_set_stage(struct vbl_path *path, const char *stage)
+{
+    path->stage = stage;
+    vbl_log(path->loop, VBL_LOG_DEBUG, "%s %s: %s", vbl_path_name(path->facts.kind),
+            path->facts.remote, stage);
+}
+
+void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
+                      const struct sockaddr *remote)
+{
+    if (local) {
+        union vbl_ip ip = vbl_ip_from(local);
+        vbl_print(path->facts.local, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&ip).text);
+    }
+    if (remote) {
+        path->peer = vbl_ip_from(remote);
+        vbl_print(path->facts.remote, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&path->peer).text);
+    }
+}
+
+static void door_ready(struct vbl_io *io, uint32_t events)
+{
+    (void)events;
+    struct vbl_door *door = VBL_OWNER(io, struct vbl_door, io);
+    vbl_schedule(door->loop, door->task);
+}
+
+int vbl_door_watch(struct vbl_door *door, int fd)
+{
+    door->io = (struct vbl_io){.fd = fd, .ready = door_ready};
+    return vbl_io_start(door->loop, &door->io, EPOLLIN | EPOLLET);
+}
+
+bool vbl_door_has_caller(const struct vbl_door *door)
+{
+    return poll(&(struct pollfd){.fd = door->io.fd, .events = POLLIN}, 1, 0) > 0;
+}

@@ -1,0 +1,137 @@
+/* A path is a reliable pipe of bytes; a door is where paths come in.
+ *
+ * Neither calls its owner. It schedules the owner's task when it has come up, has failed, has
+ * bytes, or has room again after a short send. */
+#ifndef VBL_PATH_H
+#define VBL_PATH_H
+
+#include <sys/uio.h>
+
+#include "base/address.h"
+#include "base/loop.h"
+
+struct vbl_path;
+
+struct vbl_path_ops {
+    /* Copies what there is room for and returns how much. A failed path takes nothing. */
+    size_t (*send)(struct vbl_path *path, const struct iovec *parts, size_t count);
+    /* Lends the next bytes and returns 1, or returns 0. Once all that arrived has been lent, a
+     * failed path returns its error. */
+    int (*recv)(struct vbl_path *path, struct vbl_span *bytes);
+    /* Takes back what recv lent, but for the last span if `keep_last`. */
+    void (*release)(struct vbl_path *path, bool keep_last);
+    void (*close)(struct vbl_path *path);
+
+    /* The rest may be NULL. */
+
+    /* Whether closing would lose nothing that was sent since `ending` was set. */
+    bool (*drained)(struct vbl_path *path);
+    /* Receives straight into the caller's memory. If that gives 0, recv has the reason. */
+    size_t (*recv_into)(struct vbl_path *path, void *to, size_t size);
+    /* Room for `size` bytes in the path's own memory, or NULL; publish sends them. Only a path
+     * that cannot fail while both ends live has these, because such bytes are in no log. */
+    uint8_t *(*claim)(struct vbl_path *path, size_t size);
+    void (*publish)(struct vbl_path *path, size_t size);
+};
+
+/* What a user can ask about a path, kept after it has gone. */
+struct vbl_path_facts {
+    enum vbl_path_kind kind;
+    char local[VBL_ADDRESS_MAX], remote[VBL_ADDRESS_MAX];
+    char device[64];
+};
+
+struct vbl_path {
+    const struct vbl_path_ops *ops;
+    struct vbl_loop *loop;
+    struct vbl_task *task; /* the owner's */
+    size_t batch;          /* marked sends leave once this much has gathered */
+    uint64_t doorbells;
+    bool up, ending;
+    bool starved; /* the last send ran out of the credit that the peer grants */
+    const char *stage;
+    union vbl_ip peer;
+    struct vbl_path_facts facts;
+    struct vbl_error error; /* the first one */
+};
+
+/* Where to dial or listen, and how. */
+struct vbl_endpoint {
+    union vbl_ip ip;
+    const char *name; /* shared memory */
+    bool same_user;   /* shared memory: refuse other users */
+    union vbl_ip source;
+    const struct vbl_options *options; /* with defaults filled in, and VBL_OFF as 0 */
+};
+
+struct vbl_door {
+    /* Returns 1 with a path, 0 if nobody waits, or an error; after -EMFILE and its like the
+     * newcomer is still waiting. */
+    int (*accept)(struct vbl_door *door, struct vbl_path **path, struct vbl_error *error);
+    void (*close)(struct vbl_door *door);
+    struct vbl_io io; /* readable while someone waits */
+    struct vbl_loop *loop;
+    struct vbl_task *task;
+    union vbl_ip ip; /* as bound */
+};
+
+/* The owner sets `task` in what these return before the loop runs again. */
+typedef int vbl_dial_fn(struct vbl_loop *loop, const struct vbl_endpoint *to,
+                        struct vbl_path **path, struct vbl_error *error);
+typedef int vbl_listen_fn(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                          struct vbl_door **door, struct vbl_error *error);
+
+vbl_dial_fn vbl_tcp_dial, vbl_shm_dial, vbl_rdma_dial;
+vbl_listen_fn vbl_tcp_listen, vbl_shm_listen, vbl_rdma_listen;
+
+/* The addresses at which an RDMA door bound to `bound` can be reached. */
+void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips);
+
+/* Watches `fd` as the door's. */
+int vbl_door_watch(struct vbl_door *door, int fd);
+bool vbl_door_has_caller(const struct vbl_door *door);
+
+static inline void vbl_path_notify(struct vbl_path *path)
+{
+    if (path->task)
+        vbl_schedule(path->loop, path->task);
+}
+
+void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...) VBL_PRINTF(3);
+/* Fails with the error that a user expects for this errno from connecting or transferring. */
+void vbl_path_fail_errno(struct vbl_path *path, int number);
+void vbl_path_set_stage(struct vbl_path *path, const char *stage);
+void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
+                      const struct sockaddr *remote);
+
+/* A place in an array of buffers. */
+struct vbl_gather {
+    const struct iovec *part;
+    size_t offset, left;
+};
+
+static inline struct vbl_gather vbl_gather_start(const struct iovec *parts, size_t count)
+{
+    struct vbl_gather gather = {.part = parts};
+    for (size_t i = 0; i < count; i++)
+        gather.left += parts[i].iov_len;
+    return gather;
+}
+
+static inline void vbl_gather_copy(struct vbl_gather *gather, uint8_t *to, size_t size)
+{
+    gather->left -= size;
+    while (size) {
+        size_t step = VBL_MIN(size, gather->part->iov_len - gather->offset);
+        memcpy(to, (const uint8_t *)gather->part->iov_base + gather->offset, step);
+        to += step;
+        size -= step;
+        gather->offset += step;
+        if (gather->offset == gather->part->iov_len) {
+            gather->part++;
+            gather->offset = 0;
+        }
+    }
+}
+
+#endif

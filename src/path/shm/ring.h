@@ -1,0 +1,112 @@
+/* A ring of records in shared memory, with one writer and one reader.
+ *
+ * A record starts on a cache line with one word: a tag made from its position, and its size. The
+ * reader polls that word, so a message costs no line but its own. The other process can write
+ * anything at any time: positions are kept privately, and a shared word is read once, then checked.
+ */
+#ifndef VBL_RING_H
+#define VBL_RING_H
+
+#include <errno.h>
+#include <stdatomic.h>
+
+#include "base/util.h"
+
+#define VBL_RING_SIZE (512 * VBL_KIB)
+#define VBL_RING_RECORD (32 * VBL_KIB) /* at most, so that both cores copy at once */
+#define VBL_RING_LINE ((size_t)64)
+#define VBL_RING_WORD sizeof(uint64_t)
+
+struct vbl_ring {
+    _Alignas(128) _Atomic uint64_t released; /* by the reader */
+    _Alignas(128) _Atomic uint32_t reader_sleeps;
+    _Alignas(128) _Atomic uint32_t writer_sleeps;
+    _Alignas(4096) uint8_t bytes[VBL_RING_SIZE];
+};
+
+struct vbl_ring_writer {
+    struct vbl_ring *ring;
+    uint64_t at, limit;
+};
+
+struct vbl_ring_reader {
+    struct vbl_ring *ring;
+    uint64_t at, last; /* of the next record, and of the one lent last */
+};
+
+static inline _Atomic uint64_t *vbl_ring_word(struct vbl_ring *ring, uint64_t at)
+{
+    return (_Atomic uint64_t *)&ring->bytes[at % VBL_RING_SIZE];
+}
+
+/* Never 0, and different on each lap. */
+static inline uint32_t vbl_ring_tag(uint64_t at)
+{
+    return (uint32_t)(at / VBL_RING_LINE) | 0x80000000U;
+}
+
+static inline size_t vbl_ring_stride(size_t size)
+{
+    return (VBL_RING_WORD + size + VBL_RING_LINE - 1) & ~(VBL_RING_LINE - 1);
+}
+
+/* The most that the next record can hold. The reader's line is looked at only if that is less
+ * than `want`; nonsense there reads as a full ring. */
+static inline size_t vbl_ring_room(struct vbl_ring_writer *writer, size_t want)
+{
+    if (writer->limit - writer->at < VBL_RING_WORD + want) {
+        uint64_t released = atomic_load_explicit(&writer->ring->released, memory_order_acquire);
+        if (writer->at - released <= VBL_RING_SIZE && released % VBL_RING_LINE == 0)
+            writer->limit = released + VBL_RING_SIZE;
+    }
+    size_t room = VBL_MIN(writer->limit - writer->at, VBL_RING_SIZE - writer->at % VBL_RING_SIZE);
+    return room ? VBL_MIN(room, VBL_RING_RECORD) - VBL_RING_WORD : 0;
+}
+
+static inline uint8_t *vbl_ring_place(const struct vbl_ring_writer *writer)
+{
+    return &writer->ring->bytes[writer->at % VBL_RING_SIZE + VBL_RING_WORD];
+}
+
+static inline void vbl_ring_publish(struct vbl_ring_writer *writer, size_t size)
+{
+    uint64_t at = writer->at;
+    writer->at += vbl_ring_stride(size);
+    /* The reader looks at the next word next. Old payload there must not pass for a record. */
+    _Atomic uint64_t *next = vbl_ring_word(writer->ring, writer->at);
+    if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == vbl_ring_tag(writer->at))
+        atomic_store_explicit(next, 0, memory_order_relaxed);
+    atomic_store_explicit(vbl_ring_word(writer->ring, at), (uint64_t)vbl_ring_tag(at) << 32 | size,
+                          memory_order_release);
+}
+
+static inline bool vbl_ring_has_record(const struct vbl_ring_reader *reader)
+{
+    return atomic_load_explicit(vbl_ring_word(reader->ring, reader->at), memory_order_relaxed) >>
+               32 ==
+           vbl_ring_tag(reader->at);
+}
+
+/* Returns 1 with the next record, 0, or -EPROTO. */
+static inline int vbl_ring_read(struct vbl_ring_reader *reader, struct vbl_span *record)
+{
+    uint64_t word =
+        atomic_load_explicit(vbl_ring_word(reader->ring, reader->at), memory_order_acquire);
+    if (word >> 32 != vbl_ring_tag(reader->at))
+        return 0;
+    size_t size = (uint32_t)word, offset = reader->at % VBL_RING_SIZE + VBL_RING_WORD;
+    if (!size || size > VBL_RING_SIZE - offset)
+        return -EPROTO;
+    *record = (struct vbl_span){&reader->ring->bytes[offset], size};
+    reader->last = reader->at;
+    reader->at += vbl_ring_stride(size);
+    return 1;
+}
+
+static inline void vbl_ring_release(struct vbl_ring_reader *reader, bool keep_last)
+{
+    atomic_store_explicit(&reader->ring->released, keep_last ? reader->last : reader->at,
+                          memory_order_release);
+}
+
+#endif

@@ -1,0 +1,176 @@
+/* Finding the peer by an abstract Unix socket, and passing it the rings in a sealed memfd. */
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "path/shm/shm.h"
+#include "path/socket_door.h"
+
+#define LAYOUT 1 /* the byte that goes with the descriptor */
+
+struct parcel {
+    struct msghdr message;
+    struct iovec part;
+    uint8_t layout;
+    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))];
+};
+
+static void wrap_parcel(struct parcel *parcel)
+{
+    *parcel = (struct parcel){.layout = LAYOUT, .part = {&parcel->layout, 1}};
+    parcel->message = (struct msghdr){.msg_iov = &parcel->part,
+                                      .msg_iovlen = 1,
+                                      .msg_control = parcel->control,
+                                      .msg_controllen = sizeof parcel->control};
+}
+
+static socklen_t socket_name(const char *name, struct sockaddr_un *address)
+{
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    char *text = address->sun_path + 1;
+    vbl_print(text, sizeof address->sun_path - 1, "verbline/%s", name);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(text));
+}
+
+static int open_socket(void)
+{
+    return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+static void check_user(struct vbl_shm *shm, const struct vbl_endpoint *end)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+    socklen_t size = sizeof peer;
+    getsockopt(shm->io.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    if (end->same_user && peer.uid != geteuid())
+        vbl_path_fail(&shm->path, -EPERM,
+                      "the peer runs as another user (share memory with it by shm://NAME)");
+}
+
+static void map_rings(struct vbl_shm *shm, int memory, bool dialler)
+{
+    void *rings = mmap(NULL, VBL_SHM_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    if (rings == MAP_FAILED)
+        vbl_path_fail_errno(&shm->path, errno);
+    else
+        vbl_shm_start(shm, rings, dialler);
+}
+
+static void give_rings(struct vbl_shm *shm)
+{
+    int memory = memfd_create("verbline", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (memory < 0) {
+        vbl_error_errno(&shm->path.error, "make shared memory");
+        return;
+    }
+    struct parcel parcel;
+    wrap_parcel(&parcel);
+    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+    *header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof memory), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &memory, sizeof memory);
+    if (ftruncate(memory, VBL_SHM_BYTES) ||
+        fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) ||
+        sendmsg(shm->io.fd, &parcel.message, MSG_NOSIGNAL) != 1)
+        vbl_path_fail_errno(&shm->path, errno);
+    else
+        map_rings(shm, memory, true);
+    close(memory);
+}
+
+/* Memory that can shrink, or huge pages that can run out, would let the peer cause a SIGBUS. */
+static bool is_safe_to_map(int memory)
+{
+    struct stat file;
+    struct statfs system;
+    int seals = fcntl(memory, F_GET_SEALS);
+    return seals >= 0 && (seals & F_SEAL_SHRINK) && !fstat(memory, &file) &&
+           file.st_size == VBL_SHM_BYTES && !fstatfs(memory, &system) &&
+           system.f_type == TMPFS_MAGIC;
+}
+
+void vbl_shm_take_rings(struct vbl_shm *shm)
+{
+    struct parcel parcel;
+    wrap_parcel(&parcel);
+    ssize_t got = recvmsg(shm->io.fd, &parcel.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    if (got < 0 && errno == EAGAIN)
+        return;
+    int memory = -1;
+    struct cmsghdr *header = got == 1 ? CMSG_FIRSTHDR(&parcel.message) : NULL;
+    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof memory))
+        memcpy(&memory, CMSG_DATA(header), sizeof memory);
+
+    if (got <= 0)
+        vbl_path_fail_errno(&shm->path, ECONNRESET);
+    else if (memory < 0 && (parcel.message.msg_flags & MSG_CTRUNC))
+        vbl_path_fail_errno(&shm->path, EMFILE);
+    else if (memory < 0 || parcel.layout != LAYOUT || !is_safe_to_map(memory))
+        vbl_path_fail(&shm->path, -EPROTO, "the peer did not send verbline's shared memory");
+    else
+        map_rings(shm, memory, false);
+    if (memory >= 0)
+        close(memory);
+}
+
+int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
+                 struct vbl_error *error)
+{
+    int fd = open_socket();
+    if (fd < 0)
+        return vbl_error_errno(error, "open a Unix socket");
+    struct sockaddr_un address;
+    socklen_t size = socket_name(to->name, &address);
+    int number = connect(fd, (struct sockaddr *)&address, size) ? errno : 0;
+    struct vbl_shm *shm = vbl_shm_wrap(loop, fd, to->name, error);
+    if (!shm)
+        return error->code;
+    *path = &shm->path;
+    vbl_path_set_stage(*path, "connect");
+    if (number == EAGAIN)
+        vbl_path_fail(*path, -EBUSY, "the backlog of shm://%s is full (try again)", to->name);
+    else if (number == ECONNREFUSED && to->same_user)
+        vbl_path_fail(*path, -ENODEV,
+                      "the peer is on another host or in another network namespace");
+    else if (number)
+        vbl_path_fail_errno(*path, number);
+    else
+        check_user(shm, to);
+    if (!shm->path.error.code)
+        give_rings(shm);
+    return 0;
+}
+
+static int adopt(struct vbl_loop *loop, int fd, const struct vbl_endpoint *at,
+                 struct vbl_path **path, struct vbl_error *error)
+{
+    struct vbl_shm *shm = vbl_shm_wrap(loop, fd, at->name, error);
+    if (!shm)
+        return error->code;
+    *path = &shm->path;
+    check_user(shm, at);
+    if (!shm->path.error.code)
+        vbl_shm_take_rings(shm);
+    return 0;
+}
+
+int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
+                   struct vbl_error *error)
+{
+    int fd = open_socket();
+    if (fd < 0)
+        return vbl_error_errno(error, "open a Unix socket");
+    struct sockaddr_un address;
+    socklen_t size = socket_name(at->name, &address);
+    if (bind(fd, (struct sockaddr *)&address, size)) {
+        int code = vbl_error_errno(error, "listen on shm://%s", at->name);
+        close(fd);
+        return code;
+    }
+    return vbl_socket_door_open(loop, fd, at, adopt, door, error);
+}

@@ -1,0 +1,191 @@
+/* Moving bytes through the rings, and sleeping. */
+#include "path/shm/shm.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* A writer publishes and then looks whether the reader sleeps, with no fence between: one would
+ * cost more than the message. So each can miss the other's store while that is still on its way,
+ * and whoever goes to sleep looks once more after this long. */
+#define SECOND_LOOK VBL_MS
+
+static void wake_peer(struct vbl_shm *shm, _Atomic uint32_t *sleeps)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    if (!atomic_load_explicit(sleeps, memory_order_relaxed))
+        return;
+    atomic_store(sleeps, 0);
+    /* If the socket is full, the peer has wake-ups enough. */
+    (void)send(shm->io.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static void touch(struct vbl_shm *shm)
+{
+    vbl_poller_touch(shm->path.loop, &shm->poller);
+    if (!shm->resting)
+        return;
+    shm->resting = false;
+    atomic_store_explicit(&shm->in.ring->reader_sleeps, 0, memory_order_relaxed);
+    atomic_store_explicit(&shm->out.ring->writer_sleeps, 0, memory_order_relaxed);
+}
+
+static void poll_rings(struct vbl_poller *poller)
+{
+    struct vbl_shm *shm = VBL_OWNER(poller, struct vbl_shm, poller);
+    if (shm->full && vbl_ring_room(&shm->out, 1)) {
+        shm->full = false;
+        vbl_path_notify(&shm->path);
+    }
+    if (vbl_ring_has_record(&shm->in))
+        vbl_path_notify(&shm->path);
+}
+
+static void rest(struct vbl_poller *poller)
+{
+    struct vbl_shm *shm = VBL_OWNER(poller, struct vbl_shm, poller);
+    shm->resting = true;
+    atomic_store(&shm->in.ring->reader_sleeps, 1);
+    if (shm->full)
+        atomic_store(&shm->out.ring->writer_sleeps, 1);
+    atomic_thread_fence(memory_order_seq_cst);
+    poll_rings(poller);
+    vbl_alarm_in(shm->path.loop, &shm->second_look, SECOND_LOOK);
+}
+
+static void look_again(struct vbl_alarm *alarm)
+{
+    poll_rings(&VBL_OWNER(alarm, struct vbl_shm, second_look)->poller);
+}
+
+static void ready(struct vbl_io *io, uint32_t events)
+{
+    (void)events;
+    struct vbl_shm *shm = VBL_OWNER(io, struct vbl_shm, io);
+    if (shm->rings) {
+        char wake_ups[256];
+        ssize_t got = recv(io->fd, wake_ups, sizeof wake_ups, MSG_DONTWAIT);
+        if (got == 0 || (got < 0 && errno != EAGAIN))
+            vbl_path_fail_errno(&shm->path, ECONNRESET);
+        touch(shm);
+    } else if (!shm->path.error.code) {
+        vbl_shm_take_rings(shm);
+    }
+    if (shm->path.error.code)
+        vbl_io_stop(shm->path.loop, io);
+}
+
+static uint8_t *shm_claim(struct vbl_path *path, size_t size)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    return vbl_ring_room(&shm->out, size) >= size ? vbl_ring_place(&shm->out) : NULL;
+}
+
+static void shm_publish(struct vbl_path *path, size_t size)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    vbl_ring_publish(&shm->out, size);
+    path->doorbells++;
+    wake_peer(shm, &shm->out.ring->reader_sleeps);
+    touch(shm);
+}
+
+static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t count)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    if (path->error.code)
+        return 0;
+    struct vbl_gather gather = vbl_gather_start(parts, count);
+    size_t total = gather.left;
+    while (gather.left) {
+        size_t size = vbl_ring_room(&shm->out, VBL_MIN(gather.left, VBL_RING_RECORD));
+        if (!size) {
+            /* Polled again, so that resting asks the reader for a wake-up. */
+            if (!shm->full)
+                touch(shm);
+            shm->full = true;
+            break;
+        }
+        size = VBL_MIN(size, gather.left);
+        vbl_gather_copy(&gather, vbl_ring_place(&shm->out), size);
+        shm_publish(path, size);
+    }
+    return total - gather.left;
+}
+
+static int shm_recv(struct vbl_path *path, struct vbl_span *bytes)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    int got = shm->rings ? vbl_ring_read(&shm->in, bytes) : 0;
+    if (got > 0) {
+        touch(shm);
+        return 1;
+    }
+    if (got < 0)
+        vbl_path_fail(path, -EPROTO, "the peer damaged the shared-memory ring");
+    return path->error.code;
+}
+
+static void shm_release(struct vbl_path *path, bool keep_last)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    if (!shm->rings)
+        return;
+    vbl_ring_release(&shm->in, keep_last);
+    wake_peer(shm, &shm->in.ring->writer_sleeps);
+}
+
+static void shm_close(struct vbl_path *path)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    vbl_list_remove(&shm->poller.node);
+    vbl_alarm_stop(path->loop, &shm->second_look);
+    /* The peer must hear of it even if a forked child still has the descriptor. */
+    shutdown(shm->io.fd, SHUT_WR);
+    vbl_io_close(path->loop, &shm->io);
+    if (shm->rings)
+        munmap(shm->rings, VBL_SHM_BYTES);
+    free(shm);
+}
+
+static const struct vbl_path_ops ops = {
+    .send = shm_send,
+    .recv = shm_recv,
+    .release = shm_release,
+    .close = shm_close,
+    .claim = shm_claim,
+    .publish = shm_publish,
+};
+
+struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
+                             struct vbl_error *error)
+{
+    struct vbl_shm *shm = malloc(sizeof *shm);
+    if (shm)
+        *shm = (struct vbl_shm){
+            .path = {.ops = &ops, .loop = loop, .batch = 8 * VBL_KIB, .facts.kind = VBL_SHM},
+            .poller = {.poll = poll_rings, .rest = rest},
+            .io = {.fd = fd, .ready = ready, .polled = true},
+            .second_look.ring = look_again,
+        };
+    if (!shm || vbl_io_start(loop, &shm->io, EPOLLIN)) {
+        vbl_error_errno(error, "set up a shared-memory path");
+        close(fd);
+        free(shm);
+        return NULL;
+    }
+    vbl_print(shm->path.facts.local, VBL_ADDRESS_MAX, "shm://%s", name);
+    vbl_print(shm->path.facts.remote, VBL_ADDRESS_MAX, "shm://%s", name);
+    return shm;
+}
+
+void vbl_shm_start(struct vbl_shm *shm, struct vbl_ring *rings, bool dialler)
+{
+    shm->rings = rings;
+    shm->out = (struct vbl_ring_writer){.ring = &rings[!dialler], .limit = VBL_RING_SIZE};
+    shm->in = (struct vbl_ring_reader){.ring = &rings[dialler]};
+    shm->path.up = true;
+    touch(shm);
+    vbl_path_notify(&shm->path);
+}

@@ -1,0 +1,204 @@
+/* Dialling over RDMA-CM: resolve the address, resolve the route, connect. The kernel picks the
+ * device and the GID from the route. */
+#include "path/verbs/cm.h"
+
+#include "path/verbs/cm_refusal.h"
+
+#define IB_NO_LISTENER 8
+#define IB_REJECTED_BY_USER 28
+
+/* A host without an RDMA device says nothing, and neither does a listener that is busy. To tell
+ * them apart, we knock on the same port number for datagrams, which a device's kernel answers by
+ * itself. There is a knock after each step of silence, and the last step ends the dial: after
+ * 0.9 s at the default timeout. */
+static uint64_t silence_step(const struct vbl_cm_path *cm)
+{
+    return vbl_ms(VBL_MAX(cm->options.timeout_ms, 5000)) * 6 / 100;
+}
+
+void vbl_cm_stop_knocking(struct vbl_cm_path *cm)
+{
+    vbl_alarm_stop(cm->qp.path.loop, &cm->silence);
+    while (cm->knocks)
+        rdma_destroy_id(cm->knock[--cm->knocks]);
+}
+
+static void knock(struct vbl_alarm *alarm)
+{
+    struct vbl_cm_path *cm = VBL_OWNER(alarm, struct vbl_cm_path, silence);
+    struct vbl_path *path = &cm->qp.path;
+    if (vbl_listed(&cm->rdma->task.node)) { /* the answer may be among the unread events */
+        vbl_alarm_in(path->loop, alarm, VBL_MS);
+        return;
+    }
+    if (cm->knocks == VBL_COUNT(cm->knock)) {
+        vbl_path_fail(path, -EHOSTUNREACH,
+                      "no RDMA device answers at %s (the peer has none on that address, or a "
+                      "firewall drops UDP port 4791)",
+                      path->facts.remote);
+        return;
+    }
+    union vbl_ip source = vbl_ip_from(rdma_get_local_addr(cm->id));
+    vbl_ip_set_port(&source, 0);
+    if (rdma_create_id(cm->rdma->channel, &cm->knock[cm->knocks], cm, RDMA_PS_UDP))
+        return;
+    if (!rdma_resolve_addr(cm->knock[cm->knocks++], &source.any, &path->peer.any,
+                           cm->options.timeout_ms))
+        vbl_alarm_in(path->loop, alarm, silence_step(cm));
+}
+
+/* Whatever is not the next step is an answer, or leaves us unable to tell. */
+static void knock_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
+        !rdma_resolve_route(event->id, cm->options.timeout_ms))
+        return;
+    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
+        !rdma_connect(event->id, &(struct rdma_conn_param){0})) {
+        /* The loop may have been away: silence counts from when the knock left. */
+        vbl_alarm_in(cm->qp.path.loop, &cm->silence, silence_step(cm));
+        return;
+    }
+    vbl_cm_stop_knocking(cm);
+}
+
+static void fail_to_resolve(struct vbl_path *path, int number)
+{
+    if (number == ENODEV)
+        vbl_cm_no_device_for(&path->error, &path->peer);
+    vbl_path_fail_errno(path, number == EMFILE || number == ENOMEM ? number : EHOSTUNREACH);
+}
+
+static void connect_blocking(struct vbl_job *job)
+{
+    struct vbl_cm_path *cm = VBL_OWNER(job, struct vbl_cm_path, job);
+    cm->job_errno = rdma_connect(cm->id, &cm->param) ? errno : 0;
+}
+
+static void connect_returned(struct vbl_job *job)
+{
+    struct vbl_cm_path *cm = VBL_OWNER(job, struct vbl_cm_path, job);
+    cm->in_job = false;
+    if (cm->closed)
+        vbl_cm_close(&cm->qp);
+    else if (cm->job_errno)
+        vbl_path_fail_errno(&cm->qp.path, cm->job_errno);
+}
+
+static void start_connecting(struct vbl_cm_path *cm)
+{
+    struct vbl_path *path = &cm->qp.path;
+    vbl_path_set_stage(path, "create queue pair");
+    if (vbl_cm_prepare(cm)) {
+        vbl_path_notify(path);
+        return;
+    }
+    vbl_path_set_stage(path, "connect");
+    if (cm->qp.nic->user.device->iwarp) {
+        /* Soft-iWARP connects its TCP socket inside the call. */
+        cm->job = (struct vbl_job){.work = connect_blocking, .done = connect_returned};
+        cm->in_job = !vbl_job_start(path->loop, &cm->job);
+        if (!cm->in_job)
+            vbl_path_fail_errno(path, errno);
+    } else if (rdma_connect(cm->id, &cm->param)) {
+        vbl_path_fail_errno(path, errno);
+    } else {
+        cm->silence.ring = knock;
+        vbl_alarm_in(path->loop, &cm->silence, silence_step(cm));
+    }
+}
+
+static void fail_as_foreign(struct vbl_path *path)
+{
+    vbl_path_fail(path, -EPROTO,
+                  "the peer at %s is not a verbline RDMA listener (check the port; on iWARP, RDMA "
+                  "and TCP cannot share one)",
+                  path->facts.remote);
+}
+
+static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    struct vbl_path *path = &cm->qp.path;
+    if (vbl_cm_read_refusal(event->data, event->size, &path->error))
+        vbl_path_notify(path);
+    else if (event->status == IB_NO_LISTENER || event->status == -ECONNREFUSED)
+        vbl_path_fail_errno(path, ECONNREFUSED);
+    else if (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET)
+        fail_as_foreign(path);
+    else
+        vbl_path_fail(path, -ECONNRESET, "the RDMA device at %s refused, with reason %d",
+                      path->facts.remote, event->status);
+}
+
+static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    struct vbl_path *path = &cm->qp.path;
+    vbl_cm_stop_knocking(cm);
+    if (!vbl_qp_read_greeting(&cm->qp, event->data, event->size)) {
+        fail_as_foreign(path);
+        return;
+    }
+    path->up = cm->qp.may_send = true;
+    vbl_path_notify(path);
+}
+
+void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    struct vbl_path *path = &cm->qp.path;
+    if (event->id != cm->id) {
+        knock_event(cm, event);
+        return;
+    }
+    switch (event->type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        vbl_path_set_stage(path, "resolve route");
+        if (rdma_resolve_route(cm->id, cm->options.timeout_ms))
+            fail_to_resolve(path, errno);
+        break;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        start_connecting(cm);
+        break;
+    case RDMA_CM_EVENT_ESTABLISHED:
+        established(cm, event);
+        break;
+    case RDMA_CM_EVENT_REJECTED:
+        rejected(cm, event);
+        break;
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+        fail_to_resolve(path, -event->status);
+        break;
+    default:
+        if (event->status == -EPROTO || event->status == -EINVAL)
+            fail_as_foreign(path);
+        else
+            vbl_path_fail_errno(path, event->status < 0 ? -event->status : EHOSTUNREACH);
+    }
+}
+
+int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
+                  struct vbl_error *error)
+{
+    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
+    if (!rdma)
+        return error->code;
+    struct vbl_cm_path *cm = vbl_cm_path_new(rdma, to->options);
+    if (!cm)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    *path = &cm->qp.path;
+    vbl_path_set_ips(*path, NULL, &to->ip.any);
+    vbl_path_set_stage(*path, "resolve address");
+    if (rdma_create_id(rdma->channel, &cm->id, cm, RDMA_PS_TCP)) {
+        cm->id = NULL;
+        vbl_no_device(&cm->qp.path.error, errno);
+        return 0;
+    }
+    vbl_cm_set_tos(cm->id, to->options);
+    union vbl_ip source = to->source;
+    if (source.any.sa_family && rdma_bind_addr(cm->id, &source.any))
+        vbl_cm_no_device_for(&cm->qp.path.error, &source);
+    else if (rdma_resolve_addr(cm->id, source.any.sa_family ? &source.any : NULL,
+                               &(*path)->peer.any, to->options->timeout_ms))
+        fail_to_resolve(*path, errno);
+    return 0;
+}

@@ -1,0 +1,129 @@
+#include "path/verbs/device.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "path/verbs/qp.h"
+
+/* Over the list of devices and their lists of users. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct vbl_list devices = {&devices, &devices};
+
+void vbl_set_nonblocking(int fd)
+{
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+int vbl_no_device(struct vbl_error *error, int number)
+{
+    if (number == EMFILE || number == ENFILE || number == ENOMEM) {
+        errno = number;
+        return vbl_error_errno(error, "open the RDMA connection manager");
+    }
+    if (number == EACCES || number == EPERM)
+        return vbl_error_set(error, -ENODEV,
+                             "no RDMA device may be used by this user (allow reading and writing "
+                             "of /dev/infiniband/*; verbline doctor shows which)");
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device on this host (load its driver and rdma_ucm, or pass "
+                         "/dev/infiniband to the container; see verbline doctor)");
+}
+
+static struct vbl_device *open_device(struct ibv_context *context, struct vbl_error *error)
+{
+    const char *name = ibv_get_device_name(context->device);
+    struct vbl_device *device = calloc(1, sizeof *device);
+    if (!device || (errno = ibv_query_device(context, &device->limits)) ||
+        !(device->pd = ibv_alloc_pd(context))) {
+        vbl_error_errno(error, "open %s", name);
+        free(device);
+        return NULL;
+    }
+    device->context = context;
+    device->name = name;
+    device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    vbl_list_init(&device->users);
+    vbl_list_add(&devices, &device->node);
+    vbl_set_nonblocking(context->async_fd);
+    return device;
+}
+
+int vbl_device_get(struct ibv_context *context, struct vbl_device_user *user,
+                   struct vbl_error *error)
+{
+    struct vbl_device *device = NULL;
+    pthread_mutex_lock(&lock);
+    VBL_EACH (node, &devices)
+        if (VBL_OWNER(node, struct vbl_device, node)->context == context)
+            device = VBL_OWNER(node, struct vbl_device, node);
+    user->device = device ? device : open_device(context, error);
+    if (user->device)
+        vbl_list_add(&user->device->users, &user->node);
+    pthread_mutex_unlock(&lock);
+    return user->device ? 0 : error->code;
+}
+
+void vbl_device_put(struct vbl_device_user *user)
+{
+    struct vbl_device *device = user->device;
+    pthread_mutex_lock(&lock);
+    vbl_list_remove(&user->node);
+    if (vbl_list_empty(&device->users)) {
+        vbl_list_remove(&device->node);
+        ibv_dealloc_pd(device->pd);
+        free(device);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* Tells one user, or all if `only` is NULL. */
+static void report_broken(struct vbl_device *device, const void *only)
+{
+    pthread_mutex_lock(&lock);
+    VBL_EACH (node, &device->users) {
+        struct vbl_device_user *user = VBL_OWNER(node, struct vbl_device_user, node);
+        if (only && only != user)
+            continue;
+        atomic_store(&user->broken, true);
+        eventfd_write(user->bell_fd, 1);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* The object of an event may be another loop's. It lives until the acknowledgement, because
+ * destroying it waits for that. */
+void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
+{
+    struct ibv_async_event event;
+    while (!ibv_get_async_event(device->context, &event)) {
+        enum vbl_log_level level = VBL_LOG_WARNING;
+        switch (event.event_type) {
+        case IBV_EVENT_COMM_EST:
+            if (event.element.qp->pd == device->pd) {
+                struct vbl_qp *qp = event.element.qp->qp_context;
+                qp->manager->data_came_first(qp);
+            }
+            level = VBL_LOG_DEBUG;
+            break;
+        case IBV_EVENT_CQ_ERR:
+            report_broken(device, event.element.cq->cq_context);
+            level = VBL_LOG_ERROR;
+            break;
+        case IBV_EVENT_DEVICE_FATAL:
+            report_broken(device, NULL);
+            level = VBL_LOG_ERROR;
+            break;
+        case IBV_EVENT_QP_FATAL:
+        case IBV_EVENT_QP_REQ_ERR:
+        case IBV_EVENT_QP_ACCESS_ERR:
+        case IBV_EVENT_PORT_ERR:
+            /* A failed queue pair flushes its receives, which tells its owner. */
+            break;
+        default:
+            level = VBL_LOG_DEBUG;
+        }
+        ibv_ack_async_event(&event);
+        vbl_log(loop, level, "%s: %s", device->name, ibv_event_type_str(event.event_type));
+    }
+}

@@ -1,0 +1,217 @@
+#include "path/verbs/nic.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "path/verbs/qp.h"
+
+#define CQ_SIZE 4096U
+#define POLL_BATCH 32
+#define INLINE_SIZE 256
+
+static int poll_cq(struct vbl_nic *nic, struct vbl_cq *cq)
+{
+    struct ibv_wc completions[POLL_BATCH];
+    int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
+    if (count < 0)
+        vbl_nic_break(nic);
+    if (count > 0)
+        vbl_poller_touch(nic->loop, &nic->poller);
+    for (int i = 0; i < count; i++)
+        vbl_qp_complete(&completions[i]);
+    return count;
+}
+
+void vbl_cq_drain(struct vbl_nic *nic, struct vbl_cq *cq)
+{
+    for (unsigned done = 0; done < cq->size && poll_cq(nic, cq) == POLL_BATCH;)
+        done += POLL_BATCH;
+}
+
+static void poll_cqs(struct vbl_poller *poller)
+{
+    struct vbl_nic *nic = VBL_OWNER(poller, struct vbl_nic, poller);
+    VBL_EACH (node, &nic->cqs)
+        poll_cq(nic, VBL_OWNER(node, struct vbl_cq, node));
+}
+
+/* Arm, then poll: a completion from before the arming raises no event. */
+static void rest(struct vbl_poller *poller)
+{
+    struct vbl_nic *nic = VBL_OWNER(poller, struct vbl_nic, poller);
+    VBL_EACH (node, &nic->cqs) {
+        struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, node);
+        if (!cq->armed && ibv_req_notify_cq(cq->cq, 0))
+            vbl_nic_break(nic);
+        cq->armed = true;
+    }
+    poll_cqs(poller);
+}
+
+static void completions_ready(struct vbl_io *io, uint32_t events)
+{
+    struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, completions);
+    struct ibv_cq *fired;
+    void *context;
+    if (!ibv_get_cq_event(nic->channel, &fired, &context)) {
+        ibv_ack_cq_events(fired, 1);
+        VBL_EACH (node, &nic->cqs) {
+            struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, node);
+            cq->armed &= cq->cq != fired;
+        }
+    } else if (errno != EAGAIN || (events & (EPOLLHUP | EPOLLERR))) {
+        vbl_nic_break(nic);
+    }
+    vbl_poller_touch(nic->loop, &nic->poller);
+}
+
+static void events_ready(struct vbl_io *io, uint32_t events)
+{
+    struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, events);
+    vbl_device_events(nic->user.device, nic->loop);
+    if (events & (EPOLLHUP | EPOLLERR))
+        vbl_nic_break(nic);
+}
+
+static void bell_ready(struct vbl_io *io, uint32_t events)
+{
+    (void)events;
+    struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, bell);
+    eventfd_t count;
+    eventfd_read(io->fd, &count);
+    if (atomic_load(&nic->user.broken))
+        vbl_nic_break(nic);
+}
+
+void vbl_nic_break(struct vbl_nic *nic)
+{
+    atomic_store(&nic->user.broken, true);
+    vbl_io_stop(nic->loop, &nic->completions);
+    vbl_io_stop(nic->loop, &nic->events);
+    VBL_EACH (node, &nic->qps)
+        vbl_path_fail(&VBL_OWNER(node, struct vbl_qp, node)->path, -ENODEV,
+                      "%s failed or was removed", nic->user.device->name);
+    vbl_schedule(nic->loop, &nic->sweep);
+}
+
+static void sweep(struct vbl_task *task)
+{
+    struct vbl_nic *nic = VBL_OWNER(task, struct vbl_nic, sweep);
+    if (vbl_list_empty(&nic->qps))
+        vbl_nic_free(nic);
+}
+
+static void free_cq(struct vbl_cq *cq)
+{
+    vbl_list_remove(&cq->node);
+    ibv_destroy_cq(cq->cq);
+    free(cq);
+}
+
+struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
+{
+    VBL_EACH (node, &nic->cqs) {
+        struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, node);
+        if (cq->size - cq->reserved >= entries) {
+            cq->reserved += entries;
+            return cq;
+        }
+    }
+    struct vbl_device *device = nic->user.device;
+    unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
+    struct vbl_cq *cq = calloc(1, sizeof *cq);
+    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, &nic->user, nic->channel, 0))) {
+        vbl_qp_blame_memory(error, "a completion queue", device->name);
+        free(cq);
+        return NULL;
+    }
+    cq->size = size;
+    cq->reserved = entries;
+    vbl_list_add(&nic->cqs, &cq->node);
+    vbl_poller_touch(nic->loop, &nic->poller); /* resting arms it */
+    return cq;
+}
+
+void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries)
+{
+    cq->reserved -= entries;
+    if (!cq->reserved && nic->cqs.next != nic->cqs.prev)
+        free_cq(cq);
+    if (atomic_load(&nic->user.broken))
+        vbl_schedule(nic->loop, &nic->sweep);
+}
+
+static int open_nic(struct vbl_nic *nic, struct ibv_context *context, struct vbl_error *error)
+{
+    nic->user.bell_fd = nic->bell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    nic->channel = nic->bell.fd < 0 ? NULL : ibv_create_comp_channel(context);
+    if (nic->channel) {
+        vbl_set_nonblocking(nic->channel->fd);
+        nic->completions.fd = nic->channel->fd;
+    }
+    if (!nic->channel || vbl_io_start(nic->loop, &nic->completions, EPOLLIN) ||
+        vbl_io_start(nic->loop, &nic->bell, EPOLLIN))
+        return vbl_error_errno(error, "open %s", ibv_get_device_name(context->device));
+    if (vbl_device_get(context, &nic->user, error))
+        return error->code;
+    vbl_pool_init(&nic->pool, nic->loop, nic->user.device);
+    nic->events.fd = context->async_fd;
+    if (vbl_io_start(nic->loop, &nic->events, EPOLLIN))
+        return vbl_error_errno(error, "watch %s", nic->user.device->name);
+    return 0;
+}
+
+struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct vbl_list *nics,
+                            struct ibv_context *context, struct vbl_error *error)
+{
+    VBL_EACH (node, nics) {
+        struct vbl_nic *nic = VBL_OWNER(node, struct vbl_nic, node);
+        if (nic->user.device->context != context)
+            continue;
+        if (!atomic_load(&nic->user.broken))
+            return nic;
+        vbl_error_set(error, -ENODEV, "%s failed or was removed", nic->user.device->name);
+        return NULL;
+    }
+    struct vbl_nic *nic = malloc(sizeof *nic);
+    if (!nic) {
+        vbl_error_set(error, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    *nic = (struct vbl_nic){
+        .loop = loop,
+        .completions = {.fd = -1, .ready = completions_ready, .polled = true},
+        .events = {.fd = -1, .ready = events_ready},
+        .bell.ready = bell_ready,
+        .poller = {.poll = poll_cqs, .rest = rest},
+        .sweep.run = sweep,
+        .inline_size = INLINE_SIZE,
+    };
+    vbl_list_init(&nic->cqs);
+    vbl_list_init(&nic->qps);
+    if (open_nic(nic, context, error)) {
+        vbl_nic_free(nic);
+        return NULL;
+    }
+    vbl_list_add(nics, &nic->node);
+    return nic;
+}
+
+void vbl_nic_free(struct vbl_nic *nic)
+{
+    vbl_list_remove(&nic->node);
+    vbl_list_remove(&nic->poller.node);
+    vbl_cancel(&nic->sweep);
+    vbl_io_stop(nic->loop, &nic->completions);
+    vbl_io_stop(nic->loop, &nic->events);
+    VBL_EACH (node, &nic->cqs)
+        free_cq(VBL_OWNER(node, struct vbl_cq, node));
+    if (nic->channel)
+        ibv_destroy_comp_channel(nic->channel);
+    if (nic->user.device) {
+        vbl_pool_free(&nic->pool);
+        vbl_device_put(&nic->user);
+    }
+    vbl_io_close(nic->loop, &nic->bell);
+    free(nic);
+}

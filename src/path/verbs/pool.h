@@ -1,0 +1,40 @@
+/* Uniform registered buffers, for one device and loop. They are never open to remote access.
+ *
+ * A queue pair owns a few and leases more. Leases are capped, so that busy connections cannot
+ * take what a newcomer needs. */
+#ifndef VBL_POOL_H
+#define VBL_POOL_H
+
+#include "path/verbs/device.h"
+
+#define VBL_BUFFER_SIZE ((uint32_t)8192)
+
+struct vbl_buffer {
+    struct vbl_buffer *next;
+    uint8_t *bytes;
+    uint32_t key, size;
+};
+
+struct vbl_pool {
+    struct vbl_loop *loop;
+    struct vbl_device *device;
+    struct vbl_slab *slabs;
+    struct vbl_buffer *free;
+    size_t pinned;
+    size_t leased, lease_limit;
+};
+
+void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device);
+void vbl_pool_free(struct vbl_pool *pool);
+
+struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error);
+struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool);
+
+static inline void vbl_pool_give(struct vbl_pool *pool, struct vbl_buffer *buffer, bool leased)
+{
+    buffer->next = pool->free;
+    pool->free = buffer;
+    pool->leased -= leased;
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* The body of a control packet: tagged fields, of which a reader skips those it does not know. */
+#ifndef VBL_CONTROL_H
+#define VBL_CONTROL_H
+
+#include "base/address.h"
+#include "proto/wire.h"
+
+#define VBL_PROTOCOL 1
+#define VBL_SECRET_SIZE 32
+#define VBL_PACKED_IP 18
+
+/* Why a BYE was said. Not errno values, which differ between machines. */
+enum vbl_bye {
+    VBL_BYE_DONE,
+    VBL_BYE_ABORTED,
+    VBL_BYE_REJECTED,
+    VBL_BYE_PROTOCOL,
+    VBL_BYE_WRONG_NODE,
+    VBL_BYE_BUSY,
+    VBL_BYE_NO_PATH,
+    VBL_BYE_NOT_LISTENING,
+    VBL_BYE_UNKNOWN_CONNECTION,
+    VBL_BYE_TIMED_OUT,
+};
+
+/* A field that is 0 or empty is not sent. */
+struct vbl_control {
+    uint64_t version, oldest_version;
+    uint64_t max_message, window, paths;
+    uint64_t loop, id, epoch, offset;
+    uint64_t reason;
+    struct vbl_span secret, node, peer_node, data;
+    struct vbl_span shm_name, rdma_ips;
+    struct vbl_span why_not_shm, why_not_rdma, text;
+};
+
+/* Queues it on the wire. Fails only with -ENOMEM. */
+int vbl_control_say(struct vbl_wire *wire, enum vbl_packet_type type,
+                    const struct vbl_control *control);
+/* The spans point into the packet. Fails with -EPROTO. */
+int vbl_control_read(const struct vbl_packet *packet, struct vbl_control *control);
+
+/* The errno that a user sees for a BYE. */
+int vbl_bye_errno(uint64_t reason);
+
+static inline struct vbl_span vbl_span_of(const char *text)
+{
+    return (struct vbl_span){(const uint8_t *)text, strlen(text)};
+}
+
+/* Copies a peer's text, made fit to print. */
+void vbl_span_text(struct vbl_span span, char *to, size_t size);
+
+struct vbl_span vbl_ips_pack(const struct vbl_ips *ips, uint8_t to[VBL_MAX_IPS * VBL_PACKED_IP]);
+void vbl_ips_unpack(struct vbl_span packed, struct vbl_ips *ips);
+
+#endif

@@ -1,0 +1,332 @@
+#include "proto/inbox.h"
+
+#include <errno.h>
+
+static void chain_add(struct vbl_chain *chain, struct vbl_block *block)
+{
+    block->next = NULL;
+    *(chain->head ? &chain->tail->next : &chain->head) = block;
+    chain->tail = block;
+}
+
+void vbl_inbox_lend(struct vbl_inbox *inbox, struct vbl_block *block)
+{
+    if (!block)
+        return;
+    block->next = inbox->lent;
+    inbox->lent = block;
+}
+
+static void lend_first(struct vbl_inbox *inbox, struct vbl_chain *chain)
+{
+    struct vbl_block *block = chain->head;
+    chain->head = block->next;
+    vbl_inbox_lend(inbox, block);
+}
+
+static void leave_block(struct vbl_inbox *inbox)
+{
+    vbl_inbox_lend(inbox, inbox->block);
+    inbox->block = NULL;
+}
+
+static inline void emit(struct vbl_inbox *inbox, const void *data, size_t size)
+{
+    struct vbl_batch *batch = inbox->batch;
+    batch->events[batch->count++] = (struct vbl_event){
+        .type = VBL_MESSAGE, .conn = inbox->conn, .user = inbox->user, .data = data, .size = size};
+    inbox->messages++;
+    inbox->bytes += size;
+}
+
+static int read_mark(struct vbl_inbox *inbox, uint32_t word)
+{
+    if (inbox->closed || (word == VBL_RECORD_END && inbox->ended))
+        return -EPROTO;
+    if (word == VBL_RECORD_END)
+        inbox->ended = true;
+    else if (word == VBL_RECORD_CLOSE)
+        inbox->closed = true;
+    else
+        return word <= VBL_MESSAGE_MOST && !inbox->ended ? -EMSGSIZE : -EPROTO;
+    return 0;
+}
+
+/* Returns 1 when a message begins, with `size` and `left` set. */
+static inline int read_word(struct vbl_inbox *inbox, struct vbl_span *bytes)
+{
+    uint32_t word;
+    if (!inbox->word_size && bytes->size >= VBL_RECORD_HEAD) {
+        word = vbl_get32(bytes->data);
+        vbl_span_skip(bytes, VBL_RECORD_HEAD);
+    } else if (vbl_span_fill(bytes, inbox->word, &inbox->word_size, VBL_RECORD_HEAD)) {
+        word = vbl_get32(inbox->word);
+        inbox->word_size = 0;
+    } else {
+        return 0;
+    }
+    if (word > inbox->max_message || inbox->ended || inbox->closed)
+        return read_mark(inbox, word);
+    inbox->size = inbox->left = word;
+    return 1;
+}
+
+static void aim(struct vbl_inbox *inbox, uint8_t *start, size_t skip)
+{
+    size_t have = inbox->size - inbox->left - skip;
+    if (inbox->block)
+        vbl_copy(start, inbox->block->bytes + skip, have);
+    leave_block(inbox);
+    inbox->start = start;
+    inbox->to = start + have;
+    inbox->state = VBL_INBOX_BODY;
+}
+
+static int assemble_in(struct vbl_inbox *inbox, size_t size)
+{
+    struct vbl_block *block = vbl_block_get(inbox->cache, size);
+    if (!block)
+        return -ENOMEM;
+    aim(inbox, block->bytes, 0);
+    inbox->block = block;
+    return 0;
+}
+
+int vbl_inbox_assemble(struct vbl_inbox *inbox)
+{
+    return assemble_in(inbox, inbox->size);
+}
+
+void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip)
+{
+    aim(inbox, buffer, skip);
+}
+
+static int begin_message(struct vbl_inbox *inbox)
+{
+    inbox->state = inbox->discard ? VBL_INBOX_BODY : VBL_INBOX_NO_ROOM;
+    if (inbox->discard || inbox->size < inbox->large)
+        return 0;
+    int code = assemble_in(inbox, VBL_HEAD_SIZE);
+    inbox->state = VBL_INBOX_PREVIEW;
+    return code;
+}
+
+void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size)
+{
+    inbox->to += size;
+    inbox->left -= size;
+}
+
+static void copy_body(struct vbl_inbox *inbox, struct vbl_span *bytes, size_t most)
+{
+    size_t size = VBL_MIN(bytes->size, most);
+    if (inbox->discard) {
+        inbox->left -= size;
+    } else {
+        vbl_copy(inbox->to, bytes->data, size);
+        vbl_inbox_filled(inbox, size);
+    }
+    vbl_span_skip(bytes, size);
+}
+
+static void finish_message(struct vbl_inbox *inbox)
+{
+    inbox->state = VBL_INBOX_BETWEEN;
+    if (inbox->discard)
+        return;
+    emit(inbox, inbox->start, (size_t)(inbox->to - inbox->start));
+    inbox->bulky = !inbox->block || inbox->size > VBL_BLOCK_SIZE;
+    if (inbox->block)
+        inbox->block->span.size = inbox->size;
+    else
+        inbox->last_user_buffer = inbox->start;
+    leave_block(inbox);
+}
+
+int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
+{
+    while (!vbl_inbox_yields(inbox)) {
+        if (inbox->state == VBL_INBOX_BETWEEN) {
+            if (!bytes->size)
+                break;
+            int got = read_word(inbox, bytes);
+            if (got > 0 && inbox->size <= bytes->size && inbox->size < inbox->large &&
+                !inbox->discard) {
+                emit(inbox, bytes->data, inbox->size);
+                vbl_span_skip(bytes, inbox->size);
+            } else if (got < 0 || (got > 0 && (got = begin_message(inbox)))) {
+                return got;
+            }
+        } else if (inbox->state == VBL_INBOX_PREVIEW) {
+            copy_body(inbox, bytes, VBL_HEAD_SIZE - (inbox->size - inbox->left));
+            if (inbox->size - inbox->left < VBL_HEAD_SIZE)
+                break;
+            inbox->state = VBL_INBOX_LARGE;
+        } else if (inbox->state == VBL_INBOX_BODY) {
+            copy_body(inbox, bytes, inbox->left);
+            if (inbox->left)
+                break;
+            finish_message(inbox);
+        } else {
+            break;
+        }
+    }
+    return 0;
+}
+
+/* Runs after the first block of the spill, which had `before` bytes, has been read from. */
+static void spill_consumed(struct vbl_inbox *inbox, size_t before)
+{
+    inbox->backlog -= before - inbox->spill.head->span.size;
+    if (!inbox->spill.head->span.size)
+        lend_first(inbox, &inbox->spill);
+}
+
+static void drop_first_held(struct vbl_inbox *inbox)
+{
+    inbox->backlog -= VBL_RECORD_HEAD + inbox->held.head->span.size;
+    lend_first(inbox, &inbox->held);
+}
+
+int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
+{
+    while (inbox->held.head && !vbl_batch_full(inbox->batch)) {
+        emit(inbox, inbox->held.head->span.data, inbox->held.head->span.size);
+        drop_first_held(inbox);
+    }
+    int code = 0;
+    while (!code && inbox->spill.head && !vbl_inbox_stalled(inbox) && !vbl_inbox_yields(inbox)) {
+        size_t before = inbox->spill.head->span.size;
+        code = vbl_inbox_feed(inbox, &inbox->spill.head->span);
+        spill_consumed(inbox, before);
+    }
+    return code;
+}
+
+int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes)
+{
+    while (bytes->size) {
+        if (!inbox->spill.head || !vbl_block_room(inbox->spill.tail)) {
+            struct vbl_block *block = vbl_block_get(inbox->cache, VBL_BLOCK_SIZE);
+            if (!block)
+                return -ENOMEM;
+            chain_add(&inbox->spill, block);
+        }
+        struct vbl_block *tail = inbox->spill.tail;
+        size_t size = VBL_MIN(bytes->size, vbl_block_room(tail));
+        memcpy(vbl_block_end(tail), bytes->data, size);
+        tail->span.size += size;
+        inbox->backlog += size;
+        vbl_span_skip(bytes, size);
+    }
+    return 0;
+}
+
+int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size)
+{
+    size_t done = 0;
+    int code = 0;
+    while (code >= 0 && inbox->spill.head && (!inbox->left || done < *size)) {
+        struct vbl_span *bytes = &inbox->spill.head->span;
+        size_t before = bytes->size;
+        if (inbox->left) {
+            size_t had = done;
+            vbl_span_fill(bytes, to, &done, VBL_MIN(*size, done + inbox->left));
+            inbox->left -= done - had;
+        } else {
+            code = read_word(inbox, bytes);
+            inbox->messages += code > 0;
+        }
+        spill_consumed(inbox, before);
+    }
+    inbox->state = inbox->left ? VBL_INBOX_BODY : VBL_INBOX_BETWEEN;
+    inbox->bytes += done;
+    *size = done;
+    return VBL_MIN(code, 0);
+}
+
+/* A block for a delivered message. A large one is not copied: its block comes off `lent`. */
+static struct vbl_block *hold(struct vbl_inbox *inbox, const struct vbl_event *event)
+{
+    for (struct vbl_block **at = &inbox->lent; event->size > VBL_BLOCK_SIZE && *at;
+         at = &(*at)->next) {
+        struct vbl_block *block = *at;
+        if (block->span.data == event->data && block->span.size == event->size) {
+            *at = block->next;
+            return block;
+        }
+    }
+    bool users = event->data == inbox->last_user_buffer;
+    struct vbl_block *block = vbl_block_new(users ? 0 : event->size);
+    if (!block)
+        return NULL;
+    block->span = (struct vbl_span){users ? event->data : block->bytes, event->size};
+    if (!users)
+        vbl_copy(block->bytes, event->data, event->size);
+    return block;
+}
+
+static bool is_our_message(const struct vbl_inbox *inbox, const struct vbl_event *event)
+{
+    return event->conn == inbox->conn && event->type == VBL_MESSAGE;
+}
+
+int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t count)
+{
+    struct vbl_chain chain = {0};
+    for (size_t i = 0; i < count; i++) {
+        if (!is_our_message(inbox, &events[i]))
+            continue;
+        struct vbl_block *block = hold(inbox, &events[i]);
+        if (!block) {
+            while (chain.head)
+                lend_first(inbox, &chain);
+            return -ENOMEM;
+        }
+        chain_add(&chain, block);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!is_our_message(inbox, &events[i]))
+            continue;
+        inbox->backlog += VBL_RECORD_HEAD + events[i].size;
+        inbox->messages--;
+        inbox->bytes -= events[i].size;
+        events[i].type = VBL_NONE;
+    }
+    if (chain.head) {
+        chain.tail->next = inbox->held.head;
+        inbox->held.tail = inbox->held.head ? inbox->held.tail : chain.tail;
+        inbox->held.head = chain.head;
+    }
+    return 0;
+}
+
+void vbl_inbox_discard(struct vbl_inbox *inbox)
+{
+    inbox->discard = true;
+    inbox->paused = inbox->stream = false;
+    while (inbox->held.head)
+        drop_first_held(inbox);
+    leave_block(inbox);
+    if (inbox->state != VBL_INBOX_BETWEEN)
+        inbox->state = VBL_INBOX_BODY;
+}
+
+void vbl_inbox_cut(struct vbl_inbox *inbox)
+{
+    while (inbox->spill.head) {
+        inbox->backlog -= inbox->spill.head->span.size;
+        lend_first(inbox, &inbox->spill);
+    }
+    leave_block(inbox);
+    inbox->state = VBL_INBOX_BETWEEN;
+    inbox->left = 0;
+}
+
+void vbl_inbox_release(struct vbl_inbox *inbox)
+{
+    inbox->bulky = false;
+    if (inbox->lent)
+        vbl_block_put_all(inbox->cache, &inbox->lent);
+}

@@ -1,0 +1,86 @@
+/* The incoming stream, from bytes to messages.
+ *
+ * A message that is whole in the bytes at hand is lent where it lies; any other is assembled.
+ * Bytes that cannot be delivered yet are copied to the spill, so that the path keeps flowing.
+ * Messages that the user put back are held, and go before the spill. */
+#ifndef VBL_INBOX_H
+#define VBL_INBOX_H
+
+#include "base/batch.h"
+#include "base/block.h"
+#include "proto/record.h"
+
+enum vbl_inbox_state {
+    VBL_INBOX_BETWEEN, /* before or in a record's first word */
+    VBL_INBOX_PREVIEW, /* gathering what VBL_LARGE shows */
+    VBL_INBOX_LARGE,   /* waiting for the user to name a buffer, or not */
+    VBL_INBOX_NO_ROOM, /* waiting for the loop's budget */
+    VBL_INBOX_BODY,
+};
+
+struct vbl_chain {
+    struct vbl_block *head, *tail;
+};
+
+struct vbl_inbox {
+    enum vbl_inbox_state state;
+    bool paused, stream, discard;
+    bool ended, closed; /* the marks that have been read */
+    bool bulky;         /* a large message went out in this batch: that is enough for one */
+    size_t max_message, large;
+
+    uint8_t word[VBL_RECORD_HEAD];
+    size_t word_size;
+    size_t size, left;       /* of the current message */
+    uint8_t *start, *to;     /* where it is assembled */
+    struct vbl_block *block; /* that holds it or its preview; NULL for the user's buffer */
+    const void *last_user_buffer;
+
+    struct vbl_chain held, spill;
+    size_t backlog;         /* stream bytes in both */
+    struct vbl_block *lent; /* in the user's hands until the next wait */
+    uint64_t messages, bytes;
+
+    struct vbl_blocks *cache;
+    struct vbl_batch *batch;
+    vbl_conn *conn;
+    void *user;
+};
+
+/* Whether new bytes must go to the spill. */
+static inline bool vbl_inbox_stalled(const struct vbl_inbox *inbox)
+{
+    return inbox->paused || inbox->stream || inbox->state == VBL_INBOX_NO_ROOM;
+}
+
+/* Whether new bytes must wait for the next batch. */
+static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
+{
+    return vbl_batch_full(inbox->batch) || inbox->bulky || inbox->state == VBL_INBOX_LARGE;
+}
+
+/* These return 0, -EPROTO, -EMSGSIZE or -ENOMEM. The first two stop at a stall or a yield. */
+int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes);
+int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox);
+int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes);
+/* Leaves NO_ROOM with a buffer of our own. */
+int vbl_inbox_assemble(struct vbl_inbox *inbox);
+/* Stream mode: copies up to *size bytes and sets *size. Reads the marks that follow, too. */
+int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size);
+/* Holds the connection's messages among these events, which become VBL_NONE. */
+int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t count);
+
+/* Leaves LARGE with the user's buffer. */
+void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip);
+/* So many bytes of the body were written at `to` directly. */
+void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);
+/* From now on messages are dropped, and only marks are read. */
+void vbl_inbox_discard(struct vbl_inbox *inbox);
+/* Forgets the spill and the message that was being assembled. */
+void vbl_inbox_cut(struct vbl_inbox *inbox);
+/* Keeps a block until the next release. */
+void vbl_inbox_lend(struct vbl_inbox *inbox, struct vbl_block *block);
+/* The user is done with the last batch. */
+void vbl_inbox_release(struct vbl_inbox *inbox);
+
+#endif

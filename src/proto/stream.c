@@ -1,0 +1,148 @@
+#include "proto/stream.h"
+
+void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_message)
+{
+    stream->window = window;
+    stream->peer_limit = stream->limit = stream->told_limit = window;
+    stream->inbox.max_message = max_message;
+}
+
+static void trim(struct vbl_stream *stream)
+{
+    struct vbl_sendq *queue = &stream->queue;
+    vbl_sendq_trim(queue, stream->lossless ? queue->sent : VBL_MIN(stream->acked, queue->sent));
+}
+
+uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless)
+{
+    stream->sent_most = VBL_MAX(stream->sent_most, stream->queue.sent);
+    vbl_sendq_seek(&stream->queue, stream->acked);
+    stream->lossless = lossless;
+    trim(stream);
+    stream->in_step = false;
+    /* What we told on the old path may not have arrived. */
+    stream->told_received = 0;
+    stream->told_limit = stream->window;
+    return stream->acked;
+}
+
+int vbl_stream_expect(struct vbl_stream *stream, uint64_t offset)
+{
+    if (stream->in_step || offset > stream->received)
+        return -EPROTO;
+    stream->repeats = stream->received - offset;
+    stream->in_step = true;
+    return 0;
+}
+
+int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked)
+{
+    if (acked < stream->acked || acked > VBL_MAX(stream->sent_most, stream->queue.sent))
+        return -EPROTO;
+    stream->acked = acked;
+    trim(stream);
+    return 0;
+}
+
+int vbl_stream_body(struct vbl_stream *stream, struct vbl_wire *wire)
+{
+    struct vbl_span bytes = {wire->in.data, VBL_MIN(wire->in.size, wire->in_body)};
+    size_t size = bytes.size;
+    int code = 0;
+    if (stream->repeats) {
+        size = (size_t)VBL_MIN(size, stream->repeats);
+        stream->repeats -= size;
+    } else {
+        code = vbl_inbox_stalled(&stream->inbox) ? vbl_inbox_spill(&stream->inbox, &bytes)
+                                                 : vbl_inbox_feed(&stream->inbox, &bytes);
+        size -= bytes.size;
+        stream->received += size;
+    }
+    vbl_span_skip(&wire->in, size);
+    wire->in_body -= size;
+    return code;
+}
+
+static void add_head(struct vbl_wire *wire, size_t left, struct vbl_output *output)
+{
+    if (left)
+        output->parts[output->count++] =
+            (struct iovec){wire->out_head + VBL_PACKET_HEAD - left, left};
+    output->size += left;
+}
+
+static size_t add_body(const struct vbl_stream *stream, size_t size, struct vbl_output *output)
+{
+    output->count += vbl_sendq_gather(&stream->queue, output->parts + output->count,
+                                      VBL_OUTPUT_PARTS - output->count, &size);
+    output->size += size;
+    return size;
+}
+
+bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ack,
+                       struct vbl_output *output)
+{
+    output->count = output->size = 0;
+    if (vbl_wire_in_packet(wire)) {
+        add_head(wire, wire->out_head_left, output);
+        add_body(stream, wire->out_body, output);
+        return true;
+    }
+    if (wire->said) {
+        output->size = wire->said_size - wire->said_done;
+        output->parts[output->count++] = (struct iovec){wire->said + wire->said_done, output->size};
+        return true;
+    }
+    uint64_t size = VBL_MIN(stream->queue.end, stream->peer_limit) - stream->queue.sent;
+    if (!size && !vbl_stream_must_tell(stream) &&
+        !(ack && stream->received != stream->told_received))
+        return false;
+    add_head(wire, VBL_PACKET_HEAD, output);
+    vbl_packet_head(wire->out_head, add_body(stream, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
+                    stream->received, stream->limit);
+    return true;
+}
+
+void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
+                      const struct vbl_output *output, size_t size)
+{
+    if (!size)
+        return;
+    if (!vbl_wire_in_packet(wire)) {
+        if (wire->said) {
+            vbl_wire_said(wire, size);
+            return;
+        }
+        /* With its first byte out, the packet is settled. */
+        wire->out_head_left = VBL_PACKET_HEAD;
+        wire->out_body = output->size - VBL_PACKET_HEAD;
+        stream->told_received = stream->received;
+        stream->told_limit = stream->limit;
+    }
+    size_t head = VBL_MIN(size, wire->out_head_left);
+    wire->out_head_left -= head;
+    wire->out_body -= size - head;
+    vbl_sendq_advance(&stream->queue, size - head);
+    /* While replaying, the acknowledgement can be ahead of us. */
+    if (stream->lossless || stream->acked > stream->queue.base)
+        trim(stream);
+}
+
+int vbl_stream_detach(struct vbl_stream *stream, struct vbl_wire *wire)
+{
+    size_t rest = wire->out_head_left + wire->out_body, waiting = wire->said_size;
+    if (!rest)
+        return 0;
+    if (!vbl_wire_append(wire, rest))
+        return -ENOMEM;
+    uint8_t *to = wire->said;
+    memmove(to + rest, to, waiting);
+    while (vbl_wire_in_packet(wire)) {
+        struct vbl_output output;
+        vbl_stream_output(stream, wire, false, &output);
+        for (size_t i = 0; i < output.count; to += output.parts[i++].iov_len)
+            memcpy(to, output.parts[i].iov_base, output.parts[i].iov_len);
+        vbl_stream_wrote(stream, wire, &output, output.size);
+    }
+    return 0;
+}

@@ -1,0 +1,88 @@
+/* Packets on one path. docs/protocol.md has the formats. */
+#ifndef VBL_WIRE_H
+#define VBL_WIRE_H
+
+#include <errno.h>
+
+#include "base/util.h"
+
+#define VBL_PACKET_HEAD 12
+#define VBL_PACKET_MAX (2 * VBL_MIB) /* what we send; the format allows 16 MiB less a byte */
+#define VBL_CONTROL_MAX 8192
+
+enum vbl_packet_type {
+    VBL_PACKET_DATA,
+    VBL_PACKET_HELLO,   /* dialler: a new connection */
+    VBL_PACKET_WELCOME, /* listener: accepted */
+    VBL_PACKET_JOIN,    /* dialler: another path for a connection */
+    VBL_PACKET_JOINED,  /* listener: it may be used */
+    VBL_PACKET_USE,     /* my stream goes on here, from this offset */
+    VBL_PACKET_NOTE,    /* dialler: why better paths were passed over */
+    VBL_PACKET_BYE,     /* the last packet: a refusal, an abort or an orderly end */
+};
+
+struct vbl_packet {
+    unsigned type;
+    size_t size;
+    uint32_t ack, limit; /* DATA */
+    const uint8_t *body; /* the others: a private copy, good until the next packet */
+};
+
+struct vbl_wire {
+    struct vbl_span in; /* lent by the path, and not yet parsed */
+    size_t in_body;     /* stream bytes left of the current DATA packet */
+    size_t in_head_size, control_size;
+    uint8_t in_head[VBL_PACKET_HEAD];
+    uint8_t *control;
+
+    uint8_t out_head[VBL_PACKET_HEAD];
+    size_t out_head_left, out_body; /* of a DATA packet that is partly sent */
+    uint8_t *said;                  /* control packets to send */
+    size_t said_size, said_done;
+};
+
+static inline void vbl_packet_head(uint8_t *to, size_t size, uint64_t ack, uint64_t limit)
+{
+    vbl_put32(to, (uint32_t)size << 8 | VBL_PACKET_DATA);
+    vbl_put32(to + 4, (uint32_t)ack);
+    vbl_put32(to + 8, (uint32_t)limit);
+}
+
+static inline void vbl_wire_begin_data(struct vbl_wire *wire, uint32_t word, const uint8_t *head,
+                                       struct vbl_packet *packet)
+{
+    *packet = (struct vbl_packet){
+        .size = word >> 8, .ack = vbl_get32(head + 4), .limit = vbl_get32(head + 8)};
+    wire->in_body = packet->size;
+}
+
+int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet);
+
+/* With no DATA body left: returns 1 with a DATA packet's head or a whole control packet, 0 when
+ * `in` is used up, -EPROTO or -ENOMEM. */
+static inline int vbl_wire_next(struct vbl_wire *wire, struct vbl_packet *packet)
+{
+    if (wire->in_head_size || wire->in.size < VBL_PACKET_HEAD)
+        return vbl_wire_next_slowly(wire, packet);
+    uint32_t word = vbl_get32(wire->in.data);
+    if ((uint8_t)word != VBL_PACKET_DATA)
+        return vbl_wire_next_slowly(wire, packet);
+    vbl_wire_begin_data(wire, word, wire->in.data, packet);
+    vbl_span_skip(&wire->in, VBL_PACKET_HEAD);
+    return 1;
+}
+
+static inline bool vbl_wire_in_packet(const struct vbl_wire *wire)
+{
+    return wire->out_head_left || wire->out_body;
+}
+
+/* Room for bytes after the control packets that wait, or NULL. */
+uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size);
+/* Queues a control packet and returns where its body goes, or NULL. */
+uint8_t *vbl_wire_say(struct vbl_wire *wire, enum vbl_packet_type type, size_t size);
+/* So many bytes of `said` have been sent. */
+void vbl_wire_said(struct vbl_wire *wire, size_t size);
+void vbl_wire_free(struct vbl_wire *wire);
+
+#endif
