@@ -277,6 +277,6 @@ TEST(early_send_over_the_peers_limit_ends_the_connection)
     dial_with(NULL);
     client.handler = ignore_connected;
     SEND(&client, 1, 1001);
-    CHECK(EXPECT(&client, VBL_CLOSED)->status < 0);
+    CLOSED(&client, -EMSGSIZE);
     EQUAL(totals_of(&server).messages_received, 0);
 }

@@ -89,8 +89,7 @@ TEST(closed_listener_leaves_its_requests_alive)
     server.conn = EXPECT(&server, VBL_REQUEST)->conn;
     vbl_listener_close(server.listener);
     OK(vbl_accept(server.conn, NULL, 0));
-    /* The better paths' doors closed with the listener. */
-    await_connected(target.bit & ON_BEST ? VBL_TCP : target.path);
+    await_connected(target.path);
     exchange(100);
     dial_with(NULL);
     CLOSED(&client, -ECONNREFUSED);

@@ -1,0 +1,363 @@
+/* A peer that writes the protocol by hand, from docs/protocol.md: newer, broken or malicious. */
+#include "rig.h"
+
+#include <sys/socket.h>
+
+enum { DATA, HELLO, WELCOME, JOIN, JOINED, USE, NOTE, BYE };
+enum {
+    VERSION = 1,
+    OLDEST,
+    MAX_MESSAGE,
+    WINDOW,
+    PATHS,
+    LOOP,
+    ID,
+    EPOCH,
+    OFFSET,
+    SECRET = 32,
+    NODE
+};
+enum { LIMIT = 1000, SPAN = 8192 }; /* the longest message and the window that we offer */
+
+static struct {
+    uint8_t bytes[20000];
+    size_t size, start;
+} out;
+
+static void put(uint64_t value, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        out.bytes[out.size++] = (uint8_t)(value >> 8 * i);
+}
+
+static void put_bytes(const void *data, size_t size)
+{
+    memcpy(out.bytes + out.size, data, size);
+    out.size += size;
+}
+
+/* Writes the packet's size, so far, into its head. */
+static void seal(void)
+{
+    size_t end = out.size;
+    out.size = out.start + 1;
+    put(end - out.start - 12, 3);
+    out.size = end;
+}
+
+static void control(unsigned type)
+{
+    out.start = out.size;
+    put(type, 4);
+    put_bytes("verbline", 8);
+}
+
+static void field(unsigned tag, const void *data, size_t size)
+{
+    put(tag | size << 16, 4);
+    put_bytes(data, size);
+    seal();
+}
+
+static void number(unsigned tag, uint64_t value)
+{
+    put(tag | 8 << 16, 4);
+    put(value, 8);
+    seal();
+}
+
+/* A DATA packet with one record, whose first word need not tell the truth. */
+static void data(uint32_t ack, uint32_t word, size_t size)
+{
+    out.start = out.size;
+    put(DATA, 4);
+    put(ack, 4);
+    put(SPAN, 4);
+    put(word, 4);
+    put_bytes(bytes(1, size), size);
+    seal();
+}
+
+static void hello(unsigned type)
+{
+    control(type);
+    number(VERSION, 1);
+    number(OLDEST, 1);
+    number(MAX_MESSAGE, LIMIT);
+    number(WINDOW, SPAN);
+    number(PATHS, VBL_TCP);
+    if (type == WELCOME)
+        field(SECRET, bytes(0, 32), 32);
+}
+
+static void use(uint64_t offset)
+{
+    control(USE);
+    number(EPOCH, 1);
+    number(OFFSET, offset);
+}
+
+static int flush(int fd)
+{
+    plain_send(fd, out.bytes, out.size);
+    out.size = 0;
+    return fd;
+}
+
+/* Connects to the library's listener, or lets its dialler connect. Returns our socket. */
+static int meet(struct end *end, const struct vbl_options *options)
+{
+    if (end == &server) {
+        listen_with(options);
+        return plain_dial(listener_info().port);
+    }
+    int port, listener = plain_listen(&port);
+    dial_to(address_of(host, port), options);
+    int fd = plain_accept(listener);
+    close(listener);
+    return fd;
+}
+
+static int shake_hands(struct end *end)
+{
+    int fd = meet(end, NULL);
+    hello(end == &server ? HELLO : WELCOME);
+    flush(fd);
+    if (end == &server)
+        accept_request();
+    else
+        EXPECT(end, VBL_CONNECTED);
+    use(0);
+    flush(fd);
+    if (end == &server)
+        EXPECT(end, VBL_CONNECTED);
+    EQUAL(info_of(end->conn).path, VBL_TCP);
+    return fd;
+}
+
+TEST_ON(ON_TCP, newer_peer_is_understood)
+{
+    int fd = meet(&server, NULL);
+    hello(HELLO);
+    number(VERSION, 7);
+    field(999, bytes(0, 3001), 3001);
+    field(NODE, "future", 6);
+    number(31, 5);
+    flush(fd);
+    accept_request();
+    SAME_TEXT(info_of(server.conn).peer_node, "future");
+    use(0);
+    control(200);
+    field(1, "?", 1);
+    data(0, LIMIT, LIMIT);
+    for (size_t i = 0; i < out.size; i++) { /* so that every possible split is met */
+        plain_send(fd, out.bytes + i, 1);
+        turn(&server, 0);
+    }
+    EXPECT(&server, VBL_CONNECTED);
+    RECEIVE(&server, 1, LIMIT);
+}
+
+static void spoil_hello(int way)
+{
+    switch (way) {
+    case 0:
+        number(OLDEST, 2);
+        break;
+    case 1:
+        number(VERSION, 0);
+        break;
+    case 2:
+        number(WINDOW, 1);
+        break;
+    case 3:
+        number(MAX_MESSAGE, 0);
+        break;
+    case 4:
+        field(WINDOW, "abc", 3);
+        break;
+    case 5:
+        field(NODE, bytes(0, VBL_NODE_MAX + 1), VBL_NODE_MAX + 1);
+        break;
+    case 6:
+        put(NODE | 50 << 16, 4); /* a field that runs past the packet */
+        seal();
+        break;
+    case 7:
+        field(999, bytes(0, 9000), 9000);
+        break;
+    default:
+        out.bytes[out.start] = JOINED;
+    }
+}
+
+TEST_ON(ON_TCP, bad_hello_is_refused)
+{
+    for (int way = 0; way < 9; way++) {
+        note("way %d", way);
+        int fd = meet(&server, OPTIONS(.timeout_ms = 600000));
+        hello(HELLO);
+        spoil_hello(way);
+        flush(fd);
+        UNTIL(hung_up(fd));
+        CHECK(!server.first);
+        EQUAL(totals_of(&server).handshake_errors, way + 1);
+
+        fd = meet(&client, NULL);
+        hello(WELCOME);
+        spoil_hello(way);
+        flush(fd);
+        CLOSED(&client, -EPROTO);
+        if (way < 2)
+            MENTIONS(info_of(client.conn).error, "version");
+    }
+}
+
+TEST_ON(ON_TCP, data_before_the_accept_is_not_delivered)
+{
+    int fd = meet(&server, NULL);
+    hello(HELLO);
+    use(0);
+    data(0, 10, 10);
+    flush(fd);
+    EXPECT(&server, VBL_REQUEST);
+    CHECK(EXPECT(&server, VBL_CLOSED)->status < 0);
+}
+
+static void break_the_rules(struct end *end, int way)
+{
+    switch (way) {
+    case 0: /* over the limit */
+        data(0, LIMIT + 1, 10);
+        break;
+    case 1: /* no such mark */
+        data(0, 0xffffffff, 0);
+        break;
+    case 2: /* acknowledges what was never sent */
+        data(1, 10, 10);
+        break;
+    case 3: /* overruns the window */
+        OK(vbl_pause(end->conn, NULL));
+        for (int i = 0; i <= SPAN / LIMIT; i++)
+            data(0, LIMIT, LIMIT);
+        break;
+    case 4:
+        hello(HELLO);
+        break;
+    case 5: /* skips ahead */
+        use(100);
+        break;
+    default: /* a message after the end mark */
+        data(0, 0x80000001, 0);
+        data(0, 10, 10);
+    }
+}
+
+/* What came before the offence may still be delivered. */
+static bool ignore_the_lawful(struct end *end, struct vbl_event *event)
+{
+    (void)end;
+    return event->type == VBL_EOF || (event->type == VBL_MESSAGE && event->size == LIMIT);
+}
+
+TEST_ON(ON_TCP, broken_rules_end_the_connection)
+{
+    client.handler = server.handler = ignore_the_lawful;
+    for (int i = 0; i < 2 * 7; i++) {
+        struct end *end = i % 2 ? &server : &client;
+        note("way %d against the %s", i / 2, end->name);
+        int fd = shake_hands(end);
+        break_the_rules(end, i / 2);
+        flush(fd);
+        UNTIL(hung_up(fd));
+        close(fd);
+        vbl_resume(end->conn);
+        CLOSED(end, -EPROTO);
+        CHECK(info_of(end->conn).error[0]);
+    }
+}
+
+TEST_ON(ON_TCP, half_a_message_is_never_delivered)
+{
+    int fd = shake_hands(&server);
+    data(0, 10, 10);
+    data(0, LIMIT, LIMIT - 1);
+    shutdown(flush(fd), SHUT_WR);
+    RECEIVE(&server, 1, 10);
+    CLOSED(&server, -ECONNRESET);
+}
+
+/* Copies the value of a field from the next control packet, which it leaves in the socket. */
+static void overhear(int fd, unsigned tag, uint8_t *value, size_t size)
+{
+    uint8_t packet[4096], head[] = {(uint8_t)tag, 0, (uint8_t)size, 0};
+    UNTIL(readable(fd, 0));
+    ssize_t got = recv(fd, packet, sizeof packet, MSG_PEEK);
+    for (ssize_t at = 12; at + 4 <= got; at += 4 + packet[at + 2] + 256 * packet[at + 3])
+        if (memcmp(packet + at, head, sizeof head) == 0) {
+            memcpy(value, packet + at + 4, size);
+            return;
+        }
+    fail("no field %u", tag);
+}
+
+TEST_ON(ON_TCP, joining_takes_the_whole_secret)
+{
+    uint8_t loop[8], id[8], secret[32], answer;
+    int fd = shake_hands(&server);
+    overhear(fd, LOOP, loop, sizeof loop);
+    overhear(fd, ID, id, sizeof id);
+    overhear(fd, SECRET, secret, sizeof secret);
+    for (size_t size = 0; size <= sizeof secret + 1; size++) {
+        note("%zu bytes", size);
+        secret[31] ^= size >= sizeof secret; /* wrong, and then right again */
+        control(JOIN);
+        field(LOOP, loop, sizeof loop);
+        field(ID, id, sizeof id);
+        field(SECRET, secret, size < sizeof secret ? size : sizeof secret);
+        int guest = flush(plain_dial(listener_info().port));
+        UNTIL(readable(guest, 0));
+        EQUAL(read(guest, &answer, 1), 1);
+        EQUAL(answer, size > sizeof secret ? JOINED : BYE);
+        close(guest);
+    }
+    data(0, 10, 10);
+    flush(fd);
+    RECEIVE(&server, 1, 10);
+}
+
+TEST_ON(ON_TCP, mangled_conversations_harm_nobody)
+{
+    uint64_t state = 1;
+    listen_with(NULL);
+    server.handler = echo;
+    for (int round = 0; round < 1000; round++) {
+        note("round %d", round);
+        hello(HELLO);
+        size_t hello_size = out.size;
+        use(0);
+        for (uint32_t size = 0; size < 40; size += 10)
+            data(0, size, size);
+        control(round % 2 ? NOTE : BYE);
+        field(38, "why", 3);
+        data(0, 0x80000002, 0);
+        for (int i = 0; i <= round % 3; i++)
+            out.bytes[next_random(&state) % out.size] ^= (uint8_t)(1 << next_random(&state) % 8);
+
+        int fd = plain_dial(listener_info().port);
+        plain_send(fd, out.bytes, hello_size);
+        while (turn(&server, 0) > 0)
+            continue;
+        plain_send(fd, out.bytes + hello_size, out.size - hello_size);
+        out.size = 0;
+        shutdown(fd, SHUT_WR);
+        while (turn(&server, 0) > 0)
+            continue;
+        close(fd);
+    }
+    UNTIL((turn(&server, 0), totals_of(&server).connections == 0));
+    CHECK(totals_of(&server).messages_received > 0);
+    dial_with(NULL);
+    await_connected(VBL_TCP);
+    exchange(100000);
+}
