@@ -1,0 +1,132 @@
+#include "args.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <verbline/verbline.h>
+
+#include "report.h"
+
+enum kind { FLAG, NUMBER, SIZE, TIME };
+
+static const struct {
+    const char *placeholder, *expected;
+} kinds[] = {
+    [FLAG] = {"", "no value"},
+    [NUMBER] = {" N", "a whole number"},
+    [SIZE] = {" N", "a size such as 64, 4k or 1MiB"},
+    [TIME] = {" T", "a time such as 500ms or 2s"},
+};
+
+#define FIELD(name) offsetof(struct args, name)
+
+static const struct option {
+    const char *name;
+    char letter;
+    bool positive;
+    enum kind kind;
+    size_t field;
+    const char *help;
+} options[OPTION_COUNT] = {
+    [OPT_ECHO] = {"echo", 0, false, FLAG, FIELD(echo),
+                  "serve many connections, and send back what each sends"},
+    [OPT_COUNT] = {"count", 'c', true, NUMBER, FIELD(count), "round trips to make (5)"},
+    [OPT_INTERVAL] = {"interval", 'i', false, TIME, FIELD(interval_ms),
+                      "pause between round trips (none)"},
+    [OPT_SIZE] = {"size", 0, true, SIZE, FIELD(size), "bytes in a message (64; bandwidth: 1MiB)"},
+    [OPT_TIME] = {"time", 0, true, TIME, FIELD(time_ms), "how long to measure (2s)"},
+    [OPT_BATCH] = {"batch", 0, false, FLAG, FIELD(batch), "let messages share a transfer"},
+    [OPT_CPU] = {"cpu", 0, false, NUMBER, FIELD(cpu), "run on this processor only"},
+    [OPT_JSON] = {"json", 0, false, FLAG, FIELD(json), "print the result as one JSON object"},
+    [OPT_TIMEOUT] = {"timeout", 0, true, TIME, FIELD(timeout_ms),
+                     "how long connecting may take (5s)"},
+    [OPT_VERBOSE] = {"verbose", 'v', false, FLAG, FIELD(verbose), "log every step"},
+    [OPT_HELP] = {"help", 'h', false, FLAG, FIELD(help), "show help with examples"},
+    [OPT_VERSION] = {"version", 0, false, FLAG, FIELD(version), "show the version"},
+};
+
+static bool parse_number(const char *text, int *number)
+{
+    char *end;
+    long long value = strtoll(text, &end, 10);
+    *number = (int)value;
+    return end != text && !*end && value >= 0 && value <= INT_MAX;
+}
+
+static bool store(struct args *args, const struct option *option, const char *text)
+{
+    void *field = (char *)args + option->field;
+    if (option->kind == FLAG) {
+        *(bool *)field = true;
+        return !text;
+    }
+    if (!text)
+        return false;
+    if (option->kind == SIZE)
+        return vbl_parse_size(text, field) == 0 && (*(size_t *)field || !option->positive);
+    bool valid =
+        option->kind == TIME ? vbl_parse_time(text, field) == 0 : parse_number(text, field);
+    return valid && (*(int *)field || !option->positive);
+}
+
+/* Takes --name, --name=VALUE, -x and -xVALUE. */
+static const struct option *find(const char *word, const char **value)
+{
+    for (const struct option *option = options; option < options + OPTION_COUNT; option++) {
+        size_t length = strlen(option->name);
+        if (word[1] == option->letter) {
+            *value = word[2] ? word + 2 : NULL;
+            return option;
+        }
+        if (word[1] == '-' && strcspn(word + 2, "=") == length &&
+            strncmp(word + 2, option->name, length) == 0) {
+            *value = word[2 + length] ? word + 3 + length : NULL;
+            return option;
+        }
+    }
+    return NULL;
+}
+
+int args_parse(struct args *args, int argc, char **argv)
+{
+    *args = (struct args){
+        .words = argv + 1, .count = 5, .size = 64, .time_ms = 2000, .timeout_ms = 5000};
+    bool only_words = false;
+    for (int i = 1; i < argc; i++) {
+        if (only_words || argv[i][0] != '-' || !argv[i][1]) {
+            args->words[args->word_count++] = argv[i];
+            continue;
+        }
+        only_words = strcmp(argv[i], "--") == 0;
+        if (only_words)
+            continue;
+        const char *value;
+        const struct option *option = find(argv[i], &value);
+        if (!option)
+            return misuse("unknown option '%s'", argv[i]);
+        if (option->kind != FLAG && !value && i + 1 < argc)
+            value = argv[++i];
+        if (!store(args, option, value))
+            return misuse("--%s takes %s%s", option->name, kinds[option->kind].expected,
+                          option->positive ? ", above zero" : "");
+        args->given |= 1U << (option - options);
+    }
+    return STATUS_OK;
+}
+
+const char *args_name(unsigned set)
+{
+    return options[__builtin_ctz(set)].name;
+}
+
+void args_help(FILE *out, unsigned set)
+{
+    for (int id = 0; id < OPTION_COUNT; id++) {
+        const struct option *option = &options[id];
+        if (!(set & 1U << id))
+            continue;
+        char letter[] = {'-', option->letter, ',', 0};
+        fprintf(out, "  %3s --%s%-*s%s\n", option->letter ? letter : "", option->name,
+                14 - (int)strlen(option->name), kinds[option->kind].placeholder, option->help);
+    }
+}

@@ -1,0 +1,47 @@
+/* The command line. A new option is a name here, a field in struct args and a row in args.c. */
+#ifndef CLI_ARGS_H
+#define CLI_ARGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+
+enum option_id {
+    OPT_ECHO,
+    OPT_COUNT,
+    OPT_INTERVAL,
+    OPT_SIZE,
+    OPT_TIME,
+    OPT_BATCH,
+    OPT_CPU,
+    OPT_JSON,
+    OPT_TIMEOUT,
+    OPT_VERBOSE,
+    OPT_HELP,
+    OPT_VERSION,
+    OPTION_COUNT
+};
+
+/* Sets of options: OPT(SIZE) | OPT(TIME). */
+#define OPT(name) (1U << OPT_##name)
+#define COMMON_OPTIONS (OPT(TIMEOUT) | OPT(VERBOSE) | OPT(HELP) | OPT(VERSION))
+
+struct args {
+    char **words; /* all that is not an option */
+    int word_count;
+    const char *address; /* the word after the command's name, or NULL */
+    unsigned given;
+    bool echo, batch, json, verbose, help, version;
+    int count, cpu, interval_ms, time_ms, timeout_ms;
+    size_t size;
+};
+
+/* Options may come anywhere. Returns a status, and has said what is wrong. */
+int args_parse(struct args *args, int argc, char **argv);
+
+/* The long name of the first option in a set that is not empty. */
+const char *args_name(unsigned set);
+
+void args_help(FILE *out, unsigned set);
+
+#endif

@@ -1,0 +1,263 @@
+/* bench latency, rate, bandwidth and connect. Each runs twice: to warm up, then to measure. */
+#include "bench.h"
+
+#include <endian.h>
+#include <stdlib.h>
+
+#include "commands.h"
+#include "histogram.h"
+#include "result.h"
+
+#define WARM_UP_MS 200
+#define BURST_BYTES ((size_t)256 << 10) /* sent between looks at the clock and the loop */
+#define BURST_MESSAGES 4096
+
+struct bench {
+    struct session *session;
+    const char *name, *request;
+    /* Runs until end_ns and sets `count`. False if the session has ended. */
+    bool (*run)(struct bench *bench);
+    void (*show)(const struct bench *bench, double seconds);
+    size_t size; /* 0 if it sends nothing */
+    int flags;
+
+    vbl_conn *conn;
+    const char *path;
+    void *message;
+    uint64_t start_ns, end_ns, progress_ns;
+    uint64_t count;
+    struct histogram round_trips_ns;
+};
+
+static bool give_up(struct bench *bench, const char *why)
+{
+    fail("%s", why);
+    bench->session->broken = true;
+    return false;
+}
+
+static bool has_time(struct bench *bench, uint64_t now)
+{
+    if (now >= bench->progress_ns) {
+        progress("%s: %.1f s of %.1f s, %.0f per second", bench->name,
+                 (double)(now - bench->start_ns) / 1e9,
+                 (double)(bench->end_ns - bench->start_ns) / 1e9,
+                 (double)bench->count * 1e9 / (double)(now - bench->start_ns));
+        bench->progress_ns = now + PROGRESS_MS * 1000000ULL;
+    }
+    return now < bench->end_ns;
+}
+
+static const struct vbl_event *await_server(struct bench *bench)
+{
+    const struct vbl_event *event = session_await(bench->session, VBL_CONNECTED, -1);
+    if (!event || carries(event, bench->request))
+        return event;
+    give_up(bench, "the peer is not `verbline bench serve`");
+    return NULL;
+}
+
+/* The clock is read just after each send, while the message is in flight and this side would
+ * only be waiting. From one reading to the next is one round trip, and the reading adds nothing. */
+static bool run_latency(struct bench *bench)
+{
+    memset(&bench->round_trips_ns, 0, sizeof bench->round_trips_ns);
+    uint64_t last = 0;
+    for (bool more = true; more; bench->count++) {
+        if (!session_send(bench->session, bench->conn, bench->message, bench->size, 0))
+            return false;
+        uint64_t now = now_ns();
+        if (last)
+            histogram_add(&bench->round_trips_ns, now - last);
+        more = has_time(bench, now) || !last;
+        last = now;
+        const struct vbl_event *reply = session_await(bench->session, VBL_MESSAGE, -1);
+        if (!reply)
+            return false;
+        if (reply->size != bench->size)
+            return give_up(bench, "the reply differs from what was sent");
+    }
+    return true;
+}
+
+static void show_latency(const struct bench *bench, double seconds)
+{
+    double mean = seconds * 1e6 / (double)bench->count / 2;
+    double p50 = histogram_percentile(&bench->round_trips_ns, 50) / 2e3;
+    double p99 = histogram_percentile(&bench->round_trips_ns, 99) / 2e3;
+    text("latency via %s, %zu bytes: half a round trip takes %.3f us (p50 %.3f, p99 %.3f)",
+         bench->path, bench->size, mean, p50, p99);
+    json_count("round_trips", bench->count);
+    json_number("half_rtt_us", mean);
+    json_number("p50_us", p50);
+    json_number("p99_us", p99);
+}
+
+/* The clock stops only when the server has said that it has every message. */
+static bool check_tally(struct bench *bench)
+{
+    if (!session_send(bench->session, bench->conn, "", 0, 0))
+        return false;
+    const struct vbl_event *reply = session_await(bench->session, VBL_MESSAGE, -1);
+    if (!reply)
+        return false;
+    struct tally sent = {htole64(bench->count), htole64(bench->count * bench->size)};
+    if (reply->size != sizeof sent || memcmp(reply->data, &sent, sizeof sent) != 0)
+        return give_up(bench, "the server's count differs from what was sent");
+    return true;
+}
+
+static bool run_stream(struct bench *bench)
+{
+    struct session *session = bench->session;
+    size_t burst = (BURST_BYTES + bench->size - 1) / bench->size;
+    if (burst > BURST_MESSAGES)
+        burst = BURST_MESSAGES;
+    do {
+        for (size_t i = 0; i < burst; i++)
+            if (vbl_send(bench->conn, bench->message, bench->size, bench->flags) < 0 &&
+                !session_send(session, bench->conn, bench->message, bench->size, bench->flags))
+                return false;
+        bench->count += burst;
+        if (session_await(session, VBL_MESSAGE, 0))
+            return give_up(bench, "the server spoke out of turn");
+        if (session->stopped || session->broken)
+            return false;
+    } while (has_time(bench, now_ns()));
+    return check_tally(bench);
+}
+
+static void show_stream(const struct bench *bench, double seconds)
+{
+    double rate = (double)bench->count / seconds;
+    double mib_per_s = rate * (double)bench->size / MIB;
+    text("%s via %s, %zu bytes%s: %.0f messages/s, %.1f MiB/s", bench->name, bench->path,
+         bench->size, bench->flags & VBL_MORE ? ", batched" : "", rate, mib_per_s);
+    json_bool("batch", bench->flags & VBL_MORE);
+    json_count("messages", bench->count);
+    json_number("messages_per_s", rate);
+    json_number("mib_per_s", mib_per_s);
+}
+
+static bool run_connects(struct bench *bench)
+{
+    struct session *session = bench->session;
+    do {
+        if (session_hang_up(session, bench->conn) != STATUS_OK ||
+            session_dial(session, &bench->conn) != STATUS_OK) {
+            session->broken = true;
+            return false;
+        }
+        if (!await_server(bench))
+            return false;
+        if (strcmp(path_of(bench->conn), bench->path) != 0)
+            bench->path = "mixed";
+        bench->count++;
+    } while (has_time(bench, now_ns()));
+    return true;
+}
+
+static void show_connects(const struct bench *bench, double seconds)
+{
+    double rate = (double)bench->count / seconds;
+    text("connect via %s: %.1f connections/s, each made and closed in turn", bench->path, rate);
+    json_count("connects", bench->count);
+    json_number("connects_per_s", rate);
+}
+
+static bool run_for(struct bench *bench, int ms)
+{
+    bench->count = 0;
+    bench->path = path_of(bench->conn);
+    bench->start_ns = now_ns();
+    bench->end_ns = bench->start_ns + (uint64_t)ms * 1000000;
+    bench->progress_ns = bench->start_ns + PROGRESS_MS * 1000000ULL;
+    if (!bench->run(bench))
+        return false;
+    if (strcmp(path_of(bench->conn), bench->path) != 0)
+        bench->path = "mixed";
+    return true;
+}
+
+static int measure(struct bench *bench)
+{
+    int ms = bench->session->args->time_ms;
+    if (!run_for(bench, ms < WARM_UP_MS ? ms : WARM_UP_MS) || !run_for(bench, ms))
+        return session_cut_short(bench->session);
+    double seconds = (double)(now_ns() - bench->start_ns) / 1e9;
+
+    json_open(NULL, '{');
+    json_string("test", bench->name);
+    json_string("path", bench->path);
+    if (bench->size)
+        json_count("size", bench->size);
+    json_number("seconds", seconds);
+    bench->show(bench, seconds);
+    json_close('}');
+    return session_hang_up(bench->session, bench->conn);
+}
+
+static int run_bench(struct session *session, struct bench *bench)
+{
+    bench->session = session;
+    if (session->args->batch)
+        bench->flags |= VBL_MORE;
+    session->options.data = bench->request;
+    session->options.data_size = strlen(bench->request);
+    int status = session_dial(session, &bench->conn);
+    if (status != STATUS_OK)
+        return status;
+    const struct vbl_event *connected = await_server(bench);
+    if (!connected)
+        return session_cut_short(session);
+    session_say_path(session, connected);
+    if (!bench->size)
+        return measure(bench);
+
+    bench->message = message_for(bench->conn, bench->size);
+    if (!bench->message)
+        return STATUS_FAILED;
+    status = measure(bench);
+    vbl_abort(bench->conn); /* after a failure it may still be borrowing the message */
+    free(bench->message);
+    return status;
+}
+
+int run_bench_latency(struct session *session)
+{
+    struct bench bench = {.name = "latency",
+                          .request = BENCH_ECHO,
+                          .run = run_latency,
+                          .show = show_latency,
+                          .size = session->args->size};
+    return run_bench(session, &bench);
+}
+
+int run_bench_rate(struct session *session)
+{
+    struct bench bench = {.name = "rate",
+                          .request = BENCH_COUNT,
+                          .run = run_stream,
+                          .show = show_stream,
+                          .size = session->args->size};
+    return run_bench(session, &bench);
+}
+
+int run_bench_bandwidth(struct session *session)
+{
+    const struct args *args = session->args;
+    struct bench bench = {.name = "bandwidth",
+                          .request = BENCH_COUNT,
+                          .run = run_stream,
+                          .show = show_stream,
+                          .size = args->given & OPT(SIZE) ? args->size : 1 << 20,
+                          .flags = VBL_BORROW};
+    return run_bench(session, &bench);
+}
+
+int run_bench_connect(struct session *session)
+{
+    struct bench bench = {
+        .name = "connect", .request = BENCH_ECHO, .run = run_connects, .show = show_connects};
+    return run_bench(session, &bench);
+}

@@ -1,0 +1,24 @@
+/* What the benchmarks and their server say to each other. A client dials with one of the two
+ * requests, and the server accepts with the same bytes. */
+#ifndef CLI_BENCH_H
+#define CLI_BENCH_H
+
+#include <string.h>
+#include <verbline/verbline.h>
+
+/* Send every message back. */
+#define BENCH_ECHO "verbline bench 1 echo"
+
+/* Take every message, and answer an empty one with the tally since the last. */
+#define BENCH_COUNT "verbline bench 1 count"
+
+struct tally {
+    uint64_t messages, bytes; /* little-endian on the wire */
+};
+
+static inline bool carries(const struct vbl_event *event, const char *request)
+{
+    return event->size == strlen(request) && memcmp(event->data, request, event->size) == 0;
+}
+
+#endif

@@ -1,0 +1,150 @@
+/* doctor: this machine, then each path to an address. */
+#include "doctor.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "commands.h"
+#include "result.h"
+
+#define PROBE_SIZE ((size_t)1 << 20) /* many packets and many buffers on any path */
+
+struct trial {
+    vbl_conn *conn;
+    size_t probe_size; /* 0 until it has connected */
+    const char *error; /* if the connection's own is not the story */
+};
+
+static bool in_trial;
+
+void doctor_step(const char *line)
+{
+    if (!in_trial)
+        return;
+    text("  %s", line);
+    json_string(NULL, line);
+}
+
+/* A close succeeds only once the peer has acknowledged everything, so no echo is needed. */
+static void probe(struct trial *trial)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(trial->conn, &info);
+    trial->probe_size = info.max_message < PROBE_SIZE ? info.max_message : PROBE_SIZE;
+    void *room;
+    if (vbl_reserve(trial->conn, trial->probe_size, &room) == 0) {
+        memset(room, 'v', trial->probe_size);
+        if (vbl_commit(trial->conn, trial->probe_size, 0) == 0) {
+            vbl_close(trial->conn);
+            return;
+        }
+    }
+    trial->error = "the connection refused the message";
+    doctor_step(vbl_last_error());
+    vbl_abort(trial->conn);
+}
+
+/* Returns the status of the connection's end. */
+static int follow(struct session *session, struct trial *trial)
+{
+    const struct vbl_event *event;
+    while ((event = session_next(session, -1))) {
+        if (event->type == VBL_CONNECTED)
+            probe(trial);
+        if (event->type == VBL_CLOSED)
+            return event->status;
+    }
+    trial->error = "interrupted";
+    return -EINTR;
+}
+
+static void show_stop(const char *stage, const char *error)
+{
+    text("  stops at %s: %s", stage, error);
+    json_string("stage", stage);
+    json_string("error", error);
+}
+
+static void show_end(const struct trial *trial, int status)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(trial->conn, &info);
+    if (status == 0 && trial->probe_size) {
+        text("  works%s%s: a message of %zu bytes was acknowledged", *info.device ? " on " : "",
+             info.device, trial->probe_size);
+        json_string("device", info.device);
+        json_count("message_size", trial->probe_size);
+        return;
+    }
+    show_stop(trial->probe_size ? "the full-size message" : info.stage,
+              trial->error ? trial->error : info.error);
+    if (trial->probe_size && !trial->error)
+        text("  if small messages pass (verbline ping), compare the MTUs of both ends and of the "
+             "switches between");
+}
+
+/* STATUS_OK if the path carried the message. */
+static int try_path(struct session *session, const char *name, unsigned paths)
+{
+    const char *address = session->args->address;
+    text("path %s to %s", name, address);
+    json_open(NULL, '{');
+    json_string("path", name);
+    json_open("steps", '[');
+
+    struct trial trial = {0};
+    session->options.paths = paths;
+    in_trial = true;
+    int refusal = vbl_dial(session->loop, address, &session->options, &trial.conn);
+    int status = refusal < 0 ? refusal : follow(session, &trial);
+    in_trial = false;
+    json_close(']');
+
+    if (refusal < 0) {
+        show_stop("the start", vbl_last_error());
+    } else {
+        show_end(&trial, status);
+        vbl_abort(trial.conn);
+    }
+    bool works = status == 0 && trial.probe_size;
+    json_bool("ok", works);
+    json_close('}');
+    if (refusal == -EINVAL)
+        return misuse("%s", vbl_last_error());
+    return works ? STATUS_OK : STATUS_FAILED;
+}
+
+static int try_paths(struct session *session)
+{
+    session->options.linger_ms = session->args->timeout_ms;
+    const char *address = session->args->address + strspn(session->args->address, " \t");
+    const char *scheme_end = strstr(address, "://");
+    if (scheme_end) {
+        char scheme[16];
+        snprintf(scheme, sizeof scheme, "%.*s", (int)(scheme_end - address), address);
+        return try_path(session, scheme, 0);
+    }
+
+    bool works = false;
+    for (unsigned path = VBL_SHM; path <= VBL_TCP && !session->stopped; path <<= 1) {
+        int status = try_path(session, vbl_path_name(path), path);
+        if (status == STATUS_MISUSE)
+            return status;
+        works |= status == STATUS_OK;
+    }
+    return works && !session->stopped ? STATUS_OK : STATUS_FAILED;
+}
+
+int run_doctor(struct session *session)
+{
+    json_open(NULL, '{');
+    json_string("version", vbl_version());
+    int status = check_machine() ? STATUS_OK : STATUS_FAILED;
+    if (session->args->address) {
+        json_open("paths", '[');
+        status = try_paths(session);
+        json_close(']');
+    }
+    json_close('}');
+    return status;
+}

@@ -1,0 +1,159 @@
+/* doctor, first half: what this machine has, and what stands in RDMA's way. */
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "doctor.h"
+#include "result.h"
+
+#define CM_FILE "/dev/infiniband/rdma_cm"
+#define ENOUGH_LOCKED ((rlim_t)8 << 20) /* the usual default */
+
+/* Ends the JSON object of a thing that was checked. `cure` is NULL if nothing is wrong. */
+static bool verdict(const char *fault, const char *cure)
+{
+    json_bool("ok", !cure);
+    if (cure) {
+        text("  fault: %s", fault);
+        text("  cure:  %s", cure);
+        json_string("fault", fault);
+        json_string("cure", cure);
+    }
+    json_close('}');
+    return !cure;
+}
+
+static const char *file_cure(int error, const char *if_missing)
+{
+    if (error == EACCES || error == EPERM)
+        return "let this user read and write it: rdma-core's udev rules do, and a container needs "
+               "--device /dev/infiniband";
+    return if_missing;
+}
+
+static void show_gids(const struct vbl_port_info *port)
+{
+    json_open("gids", '[');
+    for (const struct vbl_gid_info *gid = port->gids; gid < port->gids + port->gid_count; gid++) {
+        text("  GID %d: %s, %s%s%s", gid->index, gid->address, gid->type,
+             *gid->interface ? ", on " : "", gid->interface);
+        json_open(NULL, '{');
+        json_count("index", (uint64_t)gid->index);
+        json_string("address", gid->address);
+        json_string("type", gid->type);
+        json_string("interface", gid->interface);
+        json_close('}');
+    }
+    json_close(']');
+}
+
+static bool check_port(const struct vbl_port_info *port)
+{
+    json_open(NULL, '{');
+    json_string("device", port->device);
+    json_string("file", port->file);
+    if (port->error) {
+        text("device %s: cannot open %s", port->device, port->file);
+        return verdict(strerror(-port->error),
+                       file_cure(-port->error,
+                                 "modprobe ib_uverbs, and install ibverbs-providers; a "
+                                 "container needs --device /dev/infiniband"));
+    }
+    text("device %s port %d: %s, %s, MTU %d (at most %d), %s is accessible", port->device,
+         port->port, port->transport, port->state, port->mtu, port->max_mtu, port->file);
+    json_count("port", (uint64_t)port->port);
+    json_string("transport", port->transport);
+    json_string("state", port->state);
+    json_count("mtu", (uint64_t)port->mtu);
+    json_count("max_mtu", (uint64_t)port->max_mtu);
+    show_gids(port);
+
+    if (!port->active)
+        return verdict("the port is not active",
+                       strcmp(port->transport, "InfiniBand") == 0
+                           ? "check the cable, and that a subnet manager (opensm) is running"
+                           : "check the cable, and bring the link up: ip link set INTERFACE up");
+    if (!port->gid_count)
+        return verdict("the port has no GID",
+                       "give its interface an address: ip address add ADDRESS dev INTERFACE");
+    return verdict(NULL, NULL);
+}
+
+static void visit(void *usable, const struct vbl_port_info *port)
+{
+    *(bool *)usable |= check_port(port);
+}
+
+static bool check_devices(void)
+{
+    bool usable = false;
+    json_open("devices", '{');
+    json_open("ports", '[');
+    int count = vbl_survey(visit, &usable);
+    json_close(']');
+    if (count > 0) {
+        json_bool("ok", usable);
+        json_close('}');
+        return usable;
+    }
+
+    text("devices: none");
+    if (access("/sys/class/infiniband_verbs/uverbs0", F_OK) == 0)
+        return verdict("the kernel has an RDMA device, but this process cannot use it",
+                       "install ibverbs-providers; a container needs --device /dev/infiniband");
+    return verdict("there is no RDMA device, so connections use shared memory or TCP",
+                   "load the card's driver and ib_uverbs, or make a software device: "
+                   "rdma link add rxe0 type rxe netdev INTERFACE");
+}
+
+static bool check_connection_manager(void)
+{
+    int error = access(CM_FILE, R_OK | W_OK) == 0 ? 0 : errno;
+    text("connection manager: %s is %saccessible", CM_FILE, error ? "not " : "");
+    json_open("connection_manager", '{');
+    json_string("file", CM_FILE);
+    return verdict(
+        strerror(error),
+        error ? file_cure(error, "modprobe rdma_ucm; a container needs --device /dev/infiniband")
+              : NULL);
+}
+
+/* Asks the kernel, since CAP_IPC_LOCK counts only outside a user namespace. */
+static bool can_lock(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    return memory != MAP_FAILED && munmap(memory, size) == 0;
+}
+
+static bool check_locked_memory(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    json_open("locked_memory", '{');
+    if (limit.rlim_cur == RLIM_INFINITY) {
+        text("locked-memory limit: none");
+        json_null("limit_bytes");
+        return verdict(NULL, NULL);
+    }
+    bool exempt = can_lock(limit.rlim_cur + 1);
+    text("locked-memory limit: %llu KiB%s", (unsigned long long)limit.rlim_cur >> 10,
+         exempt ? ", which does not bind this process (CAP_IPC_LOCK)" : "");
+    json_count("limit_bytes", limit.rlim_cur);
+    if (exempt || limit.rlim_cur >= ENOUGH_LOCKED)
+        return verdict(NULL, NULL);
+    return verdict("RDMA buffers are locked in memory, and may not fit in less than 8192 KiB",
+                   "raise it with ulimit -l, memlock in /etc/security/limits.conf, systemd's "
+                   "LimitMEMLOCK= or a container's --ulimit memlock=");
+}
+
+bool check_machine(void)
+{
+    bool usable = check_devices();
+    usable &= check_connection_manager();
+    usable &= check_locked_memory();
+    text("RDMA is %sready on this machine", usable ? "" : "not ");
+    json_bool("rdma_ready", usable);
+    return usable;
+}

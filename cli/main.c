@@ -1,0 +1,156 @@
+/* The table of commands, their help, and the way from a command line to one of them. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "result.h"
+
+#define BENCH_OPTIONS (OPT(TIME) | OPT(CPU) | OPT(JSON))
+
+static const struct command {
+    const char *name; /* one word or two */
+    int (*run)(struct session *session);
+    unsigned options;
+    bool address_optional;
+    const char *summary, *examples;
+} commands[] = {
+    {"listen", run_listen, OPT(ECHO), false, "take one connection; join it to stdin and stdout",
+     "  verbline listen :7471 </dev/null >copy.iso\n"
+     "  verbline listen :7471 --echo\n"},
+    {"connect", run_connect, 0, false, "make a connection; join it to stdin and stdout",
+     "  verbline connect server:7471 <disk.iso\n"
+     "  tar c photos | verbline connect rdma://server:7471\n"},
+    {"ping", run_ping, OPT(COUNT) | OPT(INTERVAL) | OPT(SIZE) | OPT(JSON), false,
+     "time round trips to `listen --echo`",
+     "  verbline ping server:7471\n"
+     "  verbline ping rdma://server:7471 -c 60 -i 1s --size 4k\n"},
+    {"bench serve", run_bench_serve, OPT(CPU), false, "be the other end of the benchmarks",
+     "  verbline bench serve :7471 --cpu 0\n"},
+    {"bench latency", run_bench_latency, BENCH_OPTIONS | OPT(SIZE), false,
+     "measure half a round trip", "  verbline bench latency server:7471 --cpu 1\n"},
+    {"bench rate", run_bench_rate, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), false,
+     "measure messages per second", "  verbline bench rate server:7471 --batch --json\n"},
+    {"bench bandwidth", run_bench_bandwidth, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), false,
+     "measure bytes per second", "  verbline bench bandwidth server:7471 --size 4MiB --time 10s\n"},
+    {"bench connect", run_bench_connect, BENCH_OPTIONS, false, "measure connections per second",
+     "  verbline bench connect tcp://server:7471\n"},
+    {"doctor", run_doctor, OPT(JSON), true, "check this machine, and each path to `listen --echo`",
+     "  verbline doctor\n"
+     "  verbline doctor server:7471\n"},
+    {0},
+};
+
+static const char addresses[] =
+    "  HOST:PORT          the best path: shared memory, then RDMA, then TCP\n"
+    "  rdma://HOST:PORT   that path only; likewise tcp://HOST:PORT and shm://NAME\n"
+    "  HOST is a name, an IPv4 address or [an IPv6 address]. A listener without one\n"
+    "  takes every address, and port 0 picks a free port.\n";
+
+static bool in_group(const struct command *command, const char *word)
+{
+    size_t length = strcspn(command->name, " ");
+    return strlen(word) == length && strncmp(command->name, word, length) == 0;
+}
+
+static const struct command *find(const struct args *args)
+{
+    for (const struct command *command = commands; command->name; command++) {
+        const char *space = strchr(command->name, ' ');
+        if (in_group(command, args->words[0]) &&
+            (!space || (args->word_count > 1 && strcmp(space + 1, args->words[1]) == 0)))
+            return command;
+    }
+    return NULL;
+}
+
+/* Describes the commands from `first` up to `end`. */
+static void help(FILE *out, const struct command *first, const struct command *end)
+{
+    unsigned options = COMMON_OPTIONS;
+    fputs("Usage:\n", out);
+    for (const struct command *command = first; command < end; command++) {
+        fprintf(out, "  verbline %s %-*s%s\n", command->name, 24 - (int)strlen(command->name),
+                command->address_optional ? "[ADDRESS]" : "ADDRESS", command->summary);
+        options |= command->options;
+    }
+    fputs("\nOptions:\n", out);
+    args_help(out, options);
+    fprintf(out, "\nAddresses:\n%s\nExamples:\n", addresses);
+    for (const struct command *command = first; command < end; command++)
+        fputs(command->examples, out);
+}
+
+/* Answers a command line that names no command, or only the first word of some. */
+static int help_with_group(const struct args *args)
+{
+    const char *group = args->word_count ? args->words[0] : NULL;
+    const struct command *first = commands;
+    while (first->name && group && !in_group(first, group))
+        first++;
+    const struct command *end = first;
+    while (end->name && (!group || in_group(end, group)))
+        end++;
+    if (first == end)
+        return misuse("unknown command '%s'", group);
+    if (args->word_count > 1)
+        return misuse("unknown command '%s %s'", group, args->words[1]);
+    help(args->help ? stdout : stderr, first, end);
+    return args->help ? STATUS_OK : STATUS_MISUSE;
+}
+
+static int run(struct args *args)
+{
+    if (args->version) {
+        printf("verbline %s\n", vbl_version());
+        return STATUS_OK;
+    }
+    const struct command *command = args->word_count ? find(args) : NULL;
+    if (!command)
+        return help_with_group(args);
+    if (args->help) {
+        help(stdout, command, command + 1);
+        return STATUS_OK;
+    }
+
+    int used = strchr(command->name, ' ') ? 2 : 1;
+    unsigned foreign = args->given & ~(command->options | COMMON_OPTIONS);
+    if (foreign)
+        return misuse("%s has no option --%s", command->name, args_name(foreign));
+    if (args->word_count > used + 1)
+        return misuse("%s takes one address; '%s' is extra", command->name, args->words[used + 1]);
+    if (args->word_count > used)
+        args->address = args->words[used];
+    else if (!command->address_optional)
+        return misuse("%s needs an address, such as localhost:7471", command->name);
+
+    result_choose(args->json);
+    struct session session;
+    int status = session_open(&session, args, command->run == run_doctor ? doctor_step : NULL);
+    if (status == STATUS_OK) {
+        status = command->run(&session);
+        session_close(&session);
+    }
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    /* A socket must not take the number of a closed standard descriptor. Read-only, so that input
+     * is empty and output fails rather than vanishes. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return fail("cannot open /dev/null: %s", strerror(errno));
+    signal(SIGPIPE, SIG_IGN);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    struct args args;
+    int status = args_parse(&args, argc, argv);
+    if (status == STATUS_OK)
+        status = run(&args);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return fail("cannot write to standard output");
+    return status;
+}

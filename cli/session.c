@@ -1,0 +1,215 @@
+#include "session.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "report.h"
+
+static vbl_loop *signalled_loop;
+static volatile sig_atomic_t signalled;
+
+static void on_signal(int number)
+{
+    (void)number;
+    signalled = 1;
+    vbl_wake(signalled_loop);
+}
+
+static void handle_signals(void (*handler)(int))
+{
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static void on_log(void *context, enum vbl_log_level level, const char *line)
+{
+    const struct session *session = context;
+    (void)level;
+    if (session->step)
+        session->step(line);
+    else
+        say("verbline: %s", line);
+}
+
+static int pin(int cpu)
+{
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET((size_t)cpu, &set);
+    if (sched_setaffinity(0, sizeof set, &set) < 0)
+        return fail("cannot run on processor %d: it is missing, or not allowed to this process",
+                    cpu);
+    return STATUS_OK;
+}
+
+int session_open(struct session *session, const struct args *args, void (*step)(const char *))
+{
+    *session = (struct session){
+        .args = args,
+        .step = step,
+        .options = VBL_INIT(session->options, .timeout_ms = args->timeout_ms),
+    };
+    if ((args->given & OPT(CPU)) && pin(args->cpu) != STATUS_OK)
+        return STATUS_FAILED;
+    struct vbl_loop_options options =
+        VBL_INIT(options, .log = on_log, .log_context = session,
+                 .log_level = args->verbose || step ? VBL_LOG_DEBUG : VBL_LOG_WARNING);
+    if (vbl_loop_open(&session->loop, &options) < 0)
+        return fail("%s", vbl_last_error());
+    signalled_loop = session->loop;
+    handle_signals(on_signal);
+    return STATUS_OK;
+}
+
+void session_close(struct session *session)
+{
+    handle_signals(SIG_IGN);
+    progress_clear();
+    vbl_loop_close(session->loop);
+}
+
+static int refused(int error)
+{
+    return error == -EINVAL ? misuse("%s", vbl_last_error()) : fail("%s", vbl_last_error());
+}
+
+static bool names_its_path(const struct session *session)
+{
+    return strstr(session->args->address, "://") != NULL;
+}
+
+int session_listen(struct session *session)
+{
+    vbl_listener *listener;
+    int error = vbl_listen(session->loop, session->args->address, &session->options, &listener);
+    if (error < 0)
+        return refused(error);
+    struct vbl_listener_info info = VBL_INIT(info);
+    vbl_listener_info(listener, &info);
+    say("listening on %s", info.address);
+    if (names_its_path(session))
+        return STATUS_OK;
+    if (*info.why_not_shm)
+        say("  without shm: %s", info.why_not_shm);
+    if (*info.why_not_rdma)
+        say("  without rdma: %s", info.why_not_rdma);
+    return STATUS_OK;
+}
+
+int session_dial(struct session *session, vbl_conn **conn)
+{
+    int error = vbl_dial(session->loop, session->args->address, &session->options, conn);
+    return error < 0 ? refused(error) : STATUS_OK;
+}
+
+void session_say_path(const struct session *session, const struct vbl_event *event)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(event->conn, &info);
+    say("%sconnected via %s to %s%s%s", event->type == VBL_PATH ? "now " : "",
+        vbl_path_name(info.path), info.remote, *info.device ? " on " : "", info.device);
+    if (names_its_path(session))
+        return;
+    if (*info.why_not_shm)
+        say("  not shm: %s", info.why_not_shm);
+    if (*info.why_not_rdma)
+        say("  not rdma: %s", info.why_not_rdma);
+}
+
+bool session_refill(struct session *session, int timeout_ms)
+{
+    int count = 0;
+    if (!signalled && !session->broken)
+        count = vbl_wait(session->loop, session->events, SESSION_EVENTS, timeout_ms);
+    session->stopped = signalled;
+    if (count < 0) {
+        fail("%s", vbl_last_error());
+        session->broken = true;
+    }
+    session->next = 0;
+    session->count = count > 0 ? count : 0;
+    return count > 0;
+}
+
+struct vbl_event *session_await(struct session *session, enum vbl_event_type type, int timeout_ms)
+{
+    struct vbl_event *event;
+    while ((event = session_next(session, timeout_ms)) && event->type != type) {
+        if (event->type == VBL_PATH)
+            session_say_path(session, event);
+        if (event->type == VBL_CLOSED) {
+            fail_closed(event);
+            session->broken = true;
+            return NULL;
+        }
+    }
+    return event;
+}
+
+bool session_send(struct session *session, vbl_conn *conn, const void *data, size_t size, int flags)
+{
+    int error;
+    while ((error = vbl_send(conn, data, size, flags)) < 0) {
+        if (error != -EAGAIN && error != -EPIPE) {
+            fail("%s", vbl_last_error());
+            session->broken = true;
+            return false;
+        }
+        /* After -EPIPE this runs into VBL_CLOSED, which has the reason. */
+        if (!session_await(session, VBL_WRITABLE, -1))
+            return false;
+    }
+    return true;
+}
+
+int session_hang_up(struct session *session, vbl_conn *conn)
+{
+    vbl_close(conn);
+    const struct vbl_event *event = session_await(session, VBL_CLOSED, -1);
+    if (!event) {
+        vbl_abort(conn);
+        return session_cut_short(session);
+    }
+    return event->status < 0 ? fail_closed(event) : STATUS_OK;
+}
+
+int session_cut_short(const struct session *session)
+{
+    return session->broken ? STATUS_FAILED : fail("interrupted");
+}
+
+void *message_for(const vbl_conn *conn, size_t size)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    if (size > info.max_message) {
+        fail("a message of %zu bytes is too long: the connection takes %zu", size,
+             info.max_message);
+        return NULL;
+    }
+    void *message = malloc(size);
+    if (!message) {
+        fail("out of memory");
+        return NULL;
+    }
+    return memset(message, 'v', size);
+}
+
+const char *path_of(const vbl_conn *conn)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    return vbl_path_name(info.path);
+}
+
+uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}

@@ -1,0 +1,65 @@
+/* What every command runs in: a loop that stops on a signal, and its events one at a time. */
+#ifndef CLI_SESSION_H
+#define CLI_SESSION_H
+
+#include <verbline/verbline.h>
+
+#include "args.h"
+
+#define SESSION_EVENTS 256
+
+struct session {
+    const struct args *args;
+    vbl_loop *loop;
+    struct vbl_options options;     /* a command may change them before it listens or dials */
+    void (*step)(const char *line); /* if set, gets the library's whole log */
+    bool stopped;                   /* by SIGINT or SIGTERM */
+    bool broken;                    /* the loop failed, and that has been said */
+    int next, count;
+    struct vbl_event events[SESSION_EVENTS];
+};
+
+/* Functions that return int return an exit status, and have said what went wrong. */
+int session_open(struct session *session, const struct args *args, void (*step)(const char *));
+void session_close(struct session *session);
+
+/* Listens on the command's address and says so. */
+int session_listen(struct session *session);
+
+/* Starts to connect to the command's address. */
+int session_dial(struct session *session, vbl_conn **conn);
+
+/* For VBL_CONNECTED and VBL_PATH: says the path, and why each better one was passed over. */
+void session_say_path(const struct session *session, const struct vbl_event *event);
+
+bool session_refill(struct session *session, int timeout_ms);
+
+/* NULL after timeout_ms, and from then on once the session is stopped or broken. */
+static inline struct vbl_event *session_next(struct session *session, int timeout_ms)
+{
+    if (session->next == session->count && !session_refill(session, timeout_ms))
+        return NULL;
+    return &session->events[session->next++];
+}
+
+/* For a client with one connection: skips to the next event of `type`. NULL as above, or if the
+ * connection ends first, which breaks the session. */
+struct vbl_event *session_await(struct session *session, enum vbl_event_type type, int timeout_ms);
+
+/* Sends, waiting for room if need be. False if the session has ended. */
+bool session_send(struct session *session, vbl_conn *conn, const void *data, size_t size,
+                  int flags);
+
+/* Closes a client's connection and waits for the verdict. */
+int session_hang_up(struct session *session, vbl_conn *conn);
+
+/* For work that a signal or a broken session cut short. Returns STATUS_FAILED. */
+int session_cut_short(const struct session *session);
+
+/* A filled buffer to free(). NULL, with the reason said, if `conn` cannot carry that much. */
+void *message_for(const vbl_conn *conn, size_t size);
+
+const char *path_of(const vbl_conn *conn);
+uint64_t now_ns(void);
+
+#endif
