@@ -1,0 +1,435 @@
+#!/usr/bin/env bash
+# Tests the command and the examples over shared memory and loopback TCP: host.sh BUILD_DIR
+# shellcheck disable=SC2317 # tests are called through `run`
+# shellcheck source=lib.sh
+. "$(dirname "$0")/lib.sh"
+
+shm=shm://verbline-test-$$
+tcp=tcp://127.0.0.1:0
+best=127.0.0.1:0
+
+# ---- The command line ----
+
+# refuses REGEX ARGUMENT...
+refuses() {
+    exits 2 "$verbline" "${@:2}"
+    has client.log "$1"
+    same client.out /dev/null
+}
+
+wrong_usage() {
+    refuses '^Usage:'
+    refuses 'verbline bench rate' bench
+    refuses "unknown command 'dial'" dial "$best"
+    refuses "unknown command 'bench speed'" bench speed "$best"
+    refuses "unknown option '--fast'" connect "$best" --fast
+    refuses 'connect has no option --echo' connect "$best" --echo
+    refuses 'listen needs an address' listen
+    refuses "'more' is extra" ping "$best" more
+    refuses 'count takes a whole number' ping "$best" -c
+    refuses 'count takes a whole number' ping "$best" -c 0
+    refuses 'count takes a whole number' ping "$best" -c 99999999999
+    refuses 'size takes a size' bench rate "$best" --size 4x
+    refuses 'time takes a time' bench rate "$best" --time=soon
+    refuses 'json takes no value' ping "$best" --json=1
+    refuses 'port' connect 127.0.0.1
+    refuses 'port' listen 127.0.0.1:65536
+    refuses 'pigeon' connect pigeon://127.0.0.1:1
+}
+
+help_and_version() {
+    local command words
+    for command in '' listen connect ping doctor bench \
+        'bench '{serve,latency,rate,bandwidth,connect}; do
+        read -ra words <<<"$command"
+        exits 0 "$verbline" "${words[@]}" --help
+        sed '1,/^Examples:/d' client.out >examples
+        has examples "verbline $command"
+        same client.log /dev/null
+    done
+    exits 0 "$verbline" --version
+    has client.out '^verbline [0-9]+\.[0-9]+\.[0-9]+$'
+}
+
+verbose() {
+    serve listen "$tcp" --echo
+    exits 0 "$verbline" ping "$address" -c1
+    [ "$(wc -l <client.log)" = 1 ] || die "more than the path was said: $(cat client.log)"
+    exits 0 "$verbline" -v ping "$address" -c1
+    has client.log '^verbline: '
+}
+
+# ---- listen and connect ----
+
+over_ipv6() {
+    grep -qs ' lo$' /proc/net/if_inet6 || skip "loopback has no IPv6 address"
+    transfer 'tcp://[::1]:0' tcp
+}
+
+only_tcp() {
+    VERBLINE_PATHS=tcp exec "$@"
+}
+
+# falls_to_tcp SERVER_WAY CLIENT_WAY
+falls_to_tcp() {
+    transfer "$best" tcp "$@"
+    has client.log '^  not shm: .'
+    has client.log '^  not rdma: .'
+    has server.log '^  not shm: .'
+    has server.log '^  not rdma: .'
+}
+
+no_device_here() {
+    ! compgen -G '/sys/class/infiniband/*' >/dev/null || skip "this machine has an RDMA device"
+}
+
+no_device_means_tcp() {
+    no_device_here
+    transfer "$best" tcp without_shm
+    has client.log '^  not rdma: .*RDMA device'
+}
+
+# With an hour to connect, only a prompt failure ends this test.
+no_device_fails_rdma() {
+    no_device_here
+    exits 1 "$verbline" connect rdma://127.0.0.1:7471 --timeout 60m
+    has client.log 'RDMA device'
+    exits 1 "$verbline" listen rdma://127.0.0.1:0
+    has client.log 'RDMA device'
+}
+
+nobody_listening() {
+    serve listen "$1"
+    kill -TERM "$server"
+    ends 0 "$server" server.log
+    exits 1 "$verbline" connect "$address"
+    has client.log 'listening'
+}
+
+address_in_use() {
+    serve listen "$tcp"
+    exits 1 "$verbline" listen "$address"
+    has client.log 'in use'
+}
+
+silent_listener() {
+    serve listen "$tcp"
+    kill -STOP "$server"
+    exits 1 "$verbline" connect "$address" --timeout 100ms
+    has client.log '100 ms'
+}
+
+through_pipes() {
+    serve listen "$1" --echo
+    set -o pipefail
+    tail -c +1 "$up" | "$verbline" connect "$address" 2>client.log | cmp - "$up" ||
+        die "$(cat client.log)"
+}
+
+nothing_either_way() {
+    serve listen "$1"
+    exits 0 "$verbline" connect "$address"
+    ends 0 "$server" server.log
+    same client.out /dev/null
+    same server.out /dev/null
+}
+
+closed_descriptors() {
+    start "$down" server.out "$verbline" listen "$tcp"
+    "$verbline" connect "$address" <&- 2>&- >client.out || die "failed with no input and no log"
+    same "$down" client.out
+    ends 0 "$server" server.log
+
+    start "$down" server.out "$verbline" listen "$tcp"
+    "$verbline" connect "$address" >&- 2>client.log &
+    ends 1 $! client.log
+    has client.log 'cannot write to standard output'
+}
+
+# The sender's input stays open, so it cannot have finished when the receiver fails.
+output_fails() {
+    start /dev/null /dev/full "$verbline" listen "$1"
+    hold_open
+    echo hello >&3
+    ends 1 "$server" server.log
+    has server.log 'cannot write to standard output: No space'
+    ends 1 "$client" client.log
+}
+
+# Connects with descriptor 3 as the client's input, and sets $client.
+hold_open() {
+    mkfifo input
+    "$verbline" connect "$address" <input >client.out 2>client.log &
+    client=$!
+    exec 3>input
+    await client.log '^connected via' "$client"
+}
+
+# Processor time so far, in clock ticks.
+ticks() {
+    awk '{ print $14 + $15 }' "/proc/$1/stat"
+}
+
+# The client's output is a pipe that nobody reads until its whole input has arrived.
+blocked_output() {
+    local before flags
+    cat "$down" "$down" "$down" >flood
+    start flood server.out "$verbline" listen "$1"
+    mkfifo output
+    "$verbline" connect "$address" <"$up" >output 2>client.log &
+    client=$!
+    exec 3<output
+    until cmp -s "$up" server.out; do sleep 0.02; done
+
+    before=$(($(ticks "$client") + $(ticks "$server")))
+    sleep 0.5
+    (($(ticks "$client") + $(ticks "$server") - before < 20)) || die "it spins while it waits"
+    flags=$(awk '/^flags/ { print $2 }' /proc/"$client"/fdinfo/1)
+    ((!(flags & 04000))) || die "standard output was made non-blocking"
+    (($(awk '/^pos/ { print $2 }' /proc/"$server"/fdinfo/0) < $(stat -c %s flood))) ||
+        die "the sender was not held back"
+
+    same flood - <&3
+    ends 0 "$client" client.log
+    ends 0 "$server" server.log
+}
+
+# One client sends and never reads: it must stall, and only it.
+# echo_holds_back COMMAND...
+echo_holds_back() {
+    start /dev/null server.out "$@"
+    cat "$up" "$up" "$up" "$up" "$up" >flood
+    mkfifo output
+    "$verbline" connect "$address" <flood >output 2>stalled.log &
+    client=$!
+    exec 3<output
+    local position=0 last=-1
+    until ((position > 0 && position == last)); do
+        sleep 0.1
+        last=$position position=$(awk '/^pos/ { print $2 }' /proc/"$client"/fdinfo/0)
+    done
+    ((position < $(stat -c %s flood))) || die "the sender was not held back"
+    exits 0 "$verbline" ping "$address"
+    same flood - <&3
+    ends 0 "$client" stalled.log
+}
+
+takes_one_connection() {
+    serve listen "$best"
+    hold_open
+    mv client.log first.log
+    exits 1 "$verbline" connect "$address"
+    has client.log 'takes one connection'
+    echo first >&3
+    exec 3>&-
+    ends 0 "$client" first.log
+    ends 0 "$server" server.log
+    has server.out '^first$'
+}
+
+# cut_short ADDRESS SIGNAL
+cut_short() {
+    serve listen "$1"
+    hold_open
+    kill "-$2" "$client"
+    ends 1 "$server" server.log
+    has server.log '^verbline: .'
+    [ "$2" = KILL ] || ends 1 "$client" client.log
+}
+
+stops_while_output_is_blocked() {
+    start "$down" server.out "$verbline" listen "$tcp"
+    mkfifo output
+    "$verbline" connect "$address" >output 2>client.log &
+    client=$!
+    exec 3<output
+    head -c 1 <&3 >/dev/null
+    kill -TERM "$client"
+    ends 1 "$client" client.log
+    has client.log 'interrupted'
+}
+
+servers_stop_cleanly() {
+    local signal command words
+    for signal in INT TERM; do
+        for command in listen 'listen --echo' 'bench serve'; do
+            read -ra words <<<"$command"
+            serve "${words[@]}" "$best"
+            kill -"$signal" "$server"
+            ends 0 "$server" server.log
+        done
+    done
+}
+
+# on_terminal COMMAND REGEX: runs a shell command on a terminal until that shows REGEX.
+on_terminal() {
+    command -v script >/dev/null || skip "script is not installed"
+    mkfifo keys
+    script -qefc "$1" /dev/null <keys >terminal.log &
+    client=$!
+    exec 4>keys
+    await terminal.log "$2" "$client"
+}
+
+connect_shows_progress() {
+    serve listen "$tcp"
+    mkfifo input
+    { cat "$up" && sleep "$patience"; } >input &
+    on_terminal "exec $verbline connect $address <input" 'sent [0-9.]+ MiB, .* MiB/s'
+    ! grep -q MiB server.log || die "progress was written to a file"
+}
+
+bench_shows_progress() {
+    serve bench serve "$tcp"
+    on_terminal "exec $verbline bench rate $address --time 60m" 'rate: [0-9.]+ s of'
+    printf '\3' >&4
+    ends 1 "$client" terminal.log
+    has terminal.log 'interrupted'
+}
+
+typed_input() {
+    serve listen "$tcp"
+    on_terminal "exec $verbline connect $address" 'connected via tcp'
+    printf 'typed\n\4' >&4
+    ends 0 "$client" terminal.log
+    ends 0 "$server" server.log
+    has server.out '^typed$'
+}
+
+# ---- ping, bench and doctor ----
+
+ping_json() {
+    serve listen "$best" --echo
+    exits 0 "$verbline" ping "$address" -c 7 -i 1ms --json
+    has client.out '"path": "shm".*"round_trips": 7,'
+    has_figures min_rtt_us mean_rtt_us max_rtt_us half_rtt_us
+}
+
+ping_sums_up_when_stopped() {
+    serve listen "$tcp" --echo
+    "$verbline" ping "$address" -c 2 -i 60m >client.out 2>client.log &
+    await client.out 'seq=1' $!
+    kill -INT $!
+    ends 0 $! client.log
+    has client.out '^1 round trips'
+}
+
+ping_checks_the_echo() {
+    printf '%064d' 0 >wrong
+    start wrong server.out "$verbline" listen "$tcp"
+    exits 1 "$verbline" ping "$address"
+    has client.log 'differs from what was sent'
+}
+
+ping_needs_an_echo() {
+    serve listen "$tcp"
+    exits 1 "$verbline" ping "$address" --timeout 2s
+    has client.log 'no echo .*listen --echo'
+}
+
+bench_needs_its_server() {
+    serve listen "$best" --echo
+    exits 1 "$verbline" bench rate "$address"
+    has client.log 'not .verbline bench serve'
+}
+
+bench_limits() {
+    serve bench serve "$best"
+    exits 1 "$verbline" bench bandwidth "$address" --size 65MiB
+    has client.log 'too long'
+    exits 1 "$verbline" bench latency "$address" --cpu 100000
+    has client.log 'processor 100000'
+    bench shm mib_per_s bandwidth --size 64MiB
+    bench shm mib_per_s bandwidth --size 1
+    bench shm half_rtt_us latency --size 1MiB
+}
+
+bench_pins() {
+    local cpu
+    cpu=$(sed -n 's/^Cpus_allowed_list:.*\b\([0-9]\+\)$/\1/p' /proc/self/status)
+    serve bench serve "$tcp" --cpu "$cpu"
+    has /proc/"$server"/status "^Cpus_allowed_list:\s$cpu$"
+}
+
+bench_loses_its_server() {
+    serve bench serve "$1"
+    "$verbline" bench bandwidth "$address" --time 60m >client.out 2>client.log &
+    await client.log '^connected via' $!
+    kill -TERM "$server"
+    ends 0 "$server" server.log
+    ends 1 $! client.log
+    has client.log '^verbline: .'
+    same client.out /dev/null
+}
+
+doctor_without_device() {
+    no_device_here
+    exits 1 "$verbline" doctor
+    has client.out 'fault: there is no RDMA device'
+    has client.out 'cure: .*rdma link add'
+    exits 1 with_64k_locked "$verbline" doctor
+    has client.out 'locked-memory limit: 64 KiB$'
+    has client.out 'cure: .*ulimit -l'
+}
+
+doctor_tries_each_path() {
+    no_device_here
+    serve listen "$best" --echo
+    exits 0 "$verbline" doctor "$address"
+    doctor_says shm 'works: a message of 1048576 bytes'
+    doctor_says rdma 'stops at .+: .*RDMA device'
+    doctor_says tcp 'works: a message of 1048576 bytes'
+    kill -TERM "$server"
+    ends 0 "$server" server.log
+    exits 1 "$verbline" doctor "tcp://$address"
+    doctor_says tcp 'stops at .+: .*listening'
+}
+
+json_parses() {
+    command -v jq >/dev/null || skip "jq is not installed"
+    serve bench serve "$best"
+    parses '.paths | map(.path) == ["shm", "rdma", "tcp"] and .[2].ok' doctor
+    parses '.min_rtt_us <= .mean_rtt_us and .mean_rtt_us <= .max_rtt_us' ping
+    parses '.p50_us <= .p99_us' bench latency --time 20ms
+    parses '.messages_per_s * 64 / 1048576 / .mib_per_s | . > 0.99 and . < 1.01' \
+        bench rate --time 20ms
+    parses '.connects > 0' bench connect --time 20ms
+}
+
+# parses JQ_CONDITION ARGUMENT...
+parses() {
+    exits 0 "$verbline" "${@:2}" "$address" --json
+    jq -e "$1" client.out >/dev/null || die "not $1: $(cat client.out)"
+}
+
+run wrong_usage wrong_usage
+run help_and_version help_and_version
+run verbose verbose
+for address in "$shm" "$tcp"; do
+    path=${address%%:*}
+    run file_over_"$path" transfer "$address" "$path"
+    run echo_over_"$path" echoes "$address" "$path"
+    run bench_over_"$path" benchmarks "$address" "$path"
+    run examples_over_"$path" examples "$address" "$path"
+    for test in nobody_listening through_pipes nothing_either_way output_fails blocked_output \
+        bench_loses_its_server; do
+        run ${test}_"$path" $test "$address"
+    done
+    run echo_holds_back_"$path" echo_holds_back "$verbline" listen --echo "$address"
+    run example_holds_back_"$path" echo_holds_back "$build/examples/echo_server" "$address"
+    run interrupted_"$path" cut_short "$address" INT
+    run killed_"$path" cut_short "$address" KILL
+done
+run file_rises_to_shm transfer $best shm
+run file_by_name transfer localhost:0 shm
+run file_over_ipv6 over_ipv6
+run listener_allows_only_tcp falls_to_tcp only_tcp plainly
+run dialler_allows_only_tcp falls_to_tcp plainly only_tcp
+for test in no_device_means_tcp no_device_fails_rdma address_in_use silent_listener \
+    closed_descriptors takes_one_connection stops_while_output_is_blocked servers_stop_cleanly \
+    connect_shows_progress bench_shows_progress typed_input ping_json ping_sums_up_when_stopped \
+    ping_checks_the_echo ping_needs_an_echo bench_needs_its_server bench_limits bench_pins \
+    doctor_without_device doctor_tries_each_path json_parses; do
+    run $test $test
+done
+finish

@@ -1,0 +1,235 @@
+# shellcheck shell=bash
+# The harness of the command's tests. Sourced with the build folder as $1.
+#
+# A test is a function. It runs in a folder and a process group of its own, and whatever it prints
+# is the reason that it failed. ONLY=REGEX picks tests by name.
+
+build=$(realpath "${1:?the first argument is the build folder}")
+work=$(mktemp -d)
+failures=0 group=''
+patience=120 # seconds; only a hang takes that long
+trap '[ -z "$group" ] || kill -KILL -- "-$group" 2>/dev/null; rm -rf "$work"' EXIT
+unset "${!VERBLINE_@}"
+
+# A copy, because an unprivileged user may not be able to reach the build folder.
+chmod 755 "$work"
+install "$build/verbline" "$work/verbline" || exit 1
+verbline=$work/verbline
+
+# Two real files of several megabytes that differ, one for each direction.
+up=$work/up down=$work/down
+for file in /boot/vmlinuz-* /usr/bin/cmake /usr/lib/gcc/*/*/cc1; do
+    [ -r "$file" ] && [ "$(stat -Lc %s "$file")" -gt 5000000 ] && cp "$file" "$up" && break
+done
+[ -s "$up" ] || { echo "FAIL setup: found no large file to send" && exit 1; }
+tail -c +1000004 "$up" >"$down"
+
+# What the library says, as regular expressions.
+# shellcheck disable=SC2034 # for the suites
+{
+    no_device='(RDMA device|/dev/infiniband)'
+    no_rdma_listener='listening|no RDMA device answers'
+    low_limit='locked-memory limit is 64 KiB'
+}
+
+die() {
+    echo "$*"
+    exit 1
+}
+
+skip() {
+    echo "$*"
+    exit 77
+}
+
+# run NAME FUNCTION ARGUMENT...
+run() {
+    [[ $1 =~ ${ONLY:-} ]] || return 0
+    local folder=$work/$1 status why
+    mkdir "$folder"
+    set -m
+    (
+        cd "$folder" || exit
+        { sleep $patience && echo "it hung: $(tail -qn 3 ./*.log)" && kill -KILL 0; } &
+        "${@:2}"
+    ) </dev/null >"$folder/why" 2>&1 &
+    group=$!
+    set +m
+    wait $group 2>/dev/null
+    status=$?
+    kill -KILL -- -$group 2>/dev/null
+    group=''
+    why=$(<"$folder/why")
+    case $status in
+    0) echo "ok $1" ;;
+    77) echo "skip $1: $why" ;;
+    *) echo "FAIL $1: ${why//$'\n'/ | }" && failures=$((failures + 1)) ;;
+    esac
+    rm -rf "$folder"
+}
+
+finish() {
+    exit $((failures != 0))
+}
+
+# ---- Ways to start a program. Each replaces its shell, so that $! is the program. ----
+
+plainly() {
+    exec "$@"
+}
+
+without_shm() {
+    VERBLINE_PATHS=rdma,tcp exec "$@"
+}
+
+without_device_files() {
+    local user=()
+    [ $UID = 0 ] || user=(--map-root-user)
+    without_shm unshare "${user[@]}" --mount \
+        sh -c 'mount -t tmpfs none /dev/infiniband && exec "$@"' - "$@"
+}
+
+# unprivileged KIB COMMAND...
+unprivileged() {
+    local user=()
+    [ $UID != 0 ] || user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+    ulimit -l "$1" && without_shm "${user[@]}" "${@:2}"
+}
+
+with_64k_locked() {
+    unprivileged 64 "$@"
+}
+
+with_8m_locked() {
+    unprivileged 8192 "$@"
+}
+
+# ---- Steps and assertions ----
+
+# has FILE REGEX
+has() {
+    grep -Eq -- "$2" "$1" || die "$1 lacks /$2/: $(tail -n 12 "$1")"
+}
+
+same() {
+    cmp "$1" "$2" || exit 1
+}
+
+# await FILE REGEX PID: waits until a running process has written a line.
+await() {
+    until grep -Eqs -- "$2" "$1"; do
+        kill -0 "$3" 2>/dev/null || has "$1" "$2"
+        sleep 0.02
+    done
+}
+
+# start INPUT OUTPUT COMMAND...: starts a server, and sets $server and $address.
+start() {
+    : >server.log
+    "${@:3}" <"$1" >"$2" 2>server.log &
+    server=$!
+    await server.log '^listening on ' $server
+    address=$(sed -n 's/^listening on //p' server.log)
+}
+
+# serve ARGUMENT...: starts a verbline server that needs no input.
+serve() {
+    start /dev/null server.out "$verbline" "$@"
+}
+
+# ends STATUS PID LOG
+ends() {
+    wait "$2"
+    local status=$?
+    [ $status = "$1" ] || die "status $status, not $1, with $3: $(tail -n 12 "$3")"
+}
+
+# exits STATUS COMMAND...: its output is in client.out and client.log.
+exits() {
+    ("${@:2}") >client.out 2>client.log
+    local status=$?
+    [ $status = "$1" ] || die "status $status, not $1, from ${*:2}: $(tail -n 12 client.{log,out})"
+}
+
+# has_figures KEY...: client.out is JSON with a number above zero for each.
+has_figures() {
+    local key
+    for key; do has client.out "^\{.*\"$key\": [0-9.]*[1-9][0-9.]*[,}]"; done
+}
+
+# ---- Tests that more than one suite runs ----
+
+# The two ends of a transfer, after the server has ended and the client has run.
+server_got_it() {
+    ends 0 "$server" server.log
+    has server.log "^connected via $1 "
+    same "$up" server.out
+}
+
+client_got_it() {
+    has client.log "^connected via $1 "
+    same "$down" client.out
+}
+
+# transfer ADDRESS PATH [SERVER_WAY [CLIENT_WAY]]: a file each way at once.
+transfer() {
+    start "$down" server.out "${3:-plainly}" "$verbline" listen "$1"
+    exits 0 "${4:-${3:-plainly}}" "$verbline" connect "$address" <"$up"
+    client_got_it "$2"
+    server_got_it "$2"
+}
+
+# echoes ADDRESS PATH
+echoes() {
+    serve listen "$1" --echo
+    exits 0 "$verbline" connect "$address" <"$up"
+    has client.log "^connected via $2 "
+    same "$up" client.out
+    exits 0 "$verbline" ping "$address" -c 3 --size 100k
+    has client.out "^102400 bytes via $2: seq=3 "
+    has client.out '^3 round trips'
+    kill -TERM "$server"
+    ends 0 "$server" server.log
+}
+
+# benchmarks ADDRESS PATH
+benchmarks() {
+    serve bench serve "$1"
+    bench "$2" 'half_rtt_us p50_us p99_us' latency
+    bench "$2" 'messages_per_s mib_per_s' rate
+    has client.out '"batch": false'
+    bench "$2" 'messages_per_s mib_per_s' rate --batch
+    has client.out '"batch": true'
+    bench "$2" 'messages_per_s mib_per_s' bandwidth
+    has client.out '"size": 1048576,'
+    bench "$2" connects_per_s connect
+    kill -INT "$server"
+    ends 0 "$server" server.log
+}
+
+# bench PATH KEYS ARGUMENT...
+bench() {
+    local keys
+    read -ra keys <<<"$2"
+    exits 0 "$verbline" bench "${@:3}" "$address" --time 50ms --json
+    has client.out "\"path\": \"$1\""
+    has_figures "${keys[@]}"
+}
+
+# examples ADDRESS PATH
+examples() {
+    start /dev/null server.out "$build/examples/echo_server" "$1"
+    exits 0 "$build/examples/blocking_client" "$address"
+    has client.out '^hello$'
+    exits 0 "$build/examples/epoll_client" "$address"
+    same client.out <(printf 'tick %d\n' 1 2 3)
+    exits 0 "$verbline" connect "$address" <"$up"
+    has client.log "^connected via $2 "
+    same "$up" client.out
+}
+
+# doctor_says PATH REGEX: the part of the doctor's report about one path has such a line.
+doctor_says() {
+    awk -v path="$1" '/^path / { ours = $2 == path } ours' client.out >"doctor-$1"
+    has "doctor-$1" "$2"
+}
