@@ -46,7 +46,7 @@ TEST_ON(ON_TCP_PORT, handshake_silent_crowd_cannot_lock_others_out)
         strangers[i] = plain_dial(listener_info().port);
     for (size_t i = 0; i < COUNT(strangers) - 8; i++)
         UNTIL(hung_up(strangers[i]));
-    AT_MOST(open_descriptors() - before, COUNT(strangers) + 8);
+    UNTIL(open_descriptors() - before == COUNT(strangers) + 8);
     dial_with(NULL);
     establish();
     exchange(100);

@@ -25,11 +25,12 @@ static vbl_watch *watch_for(int fd, int events)
 TEST_ON(ONCE, wait_returns_0_after_its_timeout)
 {
     start(&client, NULL);
+    int fd = vbl_loop_fd(client.loop);
     EQUAL(turn(&client, 0), 0);
     int64_t began = now_ms();
     EQUAL(turn(&client, 50), 0);
     CHECK(now_ms() - began >= 50);
-    CHECK(!readable(vbl_loop_fd(client.loop), 20));
+    CHECK(!readable(fd, 20));
 }
 
 TEST_ON(ONCE, timer_fires_once_and_not_early)

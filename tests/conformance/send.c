@@ -108,6 +108,7 @@ TEST(borrowed_buffer_is_free_after_sent)
         explicit_bzero(buffer, sizes[i]);
         free(buffer);
         RECEIVE(&server, i, sizes[i]);
+        UNTIL(vbl_queued(client.conn) == 0);
     }
     QUIET(&client);
 }
