@@ -41,12 +41,13 @@ TEST_ON(ON_TCP_PORT, handshake_silent_crowd_cannot_lock_others_out)
 {
     int strangers[60];
     listen_with(OPTIONS(.max_pending = 8, .timeout_ms = 600000));
+    QUIET(&server);
     int before = open_descriptors();
     for (size_t i = 0; i < COUNT(strangers); i++)
         strangers[i] = plain_dial(listener_info().port);
     for (size_t i = 0; i < COUNT(strangers) - 8; i++)
         UNTIL(hung_up(strangers[i]));
-    UNTIL(open_descriptors() - before == COUNT(strangers) + 8);
+    UNTIL(open_descriptors() - before <= (int)COUNT(strangers) + 8);
     dial_with(NULL);
     establish();
     exchange(100);

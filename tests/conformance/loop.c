@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 #include <signal.h>
-#include <stdint.h>
+#include <sys/mman.h>
 
 static vbl_timer *timer_in(int delay_ms, int repeat_ms, void *user)
 {
@@ -130,15 +130,15 @@ TEST_ON(ONCE, watch_can_be_changed_and_closed)
 
 TEST_ON(ONCE, watch_finds_a_regular_file_ready)
 {
-    FILE *file = tmpfile();
-    CHECK(file);
-    vbl_watch *watch = watch_for(fileno(file), VBL_IN | VBL_OUT);
+    int file = memfd_create("file", 0);
+    CHECK(file >= 0);
+    vbl_watch *watch = watch_for(file, VBL_IN | VBL_OUT);
     EQUAL(EXPECT(&client, VBL_READY)->status, VBL_IN | VBL_OUT);
     EXPECT(&client, VBL_READY);
     OK(vbl_watch_set(watch, 0));
     QUIET(&client);
     vbl_watch_close(watch);
-    fclose(file);
+    close(file);
 }
 
 TEST_ON(ONCE, busy_watches_starve_nothing)
@@ -249,12 +249,12 @@ TEST(loop_close_frees_all_that_was_made_from_it)
     connect_with(NULL, NULL);
     OK(vbl_send(client.conn, bytes(0, MIB), MIB, VBL_BORROW));
     timer_in(1000, 0, NULL);
-    FILE *file = tmpfile();
-    CHECK(file);
-    watch_for(fileno(file), 0);
+    int file = memfd_create("file", 0);
+    CHECK(file >= 0);
+    watch_for(file, 0);
     dial_with(NULL);
     finish_both();
-    fclose(file);
+    close(file);
     UNTIL(open_descriptors() == before);
     EQUAL(kernel_queue_pairs(), 0);
 }

@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include <netinet/in.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 TEST(counters_count_payload)
@@ -59,19 +60,19 @@ TEST(log_passes_on_the_chosen_levels)
 
 TEST(library_prints_nothing)
 {
-    FILE *output = tmpfile();
-    CHECK(output);
+    int output = memfd_create("output", 0);
+    CHECK(output >= 0);
     int saved = dup(2);
-    dup2(fileno(output), 1);
-    dup2(fileno(output), 2);
+    dup2(output, 1);
+    dup2(output, 2);
     connect_with(NULL, NULL);
     vbl_abort(server.conn);
     CLOSED(&client, -ECONNRESET);
     finish_both();
     fflush(NULL);
     dup2(saved, 2);
-    EQUAL(lseek(fileno(output), 0, SEEK_END), 0);
-    fclose(output);
+    EQUAL(lseek(output, 0, SEEK_END), 0);
+    close(output);
 }
 
 TEST_ON(ONCE, structs_of_older_programs_are_not_overrun)
