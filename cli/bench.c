@@ -185,6 +185,7 @@ static int measure(struct bench *bench)
     if (!run_for(bench, ms < WARM_UP_MS ? ms : WARM_UP_MS) || !run_for(bench, ms))
         return session_cut_short(bench->session);
     double seconds = (double)(now_ns() - bench->start_ns) / 1e9;
+    session_say_late_reason(bench->session, bench->conn);
 
     json_open(NULL, '{');
     json_string("test", bench->name);

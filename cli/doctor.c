@@ -65,7 +65,7 @@ static void show_stop(const char *stage, const char *error)
     json_string("error", error);
 }
 
-static void show_end(const struct trial *trial, int status)
+static void show_end(const struct trial *trial, unsigned path, int status)
 {
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(trial->conn, &info);
@@ -76,8 +76,12 @@ static void show_end(const struct trial *trial, int status)
         json_count("message_size", trial->probe_size);
         return;
     }
+    /* That TCP is forbidden is our own doing; the news is why the other path failed. */
+    const char *why_not = path == VBL_SHM ? info.why_not_shm : info.why_not_rdma;
+    const char *error =
+        status == -ENOPROTOOPT && (path & ~(unsigned)VBL_TCP) && *why_not ? why_not : info.error;
     show_stop(trial->probe_size ? "the full-size message" : info.stage,
-              trial->error ? trial->error : info.error);
+              trial->error ? trial->error : error);
     if (trial->probe_size && !trial->error)
         text("  if small messages pass (verbline ping), compare the MTUs of both ends and of the "
              "switches between");
@@ -103,7 +107,7 @@ static int try_path(struct session *session, const char *name, unsigned paths)
     if (refusal < 0) {
         show_stop("the start", vbl_last_error());
     } else {
-        show_end(&trial, status);
+        show_end(&trial, paths, status);
         vbl_abort(trial.conn);
     }
     bool works = status == 0 && trial.probe_size;

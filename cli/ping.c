@@ -103,6 +103,7 @@ int run_ping(struct session *session)
         return status;
     if (session->broken || !ping.replies)
         return session_cut_short(session);
+    session_say_late_reason(session, ping.conn);
     summarise(&ping);
     return session->stopped ? STATUS_OK : session_hang_up(session, ping.conn);
 }

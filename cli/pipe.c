@@ -106,7 +106,7 @@ static int on_connected(struct pipe *pipe)
     pipe->start_ns = now_ns();
 
     vbl_timer *timer;
-    if (isatty(STDERR_FILENO) && vbl_timer_open(pipe->session->loop, NULL, &timer) == 0)
+    if (vbl_timer_open(pipe->session->loop, NULL, &timer) == 0)
         vbl_timer_set(timer, PROGRESS_MS, PROGRESS_MS);
     return watch_input(pipe);
 }
@@ -127,6 +127,7 @@ static int on_closed(struct pipe *pipe, const struct vbl_event *event)
         pipe->conn = NULL;
         return pipe->listening ? GO_ON : STATUS_FAILED;
     }
+    session_say_late_reason(pipe->session, pipe->conn);
     pipe->closed = true;
     ignore_input(pipe);
     pipe->failed = event->status < 0 || !(pipe->input_ended || input_is_empty());
@@ -172,6 +173,7 @@ static int on_event(struct pipe *pipe, const struct vbl_event *event)
         session_say_path(pipe->session, event);
         return GO_ON;
     case VBL_TIMER:
+        session_say_late_reason(pipe->session, pipe->conn);
         show_progress(pipe);
         return GO_ON;
     default:

@@ -107,7 +107,7 @@ int session_dial(struct session *session, vbl_conn **conn)
     return error < 0 ? refused(error) : STATUS_OK;
 }
 
-void session_say_path(const struct session *session, const struct vbl_event *event)
+void session_say_path(struct session *session, const struct vbl_event *event)
 {
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(event->conn, &info);
@@ -117,8 +117,20 @@ void session_say_path(const struct session *session, const struct vbl_event *eve
         return;
     if (*info.why_not_shm)
         say("  not shm: %s", info.why_not_shm);
-    if (*info.why_not_rdma)
-        say("  not rdma: %s", info.why_not_rdma);
+    *session->why_not_rdma = 0;
+    session_say_late_reason(session, event->conn);
+}
+
+void session_say_late_reason(struct session *session, const vbl_conn *conn)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    char *said = session->why_not_rdma;
+    if (names_its_path(session) || !*info.why_not_rdma ||
+        strncmp(said, info.why_not_rdma, sizeof session->why_not_rdma - 1) == 0)
+        return;
+    snprintf(said, sizeof session->why_not_rdma, "%s", info.why_not_rdma);
+    say("  not rdma: %s", said);
 }
 
 bool session_refill(struct session *session, int timeout_ms)

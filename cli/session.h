@@ -15,6 +15,7 @@ struct session {
     void (*step)(const char *line); /* if set, gets the library's whole log */
     bool stopped;                   /* by SIGINT or SIGTERM */
     bool broken;                    /* the loop failed, and that has been said */
+    char why_not_rdma[512];         /* as last said */
     int next, count;
     struct vbl_event events[SESSION_EVENTS];
 };
@@ -30,7 +31,10 @@ int session_listen(struct session *session);
 int session_dial(struct session *session, vbl_conn **conn);
 
 /* For VBL_CONNECTED and VBL_PATH: says the path, and why each better one was passed over. */
-void session_say_path(const struct session *session, const struct vbl_event *event);
+void session_say_path(struct session *session, const struct vbl_event *event);
+
+/* A connection may start on TCP while RDMA is still being tried. No event tells if that fails. */
+void session_say_late_reason(struct session *session, const vbl_conn *conn);
 
 bool session_refill(struct session *session, int timeout_ms);
 

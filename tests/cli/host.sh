@@ -299,7 +299,7 @@ typed_input() {
 # ---- ping, bench and doctor ----
 
 ping_json() {
-    serve listen "$best" --echo
+    serve listen "$shm" --echo
     exits 0 "$verbline" ping "$address" -c 7 -i 1ms --json
     has client.out '"path": "shm".*"round_trips": 7,'
     has_figures min_rtt_us mean_rtt_us max_rtt_us half_rtt_us
@@ -334,7 +334,7 @@ bench_needs_its_server() {
 }
 
 bench_limits() {
-    serve bench serve "$best"
+    serve bench serve "$shm"
     exits 1 "$verbline" bench bandwidth "$address" --size 65MiB
     has client.log 'too long'
     exits 1 "$verbline" bench latency "$address" --cpu 100000

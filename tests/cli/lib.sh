@@ -45,25 +45,25 @@ skip() {
 # run NAME FUNCTION ARGUMENT...
 run() {
     [[ $1 =~ ${ONLY:-} ]] || return 0
-    local folder=$work/$1 status why
+    local folder=$work/$1 status reason
     mkdir "$folder"
     set -m
     (
         cd "$folder" || exit
         { sleep $patience && echo "it hung: $(tail -qn 3 ./*.log)" && kill -KILL 0; } &
         "${@:2}"
-    ) </dev/null >"$folder/why" 2>&1 &
+    ) </dev/null >"$folder/reason" 2>&1 &
     group=$!
     set +m
     wait $group 2>/dev/null
     status=$?
     kill -KILL -- -$group 2>/dev/null
     group=''
-    why=$(<"$folder/why")
+    reason=$(<"$folder/reason")
     case $status in
     0) echo "ok $1" ;;
-    77) echo "skip $1: $why" ;;
-    *) echo "FAIL $1: ${why//$'\n'/ | }" && failures=$((failures + 1)) ;;
+    77) echo "skip $1: $reason" ;;
+    *) echo "FAIL $1: ${reason//$'\n'/ | }" && failures=$((failures + 1)) ;;
     esac
     rm -rf "$folder"
 }
@@ -159,24 +159,46 @@ has_figures() {
 
 # ---- Tests that more than one suite runs ----
 
-# The two ends of a transfer, after the server has ended and the client has run.
-server_got_it() {
-    ends 0 "$server" server.log
-    has server.log "^connected via $1 "
-    same "$up" server.out
+# A connection starts on TCP if a better path is slow to come up, as it may be under emulation. So
+# each end's input is held back until its log names the path and, if $why is set, that reason for
+# not using RDMA.
+# once_settled LOG PATH FILE
+once_settled() {
+    local line="connected via $2 "
+    [ -z "${why:-}" ] || line="^  not rdma: .*$why"
+    until grep -Eqs -- "$line" "$1"; do sleep 0.1; done
+    exec cat "$3"
 }
 
-client_got_it() {
-    has client.log "^connected via $1 "
-    same "$down" client.out
+# carried END PATH FILE: END, client or server, got the file and never left the path.
+carried() {
+    grep 'connected via' "$1.log" | tail -n 1 >last-path
+    has last-path "connected via $2 "
+    same "$3" "$1.out"
+}
+
+# listen_for_file ADDRESS PATH WAY
+listen_for_file() {
+    start <(once_settled server.log "$2" "$down") server.out "$3" "$verbline" listen "$1"
+}
+
+# send_file PATH WAY
+send_file() {
+    exits 0 "$2" "$verbline" connect "$address" < <(once_settled client.log "$1" "$up")
+    carried client "$1" "$down"
+}
+
+# server_got_file PATH
+server_got_file() {
+    ends 0 "$server" server.log
+    carried server "$1" "$up"
 }
 
 # transfer ADDRESS PATH [SERVER_WAY [CLIENT_WAY]]: a file each way at once.
 transfer() {
-    start "$down" server.out "${3:-plainly}" "$verbline" listen "$1"
-    exits 0 "${4:-${3:-plainly}}" "$verbline" connect "$address" <"$up"
-    client_got_it "$2"
-    server_got_it "$2"
+    listen_for_file "$1" "$2" "${3:-plainly}"
+    send_file "$2" "${4:-${3:-plainly}}"
+    server_got_file "$2"
 }
 
 # echoes ADDRESS PATH

@@ -25,11 +25,10 @@ remove_device() {
 
 # a_transfer ADDRESS PATH WAY
 a_transfer() {
-    start "$down" server.out "$3" "$verbline" listen "$1"
+    listen_for_file "$@"
     echo "ok $address" >&5
     read -r verdict <&3
-    [ "$verdict" = sent ] || { kill "$server" 2>/dev/null; return 0; }
-    server_got_it "$2"
+    if [ "$verdict" = sent ]; then server_got_file "$2"; else kill "$server" 2>/dev/null || :; fi
 }
 
 # a_serve WAY ARGUMENT...: the server stays until A is stopped.
@@ -62,21 +61,19 @@ ask() {
 # between ADDRESS PATH [A_WAY [B_WAY]]: a file each way at once.
 between() {
     ask a_transfer "$1" "$2" "${3:-plainly}"
-    ("${4:-plainly}" "$verbline" connect "$address") <"$up" >client.out 2>client.log ||
-        { ask failed; die "$(cat client.log)"; }
+    (send_file "$2" "${4:-plainly}") || { ask failed && exit 1; }
     ask sent
-    client_got_it "$2"
 }
 
 rises() {
     between "$1" rdma
     has client.log '^  not shm: .'
-    has client.log "^connected via rdma .* on (rxe|siw)$2"
+    has client.log "connected via rdma .* on (rxe|siw)$2"
 }
 
 # falls_to_tcp HOST A_WAY B_WAY B_REGEX: HOST:PORT works and says why; rdma:// fails with B_REGEX.
 falls_to_tcp() {
-    between "$1:0" tcp "$2" "$3"
+    why=$no_device between "$1:0" tcp "$2" "$3"
     has client.log "^  not rdma: .*$no_device"
     ask a_serve "$2" listen "$1:0" --echo
     exits 1 "$3" "$verbline" connect "rdma://$address"
@@ -85,13 +82,14 @@ falls_to_tcp() {
 
 tools() {
     ask a_serve plainly bench serve $a0:0
-    exits 0 "$verbline" ping "$address" --size 20k
-    has client.out 'via rdma: seq=5'
-    bench rdma messages_per_s rate --batch
     exits 0 "$verbline" doctor "$address"
     doctor_says shm 'stops at '
     doctor_says rdma 'works on '
     doctor_says tcp 'works: '
+    export VERBLINE_PATHS=rdma
+    exits 0 "$verbline" ping "$address" --size 20k
+    has client.out 'via rdma: seq=5'
+    bench rdma messages_per_s rate --batch
 }
 
 a_has_no_device() {

@@ -12,12 +12,12 @@ best=$host:0
 # rises SERVER_AND_CLIENT_WAY
 rises() {
     transfer "$best" rdma "$1"
-    has client.log '^connected via rdma .* on [a-z]'
+    has client.log 'connected via rdma .* on [a-z]'
 }
 
 # falls_to_tcp SERVER_WAY CLIENT_WAY REGEX: both ends know why, whichever had the fault.
 falls_to_tcp() {
-    transfer "$best" tcp "$1" "$2"
+    why=$3 transfer "$best" tcp "$1" "$2"
     has client.log "^  not rdma: .*$3"
     has server.log "^  not rdma: .*$3"
 }
