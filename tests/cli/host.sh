@@ -173,7 +173,7 @@ ticks() {
 # The client's output is a pipe that nobody reads until its whole input has arrived.
 blocked_output() {
     local before flags
-    cat "$down" "$down" "$down" >flood
+    cat "$up" "$up" "$up" >flood
     start flood server.out "$verbline" listen "$1"
     mkfifo output
     "$verbline" connect "$address" <"$up" >output 2>client.log &

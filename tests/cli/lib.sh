@@ -22,7 +22,7 @@ for file in /boot/vmlinuz-* /usr/bin/cmake /usr/lib/gcc/*/*/cc1; do
     [ -r "$file" ] && [ "$(stat -Lc %s "$file")" -gt 5000000 ] && cp "$file" "$up" && break
 done
 [ -s "$up" ] || { echo "FAIL setup: found no large file to send" && exit 1; }
-tail -c +1000004 "$up" >"$down"
+tail -c 3000001 "$up" >"$down"
 
 # What the library says, as regular expressions.
 # shellcheck disable=SC2034 # for the suites
