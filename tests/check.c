@@ -132,7 +132,7 @@ static bool passes(const struct suite *suite)
 static bool chosen(char **names)
 {
     for (char **name = names; *name; name++)
-        if (fnmatch(*name, current->name, 0) == 0)
+        if (fnmatch(*name, current->name, FNM_EXTMATCH) == 0)
             return true;
     return !*names;
 }

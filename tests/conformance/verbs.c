@@ -71,27 +71,19 @@ TEST_ON(ON_VERBS, verbs_settings_are_taken_and_clamped)
     exchange(MIB);
 }
 
-static uint64_t transfers_to_a_stopped_peer(void)
-{
-    connect_with(NULL, NULL);
-    exchange(200000);
-    QUIET(&client);
-    server.stopped = true;
-    uint64_t before = counters_of(client.conn).doorbells;
-    for (size_t i = 0; i < 20; i++)
-        SEND(&client, i, 10);
-    uint64_t transfers = counters_of(client.conn).doorbells - before;
-    finish_both();
-    return transfers;
-}
-
+/* A doorbell moves no more 8 KiB buffers than either queue is deep. */
 TEST_ON(ON_RDMA, verbs_depths_come_from_the_environment)
 {
-    setenv("VERBLINE_RDMA_SEND_DEPTH", "2", 1);
-    AT_MOST(transfers_to_a_stopped_peer(), 2);
-    unsetenv("VERBLINE_RDMA_SEND_DEPTH");
-    setenv("VERBLINE_RDMA_RECV_DEPTH", "2", 1);
-    AT_MOST(transfers_to_a_stopped_peer(), 2);
+    static const char *const names[] = {"VERBLINE_RDMA_SEND_DEPTH", "VERBLINE_RDMA_RECV_DEPTH"};
+    struct vbl_options *deep = OPTIONS(.rdma_send_depth = 64, .rdma_recv_depth = 64);
+    for (size_t i = 0; i < COUNT(names); i++) {
+        note("%s", names[i]);
+        setenv(names[i], "2", 1);
+        connect_with(deep, deep);
+        exchange(MIB);
+        CHECK(counters_of(client.conn).doorbells >= MIB / (2 * 8 * KIB));
+        unsetenv(names[i]);
+    }
 }
 
 /* Checks that HOST:PORT stays on TCP with both ends told why, and that rdma:// fails. */

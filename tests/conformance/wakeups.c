@@ -54,18 +54,29 @@ TEST(wakeups_reach_a_sleeping_wait)
     OK(vbl_sock_close(sock));
 }
 
+/* In thousandths of a core. A virtual machine's stolen time is charged to whoever was running,
+ * so a high reading is taken again; a loop that spins reads high every time. */
+static int64_t idle_share(bool embedded)
+{
+    const int ms = SCALED(500, 1500);
+    int64_t share = 1000;
+    for (int tries = 0; tries < 3 && share >= 10; tries++) {
+        int64_t before = cpu_us();
+        if (embedded)
+            run_for(ms);
+        else
+            EQUAL(turn(&client, ms), 0);
+        share = (cpu_us() - before) / ms;
+    }
+    return share;
+}
+
 TEST(wakeups_leave_an_idle_loop_asleep)
 {
-    const int ms = SCALED(500, 2000);
     connect_with(NULL, NULL);
     exchange(100000);
     run_for(300);
-
-    int64_t before = cpu_us();
-    EQUAL(turn(&client, ms), 0);
-    AT_MOST(cpu_us() - before, ms * 1000 / 100);
-    before = cpu_us();
-    run_for(ms);
-    AT_MOST(cpu_us() - before, ms * 1000 / 100);
+    AT_MOST(idle_share(false), 9);
+    AT_MOST(idle_share(true), 9);
     exchange(100);
 }
