@@ -184,6 +184,18 @@ TEST_ON(ON_TCP, dial_can_be_aborted_during_look_up)
     cancel_at_every_stage(address_of("localhost", listener_info().port), false);
 }
 
+TEST(abort_does_not_wait_for_a_listener_that_does_not_run)
+{
+    listen_with(NULL);
+    server.stopped = true;
+    dial_with(OPTIONS(.timeout_ms = 60000));
+    run_for(SCALED(50, 700));
+    int64_t began = now_ms();
+    vbl_abort(client.conn);
+    CLOSED(&client, -ECANCELED);
+    AT_MOST(now_ms() - began, BLOCKED_MS);
+}
+
 TEST(aborted_dial_ends_its_request)
 {
     listen_with(OPTIONS(.timeout_ms = 60000));

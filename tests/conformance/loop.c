@@ -245,6 +245,8 @@ TEST_ON(ONCE, last_error_is_the_threads_own)
 
 TEST(loop_close_frees_all_that_was_made_from_it)
 {
+    connect_with(NULL, NULL); /* librdmacm keeps the devices that it has once opened */
+    finish_both();
     int before = open_descriptors();
     connect_with(NULL, NULL);
     OK(vbl_send(client.conn, bytes(0, MIB), MIB, VBL_BORROW));
@@ -255,6 +257,6 @@ TEST(loop_close_frees_all_that_was_made_from_it)
     dial_with(NULL);
     finish_both();
     close(file);
-    UNTIL(open_descriptors() == before);
+    EQUAL(open_descriptors(), before);
     EQUAL(kernel_queue_pairs(), 0);
 }

@@ -57,7 +57,10 @@ static void keep(struct end *end, struct vbl_event *event)
 int turn(struct end *end, int timeout_ms)
 {
     int max = end->batch ? end->batch : (int)COUNT(end->events);
+    int64_t began = now_ms();
     int count = vbl_wait(end->loop, end->events, max, timeout_ms);
+    if (timeout_ms == 0 && now_ms() - began > BLOCKED_MS)
+        fail("the %s's vbl_wait blocked for %d ms", end->name, (int)(now_ms() - began));
     OK(count);
     AT_MOST(count, max);
     for (struct vbl_event *event = end->events; event < end->events + count; event++) {

@@ -40,6 +40,9 @@ extern bool in_lab;
 /* The lab is some 30 times slower than its host. */
 #define SCALED(on_host, on_lab) (in_lab ? (on_lab) : (on_host))
 
+/* A call that takes this long has waited for the network, however slow the machine. */
+#define BLOCKED_MS 4500
+
 #define OPTIONS(...) (&(struct vbl_options)VBL_INIT(struct vbl_options, __VA_ARGS__))
 #define LOOP_OPTIONS(...) (&(struct vbl_loop_options)VBL_INIT(struct vbl_loop_options, __VA_ARGS__))
 
