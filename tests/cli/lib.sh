@@ -28,7 +28,7 @@ tail -c 3000001 "$up" >"$down"
 # shellcheck disable=SC2034 # for the suites
 {
     no_device='(RDMA device|/dev/infiniband)'
-    no_rdma_listener='listening|no RDMA device answers'
+    no_rdma_listener='listening|no RDMA device answers|not a verbline RDMA listener'
     low_limit='locked-memory limit is 64 KiB'
 }
 
@@ -148,7 +148,7 @@ ends() {
 exits() {
     ("${@:2}") >client.out 2>client.log
     local status=$?
-    [ $status = "$1" ] || die "status $status, not $1, from ${*:2}: $(tail -n 12 client.{log,out})"
+    [ $status = "$1" ] || die "status $status, not $1, from ${*:2}: $(tail -n 12 client.log)"
 }
 
 # has_figures KEY...: client.out is JSON with a number above zero for each.
