@@ -163,6 +163,7 @@ hold_open() {
     client=$!
     exec 3>input
     await client.log '^connected via' "$client"
+    await server.log '^connected via' "$server"
 }
 
 # Processor time so far, in clock ticks.
