@@ -110,8 +110,7 @@ static void close_in_order(int number)
 
 TEST(teardown_cycles_leave_nothing_behind)
 {
-    int on_rdma = in_lab && target.bit == ON_BEST_RDMA ? 200 : 1000;
-    check_nothing_stays_after(close_in_order, target.path == VBL_RDMA ? on_rdma : 10000);
+    check_nothing_stays_after(close_in_order, target.path == VBL_RDMA ? 1000 : 10000);
 }
 
 static void abort_with_data_in_flight(int number)
