@@ -161,15 +161,27 @@ struct vbl_options {
     int rdma_rnr_retries; /* 7 [VERBLINE_RDMA_RNR_RETRIES] */
     int rdma_send_depth;  /* from 2 up, clamped to the device; 64 [VERBLINE_RDMA_SEND_DEPTH] */
     int rdma_recv_depth;  /* likewise [VERBLINE_RDMA_RECV_DEPTH] */
+
+    int liveness_ms;     /* silence after which a path counts as lost; 5 s [VERBLINE_LIVENESS] */
+    int resume_ms;       /* time to find another; the smaller holds; 30 s [VERBLINE_RESUME] */
+    int ack_deadline_ms; /* give up on a peer that acknowledges nothing for so long; never */
+
+    const char *key_file; /* both ends must prove that they hold this key; read by the call */
+    bool encrypt;         /* with key_file: encrypt everything. Either end can ask for it */
 };
 
 /* HOST:PORT takes shared memory, RDMA and TCP; rdma://HOST:PORT, tcp://HOST:PORT and shm://NAME
  * take one. 0.0.0.0 is every IPv4 address; [::], * or no host is every address. A host name is
- * looked up before the call returns. */
+ * looked up before the call returns.
+ *
+ * tcp+raw://HOST:PORT is plain TCP, for peers that are not verbline. Messages are sent back to
+ * back and arrive in pieces of any size, bytes count as acknowledged once the kernel has them, and
+ * there is no hello, key or resuming. */
 int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *options,
                vbl_listener **listener);
 
-/* Takes no more connections. Those already announced by VBL_REQUEST go on. */
+/* Takes no more connections. Those already announced by VBL_REQUEST go on, and the address stays
+ * bound for their changes of path until they end, or until this loop listens on it again. */
 void vbl_listener_close(vbl_listener *listener);
 
 struct vbl_listener_info {
@@ -192,7 +204,8 @@ int vbl_listener_info(const vbl_listener *listener, struct vbl_listener_info *in
  *   -ECONNREFUSED  nobody is listening         -EACCES     rejected; the event has the data
  *   -EPROTO        the peer is not verbline    -ESTALE     it is not options.peer_node
  *   -EBUSY         the listener is overloaded  -ENOMEM     memory cannot be pinned
- *   -ENOPROTOOPT   TCP is forbidden, and no other path could be had */
+ *   -ENOPROTOOPT   TCP is forbidden, and no other path could be had
+ *   -ENOKEY        only one end has a key      -EKEYREJECTED  the keys differ */
 int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
              vbl_conn **conn);
 
@@ -200,6 +213,9 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
  * follow the accept at once. vbl_reject counts as vbl_close; its VBL_CLOSED has -ECANCELED. */
 int vbl_accept(vbl_conn *conn, const void *data, size_t size);
 int vbl_reject(vbl_conn *conn, const void *data, size_t size);
+
+/* Writes a new random key to a new file with mode 0600. -EEXIST if there is one. */
+int vbl_keygen(const char *file);
 
 /* ---- Sending ---- */
 
@@ -263,8 +279,10 @@ int vbl_shutdown(vbl_conn *conn);
  *
  * Every connection gets one VBL_CLOSED, whoever ended it. Its status is 0 if the end was orderly
  * and everything sent was acknowledged, -ETIMEDOUT if the linger ran out with delivery unknown,
- * -EPIPE if the peer closed before it took everything, -ECONNRESET if the peer aborted or was
- * lost, -ECANCELED after vbl_abort, or a dial's error. vbl_conn_info has the sentence.
+ * -EPIPE if the peer closed before it took everything, -ECONNRESET if the peer aborted, died or
+ * could not be reached again, -EBADMSG if encrypted data was changed on the way, -ECANCELED after
+ * vbl_abort, or a dial's error. Missing ack_deadline_ms is -ETIMEDOUT too. vbl_conn_info has the
+ * sentence.
  *
  * The handle is freed by the first vbl_wait after both VBL_CLOSED and a call to vbl_close or
  * vbl_abort. Until then either may be called again, so `case VBL_CLOSED: vbl_close(conn)` is
@@ -289,6 +307,9 @@ struct vbl_conn_info {
     const char *stage;                      /* the step that a dial is at, or stopped at */
     const char *error;                      /* why it ended, or "" */
     size_t max_message;
+    uint64_t acknowledged; /* bytes of all that was sent, counted as vbl_queued does */
+    bool resuming;         /* the path is lost, and another is being sought */
+    bool keyed, encrypted;
 };
 
 /* No string is NULL. They last until the next vbl_wait. */

@@ -1,6 +1,8 @@
 #include "base/address.h"
 
 #include <ctype.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <strings.h>
 
@@ -17,11 +19,14 @@ static const char *parse_scheme(char **text, struct vbl_address *address)
     if (!end)
         return NULL;
     *end = '\0';
+    address->raw = !strcasecmp(*text, "tcp+raw");
+    address->scheme = address->raw ? VBL_TCP : 0;
     for (unsigned path = VBL_SHM; path <= VBL_TCP; path <<= 1)
         if (!strcasecmp(*text, vbl_path_name(path)))
             address->scheme = path;
     *text = end + 3;
-    return address->scheme ? NULL : "the scheme is not one of rdma://, tcp:// and shm://";
+    return address->scheme ? NULL
+                           : "the scheme is not one of rdma://, tcp://, shm:// and tcp+raw://";
 }
 
 static const char *parse_host(const char *host, size_t max, struct vbl_address *address)
@@ -182,13 +187,46 @@ bool vbl_ip_is_link_local(const union vbl_ip *ip)
     return is_v6(ip) && IN6_IS_ADDR_LINKLOCAL(&ip->v6.sin6_addr);
 }
 
-void vbl_ips_add(struct vbl_ips *ips, const union vbl_ip *ip)
+bool vbl_ips_have(const struct vbl_ips *ips, const union vbl_ip *ip)
 {
     for (size_t i = 0; i < ips->count; i++)
         if (vbl_ip_same_host(&ips->at[i], ip))
-            return;
-    if (ip->any.sa_family && ips->count < VBL_MAX_IPS)
+            return true;
+    return false;
+}
+
+void vbl_ips_add(struct vbl_ips *ips, const union vbl_ip *ip)
+{
+    if (ip->any.sa_family && ips->count < VBL_MAX_IPS && !vbl_ips_have(ips, ip))
         ips->at[ips->count++] = *ip;
+}
+
+void vbl_local_ips(const union vbl_ip *bound, bool (*keep)(void *context, union vbl_ip ip),
+                   void *context, struct vbl_ips *ips)
+{
+    struct ifaddrs *all;
+    ips->count = 0;
+    if (!vbl_ip_is_wildcard(bound)) {
+        vbl_ips_add(ips, bound);
+        return;
+    }
+    if (getifaddrs(&all))
+        return;
+    /* Link-local addresses come last: they are of use only to a peer that has dialled one. */
+    for (int link_local = 0; link_local <= 1; link_local++) {
+        for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+            if (!each->ifa_addr || (each->ifa_flags & IFF_LOOPBACK))
+                continue;
+            union vbl_ip ip = vbl_ip_from(each->ifa_addr);
+            bool covered = ip.any.sa_family == AF_INET || (is_v6(&ip) && is_v6(bound));
+            if (covered && vbl_ip_is_link_local(&ip) == link_local &&
+                (!keep || keep(context, ip))) {
+                vbl_ip_set_port(&ip, vbl_ip_port(bound));
+                vbl_ips_add(ips, &ip);
+            }
+        }
+    }
+    freeifaddrs(all);
 }
 
 struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip)

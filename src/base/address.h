@@ -13,7 +13,8 @@
 
 struct vbl_address {
     enum vbl_path_kind scheme; /* 0 for HOST:PORT */
-    char host[256];            /* without brackets; "" is the wildcard; shm://'s name */
+    bool raw;
+    char host[256]; /* without brackets; "" is the wildcard; shm://'s name */
     uint16_t port;
 };
 
@@ -50,6 +51,12 @@ bool vbl_ip_is_loopback(const union vbl_ip *ip);
 bool vbl_ip_is_link_local(const union vbl_ip *ip);
 /* Appends it if it is new and there is room. */
 void vbl_ips_add(struct vbl_ips *ips, const union vbl_ip *ip);
+
+bool vbl_ips_have(const struct vbl_ips *ips, const union vbl_ip *ip);
+/* The addresses, with its port, that a socket bound to `bound` has: all but loopback for a
+ * wildcard. `keep` may be NULL. */
+void vbl_local_ips(const union vbl_ip *bound, bool (*keep)(void *context, union vbl_ip ip),
+                   void *context, struct vbl_ips *ips);
 
 struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip);
 /* HOST:PORT */

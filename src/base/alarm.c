@@ -46,6 +46,7 @@ void vbl_heap_add(struct vbl_alarm **heap, struct vbl_alarm *alarm, uint64_t at)
 {
     vbl_heap_remove(heap, alarm);
     alarm->at = VBL_MAX(at, 1);
+    alarm->postponed = false;
     alarm->child = NULL;
     hang(heap, meld(*heap, alarm));
 }

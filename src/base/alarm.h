@@ -7,6 +7,8 @@
 struct vbl_alarm {
     void (*ring)(struct vbl_alarm *alarm);
     uint64_t at; /* 0 while it is not set */
+    /* It judges a peer. The loop may have been away, so first it gets a moment to read. */
+    bool patient, postponed;
     struct vbl_alarm *child, *sibling;
     struct vbl_alarm **holder; /* the pointer that points here */
 };

@@ -7,6 +7,7 @@
 #define CLOCK_PASSES 32         /* passes between readings of the clock */
 #define ASK_EVERY (50 * VBL_US) /* between calls of epoll while pollers do the work */
 #define ASK_ALWAYS_FOR VBL_MS   /* epoll is asked on every pass for so long after it had news */
+#define PATIENCE (5 * VBL_MS)   /* of a patient alarm */
 #define TICK VBL_MS             /* lazy tasks run, and quiet pollers rest */
 
 static void run(struct vbl_list *node)
@@ -80,8 +81,13 @@ static void look_around(struct vbl_loop *loop, bool must_ask, int sleep_ms)
         ask_epoll(loop, sleep_ms);
     while (loop->alarms && loop->alarms->at <= loop->now) {
         struct vbl_alarm *alarm = loop->alarms;
-        vbl_alarm_stop(loop, alarm);
-        alarm->ring(alarm);
+        if (alarm->patient && !alarm->postponed) {
+            vbl_alarm_at(loop, alarm, loop->now + PATIENCE);
+            alarm->postponed = true;
+        } else {
+            vbl_alarm_stop(loop, alarm);
+            alarm->ring(alarm);
+        }
     }
     if (loop->now - loop->ticked_at >= TICK) {
         loop->ticked_at = loop->now;

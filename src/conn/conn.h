@@ -1,10 +1,11 @@
 /* A connection: two streams, and the link that carries them just now.
  *
- *   conn.c     its life: made, moved to a link, ended, freed
- *   turn.c     its turn in the loop: reading the link, raising events
- *   send.c     the calls that send        receive.c  the calls that steer receiving
- *   dial.c     the dialler's hello        seek.c     the dialler's search for paths
- *   greet.c    the listener's hello       budget.c   memory for reassembly */
+ *   conn.c     made and freed              move.c     from link to link
+ *   turn.c     reading, and raising events end.c      closing and ending
+ *   send.c     the calls that send         receive.c  the calls that steer receiving
+ *   dial.c     the dialler's hello         seek.c     the dialler's search for paths
+ *   greet.c    the listener's hello        budget.c   memory for reassembly
+ *   raw.c      a peer that is not verbline info.c     what a user can ask */
 #ifndef VBL_CONN_H
 #define VBL_CONN_H
 
@@ -44,7 +45,8 @@ struct vbl_conn {
     bool again;        /* another turn is due after this batch */
     bool large_told, eof_told, closed_told;
     bool shut; /* VBL_RECORD_END is queued */
-    bool close_queued;
+    bool closing, close_queued;
+    bool raw_ended, encrypted;
     bool released; /* the user has called vbl_close or vbl_abort */
     bool judged;   /* `error` is final, whatever is still to be read */
 
@@ -56,10 +58,10 @@ struct vbl_conn {
     struct vbl_counters counters;
     struct vbl_stream stream;
 
-    struct vbl_alarm deadline; /* for coming up */
-    struct vbl_alarm linger;
-    uint64_t linger_acked;
-    bool linger_looked;
+    struct vbl_alarm deadline; /* for coming up, resuming or the farewell */
+    struct vbl_alarm progress; /* for the linger and the deadline for acknowledgements */
+    uint64_t progress_acked, progress_at, closing_at;
+    size_t raw_left;           /* of the message that is being sent */
     struct vbl_list former;    /* links that are kept until the peer has left them too */
     struct vbl_list retired;   /* links that are kept until the user is done with a batch */
     struct vbl_link *farewell; /* VBL_CLOSED waits a moment for it to go */
@@ -83,6 +85,7 @@ struct vbl_conn {
     char why_not_shm[VBL_TEXT_MAX], why_not_rdma[VBL_TEXT_MAX];
     struct vbl_path_facts facts;
     struct vbl_error error;
+    struct vbl_error lost; /* why the last link was */
     struct vbl_settings settings;
 };
 
@@ -96,13 +99,38 @@ const char *vbl_hello_fault(const struct vbl_control *hello);
 /* Takes the peer's id and the smaller limits. */
 void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello);
 
-/* The streams go on over this link. */
-void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, uint64_t epoch);
+/* move.c */
+/* The streams go on over this link. `use` has the epoch, and what else the peer is to be told. */
+void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use);
 /* The peer has moved too. */
 void vbl_conn_drop_former(vbl_conn *conn);
 /* Closes or dismisses the retired links. */
 void vbl_conn_drop_retired(vbl_conn *conn);
+/* The link has failed: the connection waits for another, or ends. */
 void vbl_conn_lose_link(vbl_conn *conn);
+/* Takes the link out of use, to be dismissed if it is `ending` and closed otherwise. */
+void vbl_conn_retire_link(vbl_conn *conn);
+
+static inline bool vbl_conn_can_resume(const vbl_conn *conn)
+{
+    return conn->settings.options.resume_ms && conn->facts.kind != VBL_SHM && !conn->settings.raw;
+}
+
+static inline bool vbl_conn_is_resuming(const vbl_conn *conn)
+{
+    return conn->state == VBL_CONN_OPEN && !conn->link;
+}
+
+static inline bool vbl_conn_has_unsent(const vbl_conn *conn)
+{
+    return conn->stream.queue.sent < conn->stream.queue.end ||
+           (conn->link && vbl_link_has_unsent(conn->link));
+}
+
+/* end.c */
+/* Ends it for want of a link; `why` follows the cause of the loss, and may be "". */
+void vbl_conn_give_up(vbl_conn *conn, const char *why);
+void vbl_conn_watch_progress(vbl_conn *conn);
 
 /* Ends it, unless it has ended. The peer is told `reason`, with the sentence. */
 void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *format, ...)
@@ -111,7 +139,7 @@ void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *for
 void vbl_conn_garbled(vbl_conn *conn, int code);
 /* Limits how long VBL_CLOSED waits for `farewell`. */
 void vbl_conn_wait_for_farewell(vbl_conn *conn);
-/* Ends it if the close marks say that it is over. */
+/* Takes a close a step further, and ends the connection if the marks say that it is over. */
 void vbl_conn_check_done(vbl_conn *conn);
 
 static inline char *vbl_conn_why_not(vbl_conn *conn, enum vbl_path_kind path)
@@ -119,6 +147,7 @@ static inline char *vbl_conn_why_not(vbl_conn *conn, enum vbl_path_kind path)
     return path == VBL_SHM ? conn->why_not_shm : conn->why_not_rdma;
 }
 
+/* conn.c */
 /* Takes the reasons that the packet has. */
 void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
 void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
@@ -132,6 +161,11 @@ void vbl_conn_init_tasks(vbl_conn *conn);
 void vbl_conn_transmit(vbl_conn *conn, bool ack);
 int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark);
 bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit);
+
+/* raw.c */
+void vbl_raw_transmit(vbl_conn *conn);
+/* Returns whether there is more to deliver. */
+bool vbl_raw_refill(vbl_conn *conn);
 
 /* budget.c */
 /* Gives the current message a buffer, or queues the connection for one. Fails with -ENOMEM. */

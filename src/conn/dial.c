@@ -34,7 +34,7 @@ void vbl_dial_say_hello(struct vbl_dialler *dialler, struct vbl_link *link)
     hello.data = dialler->data->span;
     hello.why_not_shm = vbl_span_of(conn->why_not_shm);
     hello.why_not_rdma = vbl_span_of(conn->why_not_rdma);
-    vbl_link_say(link, VBL_PACKET_HELLO, &hello);
+    vbl_link_greet(link, VBL_PACKET_HELLO, &hello);
 }
 
 void vbl_dial_refused(struct vbl_dialler *dialler, const struct vbl_control *bye)
@@ -61,38 +61,48 @@ void vbl_dial_fail_for_paths(vbl_conn *conn)
                  shm ? conn->why_not_shm : "");
 }
 
-/* The address that TCP reached is the likeliest to work, so it goes first. */
-static void add_rdma_offers(struct vbl_dialler *dialler, const struct vbl_control *welcome)
+static bool has_endpoint(const struct vbl_ips *ips, const union vbl_ip *ip)
+{
+    return vbl_ips_have(ips, ip) && vbl_ip_port(&ips->at[0]) == vbl_ip_port(ip);
+}
+
+/* The address that we reached is the likeliest to work, so it goes first. */
+static void add_announced(struct vbl_dialler *dialler, enum vbl_path_kind kind,
+                          struct vbl_span packed)
 {
     const union vbl_ip *reached = &dialler->first->path->peer;
     struct vbl_ips ips;
-    vbl_ips_unpack(welcome->rdma_ips, &ips);
+    vbl_ips_unpack(packed, &ips);
+    /* Where we came by a proxy, a NAT or loopback, its own addresses are not meant for us. */
+    if (kind == dialler->first->path->facts.kind && !has_endpoint(&ips, reached))
+        return;
     for (size_t i = 0; i < ips.count; i++) {
         union vbl_ip ip = *reached; /* which has the scope */
         vbl_ip_set_port(&ip, vbl_ip_port(&ips.at[i]));
         if (vbl_ip_same_host(&ips.at[i], reached))
-            vbl_seek_add(dialler, VBL_RDMA, &ip);
+            vbl_seek_add(dialler, kind, &ip);
     }
     for (size_t i = 0; i < ips.count; i++)
         if (!vbl_ip_same_host(&ips.at[i], reached) && !vbl_ip_is_link_local(&ips.at[i]))
-            vbl_seek_add(dialler, VBL_RDMA, &ips.at[i]);
+            vbl_seek_add(dialler, kind, &ips.at[i]);
 }
 
 static void add_offers(struct vbl_dialler *dialler, const struct vbl_control *welcome)
 {
     vbl_conn *conn = dialler->conn;
+    bool rises = !dialler->address.scheme;
     vbl_conn_take_reasons(conn, welcome);
-    if (dialler->address.scheme)
-        return;
-    if (dialler->paths & VBL_SHM) {
+    if (rises && (dialler->paths & VBL_SHM)) {
         vbl_span_text(welcome->shm_name, dialler->shm_name, sizeof dialler->shm_name);
         vbl_seek_add(dialler, VBL_SHM, NULL);
     }
-    if (dialler->paths & VBL_RDMA) {
+    if (rises && (dialler->paths & VBL_RDMA))
         vbl_print(conn->why_not_rdma, VBL_TEXT_MAX,
                   "dialler: none of the listener's RDMA addresses can be dialled from here");
-        add_rdma_offers(dialler, welcome);
-    }
+    if (dialler->paths & VBL_RDMA)
+        add_announced(dialler, VBL_RDMA, welcome->rdma_ips);
+    if (dialler->paths & VBL_TCP)
+        add_announced(dialler, VBL_TCP, welcome->tcp_ips);
 }
 
 void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
@@ -101,7 +111,7 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
     vbl_conn *conn = dialler->conn;
     dialler->first = link;
     const char *fault = vbl_hello_fault(welcome);
-    if (fault || welcome->secret.size != sizeof conn->secret) {
+    if (fault || (!link->keyed && welcome->secret.size != sizeof conn->secret)) {
         vbl_conn_end(conn, VBL_BYE_PROTOCOL, -EPROTO, "%s", fault ? fault : "the hello is damaged");
         return;
     }
@@ -119,7 +129,8 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
                      conn->longest_sent, vbl_size_words(conn->max_message).text);
     } else {
         conn->id = welcome->id;
-        memcpy(conn->secret, welcome->secret.data, sizeof conn->secret);
+        memcpy(conn->secret, link->keyed ? link->challenge.bond : welcome->secret.data,
+               sizeof conn->secret);
         conn->stage = "choose path";
         dialler->listener_loop = welcome->loop;
         dialler->paths = (unsigned)(welcome->paths & conn->settings.options.paths);
@@ -149,11 +160,29 @@ static void looked_up(struct vbl_job *job)
     struct vbl_dialler *dialler = lookup->dialler;
     if (dialler) {
         dialler->lookup = NULL;
-        dialler->error = lookup->error;
+        if (!dialler->count)
+            dialler->error = lookup->error;
         add_ips(dialler, &lookup->ips);
         vbl_schedule(dialler->conn->loop, &dialler->step);
     }
     free(lookup);
+}
+
+/* Fails with -1 and errno. */
+static int start_lookup(struct vbl_dialler *dialler)
+{
+    struct vbl_lookup *lookup = malloc(sizeof *lookup);
+    if (!lookup)
+        return -1;
+    *lookup = (struct vbl_lookup){.job = {.work = look_up, .done = looked_up},
+                                  .dialler = dialler,
+                                  .address = dialler->address};
+    if (vbl_job_start(dialler->conn->loop, &lookup->job)) {
+        free(lookup);
+        return -1;
+    }
+    dialler->lookup = lookup;
+    return 0;
 }
 
 static int find_addresses(struct vbl_dialler *dialler)
@@ -172,18 +201,15 @@ static int find_addresses(struct vbl_dialler *dialler)
         return 0;
     }
     dialler->conn->stage = "look up name";
-    struct vbl_lookup *lookup = malloc(sizeof *lookup);
-    if (!lookup)
-        return VBL_NO_MEMORY();
-    *lookup = (struct vbl_lookup){
-        .job = {.work = look_up, .done = looked_up}, .dialler = dialler, .address = *address};
-    if (vbl_job_start(dialler->conn->loop, &lookup->job)) {
-        int code = vbl_error_errno(vbl_thread_error(), "start a thread to look up the name");
-        free(lookup);
-        return code;
-    }
-    dialler->lookup = lookup;
-    return 0;
+    dialler->has_name = true;
+    return start_lookup(dialler) ? vbl_error_errno(vbl_thread_error(), "start to look up the name")
+                                 : 0;
+}
+
+void vbl_dial_refresh(struct vbl_dialler *dialler)
+{
+    if (dialler->has_name && !dialler->lookup)
+        start_lookup(dialler);
 }
 
 /* ---- The dial ---- */
@@ -199,8 +225,8 @@ static void time_out(struct vbl_alarm *alarm)
         return;
     }
     for (size_t i = 0; i < dialler->count; i++)
-        if (dialler->candidates[i].attempt)
-            conn->stage = dialler->candidates[i].attempt->path->stage;
+        if (dialler->candidates[i]->attempts[0])
+            conn->stage = dialler->candidates[i]->attempts[0]->path->stage;
     conn->counters.handshake_errors++;
     vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
                  "no answer from %s within %s, at the step '%s' (check that it is up and that no "
@@ -252,7 +278,7 @@ int vbl_dial(vbl_loop *loop, const char *text, const struct vbl_options *options
         return VBL_FAIL(error.code, "%s", error.text);
     if (address.scheme != VBL_SHM && !address.port)
         return VBL_FAIL(-EINVAL, "bad address '%s': port 0 cannot be dialled", text);
-    int code = vbl_settings_read(&settings, options, address.scheme, &data);
+    int code = vbl_settings_read(&settings, options, &address, &data);
     if (code)
         return code;
     vbl_conn *conn = vbl_conn_new(loop, &settings);

@@ -7,28 +7,37 @@
 /* How long a better path, or the next address, is waited for. */
 #define VBL_HEAD_START (250 * VBL_MS)
 
+#define VBL_MAX_CANDIDATES (1 + 3 * VBL_MAX_IPS)
+
 struct vbl_candidate {
     struct vbl_dialler *dialler;
     enum vbl_path_kind kind;
     union vbl_ip ip;
-    struct vbl_link *attempt;
-    bool tried;
+    struct vbl_link *attempts[2]; /* the older has its full time; the newer is renewed */
+    uint64_t started_at, retry_at;
+    uint64_t shunned_until; /* after it failed under the connection */
+    unsigned failures, flaps;
+    int last_error; /* since the connection last had a link */
+    bool worked;    /* the listener has answered there */
 };
 
 struct vbl_dialler {
     vbl_conn *conn;
     struct vbl_address address;
     struct vbl_lookup *lookup;
+    bool has_name;
     struct vbl_block *data; /* for the hello */
 
     /* Those of the address first, then the listener's offers. */
-    struct vbl_candidate candidates[1 + 2 * VBL_MAX_IPS];
+    struct vbl_candidate *candidates[VBL_MAX_CANDIDATES];
     size_t count;
+    struct vbl_candidate *current;
+    uint64_t current_since;
     struct vbl_task step;
     struct vbl_alarm alarm;
     uint64_t next_start;
     struct vbl_error error; /* the most telling one so far */
-    enum vbl_path_kind error_kind;
+    const struct vbl_candidate *error_from;
 
     /* From the welcome on. */
     struct vbl_link *first;
@@ -46,10 +55,26 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
                        const struct vbl_control *welcome);
 void vbl_dial_refused(struct vbl_dialler *dialler, const struct vbl_control *bye);
 void vbl_dial_fail_for_paths(vbl_conn *conn);
+/* Looks the name up again, if it is one. */
+void vbl_dial_refresh(struct vbl_dialler *dialler);
 
 /* seek.c */
 void vbl_seek_init(struct vbl_dialler *dialler);
 void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, const union vbl_ip *ip);
+/* The connection has lost its link. */
+void vbl_seek_again(struct vbl_dialler *dialler);
 void vbl_seek_stop(struct vbl_dialler *dialler);
+/* An attempt's link is ready for the connection; `use` is as for vbl_conn_use. */
+void vbl_seek_found(struct vbl_candidate *candidate, struct vbl_link *link,
+                    struct vbl_control *use);
+void vbl_seek_failed(struct vbl_candidate *candidate, const struct vbl_error *error,
+                     const char *stage);
+bool vbl_seek_wants(const struct vbl_candidate *candidate);
+
+/* attempt.c */
+void vbl_attempt_start(struct vbl_candidate *candidate);
+void vbl_attempts_drop(struct vbl_candidate *candidate);
+/* Whether the hello has gone out on any attempt. */
+bool vbl_hello_is_out(const struct vbl_dialler *dialler);
 
 #endif

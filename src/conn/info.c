@@ -26,6 +26,10 @@ int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
         .stage = conn->stage,
         .error = conn->error.text,
         .max_message = conn->max_message,
+        .acknowledged = conn->stream.queue.end - conn->marks - vbl_queued(conn),
+        .resuming = vbl_conn_is_resuming(conn),
+        .keyed = conn->settings.key.size > 0,
+        .encrypted = conn->encrypted,
     };
     return vbl_sized_out(info, &ours, sizeof ours);
 }

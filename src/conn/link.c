@@ -5,14 +5,24 @@
 #define SPANS_PER_TURN 64
 #define DRAIN_CHECK (10 * VBL_MS) /* not every path says when it has drained */
 
-struct vbl_link *vbl_link_open(struct vbl_path *path, void (*run)(struct vbl_task *), void *owner)
+struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_settings *settings,
+                               bool dialler, void (*run)(struct vbl_task *), void *owner)
 {
     struct vbl_link *link = malloc(sizeof *link);
     if (!link) {
         path->ops->close(path);
         return NULL;
     }
-    *link = (struct vbl_link){.path = path, .task.run = run, .owner = owner, .since = vbl_clock()};
+    *link = (struct vbl_link){.path = path,
+                              .task.run = run,
+                              .owner = owner,
+                              .since = vbl_clock(),
+                              .alarm.patient = true,
+                              .keyed = settings->key.size > 0};
+    path->raw = settings->raw;
+    if (link->keyed && !(link->tls = vbl_tls_open(&settings->key, settings->options.encrypt,
+                                                  dialler, &path->loop->blocks)))
+        vbl_error_set(&link->error, -ENOMEM, "out of memory");
     path->task = &link->task;
     vbl_path_notify(path);
     return link;
@@ -34,6 +44,8 @@ void vbl_link_close(struct vbl_link *link)
         vbl_schedule(link->path->loop, link->owner);
     }
     vbl_link_hand_over(link, NULL);
+    vbl_tls_close(link->tls);
+    vbl_block_put_all(&link->path->loop->blocks, &link->plaintext);
     link->path->ops->close(link->path);
     vbl_wire_free(&link->wire);
     free(link);
@@ -46,13 +58,27 @@ void vbl_link_say(struct vbl_link *link, enum vbl_packet_type type,
         vbl_path_fail(link->path, -ENOMEM, "out of memory");
 }
 
+void vbl_link_greet(struct vbl_link *link, enum vbl_packet_type type, struct vbl_control *control)
+{
+    static const uint8_t zeros[VBL_CONTROL_MAX / 2];
+    control->beacon_address = link->path->beacon.address;
+    control->beacon_key = link->path->beacon.key;
+    control->padding = (struct vbl_span){zeros, VBL_MIN(link->path->probe_size, sizeof zeros)};
+    vbl_link_say(link, type, control);
+    vbl_link_flush(link);
+}
+
 void vbl_link_flush(struct vbl_link *link)
 {
     struct vbl_wire *wire = &link->wire;
-    if (!wire->said || !link->path->up)
+    if (!link->path->up)
+        return;
+    if (link->tls)
+        vbl_secure_push(link);
+    if (!wire->said)
         return;
     struct iovec part = {wire->said + wire->said_done, wire->said_size - wire->said_done};
-    vbl_wire_said(wire, link->path->ops->send(link->path, &part, 1));
+    vbl_wire_said(wire, vbl_link_send(link, &part, 1));
 }
 
 /* Returns as recv does. Nothing is lent from such a link, so used bytes go back at once. */
@@ -60,13 +86,16 @@ static int refill(struct vbl_link *link)
 {
     if (link->wire.in.size)
         return 1;
-    link->path->ops->release(link->path, false);
-    return link->path->ops->recv(link->path, &link->wire.in);
+    vbl_link_release(link);
+    return vbl_link_recv(link);
 }
 
 int vbl_link_hear(struct vbl_link *link, struct vbl_control *control)
 {
     struct vbl_path *path = link->path;
+    int ready = vbl_link_ready(link);
+    if (ready <= 0)
+        return ready;
     vbl_link_flush(link);
     for (int i = 0; i < SPANS_PER_TURN; i++) {
         struct vbl_packet packet;
@@ -77,13 +106,21 @@ int vbl_link_hear(struct vbl_link *link, struct vbl_control *control)
         if (!got || (got > 0 && packet.type > VBL_PACKET_BYE))
             continue;
         if (got > 0 && packet.type != VBL_PACKET_DATA && !vbl_control_read(&packet, control)) {
+            if (control->beacon_address)
+                link->peer_beacon =
+                    (struct vbl_beacon){control->beacon_address, control->beacon_key};
             vbl_path_notify(path); /* there may be more */
             return (int)packet.type;
         }
-        /* This says more than a hang-up that came after it. */
+
         if (got == -ENOMEM)
-            return vbl_error_set(&path->error, got, "out of memory");
-        return vbl_error_set(&path->error, -EPROTO,
+            return vbl_error_set(&link->error, got, "out of memory");
+        if (!link->keyed && link->wire.in_head_size >= 2 && vbl_is_tls(link->wire.in_head))
+            return vbl_error_set(
+                &link->error, -ENOKEY,
+                "the peer at %s has a key, and this end has none (give both the same key file)",
+                path->facts.remote);
+        return vbl_error_set(&link->error, -EPROTO,
                              "the peer at %s does not speak verbline (check the port)",
                              path->facts.remote);
     }
@@ -98,13 +135,13 @@ static void leave(struct vbl_task *task)
     /* The peer may have to finish sending before it reads. */
     int got = 1;
     for (int i = 0; i < SPANS_PER_TURN && got > 0; i++) {
-        link->wire.in.size = 0;
-        got = refill(link);
+        path->ops->release(path, false);
+        got = path->ops->recv(path, &link->wire.in);
     }
     vbl_link_flush(link);
     uint64_t now = vbl_clock();
     if (path->error.code || !path->up || now >= link->deadline ||
-        (!link->wire.said && (!path->ops->drained || path->ops->drained(path))))
+        (!vbl_link_has_unsent(link) && (!path->ops->drained || path->ops->drained(path))))
         vbl_link_close(link);
     else
         vbl_alarm_at(path->loop, &link->alarm, now + DRAIN_CHECK);
@@ -121,7 +158,7 @@ void vbl_link_dismiss(struct vbl_link *link, uint64_t patience, struct vbl_link 
     vbl_list_add(&vbl_hub_of(link->path->loop)->leaving, &link->node);
     link->path->ending = true;
     link->task.run = leave;
-    link->alarm.ring = check_leaving;
+    link->alarm = (struct vbl_alarm){.ring = check_leaving};
     link->deadline = vbl_clock() + patience;
     link->holder = holder;
     if (holder)

@@ -12,7 +12,7 @@
 /* A stranger has this long to speak before it has to make room for the next. */
 #define GRACE (250 * VBL_MS)
 #define RETRY_ACCEPT (20 * VBL_MS)
-#define RDMA_RECHECK (1000 * VBL_MS)
+#define RECHECK (500 * VBL_MS) /* devices and addresses come and go */
 
 static vbl_listen_fn *const listen_by_kind[] = {
     [VBL_SHM] = vbl_shm_listen, [VBL_RDMA] = vbl_rdma_listen, [VBL_TCP] = vbl_tcp_listen};
@@ -32,12 +32,6 @@ static void stranger_times_out(struct vbl_alarm *alarm)
 {
     struct vbl_link *link = VBL_OWNER(alarm, struct vbl_link, alarm);
     const struct vbl_gate *gate = link->owner;
-    /* If we were away, its hello may be waiting: let it have its turn first. */
-    if (vbl_listed(&link->task.node) && !link->asked) {
-        link->asked = true;
-        vbl_alarm_in(link->path->loop, alarm, VBL_MS);
-        return;
-    }
     vbl_path_fail(link->path, -ETIMEDOUT, "%s did not finish its hello within %s",
                   link->path->facts.remote,
                   vbl_time_words(gate->listener->settings.options.timeout_ms).text);
@@ -68,13 +62,29 @@ static void close_door(struct vbl_gate *gate)
     gate->door = NULL;
 }
 
+static void check_rdma(vbl_listener *listener);
+
+/* Returns whether the gate has a door. */
+static bool mend_door(struct vbl_gate *gate)
+{
+    if (gate->door && gate->door->gone) {
+        close_door(gate);
+        gate->reopens = true;
+    }
+    if (!gate->door && gate->reopens)
+        check_rdma(gate->listener);
+    if (!gate->door && gate->reopens)
+        vbl_alarm_in(gate->listener->loop, &gate->alarm, RECHECK);
+    return gate->door != NULL;
+}
+
 static void admit(struct vbl_task *task)
 {
     struct vbl_gate *gate = VBL_OWNER(task, struct vbl_gate, task);
     struct vbl_loop *loop = gate->listener->loop;
     const struct vbl_options *options = &gate->listener->settings.options;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        if (!gate->door)
+        if (!mend_door(gate))
             return;
         if (gate->stranger_count >= options->max_pending) {
             if (vbl_door_has_caller(gate->door))
@@ -90,7 +100,8 @@ static void admit(struct vbl_task *task)
         }
         if (got <= 0)
             return;
-        struct vbl_link *link = vbl_link_open(path, vbl_greet, gate);
+        struct vbl_link *link =
+            vbl_link_open(path, &gate->listener->settings, false, vbl_greet, gate);
         if (!link)
             continue;
         vbl_list_add(&gate->strangers, &link->node);
@@ -127,6 +138,7 @@ static int open_door(vbl_listener *listener, enum vbl_path_kind kind, const unio
 static int find_rdma_addresses(vbl_listener *listener, struct vbl_error *error)
 {
     struct vbl_gate *gate = vbl_gate_of(listener, VBL_RDMA);
+    listener->rdma_port = vbl_ip_port(&gate->door->ip);
     vbl_rdma_addresses(listener->loop, &gate->door->ip, &listener->rdma_ips);
     error->code = 0;
     if (!listener->rdma_ips.count)
@@ -137,17 +149,18 @@ static int find_rdma_addresses(vbl_listener *listener, struct vbl_error *error)
     return error->code;
 }
 
-/* Devices and addresses come and go, so this is done again now and then. */
 static void check_rdma(vbl_listener *listener)
 {
     struct vbl_error error;
     union vbl_ip ip = listener->ip;
-    listener->rdma_checked_at = vbl_clock();
+    /* Diallers know the port that it had before. */
+    if (listener->rdma_port)
+        vbl_ip_set_port(&ip, listener->rdma_port);
     int code =
         vbl_gate_of(listener, VBL_RDMA)->door ? 0 : open_door(listener, VBL_RDMA, &ip, &error);
     /* iWARP takes its ports from TCP, where we have this one already. */
     vbl_ip_set_port(&ip, 0);
-    for (int tries = 0; code == -EADDRINUSE && !listener->settings.scheme && tries < 8; tries++)
+    for (int tries = 0; code == -EADDRINUSE && !listener->rdma_port && tries < 8; tries++)
         code = open_door(listener, VBL_RDMA, &ip, &error);
     if (!code)
         find_rdma_addresses(listener, &error);
@@ -164,9 +177,14 @@ static unsigned offered(const vbl_listener *listener)
 
 unsigned vbl_listener_offers(vbl_listener *listener)
 {
-    if ((listener->settings.options.paths & VBL_RDMA) &&
-        vbl_clock() - listener->rdma_checked_at > RDMA_RECHECK)
-        check_rdma(listener);
+    uint64_t now = vbl_clock();
+    if (now - listener->checked_at > RECHECK) {
+        listener->checked_at = now;
+        if (listener->settings.options.paths & VBL_RDMA)
+            check_rdma(listener);
+        if (offered(listener) & VBL_TCP)
+            vbl_local_ips(&listener->ip, NULL, NULL, &listener->tcp_ips);
+    }
     return offered(listener);
 }
 
@@ -177,6 +195,7 @@ static void close_doors(vbl_listener *listener)
         VBL_EACH (node, &gate->strangers)
             vbl_link_close(VBL_OWNER(node, struct vbl_link, node));
         gate->stranger_count = 0;
+        gate->reopens = false;
         close_door(gate);
         vbl_cancel(&gate->task);
         vbl_alarm_stop(listener->loop, &gate->alarm);
@@ -222,8 +241,9 @@ static int open_main_door(vbl_listener *listener, const struct vbl_address *addr
     if (code)
         return code;
     listener->ip = vbl_gate_of(listener, kind)->door->ip;
-    vbl_print(listener->address, sizeof listener->address, "%s%s%s",
-              address->scheme ? vbl_path_name(kind) : "", address->scheme ? "://" : "",
+    vbl_print(listener->address, sizeof listener->address, "%s%s%s%s",
+              address->scheme ? vbl_path_name(kind) : "", address->raw ? "+raw" : "",
+              address->scheme ? "://" : "",
               kind == VBL_SHM ? listener->shm_name : vbl_ip_text(&listener->ip).text);
     return kind == VBL_RDMA ? find_rdma_addresses(listener, error) : 0;
 }
@@ -253,6 +273,7 @@ static void free_if_unused(vbl_listener *listener)
         return;
     close_doors(listener);
     vbl_list_remove(&listener->node);
+    explicit_bzero(&listener->settings.key, sizeof listener->settings.key);
     free(listener);
 }
 
@@ -278,7 +299,7 @@ int vbl_listen(vbl_loop *loop, const char *text, const struct vbl_options *optio
     struct vbl_error error;
     if (vbl_address_parse(text, &address, &error))
         return VBL_FAIL(error.code, "%s", error.text);
-    int code = vbl_settings_read(&settings, options, address.scheme, NULL);
+    int code = vbl_settings_read(&settings, options, &address, NULL);
     if (code)
         return code;
     vbl_listener *listener = calloc(1, sizeof *listener);

@@ -11,6 +11,7 @@ struct vbl_gate {
     struct vbl_alarm alarm;
     struct vbl_list strangers; /* links that have not said who they are, oldest first */
     int stranger_count;
+    bool reopens; /* its door went with a device */
     char why_not[VBL_TEXT_MAX];
 };
 
@@ -22,8 +23,9 @@ struct vbl_listener {
     union vbl_ip ip;
     char address[VBL_ADDRESS_MAX];
     char shm_name[VBL_SHM_NAME_MAX + 1];
-    struct vbl_ips rdma_ips;
-    uint64_t rdma_checked_at;
+    struct vbl_ips rdma_ips, tcp_ips;
+    uint16_t rdma_port;
+    uint64_t checked_at;
     int requests; /* that the user has yet to answer */
     size_t conns; /* its doors stay open for their new paths */
     bool closed;
@@ -34,7 +36,7 @@ static inline struct vbl_gate *vbl_gate_of(vbl_listener *listener, enum vbl_path
     return &listener->gates[kind >> 1];
 }
 
-/* The paths that it can offer, with the RDMA addresses brought up to date. */
+/* The paths that it can offer, with its addresses brought up to date. */
 unsigned vbl_listener_offers(vbl_listener *listener);
 /* A link leaves the gate's strangers. */
 void vbl_gate_let_go(struct vbl_link *link);

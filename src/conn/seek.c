@@ -1,260 +1,261 @@
-/* The dialler's search for a path. Candidates are tried in order, each with a head start on the
- * next. The first link to come up carries the hello; every later one joins the connection, which
- * moves to it if it is better than what it has. */
-#include "base/units.h"
+/* The dialler's search for a path: which candidates are wanted, and when each is tried.
+ *
+ * With a link, or before the first, they are tried in order, each with a head start on the next,
+ * and only those that are better. Without one, all are tried at once, again and again. */
+#include <stdlib.h>
+
 #include "conn/dial.h"
 
-static vbl_dial_fn *const dial_by_kind[] = {
-    [VBL_SHM] = vbl_shm_dial, [VBL_RDMA] = vbl_rdma_dial, [VBL_TCP] = vbl_tcp_dial};
+#define REDIAL_FIRST (5 * VBL_MS)
+#define REDIAL_MOST (400 * VBL_MS)
+#define RISE_FIRST (500 * VBL_MS)
+#define RISE_MOST (8000 * VBL_MS)
+#define SHUN_FIRST (1000 * VBL_MS)
+#define SHUN_MOST (64000 * VBL_MS)
+#define STABLE_AFTER (60000 * VBL_MS) /* a path that lasted this long was not flapping */
 
-static bool is_wanted(const struct vbl_candidate *candidate)
+static uint64_t back_off(uint64_t first, unsigned times, uint64_t most)
+{
+    return VBL_MIN(first << VBL_MIN(times, 16), most);
+}
+
+static bool is_better(const struct vbl_candidate *candidate)
 {
     const struct vbl_dialler *dialler = candidate->dialler;
     const vbl_conn *conn = dialler->conn;
-    if (!dialler->welcomed_at)
-        return true;
-    /* The peer may be about to leave the old path with the close's acknowledgement on it. */
+    /* The peer may be about to leave the old path, with the close's acknowledgement on it. */
     if (conn->link && conn->close_queued)
         return false;
     return candidate->kind < (conn->link ? conn->link : dialler->first)->path->facts.kind;
 }
 
-static void drop_attempt(struct vbl_candidate *candidate)
+bool vbl_seek_wants(const struct vbl_candidate *candidate)
 {
-    if (candidate->attempt)
-        vbl_link_close(candidate->attempt);
-    candidate->attempt = NULL;
+    const struct vbl_dialler *dialler = candidate->dialler;
+    if (dialler->conn->state == VBL_CONN_DIALLING && !dialler->first)
+        return true;
+    if (vbl_conn_is_resuming(dialler->conn))
+        return (dialler->paths & candidate->kind) && candidate->retry_at != VBL_NEVER;
+    return is_better(candidate) && dialler->conn->loop->now >= candidate->shunned_until;
 }
 
-static void tell_reasons(vbl_conn *conn, struct vbl_link *link)
+/* ---- Outcomes ---- */
+
+static struct vbl_control with_reasons(const vbl_conn *conn, enum vbl_path_kind kind,
+                                       struct vbl_control control)
 {
-    enum vbl_path_kind kind = link->path->facts.kind;
-    if (kind > VBL_SHM && !conn->dialler->address.scheme)
-        vbl_link_say(link, VBL_PACKET_NOTE,
-                     &(struct vbl_control){
-                         .why_not_shm = vbl_span_of(conn->why_not_shm),
-                         .why_not_rdma = vbl_span_of(kind > VBL_RDMA ? conn->why_not_rdma : ""),
-                     });
+    control.why_not_shm = vbl_span_of(kind > VBL_SHM ? conn->why_not_shm : "");
+    control.why_not_rdma = vbl_span_of(kind > VBL_RDMA ? conn->why_not_rdma : "");
+    return control;
 }
 
-static void use(struct vbl_dialler *dialler, struct vbl_link *link)
+static void give_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *text)
 {
+    char reason[VBL_TEXT_MAX];
+    vbl_print(reason, sizeof reason, "%s%s",
+              strncmp(text, "listener: ", 10) != 0 ? "dialler: " : "", text);
+    if (kind == VBL_TCP || !strcmp(reason, vbl_conn_why_not(conn, kind)))
+        return;
+    memcpy(vbl_conn_why_not(conn, kind), reason, sizeof reason);
+    /* Not to a peer that has stopped reading: they would pile up. */
+    if (conn->link && !conn->link->wire.said) {
+        struct vbl_control note = with_reasons(conn, conn->facts.kind, (struct vbl_control){0});
+        vbl_link_say(conn->link, VBL_PACKET_NOTE, &note);
+        vbl_conn_transmit(conn, false);
+    }
+}
+
+void vbl_seek_found(struct vbl_candidate *candidate, struct vbl_link *link, struct vbl_control *use)
+{
+    struct vbl_dialler *dialler = candidate->dialler;
     vbl_conn *conn = dialler->conn;
     if (dialler->first && dialler->first != link) {
         vbl_link_hand_over(dialler->first, NULL);
         vbl_list_add(&conn->former, &dialler->first->node);
     }
     dialler->first = NULL;
-    tell_reasons(conn, link);
-    vbl_conn_use(conn, link, conn->epoch + 1);
+    dialler->current = candidate;
+    dialler->current_since = conn->loop->now;
+    candidate->worked = true;
+    candidate->failures = 0;
+    *use = with_reasons(conn, candidate->kind, *use);
+    use->epoch = conn->epoch + 1;
+    vbl_conn_use(conn, link, use);
 }
 
 static bool says_little(int code)
 {
-    return !code || code == -ENODEV || code == -EHOSTUNREACH || code == -EAFNOSUPPORT ||
+    return code == -ENODEV || code == -EHOSTUNREACH || code == -EAFNOSUPPORT ||
            code == -EADDRNOTAVAIL || code == -EINVAL;
 }
 
-static void failed(struct vbl_candidate *candidate, const struct vbl_error *error)
+static uint64_t retry_time(const struct vbl_candidate *candidate, int code)
+{
+    const vbl_conn *conn = candidate->dialler->conn;
+    /* Another host or user does not change its mind. */
+    if (candidate->kind == VBL_SHM && (code == -ENODEV || code == -EPERM))
+        return VBL_NEVER;
+    if (vbl_conn_is_resuming(conn))
+        return candidate->started_at + back_off(REDIAL_FIRST, candidate->failures, REDIAL_MOST);
+    return conn->loop->now + back_off(RISE_FIRST, candidate->failures, RISE_MOST);
+}
+
+void vbl_seek_failed(struct vbl_candidate *candidate, const struct vbl_error *error,
+                     const char *stage)
 {
     struct vbl_dialler *dialler = candidate->dialler;
     vbl_conn *conn = dialler->conn;
-    vbl_handshake_failed(conn->loop, conn, error->text);
+    if (error->code != candidate->last_error)
+        vbl_handshake_failed(conn->loop, conn, error->text);
+    candidate->last_error = error->code;
+    candidate->retry_at = retry_time(candidate, error->code);
+    candidate->failures++;
+
     /* The first address is the likeliest, so its error stands unless another says more. */
-    bool same_kind = dialler->error.code && dialler->error_kind == candidate->kind;
-    if (!same_kind || (says_little(dialler->error.code) && !says_little(error->code))) {
+    const struct vbl_candidate *from = dialler->error_from;
+    if (!from || from == candidate || from->kind != candidate->kind ||
+        (says_little(dialler->error.code) && !says_little(error->code))) {
         dialler->error = *error;
-        dialler->error_kind = candidate->kind;
-        if (candidate->attempt && !conn->paths_used)
-            conn->stage = candidate->attempt->path->stage;
+        dialler->error_from = candidate;
+        if (!conn->paths_used)
+            conn->stage = stage;
     }
-    if (dialler->welcomed_at && candidate->kind != VBL_TCP) {
-        const char *text = dialler->error.text;
-        vbl_print(vbl_conn_why_not(conn, candidate->kind), VBL_TEXT_MAX, "%s%s",
-                  strncmp(text, "listener: ", 10) != 0 ? "dialler: " : "", text);
-        if (conn->link) {
-            tell_reasons(conn, conn->link);
-            vbl_conn_transmit(conn, false);
-        }
-    }
-    drop_attempt(candidate);
+    if (dialler->welcomed_at)
+        give_reason(conn, candidate->kind, dialler->error.text);
     dialler->next_start = 0;
     vbl_schedule(conn->loop, &dialler->step);
 }
 
-static bool someone_said_hello(const struct vbl_dialler *dialler)
+void vbl_seek_again(struct vbl_dialler *dialler)
+{
+    vbl_conn *conn = dialler->conn;
+    uint64_t now = conn->loop->now;
+    struct vbl_candidate *lost = dialler->current;
+    if (now - dialler->current_since >= STABLE_AFTER)
+        lost->flaps = 0;
+    lost->shunned_until = now + back_off(SHUN_FIRST, lost->flaps++, SHUN_MOST);
+    give_reason(conn, lost->kind, conn->lost.text);
+    dialler->error = conn->lost;
+    dialler->error_from = lost;
+    for (size_t i = 0; i < dialler->count; i++) {
+        struct vbl_candidate *each = dialler->candidates[i];
+        each->failures = 0;
+        each->last_error = 0;
+        if (each->retry_at != VBL_NEVER)
+            each->retry_at = 0;
+    }
+    /* A path that dies as soon as it is used must not make us spin. */
+    lost->retry_at = lost->started_at + REDIAL_FIRST;
+    vbl_dial_refresh(dialler);
+    vbl_schedule(conn->loop, &dialler->step);
+}
+
+/* ---- Steps ---- */
+
+/* When the candidate is next to be started. */
+static uint64_t due_time(const struct vbl_candidate *candidate)
+{
+    const struct vbl_dialler *dialler = candidate->dialler;
+    const struct vbl_link *older = candidate->attempts[0], *newer = candidate->attempts[1];
+    if (!vbl_conn_is_resuming(dialler->conn)) {
+        bool once = !dialler->welcomed_at && candidate->started_at;
+        return older || once ? VBL_NEVER : VBL_MAX(candidate->retry_at, dialler->next_start);
+    }
+    if (!older)
+        return candidate->retry_at;
+    /* The kernel repeats a lost request only after seconds, so send a new one beside it. */
+    if (older->path->blocks || (newer && (newer->path->up || newer->path->blocks)))
+        return VBL_NEVER;
+    return candidate->started_at + REDIAL_MOST;
+}
+
+/* Returns when to look at it again. */
+static uint64_t tend(struct vbl_candidate *candidate, uint64_t now)
+{
+    struct vbl_dialler *dialler = candidate->dialler;
+    if (!vbl_seek_wants(candidate)) {
+        vbl_attempts_drop(candidate);
+        return candidate->shunned_until > now ? candidate->shunned_until : VBL_NEVER;
+    }
+    if (due_time(candidate) <= now) {
+        if (dialler->first && !candidate->started_at &&
+            (!dialler->error_from || dialler->error_from->kind != candidate->kind))
+            give_reason(dialler->conn, candidate->kind,
+                        "it was not up in time, and is still being tried");
+        candidate->started_at = now;
+        dialler->next_start = now + VBL_HEAD_START;
+        vbl_attempt_start(candidate);
+    }
+    /* It may have waited for another's hello to fail. */
+    struct vbl_link *link = candidate->attempts[0];
+    if (link && link->waits && !vbl_hello_is_out(dialler))
+        vbl_path_notify(link->path);
+    return due_time(candidate);
+}
+
+/* Whether any wanted candidate has yet to fail for the first time. */
+static bool has_hope(const struct vbl_dialler *dialler)
 {
     for (size_t i = 0; i < dialler->count; i++)
-        if (dialler->candidates[i].attempt && dialler->candidates[i].attempt->asked)
+        if (vbl_seek_wants(dialler->candidates[i]) && !dialler->candidates[i]->last_error)
             return true;
-    return false;
+    return dialler->lookup != NULL;
 }
 
-static void ask(struct vbl_dialler *dialler, struct vbl_link *link)
+/* An address that has never worked cannot speak for the peer either way. */
+static bool all_refuse(const struct vbl_dialler *dialler)
+{
+    for (size_t i = 0; i < dialler->count; i++) {
+        const struct vbl_candidate *each = dialler->candidates[i];
+        if (vbl_seek_wants(each) && each->worked && each->last_error != -ECONNREFUSED &&
+            each->last_error != -ENOKEY && each->last_error != -EKEYREJECTED)
+            return false;
+    }
+    return !has_hope(dialler);
+}
+
+/* Returns whether the dialler lives on. */
+static bool decide(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)
 {
     vbl_conn *conn = dialler->conn;
-    if (dialler->welcomed_at) {
-        vbl_link_say(link, VBL_PACKET_JOIN,
-                     &(struct vbl_control){.loop = dialler->listener_loop,
-                                           .id = conn->id,
-                                           .secret = {conn->secret, sizeof conn->secret}});
-    } else if (!someone_said_hello(dialler)) {
-        conn->facts = link->path->facts;
-        conn->stage = "hello";
-        vbl_dial_say_hello(dialler, link);
-    } else {
-        return;
+    struct vbl_link *first = dialler->first;
+    if (vbl_conn_is_resuming(conn) && all_refuse(dialler)) {
+        vbl_conn_give_up(conn, "every address refuses now");
+        return false;
     }
-    link->asked = true;
-    vbl_path_set_stage(link->path, "hello");
-}
-
-/* Between the welcome and the choice, the listener has nothing to say but BYE. */
-static void watch_first(struct vbl_task *task)
-{
-    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
-    struct vbl_dialler *dialler = ((struct vbl_candidate *)link->owner)->dialler;
-    struct vbl_control control;
-    int type = vbl_link_hear(link, &control);
-    if (type)
-        vbl_conn_end(dialler->conn, VBL_BYE_ABORTED, -ECONNRESET,
-                     "the peer at %s accepted the connection, then dropped it",
-                     link->path->facts.remote);
-}
-
-static void run_attempt(struct vbl_task *task)
-{
-    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
-    struct vbl_candidate *candidate = link->owner;
-    struct vbl_dialler *dialler = candidate->dialler;
-    struct vbl_error *error = &link->path->error;
-    vbl_schedule(dialler->conn->loop, &dialler->step);
-    if (!is_wanted(candidate))
-        return;
-    if (link->path->up && !link->asked)
-        ask(dialler, link);
-
-    struct vbl_control control;
-    int type = link->asked ? vbl_link_hear(link, &control) : error->code;
-    if (type == VBL_PACKET_WELCOME && !dialler->welcomed_at) {
-        candidate->attempt = NULL;
-        link->task.run = watch_first;
-        vbl_alarm_stop(link->path->loop, &link->alarm);
-        dialler->next_start = 0;
-        dialler->error.code = 0;
-        vbl_dial_welcomed(dialler, link, &control);
-    } else if (type == VBL_PACKET_JOINED && dialler->welcomed_at) {
-        candidate->attempt = NULL;
-        use(dialler, link);
-    } else if (type == VBL_PACKET_BYE && !dialler->welcomed_at) {
-        dialler->conn->counters.handshake_errors++;
-        vbl_dial_refused(dialler, &control);
-    } else if (type) {
-        char text[VBL_TEXT_MAX];
-        if (type == VBL_PACKET_BYE) {
-            vbl_span_text(control.text, text, sizeof text);
-            vbl_error_set(error, vbl_bye_errno(control.reason), "listener: %s", text);
-        } else if (type > 0) {
-            vbl_error_set(error, -EPROTO, "the peer at %s does not answer as a verbline listener",
-                          link->path->facts.remote);
-        }
-        failed(candidate, error);
+    if (conn->state != VBL_CONN_DIALLING)
+        return true;
+    bool hope = has_hope(dialler);
+    if (first && (dialler->paths & first->path->facts.kind)) {
+        if (!hope || now >= dialler->welcomed_at + VBL_HEAD_START)
+            vbl_seek_found(first->owner, first, &(struct vbl_control){0});
+        else
+            *wake_at = VBL_MIN(*wake_at, dialler->welcomed_at + VBL_HEAD_START);
+        return true;
     }
-}
-
-static void attempt_times_out(struct vbl_alarm *alarm)
-{
-    struct vbl_link *link = VBL_OWNER(alarm, struct vbl_link, alarm);
-    struct vbl_candidate *candidate = link->owner;
-    vbl_path_fail(link->path, -ETIMEDOUT, "no answer from %s within %s, at the step '%s'",
-                  link->path->facts.remote,
-                  vbl_time_words(candidate->dialler->conn->settings.options.timeout_ms).text,
-                  link->path->stage);
-}
-
-static void start_attempt(struct vbl_candidate *candidate)
-{
-    struct vbl_dialler *dialler = candidate->dialler;
-    vbl_conn *conn = dialler->conn;
-    struct vbl_endpoint to = {.ip = candidate->ip,
-                              .name = dialler->shm_name,
-                              .same_user = !dialler->address.scheme,
-                              .source = conn->settings.source,
-                              .options = &conn->settings.options};
-    struct vbl_path *path = NULL;
-    struct vbl_error error = {-ENOMEM, "out of memory"};
-    candidate->tried = true;
-    if (!dialler->welcomed_at)
-        conn->stage = "open device";
-    if (candidate->kind != VBL_SHM && to.source.any.sa_family &&
-        to.source.any.sa_family != to.ip.any.sa_family)
-        vbl_error_set(&error, -EHOSTUNREACH, "no route to %s from the source address %s",
-                      vbl_ip_text(&to.ip).text, vbl_ip_host_text(&to.source).text);
-    else if (!dial_by_kind[candidate->kind](conn->loop, &to, &path, &error))
-        candidate->attempt = vbl_link_open(path, run_attempt, candidate);
-    if (!candidate->attempt) {
-        failed(candidate, &error);
-        return;
-    }
-    dialler->next_start = candidate->attempt->since + VBL_HEAD_START;
-    if (!dialler->welcomed_at) {
-        conn->facts = path->facts;
-        conn->stage = path->stage;
-        return;
-    }
-    vbl_print(vbl_conn_why_not(conn, candidate->kind), VBL_TEXT_MAX,
-              "dialler: it was not up in time, and is still being tried");
-    candidate->attempt->alarm.ring = attempt_times_out;
-    vbl_alarm_in(conn->loop, &candidate->attempt->alarm, vbl_ms(conn->settings.options.timeout_ms));
-}
-
-/* Starts the next candidate if its time has come. Returns whether any is running or to come. */
-static bool keep_trying(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)
-{
-    bool hope = dialler->lookup != NULL;
-    for (struct vbl_candidate *each = dialler->candidates;
-         each < dialler->candidates + dialler->count; each++) {
-        if (!is_wanted(each)) {
-            drop_attempt(each);
-            continue;
-        }
-        if (!each->tried && now >= dialler->next_start)
-            start_attempt(each);
-        if (!each->tried)
-            *wake_at = VBL_MIN(*wake_at, dialler->next_start);
-        /* It may have waited for another's hello to fail. */
-        if (each->attempt && each->attempt->path->up && !each->attempt->asked &&
-            !someone_said_hello(dialler))
-            vbl_path_notify(each->attempt->path);
-        hope |= !each->tried || each->attempt;
-    }
+    struct vbl_error error = dialler->error;
+    if (!hope && first)
+        vbl_dial_fail_for_paths(conn);
+    else if (!hope)
+        vbl_conn_end(conn, VBL_BYE_ABORTED, error.code, "%s", error.text);
     return hope;
 }
 
 static void step(struct vbl_task *task)
 {
     struct vbl_dialler *dialler = VBL_OWNER(task, struct vbl_dialler, step);
-    vbl_conn *conn = dialler->conn;
-    uint64_t now = vbl_clock(), wake_at = VBL_NEVER;
-    bool hope = keep_trying(dialler, now, &wake_at);
-    if (!dialler->welcomed_at && !hope) {
-        struct vbl_error error = dialler->error;
-        vbl_conn_end(conn, VBL_BYE_ABORTED, error.code, "%s", error.text);
-        return;
+    struct vbl_loop *loop = dialler->conn->loop;
+    uint64_t now = loop->now = vbl_clock(), wake_at = VBL_NEVER;
+    for (size_t i = 0; i < dialler->count; i++) {
+        uint64_t at = tend(dialler->candidates[i], now);
+        wake_at = VBL_MIN(wake_at, at);
     }
-    if (dialler->first && (dialler->paths & dialler->first->path->facts.kind)) {
-        if (!hope || now >= dialler->welcomed_at + VBL_HEAD_START)
-            use(dialler, dialler->first);
-        else
-            wake_at = VBL_MIN(wake_at, dialler->welcomed_at + VBL_HEAD_START);
-    } else if (dialler->first && !hope) {
-        vbl_dial_fail_for_paths(conn);
+    if (!decide(dialler, now, &wake_at))
         return;
-    }
     if (wake_at == VBL_NEVER)
-        vbl_alarm_stop(conn->loop, &dialler->alarm);
+        vbl_alarm_stop(loop, &dialler->alarm);
     else
-        vbl_alarm_at(conn->loop, &dialler->alarm, wake_at);
+        vbl_alarm_at(loop, &dialler->alarm, wake_at);
 }
 
 static void wake(struct vbl_alarm *alarm)
@@ -267,23 +268,34 @@ void vbl_seek_init(struct vbl_dialler *dialler)
 {
     dialler->step.run = step;
     dialler->alarm.ring = wake;
+    vbl_error_set(&dialler->error, -ENOMEM, "out of memory"); /* if no candidate can be added */
 }
 
 void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, const union vbl_ip *ip)
 {
-    if (dialler->count == VBL_COUNT(dialler->candidates))
+    vbl_schedule(dialler->conn->loop, &dialler->step);
+    for (size_t i = 0; ip && i < dialler->count; i++) {
+        const struct vbl_candidate *known = dialler->candidates[i];
+        if (known->kind == kind && vbl_ip_same_host(&known->ip, ip) &&
+            vbl_ip_port(&known->ip) == vbl_ip_port(ip))
+            return;
+    }
+    struct vbl_candidate *candidate =
+        dialler->count < VBL_MAX_CANDIDATES ? malloc(sizeof *candidate) : NULL;
+    if (!candidate)
         return;
-    struct vbl_candidate *candidate = &dialler->candidates[dialler->count++];
     *candidate = (struct vbl_candidate){.dialler = dialler, .kind = kind};
     if (ip)
         candidate->ip = *ip;
-    vbl_schedule(dialler->conn->loop, &dialler->step);
+    dialler->candidates[dialler->count++] = candidate;
 }
 
 void vbl_seek_stop(struct vbl_dialler *dialler)
 {
-    for (size_t i = 0; i < dialler->count; i++)
-        drop_attempt(&dialler->candidates[i]);
+    for (size_t i = 0; i < dialler->count; i++) {
+        vbl_attempts_drop(dialler->candidates[i]);
+        free(dialler->candidates[i]);
+    }
     vbl_cancel(&dialler->step);
     vbl_alarm_stop(dialler->conn->loop, &dialler->alarm);
 }

@@ -2,26 +2,35 @@
 #include "base/units.h"
 #include "conn/conn.h"
 
+static void transmit_packets(struct vbl_stream *stream, struct vbl_link *link, bool ack)
+{
+    struct vbl_output output;
+    if (link->tls)
+        vbl_secure_push(link);
+    while (vbl_stream_output(stream, &link->wire, ack, &output)) {
+        size_t taken = vbl_link_send(link, output.parts, output.count);
+        vbl_stream_wrote(stream, &link->wire, &output, taken);
+        if (taken < output.size)
+            break;
+    }
+}
+
 void vbl_conn_transmit(vbl_conn *conn, bool ack)
 {
     if (!conn->link)
         return;
     struct vbl_stream *stream = &conn->stream;
-    struct vbl_wire *wire = &conn->link->wire;
     struct vbl_path *path = conn->link->path;
-    struct vbl_output output;
-    while (vbl_stream_output(stream, wire, ack, &output)) {
-        size_t taken = path->ops->send(path, output.parts, output.count);
-        vbl_stream_wrote(stream, wire, &output, taken);
-        if (taken < output.size)
-            break;
-    }
+    if (path->raw)
+        vbl_raw_transmit(conn);
+    else
+        transmit_packets(stream, conn->link, ack);
     conn->backed_up = stream->queue.sent < stream->queue.end;
     conn->flush_at = stream->queue.end + path->batch;
     bool stalled = conn->backed_up && (stream->queue.sent == stream->peer_limit || path->starved);
     conn->counters.credit_stalls += stalled && !conn->out_of_credit;
     conn->out_of_credit = stalled;
-    if (stream->queue.freed || (conn->awaits_flush && !conn->backed_up))
+    if (stream->queue.freed || (conn->awaits_flush && !vbl_conn_has_unsent(conn)))
         vbl_schedule(conn->loop, &conn->turn);
 }
 

@@ -1,6 +1,7 @@
 #include "conn/settings.h"
 
 #include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "base/sized.h"
 #include "base/units.h"
 #include "proto/stream.h"
+#include "proto/tls.h"
 
 struct number {
     const char *name, *variable;
@@ -121,6 +123,36 @@ static int read_source(struct vbl_settings *settings)
     return 0;
 }
 
+static int read_time(const char *name, int *ms)
+{
+    const char *text = variable(name);
+    if (text && vbl_parse_time(text, ms))
+        return VBL_FAIL(-EINVAL, "%s: %s", name, vbl_last_error());
+    if (text && !*ms)
+        *ms = VBL_OFF;
+    return 0;
+}
+
+static int read_key(struct vbl_settings *settings)
+{
+    const char *file = settings->options.key_file;
+    settings->options.key_file = NULL;
+    if (settings->raw &&
+        (file || settings->options.encrypt || settings->options.data_size || *settings->peer_node))
+        return VBL_FAIL(-EINVAL,
+                        "a raw address has no hello: no key, encryption, data or peer_node");
+    if (!file && settings->options.encrypt)
+        return VBL_FAIL(-EINVAL, "encryption needs a key file (make one with verbline keygen)");
+    if (!settings->raw) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, vbl_proof_warm_up);
+    }
+    if (!file)
+        return 0;
+    int code = vbl_key_read(file, &settings->key);
+    return code ? code : vbl_tls_prepare(vbl_thread_error());
+}
+
 int vbl_check_data(const void *data, size_t size)
 {
     if (size > VBL_DATA_MAX)
@@ -130,13 +162,16 @@ int vbl_check_data(const void *data, size_t size)
 }
 
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
-                      enum vbl_path_kind scheme, struct vbl_span *data)
+                      const struct vbl_address *address, struct vbl_span *data)
 {
-    *settings = (struct vbl_settings){.scheme = scheme};
+    *settings = (struct vbl_settings){.scheme = address->scheme, .raw = address->raw};
     struct vbl_options *o = &settings->options;
     const struct number numbers[] = {
         {"timeout_ms", NULL, &o->timeout_ms, 5000, 1, INT_MAX},
         {"linger_ms", NULL, &o->linger_ms, 30000, 0, INT_MAX},
+        {"liveness_ms", NULL, &o->liveness_ms, 5000, 0, INT_MAX},
+        {"resume_ms", NULL, &o->resume_ms, 30000, 0, INT_MAX},
+        {"ack_deadline_ms", NULL, &o->ack_deadline_ms, 0, 0, INT_MAX},
         {"backlog", NULL, &o->backlog, 1024, 1, INT_MAX},
         {"max_pending", NULL, &o->max_pending, 256, 1, INT_MAX},
         {"tos", "VERBLINE_TOS", &o->tos, 0, 0, UINT8_MAX},
@@ -146,7 +181,8 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
         {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, 64, 2, INT_MAX},
         {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, 64, 2, INT_MAX},
     };
-    if (vbl_sized_in(o, sizeof *o, given) || read_numbers(numbers, VBL_COUNT(numbers)) ||
+    if (vbl_sized_in(o, sizeof *o, given) || read_time("VERBLINE_LIVENESS", &o->liveness_ms) ||
+        read_time("VERBLINE_RESUME", &o->resume_ms) || read_numbers(numbers, VBL_COUNT(numbers)) ||
         read_size("max_message", &o->max_message, 64 * VBL_MIB, 1, VBL_MESSAGE_MOST) ||
         read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_LEAST, VBL_WINDOW_MOST) ||
         read_node("node", &o->node, settings->node) ||
@@ -154,11 +190,12 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
         vbl_check_data(o->data, o->data_size))
         return -EINVAL;
     o->send_queue = o->send_queue ? o->send_queue : 4 * VBL_MIB;
-    o->large = o->large ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
+    o->large = o->large && !settings->raw ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
     if (data)
         *data = (struct vbl_span){o->data, o->data_size};
     o->data = NULL;
-    return read_paths(settings);
+    int code = read_paths(settings);
+    return code ? code : read_key(settings);
 }
 
 int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_options *given)

@@ -3,6 +3,7 @@
 #define VBL_SETTINGS_H
 
 #include "base/address.h"
+#include "proto/key.h"
 
 /* In `options`, VBL_OFF has become 0 and the pointers to text and data are NULL. */
 struct vbl_settings {
@@ -11,16 +12,19 @@ struct vbl_settings {
     union vbl_ip source;
     unsigned program_paths; /* before the environment and the address took any away */
     enum vbl_path_kind scheme;
+    bool raw;
+    struct vbl_key key;
 };
 
 /* These fail as public calls do. `data` may be NULL; else it gets the caller's dial data. */
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
-                      enum vbl_path_kind scheme, struct vbl_span *data);
+                      const struct vbl_address *address, struct vbl_span *data);
 int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_loop_options *given);
 
 /* Why the settings rule a path out. */
 const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path);
 
+int vbl_key_read(const char *file, struct vbl_key *key);
 int vbl_check_data(const void *data, size_t size);
 
 #endif

@@ -90,7 +90,7 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
         code = send_when_there_is_room(sock, data, size, deadline);
     if (code)
         return code;
-    conn->awaits_flush = conn->stream.queue.sent < conn->stream.queue.end;
+    conn->awaits_flush = vbl_conn_has_unsent(conn);
     bool waited = conn->awaits_flush;
     while (conn->awaits_flush && next_event(sock, deadline))
         ;

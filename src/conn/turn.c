@@ -21,7 +21,7 @@ static void hear_bye(vbl_conn *conn, const struct vbl_control *bye)
     char text[VBL_TEXT_MAX];
     vbl_span_text(bye->text, text, sizeof text);
     (void)vbl_stream_ack(&conn->stream, bye->offset);
-    struct vbl_error *error = &conn->link->path->error;
+    struct vbl_error *error = &conn->link->error;
     if (bye->reason == VBL_BYE_DONE)
         vbl_error_set(error, -ECONNRESET, "the peer closed the connection");
     else
@@ -56,6 +56,8 @@ static int hear_control(vbl_conn *conn, const struct vbl_packet *packet)
 static int parse(vbl_conn *conn)
 {
     struct vbl_wire *wire = &conn->link->wire;
+    if (conn->link->path->raw)
+        return vbl_inbox_feed_raw(&conn->stream.inbox, &wire->in, 0);
     if (!wire->in_body) {
         struct vbl_packet packet;
         int got = vbl_wire_next(wire, &packet);
@@ -75,8 +77,9 @@ static bool read_directly(vbl_conn *conn)
     struct vbl_inbox *inbox = &stream->inbox;
     struct vbl_link *link = conn->link;
     size_t size = VBL_MIN(link->wire.in_body, inbox->left);
-    if (size < DIRECT_READ || !link->path->ops->recv_into || inbox->state != VBL_INBOX_BODY ||
-        vbl_inbox_stalled(inbox) || inbox->discard || stream->repeats)
+    if (size < DIRECT_READ || !link->path->ops->recv_into || link->tls ||
+        inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) || inbox->discard ||
+        stream->repeats)
         return false;
     size = link->path->ops->recv_into(link->path, inbox->to, size);
     vbl_inbox_filled(inbox, size);
@@ -88,18 +91,19 @@ static bool read_directly(vbl_conn *conn)
 /* Returns whether the link brought more. */
 static bool refill(vbl_conn *conn)
 {
-    struct vbl_path *path = conn->link->path;
     if (!conn->lent) {
-        path->ops->release(path, false);
+        vbl_link_release(conn->link);
         vbl_inbox_release(&conn->stream.inbox);
         /* A message longer than the window needs credit as it goes. */
         vbl_stream_open_window(&conn->stream);
         if (vbl_stream_must_tell(&conn->stream))
             vbl_conn_transmit(conn, false);
     }
+    if (conn->link->path->raw)
+        return vbl_raw_refill(conn);
     if (read_directly(conn))
         return true;
-    int got = path->ops->recv(path, &conn->link->wire.in);
+    int got = vbl_link_recv(conn->link);
     if (got < 0)
         vbl_conn_lose_link(conn);
     return got > 0;
@@ -161,7 +165,7 @@ static bool is_writable(const vbl_conn *conn)
 {
     size_t limit = conn->settings.options.send_queue;
     if (conn->awaits_flush)
-        return conn->stream.queue.sent == conn->stream.queue.end;
+        return !vbl_conn_has_unsent(conn);
     /* With a quarter free, so that the next few sends fit too. */
     return !conn->may_send || vbl_conn_has_room(conn, VBL_MAX(conn->refused, limit / 4), limit);
 }
@@ -182,6 +186,8 @@ static bool raise_closed(vbl_conn *conn)
     vbl_budget_leave(conn);
     struct vbl_event *event = emit(conn, VBL_CLOSED);
     event->status = conn->error.code;
+    vbl_log(conn->loop, VBL_LOG_DEBUG, "connection with %s: %s", conn->facts.remote,
+            event->status ? conn->error.text : "closed");
     if (!conn->paths_used)
         show_answer(conn, event);
     conn->closed_told = true;
@@ -265,12 +271,12 @@ static void take_turn(struct vbl_task *task)
         }
     }
     receive(conn);
-    if (stream->inbox.closed || conn->close_queued)
+    if (stream->inbox.closed || conn->closing)
         vbl_conn_check_done(conn);
     if (!conn->lent)
         vbl_stream_open_window(stream);
-    if (conn->link && (conn->backed_up || conn->link->wire.said || conn->link->wire.out_head_left ||
-                       vbl_stream_must_tell(stream)))
+    if (conn->link &&
+        (conn->backed_up || vbl_link_has_unsent(conn->link) || vbl_stream_must_tell(stream)))
         vbl_conn_transmit(conn, false);
     if (stream->received != stream->told_received)
         vbl_postpone(conn->loop, &conn->ack);
@@ -295,7 +301,7 @@ static void tidy(struct vbl_task *task)
         return;
     }
     if (conn->link) {
-        conn->link->path->ops->release(conn->link->path, conn->link->wire.in.size > 0);
+        vbl_link_release(conn->link);
         vbl_stream_open_window(stream);
         if (stream->queue.sent < stream->queue.end || vbl_stream_must_tell(stream))
             vbl_conn_transmit(conn, false);

@@ -41,6 +41,10 @@ void vbl_path_fail_errno(struct vbl_path *path, int number)
     case ECONNRESET:
         vbl_path_fail(path, -ECONNRESET, "the peer at %s hung up", remote);
         break;
+    case ETIMEDOUT:
+        vbl_path_fail(path, -ETIMEDOUT, "%s stopped answering over %s (it is down, or the link is)",
+                      remote, kind);
+        break;
     default:
         vbl_path_fail(path, -number, "the %s path to %s failed: %s", kind, remote,
                       strerror(number));

@@ -12,6 +12,11 @@
 
 struct vbl_path;
 
+/* What lets a peer find out, below our application, that this end lives. */
+struct vbl_beacon {
+    uint64_t address, key;
+};
+
 struct vbl_path_ops {
     /* Copies what there is room for and returns how much. A failed path takes nothing. */
     size_t (*send)(struct vbl_path *path, const struct iovec *parts, size_t count);
@@ -23,6 +28,11 @@ struct vbl_path_ops {
     void (*close)(struct vbl_path *path);
 
     /* The rest may be NULL. */
+
+    /* From now on, fail with -ETIMEDOUT after so much silence from the peer's host. */
+    void (*watch)(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer);
+    /* For a raw peer: tells it that nothing more comes. */
+    void (*shut)(struct vbl_path *path);
 
     /* Whether closing would lose nothing that was sent since `ending` was set. */
     bool (*drained)(struct vbl_path *path);
@@ -48,11 +58,18 @@ struct vbl_path {
     size_t batch;          /* marked sends leave once this much has gathered */
     uint64_t doorbells;
     bool up, ending;
+    bool raw; /* the peer's half-close sets `eof`, and is no failure */
+    bool eof;
+    bool doomed;       /* recv will fail, once it has lent what is left */
+    bool replaceable;  /* the owner can go on without it, so it may fail early */
+    bool blocks;       /* connecting holds a helper thread */
+    size_t probe_size; /* a packet must be this long to prove that long ones get through */
+    struct vbl_beacon beacon;
     bool starved; /* the last send ran out of the credit that the peer grants */
     const char *stage;
     union vbl_ip peer;
     struct vbl_path_facts facts;
-    struct vbl_error error; /* the first one */
+    struct vbl_error error; /* the first one; -ECONNRESET means that the peer hung up */
 };
 
 /* Where to dial or listen, and how. */
@@ -73,6 +90,7 @@ struct vbl_door {
     struct vbl_loop *loop;
     struct vbl_task *task;
     union vbl_ip ip; /* as bound */
+    bool gone;       /* with its device */
 };
 
 /* The owner sets `task` in what these return before the loop runs again. */

@@ -19,6 +19,9 @@ static const struct field {
     {8, NUMBER(epoch)},
     {9, NUMBER(offset)},
     {10, NUMBER(reason)},
+    {11, NUMBER(resume_ms)},
+    {12, NUMBER(beacon_address)},
+    {13, NUMBER(beacon_key)},
     {32, BYTES(secret, VBL_SECRET_SIZE)},
     {33, BYTES(node, VBL_NODE_MAX)},
     {34, BYTES(peer_node, VBL_NODE_MAX)},
@@ -28,6 +31,10 @@ static const struct field {
     {38, BYTES(why_not_shm, VBL_CONTROL_MAX)},
     {39, BYTES(why_not_rdma, VBL_CONTROL_MAX)},
     {40, BYTES(text, VBL_CONTROL_MAX)},
+    {41, BYTES(tcp_ips, VBL_CONTROL_MAX)},
+    {42, BYTES(nonce, VBL_NONCE_SIZE)},
+    {43, BYTES(proof, VBL_PROOF_SIZE)},
+    {44, BYTES(padding, VBL_CONTROL_MAX)},
 };
 
 /* Returns the size, and writes unless `to` is NULL. */
@@ -109,6 +116,10 @@ int vbl_bye_errno(uint64_t reason)
         return -ECONNREFUSED;
     case VBL_BYE_TIMED_OUT:
         return -ETIMEDOUT;
+    case VBL_BYE_NO_KEY:
+        return -ENOKEY;
+    case VBL_BYE_BAD_PROOF:
+        return -EKEYREJECTED;
     default:
         return -ECONNRESET;
     }

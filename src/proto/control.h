@@ -3,10 +3,10 @@
 #define VBL_CONTROL_H
 
 #include "base/address.h"
+#include "proto/proof.h"
 #include "proto/wire.h"
 
 #define VBL_PROTOCOL 1
-#define VBL_SECRET_SIZE 32
 #define VBL_PACKED_IP 18
 
 /* Why a BYE was said. Not errno values, which differ between machines. */
@@ -21,6 +21,8 @@ enum vbl_bye {
     VBL_BYE_NOT_LISTENING,
     VBL_BYE_UNKNOWN_CONNECTION,
     VBL_BYE_TIMED_OUT,
+    VBL_BYE_NO_KEY,
+    VBL_BYE_BAD_PROOF,
 };
 
 /* A field that is 0 or empty is not sent. */
@@ -28,9 +30,10 @@ struct vbl_control {
     uint64_t version, oldest_version;
     uint64_t max_message, window, paths;
     uint64_t loop, id, epoch, offset;
-    uint64_t reason;
+    uint64_t reason, resume_ms, beacon_address, beacon_key;
     struct vbl_span secret, node, peer_node, data;
-    struct vbl_span shm_name, rdma_ips;
+    struct vbl_span shm_name, rdma_ips, tcp_ips;
+    struct vbl_span nonce, proof, padding;
     struct vbl_span why_not_shm, why_not_rdma, text;
 };
 

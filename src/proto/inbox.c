@@ -223,6 +223,22 @@ int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes)
     return 0;
 }
 
+int vbl_inbox_feed_raw(struct vbl_inbox *inbox, struct vbl_span *bytes, uint32_t mark)
+{
+    struct vbl_span message = {bytes->data, VBL_MIN(bytes->size, inbox->max_message)};
+    bytes->size -= message.size;
+    bytes->data = message.size ? bytes->data + message.size : bytes->data;
+    if (!mark && !vbl_inbox_stalled(inbox)) {
+        if (!inbox->discard)
+            emit(inbox, message.data, message.size);
+        return 0;
+    }
+    uint8_t word[VBL_RECORD_HEAD];
+    vbl_put32(word, mark ? mark : (uint32_t)message.size);
+    int code = vbl_inbox_spill(inbox, &(struct vbl_span){word, sizeof word});
+    return code ? code : vbl_inbox_spill(inbox, &message);
+}
+
 int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size)
 {
     size_t done = 0;

@@ -63,6 +63,8 @@ static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
 int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes);
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox);
 int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes);
+/* For a peer without records: makes a message of the bytes, or a mark if `mark` is not 0. */
+int vbl_inbox_feed_raw(struct vbl_inbox *inbox, struct vbl_span *bytes, uint32_t mark);
 /* Leaves NO_ROOM with a buffer of our own. */
 int vbl_inbox_assemble(struct vbl_inbox *inbox);
 /* Stream mode: copies up to *size bytes and sets *size. Reads the marks that follow, too. */

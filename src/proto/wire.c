@@ -8,7 +8,12 @@ static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
 {
     bool had_head = wire->in_head_size == VBL_PACKET_HEAD;
-    if (!vbl_span_fill(&wire->in, wire->in_head, &wire->in_head_size, VBL_PACKET_HEAD))
+    bool whole = vbl_span_fill(&wire->in, wire->in_head, &wire->in_head_size, VBL_PACKET_HEAD);
+    /* As soon as it shows, for a stranger may say little and then wait. */
+    if (wire->in_head_size > 4 && wire->in_head[0] != VBL_PACKET_DATA &&
+        memcmp(wire->in_head + 4, MAGIC, wire->in_head_size - 4) != 0)
+        return -EPROTO;
+    if (!whole)
         return 0;
     uint32_t word = vbl_get32(wire->in_head);
     if ((uint8_t)word == VBL_PACKET_DATA) {
@@ -17,7 +22,7 @@ int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
         return 1;
     }
     size_t size = word >> 8;
-    if (size > VBL_CONTROL_MAX || memcmp(wire->in_head + 4, MAGIC, sizeof MAGIC) != 0)
+    if (size > VBL_CONTROL_MAX)
         return -EPROTO;
     if (!had_head) {
         free(wire->control);

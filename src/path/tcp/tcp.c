@@ -1,12 +1,13 @@
 /* The TCP path: one system call per batch, and the busiest socket is read without epoll. */
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "path/socket_door.h"
+#include "path/tcp/liveness.h"
 
 /* After a direct read, more large messages are likely: buffer little more than a header. */
 #define PEEK_SIZE 512
@@ -17,14 +18,10 @@ struct tcp {
     struct vbl_path path;
     struct vbl_io io;
     struct vbl_poller poller;
+    struct vbl_tcp_watch watch;
     struct vbl_block *lent; /* newest first */
     bool readable, hung_up, full, direct;
 };
-
-static void set_int(int fd, int level, int name, int value)
-{
-    (void)setsockopt(fd, level, name, &value, sizeof value);
-}
 
 static void name_ends(struct tcp *tcp)
 {
@@ -59,6 +56,10 @@ static void ready(struct vbl_io *io, uint32_t events)
         finish_connecting(tcp);
     tcp->hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     tcp->readable |= (events & EPOLLIN) || tcp->hung_up;
+    tcp->path.doomed |= (events & EPOLLERR) != 0;
+    /* Past the end of the stream, no read would find it. */
+    if (tcp->path.eof && tcp->path.doomed)
+        vbl_path_fail_errno(&tcp->path, ECONNRESET);
     tcp->full &= !(events & EPOLLOUT);
     vbl_path_notify(&tcp->path);
 }
@@ -94,7 +95,7 @@ static void note_read(struct tcp *tcp)
 
 static size_t read_some(struct tcp *tcp, void *to, size_t size)
 {
-    if (!tcp->readable || tcp->path.error.code)
+    if (!tcp->readable || tcp->path.error.code || tcp->path.eof)
         return 0;
     ssize_t got = recv(tcp->io.fd, to, size, MSG_DONTWAIT);
     if (got > 0) {
@@ -104,7 +105,9 @@ static size_t read_some(struct tcp *tcp, void *to, size_t size)
         return (size_t)got;
     }
     tcp->readable = false;
-    if (got == 0 || errno != EAGAIN)
+    if (got == 0 && tcp->path.raw && !tcp->path.doomed)
+        tcp->path.eof = true;
+    else if (got == 0 || errno != EAGAIN)
         vbl_path_fail_errno(&tcp->path, got ? errno : ECONNRESET);
     return 0;
 }
@@ -165,13 +168,14 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
     if (sent >= 0) {
         path->doorbells++;
         path->loop->moved = true;
+        vbl_tcp_watch_sent(&tcp->watch);
         return (size_t)sent;
     }
-    if (errno == ENOMEM || errno == ENOBUFS) {
+    if (errno != EAGAIN && ((errno != EPIPE && errno != ECONNRESET) || path->eof)) {
         vbl_path_fail_errno(path, errno);
     } else if (errno != EAGAIN) {
         /* The peer's last bytes may be waiting. Reading finds them, and then the end. */
-        tcp->readable = tcp->hung_up = true;
+        tcp->readable = tcp->hung_up = path->doomed = true;
         vbl_path_notify(path);
     }
     return 0;
@@ -181,18 +185,32 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
 static bool tcp_drained(struct vbl_path *path)
 {
     int unsent = 0;
-    return ioctl(((struct tcp *)path)->io.fd, SIOCOUTQNSD, &unsent) || !unsent;
+    return ioctl(((struct tcp *)path)->io.fd, path->raw ? SIOCOUTQ : SIOCOUTQNSD, &unsent) ||
+           !unsent;
+}
+
+static void tcp_watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer)
+{
+    (void)peer;
+    struct tcp *tcp = (struct tcp *)path;
+    vbl_tcp_watch_start(&tcp->watch, path, tcp->io.fd, liveness_ms);
+}
+
+static void tcp_shut(struct vbl_path *path)
+{
+    shutdown(((struct tcp *)path)->io.fd, SHUT_WR);
 }
 
 static void tcp_close(struct vbl_path *path)
 {
     struct tcp *tcp = (struct tcp *)path;
     tcp_release(path, false);
+    vbl_alarm_stop(path->loop, &tcp->watch.alarm);
     vbl_list_remove(&tcp->poller.node);
     if (path->loop->last_socket == &tcp->poller)
         path->loop->last_socket = NULL;
     /* The peer must hear of it even if a forked child still has the descriptor. */
-    shutdown(tcp->io.fd, SHUT_WR);
+    tcp_shut(path);
     vbl_io_close(path->loop, &tcp->io);
     free(tcp);
 }
@@ -202,6 +220,8 @@ static const struct vbl_path_ops ops = {
     .recv = tcp_recv,
     .release = tcp_release,
     .close = tcp_close,
+    .watch = tcp_watch,
+    .shut = tcp_shut,
     .drained = tcp_drained,
     .recv_into = tcp_recv_into,
 };
@@ -230,11 +250,11 @@ static int open_socket(const struct vbl_endpoint *end)
     int fd = socket(end->ip.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return fd;
-    set_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    vbl_set_socket_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     if (end->options->tos) {
-        set_int(fd, IPPROTO_IP, IP_TOS, end->options->tos);
+        vbl_set_socket_int(fd, IPPROTO_IP, IP_TOS, end->options->tos);
         if (end->ip.any.sa_family == AF_INET6)
-            set_int(fd, IPPROTO_IPV6, IPV6_TCLASS, end->options->tos);
+            vbl_set_socket_int(fd, IPPROTO_IPV6, IPV6_TCLASS, end->options->tos);
     }
     return fd;
 }
@@ -281,9 +301,9 @@ int vbl_tcp_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct 
     int fd = open_socket(at);
     if (fd < 0)
         return vbl_error_errno(error, "open a TCP socket");
-    set_int(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    vbl_set_socket_int(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     if (at->ip.any.sa_family == AF_INET6)
-        set_int(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+        vbl_set_socket_int(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     struct vbl_endpoint bound = *at;
     socklen_t size = sizeof bound.ip;
     if (bind(fd, &at->ip.any, vbl_ip_size(&at->ip)) || getsockname(fd, &bound.ip.any, &size)) {

@@ -186,6 +186,7 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
     struct vbl_path *path = &cm->qp.path;
     vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
     set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->options.rdma_ack_timeout);
+    cm->qp.port = cm->id->port_num;
     struct vbl_nic *nic = vbl_nic_get(path->loop, &cm->rdma->nics, cm->id->verbs, &path->error);
     if (!nic || vbl_qp_open(&cm->qp, nic, &cm->options))
         return path->error.code;

@@ -27,10 +27,6 @@ static void knock(struct vbl_alarm *alarm)
 {
     struct vbl_cm_path *cm = VBL_OWNER(alarm, struct vbl_cm_path, silence);
     struct vbl_path *path = &cm->qp.path;
-    if (vbl_listed(&cm->rdma->task.node)) { /* the answer may be among the unread events */
-        vbl_alarm_in(path->loop, alarm, VBL_MS);
-        return;
-    }
     if (cm->knocks == VBL_COUNT(cm->knock)) {
         vbl_path_fail(path, -EHOSTUNREACH,
                       "no RDMA device answers at %s (the peer has none on that address, or a "
@@ -78,7 +74,7 @@ static void connect_blocking(struct vbl_job *job)
 static void connect_returned(struct vbl_job *job)
 {
     struct vbl_cm_path *cm = VBL_OWNER(job, struct vbl_cm_path, job);
-    cm->in_job = false;
+    cm->in_job = cm->qp.path.blocks = false;
     if (cm->closed)
         vbl_cm_close(&cm->qp);
     else if (cm->job_errno)
@@ -97,13 +93,13 @@ static void start_connecting(struct vbl_cm_path *cm)
     if (cm->qp.nic->user.device->iwarp) {
         /* Soft-iWARP connects its TCP socket inside the call. */
         cm->job = (struct vbl_job){.work = connect_blocking, .done = connect_returned};
-        cm->in_job = !vbl_job_start(path->loop, &cm->job);
+        cm->in_job = path->blocks = !vbl_job_start(path->loop, &cm->job);
         if (!cm->in_job)
             vbl_path_fail_errno(path, errno);
     } else if (rdma_connect(cm->id, &cm->param)) {
         vbl_path_fail_errno(path, errno);
     } else {
-        cm->silence.ring = knock;
+        cm->silence = (struct vbl_alarm){.ring = knock, .patient = true};
         vbl_alarm_in(path->loop, &cm->silence, silence_step(cm));
     }
 }
@@ -123,7 +119,13 @@ static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
         vbl_path_notify(path);
     else if (event->status == IB_NO_LISTENER || event->status == -ECONNREFUSED)
         vbl_path_fail_errno(path, ECONNREFUSED);
-    else if (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET)
+    else if (event->status == IB_REJECTED_BY_USER)
+        /* The kernel says the same when the port's listener has another address. */
+        vbl_path_fail(
+            path, -ECONNREFUSED,
+            "nobody is listening for rdma at %s, or it is not verbline (check the address)",
+            path->facts.remote);
+    else if (event->status == -ECONNRESET)
         fail_as_foreign(path);
     else
         vbl_path_fail(path, -ECONNRESET, "the RDMA device at %s refused, with reason %d",

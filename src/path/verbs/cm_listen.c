@@ -2,8 +2,6 @@
  * for wait in the kernel's backlog. */
 #include "path/verbs/cm.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <stdlib.h>
 
 #include "path/verbs/cm_refusal.h"
@@ -45,10 +43,9 @@ static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl
     struct cm_door *self = (struct cm_door *)door;
     struct vbl_cm_event event;
     while (vbl_cm_next_event(self->channel, &event)) {
-        if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL && event.id == self->id) {
-            rdma_destroy_id(self->id);
-            self->id = NULL;
-            return vbl_error_set(error, -ENODEV, "the listener's RDMA device was removed");
+        if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+            door->gone = true;
+            return vbl_error_set(error, -ENODEV, "the listener's RDMA device or address has gone");
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
             continue;
@@ -125,8 +122,9 @@ int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct
     return code;
 }
 
-static bool has_device(struct vbl_rdma *rdma, union vbl_ip ip)
+static bool has_device(void *context, union vbl_ip ip)
 {
+    struct vbl_rdma *rdma = context;
     struct rdma_cm_id *id;
     if (rdma_create_id(rdma->channel, &id, NULL, RDMA_PS_TCP))
         return false;
@@ -137,28 +135,5 @@ static bool has_device(struct vbl_rdma *rdma, union vbl_ip ip)
 
 void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips)
 {
-    struct ifaddrs *all;
-    ips->count = 0;
-    if (!vbl_ip_is_wildcard(bound)) {
-        vbl_ips_add(ips, bound);
-        return;
-    }
-    if (getifaddrs(&all))
-        return;
-    /* Link-local addresses come last: they are of use only to a peer that has dialled one. */
-    for (int link_local = 0; link_local <= 1; link_local++) {
-        for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-            if (!each->ifa_addr || !(each->ifa_flags & IFF_UP) || (each->ifa_flags & IFF_LOOPBACK))
-                continue;
-            union vbl_ip ip = vbl_ip_from(each->ifa_addr);
-            bool served = ip.any.sa_family == AF_INET ||
-                          (ip.any.sa_family == AF_INET6 && bound->any.sa_family == AF_INET6);
-            if (served && vbl_ip_is_link_local(&ip) == link_local &&
-                has_device((struct vbl_rdma *)loop->verbs, ip)) {
-                vbl_ip_set_port(&ip, vbl_ip_port(bound));
-                vbl_ips_add(ips, &ip);
-            }
-        }
-    }
-    freeifaddrs(all);
+    vbl_local_ips(bound, has_device, loop->verbs, ips);
 }

@@ -18,11 +18,10 @@
 #define CHAIN 16U        /* work requests per doorbell */
 #define INLINE_MAX 256
 #define IDLE_AFTER (100 * VBL_MS)
-#define IS_SEND 1U /* in wr_id */
 
 static void fail_post(struct vbl_qp *qp, int number)
 {
-    vbl_path_fail(&qp->path, -ECONNRESET, "the queue pair to %s on %s takes no more work: %s",
+    vbl_path_fail(&qp->path, -EIO, "the queue pair to %s on %s takes no more work: %s",
                   qp->path.facts.remote, qp->path.facts.device, strerror(number));
 }
 
@@ -83,7 +82,7 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
     chain->holds_buffers |= buffer != NULL;
     chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->key : 0};
     struct ibv_send_wr *request = &chain->requests[i];
-    *request = (struct ibv_send_wr){.wr_id = (uintptr_t)send | IS_SEND,
+    *request = (struct ibv_send_wr){.wr_id = (uintptr_t)send | VBL_WORK_SEND,
                                     .sg_list = &chain->parts[i],
                                     .num_sge = 1,
                                     .opcode = IBV_WR_SEND,
@@ -275,7 +274,7 @@ static void received(struct vbl_qp *qp, uint32_t size)
         return;
     }
     struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
-    qp->may_send = true;
+    qp->may_send = qp->heard = true;
     qp->has_token |= (word & TOKEN) != 0;
     qp->credit += word & GRANT_MASK;
     if (qp->credit > 1 && !qp->idle.at)
@@ -315,24 +314,29 @@ static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
 static void failed(struct vbl_qp *qp, enum ibv_wc_status status)
 {
     struct vbl_path *path = &qp->path;
-    /* While connecting, a flush is only the echo of what the connection manager will report. */
-    if (status == IBV_WC_WR_FLUSH_ERR && path->up)
-        vbl_path_fail_errno(path, ECONNRESET);
-    else if (status == IBV_WC_RETRY_EXC_ERR)
-        vbl_path_fail(path, -ECONNRESET,
+    if (status == IBV_WC_RETRY_EXC_ERR)
+        vbl_path_fail(path, -ETIMEDOUT,
                       "%s does not answer on %s (it is down, or packets are lost: check the "
                       "link, the MTU and firewalls)",
                       path->facts.remote, path->facts.device);
     else if (status != IBV_WC_WR_FLUSH_ERR)
-        vbl_path_fail(path, -ECONNRESET, "a transfer with %s on %s failed: %s", path->facts.remote,
+        vbl_path_fail(path, -EIO, "a transfer with %s on %s failed: %s", path->facts.remote,
                       path->facts.device, ibv_wc_status_str(status));
+    else if (!path->up)
+        return; /* only the echo of what the connection manager will report */
+    else if (qp->nic->user.device->iwarp)
+        vbl_path_fail_errno(path, ECONNRESET); /* there a hang-up flushes by itself */
+    else
+        vbl_path_fail(path, -EIO, "%s stopped the queue pair to %s", path->facts.device,
+                      path->facts.remote);
 }
 
 void vbl_qp_complete(const struct ibv_wc *completion)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
-    void *owner = (void *)(uintptr_t)(completion->wr_id & ~(uint64_t)IS_SEND);
-    const struct vbl_posted_send *send = completion->wr_id & IS_SEND ? owner : NULL;
+    void *owner = (void *)(uintptr_t)(completion->wr_id & ~(uint64_t)VBL_WORK_MASK);
+    uint64_t work = completion->wr_id & VBL_WORK_MASK;
+    const struct vbl_posted_send *send = work == VBL_WORK_SEND ? owner : NULL;
     struct vbl_qp *qp = send ? send->qp : owner;
     if (!qp->verbs)
         return;
@@ -340,6 +344,8 @@ void vbl_qp_complete(const struct ibv_wc *completion)
         failed(qp, completion->status);
     else if (send)
         sent(qp, send);
+    else if (work == VBL_WORK_PROBE)
+        vbl_qp_probed(qp);
     else
         received(qp, completion->byte_len);
 }
@@ -361,5 +367,6 @@ const struct vbl_path_ops vbl_qp_ops = {
     .recv = qp_recv,
     .release = qp_release,
     .close = qp_close,
+    .watch = vbl_qp_watch,
     .drained = qp_drained,
 };

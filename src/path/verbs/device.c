@@ -3,7 +3,11 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
+#include "base/units.h"
 #include "path/verbs/qp.h"
 
 /* Over the list of devices and their lists of users. */
@@ -30,6 +34,55 @@ int vbl_no_device(struct vbl_error *error, int number)
                          "/dev/infiniband to the container; see verbline doctor)");
 }
 
+size_t vbl_locked_memory_limit(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_MEMLOCK, &limit) ? SIZE_MAX : (size_t)VBL_MIN(limit.rlim_cur, SIZE_MAX);
+}
+
+int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error)
+{
+    size_t limit = vbl_locked_memory_limit();
+    if ((errno != ENOMEM && errno != EPERM) || limit == SIZE_MAX)
+        return vbl_error_errno(error, "pin %s on %s", vbl_size_words(size).text, device);
+    return vbl_error_set(error, -ENOMEM,
+                         "cannot pin %s on %s: the locked-memory limit is %s (raise it with "
+                         "ulimit -l)",
+                         vbl_size_words(size).text, device, vbl_size_words(limit).text);
+}
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void close_device(struct vbl_device *device)
+{
+    if (device->beacon)
+        ibv_dereg_mr(device->beacon);
+    if (device->sink)
+        ibv_dereg_mr(device->sink);
+    if (device->page)
+        munmap(device->page, page_size());
+    ibv_dealloc_pd(device->pd);
+    free(device);
+}
+
+static bool make_beacon(struct vbl_device *device)
+{
+    void *page =
+        mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED)
+        return false;
+    device->page = page;
+    madvise(page, page_size(), MADV_DONTFORK);
+    /* On iWARP, the answer to a READ comes as a remote write. */
+    unsigned sink = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+    device->beacon = ibv_reg_mr(device->pd, device->page, 1, IBV_ACCESS_REMOTE_READ);
+    device->sink = device->beacon ? ibv_reg_mr(device->pd, device->page + 64, 1, sink) : NULL;
+    return device->sink != NULL;
+}
+
 static struct vbl_device *open_device(struct ibv_context *context, struct vbl_error *error)
 {
     const char *name = ibv_get_device_name(context->device);
@@ -43,6 +96,11 @@ static struct vbl_device *open_device(struct ibv_context *context, struct vbl_er
     device->context = context;
     device->name = name;
     device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    if (!make_beacon(device)) {
+        vbl_cannot_pin(name, 2 * page_size(), error);
+        close_device(device);
+        return NULL;
+    }
     vbl_list_init(&device->users);
     vbl_list_add(&devices, &device->node);
     vbl_set_nonblocking(context->async_fd);
@@ -71,21 +129,23 @@ void vbl_device_put(struct vbl_device_user *user)
     vbl_list_remove(&user->node);
     if (vbl_list_empty(&device->users)) {
         vbl_list_remove(&device->node);
-        ibv_dealloc_pd(device->pd);
-        free(device);
+        close_device(device);
     }
     pthread_mutex_unlock(&lock);
 }
 
-/* Tells one user, or all if `only` is NULL. */
-static void report_broken(struct vbl_device *device, const void *only)
+/* Tells one user, or all if `only` is NULL, that a port is down or, with port 0, all is lost. */
+static void report(struct vbl_device *device, const void *only, int port)
 {
     pthread_mutex_lock(&lock);
     VBL_EACH (node, &device->users) {
         struct vbl_device_user *user = VBL_OWNER(node, struct vbl_device_user, node);
         if (only && only != user)
             continue;
-        atomic_store(&user->broken, true);
+        if (port)
+            atomic_fetch_or(&user->ports_down, 1U << (port % 32));
+        else
+            atomic_store(&user->broken, true);
         eventfd_write(user->bell_fd, 1);
     }
     pthread_mutex_unlock(&lock);
@@ -107,17 +167,20 @@ void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
             level = VBL_LOG_DEBUG;
             break;
         case IBV_EVENT_CQ_ERR:
-            report_broken(device, event.element.cq->cq_context);
+            report(device, event.element.cq->cq_context, 0);
             level = VBL_LOG_ERROR;
             break;
         case IBV_EVENT_DEVICE_FATAL:
-            report_broken(device, NULL);
+            report(device, NULL, 0);
             level = VBL_LOG_ERROR;
+            break;
+        case IBV_EVENT_PORT_ERR:
+            report(device, NULL, event.element.port_num);
             break;
         case IBV_EVENT_QP_FATAL:
         case IBV_EVENT_QP_REQ_ERR:
         case IBV_EVENT_QP_ACCESS_ERR:
-        case IBV_EVENT_PORT_ERR:
+
             /* A failed queue pair flushes its receives, which tells its owner. */
             break;
         default:

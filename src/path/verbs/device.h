@@ -14,6 +14,9 @@ struct vbl_device {
     const char *name;
     bool iwarp;
     struct vbl_list users;
+    /* For liveness: a byte that peers read, and one where our reads of theirs land. */
+    uint8_t *page;
+    struct ibv_mr *beacon, *sink;
 };
 
 /* A loop's hold on a device. Any loop may read an event that concerns them all, so it sets
@@ -23,6 +26,7 @@ struct vbl_device_user {
     struct vbl_device *device;
     int bell_fd;
     atomic_bool broken;
+    atomic_uint ports_down; /* a bit for each that has gone down */
 };
 
 int vbl_device_get(struct ibv_context *context, struct vbl_device_user *user,
@@ -34,6 +38,10 @@ void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop);
 
 /* Why there is no device to be had at all; `number` is the failed call's errno. */
 int vbl_no_device(struct vbl_error *error, int number);
+
+/* After a failure to register memory, which would have made `size` bytes pinned in all. */
+int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error);
+size_t vbl_locked_memory_limit(void);
 
 void vbl_set_nonblocking(int fd);
 

@@ -79,6 +79,14 @@ static void bell_ready(struct vbl_io *io, uint32_t events)
     struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, bell);
     eventfd_t count;
     eventfd_read(io->fd, &count);
+    unsigned down = atomic_exchange(&nic->user.ports_down, 0);
+    VBL_EACH (node, &nic->qps) {
+        struct vbl_qp *qp = VBL_OWNER(node, struct vbl_qp, node);
+        /* A connection that cannot resume is better off waiting for the link to come back. */
+        if (qp->path.replaceable && (down >> (qp->port % 32) & 1))
+            vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
+                          qp->path.facts.device);
+    }
     if (atomic_load(&nic->user.broken))
         vbl_nic_break(nic);
 }
@@ -137,8 +145,6 @@ void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries)
     cq->reserved -= entries;
     if (!cq->reserved && nic->cqs.next != nic->cqs.prev)
         free_cq(cq);
-    if (atomic_load(&nic->user.broken))
-        vbl_schedule(nic->loop, &nic->sweep);
 }
 
 static int open_nic(struct vbl_nic *nic, struct ibv_context *context, struct vbl_error *error)

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include "base/units.h"
 
@@ -16,16 +15,10 @@ struct vbl_slab {
     struct vbl_buffer buffers[];
 };
 
-static size_t locked_memory_limit(void)
-{
-    struct rlimit limit;
-    return getrlimit(RLIMIT_MEMLOCK, &limit) ? SIZE_MAX : (size_t)VBL_MIN(limit.rlim_cur, SIZE_MAX);
-}
-
 /* The most that may be there to pin. A card's own queues count against the limit too. */
 static size_t allowance(const struct vbl_pool *pool)
 {
-    return VBL_MIN(pool->loop->options.pinned_budget, locked_memory_limit() / 2);
+    return VBL_MIN(pool->loop->options.pinned_budget, vbl_locked_memory_limit() / 2);
 }
 
 void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device)
@@ -50,19 +43,6 @@ static uint8_t *map_aligned(size_t size)
     return wide + before;
 }
 
-static int cannot_pin(const struct vbl_pool *pool, size_t size, struct vbl_error *error)
-{
-    size_t limit = locked_memory_limit();
-    if ((errno != ENOMEM && errno != EPERM) || limit == SIZE_MAX)
-        return vbl_error_errno(error, "pin %s on %s", vbl_size_words(size).text,
-                               pool->device->name);
-    return vbl_error_set(error, -ENOMEM,
-                         "cannot pin %s on %s: the locked-memory limit is %s (raise it with "
-                         "ulimit -l)",
-                         vbl_size_words(pool->pinned + size).text, pool->device->name,
-                         vbl_size_words(limit).text);
-}
-
 static int add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error)
 {
     size_t count = size / VBL_BUFFER_SIZE;
@@ -74,7 +54,7 @@ static int add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error)
     }
     slab->region = ibv_reg_mr(pool->device->pd, bytes, size, IBV_ACCESS_LOCAL_WRITE);
     if (!slab->region) {
-        int code = cannot_pin(pool, size, error);
+        int code = vbl_cannot_pin(pool->device->name, pool->pinned + size, error);
         munmap(bytes, size);
         free(slab);
         return code;

@@ -1,34 +1,39 @@
 #include "path/verbs/qp.h"
 
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "base/units.h"
+
+#define LARGEST_MTU 4096
+#define PROBES 1U /* on the send queue, beside the SENDs */
 
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
 void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager)
 {
-    qp->path = (struct vbl_path){
-        .ops = &vbl_qp_ops, .loop = loop, .batch = 32 * VBL_KIB, .facts.kind = VBL_RDMA};
+    qp->path = (struct vbl_path){.ops = &vbl_qp_ops,
+                                 .loop = loop,
+                                 .batch = 32 * VBL_KIB,
+                                 .probe_size = LARGEST_MTU,
+                                 .facts.kind = VBL_RDMA};
     qp->manager = manager;
     qp->has_token = true;
 }
 
 int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
 {
-    struct rlimit limit;
-    if (errno != ENOMEM || getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY)
+    size_t limit = vbl_locked_memory_limit();
+    if (errno != ENOMEM || limit == SIZE_MAX)
         return vbl_error_errno(error, "create %s on %s", what, device);
     return vbl_error_set(error, -ENOMEM,
                          "cannot create %s on %s: the device has no more, or the locked-memory "
                          "limit of %s is used up (raise it with ulimit -l)",
-                         what, device, vbl_size_words(limit.rlim_cur).text);
+                         what, device, vbl_size_words(limit).text);
 }
 
 static unsigned clamp_depth(int wanted, const struct ibv_device_attr *limits)
 {
-    return (unsigned)VBL_MIN(wanted, VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2));
+    return (unsigned)VBL_MIN(wanted, VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) - (int)PROBES);
 }
 
 /* No query tells the largest inline size, so try smaller ones until the device takes it. */
@@ -40,7 +45,7 @@ static int create(struct vbl_qp *qp)
             .send_cq = qp->cq->cq,
             .recv_cq = qp->cq->cq,
             .qp_type = IBV_QPT_RC,
-            .cap = {.max_send_wr = qp->send_depth,
+            .cap = {.max_send_wr = qp->send_depth + PROBES,
                     .max_recv_wr = qp->recv_depth,
                     .max_send_sge = 1,
                     .max_recv_sge = 1,
@@ -54,6 +59,11 @@ static int create(struct vbl_qp *qp)
         if (errno != EINVAL || !size)
             return vbl_qp_blame_memory(&qp->path.error, "a queue pair", qp->path.facts.device);
     }
+}
+
+static unsigned cq_entries(const struct vbl_qp *qp)
+{
+    return qp->send_depth + PROBES + qp->recv_depth;
 }
 
 static int acquire(struct vbl_qp *qp, struct vbl_fifo *own)
@@ -70,7 +80,7 @@ static int acquire(struct vbl_qp *qp, struct vbl_fifo *own)
     qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
     if (!qp->sends)
         return vbl_error_set(error, -ENOMEM, "out of memory");
-    qp->cq = vbl_cq_reserve(qp->nic, qp->send_depth + qp->recv_depth, error);
+    qp->cq = vbl_cq_reserve(qp->nic, cq_entries(qp), error);
     return qp->cq ? create(qp) : error->code;
 }
 
@@ -80,6 +90,7 @@ int vbl_qp_open(struct vbl_qp *qp, struct vbl_nic *nic, const struct vbl_options
     qp->nic = nic;
     vbl_list_add(&nic->qps, &qp->node);
     vbl_print(qp->path.facts.device, sizeof qp->path.facts.device, "%s", device->name);
+    qp->path.beacon = (struct vbl_beacon){(uintptr_t)device->beacon->addr, device->beacon->rkey};
     qp->send_depth = clamp_depth(options->rdma_send_depth, &device->limits);
     qp->recv_depth = clamp_depth(options->rdma_recv_depth, &device->limits);
 
@@ -111,6 +122,7 @@ void vbl_qp_close(struct vbl_qp *qp)
     if (!qp->nic)
         return;
     vbl_alarm_stop(qp->path.loop, &qp->idle);
+    vbl_alarm_stop(qp->path.loop, &qp->watch);
     if (qp->verbs) {
         qp->manager->destroy(qp);
         qp->verbs = NULL;
@@ -121,7 +133,9 @@ void vbl_qp_close(struct vbl_qp *qp)
     free(qp->sends);
     vbl_list_remove(&qp->node);
     if (qp->cq)
-        vbl_cq_unreserve(qp->nic, qp->cq, qp->send_depth + qp->recv_depth);
+        vbl_cq_unreserve(qp->nic, qp->cq, cq_entries(qp));
+    if (atomic_load(&qp->nic->user.broken))
+        vbl_schedule(qp->path.loop, &qp->nic->sweep);
 }
 
 void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_SIZE])

@@ -59,6 +59,13 @@ struct vbl_qp {
     unsigned target;  /* the credit that we would like it to have */
     bool owes_token;
 
+    /* Liveness. */
+    struct vbl_alarm watch;
+    struct vbl_beacon peer_beacon;
+    uint64_t liveness, looked_at, heard_at, probed_at;
+    bool heard; /* since looked_at */
+
+    uint8_t port;
     const struct vbl_manager *manager;
     struct vbl_list node; /* in the nic */
     struct vbl_cq *cq;
@@ -78,6 +85,13 @@ bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t siz
 
 /* After a failure to create `what`, which a card keeps in locked memory. */
 int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device);
+
+/* The low bits of a wr_id; the rest points to the queue pair, or to the vbl_posted_send. */
+enum { VBL_WORK_RECV, VBL_WORK_SEND, VBL_WORK_PROBE, VBL_WORK_MASK = 3 };
+
+/* liveness.c */
+void vbl_qp_watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer);
+void vbl_qp_probed(struct vbl_qp *qp);
 
 /* data.c */
 void vbl_qp_start_receiving(struct vbl_qp *qp, struct vbl_fifo *own);

@@ -1,0 +1,234 @@
+/* One try at one of the dialler's candidates. The first link to come up carries the hello; every
+ * later one joins the connection, and both ends prove that they know its secret. */
+#include "base/random.h"
+#include "base/units.h"
+#include "conn/dial.h"
+
+static vbl_dial_fn *const dial_by_kind[] = {
+    [VBL_SHM] = vbl_shm_dial, [VBL_RDMA] = vbl_rdma_dial, [VBL_TCP] = vbl_tcp_dial};
+
+static void detach(struct vbl_candidate *candidate, struct vbl_link *link)
+{
+    if (candidate->attempts[0] == link)
+        candidate->attempts[0] = candidate->attempts[1];
+    candidate->attempts[1] = NULL;
+    vbl_alarm_stop(link->path->loop, &link->alarm);
+}
+
+static void drop(struct vbl_candidate *candidate, struct vbl_link *link)
+{
+    detach(candidate, link);
+    vbl_link_close(link);
+}
+
+void vbl_attempts_drop(struct vbl_candidate *candidate)
+{
+    while (candidate->attempts[0])
+        drop(candidate, candidate->attempts[0]);
+}
+
+bool vbl_hello_is_out(const struct vbl_dialler *dialler)
+{
+    for (size_t i = 0; i < dialler->count; i++) {
+        const struct vbl_link *link = dialler->candidates[i]->attempts[0];
+        if (link && link->asked)
+            return true;
+    }
+    return false;
+}
+
+static void say_join(struct vbl_dialler *dialler, struct vbl_link *link)
+{
+    struct vbl_challenge *challenge = &link->challenge;
+    uint8_t proof[VBL_PROOF_SIZE];
+    if (vbl_random(challenge->dialler, sizeof challenge->dialler, &link->error))
+        return;
+    vbl_link_greet(link, VBL_PACKET_JOIN,
+                   &(struct vbl_control){
+                       .loop = dialler->listener_loop,
+                       .id = dialler->conn->id,
+                       .nonce = {challenge->dialler, sizeof challenge->dialler},
+                       .proof = vbl_prove(dialler->conn->secret, challenge, VBL_PACKET_JOIN, proof),
+                   });
+}
+
+static void ask(struct vbl_dialler *dialler, struct vbl_link *link)
+{
+    if (dialler->welcomed_at) {
+        say_join(dialler, link);
+    } else if (!vbl_hello_is_out(dialler)) {
+        dialler->conn->facts = link->path->facts;
+        dialler->conn->stage = "hello";
+        vbl_dial_say_hello(dialler, link);
+    } else {
+        link->waits = true;
+        return;
+    }
+    link->waits = false;
+    link->asked = true;
+    vbl_path_set_stage(link->path, "hello");
+}
+
+/* Between the welcome and the choice, the listener has nothing to say but BYE. */
+static void watch_first(struct vbl_task *task)
+{
+    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
+    struct vbl_dialler *dialler = ((struct vbl_candidate *)link->owner)->dialler;
+    struct vbl_control control;
+    if (vbl_link_hear(link, &control))
+        vbl_conn_end(dialler->conn, VBL_BYE_ABORTED, -ECONNRESET,
+                     "the peer at %s accepted the connection, then dropped it",
+                     link->path->facts.remote);
+}
+
+static void hear_welcome(struct vbl_candidate *candidate, struct vbl_link *link,
+                         const struct vbl_control *welcome)
+{
+    struct vbl_dialler *dialler = candidate->dialler;
+    detach(candidate, link);
+    link->task.run = watch_first;
+    candidate->worked = true;
+    dialler->next_start = 0;
+    dialler->error_from = NULL;
+    for (size_t i = 0; i < dialler->count; i++)
+        vbl_attempts_drop(dialler->candidates[i]);
+    vbl_dial_welcomed(dialler, link, welcome);
+}
+
+/* These return 0 once the link is the connection's, and otherwise leave the link's error. */
+
+static int hear_joined(struct vbl_candidate *candidate, struct vbl_link *link,
+                       const struct vbl_control *joined)
+{
+    const uint8_t *secret = candidate->dialler->conn->secret;
+    struct vbl_challenge *challenge = &link->challenge;
+    uint8_t proof[VBL_PROOF_SIZE];
+    vbl_copy(challenge->listener, joined->nonce.data, joined->nonce.size);
+    if (!vbl_proof_holds(secret, challenge, VBL_PACKET_JOINED, joined->proof))
+        return vbl_error_set(&link->error, -EKEYREJECTED,
+                             "the peer at %s does not know the connection's secret",
+                             link->path->facts.remote);
+    detach(candidate, link);
+    vbl_seek_found(
+        candidate, link,
+        &(struct vbl_control){.proof = vbl_prove(secret, challenge, VBL_PACKET_USE, proof)});
+    return 0;
+}
+
+static int hear_bye(struct vbl_candidate *candidate, struct vbl_link *link,
+                    const struct vbl_control *bye)
+{
+    struct vbl_dialler *dialler = candidate->dialler;
+    bool same_loop = bye->loop == dialler->listener_loop;
+    char text[VBL_TEXT_MAX];
+    vbl_span_text(bye->text, text, sizeof text);
+    if (!dialler->welcomed_at) {
+        dialler->conn->counters.handshake_errors++;
+        vbl_dial_refused(dialler, bye);
+        return 0;
+    }
+    if (bye->reason != VBL_BYE_UNKNOWN_CONNECTION)
+        return vbl_error_set(&link->error, vbl_bye_errno(bye->reason), "listener: %s", text);
+    /* An address that never worked may well be another host's. */
+    if (!vbl_conn_is_resuming(dialler->conn) || !(same_loop || candidate->worked))
+        return vbl_error_set(&link->error, -ECONNREFUSED, "listener: %s", text);
+    vbl_conn_give_up(dialler->conn, same_loop ? "the peer no longer knows the connection"
+                                              : "the peer has been restarted since");
+    return 0;
+}
+
+static int advance(struct vbl_candidate *candidate, struct vbl_link *link)
+{
+    struct vbl_dialler *dialler = candidate->dialler;
+    int ready = vbl_link_ready(link);
+    if (ready <= 0)
+        return ready;
+    if (link->path->raw && !link->path->error.code) {
+        detach(candidate, link);
+        vbl_seek_found(candidate, link, &(struct vbl_control){0});
+        return 0;
+    }
+    if (!link->asked)
+        ask(dialler, link);
+    struct vbl_control control;
+    int type = link->asked ? vbl_link_hear(link, &control) : link->path->error.code;
+    if (type <= 0)
+        return type;
+    if (type == VBL_PACKET_BYE)
+        return hear_bye(candidate, link, &control);
+    if (type == VBL_PACKET_JOINED && dialler->welcomed_at)
+        return hear_joined(candidate, link, &control);
+    if (type != VBL_PACKET_WELCOME || dialler->welcomed_at)
+        return vbl_error_set(&link->error, -EPROTO,
+                             "the peer at %s does not answer as a verbline listener",
+                             link->path->facts.remote);
+    hear_welcome(candidate, link, &control);
+    return 0;
+}
+
+static void run(struct vbl_task *task)
+{
+    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
+    struct vbl_candidate *candidate = link->owner;
+    vbl_schedule(link->path->loop, &candidate->dialler->step);
+    if (vbl_seek_wants(candidate) && advance(candidate, link)) {
+        vbl_seek_failed(candidate, vbl_link_error(link), link->path->stage);
+        drop(candidate, link);
+    }
+}
+
+static void time_out(struct vbl_alarm *alarm)
+{
+    struct vbl_link *link = VBL_OWNER(alarm, struct vbl_link, alarm);
+    struct vbl_candidate *candidate = link->owner;
+    struct vbl_path *path = link->path;
+    vbl_path_fail(
+        path, -ETIMEDOUT, "no answer from %s within %s, at the step '%s'%s", path->facts.remote,
+        vbl_time_words(candidate->dialler->conn->settings.options.timeout_ms).text, path->stage,
+        link->asked && path->probe_size
+            ? " (if full-size packets are lost, give both ends and the network the same MTU)"
+            : "");
+}
+
+static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_error *error)
+{
+    struct vbl_dialler *dialler = candidate->dialler;
+    vbl_conn *conn = dialler->conn;
+    struct vbl_endpoint to = {.ip = candidate->ip,
+                              .name = dialler->shm_name,
+                              .same_user = !dialler->address.scheme,
+                              .source = conn->settings.source,
+                              .options = &conn->settings.options};
+    struct vbl_path *path;
+    if (candidate->kind != VBL_SHM && to.source.any.sa_family &&
+        to.source.any.sa_family != to.ip.any.sa_family) {
+        vbl_error_set(error, -EHOSTUNREACH, "no route to %s from the source address %s",
+                      vbl_ip_text(&to.ip).text, vbl_ip_host_text(&to.source).text);
+        return NULL;
+    }
+    if (dial_by_kind[candidate->kind](conn->loop, &to, &path, error))
+        return NULL;
+    vbl_error_set(error, -ENOMEM, "out of memory");
+    return vbl_link_open(path, &conn->settings, true, run, candidate);
+}
+
+void vbl_attempt_start(struct vbl_candidate *candidate)
+{
+    vbl_conn *conn = candidate->dialler->conn;
+    struct vbl_error error;
+    if (candidate->attempts[1])
+        drop(candidate, candidate->attempts[1]);
+    struct vbl_link *link = open_link(candidate, &error);
+    if (!link) {
+        vbl_seek_failed(candidate, &error, "open device");
+        return;
+    }
+    candidate->attempts[candidate->attempts[0] != NULL] = link;
+    if (candidate->dialler->welcomed_at) {
+        link->alarm.ring = time_out;
+        vbl_alarm_in(conn->loop, &link->alarm, vbl_ms(conn->settings.options.timeout_ms));
+    } else {
+        conn->facts = link->path->facts;
+        conn->stage = link->path->stage;
+    }
+}

@@ -1,0 +1,129 @@
+/* A connection's way from link to link. Rising to a better path and failing over are the same
+ * switch: each end says USE on the new link, and sends again from the last acknowledged byte. */
+#include "base/units.h"
+#include "conn/dial.h"
+
+/* A listener cannot tell a dead peer from a lost path, but after a hang-up a live one is quick. */
+#define AFTER_HANG_UP_MS 2000
+
+static struct vbl_link *take_link(vbl_conn *conn)
+{
+    struct vbl_link *link = conn->link;
+    conn->link = NULL;
+    conn->counters.doorbells += link->path->doorbells;
+    vbl_link_hand_over(link, NULL);
+    return link;
+}
+
+void vbl_conn_drop_retired(vbl_conn *conn)
+{
+    VBL_EACH (node, &conn->retired) {
+        struct vbl_link *link = VBL_OWNER(node, struct vbl_link, node);
+        if (!link->path->ending) {
+            vbl_link_close(link);
+        } else if (conn->error.code && conn->error.code != -EPIPE) {
+            vbl_link_dismiss(link, VBL_BRIEF_PATIENCE, NULL);
+        } else {
+            /* The peer's close waits for our last acknowledgement. */
+            link->owner = &conn->turn;
+            vbl_link_dismiss(link,
+                             VBL_MAX(vbl_ms(conn->settings.options.linger_ms), VBL_BRIEF_PATIENCE),
+                             &conn->farewell);
+        }
+    }
+}
+
+static void retire(vbl_conn *conn, struct vbl_link *link)
+{
+    vbl_list_remove(&link->node);
+    vbl_list_add(&conn->retired, &link->node);
+    /* Messages may lie in the link's memory. If so, `tidy` is due and drops it. */
+    if (!conn->lent)
+        vbl_conn_drop_retired(conn);
+}
+
+void vbl_conn_drop_former(vbl_conn *conn)
+{
+    VBL_EACH (node, &conn->former)
+        retire(conn, VBL_OWNER(node, struct vbl_link, node));
+}
+
+void vbl_conn_retire_link(vbl_conn *conn)
+{
+    retire(conn, take_link(conn));
+}
+
+void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use)
+{
+    struct vbl_path *path = link->path;
+    if (conn->link)
+        vbl_list_add(&conn->former, &take_link(conn)->node);
+    conn->link = link;
+    conn->epoch = use->epoch;
+    conn->encrypted = link->tls != NULL;
+    /* Shared memory that was found by an IP address keeps that: its own name tells nothing. */
+    if (path->facts.kind == VBL_SHM && *conn->facts.remote)
+        conn->facts.kind = VBL_SHM;
+    else
+        conn->facts = path->facts;
+    conn->due |= conn->paths_used++ ? VBL_DUE_PATH : VBL_DUE_CONNECTED;
+    conn->state = VBL_CONN_OPEN;
+    conn->stage = "connected";
+    vbl_alarm_stop(conn->loop, &conn->deadline);
+    vbl_link_hand_over(link, &conn->turn);
+    vbl_log(conn->loop, VBL_LOG_INFO, "connected to %s via %s", conn->facts.remote,
+            vbl_path_name(conn->facts.kind));
+
+    path->replaceable = vbl_conn_can_resume(conn);
+    if (path->ops->watch && conn->settings.options.liveness_ms)
+        path->ops->watch(path, conn->settings.options.liveness_ms, link->peer_beacon);
+    vbl_conn_watch_progress(conn);
+    use->offset = vbl_stream_rewind(&conn->stream, path->ops->claim && !link->tls);
+    if (!conn->settings.raw)
+        vbl_link_say(link, VBL_PACKET_USE, use);
+    vbl_conn_transmit(conn, true);
+}
+
+static int patience_ms(const vbl_conn *conn, bool hung_up)
+{
+    int window = conn->settings.options.resume_ms;
+    return hung_up && !conn->dialler ? VBL_MIN(window, AFTER_HANG_UP_MS) : window;
+}
+
+static void window_closes(struct vbl_alarm *alarm)
+{
+    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
+    char why[VBL_TEXT_MAX];
+    vbl_print(why, sizeof why,
+              conn->dialler ? "no other path was found within %s"
+                            : "it did not come back within %s",
+              vbl_time_words(patience_ms(conn, conn->lost.code == -ECONNRESET)).text);
+    vbl_conn_give_up(conn, why);
+}
+
+void vbl_conn_lose_link(vbl_conn *conn)
+{
+    struct vbl_link *link = conn->link;
+    struct vbl_error *lost = &conn->lost;
+    *lost = *vbl_link_error(link);
+    bool peer_at_fault = link->error.code || lost->code == -EPROTO;
+    link->path->ending = lost->code == -EBADMSG; /* so that the alert gets out */
+    if (peer_at_fault)
+        conn->error.code = lost->code;
+    vbl_conn_retire_link(conn);
+    vbl_conn_drop_former(conn);
+    if (peer_at_fault) {
+        vbl_conn_end(conn, VBL_BYE_ABORTED, lost->code, "%s", lost->text);
+    } else if (!vbl_conn_can_resume(conn)) {
+        vbl_conn_give_up(conn, "");
+    } else {
+        vbl_log(conn->loop, VBL_LOG_WARNING, "lost the %s path: %s",
+                vbl_path_name(conn->facts.kind), lost->text);
+        conn->stage = "resume";
+        conn->deadline.ring = window_closes;
+        vbl_alarm_in(conn->loop, &conn->deadline,
+                     vbl_ms(patience_ms(conn, lost->code == -ECONNRESET)));
+        if (conn->dialler)
+            vbl_seek_again(conn->dialler);
+    }
+}

@@ -1,0 +1,46 @@
+#include "proto/key.h"
+
+#include <openssl/crypto.h>
+
+static bool take_mark(struct vbl_span *text, const char *mark)
+{
+    size_t size = strlen(mark);
+    bool found = text->size >= size && !memcmp(text->data, mark, size);
+    if (found)
+        vbl_span_skip(text, size);
+    return found;
+}
+
+int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *error)
+{
+    bool little = take_mark(&text, "\xff\xfe"), big = !little && take_mark(&text, "\xfe\xff");
+    size_t width = little || big ? 2 : 1, digits = 0;
+    if (width == 1)
+        take_mark(&text, "\xef\xbb\xbf");
+    *key = (struct vbl_key){0};
+    for (; text.size; vbl_span_skip(&text, width)) {
+        bool ascii = width == 1 || (text.size >= 2 && !text.data[little]);
+        uint8_t character = ascii ? text.data[big] : 0;
+        if (character && strchr(" \t\r\n", character))
+            continue;
+        int value = OPENSSL_hexchar2int(character);
+        if (value < 0)
+            return vbl_error_set(error, -EINVAL,
+                                 "has something other than a hexadecimal digit after %zu digits",
+                                 digits);
+        if (digits / 2 == VBL_KEY_MOST)
+            return vbl_error_set(error, -EINVAL,
+                                 "is too long: a key has at most %d hexadecimal digits",
+                                 2 * VBL_KEY_MOST);
+        key->bytes[digits / 2] |= (uint8_t)(digits % 2 ? value : value << 4);
+        digits++;
+    }
+    if (digits / 2 < VBL_KEY_LEAST)
+        return vbl_error_set(error, -EINVAL,
+                             "is too short: it has %zu hexadecimal digits, and a key needs %d",
+                             digits, 2 * VBL_KEY_LEAST);
+    if (digits % 2)
+        return vbl_error_set(error, -EINVAL, "has an odd number of hexadecimal digits");
+    key->size = digits / 2;
+    return 0;
+}

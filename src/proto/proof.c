@@ -1,0 +1,27 @@
+#include "proto/proof.h"
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+
+struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
+                          unsigned step, uint8_t to[VBL_PROOF_SIZE])
+{
+    challenge->step = (uint8_t)step;
+    bool made = HMAC(EVP_sha256(), secret, VBL_SECRET_SIZE, (const uint8_t *)challenge,
+                     sizeof *challenge, to, NULL) != NULL;
+    return (struct vbl_span){to, made ? VBL_PROOF_SIZE : 0};
+}
+
+bool vbl_proof_holds(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
+                     unsigned step, struct vbl_span proof)
+{
+    uint8_t right[VBL_PROOF_SIZE];
+    return proof.size == sizeof right && vbl_prove(secret, challenge, step, right).size &&
+           !CRYPTO_memcmp(right, proof.data, sizeof right);
+}
+
+void vbl_proof_warm_up(void)
+{
+    uint8_t bytes[VBL_PROOF_SIZE] = {0};
+    vbl_prove(bytes, &(struct vbl_challenge){0}, 0, bytes);
+}

@@ -1,0 +1,251 @@
+#include "proto/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "proto/wire.h"
+
+#define RECORD_OVERHEAD 512 /* more than TLS adds, with an alert behind it */
+
+static const uint8_t IDENTITY[] = "verbline";
+static const uint8_t AES_128_GCM_SHA256[] = {0x13, 0x01};
+/* Whether to encrypt is settled by ALPN, which the key protects. */
+static const uint8_t PROTOCOLS[] = "\012verbline-c\012verbline-e";
+#define PROTOCOL_SIZE 11
+#define ENCRYPTED (PROTOCOLS + PROTOCOL_SIZE)
+
+static SSL_CTX *context;
+static BIO_METHOD *buffers;
+
+static int read_in(BIO *bio, char *to, size_t size, size_t *done)
+{
+    struct vbl_tls *tls = BIO_get_data(bio);
+    struct vbl_span peek = tls->in;
+    vbl_span_fill(&peek, tls->start, &tls->start_size, sizeof tls->start);
+    *done = 0;
+    vbl_span_fill(&tls->in, (uint8_t *)to, done, size);
+    BIO_clear_retry_flags(bio);
+    if (!*done)
+        BIO_set_retry_read(bio);
+    return *done > 0;
+}
+
+static int write_out(BIO *bio, const char *data, size_t size, size_t *done)
+{
+    struct vbl_tls *tls = BIO_get_data(bio);
+    if (!tls->out)
+        tls->out = vbl_block_get(tls->cache, VBL_BLOCK_SIZE);
+    if (!tls->out || vbl_block_room(tls->out) < size)
+        return 0;
+    memcpy(vbl_block_end(tls->out), data, size);
+    tls->out->span.size += *done = size;
+    return 1;
+}
+
+static long control(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio, (void)number, (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+static SSL_SESSION *session_for_key(SSL *ssl)
+{
+    const struct vbl_tls *tls = SSL_get_app_data(ssl);
+    SSL_SESSION *session = SSL_SESSION_new();
+    if (session && SSL_SESSION_set1_master_key(session, tls->key.bytes, tls->key.size) &&
+        SSL_SESSION_set_cipher(session, SSL_CIPHER_find(ssl, AES_128_GCM_SHA256)) &&
+        SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
+        return session;
+    SSL_SESSION_free(session);
+    return NULL;
+}
+
+static int offer_key(SSL *ssl, const EVP_MD *digest, const uint8_t **identity, size_t *size,
+                     SSL_SESSION **session)
+{
+    (void)digest;
+    *identity = IDENTITY;
+    *size = sizeof IDENTITY - 1;
+    *session = session_for_key(ssl);
+    return *session != NULL;
+}
+
+static int find_key(SSL *ssl, const uint8_t *identity, size_t size, SSL_SESSION **session)
+{
+    bool ours = size == sizeof IDENTITY - 1 && !memcmp(identity, IDENTITY, size);
+    *session = ours ? session_for_key(ssl) : NULL;
+    return *session != NULL;
+}
+
+/* What this end can live with, best first. */
+static struct vbl_span protocols(const struct vbl_tls *tls)
+{
+    return tls->encrypt ? (struct vbl_span){ENCRYPTED, PROTOCOL_SIZE}
+                        : (struct vbl_span){PROTOCOLS, sizeof PROTOCOLS - 1};
+}
+
+static int choose_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *size, const uint8_t *offered,
+                           unsigned offered_size, void *unused)
+{
+    (void)unused;
+    struct vbl_span ours = protocols(SSL_get_app_data(ssl));
+    return SSL_select_next_proto((uint8_t **)chosen, size, ours.data, (unsigned)ours.size, offered,
+                                 offered_size) == OPENSSL_NPN_NEGOTIATED
+               ? SSL_TLSEXT_ERR_OK
+               : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static void set_up(void)
+{
+    SSL_CTX *made = SSL_CTX_new(TLS_method());
+    buffers = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "verbline");
+    if (!made || !buffers || !BIO_meth_set_read_ex(buffers, read_in) ||
+        !BIO_meth_set_write_ex(buffers, write_out) || !BIO_meth_set_ctrl(buffers, control) ||
+        !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") ||
+        !SSL_CTX_set1_groups_list(made, "X25519") || !SSL_CTX_set_num_tickets(made, 0)) {
+        SSL_CTX_free(made);
+        return;
+    }
+    SSL_CTX_clear_options(made, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+    SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_psk_use_session_callback(made, offer_key);
+    SSL_CTX_set_psk_find_session_callback(made, find_key);
+    SSL_CTX_set_alpn_select_cb(made, choose_protocol, NULL);
+    /* No certificate is trusted, so none can stand in for the key. */
+    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, NULL);
+    context = made;
+}
+
+int vbl_tls_prepare(struct vbl_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up);
+    return context
+               ? 0
+               : vbl_error_set(
+                     error, -ENOTSUP,
+                     "OpenSSL cannot do TLS 1.3 with X25519 and AES-GCM (check its configuration)");
+}
+
+struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool dialler,
+                             struct vbl_blocks *cache)
+{
+    struct vbl_tls *tls = malloc(sizeof *tls);
+    if (!tls)
+        return NULL;
+    *tls =
+        (struct vbl_tls){.ssl = SSL_new(context), .cache = cache, .key = *key, .encrypt = encrypt};
+    struct vbl_span offer = protocols(tls);
+    BIO *bio = tls->ssl ? BIO_new(buffers) : NULL;
+    if (bio) {
+        BIO_set_data(bio, tls);
+        BIO_set_init(bio, 1);
+        SSL_set_bio(tls->ssl, bio, bio);
+    }
+    if (!bio || !SSL_set_app_data(tls->ssl, tls) ||
+        SSL_set_alpn_protos(tls->ssl, offer.data, (unsigned)offer.size)) {
+        vbl_tls_close(tls);
+        return NULL;
+    }
+    (dialler ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
+    return tls;
+}
+
+void vbl_tls_close(struct vbl_tls *tls)
+{
+    if (!tls)
+        return;
+    SSL_free(tls->ssl);
+    vbl_block_put_all(tls->cache, &tls->out);
+    OPENSSL_cleanse(&tls->key, sizeof tls->key);
+    free(tls);
+}
+
+/* Empties the thread's queue of errors, which the program may use too, and returns the first. */
+static int take_reason(void)
+{
+    int reason = ERR_GET_REASON(ERR_peek_error());
+    ERR_clear_error();
+    return reason;
+}
+
+static int why_shaking_failed(const struct vbl_tls *tls)
+{
+    int reason = take_reason();
+    if (tls->start_size < sizeof tls->start)
+        return -ENOMEM;
+    if (!vbl_is_tls(tls->start))
+        return tls->start[0] == VBL_PACKET_HELLO || tls->start[0] == VBL_PACKET_JOIN ||
+                       tls->start[0] == VBL_PACKET_BYE
+                   ? -ENOKEY
+                   : -EPROTO;
+    /* OpenSSL's releases differ in the alert that they send for it. */
+    return reason == SSL_R_BINDER_DOES_NOT_VERIFY || reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR ||
+                   reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER
+               ? -EKEYREJECTED
+               : -EPROTO;
+}
+
+int vbl_tls_shake(struct vbl_tls *tls, uint8_t bond[VBL_SECRET_SIZE])
+{
+    static const char label[] = "EXPORTER-verbline";
+    ERR_clear_error();
+    int result = SSL_do_handshake(tls->ssl);
+    if (result != 1)
+        return SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ ? 0 : why_shaking_failed(tls);
+
+    const uint8_t *protocol;
+    unsigned size;
+    SSL_get0_alpn_selected(tls->ssl, &protocol, &size);
+    bool encrypt = size == PROTOCOL_SIZE - 1 && !memcmp(protocol, ENCRYPTED + 1, size);
+    if (!SSL_session_reused(tls->ssl) || !size || (tls->encrypt && !encrypt))
+        return -EPROTO;
+    if (SSL_export_keying_material(tls->ssl, bond, VBL_SECRET_SIZE, label, sizeof label - 1, NULL,
+                                   0, 0) != 1)
+        return -ENOMEM;
+    tls->encrypt = encrypt;
+    tls->done = true;
+    return 0;
+}
+
+bool vbl_tls_has_room(const struct vbl_tls *tls)
+{
+    return !tls->out || vbl_block_room(tls->out) >= VBL_TLS_RECORD + RECORD_OVERHEAD;
+}
+
+int vbl_tls_seal(struct vbl_tls *tls, const void *data, size_t size)
+{
+    /* AES-GCM is good for about 2^24 records under one key. */
+    if (++tls->records % (1U << 23) == 0)
+        SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED);
+    if (SSL_write_ex(tls->ssl, data, size, &size))
+        return 0;
+    take_reason();
+    return -ENOMEM;
+}
+
+void vbl_tls_sent(struct vbl_tls *tls, size_t size)
+{
+    vbl_span_skip(&tls->out->span, size);
+    if (!tls->out->span.size)
+        vbl_block_put_all(tls->cache, &tls->out);
+}
+
+int vbl_tls_unseal(struct vbl_tls *tls, struct vbl_block *block)
+{
+    /* Whole records only, so that OpenSSL keeps no plaintext back. */
+    size_t size;
+    ERR_clear_error();
+    while (vbl_block_room(block) >= VBL_TLS_RECORD) {
+        if (SSL_read_ex(tls->ssl, vbl_block_end(block), VBL_TLS_RECORD, &size))
+            block->span.size += size;
+        else if (SSL_want_read(tls->ssl) && !tls->in.size && !ERR_peek_error())
+            break;
+        else
+            return take_reason() >= SSL_AD_REASON_OFFSET ? -ECONNABORTED : -EBADMSG;
+    }
+    return 0;
+}
