@@ -13,9 +13,10 @@
 
 struct vbl_address {
     enum vbl_path_kind scheme; /* 0 for HOST:PORT */
-    bool raw;
+
     char host[256]; /* without brackets; "" is the wildcard; shm://'s name */
     uint16_t port;
+    bool raw;
 };
 
 /* An IP address with its port. The family is 0 if there is none. */

@@ -121,9 +121,18 @@ void vbl_jobs_collect(struct vbl_loop *loop)
     pthread_mutex_unlock(&loop->lock);
 }
 
+static void nothing(struct vbl_job *job)
+{
+    (void)job;
+}
+
 void vbl_jobs_abandon(struct vbl_loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
     loop->abandoned = true;
+    finish_all(loop);
+    loop->last_job = (struct vbl_job){.work = nothing, .done = nothing};
+    if (loop->verbs && loop->verbs->slow)
+        vbl_job_start(loop, &loop->last_job);
     finish_abandoned_and_unlock(loop);
 }

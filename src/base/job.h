@@ -4,13 +4,6 @@
 
 #include "base/loop.h"
 
-struct vbl_job {
-    struct vbl_list node;
-    struct vbl_loop *loop;
-    void (*work)(struct vbl_job *job); /* on a helper thread */
-    void (*done)(struct vbl_job *job); /* with the loop to itself; it may free the job */
-};
-
 int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job);
 
 /* Calls `done` for the jobs that have finished. */

@@ -16,9 +16,19 @@
 #include "base/error.h"
 #include "base/list.h"
 
+struct vbl_loop;
+
 struct vbl_task {
     struct vbl_list node;
     void (*run)(struct vbl_task *task);
+};
+
+/* See job.h. */
+struct vbl_job {
+    struct vbl_list node;
+    struct vbl_loop *loop;
+    void (*work)(struct vbl_job *job); /* on a helper thread */
+    void (*done)(struct vbl_job *job); /* with the loop to itself; it may free the job */
 };
 
 struct vbl_io {
@@ -39,6 +49,7 @@ struct vbl_poller {
 /* State that a path keeps per loop, made on first use. */
 struct vbl_resident {
     void (*destroy)(struct vbl_resident *resident);
+    unsigned slow; /* things in it whose destruction would block */
 };
 
 struct vbl_loop {
@@ -71,6 +82,7 @@ struct vbl_loop {
     pthread_mutex_t lock; /* over finished and abandoned */
     struct vbl_list finished;
     bool abandoned;
+    struct vbl_job last_job;
     unsigned jobs;
 
     struct vbl_resident *verbs;

@@ -268,30 +268,31 @@ static int start(vbl_conn *conn, const struct vbl_address *address, struct vbl_s
     return code;
 }
 
-int vbl_dial(vbl_loop *loop, const char *text, const struct vbl_options *options, vbl_conn **result)
+int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
+             vbl_conn **conn)
 {
-    struct vbl_address address;
+    struct vbl_address parsed;
     struct vbl_settings settings;
     struct vbl_span data;
     struct vbl_error error;
-    if (vbl_address_parse(text, &address, &error))
+    if (vbl_address_parse(address, &parsed, &error))
         return VBL_FAIL(error.code, "%s", error.text);
-    if (address.scheme != VBL_SHM && !address.port)
-        return VBL_FAIL(-EINVAL, "bad address '%s': port 0 cannot be dialled", text);
-    int code = vbl_settings_read(&settings, options, &address, &data);
+    if (parsed.scheme != VBL_SHM && !parsed.port)
+        return VBL_FAIL(-EINVAL, "bad address '%s': port 0 cannot be dialled", address);
+    int code = vbl_settings_read(&settings, options, &parsed, &data);
     if (code)
         return code;
-    vbl_conn *conn = vbl_conn_new(loop, &settings);
-    if (!conn)
+    vbl_conn *made = vbl_conn_new(loop, &settings);
+    if (!made)
         return VBL_NO_MEMORY();
-    code = start(conn, &address, data);
+    code = start(made, &parsed, data);
     if (code) {
-        vbl_conn_free(conn);
+        vbl_conn_free(made);
         return code;
     }
-    conn->may_send = true;
-    conn->deadline.ring = time_out;
-    vbl_alarm_in(loop, &conn->deadline, vbl_ms(settings.options.timeout_ms));
-    *result = conn;
+    made->may_send = true;
+    made->deadline.ring = time_out;
+    vbl_alarm_in(loop, &made->deadline, vbl_ms(settings.options.timeout_ms));
+    *conn = made;
     return 0;
 }

@@ -13,10 +13,10 @@ const char *vbl_version(void)
     return VBL_VERSION;
 }
 
-int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *given)
+int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
 {
-    struct vbl_loop_options options;
-    int code = vbl_loop_settings_read(&options, given);
+    struct vbl_loop_options settings;
+    int code = vbl_loop_settings_read(&settings, options);
     if (code)
         return code;
     struct vbl_hub *hub = calloc(1, sizeof *hub);
@@ -29,7 +29,7 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *given)
         vbl_list_init(lists[i]);
     for (size_t i = 0; i < VBL_ID_BUCKETS; i++)
         vbl_list_init(&hub->by_id[i]);
-    code = vbl_loop_init(&hub->loop, &options);
+    code = vbl_loop_init(&hub->loop, &settings);
     if (!code)
         code = vbl_random(&hub->id, sizeof hub->id, vbl_thread_error());
     if (code)

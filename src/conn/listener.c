@@ -291,36 +291,36 @@ void vbl_listener_close(vbl_listener *listener)
     free_if_unused(listener);
 }
 
-int vbl_listen(vbl_loop *loop, const char *text, const struct vbl_options *options,
-               vbl_listener **result)
+int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *options,
+               vbl_listener **listener)
 {
-    struct vbl_address address;
+    struct vbl_address parsed;
     struct vbl_settings settings;
     struct vbl_error error;
-    if (vbl_address_parse(text, &address, &error))
+    if (vbl_address_parse(address, &parsed, &error))
         return VBL_FAIL(error.code, "%s", error.text);
-    int code = vbl_settings_read(&settings, options, &address, NULL);
+    int code = vbl_settings_read(&settings, options, &parsed, NULL);
     if (code)
         return code;
-    vbl_listener *listener = calloc(1, sizeof *listener);
-    if (!listener)
+    vbl_listener *made = calloc(1, sizeof *made);
+    if (!made)
         return VBL_NO_MEMORY();
-    listener->loop = loop;
-    listener->settings = settings;
+    made->loop = loop;
+    made->settings = settings;
     for (unsigned kind = VBL_SHM; kind <= VBL_TCP; kind <<= 1) {
-        struct vbl_gate *gate = vbl_gate_of(listener, kind);
-        *gate = (struct vbl_gate){.listener = listener, .task.run = admit, .alarm.ring = wake_gate};
+        struct vbl_gate *gate = vbl_gate_of(made, kind);
+        *gate = (struct vbl_gate){.listener = made, .task.run = admit, .alarm.ring = wake_gate};
         vbl_list_init(&gate->strangers);
         vbl_print(gate->why_not, VBL_TEXT_MAX, "%s", vbl_settings_why_not(&settings, kind));
     }
-    if (open_main_door(listener, &address, &error) ||
-        (!address.scheme && open_better_doors(listener, &error))) {
-        vbl_listener_close(listener);
+    if (open_main_door(made, &parsed, &error) ||
+        (!parsed.scheme && open_better_doors(made, &error))) {
+        vbl_listener_close(made);
         return VBL_FAIL(error.code, "%s", error.text);
     }
-    vbl_list_add(&vbl_hub_of(loop)->listeners, &listener->node);
-    vbl_log(loop, VBL_LOG_INFO, "listening on %s", listener->address);
-    *result = listener;
+    vbl_list_add(&vbl_hub_of(loop)->listeners, &made->node);
+    vbl_log(loop, VBL_LOG_INFO, "listening on %s", made->address);
+    *listener = made;
     return 0;
 }
 

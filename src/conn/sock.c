@@ -46,21 +46,21 @@ static int finish(vbl_sock *sock, int code)
     return code;
 }
 
-int vbl_sock_dial(vbl_sock **result, const char *address, const struct vbl_options *options)
+int vbl_sock_dial(vbl_sock **sock, const char *address, const struct vbl_options *options)
 {
-    vbl_sock *sock = calloc(1, sizeof *sock);
-    if (!sock)
+    vbl_sock *made = calloc(1, sizeof *made);
+    if (!made)
         return VBL_NO_MEMORY();
-    int code = vbl_loop_open(&sock->loop, NULL);
-    if (code || (code = vbl_dial(sock->loop, address, options, &sock->conn)))
-        return finish(sock, code);
+    int code = vbl_loop_open(&made->loop, NULL);
+    if (code || (code = vbl_dial(made->loop, address, options, &made->conn)))
+        return finish(made, code);
     /* This layer has one way to receive. */
-    sock->conn->stream.inbox.stream = false;
-    while (!sock->closed && sock->event.type != VBL_CONNECTED)
-        next_event(sock, VBL_NEVER);
-    if (sock->closed)
-        return finish(sock, outcome(sock));
-    *result = sock;
+    made->conn->stream.inbox.stream = false;
+    while (!made->closed && made->event.type != VBL_CONNECTED)
+        next_event(made, VBL_NEVER);
+    if (made->closed)
+        return finish(made, outcome(made));
+    *sock = made;
     return 0;
 }
 

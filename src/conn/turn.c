@@ -120,17 +120,16 @@ static void receive(vbl_conn *conn)
         if (inbox->state == VBL_INBOX_LARGE)
             inbox->state = VBL_INBOX_NO_ROOM;
     }
-    conn->more_to_read = false;
     for (int spans = 0; !code;) {
         if (inbox->state == VBL_INBOX_NO_ROOM && !inbox->paused && (code = vbl_budget_ask(conn)))
             break;
         bool flows = !vbl_inbox_stalled(inbox);
-        if (inbox->held.head && !inbox->paused && !vbl_batch_full(batch)) {
-            code = vbl_inbox_deliver_backlog(inbox);
-        } else if ((flows && vbl_inbox_yields(inbox)) || spans == SPANS_PER_TURN) {
-            conn->more_to_read = true;
+        bool held = inbox->held.head && !inbox->paused && !vbl_batch_full(batch);
+        conn->more_to_read =
+            !held && ((flows && vbl_inbox_yields(inbox)) || spans == SPANS_PER_TURN);
+        if (conn->more_to_read)
             break;
-        } else if (flows && inbox->backlog) {
+        if (held || (flows && inbox->backlog)) {
             code = vbl_inbox_deliver_backlog(inbox);
         } else if (flows && inbox->state == VBL_INBOX_BODY && !inbox->left) {
             code = vbl_inbox_feed(inbox, &(struct vbl_span){inbox->word, 0});

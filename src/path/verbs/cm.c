@@ -41,8 +41,12 @@ static void handle(const struct vbl_cm_event *event)
 {
     struct vbl_cm_path *cm = event->id->context;
     struct vbl_path *path = &cm->qp.path;
-    if (cm->closed)
+    if (event->id == cm->id && event->type != RDMA_CM_EVENT_ADDR_CHANGE)
+        cm->unanswered = false;
+    if (cm->closed) {
+        vbl_cm_close(&cm->qp);
         return;
+    }
     switch (event->type) {
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
         vbl_path_fail(path, -ENODEV, "the RDMA device %s was removed", path->facts.device);
@@ -84,6 +88,11 @@ static void ready(struct vbl_io *io, uint32_t events)
 static void destroy(struct vbl_resident *resident)
 {
     struct vbl_rdma *rdma = (struct vbl_rdma *)resident;
+    VBL_EACH (node, &rdma->limbo) {
+        struct vbl_cm_path *cm = VBL_OWNER(node, struct vbl_cm_path, node);
+        cm->unanswered = false;
+        vbl_cm_close(&cm->qp);
+    }
     VBL_EACH (node, &rdma->nics)
         vbl_nic_free(VBL_OWNER(node, struct vbl_nic, node));
     rdma_destroy_event_channel(rdma->channel);
@@ -111,6 +120,7 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
         return NULL;
     }
     vbl_list_init(&rdma->nics);
+    vbl_list_init(&rdma->limbo);
     loop->verbs = &rdma->resident;
     return rdma;
 }
@@ -142,8 +152,13 @@ void vbl_cm_close(struct vbl_qp *qp)
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     cm->closed = true;
     vbl_cm_stop_knocking(cm);
-    if (cm->in_job)
+    cm->rdma->resident.slow -= vbl_listed(&cm->node);
+    vbl_list_remove(&cm->node);
+    if (cm->in_job || cm->unanswered) {
+        vbl_list_add(&cm->rdma->limbo, &cm->node);
+        cm->rdma->resident.slow++;
         return;
+    }
     vbl_qp_close(qp);
     if (cm->id)
         rdma_destroy_id(cm->id);

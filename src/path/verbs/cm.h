@@ -12,6 +12,7 @@ struct vbl_rdma {
     struct vbl_resident resident;
     struct vbl_loop *loop;
     struct vbl_list nics;
+    struct vbl_list limbo; /* closed paths that the kernel is still connecting */
     struct rdma_event_channel *channel;
     struct vbl_io io;
     struct vbl_task task;
@@ -29,6 +30,8 @@ struct vbl_cm_path {
     struct vbl_job job;
     int job_errno;
     bool in_job, closed;
+    bool unanswered;      /* on iWARP, destroying the id would wait for the answer */
+    struct vbl_list node; /* in limbo */
     struct vbl_alarm silence;
     struct rdma_cm_id *knock[2];
     size_t knocks;

@@ -75,6 +75,8 @@ static void connect_returned(struct vbl_job *job)
 {
     struct vbl_cm_path *cm = VBL_OWNER(job, struct vbl_cm_path, job);
     cm->in_job = cm->qp.path.blocks = false;
+    if (cm->job_errno)
+        cm->unanswered = false;
     if (cm->closed)
         vbl_cm_close(&cm->qp);
     else if (cm->job_errno)
@@ -93,7 +95,7 @@ static void start_connecting(struct vbl_cm_path *cm)
     if (cm->qp.nic->user.device->iwarp) {
         /* Soft-iWARP connects its TCP socket inside the call. */
         cm->job = (struct vbl_job){.work = connect_blocking, .done = connect_returned};
-        cm->in_job = path->blocks = !vbl_job_start(path->loop, &cm->job);
+        cm->in_job = cm->unanswered = path->blocks = !vbl_job_start(path->loop, &cm->job);
         if (!cm->in_job)
             vbl_path_fail_errno(path, errno);
     } else if (rdma_connect(cm->id, &cm->param)) {

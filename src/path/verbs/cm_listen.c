@@ -11,7 +11,8 @@ struct cm_door {
     struct vbl_rdma *rdma;
     const struct vbl_options *options;
     struct rdma_event_channel *channel;
-    struct rdma_cm_id *id;
+    struct rdma_cm_id *ids[2];
+    size_t count;
 };
 
 static int admit(struct vbl_cm_path *cm, const struct vbl_cm_event *request)
@@ -69,8 +70,8 @@ static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl
 static void door_close(struct vbl_door *door)
 {
     struct cm_door *self = (struct cm_door *)door;
-    if (self->id)
-        rdma_destroy_id(self->id);
+    while (self->count)
+        rdma_destroy_id(self->ids[--self->count]);
     if (self->channel) {
         vbl_io_stop(door->loop, &door->io);
         rdma_destroy_event_channel(self->channel);
@@ -78,31 +79,41 @@ static void door_close(struct vbl_door *door)
     free(self);
 }
 
-static int open_door(struct cm_door *self, const struct vbl_endpoint *at, struct vbl_error *error)
+/* Sets the port of `ip` to the one that was bound. */
+static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *error)
 {
+    if (rdma_create_id(self->channel, &self->ids[self->count], NULL, RDMA_PS_TCP))
+        return vbl_no_device(error, errno);
+    struct rdma_cm_id *id = self->ids[self->count++];
+    int one_family = 1;
+    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof one_family);
+    vbl_cm_set_tos(id, self->options);
+    if (rdma_bind_addr(id, &ip->any) || rdma_listen(id, self->options->backlog))
+        return errno == ENODEV
+                   ? vbl_cm_no_device_for(error, ip)
+                   : vbl_error_errno(error, "listen for RDMA on %s", vbl_ip_text(ip).text);
+    vbl_ip_set_port(ip, be16toh(rdma_get_src_port(id)));
+    return 0;
+}
+
+static int open_door(struct cm_door *self, struct vbl_error *error)
+{
+    union vbl_ip *ip = &self->door.ip;
     self->rdma = vbl_rdma_get(self->door.loop, error);
     self->channel = self->rdma ? vbl_cm_channel(error) : NULL;
     if (!self->channel)
         return error->code;
-    if (rdma_create_id(self->channel, &self->id, NULL, RDMA_PS_TCP)) {
-        self->id = NULL;
-        return vbl_no_device(error, errno);
-    }
-    union vbl_ip ip = at->ip;
-    int only_v6 = 0;
-    if (ip.any.sa_family == AF_INET6 && vbl_ip_is_wildcard(&ip))
-        rdma_set_option(self->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_v6, sizeof only_v6);
-    vbl_cm_set_tos(self->id, at->options);
+    if (vbl_door_watch(&self->door, self->channel->fd))
+        return vbl_error_errno(error, "listen for RDMA");
     /* The kernel would bind a loopback address to no device, and listen on them all. */
-    if (vbl_ip_is_loopback(&ip))
-        return vbl_cm_no_device_for(error, &ip);
-    if (rdma_bind_addr(self->id, &ip.any) || rdma_listen(self->id, at->options->backlog) ||
-        vbl_door_watch(&self->door, self->channel->fd))
-        return errno == ENODEV
-                   ? vbl_cm_no_device_for(error, &ip)
-                   : vbl_error_errno(error, "listen for RDMA on %s", vbl_ip_text(&ip).text);
-    vbl_ip_set_port(&self->door.ip, be16toh(rdma_get_src_port(self->id)));
-    return 0;
+    if (vbl_ip_is_loopback(ip))
+        return vbl_cm_no_device_for(error, ip);
+    int code = listen_on(self, ip, error);
+    if (code || ip->any.sa_family != AF_INET6 || !vbl_ip_is_wildcard(ip))
+        return code;
+    /* iWARP cannot take IPv4 on an IPv6 listener. */
+    union vbl_ip v4 = {.v4 = {.sin_family = AF_INET, .sin_port = ip->v6.sin6_port}};
+    return listen_on(self, &v4, error);
 }
 
 int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
@@ -114,7 +125,7 @@ int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct
     self->door = (struct vbl_door){
         .accept = door_accept, .close = door_close, .io.fd = -1, .loop = loop, .ip = at->ip};
     self->options = at->options;
-    int code = open_door(self, at, error);
+    int code = open_door(self, error);
     if (code)
         door_close(&self->door);
     else

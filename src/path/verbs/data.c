@@ -86,7 +86,7 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
                                     .sg_list = &chain->parts[i],
                                     .num_sge = 1,
                                     .opcode = IBV_WR_SEND,
-                                    .send_flags = buffer ? 0 : IBV_SEND_INLINE};
+                                    .send_flags = buffer ? qp->buffer_flags : IBV_SEND_INLINE};
     if (i)
         chain->requests[i - 1].next = request;
     return bytes + HEAD;
@@ -336,14 +336,13 @@ void vbl_qp_complete(const struct ibv_wc *completion)
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
     void *owner = (void *)(uintptr_t)(completion->wr_id & ~(uint64_t)VBL_WORK_MASK);
     uint64_t work = completion->wr_id & VBL_WORK_MASK;
-    const struct vbl_posted_send *send = work == VBL_WORK_SEND ? owner : NULL;
-    struct vbl_qp *qp = send ? send->qp : owner;
+    struct vbl_qp *qp = work == VBL_WORK_SEND ? ((struct vbl_posted_send *)owner)->qp : owner;
     if (!qp->verbs)
         return;
     if (completion->status != IBV_WC_SUCCESS)
         failed(qp, completion->status);
-    else if (send)
-        sent(qp, send);
+    else if (work == VBL_WORK_SEND)
+        sent(qp, owner);
     else if (work == VBL_WORK_PROBE)
         vbl_qp_probed(qp);
     else

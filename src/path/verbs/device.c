@@ -10,6 +10,8 @@
 #include "base/units.h"
 #include "path/verbs/qp.h"
 
+#define SOFT_IWARP_VENDOR 0x626d74
+
 /* Over the list of devices and their lists of users. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct vbl_list devices = {&devices, &devices};
@@ -58,6 +60,8 @@ static size_t page_size(void)
 
 static void close_device(struct vbl_device *device)
 {
+    if (device->filler)
+        ibv_destroy_cq(device->filler);
     if (device->beacon)
         ibv_dereg_mr(device->beacon);
     if (device->sink)
@@ -101,6 +105,11 @@ static struct vbl_device *open_device(struct ibv_context *context, struct vbl_er
         close_device(device);
         return NULL;
     }
+    /* Soft-iWARP's library takes a queue that the kernel maps at offset 0x90000 for a failure, and
+     * offsets are handed out lowest first. A large idle CQ covers that spot. */
+    device->soft_iwarp = device->iwarp && device->limits.vendor_id == SOFT_IWARP_VENDOR;
+    if (device->soft_iwarp)
+        device->filler = ibv_create_cq(context, 32768, NULL, NULL, 0);
     vbl_list_init(&device->users);
     vbl_list_add(&devices, &device->node);
     vbl_set_nonblocking(context->async_fd);

@@ -12,7 +12,8 @@ struct vbl_device {
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
     const char *name;
-    bool iwarp;
+    bool iwarp, soft_iwarp;
+    struct ibv_cq *filler;
     struct vbl_list users;
     /* For liveness: a byte that peers read, and one where our reads of theirs land. */
     uint8_t *page;

@@ -51,6 +51,7 @@ static int create(struct vbl_qp *qp)
                     .max_recv_sge = 1,
                     .max_inline_data = size},
         };
+        errno = 0;
         if (!qp->manager->create(qp, &attributes)) {
             qp->inline_size = qp->nic->inline_size = size;
             qp->path.loop->counters.queue_pairs++;
@@ -91,6 +92,9 @@ int vbl_qp_open(struct vbl_qp *qp, struct vbl_nic *nic, const struct vbl_options
     vbl_list_add(&nic->qps, &qp->node);
     vbl_print(qp->path.facts.device, sizeof qp->path.facts.device, "%s", device->name);
     qp->path.beacon = (struct vbl_beacon){(uintptr_t)device->beacon->addr, device->beacon->rkey};
+    /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
+     * SEND has completed. Signalled ones it copies. */
+    qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
     qp->send_depth = clamp_depth(options->rdma_send_depth, &device->limits);
     qp->recv_depth = clamp_depth(options->rdma_recv_depth, &device->limits);
 

@@ -43,6 +43,7 @@ struct vbl_qp {
     struct vbl_posted_send *sends; /* a ring of send_depth */
     unsigned send_depth, first_send, send_count, unsignalled;
     uint32_t inline_size;
+    unsigned buffer_flags;         /* for a SEND that is not inline */
     struct vbl_buffer *own_buffer; /* so that sending never depends on a lease */
     bool own_in_use;
     unsigned credit; /* receives that the peer has posted for our data */
