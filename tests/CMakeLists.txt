@@ -1,4 +1,5 @@
 find_package(Threads REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 add_library(check STATIC check.c)
 target_include_directories(check PUBLIC .)
@@ -9,3 +10,4 @@ foreach(suite conformance unit)
   target_link_libraries(${suite} PRIVATE check verbline_static Threads::Threads)
 endforeach()
 target_include_directories(unit PRIVATE ../src)
+target_link_libraries(conformance PRIVATE OpenSSL::Crypto)

@@ -49,7 +49,7 @@ shared_library_links() {
 }
 
 static_library_links() {
-    build_and_run "$libdir/libverbline.a $(pkg-config --libs libibverbs librdmacm) -pthread"
+    build_and_run "$libdir/libverbline.a $(pkg-config --print-requires-private verbline | xargs pkg-config --libs) -pthread"
 }
 
 check plain_cmake_installs || exit 1

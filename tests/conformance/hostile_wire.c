@@ -1,6 +1,7 @@
 /* A peer that writes the protocol by hand, from docs/protocol.md: newer, broken or malicious. */
 #include "rig.h"
 
+#include <openssl/hmac.h>
 #include <sys/socket.h>
 
 enum { DATA, HELLO, WELCOME, JOIN, JOINED, USE, NOTE, BYE };
@@ -17,6 +18,7 @@ enum {
     SECRET = 32,
     NODE
 };
+enum { NONCE = 42, PROOF };
 enum { LIMIT = 1000, SPAN = 8192 }; /* the longest message and the window that we offer */
 
 static struct {
@@ -301,29 +303,63 @@ static void overhear(int fd, unsigned tag, uint8_t *value, size_t size)
     fail("no field %u", tag);
 }
 
-TEST_ON(ON_TCP, joining_takes_the_whole_secret)
+struct ticket {
+    uint8_t loop[8], id[8], secret[32];
+};
+
+/* Adds the proof for a packet of this type. `theirs` is the listener's nonce. */
+static void prove(const struct ticket *ticket, uint8_t type, const uint8_t theirs[16], size_t size)
 {
-    uint8_t loop[8], id[8], secret[32], answer;
+    uint8_t challenge[65] = {type}, proof[32];
+    memcpy(challenge + 1, bytes(7, 16), 16);
+    memcpy(challenge + 17, theirs, 16);
+    CHECK(HMAC(EVP_sha256(), ticket->secret, 32, challenge, sizeof challenge, proof, NULL));
+    field(PROOF, proof, size);
+}
+
+static int join(const struct ticket *ticket, size_t proof_size, uint8_t wanted)
+{
+    uint8_t answer;
+    control(JOIN);
+    field(LOOP, ticket->loop, sizeof ticket->loop);
+    field(ID, ticket->id, sizeof ticket->id);
+    field(NONCE, bytes(7, 16), 16);
+    prove(ticket, JOIN, (uint8_t[16]){0}, proof_size);
+    int fd = flush(plain_dial(listener_info().port));
+    UNTIL(readable(fd, 0));
+    EQUAL(recv(fd, &answer, 1, MSG_PEEK), 1);
+    EQUAL(answer, wanted);
+    return fd;
+}
+
+TEST_ON(ON_TCP, joining_takes_a_fresh_proof_of_the_secret)
+{
+    struct ticket ticket;
     int fd = shake_hands(&server);
-    overhear(fd, LOOP, loop, sizeof loop);
-    overhear(fd, ID, id, sizeof id);
-    overhear(fd, SECRET, secret, sizeof secret);
-    for (size_t size = 0; size <= sizeof secret + 1; size++) {
-        note("%zu bytes", size);
-        secret[31] ^= size >= sizeof secret; /* wrong, and then right again */
-        control(JOIN);
-        field(LOOP, loop, sizeof loop);
-        field(ID, id, sizeof id);
-        field(SECRET, secret, size < sizeof secret ? size : sizeof secret);
-        int guest = flush(plain_dial(listener_info().port));
-        UNTIL(readable(guest, 0));
-        EQUAL(read(guest, &answer, 1), 1);
-        EQUAL(answer, size > sizeof secret ? JOINED : BYE);
-        close(guest);
-    }
+    overhear(fd, LOOP, ticket.loop, sizeof ticket.loop);
+    overhear(fd, ID, ticket.id, sizeof ticket.id);
+    overhear(fd, SECRET, ticket.secret, sizeof ticket.secret);
+    for (size_t size = 0; size < 32; size++)
+        close(join(&ticket, size, BYE));
+    struct ticket forged = ticket;
+    forged.secret[31] ^= 1;
+    close(join(&forged, 32, BYE));
+
+    /* The same two packets, on the path that they were made for and on another. */
+    uint8_t nonce[16];
+    int genuine = join(&ticket, 32, JOINED), replayed = join(&ticket, 32, JOINED);
+    overhear(genuine, NONCE, nonce, sizeof nonce);
+    control(USE);
+    number(EPOCH, 2);
+    prove(&ticket, USE, nonce, 32);
     data(0, 10, 10);
-    flush(fd);
+    plain_send(replayed, out.bytes, out.size);
+    UNTIL(hung_up(replayed));
+    QUIET(&server);
+    EQUAL(info_of(server.conn).epoch, 1);
+    flush(genuine);
     RECEIVE(&server, 1, 10);
+    EQUAL(info_of(server.conn).epoch, 2);
 }
 
 TEST_ON(ON_TCP, mangled_conversations_harm_nobody)

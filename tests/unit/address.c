@@ -10,26 +10,28 @@ TEST(good_addresses_are_taken_apart)
 {
     static const struct {
         const char *text;
-        struct vbl_address parts;
+        enum vbl_path_kind scheme;
+        const char *host;
+        int port;
     } cases[] = {
-        {"node-1.example:7471", {0, "node-1.example", 7471}},
-        {"127.0.0.1:0", {0, "127.0.0.1", 0}},
-        {"[::1]:65535", {0, "::1", 65535}},
-        {"[fe80::1%lab0]:1", {0, "fe80::1%lab0", 1}},
-        {"*:7471", {0, "", 7471}},
-        {":7471", {0, "", 7471}},
-        {"tcp://a:1", {VBL_TCP, "a", 1}},
-        {" RDMA://[::]:2/\r\n", {VBL_RDMA, "::", 2}},
-        {"Shm://Name:1/", {VBL_SHM, "Name:1", 0}},
+        {"node-1.example:7471", 0, "node-1.example", 7471},
+        {"127.0.0.1:0", 0, "127.0.0.1", 0},
+        {"[::1]:65535", 0, "::1", 65535},
+        {"[fe80::1%lab0]:1", 0, "fe80::1%lab0", 1},
+        {"*:7471", 0, "", 7471},
+        {":7471", 0, "", 7471},
+        {"tcp://a:1", VBL_TCP, "a", 1},
+        {" RDMA://[::]:2/\r\n", VBL_RDMA, "::", 2},
+        {"Shm://Name:1/", VBL_SHM, "Name:1", 0},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct vbl_address address;
         struct vbl_error error;
         note("%s", cases[i].text);
         EQUAL(vbl_address_parse(cases[i].text, &address, &error), 0);
-        EQUAL(address.scheme, cases[i].parts.scheme);
-        SAME_TEXT(address.host, cases[i].parts.host);
-        EQUAL(address.port, cases[i].parts.port);
+        EQUAL(address.scheme, cases[i].scheme);
+        SAME_TEXT(address.host, cases[i].host);
+        EQUAL(address.port, cases[i].port);
     }
 }
 
