@@ -7,7 +7,7 @@
 
 #include "report.h"
 
-enum kind { FLAG, NUMBER, SIZE, TIME };
+enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME };
 
 static const struct {
     const char *placeholder, *expected;
@@ -16,6 +16,7 @@ static const struct {
     [NUMBER] = {" N", "a whole number"},
     [SIZE] = {" N", "a size such as 64, 4k or 1MiB"},
     [TIME] = {" T", "a time such as 500ms or 2s"},
+    [FILE_NAME] = {" F", "the name of a file"},
 };
 
 #define FIELD(name) offsetof(struct args, name)
@@ -40,6 +41,14 @@ static const struct option {
     [OPT_JSON] = {"json", 0, false, FLAG, FIELD(json), "print the result as one JSON object"},
     [OPT_TIMEOUT] = {"timeout", 0, true, TIME, FIELD(timeout_ms),
                      "how long connecting may take (5s)"},
+    [OPT_KEY_FILE] = {"key-file", 0, false, FILE_NAME, FIELD(key_file),
+                      "talk only to peers that hold this key"},
+    [OPT_ENCRYPT] = {"encrypt", 0, false, FLAG, FIELD(encrypt),
+                     "with --key-file: encrypt the data"},
+    [OPT_LIVENESS] = {"liveness", 0, false, TIME, FIELD(liveness_ms),
+                      "silence after which a path is lost (5s; 0: never)"},
+    [OPT_RESUME] = {"resume", 0, false, TIME, FIELD(resume_ms),
+                    "time to find another path (30s; 0: do not resume)"},
     [OPT_VERBOSE] = {"verbose", 'v', false, FLAG, FIELD(verbose), "log every step"},
     [OPT_HELP] = {"help", 'h', false, FLAG, FIELD(help), "show help with examples"},
     [OPT_VERSION] = {"version", 0, false, FLAG, FIELD(version), "show the version"},
@@ -62,6 +71,10 @@ static bool store(struct args *args, const struct option *option, const char *te
     }
     if (!text)
         return false;
+    if (option->kind == FILE_NAME) {
+        *(const char **)field = text;
+        return *text;
+    }
     if (option->kind == SIZE)
         return vbl_parse_size(text, field) == 0 && (*(size_t *)field || !option->positive);
     bool valid =
@@ -111,6 +124,8 @@ int args_parse(struct args *args, int argc, char **argv)
                           option->positive ? ", above zero" : "");
         args->given |= 1U << (option - options);
     }
+    if (args->encrypt && !args->key_file)
+        return misuse("--encrypt needs --key-file (make a key with verbline keygen)");
     return STATUS_OK;
 }
 

@@ -16,6 +16,10 @@ enum option_id {
     OPT_CPU,
     OPT_JSON,
     OPT_TIMEOUT,
+    OPT_KEY_FILE,
+    OPT_ENCRYPT,
+    OPT_LIVENESS,
+    OPT_RESUME,
     OPT_VERBOSE,
     OPT_HELP,
     OPT_VERSION,
@@ -24,15 +28,18 @@ enum option_id {
 
 /* Sets of options: OPT(SIZE) | OPT(TIME). */
 #define OPT(name) (1U << OPT_##name)
-#define COMMON_OPTIONS (OPT(TIMEOUT) | OPT(VERBOSE) | OPT(HELP) | OPT(VERSION))
+#define LINK_OPTIONS (OPT(TIMEOUT) | OPT(KEY_FILE) | OPT(ENCRYPT) | OPT(LIVENESS) | OPT(RESUME))
+#define COMMON_OPTIONS (OPT(VERBOSE) | OPT(HELP) | OPT(VERSION))
 
 struct args {
     char **words; /* all that is not an option */
     int word_count;
     const char *address; /* the word after the command's name, or NULL */
+    const char *target;  /* the one after that */
+    const char *key_file;
     unsigned given;
-    bool echo, batch, json, verbose, help, version;
-    int count, cpu, interval_ms, time_ms, timeout_ms;
+    bool echo, batch, json, encrypt, verbose, help, version;
+    int count, cpu, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
     size_t size;
 };
 

@@ -14,6 +14,8 @@ int run_bench_rate(struct session *session);
 int run_bench_bandwidth(struct session *session);
 int run_bench_connect(struct session *session);
 int run_doctor(struct session *session);
+int run_forward(struct session *session);
+int run_keygen(struct session *session);
 
 /* The doctor shows the library's log as part of its result. */
 void doctor_step(const char *line);

@@ -8,44 +8,65 @@
 #include "commands.h"
 #include "result.h"
 
-#define BENCH_OPTIONS (OPT(TIME) | OPT(CPU) | OPT(JSON))
+#define BENCH_OPTIONS (LINK_OPTIONS | OPT(TIME) | OPT(CPU) | OPT(JSON))
+
+struct operands {
+    int least, most;
+    const char *usage, *in_words;
+};
+
+static const struct operands address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
+static const struct operands maybe_address = {0, 1, "[ADDRESS]", "one address at most"};
+static const struct operands two_addresses = {2, 2, "LISTEN TARGET",
+                                              "an address to listen on and one to connect to"};
+static const struct operands file = {1, 1, "FILE", "the name of a new file"};
 
 static const struct command {
     const char *name; /* one word or two */
     int (*run)(struct session *session);
     unsigned options;
-    bool address_optional;
+    const struct operands *operands;
     const char *summary, *examples;
 } commands[] = {
-    {"listen", run_listen, OPT(ECHO), false, "take one connection; join it to stdin and stdout",
+    {"listen", run_listen, LINK_OPTIONS | OPT(ECHO), &address,
+     "take one connection; join it to stdin and stdout",
      "  verbline listen :7471 </dev/null >copy.iso\n"
      "  verbline listen :7471 --echo\n"},
-    {"connect", run_connect, 0, false, "make a connection; join it to stdin and stdout",
+    {"connect", run_connect, LINK_OPTIONS, &address,
+     "make a connection; join it to stdin and stdout",
      "  verbline connect server:7471 <disk.iso\n"
      "  tar c photos | verbline connect rdma://server:7471\n"},
-    {"ping", run_ping, OPT(COUNT) | OPT(INTERVAL) | OPT(SIZE) | OPT(JSON), false,
+    {"ping", run_ping, LINK_OPTIONS | OPT(COUNT) | OPT(INTERVAL) | OPT(SIZE) | OPT(JSON), &address,
      "time round trips to `listen --echo`",
      "  verbline ping server:7471\n"
      "  verbline ping rdma://server:7471 -c 60 -i 1s --size 4k\n"},
-    {"bench serve", run_bench_serve, OPT(CPU), false, "be the other end of the benchmarks",
-     "  verbline bench serve :7471 --cpu 0\n"},
-    {"bench latency", run_bench_latency, BENCH_OPTIONS | OPT(SIZE), false,
+    {"bench serve", run_bench_serve, LINK_OPTIONS | OPT(CPU), &address,
+     "be the other end of the benchmarks", "  verbline bench serve :7471 --cpu 0\n"},
+    {"bench latency", run_bench_latency, BENCH_OPTIONS | OPT(SIZE), &address,
      "measure half a round trip", "  verbline bench latency server:7471 --cpu 1\n"},
-    {"bench rate", run_bench_rate, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), false,
+    {"bench rate", run_bench_rate, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &address,
      "measure messages per second", "  verbline bench rate server:7471 --batch --json\n"},
-    {"bench bandwidth", run_bench_bandwidth, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), false,
+    {"bench bandwidth", run_bench_bandwidth, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &address,
      "measure bytes per second", "  verbline bench bandwidth server:7471 --size 4MiB --time 10s\n"},
-    {"bench connect", run_bench_connect, BENCH_OPTIONS, false, "measure connections per second",
+    {"bench connect", run_bench_connect, BENCH_OPTIONS, &address, "measure connections per second",
      "  verbline bench connect tcp://server:7471\n"},
-    {"doctor", run_doctor, OPT(JSON), true, "check this machine, and each path to `listen --echo`",
+    {"doctor", run_doctor, LINK_OPTIONS | OPT(JSON), &maybe_address,
+     "check this machine, and each path to `listen --echo`",
      "  verbline doctor\n"
      "  verbline doctor server:7471\n"},
+    {"forward", run_forward, LINK_OPTIONS, &two_addresses,
+     "join each connection to a new one to TARGET",
+     "  verbline forward tcp+raw://127.0.0.1:6380 server:7471\n"
+     "  verbline forward :7471 tcp+raw://127.0.0.1:6379\n"},
+    {"keygen", run_keygen, 0, &file, "make a key for --key-file",
+     "  verbline keygen cluster.key\n"},
     {0},
 };
 
 static const char addresses[] =
-    "  HOST:PORT          the best path: shared memory, then RDMA, then TCP\n"
-    "  rdma://HOST:PORT   that path only; likewise tcp://HOST:PORT and shm://NAME\n"
+    "  HOST:PORT            the best path: shared memory, then RDMA, then TCP\n"
+    "  rdma://HOST:PORT     that path only; likewise tcp://HOST:PORT and shm://NAME\n"
+    "  tcp+raw://HOST:PORT  plain TCP, for a peer that is not verbline\n"
     "  HOST is a name, an IPv4 address or [an IPv6 address]. A listener without one\n"
     "  takes every address, and port 0 picks a free port.\n";
 
@@ -73,12 +94,14 @@ static void help(FILE *out, const struct command *first, const struct command *e
     fputs("Usage:\n", out);
     for (const struct command *command = first; command < end; command++) {
         fprintf(out, "  verbline %s %-*s%s\n", command->name, 24 - (int)strlen(command->name),
-                command->address_optional ? "[ADDRESS]" : "ADDRESS", command->summary);
+                command->operands->usage, command->summary);
         options |= command->options;
     }
     fputs("\nOptions:\n", out);
     args_help(out, options);
-    fprintf(out, "\nAddresses:\n%s\nExamples:\n", addresses);
+    if (options & LINK_OPTIONS)
+        fprintf(out, "\nAddresses:\n%s", addresses);
+    fputs("\nExamples:\n", out);
     for (const struct command *command = first; command < end; command++)
         fputs(command->examples, out);
 }
@@ -119,12 +142,15 @@ static int run(struct args *args)
     unsigned foreign = args->given & ~(command->options | COMMON_OPTIONS);
     if (foreign)
         return misuse("%s has no option --%s", command->name, args_name(foreign));
-    if (args->word_count > used + 1)
-        return misuse("%s takes one address; '%s' is extra", command->name, args->words[used + 1]);
-    if (args->word_count > used)
-        args->address = args->words[used];
-    else if (!command->address_optional)
-        return misuse("%s needs an address, such as localhost:7471", command->name);
+    const struct operands *operands = command->operands;
+    int count = args->word_count - used;
+    if (count > operands->most)
+        return misuse("%s takes %s; '%s' is extra", command->name, operands->usage,
+                      args->words[used + operands->most]);
+    if (count < operands->least)
+        return misuse("%s needs %s", command->name, operands->in_words);
+    args->address = count > 0 ? args->words[used] : NULL;
+    args->target = count > 1 ? args->words[used + 1] : NULL;
 
     result_choose(args->json);
     struct session session;

@@ -139,9 +139,8 @@ static int on_closed(struct pipe *pipe, const struct vbl_event *event)
 /* The listener stays open, since the connection may need it to change path. */
 static void on_request(struct pipe *pipe, vbl_conn *conn)
 {
-    static const char busy[] = "it takes one connection, and has it";
     if (pipe->conn)
-        vbl_reject(conn, busy, strlen(busy));
+        turn_down(conn, "it takes one connection, and has it");
     else if (vbl_accept(conn, NULL, 0) == 0)
         pipe->conn = conn;
     else

@@ -47,12 +47,23 @@ static int pin(int cpu)
     return STATUS_OK;
 }
 
+/* To the library, 0 means the default. */
+static int time_option(unsigned given, int ms)
+{
+    return given && !ms ? VBL_OFF : ms;
+}
+
 int session_open(struct session *session, const struct args *args, void (*step)(const char *))
 {
     *session = (struct session){
         .args = args,
+        .address = args->address,
         .step = step,
-        .options = VBL_INIT(session->options, .timeout_ms = args->timeout_ms),
+        .options =
+            VBL_INIT(session->options, .timeout_ms = args->timeout_ms, .key_file = args->key_file,
+                     .encrypt = args->encrypt,
+                     .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
+                     .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),
     };
     if ((args->given & OPT(CPU)) && pin(args->cpu) != STATUS_OK)
         return STATUS_FAILED;
@@ -80,13 +91,13 @@ static int refused(int error)
 
 static bool names_its_path(const struct session *session)
 {
-    return strstr(session->args->address, "://") != NULL;
+    return strstr(session->address, "://") != NULL;
 }
 
 int session_listen(struct session *session)
 {
     vbl_listener *listener;
-    int error = vbl_listen(session->loop, session->args->address, &session->options, &listener);
+    int error = vbl_listen(session->loop, session->address, &session->options, &listener);
     if (error < 0)
         return refused(error);
     struct vbl_listener_info info = VBL_INIT(info);
@@ -103,16 +114,25 @@ int session_listen(struct session *session)
 
 int session_dial(struct session *session, vbl_conn **conn)
 {
-    int error = vbl_dial(session->loop, session->args->address, &session->options, conn);
+    int error = vbl_dial(session->loop, session->address, &session->options, conn);
     return error < 0 ? refused(error) : STATUS_OK;
+}
+
+void turn_down(vbl_conn *conn, const char *reason)
+{
+    if (vbl_reject(conn, reason, strnlen(reason, VBL_DATA_MAX)) < 0)
+        vbl_abort(conn);
 }
 
 void session_say_path(struct session *session, const struct vbl_event *event)
 {
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(event->conn, &info);
-    say("%sconnected via %s to %s%s%s", event->type == VBL_PATH ? "now " : "",
-        vbl_path_name(info.path), info.remote, *info.device ? " on " : "", info.device);
+    say("%sconnected via %s to %s%s%s%s", event->type == VBL_PATH ? "now " : "",
+        vbl_path_name(info.path), info.remote, *info.device ? " on " : "", info.device,
+        info.encrypted ? ", encrypted"
+        : info.keyed   ? ", keyed"
+                       : "");
     if (names_its_path(session))
         return;
     if (*info.why_not_shm)

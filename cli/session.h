@@ -11,7 +11,8 @@
 struct session {
     const struct args *args;
     vbl_loop *loop;
-    struct vbl_options options;     /* a command may change them before it listens or dials */
+    const char *address; /* a command may change these two before it listens or dials */
+    struct vbl_options options;
     void (*step)(const char *line); /* if set, gets the library's whole log */
     bool stopped;                   /* by SIGINT or SIGTERM */
     bool broken;                    /* the loop failed, and that has been said */
@@ -24,11 +25,14 @@ struct session {
 int session_open(struct session *session, const struct args *args, void (*step)(const char *));
 void session_close(struct session *session);
 
-/* Listens on the command's address and says so. */
+/* Listens on the session's address and says so. */
 int session_listen(struct session *session);
 
-/* Starts to connect to the command's address. */
+/* Starts to connect to the session's address. */
 int session_dial(struct session *session, vbl_conn **conn);
+
+/* Turns a request down, with the reason if its path can carry one. */
+void turn_down(vbl_conn *conn, const char *reason);
 
 /* For VBL_CONNECTED and VBL_PATH: says the path, and why each better one was passed over. */
 void session_say_path(struct session *session, const struct vbl_event *event);

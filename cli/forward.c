@@ -1,0 +1,229 @@
+/* forward: joins each incoming connection to a new one to the target. Messages stay whole where
+ * the other side takes their size, since some raw peers depend on their bounds. */
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+
+#include "commands.h"
+#include "report.h"
+
+struct side {
+    struct pair *pair;
+    const char *address;
+    vbl_conn *conn; /* NULL after VBL_CLOSED */
+    size_t passed;  /* of a message that was put back */
+    bool at_eof;
+};
+
+struct pair {
+    struct side client, target;
+    bool joined;
+    LIST_ENTRY(pair) node;
+};
+
+struct forward {
+    struct session *session;
+    LIST_HEAD(, pair) pairs;
+};
+
+static struct side *opposite(struct side *side)
+{
+    return side == &side->pair->client ? &side->pair->target : &side->pair->client;
+}
+
+static bool is_raw(const char *address)
+{
+    return strcasestr(address, "+raw://") != NULL;
+}
+
+/* Points the session at one of the two addresses. */
+static struct session *facing(struct session *session, const char *address)
+{
+    session->address = address;
+    session->options.key_file = is_raw(address) ? NULL : session->args->key_file;
+    session->options.encrypt = !is_raw(address) && session->args->encrypt;
+    return session;
+}
+
+/* The request is answered once the target has, so that the client hears why it cannot be had. */
+static void on_request(struct forward *forward, vbl_conn *conn)
+{
+    struct session *session = forward->session;
+    const struct args *args = session->args;
+    struct pair *pair = malloc(sizeof *pair);
+    if (!pair) {
+        fail("out of memory");
+        vbl_abort(conn);
+        return;
+    }
+    *pair = (struct pair){.client = {.pair = pair, .address = args->address, .conn = conn},
+                          .target = {.pair = pair, .address = args->target}};
+    if (session_dial(facing(session, args->target), &pair->target.conn) != STATUS_OK) {
+        turn_down(conn, "it cannot dial its target");
+        free(pair);
+        return;
+    }
+    LIST_INSERT_HEAD(&forward->pairs, pair, node);
+    vbl_set_user(pair->target.conn, &pair->target);
+    vbl_set_user(conn, &pair->client);
+    /* Its VBL_CLOSED may be in this batch already. */
+    for (int i = session->next; i < session->count; i++)
+        if (session->events[i].conn == conn)
+            session->events[i].user = &pair->client;
+}
+
+static void abort_pair(struct pair *pair)
+{
+    vbl_abort(pair->client.conn);
+    vbl_abort(pair->target.conn);
+}
+
+static void join(struct pair *pair)
+{
+    pair->joined = pair->client.conn && vbl_accept(pair->client.conn, NULL, 0) == 0;
+    if (!pair->joined)
+        abort_pair(pair);
+}
+
+static int send_rest(struct side *from, vbl_conn *to, const struct vbl_event *message, int flags)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(to, &info);
+    do {
+        size_t left = message->size - from->passed;
+        size_t size = left < info.max_message ? left : info.max_message;
+        int error = vbl_send(to, (const char *)message->data + from->passed, size, flags);
+        if (error < 0)
+            return error;
+        from->passed += size;
+    } while (from->passed < message->size);
+    return 0;
+}
+
+static void pass_on(const struct session *session, struct side *from, struct vbl_event *message)
+{
+    vbl_conn *to = opposite(from)->conn;
+    int more = session->next < session->count ? VBL_MORE : 0;
+    int error = to ? send_rest(from, to, message, more) : -EPIPE;
+    if (error == -EAGAIN)
+        error = vbl_pause(from->conn, message);
+    else
+        from->passed = 0;
+    /* After -EPIPE the other side's VBL_CLOSED says how this one is to end. */
+    if (error < 0 && error != -EPIPE) {
+        fail("%s", vbl_last_error());
+        abort_pair(from->pair);
+    }
+}
+
+static void on_eof(struct side *side)
+{
+    struct side *other = opposite(side);
+    side->at_eof = true;
+    if (other->conn && vbl_shutdown(other->conn) == -ENOMEM) {
+        abort_pair(side->pair);
+    } else if (other->at_eof) {
+        vbl_close(side->conn);
+        vbl_close(other->conn);
+    }
+}
+
+static void on_closed(struct side *side, int status)
+{
+    struct pair *pair = side->pair;
+    vbl_conn *other = opposite(side)->conn;
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(side->conn, &info);
+    if (status < 0 && status != -ECANCELED)
+        fail("%s: %s", side == &pair->target ? "target" : "client", info.error);
+
+    if (!other)
+        LIST_REMOVE(pair, node);
+    else if (status == 0)
+        vbl_close(other);
+    else if (!pair->joined && side == &pair->target)
+        turn_down(other, info.error);
+    else
+        vbl_abort(other);
+    vbl_close(side->conn);
+    side->conn = NULL;
+    if (!other)
+        free(pair);
+}
+
+static void on_event(struct session *session, struct side *side, struct vbl_event *event)
+{
+    switch (event->type) {
+    case VBL_CONNECTED:
+    case VBL_PATH:
+        if (!is_raw(side->address))
+            session_say_path(facing(session, side->address), event);
+        if (!side->pair->joined)
+            join(side->pair);
+        break;
+    case VBL_MESSAGE:
+        pass_on(session, side, event);
+        break;
+    case VBL_WRITABLE:
+        if (opposite(side)->conn)
+            vbl_resume(opposite(side)->conn);
+        break;
+    case VBL_EOF:
+        on_eof(side);
+        break;
+    case VBL_CLOSED:
+        on_closed(side, event->status);
+        break;
+    default:
+        break;
+    }
+}
+
+/* Each pair takes several, and the usual soft limit is 1024. */
+static void allow_more_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
+
+static int start(struct session *session)
+{
+    const struct args *args = session->args;
+    if (args->key_file && is_raw(args->address) && is_raw(args->target))
+        return misuse("--key-file would protect nothing: both addresses are raw");
+    allow_more_descriptors();
+    session->options.linger_ms = INT_MAX; /* a reader may be as slow as it likes */
+
+    /* This finds a bad target or key file now. Nothing is sent before the loop runs. */
+    vbl_conn *trial;
+    int status = session_dial(facing(session, args->target), &trial);
+    if (status != STATUS_OK)
+        return status;
+    vbl_abort(trial);
+    return session_listen(facing(session, args->address));
+}
+
+int run_forward(struct session *session)
+{
+    struct forward forward = {.session = session};
+    int status = start(session);
+    if (status != STATUS_OK)
+        return status;
+    struct vbl_event *event;
+    while ((event = session_next(session, -1))) {
+        if (event->type == VBL_REQUEST)
+            on_request(&forward, event->conn);
+        else if (event->user)
+            on_event(session, event->user, event);
+    }
+    for (struct pair *pair = LIST_FIRST(&forward.pairs), *next; pair; pair = next) {
+        next = LIST_NEXT(pair, node);
+        abort_pair(pair);
+        free(pair);
+    }
+    return session->broken ? STATUS_FAILED : STATUS_OK;
+}
