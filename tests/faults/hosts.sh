@@ -1,0 +1,165 @@
+#!/usr/bin/env bash
+# The tests, which both lab hosts run: hosts.sh BUILD SHARED_FOLDER a|b SCHEME/TEST...
+# A listens and B dials. A link that is set down is reported on its own host, and silent on the other.
+# shellcheck disable=SC2317 # tests are called by name
+[ -e /run/lab/boot ] || exit 1
+# shellcheck source=lib.sh
+. "$(dirname "$0")/lib.sh"
+
+cut_at() {
+    begins
+    on "$1" fault cut "$first"
+    reaches "$kind$second"
+    flows
+    completes
+    took "$kind$first ~$kind$second"
+}
+
+cut_at_listener() { cut_at a; }
+cut_at_dialler() { cut_at b; }
+
+cut_while_idle() {
+    connects
+    settles_on "$kind"
+    on a fault cut "$first"
+    reaches "$kind$second"
+    on b logged "lost the $kind path"
+    starts_sending
+    flows
+    completes
+    took "$kind$first ~$kind$second"
+}
+
+roce_dropped() {
+    begins
+    on ab fault drop-roce
+    reaches tcp.
+    flows
+    on b logged 'not rdma: '
+    on ab fault pass-roce
+    reaches rdma.
+    flows
+    completes
+    took "rdma$first tcp. rdma."
+}
+
+# outage SECONDS: both ends have lost the path, and get no other for that long.
+outage() {
+    on ab eventually logged "lost the $kind path"
+    nap "$1"
+    on ab took "$kind$first"
+}
+
+# TCP is alive all the while.
+roce_dropped_with_rdma_named() {
+    begins
+    on ab fault drop-roce
+    outage 3
+    on ab fault pass-roce
+    flows
+    completes
+    took "rdma$first rdma."
+}
+
+both_cables_out() {
+    liveness=5s
+    begins
+    on a fault cut "$second" "$first"
+    outage 10
+    on a fault plug 0 1
+    flows
+    reaches "$kind."
+    completes
+    took "$kind$first ~$kind."
+}
+
+is_prefix() {
+    local sum size
+    read -r sum size <"$shared/$name.$host.received"
+    [ "$(numbers "$peer" | head -c "$size" | cksum)" = "$sum $size" ]
+}
+
+window_runs_out() {
+    resume=3s
+    begins
+    on a fault cut "$second" "$first"
+    on ab ends_with 1
+    on a logged 'did not come back within 3 s; [1-9][0-9]* of [0-9]+ bytes were acknowledged'
+    on b logged 'no other path was found within 3 s; [1-9][0-9]* of [0-9]+ bytes were acknowledged'
+    on ab is_prefix
+    took "$kind$first"
+}
+
+# Deleting the other device as well proves that the new one is used.
+device_deleted_at() {
+    begins
+    on "$1" fault delete "$first"
+    reaches "rdma$second"
+    flows
+    on "$1" fault add "$first"
+    on "$1" fault delete "$second"
+    reaches "rdma$first"
+    flows
+    completes
+    took "rdma$first ~rdma$second ~rdma$first"
+}
+
+device_deleted_at_listener() { device_deleted_at a; }
+device_deleted_at_dialler() { device_deleted_at b; }
+
+bound_listener_comes_back() {
+    begins "${ips[0]}"
+    on a fault delete 0
+    if [ "$scheme" = best ]; then reaches tcp0 && flows; else outage 1; fi
+    on a fault add 0
+    reaches rdma0
+    flows
+    completes
+    took 'rdma0 ~rdma0'
+}
+
+lost_packets() {
+    tc -s qdisc show dev "lab$first" | grep -q 'dropped [1-9]'
+}
+
+loss() {
+    liveness=5s
+    begins
+    on ab fault lose 1%
+    flows
+    completes
+    on ab lost_packets
+    took "$kind$first"
+}
+
+# As with a switch whose MTU is smaller than the hosts'.
+long_packets_dropped() {
+    on ab fault drop-long-roce
+    connects "${ips[0]}"
+    settles_on tcp
+    on b eventually logged 'not rdma: [^#]*MTU'
+    starts_sending
+    flows
+    completes
+    took tcp0
+}
+
+has_rdma_or_reason() {
+    is_on rdma0 || logged 'not rdma: [^#]*MTU'
+}
+
+small_mtu_at() {
+    on "$1" fault mtu 1500
+    connects "${ips[0]}"
+    on b eventually has_rdma_or_reason
+    settles_on '[a-z]+'
+    starts_sending
+    flows
+    completes
+    took '(tcp0|rdma0)'
+}
+
+small_mtu_at_listener() { small_mtu_at a; }
+small_mtu_at_dialler() { small_mtu_at b; }
+
+run_together "${@:4}"

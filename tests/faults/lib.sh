@@ -1,0 +1,213 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # the tests use them
+# Steps for tests that both hosts run together. Sourced with BUILD SHARED_FOLDER HOST.
+#
+# With the cables out the hosts cannot talk, so they keep in step by files in the shared folder.
+# shellcheck source=../cli/lib.sh
+. "$(dirname "$0")/../cli/lib.sh"
+
+shared=$(realpath "$2") host=$3 peer=a
+[ "$host" = b ] || peer=b
+fault=$(realpath "$(dirname "$0")/fault")
+ips=(198.51.100.1 203.0.113.1) # the listener's, which is A
+patience=300 wait_limit=90
+step=0 port=7000 liveness=2s resume=2m
+
+mkfifo "$work/never"
+exec {never}<>"$work/never"
+
+# Starting a program is slow under emulation, so the waits start none.
+nap() {
+    read -rt "$1" -u "$never" || :
+}
+
+fail() {
+    die "host $host: $*; its log ends: $(grep -av '^#' "$log" | tail -n 8)"
+}
+
+eventually() {
+    local limit=$((SECONDS + wait_limit))
+    until "$@"; do
+        [ ! -e "$shared/$name.$peer.ended" ] || "$@" || die "host $peer failed"
+        [ $SECONDS -lt $limit ] || fail "waited in vain for: $*"
+        nap 0.1
+    done
+}
+
+# on HOSTS COMMAND...: a, b or ab run it, and neither host goes on before they have.
+on() {
+    step=$((step + 1))
+    if [[ $1 == *$host* ]]; then
+        echo "# $EPOCHREALTIME ${*:2}" >>"$log"
+        "${@:2}" || fail "failed: ${*:2}"
+    fi
+    : >"$shared/$name.$host.$step"
+    wait_limit=$patience eventually test -e "$shared/$name.$peer.$step"
+}
+
+fault() {
+    timeout $wait_limit "$fault" "$@"
+}
+
+logged() {
+    [[ $(<"$log") =~ $1 ]]
+}
+
+# ---- Paths, named by kind and link: rdma0, rdma1, tcp0, tcp1 ----
+
+read_paths() {
+    local line
+    paths=''
+    while read -r line; do
+        case $line in
+        *'connected via rdma'*) [[ $line =~ \ on\ (rxe|siw)(.) ]] && paths+=" rdma${BASH_REMATCH[2]}" ;;
+        *'connected via tcp to 198.'*) paths+=' tcp0' ;;
+        *'connected via tcp to 203.'*) paths+=' tcp1' ;;
+        esac
+    done <"$log"
+}
+
+is_on() {
+    read_paths
+    [[ $paths =~ \ ($1)$ ]] && return
+    kill -0 "$end" 2>/dev/null || fail "it ended after the paths$paths"
+    return 1
+}
+
+reaches() {
+    on ab eventually is_on "$1"
+}
+
+# Under emulation either link can come up first, so tests speak of $first and $second.
+settles_on() {
+    reaches "$1."
+    first=${paths: -1} second=$((1 - first)) before=${paths% *}
+}
+
+# took REGEX: the paths since it settled. "~" stands for a stay on TCP while RDMA comes up.
+took() {
+    local stay=''
+    [ "$scheme" != best ] || stay='(tcp. )?'
+    read_paths
+    [[ ${paths#"$before"} =~ ^\ ${1//\~/$stay}$ ]] || fail "it took$paths, not $1"
+}
+
+# ---- The transfer: both ends send numbers, without end, until `completes` ----
+
+# launch INPUT OUTPUT ARGUMENT...
+launch() {
+    VERBLINE_LIVENESS=$liveness VERBLINE_RESUME=$resume "$verbline" "${@:3}" -v <"$1" >"$2" 2>>"$log" &
+    end=$!
+}
+
+address() {
+    [ "$scheme" = best ] || printf %s:// "$scheme"
+    echo "$1:$port"
+}
+
+open_end() {
+    mkfifo numbers copy input output
+    cksum <copy >"$shared/$name.$host.sent" &
+    sent_sum=$!
+    cksum <output >"$shared/$name.$host.received" &
+    received_sum=$!
+    tee -p copy <numbers >input &
+    exec {feed}>numbers
+    launch input output "$@" {feed}>&-
+}
+
+# connects [LISTENER_IP]
+connects() {
+    on a open_end listen "$(address "${1:-0.0.0.0}")"
+    on a eventually logged 'listening on'
+    on b open_end connect "$(address "${ips[0]}")"
+}
+
+numbers() {
+    if [ "$1" = a ]; then exec seq 1 inf; else exec seq 1000000000 inf; fi
+}
+
+starts_sending() {
+    numbers "$host" >&"$feed" &
+    source=$!
+    exec {feed}>&-
+}
+
+# Sets $bytes to what a process has read.
+count() {
+    read -r _ bytes <"/proc/$1/io" || fail "the transfer has ended"
+}
+
+has_received() {
+    count "$received_sum"
+    [ "$bytes" -ge "$1" ]
+}
+
+# More than the window and the pipes hold, so some of it has crossed the cable since the call.
+receives_more() {
+    count "$received_sum"
+    eventually has_received $((bytes + (5 << 20)))
+}
+
+flows() {
+    on ab receives_more
+}
+
+# begins [LISTENER_IP]: a transfer that is well under way, on the scheme's best kind of path.
+begins() {
+    connects "$@"
+    settles_on "$kind"
+    starts_sending
+    flows
+}
+
+has_ended() {
+    ! kill -0 "$end" 2>/dev/null
+}
+
+# ends_with STATUS
+ends_with() {
+    eventually has_ended
+    wait "$end"
+    local status=$?
+    [ $status = "$1" ] || fail "status $status, not $1"
+    wait "$received_sum"
+}
+
+stop_sending() {
+    kill "$source"
+    wait "$sent_sum"
+}
+
+completes() {
+    on ab stop_sending
+    on ab ends_with 0
+    on ab diff "$shared/$name.$peer.sent" "$shared/$name.$host.received"
+}
+
+# ---- Running ----
+
+# run_together SCHEME/TEST...: B reports, and A only its failures.
+run_together() {
+    local test
+    for test; do
+        name=${test/\//.} scheme=${test%/*} kind=rdma port=$((port + 1))
+        [ "$scheme" != tcp ] || kind=tcp
+        log=$work/$name.log
+        : >"$log"
+        run "$name" play "${test#*/}" >"$work/verdict"
+        : >"$shared/$name.$host.ended"
+        if [ "$host" = b ]; then cat "$work/verdict"; else grep '^FAIL' "$work/verdict"; fi
+        { cat "$log" && dmesg -c; } >"$shared/$name.$host.log"
+        fault mend || die "FAIL $name: host $host cannot mend its network"
+        : >"$shared/$name.$host.mended"
+        until [ -e "$shared/$name.$peer.mended" ]; do nap 0.1; done
+    done
+    finish
+}
+
+play() {
+    on ab true # the other host may still be booting
+    "$1"
+    on ab true
+}
