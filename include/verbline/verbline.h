@@ -4,7 +4,10 @@
  * the cause and the cure. A failed call raises no event and keeps none of its arguments.
  *
  * Threads.  A loop and everything made from it belong to one thread at a time. Only vbl_wake may
- * be called from elsewhere.
+ * be called from elsewhere, and vbl_accept_on may name another thread's loop.
+ *
+ * Forks.  Loops stay with the parent. The child may exit, exec, or open loops of its own; with the
+ * inherited ones it may only call vbl_loop_close, which does nothing there.
  *
  * Structs.  Every option and result struct starts with its own size: declare it with VBL_INIT.
  * In options, 0 (or a NULL struct) means the default, and VBL_OFF means zero or none. */
@@ -39,6 +42,9 @@ typedef struct vbl_conn vbl_conn;
 typedef struct vbl_timer vbl_timer;
 typedef struct vbl_watch vbl_watch;
 typedef struct vbl_sock vbl_sock;
+typedef struct vbl_region vbl_region;
+typedef struct vbl_peers vbl_peers;
+typedef struct vbl_peer vbl_peer;
 
 const char *vbl_version(void);
 
@@ -67,6 +73,9 @@ enum vbl_event_type {
     VBL_TIMER,     /* user is the timer's */
     VBL_READY,     /* user is the watch's; status has VBL_IN and VBL_OUT */
     VBL_WAKE,      /* vbl_wake was called, once or more */
+    VBL_DONE,      /* a remote read or write is over; data is its token. status as for VBL_SENT */
+    VBL_PEER_UP,   /* user is the peer's, and conn its connection */
+    VBL_PEER_DOWN, /* status and data (a sentence) say why; `size` queued bytes may be lost */
 };
 
 /* data is lent until the next vbl_wait and has no particular alignment. */
@@ -109,6 +118,10 @@ int vbl_loop_fd(vbl_loop *loop);
 
 /* Raises VBL_WAKE. Safe from any thread and from a signal handler. */
 void vbl_wake(vbl_loop *loop);
+
+/* For a child that lives on after fork(): closes the library's descriptors that it inherited, so
+ * that it keeps no port or connection of the parent's open. Call it before closing any yourself. */
+void vbl_drop_inherited(void);
 
 /* Closing a timer or a watch does not take back events that vbl_wait has already returned. */
 int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer);
@@ -168,21 +181,50 @@ struct vbl_options {
 
     const char *key_file; /* both ends must prove that they hold this key; read by the call */
     bool encrypt;         /* with key_file: encrypt everything. Either end can ask for it */
+
+    const char *networks; /* only such addresses: "10.0.0.0/8, fd00::/8"; any [VERBLINE_NETWORKS] */
+    bool privileged_port; /* dial from a port below 1024 */
+
+    /* Where queue pairs are exchanged over TCP. The defaults follow from its local address. */
+    const char *rdma_device; /* [VERBLINE_RDMA_DEVICE] */
+    int rdma_port;           /* [VERBLINE_RDMA_PORT] */
+    int rdma_gid_index;      /* VBL_OFF is index 0 [VERBLINE_RDMA_GID_INDEX] */
+    int rdma_service_level;  /* 0 to 15; tos is the traffic class [VERBLINE_RDMA_SERVICE_LEVEL] */
+    int rdma_mtu;            /* 256 to 4096; the port's, or 1024 if raw [VERBLINE_RDMA_MTU] */
+
+    /* Raw RDMA. There, max_message is the longest SEND of ours, and defaults to rdma_recv_size. */
+    size_t rdma_recv_size;    /* of each of the rdma_recv_depth (here 32) receives; 128 KiB */
+    int rdma_read_depth;      /* our READs in flight; 1 */
+    int rdma_responder_depth; /* the peer's; 1 */
 };
 
-/* HOST:PORT takes shared memory, RDMA and TCP; rdma://HOST:PORT, tcp://HOST:PORT and shm://NAME
- * take one. 0.0.0.0 is every IPv4 address; [::], * or no host is every address. A host name is
- * looked up before the call returns.
+/* HOST:PORT takes shared memory, RDMA and TCP; rdma://HOST:PORT (RDMA-CM),
+ * rdma-oob://HOST:PORT (queue pairs exchanged over TCP), tcp://HOST:PORT and shm://NAME take one.
+ * 0.0.0.0 is every IPv4 address; [::], * or no host is every address. A host name is looked up
+ * before the call returns.
  *
  * tcp+raw://HOST:PORT is plain TCP, for peers that are not verbline. Messages are sent back to
  * back and arrive in pieces of any size, bytes count as acknowledged once the kernel has them, and
- * there is no hello, key or resuming. */
+ * there is no hello, key or resuming.
+ *
+ * On rdma+raw:// and rdma-oob+raw:// one message is one SEND, acknowledged by the device, and a
+ * receive is posted again at the next vbl_wait after its message. With the stream option, an empty
+ * SEND is the end of the stream. On rdma+raw:// the data of a dial (at most 56 bytes), an accept
+ * (196) and a reject (148) is RDMA-CM's private data, which may arrive padded with zeros. */
 int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *options,
                vbl_listener **listener);
 
 /* Takes no more connections. Those already announced by VBL_REQUEST go on, and the address stays
  * bound for their changes of path until they end, or until this loop listens on it again. */
 void vbl_listener_close(vbl_listener *listener);
+
+/* Whether a TCP client's first bytes are a verbline dialler's: 1, 0, or -EAGAIN if it takes more
+ * to tell (12 always do). Any TLS hello counts, because a dialler with a key starts with one. */
+int vbl_sniff(const void *data, size_t size);
+
+/* Gives the listener a TCP socket that the caller accepted, with the bytes (at most 64 KiB) that
+ * it has read from it. Unless the call fails, the socket is the library's. */
+int vbl_adopt(vbl_listener *listener, int fd, const void *data, size_t size);
 
 struct vbl_listener_info {
     size_t size;
@@ -213,6 +255,12 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
  * follow the accept at once. vbl_reject counts as vbl_close; its VBL_CLOSED has -ECANCELED. */
 int vbl_accept(vbl_conn *conn, const void *data, size_t size);
 int vbl_reject(vbl_conn *conn, const void *data, size_t size);
+
+/* Accepts for another loop, which may be running on another thread, and must stay open during the
+ * call. On success the handle and the request's data are that loop's at once; its first event
+ * there is VBL_CONNECTED or VBL_CLOSED. New paths for it come in through this loop's listener, so
+ * this loop has to keep running. */
+int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size);
 
 /* Writes a new random key to a new file with mode 0600. -EEXIST if there is one. */
 int vbl_keygen(const char *file);
@@ -270,6 +318,37 @@ int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip);
 int vbl_pause(vbl_conn *conn, struct vbl_event *from);
 void vbl_resume(vbl_conn *conn);
 
+/* ---- Raw RDMA ----
+ * On other paths, and before VBL_CONNECTED, these fail with -ENOTSUP. */
+
+/* Receives that are posted from now on have this size, and there are this many: at most the
+ * rdma_recv_depth that the connection was made with. */
+int vbl_resize_receives(vbl_conn *conn, size_t size, int depth);
+
+enum { VBL_PEER_READS = 1, VBL_PEER_WRITES = 2, VBL_WE_WRITE = 4 /* the sink of a read */ };
+
+/* Registers memory with the connection's device, for this loop's connections on that device. A
+ * peer addresses it by its address here and vbl_region_key. */
+int vbl_region_open(vbl_conn *conn, void *memory, size_t size, int rights, vbl_region **region);
+uint32_t vbl_region_key(const vbl_region *region);
+/* Revokes the key: when it returns 0, no device touches the memory again. -EBUSY until our own
+ * reads and writes with it have had their VBL_DONE. */
+int vbl_region_close(vbl_region *region);
+
+struct vbl_transfer {
+    vbl_region *region;
+    void *local; /* inside the region */
+    size_t size;
+    uint64_t remote;
+    uint32_t key;
+    void *token;
+};
+
+/* RDMA READ and WRITE, in order with the sends, and refused as they are. One VBL_DONE follows.
+ * A wrong key, range or right ends the connection. */
+int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
+int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer);
+
 /* ---- Ending ---- */
 
 /* Half-close: nothing more will be sent, and the peer gets VBL_EOF. */
@@ -310,6 +389,11 @@ struct vbl_conn_info {
     uint64_t acknowledged; /* bytes of all that was sent, counted as vbl_queued does */
     bool resuming;         /* the path is lost, and another is being sought */
     bool keyed, encrypted;
+    const char *manager; /* of an RDMA path: "rdma-cm" or "oob"; else "" */
+    /* For "oob", else "" and 0: */
+    const char *qp_state;                     /* "RESET", "INIT", "RTR" or "RTS" */
+    const char *local_record, *remote_record; /* LID:QPN:PSN:PEER_QPN:GID */
+    int mtu;
 };
 
 /* No string is NULL. They last until the next vbl_wait. */
@@ -353,6 +437,49 @@ struct vbl_port_info {
 
 /* Calls `visit` for each port of each RDMA device. Returns how many calls it made. */
 int vbl_survey(void (*visit)(void *context, const struct vbl_port_info *port), void *context);
+
+/* ---- The peer table ----
+ * Peers by id, each with one connection that the table dials, redials and closes.
+ *
+ * A peer starts idle, and the first send or vbl_peer_dial dials it. VBL_PEER_UP and VBL_PEER_DOWN
+ * stand for that connection's VBL_CONNECTED and VBL_CLOSED; its other events come as usual, with
+ * the peer's user pointer. Between the two, any call but vbl_close and vbl_set_user may be made on
+ * it. A peer is down when its connection has ended, or when no address could be reached; the table
+ * then keeps dialling. */
+
+struct vbl_peers_options {
+    size_t size;
+    const struct vbl_options *connection; /* for all of them; `node`, our id, must be set */
+    uint32_t version, oldest_version;     /* of the caller's protocol; the ranges must overlap */
+    int backoff_ms, max_backoff_ms;       /* between rounds of dialling, jittered; 100 ms, 5 s */
+};
+
+int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_peers **peers);
+/* Removes every peer and closes the table's listeners. */
+void vbl_peers_close(vbl_peers *peers);
+
+/* Takes the connections of peers in the table. Any other dialler raises VBL_REQUEST. `listener`
+ * may be NULL. */
+int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **listener);
+
+/* -EEXIST if the id is in the table. */
+int vbl_peer_add(vbl_peers *peers, const char *id, void *user, vbl_peer **peer);
+vbl_peer *vbl_peer_find(const vbl_peers *peers, const char *id);
+/* Closes its connection in good order and frees it. It raises no more events. */
+void vbl_peer_remove(vbl_peer *peer);
+
+/* Replaces the addresses (at most 16), which are tried in turn. A connection that is up stays.
+ * A raw address has no hello, so the id and version are not checked there. */
+int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t count);
+
+void vbl_peer_dial(vbl_peer *peer);
+
+/* As vbl_send, but for VBL_BORROW. Messages wait while an idle peer is dialled; if that queue is
+ * full (-EAGAIN), try again after VBL_PEER_UP. A peer that is down refuses with -EHOSTDOWN. */
+int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags);
+
+/* NULL unless the peer is up. */
+vbl_conn *vbl_peer_conn(const vbl_peer *peer);
 
 /* ---- Blocking clients ----
  * One connection with a loop of its own, which runs only inside these calls. timeout_ms is -1
