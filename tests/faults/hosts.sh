@@ -1,27 +1,46 @@
 #!/usr/bin/env bash
 # The tests, which both lab hosts run: hosts.sh BUILD SHARED_FOLDER a|b SCHEME/TEST...
-# A listens and B dials. A link that is set down is reported on its own host, and silent on the other.
+# A listens and B dials.
 # shellcheck disable=SC2317 # tests are called by name
 [ -e /run/lab/boot ] || exit 1
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
-cut_at() {
+cable_cut() {
     begins
-    on "$1" fault cut "$first"
+    on ab fault cut "$first"
     reaches "$kind$second"
     flows
     completes
     took "$kind$first ~$kind$second"
 }
 
-cut_at_listener() { cut_at a; }
-cut_at_dialler() { cut_at b; }
+# Liveness is too long to help, so the report must do it. The way back proves that the link, whose
+# GIDs were withdrawn, is good again.
+link_down_at() {
+    liveness=10m
+    begins
+    on ab fault cut "$first"
+    on "$1" fault down "$first"
+    reaches "$kind$second"
+    flows
+    on "$1" fault up "$first"
+    on ab fault plug "$first"
+    on ab fault cut "$second"
+    on "$1" fault down "$second"
+    reaches "$kind$first"
+    flows
+    completes
+    took "$kind$first ~$kind$second ~$kind$first"
+}
+
+link_down_at_dialler() { link_down_at b; }
+link_down_at_listener() { link_down_at a; }
 
 cut_while_idle() {
     connects
     settles_on "$kind"
-    on a fault cut "$first"
+    on ab fault cut "$first"
     reaches "$kind$second"
     on b logged "lost the $kind path"
     starts_sending
@@ -35,7 +54,7 @@ roce_dropped() {
     on ab fault drop-roce
     reaches tcp.
     flows
-    on b logged 'not rdma: '
+    on b eventually logged 'not rdma: '
     on ab fault pass-roce
     reaches rdma.
     flows
@@ -64,9 +83,9 @@ roce_dropped_with_rdma_named() {
 both_cables_out() {
     liveness=5s
     begins
-    on a fault cut "$second" "$first"
+    on ab fault cut "$second" "$first"
     outage 10
-    on a fault plug 0 1
+    on ab fault plug 0 1
     flows
     reaches "$kind."
     completes
@@ -82,10 +101,10 @@ is_prefix() {
 window_runs_out() {
     resume=3s
     begins
-    on a fault cut "$second" "$first"
+    on ab fault cut "$second" "$first"
     on ab ends_with 1
-    on a logged 'did not come back within 3 s; [1-9][0-9]* of [0-9]+ bytes were acknowledged'
-    on b logged 'no other path was found within 3 s; [1-9][0-9]* of [0-9]+ bytes were acknowledged'
+    on a eventually logged 'did not come back within 3 s; [1-9][0-9]* of [0-9]+ bytes were acknowledged'
+    on b eventually logged 'no other path was found within 3 s; [1-9][0-9]* of [0-9]+ bytes were acknowledged'
     on ab is_prefix
     took "$kind$first"
 }

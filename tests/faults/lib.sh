@@ -46,7 +46,12 @@ on() {
 }
 
 fault() {
-    timeout $wait_limit "$fault" "$@"
+    nice -n -20 timeout $wait_limit "$fault" "$@"
+}
+
+record() {
+    local line
+    while IFS= read -r line; do echo "$EPOCHREALTIME $line"; done >>"$log"
 }
 
 logged() {
@@ -96,7 +101,7 @@ took() {
 
 # launch INPUT OUTPUT ARGUMENT...
 launch() {
-    VERBLINE_LIVENESS=$liveness VERBLINE_RESUME=$resume "$verbline" "${@:3}" -v <"$1" >"$2" 2>>"$log" &
+    "$verbline" "${@:3}" --liveness "$liveness" --resume "$resume" -v <"$1" >"$2" 2> >(record) &
     end=$!
 }
 
@@ -158,7 +163,7 @@ begins() {
     connects "$@"
     settles_on "$kind"
     starts_sending
-    flows
+    on ab eventually has_received $((1 << 20))
 }
 
 has_ended() {
@@ -190,6 +195,7 @@ completes() {
 # run_together SCHEME/TEST...: B reports, and A only its failures.
 run_together() {
     local test
+    dmesg -C
     for test; do
         name=${test/\//.} scheme=${test%/*} kind=rdma port=$((port + 1))
         [ "$scheme" != tcp ] || kind=tcp
@@ -199,15 +205,13 @@ run_together() {
         : >"$shared/$name.$host.ended"
         if [ "$host" = b ]; then cat "$work/verdict"; else grep '^FAIL' "$work/verdict"; fi
         { cat "$log" && dmesg -c; } >"$shared/$name.$host.log"
-        fault mend || die "FAIL $name: host $host cannot mend its network"
-        : >"$shared/$name.$host.mended"
-        until [ -e "$shared/$name.$peer.mended" ]; do nap 0.1; done
+        until [ -e "$shared/$name.$peer.ended" ]; do nap 0.1; done
     done
     finish
 }
 
 play() {
-    on ab true # the other host may still be booting
+    on ab fault mend
     "$1"
     on ab true
 }
