@@ -10,7 +10,7 @@ shared=$(realpath "$2") host=$3 peer=a
 [ "$host" = b ] || peer=b
 fault=$(realpath "$(dirname "$0")/fault")
 ips=(198.51.100.1 203.0.113.1) # the listener's, which is A
-patience=300 wait_limit=90
+patience=300 wait_limit=60
 step=0 port=7000 liveness=2s resume=2m
 
 mkfifo "$work/never"
@@ -117,8 +117,8 @@ open_end() {
     cksum <output >"$shared/$name.$host.received" &
     received_sum=$!
     tee -p copy <numbers >input &
+    launch input output "$@"
     exec {feed}>numbers
-    launch input output "$@" {feed}>&-
 }
 
 # connects [LISTENER_IP]
@@ -179,14 +179,10 @@ ends_with() {
     wait "$received_sum"
 }
 
-stop_sending() {
-    kill "$source"
-    wait "$sent_sum"
-}
-
 completes() {
-    on ab stop_sending
+    on ab kill "$source"
     on ab ends_with 0
+    on ab wait "$sent_sum"
     on ab diff "$shared/$name.$peer.sent" "$shared/$name.$host.received"
 }
 
