@@ -114,8 +114,7 @@ static void set_up(void)
     SSL_CTX_set_psk_use_session_callback(made, offer_key);
     SSL_CTX_set_psk_find_session_callback(made, find_key);
     SSL_CTX_set_alpn_select_cb(made, choose_protocol, NULL);
-    /* No certificate is trusted, so none can stand in for the key. */
-    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, NULL);
+
     context = made;
 }
 
@@ -150,6 +149,9 @@ struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool diall
         vbl_tls_close(tls);
         return NULL;
     }
+    /* No certificate is trusted, so none can stand in for the key. */
+    if (dialler)
+        SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
     (dialler ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
     return tls;
 }

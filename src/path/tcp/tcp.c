@@ -185,7 +185,8 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
 static bool tcp_drained(struct vbl_path *path)
 {
     int unsent = 0;
-    return ioctl(((struct tcp *)path)->io.fd, path->raw ? SIOCOUTQ : SIOCOUTQNSD, &unsent) ||
+    return path->eof ||
+           ioctl(((struct tcp *)path)->io.fd, path->raw ? SIOCOUTQ : SIOCOUTQNSD, &unsent) ||
            !unsent;
 }
 
@@ -209,8 +210,13 @@ static void tcp_close(struct vbl_path *path)
     vbl_list_remove(&tcp->poller.node);
     if (path->loop->last_socket == &tcp->poller)
         path->loop->last_socket = NULL;
-    /* The peer must hear of it even if a forked child still has the descriptor. */
-    tcp_shut(path);
+    /* The peer must hear of it even if a forked child still has the descriptor. A raw one
+     * must not take a stream that was cut off for a whole one, so it gets a reset. */
+    if (path->raw && !path->ending)
+        (void)connect(tcp->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                      sizeof(struct sockaddr));
+    else
+        tcp_shut(path);
     vbl_io_close(path->loop, &tcp->io);
     free(tcp);
 }
