@@ -1,0 +1,29 @@
+/* What goes wrong in a run, and when. */
+#ifndef SIM_FAULTS_H
+#define SIM_FAULTS_H
+
+#include "sim.h"
+
+enum weather {
+    CALM,
+    STALLS,  /* processes stop for minutes, and nothing else */
+    HEALING, /* paths break, and all is well again within `heal_within` */
+    FAILING, /* calls fail */
+    HARSH,   /* anything, for any time */
+};
+
+/* The first fault comes soon after. */
+void faults_start(enum weather weather, uint64_t heal_within);
+void faults_reset(void);
+/* What has happened so far. */
+extern struct faults {
+    bool struck;
+    bool lasted; /* a dialler may have been kept away, or in the dark, for a time */
+    bool stalled, removed, removed_iwarp;
+} faults;
+
+/* Faults are timed by this more than by the clock, so that they strike while there is work. */
+void faults_see_traffic(void);
+bool faults_fail_call(const char *name);
+
+#endif

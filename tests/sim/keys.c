@@ -1,0 +1,82 @@
+/* The key file, and OpenSSL, which is the real one: only what it leaves behind needs care. */
+#include <fcntl.h>
+#include <openssl/ssl.h>
+
+#include "sim.h"
+
+struct key_file {
+    struct file file;
+    size_t done;
+};
+
+struct session {
+    struct session *next;
+    SSL *ssl;
+};
+
+static const char key[] = "00112233445566778899aabbccddeeff00112233445566778899AABBCCDDEEFF\n";
+static const struct file_kind key_kind = {.name = "key file"};
+
+int sim_open(const char *name, int flags)
+{
+    REQUIRE(flags == (O_RDONLY | O_CLOEXEC), "%s is opened for more than reading", name);
+    return FAILS(EMFILE) ? -1 : file_install(&NEW(struct key_file)->file, &key_kind, false);
+}
+
+ssize_t sim_read(int fd, void *to, size_t size)
+{
+    if (FAILS(EIO))
+        return -1;
+    struct key_file *file = (struct key_file *)file_get(fd, &key_kind);
+    size_t most = spread(1, size);
+    size = LEAST(most, strlen(key) - file->done);
+    memcpy(to, key + file->done, size);
+    file->done += size;
+    return (ssize_t)size;
+}
+
+/* Only vbl_keygen calls these. */
+NOT_SIMULATED(write)
+NOT_SIMULATED(fsync)
+NOT_SIMULATED(unlink)
+
+/* A process makes these two once and keeps them, so all can share one. */
+SSL_CTX *sim_SSL_CTX_new(const SSL_METHOD *method)
+{
+    static SSL_CTX *context;
+    return context = context ? context : SSL_CTX_new(method);
+}
+
+BIO_METHOD *sim_BIO_meth_new(int type, const char *name)
+{
+    static BIO_METHOD *method;
+    return method = method ? method : BIO_meth_new(type, name);
+}
+
+SSL *sim_SSL_new(SSL_CTX *context)
+{
+    if (FAILS(ENOMEM))
+        return NULL;
+    struct session *session = NEW(struct session);
+    *session = (struct session){self->sessions, SSL_new(context)};
+    self->sessions = session;
+    return session->ssl;
+}
+
+void sim_SSL_free(SSL *ssl)
+{
+    for (struct session **link = &self->sessions; *link; link = &(*link)->next) {
+        if ((*link)->ssl == ssl) {
+            *link = (*link)->next;
+            break;
+        }
+    }
+    SSL_free(ssl);
+}
+
+void sessions_release(struct process *process)
+{
+    REQUIRE(process->killed || !process->sessions, "%s leaks a TLS session", process->name);
+    for (; process->sessions; process->sessions = process->sessions->next)
+        SSL_free(process->sessions->ssl);
+}

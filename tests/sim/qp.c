@@ -1,0 +1,437 @@
+/* A work request travels as one packet. RoCE completes it when it is acknowledged and gives up
+ * after its retries. iWARP completes it once TCP has it, and TCP goes on trying after a close. */
+#include "rdma.h"
+
+#define IWARP_RETRY (200 * MS)
+#define IWARP_RETRIES 12
+#define CLOSE IBV_WR_TSO /* stands for the end of iWARP's TCP stream */
+
+struct work {
+    struct work *next;
+    uint64_t id, number;
+    enum ibv_wr_opcode opcode;
+    bool signalled, inlined, done;
+    struct ibv_sge part;
+    uint8_t *bytes; /* as they were when it was posted, or as a READ found them */
+    uint64_t remote_address;
+    uint32_t remote_key;
+};
+
+struct packet {
+    struct timer timer;
+    struct qp *to;
+    struct work *work; /* NULL in an acknowledgement */
+    uint64_t expected; /* NEVER in iWARP's reset */
+};
+
+struct qp *qps;
+
+static bool is_iwarp(const struct qp *qp)
+{
+    return qp->object.context->device->iwarp;
+}
+
+static uint8_t *buffer_of(const struct work *work)
+{
+    return (uint8_t *)(uintptr_t)work->part.addr;
+}
+
+/* ---- Completions ---- */
+
+static void check_buffer(const struct qp *qp, const struct work *work)
+{
+    if (work->inlined || !work->part.length)
+        return;
+    bool read = work->opcode == IBV_WR_RDMA_READ;
+    int sink = IBV_ACCESS_LOCAL_WRITE | (is_iwarp(qp) ? IBV_ACCESS_REMOTE_WRITE : 0);
+    region_check(qp, work->part.lkey, work->part.addr, work->part.length, read ? sink : 0);
+    REQUIRE(read || !memcmp(buffer_of(work), work->bytes, work->part.length),
+            "a send's buffer changes before its completion has been polled");
+}
+
+static void complete_send(struct qp *qp, enum ibv_wc_status status)
+{
+    struct work *work = qp->completed;
+    qp->completed = work->next;
+    bool read = work->opcode == IBV_WR_RDMA_READ;
+    if (read && !status && work->part.length) {
+        check_buffer(qp, work);
+        memcpy(buffer_of(work), work->bytes, work->part.length);
+    }
+    /* After an error, only the id and the status mean anything. */
+    enum ibv_wc_opcode opcode = work->opcode == IBV_WR_SEND ? IBV_WC_SEND
+                                : read                      ? IBV_WC_RDMA_READ
+                                                            : IBV_WC_RDMA_WRITE;
+    struct ibv_wc wc = {.wr_id = work->id, .status = status, .opcode = status ? JUNK : opcode};
+    if (work->signalled || status)
+        cq_add(qp->verbs.send_cq, (struct completion){NULL, wc, qp, work});
+}
+
+static void complete_receive(struct qp *qp, enum ibv_wc_status status, uint32_t size)
+{
+    struct ibv_wc wc = {.wr_id = qp->first_receive->id,
+                        .status = status,
+                        .opcode = status ? JUNK : IBV_WC_RECV,
+                        .byte_len = size};
+    qp->first_receive = qp->first_receive->next;
+    cq_add(qp->verbs.recv_cq, (struct completion){NULL, wc, qp, NULL});
+}
+
+static void complete_done(struct qp *qp)
+{
+    while (qp->state == IBV_QPS_RTS && qp->completed && qp->completed->done)
+        complete_send(qp, IBV_WC_SUCCESS);
+}
+
+static void flush(struct qp *qp)
+{
+    if (qp->object.context->removed)
+        return;
+    while (qp->completed)
+        complete_send(qp, IBV_WC_WR_FLUSH_ERR);
+    while (qp->first_receive)
+        complete_receive(qp, IBV_WC_WR_FLUSH_ERR, JUNK);
+}
+
+/* An unsignalled send keeps its slot and its buffer until a later one's completion is polled. */
+void qp_retire(struct qp *qp, const struct work *work)
+{
+    for (; qp->retired && qp->retired->number <= work->number; qp->retired = qp->retired->next) {
+        if (!qp->object.destroyed) {
+            check_buffer(qp, qp->retired);
+            qp->send_count--;
+        }
+    }
+}
+
+/* ---- The wire ---- */
+
+static void arrive(struct timer *timer);
+static void retry(struct timer *timer);
+
+static void emit(struct qp *qp, struct work *work, uint64_t expected, size_t size)
+{
+    uint64_t at = net_send(qp->route, RDMA_TRAFFIC, size, &qp->last_arrival);
+    if (at == NEVER || !qp->object.context->device->present)
+        return;
+    struct packet *packet = run_bytes(sizeof *packet);
+    *packet = (struct packet){{0}, qp->peer, work, expected};
+    timer_set(&packet->timer, at, arrive);
+}
+
+static void arm_retry(struct qp *qp)
+{
+    timer_set(&qp->retry,
+              now + (is_iwarp(qp) ? IWARP_RETRY << qp->retries : (uint64_t)4096 << qp->ack_timeout),
+              retry);
+}
+
+static void transmit(struct timer *doorbell)
+{
+    struct qp *qp = OWNER(doorbell, struct qp, doorbell);
+    for (struct work *work; (work = qp->sent); qp->sent = work->next) {
+        bool read = work->opcode == IBV_WR_RDMA_READ;
+        if (!work->done)
+            check_buffer(qp, work);
+        work->done |= is_iwarp(qp) && !read;
+        emit(qp, work, 0, read ? 0 : work->part.length);
+    }
+    if (qp->acked && !qp->retry.slot)
+        arm_retry(qp);
+    complete_done(qp);
+}
+
+static void go_quiet(struct qp *qp)
+{
+    qp->acked = qp->sent = NULL;
+    timer_stop(&qp->doorbell);
+    timer_stop(&qp->retry);
+}
+
+static void append(struct qp *qp, struct work *work)
+{
+    work->number = qp->posted++;
+    if (qp->last)
+        qp->last->next = work;
+    qp->last = work;
+    qp->retired = qp->retired ? qp->retired : work;
+    qp->completed = qp->completed ? qp->completed : work;
+    if (qp->state != IBV_QPS_RTS)
+        return;
+    qp->acked = qp->acked ? qp->acked : work;
+    qp->sent = qp->sent ? qp->sent : work;
+    if (!qp->doorbell.slot)
+        timer_set(&qp->doorbell, now + below(20 * US), transmit);
+}
+
+/* What iWARP has not handed to TCP is lost; the rest is followed by the end of the stream. */
+static void close_stream(struct qp *qp)
+{
+    struct work *end = NEW(struct work), *unacked = qp->acked, **link = &qp->acked;
+    for (; unacked != qp->sent; unacked = unacked->next, link = &(*link)->next) {
+        *link = run_bytes(sizeof **link);
+        **link = *unacked;
+        (*link)->done = true;
+    }
+    *end = (struct work){.number = qp->sent ? qp->sent->number : qp->posted, .opcode = CLOSE};
+    *link = qp->sent = end;
+    transmit(&qp->doorbell);
+}
+
+void qp_stop(struct qp *qp)
+{
+    bool was_open = qp->state == IBV_QPS_RTS;
+    if (qp->state == IBV_QPS_ERR)
+        return;
+    qp->state = IBV_QPS_ERR;
+    if (was_open && is_iwarp(qp)) {
+        close_stream(qp);
+        qp->hung_up(qp);
+    } else {
+        go_quiet(qp);
+    }
+    flush(qp);
+}
+
+void qp_vanish(struct qp *qp)
+{
+    qp->state = IBV_QPS_ERR;
+    qp->completed = qp->first_receive = NULL;
+    go_quiet(qp);
+}
+
+static void break_off(struct qp *qp)
+{
+    qp_stop(qp);
+    go_quiet(qp);
+}
+
+static void retry(struct timer *timer)
+{
+    struct qp *qp = OWNER(timer, struct qp, retry);
+    if (qp->retries++ < (is_iwarp(qp) ? IWARP_RETRIES : qp->retry_limit)) {
+        struct work *unsent = qp->sent;
+        COUNT("rdma: retransmission");
+        for (struct work *work = qp->acked; work != unsent; work = work->next)
+            emit(qp, work, 0, work->opcode == IBV_WR_RDMA_READ ? 0 : work->part.length);
+        arm_retry(qp);
+        return;
+    }
+    COUNT("rdma: retries run out");
+    if (!is_iwarp(qp))
+        complete_send(qp, IBV_WC_RETRY_EXC_ERR);
+    break_off(qp);
+}
+
+static void hear_ack(struct qp *qp, uint64_t expected)
+{
+    if (expected == NEVER)
+        break_off(qp);
+    if (qp->acked == qp->sent || qp->acked->number >= expected)
+        return;
+    for (; qp->acked != qp->sent && qp->acked->number < expected; qp->acked = qp->acked->next)
+        qp->acked->done = true;
+    qp->retries = 0;
+    timer_stop(&qp->retry);
+    if (qp->acked != qp->sent)
+        arm_retry(qp);
+    complete_done(qp);
+}
+
+static void take_send(struct qp *qp, const struct work *work)
+{
+    const struct work *receive = qp->first_receive;
+    REQUIRE(receive, "a SEND finds no receive posted, which %s",
+            is_iwarp(qp) ? "ends an iWARP connection" : "leans on RNR retry");
+    REQUIRE(work->part.length <= receive->part.length, "a SEND is longer than its receive");
+    region_check(qp, receive->part.lkey, receive->part.addr, receive->part.length,
+                 IBV_ACCESS_LOCAL_WRITE);
+    uint8_t *to = buffer_of(receive);
+    REQUIRE(!receive->part.length || (*to == JUNK && !memcmp(to, to + 1, receive->part.length - 1)),
+            "a receive's buffer is written while it is posted");
+    memcpy(to, work->bytes, work->part.length);
+    complete_receive(qp, IBV_WC_SUCCESS, work->part.length);
+}
+
+static void take(struct qp *qp, struct work *work)
+{
+    uint8_t *remote = (uint8_t *)(uintptr_t)work->remote_address;
+    bool read = work->opcode == IBV_WR_RDMA_READ;
+    qp->expected++;
+    qp->must_listen_first = false;
+    if (!qp->established && !is_iwarp(qp)) {
+        COUNT("order: data before ESTABLISHED");
+        qp->established = true;
+        context_tell(qp->object.context,
+                     (struct ibv_async_event){{.qp = &qp->verbs}, IBV_EVENT_COMM_EST}, &qp->object);
+    }
+    REQUIRE(!read || qp->reads_in, "a READ reaches a queue pair with no responder resources");
+    if (work->opcode == CLOSE) {
+        qp_stop(qp);
+    } else if (work->opcode == IBV_WR_SEND) {
+        take_send(qp, work);
+    } else if (work->part.length) {
+        region_check(qp, work->remote_key, work->remote_address, work->part.length,
+                     read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
+        memcpy(read ? work->bytes : remote, read ? remote : work->bytes, work->part.length);
+    }
+}
+
+static void arrive(struct timer *timer)
+{
+    const struct packet *packet = (struct packet *)timer;
+    struct qp *qp = packet->to;
+    struct work *work = packet->work;
+    if (!work) {
+        hear_ack(qp, packet->expected);
+    } else if (qp->state == IBV_QPS_RTS) {
+        if (work->number == qp->expected)
+            take(qp, work);
+        emit(qp, NULL, qp->expected, work->opcode == IBV_WR_RDMA_READ ? work->part.length : 0);
+    } else if (is_iwarp(qp) && qp->state == IBV_QPS_ERR && !qp->acked && qp->peer) {
+        emit(qp, NULL, NEVER, 0);
+    }
+}
+
+bool qp_break_one(void)
+{
+    struct qp *chosen = NULL;
+    uint64_t seen = 0;
+    for (struct qp *qp = qps; qp; qp = qp->next)
+        if (qp->state == IBV_QPS_RTS && one_in(++seen))
+            chosen = qp;
+    if (!chosen)
+        return false;
+    context_tell(chosen->object.context,
+                 (struct ibv_async_event){{.qp = &chosen->verbs}, IBV_EVENT_QP_FATAL},
+                 &chosen->object);
+    break_off(chosen);
+    return true;
+}
+
+/* ---- What the library calls ---- */
+
+static struct work *new_work(uint64_t id, const struct ibv_sge *parts, int count)
+{
+    REQUIRE(count == 0 || count == 1, "a work request has more parts than the device takes");
+    struct work *work = NEW(struct work);
+    work->id = id;
+    if (count)
+        work->part = *parts;
+    return work;
+}
+
+static void post_send(struct qp *qp, const struct ibv_send_wr *request)
+{
+    struct work *work = new_work(request->wr_id, request->sg_list, request->num_sge);
+    bool read = request->opcode == IBV_WR_RDMA_READ;
+    work->opcode = request->opcode;
+    work->signalled = qp->signals_all || (request->send_flags & IBV_SEND_SIGNALED);
+    work->inlined = request->send_flags & IBV_SEND_INLINE;
+    work->remote_address = request->wr.rdma.remote_addr;
+    work->remote_key = request->wr.rdma.rkey;
+    REQUIRE(read || work->opcode == IBV_WR_SEND || work->opcode == IBV_WR_RDMA_WRITE,
+            "the opcode %d is not simulated", work->opcode);
+    REQUIRE(qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_ERR,
+            "a send is posted before the queue pair is ready");
+    REQUIRE(!qp->must_listen_first, "iWARP's passive end speaks first");
+    REQUIRE(qp->send_count++ < qp->cap.max_send_wr, "the send queue of %u overflows",
+            qp->cap.max_send_wr);
+    REQUIRE(!work->inlined || (!read && work->part.length <= qp->cap.max_inline_data),
+            "this cannot go inline");
+    REQUIRE(!qp->object.context->device->soft || work->signalled || work->inlined,
+            "Soft-iWARP lends an unsignalled send's pages to TCP, past any completion");
+    REQUIRE(!read || qp->reads_out, "a READ is posted with no initiator depth");
+    work->bytes = run_bytes(work->part.length);
+    if (!read && work->part.length)
+        memcpy(work->bytes, buffer_of(work), work->part.length);
+    check_buffer(qp, work);
+    append(qp, work);
+}
+
+int sim_ibv_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request,
+                      struct ibv_send_wr **refused)
+{
+    *refused = request;
+    if (FAILS(ENOMEM))
+        return ENOMEM;
+    struct qp *qp = (struct qp *)object_of(verbs);
+    for (; request; request = request->next)
+        post_send(qp, request);
+    if (qp->state == IBV_QPS_ERR)
+        flush(qp);
+    return 0;
+}
+
+int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
+                      struct ibv_recv_wr **refused)
+{
+    *refused = request;
+    if (FAILS(ENOMEM))
+        return ENOMEM;
+    struct qp *qp = (struct qp *)object_of(verbs);
+    for (; request; request = request->next) {
+        struct work *work = new_work(request->wr_id, request->sg_list, request->num_sge);
+        REQUIRE(qp->receive_count++ < qp->cap.max_recv_wr, "the receive queue of %u overflows",
+                qp->cap.max_recv_wr);
+        region_check(qp, work->part.lkey, work->part.addr, work->part.length,
+                     IBV_ACCESS_LOCAL_WRITE);
+        /* From here on the device may write it. */
+        memset(buffer_of(work), JUNK, work->part.length);
+        *(qp->first_receive ? &qp->last_receive->next : &qp->first_receive) = work;
+        qp->last_receive = work;
+    }
+    if (qp->state == IBV_QPS_ERR)
+        flush(qp);
+    return 0;
+}
+
+static void hold_parts(struct ibv_qp *verbs, int change)
+{
+    object_of(verbs->pd)->users += change;
+    object_of(verbs->send_cq)->users += change;
+    object_of(verbs->recv_cq)->users += change;
+}
+
+struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
+{
+    struct context *context = object_of(pd)->context;
+    const struct ibv_qp_cap *cap = &attributes->cap;
+    REQUIRE(attributes->qp_type == IBV_QPT_RC && !attributes->srq, "only plain RC is simulated");
+    REQUIRE(MOST(cap->max_send_wr, cap->max_recv_wr) <= (uint32_t)context->device->max_qp_wr &&
+                MOST(cap->max_send_sge, cap->max_recv_sge) <= 1,
+            "a queue pair is beyond the device");
+    REQUIRE(attributes->send_cq->context == pd->context &&
+                attributes->recv_cq->context == pd->context,
+            "a queue pair's CQ is on another device");
+    errno = context->removed ? EIO : EINVAL;
+    if (context->removed || cap->max_inline_data > context->device->max_inline)
+        return NULL;
+    struct qp *qp = NEW(struct qp);
+    object_init(&qp->object, "queue pair", pd->context);
+    qp->verbs = (struct ibv_qp){.context = pd->context,
+                                .qp_context = attributes->qp_context,
+                                .pd = pd,
+                                .send_cq = attributes->send_cq,
+                                .recv_cq = attributes->recv_cq,
+                                .qp_type = IBV_QPT_RC};
+    hold_parts(&qp->verbs, 1);
+    qp->cap = *cap;
+    qp->signals_all = attributes->sq_sig_all;
+    qp->state = IBV_QPS_INIT;
+    qp->next = qps;
+    return qps = qp;
+}
+
+void qp_destroy(struct qp *qp)
+{
+    object_of(&qp->verbs);
+    qp->completed = qp->first_receive = NULL;
+    qp_stop(qp);
+    if (qp->object.context->device->purges) {
+        cq_purge(qp->verbs.send_cq, qp);
+        cq_purge(qp->verbs.recv_cq, qp);
+    }
+    hold_parts(&qp->verbs, -1);
+    object_destroy(&qp->object, sizeof qp->verbs);
+}

@@ -1,0 +1,151 @@
+/* RDMA devices, one on each cable of each host.
+ *
+ *   device.c  devices, their events, protection domains, regions and completion queues
+ *   qp.c      queue pairs, and the work that they carry
+ *   cm.c      RDMA-CM
+ *
+ * Whatever hardware would punish, or leave undefined, fails the run. */
+#ifndef SIM_RDMA_H
+#define SIM_RDMA_H
+
+#include <rdma/rdma_cma.h>
+
+#include "net.h"
+
+struct device {
+    struct ibv_device verbs;
+    int host, cable;
+    bool fitted, present, iwarp;
+    bool soft;   /* Soft-iWARP */
+    bool purges; /* destroying a queue pair takes its completions out of the CQ */
+    int max_qp_wr, max_cqe;
+    uint32_t max_inline;
+};
+
+/* A descriptor with events behind it. */
+struct mailbox {
+    struct file file;
+    struct letter *first;
+    bool dead;
+};
+
+struct letter {
+    struct letter *next;
+    void *about;
+    int *unacknowledged;
+};
+
+/* A process's hold on a device. One that comes back after removal gets a new one. */
+struct context {
+    struct ibv_context verbs;
+    struct context *next;
+    struct process *process;
+    struct device *device;
+    struct mailbox events;
+    bool removed;
+};
+
+/* What all verbs objects have. It lies before the part that the library sees. */
+struct object {
+    const char *kind;
+    struct context *context;
+    bool destroyed;
+    int users, unacknowledged;
+};
+
+struct cq {
+    struct object object;
+    struct ibv_cq verbs;
+    struct completion *first, *last;
+    int count;
+    bool armed;
+    struct timer interrupt;
+};
+
+struct completion {
+    struct completion *next;
+    struct ibv_wc wc;
+    struct qp *qp;
+    struct work *work; /* NULL for a receive */
+};
+
+struct qp {
+    struct object object;
+    struct ibv_qp verbs;
+    struct qp *next, *peer;
+    struct ibv_qp_cap cap;
+    bool signals_all;
+    enum ibv_qp_state state;
+    struct route route;
+    unsigned ack_timeout, retry_limit, reads_out, reads_in;
+    bool must_listen_first; /* iWARP's passive end */
+    bool established;       /* as far as the connection manager knows */
+    /* iWARP: the connection under it has ended. */
+    void (*hung_up)(struct qp *qp);
+    void *manager;
+
+    /* Sends, oldest first. Each of these is the first that is not yet so. */
+    struct work *retired, *completed, *acked, *sent, *last;
+    uint64_t posted, expected;
+    unsigned send_count, receive_count, retries;
+    struct work *first_receive, *last_receive;
+    struct timer doorbell, retry;
+    uint64_t last_arrival;
+};
+
+extern struct device devices[HOSTS][CABLES];
+
+/* device.c */
+void devices_begin(void);
+void device_remove(struct device *device);
+void device_tell(struct device *device, enum ibv_event_type type);
+/* A fatal error in one of the queue pairs at work. Returns whether there is one. */
+bool qp_break_one(void);
+struct context *context_get(struct process *process, struct device *device);
+void context_tell(struct context *context, struct ibv_async_event event, struct object *about);
+/* The process has ended. */
+void rdma_release(struct process *process, bool silent);
+void rdma_check_unregistered(const void *start, size_t size);
+
+void object_init(struct object *object, const char *kind, struct ibv_context *context);
+/* The object whose public part this is. It must be alive, and this process's. */
+struct object *object_of(const void *verbs);
+void object_destroy(struct object *object, size_t public_size);
+
+int mailbox_open(struct mailbox *mailbox);
+void mailbox_put(struct mailbox *mailbox, struct letter *letter);
+/* Returns NULL with errno. */
+struct letter *mailbox_take(struct mailbox *mailbox);
+/* Takes out the next letter about this, or returns NULL. */
+struct letter *mailbox_recall(struct mailbox *mailbox, const void *about);
+
+/* Fails the run unless the key allows this in the queue pair's protection domain. */
+void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights);
+void cq_add(struct ibv_cq *cq, struct completion completion);
+void cq_purge(struct ibv_cq *cq, const struct qp *qp);
+bool cq_has_message(struct ibv_cq *cq, const struct qp *qp);
+
+/* qp.c */
+extern struct qp *qps;
+
+/* In the INIT state, or NULL with errno. */
+struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes);
+void qp_destroy(struct qp *qp);
+/* To the error state, which flushes its work. On iWARP it closes the connection too. */
+void qp_stop(struct qp *qp);
+/* Without a completion or a packet more. */
+void qp_vanish(struct qp *qp);
+/* The library has polled this send's completion. */
+void qp_retire(struct qp *qp, const struct work *work);
+int sim_ibv_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request,
+                      struct ibv_send_wr **refused);
+int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
+                      struct ibv_recv_wr **refused);
+
+/* cm.c */
+void cm_begin(void);
+void cm_device_removed(const struct device *device);
+void cm_release(const struct process *process, bool silent);
+bool iwarp_listens(int host, const union address *address);
+
+#endif

@@ -1,0 +1,321 @@
+#include "scenario.h"
+
+#include <stdio.h>
+
+#include "rdma.h"
+
+#define MAX_EVENTS 64
+#define PORT "7471"
+#define SERVER_HOST 0
+/* Longer than any step that waits for nothing but the fabric. */
+#define BRISK_LULL (40 * MS)
+
+struct scenario scenario;
+
+static uint8_t pattern[PATTERN_SIZE];
+static int client_numbers[] = {0, 1};
+static struct process *clients[LENGTH(client_numbers)];
+static uint64_t heal_within;
+static bool keyed;
+
+/* ---- The processes ---- */
+
+bool talk_is_over(const struct talk *talk)
+{
+    return talk->dialler ? end_is_over(talk->dialler) : clients[talk->client]->ended;
+}
+
+void scenario_review(void)
+{
+    bool all_begun = true, any_open = false;
+    for (const struct talk *talk = scenario.talks; talk < scenario.talks + scenario.talk_count;
+         talk++) {
+        const struct end *dialler = talk->dialler;
+        bool begun = dialler && dialler->peer && dialler->peer->connected_at;
+        all_begun &= talk_is_over(talk) || (begun && (dialler->connected_at || dialler->released));
+        any_open |= begun && !(dialler->released && dialler->peer->released) &&
+                    !(end_is_over(dialler) && dialler->peer->released) &&
+                    !end_is_over(dialler->peer);
+    }
+    if (all_begun)
+        faults_start(scenario.weather, heal_within);
+    longest_lull = scenario.brisk && any_open ? BRISK_LULL : NEVER;
+}
+
+static void log_line(void *context, enum vbl_log_level level, const char *line)
+{
+    (void)context, (void)level;
+    TRACE("log: %s", line);
+}
+
+static vbl_loop *open_loop(void)
+{
+    struct vbl_loop_options options =
+        VBL_INIT(options, .log = log_line, .log_level = tracing ? VBL_LOG_DEBUG : VBL_LOG_ERROR);
+    options.spin_us = one_in(4) ? 0 : VBL_OFF;
+    options.pinned_budget = one_in(4) ? spread(512 * KIB, 4 * MIB) : 0;
+    options.reassembly_budget = one_in(4) ? spread(1, MIB) : 0;
+    options.reassembly_timeout_ms = scenario.weather == HARSH ? 0 : VBL_OFF;
+    /* Without a device, rdma:// cannot work. */
+    if (!scenario.options.paths && strncmp(scenario.address, "rdma", 4) != 0 && one_in(16))
+        self->pin_limit = spread(64 * KIB, MIB);
+    vbl_loop *loop;
+    while (vbl_loop_open(&loop, &options))
+        REQUIRE(faults.struck, "no loop: %s", vbl_last_error());
+    return loop;
+}
+
+static void take_request(vbl_loop *loop, struct vbl_event *event, const struct vbl_event *last)
+{
+    struct talk *talk;
+    REQUIRE(event->size == sizeof(void *), "the dial's data is lost");
+    memcpy(&talk, event->data, sizeof(void *));
+    struct end *end = end_new(loop, talk, LISTENER);
+    TRACE("end %d answers end %d", end->number, talk->dialler->number);
+    end->conn = event->conn;
+    end->unanswered = true;
+    vbl_set_user(end->conn, end);
+    for (; event <= last; event++)
+        if (event->conn == end->conn)
+            event->user = end;
+    end->naps = !scenario.brisk && one_in(8);
+    if (end->naps)
+        vbl_timer_set(end->timer, (int)spread(1, 300), 0);
+    end_act(end);
+}
+
+static bool has_open_ends(bool hasty)
+{
+    for (const struct end *end = scenario.ends; end; end = end->next)
+        if (end->process == self && !end->closed_at && !(hasty && end->released))
+            return true;
+    return false;
+}
+
+static bool expects_callers(void)
+{
+    for (int i = 0; i < scenario.talk_count; i++) {
+        const struct talk *talk = &scenario.talks[i];
+        if (!talk_is_over(talk) && !(talk->dialler && talk->dialler->peer))
+            return true;
+    }
+    return false;
+}
+
+/* A hasty process closes its loop without waiting for VBL_CLOSED. */
+static void run_loop(vbl_loop *loop, bool serves)
+{
+    struct vbl_event events[MAX_EVENTS];
+    int max = (int)spread(1, MAX_EVENTS), fd = one_in(3) ? vbl_loop_fd(loop) : -1;
+    bool hasty = one_in(4);
+    if (fd >= 0)
+        COUNT("loop: embedded");
+    while (has_open_ends(hasty) || (serves && expects_callers())) {
+        int timeout_ms = has_open_ends(true) || has_open_ends(hasty) ? -1 : 1000;
+        if (fd >= 0 && timeout_ms < 0) {
+            await_readable(fd);
+            timeout_ms = 0;
+        }
+        int count = vbl_wait(loop, events, max, timeout_ms);
+        for (struct vbl_event *event = events; event < events + count; event++) {
+            if (event->type == VBL_REQUEST)
+                take_request(loop, event, &events[count - 1]);
+            else
+                end_handle(event);
+        }
+    }
+    if (has_open_ends(false))
+        COUNT("loop: closed with connections closing");
+    scenario_review();
+    vbl_loop_close(loop);
+    for (struct end *end = scenario.ends; end; end = end->next)
+        if (end->process == self)
+            end_free(end);
+}
+
+static void *serve(void *unused)
+{
+    vbl_loop *loop = open_loop();
+    vbl_listener *listener;
+    int code = vbl_listen(loop, scenario.address, &scenario.options, &listener);
+    REQUIRE(!code || faults.struck, "cannot listen: %s", vbl_last_error());
+    scenario.listening = true;
+    for (int i = 0; i < scenario.client_count; i++)
+        process_wake(clients[i]);
+    run_loop(loop, !code);
+    return unused;
+}
+
+static void *call(void *number)
+{
+    while (!scenario.listening)
+        await(NEVER);
+    vbl_loop *loop = open_loop();
+    for (struct talk *talk = scenario.talks; talk < scenario.talks + scenario.talk_count; talk++) {
+        if (talk->client != *(int *)number)
+            continue;
+        struct end *end = talk->dialler = end_new(loop, talk, DIALLER);
+        struct vbl_options options = talk->options;
+        options.user = end;
+        options.data = &talk;
+        options.data_size = sizeof(void *);
+        TRACE("end %d dials %s", end->number, talk->address);
+        while (vbl_dial(loop, talk->address, &options, &end->conn))
+            REQUIRE(faults.struck, "cannot dial: %s", vbl_last_error());
+        end_act(end);
+    }
+    run_loop(loop, false);
+    return NULL;
+}
+
+static void restart(struct timer *timer)
+{
+    (void)timer;
+    COUNT("fault: the server restarts");
+    process_start("server2", SERVER_HOST, serve, NULL);
+}
+
+void scenario_mourn(const struct process *process)
+{
+    bool was_server = process != clients[0] && process != clients[1];
+    for (struct end *end = scenario.ends; end; end = end->next)
+        if (end->process == process)
+            end_free(end);
+    if (was_server && (!scenario.listening || one_in(2)))
+        timer_set(NEW(struct timer), now + spread(MS, 10 * SECOND), restart);
+}
+
+/* ---- Drawing one ---- */
+
+/* Most are small, so that a run takes about a millisecond. */
+static void draw_flow(struct flow *flow, size_t least)
+{
+    size_t budget = one_in(200) ? 8 * MIB : one_in(8) ? MIB : 96 * KIB;
+    size_t most = spread(64, budget), count = spread(1, MAX_MESSAGES / (one_in(8) ? 1 : 8));
+    flow->bytes = pattern + below(PATTERN_SIZE - 2 * budget);
+    for (; flow->count < count && flow->total < budget; flow->count++) {
+        /* Some lie at the edge of a buffer, a block or a window. */
+        size_t size = one_in(8)   ? ((size_t)64 << below(11)) + 4 - below(32)
+                      : one_in(2) ? below(most)
+                                  : spread(1, most) - 1;
+        size = MOST(size, least);
+        flow->sizes[flow->count] = (uint32_t)size;
+        flow->total += size;
+        flow->largest = MOST(flow->largest, size);
+    }
+}
+
+static int small_depth(void)
+{
+    return one_in(3) ? (int)spread(2, 16) : 0;
+}
+
+static void draw_options(struct vbl_options *options)
+{
+    options->size = sizeof *options;
+    options->stream = one_in(4);
+    options->window = one_in(2) ? spread(4 * KIB, 128 * KIB) : 0;
+    options->send_queue = one_in(2) ? spread(16, 128 * KIB) : 0;
+    options->large = !options->stream && one_in(3) ? spread(VBL_HEAD_SIZE, 128 * KIB) : 0;
+    options->rdma_send_depth = small_depth();
+    options->rdma_recv_depth = small_depth();
+    options->linger_ms = 1000 * 1000;
+    options->liveness_ms = one_in(2) ? 0 : (int)spread(500, 5000);
+    options->key_file = keyed ? "key" : NULL;
+    options->encrypt = keyed && one_in(3);
+    if (scenario.weather == STALLS && one_in(2))
+        options->resume_ms = VBL_OFF; /* which would hide a path that is wrongly given up */
+    if (scenario.weather < FAILING || one_in(2))
+        return;
+    scenario.impatient = true;
+    options->linger_ms = (int)spread(1, 30000);
+    options->resume_ms = one_in(4) ? VBL_OFF : (int)spread(1, 30000);
+    options->ack_deadline_ms = one_in(4) ? (int)spread(1, 30000) : 0;
+    options->timeout_ms = (int)spread(1, 10000);
+    options->max_pending = (int)spread(1, 8);
+}
+
+static void draw_habits(struct habits *habits)
+{
+    if (scenario.brisk)
+        return;
+    habits->nap_odds = one_in(3) ? 0 : spread(1, 32);
+    habits->pause_odds = one_in(2) ? 0 : spread(2, 32);
+    habits->longest_nap_ms = one_in(8) ? 8000 : (int)spread(1, 500);
+}
+
+static void draw_talk(struct talk *talk, const char *scheme, const char *host)
+{
+    talk->client = (int)below((uint64_t)scenario.client_count);
+    snprintf(talk->address, sizeof talk->address, "%s%s%s", scheme, host,
+             strcmp(scheme, "shm://") != 0 ? ":" PORT : "");
+    draw_options(&talk->options);
+    if (!*scheme && one_in(6))
+        talk->options.paths = one_in(2) ? VBL_RDMA | VBL_TCP : VBL_SHM | VBL_TCP;
+    talk->half_closes = one_in(2);
+    talk->rejected = one_in(50);
+    uint64_t silent = below(6), waits = below(4), leaves = below(16);
+    for (enum side side = DIALLER; side <= LISTENER; side++) {
+        /* A stream's reader cannot tell that an empty message is still to come. */
+        bool stream = (side == DIALLER ? scenario.options : talk->options).stream;
+        if (side != silent)
+            draw_flow(&talk->flows[side], stream && !talk->half_closes);
+        draw_habits(&talk->habits[side]);
+        talk->habits[side].waits = side == waits;
+        talk->habits[side].leaves_at = side == leaves ? spread(1, 60) : 0;
+    }
+}
+
+static void fill_pattern(void)
+{
+    static bool filled;
+    uint64_t word = 1;
+    for (size_t i = 0; !filled && i < PATTERN_SIZE; i++) {
+        word = word * 6364136223846793005 + 1442695040888963407;
+        pattern[i] = (uint8_t)(word >> 56);
+    }
+    filled = true;
+}
+
+static void draw_weather(void)
+{
+    static const enum weather weathers[] = {CALM,    CALM,    STALLS,  HEALING, HEALING, HEALING,
+                                            HEALING, HEALING, FAILING, FAILING, HARSH,   HARSH};
+    scenario.weather = weathers[below(LENGTH(weathers))];
+    scenario.brisk = scenario.weather == CALM && !one_in(3);
+    heal_within = scenario.weather == HEALING ? 12 * SECOND : 150 * SECOND;
+}
+
+void scenario_begin(void)
+{
+    static const char *const schemes[] = {"",        "",        "",       "",      "",
+                                          "rdma://", "rdma://", "tcp://", "shm://"};
+    static const char *const hosts[] = {"198.51.100.1", "198.51.100.1", "[2001:db8::1]", "host0"};
+    fill_pattern();
+    memset(&scenario, 0, sizeof scenario);
+    memset(clients, 0, sizeof clients);
+    draw_weather();
+    keyed = one_in(12);
+    const char *scheme = schemes[below(LENGTH(schemes))];
+    bool shm = !strcmp(scheme, "shm://"), wildcard = !one_in(4);
+    const char *host = shm ? "name" : hosts[below(LENGTH(hosts) - !wildcard)];
+    snprintf(scenario.address, sizeof scenario.address, "%s%s%s", scheme,
+             wildcard && !shm ? "*" : host, shm ? "" : ":" PORT);
+    for (int i = 0; i < HOSTS && !strcmp(scheme, "rdma://"); i++)
+        devices[i][0].fitted = devices[i][0].present = true;
+    draw_options(&scenario.options);
+    scenario.talk_count = one_in(2) ? 1 : (int)spread(2, MAX_TALKS);
+    scenario.client_count = scenario.talk_count > 1 && one_in(2) ? 2 : 1;
+    for (int i = 0; i < scenario.talk_count; i++)
+        draw_talk(&scenario.talks[i], scheme, host);
+    if (scenario.talk_count > 1 && !scenario.brisk && one_in(4))
+        scenario.talks[0].habits[below(2)].hogs = true;
+    TRACE("weather %d, %d talks with %s", scenario.weather, scenario.talk_count, scenario.address);
+
+    process_start("server", SERVER_HOST, serve, NULL);
+    for (int i = 0; i < scenario.client_count; i++)
+        clients[i] = process_start(i ? "client2" : "client", shm || one_in(6) ? SERVER_HOST : 1,
+                                   call, &client_numbers[i]);
+    if (one_in(scenario.weather == FAILING ? 1 : 3))
+        faults_start(scenario.weather, heal_within);
+}

@@ -1,0 +1,112 @@
+/* The workload, on the public API alone: a server, its clients, and the talks between them.
+ *
+ *   scenario.c  draws it from the seed, and runs the processes
+ *   end.c       what one end of a talk does, and the checks of each event
+ *   verdict.c   the checks that need both ends, after the run */
+#ifndef SIM_SCENARIO_H
+#define SIM_SCENARIO_H
+
+#include <verbline/verbline.h>
+
+#include "faults.h"
+
+#define MAX_TALKS 6
+#define MAX_MESSAGES 400
+#define PATTERN_SIZE (32 * MIB)
+
+enum side { DIALLER, LISTENER };
+
+/* What one side sends: consecutive slices of the pattern. */
+struct flow {
+    const uint8_t *bytes;
+    uint32_t sizes[MAX_MESSAGES];
+    size_t count, total, largest;
+};
+
+struct habits {
+    uint64_t nap_odds, pause_odds; /* 0 for never */
+    int longest_nap_ms;
+    bool waits;         /* it leaves the close to the peer */
+    bool hogs;          /* it stays paused until every other talk is over */
+    uint64_t leaves_at; /* the step at which it closes or aborts, done or not; 0 for none */
+};
+
+struct talk {
+    int client;
+    char address[VBL_ADDRESS_MAX];
+    struct vbl_options options; /* the dialler's */
+    struct flow flows[2];
+    struct habits habits[2];
+    bool half_closes, rejected;
+    struct end *dialler;
+};
+
+struct loan;
+
+/* A talk can have several on the listener's side, if a hello had to be said again. */
+struct end {
+    struct end *next, *peer;
+    struct talk *talk;
+    enum side side;
+    int number;
+    struct process *process;
+    const struct vbl_options *options;
+    vbl_conn *conn;
+    vbl_timer *timer;
+
+    size_t sent, sent_bytes, written; /* the last is of a message that went in pieces */
+    size_t acked_bytes;
+    bool refused, naps, shut;
+    struct loan *loans;
+
+    size_t got, got_bytes;
+    bool paused, eof;
+    uint8_t *large; /* given to vbl_receive_into */
+    size_t large_skip;
+    int hog_ms, nap_count;
+
+    uint64_t steps, connected_at, closed_at;
+    bool unanswered, connected_in_calm, released, left_early, aborted;
+    int status;
+    char error[320];
+};
+
+struct scenario {
+    enum weather weather;
+    bool brisk;     /* calm, and nobody naps or pauses */
+    bool impatient; /* some time limit is too short to promise anything */
+    char address[VBL_ADDRESS_MAX];
+    struct vbl_options options; /* the listener's */
+    struct talk talks[MAX_TALKS];
+    int talk_count, client_count, end_count;
+    struct end *ends;
+    bool listening;
+};
+
+extern struct scenario scenario;
+
+/* scenario.c */
+void scenario_begin(void);
+/* The process has been killed. */
+void scenario_mourn(const struct process *process);
+/* An end has connected, or is over. */
+void scenario_review(void);
+bool talk_is_over(const struct talk *talk);
+
+/* end.c */
+struct end *end_new(vbl_loop *loop, struct talk *talk, enum side side);
+/* Does what it can without an event. */
+void end_act(struct end *end);
+void end_handle(struct vbl_event *event);
+/* Its loop has gone. */
+void end_free(struct end *end);
+
+static inline bool end_is_over(const struct end *end)
+{
+    return end->closed_at || end->process->ended;
+}
+
+/* verdict.c */
+void verdict(void);
+
+#endif

@@ -1,0 +1,160 @@
+/* The simulation's core: chance, virtual time, processes and their descriptors.
+ * A function named sim_NAME, where NAME is the system's, is what the library calls in its place. */
+#ifndef SIM_H
+#define SIM_H
+
+#include <errno.h>
+#include <sanitizer/asan_interface.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+#define MOST(a, b) ((a) > (b) ? (a) : (b))
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+#define US ((uint64_t)1000)
+#define MS (1000 * US)
+#define SECOND (1000 * MS)
+#define NEVER UINT64_MAX
+#define JUNK 0xa5 /* fills memory that nobody may rely on */
+
+/* ---- A run (run.c) ---- */
+
+extern uint64_t seed, now;
+extern bool tracing;
+/* The run fails if nothing at all happens for longer. */
+extern uint64_t longest_lull;
+
+void run_begin(uint64_t new_seed);
+/* Rings timers until every process has ended. Returns a digest of all that happened. */
+uint64_t run_to_end(void);
+
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void trace_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
+#define TRACE(...) (tracing ? trace_line(__VA_ARGS__) : (void)0)
+
+uint64_t below(uint64_t limit);
+bool one_in(uint64_t n);
+/* From `least` to `most`, with each power of two as likely as the next. */
+uint64_t spread(uint64_t least, uint64_t most);
+
+/* Memory that lasts for the run, so that a destroyed object can still be recognised. */
+void *run_bytes(size_t size);
+#define NEW(type) ((type *)memset(run_bytes(sizeof(type)), 0, sizeof(type)))
+
+struct timer {
+    void (*ring)(struct timer *timer);
+    uint64_t at, order;
+    size_t slot; /* 0 while it is not set */
+};
+
+void timer_set(struct timer *timer, uint64_t at, void (*ring)(struct timer *));
+void timer_stop(struct timer *timer);
+
+/* The linker gathers these, so one that never counted is known too. */
+struct tally {
+    _Alignas(32) const char *name;
+    uint64_t count, calls;
+    enum { MUST_HAPPEN, MAY_HAPPEN, FAILED_CALL } kind;
+};
+
+#define TALLY(text, kind)                                                                          \
+    __extension__({                                                                                \
+        static struct tally tally __attribute__((section("tallies"), used)) = {text, 0, 0, kind};  \
+        &tally;                                                                                    \
+    })
+#define COUNT(text) (TALLY(text, MUST_HAPPEN)->count++, TRACE("[%s]", text))
+#define NOTE(text) (TALLY(text, MAY_HAPPEN)->count++, TRACE("[%s]", text))
+
+/* ---- Processes (process.c) ---- */
+
+#define MAX_FDS 256
+
+struct process {
+    struct process *next;
+    const char *name;
+    int host;
+    bool ended, killed;
+    bool threadless; /* it was last refused a thread, so it has to wait itself */
+    uint64_t stalled_until;
+    struct thread *threads;
+    struct file *files[MAX_FDS];
+    struct allocation *allocations;
+    struct mapping *mappings;
+    struct session *sessions;
+    size_t heap, heap_limit, pinned, pin_limit;
+    int objects; /* of verbs and RDMA-CM */
+    uint8_t *variables;
+};
+
+extern struct process *processes;
+/* The one that runs, or NULL in the fabric's own timers. */
+extern struct process *self;
+
+void processes_begin(void);
+bool processes_live(void);
+struct process *process_start(const char *name, int host, void *(*body)(void *), void *argument);
+/* If `silent`, its host crashed, and no peer is told. */
+void process_kill(struct process *process, bool silent);
+/* Sleeps until `deadline`, or until one of the process's descriptors changes. */
+void await(uint64_t deadline);
+void process_wake(struct process *process);
+/* For calls that wait for the network, which only a helper thread may make. */
+void block_for(uint64_t time, const char *call);
+
+/* Starts every simulated call: it takes time, in which everything else goes on. */
+void enter(void);
+/* The same for a call that can fail. Returns whether it must, with errno set. */
+#define FAILS(number) call_fails(TALLY(__func__, FAILED_CALL), number)
+bool call_fails(struct tally *tally, int number);
+/* run.c: whether a timer is due. */
+bool timer_due(void);
+
+static inline int refuse(int number)
+{
+    errno = number;
+    return -1;
+}
+
+#define NOT_SIMULATED(function)                                                                    \
+    void sim_##function(void)                                                                      \
+    {                                                                                              \
+        fail(#function " is not simulated");                                                       \
+    }
+
+/* ---- Memory (memory.c, keys.c) ---- */
+
+/* Frees what the process has; if it exited by itself, that is a leak. */
+void memory_release(struct process *process);
+void sessions_release(struct process *process);
+
+/* ---- Descriptors (files.c) ---- */
+
+struct file_kind {
+    const char *name;
+    uint32_t (*poll)(struct file *file);
+    void (*close)(struct file *file);
+};
+
+struct file {
+    const struct file_kind *kind;
+    struct process *process;
+    uint64_t edges;
+    bool nonblocking;
+};
+
+int file_install(struct file *file, const struct file_kind *kind, bool nonblocking);
+/* Fails the run unless the descriptor is open and, if `kind` is given, of that kind. */
+struct file *file_get(int fd, const struct file_kind *kind);
+void file_close(struct process *process, int fd);
+/* What Linux calls a wake-up: an edge for epoll. */
+void file_changed(struct file *file);
+/* Sleeps until the descriptor is readable. */
+void await_readable(int fd);
+
+#endif
