@@ -137,7 +137,7 @@ static int shake_hands(struct end *end)
     return fd;
 }
 
-TEST_ON(ON_TCP, newer_peer_is_understood)
+TEST_ON(ON_TCP &UNKEYED, newer_peer_is_understood)
 {
     int fd = meet(&server, NULL);
     hello(HELLO);
@@ -193,7 +193,7 @@ static void spoil_hello(int way)
     }
 }
 
-TEST_ON(ON_TCP, bad_hello_is_refused)
+TEST_ON(ON_TCP &UNKEYED, bad_hello_is_refused)
 {
     for (int way = 0; way < 9; way++) {
         note("way %d", way);
@@ -215,7 +215,7 @@ TEST_ON(ON_TCP, bad_hello_is_refused)
     }
 }
 
-TEST_ON(ON_TCP, data_before_the_accept_is_not_delivered)
+TEST_ON(ON_TCP &UNKEYED, data_before_the_accept_is_not_delivered)
 {
     int fd = meet(&server, NULL);
     hello(HELLO);
@@ -262,7 +262,7 @@ static bool ignore_the_lawful(struct end *end, struct vbl_event *event)
     return event->type == VBL_EOF || (event->type == VBL_MESSAGE && event->size == LIMIT);
 }
 
-TEST_ON(ON_TCP, broken_rules_end_the_connection)
+TEST_ON(ON_TCP &UNKEYED, broken_rules_end_the_connection)
 {
     client.handler = server.handler = ignore_the_lawful;
     for (int i = 0; i < 2 * 7; i++) {
@@ -279,7 +279,7 @@ TEST_ON(ON_TCP, broken_rules_end_the_connection)
     }
 }
 
-TEST_ON(ON_TCP, half_a_message_is_never_delivered)
+TEST_ON(ON_TCP &UNKEYED, half_a_message_is_never_delivered)
 {
     int fd = shake_hands(&server);
     data(0, 10, 10);
@@ -332,7 +332,7 @@ static int join(const struct ticket *ticket, size_t proof_size, uint8_t wanted)
     return fd;
 }
 
-TEST_ON(ON_TCP, joining_takes_a_fresh_proof_of_the_secret)
+TEST_ON(ON_TCP &UNKEYED, joining_takes_a_fresh_proof_of_the_secret)
 {
     struct ticket ticket;
     int fd = shake_hands(&server);
@@ -362,7 +362,7 @@ TEST_ON(ON_TCP, joining_takes_a_fresh_proof_of_the_secret)
     EQUAL(info_of(server.conn).epoch, 2);
 }
 
-TEST_ON(ON_TCP, mangled_conversations_harm_nobody)
+TEST_ON(ON_TCP &UNKEYED, mangled_conversations_harm_nobody)
 {
     uint64_t state = 1;
     listen_with(NULL);

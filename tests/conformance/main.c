@@ -10,14 +10,17 @@ static const struct target targets[] = {
 };
 
 struct target target;
+const char *suite_key;
+bool suite_encrypts;
 const char *host = "127.0.0.1";
 bool in_lab;
 
 static int usage(void)
 {
     fputs("usage: conformance TARGET[,TARGET...][@IP] [NAME...]\n"
-          "TARGET is tcp, shm, rdma, best-shm or best-rdma. IP is one of this machine's, in\n"
-          "brackets if IPv6. NAME is a test, or a pattern such as 'close_*'.\n",
+          "TARGET is tcp, shm, rdma, best-shm or best-rdma, perhaps with +key or +encrypt.\n"
+          "IP is one of this machine's, in brackets if IPv6.\n"
+          "NAME is a test, or a pattern such as 'close_*'.\n",
           stderr);
     return 2;
 }
@@ -32,16 +35,21 @@ int main(int argc, char **argv)
     in_lab = access("/run/lab/boot", F_OK) == 0;
 
     int ran = 0, failures = 0;
-    for (const char *name; (name = strsep(&list, ","));) {
+    const char *key = key_of('7');
+    for (char *word; (word = strsep(&list, ","));) {
+        char label[32];
+        snprintf(label, sizeof label, "%s/", word);
+        const char *name = strsep(&word, "+");
+        suite_key = word ? key : NULL;
+        suite_encrypts = word && strcmp(word, "encrypt") == 0;
         size_t i = 0;
         while (i < COUNT(targets) && strcmp(targets[i].name, name) != 0)
             i++;
-        if (i == COUNT(targets))
+        if (i == COUNT(targets) || (word && !suite_encrypts && strcmp(word, "key") != 0))
             return usage();
         target = targets[i];
-        char label[32];
-        snprintf(label, sizeof label, "%s/", name);
-        struct suite suite = {label, target.bit, in_lab ? 240 : 90, finish_both, argv + 2};
+        struct suite suite = {label, target.bit & (word ? ~UNKEYED : UNKEYED), in_lab ? 240 : 90,
+                              finish_both, argv + 2};
         ran += run_suite(&suite, &failures);
     }
     return ran == 0 ? usage() : failures > 0;

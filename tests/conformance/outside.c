@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -68,6 +69,23 @@ void isolate(void)
     close(fd);
 }
 
+const char *file_with(const void *data, size_t size)
+{
+    static char names[64][32];
+    static size_t count;
+    int fd = memfd_create("file", MFD_CLOEXEC);
+    if (fd < 0 || count == COUNT(names) || write(fd, data, size) != (ssize_t)size)
+        abort(); /* no test may be running yet */
+    snprintf(names[count], sizeof names[0], "/proc/self/fd/%d", fd);
+    return names[count++];
+}
+
+const char *key_of(char digit)
+{
+    char digits[64];
+    return file_with(memset(digits, digit, sizeof digits), sizeof digits);
+}
+
 static struct sockaddr_in plain_address(int port)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
@@ -123,6 +141,12 @@ void plain_send(int fd, const void *data, size_t size)
 bool readable(int fd, int timeout_ms)
 {
     return poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) == 1;
+}
+
+void plain_reset(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    close(fd);
 }
 
 bool hung_up(int fd)

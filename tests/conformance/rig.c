@@ -3,6 +3,7 @@
 #include <poll.h>
 
 struct end client = {.name = "client"}, server = {.name = "server"};
+struct bystander bystander = {.fd = -1};
 
 static const char *const event_names[] = {"NONE",     "REQUEST", "CONNECTED", "MESSAGE", "LARGE",
                                           "READABLE", "EOF",     "WRITABLE",  "SENT",    "PATH",
@@ -75,12 +76,14 @@ int turn(struct end *end, int timeout_ms)
 void pump(int timeout_ms)
 {
     struct end *ends[] = {&client, &server};
-    struct pollfd fds[2];
+    struct pollfd fds[3] = {[2] = {bystander.fd, POLLIN, 0}};
     for (int i = 0; i < 2; i++) {
         bool runs = ends[i]->loop && !ends[i]->stopped;
         fds[i] = (struct pollfd){runs ? vbl_loop_fd(ends[i]->loop) : -1, POLLIN, 0};
     }
-    poll(fds, 2, timeout_ms);
+    poll(fds, 3, timeout_ms);
+    if (fds[2].revents)
+        bystander.run();
     for (int i = 0; i < 2; i++)
         if (fds[i].revents)
             turn(ends[i], 0);

@@ -12,17 +12,19 @@
 #include <unistd.h>
 #include <verbline/verbline.h>
 
+/* Each target has two bits: for a run without a key, and for one with. */
 enum {
-    ON_TCP = 1,
-    ON_SHM = 2,
-    ON_RDMA = 4,
-    ON_BEST_SHM = 8, /* HOST:PORT, which must rise to shared memory */
-    ON_BEST_RDMA = 16,
+    UNKEYED = 0xff, /* ON_TCP & UNKEYED, for a test that writes the wire or brings its own keys */
+    ON_TCP = 0x101,
+    ON_SHM = 0x202,
+    ON_RDMA = 0x404,
+    ON_BEST_SHM = 0x808, /* HOST:PORT, which must rise to shared memory */
+    ON_BEST_RDMA = 0x1010,
     ON_BEST = ON_BEST_SHM | ON_BEST_RDMA,
     ON_VERBS = ON_RDMA | ON_BEST_RDMA,
     ON_TCP_PORT = ON_TCP | ON_BEST,
     ON_IP = ON_TCP_PORT | ON_RDMA,
-    ONCE = ON_TCP, /* for tests that use no path */
+    ONCE = ON_TCP & UNKEYED, /* for tests that use no path */
 };
 
 struct target {
@@ -34,6 +36,8 @@ struct target {
 };
 
 extern struct target target;
+extern const char *suite_key; /* options.key_file, unless the test sets it */
+extern bool suite_encrypts;
 extern const char *host;
 extern bool in_lab;
 
@@ -70,6 +74,12 @@ struct end {
 };
 
 extern struct end client, server;
+
+/* A third party, such as a proxy, that runs whenever its descriptor is readable. */
+extern struct bystander {
+    int fd;
+    void (*run)(void);
+} bystander;
 
 /* ---- Driving (rig.c) ---- */
 
@@ -147,11 +157,16 @@ void await_exit(pid_t child);
 
 /* Moves this process to a network with nothing but loopback. */
 void isolate(void);
+/* The name of a file that lasts as long as the process. */
+const char *file_with(const void *data, size_t size);
+/* A key file for each digit. */
+const char *key_of(char digit);
 int plain_listen(int *port);
 int plain_accept(int listener);
 int plain_dial(int port);
 void plain_send(int fd, const void *data, size_t size);
 bool readable(int fd, int timeout_ms);
+void plain_reset(int fd);
 /* Discards what has come, and says whether the other side has closed. */
 bool hung_up(int fd);
 

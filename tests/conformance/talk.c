@@ -31,6 +31,10 @@ struct vbl_options for_target(const struct vbl_options *options)
     struct vbl_options result = options ? *options : *OPTIONS();
     if (!result.paths)
         result.paths = target.paths;
+    if (!result.key_file && suite_key) {
+        result.key_file = suite_key;
+        result.encrypt = suite_encrypts;
+    }
     return result;
 }
 

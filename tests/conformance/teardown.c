@@ -7,7 +7,7 @@ enum { LAST_SIZE = 70000 };
 
 static void send_then_exit(bool blocking)
 {
-    struct vbl_options *options = OPTIONS(.paths = target.path);
+    struct vbl_options full = for_target(OPTIONS(.paths = target.path)), *options = &full;
     if (blocking) {
         vbl_sock *sock;
         OK(vbl_sock_dial(&sock, server.address, options));
@@ -84,7 +84,8 @@ static struct holdings at_rest(void)
 static void check_nothing_stays_after(void (*cycle)(int number), int count)
 {
     listen_with(NULL);
-    cycle(0);
+    for (int i = 0; i <= count / 20; i++) /* caches fill */
+        cycle(i);
     struct holdings before = at_rest();
     for (int i = 1; i <= count; i++) {
         note("cycle %d", i);

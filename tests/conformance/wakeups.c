@@ -44,7 +44,8 @@ TEST(wakeups_reach_a_sleeping_wait)
     finish(&client);
 
     vbl_sock *sock;
-    OK(vbl_sock_dial(&sock, server.address, OPTIONS(.paths = target.path)));
+    struct vbl_options options = for_target(OPTIONS(.paths = target.path));
+    OK(vbl_sock_dial(&sock, server.address, &options));
     for (size_t i = 0; i < SCALED(10000U, 500U); i++) {
         struct vbl_event reply;
         OK(vbl_sock_send(sock, bytes(i, 64), 64, 20000));
