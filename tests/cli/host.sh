@@ -39,7 +39,7 @@ wrong_usage() {
 
 help_and_version() {
     local command words
-    for command in '' listen connect ping doctor bench \
+    for command in '' listen connect ping doctor forward keygen bench \
         'bench '{serve,latency,rate,bandwidth,connect}; do
         read -ra words <<<"$command"
         exits 0 "$verbline" "${words[@]}" --help
