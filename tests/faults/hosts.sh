@@ -181,4 +181,48 @@ small_mtu_at() {
 small_mtu_at_listener() { small_mtu_at a; }
 small_mtu_at_dialler() { small_mtu_at b; }
 
+redis_port=6379 increments=10000
+
+# The server is one of the names of this program, whose package starts no service.
+start_redis() {
+    (exec -a redis-server redis-check-rdb --bind 127.0.0.1 --port $redis_port --save '' >>"$log") &
+    eventually logged 'Ready to accept connections'
+}
+
+forwards() {
+    launch /dev/null /dev/null forward "$1" "$2"
+    eventually logged 'listening on'
+}
+
+start_benchmark() {
+    redis-benchmark -p $redis_port -c 8 -n $increments -t incr --csv >>"$log" 2>errors &
+    benchmark=$!
+}
+
+# counter_is COMPARISON NUMBER
+counter_is() {
+    local value
+    value=$(redis-cli -p $redis_port get counter:__rand_int__) && test "${value:-0}" "$@"
+}
+
+benchmark_succeeds() {
+    wait "$benchmark" || fail "status $?: $(<errors)"
+    [ ! -s errors ] || fail "$(<errors)"
+}
+
+# The count shows that no request was lost or doubled.
+redis_across_cut() {
+    on a start_redis
+    on a forwards "$(address 0.0.0.0)" tcp+raw://127.0.0.1:$redis_port
+    on b forwards tcp+raw://127.0.0.1:$redis_port "$(address "${ips[0]}")"
+    on b start_benchmark
+    on a eventually counter_is -gt 500
+    on ab eventually logged "connected via rdma [^#]* on (rxe|siw)0"
+    on ab fault cut 0
+    on a counter_is -lt $increments
+    on b benchmark_succeeds
+    on a counter_is -eq $increments
+    on b logged "lost the rdma path: [^#]*connected via rdma to ${ips[1]}"
+}
+
 run_together "${@:4}"
