@@ -75,6 +75,7 @@ roce_dropped_with_rdma_named() {
     on ab fault drop-roce
     outage 3
     on ab fault pass-roce
+    on ab eventually has_moved
     flows
     completes
     took "rdma$first rdma."
@@ -86,8 +87,9 @@ both_cables_out() {
     on ab fault cut "$second" "$first"
     outage 10
     on ab fault plug 0 1
-    flows
+    on ab eventually has_moved
     reaches "$kind."
+    flows
     completes
     took "$kind$first ~$kind."
 }
@@ -131,6 +133,7 @@ bound_listener_comes_back() {
     on a fault delete 0
     if [ "$scheme" = best ]; then reaches tcp0 && flows; else outage 1; fi
     on a fault add 0
+    on ab eventually has_moved
     reaches rdma0
     flows
     completes
@@ -181,11 +184,11 @@ small_mtu_at() {
 small_mtu_at_listener() { small_mtu_at a; }
 small_mtu_at_dialler() { small_mtu_at b; }
 
-redis_port=6379 increments=10000
+redis=tcp+raw://127.0.0.1:6379
 
 # The server is one of the names of this program, whose package starts no service.
 start_redis() {
-    (exec -a redis-server redis-check-rdb --bind 127.0.0.1 --port $redis_port --save '' >>"$log") &
+    (exec -a redis-server redis-check-rdb --bind 127.0.0.1 --save '' >>"$log") &
     eventually logged 'Ready to accept connections'
 }
 
@@ -195,14 +198,14 @@ forwards() {
 }
 
 start_benchmark() {
-    redis-benchmark -p $redis_port -c 8 -n $increments -t incr --csv >>"$log" 2>errors &
+    redis-benchmark -c 8 -n 5000 -t incr --csv >>"$log" 2>errors &
     benchmark=$!
 }
 
 # counter_is COMPARISON NUMBER
 counter_is() {
     local value
-    value=$(redis-cli -p $redis_port get counter:__rand_int__) && test "${value:-0}" "$@"
+    value=$(redis-cli get counter:__rand_int__) && test "${value:-0}" "$@"
 }
 
 benchmark_succeeds() {
@@ -213,15 +216,15 @@ benchmark_succeeds() {
 # The count shows that no request was lost or doubled.
 redis_across_cut() {
     on a start_redis
-    on a forwards "$(address 0.0.0.0)" tcp+raw://127.0.0.1:$redis_port
-    on b forwards tcp+raw://127.0.0.1:$redis_port "$(address "${ips[0]}")"
+    on a forwards "$(address 0.0.0.0)" "$redis"
+    on b forwards "$redis" "$(address "${ips[0]}")"
     on b start_benchmark
-    on a eventually counter_is -gt 500
+    on a eventually counter_is -gt 100
     on ab eventually logged "connected via rdma [^#]* on (rxe|siw)0"
     on ab fault cut 0
-    on a counter_is -lt $increments
+    on a counter_is -lt 5000
     on b benchmark_succeeds
-    on a counter_is -eq $increments
+    on a counter_is -eq 5000
     on b logged "lost the rdma path: [^#]*connected via rdma to ${ips[1]}"
 }
 

@@ -83,6 +83,11 @@ reaches() {
     on ab eventually is_on "$1"
 }
 
+has_moved() {
+    read_paths
+    [[ ${paths#"$before"} == ' '*' '* ]]
+}
+
 # Under emulation either link can come up first, so tests speak of $first and $second.
 settles_on() {
     reaches "$1."
@@ -138,20 +143,23 @@ starts_sending() {
     exec {feed}>&-
 }
 
-# Sets $bytes to what a process has read.
+# Sets $received and $arrived: the bytes that came out of the connection, and in by its cable.
 count() {
-    read -r _ bytes <"/proc/$1/io" || fail "the transfer has ended"
+    read -r _ received <"/proc/$received_sum/io" || fail "the transfer has ended"
+    read -r arrived <"/sys/class/net/lab${paths: -1}/statistics/rx_bytes"
 }
 
-has_received() {
-    count "$received_sum"
-    [ "$bytes" -ge "$1" ]
+# has_counted RECEIVED ARRIVED
+has_counted() {
+    count
+    [ "$received" -ge "$1" ] && [ "$arrived" -ge "$2" ]
 }
 
-# More than the window and the pipes hold, so some of it has crossed the cable since the call.
 receives_more() {
-    count "$received_sum"
-    eventually has_received $((bytes + (5 << 20)))
+    local more=$((512 << 10))
+    read_paths
+    count
+    eventually has_counted $((received + more)) $((arrived + more))
 }
 
 flows() {
@@ -163,7 +171,7 @@ begins() {
     connects "$@"
     settles_on "$kind"
     starts_sending
-    on ab eventually has_received $((1 << 20))
+    flows
 }
 
 has_ended() {
