@@ -50,6 +50,7 @@ cut_while_idle() {
 }
 
 roce_dropped() {
+    on ab fault pass-roce # loads nftables, which is slow on a busy guest
     begins
     on ab fault drop-roce
     reaches tcp.
@@ -71,6 +72,7 @@ outage() {
 
 # TCP is alive all the while.
 roce_dropped_with_rdma_named() {
+    on ab fault pass-roce
     begins
     on ab fault drop-roce
     outage 3
