@@ -35,7 +35,7 @@ silence() {
 # without, the time from the fault to the dialler's word of its new path.
 round() {
     local common=(--liveness "${LIVENESS:-5s}" "${keys[@]}") server client began ended
-    : >"$work/server" >"$work/client"
+    truncate -s 0 "$work/server" "$work/client"
     far "$verbline" listen tcp://0.0.0.0:0 --echo "${common[@]}" 2>"$work/server" &
     server=$!
     await server '^listening on' $server

@@ -4,7 +4,7 @@
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
-raw=tcp+raw://127.0.0.1:0
+raw='tcp+raw://127.0.0.1:0'
 tcp=tcp://127.0.0.1:0
 best=127.0.0.1:0
 key=$work/key
@@ -37,15 +37,15 @@ wrong_usage() {
     head -c 20 "$key" >short
     refuses 'keygen needs the name' keygen
     refuses 'keygen has no option --resume' keygen new --resume 1s
-    refuses 'encrypt needs --key-file' listen $best --encrypt
-    refuses 'key-file takes the name' listen $best --key-file ''
-    refuses 'short is too short: it has 20 ' listen $best --key-file short
-    refuses 'liveness takes a time' listen $best --liveness soon
-    refuses 'raw address has no hello' listen $raw --key-file "$key"
-    refuses 'forward needs an address to listen on and one' forward $raw
-    refuses pigeon forward $raw pigeon://127.0.0.1:1
-    refuses 'too short' forward $raw 127.0.0.1:1 --key-file short
-    refuses 'protect nothing' forward $raw tcp+raw://127.0.0.1:1 --key-file "$key"
+    refuses 'encrypt needs --key-file' listen "$best" --encrypt
+    refuses 'key-file takes the name' listen "$best" --key-file ''
+    refuses 'short is too short: it has 20 ' listen "$best" --key-file short
+    refuses 'liveness takes a time' listen "$best" --liveness soon
+    refuses 'raw address has no hello' listen "$raw" --key-file "$key"
+    refuses 'forward needs an address to listen on and one' forward "$raw"
+    refuses pigeon forward "$raw" pigeon://127.0.0.1:1
+    refuses 'too short' forward "$raw" 127.0.0.1:1 --key-file short
+    refuses 'protect nothing' forward "$raw" tcp+raw://127.0.0.1:1 --key-file "$key"
 }
 
 with_key() {
@@ -65,7 +65,7 @@ keyed_transfer() {
 
 strangers_do_not_take_the_one_connection() {
     "$verbline" keygen other
-    listen_for_file $tcp tcp with_key
+    listen_for_file "$tcp" tcp with_key
     exits 1 "$verbline" connect "$address" --key-file other <"$up"
     has client.log 'has a different key'
     exits 1 "$verbline" connect "$address" <"$up"
@@ -76,7 +76,7 @@ strangers_do_not_take_the_one_connection() {
 }
 
 tools_take_a_key() {
-    serve bench serve $best --key-file "$key" --encrypt
+    serve bench serve "$best" --key-file "$key" --encrypt
     bench shm messages_per_s rate --key-file "$key"
     exits 0 with_key "$verbline" ping "$address"
     exits 0 with_key "$verbline" doctor "$address"
@@ -90,7 +90,7 @@ forwarder() {
     : >"$1.log"
     "$verbline" forward "$2" "$address" "${@:3}" 2>"$1.log" &
     forwarder=$!
-    await "$1.log" '^listening on ' $forwarder
+    await "$1.log" '^listening on ' "$forwarder"
     address=$(sed -n 's/^listening on //p' "$1.log")
 }
 
@@ -98,7 +98,7 @@ forwarder() {
 tunnel() {
     forwarder far "$@"
     far=$forwarder
-    forwarder near $raw "${@:2}"
+    forwarder near "$raw" "${@:2}"
     near=$forwarder
 }
 
@@ -117,14 +117,14 @@ echoed() {
 
 # carries_files MIDDLE PATH OPTION...
 carries_files() {
-    listen_for_file $raw tcp plainly
+    listen_for_file "$raw" tcp plainly
     tunnel "$1" "${@:3}"
     send_file tcp plainly
     server_got_file tcp
     has near.log "connected via $2 .*${3:+, encrypted}"
-    kill -TERM $near $far
-    ends 0 $near near.log
-    ends 0 $far far.log
+    kill -TERM "$near" "$far"
+    ends 0 "$near" near.log
+    ends 0 "$far" far.log
     ! grep '^verbline: ' near.log far.log || exit 1
 }
 
@@ -137,7 +137,7 @@ door = socket.create_server(("127.0.0.1", 0))
 print("listening on tcp+raw://127.0.0.1:%d" % door.getsockname()[1], file=sys.stderr, flush=True)
 peer = door.accept()[0]
 peer.sendall(peer.makefile("rb").read())'
-    tunnel $tcp
+    tunnel "$tcp"
     exits 0 "$verbline" connect "$address" <"$up"
     same "$up" client.out
 }
@@ -145,12 +145,12 @@ peer.sendall(peer.makefile("rb").read())'
 carries_http() {
     local program file
     for program in python3 curl; do
-        command -v $program >/dev/null || skip "$program is not installed"
+        command -v "$program" >/dev/null || skip "$program is not installed"
     done
     python3 -um http.server --bind 127.0.0.1 --directory "$work" 0 >server.log 2>&1 &
     await server.log ' port [0-9]+ ' $!
     address=tcp+raw://127.0.0.1:$(sed -En 's/.* port ([0-9]+) .*/\1/p' server.log)
-    tunnel $best --key-file "$key" --encrypt
+    tunnel "$best" --key-file "$key" --encrypt
     exits 0 curl -fsS --noproxy '*' --parallel --parallel-immediate --parallel-max 4 \
         -o 'got#1' "http://${address#*//}/down?[1-12]"
     for file in got{1..12}; do same "$down" "$file"; done
@@ -163,9 +163,9 @@ descriptors() {
 
 many_connections() {
     local fd fds=() answer before
-    serve listen $raw --echo
-    tunnel $tcp
-    before=$(($(descriptors $near) + $(descriptors $far)))
+    serve listen "$raw" --echo
+    tunnel "$tcp"
+    before=$(($(descriptors "$near") + $(descriptors "$far")))
     while [ ${#fds[@]} -lt 200 ]; do
         exec {fd}<>"/dev/tcp/127.0.0.1/${address##*:}"
         fds+=("$fd")
@@ -176,28 +176,28 @@ many_connections() {
         [ "$answer" = "I am $fd" ] || die "connection $fd got '$answer'"
     done
     for fd in "${fds[@]}"; do exec {fd}>&-; done
-    until (($(descriptors $near) + $(descriptors $far) == before)); do sleep 0.02; done
+    until (($(descriptors "$near") + $(descriptors "$far") == before)); do sleep 0.02; done
 }
 
 # One client sends and does not read: it must stall, and only it.
 back_pressure() {
     local position=0 last=-1
     truncate -s 256M flood
-    serve listen $raw --echo
-    tunnel $tcp
+    serve listen "$raw" --echo
+    tunnel "$tcp"
     mkfifo output
     "$verbline" connect "$address" <flood >output 2>stalled.log &
     client=$!
     exec 4<output
     until ((position > 0 && position == last)); do
         sleep 0.2
-        last=$position position=$(awk '/^pos/ { print $2 }' /proc/$client/fdinfo/0)
+        last=$position position=$(awk '/^pos/ { print $2 }' /proc/"$client"/fdinfo/0)
     done
     ((position < 256 << 20)) || die "the sender was not held back"
     open_socket
     echoed 'another connection'
     same flood - <&4
-    ends 0 $client stalled.log
+    ends 0 "$client" stalled.log
 }
 
 # Connects with an input that stays open, and sets $client.
@@ -212,8 +212,8 @@ hold_open() {
 
 # abort_is_passed_on VICTIM SURVIVOR: a signal makes listen and connect abort.
 abort_is_passed_on() {
-    start <(sleep "$patience") server.out "$verbline" listen $raw
-    tunnel $tcp
+    start <(sleep "$patience") server.out "$verbline" listen "$raw"
+    tunnel "$tcp"
     hold_open
     kill -TERM "${!1}"
     ends 1 "${!2}" "$2.log"
@@ -222,22 +222,22 @@ abort_is_passed_on() {
 
 # A plain listen takes one connection, so the target is there for the first client only.
 dead_target_harms_nobody_else() {
-    serve listen $tcp
-    tunnel $tcp
+    serve listen "$tcp"
+    tunnel "$tcp"
     hold_open
     mv client.log first.log
     exits 1 "$verbline" connect "$address" < <(exec sleep "$patience" 4>&-)
     has far.log 'target: .*rejected'
     echo second >&4
     exec 4>&-
-    ends 0 $client first.log
+    ends 0 "$client" first.log
     same server.out <(printf 'first\nsecond\n')
 }
 
 outlives_its_target() {
-    serve listen $raw --echo
+    serve listen "$raw" --echo
     local target=$address front
-    tunnel $tcp
+    tunnel "$tcp"
     front=$address
     kill -TERM "$server"
     ends 0 "$server" server.log
@@ -250,17 +250,17 @@ outlives_its_target() {
 }
 
 tells_why_the_target_is_dead() {
-    serve listen $raw
+    serve listen "$raw"
     kill -TERM "$server"
     ends 0 "$server" server.log
-    forwarder far $tcp
+    forwarder far "$tcp"
     exits 1 "$verbline" connect "$address"
     has client.log 'rejected: .*listening'
 }
 
 keeps_messages_whole() {
-    serve listen $tcp --echo
-    forwarder far $best
+    serve listen "$tcp" --echo
+    forwarder far "$best"
     exits 0 "$verbline" ping "$address" -c 3 --size 5MiB
     has client.out '^3 round trips'
 }
@@ -269,35 +269,35 @@ keeps_messages_whole() {
 
 # replace_path CLIENT_OPTION...
 replace_path() {
-    serve listen $tcp
+    serve listen "$tcp"
     local behind=tcp+raw://${address#*//} front
     address=$behind
-    forwarder path $raw
+    forwarder path "$raw"
     front=$address address=tcp://${address#*//}
     hold_open "$@"
     # Stopped meanwhile, or the client would find the port closed and give up.
-    kill -STOP $client "$server"
-    kill -KILL $forwarder
-    wait $forwarder 2>/dev/null
+    kill -STOP "$client" "$server"
+    kill -KILL "$forwarder"
+    wait "$forwarder" 2>/dev/null
     address=$behind
     forwarder path "$front" 4>&-
-    kill -CONT $client "$server"
+    kill -CONT "$client" "$server"
 }
 
 says_the_new_path() {
     replace_path
-    await client.log '^now connected via tcp ' $client
+    await client.log '^now connected via tcp ' "$client"
     await server.log '^now connected via tcp ' "$server"
     echo second >&4
     exec 4>&-
-    ends 0 $client client.log
+    ends 0 "$client" client.log
     ends 0 "$server" server.log
     same server.out <(printf 'first\nsecond\n')
 }
 
 resume_0_does_not() {
     replace_path --resume 0
-    ends 1 $client client.log
+    ends 1 "$client" client.log
     has client.log 'hung up; .* bytes were acknowledged'
     ends 1 "$server" server.log
 }
@@ -312,8 +312,8 @@ run forward_encrypted carries_files $tcp tcp --key-file "$key" --encrypt
 run forward_passes_on_clients_abort abort_is_passed_on client server
 run forward_passes_on_targets_abort abort_is_passed_on server client
 run forward_aborts_when_stopped abort_is_passed_on far client
-for test in half_close carries_http many_connections back_pressure \
-    dead_target_harms_nobody_else outlives_its_target tells_why_the_target_is_dead keeps_messages_whole; do
+for test in half_close carries_http many_connections back_pressure dead_target_harms_nobody_else \
+    outlives_its_target tells_why_the_target_is_dead keeps_messages_whole; do
     run forward_$test $test
 done
 for test in keygen wrong_usage strangers_do_not_take_the_one_connection tools_take_a_key \

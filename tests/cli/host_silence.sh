@@ -10,12 +10,13 @@
 connect_over_link_0() {
     make_namespaces || skip "making network namespaces with veth links takes root"
     mkfifo server.in client.in
-    start <(exec cat server.in) server.out far "$verbline" listen tcp://0.0.0.0:7471 --liveness 1s "$@"
+    start <(exec cat server.in) server.out \
+        far "$verbline" listen tcp://0.0.0.0:7471 --liveness 1s "$@"
     near "$verbline" connect tcp://10.213.0.2:7471 --liveness 1s "$@" \
         <client.in >client.out 2>client.log &
     client=$!
     exec 3>client.in 4>server.in
-    await client.log '^connected via tcp to 10.213.0.2' $client
+    await client.log '^connected via tcp to 10.213.0.2' "$client"
     await server.log '^connected via' "$server"
 }
 
@@ -26,7 +27,7 @@ send_files() {
 }
 
 files_arrive() {
-    ends 0 $client client.log
+    ends 0 "$client" client.log
     ends 0 "$server" server.log
     same "$up" server.out
     same "$down" client.out
@@ -44,7 +45,7 @@ busy_connection_moves() {
 idle_connection_moves() {
     connect_over_link_0
     set_link 0 down
-    await client.log '^now connected via tcp to 10.213.1.2' $client
+    await client.log '^now connected via tcp to 10.213.1.2' "$client"
     send_files
     files_arrive
 }
@@ -54,7 +55,7 @@ outage_is_waited_out() {
     set_link 1 down
     set_link 0 down
     send_files
-    await client.log 'lost the tcp path' $client
+    await client.log 'lost the tcp path' "$client"
     await server.log 'lost the tcp path' "$server"
     set_link 0 up
     files_arrive
@@ -65,7 +66,7 @@ window_ends_on_both_sides() {
     set_link 1 down
     set_link 0 down
     echo lost >&3
-    ends 1 $client client.log
+    ends 1 "$client" client.log
     has client.log 'no other path was found within 500 ms; 0 of 9 bytes were acknowledged'
     ends 1 "$server" server.log
     has server.log 'did not come back within 500 ms'
@@ -78,7 +79,7 @@ loss_behind_a_shut_window() {
     cat "$up" >&3 &
     until (near ss -tno) | grep -q persist; do sleep 0.02; done
     set_link 0 down
-    ends 1 $client client.log
+    ends 1 "$client" client.log
     has client.log 'stopped answering'
 }
 

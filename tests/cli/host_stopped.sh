@@ -18,14 +18,14 @@ survives() {
     start <(once_stopped) server.out "$verbline" listen "${@:2}" --resume 0
     "$verbline" connect "$address" "${@:3}" < <(once_stopped) >client.out 2>client.log &
     client=$!
-    await client.log '^connected via' $client
+    await client.log '^connected via' "$client"
     await server.log '^connected via' "$server"
     kill -STOP "${!1}"
     touch stopped
     sleep 60
     same "$1.out" /dev/null
     kill -CONT "${!1}"
-    ends 0 $client client.log
+    ends 0 "$client" client.log
     ends 0 "$server" server.log
     same client.out <(cat "$up" "$up")
     same server.out client.out

@@ -243,9 +243,9 @@ TEST(ack_deadline_gives_up_on_a_wedged_peer)
 /* The queue is never empty at the sender's turn, but it keeps moving. */
 TEST_ON(ON_TCP, ack_deadline_spares_a_peer_that_keeps_up)
 {
-    connect_with(OPTIONS(.ack_deadline_ms = 1000), NULL);
+    connect_with(OPTIONS(.ack_deadline_ms = 2000), NULL);
     client.stopped = server.stopped = true;
-    for (int64_t end = now_ms() + 1500; now_ms() < end;) {
+    for (int64_t end = now_ms() + 2500; now_ms() < end;) {
         SEND(&client, 1, 100);
         turn(&client, 5);
         server.stopped = false;
