@@ -208,7 +208,7 @@ run_together() {
         run "$name" play "${test#*/}" >"$work/verdict"
         : >"$shared/$name.$host.ended"
         if [ "$host" = b ]; then cat "$work/verdict"; else grep '^FAIL' "$work/verdict"; fi
-        { cat "$log" && dmesg -c; } >"$shared/$name.$host.log"
+        { cat "$log" && dmesg -c && rdma resource show qp; } >"$shared/$name.$host.log"
         until [ -e "$shared/$name.$peer.ended" ]; do nap 0.1; done
     done
     finish
