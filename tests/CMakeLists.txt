@@ -11,3 +11,7 @@ foreach(suite conformance unit)
 endforeach()
 target_include_directories(unit PRIVATE ../src)
 target_link_libraries(conformance PRIVATE OpenSSL::Crypto)
+
+# Built on request: the targets sim and fuzzers.
+add_subdirectory(sim EXCLUDE_FROM_ALL)
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)

@@ -1,17 +1,30 @@
-add_custom_command(
-  OUTPUT library.o variables.c
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolate.sh library.o variables.c
-          $<TARGET_OBJECTS:verbline_objects>
-  DEPENDS isolate.sh verbline_objects $<TARGET_OBJECTS:verbline_objects>
-  COMMAND_EXPAND_LISTS)
+find_package(OpenSSL 3 REQUIRED)
+
+# isolate(TARGET...) makes library.o and variables.c of these object libraries.
+function(isolate)
+  set(script ${PROJECT_SOURCE_DIR}/tests/sim/isolate.sh)
+  list(TRANSFORM ARGV REPLACE .+ "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+  add_custom_command(
+    OUTPUT library.o variables.c
+    COMMAND ${script} library.o variables.c ${objects}
+    DEPENDS ${script} ${ARGV} ${objects}
+    COMMAND_EXPAND_LISTS)
+endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_executable(sim ${sources} library.o variables.c)
-target_include_directories(sim PRIVATE ${PROJECT_SOURCE_DIR}/include ${RDMA_INCLUDE_DIRS})
-# The checked longjmp refuses to change stacks.
-target_compile_options(sim PRIVATE -U_FORTIFY_SOURCE)
-if(VERBLINE_SANITIZE MATCHES address)
-  target_compile_definitions(sim PRIVATE SANITIZED)
+list(FILTER sources EXCLUDE REGEX /main.c$)
+add_library(fabric OBJECT ${sources})
+target_include_directories(fabric PUBLIC ${PROJECT_SOURCE_DIR}/include ${RDMA_INCLUDE_DIRS})
+target_link_libraries(fabric PUBLIC OpenSSL::SSL)
+# The checked longjmp refuses to change stacks. The fabric's own branches are nothing to fuzz for.
+target_compile_options(fabric PRIVATE -U_FORTIFY_SOURCE)
+if(VERBLINE_SANITIZE MATCHES fuzzer)
+  target_compile_options(fabric PRIVATE -fno-sanitize=fuzzer-no-link)
 endif()
-find_package(OpenSSL 3 REQUIRED)
-target_link_libraries(sim PRIVATE OpenSSL::SSL)
+if(VERBLINE_SANITIZE MATCHES address)
+  target_compile_definitions(fabric PUBLIC SANITIZED)
+endif()
+
+isolate(verbline_objects)
+add_executable(sim main.c library.o variables.c)
+target_link_libraries(sim PRIVATE fabric)

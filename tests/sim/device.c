@@ -35,6 +35,18 @@ static struct region *regions;
 static uint32_t next_key;
 static uint64_t interrupt_delay;
 
+void device_fit_plain(struct device *device)
+{
+    *device = (struct device){.verbs.name = "roce",
+                              .host = device->host,
+                              .cable = device->cable,
+                              .fitted = true,
+                              .present = true,
+                              .max_qp_wr = 16384,
+                              .max_cqe = 65535,
+                              .max_inline = 512};
+}
+
 void devices_begin(void)
 {
     bool iwarp[CABLES] = {one_in(3), one_in(3)};

@@ -149,6 +149,7 @@ static void resume(struct timer *timer)
     if (!_setjmp(scheduler))
         enter_thread(running);
     REACH_STACK(NULL, NULL);
+    self->killed = self->hostile && !self->threads;
     if (!self->threads)
         end_process(self, false);
     self = NULL;

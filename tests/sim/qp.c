@@ -247,7 +247,8 @@ static void take_send(struct qp *qp, const struct work *work)
     region_check(qp, receive->part.lkey, receive->part.addr, receive->part.length,
                  IBV_ACCESS_LOCAL_WRITE);
     uint8_t *to = buffer_of(receive);
-    REQUIRE(!receive->part.length || (*to == JUNK && !memcmp(to, to + 1, receive->part.length - 1)),
+    REQUIRE(qp->object.context->process->hostile ||
+                (*to == JUNK && !memcmp(to, to + 1, receive->part.length - 1)),
             "a receive's buffer is written while it is posted");
     memcpy(to, work->bytes, work->part.length);
     complete_receive(qp, IBV_WC_SUCCESS, work->part.length);
@@ -285,6 +286,10 @@ static void arrive(struct timer *timer)
     if (!work) {
         hear_ack(qp, packet->expected);
     } else if (qp->state == IBV_QPS_RTS) {
+        bool hostile =
+            qp->object.context->process->hostile || qp->peer->object.context->process->hostile;
+        if (hostile && (work->opcode != IBV_WR_SEND || !qp->first_receive))
+            return;
         if (work->number == qp->expected)
             take(qp, work);
         emit(qp, NULL, qp->expected, work->opcode == IBV_WR_RDMA_READ ? work->part.length : 0);

@@ -2,7 +2,7 @@
  *
  *   device.c  devices, their events, protection domains, regions and completion queues
  *   qp.c      queue pairs, and the work that they carry
- *   cm.c      RDMA-CM
+ *   cm.h      RDMA-CM
  *
  * Whatever hardware would punish, or leave undefined, fails the run. */
 #ifndef SIM_RDMA_H
@@ -97,6 +97,8 @@ extern struct device devices[HOSTS][CABLES];
 
 /* device.c */
 void devices_begin(void);
+/* Makes it RoCE, with generous limits. */
+void device_fit_plain(struct device *device);
 void device_remove(struct device *device);
 void device_tell(struct device *device, enum ibv_event_type type);
 /* A fatal error in one of the queue pairs at work. Returns whether there is one. */
@@ -142,7 +144,7 @@ int sim_ibv_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request,
 int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
                       struct ibv_recv_wr **refused);
 
-/* cm.c */
+/* cm_kernel.c */
 void cm_begin(void);
 void cm_device_removed(const struct device *device);
 void cm_release(const struct process *process, bool silent);

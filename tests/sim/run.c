@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,7 +14,7 @@
 #define LONGEST_RUN (3600 * SECOND)
 
 uint64_t seed, now, longest_lull;
-bool tracing;
+bool tracing, aborts;
 
 static uint64_t state, order;
 static uint8_t *arena;
@@ -43,6 +44,8 @@ void fail(const char *format, ...)
     print(stdout, format, arguments);
     va_end(arguments);
     fflush(stdout);
+    if (aborts)
+        abort();
     _exit(1);
 }
 

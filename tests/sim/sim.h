@@ -26,6 +26,7 @@
 
 extern uint64_t seed, now;
 extern bool tracing;
+extern bool aborts; /* on a failure, which makes libFuzzer keep the input */
 /* The run fails if nothing at all happens for longer. */
 extern uint64_t longest_lull;
 
@@ -80,6 +81,7 @@ struct process {
     const char *name;
     int host;
     bool ended, killed;
+    bool hostile;    /* it may break the rules, and leave a mess */
     bool threadless; /* it was last refused a thread, so it has to wait itself */
     uint64_t stalled_until;
     struct thread *threads;

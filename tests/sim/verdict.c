@@ -38,22 +38,24 @@ static bool must_succeed(const struct talk *talk)
            dialler->peer->connected_in_calm;
 }
 
-/* The two cases in which the library may give up before the resume window is over. */
+/* The two cases in which the library may give up before the resume window is over. An end that
+ * has closed does not always say so. */
 static bool is_excused(const struct end *dialler, const struct end *listener)
 {
+    bool refused = strstr(dialler->error, "every address refuses");
+    bool forgotten = refused || strstr(dialler->error, "no longer knows");
     if (scenario.weather != HEALING)
         return false;
-    /* A listener waits only 2 s after a hang-up. If it had closed, it does not say so. */
     if (faults.lasted && (strstr(listener->error, "did not come back within 2 s") ||
-                          (listener->released && listener->got_bytes == dialler->sent_bytes &&
-                           dialler->got_bytes == listener->sent_bytes && dialler->status))) {
+                          (listener->released && !listener->status && forgotten))) {
         NOTE("outcome: excused, no return within 2 s of a hang-up");
         return true;
     }
     /* A refusal on every address is final. A host refuses while its iWARP device is away, and
      * while a stalled listener has yet to listen again on a device that is back. */
-    if (!strncmp(scenario.address, "rdma", 4) && strstr(dialler->error, "every address refuses") &&
-        (faults.removed_iwarp || (faults.removed && faults.stalled))) {
+    if (!strncmp(scenario.address, "rdma", 4) &&
+        (faults.removed_iwarp || (faults.removed && faults.stalled)) &&
+        (refused || (dialler->released && !dialler->status && listener->status))) {
         NOTE("outcome: excused, refused for want of a device");
         return true;
     }

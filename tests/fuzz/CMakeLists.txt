@@ -1,0 +1,23 @@
+# With fuzzer-no-link among the sanitizers these are libFuzzer's; otherwise they replay files.
+add_custom_target(fuzzers)
+function(add_fuzzer name)
+  add_executable(fuzz_${name} ${name}.c ${ARGN})
+  target_include_directories(fuzz_${name} PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+  if(VERBLINE_SANITIZE MATCHES fuzzer)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(fuzz_${name} PRIVATE replay.c)
+  endif()
+  add_dependencies(fuzzers fuzz_${name})
+endfunction()
+
+foreach(name address key packets records ring)
+  add_fuzzer(${name})
+  target_link_libraries(fuzz_${name} PRIVATE verbline_static)
+endforeach()
+
+add_library(stranger OBJECT stranger.c)
+target_include_directories(stranger PRIVATE ${PROJECT_SOURCE_DIR}/src ${RDMA_INCLUDE_DIRS})
+isolate(verbline_objects stranger)
+add_fuzzer(peer library.o variables.c)
+target_link_libraries(fuzz_peer PRIVATE fabric)

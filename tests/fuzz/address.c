@@ -1,0 +1,84 @@
+/* Addresses, sizes and times as users write them. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <limits.h>
+
+#include "base/address.h"
+#include "base/units.h"
+#include "fuzz.h"
+
+#define TEXT_MOST 400
+
+static bool same_address(const char *text, const struct vbl_address *address)
+{
+    struct vbl_address again;
+    struct vbl_error error;
+    return !vbl_address_parse(text, &again, &error) && again.scheme == address->scheme &&
+           again.raw == address->raw && again.port == address->port &&
+           !strcmp(again.host, address->host);
+}
+
+static void check_address(const char *text)
+{
+    struct vbl_address address;
+    struct vbl_error error;
+    if (vbl_address_parse(text, &address, &error)) {
+        HOLDS(error.code == -EINVAL && !strncmp(error.text, "bad address", 11));
+        return;
+    }
+    const char *host = address.host, *scheme_end = strstr(text, "://");
+    HOLDS(strstr(text, host) && !address.scheme == !scheme_end);
+    for (const char *each = host; *each; each++)
+        HOLDS(!isspace((unsigned char)*each) && !iscntrl((unsigned char)*each));
+
+    /* Written out plainly, with the scheme in the other case, it is the same address. */
+    char again[2 * TEXT_MOST] = " ", *end = again + 1;
+    for (const char *each = text; scheme_end && each < scheme_end + 3; each++)
+        *end++ = (char)(isupper((unsigned char)*each) ? tolower(*each) : toupper(*each));
+    if (address.scheme == VBL_SHM) {
+        HOLDS(*host && strlen(host) <= VBL_SHM_NAME_MAX);
+        snprintf(end, TEXT_MOST, "%s/\n", host);
+    } else {
+        HOLDS(strtoul(strrchr(text, ':') + 1, NULL, 10) == address.port);
+        snprintf(end, TEXT_MOST, strchr(host, ':') ? "[%s]:%u/\n" : "%s:%u/\n", host, address.port);
+    }
+    HOLDS(same_address(again, &address));
+}
+
+/* Whether `value` is the number in the text times one of the scales, by other arithmetic. */
+static bool is_scaled(const char *text, uint64_t value, const long double scales[4])
+{
+    char digits[TEXT_MOST + 1];
+    text += strspn(text, " \t\n\v\f\r");
+    snprintf(digits, sizeof digits, "%.*s", (int)strspn(text, "0123456789."), text);
+    for (size_t i = 0; i < 4; i++) {
+        long double difference = strtold(digits, NULL) * scales[i] - (long double)value;
+        if (VBL_MAX(difference, -difference) <= (long double)value / 1e15L)
+            return strpbrk(digits, "0123456789") != NULL;
+    }
+    return false;
+}
+
+static void check_units(const char *text)
+{
+    size_t bytes;
+    int ms, again;
+    if (!vbl_parse_size(text, &bytes)) {
+        HOLDS(is_scaled(text, bytes, (long double[]){1, 0x1p10, 0x1p20, 0x1p30}));
+        HOLDS(strpbrk(text, "kKmMgG") || is_scaled(text, bytes, (long double[]){1, 1, 1, 1}));
+    }
+    if (!vbl_parse_time(text, &ms)) {
+        HOLDS(ms >= 0 && is_scaled(text, (uint64_t)ms, (long double[]){1, 1e3, 6e4, 36e5}));
+        HOLDS(!vbl_parse_time(vbl_time_words(ms).text, &again) && again == ms);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *text = strndup(size ? (const char *)data : "", VBL_MIN(size, TEXT_MOST));
+    HOLDS(text);
+    check_address(text);
+    check_units(text);
+    free(text);
+    return 0;
+}

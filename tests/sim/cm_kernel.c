@@ -1,0 +1,272 @@
+/* RDMA-CM's messages travel apart from the data, so either can overtake the other, and a lost
+ * one is sent again only after seconds. On iWARP the queue pairs' own stream carries the end. */
+#include "cm.h"
+
+#define IB_RETRY (4300 * MS)
+#define IB_RETRIES 15
+#define REQUEST_DATA 56
+#define REPLY_DATA 196
+#define REJECT_DATA 148
+#define REJECT_TIMEOUT 4
+#define REJECT_NO_LISTENER 8
+#define REJECT_BY_USER 28
+
+struct message {
+    struct timer timer;
+    enum message_type type;
+    struct id *from;
+    int status, tries;
+    uint8_t data[UINT8_MAX], size;
+};
+
+struct id *ids;
+static unsigned usual_ack_timeout;
+
+void cm_begin(void)
+{
+    ids = NULL;
+    usual_ack_timeout = 14 + (unsigned)below(6);
+}
+
+struct id *id_new(struct process *process, struct event_channel *channel)
+{
+    struct id *id = NEW(struct id);
+    *id = (struct id){
+        .next = ids, .channel = channel, .process = process, .ack_timeout = usual_ack_timeout};
+    return ids = id;
+}
+
+void id_tell(struct id *id, enum rdma_cm_event_type type, int status, const struct message *message)
+{
+    if (id->destroyed || id->removed)
+        return;
+    struct event *event = NEW(struct event);
+    event->letter = (struct letter){NULL, id, &id->unacknowledged};
+    event->cm = (struct rdma_cm_event){.id = &id->cm, .event = type, .status = status};
+    if (message && message->size) {
+        event->cm.param.conn.private_data = memcpy(event->data, message->data, message->size);
+        event->cm.param.conn.private_data_len = message->size;
+    }
+    mailbox_put(&id->channel->events, &event->letter);
+}
+
+static void tell_down(struct id *id)
+{
+    if (!id->told_down)
+        id_tell(id, RDMA_CM_EVENT_DISCONNECTED, 0, NULL);
+    id->told_down = true;
+    id->state = DOWN;
+}
+
+void id_hung_up(struct qp *qp)
+{
+    tell_down(qp->manager);
+}
+
+/* ---- Messages ---- */
+
+static void hear(struct timer *timer);
+
+static void transmit(struct timer *timer)
+{
+    struct message *message = (struct message *)timer;
+    struct id *id = message->from;
+    bool asks = message->type == REQUEST;
+    if (asks && id->state != CONNECTS)
+        return;
+    const struct device *far = &devices[id->route.to][id->route.cable];
+    uint64_t at = net_send(id->route, RDMA_TRAFFIC, 0, &(uint64_t){0});
+    if (at != NEVER && id->device->present && (far->present || far->iwarp)) {
+        timer_set(timer, at + spread(1, 2 * MS), hear);
+    } else if (message->tries++ < IB_RETRIES) {
+        timer_set(timer, now + (far->iwarp ? SECOND : IB_RETRY), transmit);
+    } else if (message->type == DISCONNECT) {
+        tell_down(id);
+    } else if (asks || (message->type == REPLY && id->state == REPLIED)) {
+        id->state = DOWN;
+        id_tell(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, NULL);
+    }
+}
+
+/* InfiniBand's private data arrives padded to the size of its field. */
+void id_say(struct id *id, enum message_type type, int status, const void *data, uint8_t size)
+{
+    uint8_t field = type == REQUEST ? REQUEST_DATA : type == REPLY ? REPLY_DATA : REJECT_DATA;
+    REQUIRE(size <= field, "%d bytes of private data do not fit", size);
+    struct message *message = NEW(struct message);
+    *message = (struct message){
+        .type = type, .from = id, .status = status, .size = id->device->iwarp ? size : field};
+    if (size)
+        memcpy(message->data, data, size);
+    transmit(&message->timer);
+}
+
+struct id *find_listener(int host, const union address *address)
+{
+    struct id *id = ids;
+    while (id && (id->state != LISTENS || id->process->host != host ||
+                  !address_covers(&id->local, address) ||
+                  (id->one_family && id->local.any.sa_family != address->any.sa_family)))
+        id = id->next;
+    return id;
+}
+
+bool has_iwarp_at(int host, const union address *address)
+{
+    bool found = false;
+    for (int cable = 0; cable < CABLES; cable++) {
+        union address own = address_on(host, cable, address->any.sa_family);
+        own.v4.sin_port = address->v4.sin_port;
+        found |= devices[host][cable].present && devices[host][cable].iwarp &&
+                 address_covers(address, &own);
+    }
+    return found;
+}
+
+bool iwarp_listens(int host, const union address *address)
+{
+    const struct id *listener = find_listener(host, address);
+    return listener && has_iwarp_at(host, &listener->local);
+}
+
+static void hear_request(struct id *caller, const struct message *request)
+{
+    int host = caller->route.to;
+    struct device *device = &devices[host][caller->route.cable];
+    /* An iWARP device that came after the listener may have found its port taken by TCP. */
+    bool taken = device->iwarp && tcp_listens(host, &caller->remote);
+    struct id *listener = device->present && !taken && !caller->datagrams
+                              ? find_listener(host, &caller->remote)
+                              : NULL;
+    struct id *id =
+        id_new(listener ? listener->process : NULL, listener ? listener->channel : NULL);
+    id->device = device;
+    id->route = reverse(caller->route);
+    id->local = caller->remote;
+    id->remote = caller->local;
+    id->peer = caller;
+    caller->peer = id;
+    if (!listener) {
+        id->destroyed = true;
+        id_say(id, REJECT,
+               !device->iwarp ? REJECT_NO_LISTENER
+               : taken        ? -ECONNRESET
+                              : -ECONNREFUSED,
+               NULL, 0);
+        return;
+    }
+    id->state = ASKED;
+    id->listener = listener;
+    id_tell(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0, request);
+}
+
+void id_reject(struct id *id, const void *data, uint8_t size)
+{
+    int reason = id->state == CONNECTS && !id->peer ? REJECT_TIMEOUT : REJECT_BY_USER;
+    id_say(id, REJECT, id->device->iwarp ? -ECONNRESET : reason, data, size);
+    id->state = DOWN;
+}
+
+void id_connect_qp(struct id *id, const struct id *caller)
+{
+    struct qp *qp = id->qp;
+    if (!qp || qp->state != IBV_QPS_INIT)
+        return;
+    qp->state = IBV_QPS_RTS;
+    qp->peer = id->peer->qp;
+    qp->route = id->route;
+    qp->ack_timeout = id->ack_timeout;
+    qp->retry_limit = caller->param.retry_count;
+    qp->reads_out = id->param.initiator_depth;
+    qp->reads_in = id->param.responder_resources;
+    qp->established = id == caller;
+    qp->must_listen_first = id != caller && id->device->iwarp;
+}
+
+void id_establish(struct id *id, const struct message *reply)
+{
+    id->state = UP;
+    id->qp->established = true;
+    id_tell(id, RDMA_CM_EVENT_ESTABLISHED, 0, reply);
+}
+
+static void hear(struct timer *timer)
+{
+    const struct message *message = (struct message *)timer;
+    struct id *from = message->from, *id = from->peer;
+    if (message->type == REQUEST) {
+        hear_request(from, message);
+    } else if (!id || id->removed) {
+        return;
+    } else if (message->type == REPLY && id->state == CONNECTS) {
+        if (id->device->iwarp)
+            id_connect_qp(id, id);
+        id_establish(id, message);
+    } else if (message->type == REPLY) {
+        id_say(id, REJECT, id->device->iwarp ? -ECONNRESET : REJECT_TIMEOUT, NULL, 0);
+    } else if (message->type == READY && id->state == REPLIED) {
+        id_establish(id, NULL);
+    } else if (message->type == REJECT && id->state == UP && id->device->iwarp) {
+        qp_stop(id->qp);
+    } else if (message->type == REJECT && id->state >= CONNECTS && id->state < DOWN) {
+        id->state = DOWN;
+        id_tell(id, id->datagrams ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_REJECTED,
+                message->status, message);
+    } else if (message->type == DISCONNECT && id->state >= CONNECTS) {
+        tell_down(id);
+        tell_down(from);
+    }
+}
+
+void id_disconnect(struct id *id)
+{
+    if (id->qp)
+        qp_stop(id->qp);
+    if (!id->device->iwarp && (id->state == UP || id->state == REPLIED))
+        id_say(id, DISCONNECT, 0, NULL, 0);
+    id->state = DOWN;
+}
+
+static void abandon(struct id *id)
+{
+    timer_stop(&id->timer);
+    if (id->state == ASKED || (id->state == CONNECTS && !id->datagrams))
+        id_reject(id, NULL, 0);
+    else if (id->state == UP || id->state == REPLIED)
+        id_disconnect(id);
+    id->state = DOWN;
+}
+
+void id_destroy(struct id *id)
+{
+    id->destroyed = true;
+    while (mailbox_recall(&id->channel->events, id))
+        ;
+    abandon(id);
+}
+
+void cm_device_removed(const struct device *device)
+{
+    for (struct id *id = ids; id; id = id->next) {
+        if (id->device != device || id->destroyed || id->removed)
+            continue;
+        if (id->listener)
+            id_destroy(id);
+        id_tell(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0, NULL);
+        id->removed = true;
+        abandon(id);
+    }
+}
+
+void cm_release(const struct process *process, bool silent)
+{
+    for (struct id *id = ids; id; id = id->next) {
+        if (id->process != process || id->destroyed)
+            continue;
+        if (silent)
+            id->state = DOWN;
+        id_destroy(id);
+        if (id->qp)
+            qp_stop(id->qp);
+    }
+}
