@@ -11,22 +11,43 @@ const char *vbl_path_name(enum vbl_path_kind path)
     return path == VBL_SHM ? "shm" : path == VBL_RDMA ? "rdma" : path == VBL_TCP ? "tcp" : "none";
 }
 
+static const struct {
+    const char *text;
+    enum vbl_path_kind path;
+    unsigned flavour;
+} schemes[] = {
+    {"shm://", VBL_SHM, 0},
+    {"tcp://", VBL_TCP, 0},
+    {"tcp+raw://", VBL_TCP, VBL_RAW},
+    {"rdma://", VBL_RDMA, 0},
+    {"rdma+raw://", VBL_RDMA, VBL_RAW},
+    {"rdma-oob://", VBL_RDMA, VBL_OOB},
+    {"rdma-oob+raw://", VBL_RDMA, VBL_OOB | VBL_RAW},
+};
+
+const char *vbl_scheme_text(const struct vbl_address *address)
+{
+    for (size_t i = 0; i < VBL_COUNT(schemes); i++)
+        if (schemes[i].path == address->scheme && schemes[i].flavour == address->flavour)
+            return schemes[i].text;
+    return "";
+}
+
 /* These return what is wrong, or NULL. */
 
 static const char *parse_scheme(char **text, struct vbl_address *address)
 {
-    char *end = strstr(*text, "://");
-    if (!end)
+    if (!strstr(*text, "://"))
         return NULL;
-    *end = '\0';
-    address->raw = !strcasecmp(*text, "tcp+raw");
-    address->scheme = address->raw ? VBL_TCP : 0;
-    for (unsigned path = VBL_SHM; path <= VBL_TCP; path <<= 1)
-        if (!strcasecmp(*text, vbl_path_name(path)))
-            address->scheme = path;
-    *text = end + 3;
-    return address->scheme ? NULL
-                           : "the scheme is not one of rdma://, tcp://, shm:// and tcp+raw://";
+    for (size_t i = 0; i < VBL_COUNT(schemes); i++) {
+        if (strncasecmp(*text, schemes[i].text, strlen(schemes[i].text)) != 0)
+            continue;
+        address->scheme = schemes[i].path;
+        address->flavour = schemes[i].flavour;
+        *text += strlen(schemes[i].text);
+        return NULL;
+    }
+    return "the scheme is not one of rdma://, rdma-oob://, tcp:// and shm://, or a +raw one";
 }
 
 static const char *parse_host(const char *host, size_t max, struct vbl_address *address)
@@ -227,6 +248,13 @@ void vbl_local_ips(const union vbl_ip *bound, bool (*keep)(void *context, union 
         }
     }
     freeifaddrs(all);
+}
+
+struct in6_addr vbl_ip_as_v6(const union vbl_ip *ip)
+{
+    struct in6_addr mapped = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
+    memcpy(&mapped.s6_addr[12], &ip->v4.sin_addr, sizeof ip->v4.sin_addr);
+    return is_v6(ip) ? ip->v6.sin6_addr : mapped;
 }
 
 struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip)

@@ -11,12 +11,15 @@
 #define VBL_SHM_NAME_MAX 90 /* what fits a Unix socket's name after our prefix */
 #define VBL_MAX_IPS 8       /* kept of a name's addresses, or of a listener's */
 
+/* Of a scheme. */
+enum { VBL_RAW = 1, VBL_OOB = 2 };
+
 struct vbl_address {
     enum vbl_path_kind scheme; /* 0 for HOST:PORT */
 
     char host[256]; /* without brackets; "" is the wildcard; shm://'s name */
     uint16_t port;
-    bool raw;
+    unsigned flavour;
 };
 
 /* An IP address with its port. The family is 0 if there is none. */
@@ -36,6 +39,9 @@ struct vbl_ip_text {
 };
 
 int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_error *error);
+
+/* "rdma-oob+raw://", say; "" for HOST:PORT. */
+const char *vbl_scheme_text(const struct vbl_address *address);
 
 /* Blocks, unless `numeric`; then a name gives -ENXIO. */
 int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *ips,
@@ -58,6 +64,9 @@ bool vbl_ips_have(const struct vbl_ips *ips, const union vbl_ip *ip);
  * wildcard. `keep` may be NULL. */
 void vbl_local_ips(const union vbl_ip *bound, bool (*keep)(void *context, union vbl_ip ip),
                    void *context, struct vbl_ips *ips);
+
+/* IPv4 as an IPv4-mapped address. */
+struct in6_addr vbl_ip_as_v6(const union vbl_ip *ip);
 
 struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip);
 /* HOST:PORT */

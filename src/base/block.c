@@ -22,6 +22,16 @@ struct vbl_block *vbl_block_new(size_t size)
     return reset(block);
 }
 
+struct vbl_block *vbl_block_copy(struct vbl_span bytes)
+{
+    struct vbl_block *block = vbl_block_new(bytes.size);
+    if (block) {
+        vbl_copy(block->bytes, bytes.data, bytes.size);
+        block->span.size = bytes.size;
+    }
+    return block;
+}
+
 struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
 {
     if (size <= VBL_BLOCK_SIZE) {

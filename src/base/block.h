@@ -15,6 +15,10 @@ struct vbl_block {
     uint8_t bytes[];
 };
 
+struct vbl_chain {
+    struct vbl_block *head, *tail;
+};
+
 struct vbl_blocks {
     struct vbl_block *standard, *large;
     size_t standard_bytes, large_bytes;
@@ -24,6 +28,8 @@ struct vbl_blocks {
 struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size);
 /* A block of just `size` bytes, or NULL. */
 struct vbl_block *vbl_block_new(size_t size);
+/* A block with just these bytes, or NULL. */
+struct vbl_block *vbl_block_copy(struct vbl_span bytes);
 void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block);
 /* Puts a chain of blocks and empties it. */
 void vbl_block_put_all(struct vbl_blocks *cache, struct vbl_block **chain);
@@ -38,6 +44,13 @@ static inline uint8_t *vbl_block_end(struct vbl_block *block)
 static inline size_t vbl_block_room(struct vbl_block *block)
 {
     return (size_t)(block->bytes + block->capacity - vbl_block_end(block));
+}
+
+static inline void vbl_chain_add(struct vbl_chain *chain, struct vbl_block *block)
+{
+    block->next = NULL;
+    *(chain->head ? &chain->tail->next : &chain->head) = block;
+    chain->tail = block;
 }
 
 #endif

@@ -6,9 +6,21 @@
 /* A thread per job, so that one dead peer does not hold up the others; past this they queue. */
 #define MAX_THREADS 64
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct vbl_list queue = {&queue, &queue};
 static int threads;
+
+static void forget(void)
+{
+    vbl_list_init(&queue);
+    threads = 0;
+}
+
+static struct vbl_global helpers = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    vbl_global_register(&helpers);
+}
 
 /* With the loop's lock held. */
 static void finish_all(struct vbl_loop *loop)
@@ -45,16 +57,16 @@ static void hand_back(struct vbl_job *job)
 static void *serve(void *unused)
 {
     (void)unused;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&helpers.lock);
     for (struct vbl_list *node; (node = vbl_list_pop(&queue));) {
-        pthread_mutex_unlock(&lock);
+        pthread_mutex_unlock(&helpers.lock);
         struct vbl_job *job = VBL_OWNER(node, struct vbl_job, node);
         job->work(job);
         hand_back(job);
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&helpers.lock);
     }
     threads--;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&helpers.lock);
     return NULL;
 }
 
@@ -74,34 +86,9 @@ static int spawn(void)
     return failure;
 }
 
-static void before_fork(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void in_parent(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-static void in_child(void)
-{
-    vbl_list_init(&queue);
-    threads = 0;
-    pthread_mutex_unlock(&lock);
-}
-
-static void prepare_for_forks(void)
-{
-    pthread_atfork(before_fork, in_parent, in_child);
-}
-
 int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare_for_forks);
-
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&helpers.lock);
     int failure = threads < MAX_THREADS ? spawn() : 0;
     bool served = threads > 0;
     if (served) {
@@ -109,7 +96,7 @@ int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)
         loop->jobs++;
         vbl_list_add(&queue, &job->node);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&helpers.lock);
     errno = failure;
     return served ? 0 : -failure;
 }

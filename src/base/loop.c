@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "base/job.h"
+#include "base/mail.h"
+#include "base/random.h"
 
 uint64_t vbl_clock(void)
 {
@@ -36,9 +38,26 @@ int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
     return epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, io->fd, &event) ? -errno : 0;
 }
 
+int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
+{
+    int code = vbl_io_start(loop, io, events);
+    if (!code)
+        vbl_own(io->fd);
+    return code;
+}
+
 void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io)
 {
     epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, io->fd, NULL);
+}
+
+static void close_fd(int *fd)
+{
+    if (*fd < 0)
+        return;
+    vbl_disown(*fd);
+    close(*fd);
+    *fd = -1;
 }
 
 void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io)
@@ -47,8 +66,7 @@ void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io)
         return;
     /* Closing alone leaves it in epoll while a forked child has a copy. */
     vbl_io_stop(loop, io);
-    close(io->fd);
-    io->fd = -1;
+    close_fd(&io->fd);
 }
 
 void vbl_wake(vbl_loop *loop)
@@ -74,6 +92,7 @@ static void wake_run(struct vbl_task *task)
     if (atomic_exchange(&loop->woken, false))
         vbl_emit(&loop->batch, VBL_WAKE, NULL, NULL);
     vbl_jobs_collect(loop);
+    vbl_mailbox_collect(loop);
 }
 
 int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
@@ -84,22 +103,18 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
     vbl_list_init(&loop->lazy);
     vbl_list_init(&loop->pollers);
     vbl_list_init(&loop->finished);
+    vbl_list_init(&loop->mail.parcels);
+    loop->fork_depth = vbl_fork_depth;
     pthread_mutex_init(&loop->lock, NULL);
     loop->outer.epoll_fd = loop->outer.signal_fd = loop->outer.timer_fd = -1;
     loop->wake_task.run = wake_run;
     loop->wake.ready = wake_ready;
     loop->wake.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     loop->epoll_fd = loop->wake.fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
-    if (loop->epoll_fd < 0 || vbl_io_start(loop, &loop->wake, EPOLLIN))
+    if (loop->epoll_fd < 0 || vbl_io_adopt(loop, &loop->wake, EPOLLIN))
         return vbl_error_errno(vbl_thread_error(), "open a loop");
-    return 0;
-}
-
-static void close_fd(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
+    vbl_own(loop->epoll_fd);
+    return vbl_random(&loop->id, sizeof loop->id, vbl_thread_error());
 }
 
 static void close_outer(struct vbl_loop *loop)
@@ -147,7 +162,9 @@ int vbl_loop_fd(vbl_loop *loop)
             close_outer(loop);
             return code;
         }
+        vbl_own(inner[i]);
     }
+    vbl_own(loop->outer.epoll_fd);
     return loop->outer.epoll_fd;
 }
 

@@ -14,6 +14,7 @@
 #include "base/batch.h"
 #include "base/block.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/list.h"
 
 struct vbl_loop;
@@ -85,6 +86,13 @@ struct vbl_loop {
     struct vbl_job last_job;
     unsigned jobs;
 
+    uint64_t id; /* random */
+    unsigned fork_depth;
+    struct {
+        struct vbl_list node, parcels;
+        unsigned count;
+    } mail;
+
     struct vbl_resident *verbs;
     struct vbl_poller *last_socket; /* the one that was read last */
     struct vbl_loop_options options;
@@ -108,6 +116,8 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
     VBL_PRINTF(3);
 
 int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
+/* The same for a descriptor that is the library's own. */
+int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
 void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io);
 /* Stops it and closes the descriptor, if it has one. */
 void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io);

@@ -41,6 +41,17 @@ static inline void vbl_put32(void *to, uint32_t value)
     memcpy(to, &value, sizeof value);
 }
 
+static inline uint64_t vbl_get64(const void *from)
+{
+    return (uint64_t)vbl_get32((const char *)from + 4) << 32 | vbl_get32(from);
+}
+
+static inline void vbl_put64(void *to, uint64_t value)
+{
+    value = htole64(value);
+    memcpy(to, &value, sizeof value);
+}
+
 /* memcpy for callers' buffers, which may be NULL when empty. */
 static inline void vbl_copy(void *to, const void *from, size_t size)
 {

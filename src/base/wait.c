@@ -173,6 +173,8 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
 {
     if (!events || max < 1)
         return VBL_FAIL(-EINVAL, "vbl_wait needs room for at least one event");
+    if (loop->fork_depth != vbl_fork_depth)
+        return VBL_FAIL(-ECHILD, "the loop belongs to the parent process (open it after the fork)");
     loop->must_signal = false;
     loop->batch = (struct vbl_batch){.events = events, .max = max};
     run_until_events(loop, timeout_ms);

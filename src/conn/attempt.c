@@ -141,9 +141,13 @@ static int advance(struct vbl_candidate *candidate, struct vbl_link *link)
 {
     struct vbl_dialler *dialler = candidate->dialler;
     int ready = vbl_link_ready(link);
+    if (link->path->raw)
+        vbl_dial_keep_answer(dialler->conn, link->path->note);
     if (ready <= 0)
         return ready;
-    if (link->path->raw && !link->path->error.code) {
+    if (vbl_networks_check(&dialler->conn->settings.networks, &link->path->local, &link->error))
+        return link->error.code;
+    if (link->path->raw) {
         detach(candidate, link);
         vbl_seek_found(candidate, link, &(struct vbl_control){0});
         return 0;
@@ -166,13 +170,26 @@ static int advance(struct vbl_candidate *candidate, struct vbl_link *link)
     return 0;
 }
 
+/* The hello is the first full-size packet. Whichever end cannot send or take it, the path dies. */
+static struct vbl_error with_mtu_hint(struct vbl_link *link)
+{
+    struct vbl_error error = *vbl_link_error(link);
+    if (link->asked && link->path->probe_size && !link->error.code)
+        vbl_error_set(&error, error.code,
+                      "%.150s (it came up, but failed at full size: give both ends and the "
+                      "network the same MTU)",
+                      link->path->error.text);
+    return error;
+}
+
 static void run(struct vbl_task *task)
 {
     struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
     struct vbl_candidate *candidate = link->owner;
     vbl_schedule(link->path->loop, &candidate->dialler->step);
     if (vbl_seek_wants(candidate) && advance(candidate, link)) {
-        vbl_seek_failed(candidate, vbl_link_error(link), link->path->stage);
+        struct vbl_error error = with_mtu_hint(link);
+        vbl_seek_failed(candidate, &error, link->path->stage);
         drop(candidate, link);
     }
 }
@@ -183,22 +200,21 @@ static void time_out(struct vbl_alarm *alarm)
     struct vbl_candidate *candidate = link->owner;
     struct vbl_path *path = link->path;
     vbl_path_fail(
-        path, -ETIMEDOUT, "no answer from %s within %s, at the step '%s'%s", path->facts.remote,
-        vbl_time_words(candidate->dialler->conn->settings.options.timeout_ms).text, path->stage,
-        link->asked && path->probe_size
-            ? " (if full-size packets are lost, give both ends and the network the same MTU)"
-            : "");
+        path, -ETIMEDOUT, "no answer from %s within %s, at the step '%s'", path->facts.remote,
+        vbl_time_words(candidate->dialler->conn->settings.options.timeout_ms).text, path->stage);
 }
 
 static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_error *error)
 {
     struct vbl_dialler *dialler = candidate->dialler;
     vbl_conn *conn = dialler->conn;
-    struct vbl_endpoint to = {.ip = candidate->ip,
-                              .name = dialler->shm_name,
-                              .same_user = !dialler->address.scheme,
-                              .source = conn->settings.source,
-                              .options = &conn->settings.options};
+    struct vbl_endpoint to = vbl_settings_endpoint(&conn->settings);
+    to.ip = candidate->ip;
+    to.name = dialler->shm_name;
+    to.note = dialler->data->span;
+    to.ticket = (struct vbl_ticket){dialler->listener_loop, conn->id};
+    if (vbl_networks_check(&conn->settings.networks, &to.ip, error))
+        return NULL;
     struct vbl_path *path;
     if (candidate->kind != VBL_SHM && to.source.any.sa_family &&
         to.source.any.sa_family != to.ip.any.sa_family) {
@@ -206,7 +222,8 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
                       vbl_ip_text(&to.ip).text, vbl_ip_host_text(&to.source).text);
         return NULL;
     }
-    if (dial_by_kind[candidate->kind](conn->loop, &to, &path, error))
+    if ((candidate->oob ? vbl_oob_dial : dial_by_kind[candidate->kind])(conn->loop, &to, &path,
+                                                                        error))
         return NULL;
     vbl_error_set(error, -ENOMEM, "out of memory");
     return vbl_link_open(path, &conn->settings, true, run, candidate);

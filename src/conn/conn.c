@@ -21,7 +21,7 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
                                             .conn = conn,
                                             .user = options->user};
     if (settings->raw)
-        vbl_stream_start(&conn->stream, options->window, options->max_message);
+        vbl_stream_start(&conn->stream, options->window, VBL_MESSAGE_MOST);
     vbl_list_init(&conn->former);
     vbl_list_init(&conn->retired);
     vbl_list_init(&conn->guests);

@@ -5,7 +5,9 @@
  *   send.c     the calls that send         receive.c  the calls that steer receiving
  *   dial.c     the dialler's hello         seek.c     the dialler's search for paths
  *   greet.c    the listener's hello        budget.c   memory for reassembly
- *   raw.c      a peer that is not verbline info.c     what a user can ask */
+ *   raw.c      a peer that is not verbline info.c     what a user can ask
+ *   accept.c   the user's answer           hand.c     to another thread's loop
+ *   remote.c   regions, reads and writes */
 #ifndef VBL_CONN_H
 #define VBL_CONN_H
 
@@ -21,11 +23,9 @@ enum vbl_conn_state {
     VBL_CONN_ENDED, /* what was received may still be waiting for the user */
 };
 
-/* Events that are due. */
-enum {
-    VBL_DUE_CONNECTED = 1,
-    VBL_DUE_PATH = 2,
-};
+/* Sees a connection's VBL_REQUEST, VBL_CONNECTED and VBL_CLOSED first. It may change the event,
+ * and returns whether the user gets it. */
+typedef bool vbl_steward(vbl_conn *conn, struct vbl_event *event);
 
 struct vbl_conn {
     struct vbl_loop *loop;
@@ -34,7 +34,7 @@ struct vbl_conn {
     struct vbl_task tidy; /* once the user is done with a batch */
     struct vbl_task ack;
     enum vbl_conn_state state;
-    unsigned due;
+    enum vbl_event_type due; /* VBL_CONNECTED, VBL_PATH or VBL_NONE */
 
     bool may_send;
     bool backed_up; /* the link or the peer's window took less than we had */
@@ -62,6 +62,7 @@ struct vbl_conn {
     struct vbl_alarm progress; /* for the linger and the deadline for acknowledgements */
     uint64_t progress_acked, progress_at, closing_at;
     size_t raw_left;           /* of the message that is being sent */
+    uint64_t raw_posted;       /* where the last work that was posted ends */
     struct vbl_list former;    /* links that are kept until the peer has left them too */
     struct vbl_list retired;   /* links that are kept until the user is done with a batch */
     struct vbl_link *farewell; /* VBL_CLOSED waits a moment for it to go */
@@ -78,6 +79,9 @@ struct vbl_conn {
     vbl_listener *listener;
     struct vbl_link *first; /* the listener's end: where the hello came, until a path is chosen */
     struct vbl_list guests; /* and the links that may be chosen */
+
+    vbl_steward *steward;
+    void *steward_data;
 
     struct vbl_block *answer; /* data that came with the accept or the reject */
     const char *stage;
@@ -154,18 +158,33 @@ void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
 /* Logs and counts a path that did not come up. `conn` may be NULL. */
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
 
+/* Shows the last event, which is the connection's, to its steward. */
+static inline void vbl_conn_consult(vbl_conn *conn)
+{
+    struct vbl_batch *batch = &conn->loop->batch;
+    if (conn->steward && !conn->steward(conn, &batch->events[batch->count - 1]))
+        batch->count--;
+}
+
 /* turn.c */
 void vbl_conn_init_tasks(vbl_conn *conn);
 
 /* send.c */
 void vbl_conn_transmit(vbl_conn *conn, bool ack);
 int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark);
+/* Queues a read or a write, which stays where it is until its VBL_DONE. */
+int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work);
 bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit);
 
 /* raw.c */
 void vbl_raw_transmit(vbl_conn *conn);
+void vbl_raw_post(vbl_conn *conn);
 /* Returns whether there is more to deliver. */
 bool vbl_raw_refill(vbl_conn *conn);
+
+/* remote.c */
+/* Makes a VBL_DONE event of one whose data is a vbl_work, and frees that. */
+void vbl_work_done(struct vbl_event *event);
 
 /* budget.c */
 /* Gives the current message a buffer, or queues the connection for one. Fails with -ENOMEM. */

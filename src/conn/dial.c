@@ -14,14 +14,10 @@ struct vbl_lookup {
     struct vbl_error error;
 };
 
-static struct vbl_block *keep(struct vbl_span data)
+void vbl_dial_keep_answer(vbl_conn *conn, struct vbl_span data)
 {
-    struct vbl_block *block = vbl_block_new(data.size);
-    if (block) {
-        vbl_copy(block->bytes, data.data, data.size);
-        block->span.size = data.size;
-    }
-    return block;
+    free(conn->answer);
+    conn->answer = vbl_block_copy(data);
 }
 
 /* ---- The listener's answer ---- */
@@ -43,7 +39,7 @@ void vbl_dial_refused(struct vbl_dialler *dialler, const struct vbl_control *bye
     char text[VBL_TEXT_MAX];
     vbl_span_text(bye->text, text, sizeof text);
     vbl_conn_take_reasons(conn, bye);
-    conn->answer = keep(bye->data);
+    vbl_dial_keep_answer(conn, bye->data);
     if (bye->reason == VBL_BYE_NO_PATH)
         vbl_dial_fail_for_paths(conn);
     else
@@ -67,7 +63,7 @@ static bool has_endpoint(const struct vbl_ips *ips, const union vbl_ip *ip)
 }
 
 /* The address that we reached is the likeliest to work, so it goes first. */
-static void add_announced(struct vbl_dialler *dialler, enum vbl_path_kind kind,
+static void add_announced(struct vbl_dialler *dialler, enum vbl_path_kind kind, bool oob,
                           struct vbl_span packed)
 {
     const union vbl_ip *reached = &dialler->first->path->peer;
@@ -80,11 +76,11 @@ static void add_announced(struct vbl_dialler *dialler, enum vbl_path_kind kind,
         union vbl_ip ip = *reached; /* which has the scope */
         vbl_ip_set_port(&ip, vbl_ip_port(&ips.at[i]));
         if (vbl_ip_same_host(&ips.at[i], reached))
-            vbl_seek_add(dialler, kind, &ip);
+            vbl_seek_add(dialler, kind, oob, &ip);
     }
     for (size_t i = 0; i < ips.count; i++)
         if (!vbl_ip_same_host(&ips.at[i], reached) && !vbl_ip_is_link_local(&ips.at[i]))
-            vbl_seek_add(dialler, kind, &ips.at[i]);
+            vbl_seek_add(dialler, kind, oob, &ips.at[i]);
 }
 
 static void add_offers(struct vbl_dialler *dialler, const struct vbl_control *welcome)
@@ -94,15 +90,17 @@ static void add_offers(struct vbl_dialler *dialler, const struct vbl_control *we
     vbl_conn_take_reasons(conn, welcome);
     if (rises && (dialler->paths & VBL_SHM)) {
         vbl_span_text(welcome->shm_name, dialler->shm_name, sizeof dialler->shm_name);
-        vbl_seek_add(dialler, VBL_SHM, NULL);
+        vbl_seek_add(dialler, VBL_SHM, false, NULL);
     }
     if (rises && (dialler->paths & VBL_RDMA))
         vbl_print(conn->why_not_rdma, VBL_TEXT_MAX,
                   "dialler: none of the listener's RDMA addresses can be dialled from here");
-    if (dialler->paths & VBL_RDMA)
-        add_announced(dialler, VBL_RDMA, welcome->rdma_ips);
+    if ((dialler->paths & VBL_RDMA) && !conn->settings.oob)
+        add_announced(dialler, VBL_RDMA, false, welcome->rdma_ips);
+    if ((dialler->paths & VBL_RDMA) && (rises || conn->settings.oob))
+        add_announced(dialler, VBL_RDMA, true, welcome->oob_ips);
     if (dialler->paths & VBL_TCP)
-        add_announced(dialler, VBL_TCP, welcome->tcp_ips);
+        add_announced(dialler, VBL_TCP, false, welcome->tcp_ips);
 }
 
 void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
@@ -117,7 +115,7 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
     }
     vbl_conn_agree(conn, welcome);
     const char *wanted = conn->settings.peer_node;
-    conn->answer = keep(welcome->data);
+    vbl_dial_keep_answer(conn, welcome->data);
     if (!conn->answer) {
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ENOMEM, "out of memory");
     } else if (*wanted && strcmp(wanted, conn->peer_node) != 0) {
@@ -136,6 +134,12 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
         dialler->paths = (unsigned)(welcome->paths & conn->settings.options.paths);
         dialler->welcomed_at = vbl_clock();
         add_offers(dialler, welcome);
+        /* The connection is another loop's over there, and this link cannot follow it. */
+        if (welcome->rejoin) {
+            dialler->first = NULL;
+            vbl_link_close(link);
+            vbl_schedule(conn->loop, &dialler->step);
+        }
     }
 }
 
@@ -145,7 +149,7 @@ static void add_ips(struct vbl_dialler *dialler, const struct vbl_ips *ips)
 {
     for (size_t i = 0; i < ips->count; i++)
         vbl_seek_add(dialler, dialler->address.scheme ? dialler->address.scheme : VBL_TCP,
-                     &ips->at[i]);
+                     dialler->conn->settings.oob, &ips->at[i]);
 }
 
 static void look_up(struct vbl_job *job)
@@ -192,7 +196,7 @@ static int find_addresses(struct vbl_dialler *dialler)
     struct vbl_error not_numeric;
     if (address->scheme == VBL_SHM) {
         memcpy(dialler->shm_name, address->host, sizeof dialler->shm_name);
-        vbl_seek_add(dialler, VBL_SHM, NULL);
+        vbl_seek_add(dialler, VBL_SHM, false, NULL);
         return 0;
     }
     if (!vbl_resolve(*address->host ? address->host : "127.0.0.1", address->port, true, &ips,
@@ -256,7 +260,7 @@ static int start(vbl_conn *conn, const struct vbl_address *address, struct vbl_s
     conn->dialler = dialler;
     dialler->conn = conn;
     dialler->address = *address;
-    dialler->data = keep(data);
+    dialler->data = vbl_block_copy(data);
     vbl_seek_init(dialler);
     for (unsigned path = VBL_SHM; path < VBL_TCP; path <<= 1)
         if (!(conn->settings.options.paths & path))

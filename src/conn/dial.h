@@ -7,18 +7,20 @@
 /* How long a better path, or the next address, is waited for. */
 #define VBL_HEAD_START (250 * VBL_MS)
 
-#define VBL_MAX_CANDIDATES (1 + 3 * VBL_MAX_IPS)
+#define VBL_MAX_CANDIDATES (1 + 4 * VBL_MAX_IPS)
 
 struct vbl_candidate {
     struct vbl_dialler *dialler;
     enum vbl_path_kind kind;
     union vbl_ip ip;
+    bool oob;
     struct vbl_link *attempts[2]; /* the older has its full time; the newer is renewed */
-    uint64_t started_at, retry_at;
+    uint64_t started_at, retry_at, error_since;
     uint64_t shunned_until; /* after it failed under the connection */
     unsigned failures, flaps;
     int last_error; /* since the connection last had a link */
     bool worked;    /* the listener has answered there */
+    bool failed_before;
 };
 
 struct vbl_dialler {
@@ -54,13 +56,16 @@ void vbl_dial_say_hello(struct vbl_dialler *dialler, struct vbl_link *link);
 void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
                        const struct vbl_control *welcome);
 void vbl_dial_refused(struct vbl_dialler *dialler, const struct vbl_control *bye);
+/* Keeps what came with an accept or a reject, for the user. */
+void vbl_dial_keep_answer(vbl_conn *conn, struct vbl_span data);
 void vbl_dial_fail_for_paths(vbl_conn *conn);
 /* Looks the name up again, if it is one. */
 void vbl_dial_refresh(struct vbl_dialler *dialler);
 
 /* seek.c */
 void vbl_seek_init(struct vbl_dialler *dialler);
-void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, const union vbl_ip *ip);
+void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, bool oob,
+                  const union vbl_ip *ip);
 /* The connection has lost its link. */
 void vbl_seek_again(struct vbl_dialler *dialler);
 void vbl_seek_stop(struct vbl_dialler *dialler);

@@ -11,7 +11,8 @@ static void say_bye(vbl_conn *conn, enum vbl_bye reason)
 {
     struct vbl_link *link = conn->link;
     if (conn->settings.raw) {
-        link->path->ending = !conn->error.code;
+        /* A queue pair must go at once: it may have work in the user's memory. */
+        link->path->ending = !conn->error.code && !link->path->ops->messages;
     } else if (!vbl_stream_detach(&conn->stream, &link->wire)) {
         const char *text = conn->error.code == -ECANCELED ? "" : conn->error.text;
         link->path->ending = true;

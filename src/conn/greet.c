@@ -1,17 +1,10 @@
-/* The listener's end of the hello. A stranger's link either asks for a new connection or joins
- * one. It is then that connection's guest, until the dialler uses it or hangs up. */
+/* What a stranger wants: a new connection, another path for one, or an exchange of queue pairs. */
+#include <unistd.h>
+
 #include "base/random.h"
-#include "base/units.h"
 #include "conn/listener.h"
 
-#define MAX_GUESTS 8
-
 static const struct vbl_span NO_DATA;
-
-static struct vbl_list *bucket(struct vbl_loop *loop, uint64_t id)
-{
-    return &vbl_hub_of(loop)->by_id[id % VBL_ID_BUCKETS];
-}
 
 static void turn_away(struct vbl_link *link, struct vbl_control *bye, const char *text)
 {
@@ -23,180 +16,10 @@ static void turn_away(struct vbl_link *link, struct vbl_control *bye, const char
     vbl_link_dismiss(link, VBL_BRIEF_PATIENCE, NULL);
 }
 
-static void refuse(struct vbl_link *link, enum vbl_bye reason, const char *text)
+void vbl_turn_away(struct vbl_link *link, enum vbl_bye reason, const char *text)
 {
     turn_away(link, &(struct vbl_control){.reason = reason}, text);
 }
-
-/* ---- Guests ---- */
-
-static void drop_guest(vbl_conn *conn, struct vbl_link *link, const char *text)
-{
-    if (link != conn->first) {
-        vbl_link_close(link);
-        return;
-    }
-    vbl_handshake_failed(conn->loop, conn, text);
-    vbl_conn_end(conn, VBL_BYE_ABORTED, -ECONNRESET, "%s", text);
-}
-
-static bool may_use(const vbl_conn *conn, const struct vbl_link *link,
-                    const struct vbl_control *use)
-{
-    /* What went over shared memory is in no log. */
-    return conn->state != VBL_CONN_REQUESTED && use->epoch > conn->epoch &&
-           (conn->settings.options.paths & link->path->facts.kind) &&
-           (!conn->link || conn->facts.kind != VBL_SHM);
-}
-
-static void use_guest(vbl_conn *conn, struct vbl_link *link, const struct vbl_control *use)
-{
-    if (conn->first && conn->first != link)
-        vbl_link_close(conn->first);
-    conn->first = NULL;
-    vbl_conn_take_reasons(conn, use);
-    vbl_conn_use(conn, link, &(struct vbl_control){.epoch = use->epoch});
-    vbl_conn_drop_former(conn);
-    if (vbl_stream_expect(&conn->stream, use->offset))
-        vbl_conn_garbled(conn, -EPROTO);
-}
-
-static void attend(struct vbl_task *task)
-{
-    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
-    vbl_conn *conn = link->owner;
-    struct vbl_control control;
-    char text[VBL_TEXT_MAX], theirs[VBL_TEXT_MAX];
-    int type = vbl_link_hear(link, &control);
-    if (type == VBL_PACKET_USE && link != conn->first &&
-        !vbl_proof_holds(conn->secret, &link->challenge, VBL_PACKET_USE, control.proof)) {
-        refuse(link, VBL_BYE_BAD_PROOF,
-               "its proof of the connection's secret is wrong, or replayed");
-    } else if (type == VBL_PACKET_USE && may_use(conn, link, &control)) {
-        use_guest(conn, link, &control);
-    } else if (type == VBL_PACKET_BYE) {
-        vbl_span_text(control.text, theirs, sizeof theirs);
-        vbl_print(text, sizeof text, "the dialler gave up: %s", theirs);
-        drop_guest(conn, link, text);
-    } else if (type) {
-        vbl_print(text, sizeof text, "%s",
-                  type < 0 ? vbl_link_error(link)->text : "the dialler broke the protocol");
-        drop_guest(conn, link, text);
-    }
-}
-
-static void add_guest(vbl_conn *conn, struct vbl_link *link)
-{
-    size_t count = 0;
-    VBL_EACH (node, &conn->guests)
-        count++;
-    if (count == MAX_GUESTS)
-        vbl_link_close(VBL_OWNER(conn->guests.next, struct vbl_link, node));
-    link->owner = conn;
-    link->task.run = attend;
-    if (link != conn->first)
-        vbl_list_add(&conn->guests, &link->node);
-}
-
-void vbl_listener_forget(vbl_conn *conn, enum vbl_bye reason)
-{
-    vbl_listener *listener = conn->listener;
-    listener->requests -= conn->state == VBL_CONN_REQUESTED;
-    vbl_list_remove(&conn->id_node);
-    VBL_EACH (node, &conn->guests)
-        vbl_link_close(VBL_OWNER(node, struct vbl_link, node));
-    if (conn->first && conn->settings.raw)
-        vbl_link_close(conn->first);
-    else if (conn->first)
-        vbl_link_refuse(conn->first, reason, conn->error.code == -ECANCELED ? "" : conn->error.text,
-                        NO_DATA);
-    conn->first = NULL;
-    conn->listener = NULL;
-    vbl_listener_put(listener);
-}
-
-/* ---- The user's answer ---- */
-
-static int check_answer(const vbl_conn *conn, const void *data, size_t size)
-{
-    if (conn->state == VBL_CONN_REQUESTED)
-        return conn->settings.raw && size
-                   ? VBL_FAIL(-EINVAL, "a raw address has no hello to carry data")
-                   : vbl_check_data(data, size);
-    if (conn->state == VBL_CONN_ENDED && !conn->released && !conn->paths_used)
-        return VBL_FAIL(-EPIPE, "the request has ended: %s", conn->error.text);
-    return VBL_FAIL(-EINVAL, "the connection is not waiting for an answer");
-}
-
-static void say_welcome(vbl_conn *conn, struct vbl_span data)
-{
-    const vbl_listener *listener = conn->listener;
-    uint8_t ips[2][VBL_MAX_IPS * VBL_PACKED_IP];
-    struct vbl_control welcome = vbl_conn_hello(&conn->settings);
-    welcome.loop = vbl_hub_of(conn->loop)->id;
-    welcome.id = conn->id;
-    if (!conn->first->keyed)
-        welcome.secret = (struct vbl_span){conn->secret, sizeof conn->secret};
-    welcome.data = data;
-    welcome.why_not_shm = vbl_span_of(conn->why_not_shm);
-    welcome.why_not_rdma = vbl_span_of(conn->why_not_rdma);
-    if (welcome.paths & VBL_SHM)
-        welcome.shm_name = vbl_span_of(listener->shm_name);
-    if (welcome.paths & VBL_RDMA)
-        welcome.rdma_ips = vbl_ips_pack(&listener->rdma_ips, ips[0]);
-    if (welcome.paths & VBL_TCP)
-        welcome.tcp_ips = vbl_ips_pack(&listener->tcp_ips, ips[1]);
-    vbl_link_greet(conn->first, VBL_PACKET_WELCOME, &welcome);
-}
-
-int vbl_accept(vbl_conn *conn, const void *data, size_t size)
-{
-    int code = check_answer(conn, data, size);
-    if (code)
-        return code;
-    conn->listener->requests--;
-    conn->state = VBL_CONN_ACCEPTED;
-    conn->stage = "choose path";
-    conn->may_send = true;
-    vbl_list_add(bucket(conn->loop, conn->id), &conn->id_node);
-    vbl_alarm_in(conn->loop, &conn->deadline, vbl_ms(conn->settings.options.timeout_ms));
-
-    if (conn->settings.raw) {
-        struct vbl_link *link = conn->first;
-        conn->first = NULL;
-        vbl_conn_use(conn, link, &(struct vbl_control){0});
-    } else {
-        say_welcome(conn, (struct vbl_span){data, size});
-    }
-    return 0;
-}
-
-int vbl_reject(vbl_conn *conn, const void *data, size_t size)
-{
-    int code = check_answer(conn, data, size);
-    if (code)
-        return code;
-    if (!conn->settings.raw) {
-        vbl_link_refuse(conn->first, VBL_BYE_REJECTED, "the connection was rejected",
-                        (struct vbl_span){data, size});
-        conn->first = NULL;
-    }
-    vbl_conn_end(conn, VBL_BYE_REJECTED, -ECANCELED, "the connection was rejected here");
-    vbl_abort(conn);
-    return 0;
-}
-
-static void time_out(struct vbl_alarm *alarm)
-{
-    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
-    conn->counters.handshake_errors++;
-    vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
-                 conn->state == VBL_CONN_REQUESTED ? "the request was not answered within %s"
-                                                   : "the dialler chose no path within %s",
-                 vbl_time_words(conn->settings.options.timeout_ms).text);
-}
-
-/* ---- Strangers ---- */
 
 /* The dialler's own reason comes first: it would hold with any listener. */
 static void explain(vbl_listener *listener, enum vbl_path_kind path, struct vbl_span theirs,
@@ -232,8 +55,9 @@ static vbl_conn *raise_request(vbl_listener *listener, struct vbl_link *link, st
     conn->first = link;
     listener->conns++;
     listener->requests++;
-    conn->deadline.ring = time_out;
-    vbl_alarm_in(conn->loop, &conn->deadline, vbl_ms(conn->settings.options.timeout_ms));
+    conn->steward = listener->steward;
+    conn->steward_data = listener->steward_data;
+    vbl_await_dialler(conn);
 
     struct vbl_event *event =
         vbl_emit(&conn->loop->batch, VBL_REQUEST, conn, conn->stream.inbox.user);
@@ -259,13 +83,14 @@ static void take_hello(vbl_listener *listener, struct vbl_link *link,
     }
     vbl_conn *conn = raise_request(listener, link, hello->data);
     if (!conn) {
-        refuse(link, VBL_BYE_BUSY, "it is out of memory");
+        vbl_turn_away(link, VBL_BYE_BUSY, "it is out of memory");
         return;
     }
     conn->settings.options.paths = paths;
     vbl_conn_agree(conn, hello);
     vbl_conn_take_reasons(conn, &reasons);
-    add_guest(conn, link);
+    vbl_add_guest(conn, link);
+    vbl_conn_consult(conn);
 }
 
 static bool has_too_many_requests(const vbl_listener *listener)
@@ -280,53 +105,44 @@ static void hear_hello(vbl_listener *listener, struct vbl_link *link,
     struct vbl_span wanted = hello->peer_node;
     char text[VBL_TEXT_MAX], name[VBL_NODE_MAX + 1];
     if (listener->closed) {
-        refuse(link, VBL_BYE_NOT_LISTENING, "nobody is listening any more");
+        vbl_turn_away(link, VBL_BYE_NOT_LISTENING, "nobody is listening any more");
     } else if (fault) {
-        refuse(link, VBL_BYE_PROTOCOL, fault);
+        vbl_turn_away(link, VBL_BYE_PROTOCOL, fault);
     } else if (wanted.size &&
                (wanted.size != strlen(node) || memcmp(wanted.data, node, wanted.size) != 0)) {
         vbl_span_text(wanted, name, sizeof name);
         vbl_print(text, sizeof text, "it is the node '%s', not '%s'", node, name);
-        refuse(link, VBL_BYE_WRONG_NODE, text);
+        vbl_turn_away(link, VBL_BYE_WRONG_NODE, text);
     } else if (has_too_many_requests(listener)) {
-        refuse(link, VBL_BYE_BUSY, "too many requests are waiting for an answer (try again)");
+        vbl_turn_away(link, VBL_BYE_BUSY,
+                      "too many requests are waiting for an answer (try again)");
     } else {
         take_hello(listener, link, hello);
     }
 }
 
-static vbl_conn *find_conn(struct vbl_loop *loop, const struct vbl_control *join)
-{
-    VBL_EACH (node, bucket(loop, join->id)) {
-        vbl_conn *conn = VBL_OWNER(node, vbl_conn, id_node);
-        if (conn->id == join->id && join->loop == vbl_hub_of(loop)->id)
-            return conn;
-    }
-    return NULL;
-}
-
 /* A replayed JOIN gets as far as being a guest. Its USE cannot answer our new nonce. */
-static void hear_join(struct vbl_loop *loop, struct vbl_link *link, const struct vbl_control *join)
+void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
 {
+    struct vbl_loop *loop = link->path->loop;
     struct vbl_challenge *challenge = &link->challenge;
     struct vbl_error error;
     uint8_t proof[VBL_PROOF_SIZE];
-    vbl_conn *conn = find_conn(loop, join);
+    vbl_conn *conn = vbl_find_conn(loop, (struct vbl_ticket){join->loop, join->id});
     vbl_copy(challenge->dialler, join->nonce.data, join->nonce.size);
     if (!conn) {
         turn_away(link,
-                  &(struct vbl_control){.reason = VBL_BYE_UNKNOWN_CONNECTION,
-                                        .loop = vbl_hub_of(loop)->id},
+                  &(struct vbl_control){.reason = VBL_BYE_UNKNOWN_CONNECTION, .loop = loop->id},
                   "it does not know the connection");
     } else if (link->keyed != (conn->settings.key.size > 0) ||
                (link->tls != NULL) != conn->encrypted ||
                !vbl_proof_holds(conn->secret, challenge, VBL_PACKET_JOIN, join->proof)) {
-        refuse(link, VBL_BYE_BAD_PROOF,
-               "its proof of the connection's secret is wrong, or replayed");
+        vbl_turn_away(link, VBL_BYE_BAD_PROOF,
+                      "its proof of the connection's secret is wrong, or replayed");
     } else if (vbl_random(challenge->listener, sizeof challenge->listener, &error)) {
-        refuse(link, VBL_BYE_BUSY, error.text);
+        vbl_turn_away(link, VBL_BYE_BUSY, error.text);
     } else {
-        add_guest(conn, link);
+        vbl_add_guest(conn, link);
         vbl_link_greet(link, VBL_PACKET_JOINED,
                        &(struct vbl_control){
                            .nonce = {challenge->listener, sizeof challenge->listener},
@@ -335,21 +151,109 @@ static void hear_join(struct vbl_loop *loop, struct vbl_link *link, const struct
     }
 }
 
+static void drop(struct vbl_link *link, const char *text)
+{
+    vbl_handshake_failed(link->path->loop, NULL, text);
+    /* TLS's alert tells the dialler what was wrong. */
+    if (link->wire.said)
+        vbl_link_dismiss(link, VBL_BRIEF_PATIENCE, NULL);
+    else
+        vbl_link_close(link);
+}
+
 static void greet_raw(vbl_listener *listener, struct vbl_link *link)
 {
+    struct vbl_path *path = link->path;
+    if (!path->up && !path->asks && !path->error.code)
+        return;
     vbl_gate_let_go(link);
     vbl_link_hand_over(link, NULL);
-    if (!listener->closed && !has_too_many_requests(listener) &&
-        raise_request(listener, link, NO_DATA))
+    if (path->error.code || listener->closed || has_too_many_requests(listener) ||
+        !raise_request(listener, link, path->note))
+        drop(link, path->error.code ? path->error.text : "a raw connection was turned away");
+}
+
+int vbl_sniff(const void *data, size_t size)
+{
+    static const char magic[] = "verbline";
+    const uint8_t *bytes = data;
+    if (!size)
+        return vbl_refuse(-EAGAIN, "it takes more bytes to tell");
+    bool packet = bytes[0] == VBL_PACKET_HELLO || bytes[0] == VBL_PACKET_JOIN;
+    if (bytes[0] == VBL_TLS_HANDSHAKE && size >= 2)
+        return vbl_is_tls(bytes);
+    size_t start = packet ? 4 : 0, seen = VBL_MIN(size - VBL_MIN(size, start), sizeof magic - 1);
+    if (bytes[0] != VBL_TLS_HANDSHAKE && seen && memcmp(bytes + start, magic, seen) != 0)
+        return 0;
+    return seen == sizeof magic - 1 ? 1 : vbl_refuse(-EAGAIN, "it takes more bytes to tell");
+}
+
+/* The socket becomes the side channel of an RDMA path. */
+static void turn_to_rdma(vbl_listener *listener, struct vbl_link *link, struct vbl_span bytes)
+{
+    struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
+    struct vbl_path *tcp = link->path;
+    int fd = vbl_tcp_give_up(tcp);
+    if (vbl_oob_take(tcp->loop, fd, bytes, &at, &link->path, &link->error)) {
+        close(fd);
         return;
-    vbl_handshake_failed(listener->loop, NULL, "a raw connection was turned away");
-    vbl_link_close(link);
+    }
+    link->path->task = &link->task;
+    tcp->ops->close(tcp);
+}
+
+/* Looks at a TCP stream's first bytes. Returns whether to go on. */
+static bool sniff(vbl_listener *listener, struct vbl_link *link)
+{
+    const struct vbl_settings *settings = &listener->settings;
+    struct vbl_span *bytes = link->tls ? &link->tls->in : &link->wire.in, first = {0};
+    bool may_be_rdma = settings->oob || (!settings->scheme && (settings->options.paths & VBL_RDMA));
+    if (!may_be_rdma || link->path->facts.kind != VBL_TCP)
+        return true;
+    int got = link->path->ops->recv(link->path, &first);
+    if (got > 0 && (settings->oob || first.data[0] == VBL_OOB_FIRST_BYTE))
+        turn_to_rdma(listener, link, first);
+    else if (got > 0)
+        *bytes = first;
+    else if (link->path->eof)
+        vbl_path_fail_errno(link->path, ECONNRESET);
+    return got || link->path->eof;
+}
+
+/* Returns whether it is time to hear the stranger, who is still ours. */
+static bool screen(vbl_listener *listener, struct vbl_link *link)
+{
+    const struct vbl_networks *networks = &listener->settings.networks;
+    if (!link->sniffed && !vbl_networks_check(networks, &link->path->peer, &link->error) &&
+        !vbl_networks_check(networks, &link->path->local, &link->error) && !sniff(listener, link))
+        return false;
+    link->sniffed = true;
+    struct vbl_path *path = link->path;
+    if (link->error.code) {
+        vbl_gate_let_go(link);
+        drop(link, link->error.text);
+        return false;
+    }
+    if (!path->asks || path->raw)
+        return true;
+    /* A queue pair cannot leave the loop that made it, so it is made on the right one. */
+    struct vbl_gate *gate = link->owner;
+    if (path->ticket.loop && path->ticket.loop != path->loop->id) {
+        vbl_gate_let_go(link);
+        if (vbl_forward_link(link, path->ticket))
+            return false;
+        vbl_gate_take(gate, link);
+    }
+    path->ops->answer(path, true, NO_DATA);
+    return true;
 }
 
 void vbl_greet(struct vbl_task *link_task)
 {
     struct vbl_link *link = VBL_OWNER(link_task, struct vbl_link, task);
     vbl_listener *listener = ((struct vbl_gate *)link->owner)->listener;
+    if (!screen(listener, link))
+        return;
     if (listener->settings.raw) {
         greet_raw(listener, link);
         return;
@@ -362,18 +266,17 @@ void vbl_greet(struct vbl_task *link_task)
     if (type == VBL_PACKET_HELLO) {
         hear_hello(listener, link, &control);
     } else if (type == VBL_PACKET_JOIN) {
-        hear_join(listener->loop, link, &control);
+        if (!vbl_forward_link(link, (struct vbl_ticket){control.loop, control.id}))
+            vbl_hear_join(link, &control);
     } else if (type > 0) {
-        refuse(link, VBL_BYE_PROTOCOL, "the first packet is not a hello");
+        vbl_turn_away(link, VBL_BYE_PROTOCOL, "the first packet is not a hello");
     } else if (type == -ENOKEY) {
-        refuse(
+        vbl_turn_away(
             link, VBL_BYE_NO_KEY,
             link->keyed
                 ? "the listener has a key, and the dialler has none (give both the same key file)"
                 : "the dialler has a key, and the listener has none (give both the same key file)");
     } else {
-        vbl_handshake_failed(listener->loop, NULL, vbl_link_error(link)->text);
-        /* TLS's alert tells the dialler what was wrong. */
-        vbl_link_dismiss(link, link->wire.said ? VBL_BRIEF_PATIENCE : 0, NULL);
+        drop(link, vbl_link_error(link)->text);
     }
 }

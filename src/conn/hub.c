@@ -3,14 +3,34 @@
 
 #include <stdlib.h>
 
-#include "base/random.h"
+#include "base/mail.h"
 #include "base/sized.h"
 #include "conn/conn.h"
 #include "conn/listener.h"
+#include "conn/peers.h"
 
 const char *vbl_version(void)
 {
     return VBL_VERSION;
+}
+
+static void tidy(struct vbl_task *task)
+{
+    struct vbl_hub *hub = VBL_OWNER(task, struct vbl_hub, tidy);
+    vbl_block_put_all(&hub->loop.blocks, &hub->texts);
+}
+
+const char *vbl_hub_lend_text(struct vbl_hub *hub, const char *text)
+{
+    struct vbl_block *block =
+        vbl_block_copy((struct vbl_span){(const uint8_t *)text, strlen(text) + 1});
+    if (!block)
+        return "out of memory";
+    block->next = hub->texts;
+    hub->texts = block;
+    hub->tidy.run = tidy;
+    vbl_defer(&hub->loop, &hub->tidy);
+    return (const char *)block->bytes;
 }
 
 int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
@@ -22,34 +42,37 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
     struct vbl_hub *hub = calloc(1, sizeof *hub);
     if (!hub)
         return VBL_NO_MEMORY();
-    struct vbl_list *lists[] = {&hub->conns,         &hub->listeners, &hub->timers,
-                                &hub->watches,       &hub->leaving,   &hub->budget.holders,
-                                &hub->budget.waiters};
+    struct vbl_list *lists[] = {&hub->conns,   &hub->listeners,      &hub->timers,
+                                &hub->watches, &hub->leaving,        &hub->regions,
+                                &hub->tables,  &hub->budget.holders, &hub->budget.waiters};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
         vbl_list_init(lists[i]);
     for (size_t i = 0; i < VBL_ID_BUCKETS; i++)
         vbl_list_init(&hub->by_id[i]);
     code = vbl_loop_init(&hub->loop, &settings);
-    if (!code)
-        code = vbl_random(&hub->id, sizeof hub->id, vbl_thread_error());
-    if (code)
+    if (code) {
         vbl_loop_destroy(&hub->loop);
-    else
-        *loop = &hub->loop;
-    return code;
+        return code;
+    }
+    vbl_mailbox_open(&hub->loop);
+    *loop = &hub->loop;
+    return 0;
 }
 
 void vbl_loop_close(vbl_loop *loop)
 {
-    if (!loop)
+    if (!loop || loop->fork_depth != vbl_fork_depth)
         return;
     struct vbl_hub *hub = vbl_hub_of(loop);
     vbl_hub_close_watches(hub);
+    vbl_mailbox_close(loop);
     VBL_EACH (node, &hub->conns) {
         vbl_conn *conn = VBL_OWNER(node, vbl_conn, node);
         if (!conn->released)
             vbl_abort(conn);
     }
+    VBL_EACH (node, &hub->tables)
+        vbl_peers_close(VBL_OWNER(node, vbl_peers, node));
     VBL_EACH (node, &hub->listeners)
         vbl_listener_close(VBL_OWNER(node, vbl_listener, node));
 
@@ -57,6 +80,12 @@ void vbl_loop_close(vbl_loop *loop)
     struct vbl_event events[64];
     for (int timeout_ms = 0; !vbl_list_empty(&hub->conns) || !vbl_list_empty(&hub->leaving);)
         timeout_ms = vbl_wait(loop, events, (int)VBL_COUNT(events), timeout_ms) ? 0 : 2;
+    /* Those that other loops' connections still count on. */
+    VBL_EACH (node, &hub->listeners)
+        vbl_listener_free(VBL_OWNER(node, vbl_listener, node));
+    VBL_EACH (node, &hub->regions)
+        vbl_region_close(VBL_OWNER(node, vbl_region, node));
+    tidy(&hub->tidy);
     vbl_loop_destroy(loop);
 }
 

@@ -8,21 +8,26 @@
 
 struct vbl_hub {
     struct vbl_loop loop;
-    uint64_t id;
-    struct vbl_list conns, listeners, timers, watches;
+
+    struct vbl_list conns, listeners, timers, watches, regions, tables;
     struct vbl_list leaving;               /* links that are saying their last words */
     struct vbl_list by_id[VBL_ID_BUCKETS]; /* accepted connections */
     struct {
         size_t used;
         struct vbl_list holders, waiters; /* connections, oldest first */
         struct vbl_alarm alarm;
-    } budget; /* for reassembly */
+    } budget;                /* for reassembly */
+    struct vbl_block *texts; /* lent with events */
+    struct vbl_task tidy;
 };
 
 static inline struct vbl_hub *vbl_hub_of(vbl_loop *loop)
 {
     return (struct vbl_hub *)loop;
 }
+
+/* A copy that lasts until the next wait. */
+const char *vbl_hub_lend_text(struct vbl_hub *hub, const char *text);
 
 /* Closes the user's timers and watches. */
 void vbl_hub_close_watches(struct vbl_hub *hub);

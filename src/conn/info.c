@@ -14,6 +14,9 @@ static const char *why_not(const vbl_conn *conn, enum vbl_path_kind path, const 
 
 int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
 {
+    /* An exchange of queue pairs may be going on. */
+    const struct vbl_link *link = conn->link ? conn->link : conn->first;
+    const struct vbl_path_facts *facts = link ? &link->path->facts : &conn->facts;
     struct vbl_conn_info ours = {
         .path = conn->paths_used ? conn->facts.kind : 0,
         .epoch = conn->paths_used,
@@ -30,6 +33,11 @@ int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
         .resuming = vbl_conn_is_resuming(conn),
         .keyed = conn->settings.key.size > 0,
         .encrypted = conn->encrypted,
+        .manager = facts->manager ? facts->manager : "",
+        .qp_state = facts->qp_state ? facts->qp_state : "",
+        .local_record = facts->local_record,
+        .remote_record = facts->remote_record,
+        .mtu = facts->mtu,
     };
     return vbl_sized_out(info, &ours, sizeof ours);
 }

@@ -19,7 +19,7 @@ struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_settings 
                               .since = vbl_clock(),
                               .alarm.patient = true,
                               .keyed = settings->key.size > 0};
-    path->raw = settings->raw;
+
     if (link->keyed && !(link->tls = vbl_tls_open(&settings->key, settings->options.encrypt,
                                                   dialler, &path->loop->blocks)))
         vbl_error_set(&link->error, -ENOMEM, "out of memory");
@@ -35,6 +35,15 @@ void vbl_link_hand_over(struct vbl_link *link, struct vbl_task *task)
     vbl_alarm_stop(link->path->loop, &link->alarm);
     link->path->task = task;
     vbl_path_notify(link->path);
+}
+
+void vbl_link_move(struct vbl_link *link, struct vbl_loop *to)
+{
+    if (!to)
+        vbl_link_hand_over(link, NULL);
+    link->path->ops->move(link->path, to);
+    if (to && link->tls)
+        link->tls->cache = &to->blocks;
 }
 
 void vbl_link_close(struct vbl_link *link)
@@ -65,7 +74,7 @@ void vbl_link_greet(struct vbl_link *link, enum vbl_packet_type type, struct vbl
     control->beacon_key = link->path->beacon.key;
     control->padding = (struct vbl_span){zeros, VBL_MIN(link->path->probe_size, sizeof zeros)};
     vbl_link_say(link, type, control);
-    vbl_link_flush(link);
+    vbl_path_notify(link->path);
 }
 
 void vbl_link_flush(struct vbl_link *link)

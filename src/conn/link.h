@@ -3,6 +3,7 @@
 #ifndef VBL_LINK_H
 #define VBL_LINK_H
 
+#include "base/mail.h"
 #include "conn/hub.h"
 #include "conn/settings.h"
 #include "path/path.h"
@@ -25,7 +26,9 @@ struct vbl_link {
     struct vbl_alarm alarm;
     void *owner;
     uint64_t since;
-    bool asked; /* the dialler has said HELLO or JOIN */
+    bool asked;   /* the dialler has said HELLO or JOIN */
+    bool sniffed; /* the listener has seen what kind of stream it is */
+    struct vbl_parcel parcel;
     bool waits; /* or would have, but for another link's hello */
 
     struct vbl_link **holder; /* while leaving: who wants to know when it has gone */
@@ -38,12 +41,14 @@ struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_settings 
 /* Takes it from its owner. News of the path goes to `task`, which may be NULL. */
 void vbl_link_hand_over(struct vbl_link *link, struct vbl_task *task);
 void vbl_link_close(struct vbl_link *link);
+/* As a path's move. It has no owner on the way. */
+void vbl_link_move(struct vbl_link *link, struct vbl_loop *to);
 
 /* Queues a control packet. A failure is the path's. */
 void vbl_link_say(struct vbl_link *link, enum vbl_packet_type type,
                   const struct vbl_control *control);
 /* The same for either end's first packet, which shows our beacon and tries the path at full size.
- */
+ * It leaves in the link's next turn at the latest. */
 void vbl_link_greet(struct vbl_link *link, enum vbl_packet_type type, struct vbl_control *control);
 /* Sends what it can of those. Only for a link that carries no stream. */
 void vbl_link_flush(struct vbl_link *link);

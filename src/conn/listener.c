@@ -1,4 +1,4 @@
-/* Opening doors and letting strangers in, a limited number at a time. greet.c talks to them. */
+/* A listener's doors, and what it can offer through them. */
 #include "conn/listener.h"
 
 #include <inttypes.h>
@@ -6,117 +6,9 @@
 
 #include "base/random.h"
 #include "base/sized.h"
-#include "base/units.h"
-
-#define ACCEPTS_PER_TURN 32
-/* A stranger has this long to speak before it has to make room for the next. */
-#define GRACE (250 * VBL_MS)
-#define RETRY_ACCEPT (20 * VBL_MS)
-#define RECHECK (500 * VBL_MS) /* devices and addresses come and go */
 
 static vbl_listen_fn *const listen_by_kind[] = {
     [VBL_SHM] = vbl_shm_listen, [VBL_RDMA] = vbl_rdma_listen, [VBL_TCP] = vbl_tcp_listen};
-
-/* ---- Strangers ---- */
-
-void vbl_gate_let_go(struct vbl_link *link)
-{
-    struct vbl_gate *gate = link->owner;
-    vbl_list_remove(&link->node);
-    vbl_alarm_stop(gate->listener->loop, &link->alarm);
-    if (gate->stranger_count-- == gate->listener->settings.options.max_pending)
-        vbl_schedule(gate->listener->loop, &gate->task);
-}
-
-static void stranger_times_out(struct vbl_alarm *alarm)
-{
-    struct vbl_link *link = VBL_OWNER(alarm, struct vbl_link, alarm);
-    const struct vbl_gate *gate = link->owner;
-    vbl_path_fail(link->path, -ETIMEDOUT, "%s did not finish its hello within %s",
-                  link->path->facts.remote,
-                  vbl_time_words(gate->listener->settings.options.timeout_ms).text);
-}
-
-/* Drops the oldest stranger, or comes back when its grace is over. */
-static void make_room(struct vbl_gate *gate)
-{
-    struct vbl_loop *loop = gate->listener->loop;
-    uint64_t now = vbl_clock();
-    vbl_alarm_at(loop, &gate->alarm, now + RETRY_ACCEPT);
-    if (vbl_list_empty(&gate->strangers))
-        return;
-    struct vbl_link *oldest = VBL_OWNER(gate->strangers.next, struct vbl_link, node);
-    if (now < oldest->since + GRACE || vbl_listed(&oldest->task.node))
-        return;
-    vbl_handshake_failed(loop, NULL, "a silent client was dropped to make room for a new one");
-    vbl_gate_let_go(oldest);
-    vbl_link_refuse(oldest, VBL_BYE_BUSY, "too many connections are half made (try again)",
-                    (struct vbl_span){0});
-    vbl_schedule(loop, &gate->task);
-}
-
-static void close_door(struct vbl_gate *gate)
-{
-    if (gate->door)
-        gate->door->close(gate->door);
-    gate->door = NULL;
-}
-
-static void check_rdma(vbl_listener *listener);
-
-/* Returns whether the gate has a door. */
-static bool mend_door(struct vbl_gate *gate)
-{
-    if (gate->door && gate->door->gone) {
-        close_door(gate);
-        gate->reopens = true;
-    }
-    if (!gate->door && gate->reopens)
-        check_rdma(gate->listener);
-    if (!gate->door && gate->reopens)
-        vbl_alarm_in(gate->listener->loop, &gate->alarm, RECHECK);
-    return gate->door != NULL;
-}
-
-static void admit(struct vbl_task *task)
-{
-    struct vbl_gate *gate = VBL_OWNER(task, struct vbl_gate, task);
-    struct vbl_loop *loop = gate->listener->loop;
-    const struct vbl_options *options = &gate->listener->settings.options;
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        if (!mend_door(gate))
-            return;
-        if (gate->stranger_count >= options->max_pending) {
-            if (vbl_door_has_caller(gate->door))
-                make_room(gate);
-            return;
-        }
-        struct vbl_path *path;
-        struct vbl_error error;
-        int got = gate->door->accept(gate->door, &path, &error);
-        if (got < 0) {
-            vbl_log(loop, VBL_LOG_WARNING, "%s: %s", gate->listener->address, error.text);
-            make_room(gate);
-        }
-        if (got <= 0)
-            return;
-        struct vbl_link *link =
-            vbl_link_open(path, &gate->listener->settings, false, vbl_greet, gate);
-        if (!link)
-            continue;
-        vbl_list_add(&gate->strangers, &link->node);
-        gate->stranger_count++;
-        link->alarm.ring = stranger_times_out;
-        vbl_alarm_at(loop, &link->alarm, link->since + vbl_ms(options->timeout_ms));
-    }
-    vbl_schedule(loop, task);
-}
-
-static void wake_gate(struct vbl_alarm *alarm)
-{
-    struct vbl_gate *gate = VBL_OWNER(alarm, struct vbl_gate, alarm);
-    vbl_schedule(gate->listener->loop, &gate->task);
-}
 
 /* ---- Doors ---- */
 
@@ -124,53 +16,63 @@ static int open_door(vbl_listener *listener, enum vbl_path_kind kind, const unio
                      struct vbl_error *error)
 {
     struct vbl_gate *gate = vbl_gate_of(listener, kind);
-    struct vbl_endpoint at = {.ip = *ip,
-                              .name = listener->shm_name,
-                              .same_user = !listener->settings.scheme,
-                              .options = &listener->settings.options};
+    struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
+    at.ip = *ip;
+    at.name = listener->shm_name;
     int code = listen_by_kind[kind](listener->loop, &at, &gate->door, error);
-    vbl_print(gate->why_not, VBL_TEXT_MAX, "%s", code ? error->text : "");
     if (!code)
         gate->door->task = &gate->task;
+    if (kind != VBL_RDMA)
+        vbl_print(gate->why_not, VBL_TEXT_MAX, "%s", code ? error->text : "");
     return code;
 }
 
-static int find_rdma_addresses(vbl_listener *listener, struct vbl_error *error)
+static int find_cm_addresses(vbl_listener *listener, struct vbl_error *error)
 {
     struct vbl_gate *gate = vbl_gate_of(listener, VBL_RDMA);
-    listener->rdma_port = vbl_ip_port(&gate->door->ip);
-    vbl_rdma_addresses(listener->loop, &gate->door->ip, &listener->rdma_ips);
-    error->code = 0;
-    if (!listener->rdma_ips.count)
-        vbl_error_set(error, -ENODEV,
-                      "no RDMA device has an address that %s covers (see verbline doctor)",
-                      vbl_ip_host_text(&gate->door->ip).text);
-    vbl_print(gate->why_not, VBL_TEXT_MAX, "%s", error->code ? error->text : "");
-    return error->code;
-}
-
-static void check_rdma(vbl_listener *listener)
-{
-    struct vbl_error error;
     union vbl_ip ip = listener->ip;
     /* Diallers know the port that it had before. */
     if (listener->rdma_port)
         vbl_ip_set_port(&ip, listener->rdma_port);
-    int code =
-        vbl_gate_of(listener, VBL_RDMA)->door ? 0 : open_door(listener, VBL_RDMA, &ip, &error);
+    int code = gate->door ? 0 : open_door(listener, VBL_RDMA, &ip, error);
     /* iWARP takes its ports from TCP, where we have this one already. */
     vbl_ip_set_port(&ip, 0);
     for (int tries = 0; code == -EADDRINUSE && !listener->rdma_port && tries < 8; tries++)
-        code = open_door(listener, VBL_RDMA, &ip, &error);
-    if (!code)
-        find_rdma_addresses(listener, &error);
+        code = open_door(listener, VBL_RDMA, &ip, error);
+    listener->rdma_ips.count = 0;
+    if (code)
+        return code;
+    listener->rdma_port = vbl_ip_port(&gate->door->ip);
+    vbl_rdma_addresses(listener->loop, &gate->door->ip, &listener->rdma_ips);
+    if (listener->rdma_ips.count)
+        return 0;
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device has an address that %s covers (see verbline doctor)",
+                         vbl_ip_host_text(&ip).text);
+}
+
+/* Finds where RDMA can be offered now, by either connection manager. */
+int vbl_listener_check_rdma(vbl_listener *listener)
+{
+    const struct vbl_settings *settings = &listener->settings;
+    struct vbl_error error = {0}, second;
+    int code = settings->oob ? -1 : find_cm_addresses(listener, &error);
+    if (settings->oob || !settings->scheme) {
+        struct vbl_endpoint at = vbl_settings_endpoint(settings);
+        at.ip = listener->ip;
+        if (!vbl_oob_addresses(listener->loop, &at, &listener->oob_ips,
+                               settings->oob ? &error : &second))
+            code = 0;
+    }
+    vbl_print(vbl_gate_of(listener, VBL_RDMA)->why_not, VBL_TEXT_MAX, "%s", code ? error.text : "");
+    return code ? error.code : 0;
 }
 
 static unsigned offered(const vbl_listener *listener)
 {
     unsigned paths = 0;
     for (unsigned i = 0; i < VBL_COUNT(listener->gates); i++)
-        if (listener->gates[i].door && !listener->gates[i].why_not[0])
+        if (!listener->gates[i].why_not[0])
             paths |= 1U << i;
     return paths & listener->settings.options.paths;
 }
@@ -178,10 +80,10 @@ static unsigned offered(const vbl_listener *listener)
 unsigned vbl_listener_offers(vbl_listener *listener)
 {
     uint64_t now = vbl_clock();
-    if (now - listener->checked_at > RECHECK) {
+    if (now - listener->checked_at > VBL_RECHECK) {
         listener->checked_at = now;
         if (listener->settings.options.paths & VBL_RDMA)
-            check_rdma(listener);
+            vbl_listener_check_rdma(listener);
         if (offered(listener) & VBL_TCP)
             vbl_local_ips(&listener->ip, NULL, NULL, &listener->tcp_ips);
     }
@@ -190,16 +92,8 @@ unsigned vbl_listener_offers(vbl_listener *listener)
 
 static void close_doors(vbl_listener *listener)
 {
-    for (struct vbl_gate *gate = listener->gates;
-         gate < listener->gates + VBL_COUNT(listener->gates); gate++) {
-        VBL_EACH (node, &gate->strangers)
-            vbl_link_close(VBL_OWNER(node, struct vbl_link, node));
-        gate->stranger_count = 0;
-        gate->reopens = false;
-        close_door(gate);
-        vbl_cancel(&gate->task);
-        vbl_alarm_stop(listener->loop, &gate->alarm);
-    }
+    for (size_t i = 0; i < VBL_COUNT(listener->gates); i++)
+        vbl_gate_close(&listener->gates[i]);
 }
 
 /* A closed listener keeps its address for its connections' sake, until a new one wants it. */
@@ -208,7 +102,7 @@ static bool evict_closed(vbl_listener *listener, uint16_t port)
     bool any = false;
     VBL_EACH (node, &vbl_hub_of(listener->loop)->listeners) {
         vbl_listener *old = VBL_OWNER(node, vbl_listener, node);
-        if (old->closed &&
+        if (old->closed && !old->origin &&
             (port ? vbl_ip_port(&old->ip) == port : !strcmp(old->shm_name, listener->shm_name))) {
             close_doors(old);
             old->settings.options.paths = 0;
@@ -221,7 +115,8 @@ static bool evict_closed(vbl_listener *listener, uint16_t port)
 static int open_main_door(vbl_listener *listener, const struct vbl_address *address,
                           struct vbl_error *error)
 {
-    enum vbl_path_kind kind = address->scheme ? address->scheme : VBL_TCP;
+    enum vbl_path_kind kind =
+        address->scheme && !listener->settings.oob ? address->scheme : VBL_TCP;
     struct vbl_ips ips = {.count = 1};
     if (kind == VBL_SHM) {
         memcpy(listener->shm_name, address->host, sizeof listener->shm_name);
@@ -241,11 +136,10 @@ static int open_main_door(vbl_listener *listener, const struct vbl_address *addr
     if (code)
         return code;
     listener->ip = vbl_gate_of(listener, kind)->door->ip;
-    vbl_print(listener->address, sizeof listener->address, "%s%s%s%s",
-              address->scheme ? vbl_path_name(kind) : "", address->raw ? "+raw" : "",
-              address->scheme ? "://" : "",
+    vbl_print(listener->address, sizeof listener->address, "%s%s", vbl_scheme_text(address),
               kind == VBL_SHM ? listener->shm_name : vbl_ip_text(&listener->ip).text);
-    return kind == VBL_RDMA ? find_rdma_addresses(listener, error) : 0;
+    code = address->scheme == VBL_RDMA ? vbl_listener_check_rdma(listener) : 0;
+    return code ? vbl_error_set(error, code, "%s", vbl_gate_of(listener, VBL_RDMA)->why_not) : 0;
 }
 
 static int open_better_doors(vbl_listener *listener, struct vbl_error *error)
@@ -258,7 +152,7 @@ static int open_better_doors(vbl_listener *listener, struct vbl_error *error)
     if (paths & VBL_SHM)
         open_door(listener, VBL_SHM, &listener->ip, error);
     if (paths & VBL_RDMA)
-        check_rdma(listener);
+        vbl_listener_check_rdma(listener);
     if (offered(listener))
         return 0;
     return vbl_error_set(error, -ENOPROTOOPT, "tcp is forbidden, and no other path can be had: %s",
@@ -267,14 +161,36 @@ static int open_better_doors(vbl_listener *listener, struct vbl_error *error)
 
 /* ---- The listener ---- */
 
-static void free_if_unused(vbl_listener *listener)
+vbl_listener *vbl_listener_new(struct vbl_loop *loop, const struct vbl_settings *settings)
 {
-    if (!listener->closed || listener->conns)
-        return;
+    vbl_listener *listener = calloc(1, sizeof *listener);
+    if (!listener)
+        return NULL;
+    listener->loop = loop;
+    listener->settings = *settings;
+    for (unsigned kind = VBL_SHM; kind <= VBL_TCP; kind <<= 1) {
+        struct vbl_gate *gate = vbl_gate_of(listener, kind);
+        vbl_gate_init(gate, listener);
+        vbl_print(gate->why_not, VBL_TEXT_MAX, "%s", vbl_settings_why_not(settings, kind));
+    }
+    return listener;
+}
+
+void vbl_listener_free(vbl_listener *listener)
+{
     close_doors(listener);
     vbl_list_remove(&listener->node);
     explicit_bzero(&listener->settings.key, sizeof listener->settings.key);
-    free(listener);
+    if (listener->origin)
+        vbl_stand_in_return(listener);
+    else
+        free(listener);
+}
+
+static void free_if_unused(vbl_listener *listener)
+{
+    if (listener->closed && !listener->conns)
+        vbl_listener_free(listener);
 }
 
 void vbl_listener_put(vbl_listener *listener)
@@ -302,17 +218,9 @@ int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *op
     int code = vbl_settings_read(&settings, options, &parsed, NULL);
     if (code)
         return code;
-    vbl_listener *made = calloc(1, sizeof *made);
+    vbl_listener *made = vbl_listener_new(loop, &settings);
     if (!made)
         return VBL_NO_MEMORY();
-    made->loop = loop;
-    made->settings = settings;
-    for (unsigned kind = VBL_SHM; kind <= VBL_TCP; kind <<= 1) {
-        struct vbl_gate *gate = vbl_gate_of(made, kind);
-        *gate = (struct vbl_gate){.listener = made, .task.run = admit, .alarm.ring = wake_gate};
-        vbl_list_init(&gate->strangers);
-        vbl_print(gate->why_not, VBL_TEXT_MAX, "%s", vbl_settings_why_not(&settings, kind));
-    }
     if (open_main_door(made, &parsed, &error) ||
         (!parsed.scheme && open_better_doors(made, &error))) {
         vbl_listener_close(made);
@@ -330,7 +238,9 @@ int vbl_listener_info(const vbl_listener *listener, struct vbl_listener_info *in
     struct vbl_listener_info ours = {
         .address = listener->address,
         .port = vbl_ip_port(&listener->ip),
-        .rdma_port = offered(listener) & VBL_RDMA ? vbl_ip_port(&rdma->door->ip) : 0,
+        .rdma_port = !(offered(listener) & VBL_RDMA) ? 0
+                     : listener->rdma_ips.count      ? listener->rdma_port
+                                                     : vbl_ip_port(&listener->ip),
         .paths = offered(listener),
         .why_not_shm = shm->why_not,
         .why_not_rdma = rdma->why_not,

@@ -11,6 +11,8 @@ static struct vbl_link *take_link(vbl_conn *conn)
     struct vbl_link *link = conn->link;
     conn->link = NULL;
     conn->counters.doorbells += link->path->doorbells;
+    if (link->path->facts.kind == VBL_RDMA)
+        conn->facts = link->path->facts;
     vbl_link_hand_over(link, NULL);
     return link;
 }
@@ -66,7 +68,9 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
         conn->facts.kind = VBL_SHM;
     else
         conn->facts = path->facts;
-    conn->due |= conn->paths_used++ ? VBL_DUE_PATH : VBL_DUE_CONNECTED;
+    if (!conn->due)
+        conn->due = conn->paths_used ? VBL_PATH : VBL_CONNECTED;
+    conn->paths_used++;
     conn->state = VBL_CONN_OPEN;
     conn->stage = "connected";
     vbl_alarm_stop(conn->loop, &conn->deadline);

@@ -43,11 +43,20 @@ static void walk_records(const vbl_conn *conn, size_t most, struct walk *walk)
     }
 }
 
+static void acknowledge(vbl_conn *conn, uint64_t acked)
+{
+    if (acked <= conn->stream.acked)
+        return;
+    vbl_stream_ack(&conn->stream, acked);
+    if (conn->refused || conn->closing)
+        vbl_schedule(conn->loop, &conn->turn);
+}
+
 void vbl_raw_transmit(vbl_conn *conn)
 {
     struct vbl_stream *stream = &conn->stream;
     struct vbl_path *path = conn->link->path;
-    uint64_t before = stream->acked;
+
     struct walk walk;
     for (bool whole = true; whole && stream->queue.sent < stream->queue.end;) {
         walk_records(conn, MOST_PER_SEND, &walk);
@@ -59,28 +68,104 @@ void vbl_raw_transmit(vbl_conn *conn)
             path->ops->shut(path);
         conn->raw_left = walk.left;
         vbl_sendq_advance(&stream->queue, walk.stream_bytes);
-        vbl_stream_ack(stream, stream->queue.sent);
+        acknowledge(conn, stream->queue.sent);
     }
-    if (stream->acked != before && (conn->refused || conn->closing))
-        vbl_schedule(conn->loop, &conn->turn);
+}
+
+/* ---- Raw RDMA: a work request for each record ---- */
+
+static void take_unsent(struct vbl_sendq *queue, uint8_t *to, size_t size)
+{
+    while (size) {
+        struct iovec part;
+        size_t step = size;
+        vbl_sendq_gather(queue, &part, 1, &step);
+        memcpy(to, part.iov_base, step);
+        vbl_sendq_advance(queue, step);
+        to += step;
+        size -= step;
+    }
+}
+
+static void take_completions(vbl_conn *conn)
+{
+    /* Marks that posted nothing count as done with the work before them. */
+    uint64_t completed = conn->link->path->completed;
+    acknowledge(conn, completed == conn->raw_posted ? conn->stream.queue.sent : completed);
+}
+
+static bool post_record(vbl_conn *conn)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    struct vbl_path *path = conn->link->path;
+    struct iovec part;
+    vbl_sendq_gather(queue, &part, 1, &(size_t){VBL_RECORD_HEAD});
+    uint32_t word = vbl_get32(part.iov_base);
+    struct vbl_work work = {.kind = VBL_WORK_MESSAGE, .size = word <= VBL_MESSAGE_MOST ? word : 0};
+    /* In a stream an empty SEND is the end, so it stands for the first mark and for nothing else.
+     */
+    bool stream = conn->settings.options.stream,
+         posts = word <= VBL_MESSAGE_MOST ? word || !stream
+                                          : word == VBL_RECORD_WORK ||
+                                                (stream && (word == VBL_RECORD_END || !conn->shut));
+    uint8_t *room = posts ? path->ops->messages->room(path, work.size) : NULL;
+    if (posts && !room)
+        return false;
+    vbl_sendq_advance(queue, VBL_RECORD_HEAD);
+    if (word == VBL_RECORD_WORK)
+        take_unsent(queue, (uint8_t *)&work, sizeof work);
+    else if (posts)
+        take_unsent(queue, room, work.size);
+    if (posts)
+        path->ops->messages->post(path, &work, conn->raw_posted = queue->sent);
+    return true;
+}
+
+void vbl_raw_post(vbl_conn *conn)
+{
+    while (conn->stream.queue.sent < conn->stream.queue.end && post_record(conn))
+        ;
+    take_completions(conn);
+}
+
+/* ---- Receiving ---- */
+
+static void feed(vbl_conn *conn, uint32_t mark)
+{
+    int code = vbl_inbox_feed_raw(&conn->stream.inbox,
+                                  &(struct vbl_span){conn->stream.inbox.word, 0}, mark);
+    if (code)
+        vbl_conn_garbled(conn, code);
 }
 
 bool vbl_raw_refill(vbl_conn *conn)
 {
     struct vbl_link *link = conn->link;
-    struct vbl_inbox *inbox = &conn->stream.inbox;
+    struct vbl_path *path = link->path;
+    bool stream = conn->settings.options.stream;
     /* A failed path is read to its end, which is near: the sender must hear of the failure. */
-    if (inbox->backlog >= VBL_MIN(conn->stream.window, MOST_UNREAD) && !link->path->error.code &&
-        !link->path->doomed)
+    if (conn->stream.inbox.backlog >= VBL_MIN(conn->stream.window, MOST_UNREAD) &&
+        !path->error.code && !path->doomed)
         return false;
     int got = vbl_link_recv(link);
-    if (got < 0)
-        vbl_conn_lose_link(conn);
-    if (got || !link->path->eof || conn->raw_ended)
-        return got > 0;
-    conn->raw_ended = true;
-    int code = vbl_inbox_feed_raw(inbox, &link->wire.in, VBL_RECORD_END);
-    if (code)
-        vbl_conn_garbled(conn, code);
-    return true;
+    bool empty = got > 0 && !link->wire.in.size;
+    if (path->ops->messages)
+        take_completions(conn);
+    if (conn->raw_ended) {
+        link->wire.in.size = 0;
+    } else if (path->eof || (empty && stream)) {
+        conn->raw_ended = true;
+        feed(conn, VBL_RECORD_END);
+        return true;
+    } else if (empty) {
+        feed(conn, 0);
+    }
+    if (got >= 0)
+        return got;
+    /* On RDMA, hanging up is the only way to close. */
+    bool closed = path->ops->messages && got == -ECONNRESET && (conn->raw_ended || !stream);
+    vbl_conn_lose_link(conn);
+    if (closed)
+        feed(conn, VBL_RECORD_CLOSE);
+    return closed;
 }

@@ -12,6 +12,7 @@
 #define RISE_MOST (8000 * VBL_MS)
 #define SHUN_FIRST (1000 * VBL_MS)
 #define SHUN_MOST (64000 * VBL_MS)
+#define DOOR_REOPENS (1500 * VBL_MS)  /* by then a listener is back on a device that returned */
 #define STABLE_AFTER (60000 * VBL_MS) /* a path that lasted this long was not flapping */
 
 static uint64_t back_off(uint64_t first, unsigned times, uint64_t most)
@@ -29,9 +30,23 @@ static bool is_better(const struct vbl_candidate *candidate)
     return candidate->kind < (conn->link ? conn->link : dialler->first)->path->facts.kind;
 }
 
+/* RDMA-CM goes first. An exchange over TCP is for an address where that has failed. */
+static bool waits_for_cm(const struct vbl_candidate *candidate)
+{
+    const struct vbl_dialler *dialler = candidate->dialler;
+    for (size_t i = 0; candidate->oob && i < dialler->count; i++) {
+        const struct vbl_candidate *cm = dialler->candidates[i];
+        if (cm->kind == VBL_RDMA && !cm->oob && vbl_ip_same_host(&cm->ip, &candidate->ip))
+            return cm->worked || !cm->failed_before;
+    }
+    return false;
+}
+
 bool vbl_seek_wants(const struct vbl_candidate *candidate)
 {
     const struct vbl_dialler *dialler = candidate->dialler;
+    if (waits_for_cm(candidate))
+        return false;
     if (dialler->conn->state == VBL_CONN_DIALLING && !dialler->first)
         return true;
     if (vbl_conn_is_resuming(dialler->conn))
@@ -86,7 +101,7 @@ void vbl_seek_found(struct vbl_candidate *candidate, struct vbl_link *link, stru
 static bool says_little(int code)
 {
     return code == -ENODEV || code == -EHOSTUNREACH || code == -EAFNOSUPPORT ||
-           code == -EADDRNOTAVAIL || code == -EINVAL;
+           code == -EADDRNOTAVAIL || code == -EINVAL || code == -ENOTSUP;
 }
 
 static uint64_t retry_time(const struct vbl_candidate *candidate, int code)
@@ -105,16 +120,20 @@ void vbl_seek_failed(struct vbl_candidate *candidate, const struct vbl_error *er
 {
     struct vbl_dialler *dialler = candidate->dialler;
     vbl_conn *conn = dialler->conn;
-    if (error->code != candidate->last_error)
+    if (error->code != candidate->last_error) {
         vbl_handshake_failed(conn->loop, conn, error->text);
+        candidate->error_since = conn->loop->now;
+    }
     candidate->last_error = error->code;
     candidate->retry_at = retry_time(candidate, error->code);
     candidate->failures++;
+    candidate->failed_before = true;
 
     /* The first address is the likeliest, so its error stands unless another says more. */
     const struct vbl_candidate *from = dialler->error_from;
     if (!from || from == candidate || from->kind != candidate->kind ||
-        (says_little(dialler->error.code) && !says_little(error->code))) {
+        (says_little(dialler->error.code) && !says_little(error->code) &&
+         from->oob == candidate->oob)) {
         dialler->error = *error;
         dialler->error_from = candidate;
         if (!conn->paths_used)
@@ -205,10 +224,13 @@ static bool has_hope(const struct vbl_dialler *dialler)
 /* An address that has never worked cannot speak for the peer either way. */
 static bool all_refuse(const struct vbl_dialler *dialler)
 {
+    bool cm_only = dialler->address.scheme == VBL_RDMA && !dialler->conn->settings.oob;
     for (size_t i = 0; i < dialler->count; i++) {
         const struct vbl_candidate *each = dialler->candidates[i];
-        if (vbl_seek_wants(each) && each->worked && each->last_error != -ECONNREFUSED &&
-            each->last_error != -ENOKEY && each->last_error != -EKEYREJECTED)
+        bool refuses = each->last_error == -ECONNREFUSED || each->last_error == -ENOKEY ||
+                       each->last_error == -EKEYREJECTED;
+        if (vbl_seek_wants(each) && each->worked &&
+            (!refuses || (cm_only && each->started_at < each->error_since + DOOR_REOPENS)))
             return false;
     }
     return !has_hope(dialler);
@@ -271,12 +293,13 @@ void vbl_seek_init(struct vbl_dialler *dialler)
     vbl_error_set(&dialler->error, -ENOMEM, "out of memory"); /* if no candidate can be added */
 }
 
-void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, const union vbl_ip *ip)
+void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, bool oob,
+                  const union vbl_ip *ip)
 {
     vbl_schedule(dialler->conn->loop, &dialler->step);
     for (size_t i = 0; ip && i < dialler->count; i++) {
         const struct vbl_candidate *known = dialler->candidates[i];
-        if (known->kind == kind && vbl_ip_same_host(&known->ip, ip) &&
+        if (known->kind == kind && known->oob == oob && vbl_ip_same_host(&known->ip, ip) &&
             vbl_ip_port(&known->ip) == vbl_ip_port(ip))
             return;
     }
@@ -284,7 +307,7 @@ void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, const un
         dialler->count < VBL_MAX_CANDIDATES ? malloc(sizeof *candidate) : NULL;
     if (!candidate)
         return;
-    *candidate = (struct vbl_candidate){.dialler = dialler, .kind = kind};
+    *candidate = (struct vbl_candidate){.dialler = dialler, .kind = kind, .oob = oob};
     if (ip)
         candidate->ip = *ip;
     dialler->candidates[dialler->count++] = candidate;

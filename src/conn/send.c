@@ -21,7 +21,9 @@ void vbl_conn_transmit(vbl_conn *conn, bool ack)
         return;
     struct vbl_stream *stream = &conn->stream;
     struct vbl_path *path = conn->link->path;
-    if (path->raw)
+    if (path->ops->messages)
+        vbl_raw_post(conn);
+    else if (path->raw)
         vbl_raw_transmit(conn);
     else
         transmit_packets(stream, conn->link, ack);
@@ -157,7 +159,7 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
     for (const struct vbl_part *part = parts; part < parts + count; part++) {
         if ((part->flags | flags) & VBL_BORROW) {
             struct vbl_segment *segment = vbl_sendq_borrow(queue, part->data, part->size);
-            segment->notify = !--borrowed;
+            segment->notify = --borrowed ? VBL_NONE : VBL_SENT;
             segment->token = token;
         } else if (part->size) {
             memcpy(queue->room, part->data, part->size);
@@ -220,6 +222,24 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
     return done ? (ssize_t)done : code;
 }
 
+int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    conn->reserved = 0;
+    if (!conn->may_send ||
+        !vbl_conn_has_room(conn, VBL_RECORD_HEAD + sizeof *work, conn->settings.options.send_queue))
+        return refuse(conn, 0);
+    if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD, 0, 2))
+        return VBL_NO_MEMORY();
+    vbl_put32(queue->room, VBL_RECORD_WORK);
+    vbl_sendq_commit(queue, VBL_RECORD_HEAD);
+    struct vbl_segment *segment = vbl_sendq_borrow(queue, work, sizeof *work);
+    segment->notify = VBL_DONE;
+    segment->token = work;
+    vbl_conn_transmit(conn, false);
+    return 0;
+}
+
 int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark)
 {
     struct vbl_sendq *queue = &conn->stream.queue;
@@ -237,6 +257,8 @@ int vbl_shutdown(vbl_conn *conn)
 {
     if (conn->shut)
         return 0;
+    if (conn->settings.raw && conn->settings.scheme == VBL_RDMA && !conn->settings.options.stream)
+        return vbl_refuse(-ENOTSUP, "raw RDMA has a half-close only with the stream option");
     int code = conn->may_send ? vbl_conn_send_mark(conn, VBL_RECORD_END) : refuse(conn, 0);
     conn->shut = !code;
     return code;

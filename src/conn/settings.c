@@ -137,10 +137,8 @@ static int read_key(struct vbl_settings *settings)
 {
     const char *file = settings->options.key_file;
     settings->options.key_file = NULL;
-    if (settings->raw &&
-        (file || settings->options.encrypt || settings->options.data_size || *settings->peer_node))
-        return VBL_FAIL(-EINVAL,
-                        "a raw address has no hello: no key, encryption, data or peer_node");
+    if (settings->raw && (file || settings->options.encrypt || *settings->peer_node))
+        return VBL_FAIL(-EINVAL, "a raw address has no hello: no key, encryption or peer_node");
     if (!file && settings->options.encrypt)
         return VBL_FAIL(-EINVAL, "encryption needs a key file (make one with verbline keygen)");
     if (!settings->raw) {
@@ -153,18 +151,49 @@ static int read_key(struct vbl_settings *settings)
     return code ? code : vbl_tls_prepare(vbl_thread_error());
 }
 
-int vbl_check_data(const void *data, size_t size)
+static int read_texts(struct vbl_settings *settings)
 {
-    if (size > VBL_DATA_MAX)
-        return VBL_FAIL(-EINVAL, "%zu bytes of data are too many: a hello carries %d", size,
-                        VBL_DATA_MAX);
+    struct vbl_options *o = &settings->options;
+    const char *device = variable("VERBLINE_RDMA_DEVICE"),
+               *networks = variable("VERBLINE_NETWORKS");
+    device = device ? device : o->rdma_device;
+    networks = networks ? networks : o->networks;
+    o->rdma_device = o->networks = NULL;
+    vbl_print(settings->device, sizeof settings->device, "%s", device ? device : "");
+    return networks ? vbl_networks_parse(networks, &settings->networks, vbl_thread_error()) : 0;
+}
+
+int vbl_check_data(const struct vbl_settings *settings, unsigned type, const void *data,
+                   size_t size)
+{
+    size_t most = settings->raw ? 0 : VBL_DATA_MAX;
+    /* RDMA-CM's private data on InfiniBand, which has the least. */
+    if (settings->raw && settings->scheme == VBL_RDMA && !settings->oob)
+        most = type == VBL_PACKET_HELLO ? 56 : type == VBL_PACKET_WELCOME ? 196 : 148;
+    if (size > most)
+        return VBL_FAIL(
+            -EINVAL,
+            "%zu bytes of data are too many: on this kind of address there is room for %zu", size,
+            most);
     return size && !data ? VBL_FAIL(-EINVAL, "the data is NULL, but its size is not 0") : 0;
+}
+
+struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings)
+{
+    return (struct vbl_endpoint){.same_user = !settings->scheme,
+                                 .source = settings->source,
+                                 .raw = settings->raw,
+                                 .device = settings->device,
+                                 .options = &settings->options};
 }
 
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
                       const struct vbl_address *address, struct vbl_span *data)
 {
-    *settings = (struct vbl_settings){.scheme = address->scheme, .raw = address->raw};
+    *settings = (struct vbl_settings){.scheme = address->scheme,
+                                      .raw = address->flavour & VBL_RAW,
+                                      .oob = address->flavour & VBL_OOB};
+    bool raw_rdma = settings->raw && settings->scheme == VBL_RDMA;
     struct vbl_options *o = &settings->options;
     const struct number numbers[] = {
         {"timeout_ms", NULL, &o->timeout_ms, 5000, 1, INT_MAX},
@@ -179,16 +208,28 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
         {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, 7, 0, 7},
         {"rdma_rnr_retries", "VERBLINE_RDMA_RNR_RETRIES", &o->rdma_rnr_retries, 7, 0, 7},
         {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, 64, 2, INT_MAX},
-        {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, 64, 2, INT_MAX},
+        {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, raw_rdma ? 32 : 64,
+         raw_rdma ? 1 : 2, INT_MAX},
+        {"rdma_read_depth", NULL, &o->rdma_read_depth, 1, !settings->raw, UINT8_MAX},
+        {"rdma_responder_depth", NULL, &o->rdma_responder_depth, 1, !settings->raw, UINT8_MAX},
+        {"rdma_port", "VERBLINE_RDMA_PORT", &o->rdma_port, 0, 0, UINT8_MAX},
+        {"rdma_gid_index", "VERBLINE_RDMA_GID_INDEX", &o->rdma_gid_index, -1, -1, UINT8_MAX},
+        {"rdma_service_level", "VERBLINE_RDMA_SERVICE_LEVEL", &o->rdma_service_level, 0, 0, 15},
+        {"rdma_mtu", "VERBLINE_RDMA_MTU", &o->rdma_mtu, 0, 0, 4096},
     };
     if (vbl_sized_in(o, sizeof *o, given) || read_time("VERBLINE_LIVENESS", &o->liveness_ms) ||
         read_time("VERBLINE_RESUME", &o->resume_ms) || read_numbers(numbers, VBL_COUNT(numbers)) ||
-        read_size("max_message", &o->max_message, 64 * VBL_MIB, 1, VBL_MESSAGE_MOST) ||
+        read_size("rdma_recv_size", &o->rdma_recv_size, 128 * VBL_KIB, 1, VBL_MESSAGE_MOST) ||
+        read_size("max_message", &o->max_message, raw_rdma ? o->rdma_recv_size : 64 * VBL_MIB, 1,
+                  VBL_MESSAGE_MOST) ||
         read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_LEAST, VBL_WINDOW_MOST) ||
         read_node("node", &o->node, settings->node) ||
         read_node("peer_node", &o->peer_node, settings->peer_node) || read_source(settings) ||
-        vbl_check_data(o->data, o->data_size))
+        read_texts(settings) || vbl_check_data(settings, VBL_PACKET_HELLO, o->data, o->data_size))
         return -EINVAL;
+    if (o->rdma_mtu && (o->rdma_mtu < 256 || (o->rdma_mtu & (o->rdma_mtu - 1))))
+        return VBL_FAIL(-EINVAL,
+                        "rdma_mtu (VERBLINE_RDMA_MTU) must be 256, 512, 1024, 2048 or 4096");
     o->send_queue = o->send_queue ? o->send_queue : 4 * VBL_MIB;
     o->large = o->large && !settings->raw ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
     if (data)

@@ -2,7 +2,8 @@
 #ifndef VBL_SETTINGS_H
 #define VBL_SETTINGS_H
 
-#include "base/address.h"
+#include "base/network.h"
+#include "path/path.h"
 #include "proto/key.h"
 
 /* In `options`, VBL_OFF has become 0 and the pointers to text and data are NULL. */
@@ -12,7 +13,9 @@ struct vbl_settings {
     union vbl_ip source;
     unsigned program_paths; /* before the environment and the address took any away */
     enum vbl_path_kind scheme;
-    bool raw;
+    bool raw, oob;
+    char device[64];
+    struct vbl_networks networks;
     struct vbl_key key;
 };
 
@@ -25,6 +28,11 @@ int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_lo
 const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path);
 
 int vbl_key_read(const char *file, struct vbl_key *key);
-int vbl_check_data(const void *data, size_t size);
+/* Whether the data fits the packet that carries it: VBL_PACKET_HELLO, WELCOME or BYE. */
+int vbl_check_data(const struct vbl_settings *settings, unsigned type, const void *data,
+                   size_t size);
+
+/* The part of an endpoint that the settings tell. It points into them. */
+struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings);
 
 #endif

@@ -190,30 +190,33 @@ static bool raise_closed(vbl_conn *conn)
     if (!conn->paths_used)
         show_answer(conn, event);
     conn->closed_told = true;
+    vbl_conn_consult(conn);
     return true;
+}
+
+static void raise_news_of_path(vbl_conn *conn)
+{
+    enum vbl_event_type due = conn->released ? VBL_NONE : conn->due;
+    conn->due = VBL_NONE;
+    struct vbl_event *event = due ? emit(conn, due) : NULL;
+    if (due == VBL_CONNECTED) {
+        show_answer(conn, event);
+        vbl_conn_consult(conn);
+    }
 }
 
 /* Each of these raises one event if one is due, and returns whether it did. */
 
-static bool raise_news_of_path(vbl_conn *conn)
-{
-    if (conn->released)
-        conn->due = 0;
-    if (conn->due & VBL_DUE_CONNECTED)
-        show_answer(conn, emit(conn, VBL_CONNECTED));
-    else if (conn->due)
-        emit(conn, VBL_PATH);
-    else
-        return false;
-    conn->due &= conn->due - 1;
-    return true;
-}
-
 static bool raise_news_of_sending(vbl_conn *conn)
 {
-    if (conn->stream.queue.freed) {
-        struct vbl_event *event = emit(conn, VBL_SENT);
-        vbl_sendq_pop_freed(&conn->stream.queue, &event->data, &event->status);
+    /* Until its link has gone, a device may still be at the user's memory. */
+    if (conn->stream.queue.freed && vbl_list_empty(&conn->retired)) {
+        struct vbl_segment freed = vbl_sendq_pop_freed(&conn->stream.queue);
+        struct vbl_event *event = emit(conn, freed.notify);
+        event->data = freed.token;
+        event->status = freed.status;
+        if (freed.notify == VBL_DONE)
+            vbl_work_done(event);
         return true;
     }
     if (!(conn->refused || conn->awaits_flush) || conn->released || !is_writable(conn))
@@ -255,7 +258,8 @@ static bool raise_the_rest(vbl_conn *conn)
     if (vbl_batch_full(batch))
         return true;
     if (conn->lent)
-        return conn->state == VBL_CONN_ENDED || inbox->ended != conn->eof_told;
+        return conn->state == VBL_CONN_ENDED || conn->stream.queue.freed ||
+               inbox->ended != conn->eof_told;
     return raise_news_of_receiving(conn) || raise_closed(conn);
 }
 
@@ -263,7 +267,8 @@ static void take_turn(struct vbl_task *task)
 {
     vbl_conn *conn = VBL_OWNER(task, vbl_conn, turn);
     struct vbl_stream *stream = &conn->stream;
-    while (conn->due && raise_news_of_path(conn)) {
+    if (conn->due) {
+        raise_news_of_path(conn);
         if (vbl_batch_full(&conn->loop->batch)) {
             vbl_schedule(conn->loop, task);
             return;
@@ -274,8 +279,8 @@ static void take_turn(struct vbl_task *task)
         vbl_conn_check_done(conn);
     if (!conn->lent)
         vbl_stream_open_window(stream);
-    if (conn->link &&
-        (conn->backed_up || vbl_link_has_unsent(conn->link) || vbl_stream_must_tell(stream)))
+    if (conn->link && (conn->backed_up || conn->settings.raw || vbl_link_has_unsent(conn->link) ||
+                       vbl_stream_must_tell(stream)))
         vbl_conn_transmit(conn, false);
     if (stream->received != stream->told_received)
         vbl_postpone(conn->loop, &conn->ack);

@@ -62,8 +62,8 @@ void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
                       const struct sockaddr *remote)
 {
     if (local) {
-        union vbl_ip ip = vbl_ip_from(local);
-        vbl_print(path->facts.local, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&ip).text);
+        path->local = vbl_ip_from(local);
+        vbl_print(path->facts.local, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&path->local).text);
     }
     if (remote) {
         path->peer = vbl_ip_from(remote);
@@ -81,10 +81,31 @@ static void door_ready(struct vbl_io *io, uint32_t events)
 int vbl_door_watch(struct vbl_door *door, int fd)
 {
     door->io = (struct vbl_io){.fd = fd, .ready = door_ready};
-    return vbl_io_start(door->loop, &door->io, EPOLLIN | EPOLLET);
+    return vbl_io_adopt(door->loop, &door->io, EPOLLIN | EPOLLET);
 }
 
 bool vbl_door_has_caller(const struct vbl_door *door)
 {
     return poll(&(struct pollfd){.fd = door->io.fd, .events = POLLIN}, 1, 0) > 0;
+}
+
+int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context, union vbl_ip *ip),
+                    void *context, struct vbl_error *error)
+{
+    bool privileged = to->options->privileged_port;
+    union vbl_ip ip = to->source;
+    if (!ip.any.sa_family && !privileged)
+        return 0;
+    ip.any.sa_family = to->ip.any.sa_family;
+    /* The range that Linux's own clients use. */
+    for (uint16_t port = privileged ? 1023 : 0;; port--) {
+        vbl_ip_set_port(&ip, port);
+        if (!bind_to(context, &ip))
+            return 0;
+        if (errno == EACCES)
+            return vbl_error_set(error, -EPERM,
+                                 "a port below 1024 needs root or CAP_NET_BIND_SERVICE");
+        if (errno != EADDRINUSE || port <= 665)
+            return vbl_error_errno(error, "dial from %s", vbl_ip_host_text(&ip).text);
+    }
 }

@@ -17,6 +17,41 @@ struct vbl_beacon {
     uint64_t address, key;
 };
 
+/* Which connection a new path is for, so that it can reach its loop before it takes resources. */
+struct vbl_ticket {
+    uint64_t loop, id;
+};
+
+struct vbl_work {
+    enum { VBL_WORK_MESSAGE, VBL_WORK_READ, VBL_WORK_WRITE } kind;
+    size_t size;
+    struct vbl_transfer transfer;
+};
+
+struct vbl_message_ops {
+    /* Where the next message goes, or NULL until a completion. Other work asks for 0 bytes. */
+    uint8_t *(*room)(struct vbl_path *path, size_t size);
+    /* Once it has completed, the path's `completed` is `cookie`. */
+    void (*post)(struct vbl_path *path, const struct vbl_work *work, uint64_t cookie);
+    int (*resize)(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error);
+    int (*open_region)(struct vbl_path *path, vbl_region *region, struct vbl_error *error);
+};
+
+struct vbl_region {
+    struct vbl_list node;
+    struct vbl_loop *loop;
+    void *memory;
+    size_t size, users;
+    int rights;
+    /* From open_region. */
+    const void *domain;
+    uint32_t key;
+    struct vbl_registration *registration;
+};
+
+/* Once it returns, no device touches the memory. */
+void vbl_registration_close(struct vbl_registration *registration);
+
 struct vbl_path_ops {
     /* Copies what there is room for and returns how much. A failed path takes nothing. */
     size_t (*send)(struct vbl_path *path, const struct iovec *parts, size_t count);
@@ -33,6 +68,13 @@ struct vbl_path_ops {
     void (*watch)(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer);
     /* For a raw peer: tells it that nothing more comes. */
     void (*shut)(struct vbl_path *path);
+    /* For a path that `asks`. The data is for a raw peer. Closing it unanswered refuses too. */
+    void (*answer)(struct vbl_path *path, bool accept, struct vbl_span data);
+    /* Leaves its loop if `to` is NULL, and otherwise joins that one, on its thread. Only a path
+     * for which vbl_path_can_move holds. */
+    void (*move)(struct vbl_path *path, struct vbl_loop *to);
+    /* Raw RDMA has these in place of send. */
+    const struct vbl_message_ops *messages;
 
     /* Whether closing would lose nothing that was sent since `ending` was set. */
     bool (*drained)(struct vbl_path *path);
@@ -49,6 +91,9 @@ struct vbl_path_facts {
     enum vbl_path_kind kind;
     char local[VBL_ADDRESS_MAX], remote[VBL_ADDRESS_MAX];
     char device[64];
+    const char *manager, *qp_state; /* or NULL */
+    char local_record[65], remote_record[65];
+    int mtu;
 };
 
 struct vbl_path {
@@ -67,7 +112,12 @@ struct vbl_path {
     struct vbl_beacon beacon;
     bool starved; /* the last send ran out of the credit that the peer grants */
     const char *stage;
-    union vbl_ip peer;
+    union vbl_ip local, peer;
+    bool asks; /* it has come in, and waits for `answer` */
+    struct vbl_ticket ticket;
+    struct vbl_span note; /* what a raw peer sent with its request or its answer */
+    uint64_t completed;
+    const void *domain; /* the paths that can use a region have the same */
     struct vbl_path_facts facts;
     struct vbl_error error; /* the first one; -ECONNRESET means that the peer hung up */
 };
@@ -78,6 +128,10 @@ struct vbl_endpoint {
     const char *name; /* shared memory */
     bool same_user;   /* shared memory: refuse other users */
     union vbl_ip source;
+    bool raw;
+    struct vbl_span note; /* for a raw peer */
+    struct vbl_ticket ticket;
+    const char *device;                /* to force, or "" */
     const struct vbl_options *options; /* with defaults filled in, and VBL_OFF as 0 */
 };
 
@@ -99,11 +153,41 @@ typedef int vbl_dial_fn(struct vbl_loop *loop, const struct vbl_endpoint *to,
 typedef int vbl_listen_fn(struct vbl_loop *loop, const struct vbl_endpoint *at,
                           struct vbl_door **door, struct vbl_error *error);
 
-vbl_dial_fn vbl_tcp_dial, vbl_shm_dial, vbl_rdma_dial;
+vbl_dial_fn vbl_tcp_dial, vbl_shm_dial, vbl_rdma_dial, vbl_oob_dial;
 vbl_listen_fn vbl_tcp_listen, vbl_shm_listen, vbl_rdma_listen;
 
 /* The addresses at which an RDMA door bound to `bound` can be reached. */
 void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips);
+
+/* The same for a TCP door's, with queue pairs exchanged over it. Fails if there are none. */
+int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                      struct vbl_error *error);
+
+/* Whether a TCP stream that starts with this byte asks for such an exchange. */
+#define VBL_OOB_FIRST_BYTE 'v'
+
+/* These make a path of an accepted socket, which is theirs unless they fail, and of the bytes
+ * that were read from it. */
+typedef int vbl_take_fn(struct vbl_loop *loop, int fd, struct vbl_span bytes,
+                        const struct vbl_endpoint *at, struct vbl_path **path,
+                        struct vbl_error *error);
+vbl_take_fn vbl_tcp_take, vbl_oob_take;
+
+/* Takes a TCP path's socket from it. All that is left to do with the path is to close it. */
+int vbl_tcp_give_up(struct vbl_path *path);
+/* Returns a socket that is connecting, or an error. *number is connect's errno. */
+int vbl_tcp_connect(const struct vbl_endpoint *to, int *number, struct vbl_error *error);
+/* Names the ends of a socket that has connected, or fails the path. Returns whether it is good. */
+bool vbl_tcp_connected(struct vbl_path *path, int fd);
+
+/* Binds the address to dial from, if `to` asks for one. `bind_to` fails with -1 and errno. */
+int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context, union vbl_ip *ip),
+                    void *context, struct vbl_error *error);
+
+static inline bool vbl_path_can_move(const struct vbl_path *path)
+{
+    return path->facts.kind != VBL_RDMA || path->asks;
+}
 
 /* Watches `fd` as the door's. */
 int vbl_door_watch(struct vbl_door *door, int fd);

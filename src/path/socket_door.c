@@ -7,7 +7,7 @@
 struct socket_door {
     struct vbl_door door;
     struct vbl_endpoint at;
-    vbl_adopt_fn *adopt;
+    vbl_take_fn *take;
 };
 
 static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl_error *error)
@@ -16,7 +16,9 @@ static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl
     int fd = accept4(door->io.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return errno == EAGAIN ? 0 : vbl_error_errno(error, "accept a connection");
-    int code = self->adopt(door->loop, fd, &self->at, path, error);
+    int code = self->take(door->loop, fd, (struct vbl_span){0}, &self->at, path, error);
+    if (code)
+        close(fd);
     return code ? code : 1;
 }
 
@@ -27,14 +29,14 @@ static void door_close(struct vbl_door *door)
 }
 
 int vbl_socket_door_open(struct vbl_loop *loop, int fd, const struct vbl_endpoint *at,
-                         vbl_adopt_fn *adopt, struct vbl_door **door, struct vbl_error *error)
+                         vbl_take_fn *take, struct vbl_door **door, struct vbl_error *error)
 {
     struct socket_door *self = malloc(sizeof *self);
     if (self)
         *self = (struct socket_door){
             .door = {.accept = door_accept, .close = door_close, .loop = loop, .ip = at->ip},
             .at = *at,
-            .adopt = adopt,
+            .take = take,
         };
     if (!self || listen(fd, at->options->backlog) || vbl_door_watch(&self->door, fd)) {
         int code = vbl_error_errno(error, "listen");

@@ -22,6 +22,7 @@ static const struct field {
     {11, NUMBER(resume_ms)},
     {12, NUMBER(beacon_address)},
     {13, NUMBER(beacon_key)},
+    {14, NUMBER(rejoin)},
     {32, BYTES(secret, VBL_SECRET_SIZE)},
     {33, BYTES(node, VBL_NODE_MAX)},
     {34, BYTES(peer_node, VBL_NODE_MAX)},
@@ -35,6 +36,7 @@ static const struct field {
     {42, BYTES(nonce, VBL_NONCE_SIZE)},
     {43, BYTES(proof, VBL_PROOF_SIZE)},
     {44, BYTES(padding, VBL_CONTROL_MAX)},
+    {45, BYTES(oob_ips, VBL_CONTROL_MAX)},
 };
 
 /* Returns the size, and writes unless `to` is NULL. */
@@ -79,7 +81,7 @@ static int read_field(uint16_t tag, struct vbl_span value, struct vbl_control *c
         if (field->max)
             *(struct vbl_span *)member = value;
         else
-            *(uint64_t *)member = (uint64_t)vbl_get32(value.data + 4) << 32 | vbl_get32(value.data);
+            *(uint64_t *)member = vbl_get64(value.data);
     }
     return 0;
 }
@@ -138,11 +140,7 @@ struct vbl_span vbl_ips_pack(const struct vbl_ips *ips, uint8_t to[VBL_MAX_IPS *
 {
     for (size_t i = 0; i < ips->count; i++) {
         const union vbl_ip *ip = &ips->at[i];
-        struct in6_addr address = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
-        if (ip->any.sa_family == AF_INET6)
-            address = ip->v6.sin6_addr;
-        else
-            memcpy(&address.s6_addr[12], &ip->v4.sin_addr, sizeof ip->v4.sin_addr);
+        struct in6_addr address = vbl_ip_as_v6(ip);
         memcpy(to + i * VBL_PACKED_IP, &address, sizeof address);
         memcpy(to + i * VBL_PACKED_IP + sizeof address, &ip->v4.sin_port, sizeof(in_port_t));
     }

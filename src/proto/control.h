@@ -30,9 +30,9 @@ struct vbl_control {
     uint64_t version, oldest_version;
     uint64_t max_message, window, paths;
     uint64_t loop, id, epoch, offset;
-    uint64_t reason, resume_ms, beacon_address, beacon_key;
+    uint64_t reason, resume_ms, beacon_address, beacon_key, rejoin;
     struct vbl_span secret, node, peer_node, data;
-    struct vbl_span shm_name, rdma_ips, tcp_ips;
+    struct vbl_span shm_name, rdma_ips, oob_ips, tcp_ips;
     struct vbl_span nonce, proof, padding;
     struct vbl_span why_not_shm, why_not_rdma, text;
 };

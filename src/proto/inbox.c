@@ -2,13 +2,6 @@
 
 #include <errno.h>
 
-static void chain_add(struct vbl_chain *chain, struct vbl_block *block)
-{
-    block->next = NULL;
-    *(chain->head ? &chain->tail->next : &chain->head) = block;
-    chain->tail = block;
-}
-
 void vbl_inbox_lend(struct vbl_inbox *inbox, struct vbl_block *block)
 {
     if (!block)
@@ -211,7 +204,7 @@ int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes)
             struct vbl_block *block = vbl_block_get(inbox->cache, VBL_BLOCK_SIZE);
             if (!block)
                 return -ENOMEM;
-            chain_add(&inbox->spill, block);
+            vbl_chain_add(&inbox->spill, block);
         }
         struct vbl_block *tail = inbox->spill.tail;
         size_t size = VBL_MIN(bytes->size, vbl_block_room(tail));
@@ -300,7 +293,7 @@ int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t
                 lend_first(inbox, &chain);
             return -ENOMEM;
         }
-        chain_add(&chain, block);
+        vbl_chain_add(&chain, block);
     }
     for (size_t i = 0; i < count; i++) {
         if (!is_our_message(inbox, &events[i]))

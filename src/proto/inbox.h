@@ -18,10 +18,6 @@ enum vbl_inbox_state {
     VBL_INBOX_BODY,
 };
 
-struct vbl_chain {
-    struct vbl_block *head, *tail;
-};
-
 struct vbl_inbox {
     enum vbl_inbox_state state;
     bool paused, stream, discard;

@@ -162,23 +162,22 @@ void vbl_sendq_drop(struct vbl_sendq *queue, int status)
     leave_block(queue);
 }
 
-void vbl_sendq_pop_freed(struct vbl_sendq *queue, const void **token, int *status)
+struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue)
 {
     struct vbl_segment *segment = queue->freed;
     queue->freed = segment->next;
-    *token = segment->token;
-    *status = segment->status;
+    struct vbl_segment copy = *segment;
     keep_spare(queue, segment);
     if (!queue->head)
         shed_spares(queue, IDLE_SPARES);
+    return copy;
 }
 
 void vbl_sendq_free(struct vbl_sendq *queue)
 {
     vbl_sendq_drop(queue, 0);
-    const void *token;
-    int status;
+
     while (queue->freed)
-        vbl_sendq_pop_freed(queue, &token, &status);
+        vbl_sendq_pop_freed(queue);
     shed_spares(queue, 0);
 }

@@ -12,7 +12,7 @@ struct vbl_segment {
     const uint8_t *data;
     size_t size;
     struct vbl_block *block; /* NULL if borrowed */
-    bool notify;             /* the caller wants to hear when it is free */
+    uint8_t notify;          /* the type of the event that tells when it is free, or 0 */
     int status;
     const void *token;
 };
@@ -66,7 +66,7 @@ void vbl_sendq_trim(struct vbl_sendq *queue, uint64_t offset);
 /* Lets go of everything, sent or not. */
 void vbl_sendq_drop(struct vbl_sendq *queue, int status);
 /* Takes the first of `freed`. */
-void vbl_sendq_pop_freed(struct vbl_sendq *queue, const void **token, int *status);
+struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue);
 void vbl_sendq_free(struct vbl_sendq *queue);
 
 #endif

@@ -42,9 +42,11 @@ void vbl_tls_sent(struct vbl_tls *tls, size_t size);
  * peer that found a fault. */
 int vbl_tls_unseal(struct vbl_tls *tls, struct vbl_block *block);
 
+enum { VBL_TLS_ALERT = 21, VBL_TLS_HANDSHAKE = 22 };
+
 static inline bool vbl_is_tls(const uint8_t start[2])
 {
-    return (start[0] == 21 || start[0] == 22) && start[1] == 3; /* an alert or a handshake */
+    return (start[0] == VBL_TLS_ALERT || start[0] == VBL_TLS_HANDSHAKE) && start[1] == 3;
 }
 
 #endif

@@ -55,10 +55,12 @@ static void check_user(struct vbl_shm *shm, const struct vbl_endpoint *end)
 static void map_rings(struct vbl_shm *shm, int memory, bool dialler)
 {
     void *rings = mmap(NULL, VBL_SHM_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-    if (rings == MAP_FAILED)
+    if (rings == MAP_FAILED) {
         vbl_path_fail_errno(&shm->path, errno);
-    else
-        vbl_shm_start(shm, rings, dialler);
+        return;
+    }
+    madvise(rings, VBL_SHM_BYTES, MADV_DONTFORK);
+    vbl_shm_start(shm, rings, dialler);
 }
 
 static void give_rings(struct vbl_shm *shm)
@@ -128,8 +130,10 @@ int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     socklen_t size = socket_name(to->name, &address);
     int number = connect(fd, (struct sockaddr *)&address, size) ? errno : 0;
     struct vbl_shm *shm = vbl_shm_wrap(loop, fd, to->name, error);
-    if (!shm)
+    if (!shm) {
+        close(fd);
         return error->code;
+    }
     *path = &shm->path;
     vbl_path_set_stage(*path, "connect");
     if (number == EAGAIN)
@@ -146,9 +150,10 @@ int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     return 0;
 }
 
-static int adopt(struct vbl_loop *loop, int fd, const struct vbl_endpoint *at,
-                 struct vbl_path **path, struct vbl_error *error)
+static int take(struct vbl_loop *loop, int fd, struct vbl_span bytes, const struct vbl_endpoint *at,
+                struct vbl_path **path, struct vbl_error *error)
 {
+    (void)bytes;
     struct vbl_shm *shm = vbl_shm_wrap(loop, fd, at->name, error);
     if (!shm)
         return error->code;
@@ -172,5 +177,5 @@ int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct 
         close(fd);
         return code;
     }
-    return vbl_socket_door_open(loop, fd, at, adopt, door, error);
+    return vbl_socket_door_open(loop, fd, at, take, door, error);
 }

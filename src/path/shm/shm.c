@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 /* A writer publishes and then looks whether the reader sleeps, with no fence between: one would
  * cost more than the message. So each can miss the other's store while that is still on its way,
@@ -18,7 +17,9 @@ static void wake_peer(struct vbl_shm *shm, _Atomic uint32_t *sleeps)
         return;
     atomic_store(sleeps, 0);
     /* If the socket is full, the peer has wake-ups enough. */
-    (void)send(shm->io.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (send(shm->io.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 &&
+        (errno == ENOBUFS || errno == ENOMEM))
+        vbl_path_fail_errno(&shm->path, errno);
 }
 
 static void touch(struct vbl_shm *shm)
@@ -149,11 +150,28 @@ static void shm_close(struct vbl_path *path)
     free(shm);
 }
 
+static void shm_move(struct vbl_path *path, struct vbl_loop *to)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    if (!to) {
+        vbl_list_remove(&shm->poller.node);
+        vbl_alarm_stop(path->loop, &shm->second_look);
+        vbl_io_stop(path->loop, &shm->io);
+        return;
+    }
+    path->loop = to;
+    if (vbl_io_start(to, &shm->io, EPOLLIN))
+        vbl_path_fail_errno(path, errno);
+    if (shm->rings)
+        touch(shm);
+}
+
 static const struct vbl_path_ops ops = {
     .send = shm_send,
     .recv = shm_recv,
     .release = shm_release,
     .close = shm_close,
+    .move = shm_move,
     .claim = shm_claim,
     .publish = shm_publish,
 };
@@ -169,9 +187,8 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
             .io = {.fd = fd, .ready = ready, .polled = true},
             .second_look.ring = look_again,
         };
-    if (!shm || vbl_io_start(loop, &shm->io, EPOLLIN)) {
+    if (!shm || vbl_io_adopt(loop, &shm->io, EPOLLIN)) {
         vbl_error_errno(error, "set up a shared-memory path");
-        close(fd);
         free(shm);
         return NULL;
     }

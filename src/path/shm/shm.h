@@ -20,7 +20,7 @@ struct vbl_shm {
     struct vbl_ring *rings;
 };
 
-/* Takes the socket, and closes it on failure. */
+/* Takes the socket, unless it fails. */
 struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
                              struct vbl_error *error);
 /* Brings the path up on mapped rings, which it then owns. */

@@ -1,59 +1,22 @@
 /* The TCP path: one system call per batch, and the busiest socket is read without epoll. */
+#include "path/tcp/tcp.h"
+
 #include <linux/sockios.h>
-#include <linux/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
-#include "path/socket_door.h"
-#include "path/tcp/liveness.h"
-
+#define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
 /* After a direct read, more large messages are likely: buffer little more than a header. */
 #define PEEK_SIZE 512
 /* Up to here, copying a send together is cheaper than having the kernel gather it. */
 #define FLATTEN_SIZE 1024
 
-struct tcp {
-    struct vbl_path path;
-    struct vbl_io io;
-    struct vbl_poller poller;
-    struct vbl_tcp_watch watch;
-    struct vbl_block *lent; /* newest first */
-    bool readable, hung_up, full, direct;
-};
-
-static void name_ends(struct tcp *tcp)
-{
-    union vbl_ip ip;
-    socklen_t size = sizeof ip;
-    if (!getsockname(tcp->io.fd, &ip.any, &size))
-        vbl_path_set_ips(&tcp->path, &ip.any, NULL);
-    size = sizeof ip;
-    if (!getpeername(tcp->io.fd, &ip.any, &size))
-        vbl_path_set_ips(&tcp->path, NULL, &ip.any);
-}
-
-static void finish_connecting(struct tcp *tcp)
-{
-    int number = 0;
-    socklen_t size = sizeof number;
-    getsockopt(tcp->io.fd, SOL_SOCKET, SO_ERROR, &number, &size);
-    name_ends(tcp);
-    /* Dialling a free local port can meet itself. */
-    if (!number && !strcmp(tcp->path.facts.local, tcp->path.facts.remote))
-        number = ECONNREFUSED;
-    if (number)
-        vbl_path_fail_errno(&tcp->path, number);
-    else
-        tcp->path.up = true;
-}
-
 static void ready(struct vbl_io *io, uint32_t events)
 {
-    struct tcp *tcp = VBL_OWNER(io, struct tcp, io);
+    struct vbl_tcp *tcp = VBL_OWNER(io, struct vbl_tcp, io);
     if (!tcp->path.up && !tcp->path.error.code)
-        finish_connecting(tcp);
+        tcp->path.up = vbl_tcp_connected(&tcp->path, io->fd);
     tcp->hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     tcp->readable |= (events & EPOLLIN) || tcp->hung_up;
     tcp->path.doomed |= (events & EPOLLERR) != 0;
@@ -66,18 +29,18 @@ static void ready(struct vbl_io *io, uint32_t events)
 
 static void poll_socket(struct vbl_poller *poller)
 {
-    struct tcp *tcp = VBL_OWNER(poller, struct tcp, poller);
+    struct vbl_tcp *tcp = VBL_OWNER(poller, struct vbl_tcp, poller);
     tcp->readable = true;
     vbl_path_notify(&tcp->path);
 }
 
 static void rest(struct vbl_poller *poller)
 {
-    VBL_OWNER(poller, struct tcp, poller)->io.polled = false;
+    VBL_OWNER(poller, struct vbl_tcp, poller)->io.polled = false;
 }
 
 /* Polling costs a system call, so only a socket that was read twice running gets it. */
-static void note_read(struct tcp *tcp)
+static void note_read(struct vbl_tcp *tcp)
 {
     struct vbl_loop *loop = tcp->path.loop;
     if (loop->last_socket == &tcp->poller) {
@@ -93,7 +56,7 @@ static void note_read(struct tcp *tcp)
     loop->moved = true;
 }
 
-static size_t read_some(struct tcp *tcp, void *to, size_t size)
+static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
 {
     if (!tcp->readable || tcp->path.error.code || tcp->path.eof)
         return 0;
@@ -114,7 +77,13 @@ static size_t read_some(struct tcp *tcp, void *to, size_t size)
 
 static int tcp_recv(struct vbl_path *path, struct vbl_span *bytes)
 {
-    struct tcp *tcp = (struct tcp *)path;
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
+    if (tcp->early) {
+        *bytes = tcp->early->span;
+        tcp->lent = tcp->early;
+        tcp->early = NULL;
+        return 1;
+    }
     if (!tcp->readable)
         return path->error.code;
     struct vbl_block *block = vbl_block_get(&path->loop->blocks, VBL_BLOCK_SIZE);
@@ -136,21 +105,21 @@ static int tcp_recv(struct vbl_path *path, struct vbl_span *bytes)
 
 static size_t tcp_recv_into(struct vbl_path *path, void *to, size_t size)
 {
-    struct tcp *tcp = (struct tcp *)path;
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     tcp->direct = true;
     return read_some(tcp, to, size);
 }
 
 static void tcp_release(struct vbl_path *path, bool keep_last)
 {
-    struct tcp *tcp = (struct tcp *)path;
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     if (tcp->lent)
         vbl_block_put_all(&path->loop->blocks, keep_last ? &tcp->lent->next : &tcp->lent);
 }
 
 static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t count)
 {
-    struct tcp *tcp = (struct tcp *)path;
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     if (tcp->full || path->error.code)
         return 0;
     struct vbl_gather gather = vbl_gather_start(parts, count);
@@ -186,36 +155,57 @@ static bool tcp_drained(struct vbl_path *path)
 {
     int unsent = 0;
     return path->eof ||
-           ioctl(((struct tcp *)path)->io.fd, path->raw ? SIOCOUTQ : SIOCOUTQNSD, &unsent) ||
+           ioctl(((struct vbl_tcp *)path)->io.fd, path->raw ? SIOCOUTQ : SIOCOUTQNSD, &unsent) ||
            !unsent;
 }
 
 static void tcp_watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer)
 {
     (void)peer;
-    struct tcp *tcp = (struct tcp *)path;
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     vbl_tcp_watch_start(&tcp->watch, path, tcp->io.fd, liveness_ms);
 }
 
 static void tcp_shut(struct vbl_path *path)
 {
-    shutdown(((struct tcp *)path)->io.fd, SHUT_WR);
+    shutdown(((struct vbl_tcp *)path)->io.fd, SHUT_WR);
+}
+
+static void stop_polling(struct vbl_tcp *tcp)
+{
+    struct vbl_loop *loop = tcp->path.loop;
+    vbl_alarm_stop(loop, &tcp->watch.alarm);
+    vbl_list_remove(&tcp->poller.node);
+    rest(&tcp->poller);
+    if (loop->last_socket == &tcp->poller)
+        loop->last_socket = NULL;
+}
+
+static void tcp_move(struct vbl_path *path, struct vbl_loop *to)
+{
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
+    if (!to) {
+        stop_polling(tcp);
+        vbl_io_stop(path->loop, &tcp->io);
+        return;
+    }
+    path->loop = to;
+    if (vbl_io_start(to, &tcp->io, EVENTS))
+        vbl_path_fail_errno(path, errno);
 }
 
 static void tcp_close(struct vbl_path *path)
 {
-    struct tcp *tcp = (struct tcp *)path;
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     tcp_release(path, false);
-    vbl_alarm_stop(path->loop, &tcp->watch.alarm);
-    vbl_list_remove(&tcp->poller.node);
-    if (path->loop->last_socket == &tcp->poller)
-        path->loop->last_socket = NULL;
-    /* The peer must hear of it even if a forked child still has the descriptor. A raw one
-     * must not take a stream that was cut off for a whole one, so it gets a reset. */
-    if (path->raw && !path->ending)
+    free(tcp->early);
+    stop_polling(tcp);
+    /* The peer must hear of it even if a forked child still has the descriptor. A raw one must
+     * not take a stream that was cut off for a whole one, so it gets a reset. */
+    if (tcp->io.fd >= 0 && path->raw && !path->ending)
         (void)connect(tcp->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
                       sizeof(struct sockaddr));
-    else
+    else if (tcp->io.fd >= 0)
         tcp_shut(path);
     vbl_io_close(path->loop, &tcp->io);
     free(tcp);
@@ -226,96 +216,26 @@ static const struct vbl_path_ops ops = {
     .recv = tcp_recv,
     .release = tcp_release,
     .close = tcp_close,
+    .move = tcp_move,
     .watch = tcp_watch,
     .shut = tcp_shut,
     .drained = tcp_drained,
     .recv_into = tcp_recv_into,
 };
 
-static struct tcp *wrap(struct vbl_loop *loop, int fd, struct vbl_error *error)
+struct vbl_tcp *vbl_tcp_wrap(struct vbl_loop *loop, int fd, struct vbl_error *error)
 {
-    struct tcp *tcp = malloc(sizeof *tcp);
+    struct vbl_tcp *tcp = malloc(sizeof *tcp);
     if (tcp)
-        *tcp = (struct tcp){
+        *tcp = (struct vbl_tcp){
             .path = {.ops = &ops, .loop = loop, .batch = 60 * VBL_KIB, .facts.kind = VBL_TCP},
             .io = {.fd = fd, .ready = ready},
             .poller = {.poll = poll_socket, .rest = rest},
         };
-    if (!tcp || vbl_io_start(loop, &tcp->io, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)) {
+    if (!tcp || vbl_io_adopt(loop, &tcp->io, EVENTS)) {
         vbl_error_errno(error, "set up a TCP path");
-        close(fd);
         free(tcp);
         return NULL;
     }
     return tcp;
-}
-
-/* Accepted sockets inherit these settings. */
-static int open_socket(const struct vbl_endpoint *end)
-{
-    int fd = socket(end->ip.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return fd;
-    vbl_set_socket_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    if (end->options->tos) {
-        vbl_set_socket_int(fd, IPPROTO_IP, IP_TOS, end->options->tos);
-        if (end->ip.any.sa_family == AF_INET6)
-            vbl_set_socket_int(fd, IPPROTO_IPV6, IPV6_TCLASS, end->options->tos);
-    }
-    return fd;
-}
-
-int vbl_tcp_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
-                 struct vbl_error *error)
-{
-    int fd = open_socket(to);
-    if (fd < 0)
-        return vbl_error_errno(error, "open a TCP socket");
-    if (to->source.any.sa_family && bind(fd, &to->source.any, vbl_ip_size(&to->source))) {
-        int code = vbl_error_errno(error, "dial from %s", vbl_ip_host_text(&to->source).text);
-        close(fd);
-        return code;
-    }
-    int number = connect(fd, &to->ip.any, vbl_ip_size(&to->ip)) ? errno : 0;
-    struct tcp *tcp = wrap(loop, fd, error);
-    if (!tcp)
-        return error->code;
-    *path = &tcp->path;
-    vbl_path_set_ips(*path, NULL, &to->ip.any);
-    vbl_path_set_stage(*path, "connect");
-    if (number && number != EINPROGRESS)
-        vbl_path_fail_errno(*path, number);
-    return 0;
-}
-
-static int adopt(struct vbl_loop *loop, int fd, const struct vbl_endpoint *at,
-                 struct vbl_path **path, struct vbl_error *error)
-{
-    (void)at;
-    struct tcp *tcp = wrap(loop, fd, error);
-    if (!tcp)
-        return error->code;
-    name_ends(tcp);
-    tcp->path.up = tcp->readable = true;
-    *path = &tcp->path;
-    return 0;
-}
-
-int vbl_tcp_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
-                   struct vbl_error *error)
-{
-    int fd = open_socket(at);
-    if (fd < 0)
-        return vbl_error_errno(error, "open a TCP socket");
-    vbl_set_socket_int(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (at->ip.any.sa_family == AF_INET6)
-        vbl_set_socket_int(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    struct vbl_endpoint bound = *at;
-    socklen_t size = sizeof bound.ip;
-    if (bind(fd, &at->ip.any, vbl_ip_size(&at->ip)) || getsockname(fd, &bound.ip.any, &size)) {
-        int code = vbl_error_errno(error, "listen on %s", vbl_ip_text(&at->ip).text);
-        close(fd);
-        return code;
-    }
-    return vbl_socket_door_open(loop, fd, &bound, adopt, door, error);
 }

@@ -15,14 +15,6 @@ struct rdma_event_channel *vbl_cm_channel(struct vbl_error *error)
     return channel;
 }
 
-int vbl_cm_no_device_for(struct vbl_error *error, const union vbl_ip *ip)
-{
-    return vbl_error_set(error, -ENODEV,
-                         "no RDMA device for the address %s (use one on an RDMA interface; "
-                         "verbline doctor lists them)",
-                         vbl_ip_host_text(ip).text);
-}
-
 bool vbl_cm_next_event(struct rdma_event_channel *channel, struct vbl_cm_event *event)
 {
     struct rdma_cm_event *theirs;
@@ -31,6 +23,8 @@ bool vbl_cm_next_event(struct rdma_event_channel *channel, struct vbl_cm_event *
     event->id = theirs->id;
     event->type = theirs->event;
     event->status = theirs->status;
+    event->reads = theirs->param.conn.initiator_depth;
+    event->responses = theirs->param.conn.responder_resources;
     event->size = theirs->param.conn.private_data ? theirs->param.conn.private_data_len : 0;
     vbl_copy(event->data, theirs->param.conn.private_data, event->size);
     rdma_ack_cm_event(theirs);
@@ -62,7 +56,7 @@ static void handle(const struct vbl_cm_event *event)
     default:
         if (path->error.code)
             break;
-        if (!path->up)
+        if (!path->up && !path->asks)
             vbl_cm_dial_event(cm, event);
         else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
             vbl_path_fail(path, -ECONNRESET, "the RDMA connection with %s broke off: %s",
@@ -72,66 +66,90 @@ static void handle(const struct vbl_cm_event *event)
 
 static void read_events(struct vbl_task *task)
 {
-    struct vbl_rdma *rdma = VBL_OWNER(task, struct vbl_rdma, task);
+    struct vbl_cm *home = VBL_OWNER(task, struct vbl_cm, task);
     struct vbl_cm_event event;
-    for (int i = 0; i < EVENTS_PER_TURN && vbl_cm_next_event(rdma->channel, &event); i++)
+    for (int i = 0; i < EVENTS_PER_TURN && vbl_cm_next_event(home->channel, &event); i++)
         handle(&event);
 }
 
 static void ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_rdma *rdma = VBL_OWNER(io, struct vbl_rdma, io);
-    vbl_schedule(rdma->loop, &rdma->task);
+    struct vbl_cm *home = VBL_OWNER(io, struct vbl_cm, io);
+    vbl_schedule(home->rdma->loop, &home->task);
+}
+
+void vbl_cm_channel_close(struct vbl_loop *loop, struct rdma_event_channel *channel,
+                          struct vbl_io *io)
+{
+    vbl_io_stop(loop, io);
+    vbl_disown(channel->fd);
+    rdma_destroy_event_channel(channel);
 }
 
 static void destroy(struct vbl_resident *resident)
 {
-    struct vbl_rdma *rdma = (struct vbl_rdma *)resident;
-    VBL_EACH (node, &rdma->limbo) {
+    struct vbl_cm *home = (struct vbl_cm *)resident;
+    VBL_EACH (node, &home->limbo) {
         struct vbl_cm_path *cm = VBL_OWNER(node, struct vbl_cm_path, node);
         cm->unanswered = false;
         vbl_cm_close(&cm->qp);
     }
-    VBL_EACH (node, &rdma->nics)
-        vbl_nic_free(VBL_OWNER(node, struct vbl_nic, node));
-    rdma_destroy_event_channel(rdma->channel);
-    free(rdma);
+    vbl_cm_channel_close(home->rdma->loop, home->channel, &home->io);
+    free(home);
 }
 
-struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
+struct vbl_cm *vbl_cm_get(struct vbl_loop *loop, struct vbl_error *error)
 {
-    if (loop->verbs)
-        return (struct vbl_rdma *)loop->verbs;
+    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
+    if (!rdma || rdma->cm)
+        return rdma ? (struct vbl_cm *)rdma->cm : NULL;
     struct rdma_event_channel *channel = vbl_cm_channel(error);
     if (!channel)
         return NULL;
-    struct vbl_rdma *rdma = malloc(sizeof *rdma);
-    if (rdma)
-        *rdma = (struct vbl_rdma){.resident.destroy = destroy,
-                                  .loop = loop,
-                                  .channel = channel,
-                                  .io = {.fd = channel->fd, .ready = ready},
-                                  .task.run = read_events};
-    if (!rdma || vbl_io_start(loop, &rdma->io, EPOLLIN)) {
+    struct vbl_cm *home = malloc(sizeof *home);
+    if (home)
+        *home = (struct vbl_cm){.resident.destroy = destroy,
+                                .rdma = rdma,
+                                .channel = channel,
+                                .io = {.fd = channel->fd, .ready = ready},
+                                .task.run = read_events};
+    if (!home || vbl_io_adopt(loop, &home->io, EPOLLIN)) {
         vbl_error_errno(error, "watch the RDMA connection manager");
         rdma_destroy_event_channel(channel);
-        free(rdma);
+        free(home);
         return NULL;
     }
-    vbl_list_init(&rdma->nics);
-    vbl_list_init(&rdma->limbo);
-    loop->verbs = &rdma->resident;
-    return rdma;
+    vbl_list_init(&home->limbo);
+    vbl_rdma_watch_devices(rdma);
+    rdma->cm = &home->resident;
+    return home;
+}
+
+/* On its way the id has a channel of its own, so that neither loop reads its events. */
+static void move(struct vbl_qp *qp, struct vbl_loop *to)
+{
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    struct vbl_error error;
+    cm->home = to ? vbl_cm_get(to, &error) : NULL;
+    if (!cm->id || (to && cm->home && !rdma_migrate_id(cm->id, cm->home->channel)) ||
+        (!to && !rdma_migrate_id(cm->id, NULL)))
+        return;
+    vbl_error_errno(&qp->path.error, "hand an RDMA connection to another loop");
+    rdma_destroy_id(cm->id);
+    cm->id = NULL;
 }
 
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
     struct rdma_cm_id *id = ((struct vbl_cm_path *)qp)->id;
-    if (rdma_create_qp(id, qp->nic->user.device->pd, attributes))
-        return -1;
-    qp->verbs = id->qp;
-    return 0;
+    /* librdmacm makes it in the id's context, which must be the protection domain's. */
+    struct ibv_context *theirs = id->verbs;
+    id->verbs = qp->nic->user.device->context;
+    int result = rdma_create_qp(id, qp->nic->user.device->pd, attributes);
+    id->verbs = theirs;
+    qp->verbs = result ? NULL : id->qp;
+    return result;
 }
 
 static void destroy_qp(struct vbl_qp *qp)
@@ -152,11 +170,12 @@ void vbl_cm_close(struct vbl_qp *qp)
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     cm->closed = true;
     vbl_cm_stop_knocking(cm);
-    cm->rdma->resident.slow -= vbl_listed(&cm->node);
+    if (vbl_listed(&cm->node))
+        cm->home->rdma->resident.slow--;
     vbl_list_remove(&cm->node);
     if (cm->in_job || cm->unanswered) {
-        vbl_list_add(&cm->rdma->limbo, &cm->node);
-        cm->rdma->resident.slow++;
+        vbl_list_add(&cm->home->limbo, &cm->node);
+        cm->home->rdma->resident.slow++;
         return;
     }
     vbl_qp_close(qp);
@@ -166,21 +185,39 @@ void vbl_cm_close(struct vbl_qp *qp)
 }
 
 static const struct vbl_manager manager = {
+    .name = "rdma-cm",
     .create = create_qp,
     .destroy = destroy_qp,
     .data_came_first = data_came_first,
     .close = vbl_cm_close,
+    .answer = vbl_cm_answer,
+    .move = move,
 };
 
-struct vbl_cm_path *vbl_cm_path_new(struct vbl_rdma *rdma, const struct vbl_options *options)
+struct vbl_cm_path *vbl_cm_path_new(struct vbl_cm *home, const struct vbl_endpoint *end)
 {
     struct vbl_cm_path *cm = calloc(1, sizeof *cm);
     if (cm) {
-        vbl_qp_init(&cm->qp, rdma->loop, &manager);
-        cm->rdma = rdma;
-        cm->options = *options;
+        vbl_qp_init(&cm->qp, home->rdma->loop, &manager, end);
+        cm->home = home;
+        cm->most_reads = cm->most_responses = UINT8_MAX;
+        vbl_cm_set_note(cm, end->note);
     }
     return cm;
+}
+
+void vbl_cm_set_note(struct vbl_cm_path *cm, struct vbl_span note)
+{
+    cm->param.private_data_len = (uint8_t)VBL_MIN(note.size, sizeof cm->ours);
+    vbl_copy(cm->ours, note.data, cm->param.private_data_len);
+}
+
+bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    if (!cm->qp.path.raw)
+        return vbl_qp_read_greeting(&cm->qp, event->data, event->size);
+    cm->qp.path.note = (struct vbl_span){memcpy(cm->theirs, event->data, event->size), event->size};
+    return true;
 }
 
 static void set_option(struct rdma_cm_id *id, int name, int value)
@@ -198,21 +235,24 @@ void vbl_cm_set_tos(struct rdma_cm_id *id, const struct vbl_options *options)
 
 int vbl_cm_prepare(struct vbl_cm_path *cm)
 {
-    struct vbl_path *path = &cm->qp.path;
-    vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
-    set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->options.rdma_ack_timeout);
-    cm->qp.port = cm->id->port_num;
-    struct vbl_nic *nic = vbl_nic_get(path->loop, &cm->rdma->nics, cm->id->verbs, &path->error);
-    if (!nic || vbl_qp_open(&cm->qp, nic, &cm->options))
-        return path->error.code;
-    vbl_qp_write_greeting(&cm->qp, cm->greeting);
-    cm->param = (struct rdma_conn_param){
-        .private_data = cm->greeting,
-        .private_data_len = sizeof cm->greeting,
-        .responder_resources = 1,
-        .initiator_depth = 1,
-        .retry_count = (uint8_t)cm->options.rdma_retries,
-        .rnr_retry_count = (uint8_t)cm->options.rdma_rnr_retries,
-    };
+    struct vbl_qp *qp = &cm->qp;
+    const struct vbl_options *options = &qp->options;
+    vbl_path_set_ips(&qp->path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
+    set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, options->rdma_ack_timeout);
+    qp->port = cm->id->port_num;
+    if (vbl_qp_open(qp, cm->id->verbs->device))
+        return qp->path.error.code;
+    if (!qp->path.raw) {
+        vbl_qp_write_greeting(qp, cm->ours);
+        cm->param.private_data_len = VBL_QP_GREETING_SIZE;
+    }
+    const struct ibv_device_attr *limits = &qp->nic->user.device->limits;
+    cm->param.private_data = cm->param.private_data_len ? cm->ours : NULL;
+    cm->param.initiator_depth = (uint8_t)VBL_MIN(VBL_MIN(options->rdma_read_depth, cm->most_reads),
+                                                 limits->max_qp_init_rd_atom);
+    cm->param.responder_resources = (uint8_t)VBL_MIN(
+        VBL_MIN(options->rdma_responder_depth, cm->most_responses), limits->max_qp_rd_atom);
+    cm->param.retry_count = (uint8_t)options->rdma_retries;
+    cm->param.rnr_retry_count = (uint8_t)options->rdma_rnr_retries;
     return 0;
 }

@@ -7,11 +7,10 @@
 #include "base/job.h"
 #include "path/verbs/qp.h"
 
-/* A loop's RDMA state. */
-struct vbl_rdma {
+/* A loop's event channel. */
+struct vbl_cm {
     struct vbl_resident resident;
-    struct vbl_loop *loop;
-    struct vbl_list nics;
+    struct vbl_rdma *rdma;
     struct vbl_list limbo; /* closed paths that the kernel is still connecting */
     struct rdma_event_channel *channel;
     struct vbl_io io;
@@ -20,11 +19,11 @@ struct vbl_rdma {
 
 struct vbl_cm_path {
     struct vbl_qp qp;
-    struct vbl_rdma *rdma;
+    struct vbl_cm *home;
     struct rdma_cm_id *id;
-    struct vbl_options options;
     struct rdma_conn_param param;
-    uint8_t greeting[VBL_QP_GREETING_SIZE];
+    uint8_t ours[UINT8_MAX], theirs[UINT8_MAX]; /* private data */
+    uint8_t most_reads, most_responses;         /* that the dialler can live with */
 
     /* Dialling. */
     struct vbl_job job;
@@ -44,23 +43,31 @@ struct vbl_cm_event {
     int status;
     uint8_t data[UINT8_MAX];
     size_t size;
+    uint8_t reads, responses;
 };
 
-struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
+struct vbl_cm *vbl_cm_get(struct vbl_loop *loop, struct vbl_error *error);
 struct rdma_event_channel *vbl_cm_channel(struct vbl_error *error);
 bool vbl_cm_next_event(struct rdma_event_channel *channel, struct vbl_cm_event *event);
 
-struct vbl_cm_path *vbl_cm_path_new(struct vbl_rdma *rdma, const struct vbl_options *options);
+void vbl_cm_channel_close(struct vbl_loop *loop, struct rdma_event_channel *channel,
+                          struct vbl_io *io);
+
+struct vbl_cm_path *vbl_cm_path_new(struct vbl_cm *home, const struct vbl_endpoint *end);
+/* Sets the private data for a raw peer. */
+void vbl_cm_set_note(struct vbl_cm_path *cm, struct vbl_span note);
+/* Takes the peer's private data. Returns whether it is the kind of peer that we expect. */
+bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
 /* With the device known: makes the queue pair and fills `param`. A failure is the path's. */
 int vbl_cm_prepare(struct vbl_cm_path *cm);
 void vbl_cm_set_tos(struct rdma_cm_id *id, const struct vbl_options *options);
 void vbl_cm_close(struct vbl_qp *qp);
 
+/* cm_listen.c */
+void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data);
+
 /* cm_dial.c */
 void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
 void vbl_cm_stop_knocking(struct vbl_cm_path *cm);
-
-/* The error for an address that no RDMA device has or reaches. */
-int vbl_cm_no_device_for(struct vbl_error *error, const union vbl_ip *ip);
 
 #endif

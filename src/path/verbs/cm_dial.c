@@ -2,7 +2,7 @@
  * device and the GID from the route. */
 #include "path/verbs/cm.h"
 
-#include "path/verbs/cm_refusal.h"
+#include "path/verbs/refusal.h"
 
 #define IB_NO_LISTENER 8
 #define IB_REJECTED_BY_USER 28
@@ -13,7 +13,7 @@
  * 0.9 s at the default timeout. */
 static uint64_t silence_step(const struct vbl_cm_path *cm)
 {
-    return vbl_ms(VBL_MAX(cm->options.timeout_ms, 5000)) * 6 / 100;
+    return vbl_ms(VBL_MAX(cm->qp.options.timeout_ms, 5000)) * 6 / 100;
 }
 
 void vbl_cm_stop_knocking(struct vbl_cm_path *cm)
@@ -36,10 +36,10 @@ static void knock(struct vbl_alarm *alarm)
     }
     union vbl_ip source = vbl_ip_from(rdma_get_local_addr(cm->id));
     vbl_ip_set_port(&source, 0);
-    if (rdma_create_id(cm->rdma->channel, &cm->knock[cm->knocks], cm, RDMA_PS_UDP))
+    if (rdma_create_id(cm->home->channel, &cm->knock[cm->knocks], cm, RDMA_PS_UDP))
         return;
     if (!rdma_resolve_addr(cm->knock[cm->knocks++], &source.any, &path->peer.any,
-                           cm->options.timeout_ms))
+                           cm->qp.options.timeout_ms))
         vbl_alarm_in(path->loop, alarm, silence_step(cm));
 }
 
@@ -47,7 +47,7 @@ static void knock(struct vbl_alarm *alarm)
 static void knock_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
-        !rdma_resolve_route(event->id, cm->options.timeout_ms))
+        !rdma_resolve_route(event->id, cm->qp.options.timeout_ms))
         return;
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
         !rdma_connect(event->id, &(struct rdma_conn_param){0})) {
@@ -61,7 +61,7 @@ static void knock_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event
 static void fail_to_resolve(struct vbl_path *path, int number)
 {
     if (number == ENODEV)
-        vbl_cm_no_device_for(&path->error, &path->peer);
+        vbl_no_device_for(&path->error, &path->peer);
     vbl_path_fail_errno(path, number == EMFILE || number == ENOMEM ? number : EHOSTUNREACH);
 }
 
@@ -117,7 +117,10 @@ static void fail_as_foreign(struct vbl_path *path)
 static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_path *path = &cm->qp.path;
-    if (vbl_cm_read_refusal(event->data, event->size, &path->error))
+    if (path->raw && (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET) &&
+        vbl_cm_take_note(cm, event))
+        vbl_path_fail(path, -EACCES, "%s refused: the connection was rejected", path->facts.remote);
+    else if (vbl_read_refusal(event->data, event->size, &path->error))
         vbl_path_notify(path);
     else if (event->status == IB_NO_LISTENER || event->status == -ECONNREFUSED)
         vbl_path_fail_errno(path, ECONNREFUSED);
@@ -138,7 +141,7 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
 {
     struct vbl_path *path = &cm->qp.path;
     vbl_cm_stop_knocking(cm);
-    if (!vbl_qp_read_greeting(&cm->qp, event->data, event->size)) {
+    if (!vbl_cm_take_note(cm, event)) {
         fail_as_foreign(path);
         return;
     }
@@ -156,7 +159,7 @@ void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         vbl_path_set_stage(path, "resolve route");
-        if (rdma_resolve_route(cm->id, cm->options.timeout_ms))
+        if (rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
             fail_to_resolve(path, errno);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
@@ -180,29 +183,34 @@ void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
     }
 }
 
+static int bind_id(void *id, union vbl_ip *ip)
+{
+    return rdma_bind_addr(id, &ip->any);
+}
+
 int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
                   struct vbl_error *error)
 {
-    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
-    if (!rdma)
+    struct vbl_cm *home = vbl_cm_get(loop, error);
+    if (!home)
         return error->code;
-    struct vbl_cm_path *cm = vbl_cm_path_new(rdma, to->options);
+    struct vbl_cm_path *cm = vbl_cm_path_new(home, to);
     if (!cm)
         return vbl_error_set(error, -ENOMEM, "out of memory");
     *path = &cm->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
     vbl_path_set_stage(*path, "resolve address");
-    if (rdma_create_id(rdma->channel, &cm->id, cm, RDMA_PS_TCP)) {
+    if (rdma_create_id(home->channel, &cm->id, cm, RDMA_PS_TCP)) {
         cm->id = NULL;
         vbl_no_device(&cm->qp.path.error, errno);
         return 0;
     }
     vbl_cm_set_tos(cm->id, to->options);
-    union vbl_ip source = to->source;
-    if (source.any.sa_family && rdma_bind_addr(cm->id, &source.any))
-        vbl_cm_no_device_for(&cm->qp.path.error, &source);
-    else if (rdma_resolve_addr(cm->id, source.any.sa_family ? &source.any : NULL,
-                               &(*path)->peer.any, to->options->timeout_ms))
+    struct vbl_error *failure = &cm->qp.path.error;
+    int code = vbl_bind_source(to, bind_id, cm->id, failure);
+    if (code == -ENODEV || code == -EADDRNOTAVAIL)
+        vbl_no_device_for(failure, &to->source);
+    else if (!code && rdma_resolve_addr(cm->id, NULL, &(*path)->peer.any, to->options->timeout_ms))
         fail_to_resolve(*path, errno);
     return 0;
 }

@@ -4,39 +4,58 @@
 
 #include <stdlib.h>
 
-#include "path/verbs/cm_refusal.h"
+#include "path/verbs/refusal.h"
 
 struct cm_door {
     struct vbl_door door;
-    struct vbl_rdma *rdma;
-    const struct vbl_options *options;
+    struct vbl_cm *home;
+    struct vbl_endpoint at;
     struct rdma_event_channel *channel;
     struct rdma_cm_id *ids[2];
     size_t count;
 };
 
-static int admit(struct vbl_cm_path *cm, const struct vbl_cm_event *request)
+static void admit(struct vbl_cm_path *cm, const struct vbl_cm_event *request)
 {
     struct vbl_path *path = &cm->qp.path;
-    vbl_path_set_ips(path, NULL, rdma_get_peer_addr(cm->id));
-    if (!vbl_qp_read_greeting(&cm->qp, request->data, request->size))
-        return vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline",
-                             path->facts.remote);
-    if (rdma_migrate_id(cm->id, cm->rdma->channel))
-        return vbl_error_errno(&path->error, "take an RDMA connection");
-    if (vbl_cm_prepare(cm))
-        return path->error.code;
-    if (rdma_accept(cm->id, &cm->param))
-        return vbl_error_errno(&path->error, "accept an RDMA connection");
-    path->up = true;
-    return 0;
+    vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
+    vbl_print(path->facts.device, sizeof path->facts.device, "%s",
+              ibv_get_device_name(cm->id->verbs->device));
+    cm->most_reads = request->reads;
+    cm->most_responses = request->responses;
+    path->asks = true;
+    if (!vbl_cm_take_note(cm, request))
+        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->facts.remote);
+    else if (rdma_migrate_id(cm->id, cm->home->channel))
+        vbl_error_errno(&path->error, "take an RDMA connection");
+    /* An id that stays on the door's channel must not outlive this call. */
+    if (path->error.code) {
+        vbl_qp_answer(path, false, (struct vbl_span){0});
+        rdma_destroy_id(cm->id);
+        cm->id = NULL;
+    }
 }
 
-static void refuse(struct rdma_cm_id *id, const struct vbl_error *error)
+void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
 {
-    char data[VBL_CM_REFUSAL_SIZE];
-    vbl_cm_write_refusal(data, error);
-    rdma_reject(id, data, sizeof data);
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    struct vbl_path *path = &qp->path;
+    if (!cm->id)
+        return;
+    vbl_cm_set_note(cm, data);
+    if (accept && !vbl_cm_prepare(cm)) {
+        path->up = !rdma_accept(cm->id, &cm->param);
+        qp->may_send = path->up && path->raw && !qp->nic->user.device->iwarp;
+        if (path->up)
+            return;
+        vbl_error_errno(&path->error, "accept an RDMA connection");
+    }
+    char refusal[VBL_REFUSAL_SIZE];
+    if (!path->raw && path->error.code) {
+        vbl_write_refusal(refusal, &path->error);
+        data = (struct vbl_span){(const uint8_t *)refusal, sizeof refusal};
+    }
+    rdma_reject(cm->id, data.data, (uint8_t)(accept && path->raw ? 0 : data.size));
 }
 
 static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl_error *error)
@@ -50,17 +69,16 @@ static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
             continue;
-        struct vbl_cm_path *cm = vbl_cm_path_new(self->rdma, self->options);
+        struct vbl_cm_path *cm = vbl_cm_path_new(self->home, &self->at);
         if (!cm) {
             vbl_error_set(error, -ENOMEM, "out of memory");
-            refuse(event.id, error);
+            rdma_reject(event.id, NULL, 0);
             rdma_destroy_id(event.id);
             return error->code;
         }
         cm->id = event.id;
         cm->id->context = cm;
-        if (admit(cm, &event))
-            refuse(cm->id, &cm->qp.path.error);
+        admit(cm, &event);
         *path = &cm->qp.path;
         return 1;
     }
@@ -72,10 +90,8 @@ static void door_close(struct vbl_door *door)
     struct cm_door *self = (struct cm_door *)door;
     while (self->count)
         rdma_destroy_id(self->ids[--self->count]);
-    if (self->channel) {
-        vbl_io_stop(door->loop, &door->io);
-        rdma_destroy_event_channel(self->channel);
-    }
+    if (self->channel)
+        vbl_cm_channel_close(door->loop, self->channel, &door->io);
     free(self);
 }
 
@@ -87,10 +103,10 @@ static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *e
     struct rdma_cm_id *id = self->ids[self->count++];
     int one_family = 1;
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof one_family);
-    vbl_cm_set_tos(id, self->options);
-    if (rdma_bind_addr(id, &ip->any) || rdma_listen(id, self->options->backlog))
+    vbl_cm_set_tos(id, self->at.options);
+    if (rdma_bind_addr(id, &ip->any) || rdma_listen(id, self->at.options->backlog))
         return errno == ENODEV
-                   ? vbl_cm_no_device_for(error, ip)
+                   ? vbl_no_device_for(error, ip)
                    : vbl_error_errno(error, "listen for RDMA on %s", vbl_ip_text(ip).text);
     vbl_ip_set_port(ip, be16toh(rdma_get_src_port(id)));
     return 0;
@@ -99,15 +115,15 @@ static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *e
 static int open_door(struct cm_door *self, struct vbl_error *error)
 {
     union vbl_ip *ip = &self->door.ip;
-    self->rdma = vbl_rdma_get(self->door.loop, error);
-    self->channel = self->rdma ? vbl_cm_channel(error) : NULL;
+    self->home = vbl_cm_get(self->door.loop, error);
+    self->channel = self->home ? vbl_cm_channel(error) : NULL;
     if (!self->channel)
         return error->code;
     if (vbl_door_watch(&self->door, self->channel->fd))
         return vbl_error_errno(error, "listen for RDMA");
     /* The kernel would bind a loopback address to no device, and listen on them all. */
     if (vbl_ip_is_loopback(ip))
-        return vbl_cm_no_device_for(error, ip);
+        return vbl_no_device_for(error, ip);
     int code = listen_on(self, ip, error);
     if (code || ip->any.sa_family != AF_INET6 || !vbl_ip_is_wildcard(ip))
         return code;
@@ -124,7 +140,7 @@ int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct
         return vbl_error_set(error, -ENOMEM, "out of memory");
     self->door = (struct vbl_door){
         .accept = door_accept, .close = door_close, .io.fd = -1, .loop = loop, .ip = at->ip};
-    self->options = at->options;
+    self->at = *at;
     int code = open_door(self, error);
     if (code)
         door_close(&self->door);
@@ -135,9 +151,9 @@ int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct
 
 static bool has_device(void *context, union vbl_ip ip)
 {
-    struct vbl_rdma *rdma = context;
+    struct vbl_cm *home = context;
     struct rdma_cm_id *id;
-    if (rdma_create_id(rdma->channel, &id, NULL, RDMA_PS_TCP))
+    if (rdma_create_id(home->channel, &id, NULL, RDMA_PS_TCP))
         return false;
     bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
     rdma_destroy_id(id);
@@ -146,5 +162,5 @@ static bool has_device(void *context, union vbl_ip ip)
 
 void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips)
 {
-    vbl_local_ips(bound, has_device, loop->verbs, ips);
+    vbl_local_ips(bound, has_device, ((struct vbl_rdma *)loop->verbs)->cm, ips);
 }

@@ -19,12 +19,6 @@
 #define INLINE_MAX 256
 #define IDLE_AFTER (100 * VBL_MS)
 
-static void fail_post(struct vbl_qp *qp, int number)
-{
-    vbl_path_fail(&qp->path, -EIO, "the queue pair to %s on %s takes no more work: %s",
-                  qp->path.facts.remote, qp->path.facts.device, strerror(number));
-}
-
 /* ---- Sending ---- */
 
 struct chain {
@@ -43,16 +37,15 @@ static struct vbl_buffer *take_send_buffer(struct vbl_qp *qp)
     return qp->own_buffer;
 }
 
-void vbl_qp_retire_send(struct vbl_qp *qp)
+/* Returns what it was. */
+static const struct vbl_posted_send *retire_send(struct vbl_qp *qp)
 {
-    struct vbl_buffer *buffer = qp->sends[qp->first_send].buffer;
-    if (buffer == qp->own_buffer)
+    const struct vbl_posted_send *send = vbl_qp_pop_send(qp);
+    if (send->buffer == qp->own_buffer)
         qp->own_in_use = false;
-    else if (buffer)
-        vbl_pool_give(&qp->nic->pool, buffer, true);
-    if (++qp->first_send == qp->send_depth)
-        qp->first_send = 0;
-    qp->send_count--;
+    else if (send->buffer)
+        vbl_pool_give(&qp->nic->pool, send->buffer, true);
+    return send;
 }
 
 static unsigned ungranted(const struct vbl_qp *qp)
@@ -75,14 +68,14 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
     qp->granted = qp->posted.count - 1;
     qp->owes_token = false;
 
-    unsigned slot = qp->first_send + qp->send_count++;
-    struct vbl_posted_send *send = &qp->sends[slot < qp->send_depth ? slot : slot - qp->send_depth];
-    *send = (struct vbl_posted_send){qp, buffer};
+    struct vbl_posted_send *send = vbl_qp_push_send(qp);
+    send->qp = qp;
+    send->buffer = buffer;
     unsigned i = chain->count++;
     chain->holds_buffers |= buffer != NULL;
     chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->key : 0};
     struct ibv_send_wr *request = &chain->requests[i];
-    *request = (struct ibv_send_wr){.wr_id = (uintptr_t)send | VBL_WORK_SEND,
+    *request = (struct ibv_send_wr){.wr_id = (uintptr_t)send | VBL_WR_SEND,
                                     .sg_list = &chain->parts[i],
                                     .num_sge = 1,
                                     .opcode = IBV_WR_SEND,
@@ -105,11 +98,7 @@ static void post_chain(struct vbl_qp *qp, struct chain *chain)
         chain->requests[chain->count - 1].send_flags |= IBV_SEND_SIGNALED;
         qp->unsignalled = 0;
     }
-    struct ibv_send_wr *refused;
-    int number = ibv_post_send(qp->verbs, chain->requests, &refused);
-    if (number)
-        fail_post(qp, number);
-    qp->path.doorbells++;
+    vbl_qp_post_sends(qp, chain->requests);
     start_chain(chain);
 }
 
@@ -169,27 +158,6 @@ static void check_idle(struct vbl_alarm *alarm)
 
 /* ---- Receiving ---- */
 
-static void post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
-{
-    while (buffers->count) {
-        struct ibv_recv_wr requests[CHAIN], *refused;
-        struct ibv_sge parts[CHAIN];
-        unsigned count = VBL_MIN(buffers->count, CHAIN);
-        for (unsigned i = 0; i < count; i++) {
-            struct vbl_buffer *buffer = vbl_fifo_pop(buffers);
-            vbl_fifo_push(&qp->posted, buffer);
-            parts[i] = (struct ibv_sge){(uintptr_t)buffer->bytes, VBL_BUFFER_SIZE, buffer->key};
-            requests[i] = (struct ibv_recv_wr){.wr_id = (uintptr_t)qp,
-                                               .next = i + 1 < count ? &requests[i + 1] : NULL,
-                                               .sg_list = &parts[i],
-                                               .num_sge = 1};
-        }
-        int number = ibv_post_recv(qp->verbs, requests, &refused);
-        if (number)
-            fail_post(qp, number);
-    }
-}
-
 /* Sends a grant of its own only when the peer is running short. */
 static void grant(struct vbl_qp *qp, bool even_if_plenty)
 {
@@ -212,7 +180,7 @@ static void restock(struct vbl_qp *qp, struct vbl_fifo *spare)
             break;
         vbl_fifo_push(spare, buffer);
     }
-    post_receives(qp, spare);
+    vbl_qp_post_receives(qp, spare);
 }
 
 static void set_target(struct vbl_qp *qp, uint32_t flags)
@@ -225,27 +193,6 @@ static void set_target(struct vbl_qp *qp, uint32_t flags)
         qp->target = usual; /* leave some for the others */
     else
         qp->target = flags & HUNGRY ? most : VBL_MAX(qp->target, usual);
-}
-
-void vbl_qp_start_receiving(struct vbl_qp *qp, struct vbl_fifo *own)
-{
-    qp->idle.ring = check_idle;
-    set_target(qp, 0);
-    restock(qp, own);
-}
-
-static int qp_recv(struct vbl_path *path, struct vbl_span *bytes)
-{
-    struct vbl_qp *qp = (struct vbl_qp *)path;
-    /* News of a failure can overtake the last completions. */
-    if (!qp->arrived.count && path->error.code && qp->verbs)
-        vbl_cq_drain(qp->nic, qp->cq);
-    if (!qp->arrived.count)
-        return path->error.code;
-    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->arrived);
-    vbl_fifo_push(&qp->lent, buffer);
-    *bytes = (struct vbl_span){buffer->bytes + HEAD, buffer->size - HEAD};
-    return 1;
 }
 
 static void qp_release(struct vbl_path *path, bool keep_last)
@@ -293,7 +240,7 @@ static void received(struct vbl_qp *qp, uint32_t size)
         struct vbl_fifo spare = {0};
         vbl_fifo_push(&spare, buffer);
         if (word & GRANT_ONLY)
-            post_receives(qp, &spare);
+            vbl_qp_post_receives(qp, &spare);
         else
             restock(qp, &spare);
         grant(qp, word & SURPLUS);
@@ -304,68 +251,59 @@ static void received(struct vbl_qp *qp, uint32_t size)
 
 static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
 {
-    for (bool last = false; !last && qp->send_count; vbl_qp_retire_send(qp))
-        last = &qp->sends[qp->first_send] == send;
+    while (qp->send_count && retire_send(qp) != send)
+        ;
     grant(qp, qp->target == 1);
     if (qp->full || qp->path.ending)
         vbl_path_notify(&qp->path);
 }
 
-static void failed(struct vbl_qp *qp, enum ibv_wc_status status)
+/* ---- Buffers ---- */
+
+static int acquire(struct vbl_qp *qp)
 {
-    struct vbl_path *path = &qp->path;
-    if (status == IBV_WC_RETRY_EXC_ERR)
-        vbl_path_fail(path, -ETIMEDOUT,
-                      "%s does not answer on %s (it is down, or packets are lost: check the "
-                      "link, the MTU and firewalls)",
-                      path->facts.remote, path->facts.device);
-    else if (status != IBV_WC_WR_FLUSH_ERR)
-        vbl_path_fail(path, -EIO, "a transfer with %s on %s failed: %s", path->facts.remote,
-                      path->facts.device, ibv_wc_status_str(status));
-    else if (!path->up)
-        return; /* only the echo of what the connection manager will report */
-    else if (qp->nic->user.device->iwarp)
-        vbl_path_fail_errno(path, ECONNRESET); /* there a hang-up flushes by itself */
-    else
-        vbl_path_fail(path, -EIO, "%s stopped the queue pair to %s", path->facts.device,
-                      path->facts.remote);
+    struct vbl_error *error = &qp->path.error;
+    qp->own_buffer = vbl_pool_take(&qp->nic->pool, error);
+    while (!error->code && qp->lent.count < VBL_OWN_SLOTS) {
+        struct vbl_buffer *buffer = vbl_pool_take(&qp->nic->pool, error);
+        if (buffer)
+            vbl_fifo_push(&qp->lent, buffer);
+    }
+    return error->code;
 }
 
-void vbl_qp_complete(const struct ibv_wc *completion)
+static void start(struct vbl_qp *qp)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
-    void *owner = (void *)(uintptr_t)(completion->wr_id & ~(uint64_t)VBL_WORK_MASK);
-    uint64_t work = completion->wr_id & VBL_WORK_MASK;
-    struct vbl_qp *qp = work == VBL_WORK_SEND ? ((struct vbl_posted_send *)owner)->qp : owner;
-    if (!qp->verbs)
-        return;
-    if (completion->status != IBV_WC_SUCCESS)
-        failed(qp, completion->status);
-    else if (work == VBL_WORK_SEND)
-        sent(qp, owner);
-    else if (work == VBL_WORK_PROBE)
-        vbl_qp_probed(qp);
-    else
-        received(qp, completion->byte_len);
+    struct vbl_fifo own = qp->lent;
+    qp->lent.count = 0;
+    qp->has_token = true;
+    qp->idle.ring = check_idle;
+    set_target(qp, 0);
+    restock(qp, &own);
 }
 
-static bool qp_drained(struct vbl_path *path)
+static void give_back(struct vbl_qp *qp)
 {
-    return !((struct vbl_qp *)path)->send_count;
+    struct vbl_fifo *fifos[] = {&qp->posted, &qp->arrived, &qp->lent};
+    unsigned given = 0;
+    for (size_t i = 0; i < VBL_COUNT(fifos); i++)
+        while (fifos[i]->count)
+            vbl_pool_give(&qp->nic->pool, vbl_fifo_pop(fifos[i]), ++given > VBL_OWN_SLOTS);
+    while (qp->send_count)
+        retire_send(qp);
+    if (qp->own_buffer)
+        vbl_pool_give(&qp->nic->pool, qp->own_buffer, false);
 }
 
-static void qp_close(struct vbl_path *path)
-{
-    struct vbl_qp *qp = (struct vbl_qp *)path;
-    path->task = NULL;
-    qp->manager->close(qp);
-}
+const struct vbl_qp_traffic vbl_credit_traffic = {acquire, start, received, sent, give_back, HEAD};
 
 const struct vbl_path_ops vbl_qp_ops = {
     .send = qp_send,
-    .recv = qp_recv,
+    .recv = vbl_qp_recv,
     .release = qp_release,
-    .close = qp_close,
+    .close = vbl_qp_path_close,
     .watch = vbl_qp_watch,
-    .drained = qp_drained,
+    .drained = vbl_qp_drained,
+    .answer = vbl_qp_answer,
+    .move = vbl_qp_move,
 };

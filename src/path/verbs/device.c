@@ -12,9 +12,20 @@
 
 #define SOFT_IWARP_VENDOR 0x626d74
 
-/* Over the list of devices and their lists of users. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct vbl_list devices = {&devices, &devices};
+
+static void forget(void)
+{
+    vbl_list_init(&devices);
+}
+
+/* Over the list of devices and their lists of users. */
+static struct vbl_global shared = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    vbl_global_register(&shared);
+}
 
 void vbl_set_nonblocking(int fd)
 {
@@ -34,6 +45,14 @@ int vbl_no_device(struct vbl_error *error, int number)
     return vbl_error_set(error, -ENODEV,
                          "no RDMA device on this host (load its driver and rdma_ucm, or pass "
                          "/dev/infiniband to the container; see verbline doctor)");
+}
+
+int vbl_no_device_for(struct vbl_error *error, const union vbl_ip *ip)
+{
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device for the address %s (use one on an RDMA interface; "
+                         "verbline doctor lists them)",
+                         vbl_ip_host_text(ip).text);
 }
 
 size_t vbl_locked_memory_limit(void)
@@ -68,7 +87,11 @@ static void close_device(struct vbl_device *device)
         ibv_dereg_mr(device->sink);
     if (device->page)
         munmap(device->page, page_size());
-    ibv_dealloc_pd(device->pd);
+    if (device->pd)
+        ibv_dealloc_pd(device->pd);
+    vbl_disown(device->context->async_fd);
+    vbl_disown(device->context->cmd_fd);
+    ibv_close_device(device->context);
     free(device);
 }
 
@@ -87,17 +110,30 @@ static bool make_beacon(struct vbl_device *device)
     return device->sink != NULL;
 }
 
-static struct vbl_device *open_device(struct ibv_context *context, struct vbl_error *error)
+static struct vbl_device *open_device(struct ibv_device *listed, struct vbl_error *error)
 {
-    const char *name = ibv_get_device_name(context->device);
+    const char *name = ibv_get_device_name(listed);
+    /* Before Linux 5.12, a fork can take registered pages from under the device. */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+        ibv_fork_init();
     struct vbl_device *device = calloc(1, sizeof *device);
-    if (!device || (errno = ibv_query_device(context, &device->limits)) ||
-        !(device->pd = ibv_alloc_pd(context))) {
+    struct ibv_context *context = device ? ibv_open_device(listed) : NULL;
+    if (!context) {
         vbl_error_errno(error, "open %s", name);
+        if (error->code == -EACCES || error->code == -ENOENT)
+            vbl_no_device(error, -error->code);
         free(device);
         return NULL;
     }
     device->context = context;
+    vbl_own(context->async_fd);
+    vbl_own(context->cmd_fd);
+    if ((errno = ibv_query_device(context, &device->limits)) ||
+        !(device->pd = ibv_alloc_pd(context))) {
+        vbl_error_errno(error, "open %s", name);
+        close_device(device);
+        return NULL;
+    }
     device->name = name;
     device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
     if (!make_beacon(device)) {
@@ -116,40 +152,39 @@ static struct vbl_device *open_device(struct ibv_context *context, struct vbl_er
     return device;
 }
 
-int vbl_device_get(struct ibv_context *context, struct vbl_device_user *user,
-                   struct vbl_error *error)
+int vbl_device_get(struct ibv_device *listed, struct vbl_device_user *user, struct vbl_error *error)
 {
     struct vbl_device *device = NULL;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&shared.lock);
     VBL_EACH (node, &devices)
-        if (VBL_OWNER(node, struct vbl_device, node)->context == context)
+        if (VBL_OWNER(node, struct vbl_device, node)->context->device == listed)
             device = VBL_OWNER(node, struct vbl_device, node);
-    user->device = device ? device : open_device(context, error);
+    user->device = device ? device : open_device(listed, error);
     if (user->device)
         vbl_list_add(&user->device->users, &user->node);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&shared.lock);
     return user->device ? 0 : error->code;
 }
 
 void vbl_device_put(struct vbl_device_user *user)
 {
     struct vbl_device *device = user->device;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&shared.lock);
     vbl_list_remove(&user->node);
     if (vbl_list_empty(&device->users)) {
         vbl_list_remove(&device->node);
         close_device(device);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&shared.lock);
 }
 
 /* Tells one user, or all if `only` is NULL, that a port is down or, with port 0, all is lost. */
 static void report(struct vbl_device *device, const void *only, int port)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&shared.lock);
     VBL_EACH (node, &device->users) {
         struct vbl_device_user *user = VBL_OWNER(node, struct vbl_device_user, node);
-        if (only && only != user)
+        if (user->bell_fd < 0 || (only && only != user))
             continue;
         if (port)
             atomic_fetch_or(&user->ports_down, 1U << (port % 32));
@@ -157,7 +192,7 @@ static void report(struct vbl_device *device, const void *only, int port)
             atomic_store(&user->broken, true);
         eventfd_write(user->bell_fd, 1);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&shared.lock);
 }
 
 /* The object of an event may be another loop's. It lives until the acknowledgement, because
@@ -169,10 +204,7 @@ void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
         enum vbl_log_level level = VBL_LOG_WARNING;
         switch (event.event_type) {
         case IBV_EVENT_COMM_EST:
-            if (event.element.qp->pd == device->pd) {
-                struct vbl_qp *qp = event.element.qp->qp_context;
-                qp->manager->data_came_first(qp);
-            }
+            vbl_qp_data_came_first(event.element.qp->qp_context);
             level = VBL_LOG_DEBUG;
             break;
         case IBV_EVENT_CQ_ERR:

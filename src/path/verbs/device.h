@@ -1,9 +1,12 @@
-/* What a process's loops share of an RDMA device: its context and protection domain. */
+/* What a process's loops share of an RDMA device: its context and protection domain.
+ * The context is our own, not RDMA-CM's, so a forked child or another library shares no events
+ * with us, and it lasts exactly as long as we need it. */
 #ifndef VBL_DEVICE_H
 #define VBL_DEVICE_H
 
 #include <infiniband/verbs.h>
 
+#include "base/address.h"
 #include "base/loop.h"
 
 struct vbl_device {
@@ -30,7 +33,7 @@ struct vbl_device_user {
     atomic_uint ports_down; /* a bit for each that has gone down */
 };
 
-int vbl_device_get(struct ibv_context *context, struct vbl_device_user *user,
+int vbl_device_get(struct ibv_device *listed, struct vbl_device_user *user,
                    struct vbl_error *error);
 void vbl_device_put(struct vbl_device_user *user);
 
@@ -40,9 +43,17 @@ void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop);
 /* Why there is no device to be had at all; `number` is the failed call's errno. */
 int vbl_no_device(struct vbl_error *error, int number);
 
+/* The error for an address that no RDMA device has or reaches. */
+int vbl_no_device_for(struct vbl_error *error, const union vbl_ip *ip);
+
 /* After a failure to register memory, which would have made `size` bytes pinned in all. */
 int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error);
 size_t vbl_locked_memory_limit(void);
+
+static inline int vbl_mtu_bytes(enum ibv_mtu mtu)
+{
+    return mtu ? 128 << mtu : 0;
+}
 
 void vbl_set_nonblocking(int fd);
 

@@ -8,7 +8,7 @@ static void probe(struct vbl_qp *qp)
     struct ibv_sge part = {(uintptr_t)sink->addr, 1, sink->lkey};
     struct ibv_send_wr *refused,
         request = {
-            .wr_id = (uintptr_t)qp | VBL_WORK_PROBE,
+            .wr_id = (uintptr_t)qp | VBL_WR_PROBE,
             .sg_list = &part,
             .num_sge = 1,
             .opcode = IBV_WR_RDMA_READ,

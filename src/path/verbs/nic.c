@@ -147,38 +147,46 @@ void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries)
         free_cq(cq);
 }
 
-static int open_nic(struct vbl_nic *nic, struct ibv_context *context, struct vbl_error *error)
+static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_error *error)
 {
     nic->user.bell_fd = nic->bell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    nic->channel = nic->bell.fd < 0 ? NULL : ibv_create_comp_channel(context);
+    if (nic->bell.fd < 0 || vbl_io_adopt(nic->loop, &nic->bell, EPOLLIN))
+        return vbl_error_errno(error, "open %s", ibv_get_device_name(listed));
+    if (vbl_device_get(listed, &nic->user, error))
+        return error->code;
+    struct vbl_device *device = nic->user.device;
+    vbl_pool_init(&nic->pool, nic->loop, device);
+    nic->channel = ibv_create_comp_channel(device->context);
     if (nic->channel) {
         vbl_set_nonblocking(nic->channel->fd);
         nic->completions.fd = nic->channel->fd;
+        nic->events.fd = device->context->async_fd;
     }
-    if (!nic->channel || vbl_io_start(nic->loop, &nic->completions, EPOLLIN) ||
-        vbl_io_start(nic->loop, &nic->bell, EPOLLIN))
-        return vbl_error_errno(error, "open %s", ibv_get_device_name(context->device));
-    if (vbl_device_get(context, &nic->user, error))
-        return error->code;
-    vbl_pool_init(&nic->pool, nic->loop, nic->user.device);
-    nic->events.fd = context->async_fd;
-    if (vbl_io_start(nic->loop, &nic->events, EPOLLIN))
-        return vbl_error_errno(error, "watch %s", nic->user.device->name);
+    if (!nic->channel || vbl_io_adopt(nic->loop, &nic->completions, EPOLLIN) ||
+        vbl_io_start(nic->loop, &nic->events, EPOLLIN))
+        return vbl_error_errno(error, "watch %s", device->name);
     return 0;
 }
 
-struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct vbl_list *nics,
-                            struct ibv_context *context, struct vbl_error *error)
+struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed)
 {
-    VBL_EACH (node, nics) {
-        struct vbl_nic *nic = VBL_OWNER(node, struct vbl_nic, node);
-        if (nic->user.device->context != context)
-            continue;
-        if (!atomic_load(&nic->user.broken))
-            return nic;
-        vbl_error_set(error, -ENODEV, "%s failed or was removed", nic->user.device->name);
+    if (!loop->verbs)
         return NULL;
+    VBL_EACH (node, &((struct vbl_rdma *)loop->verbs)->nics) {
+        struct vbl_nic *nic = VBL_OWNER(node, struct vbl_nic, node);
+        if (nic->user.device->context->device == listed && !atomic_load(&nic->user.broken))
+            return nic;
     }
+    return NULL;
+}
+
+struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
+                            struct vbl_error *error)
+{
+    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
+    struct vbl_nic *known = vbl_nic_find(loop, listed);
+    if (known || !rdma)
+        return known;
     struct vbl_nic *nic = malloc(sizeof *nic);
     if (!nic) {
         vbl_error_set(error, -ENOMEM, "out of memory");
@@ -195,11 +203,12 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct vbl_list *nics,
     };
     vbl_list_init(&nic->cqs);
     vbl_list_init(&nic->qps);
-    if (open_nic(nic, context, error)) {
+    if (open_nic(nic, listed, error)) {
         vbl_nic_free(nic);
         return NULL;
     }
-    vbl_list_add(nics, &nic->node);
+    vbl_list_add(&rdma->nics, &nic->node);
+    vbl_rdma_watch_devices(rdma);
     return nic;
 }
 
@@ -212,6 +221,7 @@ void vbl_nic_free(struct vbl_nic *nic)
     vbl_io_stop(nic->loop, &nic->events);
     VBL_EACH (node, &nic->cqs)
         free_cq(VBL_OWNER(node, struct vbl_cq, node));
+    vbl_disown(nic->completions.fd);
     if (nic->channel)
         ibv_destroy_comp_channel(nic->channel);
     if (nic->user.device) {

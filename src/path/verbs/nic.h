@@ -24,9 +24,26 @@ struct vbl_nic {
     uint32_t inline_size; /* the most that the device has not refused */
 };
 
-/* Finds the loop's nic for the device in `nics`, or makes it. */
-struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct vbl_list *nics,
-                            struct ibv_context *context, struct vbl_error *error);
+/* A loop's RDMA state. */
+struct vbl_rdma {
+    struct vbl_resident resident;
+    struct vbl_loop *loop;
+    struct vbl_list nics;
+    struct vbl_resident *cm; /* RDMA-CM's part, once it is used */
+    struct vbl_alarm census;
+    uintptr_t devices; /* a digest of those that the last one found */
+};
+
+struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
+
+/* From now on, let go of devices that are removed. */
+void vbl_rdma_watch_devices(struct vbl_rdma *rdma);
+
+/* The loop's nic for the device, or NULL. */
+struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed);
+/* Finds it or makes it. */
+struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
+                            struct vbl_error *error);
 void vbl_nic_free(struct vbl_nic *nic);
 
 /* Fails every queue pair, and frees the nic once they have gone. */

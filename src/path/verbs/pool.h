@@ -12,7 +12,16 @@
 struct vbl_buffer {
     struct vbl_buffer *next;
     uint8_t *bytes;
-    uint32_t key, size;
+    struct vbl_slab *slab;
+    uint32_t key, capacity, size;
+};
+
+/* Equal buffers in one registration. */
+struct vbl_slab {
+    struct vbl_slab *next;
+    struct ibv_mr *region;
+    size_t size, users;
+    struct vbl_buffer buffers[];
 };
 
 struct vbl_pool {
@@ -26,6 +35,11 @@ struct vbl_pool {
 
 void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device);
 void vbl_pool_free(struct vbl_pool *pool);
+
+/* A slab that is not the pool's, though it counts against the same budget. */
+struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
+                              struct vbl_error *error);
+void vbl_slab_free(struct vbl_pool *pool, struct vbl_slab *slab);
 
 struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error);
 struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool);

@@ -9,15 +9,19 @@
 
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
-void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager)
+void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
+                 const struct vbl_endpoint *end)
 {
-    qp->path = (struct vbl_path){.ops = &vbl_qp_ops,
+    qp->path = (struct vbl_path){.ops = end->raw ? &vbl_raw_qp_ops : &vbl_qp_ops,
                                  .loop = loop,
                                  .batch = 32 * VBL_KIB,
+                                 .raw = end->raw,
                                  .probe_size = LARGEST_MTU,
-                                 .facts.kind = VBL_RDMA};
+                                 .ticket = end->ticket,
+                                 .facts = {.kind = VBL_RDMA, .manager = manager->name}};
     qp->manager = manager;
-    qp->has_token = true;
+    qp->traffic = end->raw ? &vbl_raw_traffic : &vbl_credit_traffic;
+    qp->options = *end->options;
 }
 
 int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
@@ -67,26 +71,12 @@ static unsigned cq_entries(const struct vbl_qp *qp)
     return qp->send_depth + PROBES + qp->recv_depth;
 }
 
-static int acquire(struct vbl_qp *qp, struct vbl_fifo *own)
+int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
 {
     struct vbl_error *error = &qp->path.error;
-    qp->own_buffer = vbl_pool_take(&qp->nic->pool, error);
-    while (!error->code && own->count < VBL_OWN_SLOTS) {
-        struct vbl_buffer *buffer = vbl_pool_take(&qp->nic->pool, error);
-        if (buffer)
-            vbl_fifo_push(own, buffer);
-    }
-    if (error->code)
+    struct vbl_nic *nic = vbl_nic_get(qp->path.loop, listed, error);
+    if (!nic)
         return error->code;
-    qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
-    if (!qp->sends)
-        return vbl_error_set(error, -ENOMEM, "out of memory");
-    qp->cq = vbl_cq_reserve(qp->nic, cq_entries(qp), error);
-    return qp->cq ? create(qp) : error->code;
-}
-
-int vbl_qp_open(struct vbl_qp *qp, struct vbl_nic *nic, const struct vbl_options *options)
-{
     const struct vbl_device *device = nic->user.device;
     qp->nic = nic;
     vbl_list_add(&nic->qps, &qp->node);
@@ -95,28 +85,16 @@ int vbl_qp_open(struct vbl_qp *qp, struct vbl_nic *nic, const struct vbl_options
     /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
      * SEND has completed. Signalled ones it copies. */
     qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
-    qp->send_depth = clamp_depth(options->rdma_send_depth, &device->limits);
-    qp->recv_depth = clamp_depth(options->rdma_recv_depth, &device->limits);
+    qp->send_depth = clamp_depth(qp->options.rdma_send_depth, &device->limits);
+    qp->recv_depth = clamp_depth(qp->options.rdma_recv_depth, &device->limits);
 
-    struct vbl_fifo own = {0};
-    if (acquire(qp, &own))
-        qp->lent = own;
-    else
-        vbl_qp_start_receiving(qp, &own);
-    return qp->path.error.code;
-}
-
-static void give_back_buffers(struct vbl_qp *qp)
-{
-    struct vbl_fifo *fifos[] = {&qp->posted, &qp->arrived, &qp->lent};
-    unsigned given = 0;
-    for (size_t i = 0; i < VBL_COUNT(fifos); i++)
-        while (fifos[i]->count)
-            vbl_pool_give(&qp->nic->pool, vbl_fifo_pop(fifos[i]), ++given > VBL_OWN_SLOTS);
-    while (qp->send_count)
-        vbl_qp_retire_send(qp);
-    if (qp->own_buffer)
-        vbl_pool_give(&qp->nic->pool, qp->own_buffer, false);
+    qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
+    if (!qp->sends)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    if (!qp->traffic->acquire(qp) && (qp->cq = vbl_cq_reserve(nic, cq_entries(qp), error)) &&
+        !create(qp))
+        qp->traffic->start(qp);
+    return error->code;
 }
 
 /* Once the queue pair is destroyed the device has let go of its buffers, and the completions that
@@ -133,7 +111,7 @@ void vbl_qp_close(struct vbl_qp *qp)
         qp->path.loop->counters.queue_pairs--;
         vbl_cq_drain(qp->nic, qp->cq);
     }
-    give_back_buffers(qp);
+    qp->traffic->give_back(qp);
     free(qp->sends);
     vbl_list_remove(&qp->node);
     if (qp->cq)
@@ -147,6 +125,8 @@ void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_S
     qp->granted = qp->posted.count - 1;
     memcpy(greeting, MAGIC, sizeof MAGIC);
     vbl_put32(greeting + sizeof MAGIC, qp->granted);
+    vbl_put64(greeting + 12, qp->path.ticket.loop);
+    vbl_put64(greeting + 20, qp->path.ticket.id);
 }
 
 bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t size)
@@ -154,5 +134,37 @@ bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t siz
     if (size < VBL_QP_GREETING_SIZE || memcmp(greeting, MAGIC, sizeof MAGIC) != 0)
         return false;
     qp->credit = vbl_get32(greeting + sizeof MAGIC);
+    qp->path.ticket = (struct vbl_ticket){vbl_get64(greeting + 12), vbl_get64(greeting + 20)};
     return qp->credit > 0 && qp->credit <= UINT16_MAX;
+}
+
+void vbl_qp_data_came_first(struct vbl_qp *qp)
+{
+    if (qp->manager->data_came_first)
+        qp->manager->data_came_first(qp);
+}
+
+void vbl_qp_path_close(struct vbl_path *path)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (path->asks)
+        vbl_qp_answer(path, false, (struct vbl_span){0});
+    path->task = NULL;
+    qp->manager->close(qp);
+}
+
+void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    path->asks = false;
+    qp->manager->answer(qp, accept && !path->error.code, data);
+    vbl_path_notify(path);
+}
+
+void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (to)
+        path->loop = to;
+    qp->manager->move(qp, to);
 }

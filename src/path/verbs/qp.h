@@ -1,5 +1,6 @@
 /* The RDMA path: a reliable queue pair that carries bytes in SENDs.
- * qp.c gives it its resources, data.c moves the bytes, and a connection manager connects it. */
+ * qp.c gives it its resources, data.c moves the bytes (raw.c for a peer that is not verbline), and
+ * a connection manager connects it. */
 #ifndef VBL_QP_H
 #define VBL_QP_H
 
@@ -9,19 +10,23 @@
 /* Receive buffers that a queue pair owns: one for data, one for grants. */
 #define VBL_OWN_SLOTS 2U
 /* What each end tells the other while connecting. */
-#define VBL_QP_GREETING_SIZE 12
+#define VBL_QP_GREETING_SIZE 28
 
 struct vbl_qp;
 
 struct vbl_manager {
+    const char *name;
     /* Sets qp->verbs, in the INIT state. Fails with -1 and errno. */
     int (*create)(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
     /* Disconnects and destroys qp->verbs. */
     void (*destroy)(struct vbl_qp *qp);
-    /* Data overtook the last step of connecting. May be called on any thread. */
+    /* Data overtook the last step of connecting. May be called on any thread, and be NULL. */
     void (*data_came_first)(struct vbl_qp *qp);
     /* The owner is done: call vbl_qp_close, now or later, and free the path. */
     void (*close)(struct vbl_qp *qp);
+    /* The path's calls of these names. */
+    void (*answer)(struct vbl_qp *qp, bool accept, struct vbl_span data);
+    void (*move)(struct vbl_qp *qp, struct vbl_loop *to);
 };
 
 struct vbl_fifo {
@@ -32,6 +37,7 @@ struct vbl_fifo {
 struct vbl_posted_send {
     struct vbl_qp *qp;
     struct vbl_buffer *buffer; /* NULL if it went inline */
+    uint64_t cookie, ring_end; /* raw */
 };
 
 struct vbl_qp {
@@ -66,17 +72,21 @@ struct vbl_qp {
     uint64_t liveness, looked_at, heard_at, probed_at;
     bool heard; /* since looked_at */
 
+    struct vbl_raw_qp *raw;
+    struct vbl_options options;
     uint8_t port;
     const struct vbl_manager *manager;
+    const struct vbl_qp_traffic *traffic;
     struct vbl_list node; /* in the nic */
     struct vbl_cq *cq;
 };
 
-extern const struct vbl_path_ops vbl_qp_ops;
+extern const struct vbl_path_ops vbl_qp_ops, vbl_raw_qp_ops;
 
-void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager);
+void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
+                 const struct vbl_endpoint *end);
 /* Creates the queue pair and posts its receives. A failure is in qp->path.error. */
-int vbl_qp_open(struct vbl_qp *qp, struct vbl_nic *nic, const struct vbl_options *options);
+int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
 /* Undoes whatever vbl_qp_open did. */
 void vbl_qp_close(struct vbl_qp *qp);
 
@@ -87,17 +97,53 @@ bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t siz
 /* After a failure to create `what`, which a card keeps in locked memory. */
 int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device);
 
+void vbl_qp_data_came_first(struct vbl_qp *qp);
+void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
+void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
+void vbl_qp_complete(const struct ibv_wc *completion);
+
+/* What both kinds of path do alike. */
+int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
+bool vbl_qp_drained(struct vbl_path *path);
+void vbl_qp_path_close(struct vbl_path *path);
+void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
+void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to);
+
 /* The low bits of a wr_id; the rest points to the queue pair, or to the vbl_posted_send. */
-enum { VBL_WORK_RECV, VBL_WORK_SEND, VBL_WORK_PROBE, VBL_WORK_MASK = 3 };
+enum { VBL_WR_RECV, VBL_WR_SEND, VBL_WR_PROBE, VBL_WR_MASK = 3 };
 
 /* liveness.c */
 void vbl_qp_watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer);
 void vbl_qp_probed(struct vbl_qp *qp);
 
-/* data.c */
-void vbl_qp_start_receiving(struct vbl_qp *qp, struct vbl_fifo *own);
-void vbl_qp_complete(const struct ibv_wc *completion);
-void vbl_qp_retire_send(struct vbl_qp *qp);
+/* data.c and raw.c. Each takes its buffers, posts them once there is a queue pair, handles
+ * completions, and gives them back. */
+struct vbl_qp_traffic {
+    int (*acquire)(struct vbl_qp *qp);
+    void (*start)(struct vbl_qp *qp);
+    void (*received)(struct vbl_qp *qp, uint32_t size);
+    void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
+    void (*give_back)(struct vbl_qp *qp);
+    size_t head; /* bytes before the payload of a SEND */
+};
+
+extern const struct vbl_qp_traffic vbl_credit_traffic, vbl_raw_traffic;
+
+/* The next free place in the ring of sends. */
+static inline struct vbl_posted_send *vbl_qp_push_send(struct vbl_qp *qp)
+{
+    unsigned slot = qp->first_send + qp->send_count++;
+    return &qp->sends[slot < qp->send_depth ? slot : slot - qp->send_depth];
+}
+
+static inline struct vbl_posted_send *vbl_qp_pop_send(struct vbl_qp *qp)
+{
+    struct vbl_posted_send *send = &qp->sends[qp->first_send];
+    if (++qp->first_send == qp->send_depth)
+        qp->first_send = 0;
+    qp->send_count--;
+    return send;
+}
 
 static inline void vbl_fifo_push(struct vbl_fifo *fifo, struct vbl_buffer *buffer)
 {

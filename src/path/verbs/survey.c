@@ -5,14 +5,9 @@
 #include <stdlib.h>
 #include <verbline/verbline.h>
 
-#include "base/error.h"
+#include "path/verbs/device.h"
 
 typedef void visitor(void *context, const struct vbl_port_info *port);
-
-static int mtu_bytes(enum ibv_mtu mtu)
-{
-    return mtu ? 128 << mtu : 0;
-}
 
 /* The table may have holes. */
 static size_t list_gids(struct ibv_context *device, int port, int length, struct vbl_gid_info *gids)
@@ -49,8 +44,8 @@ static void survey_port(struct ibv_context *device, struct vbl_port_info info, v
             info.transport = "InfiniBand";
         info.active = port.state == IBV_PORT_ACTIVE;
         info.state = ibv_port_state_str(port.state);
-        info.mtu = mtu_bytes(port.active_mtu);
-        info.max_mtu = VBL_MAX(info.mtu, mtu_bytes(port.max_mtu));
+        info.mtu = vbl_mtu_bytes(port.active_mtu);
+        info.max_mtu = VBL_MAX(info.mtu, vbl_mtu_bytes(port.max_mtu));
         info.gids = gids;
         info.gid_count = list_gids(device, info.port, port.gid_tbl_len, gids);
     }

@@ -1,0 +1,24 @@
+/* What keeps a forked child from disturbing its parent. */
+#ifndef VBL_FORK_H
+#define VBL_FORK_H
+
+#include <pthread.h>
+
+/* One more in each child than in its parent. */
+extern unsigned vbl_fork_depth;
+
+/* A lock over process-wide state, and what a child does to start that state afresh. */
+struct vbl_global {
+    pthread_mutex_t lock;
+    void (*forget)(void);
+    struct vbl_global *next;
+};
+
+/* Call it before main, from a constructor. */
+void vbl_global_register(struct vbl_global *global);
+
+/* The library's descriptors, for vbl_drop_inherited. Disown one before closing it. */
+void vbl_own(int fd);
+void vbl_disown(int fd);
+
+#endif

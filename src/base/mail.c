@@ -1,0 +1,67 @@
+#include "base/mail.h"
+
+#include <sys/eventfd.h>
+
+#define MOST_UNOPENED 1024
+
+static struct vbl_list loops = {&loops, &loops};
+
+static void forget(void)
+{
+    vbl_list_init(&loops);
+}
+
+/* Over `loops` and every loop's mailbox. */
+static struct vbl_global post = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    vbl_global_register(&post);
+}
+
+void vbl_mailbox_open(struct vbl_loop *loop)
+{
+    pthread_mutex_lock(&post.lock);
+    vbl_list_add(&loops, &loop->mail.node);
+    pthread_mutex_unlock(&post.lock);
+}
+
+void vbl_mailbox_close(struct vbl_loop *loop)
+{
+    pthread_mutex_lock(&post.lock);
+    vbl_list_remove(&loop->mail.node);
+    pthread_mutex_unlock(&post.lock);
+    vbl_mailbox_collect(loop);
+}
+
+void vbl_mailbox_collect(struct vbl_loop *loop)
+{
+    for (;;) {
+        pthread_mutex_lock(&post.lock);
+        struct vbl_list *node = vbl_list_pop(&loop->mail.parcels);
+        loop->mail.count -= node != NULL;
+        pthread_mutex_unlock(&post.lock);
+        if (!node)
+            return;
+        struct vbl_parcel *parcel = VBL_OWNER(node, struct vbl_parcel, node);
+        parcel->open(parcel, loop);
+    }
+}
+
+bool vbl_mail(uint64_t loop_id, struct vbl_parcel *parcel, bool refusable)
+{
+    bool sent = false;
+    pthread_mutex_lock(&post.lock);
+    VBL_EACH (node, &loops) {
+        struct vbl_loop *loop = VBL_OWNER(node, struct vbl_loop, mail.node);
+        if (loop->id != loop_id || (refusable && loop->mail.count >= MOST_UNOPENED))
+            continue;
+        vbl_list_add(&loop->mail.parcels, &parcel->node);
+        loop->mail.count++;
+        eventfd_write(loop->wake.fd, 1);
+        sent = true;
+        break;
+    }
+    pthread_mutex_unlock(&post.lock);
+    return sent;
+}

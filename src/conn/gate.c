@@ -1,0 +1,165 @@
+/* Letting strangers in, a limited number at a time. greet.c talks to them. */
+#include <fcntl.h>
+
+#include "base/units.h"
+#include "conn/listener.h"
+
+#define ACCEPTS_PER_TURN 32
+/* A stranger has this long to speak before it has to make room for the next. */
+#define GRACE (250 * VBL_MS)
+#define RETRY_ACCEPT (20 * VBL_MS)
+
+void vbl_gate_let_go(struct vbl_link *link)
+{
+    struct vbl_gate *gate = link->owner;
+    vbl_list_remove(&link->node);
+    vbl_alarm_stop(gate->listener->loop, &link->alarm);
+    if (gate->stranger_count-- == gate->listener->settings.options.max_pending)
+        vbl_schedule(gate->listener->loop, &gate->task);
+}
+
+static void stranger_times_out(struct vbl_alarm *alarm)
+{
+    struct vbl_link *link = VBL_OWNER(alarm, struct vbl_link, alarm);
+    const struct vbl_gate *gate = link->owner;
+    vbl_path_fail(link->path, -ETIMEDOUT, "%s did not finish its hello within %s",
+                  link->path->facts.remote,
+                  vbl_time_words(gate->listener->settings.options.timeout_ms).text);
+}
+
+void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link)
+{
+    link->owner = gate;
+    link->task.run = vbl_greet;
+    vbl_link_hand_over(link, &link->task);
+    vbl_list_add(&gate->strangers, &link->node);
+    gate->stranger_count++;
+    link->alarm.ring = stranger_times_out;
+    vbl_alarm_at(gate->listener->loop, &link->alarm,
+                 link->since + vbl_ms(gate->listener->settings.options.timeout_ms));
+}
+
+static void take_path(struct vbl_gate *gate, struct vbl_path *path)
+{
+    struct vbl_link *link = vbl_link_open(path, &gate->listener->settings, false, vbl_greet, gate);
+    if (link)
+        vbl_gate_take(gate, link);
+}
+
+/* Drops the oldest stranger, or comes back when its grace is over. */
+static void make_room(struct vbl_gate *gate)
+{
+    struct vbl_loop *loop = gate->listener->loop;
+    uint64_t now = vbl_clock();
+    vbl_alarm_at(loop, &gate->alarm, now + RETRY_ACCEPT);
+    if (vbl_list_empty(&gate->strangers))
+        return;
+    struct vbl_link *oldest = VBL_OWNER(gate->strangers.next, struct vbl_link, node);
+    if (now < oldest->since + GRACE || vbl_listed(&oldest->task.node))
+        return;
+    vbl_handshake_failed(loop, NULL, "a silent client was dropped to make room for a new one");
+    vbl_gate_let_go(oldest);
+    if (oldest->path->raw)
+        vbl_link_close(oldest);
+    else
+        vbl_link_refuse(oldest, VBL_BYE_BUSY, "too many connections are half made (try again)",
+                        (struct vbl_span){0});
+    vbl_schedule(loop, &gate->task);
+}
+
+static void close_door(struct vbl_gate *gate)
+{
+    if (gate->door)
+        gate->door->close(gate->door);
+    gate->door = NULL;
+}
+
+/* Returns whether the gate has a door. */
+static bool mend_door(struct vbl_gate *gate)
+{
+    if (gate->door && gate->door->gone) {
+        close_door(gate);
+        gate->reopens = true;
+    }
+    if (!gate->door && gate->reopens)
+        vbl_listener_check_rdma(gate->listener);
+    if (!gate->door && gate->reopens)
+        vbl_alarm_in(gate->listener->loop, &gate->alarm, VBL_RECHECK);
+    return gate->door != NULL;
+}
+
+static void admit(struct vbl_task *task)
+{
+    struct vbl_gate *gate = VBL_OWNER(task, struct vbl_gate, task);
+    struct vbl_loop *loop = gate->listener->loop;
+    const struct vbl_options *options = &gate->listener->settings.options;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        if (!mend_door(gate))
+            return;
+        if (gate->stranger_count >= options->max_pending) {
+            if (vbl_door_has_caller(gate->door))
+                make_room(gate);
+            return;
+        }
+        struct vbl_path *path;
+        struct vbl_error error;
+        int got = gate->door->accept(gate->door, &path, &error);
+        if (got < 0) {
+            vbl_log(loop, VBL_LOG_WARNING, "%s: %s", gate->listener->address, error.text);
+            make_room(gate);
+        }
+        if (got <= 0)
+            return;
+        take_path(gate, path);
+    }
+    vbl_schedule(loop, task);
+}
+
+static void wake_gate(struct vbl_alarm *alarm)
+{
+    struct vbl_gate *gate = VBL_OWNER(alarm, struct vbl_gate, alarm);
+    vbl_schedule(gate->listener->loop, &gate->task);
+}
+
+void vbl_gate_init(struct vbl_gate *gate, vbl_listener *listener)
+{
+    *gate = (struct vbl_gate){.listener = listener, .task.run = admit, .alarm.ring = wake_gate};
+    vbl_list_init(&gate->strangers);
+}
+
+void vbl_gate_close(struct vbl_gate *gate)
+{
+    VBL_EACH (node, &gate->strangers)
+        vbl_link_close(VBL_OWNER(node, struct vbl_link, node));
+    gate->stranger_count = 0;
+    gate->reopens = false;
+    close_door(gate);
+    vbl_cancel(&gate->task);
+    vbl_alarm_stop(gate->listener->loop, &gate->alarm);
+}
+
+int vbl_adopt(vbl_listener *listener, int fd, const void *data, size_t size)
+{
+    struct vbl_gate *gate = vbl_gate_of(listener, VBL_TCP);
+    int protocol = 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol}))
+        return vbl_error_errno(vbl_thread_error(), "adopt descriptor %d", fd);
+    if (protocol != IPPROTO_TCP || !gate->door || size > VBL_BLOCK_SIZE || (size && !data))
+        return VBL_FAIL(
+            -EINVAL,
+            "it takes a TCP socket, at most 64 KiB read from it, and a listener that takes TCP");
+    if (gate->stranger_count >= listener->settings.options.max_pending) {
+        make_room(gate);
+        if (gate->stranger_count >= listener->settings.options.max_pending)
+            return VBL_FAIL(-EBUSY, "too many connections are half made (try again)");
+    }
+    struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
+    struct vbl_path *path;
+    int code = vbl_tcp_take(listener->loop, fd, (struct vbl_span){data, size}, &at, &path,
+                            vbl_thread_error());
+    if (code)
+        return code;
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    take_path(gate, path);
+    return 0;
+}

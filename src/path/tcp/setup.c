@@ -1,0 +1,139 @@
+/* Dialling, listening and taking sockets. */
+#include <linux/tcp.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "path/socket_door.h"
+#include "path/tcp/tcp.h"
+
+static void name_ends(struct vbl_path *path, int fd)
+{
+    union vbl_ip ip;
+    socklen_t size = sizeof ip;
+    if (!getsockname(fd, &ip.any, &size))
+        vbl_path_set_ips(path, &ip.any, NULL);
+    size = sizeof ip;
+    if (!getpeername(fd, &ip.any, &size))
+        vbl_path_set_ips(path, NULL, &ip.any);
+}
+
+bool vbl_tcp_connected(struct vbl_path *path, int fd)
+{
+    int number = 0;
+    socklen_t size = sizeof number;
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &size);
+    name_ends(path, fd);
+    /* Dialling a free local port can meet itself. */
+    if (!number && !strcmp(path->facts.local, path->facts.remote))
+        number = ECONNREFUSED;
+    if (number)
+        vbl_path_fail_errno(path, number);
+    return !number;
+}
+
+static void configure(int fd, const struct vbl_endpoint *end)
+{
+    vbl_set_socket_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (!end->options->tos)
+        return;
+    vbl_set_socket_int(fd, IPPROTO_IP, IP_TOS, end->options->tos);
+    vbl_set_socket_int(fd, IPPROTO_IPV6, IPV6_TCLASS, end->options->tos);
+}
+
+static int open_socket(const struct vbl_endpoint *end, struct vbl_error *error)
+{
+    int fd = socket(end->ip.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return vbl_error_errno(error, "open a TCP socket");
+    configure(fd, end);
+    return fd;
+}
+
+static int bind_socket(void *fd, union vbl_ip *ip)
+{
+    return bind(*(int *)fd, &ip->any, vbl_ip_size(ip));
+}
+
+int vbl_tcp_connect(const struct vbl_endpoint *to, int *number, struct vbl_error *error)
+{
+    int fd = open_socket(to, error);
+    if (fd < 0)
+        return fd;
+    int code = vbl_bind_source(to, bind_socket, &fd, error);
+    if (code) {
+        close(fd);
+        return code;
+    }
+    *number = connect(fd, &to->ip.any, vbl_ip_size(&to->ip)) && errno != EINPROGRESS ? errno : 0;
+    return fd;
+}
+
+int vbl_tcp_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
+                 struct vbl_error *error)
+{
+    int number = 0, fd = vbl_tcp_connect(to, &number, error);
+    if (fd < 0)
+        return fd;
+    struct vbl_tcp *tcp = vbl_tcp_wrap(loop, fd, error);
+    if (!tcp) {
+        close(fd);
+        return error->code;
+    }
+    *path = &tcp->path;
+    tcp->path.raw = to->raw;
+    vbl_path_set_ips(*path, NULL, &to->ip.any);
+    vbl_path_set_stage(*path, "connect");
+    if (number)
+        vbl_path_fail_errno(*path, number);
+    return 0;
+}
+
+int vbl_tcp_take(struct vbl_loop *loop, int fd, struct vbl_span bytes,
+                 const struct vbl_endpoint *at, struct vbl_path **path, struct vbl_error *error)
+{
+    struct vbl_block *early = bytes.size ? vbl_block_copy(bytes) : NULL;
+    if (bytes.size && !early)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    struct vbl_tcp *tcp = vbl_tcp_wrap(loop, fd, error);
+    if (!tcp) {
+        free(early);
+        return error->code;
+    }
+    configure(fd, at);
+    name_ends(&tcp->path, fd);
+    tcp->early = early;
+    tcp->path.raw = at->raw;
+    tcp->path.up = tcp->readable = true;
+    *path = &tcp->path;
+    return 0;
+}
+
+int vbl_tcp_give_up(struct vbl_path *path)
+{
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
+    int fd = tcp->io.fd;
+    vbl_io_stop(path->loop, &tcp->io);
+    vbl_disown(fd);
+    tcp->io.fd = -1;
+    return fd;
+}
+
+int vbl_tcp_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
+                   struct vbl_error *error)
+{
+    int fd = open_socket(at, error);
+    if (fd < 0)
+        return fd;
+    vbl_set_socket_int(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (at->ip.any.sa_family == AF_INET6)
+        vbl_set_socket_int(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    struct vbl_endpoint bound = *at;
+    socklen_t size = sizeof bound.ip;
+    if (bind_socket(&fd, &bound.ip) || getsockname(fd, &bound.ip.any, &size)) {
+        int code = vbl_error_errno(error, "listen on %s", vbl_ip_text(&at->ip).text);
+        close(fd);
+        return code;
+    }
+    return vbl_socket_door_open(loop, fd, &bound, vbl_tcp_take, door, error);
+}

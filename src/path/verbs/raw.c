@@ -1,0 +1,234 @@
+/* A queue pair to a peer with its own protocol: one message is one SEND, and nothing is added.
+ * It has its own receive buffers, a ring in which messages are staged, and the user's regions. */
+#include <stdlib.h>
+
+#include "path/verbs/qp.h"
+
+#define LEAST_RING (256 * VBL_KIB)
+
+struct vbl_raw_qp {
+    struct vbl_slab *receives; /* the newest; an older one goes with its last buffer */
+    struct vbl_fifo spare;
+    unsigned depth;
+    struct vbl_slab *ring;
+    uint64_t ring_start, ring_end;
+};
+
+struct vbl_registration {
+    struct vbl_device_user user;
+    struct ibv_mr *region;
+};
+
+/* ---- Receiving ---- */
+
+static void let_go(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    if (!--buffer->slab->users)
+        vbl_slab_free(&qp->nic->pool, buffer->slab);
+}
+
+static void let_go_all(struct vbl_qp *qp, struct vbl_fifo *fifo)
+{
+    while (fifo->count)
+        let_go(qp, vbl_fifo_pop(fifo));
+}
+
+static int make_receives(struct vbl_qp *qp, size_t size, unsigned depth, struct vbl_error *error)
+{
+    struct vbl_raw_qp *raw = qp->raw;
+    struct vbl_slab *slab = vbl_slab_new(&qp->nic->pool, depth, size, error);
+    if (!slab)
+        return error->code;
+    let_go_all(qp, &raw->spare);
+    raw->receives = slab;
+    raw->depth = depth;
+    for (; slab->users < depth; slab->users++)
+        vbl_fifo_push(&raw->spare, &slab->buffers[slab->users]);
+    return 0;
+}
+
+static void restock(struct vbl_qp *qp)
+{
+    struct vbl_raw_qp *raw = qp->raw;
+    struct vbl_fifo fresh = {0};
+    while (raw->spare.count && qp->posted.count + fresh.count < raw->depth && !qp->path.error.code)
+        vbl_fifo_push(&fresh, vbl_fifo_pop(&raw->spare));
+    vbl_qp_post_receives(qp, &fresh);
+}
+
+static void received(struct vbl_qp *qp, uint32_t size)
+{
+    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
+    buffer->size = size;
+    vbl_fifo_push(&qp->arrived, buffer);
+    qp->may_send = true;
+    vbl_path_notify(&qp->path);
+}
+
+static void raw_release(struct vbl_path *path, bool keep_last)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (qp->lent.count <= keep_last)
+        return;
+    while (qp->lent.count > keep_last) {
+        struct vbl_buffer *buffer = vbl_fifo_pop(&qp->lent);
+        if (buffer->slab == qp->raw->receives)
+            vbl_fifo_push(&qp->raw->spare, buffer);
+        else
+            let_go(qp, buffer);
+    }
+    restock(qp);
+}
+
+static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (depth > qp->recv_depth)
+        return vbl_error_set(error, -EINVAL,
+                             "the connection was made for %u receives (raise rdma_recv_depth)",
+                             qp->recv_depth);
+    int code = make_receives(qp, size, depth, error);
+    restock(qp);
+    return code;
+}
+
+/* ---- Sending ---- */
+
+/* Where a message of this size would start: it does not wrap. */
+static uint64_t place(const struct vbl_raw_qp *raw, size_t size)
+{
+    size_t left = raw->ring->size - raw->ring_end % raw->ring->size;
+    return raw->ring_end + (size > left ? left : 0);
+}
+
+static uint8_t *address_of(const struct vbl_raw_qp *raw, uint64_t at)
+{
+    return raw->ring->buffers[0].bytes + at % raw->ring->size;
+}
+
+static uint8_t *room(struct vbl_path *path, size_t size)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (!qp->may_send || path->error.code || qp->send_count == qp->send_depth)
+        return NULL;
+    uint64_t at = place(qp->raw, size);
+    return at + size - qp->raw->ring_start <= qp->raw->ring->size ? address_of(qp->raw, at) : NULL;
+}
+
+static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t cookie)
+{
+    static const enum ibv_wr_opcode opcodes[] = {[VBL_WORK_MESSAGE] = IBV_WR_SEND,
+                                                 [VBL_WORK_READ] = IBV_WR_RDMA_READ,
+                                                 [VBL_WORK_WRITE] = IBV_WR_RDMA_WRITE};
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    struct vbl_raw_qp *raw = qp->raw;
+    struct vbl_posted_send *send = vbl_qp_push_send(qp);
+    struct ibv_sge part = {.length = (uint32_t)work->size};
+    struct ibv_send_wr request = {.wr_id = (uintptr_t)send | VBL_WR_SEND,
+                                  .sg_list = &part,
+                                  .num_sge = work->size > 0,
+                                  .opcode = opcodes[work->kind],
+                                  .send_flags = IBV_SEND_SIGNALED};
+    if (work->kind == VBL_WORK_MESSAGE) {
+        uint64_t at = place(raw, work->size);
+        raw->ring_end = at + work->size;
+        part.addr = (uintptr_t)address_of(raw, at);
+        part.lkey = raw->ring->buffers[0].key;
+        if (work->size && work->size <= qp->inline_size)
+            request.send_flags |= IBV_SEND_INLINE;
+    } else {
+        part.addr = (uintptr_t)work->transfer.local;
+        part.lkey = work->transfer.region->registration->region->lkey;
+        request.wr.rdma.remote_addr = work->transfer.remote;
+        request.wr.rdma.rkey = work->transfer.key;
+    }
+    *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie, .ring_end = raw->ring_end};
+    vbl_qp_post_sends(qp, &request);
+    vbl_poller_touch(path->loop, &qp->nic->poller);
+}
+
+static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
+{
+    vbl_qp_pop_send(qp);
+    qp->raw->ring_start = send->ring_end;
+    qp->path.completed = send->cookie;
+    vbl_path_notify(&qp->path);
+}
+
+/* ---- Regions ---- */
+
+static int open_region(struct vbl_path *path, vbl_region *region, struct vbl_error *error)
+{
+    struct vbl_device *device = ((struct vbl_qp *)path)->nic->user.device;
+    bool sink = region->rights & VBL_WE_WRITE, written = region->rights & VBL_PEER_WRITES;
+    /* On iWARP, the answer to a READ comes as a remote write. */
+    unsigned access =
+        (region->rights & VBL_PEER_READS ? IBV_ACCESS_REMOTE_READ : 0) |
+        (sink || written ? IBV_ACCESS_LOCAL_WRITE : 0) |
+        (written || (sink && device->iwarp && !device->soft_iwarp) ? IBV_ACCESS_REMOTE_WRITE : 0);
+    struct vbl_registration *made = calloc(1, sizeof *made);
+    if (!made)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    made->user.bell_fd = -1;
+    made->region = ibv_reg_mr(device->pd, region->memory, region->size, access);
+    if (!made->region) {
+        free(made);
+        return vbl_cannot_pin(device->name, region->size, error);
+    }
+    vbl_device_get(device->context->device, &made->user,
+                   error); /* which is open: this cannot fail */
+    region->registration = made;
+    region->domain = device;
+    region->key = made->region->rkey;
+    return 0;
+}
+
+void vbl_registration_close(struct vbl_registration *registration)
+{
+    ibv_dereg_mr(registration->region);
+    vbl_device_put(&registration->user);
+    free(registration);
+}
+
+/* ---- Buffers ---- */
+
+static int acquire(struct vbl_qp *qp)
+{
+    struct vbl_error *error = &qp->path.error;
+    qp->path.domain = qp->nic->user.device;
+    qp->raw = calloc(1, sizeof *qp->raw);
+    if (!qp->raw)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    /* Twice the longest message, so that one always fits an empty ring. */
+    qp->raw->ring =
+        vbl_slab_new(&qp->nic->pool, 1, VBL_MAX(2 * qp->options.max_message, LEAST_RING), error);
+    return qp->raw->ring ? make_receives(qp, qp->options.rdma_recv_size, qp->recv_depth, error)
+                         : error->code;
+}
+
+static void give_back(struct vbl_qp *qp)
+{
+    if (!qp->raw)
+        return;
+    let_go_all(qp, &qp->posted);
+    let_go_all(qp, &qp->arrived);
+    let_go_all(qp, &qp->lent);
+    let_go_all(qp, &qp->raw->spare);
+    if (qp->raw->ring)
+        vbl_slab_free(&qp->nic->pool, qp->raw->ring);
+    free(qp->raw);
+}
+
+const struct vbl_qp_traffic vbl_raw_traffic = {acquire, restock, received, sent, give_back, 0};
+
+static const struct vbl_message_ops message_ops = {room, post, resize, open_region};
+
+const struct vbl_path_ops vbl_raw_qp_ops = {
+    .recv = vbl_qp_recv,
+    .release = raw_release,
+    .close = vbl_qp_path_close,
+    .drained = vbl_qp_drained,
+    .answer = vbl_qp_answer,
+    .move = vbl_qp_move,
+    .messages = &message_ops,
+};

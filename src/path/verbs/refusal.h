@@ -1,0 +1,33 @@
+/* A listener that cannot make a queue pair says why in place of its answer. */
+#ifndef VBL_REFUSAL_H
+#define VBL_REFUSAL_H
+
+#include "base/error.h"
+
+#define VBL_REFUSAL_SIZE 148 /* all that InfiniBand has room for */
+
+/* "vbl", then M (no memory), D (no device) or B (busy), then text, padded with NULs. */
+static inline void vbl_write_refusal(char data[VBL_REFUSAL_SIZE], const struct vbl_error *error)
+{
+    memset(data, 0, VBL_REFUSAL_SIZE);
+    vbl_print(data, VBL_REFUSAL_SIZE, "vbl%c%s",
+              error->code == -ENOMEM                              ? 'M'
+              : error->code == -ENODEV || error->code == -ENOTSUP ? 'D'
+                                                                  : 'B',
+              error->text);
+}
+
+static inline bool vbl_read_refusal(const uint8_t *data, size_t size, struct vbl_error *error)
+{
+    if (size < 4 || memcmp(data, "vbl", 3) != 0)
+        return false;
+    vbl_error_set(error,
+                  data[3] == 'M'   ? -ENOMEM
+                  : data[3] == 'D' ? -ENODEV
+                                   : -EBUSY,
+                  "listener: %.*s", (int)size - 4, (const char *)data + 4);
+    vbl_make_printable(error->text);
+    return true;
+}
+
+#endif
