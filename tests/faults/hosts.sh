@@ -15,27 +15,18 @@ cable_cut() {
     took "$kind$first ~$kind$second"
 }
 
-# Liveness is too long to help, so the report must do it. The way back proves that the link, whose
-# GIDs were withdrawn, is good again.
-link_down_at() {
+# Liveness is too long to help, so the kernel's report must do it. Run it last:
+# Soft-RoCE may make no more connections on that link.
+link_down() {
     liveness=10m
     begins
     on ab fault cut "$first"
-    on "$1" fault down "$first"
+    on ab fault down "$first"
     reaches "$kind$second"
     flows
-    on "$1" fault up "$first"
-    on ab fault plug "$first"
-    on ab fault cut "$second"
-    on "$1" fault down "$second"
-    reaches "$kind$first"
-    flows
     completes
-    took "$kind$first ~$kind$second ~$kind$first"
+    took "$kind$first ~$kind$second"
 }
-
-link_down_at_dialler() { link_down_at b; }
-link_down_at_listener() { link_down_at a; }
 
 cut_while_idle() {
     connects

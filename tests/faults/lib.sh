@@ -60,14 +60,14 @@ logged() {
 
 # ---- Paths, named by kind and link: rdma0, rdma1, tcp0, tcp1 ----
 
+# From the library's log, since the command names only the last of two quick changes.
 read_paths() {
     local line
     paths=''
     while read -r line; do
         case $line in
-        *'connected via rdma'*) [[ $line =~ \ on\ (rxe|siw)(.) ]] && paths+=" rdma${BASH_REMATCH[2]}" ;;
-        *'connected via tcp to 198.'*) paths+=' tcp0' ;;
-        *'connected via tcp to 203.'*) paths+=' tcp1' ;;
+        *'connected to 198.51.100.'*) paths+=" ${line##* }0" ;;
+        *'connected to 203.0.113.'*) paths+=" ${line##* }1" ;;
         esac
     done <"$log"
 }
@@ -81,6 +81,7 @@ is_on() {
 
 reaches() {
     on ab eventually is_on "$1"
+    [[ $paths != *rdma? ]] || eventually logged "connected via rdma [^#]* on (rxe|siw)${paths: -1}"
 }
 
 has_moved() {
