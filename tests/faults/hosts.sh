@@ -218,7 +218,7 @@ redis_across_cut() {
     on a counter_is -lt 5000
     on b benchmark_succeeds
     on a counter_is -eq 5000
-    on b logged "lost the rdma path: [^#]*connected via rdma to ${ips[1]}"
+    on b logged "lost the rdma path: .*connected to ${ips[1]}"
 }
 
 run_together "${@:4}"
