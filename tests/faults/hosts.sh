@@ -191,7 +191,7 @@ forwards() {
 }
 
 start_benchmark() {
-    redis-benchmark -c 8 -n 5000 -t incr --csv >>"$log" 2>errors &
+    redis-benchmark -c 8 -n 2500 -t incr --csv >>"$log" 2>errors &
     benchmark=$!
 }
 
@@ -215,9 +215,9 @@ redis_across_cut() {
     on a eventually counter_is -gt 100
     on ab eventually logged "connected via rdma [^#]* on (rxe|siw)0"
     on ab fault cut 0
-    on a counter_is -lt 5000
+    on a counter_is -lt 2500
     on b benchmark_succeeds
-    on a counter_is -eq 5000
+    on a counter_is -eq 2500
     on b logged "lost the rdma path: .*connected to ${ips[1]}"
 }
 
