@@ -31,6 +31,8 @@ static const struct option {
 } options[OPTION_COUNT] = {
     [OPT_ECHO] = {"echo", 0, false, FLAG, FIELD(echo),
                   "serve many connections, and send back what each sends"},
+    [OPT_THREADS] = {"threads", 0, true, NUMBER, FIELD(threads),
+                     "with --echo: share the connections among N threads"},
     [OPT_COUNT] = {"count", 'c', true, NUMBER, FIELD(count), "round trips to make (5)"},
     [OPT_INTERVAL] = {"interval", 'i', false, TIME, FIELD(interval_ms),
                       "pause between round trips (none)"},

@@ -8,6 +8,7 @@
 
 enum option_id {
     OPT_ECHO,
+    OPT_THREADS,
     OPT_COUNT,
     OPT_INTERVAL,
     OPT_SIZE,
@@ -39,7 +40,7 @@ struct args {
     const char *key_file;
     unsigned given;
     bool echo, batch, json, encrypt, verbose, help, version;
-    int count, cpu, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
+    int count, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
     size_t size;
 };
 

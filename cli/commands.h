@@ -7,6 +7,7 @@
 int run_listen(struct session *session);
 int run_connect(struct session *session);
 int run_echo(struct session *session);
+int run_echo_threads(struct session *session);
 int run_ping(struct session *session);
 int run_bench_serve(struct session *session);
 int run_bench_latency(struct session *session);

@@ -28,7 +28,7 @@ static const struct command {
     const struct operands *operands;
     const char *summary, *examples;
 } commands[] = {
-    {"listen", run_listen, LINK_OPTIONS | OPT(ECHO), &address,
+    {"listen", run_listen, LINK_OPTIONS | OPT(ECHO) | OPT(THREADS), &address,
      "take one connection; join it to stdin and stdout",
      "  verbline listen :7471 </dev/null >copy.iso\n"
      "  verbline listen :7471 --echo\n"},

@@ -218,6 +218,8 @@ static int run_pipe(struct session *session, bool listening)
 
 int run_listen(struct session *session)
 {
+    if (session->args->threads)
+        return run_echo_threads(session);
     return session->args->echo ? run_echo(session) : run_pipe(session, true);
 }
 

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-static bool progress_shown;
+static _Thread_local bool progress_shown;
 
 /* One write, so that two commands can share a log. Some of the text is the peer's, and must not
  * steer the terminal. */

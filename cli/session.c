@@ -53,6 +53,16 @@ static int time_option(unsigned given, int ms)
     return given && !ms ? VBL_OFF : ms;
 }
 
+int session_open_loop(struct session *session)
+{
+    struct vbl_loop_options options = VBL_INIT(
+        options, .log = on_log, .log_context = session,
+        .log_level = session->args->verbose || session->step ? VBL_LOG_DEBUG : VBL_LOG_WARNING);
+    if (vbl_loop_open(&session->loop, &options) < 0)
+        return fail("%s", vbl_last_error());
+    return STATUS_OK;
+}
+
 int session_open(struct session *session, const struct args *args, void (*step)(const char *))
 {
     *session = (struct session){
@@ -67,11 +77,8 @@ int session_open(struct session *session, const struct args *args, void (*step)(
     };
     if ((args->given & OPT(CPU)) && pin(args->cpu) != STATUS_OK)
         return STATUS_FAILED;
-    struct vbl_loop_options options =
-        VBL_INIT(options, .log = on_log, .log_context = session,
-                 .log_level = args->verbose || step ? VBL_LOG_DEBUG : VBL_LOG_WARNING);
-    if (vbl_loop_open(&session->loop, &options) < 0)
-        return fail("%s", vbl_last_error());
+    if (session_open_loop(session) != STATUS_OK)
+        return STATUS_FAILED;
     signalled_loop = session->loop;
     handle_signals(on_signal);
     return STATUS_OK;

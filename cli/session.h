@@ -23,6 +23,8 @@ struct session {
 
 /* Functions that return int return an exit status, and have said what went wrong. */
 int session_open(struct session *session, const struct args *args, void (*step)(const char *));
+/* For a copy of a session that another thread is to run: gives it a loop of its own. */
+int session_open_loop(struct session *session);
 void session_close(struct session *session);
 
 /* Listens on the session's address and says so. */
