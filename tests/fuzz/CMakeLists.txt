@@ -11,7 +11,7 @@ function(add_fuzzer name)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
-foreach(name address key packets records ring)
+foreach(name address key oob_record packets records ring)
   add_fuzzer(${name})
   target_link_libraries(fuzz_${name} PRIVATE verbline_static)
 endforeach()

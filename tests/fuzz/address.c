@@ -1,9 +1,10 @@
-/* Addresses, sizes and times as users write them. */
+/* Addresses, networks, sizes and times as users write them. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
 
 #include "base/address.h"
+#include "base/network.h"
 #include "base/units.h"
 #include "fuzz.h"
 
@@ -14,7 +15,7 @@ static bool same_address(const char *text, const struct vbl_address *address)
     struct vbl_address again;
     struct vbl_error error;
     return !vbl_address_parse(text, &again, &error) && again.scheme == address->scheme &&
-           again.raw == address->raw && again.port == address->port &&
+           again.flavour == address->flavour && again.port == address->port &&
            !strcmp(again.host, address->host);
 }
 
@@ -43,6 +44,43 @@ static void check_address(const char *text)
         snprintf(end, TEXT_MOST, strchr(host, ':') ? "[%s]:%u/\n" : "%s:%u/\n", host, address.port);
     }
     HOLDS(same_address(again, &address));
+}
+
+/* Changing a bit of a network's own address takes it out just if the prefix covers that bit. */
+static void check_network(const struct vbl_network *network)
+{
+    struct vbl_networks one = {1, {*network}};
+    struct vbl_error error;
+    unsigned width = network->v6 ? 128 : 32;
+    HOLDS(network->bits <= width);
+    for (unsigned bit = VBL_MAX(network->bits, 1) - 1U; bit <= network->bits && bit < width;
+         bit++) {
+        union vbl_ip ip = {.v6.sin6_family = network->v6 ? AF_INET6 : AF_INET};
+        uint8_t *bytes = network->v6 ? ip.v6.sin6_addr.s6_addr : (uint8_t *)&ip.v4.sin_addr;
+        memcpy(bytes, network->bytes, width / 8);
+        HOLDS(!vbl_networks_check(&one, &ip, &error));
+        bytes[bit / 8] ^= 0x80 >> bit % 8;
+        HOLDS(vbl_networks_check(&one, &ip, &error) == (bit < network->bits ? -EPERM : 0));
+    }
+}
+
+static void check_networks(const char *text)
+{
+    static const char separators[] = ",; \t\r\n";
+    struct vbl_networks networks;
+    struct vbl_error error;
+    if (vbl_networks_parse(text, &networks, &error))
+        return;
+    /* Each word is one network, with the prefix that it states. */
+    for (size_t i = 0; i < networks.count; i++) {
+        text += strspn(text, separators);
+        size_t length = strcspn(text, separators);
+        const char *slash = memchr(text, '/', length);
+        HOLDS(length && (!slash || strtoul(slash + 1, NULL, 10) == networks.at[i].bits));
+        check_network(&networks.at[i]);
+        text += length;
+    }
+    HOLDS(!text[strspn(text, separators)]);
 }
 
 /* Whether `value` is the number in the text times one of the scales, by other arithmetic. */
@@ -78,6 +116,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup(size ? (const char *)data : "", VBL_MIN(size, TEXT_MOST));
     HOLDS(text);
     check_address(text);
+    check_networks(text);
     check_units(text);
     free(text);
     return 0;

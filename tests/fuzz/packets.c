@@ -1,7 +1,7 @@
 /* Packets and their fields. How the bytes are cut up must not matter, and whatever is read must
  * come back the same when it is said again. */
 #include "fuzz.h"
-#include "path/verbs/cm_refusal.h"
+#include "path/verbs/refusal.h"
 #include "proto/control.h"
 
 static uint64_t mix(uint64_t digest, const void *data, size_t size)
@@ -37,6 +37,7 @@ static void check_fields(const struct vbl_control *control)
     HOLDS(is_printable(text));
     check_ips(control->rdma_ips);
     check_ips(control->tcp_ips);
+    check_ips(control->oob_ips);
 }
 
 static void check_control(const struct vbl_packet *packet)
@@ -73,8 +74,8 @@ static int parse_piece(struct vbl_wire *wire, uint64_t *digest)
         HOLDS(got == 1 || got == -EPROTO || !wire->in.size);
         if (got <= 0)
             return got;
-        const uint64_t head[] = {packet.type, packet.size, packet.ack, packet.limit};
-        *digest = mix(*digest, head, sizeof head);
+        *digest = (*digest * 31 + packet.type) * 31 + packet.size;
+        *digest = (*digest * 31 + packet.ack) * 31 + packet.limit;
         if (packet.type == VBL_PACKET_DATA)
             continue;
         HOLDS(packet.size <= VBL_CONTROL_MAX);
@@ -97,7 +98,21 @@ static uint64_t parse(struct vbl_span input, size_t piece_size)
         free(copy);
     }
     vbl_wire_free(&wire);
-    return mix(digest, &code, sizeof code);
+    return digest * 31 + (uint64_t)code;
+}
+
+/* Once it can tell, more bytes must not change its mind. */
+static void check_sniffing(struct vbl_span input)
+{
+    int verdict = -EAGAIN;
+    for (size_t size = 0; size <= VBL_MIN(input.size, 2 * VBL_PACKET_HEAD); size++) {
+        uint8_t *copy = exact_copy((struct vbl_span){input.data, size});
+        int next = vbl_sniff(copy, size);
+        HOLDS(next == verdict || (verdict == -EAGAIN && (next == 0 || next == 1)));
+        HOLDS(next != -EAGAIN || size < VBL_PACKET_HEAD);
+        verdict = next;
+        free(copy);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -106,8 +121,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t piece_size = take_byte(&input) + 1U;
     HOLDS(parse(input, piece_size) == parse(input, SIZE_MAX));
 
+    check_sniffing(input);
+
     struct vbl_error error;
-    if (vbl_cm_read_refusal(input.data, VBL_MIN(input.size, UINT8_MAX), &error))
-        HOLDS((error.code == -ENOMEM || error.code == -EBUSY) && is_printable(error.text));
+    if (vbl_read_refusal(input.data, VBL_MIN(input.size, UINT8_MAX), &error))
+        HOLDS(error.code < 0 && is_printable(error.text));
     return 0;
 }

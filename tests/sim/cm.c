@@ -16,8 +16,7 @@ static void publish(struct id *id)
     memcpy(&id->cm.route.addr.src_storage, &id->local, sizeof id->local);
     memcpy(&id->cm.route.addr.dst_storage, &id->remote, sizeof id->remote);
     if (id->device && !id->cm.verbs) {
-        id->cm.verbs = &context_get(self, id->device)->verbs;
-        ((struct context *)id->cm.verbs)->removed |= id->removed && !id->device->present;
+        id->cm.verbs = context_new(id->listing);
         id->cm.port_num = 1;
     }
 }
@@ -29,7 +28,7 @@ struct rdma_event_channel *sim_rdma_create_event_channel(void)
     if (FAILS(EMFILE))
         return NULL;
     errno = ENODEV;
-    if (!devices[self->host][0].fitted && !devices[self->host][1].fitted)
+    if (lacks_cm[self->host] || (!devices[self->host][0].fitted && !devices[self->host][1].fitted))
         return NULL;
     struct event_channel *channel = NEW(struct event_channel);
     channel->cm.fd = mailbox_open(&channel->events);
@@ -86,6 +85,20 @@ int sim_rdma_ack_cm_event(struct rdma_cm_event *cm)
     return 0;
 }
 
+struct ibv_context **sim_rdma_get_devices(void)
+{
+    static struct ibv_context *unused[1]; /* the library calls it only for its side effect */
+    if (FAILS(ENOMEM))
+        return NULL;
+    self->objects++;
+    return unused;
+}
+
+void sim_rdma_free_devices(void)
+{
+    self->objects--;
+}
+
 /* ---- Ids ---- */
 
 int sim_rdma_create_id(struct event_channel *channel, struct rdma_cm_id **result, void *user,
@@ -127,6 +140,8 @@ int sim_rdma_migrate_id(struct rdma_cm_id *cm, struct event_channel *channel)
         return -1;
     struct id *id = id_of(cm);
     REQUIRE(!id->unacknowledged, "moving an id waits for ever for an unacknowledged event");
+    if (!channel)
+        channel = NEW(struct event_channel); /* one of its own, which nobody reads */
     for (struct letter *letter; (letter = mailbox_recall(&id->channel->events, id));)
         mailbox_put(&channel->events, letter);
     id->channel->ids--;
@@ -167,6 +182,7 @@ int sim_rdma_bind_addr(struct rdma_cm_id *cm, const struct sockaddr *address)
         return refuse(EADDRINUSE);
     id->local = local;
     id->device = cable == NO_CABLE ? NULL : &devices[host][cable];
+    id->listing = id->device ? id->device->listing : NULL;
     publish(id);
     return 0;
 }
@@ -194,6 +210,7 @@ static void address_resolved(struct timer *timer)
     id->state = number ? IDLE : ADDRESSED;
     if (!number) {
         id->device = &devices[id->route.from][id->route.cable];
+        id->listing = id->device->listing;
         id->local = address_on(id->route.from, id->route.cable, id->remote.any.sa_family);
         id->local.v4.sin_port = address_free_port();
     }
@@ -244,7 +261,8 @@ int sim_rdma_create_qp(struct rdma_cm_id *cm, struct ibv_pd *pd,
     if (FAILS(ENOMEM))
         return -1;
     struct id *id = id_of(cm);
-    REQUIRE(cm->verbs == pd->context && !id->qp, "a queue pair does not fit its id");
+    REQUIRE(cm->verbs == pd->context && pd->context->device == &id->listing->verbs && !id->qp,
+            "a queue pair does not fit its id");
     if (id->removed)
         return refuse(EIO);
     id->qp = qp_create(pd, attributes);

@@ -20,6 +20,7 @@ struct id {
     struct event_channel *channel;
     struct process *process;
     struct device *device;
+    struct listing *listing;
     enum id_state state;
     bool destroyed, datagrams, removed, told_down, one_family;
     int unacknowledged;

@@ -43,6 +43,10 @@ void id_tell(struct id *id, enum rdma_cm_event_type type, int status, const stru
     struct event *event = NEW(struct event);
     event->letter = (struct letter){NULL, id, &id->unacknowledged};
     event->cm = (struct rdma_cm_event){.id = &id->cm, .event = type, .status = status};
+    if (message) {
+        event->cm.param.conn.initiator_depth = message->from->param.responder_resources;
+        event->cm.param.conn.responder_resources = message->from->param.initiator_depth;
+    }
     if (message && message->size) {
         event->cm.param.conn.private_data = memcpy(event->data, message->data, message->size);
         event->cm.param.conn.private_data_len = message->size;
@@ -141,6 +145,7 @@ static void hear_request(struct id *caller, const struct message *request)
     struct id *id =
         id_new(listener ? listener->process : NULL, listener ? listener->channel : NULL);
     id->device = device;
+    id->listing = device->listing;
     id->route = reverse(caller->route);
     id->local = caller->remote;
     id->remote = caller->local;
@@ -266,7 +271,5 @@ void cm_release(const struct process *process, bool silent)
         if (silent)
             id->state = DOWN;
         id_destroy(id);
-        if (id->qp)
-            qp_stop(id->qp);
     }
 }

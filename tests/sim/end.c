@@ -327,6 +327,8 @@ static void count_path(const struct end *end)
         COUNT("path: RoCE");
     else
         COUNT("path: iWARP");
+    if (!strcmp(info.manager, "oob"))
+        COUNT("path: queue pairs exchanged over TCP");
     if (info.encrypted)
         COUNT("path: encrypted");
     else if (info.keyed)

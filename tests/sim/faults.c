@@ -62,7 +62,7 @@ static void drop_all(int host, int cable, uint64_t end)
 static void put_back(struct timer *timer)
 {
     COUNT("fault: a device returns");
-    ((struct outage *)timer)->device->present = true;
+    device_insert(((struct outage *)timer)->device);
 }
 
 static void remove_device(struct device *device, uint64_t end)
@@ -190,15 +190,13 @@ static void strike(struct timer *timer)
     if (now >= plan.heal_by)
         return;
     faults.struck = true;
-    if (plan.only_breaks)
-        break_path();
-    else if (plan.weather == STALLS || (plan.weather != FAILING && one_in(8)))
+    if (plan.weather == STALLS || (plan.weather != FAILING && !plan.only_breaks && one_in(8)))
         stall(duration());
     else if (plan.weather == FAILING || (plan.weather == HARSH && one_in(5)))
         fail_calls();
     else if (plan.weather == HARSH && one_in(4))
         kill_one();
-    else if (one_in(5))
+    else if (plan.only_breaks || one_in(5))
         break_path();
     else
         break_network();

@@ -49,26 +49,36 @@ static size_t variables_size;
 static uint64_t calls, call_time;
 static int live;
 
-__attribute__((no_sanitize("address"))) static size_t move_variables(uint8_t *copy, bool save)
+/* Clang counts a variable's red zone as part of it. */
+__attribute__((no_sanitize("address"))) static void copy_bytes(void *to, const void *from,
+                                                               size_t size)
 {
-    size_t size = 0;
+#ifdef SANITIZED
+    while (size--)
+        ((volatile uint8_t *)to)[size] = ((const uint8_t *)from)[size];
+#else
+    memcpy(to, from, size);
+#endif
+}
+
+static size_t move_variables(uint8_t *copy, bool save)
+{
+    size_t done = 0;
     for (size_t i = 0; library_variables[i][1]; i++) {
-        volatile uint8_t *variable = library_state + library_variables[i][0];
-        for (size_t j = 0; j < library_variables[i][1] && size < sizeof pristine; j++, size++) {
-            if (save)
-                copy[size] = variable[j];
-            else
-                variable[j] = copy[size];
-        }
+        uint8_t *variable = library_state + library_variables[i][0];
+        /* The huge ones have a bit for each descriptor, and ours are few. */
+        size_t size = library_variables[i][1] < 64 * KIB ? library_variables[i][1] : MAX_FDS / 8;
+        REQUIRE(done + size <= sizeof pristine, "the library has too many variables");
+        copy_bytes(save ? copy + done : variable, save ? variable : copy + done, size);
+        done += size;
     }
-    return size;
+    return done;
 }
 
 void processes_begin(void)
 {
     if (!variables_size)
         variables_size = move_variables(pristine, true);
-    REQUIRE(variables_size < sizeof pristine, "the library has too many variables");
     processes = loaded = NULL;
     calls = 0;
     call_time = spread(200, 8 * US);

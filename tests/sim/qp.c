@@ -85,7 +85,7 @@ static void complete_done(struct qp *qp)
 
 static void flush(struct qp *qp)
 {
-    if (qp->object.context->removed)
+    if (qp->object.context->listing->gone)
         return;
     while (qp->completed)
         complete_send(qp, IBV_WC_WR_FLUSH_ERR);
@@ -112,7 +112,7 @@ static void retry(struct timer *timer);
 static void emit(struct qp *qp, struct work *work, uint64_t expected, size_t size)
 {
     uint64_t at = net_send(qp->route, RDMA_TRAFFIC, size, &qp->last_arrival);
-    if (at == NEVER || !qp->object.context->device->present)
+    if (at == NEVER || !qp->peer || qp->object.context->listing->gone)
         return;
     struct packet *packet = run_bytes(sizeof *packet);
     *packet = (struct packet){{0}, qp->peer, work, expected};
@@ -258,6 +258,7 @@ static void take(struct qp *qp, struct work *work)
 {
     uint8_t *remote = (uint8_t *)(uintptr_t)work->remote_address;
     bool read = work->opcode == IBV_WR_RDMA_READ;
+    REQUIRE(qp->receive_psn == qp->peer->send_psn, "the two ends start from different PSNs");
     qp->expected++;
     qp->must_listen_first = false;
     if (!qp->established && !is_iwarp(qp)) {
@@ -272,8 +273,9 @@ static void take(struct qp *qp, struct work *work)
     } else if (work->opcode == IBV_WR_SEND) {
         take_send(qp, work);
     } else if (work->part.length) {
-        region_check(qp, work->remote_key, work->remote_address, work->part.length,
-                     read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
+        int right = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+        REQUIRE(qp->rights & (unsigned)right, "the queue pair does not allow this remote access");
+        region_check(qp, work->remote_key, work->remote_address, work->part.length, right);
         memcpy(read ? work->bytes : remote, read ? remote : work->bytes, work->part.length);
     }
 }
@@ -285,7 +287,7 @@ static void arrive(struct timer *timer)
     struct work *work = packet->work;
     if (!work) {
         hear_ack(qp, packet->expected);
-    } else if (qp->state == IBV_QPS_RTS) {
+    } else if ((qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS) && qp->peer) {
         bool hostile =
             qp->object.context->process->hostile || qp->peer->object.context->process->hostile;
         if (hostile && (work->opcode != IBV_WR_SEND || !qp->first_receive))
@@ -344,7 +346,7 @@ static void post_send(struct qp *qp, const struct ibv_send_wr *request)
             qp->cap.max_send_wr);
     REQUIRE(!work->inlined || (!read && work->part.length <= qp->cap.max_inline_data),
             "this cannot go inline");
-    REQUIRE(!qp->object.context->device->soft || work->signalled || work->inlined,
+    REQUIRE(!is_iwarp(qp) || !qp->object.context->device->soft || work->signalled || work->inlined,
             "Soft-iWARP lends an unsignalled send's pages to TCP, past any completion");
     REQUIRE(!read || qp->reads_out, "a READ is posted with no initiator depth");
     work->bytes = run_bytes(work->part.length);
@@ -377,6 +379,7 @@ int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
     struct qp *qp = (struct qp *)object_of(verbs);
     for (; request; request = request->next) {
         struct work *work = new_work(request->wr_id, request->sg_list, request->num_sge);
+        REQUIRE(qp->state != IBV_QPS_RESET, "a receive is posted before INIT");
         REQUIRE(qp->receive_count++ < qp->cap.max_recv_wr, "the receive queue of %u overflows",
                 qp->cap.max_recv_wr);
         region_check(qp, work->part.lkey, work->part.addr, work->part.length,
@@ -389,54 +392,4 @@ int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
     if (qp->state == IBV_QPS_ERR)
         flush(qp);
     return 0;
-}
-
-static void hold_parts(struct ibv_qp *verbs, int change)
-{
-    object_of(verbs->pd)->users += change;
-    object_of(verbs->send_cq)->users += change;
-    object_of(verbs->recv_cq)->users += change;
-}
-
-struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
-{
-    struct context *context = object_of(pd)->context;
-    const struct ibv_qp_cap *cap = &attributes->cap;
-    REQUIRE(attributes->qp_type == IBV_QPT_RC && !attributes->srq, "only plain RC is simulated");
-    REQUIRE(MOST(cap->max_send_wr, cap->max_recv_wr) <= (uint32_t)context->device->max_qp_wr &&
-                MOST(cap->max_send_sge, cap->max_recv_sge) <= 1,
-            "a queue pair is beyond the device");
-    REQUIRE(attributes->send_cq->context == pd->context &&
-                attributes->recv_cq->context == pd->context,
-            "a queue pair's CQ is on another device");
-    errno = context->removed ? EIO : EINVAL;
-    if (context->removed || cap->max_inline_data > context->device->max_inline)
-        return NULL;
-    struct qp *qp = NEW(struct qp);
-    object_init(&qp->object, "queue pair", pd->context);
-    qp->verbs = (struct ibv_qp){.context = pd->context,
-                                .qp_context = attributes->qp_context,
-                                .pd = pd,
-                                .send_cq = attributes->send_cq,
-                                .recv_cq = attributes->recv_cq,
-                                .qp_type = IBV_QPT_RC};
-    hold_parts(&qp->verbs, 1);
-    qp->cap = *cap;
-    qp->signals_all = attributes->sq_sig_all;
-    qp->state = IBV_QPS_INIT;
-    qp->next = qps;
-    return qps = qp;
-}
-
-void qp_destroy(struct qp *qp)
-{
-    object_of(&qp->verbs);
-    qp->completed = qp->first_receive = NULL;
-    qp_stop(qp);
-    if (qp->object.context->device->purges) {
-        cq_purge(qp->verbs.send_cq, qp);
-        cq_purge(qp->verbs.recv_cq, qp);
-    }
-    hold_parts(&qp->verbs, -1);
-    object_destroy(&qp->object, sizeof qp->verbs);
 }

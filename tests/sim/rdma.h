@@ -1,8 +1,9 @@
 /* RDMA devices, one on each cable of each host.
  *
- *   device.c  devices, their events, protection domains, regions and completion queues
- *   qp.c      queue pairs, and the work that they carry
- *   cm.h      RDMA-CM
+ *   device.c   devices, their events and their GIDs
+ *   objects.c  protection domains, regions and completion queues
+ *   qp.c       the work that queue pairs carry; qp_setup.c makes and connects them
+ *   cm.h       RDMA-CM
  *
  * Whatever hardware would punish, or leave undefined, fails the run. */
 #ifndef SIM_RDMA_H
@@ -12,11 +13,18 @@
 
 #include "net.h"
 
-struct device {
+/* A device gets a new one each time that it comes back. */
+struct listing {
     struct ibv_device verbs;
+    struct device *device;
+    bool gone;
+};
+
+struct device {
+    struct listing *listing;
     int host, cable;
     bool fitted, present, iwarp;
-    bool soft;   /* Soft-iWARP */
+    bool soft;   /* Soft-RoCE or Soft-iWARP */
     bool purges; /* destroying a queue pair takes its completions out of the CQ */
     int max_qp_wr, max_cqe;
     uint32_t max_inline;
@@ -35,14 +43,14 @@ struct letter {
     int *unacknowledged;
 };
 
-/* A process's hold on a device. One that comes back after removal gets a new one. */
 struct context {
     struct ibv_context verbs;
     struct context *next;
-    struct process *process;
+    struct process *process; /* NULL for librdmacm's, which it may close at any time */
+    struct listing *listing;
     struct device *device;
     struct mailbox events;
-    bool removed;
+    int objects;
 };
 
 /* What all verbs objects have. It lies before the part that the library sees. */
@@ -77,7 +85,8 @@ struct qp {
     bool signals_all;
     enum ibv_qp_state state;
     struct route route;
-    unsigned ack_timeout, retry_limit, reads_out, reads_in;
+    uint32_t number, send_psn, receive_psn;
+    unsigned rights, ack_timeout, retry_limit, reads_out, reads_in;
     bool must_listen_first; /* iWARP's passive end */
     bool established;       /* as far as the connection manager knows */
     /* iWARP: the connection under it has ended. */
@@ -94,19 +103,26 @@ struct qp {
 };
 
 extern struct device devices[HOSTS][CABLES];
+extern bool lacks_cm[HOSTS];
 
 /* device.c */
 void devices_begin(void);
+void device_insert(struct device *device);
 /* Makes it RoCE, with generous limits. */
 void device_fit_plain(struct device *device);
 void device_remove(struct device *device);
 void device_tell(struct device *device, enum ibv_event_type type);
-/* A fatal error in one of the queue pairs at work. Returns whether there is one. */
-bool qp_break_one(void);
-struct context *context_get(struct process *process, struct device *device);
+union ibv_gid device_gid(const struct device *device, unsigned index);
+struct ibv_context *context_new(struct listing *listing);
 void context_tell(struct context *context, struct ibv_async_event event, struct object *about);
 /* The process has ended. */
 void rdma_release(struct process *process, bool silent);
+
+/* objects.c */
+void objects_begin(void);
+/* Sets errno if so. */
+bool is_removed(const struct ibv_context *context);
+void regions_release(const struct process *process);
 void rdma_check_unregistered(const void *start, size_t size);
 
 void object_init(struct object *object, const char *kind, struct ibv_context *context);
@@ -123,16 +139,20 @@ struct letter *mailbox_recall(struct mailbox *mailbox, const void *about);
 
 /* Fails the run unless the key allows this in the queue pair's protection domain. */
 void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights);
-void cq_add(struct ibv_cq *cq, struct completion completion);
-void cq_purge(struct ibv_cq *cq, const struct qp *qp);
-bool cq_has_message(struct ibv_cq *cq, const struct qp *qp);
+void cq_add(struct ibv_cq *verbs, struct completion completion);
+void cq_purge(struct ibv_cq *verbs, const struct qp *qp);
+bool cq_has_message(struct ibv_cq *verbs, const struct qp *qp);
+int sim_ibv_poll_cq(struct ibv_cq *verbs, int max, struct ibv_wc *to);
+int sim_ibv_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
 
-/* qp.c */
+/* qp.c, qp_setup.c */
 extern struct qp *qps;
 
 /* In the INIT state, or NULL with errno. */
 struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes);
 void qp_destroy(struct qp *qp);
+/* A fatal error in one of the queue pairs at work. Returns whether there is one. */
+bool qp_break_one(void);
 /* To the error state, which flushes its work. On iWARP it closes the connection too. */
 void qp_stop(struct qp *qp);
 /* Without a completion or a packet more. */

@@ -48,6 +48,17 @@ static void log_line(void *context, enum vbl_log_level level, const char *line)
     TRACE("log: %s", line);
 }
 
+/* Promise 5, loosely, against what piles up while faults last. end.c has the exact bound on the
+ * bytes themselves. */
+static size_t heap_bound(void)
+{
+    size_t bound = 0;
+    for (int i = 0; i < scenario.talk_count; i++)
+        for (enum side side = DIALLER; side <= LISTENER; side++)
+            bound += 2 * scenario.talks[i].flows[side].total + 2 * MIB;
+    return bound;
+}
+
 static vbl_loop *open_loop(void)
 {
     struct vbl_loop_options options =
@@ -59,6 +70,7 @@ static vbl_loop *open_loop(void)
     /* Without a device, rdma:// cannot work. */
     if (!scenario.options.paths && strncmp(scenario.address, "rdma", 4) != 0 && one_in(16))
         self->pin_limit = spread(64 * KIB, MIB);
+    self->heap_limit = heap_bound();
     vbl_loop *loop;
     while (vbl_loop_open(&loop, &options))
         REQUIRE(faults.struck, "no loop: %s", vbl_last_error());
@@ -288,8 +300,8 @@ static void draw_weather(void)
 
 void scenario_begin(void)
 {
-    static const char *const schemes[] = {"",        "",        "",       "",      "",
-                                          "rdma://", "rdma://", "tcp://", "shm://"};
+    static const char *const schemes[] = {
+        "", "", "", "", "", "rdma://", "rdma://", "rdma-oob://", "rdma-oob://", "tcp://", "shm://"};
     static const char *const hosts[] = {"198.51.100.1", "198.51.100.1", "[2001:db8::1]", "host0"};
     fill_pattern();
     memset(&scenario, 0, sizeof scenario);
@@ -301,8 +313,12 @@ void scenario_begin(void)
     const char *host = shm ? "name" : hosts[below(LENGTH(hosts) - !wildcard)];
     snprintf(scenario.address, sizeof scenario.address, "%s%s%s", scheme,
              wildcard && !shm ? "*" : host, shm ? "" : ":" PORT);
-    for (int i = 0; i < HOSTS && !strcmp(scheme, "rdma://"); i++)
-        devices[i][0].fitted = devices[i][0].present = true;
+    for (int i = 0; i < HOSTS && !strncmp(scheme, "rdma", 4); i++) {
+        bool oob = strstr(scheme, "oob");
+        devices[i][0].iwarp &= !oob;
+        lacks_cm[i] &= oob;
+        device_insert(&devices[i][0]);
+    }
     draw_options(&scenario.options);
     scenario.talk_count = one_in(2) ? 1 : (int)spread(2, MAX_TALKS);
     scenario.client_count = scenario.talk_count > 1 && one_in(2) ? 2 : 1;

@@ -10,6 +10,7 @@
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
 #endif
+#define NEVER_SHORT 512 /* a new socket takes this much in any case */
 
 struct socket *sockets;
 size_t socket_buffer;
@@ -265,7 +266,8 @@ ssize_t sim_sendmsg(int fd, const struct msghdr *message, int flags)
         return refuse(socket->error ? take_error(socket) : EPIPE);
     size_t most = socket->state == OPEN ? room(socket) : 0, done = 0;
     if (most && socket->family != AF_UNIX && one_in(short_odds))
-        most = spread(1, most);
+        most = spread(socket->written < NEVER_SHORT ? NEVER_SHORT : 1, MOST(most, NEVER_SHORT));
+    most = LEAST(most, room(socket));
     if (!socket->ring)
         socket->ring = run_bytes(2 * socket_buffer);
     for (size_t i = 0; i < message->msg_iovlen; i++) {

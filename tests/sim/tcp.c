@@ -209,6 +209,18 @@ static void hear_ack(struct socket *socket, const struct segment *segment)
     tcp_transmit(socket);
 }
 
+static void reset(struct socket *socket)
+{
+    COUNT("fault: TCP reset");
+    /* Either both ends are told, or the other finds out when it next speaks. */
+    bool one_end = one_in(4);
+    faults.lasted |= one_end;
+    if (one_end)
+        die(socket, ECONNRESET);
+    else
+        tcp_abort(socket);
+}
+
 static void hear_bytes(struct socket *socket, const struct segment *segment)
 {
     if (segment->start > socket->received || segment->end <= socket->received)
@@ -221,16 +233,8 @@ static void hear_bytes(struct socket *socket, const struct segment *segment)
     socket->received = LEAST(segment->end, socket->reset_at);
     socket->ended = socket->received > written;
     file_changed(&socket->file);
-    if (socket->received < socket->reset_at)
-        return;
-    COUNT("fault: TCP reset");
-    /* Either both ends are told, or the other finds out when it next speaks. */
-    bool one_end = one_in(4);
-    faults.lasted |= one_end;
-    if (one_end)
-        die(socket, ECONNRESET);
-    else
-        tcp_abort(socket);
+    if (socket->received >= socket->reset_at)
+        reset(socket);
 }
 
 static void arrive(struct timer *timer)
@@ -271,7 +275,9 @@ bool tcp_reset_one(void)
     for (struct socket *each = sockets; each; each = each->next)
         if (each->state == OPEN && each->family != AF_UNIX && !each->closed && one_in(++seen))
             chosen = each;
-    if (chosen)
+    if (chosen && one_in(3))
+        reset(chosen);
+    else if (chosen)
         chosen->reset_at = chosen->received + spread(1, 4 * KIB) - 1;
     return chosen != NULL;
 }

@@ -1,0 +1,360 @@
+#include <sys/epoll.h>
+
+#include "rdma.h"
+
+struct pd {
+    struct object object;
+    struct ibv_pd verbs;
+};
+
+struct region {
+    struct object object;
+    struct ibv_mr verbs;
+    struct region *next;
+    int rights;
+};
+
+struct channel {
+    struct object object;
+    struct ibv_comp_channel verbs;
+    struct mailbox events;
+};
+
+static struct region *regions;
+static uint32_t next_key;
+static uint64_t interrupt_delay;
+
+void objects_begin(void)
+{
+    regions = NULL;
+    next_key = 0x100;
+    interrupt_delay = spread(US, MS);
+}
+
+/* ---- Events behind a descriptor ---- */
+
+static uint32_t poll_mailbox(struct file *file)
+{
+    const struct mailbox *mailbox = (struct mailbox *)file;
+    return mailbox->first ? EPOLLIN : mailbox->dead ? EPOLLERR : 0;
+}
+
+static const struct file_kind mailbox_kind = {"channel of RDMA events", poll_mailbox, NULL};
+
+int mailbox_open(struct mailbox *mailbox)
+{
+    return file_install(&mailbox->file, &mailbox_kind, false);
+}
+
+void mailbox_put(struct mailbox *mailbox, struct letter *letter)
+{
+    struct letter **link = &mailbox->first;
+    while (*link)
+        link = &(*link)->next;
+    letter->next = NULL;
+    *link = letter;
+    file_changed(&mailbox->file);
+}
+
+struct letter *mailbox_take(struct mailbox *mailbox)
+{
+    REQUIRE(mailbox->file.process == self, "a closed channel is read");
+    REQUIRE(mailbox->file.nonblocking, "reading an RDMA event could block");
+    struct letter *letter = mailbox->first;
+    errno = mailbox->dead ? EIO : EAGAIN;
+    if (letter)
+        mailbox->first = letter->next;
+    if (letter && letter->unacknowledged)
+        ++*letter->unacknowledged;
+    return letter;
+}
+
+struct letter *mailbox_recall(struct mailbox *mailbox, const void *about)
+{
+    struct letter **link = &mailbox->first;
+    while (*link && (*link)->about != about)
+        link = &(*link)->next;
+    struct letter *letter = *link;
+    if (letter)
+        *link = letter->next;
+    return letter;
+}
+
+/* ---- Objects ---- */
+
+void object_init(struct object *object, const char *kind, struct ibv_context *context)
+{
+    *object = (struct object){.kind = kind, .context = (struct context *)context};
+    REQUIRE(object->context->process == self, "a %s is made on a device that is not open here",
+            kind);
+    object->context->objects++;
+    self->objects++;
+}
+
+struct object *object_of(const void *verbs)
+{
+    struct object *object = (struct object *)verbs - 1;
+    REQUIRE(!object->destroyed, "a destroyed %s is used", object->kind);
+    REQUIRE(object->context->process == self, "another process's %s is used", object->kind);
+    return object;
+}
+
+void object_destroy(struct object *object, size_t public_size)
+{
+    REQUIRE(!object->users, "a %s is destroyed while in use", object->kind);
+    REQUIRE(!object->unacknowledged, "destroying a %s waits for ever for an unacknowledged event",
+            object->kind);
+    while (mailbox_recall(&object->context->events, object))
+        ;
+    object->destroyed = true;
+    object->context->objects--;
+    self->objects--;
+    ASAN_POISON_MEMORY_REGION(object + 1, public_size);
+}
+
+bool is_removed(const struct ibv_context *context)
+{
+    bool removed = ((const struct listing *)context->device)->gone;
+    if (removed)
+        errno = EIO;
+    return removed;
+}
+
+/* ---- Completion queues ---- */
+
+static struct channel *channel_of(struct ibv_comp_channel *verbs)
+{
+    return OWNER(verbs, struct channel, verbs);
+}
+
+struct ibv_comp_channel *sim_ibv_create_comp_channel(struct ibv_context *context)
+{
+    if (FAILS(EMFILE) || is_removed(context))
+        return NULL;
+    struct channel *channel = NEW(struct channel);
+    object_init(&channel->object, "completion channel", context);
+    channel->verbs = (struct ibv_comp_channel){context, mailbox_open(&channel->events), 0};
+    return &channel->verbs;
+}
+
+int sim_ibv_destroy_comp_channel(struct ibv_comp_channel *verbs)
+{
+    enter();
+    struct object *object = object_of(verbs);
+    file_close(self, verbs->fd);
+    object_destroy(object, sizeof *verbs);
+    return 0;
+}
+
+struct ibv_cq *sim_ibv_create_cq(struct ibv_context *context, int size, void *user,
+                                 struct ibv_comp_channel *channel)
+{
+    if (FAILS(ENOMEM) || is_removed(context))
+        return NULL;
+    REQUIRE(size > 0 && size <= ((struct context *)context)->device->max_cqe,
+            "a CQ of %d is beyond the device", size);
+    struct cq *cq = NEW(struct cq);
+    object_init(&cq->object, "CQ", context);
+    if (channel)
+        object_of(channel)->users++;
+    cq->verbs =
+        (struct ibv_cq){.context = context, .channel = channel, .cq_context = user, .cqe = size};
+    return &cq->verbs;
+}
+
+int sim_ibv_destroy_cq(struct ibv_cq *verbs)
+{
+    enter();
+    struct cq *cq = (struct cq *)object_of(verbs);
+    timer_stop(&cq->interrupt);
+    if (verbs->channel)
+        object_of(verbs->channel)->users--;
+    while (verbs->channel && mailbox_recall(&channel_of(verbs->channel)->events, verbs))
+        ;
+    object_destroy(&cq->object, sizeof *verbs);
+    return 0;
+}
+
+static void interrupt(struct timer *timer)
+{
+    struct cq *cq = OWNER(timer, struct cq, interrupt);
+    struct letter *letter = NEW(struct letter);
+    *letter = (struct letter){NULL, &cq->verbs, &cq->object.unacknowledged};
+    mailbox_put(&channel_of(cq->verbs.channel)->events, letter);
+}
+
+void cq_add(struct ibv_cq *verbs, struct completion completion)
+{
+    struct cq *cq = OWNER(verbs, struct cq, verbs);
+    REQUIRE(cq->count < verbs->cqe, "a CQ of %d overruns", verbs->cqe);
+    struct completion *copy = run_bytes(sizeof *copy);
+    *copy = completion;
+    *(cq->count++ ? &cq->last->next : &cq->first) = copy;
+    cq->last = copy;
+    if (cq->armed && !cq->interrupt.slot)
+        timer_set(&cq->interrupt, now + below(interrupt_delay), interrupt);
+    cq->armed = false;
+}
+
+void cq_purge(struct ibv_cq *verbs, const struct qp *qp)
+{
+    struct cq *cq = OWNER(verbs, struct cq, verbs);
+    for (struct completion **link = &cq->first; *link;) {
+        if ((*link)->qp == qp) {
+            *link = (*link)->next;
+            cq->count--;
+        } else {
+            cq->last = *link;
+            link = &(*link)->next;
+        }
+    }
+}
+
+bool cq_has_message(struct ibv_cq *verbs, const struct qp *qp)
+{
+    for (struct completion *each = OWNER(verbs, struct cq, verbs)->first; each; each = each->next)
+        if (each->qp == qp && !each->work && each->wc.status == IBV_WC_SUCCESS)
+            return true;
+    return false;
+}
+
+int sim_ibv_poll_cq(struct ibv_cq *verbs, int max, struct ibv_wc *to)
+{
+    enter();
+    struct cq *cq = (struct cq *)object_of(verbs);
+    int count = 0;
+    for (; count < max && cq->first; cq->first = cq->first->next, cq->count--) {
+        to[count++] = cq->first->wc;
+        if (cq->first->work)
+            qp_retire(cq->first->qp, cq->first->work);
+        else
+            cq->first->qp->receive_count--;
+    }
+    return count;
+}
+
+/* Only a completion that comes after this raises an event. */
+int sim_ibv_req_notify_cq(struct ibv_cq *verbs, int solicited_only)
+{
+    REQUIRE(!solicited_only, "solicited events are not simulated");
+    if (FAILS(EIO))
+        return EIO;
+    ((struct cq *)object_of(verbs))->armed = true;
+    return 0;
+}
+
+int sim_ibv_get_cq_event(struct ibv_comp_channel *verbs, struct ibv_cq **cq, void **user)
+{
+    enter();
+    struct channel *channel = (struct channel *)object_of(verbs);
+    channel->events.dead = channel->object.context->events.dead;
+    struct letter *letter = mailbox_take(&channel->events);
+    if (!letter)
+        return -1;
+    *cq = letter->about;
+    *user = (*cq)->cq_context;
+    return 0;
+}
+
+void sim_ibv_ack_cq_events(struct ibv_cq *verbs, unsigned count)
+{
+    object_of(verbs)->unacknowledged -= (int)count;
+}
+
+/* ---- Memory ---- */
+
+struct ibv_pd *sim_ibv_alloc_pd(struct ibv_context *context)
+{
+    if (FAILS(ENOMEM) || is_removed(context))
+        return NULL;
+    struct pd *pd = NEW(struct pd);
+    object_init(&pd->object, "protection domain", context);
+    pd->verbs.context = context;
+    return &pd->verbs;
+}
+
+int sim_ibv_dealloc_pd(struct ibv_pd *verbs)
+{
+    enter();
+    object_destroy(object_of(verbs), sizeof *verbs);
+    return 0;
+}
+
+struct ibv_mr *sim_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t size, int rights)
+{
+    if (FAILS(ENOMEM) || is_removed(&object_of(pd)->context->verbs))
+        return NULL;
+    REQUIRE(!(rights & IBV_ACCESS_REMOTE_WRITE) || (rights & IBV_ACCESS_LOCAL_WRITE),
+            "REMOTE_WRITE needs LOCAL_WRITE");
+    if (size > self->pin_limit - self->pinned) {
+        COUNT("limit: locked memory");
+        errno = ENOMEM;
+        return NULL;
+    }
+    self->pinned += size;
+    struct region *region = NEW(struct region);
+    object_init(&region->object, "region", pd->context);
+    object_of(pd)->users++;
+    next_key += 2;
+    region->verbs = (struct ibv_mr){pd->context, pd, start, size, 0, next_key, next_key + 1};
+    region->rights = rights;
+    region->next = regions;
+    regions = region;
+    return &region->verbs;
+}
+
+/* What the header calls where the rights are not a constant. */
+struct ibv_mr *sim_ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t size, uint64_t iova,
+                                    int rights)
+{
+    REQUIRE(iova == (uintptr_t)start, "a region's own address space is not simulated");
+    return sim_ibv_reg_mr(pd, start, size, rights);
+}
+
+int sim_ibv_dereg_mr(struct ibv_mr *verbs)
+{
+    enter();
+    struct region *region = (struct region *)object_of(verbs), **link = &regions;
+    while (*link != region)
+        link = &(*link)->next;
+    *link = region->next;
+    self->pinned -= verbs->length;
+    object_of(verbs->pd)->users--;
+    object_destroy(&region->object, sizeof *verbs);
+    return 0;
+}
+
+void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights)
+{
+    /* Here the two keys differ, as they may on hardware. A READ's sink is named by its local one.
+     */
+    bool remote = rights && !(rights & IBV_ACCESS_LOCAL_WRITE);
+    const struct region *region = regions;
+    while (region && (remote ? region->verbs.rkey : region->verbs.lkey) != key)
+        region = region->next;
+    REQUIRE(region && region->verbs.pd == qp->verbs.pd, "the key %#x is not valid here", key);
+    uint64_t offset = address - (uintptr_t)region->verbs.addr;
+    REQUIRE(offset <= region->verbs.length && size <= region->verbs.length - offset,
+            "an access lies outside its region");
+    REQUIRE((region->rights & rights) == rights, "an access needs the rights %#x, and has %#x",
+            (unsigned)rights, (unsigned)region->rights);
+}
+
+void rdma_check_unregistered(const void *start, size_t size)
+{
+    for (const struct region *each = regions; each; each = each->next) {
+        uintptr_t theirs = (uintptr_t)each->verbs.addr, ours = (uintptr_t)start;
+        REQUIRE(theirs >= ours + size || ours >= theirs + each->verbs.length,
+                "registered memory is freed");
+    }
+}
+
+void regions_release(const struct process *process)
+{
+    for (struct region **link = &regions; *link;) {
+        if ((*link)->object.context->process == process)
+            *link = (*link)->next;
+        else
+            link = &(*link)->next;
+    }
+}
