@@ -159,19 +159,12 @@ long_packets_dropped() {
     took tcp0
 }
 
-has_rdma_or_reason() {
-    is_on rdma0 || logged 'not rdma: [^#]*MTU'
-}
-
+# Where RDMA-CM fails, the exchange over TCP agrees on the smaller MTU.
 small_mtu_at() {
     on "$1" fault mtu 1500
-    connects "${ips[0]}"
-    on b eventually has_rdma_or_reason
-    settles_on '[a-z]+'
-    starts_sending
-    flows
+    begins "${ips[0]}"
     completes
-    took '(tcp0|rdma0)'
+    took rdma0
 }
 
 small_mtu_at_listener() { small_mtu_at a; }
