@@ -144,7 +144,10 @@ int vbl_adopt(vbl_listener *listener, int fd, const void *data, size_t size)
     int protocol = 0;
     if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol}))
         return vbl_error_errno(vbl_thread_error(), "adopt descriptor %d", fd);
-    if (protocol != IPPROTO_TCP || !gate->door || size > VBL_BLOCK_SIZE || (size && !data))
+    int listens = 0;
+    getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
+    if (protocol != IPPROTO_TCP || listens || !gate->door || size > VBL_BLOCK_SIZE ||
+        (size && !data))
         return VBL_FAIL(
             -EINVAL,
             "it takes a TCP socket, at most 64 KiB read from it, and a listener that takes TCP");

@@ -129,7 +129,10 @@ static int open_main_door(vbl_listener *listener, const struct vbl_address *addr
     }
     int code = -ENXIO;
     for (size_t i = 0; i < ips.count && code && code != -EADDRINUSE; i++) {
-        code = open_door(listener, kind, &ips.at[i], error);
+        code = vbl_ip_is_wildcard(&ips.at[i])
+                   ? 0
+                   : vbl_networks_check(&listener->settings.networks, &ips.at[i], error);
+        code = code ? code : open_door(listener, kind, &ips.at[i], error);
         if (code == -EADDRINUSE && evict_closed(listener, address->port))
             code = open_door(listener, kind, &ips.at[i], error);
     }
