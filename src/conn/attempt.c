@@ -213,7 +213,8 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     to.name = dialler->shm_name;
     to.note = dialler->data->span;
     to.ticket = (struct vbl_ticket){dialler->listener_loop, conn->id};
-    if (vbl_networks_check(&conn->settings.networks, &to.ip, error))
+    if (vbl_networks_check(&conn->settings.networks, &to.ip, error) ||
+        vbl_networks_check(&conn->settings.networks, &to.source, error))
         return NULL;
     struct vbl_path *path;
     if (candidate->kind != VBL_SHM && to.source.any.sa_family &&
