@@ -133,17 +133,21 @@ bound_listener_comes_back() {
     took 'rdma0 ~rdma0'
 }
 
-lost_packets() {
-    tc -s qdisc show dev "lab$first" | grep -q 'dropped [1-9]'
+# has_dropped NUMBER: also sets $dropped, which earlier tests have counted up.
+has_dropped() {
+    [[ $(tc -s qdisc show dev "lab$first") =~ dropped\ ([0-9]+) ]] || fail "tc has no count"
+    dropped=${BASH_REMATCH[1]}
+    [ "$dropped" -ge "$1" ]
 }
 
 loss() {
     liveness=5s
     begins
+    has_dropped 0
     on ab fault lose 1%
+    on ab eventually has_dropped $((dropped + 5))
     flows
     completes
-    on ab lost_packets
     took "$kind$first"
 }
 
