@@ -57,7 +57,13 @@ int vbl_listener_check_rdma(vbl_listener *listener)
     const struct vbl_settings *settings = &listener->settings;
     struct vbl_error error = {0}, second;
     int code = settings->oob ? -1 : find_cm_addresses(listener, &error);
-    if (settings->oob || !settings->scheme) {
+    if (!settings->scheme && !code) {
+        /* The same addresses, without opening every device to find them. */
+        listener->oob_ips =
+            vbl_oob_check_devices(&second) ? (struct vbl_ips){0} : listener->rdma_ips;
+        for (size_t i = 0; i < listener->oob_ips.count; i++)
+            vbl_ip_set_port(&listener->oob_ips.at[i], vbl_ip_port(&listener->ip));
+    } else if (settings->oob || !settings->scheme) {
         struct vbl_endpoint at = vbl_settings_endpoint(settings);
         at.ip = listener->ip;
         if (!vbl_oob_addresses(listener->loop, &at, &listener->oob_ips,

@@ -84,8 +84,9 @@ static int start(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads
         return vbl_refuse(-EINVAL, "the local bytes are not inside the region, or are over 1 GiB");
     if (reads && !(region->rights & VBL_WE_WRITE))
         return vbl_refuse(-EINVAL, "a read needs a region with VBL_WE_WRITE");
-    if (reads && !conn->settings.options.rdma_read_depth)
-        return vbl_refuse(-EINVAL, "a read needs an rdma_read_depth of at least 1");
+    if (reads && !path->may_read)
+        return vbl_refuse(-EINVAL,
+                          "a read needs an rdma_read_depth here, and a responder depth there");
 
     struct vbl_work *work = malloc(sizeof *work);
     if (!work)

@@ -184,6 +184,7 @@ struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings)
                                  .source = settings->source,
                                  .raw = settings->raw,
                                  .device = settings->device,
+                                 .networks = &settings->networks,
                                  .options = &settings->options};
 }
 

@@ -7,8 +7,8 @@
 
 #include <sys/uio.h>
 
-#include "base/address.h"
 #include "base/loop.h"
+#include "base/network.h"
 
 struct vbl_path;
 
@@ -117,6 +117,7 @@ struct vbl_path {
     struct vbl_ticket ticket;
     struct vbl_span note; /* what a raw peer sent with its request or its answer */
     uint64_t completed;
+    bool may_read;      /* both ends allow our READs */
     const void *domain; /* the paths that can use a region have the same */
     struct vbl_path_facts facts;
     struct vbl_error error; /* the first one; -ECONNRESET means that the peer hung up */
@@ -131,6 +132,7 @@ struct vbl_endpoint {
     bool raw;
     struct vbl_span note; /* for a raw peer */
     struct vbl_ticket ticket;
+    const struct vbl_networks *networks;
     const char *device;                /* to force, or "" */
     const struct vbl_options *options; /* with defaults filled in, and VBL_OFF as 0 */
 };
@@ -163,6 +165,9 @@ void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct
 int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
                       struct vbl_error *error);
 
+/* Fails if this host has no device on which that could work. */
+int vbl_oob_check_devices(struct vbl_error *error);
+
 /* Whether a TCP stream that starts with this byte asks for such an exchange. */
 #define VBL_OOB_FIRST_BYTE 'v'
 
@@ -177,6 +182,8 @@ vbl_take_fn vbl_tcp_take, vbl_oob_take;
 int vbl_tcp_give_up(struct vbl_path *path);
 /* Returns a socket that is connecting, or an error. *number is connect's errno. */
 int vbl_tcp_connect(const struct vbl_endpoint *to, int *number, struct vbl_error *error);
+/* Has the kernel fail an idle socket after so much silence. */
+void vbl_tcp_keep_alive(int fd, int liveness_ms);
 /* Names the ends of a socket that has connected, or fails the path. Returns whether it is good. */
 bool vbl_tcp_connected(struct vbl_path *path, int fd);
 

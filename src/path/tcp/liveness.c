@@ -38,11 +38,8 @@ static void check(struct vbl_alarm *alarm)
     watch->was_waiting = waiting;
 }
 
-void vbl_tcp_watch_start(struct vbl_tcp_watch *watch, struct vbl_path *path, int fd,
-                         int liveness_ms)
+void vbl_tcp_keep_alive(int fd, int liveness_ms)
 {
-    *watch = (struct vbl_tcp_watch){
-        .alarm.ring = check, .path = path, .fd = fd, .liveness_ms = liveness_ms};
     /* The kernel counts whole seconds, up to 32767 for each wait. */
     int seconds = VBL_MIN((liveness_ms - 1) / 1000 + 1, 60000);
     int idle = VBL_MAX(seconds / 2, 1), interval = VBL_MAX(seconds / 10, 1);
@@ -52,5 +49,13 @@ void vbl_tcp_watch_start(struct vbl_tcp_watch *watch, struct vbl_path *path, int
     vbl_set_socket_int(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     /* Where the kernel can, it keeps asking about a shut window at this pace too. */
     vbl_set_socket_int(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, VBL_MIN(idle, 120) * 1000);
+}
+
+void vbl_tcp_watch_start(struct vbl_tcp_watch *watch, struct vbl_path *path, int fd,
+                         int liveness_ms)
+{
+    *watch = (struct vbl_tcp_watch){
+        .alarm.ring = check, .path = path, .fd = fd, .liveness_ms = liveness_ms};
+    vbl_tcp_keep_alive(fd, liveness_ms);
     vbl_tcp_watch_later(watch);
 }

@@ -31,6 +31,13 @@ bool vbl_cm_next_event(struct rdma_event_channel *channel, struct vbl_cm_event *
     return true;
 }
 
+/* Only now can it receive. A native one speaks first in any case, and so must any on iWARP. */
+static void dialler_is_ready(struct vbl_qp *qp)
+{
+    qp->may_send |= qp->path.up && qp->path.raw && !qp->nic->user.device->iwarp;
+    vbl_path_notify(&qp->path);
+}
+
 static void handle(const struct vbl_cm_event *event)
 {
     struct vbl_cm_path *cm = event->id->context;
@@ -61,6 +68,8 @@ static void handle(const struct vbl_cm_event *event)
         else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
             vbl_path_fail(path, -ECONNRESET, "the RDMA connection with %s broke off: %s",
                           path->facts.remote, rdma_event_str(event->type));
+        else
+            dialler_is_ready(&cm->qp);
     }
 }
 
@@ -252,6 +261,7 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
                                                  limits->max_qp_init_rd_atom);
     cm->param.responder_resources = (uint8_t)VBL_MIN(
         VBL_MIN(options->rdma_responder_depth, cm->most_responses), limits->max_qp_rd_atom);
+    qp->path.may_read = cm->param.initiator_depth > 0;
     cm->param.retry_count = (uint8_t)options->rdma_retries;
     cm->param.rnr_retry_count = (uint8_t)options->rdma_rnr_retries;
     return 0;

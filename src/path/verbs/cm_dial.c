@@ -117,7 +117,9 @@ static void fail_as_foreign(struct vbl_path *path)
 static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_path *path = &cm->qp.path;
-    if (path->raw && (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET) &&
+    if (path->raw &&
+        (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET ||
+         (event->status == -ECONNREFUSED && event->size)) &&
         vbl_cm_take_note(cm, event))
         vbl_path_fail(path, -EACCES, "%s refused: the connection was rejected", path->facts.remote);
     else if (vbl_read_refusal(event->data, event->size, &path->error))

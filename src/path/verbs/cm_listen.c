@@ -45,7 +45,7 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     vbl_cm_set_note(cm, data);
     if (accept && !vbl_cm_prepare(cm)) {
         path->up = !rdma_accept(cm->id, &cm->param);
-        qp->may_send = path->up && path->raw && !qp->nic->user.device->iwarp;
+
         if (path->up)
             return;
         vbl_error_errno(&path->error, "accept an RDMA connection");

@@ -12,6 +12,7 @@
 
 #define PREAMBLE (VBL_QP_GREETING_SIZE + 4)
 #define MOST_REPEATS 8
+#define MOST_JOBS 16 /* that strangers can keep a loop's helpers busy with */
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
 
 static void say(struct vbl_oob *oob, const void *bytes, size_t size)
@@ -113,17 +114,27 @@ static void go_to_rts(struct vbl_job *job)
 static void connect_qp(struct vbl_oob *oob)
 {
     struct vbl_path *path = &oob->qp.path;
-    struct in6_addr peer = vbl_ip_as_v6(&path->peer);
+
     oob->port.mtu = VBL_MIN(oob->port.mtu, oob->peer_mtu);
     oob->step = VBL_OOB_BUSY;
     oob->job = (struct vbl_job){.work = go_to_rtr, .done = go_to_rts};
-    /* The kernel knows the way to the host that we are talking to. Any other may take a second. */
-    if (oob->theirs.lid || !memcmp(oob->theirs.gid, &peer, sizeof peer)) {
+    union vbl_ip gid = {.v6.sin6_family = AF_INET6};
+    memcpy(&gid.v6.sin6_addr, oob->theirs.gid, sizeof oob->theirs.gid);
+    gid = vbl_ip_from(&gid.any);
+    /* On RoCE a GID is an IP address. The kernel knows the way to the host that we are talking to;
+     * finding any other may take a second. */
+    if (oob->port.lid || vbl_ip_same_host(&gid, &path->peer)) {
         go_to_rtr(&oob->job);
         go_to_rts(&oob->job);
-    } else if (!(oob->in_job = !vbl_job_start(path->loop, &oob->job))) {
-        vbl_path_fail_errno(path, errno);
+        return;
     }
+    if (!oob->dialler && path->loop->jobs >= MOST_JOBS)
+        vbl_path_fail(path, -EBUSY, "too many queue pairs are being connected (try again)");
+    else if (vbl_networks_check(&oob->networks, &gid, &path->error))
+        vbl_path_notify(path);
+    else if (!(oob->in_job = !vbl_job_start(path->loop, &oob->job)))
+        vbl_path_fail_errno(path, errno);
+    refuse(oob);
 }
 
 static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
@@ -290,6 +301,11 @@ static void move(struct vbl_qp *qp, struct vbl_loop *to)
         vbl_path_fail_errno(&qp->path, errno);
 }
 
+static void watch(struct vbl_qp *qp, int liveness_ms)
+{
+    vbl_tcp_keep_alive(((struct vbl_oob *)qp)->io.fd, liveness_ms);
+}
+
 static const struct vbl_manager manager = {
     .name = "oob",
     .create = vbl_oob_create,
@@ -297,6 +313,7 @@ static const struct vbl_manager manager = {
     .close = oob_close,
     .answer = answer,
     .move = move,
+    .watch = watch,
 };
 
 static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes,
@@ -308,6 +325,7 @@ static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes
                                 .task.run = run,
                                 .deadline = {.ring = time_out, .patient = true},
                                 .peer_mtu = IBV_MTU_4096,
+                                .networks = *end->networks,
                                 .early = vbl_block_copy(bytes)};
     if (!oob || !oob->early || vbl_io_adopt(loop, &oob->io, EVENTS)) {
         vbl_error_errno(error, "set up an RDMA path");

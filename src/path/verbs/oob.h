@@ -33,6 +33,7 @@ struct vbl_oob {
     bool dialler;
     char device[IBV_SYSFS_NAME_MAX]; /* to force, or "" */
     struct vbl_oob_port port;
+    struct vbl_networks networks;
     enum ibv_mtu peer_mtu;
     struct vbl_oob_record ours, theirs;
     unsigned repeats;
@@ -47,8 +48,6 @@ struct vbl_oob {
 
 /* Finds the port for the socket's local address, and makes the queue pair there. */
 int vbl_oob_open_qp(struct vbl_oob *oob);
-/* Fails at once if this host has no device that could do. */
-int vbl_oob_check_devices(struct vbl_error *error);
 
 int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
 /* These return an errno. The first may block, to find the peer on the link. */

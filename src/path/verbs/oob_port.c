@@ -1,4 +1,7 @@
 /* Which device, port and GID belong to an IP address, with no RDMA-CM to ask. */
+#include <ifaddrs.h>
+#include <linux/if_packet.h>
+#include <net/if_arp.h>
 #include <stdlib.h>
 
 #include "path/verbs/oob.h"
@@ -11,6 +14,7 @@ struct search {
     const char *device;
     const struct vbl_options *options;
     union vbl_ip ip;
+    struct in6_addr gid; /* that the address stands for */
 
     struct ibv_device **list;
     struct ibv_device *found;
@@ -18,20 +22,45 @@ struct search {
     int score;
 };
 
+#define HAS_ADDRESS 8 /* in a score */
+
+/* On RoCE it is the address itself. On IPoIB it ends the interface's hardware address. */
+static struct in6_addr gid_of(const union vbl_ip *ip)
+{
+    struct in6_addr gid = vbl_ip_as_v6(ip);
+    struct ifaddrs *all;
+    if (getifaddrs(&all))
+        return gid;
+    const char *name = "";
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        union vbl_ip its = each->ifa_addr ? vbl_ip_from(each->ifa_addr) : (union vbl_ip){0};
+        if (vbl_ip_same_host(&its, ip))
+            name = each->ifa_name;
+    }
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        const struct sockaddr_ll *link = (const struct sockaddr_ll *)each->ifa_addr;
+        if (link && link->sll_family == AF_PACKET && link->sll_hatype == ARPHRD_INFINIBAND &&
+            link->sll_halen == 4 + sizeof gid && !strcmp(each->ifa_name, name))
+            memcpy(&gid, (const uint8_t *)link + offsetof(struct sockaddr_ll, sll_addr) + 4,
+                   sizeof gid);
+    }
+    freeifaddrs(all);
+    return gid;
+}
+
 static int rate(const struct search *search, const struct ibv_gid_entry *entry)
 {
     const struct vbl_options *options = search->options;
-    struct in6_addr wanted = vbl_ip_as_v6(&search->ip);
     bool forced = *search->device || options->rdma_gid_index >= 0;
-    bool same = !memcmp(entry->gid.raw, &wanted, sizeof wanted);
+    bool same = !memcmp(entry->gid.raw, &search->gid, sizeof search->gid);
     if ((options->rdma_port && entry->port_num != (uint32_t)options->rdma_port) ||
         (options->rdma_gid_index >= 0 && entry->gid_index != (uint32_t)options->rdma_gid_index))
         return 0;
-    /* An InfiniBand GID has nothing to do with IP, so any port of that kind may be the one. */
+    /* Beside an Ethernet address, any InfiniBand port may be the one. */
     if (!same && !forced && entry->gid_type != IBV_GID_TYPE_IB)
         return 0;
     bool same_family =
-        !memcmp(entry->gid.raw, &wanted, search->ip.any.sa_family == AF_INET ? 12 : 2);
+        !memcmp(entry->gid.raw, &search->gid, search->ip.any.sa_family == AF_INET ? 12 : 2);
     return 1 + same_family + 2 * (entry->gid_type == IBV_GID_TYPE_ROCE_V2) + 4 * same;
 }
 
@@ -44,14 +73,13 @@ static void search_device(struct search *search, struct ibv_device *listed,
         return;
     ssize_t count = ibv_query_gid_table(context, entries, MOST_GIDS, 0);
     /* A forced index is that of the device which has the address, if one has. */
-    struct in6_addr wanted = vbl_ip_as_v6(&search->ip);
     bool has_address = false;
     for (ssize_t i = 0; i < count; i++)
-        has_address |= !memcmp(entries[i].gid.raw, &wanted, sizeof wanted);
+        has_address |= !memcmp(entries[i].gid.raw, &search->gid, sizeof search->gid);
     for (const struct ibv_gid_entry *entry = entries; entry - entries < count; entry++) {
         struct ibv_port_attr port;
         int score = rate(search, entry);
-        score += score && has_address ? 8 : 0;
+        score += score && has_address ? HAS_ADDRESS : 0;
         if (score <= search->score || entry->gid_index > UINT8_MAX ||
             ibv_query_port(context, (uint8_t)entry->port_num, &port) ||
             port.state != IBV_PORT_ACTIVE)
@@ -105,12 +133,15 @@ static bool has_port(void *context, union vbl_ip ip)
     struct search *search = context;
     struct ibv_gid_entry *entries = malloc(MOST_GIDS * sizeof *entries);
     search->ip = ip;
+    search->gid = gid_of(&ip);
     search->found = NULL;
     search->score = 0;
-    for (struct ibv_device **each = search->list; entries && *each; each++)
-        if (!is_iwarp(*each) &&
-            (!*search->device || !strcmp(search->device, ibv_get_device_name(*each))))
-            search_device(search, *each, entries);
+    /* Opening a device is slow, so those that the loop has open are asked first. */
+    for (int open = 1; open >= 0 && entries && search->score < HAS_ADDRESS; open--)
+        for (struct ibv_device **each = search->list; *each; each++)
+            if (!is_iwarp(*each) && (vbl_nic_find(search->loop, *each) != NULL) == open &&
+                (!*search->device || !strcmp(search->device, ibv_get_device_name(*each))))
+                search_device(search, *each, entries);
     free(entries);
     return search->found != NULL;
 }

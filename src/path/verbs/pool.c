@@ -19,7 +19,6 @@ static size_t allowance(const struct vbl_pool *pool)
 void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device)
 {
     *pool = (struct vbl_pool){.loop = loop, .device = device};
-    pool->lease_limit = VBL_MIN(allowance(pool) / 2, MOST_LEASED) / VBL_BUFFER_SIZE;
 }
 
 static uint8_t *map_aligned(size_t size)
@@ -100,6 +99,7 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
     slab->next = pool->slabs;
     pool->slabs = slab;
     pool->pinned += size;
+    pool->lease_limit = VBL_MIN(allowance(pool) / 2, MOST_LEASED) / VBL_BUFFER_SIZE;
     return true;
 }
 

@@ -22,6 +22,7 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
     qp->manager = manager;
     qp->traffic = end->raw ? &vbl_raw_traffic : &vbl_credit_traffic;
     qp->options = *end->options;
+    qp->path.may_read = end->options->rdma_read_depth > 0;
 }
 
 int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
@@ -61,7 +62,7 @@ static int create(struct vbl_qp *qp)
             qp->path.loop->counters.queue_pairs++;
             return 0;
         }
-        if (errno != EINVAL || !size)
+        if ((errno && errno != EINVAL) || !size) /* some drivers refuse without an errno */
             return vbl_qp_blame_memory(&qp->path.error, "a queue pair", qp->path.facts.device);
     }
 }

@@ -27,6 +27,7 @@ struct vbl_manager {
     /* The path's calls of these names. */
     void (*answer)(struct vbl_qp *qp, bool accept, struct vbl_span data);
     void (*move)(struct vbl_qp *qp, struct vbl_loop *to);
+    void (*watch)(struct vbl_qp *qp, int liveness_ms); /* may be NULL */
 };
 
 struct vbl_fifo {

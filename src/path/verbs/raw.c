@@ -12,6 +12,7 @@ struct vbl_raw_qp {
     unsigned depth;
     struct vbl_slab *ring;
     uint64_t ring_start, ring_end;
+    uint64_t last_read; /* its cookie */
 };
 
 struct vbl_registration {
@@ -142,6 +143,11 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
         request.wr.rdma.remote_addr = work->transfer.remote;
         request.wr.rdma.rkey = work->transfer.key;
     }
+    /* A device does not wait for a READ's answer before it starts on what follows. */
+    if (work->kind == VBL_WORK_READ)
+        raw->last_read = cookie;
+    else if (path->completed < raw->last_read)
+        request.send_flags |= IBV_SEND_FENCE;
     *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie, .ring_end = raw->ring_end};
     vbl_qp_post_sends(qp, &request);
     vbl_poller_touch(path->loop, &qp->nic->poller);
@@ -219,6 +225,15 @@ static void give_back(struct vbl_qp *qp)
     free(qp->raw);
 }
 
+/* A raw peer has no beacon, so only a connection manager's own channel can tell. */
+static void watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer)
+{
+    (void)peer;
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (qp->manager->watch)
+        qp->manager->watch(qp, liveness_ms);
+}
+
 const struct vbl_qp_traffic vbl_raw_traffic = {acquire, restock, received, sent, give_back, 0};
 
 static const struct vbl_message_ops message_ops = {room, post, resize, open_region};
@@ -227,6 +242,7 @@ const struct vbl_path_ops vbl_raw_qp_ops = {
     .recv = vbl_qp_recv,
     .release = raw_release,
     .close = vbl_qp_path_close,
+    .watch = watch,
     .drained = vbl_qp_drained,
     .answer = vbl_qp_answer,
     .move = vbl_qp_move,
