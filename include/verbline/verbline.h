@@ -166,7 +166,7 @@ struct vbl_options {
     const char *source; /* dial: local IP address to dial from [VERBLINE_SOURCE] */
 
     int backlog;     /* listen: the kernel's queue; 1024 */
-    int max_pending; /* listen: half-made connections; 256 */
+    int max_pending; /* listen: half-made connections; 256 (16 times that once accepted) */
 
     int tos;              /* type of service, 0 to 255 [VERBLINE_TOS] */
     int rdma_ack_timeout; /* 4.096 us * 2^n, n from 1 to 31 [VERBLINE_RDMA_ACK_TIMEOUT] */
@@ -247,7 +247,8 @@ int vbl_listener_info(const vbl_listener *listener, struct vbl_listener_info *in
  *   -EPROTO        the peer is not verbline    -ESTALE     it is not options.peer_node
  *   -EBUSY         the listener is overloaded  -ENOMEM     memory cannot be pinned
  *   -ENOPROTOOPT   TCP is forbidden, and no other path could be had
- *   -ENOKEY        only one end has a key      -EKEYREJECTED  the keys differ */
+ *   -ENOKEY        only one end has a key      -EKEYREJECTED  the keys differ
+ *   -EMSGSIZE      a send or write made meanwhile is over the listener's max_message */
 int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
              vbl_conn **conn);
 
@@ -257,9 +258,9 @@ int vbl_accept(vbl_conn *conn, const void *data, size_t size);
 int vbl_reject(vbl_conn *conn, const void *data, size_t size);
 
 /* Accepts for another loop, which may be running on another thread, and must stay open during the
- * call. On success the handle and the request's data are that loop's at once; its first event
- * there is VBL_CONNECTED or VBL_CLOSED. New paths for it come in through this loop's listener, so
- * this loop has to keep running. */
+ * call. On success the request's data is gone, and nobody may use the handle until its first event
+ * on that loop, VBL_CONNECTED or VBL_CLOSED: set its user pointer before. New paths for it come in
+ * through this loop's listener, so this loop has to keep running. */
 int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size);
 
 /* Writes a new random key to a new file with mode 0600. -EEXIST if there is one. */
@@ -465,7 +466,7 @@ int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **liste
 /* -EEXIST if the id is in the table. */
 int vbl_peer_add(vbl_peers *peers, const char *id, void *user, vbl_peer **peer);
 vbl_peer *vbl_peer_find(const vbl_peers *peers, const char *id);
-/* Closes its connection in good order and frees it. It raises no more events. */
+/* Closes its connection in good order and frees it. Only VBL_SENT can still come. */
 void vbl_peer_remove(vbl_peer *peer);
 
 /* Replaces the addresses (at most 16), which are tried in turn. A connection that is up stays.

@@ -28,6 +28,15 @@ static void drop_guest(vbl_conn *conn, struct vbl_link *link, const char *text)
         vbl_link_close(link);
         return;
     }
+    /* The dialler may have chosen a path already, and will then resume. */
+    if (conn->state == VBL_CONN_ACCEPTED && vbl_conn_can_resume(conn) && link->path->error.code &&
+        !link->error.code) {
+        conn->lost = link->path->error;
+        conn->first = NULL;
+        vbl_link_close(link);
+        vbl_conn_await_link(conn);
+        return;
+    }
     vbl_handshake_failed(conn->loop, conn, text);
     vbl_conn_end(conn, VBL_BYE_ABORTED, -ECONNRESET, "%s", text);
 }
@@ -46,6 +55,7 @@ static void use_guest(vbl_conn *conn, struct vbl_link *link, const struct vbl_co
     if (conn->first && conn->first != link)
         vbl_link_close(conn->first);
     conn->first = NULL;
+    conn->listener->unchosen -= conn->state == VBL_CONN_ACCEPTED;
     vbl_conn_take_reasons(conn, use);
     vbl_conn_use(conn, link, &(struct vbl_control){.epoch = use->epoch});
     vbl_conn_drop_former(conn);
@@ -69,6 +79,7 @@ static void attend(struct vbl_task *task)
     } else if (type == VBL_PACKET_BYE) {
         vbl_span_text(control.text, theirs, sizeof theirs);
         vbl_print(text, sizeof text, "the dialler gave up: %s", theirs);
+        vbl_error_set(&link->error, -ECONNRESET, "%s", text);
         drop_guest(conn, link, text);
     } else if (type) {
         vbl_print(text, sizeof text, "%s",
@@ -94,6 +105,7 @@ void vbl_listener_forget(vbl_conn *conn, enum vbl_bye reason)
 {
     vbl_listener *listener = conn->listener;
     listener->requests -= conn->state == VBL_CONN_REQUESTED;
+    listener->unchosen -= conn->state == VBL_CONN_ACCEPTED;
     vbl_list_remove(&conn->id_node);
     VBL_EACH (node, &conn->guests)
         vbl_link_close(VBL_OWNER(node, struct vbl_link, node));
@@ -146,6 +158,7 @@ void vbl_settle_in(vbl_conn *conn, struct vbl_span data)
 {
     struct vbl_link *link = conn->first;
     conn->state = VBL_CONN_ACCEPTED;
+    conn->listener->unchosen++;
     conn->stage = "choose path";
     conn->may_send = true;
     vbl_list_add(bucket(conn->loop, conn->id), &conn->id_node);
@@ -165,6 +178,7 @@ void vbl_settle_in(vbl_conn *conn, struct vbl_span data)
         return;
     }
     conn->first = NULL;
+    conn->listener->unchosen--;
     vbl_conn_use(conn, link, &(struct vbl_control){0});
 }
 

@@ -187,6 +187,9 @@ static void run(struct vbl_task *task)
     struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
     struct vbl_candidate *candidate = link->owner;
     vbl_schedule(link->path->loop, &candidate->dialler->step);
+    /* The user may ask how far an exchange has come. */
+    if (candidate->oob && !candidate->dialler->welcomed_at)
+        candidate->dialler->conn->facts = link->path->facts;
     if (vbl_seek_wants(candidate) && advance(candidate, link)) {
         struct vbl_error error = with_mtu_hint(link);
         vbl_seek_failed(candidate, &error, link->path->stage);

@@ -12,11 +12,13 @@ static void review(struct vbl_alarm *alarm);
 
 static void watch_holders(struct vbl_hub *hub)
 {
-    vbl_conn *holder = first(&hub->budget.holders);
+    const vbl_conn *holder = first(&hub->budget.holders), *waiter = first(&hub->budget.waiters);
     int timeout_ms = hub->loop.options.reassembly_timeout_ms;
     hub->budget.alarm.ring = review;
-    if (holder && timeout_ms && first(&hub->budget.waiters))
-        vbl_alarm_at(&hub->loop, &hub->budget.alarm, holder->budget_since + vbl_ms(timeout_ms));
+    hub->budget.alarm.patient = true;
+    if (holder && waiter && timeout_ms)
+        vbl_alarm_at(&hub->loop, &hub->budget.alarm,
+                     VBL_MAX(holder->budget_since, waiter->budget_since) + vbl_ms(timeout_ms));
     else
         vbl_alarm_stop(&hub->loop, &hub->budget.alarm);
 }
@@ -33,6 +35,24 @@ static void review(struct vbl_alarm *alarm)
     vbl_budget_leave(holder);
 }
 
+static void charge(vbl_conn *conn)
+{
+    struct vbl_hub *hub = vbl_hub_of(conn->loop);
+    vbl_budget_leave(conn);
+    vbl_list_add(&hub->budget.holders, &conn->budget_node);
+    hub->budget.used += conn->budget_held = conn->stream.inbox.size;
+    conn->budget_since = vbl_clock();
+}
+
+void vbl_budget_return(vbl_conn *conn)
+{
+    const struct vbl_inbox *inbox = &conn->stream.inbox;
+    if (inbox->state != VBL_INBOX_BODY || !inbox->block || inbox->size <= VBL_BLOCK_SIZE)
+        return;
+    charge(conn);
+    watch_holders(vbl_hub_of(conn->loop));
+}
+
 int vbl_budget_ask(vbl_conn *conn)
 {
     struct vbl_hub *hub = vbl_hub_of(conn->loop);
@@ -40,16 +60,14 @@ int vbl_budget_ask(vbl_conn *conn)
     if (inbox->size <= VBL_BLOCK_SIZE)
         return vbl_inbox_assemble(inbox);
 
+    if (!vbl_listed(&conn->budget_node))
+        conn->budget_since = conn->loop->now;
     vbl_list_add(&hub->budget.waiters, &conn->budget_node);
     bool granted = first(&hub->budget.waiters) == conn &&
                    (!hub->budget.used ||
                     hub->budget.used + inbox->size <= hub->loop.options.reassembly_budget);
-    if (granted) {
-        vbl_budget_leave(conn);
-        vbl_list_add(&hub->budget.holders, &conn->budget_node);
-        hub->budget.used += conn->budget_held = inbox->size;
-        conn->budget_since = vbl_clock();
-    }
+    if (granted)
+        charge(conn);
     watch_holders(hub);
     return granted ? vbl_inbox_assemble(inbox) : 0;
 }

@@ -23,7 +23,7 @@ enum vbl_conn_state {
     VBL_CONN_ENDED, /* what was received may still be waiting for the user */
 };
 
-/* Sees a connection's VBL_REQUEST, VBL_CONNECTED and VBL_CLOSED first. It may change the event,
+/* Sees a connection's VBL_REQUEST, CONNECTED, PATH and CLOSED first. It may change the event,
  * and returns whether the user gets it. */
 typedef bool vbl_steward(vbl_conn *conn, struct vbl_event *event);
 
@@ -112,6 +112,8 @@ void vbl_conn_drop_former(vbl_conn *conn);
 void vbl_conn_drop_retired(vbl_conn *conn);
 /* The link has failed: the connection waits for another, or ends. */
 void vbl_conn_lose_link(vbl_conn *conn);
+/* Starts the time within which another link must come, after `lost`. */
+void vbl_conn_await_link(vbl_conn *conn);
 /* Takes the link out of use, to be dismissed if it is `ending` and closed otherwise. */
 void vbl_conn_retire_link(vbl_conn *conn);
 
@@ -190,5 +192,7 @@ void vbl_work_done(struct vbl_event *event);
 /* Gives the current message a buffer, or queues the connection for one. Fails with -ENOMEM. */
 int vbl_budget_ask(vbl_conn *conn);
 void vbl_budget_leave(vbl_conn *conn);
+/* After a pause: a message that has its buffer counts again. */
+void vbl_budget_return(vbl_conn *conn);
 
 #endif

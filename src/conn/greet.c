@@ -4,6 +4,8 @@
 #include "base/random.h"
 #include "conn/listener.h"
 
+#define UNCHOSEN_FACTOR 16
+
 static const struct vbl_span NO_DATA;
 
 static void turn_away(struct vbl_link *link, struct vbl_control *bye, const char *text)
@@ -95,7 +97,9 @@ static void take_hello(vbl_listener *listener, struct vbl_link *link,
 
 static bool has_too_many_requests(const vbl_listener *listener)
 {
-    return listener->requests >= listener->settings.options.max_pending;
+    /* Choosing a path takes honest diallers a while, so more of them may be at it. */
+    int most = listener->settings.options.max_pending;
+    return listener->requests >= most || listener->unchosen / UNCHOSEN_FACTOR >= most;
 }
 
 static void hear_hello(vbl_listener *listener, struct vbl_link *link,

@@ -14,9 +14,11 @@ static const char *why_not(const vbl_conn *conn, enum vbl_path_kind path, const 
 
 int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
 {
-    /* An exchange of queue pairs may be going on. */
+    /* An exchange of queue pairs may be going on. The strings must outlast its link. */
     const struct vbl_link *link = conn->link ? conn->link : conn->first;
-    const struct vbl_path_facts *facts = link ? &link->path->facts : &conn->facts;
+    struct vbl_path_facts *facts = &((vbl_conn *)conn)->facts;
+    if (link && link->path->facts.qp_state)
+        *facts = link->path->facts;
     struct vbl_conn_info ours = {
         .path = conn->paths_used ? conn->facts.kind : 0,
         .epoch = conn->paths_used,

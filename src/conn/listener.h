@@ -29,6 +29,7 @@ struct vbl_listener {
     uint16_t rdma_port;
     uint64_t checked_at;
     int requests; /* that the user has yet to answer */
+    int unchosen; /* accepted, and the dialler has yet to choose a path */
     size_t conns; /* its doors stay open for their new paths */
     bool closed;
     vbl_steward *steward; /* for its connections */

@@ -105,6 +105,13 @@ static void window_closes(struct vbl_alarm *alarm)
     vbl_conn_give_up(conn, why);
 }
 
+void vbl_conn_await_link(vbl_conn *conn)
+{
+    conn->deadline.ring = window_closes;
+    vbl_alarm_in(conn->loop, &conn->deadline,
+                 vbl_ms(patience_ms(conn, conn->lost.code == -ECONNRESET)));
+}
+
 void vbl_conn_lose_link(vbl_conn *conn)
 {
     struct vbl_link *link = conn->link;
@@ -124,9 +131,7 @@ void vbl_conn_lose_link(vbl_conn *conn)
         vbl_log(conn->loop, VBL_LOG_WARNING, "lost the %s path: %s",
                 vbl_path_name(conn->facts.kind), lost->text);
         conn->stage = "resume";
-        conn->deadline.ring = window_closes;
-        vbl_alarm_in(conn->loop, &conn->deadline,
-                     vbl_ms(patience_ms(conn, lost->code == -ECONNRESET)));
+        vbl_conn_await_link(conn);
         if (conn->dialler)
             vbl_seek_again(conn->dialler);
     }

@@ -176,6 +176,8 @@ static bool pending_connected(vbl_peer *peer, struct vbl_event *event)
 static bool steward(vbl_conn *conn, struct vbl_event *event)
 {
     vbl_peer *peer = conn->steward_data;
+    if (event->type == VBL_PATH)
+        return conn == peer->conn;
     if (event->type == VBL_CONNECTED)
         return pending_connected(peer, event);
     if (conn == peer->pending) {

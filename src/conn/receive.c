@@ -61,7 +61,9 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
 
 void vbl_resume(vbl_conn *conn)
 {
-    if (conn->stream.inbox.paused)
-        vbl_schedule(conn->loop, &conn->turn);
+    if (!conn->stream.inbox.paused)
+        return;
     conn->stream.inbox.paused = false;
+    vbl_budget_return(conn);
+    vbl_schedule(conn->loop, &conn->turn);
 }

@@ -214,11 +214,11 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
         code = vbl_send(conn, (const char *)data + done, step, VBL_MORE);
         done += code ? 0 : step;
     }
-    if (done && !(flags & VBL_MORE))
-        vbl_conn_transmit(conn, false);
     /* A short write is a refusal of the rest. */
     if (done && done < size)
         conn->refused = VBL_RECORD_HEAD + 1;
+    if (done && !(flags & VBL_MORE))
+        vbl_conn_transmit(conn, false);
     return done ? (ssize_t)done : code;
 }
 

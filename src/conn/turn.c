@@ -199,10 +199,10 @@ static void raise_news_of_path(vbl_conn *conn)
     enum vbl_event_type due = conn->released ? VBL_NONE : conn->due;
     conn->due = VBL_NONE;
     struct vbl_event *event = due ? emit(conn, due) : NULL;
-    if (due == VBL_CONNECTED) {
+    if (due == VBL_CONNECTED)
         show_answer(conn, event);
+    if (due)
         vbl_conn_consult(conn);
-    }
 }
 
 /* Each of these raises one event if one is due, and returns whether it did. */

@@ -185,7 +185,10 @@ static void drop_first_held(struct vbl_inbox *inbox)
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
 {
     while (inbox->held.head && !vbl_batch_full(inbox->batch)) {
-        emit(inbox, inbox->held.head->span.data, inbox->held.head->span.size);
+        const struct vbl_block *block = inbox->held.head;
+        emit(inbox, block->span.data, block->span.size);
+        if (block->span.data != block->bytes)
+            inbox->last_user_buffer = block->span.data;
         drop_first_held(inbox);
     }
     int code = 0;
@@ -336,6 +339,7 @@ void vbl_inbox_cut(struct vbl_inbox *inbox)
 void vbl_inbox_release(struct vbl_inbox *inbox)
 {
     inbox->bulky = false;
+    inbox->last_user_buffer = NULL;
     if (inbox->lent)
         vbl_block_put_all(inbox->cache, &inbox->lent);
 }

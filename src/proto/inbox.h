@@ -27,10 +27,10 @@ struct vbl_inbox {
 
     uint8_t word[VBL_RECORD_HEAD];
     size_t word_size;
-    size_t size, left;       /* of the current message */
-    uint8_t *start, *to;     /* where it is assembled */
-    struct vbl_block *block; /* that holds it or its preview; NULL for the user's buffer */
-    const void *last_user_buffer;
+    size_t size, left;            /* of the current message */
+    uint8_t *start, *to;          /* where it is assembled */
+    struct vbl_block *block;      /* that holds it or its preview; NULL for the user's buffer */
+    const void *last_user_buffer; /* if one is in this batch */
 
     struct vbl_chain held, spill;
     size_t backlog;         /* stream bytes in both */

@@ -66,6 +66,16 @@ static void expect_pieces(struct end *end, const char *wanted, size_t size)
     }
 }
 
+RAW_TEST(raw_short_write_is_followed_by_writable)
+{
+    int fd = meet(end, OPTIONS(.send_queue = 16 * KIB));
+    run_for(20);
+    ssize_t taken = vbl_write(end->conn, bytes(1, 64 * KIB), 64 * KIB, 0);
+    CHECK(taken > 0 && (size_t)taken <= 16 * KIB);
+    EXPECT(end, VBL_WRITABLE);
+    plain_expect(fd, bytes(1, 64 * KIB), (size_t)taken);
+}
+
 RAW_TEST(raw_messages_are_bare_bytes)
 {
     int fd = meet(end, NULL);

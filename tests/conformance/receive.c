@@ -227,7 +227,7 @@ TEST(message_larger_than_the_reassembly_budget_passes)
     exchange(MIB);
 }
 
-TEST(stalled_sender_loses_the_reassembly_budget)
+static void stall_then_need_the_budget(bool pauses)
 {
     const size_t size = MIB;
     start(&server, LOOP_OPTIONS(.reassembly_budget = size, .reassembly_timeout_ms = 300));
@@ -237,14 +237,30 @@ TEST(stalled_sender_loses_the_reassembly_budget)
     client.stopped = true;
     run_for(600);
     QUIET(&server); /* nobody waits yet, so it may take its time */
+    if (pauses) {
+        OK(vbl_pause(stalled, NULL));
+        vbl_resume(stalled);
+    }
 
     struct end first = client;
     client = (struct end){.name = "second client"};
     dial_with(NULL);
     establish();
+    int64_t began = now_ms();
     SEND(&client, 2, size);
     struct vbl_event *closed = EXPECT(&server, VBL_CLOSED);
+    CHECK(now_ms() - began >= 290); /* its time runs only while another waits */
     CHECK(closed->conn == stalled && closed->status < 0 && info_of(stalled).error[0]);
     RECEIVE(&server, 2, size);
     finish(&first);
+}
+
+TEST(stalled_sender_loses_the_reassembly_budget)
+{
+    stall_then_need_the_budget(false);
+}
+
+TEST(pause_does_not_take_a_message_out_of_the_budget)
+{
+    stall_then_need_the_budget(true);
 }

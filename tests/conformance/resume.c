@@ -256,3 +256,20 @@ TEST_ON(ON_TCP, ack_deadline_spares_a_peer_that_keeps_up)
     client.stopped = server.stopped = false;
     hang_up();
 }
+
+TEST_ON(ON_TCP, resume_before_the_listener_has_heard_of_the_path)
+{
+    listen_with(NULL);
+    dial_to(start_proxy(), NULL);
+    accept_request();
+    server.stopped = true;
+    client.stopped = true;
+    run_for(50);           /* the proxy passes the welcome on */
+    proxy.until_reset = 1; /* and the dialler's USE is next */
+    client.stopped = false;
+    EXPECT(&client, VBL_CONNECTED);
+    UNTIL(proxy.resets == 1);
+    server.stopped = false;
+    EXPECT(&server, VBL_CONNECTED);
+    exchange(100);
+}

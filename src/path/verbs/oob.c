@@ -237,6 +237,7 @@ static void run(struct vbl_task *task)
         vbl_tcp_connected(path, oob->io.fd) && !open_qp(oob)) {
         oob->step = VBL_OOB_AWAITS_REPLY;
         say_record(oob, true);
+        vbl_path_notify(path);
     }
     while (!path->error.code && oob->step != VBL_OOB_BUSY && read_more(oob)) {
         /* A stranger may say little and then wait. */
