@@ -118,6 +118,7 @@ void *stranger_dials_rdma(void *script)
     rdma_resolve_route(id, SETTLE_MS);
     next_event_is(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
 
+    id->verbs = ibv_open_device(id->verbs->device);
     struct ibv_pd *pd = ibv_alloc_pd(id->verbs);
     struct ibv_cq *cq = ibv_create_cq(id->verbs, 2 * DEPTH, NULL, NULL, 0);
     rdma_create_qp(id, pd,

@@ -83,7 +83,8 @@ void end_free(struct end *end)
         free(end->loans);
     }
     free(end->large);
-    end->large = NULL;
+    free(end->scratch);
+    end->large = end->scratch = NULL;
 }
 
 /* ---- Sending ---- */
@@ -127,7 +128,7 @@ static ssize_t send_somehow(struct end *end, const uint8_t *bytes, size_t size)
 {
     int flags = one_in(2) ? VBL_MORE : 0, code;
     uint64_t way = end->written ? 0 : below(6);
-    struct loan *loan = lend(bytes, size);
+    struct loan *loan = end->scratch = lend(bytes, size);
     bool borrowed = false;
     if (way == 0 && size && peer_options(end)->stream) {
         COUNT("send: vbl_write");
@@ -181,6 +182,7 @@ static void send_next(struct end *end)
 {
     size_t size = outflow(end)->sizes[end->sent] - end->written;
     ssize_t taken = send_somehow(end, outflow(end)->bytes + end->sent_bytes, size);
+    end->scratch = NULL;
     TRACE("end %d sends %zu bytes: %zd", end->number, size, taken);
     if (taken == -ENOMEM) {
         REQUIRE(faults.struck, "a send is out of memory");
@@ -289,13 +291,14 @@ static void take_large(struct end *end, const struct vbl_event *event)
 static void read_some(struct end *end)
 {
     size_t size = spread(inflow(end)->total / 64 + 1, 256 * KIB);
-    uint8_t *to = must_allocate(size);
+    uint8_t *to = end->scratch = must_allocate(size);
     ssize_t got = vbl_read(end->conn, to, size);
     REQUIRE(got > 0, "VBL_READABLE, but vbl_read returns %zd", got);
     COUNT("receive: vbl_read");
     check_bytes(end, to, 0, (size_t)got);
     end->got_bytes += (size_t)got;
     free(to);
+    end->scratch = NULL;
 }
 
 static bool has_everything(const struct end *end)

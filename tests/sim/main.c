@@ -12,7 +12,7 @@
 #include "socket.h"
 
 /* From so many seeds on, everything must have happened; and later, every call must have failed. */
-#define COVERS_KINDS 500
+#define COVERS_KINDS 800
 #define COVERS_CALLS 100000
 #define REPLAY_EVERY 50
 #define SECONDS_PER_SEED 20

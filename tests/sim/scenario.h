@@ -58,6 +58,7 @@ struct end {
     size_t acked_bytes;
     bool refused, naps, shut;
     struct loan *loans;
+    void *scratch; /* in use during a call, in which the process may be killed */
 
     size_t got, got_bytes;
     bool paused, eof;
