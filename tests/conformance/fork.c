@@ -178,11 +178,12 @@ TEST(fork_child_can_drop_every_descriptor_and_port)
 {
     vbl_watch *watch;
     open_pipes();
-    descriptors_before = open_descriptors();
+    /* librdmacm keeps each device open from its first use on. */
     connect_with(NULL, NULL);
     hang_up();
-    dial_with(NULL);
-    establish();
+    finish_both();
+    descriptors_before = open_descriptors();
+    connect_with(NULL, NULL);
     OK(vbl_watch_open(client.loop, to_parent[1], 0, NULL, &watch));
     pid_t child = spawn(drop_and_wait);
     UNTIL(readable(to_parent[0], 0));

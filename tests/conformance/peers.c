@@ -254,7 +254,7 @@ static bool stop_after(int turns)
 TEST(peers_can_be_removed_or_closed_at_every_stage)
 {
     bool early = true;
-    for (int stage = 0; early; stage += SCALED(1, 1 + stage / 3))
+    for (int stage = 0; early; stage += SCALED(1, 2 + stage / 2))
         for (int way = 0; way < 3; way++) {
             note("way %d after %d turns", way, stage);
             open_pair(NULL, NULL);

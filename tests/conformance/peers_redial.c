@@ -142,10 +142,13 @@ TEST(peers_down_counts_what_was_not_acknowledged)
 
 TEST(peers_that_restart_are_found_again)
 {
-    join_pair(NULL);
+    const char *address = strdupa(dead_address());
+    open_pair(NULL, NULL);
+    listen_node(&node_b, address);
+    ADDRESSES(&to_b, address);
+    OK(try_next(&to_b));
+    converse(&to_b, &to_a);
     for (int round = 1; round <= 3; round++) {
-        char address[VBL_ADDRESS_MAX];
-        memcpy(address, node_b.address, sizeof address);
         finish(&server);
         await_down(&to_b);
         to_b.sent = to_b.received = 0;
@@ -153,7 +156,6 @@ TEST(peers_that_restart_are_found_again)
         add_peer(&node_b, &to_a, "a");
         /* An RDMA port is free only once the device has let go of its connections. */
         UNTIL(vbl_peers_listen(node_b.table, address, NULL) == 0);
-        memcpy(node_b.address, address, sizeof address);
         converse(&to_b, &to_a);
         EQUAL(to_b.downs, round);
     }

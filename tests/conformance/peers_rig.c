@@ -1,5 +1,7 @@
 #include "peers.h"
 
+#include <netinet/in.h>
+
 struct node node_a, node_b;
 struct peer to_a, to_b;
 
@@ -138,15 +140,24 @@ void converse(struct peer *one, struct peer *other)
     UNTIL(other->received == one->sent && one->received == other->sent);
 }
 
+/* A port that the kernel gives to nobody who asks for any, held against the other test processes by
+ * a socket that does not listen. */
 const char *dead_address(void)
 {
-    vbl_loop *loop;
-    vbl_listener *listener;
-    struct vbl_listener_info info = VBL_INIT(info);
-    OK(vbl_loop_open(&loop, NULL));
-    OK(vbl_listen(loop, fresh_address(), NULL, &listener));
-    OK(vbl_listener_info(listener, &info));
-    const char *address = text("%s", info.address);
-    vbl_loop_close(loop);
-    return address;
+    static int port;
+    if (target.bit == ON_SHM)
+        return fresh_address();
+    if (!port) {
+        int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        struct sockaddr_in address = {.sin_family = AF_INET};
+        for (port = 20000 + getpid() % 10000;; port++) {
+            address.sin_port = htons((uint16_t)port);
+            if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0)
+                break;
+            EQUAL(errno, EADDRINUSE);
+        }
+        /* The test itself may listen there later. */
+        EQUAL(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+    }
+    return address_of(host, port);
 }

@@ -184,11 +184,13 @@ TEST(threads_share_many_connections)
         stop_worker(&workers[i]);
 }
 
-TEST_ON((ON_TCP | ON_RDMA) & UNKEYED, threads_serve_raw_connections)
+/* One byte at a time, which not even plain TCP can split. */
+static void serve_over(const char *scheme)
 {
     struct served served;
+    note("%s", scheme);
     start_worker(workers);
-    listen_at(text("%.*s+raw://%s:0", (int)strcspn(target.scheme, ":"), target.scheme, host), NULL);
+    listen_at(text("%s://%s:0", scheme, host), NULL);
     dial_with(NULL);
     SEND(&client, 7, 1);
     hand_over(&served, workers);
@@ -198,6 +200,25 @@ TEST_ON((ON_TCP | ON_RDMA) & UNKEYED, threads_serve_raw_connections)
     EQUAL(served.path, target.path);
     hang_up_on(&served);
     stop_worker(workers);
+}
+
+TEST_ON((ON_TCP | ON_RDMA) & UNKEYED, threads_serve_raw_connections)
+{
+    serve_over(target.path == VBL_TCP ? "tcp+raw" : "rdma+raw");
+}
+
+static void skip_on_iwarp(void *context, const struct vbl_port_info *port)
+{
+    (void)context;
+    if (strcmp(port->transport, "iWARP") == 0)
+        skip("iWARP cannot exchange queue pairs over TCP");
+}
+
+TEST_ON(ON_RDMA &UNKEYED, threads_serve_queue_pairs_exchanged_over_tcp)
+{
+    CHECK(vbl_survey(skip_on_iwarp, NULL) > 0);
+    serve_over("rdma-oob");
+    serve_over("rdma-oob+raw");
 }
 
 TEST(threads_outlive_the_listener_and_its_loop)
