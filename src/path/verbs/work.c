@@ -61,6 +61,9 @@ bool vbl_qp_drained(struct vbl_path *path)
 static void failed(struct vbl_qp *qp, enum ibv_wc_status status)
 {
     struct vbl_path *path = &qp->path;
+    /* On iWARP the hang-up that this causes may be heard first, and would pass for a close. */
+    if (status == IBV_WC_LOC_LEN_ERR && path->error.code == -ECONNRESET)
+        path->error.code = 0;
     if (status == IBV_WC_RETRY_EXC_ERR)
         vbl_path_fail(path, -ETIMEDOUT,
                       "%s does not answer on %s (it is down, or packets are lost: check the "
