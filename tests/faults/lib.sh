@@ -22,6 +22,8 @@ nap() {
 }
 
 fail() {
+    { cat "/proc/${end:-0}"/task/*/{syscall,stack} && rdma resource show qp; } 2>&1 |
+        sed 's/^/# /' >>"$log"
     die "host $host: $*; its log ends: $(grep -av '^#' "$log" | tail -n 8)"
 }
 
@@ -209,7 +211,7 @@ run_together() {
         run "$name" play "${test#*/}" >"$work/verdict"
         : >"$shared/$name.$host.ended"
         if [ "$host" = b ]; then cat "$work/verdict"; else grep '^FAIL' "$work/verdict"; fi
-        { cat "$log" && dmesg -c && rdma resource show qp; } >"$shared/$name.$host.log"
+        { cat "$log" && dmesg -c; } >"$shared/$name.$host.log"
         until [ -e "$shared/$name.$peer.ended" ]; do nap 0.1; done
     done
     finish
