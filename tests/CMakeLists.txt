@@ -11,6 +11,12 @@ foreach(suite conformance unit)
 endforeach()
 target_include_directories(unit PRIVATE ../src)
 target_link_libraries(conformance PRIVATE OpenSSL::Crypto)
+target_link_options(conformance PRIVATE LINKER:--wrap=ibv_modify_qp)
+
+foreach(peer ceph_peer rping_peer)
+  add_executable(${peer} interop/${peer}.c interop/peer.c)
+  target_link_libraries(${peer} PRIVATE verbline_static)
+endforeach()
 
 # Built on request: the targets sim and fuzzers.
 add_subdirectory(sim EXCLUDE_FROM_ALL)

@@ -34,7 +34,8 @@ TEST(both_ends_can_ask_for_the_path)
         CHECK(info.local[0] && info.remote[0] && !info.error[0] && !info.peer_node[0]);
         EQUAL(info.max_message, 64 * MIB);
     }
-    SAME_TEXT(vbl_path_name(target.path), target.name + (target.bit & ON_BEST ? 5 : 0));
+    SAME_TEXT(vbl_path_name(target.path),
+              target.bit == ON_OOB ? "rdma" : target.name + (target.bit & ON_BEST ? 5 : 0));
     SAME_TEXT(vbl_path_name(0), "none");
 }
 
@@ -98,7 +99,7 @@ TEST_ON(ON_BEST, no_path_in_common_is_an_error)
     EQUAL(totals_of(&server).messages_received, 0);
 }
 
-TEST_ON(ON_TCP | ON_SHM | ON_RDMA, forbidden_scheme_fails_at_once)
+TEST_ON(ON_TCP | ON_SHM | ON_NAMED_RDMA, forbidden_scheme_fails_at_once)
 {
     struct vbl_options *others = OPTIONS(.paths = (VBL_SHM | VBL_RDMA | VBL_TCP) & ~target.path);
     listen_with(NULL);

@@ -111,7 +111,7 @@ TEST_ON(ON_TCP, dial_times_out_after_5_s_by_default)
     CHECK(now_ms() - began >= 5000);
 }
 
-TEST_ON(ON_TCP_PORT, dial_finds_another_protocol)
+TEST_ON(ON_TCP_PORT | ON_OOB, dial_finds_another_protocol)
 {
     static const char *const replies[] = {"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n",
                                           "SSH-2.0-OpenSSH_9.2\r\n", "-ERR unknown command\r\n"};

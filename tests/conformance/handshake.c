@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-TEST_ON(ON_TCP_PORT, handshake_strangers_are_dropped)
+TEST_ON(ON_TCP_PORT | ON_OOB, handshake_strangers_are_dropped)
 {
     static const char http[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
     char hello[4096];
@@ -37,7 +37,7 @@ TEST_ON(ON_TCP_PORT, handshake_strangers_are_dropped)
     EQUAL(totals_of(&server).handshake_errors, COUNT(strangers));
 }
 
-TEST_ON(ON_TCP_PORT, handshake_silent_crowd_cannot_lock_others_out)
+TEST_ON(ON_TCP_PORT | ON_OOB, handshake_silent_crowd_cannot_lock_others_out)
 {
     int strangers[60];
     listen_with(OPTIONS(.max_pending = 8, .timeout_ms = 600000));

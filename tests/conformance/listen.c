@@ -186,7 +186,7 @@ TEST(request_shows_who_dialled)
         MENTIONS(info.remote, host);
         CHECK(strcmp(info.local, info.remote) != 0);
     }
-    EQUAL(info.device[0] != 0, target.bit == ON_RDMA);
+    EQUAL(info.device[0] != 0, (target.bit & ON_NAMED_RDMA) != 0);
 }
 
 TEST(request_may_be_answered_later)

@@ -5,9 +5,9 @@
 struct end client = {.name = "client"}, server = {.name = "server"};
 struct bystander bystander = {.fd = -1};
 
-static const char *const event_names[] = {"NONE",     "REQUEST", "CONNECTED", "MESSAGE", "LARGE",
-                                          "READABLE", "EOF",     "WRITABLE",  "SENT",    "PATH",
-                                          "CLOSED",   "TIMER",   "READY",     "WAKE"};
+static const char *const event_names[] = {
+    "NONE", "REQUEST", "CONNECTED", "MESSAGE", "LARGE", "READABLE", "EOF",     "WRITABLE", "SENT",
+    "PATH", "CLOSED",  "TIMER",     "READY",   "WAKE",  "DONE",     "PEER_UP", "PEER_DOWN"};
 
 void check_ok(const char *call, ssize_t result)
 {
@@ -44,7 +44,7 @@ static void keep(struct end *end, struct vbl_event *event)
     if (event->type == VBL_READABLE && end->first && end->last->event.type == VBL_READABLE)
         return;
     size_t size = event->type == VBL_LARGE ? VBL_HEAD_SIZE : event->size;
-    if (event->type == VBL_SENT)
+    if (event->type == VBL_SENT || event->type == VBL_DONE)
         size = 0;
     struct seen *seen = malloc(sizeof *seen + size);
     CHECK(seen);

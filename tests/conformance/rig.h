@@ -20,10 +20,12 @@ enum {
     ON_RDMA = 0x404,
     ON_BEST_SHM = 0x808, /* HOST:PORT, which must rise to shared memory */
     ON_BEST_RDMA = 0x1010,
+    ON_OOB = 0x2020,
     ON_BEST = ON_BEST_SHM | ON_BEST_RDMA,
-    ON_VERBS = ON_RDMA | ON_BEST_RDMA,
+    ON_NAMED_RDMA = ON_RDMA | ON_OOB,
+    ON_VERBS = ON_NAMED_RDMA | ON_BEST_RDMA,
     ON_TCP_PORT = ON_TCP | ON_BEST,
-    ON_IP = ON_TCP_PORT | ON_RDMA,
+    ON_IP = ON_TCP_PORT | ON_NAMED_RDMA,
     ONCE = ON_TCP & UNKEYED, /* for tests that use no path */
 };
 
@@ -179,5 +181,7 @@ int64_t mapped_bytes(void);
 int64_t cpu_us(void);
 /* 0 is this process, and the highest limit allowed. */
 void limit_descriptors(pid_t process, size_t count);
+/* Listens, and then runs the cycle many times (teardown.c). */
+void check_nothing_stays_after(void (*cycle)(int number), int count);
 
 #endif

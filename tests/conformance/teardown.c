@@ -81,7 +81,7 @@ static struct holdings at_rest(void)
                              totals_of(&client).pinned_bytes + totals_of(&server).pinned_bytes};
 }
 
-static void check_nothing_stays_after(void (*cycle)(int number), int count)
+void check_nothing_stays_after(void (*cycle)(int number), int count)
 {
     listen_with(NULL);
     for (int i = 0; i <= count / 20; i++) /* caches fill */

@@ -55,7 +55,7 @@ TEST_ON(ON_VERBS, addressing_two_devices_in_one_loop)
     }
 }
 
-TEST_ON(ON_RDMA, addressing_source_is_used)
+TEST_ON(ON_NAMED_RDMA, addressing_source_is_used)
 {
     connect_with(OPTIONS(.source = host), NULL);
     MENTIONS(info_of(client.conn).local, host);
@@ -72,7 +72,7 @@ TEST_ON(ON_VERBS, verbs_settings_are_taken_and_clamped)
 }
 
 /* A doorbell moves no more 8 KiB buffers than either queue is deep. */
-TEST_ON(ON_RDMA, verbs_depths_come_from_the_environment)
+TEST_ON(ON_NAMED_RDMA, verbs_depths_come_from_the_environment)
 {
     static const char *const names[] = {"VERBLINE_RDMA_SEND_DEPTH", "VERBLINE_RDMA_RECV_DEPTH"};
     struct vbl_options *deep = OPTIONS(.rdma_send_depth = 64, .rdma_recv_depth = 64);
@@ -90,7 +90,7 @@ TEST_ON(ON_RDMA, verbs_depths_come_from_the_environment)
 static void expect_no_rdma(int error, const char *reason)
 {
     dial_with(NULL);
-    if (target.bit == ON_RDMA) {
+    if (target.bit & ON_NAMED_RDMA) {
         CLOSED(&client, -error);
         MENTIONS(info_of(client.conn).error, reason);
         return;
