@@ -124,6 +124,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct script script = {input, flags & LINGERS};
     aborts = true;
     run_begin(1);
+    call_time = 20 * US; /* so that polling for a millisecond is cheap */
     faults_reset();
     net_begin();
     sockets_begin();

@@ -37,6 +37,7 @@ extern const unsigned long library_variables[][2];
 extern uint8_t library_state[] __asm__("__start_library_state");
 
 struct process *processes, *self;
+uint64_t call_time;
 
 static struct thread threads[MAX_THREADS], *running;
 static _Alignas(64) uint8_t stacks[MAX_THREADS][STACK_SIZE];
@@ -46,7 +47,7 @@ static size_t scheduler_stack_size;
 static struct process *loaded; /* whose variables are in place */
 static uint8_t pristine[16 * KIB];
 static size_t variables_size;
-static uint64_t calls, call_time;
+static uint64_t calls;
 static int live;
 
 /* Clang counts a variable's red zone as part of it. */

@@ -98,6 +98,9 @@ extern struct process *processes;
 /* The one that runs, or NULL in the fabric's own timers. */
 extern struct process *self;
 
+/* What each simulated call takes. */
+extern uint64_t call_time;
+
 void processes_begin(void);
 bool processes_live(void);
 struct process *process_start(const char *name, int host, void *(*body)(void *), void *argument);
