@@ -80,9 +80,9 @@ void await_path(vbl_conn *conn, enum vbl_path_kind path)
             fail("the path is %s, not %s (shm: %s; rdma: %s) %s", vbl_path_name(info.path),
                  vbl_path_name(path), info.why_not_shm, info.why_not_rdma, info.error);
     }
+    bool oob = target.bit == ON_OOB || strstr(server.address, "rdma-oob");
     if (path == VBL_RDMA && (target.bit & ON_NAMED_RDMA))
-        check_text("the manager", info_of(conn).manager, target.bit == ON_OOB ? "oob" : "rdma-cm",
-                   true);
+        check_text("the manager", info_of(conn).manager, oob ? "oob" : "rdma-cm", true);
 }
 
 void await_connected(enum vbl_path_kind path)
