@@ -164,7 +164,7 @@ static void looked_up(struct vbl_job *job)
     struct vbl_dialler *dialler = lookup->dialler;
     if (dialler) {
         dialler->lookup = NULL;
-        if (!dialler->count)
+        if (!dialler->count && lookup->error.code)
             dialler->error = lookup->error;
         add_ips(dialler, &lookup->ips);
         vbl_schedule(dialler->conn->loop, &dialler->step);

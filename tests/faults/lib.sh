@@ -177,8 +177,10 @@ begins() {
     flows
 }
 
+# A process that the shell has not reaped yet has ended too, though it still takes a signal.
 has_ended() {
-    ! kill -0 "$end" 2>/dev/null
+    local state
+    ! read -r _ _ state _ 2>/dev/null <"/proc/$end/stat" || [ "$state" = Z ]
 }
 
 # ends_with STATUS
