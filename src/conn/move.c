@@ -75,6 +75,7 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
     conn->stage = "connected";
     vbl_alarm_stop(conn->loop, &conn->deadline);
     vbl_link_hand_over(link, &conn->turn);
+    vbl_link_release(link); /* what the greeting came in */
     vbl_log(conn->loop, VBL_LOG_INFO, "connected to %s via %s", conn->facts.remote,
             vbl_path_name(conn->facts.kind));
 

@@ -109,6 +109,26 @@ static bool refill(vbl_conn *conn)
     return got > 0;
 }
 
+/* The usual case, a packet with one whole message, without the general loop's checks between the
+ * steps. Returns whether the link has no more; otherwise that loop goes on from here. */
+static bool receive_singles(vbl_conn *conn)
+{
+    struct vbl_link *link = conn->link;
+    struct vbl_stream *stream = &conn->stream;
+    if (!link || link->path->raw || link->wire.in.size ||
+        !vbl_stream_is_between(stream, &link->wire))
+        return false;
+    while (!vbl_batch_full(&conn->loop->batch)) {
+        int got = vbl_link_recv(link);
+        if (got <= 0)
+            return !got;
+        if (!vbl_stream_take_single(stream, &link->wire))
+            return false;
+        conn->lent = true;
+    }
+    return false;
+}
+
 static void receive(vbl_conn *conn)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
@@ -140,7 +160,7 @@ static void receive(vbl_conn *conn)
         } else {
             break;
         }
-        conn->lent = batch->count > first;
+        conn->lent |= batch->count > first;
     }
     if (!code && inbox->stream)
         code = vbl_inbox_read(inbox, NULL, &(size_t){0});
@@ -274,7 +294,9 @@ static void take_turn(struct vbl_task *task)
             return;
         }
     }
-    receive(conn);
+    conn->more_to_read = false;
+    if (!receive_singles(conn))
+        receive(conn);
     if (stream->inbox.closed || conn->closing)
         vbl_conn_check_done(conn);
     if (!conn->lent)

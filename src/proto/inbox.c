@@ -23,15 +23,6 @@ static void leave_block(struct vbl_inbox *inbox)
     inbox->block = NULL;
 }
 
-static inline void emit(struct vbl_inbox *inbox, const void *data, size_t size)
-{
-    struct vbl_batch *batch = inbox->batch;
-    batch->events[batch->count++] = (struct vbl_event){
-        .type = VBL_MESSAGE, .conn = inbox->conn, .user = inbox->user, .data = data, .size = size};
-    inbox->messages++;
-    inbox->bytes += size;
-}
-
 static int read_mark(struct vbl_inbox *inbox, uint32_t word)
 {
     if (inbox->closed || (word == VBL_RECORD_END && inbox->ended))
@@ -128,7 +119,7 @@ static void finish_message(struct vbl_inbox *inbox)
     inbox->state = VBL_INBOX_BETWEEN;
     if (inbox->discard)
         return;
-    emit(inbox, inbox->start, (size_t)(inbox->to - inbox->start));
+    vbl_inbox_emit(inbox, inbox->start, (size_t)(inbox->to - inbox->start));
     inbox->bulky = !inbox->block || inbox->size > VBL_BLOCK_SIZE;
     if (inbox->block)
         inbox->block->span.size = inbox->size;
@@ -146,7 +137,7 @@ int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
             int got = read_word(inbox, bytes);
             if (got > 0 && inbox->size <= bytes->size && inbox->size < inbox->large &&
                 !inbox->discard) {
-                emit(inbox, bytes->data, inbox->size);
+                vbl_inbox_emit(inbox, bytes->data, inbox->size);
                 vbl_span_skip(bytes, inbox->size);
             } else if (got < 0 || (got > 0 && (got = begin_message(inbox)))) {
                 return got;
@@ -186,7 +177,7 @@ int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
 {
     while (inbox->held.head && !vbl_batch_full(inbox->batch)) {
         const struct vbl_block *block = inbox->held.head;
-        emit(inbox, block->span.data, block->span.size);
+        vbl_inbox_emit(inbox, block->span.data, block->span.size);
         if (block->span.data != block->bytes)
             inbox->last_user_buffer = block->span.data;
         drop_first_held(inbox);
@@ -226,7 +217,7 @@ int vbl_inbox_feed_raw(struct vbl_inbox *inbox, struct vbl_span *bytes, uint32_t
     bytes->data = message.size ? bytes->data + message.size : bytes->data;
     if (!mark && !vbl_inbox_stalled(inbox)) {
         if (!inbox->discard)
-            emit(inbox, message.data, message.size);
+            vbl_inbox_emit(inbox, message.data, message.size);
         return 0;
     }
     uint8_t word[VBL_RECORD_HEAD];

@@ -55,6 +55,15 @@ static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
     return vbl_batch_full(inbox->batch) || inbox->bulky || inbox->state == VBL_INBOX_LARGE;
 }
 
+static inline void vbl_inbox_emit(struct vbl_inbox *inbox, const void *data, size_t size)
+{
+    struct vbl_batch *batch = inbox->batch;
+    batch->events[batch->count++] = (struct vbl_event){
+        .type = VBL_MESSAGE, .conn = inbox->conn, .user = inbox->user, .data = data, .size = size};
+    inbox->messages++;
+    inbox->bytes += size;
+}
+
 /* These return 0, -EPROTO, -EMSGSIZE or -ENOMEM. The first two stop at a stall or a yield. */
 int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes);
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox);

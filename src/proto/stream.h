@@ -53,6 +53,36 @@ static inline int vbl_stream_head(struct vbl_stream *stream, const struct vbl_pa
     return acked ? vbl_stream_ack(stream, stream->acked + acked) : 0;
 }
 
+/* Whether the next bytes start a packet and a record, and a message could be delivered at once. */
+static inline bool vbl_stream_is_between(const struct vbl_stream *stream,
+                                         const struct vbl_wire *wire)
+{
+    const struct vbl_inbox *inbox = &stream->inbox;
+    return !(wire->in_body | wire->in_head_size | stream->repeats | inbox->state |
+             inbox->word_size | inbox->backlog) &&
+           !(inbox->paused || inbox->stream || inbox->discard || inbox->ended || inbox->closed);
+}
+
+/* Then takes the bytes at hand if they are just one good packet with one message. */
+static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_wire *wire)
+{
+    const size_t heads = VBL_PACKET_HEAD + VBL_RECORD_HEAD;
+    const uint8_t *bytes = wire->in.data;
+    size_t size = wire->in.size - heads;
+    if (wire->in.size < heads || size >= stream->inbox.large || size > stream->inbox.max_message ||
+        vbl_get32(bytes) != (VBL_RECORD_HEAD + size) << 8 ||
+        vbl_get32(bytes + VBL_PACKET_HEAD) != size)
+        return false;
+    struct vbl_packet packet = {
+        .size = VBL_RECORD_HEAD + size, .ack = vbl_get32(bytes + 4), .limit = vbl_get32(bytes + 8)};
+    if (vbl_stream_head(stream, &packet))
+        return false;
+    stream->received += packet.size;
+    wire->in.size = 0;
+    vbl_inbox_emit(&stream->inbox, bytes + heads, size);
+    return true;
+}
+
 /* Takes what it can of the packet's body. Fails as the inbox does. */
 int vbl_stream_body(struct vbl_stream *stream, struct vbl_wire *wire);
 

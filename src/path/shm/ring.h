@@ -39,6 +39,14 @@ static inline _Atomic uint64_t *vbl_ring_word(struct vbl_ring *ring, uint64_t at
     return (_Atomic uint64_t *)&ring->bytes[at % VBL_RING_SIZE];
 }
 
+/* Fetches what a small record at `at` will need besides its first line: its second, and the word
+ * after it. Otherwise each is a miss of its own, one after the other. */
+static inline void vbl_ring_look_ahead(struct vbl_ring *ring, uint64_t at)
+{
+    __builtin_prefetch(vbl_ring_word(ring, at + VBL_RING_LINE));
+    __builtin_prefetch(vbl_ring_word(ring, at + 2 * VBL_RING_LINE));
+}
+
 /* Never 0, and different on each lap. */
 static inline uint32_t vbl_ring_tag(uint64_t at)
 {
@@ -78,6 +86,7 @@ static inline void vbl_ring_publish(struct vbl_ring_writer *writer, size_t size)
         atomic_store_explicit(next, 0, memory_order_relaxed);
     atomic_store_explicit(vbl_ring_word(writer->ring, at), (uint64_t)vbl_ring_tag(at) << 32 | size,
                           memory_order_release);
+    vbl_ring_look_ahead(writer->ring, writer->at);
 }
 
 static inline bool vbl_ring_has_record(const struct vbl_ring_reader *reader)

@@ -39,6 +39,7 @@ static void poll_rings(struct vbl_poller *poller)
         shm->full = false;
         vbl_path_notify(&shm->path);
     }
+    vbl_ring_look_ahead(shm->in.ring, shm->in.at);
     if (vbl_ring_has_record(&shm->in))
         vbl_path_notify(&shm->path);
 }
