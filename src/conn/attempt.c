@@ -154,8 +154,10 @@ static int advance(struct vbl_candidate *candidate, struct vbl_link *link)
     }
     if (!link->asked)
         ask(dialler, link);
+    if (!link->asked)
+        return link->path->error.code;
     struct vbl_control control;
-    int type = link->asked ? vbl_link_hear(link, &control) : link->path->error.code;
+    int type = vbl_link_hear(link, &control);
     if (type <= 0)
         return type;
     if (type == VBL_PACKET_BYE)
