@@ -27,12 +27,12 @@ int vbl_networks_parse(const char *text, struct vbl_networks *networks, struct v
     networks->count = 0;
     while (*(text += strspn(text, separators))) {
         char one[64];
-        int length = (int)VBL_MIN(strcspn(text, separators), sizeof one - 1);
+        int length = (int)VBL_MIN(strcspn(text, separators), sizeof one);
         vbl_print(one, sizeof one, "%.*s", length, text);
         if (networks->count == VBL_MAX_NETWORKS)
             return vbl_error_set(error, -EINVAL, "there are more than %d networks",
                                  VBL_MAX_NETWORKS);
-        if (!parse_one(one, &networks->at[networks->count++]))
+        if (length == sizeof one || !parse_one(one, &networks->at[networks->count++]))
             return vbl_error_set(error, -EINVAL,
                                  "'%.*s' is not a network: write it like 10.0.0.0/8 or fd00::/8",
                                  length, text);
