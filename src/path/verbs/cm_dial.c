@@ -148,6 +148,7 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
         return;
     }
     path->up = cm->qp.may_send = true;
+    vbl_qp_await_first_answer(&cm->qp);
     vbl_path_notify(path);
 }
 

@@ -156,6 +156,27 @@ static void check_idle(struct vbl_alarm *alarm)
         vbl_alarm_in(qp->path.loop, alarm, IDLE_AFTER);
 }
 
+/* Soft-iWARP answers a connect before it listens to the socket, and overlooks bytes that come in
+ * between until more do. So a dialler that hears nothing sends what it can spare, one at a time. */
+static void nudge(struct vbl_alarm *alarm)
+{
+    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, nudge);
+    if (qp->has_token && send_empty(qp, GRANT_ONLY))
+        qp->has_token = false;
+    else if (qp->credit > 1 && send_empty(qp, SURPLUS))
+        qp->credit--;
+    else
+        return;
+    vbl_alarm_in(qp->path.loop, alarm, 2 * IDLE_AFTER);
+}
+
+void vbl_qp_await_first_answer(struct vbl_qp *qp)
+{
+    qp->nudge.ring = nudge;
+    if (!qp->path.raw && qp->nic->user.device->soft_iwarp)
+        vbl_alarm_in(qp->path.loop, &qp->nudge, IDLE_AFTER);
+}
+
 /* ---- Receiving ---- */
 
 /* Sends a grant of its own only when the peer is running short. */
@@ -222,6 +243,8 @@ static void received(struct vbl_qp *qp, uint32_t size)
     }
     struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
     qp->may_send = qp->heard = true;
+    if (qp->nudge.at)
+        vbl_alarm_stop(qp->path.loop, &qp->nudge);
     qp->has_token |= (word & TOKEN) != 0;
     qp->credit += word & GRANT_MASK;
     if (qp->credit > 1 && !qp->idle.at)

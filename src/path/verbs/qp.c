@@ -105,6 +105,7 @@ void vbl_qp_close(struct vbl_qp *qp)
     if (!qp->nic)
         return;
     vbl_alarm_stop(qp->path.loop, &qp->idle);
+    vbl_alarm_stop(qp->path.loop, &qp->nudge);
     vbl_alarm_stop(qp->path.loop, &qp->watch);
     if (qp->verbs) {
         qp->manager->destroy(qp);

@@ -58,7 +58,7 @@ struct vbl_qp {
     bool may_send;   /* on iWARP the dialler must speak first */
     bool full;       /* a send was cut short */
     bool sent_lately;
-    struct vbl_alarm idle;
+    struct vbl_alarm idle, nudge;
 
     /* Receiving. A buffer goes from posted to arrived to lent, then back or to the pool. */
     struct vbl_fifo posted, arrived, lent;
@@ -129,6 +129,9 @@ struct vbl_qp_traffic {
 };
 
 extern const struct vbl_qp_traffic vbl_credit_traffic, vbl_raw_traffic;
+
+/* The dialler's end has come up. */
+void vbl_qp_await_first_answer(struct vbl_qp *qp);
 
 /* The next free place in the ring of sends. */
 static inline struct vbl_posted_send *vbl_qp_push_send(struct vbl_qp *qp)
