@@ -50,6 +50,8 @@ static void handle(const struct vbl_cm_event *event)
     }
     switch (event->type) {
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
+        /* Its removal is waiting for us. */
+        vbl_alarm_in(path->loop, &cm->home->rdma->census, 100 * VBL_MS);
         vbl_path_fail(path, -ENODEV, "the RDMA device %s was removed", path->facts.device);
         if (cm->qp.nic)
             vbl_nic_break(cm->qp.nic);

@@ -7,7 +7,7 @@
 
 #include "path/verbs/nic.h"
 
-#define CENSUS_EVERY (2000 * VBL_MS)
+#define CENSUS_EVERY (5000 * VBL_MS)
 
 static bool is_listed(struct ibv_device **list, const struct vbl_nic *nic)
 {
