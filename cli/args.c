@@ -39,6 +39,7 @@ static const struct option {
     [OPT_SIZE] = {"size", 0, true, SIZE, FIELD(size), "bytes in a message (64; bandwidth: 1MiB)"},
     [OPT_TIME] = {"time", 0, true, TIME, FIELD(time_ms), "how long to measure (2s)"},
     [OPT_BATCH] = {"batch", 0, false, FLAG, FIELD(batch), "let messages share a transfer"},
+    [OPT_IDLE] = {"idle", 0, false, NUMBER, FIELD(idle), "first open N connections that stay idle"},
     [OPT_CPU] = {"cpu", 0, false, NUMBER, FIELD(cpu), "run on this processor only"},
     [OPT_JSON] = {"json", 0, false, FLAG, FIELD(json), "print the result as one JSON object"},
     [OPT_TIMEOUT] = {"timeout", 0, true, TIME, FIELD(timeout_ms),

@@ -14,6 +14,7 @@ enum option_id {
     OPT_SIZE,
     OPT_TIME,
     OPT_BATCH,
+    OPT_IDLE,
     OPT_CPU,
     OPT_JSON,
     OPT_TIMEOUT,
@@ -37,10 +38,12 @@ struct args {
     int word_count;
     const char *address; /* the word after the command's name, or NULL */
     const char *target;  /* the one after that */
+    char **operands;     /* all of them */
+    int operand_count;
     const char *key_file;
     unsigned given;
     bool echo, batch, json, encrypt, verbose, help, version;
-    int count, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
+    int count, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
     size_t size;
 };
 

@@ -21,4 +21,12 @@ static inline bool carries(const struct vbl_event *event, const char *request)
     return event->size == strlen(request) && memcmp(event->data, request, event->size) == 0;
 }
 
+struct session;
+
+int run_bench_serve(struct session *session);
+int run_bench_latency(struct session *session);
+int run_bench_rate(struct session *session);
+int run_bench_bandwidth(struct session *session);
+int run_bench_connect(struct session *session);
+
 #endif

@@ -4,16 +4,29 @@
 
 #include "session.h"
 
+struct operands {
+    int least, most;
+    const char *usage, *in_words;
+};
+
+struct command {
+    const char *name; /* one word or two */
+    int (*run)(struct session *session);
+    unsigned options;
+    const struct operands *operands;
+    const char *summary, *examples;
+};
+
+extern const struct operands one_address;
+
+/* Each ends with an empty row. */
+extern const struct command bench_commands[], mesh_commands[], ninep_commands[], rpc_commands[];
+
 int run_listen(struct session *session);
 int run_connect(struct session *session);
 int run_echo(struct session *session);
 int run_echo_threads(struct session *session);
 int run_ping(struct session *session);
-int run_bench_serve(struct session *session);
-int run_bench_latency(struct session *session);
-int run_bench_rate(struct session *session);
-int run_bench_bandwidth(struct session *session);
-int run_bench_connect(struct session *session);
 int run_doctor(struct session *session);
 int run_forward(struct session *session);
 int run_keygen(struct session *session);

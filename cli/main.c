@@ -8,48 +8,25 @@
 #include "commands.h"
 #include "result.h"
 
-#define BENCH_OPTIONS (LINK_OPTIONS | OPT(TIME) | OPT(CPU) | OPT(JSON))
-
-struct operands {
-    int least, most;
-    const char *usage, *in_words;
-};
-
-static const struct operands address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
+const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
 static const struct operands maybe_address = {0, 1, "[ADDRESS]", "one address at most"};
 static const struct operands two_addresses = {2, 2, "LISTEN TARGET",
                                               "an address to listen on and one to connect to"};
 static const struct operands file = {1, 1, "FILE", "the name of a new file"};
 
-static const struct command {
-    const char *name; /* one word or two */
-    int (*run)(struct session *session);
-    unsigned options;
-    const struct operands *operands;
-    const char *summary, *examples;
-} commands[] = {
-    {"listen", run_listen, LINK_OPTIONS | OPT(ECHO) | OPT(THREADS), &address,
+static const struct command core_commands[] = {
+    {"listen", run_listen, LINK_OPTIONS | OPT(ECHO) | OPT(THREADS), &one_address,
      "take one connection; join it to stdin and stdout",
      "  verbline listen :7471 </dev/null >copy.iso\n"
      "  verbline listen :7471 --echo\n"},
-    {"connect", run_connect, LINK_OPTIONS, &address,
+    {"connect", run_connect, LINK_OPTIONS, &one_address,
      "make a connection; join it to stdin and stdout",
      "  verbline connect server:7471 <disk.iso\n"
      "  tar c photos | verbline connect rdma://server:7471\n"},
-    {"ping", run_ping, LINK_OPTIONS | OPT(COUNT) | OPT(INTERVAL) | OPT(SIZE) | OPT(JSON), &address,
-     "time round trips to `listen --echo`",
+    {"ping", run_ping, LINK_OPTIONS | OPT(COUNT) | OPT(INTERVAL) | OPT(SIZE) | OPT(JSON),
+     &one_address, "time round trips to `listen --echo`",
      "  verbline ping server:7471\n"
      "  verbline ping rdma://server:7471 -c 60 -i 1s --size 4k\n"},
-    {"bench serve", run_bench_serve, LINK_OPTIONS | OPT(CPU), &address,
-     "be the other end of the benchmarks", "  verbline bench serve :7471 --cpu 0\n"},
-    {"bench latency", run_bench_latency, BENCH_OPTIONS | OPT(SIZE), &address,
-     "measure half a round trip", "  verbline bench latency server:7471 --cpu 1\n"},
-    {"bench rate", run_bench_rate, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &address,
-     "measure messages per second", "  verbline bench rate server:7471 --batch --json\n"},
-    {"bench bandwidth", run_bench_bandwidth, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &address,
-     "measure bytes per second", "  verbline bench bandwidth server:7471 --size 4MiB --time 10s\n"},
-    {"bench connect", run_bench_connect, BENCH_OPTIONS, &address, "measure connections per second",
-     "  verbline bench connect tcp://server:7471\n"},
     {"doctor", run_doctor, LINK_OPTIONS | OPT(JSON), &maybe_address,
      "check this machine, and each path to `listen --echo`",
      "  verbline doctor\n"
@@ -62,6 +39,31 @@ static const struct command {
      "  verbline keygen cluster.key\n"},
     {0},
 };
+
+static const struct command *const tables[] = {
+    core_commands,  bench_commands,
+#ifdef WITH_MESH
+    mesh_commands,
+#endif
+#ifdef WITH_NINEP
+    ninep_commands,
+#endif
+#ifdef WITH_RPC
+    rpc_commands,
+#endif
+    NULL,
+};
+
+/* All the tables' rows, and an empty one. */
+static struct command commands[32];
+
+static void join_tables(void)
+{
+    struct command *to = commands;
+    for (const struct command *const *table = tables; *table; table++)
+        for (const struct command *row = *table; row->name; row++)
+            *to++ = *row;
+}
 
 static const char addresses[] =
     "  HOST:PORT            the best path: shared memory, then RDMA, then TCP\n"
@@ -151,6 +153,8 @@ static int run(struct args *args)
         return misuse("%s needs %s", command->name, operands->in_words);
     args->address = count > 0 ? args->words[used] : NULL;
     args->target = count > 1 ? args->words[used + 1] : NULL;
+    args->operands = args->words + used;
+    args->operand_count = count;
 
     result_choose(args->json);
     struct session session;
@@ -172,6 +176,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     setvbuf(stdout, NULL, _IOLBF, 0);
 
+    join_tables();
     struct args args;
     int status = args_parse(&args, argc, argv);
     if (status == STATUS_OK)

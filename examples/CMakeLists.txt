@@ -2,3 +2,5 @@ foreach(example blocking_client blockstore blockstore_client echo_server epoll_c
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE verbline)
 endforeach()
+
+add_subfolders()

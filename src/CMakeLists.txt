@@ -25,3 +25,5 @@ configure_file(verbline.pc.in verbline.pc @ONLY)
 install(TARGETS verbline verbline_static)
 install(DIRECTORY ../include/verbline TYPE INCLUDE)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/verbline.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+add_subfolders()

@@ -21,3 +21,9 @@ endforeach()
 # Built on request: the targets sim and fuzzers.
 add_subdirectory(sim EXCLUDE_FROM_ALL)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
+
+foreach(folder mesh ninep rpc)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -16,6 +16,12 @@ foreach(name address key oob_record packets records ring)
   target_link_libraries(fuzz_${name} PRIVATE verbline_static)
 endforeach()
 
+# Each protocol library's target.
+file(GLOB others CONFIGURE_DEPENDS *.cmake)
+foreach(other ${others})
+  include(${other})
+endforeach()
+
 add_library(stranger OBJECT stranger.c)
 target_include_directories(stranger PRIVATE ${PROJECT_SOURCE_DIR}/src ${RDMA_INCLUDE_DIRS})
 isolate(verbline_objects stranger)

@@ -1,0 +1,18 @@
+#include "bench.h"
+#include "commands.h"
+
+#define BENCH_OPTIONS (LINK_OPTIONS | OPT(TIME) | OPT(CPU) | OPT(JSON))
+
+const struct command bench_commands[] = {
+    {"bench serve", run_bench_serve, LINK_OPTIONS | OPT(CPU), &one_address,
+     "be the other end of the benchmarks", "  verbline bench serve :7471 --cpu 0\n"},
+    {"bench latency", run_bench_latency, BENCH_OPTIONS | OPT(SIZE), &one_address,
+     "measure half a round trip", "  verbline bench latency server:7471 --cpu 1\n"},
+    {"bench rate", run_bench_rate, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &one_address,
+     "measure messages per second", "  verbline bench rate server:7471 --batch --json\n"},
+    {"bench bandwidth", run_bench_bandwidth, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &one_address,
+     "measure bytes per second", "  verbline bench bandwidth server:7471 --size 4MiB --time 10s\n"},
+    {"bench connect", run_bench_connect, BENCH_OPTIONS, &one_address,
+     "measure connections per second", "  verbline bench connect tcp://server:7471\n"},
+    {0},
+};
