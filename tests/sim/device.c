@@ -30,6 +30,7 @@ void device_fit_plain(struct device *device)
 {
     *device = (struct device){.host = device->host,
                               .cable = device->cable,
+                              .has_windows = true,
                               .max_qp_wr = 16384,
                               .max_cqe = 65535,
                               .max_inline = 512};
@@ -47,6 +48,7 @@ void devices_begin(void)
             *device = (struct device){.host = host, .cable = cable, .iwarp = iwarp[cable]};
             device->soft = one_in(2);
             device->purges = one_in(2);
+            device->has_windows = !(device->soft && device->iwarp) && !one_in(3);
             device->max_qp_wr = one_in(8) ? (int)spread(4, 32) : 16384;
             device->max_cqe = !device->soft && one_in(3) ? (int)spread(8, 256) : 65535;
             device->max_inline = one_in(4) ? (uint32_t)below(200) : 512;
@@ -57,6 +59,7 @@ void devices_begin(void)
     contexts = NULL;
     qps = NULL;
     objects_begin();
+    regions_begin();
     cm_begin();
 }
 
@@ -133,7 +136,9 @@ struct ibv_context *context_new(struct listing *listing)
     context->verbs.ops = (struct ibv_context_ops){.poll_cq = sim_ibv_poll_cq,
                                                   .req_notify_cq = sim_ibv_req_notify_cq,
                                                   .post_send = sim_ibv_post_send,
-                                                  .post_recv = sim_ibv_post_recv};
+                                                  .post_recv = sim_ibv_post_recv,
+                                                  .alloc_mw = sim_ibv_alloc_mw,
+                                                  .dealloc_mw = sim_ibv_dealloc_mw};
     return &context->verbs;
 }
 
@@ -205,7 +210,8 @@ int sim_ibv_get_async_event(struct ibv_context *context, struct ibv_async_event 
 
 void sim_ibv_ack_async_event(const struct ibv_async_event *event)
 {
-    if (event->event_type == IBV_EVENT_COMM_EST || event->event_type == IBV_EVENT_QP_FATAL)
+    if (event->event_type == IBV_EVENT_COMM_EST || event->event_type == IBV_EVENT_QP_FATAL ||
+        event->event_type == IBV_EVENT_QP_ACCESS_ERR)
         object_of(event->element.qp)->unacknowledged--;
 }
 
@@ -222,6 +228,10 @@ int sim_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *li
                                  .max_qp_rd_atom = 16,
                                  .max_qp_init_rd_atom = 16,
                                  .phys_port_cnt = 1};
+    if (device->has_windows) {
+        limits->device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        limits->max_mw = 1 << 16;
+    }
     return 0;
 }
 

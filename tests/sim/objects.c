@@ -2,32 +2,16 @@
 
 #include "rdma.h"
 
-struct pd {
-    struct object object;
-    struct ibv_pd verbs;
-};
-
-struct region {
-    struct object object;
-    struct ibv_mr verbs;
-    struct region *next;
-    int rights;
-};
-
 struct channel {
     struct object object;
     struct ibv_comp_channel verbs;
     struct mailbox events;
 };
 
-static struct region *regions;
-static uint32_t next_key;
 static uint64_t interrupt_delay;
 
 void objects_begin(void)
 {
-    regions = NULL;
-    next_key = 0x100;
     interrupt_delay = spread(US, MS);
 }
 
@@ -259,102 +243,4 @@ int sim_ibv_get_cq_event(struct ibv_comp_channel *verbs, struct ibv_cq **cq, voi
 void sim_ibv_ack_cq_events(struct ibv_cq *verbs, unsigned count)
 {
     object_of(verbs)->unacknowledged -= (int)count;
-}
-
-/* ---- Memory ---- */
-
-struct ibv_pd *sim_ibv_alloc_pd(struct ibv_context *context)
-{
-    if (FAILS(ENOMEM) || is_removed(context))
-        return NULL;
-    struct pd *pd = NEW(struct pd);
-    object_init(&pd->object, "protection domain", context);
-    pd->verbs.context = context;
-    return &pd->verbs;
-}
-
-int sim_ibv_dealloc_pd(struct ibv_pd *verbs)
-{
-    enter();
-    object_destroy(object_of(verbs), sizeof *verbs);
-    return 0;
-}
-
-struct ibv_mr *sim_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t size, int rights)
-{
-    if (FAILS(ENOMEM) || is_removed(&object_of(pd)->context->verbs))
-        return NULL;
-    REQUIRE(!(rights & IBV_ACCESS_REMOTE_WRITE) || (rights & IBV_ACCESS_LOCAL_WRITE),
-            "REMOTE_WRITE needs LOCAL_WRITE");
-    if (size > self->pin_limit - self->pinned) {
-        COUNT("limit: locked memory");
-        errno = ENOMEM;
-        return NULL;
-    }
-    self->pinned += size;
-    struct region *region = NEW(struct region);
-    object_init(&region->object, "region", pd->context);
-    object_of(pd)->users++;
-    next_key += 2;
-    region->verbs = (struct ibv_mr){pd->context, pd, start, size, 0, next_key, next_key + 1};
-    region->rights = rights;
-    region->next = regions;
-    regions = region;
-    return &region->verbs;
-}
-
-/* What the header calls where the rights are not a constant. */
-struct ibv_mr *sim_ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t size, uint64_t iova,
-                                    int rights)
-{
-    REQUIRE(iova == (uintptr_t)start, "a region's own address space is not simulated");
-    return sim_ibv_reg_mr(pd, start, size, rights);
-}
-
-int sim_ibv_dereg_mr(struct ibv_mr *verbs)
-{
-    enter();
-    struct region *region = (struct region *)object_of(verbs), **link = &regions;
-    while (*link != region)
-        link = &(*link)->next;
-    *link = region->next;
-    self->pinned -= verbs->length;
-    object_of(verbs->pd)->users--;
-    object_destroy(&region->object, sizeof *verbs);
-    return 0;
-}
-
-void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights)
-{
-    /* Here the two keys differ, as they may on hardware. A READ's sink is named by its local one.
-     */
-    bool remote = rights && !(rights & IBV_ACCESS_LOCAL_WRITE);
-    const struct region *region = regions;
-    while (region && (remote ? region->verbs.rkey : region->verbs.lkey) != key)
-        region = region->next;
-    REQUIRE(region && region->verbs.pd == qp->verbs.pd, "the key %#x is not valid here", key);
-    uint64_t offset = address - (uintptr_t)region->verbs.addr;
-    REQUIRE(offset <= region->verbs.length && size <= region->verbs.length - offset,
-            "an access lies outside its region");
-    REQUIRE((region->rights & rights) == rights, "an access needs the rights %#x, and has %#x",
-            (unsigned)rights, (unsigned)region->rights);
-}
-
-void rdma_check_unregistered(const void *start, size_t size)
-{
-    for (const struct region *each = regions; each; each = each->next) {
-        uintptr_t theirs = (uintptr_t)each->verbs.addr, ours = (uintptr_t)start;
-        REQUIRE(theirs >= ours + size || ours >= theirs + each->verbs.length,
-                "registered memory is freed");
-    }
-}
-
-void regions_release(const struct process *process)
-{
-    for (struct region **link = &regions; *link;) {
-        if ((*link)->object.context->process == process)
-            *link = (*link)->next;
-        else
-            link = &(*link)->next;
-    }
 }

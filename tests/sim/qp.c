@@ -15,6 +15,7 @@ struct work {
     uint8_t *bytes; /* as they were when it was posted, or as a READ found them */
     uint64_t remote_address;
     uint32_t remote_key;
+    struct ibv_send_wr *local; /* a bind or an invalidation, until it has been done */
 };
 
 struct packet {
@@ -22,6 +23,7 @@ struct packet {
     struct qp *to;
     struct work *work; /* NULL in an acknowledgement */
     uint64_t expected; /* NEVER in iWARP's reset */
+    bool denied;       /* the expected one broke the rules of its key */
 };
 
 struct qp *qps;
@@ -29,6 +31,12 @@ struct qp *qps;
 static bool is_iwarp(const struct qp *qp)
 {
     return qp->object.context->device->iwarp;
+}
+
+/* These take their turn in the send queue, and the peer sees nothing of them. */
+static bool is_local(const struct work *work)
+{
+    return work->opcode == IBV_WR_BIND_MW || work->opcode == IBV_WR_LOCAL_INV;
 }
 
 static uint8_t *buffer_of(const struct work *work)
@@ -59,10 +67,13 @@ static void complete_send(struct qp *qp, enum ibv_wc_status status)
         memcpy(buffer_of(work), work->bytes, work->part.length);
     }
     /* After an error, only the id and the status mean anything. */
-    enum ibv_wc_opcode opcode = work->opcode == IBV_WR_SEND ? IBV_WC_SEND
-                                : read                      ? IBV_WC_RDMA_READ
-                                                            : IBV_WC_RDMA_WRITE;
-    struct ibv_wc wc = {.wr_id = work->id, .status = status, .opcode = status ? JUNK : opcode};
+    static const enum ibv_wc_opcode opcodes[] = {[IBV_WR_SEND] = IBV_WC_SEND,
+                                                 [IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
+                                                 [IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
+                                                 [IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+                                                 [IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV};
+    struct ibv_wc wc = {
+        .wr_id = work->id, .status = status, .opcode = status ? JUNK : opcodes[work->opcode]};
     if (work->signalled || status)
         cq_add(qp->verbs.send_cq, (struct completion){NULL, wc, qp, work});
 }
@@ -109,14 +120,16 @@ void qp_retire(struct qp *qp, const struct work *work)
 static void arrive(struct timer *timer);
 static void retry(struct timer *timer);
 
-static void emit(struct qp *qp, struct work *work, uint64_t expected, size_t size)
+/* Returns NULL if it is lost. */
+static struct packet *emit(struct qp *qp, struct work *work, uint64_t expected, size_t size)
 {
     uint64_t at = net_send(qp->route, RDMA_TRAFFIC, size, &qp->last_arrival);
     if (at == NEVER || !qp->peer || qp->object.context->listing->gone)
-        return;
+        return NULL;
     struct packet *packet = run_bytes(sizeof *packet);
-    *packet = (struct packet){{0}, qp->peer, work, expected};
+    *packet = (struct packet){{0}, qp->peer, work, expected, false};
     timer_set(&packet->timer, at, arrive);
+    return packet;
 }
 
 static void arm_retry(struct qp *qp)
@@ -133,6 +146,11 @@ static void transmit(struct timer *doorbell)
         bool read = work->opcode == IBV_WR_RDMA_READ;
         if (!work->done)
             check_buffer(qp, work);
+        if (work->local && work->opcode == IBV_WR_BIND_MW)
+            window_bind(qp, work->local);
+        else if (work->local)
+            window_invalidate(qp, work->remote_key);
+        work->local = NULL;
         work->done |= is_iwarp(qp) && !read;
         emit(qp, work, 0, read ? 0 : work->part.length);
     }
@@ -238,6 +256,28 @@ static void hear_ack(struct qp *qp, uint64_t expected)
     complete_done(qp);
 }
 
+/* An iWARP WRITE has completed long before, so there only the event may tell. */
+static void hear_denial(struct qp *qp, uint64_t number)
+{
+    hear_ack(qp, number);
+    if (qp->state != IBV_QPS_RTS)
+        return;
+    if (qp->completed && qp->completed->number == number)
+        complete_send(qp, IBV_WC_REM_ACCESS_ERR);
+    break_off(qp);
+}
+
+static void deny(struct qp *qp, const struct work *work)
+{
+    struct packet *packet = emit(qp, NULL, work->number, 0);
+    if (packet)
+        packet->denied = true;
+    context_tell(qp->object.context,
+                 (struct ibv_async_event){{.qp = &qp->verbs}, IBV_EVENT_QP_ACCESS_ERR},
+                 &qp->object);
+    break_off(qp);
+}
+
 static void take_send(struct qp *qp, const struct work *work)
 {
     const struct work *receive = qp->first_receive;
@@ -254,12 +294,15 @@ static void take_send(struct qp *qp, const struct work *work)
     complete_receive(qp, IBV_WC_SUCCESS, work->part.length);
 }
 
-static void take(struct qp *qp, struct work *work)
+/* Returns whether it was allowed. */
+static bool take(struct qp *qp, struct work *work)
 {
     uint8_t *remote = (uint8_t *)(uintptr_t)work->remote_address;
     bool read = work->opcode == IBV_WR_RDMA_READ;
     REQUIRE(qp->receive_psn == qp->peer->send_psn, "the two ends start from different PSNs");
     qp->expected++;
+    if (is_local(work))
+        return true;
     qp->must_listen_first = false;
     if (!qp->established && !is_iwarp(qp)) {
         COUNT("order: data before ESTABLISHED");
@@ -273,11 +316,12 @@ static void take(struct qp *qp, struct work *work)
     } else if (work->opcode == IBV_WR_SEND) {
         take_send(qp, work);
     } else if (work->part.length) {
-        int right = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-        REQUIRE(qp->rights & (unsigned)right, "the queue pair does not allow this remote access");
-        region_check(qp, work->remote_key, work->remote_address, work->part.length, right);
+        unsigned right = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+        if (!remote_allows(qp, work->remote_key, work->remote_address, work->part.length, right))
+            return false;
         memcpy(read ? work->bytes : remote, read ? remote : work->bytes, work->part.length);
     }
+    return true;
 }
 
 static void arrive(struct timer *timer)
@@ -285,16 +329,19 @@ static void arrive(struct timer *timer)
     const struct packet *packet = (struct packet *)timer;
     struct qp *qp = packet->to;
     struct work *work = packet->work;
-    if (!work) {
+    if (packet->denied) {
+        hear_denial(qp, packet->expected);
+    } else if (!work) {
         hear_ack(qp, packet->expected);
     } else if ((qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS) && qp->peer) {
         bool hostile =
             qp->object.context->process->hostile || qp->peer->object.context->process->hostile;
         if (hostile && (work->opcode != IBV_WR_SEND || !qp->first_receive))
             return;
-        if (work->number == qp->expected)
-            take(qp, work);
-        emit(qp, NULL, qp->expected, work->opcode == IBV_WR_RDMA_READ ? work->part.length : 0);
+        if (work->number == qp->expected && !take(qp, work))
+            deny(qp, work);
+        else
+            emit(qp, NULL, qp->expected, work->opcode == IBV_WR_RDMA_READ ? work->part.length : 0);
     } else if (is_iwarp(qp) && qp->state == IBV_QPS_ERR && !qp->acked && qp->peer) {
         emit(qp, NULL, NEVER, 0);
     }
@@ -337,11 +384,18 @@ static void post_send(struct qp *qp, const struct ibv_send_wr *request)
     work->inlined = request->send_flags & IBV_SEND_INLINE;
     work->remote_address = request->wr.rdma.remote_addr;
     work->remote_key = request->wr.rdma.rkey;
-    REQUIRE(read || work->opcode == IBV_WR_SEND || work->opcode == IBV_WR_RDMA_WRITE,
+    if (is_local(work)) {
+        REQUIRE(qp->object.context->device->has_windows, "the device has no windows");
+        work->local = memcpy(run_bytes(sizeof *request), request, sizeof *request);
+        work->remote_key = request->invalidate_rkey;
+        work->part.length = 0;
+    }
+    REQUIRE(read || is_local(work) || work->opcode == IBV_WR_SEND ||
+                work->opcode == IBV_WR_RDMA_WRITE,
             "the opcode %d is not simulated", work->opcode);
     REQUIRE(qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_ERR,
             "a send is posted before the queue pair is ready");
-    REQUIRE(!qp->must_listen_first, "iWARP's passive end speaks first");
+    REQUIRE(!qp->must_listen_first || is_local(work), "iWARP's passive end speaks first");
     REQUIRE(qp->send_count++ < qp->cap.max_send_wr, "the send queue of %u overflows",
             qp->cap.max_send_wr);
     REQUIRE(!work->inlined || (!read && work->part.length <= qp->cap.max_inline_data),

@@ -1,7 +1,8 @@
 /* RDMA devices, one on each cable of each host.
  *
  *   device.c   devices, their events and their GIDs
- *   objects.c  protection domains, regions and completion queues
+ *   objects.c  what all objects share, and completion queues
+ *   regions.c  protection domains, regions and windows
  *   qp.c       the work that queue pairs carry; qp_setup.c makes and connects them
  *   cm.h       RDMA-CM
  *
@@ -26,6 +27,7 @@ struct device {
     bool fitted, present, iwarp;
     bool soft;   /* Soft-RoCE or Soft-iWARP */
     bool purges; /* destroying a queue pair takes its completions out of the CQ */
+    bool has_windows;
     int max_qp_wr, max_cqe;
     uint32_t max_inline;
 };
@@ -122,8 +124,6 @@ void rdma_release(struct process *process, bool silent);
 void objects_begin(void);
 /* Sets errno if so. */
 bool is_removed(const struct ibv_context *context);
-void regions_release(const struct process *process);
-void rdma_check_unregistered(const void *start, size_t size);
 
 void object_init(struct object *object, const char *kind, struct ibv_context *context);
 /* The object whose public part this is. It must be alive, and this process's. */
@@ -137,13 +137,29 @@ struct letter *mailbox_take(struct mailbox *mailbox);
 /* Takes out the next letter about this, or returns NULL. */
 struct letter *mailbox_recall(struct mailbox *mailbox, const void *about);
 
-/* Fails the run unless the key allows this in the queue pair's protection domain. */
-void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights);
 void cq_add(struct ibv_cq *verbs, struct completion completion);
 void cq_purge(struct ibv_cq *verbs, const struct qp *qp);
 bool cq_has_message(struct ibv_cq *verbs, const struct qp *qp);
 int sim_ibv_poll_cq(struct ibv_cq *verbs, int max, struct ibv_wc *to);
 int sim_ibv_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
+
+/* regions.c */
+/* A key that is gone always earns the peer a remote access error. A key that is misused in any
+ * other way fails the run, unless the workload has set this. */
+extern bool peers_may_trespass;
+
+void regions_begin(void);
+void regions_release(const struct process *process);
+void rdma_check_unregistered(const void *start, size_t size);
+/* Fails the run unless the local key allows this in the queue pair's protection domain. */
+void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights);
+/* Whether the peer of this queue pair may do so. */
+bool remote_allows(const struct qp *qp, uint32_t key, uint64_t address, size_t size,
+                   unsigned right);
+void window_bind(const struct qp *qp, const struct ibv_send_wr *request);
+void window_invalidate(const struct qp *qp, uint32_t key);
+struct ibv_mw *sim_ibv_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
+int sim_ibv_dealloc_mw(struct ibv_mw *verbs);
 
 /* qp.c, qp_setup.c */
 extern struct qp *qps;

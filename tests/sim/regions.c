@@ -1,0 +1,255 @@
+/* Protection domains, regions and type 2B windows, and what their keys allow. */
+#include "rdma.h"
+
+#define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
+/* The low byte of a window's key is its user's to choose. */
+#define KEY_STEP 0x100u
+
+struct pd {
+    struct object object;
+    struct ibv_pd verbs;
+};
+
+struct region {
+    struct object object;
+    struct ibv_mr verbs;
+    struct region *next;
+    int rights;
+};
+
+struct window {
+    struct object object;
+    struct ibv_mw verbs;
+    struct window *next;
+    uint32_t key;
+    const struct qp *qp; /* NULL while it is not bound */
+    struct ibv_mw_bind_info range;
+};
+
+bool peers_may_trespass;
+
+static struct region *regions;
+static struct window *windows;
+static uint32_t last_key;
+
+void regions_begin(void)
+{
+    regions = NULL;
+    windows = NULL;
+    last_key = 0;
+    peers_may_trespass = false;
+}
+
+static bool lies_in(uint64_t address, size_t size, uint64_t start, size_t length)
+{
+    return address - start <= length && size <= length - (address - start);
+}
+
+struct ibv_pd *sim_ibv_alloc_pd(struct ibv_context *context)
+{
+    if (FAILS(ENOMEM) || is_removed(context))
+        return NULL;
+    struct pd *pd = NEW(struct pd);
+    object_init(&pd->object, "protection domain", context);
+    pd->verbs.context = context;
+    return &pd->verbs;
+}
+
+int sim_ibv_dealloc_pd(struct ibv_pd *verbs)
+{
+    enter();
+    object_destroy(object_of(verbs), sizeof *verbs);
+    return 0;
+}
+
+struct ibv_mr *sim_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t size, int rights)
+{
+    if (FAILS(ENOMEM) || is_removed(&object_of(pd)->context->verbs))
+        return NULL;
+    REQUIRE(!(rights & IBV_ACCESS_REMOTE_WRITE) || (rights & IBV_ACCESS_LOCAL_WRITE),
+            "REMOTE_WRITE needs LOCAL_WRITE");
+    if (size > self->pin_limit - self->pinned) {
+        COUNT("limit: locked memory");
+        errno = ENOMEM;
+        return NULL;
+    }
+    self->pinned += size;
+    struct region *region = NEW(struct region);
+    object_init(&region->object, "region", pd->context);
+    object_of(pd)->users++;
+    last_key += KEY_STEP;
+    /* The two keys differ, as they may on hardware. */
+    region->verbs = (struct ibv_mr){pd->context, pd, start, size, 0, last_key, last_key + 1};
+    region->rights = rights;
+    region->next = regions;
+    regions = region;
+    return &region->verbs;
+}
+
+/* What the header calls where the rights are not a constant. */
+struct ibv_mr *sim_ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t size, uint64_t iova,
+                                    int rights)
+{
+    REQUIRE(iova == (uintptr_t)start, "a region's own address space is not simulated");
+    return sim_ibv_reg_mr(pd, start, size, rights);
+}
+
+int sim_ibv_dereg_mr(struct ibv_mr *verbs)
+{
+    enter();
+    struct region *region = (struct region *)object_of(verbs), **link = &regions;
+    while (*link != region)
+        link = &(*link)->next;
+    *link = region->next;
+    self->pinned -= verbs->length;
+    object_of(verbs->pd)->users--;
+    object_destroy(&region->object, sizeof *verbs);
+    return 0;
+}
+
+void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights)
+{
+    const struct region *region = regions;
+    while (region && region->verbs.lkey != key)
+        region = region->next;
+    REQUIRE(region && region->verbs.pd == qp->verbs.pd, "the key %#x is not valid here", key);
+    REQUIRE(lies_in(address, size, (uintptr_t)region->verbs.addr, region->verbs.length),
+            "an access lies outside its region");
+    REQUIRE((region->rights & rights) == rights, "an access needs the rights %#x, and has %#x",
+            (unsigned)rights, (unsigned)region->rights);
+}
+
+void rdma_check_unregistered(const void *start, size_t size)
+{
+    for (const struct region *each = regions; each; each = each->next) {
+        uintptr_t theirs = (uintptr_t)each->verbs.addr, ours = (uintptr_t)start;
+        REQUIRE(theirs >= ours + size || ours >= theirs + each->verbs.length,
+                "registered memory is freed");
+    }
+}
+
+void regions_release(const struct process *process)
+{
+    for (struct window *each = windows; each; each = each->next)
+        if (each->object.context->process == process)
+            each->qp = NULL;
+    for (struct region **link = &regions; *link;) {
+        if ((*link)->object.context->process == process)
+            *link = (*link)->next;
+        else
+            link = &(*link)->next;
+    }
+}
+
+/* ---- Windows ---- */
+
+struct ibv_mw *sim_ibv_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+    if (FAILS(ENOMEM) || is_removed(&object_of(pd)->context->verbs))
+        return NULL;
+    REQUIRE(type == IBV_MW_TYPE_2, "only windows of type 2 are simulated");
+    errno = EOPNOTSUPP;
+    if (!object_of(pd)->context->device->has_windows)
+        return NULL;
+    struct window *window = NEW(struct window);
+    object_init(&window->object, "window", pd->context);
+    object_of(pd)->users++;
+    window->key = last_key += KEY_STEP;
+    window->verbs = (struct ibv_mw){pd->context, pd, window->key, 0, type};
+    window->next = windows;
+    windows = window;
+    return &window->verbs;
+}
+
+static void unbind(struct window *window)
+{
+    if (window->qp)
+        OWNER(window->range.mr, struct region, verbs)->object.users--;
+    window->qp = NULL;
+}
+
+int sim_ibv_dealloc_mw(struct ibv_mw *verbs)
+{
+    enter();
+    struct window *window = (struct window *)object_of(verbs), **link = &windows;
+    while (*link != window)
+        link = &(*link)->next;
+    *link = window->next;
+    unbind(window);
+    object_of(verbs->pd)->users--;
+    object_destroy(&window->object, sizeof *verbs);
+    return 0;
+}
+
+void window_bind(const struct qp *qp, const struct ibv_send_wr *request)
+{
+    struct window *window = OWNER(request->bind_mw.mw, struct window, verbs);
+    const struct ibv_mw_bind_info *range = &request->bind_mw.bind_info;
+    struct region *region = OWNER(range->mr, struct region, verbs);
+    REQUIRE(!window->object.destroyed && !region->object.destroyed,
+            "a window or its region is destroyed while its bind is posted");
+    REQUIRE(!window->qp, "a window is bound again without being invalidated");
+    REQUIRE(window->verbs.pd == qp->verbs.pd && region->verbs.pd == qp->verbs.pd,
+            "a window is bound across protection domains");
+    REQUIRE((request->bind_mw.rkey ^ window->key) < KEY_STEP, "a bind names another window's key");
+    REQUIRE(region->rights & IBV_ACCESS_MW_BIND, "a window's region needs MW_BIND");
+    REQUIRE(!(range->mw_access_flags & ~(unsigned)REMOTE_RIGHTS),
+            "these rights of a window are not simulated");
+    REQUIRE(!(range->mw_access_flags & IBV_ACCESS_REMOTE_WRITE) ||
+                (region->rights & IBV_ACCESS_LOCAL_WRITE),
+            "a window's REMOTE_WRITE needs its region's LOCAL_WRITE");
+    REQUIRE(range->length && lies_in(range->addr, range->length, (uintptr_t)region->verbs.addr,
+                                     region->verbs.length),
+            "a window is empty, or lies outside its region");
+    window->key = request->bind_mw.rkey;
+    window->qp = qp;
+    window->range = *range;
+    region->object.users++;
+}
+
+static struct window *bound_window(uint32_t key)
+{
+    struct window *window = windows;
+    while (window && (!window->qp || window->key != key))
+        window = window->next;
+    return window;
+}
+
+void window_invalidate(const struct qp *qp, uint32_t key)
+{
+    struct window *window = bound_window(key);
+    REQUIRE(window && window->qp == qp, "the key %#x is not this queue pair's to invalidate", key);
+    unbind(window);
+}
+
+/* ---- Remote access ---- */
+
+static bool trespass(const char *what)
+{
+    REQUIRE(peers_may_trespass, "a remote access %s", what);
+    NOTE("rdma: a remote access goes beyond its key");
+    return false;
+}
+
+bool remote_allows(const struct qp *qp, uint32_t key, uint64_t address, size_t size, unsigned right)
+{
+    const struct window *window = bound_window(key);
+    const struct region *region = regions;
+    while (region && region->verbs.rkey != key)
+        region = region->next;
+    if (!window && !region) {
+        if (key < KEY_STEP || key >= last_key + KEY_STEP)
+            return trespass("has a key that never was");
+        NOTE("rdma: a remote access has a key that is gone");
+        return false;
+    }
+    if (window ? window->qp != qp : region->verbs.pd != qp->verbs.pd)
+        return trespass("has a key that is not for this queue pair");
+    struct ibv_mw_bind_info range =
+        window ? window->range
+               : (struct ibv_mw_bind_info){NULL, (uintptr_t)region->verbs.addr,
+                                           region->verbs.length, (unsigned)region->rights};
+    if (!lies_in(address, size, range.addr, range.length))
+        return trespass("lies outside its region");
+    return (range.mw_access_flags & qp->rights & right) || trespass("lacks the right");
+}
