@@ -129,7 +129,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     net_begin();
     sockets_begin();
     devices_begin();
-    for (int host = 0; host < HOSTS; host++)
+    for (int host = 0; host < host_count; host++)
         device_fit_plain(&devices[host][0]);
 
     bool dials = flags & DIALS;

@@ -281,6 +281,16 @@ void sim_rdma_destroy_qp(struct rdma_cm_id *cm)
     cm->qp = NULL;
 }
 
+/* The peer's kernel takes a number that it knows for a stale connection, and ends both. */
+static void check_own_qp(const struct id *id, uint32_t number)
+{
+    REQUIRE(!id->device->iwarp, "on iWARP, a queue pair of the caller's own is not simulated");
+    REQUIRE(qp_find(id->device, number), "the queue-pair number %#x is nobody's", number);
+    for (const struct id *each = ids; each; each = each->next)
+        REQUIRE(each->device != id->device || each->param.qp_num != number || each->state == DOWN,
+                "the queue-pair number %#x is in two connections at once", number);
+}
+
 /* Soft-iWARP connects its TCP socket inside the call. */
 static int connect_stream(struct id *id)
 {
@@ -309,7 +319,9 @@ int sim_rdma_connect(struct rdma_cm_id *cm, const struct rdma_conn_param *param)
     int number = id->removed ? ENODEV : id->device->iwarp ? connect_stream(id) : 0;
     if (number)
         return refuse(number);
-    REQUIRE(id->state == ROUTED && (cm->qp || id->datagrams), "rdma_connect is called out of turn");
+    REQUIRE(id->state == ROUTED, "rdma_connect is called out of turn");
+    if (!cm->qp && !id->datagrams)
+        check_own_qp(id, param->qp_num);
     id->state = CONNECTS;
     id->param = *param;
     id_say(id, REQUEST, 0, param->private_data, param->private_data_len);
@@ -326,13 +338,61 @@ int sim_rdma_accept(struct rdma_cm_id *cm, const struct rdma_conn_param *param)
     struct id *id = id_of(cm);
     if (id->state == DOWN)
         return refuse(EINVAL);
-    REQUIRE(id->state == ASKED && cm->qp, "rdma_accept is called out of turn");
+    REQUIRE(id->state == ASKED, "rdma_accept is called out of turn");
+    if (!cm->qp)
+        check_own_qp(id, param->qp_num);
     id->state = REPLIED;
     id->param = *param;
     id_connect_qp(id, id->peer);
     id_say(id, REPLY, 0, param->private_data, param->private_data_len);
     if (id->device->iwarp)
         id_establish(id, NULL);
+    return 0;
+}
+
+/* As the kernel answers for RC, which is all that such an id knows of. */
+int sim_rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *to, int *mask)
+{
+    if (FAILS(ENOMEM))
+        return -1;
+    const struct id *id = id_of(cm);
+    if (id->state == DOWN)
+        return refuse(EINVAL);
+    REQUIRE(id->device && (to->qp_state == IBV_QPS_INIT || id->state >= ASKED),
+            "a queue pair's attributes are asked for before they are known");
+    *to = (struct ibv_qp_attr){.qp_state = to->qp_state, .port_num = 1};
+    *mask = to->qp_state == IBV_QPS_INIT ? TO_INIT : to->qp_state == IBV_QPS_RTR ? TO_RTR : TO_RTS;
+    if (to->qp_state == IBV_QPS_INIT)
+        return 0;
+    const struct id *caller = id->state == ANSWERED ? id : id->peer;
+    unsigned gid = gid_index_of(id->local.any.sa_family);
+    to->ah_attr = (struct ibv_ah_attr){.grh = {.dgid = device_gid(id->peer->device, gid),
+                                               .sgid_index = (uint8_t)gid,
+                                               .hop_limit = 64},
+                                       .is_global = 1,
+                                       .port_num = 1};
+    to->path_mtu = IBV_MTU_4096;
+    to->dest_qp_num = id->peer->param.qp_num;
+    to->rq_psn = id->psn;
+    to->sq_psn = id->peer->psn;
+    to->max_dest_rd_atomic = id->peer->param.initiator_depth;
+    to->max_rd_atomic = id->peer->param.responder_resources;
+    to->timeout = (uint8_t)id->ack_timeout;
+    to->retry_cnt = caller->param.retry_count;
+    to->rnr_retry = id->peer->param.rnr_retry_count;
+    return 0;
+}
+
+int sim_rdma_establish(struct rdma_cm_id *cm)
+{
+    if (FAILS(ENOMEM))
+        return -1;
+    struct id *id = id_of(cm);
+    if (id->state == DOWN)
+        return refuse(EINVAL);
+    REQUIRE(id->state == ANSWERED, "rdma_establish is called out of turn");
+    id->state = UP;
+    id_say(id, READY, 0, NULL, 0);
     return 0;
 }
 

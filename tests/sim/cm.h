@@ -4,7 +4,19 @@
 
 #include "rdma.h"
 
-enum id_state { IDLE, RESOLVING, ADDRESSED, ROUTED, LISTENS, CONNECTS, ASKED, REPLIED, UP, DOWN };
+enum id_state {
+    IDLE,
+    RESOLVING,
+    ADDRESSED,
+    ROUTED,
+    LISTENS,
+    CONNECTS,
+    ASKED,
+    REPLIED,
+    ANSWERED,
+    UP,
+    DOWN
+};
 enum message_type { REQUEST, REPLY, READY, REJECT, DISCONNECT };
 
 struct event_channel {
@@ -15,7 +27,7 @@ struct event_channel {
 
 struct id {
     struct rdma_cm_id cm;
-    struct id *next, *peer;
+    struct id *next, **holder, *peer;
     struct id *listener; /* until its request has been read */
     struct event_channel *channel;
     struct process *process;
@@ -29,6 +41,7 @@ struct id {
     struct qp *qp;
     struct rdma_conn_param param;
     unsigned ack_timeout;
+    uint32_t psn;
     struct timer timer;
 };
 

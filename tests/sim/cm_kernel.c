@@ -31,9 +31,24 @@ void cm_begin(void)
 struct id *id_new(struct process *process, struct event_channel *channel)
 {
     struct id *id = NEW(struct id);
-    *id = (struct id){
-        .next = ids, .channel = channel, .process = process, .ack_timeout = usual_ack_timeout};
+    *id = (struct id){.next = ids,
+                      .holder = &ids,
+                      .channel = channel,
+                      .process = process,
+                      .ack_timeout = usual_ack_timeout,
+                      .psn = (uint32_t)below(1 << 24)};
+    if (ids)
+        ids->holder = &id->next;
     return ids = id;
+}
+
+/* It keeps its `next`, for whoever is walking the list. */
+static void unlist(struct id *id)
+{
+    id->destroyed = true;
+    *id->holder = id->next;
+    if (id->next)
+        id->next->holder = id->holder;
 }
 
 void id_tell(struct id *id, enum rdma_cm_event_type type, int status, const struct message *message)
@@ -44,6 +59,7 @@ void id_tell(struct id *id, enum rdma_cm_event_type type, int status, const stru
     event->letter = (struct letter){NULL, id, &id->unacknowledged};
     event->cm = (struct rdma_cm_event){.id = &id->cm, .event = type, .status = status};
     if (message) {
+        event->cm.param.conn.qp_num = message->from->param.qp_num;
         event->cm.param.conn.initiator_depth = message->from->param.responder_resources;
         event->cm.param.conn.responder_resources = message->from->param.initiator_depth;
     }
@@ -152,7 +168,7 @@ static void hear_request(struct id *caller, const struct message *request)
     id->peer = caller;
     caller->peer = id;
     if (!listener) {
-        id->destroyed = true;
+        unlist(id);
         id_say(id, REJECT,
                !device->iwarp ? REJECT_NO_LISTENER
                : taken        ? -ECONNRESET
@@ -191,7 +207,8 @@ void id_connect_qp(struct id *id, const struct id *caller)
 void id_establish(struct id *id, const struct message *reply)
 {
     id->state = UP;
-    id->qp->established = true;
+    if (id->qp)
+        id->qp->established = true;
     id_tell(id, RDMA_CM_EVENT_ESTABLISHED, 0, reply);
 }
 
@@ -203,6 +220,9 @@ static void hear(struct timer *timer)
         hear_request(from, message);
     } else if (!id || id->removed) {
         return;
+    } else if (message->type == REPLY && id->state == CONNECTS && !id->qp) {
+        id->state = ANSWERED;
+        id_tell(id, RDMA_CM_EVENT_CONNECT_RESPONSE, 0, message);
     } else if (message->type == REPLY && id->state == CONNECTS) {
         if (id->device->iwarp)
             id_connect_qp(id, id);
@@ -235,7 +255,7 @@ void id_disconnect(struct id *id)
 static void abandon(struct id *id)
 {
     timer_stop(&id->timer);
-    if (id->state == ASKED || (id->state == CONNECTS && !id->datagrams))
+    if (id->state == ASKED || id->state == ANSWERED || (id->state == CONNECTS && !id->datagrams))
         id_reject(id, NULL, 0);
     else if (id->state == UP || id->state == REPLIED)
         id_disconnect(id);
@@ -244,7 +264,7 @@ static void abandon(struct id *id)
 
 void id_destroy(struct id *id)
 {
-    id->destroyed = true;
+    unlist(id);
     while (mailbox_recall(&id->channel->events, id))
         ;
     abandon(id);

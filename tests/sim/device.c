@@ -31,6 +31,8 @@ void device_fit_plain(struct device *device)
     *device = (struct device){.host = device->host,
                               .cable = device->cable,
                               .has_windows = true,
+                              .has_srq = true,
+                              .has_xrc = true,
                               .max_qp_wr = 16384,
                               .max_cqe = 65535,
                               .max_inline = 512};
@@ -41,7 +43,8 @@ void device_fit_plain(struct device *device)
 void devices_begin(void)
 {
     bool iwarp[CABLES] = {one_in(3), one_in(3)};
-    for (int host = 0; host < HOSTS; host++) {
+    memset(devices, 0, sizeof devices);
+    for (int host = 0; host < host_count; host++) {
         lacks_cm[host] = one_in(12);
         for (int cable = 0; cable < CABLES; cable++) {
             struct device *device = &devices[host][cable];
@@ -49,6 +52,7 @@ void devices_begin(void)
             device->soft = one_in(2);
             device->purges = one_in(2);
             device->has_windows = !(device->soft && device->iwarp) && !one_in(3);
+            device->has_srq = !one_in(3);
             device->max_qp_wr = one_in(8) ? (int)spread(4, 32) : 16384;
             device->max_cqe = !device->soft && one_in(3) ? (int)spread(8, 256) : 65535;
             device->max_inline = one_in(4) ? (uint32_t)below(200) : 512;
@@ -60,6 +64,8 @@ void devices_begin(void)
     qps = NULL;
     objects_begin();
     regions_begin();
+    srqs_begin();
+    domains_begin();
     cm_begin();
 }
 
@@ -99,9 +105,15 @@ void rdma_release(struct process *process, bool silent)
         if (qp->object.context->process == process)
             qp_vanish(qp);
     cm_release(process, silent);
-    for (struct qp *qp = qps; qp; qp = qp->next)
-        if (qp->object.context->process == process)
-            qp_stop(qp);
+    for (struct qp *qp = qps; qp; qp = qp->next) {
+        if (qp->object.context->process != process || qp->object.destroyed)
+            continue;
+        if (qp->target)
+            target_let_go(qp);
+        qp_stop(qp);
+        qp->object.destroyed = true;
+    }
+    srqs_release(process);
     regions_release(process);
 }
 
@@ -129,14 +141,22 @@ void sim_ibv_free_device_list(void)
 
 struct ibv_context *context_new(struct listing *listing)
 {
-    struct context *context = NEW(struct context);
+    /* The header looks for newer calls in front of the context. */
+    size_t front = offsetof(struct verbs_context, context);
+    struct verbs_context *extended = memset(run_bytes(front + sizeof(struct context)), 0, front);
+    struct context *context = (struct context *)((char *)extended + front);
     *context = (struct context){.listing = listing, .device = listing->device};
+    context->verbs.abi_compat = __VERBS_ABI_IS_EXTENDED;
+    extended->sz = sizeof *extended;
+    if (listing->device->has_xrc)
+        xrc_fill_ops(extended);
     context->verbs.device = &listing->verbs;
     context->verbs.async_fd = context->verbs.cmd_fd = -1;
     context->verbs.ops = (struct ibv_context_ops){.poll_cq = sim_ibv_poll_cq,
                                                   .req_notify_cq = sim_ibv_req_notify_cq,
                                                   .post_send = sim_ibv_post_send,
                                                   .post_recv = sim_ibv_post_recv,
+                                                  .post_srq_recv = sim_ibv_post_srq_recv,
                                                   .alloc_mw = sim_ibv_alloc_mw,
                                                   .dealloc_mw = sim_ibv_dealloc_mw};
     return &context->verbs;
@@ -186,6 +206,11 @@ ssize_t sim__ibv_query_gid_table(struct context *context, struct ibv_gid_entry *
     return GIDS;
 }
 
+unsigned gid_index_of(int family)
+{
+    return GID_STRIDE * (family == AF_INET6 ? 1 : GIDS - 1);
+}
+
 union ibv_gid device_gid(const struct device *device, unsigned index)
 {
     REQUIRE(index % GID_STRIDE == 0 && index / GID_STRIDE < GIDS, "there is no GID %u", index);
@@ -211,7 +236,8 @@ int sim_ibv_get_async_event(struct ibv_context *context, struct ibv_async_event 
 void sim_ibv_ack_async_event(const struct ibv_async_event *event)
 {
     if (event->event_type == IBV_EVENT_COMM_EST || event->event_type == IBV_EVENT_QP_FATAL ||
-        event->event_type == IBV_EVENT_QP_ACCESS_ERR)
+        event->event_type == IBV_EVENT_QP_ACCESS_ERR ||
+        event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
         object_of(event->element.qp)->unacknowledged--;
 }
 
@@ -228,6 +254,13 @@ int sim_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *li
                                  .max_qp_rd_atom = 16,
                                  .max_qp_init_rd_atom = 16,
                                  .phys_port_cnt = 1};
+    if (device->has_srq) {
+        limits->max_srq = 1024;
+        limits->max_srq_wr = device->max_qp_wr;
+        limits->max_srq_sge = 1;
+    }
+    if (device->has_xrc)
+        limits->device_cap_flags |= IBV_DEVICE_XRC;
     if (device->has_windows) {
         limits->device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
         limits->max_mw = 1 << 16;

@@ -81,7 +81,7 @@ static void remove_device(struct device *device, uint64_t end)
 static void break_network(void)
 {
     /* Most traffic is on the first cable. */
-    int host = (int)below(HOSTS), cable = one_in(4);
+    int host = (int)below((uint64_t)host_count), cable = one_in(4);
     uint64_t end = now + duration();
     TRACE("[host %d, cable %d, for %.3f s:]", host, cable, (double)(end - now) / SECOND);
     switch (below(10)) {
@@ -91,12 +91,12 @@ static void break_network(void)
         break;
     case 1:
         COUNT("fault: a cable is cut");
-        for (host = 0; host < HOSTS; host++)
+        for (host = 0; host < host_count; host++)
             set_down(host, cable, end);
         break;
     case 2:
         COUNT("fault: partition");
-        for (int i = 0; i < HOSTS * CABLES; i++)
+        for (int i = 0; i < host_count * CABLES; i++)
             drop_all(i / CABLES, i % CABLES, end);
         break;
     case 3:

@@ -97,13 +97,21 @@ void await_readable(int fd)
         await(NEVER);
 }
 
-int sim_poll(struct pollfd *one, nfds_t count, int timeout_ms)
+int sim_poll(struct pollfd *all, nfds_t count, int timeout_ms)
 {
     enter();
-    REQUIRE(count == 1 && !timeout_ms, "poll is simulated for one descriptor, without waiting");
-    struct file *file = file_get(one->fd, NULL);
-    one->revents = (short)(file->kind->poll(file) & (uint32_t)(one->events | POLLERR | POLLHUP));
-    return one->revents != 0;
+    for (uint64_t deadline = timeout_ms < 0 ? NEVER : now + (uint64_t)timeout_ms * MS;;) {
+        int ready = 0;
+        for (struct pollfd *one = all; one < all + count; one++) {
+            struct file *file = one->fd < 0 ? NULL : file_get(one->fd, NULL);
+            uint32_t state = file ? file->kind->poll(file) : 0;
+            one->revents = (short)(state & (uint32_t)(one->events | POLLERR | POLLHUP));
+            ready += one->revents != 0;
+        }
+        if (ready || now >= deadline)
+            return ready;
+        await(deadline);
+    }
 }
 
 /* ---- epoll ---- */

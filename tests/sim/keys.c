@@ -19,6 +19,8 @@ static const struct file_kind key_kind = {.name = "key file"};
 
 int sim_open(const char *name, int flags)
 {
+    if (flags & O_CREAT)
+        return FAILS(EMFILE) ? -1 : inode_open(name);
     REQUIRE(flags == (O_RDONLY | O_CLOEXEC), "%s is opened for more than reading", name);
     return FAILS(EMFILE) ? -1 : file_install(&NEW(struct key_file)->file, &key_kind, false);
 }

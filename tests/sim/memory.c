@@ -155,8 +155,9 @@ void memory_release(struct process *process)
 
 int sim_getrlimit(int resource, struct rlimit *limit)
 {
-    REQUIRE(resource == RLIMIT_MEMLOCK, "only the locked-memory limit is simulated");
-    limit->rlim_cur = limit->rlim_max = self->pin_limit;
+    REQUIRE(resource == RLIMIT_MEMLOCK || resource == RLIMIT_NOFILE, "limit %d is not simulated",
+            resource);
+    limit->rlim_cur = limit->rlim_max = resource == RLIMIT_NOFILE ? 65536 : self->pin_limit;
     return 0;
 }
 
@@ -201,7 +202,9 @@ int sim_fcntl(int fd, int command, int value)
 
 int sim_fstat(int fd, struct stat *status)
 {
-    *status = (struct stat){.st_mode = S_IFREG | 0600, .st_size = (off_t)memfd_of(fd)->size};
+    *status = (struct stat){.st_mode = S_IFREG | 0600,
+                            .st_uid = self->user,
+                            .st_size = is_inode(fd) ? 0 : (off_t)memfd_of(fd)->size};
     return FAILS(ENOMEM) ? -1 : 0;
 }
 

@@ -9,6 +9,7 @@
 
 #define NARROW_MTU 1024
 
+int host_count = 2;
 struct port ports[HOSTS][CABLES];
 
 static const uint8_t networks[CABLES][3] = {{198, 51, 100}, {203, 0, 113}};
@@ -19,7 +20,7 @@ void net_begin(void)
 {
     memset(ports, 0, sizeof ports);
     latency = spread(2 * US, 500 * US);
-    next_port = 32768;
+    next_port = 10000;
 }
 
 uint64_t net_send(struct route route, enum traffic traffic, size_t size, uint64_t *last)
@@ -96,8 +97,8 @@ bool address_is_wildcard(const union address *address)
 bool address_locate(const union address *address, int from, int *host, int *cable)
 {
     for (*cable = NO_CABLE; *cable < CABLES; ++*cable) {
-        for (int i = 0; i < HOSTS; i++) {
-            *host = (from + i) % HOSTS;
+        for (int i = 0; i < host_count; i++) {
+            *host = (from + i) % host_count;
             union address theirs = address_on(*host, *cable, address->any.sa_family);
             if (same_ip(address, &theirs) || address_is_wildcard(address))
                 return true;
@@ -115,6 +116,7 @@ bool address_covers(const union address *bound, const union address *to)
 
 uint16_t address_free_port(void)
 {
+    REQUIRE(next_port, "the ports have run out");
     return htons(next_port++);
 }
 

@@ -8,7 +8,7 @@
 
 #include "sim.h"
 
-#define HOSTS 2
+#define HOSTS 8 /* at most */
 #define CABLES 2
 #define NO_CABLE (-1)
 
@@ -32,6 +32,7 @@ struct port {
     int lossy, slow;
 };
 
+extern int host_count; /* 2, unless a workload sets it before net_begin */
 extern struct port ports[HOSTS][CABLES];
 
 void net_begin(void);

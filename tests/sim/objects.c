@@ -185,6 +185,8 @@ void cq_purge(struct ibv_cq *verbs, const struct qp *qp)
     struct cq *cq = OWNER(verbs, struct cq, verbs);
     for (struct completion **link = &cq->first; *link;) {
         if ((*link)->qp == qp) {
+            if ((*link)->queue)
+                (*link)->queue->count--;
             *link = (*link)->next;
             cq->count--;
         } else {
@@ -212,7 +214,7 @@ int sim_ibv_poll_cq(struct ibv_cq *verbs, int max, struct ibv_wc *to)
         if (cq->first->work)
             qp_retire(cq->first->qp, cq->first->work);
         else
-            cq->first->qp->receive_count--;
+            cq->first->queue->count--;
     }
     return count;
 }

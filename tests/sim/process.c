@@ -319,7 +319,11 @@ NO_EFFECT(pthread_detach)
 NO_EFFECT(pthread_sigmask)
 NO_EFFECT(pthread_atfork)
 NO_EFFECT(madvise)
-NO_EFFECT(geteuid)
+
+uid_t sim_geteuid(void)
+{
+    return self->user;
+}
 
 int sim_clock_gettime(clockid_t clock, struct timespec *time)
 {

@@ -1,29 +1,18 @@
 /* A work request travels as one packet. RoCE completes it when it is acknowledged and gives up
  * after its retries. iWARP completes it once TCP has it, and TCP goes on trying after a close. */
+#include "faults.h"
 #include "rdma.h"
 
 #define IWARP_RETRY (200 * MS)
 #define IWARP_RETRIES 12
 #define CLOSE IBV_WR_TSO /* stands for the end of iWARP's TCP stream */
 
-struct work {
-    struct work *next;
-    uint64_t id, number;
-    enum ibv_wr_opcode opcode;
-    bool signalled, inlined, done;
-    struct ibv_sge part;
-    uint8_t *bytes; /* as they were when it was posted, or as a READ found them */
-    uint64_t remote_address;
-    uint32_t remote_key;
-    struct ibv_send_wr *local; /* a bind or an invalidation, until it has been done */
-};
-
 struct packet {
     struct timer timer;
     struct qp *to;
-    struct work *work; /* NULL in an acknowledgement */
-    uint64_t expected; /* NEVER in iWARP's reset */
-    bool denied;       /* the expected one broke the rules of its key */
+    struct work *work;         /* NULL in an acknowledgement */
+    uint64_t expected;         /* NEVER in iWARP's reset */
+    enum ibv_wc_status denial; /* of the expected one */
 };
 
 struct qp *qps;
@@ -52,7 +41,8 @@ static void check_buffer(const struct qp *qp, const struct work *work)
         return;
     bool read = work->opcode == IBV_WR_RDMA_READ;
     int sink = IBV_ACCESS_LOCAL_WRITE | (is_iwarp(qp) ? IBV_ACCESS_REMOTE_WRITE : 0);
-    region_check(qp, work->part.lkey, work->part.addr, work->part.length, read ? sink : 0);
+    region_check(qp->verbs.pd, work->part.lkey, work->part.addr, work->part.length,
+                 read ? sink : 0);
     REQUIRE(read || !memcmp(buffer_of(work), work->bytes, work->part.length),
             "a send's buffer changes before its completion has been polled");
 }
@@ -72,20 +62,12 @@ static void complete_send(struct qp *qp, enum ibv_wc_status status)
                                                  [IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
                                                  [IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
                                                  [IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV};
-    struct ibv_wc wc = {
-        .wr_id = work->id, .status = status, .opcode = status ? JUNK : opcodes[work->opcode]};
-    if (work->signalled || status)
-        cq_add(qp->verbs.send_cq, (struct completion){NULL, wc, qp, work});
-}
-
-static void complete_receive(struct qp *qp, enum ibv_wc_status status, uint32_t size)
-{
-    struct ibv_wc wc = {.wr_id = qp->first_receive->id,
+    struct ibv_wc wc = {.wr_id = work->id,
                         .status = status,
-                        .opcode = status ? JUNK : IBV_WC_RECV,
-                        .byte_len = size};
-    qp->first_receive = qp->first_receive->next;
-    cq_add(qp->verbs.recv_cq, (struct completion){NULL, wc, qp, NULL});
+                        .qp_num = qp->number,
+                        .opcode = status ? JUNK : opcodes[work->opcode]};
+    if (work->signalled || status)
+        cq_add(qp->verbs.send_cq, (struct completion){NULL, wc, qp, work, NULL});
 }
 
 static void complete_done(struct qp *qp)
@@ -100,8 +82,7 @@ static void flush(struct qp *qp)
         return;
     while (qp->completed)
         complete_send(qp, IBV_WC_WR_FLUSH_ERR);
-    while (qp->first_receive)
-        complete_receive(qp, IBV_WC_WR_FLUSH_ERR, JUNK);
+    receives_flush(qp);
 }
 
 /* An unsignalled send keeps its slot and its buffer until a later one's completion is polled. */
@@ -127,7 +108,7 @@ static struct packet *emit(struct qp *qp, struct work *work, uint64_t expected, 
     if (at == NEVER || !qp->peer || qp->object.context->listing->gone)
         return NULL;
     struct packet *packet = run_bytes(sizeof *packet);
-    *packet = (struct packet){{0}, qp->peer, work, expected, false};
+    *packet = (struct packet){{0}, qp->peer, work, expected, IBV_WC_SUCCESS};
     timer_set(&packet->timer, at, arrive);
     return packet;
 }
@@ -196,12 +177,27 @@ static void close_stream(struct qp *qp)
     transmit(&qp->doorbell);
 }
 
+/* A packet stands for several, so one that is on its way may have begun to arrive. */
+static bool is_amid_a_send(const struct qp *qp)
+{
+    const struct work *work = qp->peer ? qp->peer->acked : NULL;
+    while (work && work != qp->peer->sent && work->number < qp->expected)
+        work = work->next;
+    return work && work != qp->peer->sent && work->opcode == IBV_WR_SEND && one_in(2);
+}
+
 void qp_stop(struct qp *qp)
 {
     bool was_open = qp->state == IBV_QPS_RTS;
     if (qp->state == IBV_QPS_ERR)
         return;
     qp->state = IBV_QPS_ERR;
+    if (qp->receives != &qp->own && !qp->object.context->listing->gone) {
+        if (was_open && is_amid_a_send(qp))
+            receives_cut_short(qp);
+        if (!qp->object.context->device->soft || !is_iwarp(qp))
+            qp_tell(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+    }
     if (was_open && is_iwarp(qp)) {
         close_stream(qp);
         qp->hung_up(qp);
@@ -214,7 +210,7 @@ void qp_stop(struct qp *qp)
 void qp_vanish(struct qp *qp)
 {
     qp->state = IBV_QPS_ERR;
-    qp->completed = qp->first_receive = NULL;
+    qp->completed = qp->own.first = NULL;
     go_quiet(qp);
 }
 
@@ -257,71 +253,62 @@ static void hear_ack(struct qp *qp, uint64_t expected)
 }
 
 /* An iWARP WRITE has completed long before, so there only the event may tell. */
-static void hear_denial(struct qp *qp, uint64_t number)
+static void hear_denial(struct qp *qp, uint64_t number, enum ibv_wc_status status)
 {
     hear_ack(qp, number);
     if (qp->state != IBV_QPS_RTS)
         return;
     if (qp->completed && qp->completed->number == number)
-        complete_send(qp, IBV_WC_REM_ACCESS_ERR);
+        complete_send(qp, status);
     break_off(qp);
 }
 
-static void deny(struct qp *qp, const struct work *work)
+static void deny(struct qp *qp, const struct work *work, enum ibv_wc_status status)
 {
     struct packet *packet = emit(qp, NULL, work->number, 0);
     if (packet)
-        packet->denied = true;
-    context_tell(qp->object.context,
-                 (struct ibv_async_event){{.qp = &qp->verbs}, IBV_EVENT_QP_ACCESS_ERR},
-                 &qp->object);
+        packet->denial = status;
+    qp_tell(qp, IBV_EVENT_QP_ACCESS_ERR);
     break_off(qp);
 }
 
-static void take_send(struct qp *qp, const struct work *work)
-{
-    const struct work *receive = qp->first_receive;
-    REQUIRE(receive, "a SEND finds no receive posted, which %s",
-            is_iwarp(qp) ? "ends an iWARP connection" : "leans on RNR retry");
-    REQUIRE(work->part.length <= receive->part.length, "a SEND is longer than its receive");
-    region_check(qp, receive->part.lkey, receive->part.addr, receive->part.length,
-                 IBV_ACCESS_LOCAL_WRITE);
-    uint8_t *to = buffer_of(receive);
-    REQUIRE(qp->object.context->process->hostile ||
-                (*to == JUNK && !memcmp(to, to + 1, receive->part.length - 1)),
-            "a receive's buffer is written while it is posted");
-    memcpy(to, work->bytes, work->part.length);
-    complete_receive(qp, IBV_WC_SUCCESS, work->part.length);
-}
-
-/* Returns whether it was allowed. */
-static bool take(struct qp *qp, struct work *work)
+/* Returns what the sender is to hear. */
+static enum ibv_wc_status take(struct qp *qp, struct work *work)
 {
     uint8_t *remote = (uint8_t *)(uintptr_t)work->remote_address;
     bool read = work->opcode == IBV_WR_RDMA_READ;
+    struct receives *queue = qp->domain ? srq_find(qp, work->remote_srq) : qp->receives;
+    if (!queue) {
+        NOTE("xrc: work for an SRQ that has gone");
+        return IBV_WC_REM_INV_REQ_ERR;
+    }
+    /* A sender that missed a hang-up spends credit that the receiver has written off. */
+    if (qp->domain && work->opcode == IBV_WR_SEND && !queue->first && faults.struck) {
+        NOTE("xrc: RNR retry");
+        qp->peer->retries = 0;
+        return IBV_WC_SUCCESS;
+    }
     REQUIRE(qp->receive_psn == qp->peer->send_psn, "the two ends start from different PSNs");
     qp->expected++;
     if (is_local(work))
-        return true;
+        return IBV_WC_SUCCESS;
     qp->must_listen_first = false;
     if (!qp->established && !is_iwarp(qp)) {
         COUNT("order: data before ESTABLISHED");
         qp->established = true;
-        context_tell(qp->object.context,
-                     (struct ibv_async_event){{.qp = &qp->verbs}, IBV_EVENT_COMM_EST}, &qp->object);
+        qp_tell(qp, IBV_EVENT_COMM_EST);
     }
     REQUIRE(!read || qp->reads_in, "a READ reaches a queue pair with no responder resources");
     if (work->opcode == CLOSE) {
         qp_stop(qp);
     } else if (work->opcode == IBV_WR_SEND) {
-        take_send(qp, work);
+        receives_take(queue, qp, work);
     } else if (work->part.length) {
-        unsigned right = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-        if (!remote_allows(qp, work->remote_key, work->remote_address, work->part.length, right))
-            return false;
+        if (!remote_allows(qp, queue->pd, work))
+            return IBV_WC_REM_ACCESS_ERR;
         memcpy(read ? work->bytes : remote, read ? remote : work->bytes, work->part.length);
     }
-    return true;
+    return IBV_WC_SUCCESS;
 }
 
 static void arrive(struct timer *timer)
@@ -329,17 +316,18 @@ static void arrive(struct timer *timer)
     const struct packet *packet = (struct packet *)timer;
     struct qp *qp = packet->to;
     struct work *work = packet->work;
-    if (packet->denied) {
-        hear_denial(qp, packet->expected);
+    if (packet->denial) {
+        hear_denial(qp, packet->expected, packet->denial);
     } else if (!work) {
         hear_ack(qp, packet->expected);
     } else if ((qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS) && qp->peer) {
         bool hostile =
             qp->object.context->process->hostile || qp->peer->object.context->process->hostile;
-        if (hostile && (work->opcode != IBV_WR_SEND || !qp->first_receive))
+        if (hostile && (work->opcode != IBV_WR_SEND || !qp->receives->first))
             return;
-        if (work->number == qp->expected && !take(qp, work))
-            deny(qp, work);
+        enum ibv_wc_status denial = work->number == qp->expected ? take(qp, work) : IBV_WC_SUCCESS;
+        if (denial)
+            deny(qp, work, denial);
         else
             emit(qp, NULL, qp->expected, work->opcode == IBV_WR_RDMA_READ ? work->part.length : 0);
     } else if (is_iwarp(qp) && qp->state == IBV_QPS_ERR && !qp->acked && qp->peer) {
@@ -356,16 +344,14 @@ bool qp_break_one(void)
             chosen = qp;
     if (!chosen)
         return false;
-    context_tell(chosen->object.context,
-                 (struct ibv_async_event){{.qp = &chosen->verbs}, IBV_EVENT_QP_FATAL},
-                 &chosen->object);
+    qp_tell(chosen, IBV_EVENT_QP_FATAL);
     break_off(chosen);
     return true;
 }
 
 /* ---- What the library calls ---- */
 
-static struct work *new_work(uint64_t id, const struct ibv_sge *parts, int count)
+struct work *work_new(uint64_t id, const struct ibv_sge *parts, int count)
 {
     REQUIRE(count == 0 || count == 1, "a work request has more parts than the device takes");
     struct work *work = NEW(struct work);
@@ -377,9 +363,14 @@ static struct work *new_work(uint64_t id, const struct ibv_sge *parts, int count
 
 static void post_send(struct qp *qp, const struct ibv_send_wr *request)
 {
-    struct work *work = new_work(request->wr_id, request->sg_list, request->num_sge);
+    struct work *work = work_new(request->wr_id, request->sg_list, request->num_sge);
     bool read = request->opcode == IBV_WR_RDMA_READ;
-    work->opcode = request->opcode;
+    work->has_immediate = request->opcode == IBV_WR_SEND_WITH_IMM;
+    work->opcode = work->has_immediate ? IBV_WR_SEND : request->opcode;
+    work->immediate = request->imm_data;
+    work->remote_srq = request->qp_type.xrc.remote_srqn;
+    REQUIRE(!work->has_immediate || !is_iwarp(qp), "iWARP has no immediate data");
+    REQUIRE(!qp->target, "an XRC target cannot send");
     work->signalled = qp->signals_all || (request->send_flags & IBV_SEND_SIGNALED);
     work->inlined = request->send_flags & IBV_SEND_INLINE;
     work->remote_address = request->wr.rdma.remote_addr;
@@ -419,30 +410,6 @@ int sim_ibv_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request,
     struct qp *qp = (struct qp *)object_of(verbs);
     for (; request; request = request->next)
         post_send(qp, request);
-    if (qp->state == IBV_QPS_ERR)
-        flush(qp);
-    return 0;
-}
-
-int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
-                      struct ibv_recv_wr **refused)
-{
-    *refused = request;
-    if (FAILS(ENOMEM))
-        return ENOMEM;
-    struct qp *qp = (struct qp *)object_of(verbs);
-    for (; request; request = request->next) {
-        struct work *work = new_work(request->wr_id, request->sg_list, request->num_sge);
-        REQUIRE(qp->state != IBV_QPS_RESET, "a receive is posted before INIT");
-        REQUIRE(qp->receive_count++ < qp->cap.max_recv_wr, "the receive queue of %u overflows",
-                qp->cap.max_recv_wr);
-        region_check(qp, work->part.lkey, work->part.addr, work->part.length,
-                     IBV_ACCESS_LOCAL_WRITE);
-        /* From here on the device may write it. */
-        memset(buffer_of(work), JUNK, work->part.length);
-        *(qp->first_receive ? &qp->last_receive->next : &qp->first_receive) = work;
-        qp->last_receive = work;
-    }
     if (qp->state == IBV_QPS_ERR)
         flush(qp);
     return 0;

@@ -1,31 +1,80 @@
 /* Making queue pairs, and taking them through their states by hand. */
 #include "rdma.h"
 
-#define TO_INIT (IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
-#define TO_RTR                                                                                     \
-    (IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |                \
-     IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
-#define TO_RTS                                                                                     \
-    (IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |         \
-     IBV_QP_MAX_QP_RD_ATOMIC)
+/* What only a responder has, and what only a requester has. */
+#define RESPONDS (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define REQUESTS (IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+
+void qp_enlist(struct qp *qp)
+{
+    static uint32_t last_number;
+    last_number = qps ? last_number + 1 : 0x11;
+    qp->number = last_number;
+    qp->receives = &qp->own;
+    qp->next = qps;
+    qps = qp;
+}
+
+/* Those that have been destroyed leave the list here. */
+struct qp *qp_find(const struct device *device, uint32_t number)
+{
+    for (struct qp **link = &qps, *qp; (qp = *link);) {
+        if (qp->object.destroyed && qp != qps && !qp->acked)
+            *link = qp->next;
+        else if (qp->number == number && qp->object.context->device == device &&
+                 !qp->object.destroyed && !qp->target)
+            return qp;
+        else
+            link = &qp->next;
+    }
+    return NULL;
+}
+
+int qps_on(int host, enum ibv_qp_type type)
+{
+    int count = 0;
+    for (const struct qp *qp = qps; qp; qp = qp->next)
+        count +=
+            qp->type == type && !qp->object.destroyed && qp->object.context->device->host == host;
+    return count;
+}
+
+void qp_tell(struct qp *qp, enum ibv_event_type type)
+{
+    if (!qp->domain)
+        context_tell(qp->object.context, (struct ibv_async_event){{.qp = &qp->verbs}, type},
+                     &qp->object);
+    for (struct qp *each = qps; each && qp->domain; each = each->next)
+        if (each->target == qp && !each->object.destroyed)
+            context_tell(each->object.context, (struct ibv_async_event){{.qp = &each->verbs}, type},
+                         &each->object);
+}
 
 static void hold_parts(struct ibv_qp *verbs, int change)
 {
     object_of(verbs->pd)->users += change;
     object_of(verbs->send_cq)->users += change;
-    object_of(verbs->recv_cq)->users += change;
+    if (verbs->recv_cq)
+        object_of(verbs->recv_cq)->users += change;
+    if (verbs->srq)
+        object_of(verbs->srq)->users += change;
 }
 
 struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
 {
     struct context *context = object_of(pd)->context;
     const struct ibv_qp_cap *cap = &attributes->cap;
-    REQUIRE(attributes->qp_type == IBV_QPT_RC && !attributes->srq, "only plain RC is simulated");
+    bool initiator = attributes->qp_type == IBV_QPT_XRC_SEND;
+    REQUIRE(initiator ? context->device->has_xrc : attributes->qp_type == IBV_QPT_RC,
+            "the device has no queue pairs of type %d", attributes->qp_type);
+    REQUIRE(!initiator || !(attributes->recv_cq || attributes->srq || cap->max_recv_wr),
+            "an XRC initiator cannot receive");
+    REQUIRE(!attributes->srq || !srq_receives(attributes->srq)->cq, "RC cannot use an XRC SRQ");
     REQUIRE(MOST(cap->max_send_wr, cap->max_recv_wr) <= (uint32_t)context->device->max_qp_wr &&
                 MOST(cap->max_send_sge, cap->max_recv_sge) <= 1,
             "a queue pair is beyond the device");
     REQUIRE(attributes->send_cq->context == pd->context &&
-                attributes->recv_cq->context == pd->context,
+                (initiator || attributes->recv_cq->context == pd->context),
             "a queue pair's CQ is on another device");
     errno = context->listing->gone ? EIO : EINVAL;
     if (context->listing->gone || cap->max_inline_data > context->device->max_inline)
@@ -37,26 +86,36 @@ struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
                                 .pd = pd,
                                 .send_cq = attributes->send_cq,
                                 .recv_cq = attributes->recv_cq,
-                                .qp_num = qps ? qps->number + 1 : 0x11,
-                                .qp_type = IBV_QPT_RC};
+                                .srq = attributes->srq,
+                                .qp_type = attributes->qp_type};
     hold_parts(&qp->verbs, 1);
-    qp->number = qp->verbs.qp_num;
+    qp_enlist(qp);
+    qp->verbs.qp_num = qp->number;
+    qp->type = attributes->qp_type;
+    qp->own = (struct receives){.depth = cap->max_recv_wr, .pd = pd, .process = self};
+    if (attributes->srq)
+        qp->receives = srq_receives(attributes->srq);
     qp->cap = *cap;
     qp->signals_all = attributes->sq_sig_all;
     qp->state = IBV_QPS_INIT;
     qp->rights = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-    qp->next = qps;
-    return qps = qp;
+    return qp;
 }
 
 void qp_destroy(struct qp *qp)
 {
     object_of(&qp->verbs);
-    qp->completed = qp->first_receive = NULL;
+    if (qp->target) {
+        target_let_go(qp);
+        object_destroy(&qp->object, sizeof qp->verbs);
+        return;
+    }
+    qp->completed = qp->own.first = NULL;
     qp_stop(qp);
     if (qp->object.context->device->purges) {
         cq_purge(qp->verbs.send_cq, qp);
-        cq_purge(qp->verbs.recv_cq, qp);
+        if (qp->verbs.recv_cq)
+            cq_purge(qp->verbs.recv_cq, qp);
     }
     hold_parts(&qp->verbs, -1);
     object_destroy(&qp->object, sizeof qp->verbs);
@@ -96,10 +155,16 @@ static int aim(struct qp *qp, const struct ibv_qp_attr *to)
     if (mapped != !source.raw[0] || net_route(device->host, &address, &qp->route) ||
         qp->route.cable != device->cable)
         return ENETUNREACH;
-    qp->peer = qps;
-    while (qp->peer && (qp->peer->number != to->dest_qp_num ||
-                        qp->peer->object.context->device != &devices[qp->route.to][device->cable]))
-        qp->peer = qp->peer->next;
+    qp->peer = qp_find(&devices[qp->route.to][device->cable], to->dest_qp_num);
+    /* A target whose number has been given out again. */
+    if (qp->peer && qp->peer->domain && qp->peer->peer != qp)
+        qp->peer = NULL;
+    REQUIRE(!qp->peer || (qp->type == IBV_QPT_RC
+                              ? qp->peer->type == IBV_QPT_RC
+                              : qp->peer->type != IBV_QPT_RC && qp->peer->type != qp->type),
+            "queue pairs of types %d and %d are connected", qp->type, qp->peer->type);
+    qp->peer_number = to->dest_qp_num;
+    qp->aimed_at = to->ah_attr;
     qp->receive_psn = to->rq_psn;
     qp->reads_in = to->max_dest_rd_atomic;
     return 0;
@@ -112,6 +177,8 @@ int sim_ibv_modify_qp(struct ibv_qp *verbs, const struct ibv_qp_attr *to, int ma
     if (FAILS(ENOMEM))
         return ENOMEM;
     struct qp *qp = (struct qp *)object_of(verbs);
+    qp = qp->target ? qp->target : qp;
+    int without = qp->type == IBV_QPT_XRC_SEND ? RESPONDS : qp->domain ? REQUESTS : 0;
     if (to->qp_state == IBV_QPS_ERR) {
         qp_stop(qp);
         return 0;
@@ -120,7 +187,8 @@ int sim_ibv_modify_qp(struct ibv_qp *verbs, const struct ibv_qp_attr *to, int ma
         return EINVAL;
     REQUIRE(to->qp_state == qp->state + 1 && to->qp_state <= IBV_QPS_RTS,
             "a queue pair cannot go from state %d to %d", qp->state, to->qp_state);
-    REQUIRE(mask == masks[to->qp_state], "state %d takes other attributes", to->qp_state);
+    REQUIRE(mask == (masks[to->qp_state] & ~without), "state %d takes other attributes",
+            to->qp_state);
     int number = to->qp_state == IBV_QPS_RTR ? aim(qp, to) : 0;
     if (number)
         return number;
@@ -135,5 +203,16 @@ int sim_ibv_modify_qp(struct ibv_qp *verbs, const struct ibv_qp_attr *to, int ma
         qp->retry_limit = to->retry_cnt;
         qp->reads_out = to->max_rd_atomic;
     }
+    return 0;
+}
+
+int sim_ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes)
+{
+    if (FAILS(ENOMEM))
+        return ENOMEM;
+    const struct qp *qp = (struct qp *)object_of(verbs);
+    qp = qp->target ? qp->target : qp;
+    *attributes = (struct ibv_qp_attr){
+        .qp_state = qp->state, .dest_qp_num = qp->peer_number, .ah_attr = qp->aimed_at};
     return 0;
 }

@@ -4,6 +4,8 @@
  *   objects.c  what all objects share, and completion queues
  *   regions.c  protection domains, regions and windows
  *   qp.c       the work that queue pairs carry; qp_setup.c makes and connects them
+ *   receive.c  receive queues, shared or not
+ *   xrc.c      XRC domains and target queue pairs
  *   cm.h       RDMA-CM
  *
  * Whatever hardware would punish, or leave undefined, fails the run. */
@@ -13,6 +15,15 @@
 #include <rdma/rdma_cma.h>
 
 #include "net.h"
+
+/* The attributes that take an RC queue pair to each state. */
+#define TO_INIT (IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+#define TO_RTR                                                                                     \
+    (IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |                \
+     IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define TO_RTS                                                                                     \
+    (IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |         \
+     IBV_QP_MAX_QP_RD_ATOMIC)
 
 /* A device gets a new one each time that it comes back. */
 struct listing {
@@ -27,7 +38,7 @@ struct device {
     bool fitted, present, iwarp;
     bool soft;   /* Soft-RoCE or Soft-iWARP */
     bool purges; /* destroying a queue pair takes its completions out of the CQ */
-    bool has_windows;
+    bool has_windows, has_srq, has_xrc;
     int max_qp_wr, max_cqe;
     uint32_t max_inline;
 };
@@ -72,22 +83,45 @@ struct cq {
     struct timer interrupt;
 };
 
+struct work {
+    struct work *next;
+    uint64_t id, number;
+    enum ibv_wr_opcode opcode;
+    bool signalled, inlined, done, has_immediate;
+    struct ibv_sge part;
+    uint8_t *bytes; /* as they were when it was posted, or as a READ found them */
+    uint64_t remote_address;
+    uint32_t remote_key, remote_srq, immediate;
+    struct ibv_send_wr *local; /* a bind or an invalidation, until it has been done */
+};
+
+struct receives {
+    struct work *first, *last;
+    unsigned count, depth; /* one counts until its completion has been polled */
+    struct ibv_pd *pd;
+    const struct process *process;
+    struct ibv_cq *cq; /* XRC's; otherwise each queue pair names one */
+};
+
 struct completion {
     struct completion *next;
     struct ibv_wc wc;
     struct qp *qp;
     struct work *work; /* NULL for a receive */
+    struct receives *queue;
 };
 
 struct qp {
     struct object object;
     struct ibv_qp verbs;
     struct qp *next, *peer;
+    enum ibv_qp_type type;
     struct ibv_qp_cap cap;
     bool signals_all;
     enum ibv_qp_state state;
     struct route route;
-    uint32_t number, send_psn, receive_psn;
+    struct ibv_ah_attr aimed_at;
+    uint32_t number, peer_number, send_psn, receive_psn;
     unsigned rights, ack_timeout, retry_limit, reads_out, reads_in;
     bool must_listen_first; /* iWARP's passive end */
     bool established;       /* as far as the connection manager knows */
@@ -98,10 +132,15 @@ struct qp {
     /* Sends, oldest first. Each of these is the first that is not yet so. */
     struct work *retired, *completed, *acked, *sent, *last;
     uint64_t posted, expected;
-    unsigned send_count, receive_count, retries;
-    struct work *first_receive, *last_receive;
+    unsigned send_count, retries;
+    struct receives own, *receives;
     struct timer doorbell, retry;
     uint64_t last_arrival;
+
+    /* An XRC target belongs to the kernel, and lives as long as a process has a handle of it. */
+    const struct domain *domain;
+    struct qp *target; /* in a handle */
+    int handles;
 };
 
 extern struct device devices[HOSTS][CABLES];
@@ -110,11 +149,13 @@ extern bool lacks_cm[HOSTS];
 /* device.c */
 void devices_begin(void);
 void device_insert(struct device *device);
-/* Makes it RoCE, with generous limits. */
+/* Makes it RoCE, with generous limits and every feature. */
 void device_fit_plain(struct device *device);
 void device_remove(struct device *device);
 void device_tell(struct device *device, enum ibv_event_type type);
 union ibv_gid device_gid(const struct device *device, unsigned index);
+/* Of the RoCE v2 GID for this family. */
+unsigned gid_index_of(int family);
 struct ibv_context *context_new(struct listing *listing);
 void context_tell(struct context *context, struct ibv_async_event event, struct object *about);
 /* The process has ended. */
@@ -151,11 +192,10 @@ extern bool peers_may_trespass;
 void regions_begin(void);
 void regions_release(const struct process *process);
 void rdma_check_unregistered(const void *start, size_t size);
-/* Fails the run unless the local key allows this in the queue pair's protection domain. */
-void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights);
+/* Fails the run unless the local key allows this in the protection domain. */
+void region_check(const struct ibv_pd *pd, uint32_t key, uint64_t address, size_t size, int rights);
 /* Whether the peer of this queue pair may do so. */
-bool remote_allows(const struct qp *qp, uint32_t key, uint64_t address, size_t size,
-                   unsigned right);
+bool remote_allows(const struct qp *qp, const struct ibv_pd *pd, const struct work *work);
 void window_bind(const struct qp *qp, const struct ibv_send_wr *request);
 void window_invalidate(const struct qp *qp, uint32_t key);
 struct ibv_mw *sim_ibv_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
@@ -164,6 +204,15 @@ int sim_ibv_dealloc_mw(struct ibv_mw *verbs);
 /* qp.c, qp_setup.c */
 extern struct qp *qps;
 
+/* Gives it a number, and adds it to `qps`. */
+void qp_enlist(struct qp *qp);
+/* The live one with this number, or NULL. */
+struct qp *qp_find(const struct device *device, uint32_t number);
+/* How many a host's devices hold, of one type. */
+int qps_on(int host, enum ibv_qp_type type);
+/* Raises an event for whoever holds it. */
+void qp_tell(struct qp *qp, enum ibv_event_type type);
+struct work *work_new(uint64_t id, const struct ibv_sge *parts, int count);
 /* In the INIT state, or NULL with errno. */
 struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes);
 void qp_destroy(struct qp *qp);
@@ -177,8 +226,30 @@ void qp_vanish(struct qp *qp);
 void qp_retire(struct qp *qp, const struct work *work);
 int sim_ibv_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request,
                       struct ibv_send_wr **refused);
+
+/* receive.c */
+void srqs_begin(void);
+void srqs_release(const struct process *process);
+struct receives *srq_receives(struct ibv_srq *verbs);
+/* Those of the XRC SRQ with this number in the target's domain, or NULL. */
+struct receives *srq_find(const struct qp *target, uint32_t number);
+void receives_take(struct receives *queue, struct qp *qp, const struct work *send);
+void receives_flush(struct qp *qp);
+/* The queue pair stops in the middle of a SEND, whose receive it has taken from an SRQ. */
+void receives_cut_short(struct qp *qp);
 int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
                       struct ibv_recv_wr **refused);
+int sim_ibv_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *request,
+                          struct ibv_recv_wr **refused);
+struct ibv_srq *sim_ibv_create_srq_ex(struct ibv_context *context,
+                                      struct ibv_srq_init_attr_ex *attributes);
+int sim_ibv_get_srq_num(struct ibv_srq *verbs, uint32_t *number);
+
+/* xrc.c */
+void domains_begin(void);
+void xrc_fill_ops(struct verbs_context *ops);
+const struct domain *domain_of(struct ibv_xrcd *verbs);
+void target_let_go(struct qp *handle);
 
 /* cm_kernel.c */
 void cm_begin(void);

@@ -107,12 +107,12 @@ int sim_ibv_dereg_mr(struct ibv_mr *verbs)
     return 0;
 }
 
-void region_check(const struct qp *qp, uint32_t key, uint64_t address, size_t size, int rights)
+void region_check(const struct ibv_pd *pd, uint32_t key, uint64_t address, size_t size, int rights)
 {
     const struct region *region = regions;
     while (region && region->verbs.lkey != key)
         region = region->next;
-    REQUIRE(region && region->verbs.pd == qp->verbs.pd, "the key %#x is not valid here", key);
+    REQUIRE(region && region->verbs.pd == pd, "the key %#x is not valid here", key);
     REQUIRE(lies_in(address, size, (uintptr_t)region->verbs.addr, region->verbs.length),
             "an access lies outside its region");
     REQUIRE((region->rights & rights) == rights, "an access needs the rights %#x, and has %#x",
@@ -231,8 +231,11 @@ static bool trespass(const char *what)
     return false;
 }
 
-bool remote_allows(const struct qp *qp, uint32_t key, uint64_t address, size_t size, unsigned right)
+bool remote_allows(const struct qp *qp, const struct ibv_pd *pd, const struct work *work)
 {
+    uint32_t key = work->remote_key;
+    unsigned right =
+        work->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     const struct window *window = bound_window(key);
     const struct region *region = regions;
     while (region && region->verbs.rkey != key)
@@ -243,13 +246,14 @@ bool remote_allows(const struct qp *qp, uint32_t key, uint64_t address, size_t s
         NOTE("rdma: a remote access has a key that is gone");
         return false;
     }
-    if (window ? window->qp != qp : region->verbs.pd != qp->verbs.pd)
-        return trespass("has a key that is not for this queue pair");
+    /* On XRC, the number of an SRQ that has gone may be another process's by now. */
+    if (window ? window->qp != qp : region->verbs.pd != pd)
+        return !qp->domain && trespass("has a key that is not for this queue pair");
     struct ibv_mw_bind_info range =
         window ? window->range
                : (struct ibv_mw_bind_info){NULL, (uintptr_t)region->verbs.addr,
                                            region->verbs.length, (unsigned)region->rights};
-    if (!lies_in(address, size, range.addr, range.length))
+    if (!lies_in(work->remote_address, work->part.length, range.addr, range.length))
         return trespass("lies outside its region");
     return (range.mw_access_flags & qp->rights & right) || trespass("lacks the right");
 }

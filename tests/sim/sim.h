@@ -80,6 +80,7 @@ struct process {
     struct process *next;
     const char *name;
     int host;
+    unsigned user;
     bool ended, killed;
     bool hostile;    /* it may break the rules, and leave a mess */
     bool threadless; /* it was last refused a thread, so it has to wait itself */
@@ -132,11 +133,18 @@ static inline int refuse(int number)
         fail(#function " is not simulated");                                                       \
     }
 
-/* ---- Memory (memory.c, keys.c) ---- */
+/* ---- Memory (memory.c, keys.c, inodes.c) ---- */
 
 /* Frees what the process has; if it exited by itself, that is a leak. */
 void memory_release(struct process *process);
 void sessions_release(struct process *process);
+
+/* What stands for a file that was opened with O_CREAT: it is the same for one host and name. */
+const void *inode_of(int fd);
+void inodes_begin(void);
+int inode_open(const char *name);
+/* Returns whether the descriptor is such a file's. */
+bool is_inode(int fd);
 
 /* ---- Descriptors (files.c) ---- */
 
