@@ -1,0 +1,224 @@
+/* The ranks meet as in a tournament: in each round every one has a single partner. A fence ends
+ * each step, and whoever waits at it serves meanwhile. */
+#include "mesh.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../commands.h"
+#include "../report.h"
+
+#define DEFAULT_TIME_MS 100
+
+/* Pairs that look slow, to be measured again. */
+struct suspects {
+    size_t count;
+    struct pair pairs[];
+};
+
+/* Functions that return bool have said what went wrong, unless the session was stopped. */
+
+static bool no_memory(void)
+{
+    fail("out of memory");
+    return false;
+}
+
+static bool differs(unsigned rank)
+{
+    fail("rank %u runs a different verbline (start the same program on every host)", rank);
+    return false;
+}
+
+static bool fence(struct mesh *mesh, bool share)
+{
+    if (!mesh->launcher.start_fence(mesh->session->loop, share))
+        return false;
+    int state;
+    while (!(state = mesh->launcher.fence_state())) {
+        const struct vbl_event *event = session_next(mesh->session, -1);
+        if (!event)
+            return false;
+        probe_serve(mesh, event);
+    }
+    return state > 0;
+}
+
+static bool share(struct mesh *mesh, const char *key, const void *data, size_t size)
+{
+    return mesh->launcher.put(key, data, size) && fence(mesh, true);
+}
+
+static bool swap_cards(struct mesh *mesh)
+{
+    card_make(mesh);
+    if (!share(mesh, "verbline.card", &mesh->card, sizeof mesh->card))
+        return false;
+    for (unsigned rank = 0; rank < mesh->launcher.ranks; rank++) {
+        size_t size;
+        if (!(mesh->cards[rank] = mesh->launcher.get(rank, "verbline.card", &size)))
+            return false;
+        if (!card_is_sound(mesh->cards[rank], size))
+            return differs(rank);
+        mesh->offered |= mesh->cards[rank]->paths;
+    }
+    return true;
+}
+
+/* With an odd number of ranks, one is its own partner and rests. */
+static unsigned partner_of(unsigned rank, unsigned ranks, unsigned round)
+{
+    unsigned circle = (ranks - 1) | 1;
+    if (rank == circle)
+        return round;
+    unsigned partner = (2 * round + circle - rank) % circle;
+    return partner == rank && circle < ranks ? circle : partner;
+}
+
+/* A second measurement on the same path can only improve on the first. */
+static bool measure(struct mesh *mesh, unsigned to)
+{
+    char reason[MESH_REASON] = "";
+    struct figures before = mesh->row->to[to], now = probe(mesh, to, reason);
+    if (before.path && before.path == now.path) {
+        if (before.half_rtt_us < now.half_rtt_us)
+            now.half_rtt_us = before.half_rtt_us;
+        if (before.mib_per_s > now.mib_per_s)
+            now.mib_per_s = before.mib_per_s;
+    }
+    return row_set(&mesh->row, mesh->launcher.ranks, to, now, reason) || no_memory();
+}
+
+static bool measure_all(struct mesh *mesh)
+{
+    unsigned rank = mesh->launcher.rank, ranks = mesh->launcher.ranks;
+    unsigned steps = 2 * ((ranks - 1) | 1);
+    for (unsigned step = 0; step < steps; step++) {
+        unsigned partner = partner_of(rank, ranks, step / 2);
+        if (!rank)
+            progress("mesh: step %u of %u", step + 1, steps);
+        if ((step % 2 ? partner < rank : partner > rank) && !measure(mesh, partner))
+            return false;
+        if (!fence(mesh, false))
+            return false;
+    }
+    return true;
+}
+
+/* Rank 0 gets every rank's row. PMIx does not promise to replace a value, so keys are used once. */
+static bool gather(struct mesh *mesh, const char *key)
+{
+    if (!share(mesh, key, mesh->row, mesh->row->size))
+        return false;
+    if (mesh->launcher.rank)
+        return true;
+    for (unsigned rank = 0; rank < mesh->launcher.ranks; rank++) {
+        size_t size;
+        free(mesh->rows[rank]);
+        if (!(mesh->rows[rank] = mesh->launcher.get(rank, key, &size)))
+            return false;
+        if (!row_is_sound(mesh->rows[rank], size, mesh->launcher.ranks))
+            return differs(rank);
+    }
+    return judge_prepare(mesh) || no_memory();
+}
+
+/* As many as one bad rank would spoil, so that this at most doubles the run. */
+static bool name_suspects(struct mesh *mesh)
+{
+    unsigned ranks = mesh->launcher.ranks;
+    size_t most = 2 * (size_t)ranks, size = sizeof(struct suspects) + most * sizeof(struct pair);
+    struct suspects *suspects = calloc(1, size);
+    if (!suspects)
+        return no_memory();
+    for (struct pair pair = {0}; pair.from < ranks; pair.from++)
+        for (pair.to = 0; pair.to < ranks && suspects->count < most; pair.to++)
+            if (judge(mesh, pair) & MARK_SLOW)
+                suspects->pairs[suspects->count++] = pair;
+    bool good = mesh->launcher.put("verbline.suspects", suspects, size);
+    free(suspects);
+    return good;
+}
+
+/* One at a time: a pair may have been slow only because others shared its link or its cores. */
+static bool measure_suspects(struct mesh *mesh)
+{
+    if ((!mesh->launcher.rank && !name_suspects(mesh)) || !fence(mesh, true))
+        return false;
+    size_t size;
+    struct suspects *suspects = mesh->launcher.get(0, "verbline.suspects", &size);
+    bool good = suspects != NULL;
+    for (size_t i = 0; good && i < suspects->count; i++) {
+        struct pair pair = suspects->pairs[i];
+        if (!mesh->launcher.rank)
+            progress("mesh: slow pair %zu of %zu", i + 1, suspects->count);
+        good = (pair.from != mesh->launcher.rank || measure(mesh, pair.to)) && fence(mesh, false);
+    }
+    free(suspects);
+    return good;
+}
+
+/* Rank 0 speaks for all. The others end only after it has, or the launcher might cut it off. */
+static int run(struct mesh *mesh)
+{
+    const struct card *card = &mesh->card;
+    bool speaks = !mesh->launcher.rank;
+    int status = STATUS_OK;
+    if (!swap_cards(mesh))
+        return STATUS_FAILED;
+    if (!mesh->offered) {
+        if (speaks)
+            status = (card->error == -EINVAL ? misuse : fail)("%s", card->why_not_listening);
+    } else if (!measure_all(mesh) || !gather(mesh, "verbline.first") || !measure_suspects(mesh) ||
+               !gather(mesh, "verbline.final")) {
+        return STATUS_FAILED;
+    } else if (speaks) {
+        status = mesh_show(mesh);
+    }
+    return fence(mesh, false) ? status : STATUS_FAILED;
+}
+
+static int run_with_tables(struct mesh *mesh)
+{
+    unsigned ranks = mesh->launcher.ranks;
+    mesh->cards = calloc(ranks, sizeof(struct card *));
+    mesh->rows = calloc(ranks, sizeof(struct row *));
+    mesh->row = row_new(ranks);
+    bool made = mesh->cards && mesh->rows && mesh->row;
+    int status = made ? run(mesh) : fail("out of memory");
+    for (unsigned rank = 0; made && rank < ranks; rank++) {
+        free(mesh->cards[rank]);
+        free(mesh->rows[rank]);
+    }
+    free(mesh->cards);
+    free(mesh->rows);
+    free(mesh->row);
+    return status;
+}
+
+static int run_mesh(struct session *session)
+{
+    const struct args *args = session->args;
+    struct mesh mesh = {.session = session,
+                        .names_path = args->address && strstr(args->address, "://"),
+                        .time_ms = args->given & OPT(TIME) ? args->time_ms : DEFAULT_TIME_MS};
+    if (args->address && strcasestr(args->address, "+raw://"))
+        return misuse("mesh takes no raw address");
+    if (!launcher_join(&mesh.launcher))
+        return STATUS_FAILED;
+    int status = mesh.launcher.ranks < 2 ? misuse("mesh needs two ranks or more (try -n 2)")
+                                         : run_with_tables(&mesh);
+    mesh.launcher.leave();
+    return session->stopped && !mesh.launcher.rank ? session_cut_short(session) : status;
+}
+
+static const struct operands listen_address = {0, 1, "[ADDRESS]", "one address at most"};
+
+const struct command mesh_commands[] = {
+    {"mesh", run_mesh, LINK_OPTIONS | OPT(TIME) | OPT(JSON), &listen_address,
+     "under mpirun or srun: measure every pair of ranks",
+     "  mpirun -n 4 verbline mesh\n"
+     "  srun --mpi=pmix -N 16 verbline mesh rdma://:0 --json\n"},
+    {0},
+};

@@ -1,0 +1,97 @@
+/* verbline mesh
+ *
+ *   mesh.c   who measures whom, and when      card.c   where a rank listens
+ *   probe.c  both ends of one measurement     row.c    one rank's results
+ *   judge.c  which pairs are marked           show.c   the report */
+#ifndef CLI_MESH_H
+#define CLI_MESH_H
+
+#include "../session.h"
+#include "launcher.h"
+
+#define MESH_ADDRESSES 16
+#define MESH_TEXT 320
+#define MESH_REASON (2 * MESH_TEXT + 32)
+
+/* What a rank tells the others about itself. */
+struct card {
+    char host[72];
+    char boot[40];  /* tells hosts of one name apart */
+    char token[40]; /* a dialler shows it, and so that it is of this job */
+    unsigned paths;
+    int error; /* from listening */
+    char why_not_listening[MESH_TEXT], why_not_shm[MESH_TEXT], why_not_rdma[MESH_TEXT];
+    unsigned address_count;
+    char addresses[MESH_ADDRESSES][VBL_ADDRESS_MAX];
+};
+
+struct figures {
+    enum vbl_path_kind path; /* 0 if the pair failed */
+    uint32_t reason_at;      /* in its row */
+    double half_rtt_us, mib_per_s;
+};
+
+/* What a rank found by dialling each of the others. Their reasons follow, each text once. */
+struct row {
+    size_t size; /* with those */
+    struct figures to[];
+};
+
+struct pair {
+    unsigned from, to;
+};
+
+struct mesh {
+    struct session *session;
+    struct launcher launcher;
+    bool names_path; /* the address has a scheme, so nothing can fall back */
+    int time_ms;
+    struct card card;
+    struct card **cards;
+    unsigned likeliest; /* the place in a card of the address that worked last */
+    unsigned offered;   /* the paths that any rank has */
+    struct row *row;
+
+    /* Rank 0's. */
+    struct row **rows;
+    struct figures typical[VBL_TCP + 1][2]; /* by path, and whether on one host */
+};
+
+/* card.c */
+/* Listens, and fills mesh->card. A failure is for the card to tell. */
+void card_make(struct mesh *mesh);
+bool card_is_sound(const struct card *card, size_t size);
+bool on_one_host(const struct mesh *mesh, struct pair pair);
+
+/* probe.c */
+/* Handles an event that is of no measurement of ours. */
+void probe_serve(struct mesh *mesh, const struct vbl_event *event);
+/* `reason` is why the pair failed, or fell back, or else "". */
+struct figures probe(struct mesh *mesh, unsigned to, char reason[MESH_REASON]);
+
+/* row.c. The first two fail for want of memory. */
+struct row *row_new(unsigned ranks);
+bool row_set(struct row **row, unsigned ranks, unsigned to, struct figures figures,
+             const char *reason);
+bool row_is_sound(const struct row *row, size_t size, unsigned ranks);
+
+static inline const struct figures *figures_of(const struct mesh *mesh, struct pair pair)
+{
+    return &mesh->rows[pair.from]->to[pair.to];
+}
+
+/* judge.c */
+enum { MARK_FAILED = 1, MARK_FELL_BACK = 2, MARK_LATENCY = 4, MARK_BANDWIDTH = 8 };
+#define MARK_SLOW (MARK_LATENCY | MARK_BANDWIDTH)
+
+/* Sets mesh->typical from the rows. Fails for want of memory. */
+bool judge_prepare(struct mesh *mesh);
+unsigned judge(const struct mesh *mesh, struct pair pair);
+/* Why the pair has these marks. */
+void judge_explain(const struct mesh *mesh, struct pair pair, unsigned marks, char *to,
+                   size_t size);
+
+/* show.c. Returns the exit status. */
+int mesh_show(const struct mesh *mesh);
+
+#endif

@@ -1,0 +1,2 @@
+add_executable(isolated isolated.c)
+add_library(sluggish MODULE sluggish.c)
