@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <stdlib.h>
 
+#include "bench_crowd.h"
 #include "commands.h"
 #include "histogram.h"
 #include "result.h"
@@ -11,6 +12,7 @@
 #define WARM_UP_MS 200
 #define BURST_BYTES ((size_t)256 << 10) /* sent between looks at the clock and the loop */
 #define BURST_MESSAGES 4096
+#define CONNECTS_AT_ONCE 32
 
 struct bench {
     struct session *session;
@@ -19,9 +21,10 @@ struct bench {
     bool (*run)(struct bench *bench);
     void (*show)(const struct bench *bench, double seconds);
     size_t size; /* 0 if it sends nothing */
-    int flags;
+    int flags, at_once;
 
     vbl_conn *conn;
+    struct crowd idle;
     const char *path;
     void *message;
     uint64_t start_ns, end_ns, progress_ns;
@@ -29,9 +32,11 @@ struct bench {
     struct histogram round_trips_ns;
 };
 
+/* `why` is NULL if it has been said. */
 static bool give_up(struct bench *bench, const char *why)
 {
-    fail("%s", why);
+    if (why)
+        fail("%s", why);
     bench->session->broken = true;
     return false;
 }
@@ -53,7 +58,7 @@ static const struct vbl_event *await_server(struct bench *bench)
     const struct vbl_event *event = session_await(bench->session, VBL_CONNECTED, -1);
     if (!event || carries(event, bench->request))
         return event;
-    give_up(bench, "the peer is not `verbline bench serve`");
+    give_up(bench, BENCH_STRANGER);
     return NULL;
 }
 
@@ -139,28 +144,41 @@ static void show_stream(const struct bench *bench, double seconds)
     json_number("mib_per_s", mib_per_s);
 }
 
+/* Keeps `at_once` under way: each is closed when it is up, and replaced when it has closed. */
 static bool run_connects(struct bench *bench)
 {
     struct session *session = bench->session;
-    do {
-        if (session_hang_up(session, bench->conn) != STATUS_OK ||
-            session_dial(session, &bench->conn) != STATUS_OK) {
-            session->broken = true;
+    int under_way = 0;
+    for (bool more = true; more || under_way;) {
+        for (vbl_conn *conn; more && under_way < bench->at_once; under_way++)
+            if (session_dial(session, &conn) != STATUS_OK)
+                return give_up(bench, NULL);
+        const struct vbl_event *event = session_next(session, -1);
+        if (!event)
             return false;
+        if (event->type == VBL_CONNECTED) {
+            if (strcmp(path_of(event->conn), bench->path) != 0)
+                bench->path = "mixed";
+            vbl_set_user(event->conn, bench);
+            vbl_close(event->conn);
+        } else if (event->type == VBL_CLOSED && (event->status || !event->user)) {
+            fail_closed(event);
+            return give_up(bench, NULL);
+        } else if (event->type == VBL_CLOSED) {
+            under_way--;
+            bench->count++;
+            more = has_time(bench, now_ns());
         }
-        if (!await_server(bench))
-            return false;
-        if (strcmp(path_of(bench->conn), bench->path) != 0)
-            bench->path = "mixed";
-        bench->count++;
-    } while (has_time(bench, now_ns()));
+    }
     return true;
 }
 
 static void show_connects(const struct bench *bench, double seconds)
 {
     double rate = (double)bench->count / seconds;
-    text("connect via %s: %.1f connections/s, each made and closed in turn", bench->path, rate);
+    text("connect via %s: %.1f connections/s made and closed, %d at a time", bench->path, rate,
+         bench->at_once);
+    json_count("at_once", (uint64_t)bench->at_once);
     json_count("connects", bench->count);
     json_number("connects_per_s", rate);
 }
@@ -194,15 +212,14 @@ static int measure(struct bench *bench)
         json_count("size", bench->size);
     json_number("seconds", seconds);
     bench->show(bench, seconds);
+    if (bench->session->args->given & OPT(IDLE))
+        crowd_show(&bench->idle, bench->conn);
     json_close('}');
     return session_hang_up(bench->session, bench->conn);
 }
 
-static int run_bench(struct session *session, struct bench *bench)
+static int connect_and_measure(struct session *session, struct bench *bench)
 {
-    bench->session = session;
-    if (session->args->batch)
-        bench->flags |= VBL_MORE;
     session->options.data = bench->request;
     session->options.data_size = strlen(bench->request);
     int status = session_dial(session, &bench->conn);
@@ -221,6 +238,19 @@ static int run_bench(struct session *session, struct bench *bench)
     status = measure(bench);
     vbl_abort(bench->conn); /* after a failure it may still be borrowing the message */
     free(bench->message);
+    return status;
+}
+
+static int run_bench(struct session *session, struct bench *bench)
+{
+    bench->session = session;
+    if (session->args->batch)
+        bench->flags |= VBL_MORE;
+    take_all_descriptors();
+    int status = crowd_open(&bench->idle, session, (size_t)session->args->idle);
+    if (status == STATUS_OK)
+        status = connect_and_measure(session, bench);
+    crowd_close(&bench->idle, status == STATUS_OK);
     return status;
 }
 
@@ -258,7 +288,11 @@ int run_bench_bandwidth(struct session *session)
 
 int run_bench_connect(struct session *session)
 {
-    struct bench bench = {
-        .name = "connect", .request = BENCH_ECHO, .run = run_connects, .show = show_connects};
+    const struct args *args = session->args;
+    struct bench bench = {.name = "connect",
+                          .request = BENCH_ECHO,
+                          .run = run_connects,
+                          .show = show_connects,
+                          .at_once = args->given & OPT(COUNT) ? args->count : CONNECTS_AT_ONCE};
     return run_bench(session, &bench);
 }

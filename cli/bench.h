@@ -12,6 +12,8 @@
 /* Take every message, and answer an empty one with the tally since the last. */
 #define BENCH_COUNT "verbline bench 1 count"
 
+#define BENCH_STRANGER "the peer is not `verbline bench serve`"
+
 struct tally {
     uint64_t messages, bytes; /* little-endian on the wire */
 };

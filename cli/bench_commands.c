@@ -1,7 +1,7 @@
 #include "bench.h"
 #include "commands.h"
 
-#define BENCH_OPTIONS (LINK_OPTIONS | OPT(TIME) | OPT(CPU) | OPT(JSON))
+#define BENCH_OPTIONS (LINK_OPTIONS | OPT(TIME) | OPT(IDLE) | OPT(CPU) | OPT(JSON))
 
 const struct command bench_commands[] = {
     {"bench serve", run_bench_serve, LINK_OPTIONS | OPT(CPU), &one_address,
@@ -12,7 +12,7 @@ const struct command bench_commands[] = {
      "measure messages per second", "  verbline bench rate server:7471 --batch --json\n"},
     {"bench bandwidth", run_bench_bandwidth, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &one_address,
      "measure bytes per second", "  verbline bench bandwidth server:7471 --size 4MiB --time 10s\n"},
-    {"bench connect", run_bench_connect, BENCH_OPTIONS, &one_address,
+    {"bench connect", run_bench_connect, BENCH_OPTIONS | OPT(COUNT), &one_address,
      "measure connections per second", "  verbline bench connect tcp://server:7471\n"},
     {0},
 };

@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "bench.h"
+#include "bench_crowd.h"
 #include "commands.h"
 #include "echo.h"
 #include "report.h"
@@ -91,6 +92,7 @@ static void answer(struct sinks *sinks, const struct vbl_event *event)
 
 int run_bench_serve(struct session *session)
 {
+    take_all_descriptors();
     session->options.large = LARGE;
     int status = session_listen(session);
     if (status != STATUS_OK)
