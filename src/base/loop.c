@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/job.h"
 #include "base/mail.h"
 #include "base/random.h"
@@ -102,6 +103,8 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
     vbl_list_init(&loop->deferred);
     vbl_list_init(&loop->lazy);
     vbl_list_init(&loop->pollers);
+    vbl_list_init(&loop->chores);
+    loop->chores_turn.run = vbl_run_chores;
     vbl_list_init(&loop->finished);
     vbl_list_init(&loop->mail.parcels);
     loop->fork_depth = vbl_fork_depth;
@@ -138,6 +141,7 @@ void vbl_loop_free(struct vbl_loop *loop)
 void vbl_loop_destroy(struct vbl_loop *loop)
 {
     close_outer(loop);
+    vbl_spares_release(loop);
     loop->must_signal = false;
     loop->options.log = NULL;
     vbl_jobs_abandon(loop);

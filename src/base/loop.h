@@ -22,6 +22,8 @@ struct vbl_loop;
 struct vbl_task {
     struct vbl_list node;
     void (*run)(struct vbl_task *task);
+    /* Work that comes in storms. All chores share one short turn per pass, first come first. */
+    bool chore;
 };
 
 /* See job.h. */
@@ -76,6 +78,12 @@ struct vbl_loop {
         uint64_t timer_at;
     } outer; /* for vbl_loop_fd */
 
+    struct vbl_list chores;
+    struct vbl_task chores_turn;
+
+    int spares[2]; /* see descriptors.h; shared memory comes as a socket and a file */
+    size_t spare_count;
+
     struct vbl_io wake;
     struct vbl_task wake_task;
     atomic_bool woken;
@@ -107,6 +115,9 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 void vbl_loop_destroy(struct vbl_loop *loop);
 void vbl_loop_free(struct vbl_loop *loop);
 
+/* The task of chores_turn. */
+void vbl_run_chores(struct vbl_task *turn);
+
 /* Makes the outer descriptor readable. */
 void vbl_loop_signal(struct vbl_loop *loop);
 /* Makes it quiet until there is work or an alarm is due. */
@@ -132,6 +143,10 @@ static inline void vbl_loop_enlist(struct vbl_loop *loop, struct vbl_list *list,
 
 static inline void vbl_schedule(struct vbl_loop *loop, struct vbl_task *task)
 {
+    if (task->chore) {
+        vbl_list_add(&loop->chores, &task->node);
+        task = &loop->chores_turn;
+    }
     vbl_loop_enlist(loop, &loop->tasks, &task->node);
 }
 

@@ -4,11 +4,12 @@
 
 #include "base/loop.h"
 
-#define CLOCK_PASSES 32         /* passes between readings of the clock */
-#define ASK_EVERY (50 * VBL_US) /* between calls of epoll while pollers do the work */
-#define ASK_ALWAYS_FOR VBL_MS   /* epoll is asked on every pass for so long after it had news */
-#define PATIENCE (5 * VBL_MS)   /* of a patient alarm */
-#define TICK VBL_MS             /* lazy tasks run, and quiet pollers rest */
+#define CLOCK_PASSES 32            /* passes between readings of the clock */
+#define ASK_EVERY (50 * VBL_US)    /* between calls of epoll while pollers do the work */
+#define ASK_ALWAYS_FOR VBL_MS      /* epoll is asked on every pass for so long after it had news */
+#define PATIENCE (5 * VBL_MS)      /* of a patient alarm */
+#define TICK VBL_MS                /* lazy tasks run, and quiet pollers rest */
+#define CHORES_TURN (100 * VBL_US) /* after which no further chore is begun */
 
 static void run(struct vbl_list *node)
 {
@@ -32,6 +33,23 @@ static void run_tasks(struct vbl_loop *loop)
     while (loop->tasks.next != &end && !vbl_batch_full(&loop->batch))
         run(vbl_list_pop(&loop->tasks));
     vbl_list_remove(&end);
+}
+
+void vbl_run_chores(struct vbl_task *turn)
+{
+    struct vbl_loop *loop = VBL_OWNER(turn, struct vbl_loop, chores_turn);
+    uint64_t until = vbl_clock() + CHORES_TURN;
+    struct vbl_list end = {0};
+    vbl_list_add(&loop->chores, &end);
+    while (loop->chores.next != &end && !vbl_batch_full(&loop->batch)) {
+        run(vbl_list_pop(&loop->chores));
+        if (vbl_clock() >= until)
+            break;
+    }
+    vbl_list_remove(&end);
+    if (!vbl_list_empty(&loop->chores))
+        vbl_schedule(loop, turn);
+    loop->passes = CLOCK_PASSES; /* this one was long */
 }
 
 static void rest_pollers(struct vbl_loop *loop, bool all)
@@ -186,6 +204,8 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
     } else if (!count && settle(loop)) {
         vbl_loop_hush(loop);
     } else {
+        /* After no events, an edge-triggered watcher stops calling: it needs a new edge. */
+        loop->outer.signalled &= count > 0;
         vbl_loop_signal(loop);
     }
     return count;

@@ -1,10 +1,11 @@
 /* Letting strangers in, a limited number at a time. greet.c talks to them. */
 #include <fcntl.h>
 
+#include "base/descriptors.h"
 #include "base/units.h"
 #include "conn/listener.h"
 
-#define ACCEPTS_PER_TURN 32
+#define ACCEPTS_PER_TURN 8
 /* A stranger has this long to speak before it has to make room for the next. */
 #define GRACE (250 * VBL_MS)
 #define RETRY_ACCEPT (20 * VBL_MS)
@@ -14,7 +15,9 @@ void vbl_gate_let_go(struct vbl_link *link)
     struct vbl_gate *gate = link->owner;
     vbl_list_remove(&link->node);
     vbl_alarm_stop(gate->listener->loop, &link->alarm);
-    if (gate->stranger_count-- == gate->listener->settings.options.max_pending)
+    link->task.chore = false;
+    if (gate->stranger_count-- == gate->listener->settings.options.max_pending || link->scarce ||
+        gate->alarm.at)
         vbl_schedule(gate->listener->loop, &gate->task);
 }
 
@@ -31,6 +34,7 @@ void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link)
 {
     link->owner = gate;
     link->task.run = vbl_greet;
+    link->task.chore = true;
     vbl_link_hand_over(link, &link->task);
     vbl_list_add(&gate->strangers, &link->node);
     gate->stranger_count++;
@@ -39,11 +43,13 @@ void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link)
                  link->since + vbl_ms(gate->listener->settings.options.timeout_ms));
 }
 
-static void take_path(struct vbl_gate *gate, struct vbl_path *path)
+static void take_path(struct vbl_gate *gate, struct vbl_path *path, bool scarce)
 {
     struct vbl_link *link = vbl_link_open(path, &gate->listener->settings, false, vbl_greet, gate);
-    if (link)
-        vbl_gate_take(gate, link);
+    if (!link)
+        return;
+    link->scarce = scarce;
+    vbl_gate_take(gate, link);
 }
 
 /* Drops the oldest stranger, or comes back when its grace is over. */
@@ -88,31 +94,44 @@ static bool mend_door(struct vbl_gate *gate)
     return gate->door != NULL;
 }
 
+/* Returns whether another may be waiting. Short of descriptors, strangers come in one at a time,
+ * most likely to be told so. */
+static bool admit_one(struct vbl_gate *gate)
+{
+    vbl_listener *listener = gate->listener;
+    bool takes_descriptors = gate != vbl_gate_of(listener, VBL_RDMA);
+    if (takes_descriptors && !gate->stranger_count)
+        vbl_spares_take(listener->loop);
+    bool scarce = takes_descriptors && vbl_descriptors_are_short();
+    bool full = gate->stranger_count >= (scarce ? 1 : listener->settings.options.max_pending);
+    if ((scarce || full) && !vbl_door_has_caller(gate->door))
+        return false;
+    if (full) {
+        make_room(gate);
+        return false;
+    }
+    if (scarce)
+        vbl_spares_release(listener->loop);
+    struct vbl_path *path;
+    struct vbl_error error;
+    int got = gate->door->accept(gate->door, &path, &error);
+    if (got < 0 && got != gate->last_error)
+        vbl_log(listener->loop, VBL_LOG_WARNING, "%s: %s", listener->address, error.text);
+    gate->last_error = got;
+    if (got < 0)
+        make_room(gate);
+    else if (got)
+        take_path(gate, path, scarce);
+    return got > 0;
+}
+
 static void admit(struct vbl_task *task)
 {
     struct vbl_gate *gate = VBL_OWNER(task, struct vbl_gate, task);
-    struct vbl_loop *loop = gate->listener->loop;
-    const struct vbl_options *options = &gate->listener->settings.options;
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        if (!mend_door(gate))
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++)
+        if (!mend_door(gate) || !admit_one(gate))
             return;
-        if (gate->stranger_count >= options->max_pending) {
-            if (vbl_door_has_caller(gate->door))
-                make_room(gate);
-            return;
-        }
-        struct vbl_path *path;
-        struct vbl_error error;
-        int got = gate->door->accept(gate->door, &path, &error);
-        if (got < 0) {
-            vbl_log(loop, VBL_LOG_WARNING, "%s: %s", gate->listener->address, error.text);
-            make_room(gate);
-        }
-        if (got <= 0)
-            return;
-        take_path(gate, path);
-    }
-    vbl_schedule(loop, task);
+    vbl_schedule(gate->listener->loop, task);
 }
 
 static void wake_gate(struct vbl_alarm *alarm)
@@ -123,7 +142,8 @@ static void wake_gate(struct vbl_alarm *alarm)
 
 void vbl_gate_init(struct vbl_gate *gate, vbl_listener *listener)
 {
-    *gate = (struct vbl_gate){.listener = listener, .task.run = admit, .alarm.ring = wake_gate};
+    *gate = (struct vbl_gate){
+        .listener = listener, .task = {.run = admit, .chore = true}, .alarm.ring = wake_gate};
     vbl_list_init(&gate->strangers);
 }
 
@@ -163,6 +183,6 @@ int vbl_adopt(vbl_listener *listener, int fd, const void *data, size_t size)
     if (code)
         return code;
     fcntl(fd, F_SETFD, FD_CLOEXEC);
-    take_path(gate, path);
+    take_path(gate, path, false);
     return 0;
 }

@@ -7,6 +7,8 @@
 #define UNCHOSEN_FACTOR 16
 
 static const struct vbl_span NO_DATA;
+static const char NO_DESCRIPTORS[] =
+    "the listener is out of descriptors (raise its limit with ulimit -n)";
 
 static void turn_away(struct vbl_link *link, struct vbl_control *bye, const char *text)
 {
@@ -117,12 +119,20 @@ static void hear_hello(vbl_listener *listener, struct vbl_link *link,
         vbl_span_text(wanted, name, sizeof name);
         vbl_print(text, sizeof text, "it is the node '%s', not '%s'", node, name);
         vbl_turn_away(link, VBL_BYE_WRONG_NODE, text);
+    } else if (link->scarce) {
+        vbl_turn_away(link, VBL_BYE_BUSY, NO_DESCRIPTORS);
     } else if (has_too_many_requests(listener)) {
         vbl_turn_away(link, VBL_BYE_BUSY,
                       "too many requests are waiting for an answer (try again)");
     } else {
         take_hello(listener, link, hello);
     }
+}
+
+/* Whether the connection has a path, and would only like this one better. */
+static bool only_rises(const vbl_conn *conn, const struct vbl_link *link)
+{
+    return (conn->link || conn->first) && link->path->facts.kind < conn->facts.kind;
 }
 
 /* A replayed JOIN gets as far as being a guest. Its USE cannot answer our new nonce. */
@@ -143,6 +153,8 @@ void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
                !vbl_proof_holds(conn->secret, challenge, VBL_PACKET_JOIN, join->proof)) {
         vbl_turn_away(link, VBL_BYE_BAD_PROOF,
                       "its proof of the connection's secret is wrong, or replayed");
+    } else if (link->scarce && only_rises(conn, link)) {
+        vbl_turn_away(link, VBL_BYE_BUSY, NO_DESCRIPTORS);
     } else if (vbl_random(challenge->listener, sizeof challenge->listener, &error)) {
         vbl_turn_away(link, VBL_BYE_BUSY, error.text);
     } else {
@@ -172,8 +184,10 @@ static void greet_raw(vbl_listener *listener, struct vbl_link *link)
         return;
     vbl_gate_let_go(link);
     vbl_link_hand_over(link, NULL);
-    if (path->error.code || listener->closed || has_too_many_requests(listener) ||
-        !raise_request(listener, link, path->note))
+    if (link->scarce)
+        drop(link, NO_DESCRIPTORS);
+    else if (path->error.code || listener->closed || has_too_many_requests(listener) ||
+             !raise_request(listener, link, path->note))
         drop(link, path->error.code ? path->error.text : "a raw connection was turned away");
 }
 

@@ -28,6 +28,7 @@ struct vbl_link {
     uint64_t since;
     bool asked;   /* the dialler has said HELLO or JOIN */
     bool sniffed; /* the listener has seen what kind of stream it is */
+    bool scarce;  /* it came in on one of the process's last descriptors */
     struct vbl_parcel parcel;
     bool waits; /* or would have, but for another link's hello */
 

@@ -13,7 +13,8 @@ struct vbl_gate {
     struct vbl_alarm alarm;
     struct vbl_list strangers; /* links that have not said who they are, oldest first */
     int stranger_count;
-    bool reopens; /* its door went with a device */
+    int last_error; /* of its door, so that a lasting one is logged once */
+    bool reopens;   /* its door went with a device */
     char why_not[VBL_TEXT_MAX];
 };
 

@@ -268,6 +268,7 @@ static void step(struct vbl_task *task)
     struct vbl_dialler *dialler = VBL_OWNER(task, struct vbl_dialler, step);
     struct vbl_loop *loop = dialler->conn->loop;
     uint64_t now = loop->now = vbl_clock(), wake_at = VBL_NEVER;
+    task->chore = false; /* dials begin in turn, and one that has begun goes ahead of those */
     for (size_t i = 0; i < dialler->count; i++) {
         uint64_t at = tend(dialler->candidates[i], now);
         wake_at = VBL_MIN(wake_at, at);
@@ -288,7 +289,7 @@ static void wake(struct vbl_alarm *alarm)
 
 void vbl_seek_init(struct vbl_dialler *dialler)
 {
-    dialler->step.run = step;
+    dialler->step = (struct vbl_task){.run = step, .chore = true};
     dialler->alarm.ring = wake;
     vbl_error_set(&dialler->error, -ENOMEM, "out of memory"); /* if no candidate can be added */
 }

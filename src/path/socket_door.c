@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
+
 struct socket_door {
     struct vbl_door door;
     struct vbl_endpoint at;
@@ -44,6 +46,7 @@ int vbl_socket_door_open(struct vbl_loop *loop, int fd, const struct vbl_endpoin
         free(self);
         return code;
     }
+    vbl_spares_take(loop);
     *door = &self->door;
     return 0;
 }
