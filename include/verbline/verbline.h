@@ -74,6 +74,7 @@ enum vbl_event_type {
     VBL_READY,     /* user is the watch's; status has VBL_IN and VBL_OUT */
     VBL_WAKE,      /* vbl_wake was called, once or more */
     VBL_DONE,      /* a remote read or write is over; data is its token. status as for VBL_SENT */
+    VBL_REVOKED,   /* the peer has lost its grant of `size` bytes at data: see vbl_revoke */
     VBL_PEER_UP,   /* user is the peer's, and conn its connection */
     VBL_PEER_DOWN, /* status and data (a sentence) say why; `size` queued bytes may be lost */
 };
@@ -319,6 +320,50 @@ int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip);
 int vbl_pause(vbl_conn *conn, struct vbl_event *from);
 void vbl_resume(vbl_conn *conn);
 
+/* ---- Reading and writing a peer's memory ---- */
+
+enum { VBL_PEER_READS = 1, VBL_PEER_WRITES = 2, VBL_WE_WRITE = 4 /* the sink of a read */ };
+
+/* Sets memory aside for this loop's connections. A device pins it at its first use there. On RDMA,
+ * a VBL_BORROW of 256 KiB or more from a region is not copied at all if vbl_receive_into names a
+ * buffer in a region with VBL_WE_WRITE. */
+int vbl_region_open(vbl_loop *loop, void *memory, size_t size, int rights, vbl_region **region);
+/* The same with zeroed, page-aligned memory that goes with the region. A peer on shared memory can
+ * use it without this loop's help. */
+int vbl_region_alloc(vbl_loop *loop, size_t size, int rights, void **memory, vbl_region **region);
+/* When it returns 0, no device touches the memory again. -EBUSY until its grants, transfers and
+ * large messages have had their events. */
+int vbl_region_close(vbl_region *region);
+
+/* Lets the peer read or write `size` bytes of the region, from `memory` on. Send it the handle,
+ * which is never 0, in a later message. It holds on this connection alone, on any path. -ENOSPC
+ * past 4096. */
+int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int rights,
+              uint64_t *handle);
+/* Every grant ends with one VBL_REVOKED, after this call or before VBL_CLOSED. From then on the
+ * peer cannot touch the memory. Only if we end a connection while its peer is copying memory from
+ * vbl_region_alloc is the status -EBUSY: that copy may still finish. */
+int vbl_revoke(vbl_conn *conn, uint64_t handle);
+
+struct vbl_transfer {
+    vbl_region *region;
+    void *local;     /* inside the region */
+    size_t size;     /* at most 1 GiB */
+    uint64_t handle; /* on raw RDMA, the peer's key */
+    uint64_t remote; /* the offset in the grant; on raw RDMA, the peer's address */
+    void *token;
+};
+
+/* Transfers finish in order, each with one VBL_DONE. A message that is sent after a write arrives
+ * after the write has landed. One that a change of path interrupts is repeated.
+ *   -EBADF   the handle is unknown, another connection's or revoked; VBL_DONE can say so too
+ *   -ERANGE  the bytes are outside the grant      -EACCES  it lacks the right
+ *   -EAGAIN  1024 are under way; try again after a VBL_DONE
+ * On raw RDMA they queue and are refused as sends are, and a wrong key, range or right ends the
+ * connection. */
+int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
+int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer);
+
 /* ---- Raw RDMA ----
  * On other paths, and before VBL_CONNECTED, these fail with -ENOTSUP. */
 
@@ -326,29 +371,9 @@ void vbl_resume(vbl_conn *conn);
  * rdma_recv_depth that the connection was made with. */
 int vbl_resize_receives(vbl_conn *conn, size_t size, int depth);
 
-enum { VBL_PEER_READS = 1, VBL_PEER_WRITES = 2, VBL_WE_WRITE = 4 /* the sink of a read */ };
-
-/* Registers memory with the connection's device, for this loop's connections on that device. A
- * peer addresses it by its address here and vbl_region_key. */
-int vbl_region_open(vbl_conn *conn, void *memory, size_t size, int rights, vbl_region **region);
-uint32_t vbl_region_key(const vbl_region *region);
-/* Revokes the key: when it returns 0, no device touches the memory again. -EBUSY until our own
- * reads and writes with it have had their VBL_DONE. */
-int vbl_region_close(vbl_region *region);
-
-struct vbl_transfer {
-    vbl_region *region;
-    void *local; /* inside the region */
-    size_t size;
-    uint64_t remote;
-    uint32_t key;
-    void *token;
-};
-
-/* RDMA READ and WRITE, in order with the sends, and refused as they are. One VBL_DONE follows.
- * A wrong key, range or right ends the connection. */
-int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
-int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer);
+/* Opens the whole region to raw peers on the connection's device, which address it by its address
+ * here and this key. vbl_region_close revokes the key. */
+int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key);
 
 /* ---- Ending ---- */
 
@@ -408,8 +433,10 @@ struct vbl_counters {
     uint64_t credit_stalls;              /* times that data had to wait for the peer's credit */
     uint64_t handshake_errors;           /* paths that failed to come up or were turned away */
     uint64_t queue_pairs;                /* live now */
-    uint64_t connections;                /* loop only: handles live now */
-    uint64_t pinned_bytes;               /* loop only: registered now */
+    uint64_t transfers;                  /* our reads and writes that succeeded, raw ones apart */
+    uint64_t direct_bytes; /* of those and of large messages, moved without the path's buffers */
+    uint64_t connections;  /* loop only: handles live now */
+    uint64_t pinned_bytes; /* loop only: registered now */
 };
 
 int vbl_conn_counters(const vbl_conn *conn, struct vbl_counters *counters);
@@ -466,7 +493,8 @@ int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **liste
 /* -EEXIST if the id is in the table. */
 int vbl_peer_add(vbl_peers *peers, const char *id, void *user, vbl_peer **peer);
 vbl_peer *vbl_peer_find(const vbl_peers *peers, const char *id);
-/* Closes its connection in good order and frees it. Only VBL_SENT can still come. */
+/* Closes its connection in good order and frees it. Only VBL_SENT, VBL_DONE and VBL_REVOKED can
+ * still come. */
 void vbl_peer_remove(vbl_peer *peer);
 
 /* Replaces the addresses (at most 16), which are tried in turn. A connection that is up stays.

@@ -1,4 +1,4 @@
-#include "conn/conn.h"
+#include "conn/access.h"
 
 #include <stdlib.h>
 
@@ -13,6 +13,7 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
     conn->max_message = options->max_message;
     conn->stage = "hello";
     conn->deadline.patient = conn->progress.patient = true;
+    conn->stream.hold = UINT64_MAX;
     conn->stream.queue.cache = &loop->blocks;
     conn->stream.inbox = (struct vbl_inbox){.stream = options->stream,
                                             .large = options->large,
@@ -38,6 +39,8 @@ void vbl_conn_free(vbl_conn *conn)
     vbl_inbox_cut(&conn->stream.inbox);
     vbl_inbox_release(&conn->stream.inbox);
     vbl_sendq_free(&conn->stream.queue);
+    if (conn->access)
+        vbl_access_free(conn->access);
     vbl_alarm_stop(conn->loop, &conn->deadline);
     vbl_cancel(&conn->turn);
     vbl_cancel(&conn->tidy);

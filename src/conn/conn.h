@@ -7,7 +7,7 @@
  *   greet.c    the listener's hello        budget.c   memory for reassembly
  *   raw.c      a peer that is not verbline info.c     what a user can ask
  *   accept.c   the user's answer           hand.c     to another thread's loop
- *   remote.c   regions, reads and writes */
+ *   remote.c   reads and writes            access.h   the files behind those */
 #ifndef VBL_CONN_H
 #define VBL_CONN_H
 
@@ -30,6 +30,7 @@ typedef bool vbl_steward(vbl_conn *conn, struct vbl_event *event);
 struct vbl_conn {
     struct vbl_loop *loop;
     struct vbl_link *link;
+    struct vbl_access *access; /* NULL until it is used */
     struct vbl_task turn;
     struct vbl_task tidy; /* once the user is done with a batch */
     struct vbl_task ack;
@@ -60,7 +61,7 @@ struct vbl_conn {
 
     struct vbl_alarm deadline; /* for coming up, resuming or the farewell */
     struct vbl_alarm progress; /* for the linger and the deadline for acknowledgements */
-    uint64_t progress_acked, progress_at, closing_at;
+    uint64_t progress_mark, progress_at, closing_at;
     size_t raw_left;           /* of the message that is being sent */
     uint64_t raw_posted;       /* where the last work that was posted ends */
     struct vbl_list former;    /* links that are kept until the peer has left them too */
@@ -160,6 +161,11 @@ void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
 /* Logs and counts a path that did not come up. `conn` may be NULL. */
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
 
+static inline struct vbl_event *vbl_conn_emit(vbl_conn *conn, enum vbl_event_type type)
+{
+    return vbl_emit(&conn->loop->batch, type, conn, conn->stream.inbox.user);
+}
+
 /* Shows the last event, which is the connection's, to its steward. */
 static inline void vbl_conn_consult(vbl_conn *conn)
 {
@@ -173,6 +179,8 @@ void vbl_conn_init_tasks(vbl_conn *conn);
 
 /* send.c */
 void vbl_conn_transmit(vbl_conn *conn, bool ack);
+/* Fails the call, with the reason why a message of this size cannot be sent now. */
+int vbl_conn_refuse(vbl_conn *conn, size_t size);
 int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark);
 /* Queues a read or a write, which stays where it is until its VBL_DONE. */
 int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work);

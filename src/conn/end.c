@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/units.h"
+#include "conn/access.h"
 #include "conn/dial.h"
 #include "conn/listener.h"
 
@@ -63,6 +64,8 @@ void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *for
         say_bye(conn, reason);
     vbl_conn_drop_former(conn);
     vbl_sendq_drop(&conn->stream.queue, code ? code : -EPIPE);
+    if (conn->access)
+        vbl_access_end(conn->access, code ? code : -EPIPE);
     vbl_schedule(conn->loop, &conn->turn);
 }
 
@@ -82,7 +85,7 @@ void vbl_conn_garbled(vbl_conn *conn, int code)
 
 void vbl_conn_give_up(vbl_conn *conn, const char *why)
 {
-    if (conn->closing && !vbl_queued(conn)) {
+    if (conn->closing && !vbl_queued(conn) && !vbl_has_transfers(conn)) {
         vbl_conn_end(conn, VBL_BYE_DONE, 0, "%s", "");
         return;
     }
@@ -96,7 +99,7 @@ void vbl_conn_give_up(vbl_conn *conn, const char *why)
  * we could never learn what it had taken, so the mark waits until we know. */
 static void queue_close_mark(vbl_conn *conn)
 {
-    if (conn->state == VBL_CONN_ENDED ||
+    if (conn->state == VBL_CONN_ENDED || vbl_has_transfers(conn) ||
         (vbl_queued(conn) && (!conn->link || vbl_conn_can_resume(conn))))
         return;
     conn->close_queued = !vbl_conn_send_mark(conn, VBL_RECORD_CLOSE);
@@ -128,20 +131,27 @@ static void check_progress(struct vbl_alarm *alarm)
     const struct vbl_options *options = &conn->settings.options;
     uint64_t now = conn->loop->now;
     size_t queued = vbl_queued(conn);
-    bool moved = conn->stream.acked != conn->progress_acked;
-    conn->progress_acked = conn->stream.acked;
+    bool transfers = vbl_has_transfers(conn);
+    uint64_t mark = conn->stream.acked + (conn->access ? conn->access->steps : 0);
+    bool moved = mark != conn->progress_mark;
+    conn->progress_mark = mark;
     if (moved || !conn->progress_at)
         conn->progress_at = now;
     if (moved || (options->linger_ms && conn->state == VBL_CONN_DIALLING))
         conn->closing_at = now;
 
-    if (queued && options->ack_deadline_ms &&
-        now - conn->progress_at >= vbl_ms(options->ack_deadline_ms))
+    bool late =
+        options->ack_deadline_ms && now - conn->progress_at >= vbl_ms(options->ack_deadline_ms);
+    bool lingers = !conn->closing || now < conn->closing_at + vbl_ms(options->linger_ms);
+    if (transfers && !queued && (late || !lingers))
+        vbl_conn_end(conn, VBL_BYE_ABORTED, -ETIMEDOUT, "a read or write made no progress for %s",
+                     vbl_time_words(late ? options->ack_deadline_ms : options->linger_ms).text);
+    else if (queued && late)
         vbl_conn_end(
             conn, VBL_BYE_ABORTED, -ETIMEDOUT,
             "the peer acknowledged nothing for %s; delivery of the last %zu bytes is unknown",
             vbl_time_words(options->ack_deadline_ms).text, queued);
-    else if (!conn->closing || now < conn->closing_at + vbl_ms(options->linger_ms))
+    else if (lingers)
         vbl_conn_watch_progress(conn);
     else if (queued)
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ETIMEDOUT,
@@ -150,7 +160,7 @@ static void check_progress(struct vbl_alarm *alarm)
                      queued, vbl_time_words(options->linger_ms).text);
     else
         vbl_conn_end(conn, VBL_BYE_DONE, 0, "%s", "");
-    if (!queued)
+    if (!queued && !transfers)
         conn->progress_at = 0;
 }
 

@@ -51,6 +51,8 @@ void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum)
     sum->messages_received += conn->stream.inbox.messages;
     sum->bytes_received += conn->stream.inbox.bytes;
     sum->doorbells += conn->counters.doorbells + (conn->link ? conn->link->path->doorbells : 0);
+    sum->transfers += conn->counters.transfers;
+    sum->direct_bytes += conn->counters.direct_bytes;
     sum->credit_stalls += conn->counters.credit_stalls;
     sum->handshake_errors += conn->counters.handshake_errors;
 }

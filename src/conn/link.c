@@ -112,11 +112,12 @@ int vbl_link_hear(struct vbl_link *link, struct vbl_control *control)
         if (got <= 0)
             return got;
         got = vbl_wire_next(&link->wire, &packet);
-        if (!got || (got > 0 && packet.type > VBL_PACKET_BYE))
+        if (!got || (got > 0 && packet.type > VBL_PACKET_ACCESS))
             continue;
-        if (got > 0 && packet.type != VBL_PACKET_DATA && !vbl_control_read(&packet, control)) {
+        if (got > 0 && packet.type != VBL_PACKET_DATA && packet.type != VBL_PACKET_ACCESS &&
+            !vbl_control_read(&packet, control)) {
             if (control->beacon_address)
-                link->peer_beacon =
+                path->peer_beacon =
                     (struct vbl_beacon){control->beacon_address, control->beacon_key};
             vbl_path_notify(path); /* there may be more */
             return (int)packet.type;

@@ -17,7 +17,6 @@ struct vbl_link {
     struct vbl_block *plaintext; /* lent, newest first */
     bool keyed;
     struct vbl_challenge challenge;
-    struct vbl_beacon peer_beacon;
     struct vbl_error error; /* in what the peer said; the path may still be good */
 
     /* The owner's. */

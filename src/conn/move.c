@@ -1,6 +1,7 @@
 /* A connection's way from link to link. Rising to a better path and failing over are the same
  * switch: each end says USE on the new link, and sends again from the last acknowledged byte. */
 #include "base/units.h"
+#include "conn/access.h"
 #include "conn/dial.h"
 
 /* A listener cannot tell a dead peer from a lost path, but after a hang-up a live one is quick. */
@@ -9,6 +10,8 @@
 static struct vbl_link *take_link(vbl_conn *conn)
 {
     struct vbl_link *link = conn->link;
+    if (conn->access)
+        vbl_access_leave(conn->access);
     conn->link = NULL;
     conn->counters.doorbells += link->path->doorbells;
     if (link->path->facts.kind == VBL_RDMA)
@@ -81,7 +84,7 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
 
     path->replaceable = vbl_conn_can_resume(conn);
     if (path->ops->watch && conn->settings.options.liveness_ms)
-        path->ops->watch(path, conn->settings.options.liveness_ms, link->peer_beacon);
+        path->ops->watch(path, conn->settings.options.liveness_ms);
     vbl_conn_watch_progress(conn);
     use->offset = vbl_stream_rewind(&conn->stream, path->ops->claim && !link->tls);
     if (!conn->settings.raw)

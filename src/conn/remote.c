@@ -1,13 +1,13 @@
-/* Raw RDMA's own calls: receives, regions, reads and writes. */
+/* The calls that read and write a peer's memory, and raw RDMA's way to do so. */
 #include <stdlib.h>
 
-#include "conn/conn.h"
+#include "conn/access.h"
 
 /* Returns NULL, as a failed call, unless the connection is on raw RDMA. */
 static struct vbl_path *raw_rdma(const vbl_conn *conn, int *code)
 {
     *code = 0;
-    if (conn->link && conn->link->path->ops->messages && conn->link->path->domain)
+    if (conn->link && conn->link->path->ops->messages && conn->link->path->has_device)
         return conn->link->path;
     if (conn->state == VBL_CONN_ENDED && conn->settings.raw && conn->settings.scheme == VBL_RDMA)
         *code = vbl_refuse(-EPIPE, "the connection has ended");
@@ -29,75 +29,58 @@ int vbl_resize_receives(vbl_conn *conn, size_t size, int depth)
     return code ? VBL_FAIL(code, "%s", error.text) : 0;
 }
 
-int vbl_region_open(vbl_conn *conn, void *memory, size_t size, int rights, vbl_region **region)
+int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key)
 {
     int code;
     struct vbl_path *path = raw_rdma(conn, &code);
     if (!path)
         return code;
-    if (!memory || !size || (rights & ~(VBL_PEER_READS | VBL_PEER_WRITES | VBL_WE_WRITE)))
-        return vbl_refuse(-EINVAL,
-                          "a region takes memory, a size, and rights that the header names");
-    vbl_region *made = malloc(sizeof *made);
-    if (!made)
-        return VBL_NO_MEMORY();
-    *made = (vbl_region){.loop = conn->loop, .memory = memory, .size = size, .rights = rights};
-    code = path->ops->messages->open_region(path, made, vbl_thread_error());
-    if (code) {
-        free(made);
-        return code;
-    }
-    vbl_list_add(&vbl_hub_of(conn->loop)->regions, &made->node);
-    *region = made;
-    return 0;
+    if (!region || region->loop != conn->loop)
+        return vbl_refuse(-EINVAL, "the region is not one of this loop");
+    uint32_t local_key;
+    return path->ops->messages->pin(path, region, &local_key, key, vbl_thread_error());
 }
 
-uint32_t vbl_region_key(const vbl_region *region)
-{
-    return region->key;
-}
-
-int vbl_region_close(vbl_region *region)
-{
-    if (!region)
-        return 0;
-    if (region->users)
-        return vbl_refuse(-EBUSY, "reads or writes are using the region (wait for their VBL_DONE)");
-    vbl_registration_close(region->registration);
-    vbl_list_remove(&region->node);
-    free(region);
-    return 0;
-}
-
-static int start(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
+static int start_raw(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
 {
     int code;
     struct vbl_path *path = raw_rdma(conn, &code);
     if (!path)
         return code;
-    vbl_region *region = transfer->region;
-    if (!region || region->loop != conn->loop || region->domain != path->domain)
-        return vbl_refuse(-EINVAL,
-                          "the region is not one of this loop and the connection's device");
-    size_t offset = (uintptr_t)transfer->local - (uintptr_t)region->memory;
-    if (offset > region->size || transfer->size > VBL_MIN(region->size - offset, VBL_MESSAGE_MOST))
-        return vbl_refuse(-EINVAL, "the local bytes are not inside the region, or are over 1 GiB");
-    if (reads && !(region->rights & VBL_WE_WRITE))
-        return vbl_refuse(-EINVAL, "a read needs a region with VBL_WE_WRITE");
     if (reads && !path->may_read)
         return vbl_refuse(-EINVAL,
                           "a read needs an rdma_read_depth here, and a responder depth there");
+    if (transfer->handle > UINT32_MAX)
+        return vbl_refuse(-EINVAL, "on raw RDMA the handle is the peer's key, of 32 bits");
+    uint32_t local_key, key;
+    code = path->ops->messages->pin(path, transfer->region, &local_key, &key, vbl_thread_error());
+    if (code)
+        return code;
 
     struct vbl_work *work = malloc(sizeof *work);
     if (!work)
         return VBL_NO_MEMORY();
-    *work = (struct vbl_work){reads ? VBL_WORK_READ : VBL_WORK_WRITE, transfer->size, *transfer};
+    *work = (struct vbl_work){reads ? VBL_WORK_READ : VBL_WORK_WRITE, local_key, transfer->size,
+                              *transfer};
     code = vbl_conn_send_work(conn, work);
     if (code)
         free(work);
     else
-        region->users++;
+        transfer->region->users++;
     return code;
+}
+
+static int start(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
+{
+    const vbl_region *region = transfer->region;
+    if (!region || region->loop != conn->loop || transfer->size > VBL_MESSAGE_MOST ||
+        !vbl_region_holds(region, transfer->local, transfer->size))
+        return vbl_refuse(-EINVAL, "the local bytes are not inside a region of this loop, or are "
+                                   "over 1 GiB");
+    if (reads && !(region->rights & VBL_WE_WRITE))
+        return vbl_refuse(-EINVAL, "a read needs a region with VBL_WE_WRITE");
+    return conn->settings.raw ? start_raw(conn, transfer, reads)
+                              : vbl_transfer_add(conn, transfer, reads);
 }
 
 int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer)

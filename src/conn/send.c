@@ -1,13 +1,25 @@
 /* Queueing messages, and handing the queue to the link. */
 #include "base/units.h"
-#include "conn/conn.h"
+#include "conn/access.h"
 
-static void transmit_packets(struct vbl_stream *stream, struct vbl_link *link, bool ack)
+/* So that a peer that reads our memory without end cannot hold the loop. */
+#define BYTES_PER_TURN (8 * VBL_MIB)
+
+static void transmit_packets(vbl_conn *conn, bool ack)
 {
+    struct vbl_stream *stream = &conn->stream;
+    struct vbl_link *link = conn->link;
     struct vbl_output output;
     if (link->tls)
         vbl_secure_push(link);
-    while (vbl_stream_output(stream, &link->wire, ack, &output)) {
+    for (size_t total = 0;; total += output.size) {
+        bool streams_turn = conn->access && vbl_access_step(conn->access);
+        if (!vbl_stream_output(stream, &link->wire, ack || streams_turn, &output))
+            break;
+        if (conn->access && total >= BYTES_PER_TURN) {
+            vbl_schedule(conn->loop, &conn->turn);
+            break;
+        }
         size_t taken = vbl_link_send(link, output.parts, output.count);
         vbl_stream_wrote(stream, &link->wire, &output, taken);
         if (taken < output.size)
@@ -26,7 +38,7 @@ void vbl_conn_transmit(vbl_conn *conn, bool ack)
     else if (path->raw)
         vbl_raw_transmit(conn);
     else
-        transmit_packets(stream, conn->link, ack);
+        transmit_packets(conn, ack);
     conn->backed_up = stream->queue.sent < stream->queue.end;
     conn->flush_at = stream->queue.end + path->batch;
     bool stalled = conn->backed_up && (stream->queue.sent == stream->peer_limit || path->starved);
@@ -48,7 +60,7 @@ bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit)
     return !queued || queued + size <= limit;
 }
 
-static int refuse(vbl_conn *conn, size_t size)
+int vbl_conn_refuse(vbl_conn *conn, size_t size)
 {
     if (conn->state == VBL_CONN_REQUESTED)
         return vbl_refuse(-ENOTCONN, "the request has not been accepted yet");
@@ -72,7 +84,7 @@ static inline int admit(vbl_conn *conn, size_t size)
     if (conn->may_send && size <= conn->max_message &&
         vbl_conn_has_room(conn, VBL_RECORD_HEAD + size, conn->settings.options.send_queue))
         return 0;
-    return refuse(conn, size);
+    return vbl_conn_refuse(conn, size);
 }
 
 static inline void count(vbl_conn *conn, size_t size)
@@ -161,6 +173,8 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
             struct vbl_segment *segment = vbl_sendq_borrow(queue, part->data, part->size);
             segment->notify = --borrowed ? VBL_NONE : VBL_SENT;
             segment->token = token;
+            if (part->size >= VBL_OFFER_LEAST)
+                vbl_offer_consider(conn, part->data, part->size);
         } else if (part->size) {
             memcpy(queue->room, part->data, part->size);
             vbl_sendq_commit(queue, part->size);
@@ -188,7 +202,7 @@ int vbl_commit(vbl_conn *conn, size_t size, int flags)
     if (check_flags(flags, VBL_MORE))
         return -EINVAL;
     if (!conn->may_send)
-        return refuse(conn, size);
+        return vbl_conn_refuse(conn, size);
     size_t room = (size_t)(conn->stream.queue.room_end - conn->stream.queue.room);
     if (!conn->reserved || size > conn->reserved - VBL_RECORD_HEAD || room < conn->reserved)
         return VBL_FAIL(-EINVAL, "%zu bytes are not reserved: call vbl_reserve just before", size);
@@ -201,7 +215,7 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
     if (check_flags(flags, VBL_MORE))
         return -EINVAL;
     if (!size)
-        return conn->may_send ? 0 : refuse(conn, size);
+        return conn->may_send ? 0 : vbl_conn_refuse(conn, size);
     size_t limit = conn->settings.options.send_queue, done = 0;
     /* In records that fit a block. */
     size_t most = VBL_MIN(conn->max_message, VBL_BLOCK_SIZE - VBL_RECORD_HEAD);
@@ -228,7 +242,7 @@ int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work)
     conn->reserved = 0;
     if (!conn->may_send ||
         !vbl_conn_has_room(conn, VBL_RECORD_HEAD + sizeof *work, conn->settings.options.send_queue))
-        return refuse(conn, 0);
+        return vbl_conn_refuse(conn, 0);
     if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD, 0, 2))
         return VBL_NO_MEMORY();
     vbl_put32(queue->room, VBL_RECORD_WORK);
@@ -259,7 +273,7 @@ int vbl_shutdown(vbl_conn *conn)
         return 0;
     if (conn->settings.raw && conn->settings.scheme == VBL_RDMA && !conn->settings.options.stream)
         return vbl_refuse(-ENOTSUP, "raw RDMA has a half-close only with the stream option");
-    int code = conn->may_send ? vbl_conn_send_mark(conn, VBL_RECORD_END) : refuse(conn, 0);
+    int code = conn->may_send ? vbl_conn_send_mark(conn, VBL_RECORD_END) : vbl_conn_refuse(conn, 0);
     conn->shut = !code;
     return code;
 }

@@ -2,17 +2,12 @@
  *
  * It has at most one turn with events per batch. Events that must follow its messages never share
  * a batch with them, because the user may yet put those back. */
-#include "conn/conn.h"
+#include "conn/access.h"
 
 /* So that one busy connection cannot hold the loop. */
 #define SPANS_PER_TURN 256
 /* From here, a read straight into the message is worth a system call of its own. */
 #define DIRECT_READ (16 * VBL_KIB)
-
-static struct vbl_event *emit(vbl_conn *conn, enum vbl_event_type type)
-{
-    return vbl_emit(&conn->loop->batch, type, conn, conn->stream.inbox.user);
-}
 
 /* ---- Reading ---- */
 
@@ -58,17 +53,34 @@ static int parse(vbl_conn *conn)
     struct vbl_wire *wire = &conn->link->wire;
     if (conn->link->path->raw)
         return vbl_inbox_feed_raw(&conn->stream.inbox, &wire->in, 0);
+    if (wire->in_access)
+        return vbl_access_take_payload(conn->access);
     if (!wire->in_body) {
         struct vbl_packet packet;
         int got = vbl_wire_next(wire, &packet);
         if (got <= 0)
             return got;
+        if (packet.type == VBL_PACKET_ACCESS)
+            return vbl_access_hear(conn, &packet);
         if (packet.type != VBL_PACKET_DATA)
             return hear_control(conn, &packet);
-        if (vbl_stream_head(&conn->stream, &packet))
+        if ((packet.size && conn->access && conn->access->pull.open) ||
+            vbl_stream_head(&conn->stream, &packet))
             return -EPROTO;
     }
     return vbl_stream_body(&conn->stream, wire);
+}
+
+/* It leaves the last byte to the usual way, which finishes the packet. */
+static bool read_payload_directly(vbl_conn *conn)
+{
+    struct vbl_link *link = conn->link;
+    if (link->wire.in_body <= DIRECT_READ || !link->path->ops->recv_into || link->tls ||
+        !conn->access->to)
+        return false;
+    size_t size = link->path->ops->recv_into(link->path, conn->access->to, link->wire.in_body - 1);
+    vbl_access_filled(conn->access, size);
+    return size > 0;
 }
 
 static bool read_directly(vbl_conn *conn)
@@ -101,7 +113,7 @@ static bool refill(vbl_conn *conn)
     }
     if (conn->link->path->raw)
         return vbl_raw_refill(conn);
-    if (read_directly(conn))
+    if (conn->link->wire.in_access ? read_payload_directly(conn) : read_directly(conn))
         return true;
     int got = vbl_link_recv(conn->link);
     if (got < 0)
@@ -203,7 +215,7 @@ static bool raise_closed(vbl_conn *conn)
     }
     vbl_inbox_cut(inbox);
     vbl_budget_leave(conn);
-    struct vbl_event *event = emit(conn, VBL_CLOSED);
+    struct vbl_event *event = vbl_conn_emit(conn, VBL_CLOSED);
     event->status = conn->error.code;
     vbl_log(conn->loop, VBL_LOG_DEBUG, "connection with %s: %s", conn->facts.remote,
             event->status ? conn->error.text : "closed");
@@ -218,7 +230,7 @@ static void raise_news_of_path(vbl_conn *conn)
 {
     enum vbl_event_type due = conn->released ? VBL_NONE : conn->due;
     conn->due = VBL_NONE;
-    struct vbl_event *event = due ? emit(conn, due) : NULL;
+    struct vbl_event *event = due ? vbl_conn_emit(conn, due) : NULL;
     if (due == VBL_CONNECTED)
         show_answer(conn, event);
     if (due)
@@ -229,10 +241,12 @@ static void raise_news_of_path(vbl_conn *conn)
 
 static bool raise_news_of_sending(vbl_conn *conn)
 {
+    if (conn->access && vbl_access_raise(conn->access))
+        return true;
     /* Until its link has gone, a device may still be at the user's memory. */
     if (conn->stream.queue.freed && vbl_list_empty(&conn->retired)) {
         struct vbl_segment freed = vbl_sendq_pop_freed(&conn->stream.queue);
-        struct vbl_event *event = emit(conn, freed.notify);
+        struct vbl_event *event = vbl_conn_emit(conn, freed.notify);
         event->data = freed.token;
         event->status = freed.status;
         if (freed.notify == VBL_DONE)
@@ -243,7 +257,7 @@ static bool raise_news_of_sending(vbl_conn *conn)
         return false;
     conn->refused = 0;
     conn->awaits_flush = false;
-    emit(conn, VBL_WRITABLE);
+    vbl_conn_emit(conn, VBL_WRITABLE);
     return true;
 }
 
@@ -253,14 +267,14 @@ static bool raise_news_of_receiving(vbl_conn *conn)
     if (conn->released || inbox->paused || inbox->held.head || conn->closed_told)
         return false;
     if (inbox->state == VBL_INBOX_LARGE) {
-        struct vbl_event *event = emit(conn, VBL_LARGE);
+        struct vbl_event *event = vbl_conn_emit(conn, VBL_LARGE);
         event->data = inbox->block->bytes;
         event->size = inbox->size;
         conn->large_told = true;
     } else if (inbox->stream && inbox->backlog) {
-        emit(conn, VBL_READABLE);
+        vbl_conn_emit(conn, VBL_READABLE);
     } else if (inbox->ended && !conn->eof_told) {
-        emit(conn, VBL_EOF);
+        vbl_conn_emit(conn, VBL_EOF);
         conn->eof_told = true;
     } else {
         return false;
@@ -301,8 +315,8 @@ static void take_turn(struct vbl_task *task)
         vbl_conn_check_done(conn);
     if (!conn->lent)
         vbl_stream_open_window(stream);
-    if (conn->link && (conn->backed_up || conn->settings.raw || vbl_link_has_unsent(conn->link) ||
-                       vbl_stream_must_tell(stream)))
+    if (conn->link && (conn->backed_up || conn->settings.raw || conn->access ||
+                       vbl_link_has_unsent(conn->link) || vbl_stream_must_tell(stream)))
         vbl_conn_transmit(conn, false);
     if (stream->received != stream->told_received)
         vbl_postpone(conn->loop, &conn->ack);

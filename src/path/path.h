@@ -9,6 +9,7 @@
 
 #include "base/loop.h"
 #include "base/network.h"
+#include "path/direct.h"
 
 struct vbl_path;
 
@@ -24,6 +25,7 @@ struct vbl_ticket {
 
 struct vbl_work {
     enum { VBL_WORK_MESSAGE, VBL_WORK_READ, VBL_WORK_WRITE } kind;
+    uint32_t local_key;
     size_t size;
     struct vbl_transfer transfer;
 };
@@ -34,23 +36,9 @@ struct vbl_message_ops {
     /* Once it has completed, the path's `completed` is `cookie`. */
     void (*post)(struct vbl_path *path, const struct vbl_work *work, uint64_t cookie);
     int (*resize)(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error);
-    int (*open_region)(struct vbl_path *path, vbl_region *region, struct vbl_error *error);
+    int (*pin)(struct vbl_path *path, vbl_region *region, uint32_t *local_key, uint32_t *key,
+               struct vbl_error *error);
 };
-
-struct vbl_region {
-    struct vbl_list node;
-    struct vbl_loop *loop;
-    void *memory;
-    size_t size, users;
-    int rights;
-    /* From open_region. */
-    const void *domain;
-    uint32_t key;
-    struct vbl_registration *registration;
-};
-
-/* Once it returns, no device touches the memory. */
-void vbl_registration_close(struct vbl_registration *registration);
 
 struct vbl_path_ops {
     /* Copies what there is room for and returns how much. A failed path takes nothing. */
@@ -65,7 +53,7 @@ struct vbl_path_ops {
     /* The rest may be NULL. */
 
     /* From now on, fail with -ETIMEDOUT after so much silence from the peer's host. */
-    void (*watch)(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer);
+    void (*watch)(struct vbl_path *path, int liveness_ms);
     /* For a raw peer: tells it that nothing more comes. */
     void (*shut)(struct vbl_path *path);
     /* For a path that `asks`. The data is for a raw peer. Closing it unanswered refuses too. */
@@ -98,6 +86,7 @@ struct vbl_path_facts {
 
 struct vbl_path {
     const struct vbl_path_ops *ops;
+    const struct vbl_direct_ops *direct; /* or NULL */
     struct vbl_loop *loop;
     struct vbl_task *task; /* the owner's */
     size_t batch;          /* marked sends leave once this much has gathered */
@@ -109,7 +98,7 @@ struct vbl_path {
     bool replaceable;  /* the owner can go on without it, so it may fail early */
     bool blocks;       /* connecting holds a helper thread */
     size_t probe_size; /* a packet must be this long to prove that long ones get through */
-    struct vbl_beacon beacon;
+    struct vbl_beacon beacon, peer_beacon;
     bool starved; /* the last send ran out of the credit that the peer grants */
     const char *stage;
     union vbl_ip local, peer;
@@ -117,8 +106,8 @@ struct vbl_path {
     struct vbl_ticket ticket;
     struct vbl_span note; /* what a raw peer sent with its request or its answer */
     uint64_t completed;
-    bool may_read;      /* both ends allow our READs */
-    const void *domain; /* the paths that can use a region have the same */
+    bool may_read;   /* both ends allow our READs */
+    bool has_device; /* raw RDMA: it has been opened */
     struct vbl_path_facts facts;
     struct vbl_error error; /* the first one; -ECONNRESET means that the peer hung up */
 };

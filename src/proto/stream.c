@@ -67,7 +67,7 @@ static void add_head(struct vbl_wire *wire, size_t left, struct vbl_output *outp
 {
     if (left)
         output->parts[output->count++] =
-            (struct iovec){wire->out_head + VBL_PACKET_HEAD - left, left};
+            (struct iovec){wire->out_head + sizeof wire->out_head - left, left};
     output->size += left;
 }
 
@@ -85,7 +85,13 @@ bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ac
     output->count = output->size = 0;
     if (vbl_wire_in_packet(wire)) {
         add_head(wire, wire->out_head_left, output);
-        add_body(stream, wire->out_body, output);
+        if (wire->out_payload) {
+            output->parts[output->count++] =
+                (struct iovec){(void *)wire->out_payload, wire->out_body};
+            output->size += wire->out_body;
+        } else {
+            add_body(stream, wire->out_body, output);
+        }
         return true;
     }
     if (wire->said) {
@@ -93,12 +99,13 @@ bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ac
         output->parts[output->count++] = (struct iovec){wire->said + wire->said_done, output->size};
         return true;
     }
-    uint64_t size = VBL_MIN(stream->queue.end, stream->peer_limit) - stream->queue.sent;
+    uint64_t size = vbl_stream_sendable(stream);
     if (!size && !vbl_stream_must_tell(stream) &&
         !(ack && stream->received != stream->told_received))
         return false;
     add_head(wire, VBL_PACKET_HEAD, output);
-    vbl_packet_head(wire->out_head, add_body(stream, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
+    vbl_packet_head(wire->out_head + VBL_NOTE_SIZE,
+                    add_body(stream, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
                     stream->received, stream->limit);
     return true;
 }
@@ -122,6 +129,10 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
     size_t head = VBL_MIN(size, wire->out_head_left);
     wire->out_head_left -= head;
     wire->out_body -= size - head;
+    if (wire->out_payload) {
+        wire->out_payload = wire->out_body ? wire->out_payload + size - head : NULL;
+        return;
+    }
     vbl_sendq_advance(&stream->queue, size - head);
     /* While replaying, the acknowledgement can be ahead of us. */
     if (stream->lossless || stream->acked > stream->queue.base)

@@ -14,7 +14,8 @@ struct vbl_stream {
     struct vbl_sendq queue;
     uint64_t acked;      /* the peer has taken this much */
     uint64_t peer_limit; /* and allows this much */
-    uint64_t sent_most;  /* on earlier paths */
+    uint64_t hold;       /* bytes from here on wait for something that must go first */
+    uint64_t sent_most;  /* on earlier paths, or offered */
     bool lossless;       /* the path needs no log */
 
     uint64_t received, limit;
@@ -102,6 +103,12 @@ static inline bool vbl_stream_must_tell(const struct vbl_stream *stream)
            stream->limit - stream->told_limit >= step;
 }
 
+static inline uint64_t vbl_stream_sendable(const struct vbl_stream *stream)
+{
+    uint64_t end = VBL_MIN(stream->queue.end, VBL_MIN(stream->peer_limit, stream->hold));
+    return end - VBL_MIN(end, stream->queue.sent);
+}
+
 /* Returns whether there is anything to send. With `ack`, a bare acknowledgement counts. */
 bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ack,
                        struct vbl_output *output);
@@ -117,7 +124,7 @@ static inline bool vbl_stream_is_direct(const struct vbl_stream *stream,
                                         const struct vbl_wire *wire, size_t size)
 {
     return stream->lossless && !stream->queue.head && !wire->said && !wire->out_head_left &&
-           stream->queue.end + VBL_RECORD_HEAD + size <= stream->peer_limit;
+           stream->queue.end + VBL_RECORD_HEAD + size <= VBL_MIN(stream->peer_limit, stream->hold);
 }
 
 /* Writes a whole packet with one message, in memory that the path is about to send. */

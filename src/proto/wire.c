@@ -5,8 +5,25 @@
 /* Stands where a DATA packet has its acknowledgement and limit. */
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
+static int begin_access(struct vbl_wire *wire, struct vbl_packet *packet)
+{
+    size_t size = vbl_get32(wire->in_head) >> 8;
+    if (size < VBL_NOTE_SIZE)
+        return -EPROTO;
+    if (!vbl_span_fill(&wire->in, wire->in_head, &wire->in_head_size, sizeof wire->in_head))
+        return 0;
+    wire->in_head_size = 0;
+    wire->in_body = size - VBL_NOTE_SIZE;
+    wire->in_access = true;
+    *packet = (struct vbl_packet){
+        .type = VBL_PACKET_ACCESS, .size = wire->in_body, .body = wire->in_head + VBL_PACKET_HEAD};
+    return 1;
+}
+
 int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
 {
+    if (wire->in_head_size > VBL_PACKET_HEAD)
+        return begin_access(wire, packet);
     bool had_head = wire->in_head_size == VBL_PACKET_HEAD;
     bool whole = vbl_span_fill(&wire->in, wire->in_head, &wire->in_head_size, VBL_PACKET_HEAD);
     /* As soon as it shows, for a stranger may say little and then wait. */
@@ -21,6 +38,8 @@ int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
         vbl_wire_begin_data(wire, word, wire->in_head, packet);
         return 1;
     }
+    if ((uint8_t)word == VBL_PACKET_ACCESS)
+        return begin_access(wire, packet);
     size_t size = word >> 8;
     if (size > VBL_CONTROL_MAX)
         return -EPROTO;
@@ -56,6 +75,16 @@ uint8_t *vbl_wire_say(struct vbl_wire *wire, enum vbl_packet_type type, size_t s
     vbl_put32(head, (uint32_t)size << 8 | type);
     memcpy(head + 4, MAGIC, sizeof MAGIC);
     return head + VBL_PACKET_HEAD;
+}
+
+void vbl_wire_note(struct vbl_wire *wire, const struct vbl_note *note, struct vbl_span payload)
+{
+    vbl_put32(wire->out_head, (uint32_t)(VBL_NOTE_SIZE + payload.size) << 8 | VBL_PACKET_ACCESS);
+    memcpy(wire->out_head + 4, MAGIC, sizeof MAGIC);
+    vbl_note_write(wire->out_head + VBL_PACKET_HEAD, note);
+    wire->out_head_left = sizeof wire->out_head;
+    wire->out_body = payload.size;
+    wire->out_payload = payload.size ? payload.data : NULL;
 }
 
 void vbl_wire_said(struct vbl_wire *wire, size_t size)

@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-#include "base/util.h"
+#include "proto/access.h"
 
 #define VBL_PACKET_HEAD 12
 #define VBL_PACKET_MAX (2 * VBL_MIB) /* what we send; the format allows 16 MiB less a byte */
@@ -19,25 +19,28 @@ enum vbl_packet_type {
     VBL_PACKET_USE,     /* my stream goes on here, from this offset */
     VBL_PACKET_NOTE,    /* dialler: why better paths were passed over */
     VBL_PACKET_BYE,     /* the last packet: a refusal, an abort or an orderly end */
+    VBL_PACKET_ACCESS,  /* a note, and perhaps a payload */
 };
 
 struct vbl_packet {
     unsigned type;
-    size_t size;
+    size_t size;         /* ACCESS: of the payload, which is still to be read */
     uint32_t ack, limit; /* DATA */
     const uint8_t *body; /* the others: a private copy, good until the next packet */
 };
 
 struct vbl_wire {
     struct vbl_span in; /* lent by the path, and not yet parsed */
-    size_t in_body;     /* stream bytes left of the current DATA packet */
+    size_t in_body;     /* bytes left of a DATA packet's body, or of a payload */
+    bool in_access;     /* it is a payload */
     size_t in_head_size, control_size;
-    uint8_t in_head[VBL_PACKET_HEAD];
+    uint8_t in_head[VBL_PACKET_HEAD + VBL_NOTE_SIZE];
     uint8_t *control;
 
-    uint8_t out_head[VBL_PACKET_HEAD];
-    size_t out_head_left, out_body; /* of a DATA packet that is partly sent */
-    uint8_t *said;                  /* control packets to send */
+    uint8_t out_head[VBL_NOTE_SIZE + VBL_PACKET_HEAD]; /* ends where the array does */
+    size_t out_head_left, out_body;                    /* of a packet that is partly sent */
+    const uint8_t *out_payload; /* the rest of its body, unless that is the stream's */
+    uint8_t *said;              /* control packets to send */
     size_t said_size, said_done;
 };
 
@@ -58,8 +61,8 @@ static inline void vbl_wire_begin_data(struct vbl_wire *wire, uint32_t word, con
 
 int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet);
 
-/* With no DATA body left: returns 1 with a DATA packet's head or a whole control packet, 0 when
- * `in` is used up, -EPROTO or -ENOMEM. */
+/* With no DATA body left: returns 1 with the head of a DATA or ACCESS packet or with another whole,
+ * 0 when `in` is used up, -EPROTO or -ENOMEM. */
 static inline int vbl_wire_next(struct vbl_wire *wire, struct vbl_packet *packet)
 {
     if (wire->in_head_size || wire->in.size < VBL_PACKET_HEAD)
@@ -81,6 +84,8 @@ static inline bool vbl_wire_in_packet(const struct vbl_wire *wire)
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size);
 /* Queues a control packet and returns where its body goes, or NULL. */
 uint8_t *vbl_wire_say(struct vbl_wire *wire, enum vbl_packet_type type, size_t size);
+/* Starts an ACCESS packet, when nothing else is being sent. The payload stays where it is. */
+void vbl_wire_note(struct vbl_wire *wire, const struct vbl_note *note, struct vbl_span payload);
 /* So many bytes of `said` have been sent. */
 void vbl_wire_said(struct vbl_wire *wire, size_t size);
 void vbl_wire_free(struct vbl_wire *wire);

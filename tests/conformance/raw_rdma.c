@@ -347,7 +347,8 @@ static void raw_cycle(int number)
         return;
     }
     establish();
-    OK(vbl_region_open(client.conn, memory, sizeof memory, VBL_PEER_READS, &region));
+    OK(vbl_region_open(client.loop, memory, sizeof memory, VBL_PEER_READS, &region));
+    OK(vbl_region_key(client.conn, region, &(uint32_t){0}));
     exchange(20000);
     if (number % 3) {
         vbl_abort(server.conn);

@@ -5,19 +5,21 @@ enum { SIZE = 300000, CANARY = 0x5a, BOTH = VBL_PEER_READS | VBL_PEER_WRITES };
 
 static char near[SIZE], far[SIZE];
 static vbl_region *near_region, *far_region;
+static uint32_t far_key;
 
 static void open_regions(int rights)
 {
     memcpy(near, bytes(1, SIZE), SIZE);
     memset(far, CANARY, SIZE);
-    OK(vbl_region_open(client.conn, near, SIZE, VBL_WE_WRITE, &near_region));
-    OK(vbl_region_open(server.conn, far, SIZE, rights, &far_region));
+    OK(vbl_region_open(client.loop, near, SIZE, VBL_WE_WRITE, &near_region));
+    OK(vbl_region_open(server.loop, far, SIZE, rights, &far_region));
+    OK(vbl_region_key(server.conn, far_region, &far_key));
 }
 
 static struct vbl_transfer span(size_t at, size_t size)
 {
-    return (struct vbl_transfer){
-        near_region, near + at, size, (uintptr_t)far + at, vbl_region_key(far_region), near + at};
+    return (struct vbl_transfer){near_region, near + at,           size,
+                                 far_key,     (uintptr_t)far + at, near + at};
 }
 
 static int move(bool writing, struct vbl_transfer transfer)
@@ -111,7 +113,7 @@ TEST_ON(ON_RAW, raw_wrong_key_range_or_right_ends_the_connection)
         open_regions(i < 4 ? BOTH : writing ? VBL_PEER_READS : VBL_PEER_WRITES);
         struct vbl_transfer transfer = span(SIZE - 100, 100);
         if (i < 2)
-            transfer.key ^= 0x40000;
+            transfer.handle ^= 0x40000;
         else if (i < 4)
             transfer.remote++;
         expect_refusal(writing, transfer);
@@ -198,7 +200,7 @@ TEST_ON(ON_RAW, raw_transfer_outside_its_region_fails_at_once)
     FAILS(move(true, span(1, SIZE)), EINVAL);
     FAILS(move(false, span(SIZE - 1, SIZE_MAX)), EINVAL);
     OK(vbl_region_close(near_region));
-    OK(vbl_region_open(client.conn, near, SIZE, 0, &near_region));
+    OK(vbl_region_open(client.loop, near, SIZE, 0, &near_region));
     FAILS(move(false, span(0, 10)), EINVAL);
     OK(move(true, span(0, 10)));
     await_done(0);
@@ -208,7 +210,6 @@ TEST(raw_calls_fail_on_other_paths)
 {
     connect_with(NULL, NULL);
     FAILS(vbl_resize_receives(client.conn, 4096, 2), ENOTSUP);
-    FAILS(vbl_region_open(client.conn, near, SIZE, BOTH, &near_region), ENOTSUP);
-    FAILS(vbl_remote_read(client.conn, &(struct vbl_transfer){0}), ENOTSUP);
-    FAILS(vbl_remote_write(client.conn, &(struct vbl_transfer){0}), ENOTSUP);
+    OK(vbl_region_open(client.loop, near, SIZE, BOTH, &near_region));
+    FAILS(vbl_region_key(client.conn, near_region, &far_key), ENOTSUP);
 }

@@ -32,8 +32,8 @@ static void serve_offer(vbl_region *region, size_t size,
     struct offer offer = take_offer();
     if (be32toh(offer.size) != size)
         die("was offered %u bytes", be32toh(offer.size));
-    must(move(conn, &(struct vbl_transfer){region, buffers[0], size, be64toh(offer.address),
-                                           be32toh(offer.key), NULL}));
+    must(move(conn, &(struct vbl_transfer){region, buffers[0], size, be32toh(offer.key),
+                                           be64toh(offer.address), NULL}));
     await(VBL_DONE);
     must(vbl_send(conn, &offer, sizeof offer, 0));
 }
@@ -41,7 +41,7 @@ static void serve_offer(vbl_region *region, size_t size,
 static void serve(int rounds, size_t size)
 {
     vbl_region *region;
-    must(vbl_region_open(conn, buffers[0], size, VBL_WE_WRITE, &region));
+    must(vbl_region_open(loop, buffers[0], size, VBL_WE_WRITE, &region));
     for (int i = 0; i < rounds; i++) {
         serve_offer(region, size, vbl_remote_read);
         serve_offer(region, size, vbl_remote_write);
@@ -54,9 +54,10 @@ static void serve(int rounds, size_t size)
 static void lend(char *buffer, size_t size, int rights)
 {
     vbl_region *region;
-    must(vbl_region_open(conn, buffer, size, rights, &region));
-    struct offer offer = {htobe64((uintptr_t)buffer), htobe32(vbl_region_key(region)),
-                          htobe32((uint32_t)size)};
+    uint32_t key;
+    must(vbl_region_open(loop, buffer, size, rights, &region));
+    must(vbl_region_key(conn, region, &key));
+    struct offer offer = {htobe64((uintptr_t)buffer), htobe32(key), htobe32((uint32_t)size)};
     must(vbl_send(conn, &offer, sizeof offer, 0));
     take_offer();
     must(vbl_region_close(region));

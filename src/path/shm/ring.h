@@ -21,6 +21,8 @@ struct vbl_ring {
     _Alignas(128) _Atomic uint64_t released; /* by the reader */
     _Alignas(128) _Atomic uint32_t reader_sleeps;
     _Alignas(128) _Atomic uint32_t writer_sleeps;
+    _Alignas(128) _Atomic uint32_t closed; /* by the writer: see mapped.c */
+    _Alignas(128) _Atomic uint32_t copies; /* likewise */
     _Alignas(4096) uint8_t bytes[VBL_RING_SIZE];
 };
 

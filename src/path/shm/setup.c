@@ -1,33 +1,12 @@
 /* Finding the peer by an abstract Unix socket, and passing it the rings in a sealed memfd. */
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "path/shm/shm.h"
 #include "path/socket_door.h"
-
-#define LAYOUT 1 /* the byte that goes with the descriptor */
-
-struct parcel {
-    struct msghdr message;
-    struct iovec part;
-    uint8_t layout;
-    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))];
-};
-
-static void wrap_parcel(struct parcel *parcel)
-{
-    *parcel = (struct parcel){.layout = LAYOUT, .part = {&parcel->layout, 1}};
-    parcel->message = (struct msghdr){.msg_iov = &parcel->part,
-                                      .msg_iovlen = 1,
-                                      .msg_control = parcel->control,
-                                      .msg_controllen = sizeof parcel->control};
-}
 
 static socklen_t socket_name(const char *name, struct sockaddr_un *address)
 {
@@ -47,7 +26,8 @@ static void check_user(struct vbl_shm *shm, const struct vbl_endpoint *end)
     struct ucred peer = {.uid = (uid_t)-1};
     socklen_t size = sizeof peer;
     getsockopt(shm->io.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-    if (end->same_user && peer.uid != geteuid())
+    shm->same_user = peer.uid == geteuid();
+    if (end->same_user && !shm->same_user)
         vbl_path_fail(&shm->path, -EPERM,
                       "the peer runs as another user (share memory with it by shm://NAME)");
 }
@@ -70,49 +50,27 @@ static void give_rings(struct vbl_shm *shm)
         vbl_error_errno(&shm->path.error, "make shared memory");
         return;
     }
-    struct parcel parcel;
-    wrap_parcel(&parcel);
-    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
-    *header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof memory), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), &memory, sizeof memory);
     if (ftruncate(memory, VBL_SHM_BYTES) ||
         fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) ||
-        sendmsg(shm->io.fd, &parcel.message, MSG_NOSIGNAL) != 1)
+        !vbl_shm_give_memory(shm, memory))
         vbl_path_fail_errno(&shm->path, errno);
     else
         map_rings(shm, memory, true);
     close(memory);
 }
 
-/* Memory that can shrink, or huge pages that can run out, would let the peer cause a SIGBUS. */
-static bool is_safe_to_map(int memory)
-{
-    struct stat file;
-    struct statfs system;
-    int seals = fcntl(memory, F_GET_SEALS);
-    return seals >= 0 && (seals & F_SEAL_SHRINK) && !fstat(memory, &file) &&
-           file.st_size == VBL_SHM_BYTES && !fstatfs(memory, &system) &&
-           system.f_type == TMPFS_MAGIC;
-}
-
 void vbl_shm_take_rings(struct vbl_shm *shm)
 {
-    struct parcel parcel;
-    wrap_parcel(&parcel);
-    ssize_t got = recvmsg(shm->io.fd, &parcel.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    uint8_t layout;
+    int memory;
+    ssize_t got = vbl_shm_receive(shm, &layout, 1, &memory);
     if (got < 0 && errno == EAGAIN)
         return;
-    int memory = -1;
-    struct cmsghdr *header = got == 1 ? CMSG_FIRSTHDR(&parcel.message) : NULL;
-    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof memory))
-        memcpy(&memory, CMSG_DATA(header), sizeof memory);
-
     if (got <= 0)
         vbl_path_fail_errno(&shm->path, ECONNRESET);
-    else if (memory < 0 && (parcel.message.msg_flags & MSG_CTRUNC))
+    else if (memory == -EMFILE)
         vbl_path_fail_errno(&shm->path, EMFILE);
-    else if (memory < 0 || parcel.layout != LAYOUT || !is_safe_to_map(memory))
+    else if (layout != VBL_SHM_LAYOUT || vbl_shm_safe_size(memory) != VBL_SHM_BYTES)
         vbl_path_fail(&shm->path, -EPROTO, "the peer did not send verbline's shared memory");
     else
         map_rings(shm, memory, false);

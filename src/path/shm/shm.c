@@ -66,10 +66,7 @@ static void ready(struct vbl_io *io, uint32_t events)
     (void)events;
     struct vbl_shm *shm = VBL_OWNER(io, struct vbl_shm, io);
     if (shm->rings) {
-        char wake_ups[256];
-        ssize_t got = recv(io->fd, wake_ups, sizeof wake_ups, MSG_DONTWAIT);
-        if (got == 0 || (got < 0 && errno != EAGAIN))
-            vbl_path_fail_errno(&shm->path, ECONNRESET);
+        vbl_shm_read_socket(shm);
         touch(shm);
     } else if (!shm->path.error.code) {
         vbl_shm_take_rings(shm);
@@ -141,6 +138,7 @@ static void shm_release(struct vbl_path *path, bool keep_last)
 static void shm_close(struct vbl_path *path)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
+    vbl_shm_direct_ops.halt(path);
     vbl_list_remove(&shm->poller.node);
     vbl_alarm_stop(path->loop, &shm->second_look);
     /* The peer must hear of it even if a forked child still has the descriptor. */
@@ -193,6 +191,9 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
         free(shm);
         return NULL;
     }
+    shm->path.direct = &vbl_shm_direct_ops;
+    vbl_list_init(&shm->windows);
+    vbl_list_init(&shm->mappings);
     vbl_print(shm->path.facts.local, VBL_ADDRESS_MAX, "shm://%s", name);
     vbl_print(shm->path.facts.remote, VBL_ADDRESS_MAX, "shm://%s", name);
     return shm;

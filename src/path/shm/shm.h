@@ -8,6 +8,8 @@
 /* The dialler writes the first ring. */
 #define VBL_SHM_BYTES (2 * sizeof(struct vbl_ring))
 
+#define VBL_SHM_LAYOUT 1 /* the byte that goes with a descriptor */
+
 struct vbl_shm {
     struct vbl_path path;
     struct vbl_ring_writer out;
@@ -18,7 +20,16 @@ struct vbl_shm {
     struct vbl_io io;
     struct vbl_alarm second_look;
     struct vbl_ring *rings;
+
+    /* mapped.c */
+    bool same_user;
+    struct vbl_list windows, mappings;
+    uint32_t given, taken; /* descriptors */
+    uint32_t copies, heard_closed;
+    size_t mapping_count, mapped;
 };
+
+extern const struct vbl_direct_ops vbl_shm_direct_ops;
 
 /* Takes the socket, unless it fails. */
 struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
@@ -27,5 +38,16 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
 void vbl_shm_start(struct vbl_shm *shm, struct vbl_ring *rings, bool dialler);
 /* The listener's end: maps the rings if the dialler's descriptor has come. */
 void vbl_shm_take_rings(struct vbl_shm *shm);
+
+/* socket.c */
+/* As recv. *memory is a descriptor, -ENOENT if none came, or -EMFILE if one was lost. */
+ssize_t vbl_shm_receive(struct vbl_shm *shm, void *bytes, size_t size, int *memory);
+/* Takes wake-ups and regions, or the hang-up. Returns whether there may be more. */
+bool vbl_shm_read_socket(struct vbl_shm *shm);
+bool vbl_shm_give_memory(struct vbl_shm *shm, int memory);
+/* The size of the peer's memory, or 0 if mapping it could hurt us. */
+size_t vbl_shm_safe_size(int memory);
+/* Counts a region's descriptor, which may be negative, and maps it if it can. */
+void vbl_shm_map(struct vbl_shm *shm, int memory);
 
 #endif

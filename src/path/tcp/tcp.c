@@ -159,9 +159,8 @@ static bool tcp_drained(struct vbl_path *path)
            !unsent;
 }
 
-static void tcp_watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer)
+static void tcp_watch(struct vbl_path *path, int liveness_ms)
 {
-    (void)peer;
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     vbl_tcp_watch_start(&tcp->watch, path, tcp->io.fd, liveness_ms);
 }

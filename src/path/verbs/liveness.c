@@ -13,7 +13,7 @@ static void probe(struct vbl_qp *qp)
             .num_sge = 1,
             .opcode = IBV_WR_RDMA_READ,
             .send_flags = IBV_SEND_SIGNALED,
-            .wr.rdma = {qp->peer_beacon.address, (uint32_t)qp->peer_beacon.key},
+            .wr.rdma = {qp->path.peer_beacon.address, (uint32_t)qp->path.peer_beacon.key},
         };
     /* If it is refused, it goes unanswered. */
     (void)ibv_post_send(qp->verbs, &request, &refused);
@@ -50,12 +50,11 @@ static void look(struct vbl_alarm *alarm)
     vbl_alarm_at(qp->path.loop, alarm, now + VBL_MIN(qp->liveness / 8, 1000 * VBL_MS));
 }
 
-void vbl_qp_watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer)
+void vbl_qp_watch(struct vbl_path *path, int liveness_ms)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (!peer.address)
+    if (!path->peer_beacon.address)
         return;
-    qp->peer_beacon = peer;
     qp->liveness = vbl_ms(liveness_ms);
     qp->looked_at = qp->heard_at = vbl_clock();
     qp->watch.ring = look;

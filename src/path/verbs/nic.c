@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "path/verbs/pin.h"
 #include "path/verbs/qp.h"
 
 #define CQ_SIZE 4096U
@@ -203,6 +204,7 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
     };
     vbl_list_init(&nic->cqs);
     vbl_list_init(&nic->qps);
+    vbl_list_init(&nic->pins);
     if (open_nic(nic, listed, error)) {
         vbl_nic_free(nic);
         return NULL;
@@ -224,6 +226,7 @@ void vbl_nic_free(struct vbl_nic *nic)
     vbl_disown(nic->completions.fd);
     if (nic->channel)
         ibv_destroy_comp_channel(nic->channel);
+    vbl_nic_unpin(nic);
     if (nic->user.device) {
         vbl_pool_free(&nic->pool);
         vbl_device_put(&nic->user);

@@ -16,7 +16,7 @@ struct vbl_nic {
     struct vbl_loop *loop;
     struct vbl_device_user user;
     struct vbl_pool pool;
-    struct vbl_list cqs, qps;
+    struct vbl_list cqs, qps, pins;
     struct ibv_comp_channel *channel;
     struct vbl_io completions, events, bell;
     struct vbl_poller poller;

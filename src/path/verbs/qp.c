@@ -19,6 +19,8 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                                  .probe_size = LARGEST_MTU,
                                  .ticket = end->ticket,
                                  .facts = {.kind = VBL_RDMA, .manager = manager->name}};
+    qp->path.direct = end->raw ? NULL : &vbl_qp_direct_ops;
+    vbl_list_init(&qp->access.windows);
     qp->manager = manager;
     qp->traffic = end->raw ? &vbl_raw_traffic : &vbl_credit_traffic;
     qp->options = *end->options;
@@ -100,19 +102,24 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
 
 /* Once the queue pair is destroyed the device has let go of its buffers, and the completions that
  * it left are all in the CQ. Draining those takes no waiting, so a close cannot hang. */
+void vbl_qp_destroy(struct vbl_qp *qp)
+{
+    vbl_alarm_stop(qp->path.loop, &qp->idle);
+    vbl_alarm_stop(qp->path.loop, &qp->nudge);
+    vbl_alarm_stop(qp->path.loop, &qp->watch);
+    if (!qp->verbs)
+        return;
+    qp->manager->destroy(qp);
+    qp->verbs = NULL;
+    qp->path.loop->counters.queue_pairs--;
+    vbl_cq_drain(qp->nic, qp->cq);
+}
+
 void vbl_qp_close(struct vbl_qp *qp)
 {
     if (!qp->nic)
         return;
-    vbl_alarm_stop(qp->path.loop, &qp->idle);
-    vbl_alarm_stop(qp->path.loop, &qp->nudge);
-    vbl_alarm_stop(qp->path.loop, &qp->watch);
-    if (qp->verbs) {
-        qp->manager->destroy(qp);
-        qp->verbs = NULL;
-        qp->path.loop->counters.queue_pairs--;
-        vbl_cq_drain(qp->nic, qp->cq);
-    }
+    vbl_qp_destroy(qp);
     qp->traffic->give_back(qp);
     free(qp->sends);
     vbl_list_remove(&qp->node);

@@ -38,7 +38,14 @@ struct vbl_fifo {
 struct vbl_posted_send {
     struct vbl_qp *qp;
     struct vbl_buffer *buffer; /* NULL if it went inline */
-    uint64_t cookie, ring_end; /* raw */
+    uint64_t cookie, ring_end; /* not of our own SENDs */
+};
+
+struct vbl_qp_access {
+    struct vbl_list windows;
+    uint64_t posted, done; /* work requests */
+    uint64_t unconfirmed;  /* the cookie of a WRITE that no READ has followed */
+    bool waits;            /* for a slot */
 };
 
 struct vbl_qp {
@@ -69,10 +76,10 @@ struct vbl_qp {
 
     /* Liveness. */
     struct vbl_alarm watch;
-    struct vbl_beacon peer_beacon;
     uint64_t liveness, looked_at, heard_at, probed_at;
     bool heard; /* since looked_at */
 
+    struct vbl_qp_access access;
     struct vbl_raw_qp *raw;
     struct vbl_options options;
     uint8_t port;
@@ -88,6 +95,8 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                  const struct vbl_endpoint *end);
 /* Creates the queue pair and posts its receives. A failure is in qp->path.error. */
 int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
+/* Destroys the queue pair, and leaves what it received where it is. */
+void vbl_qp_destroy(struct vbl_qp *qp);
 /* Undoes whatever vbl_qp_open did. */
 void vbl_qp_close(struct vbl_qp *qp);
 
@@ -111,10 +120,15 @@ void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
 void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to);
 
 /* The low bits of a wr_id; the rest points to the queue pair, or to the vbl_posted_send. */
-enum { VBL_WR_RECV, VBL_WR_SEND, VBL_WR_PROBE, VBL_WR_MASK = 3 };
+enum { VBL_WR_RECV, VBL_WR_SEND, VBL_WR_PROBE, VBL_WR_ACCESS, VBL_WR_MASK = 3 };
+
+/* access.c */
+extern const struct vbl_direct_ops vbl_qp_direct_ops;
+void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send);
+void vbl_qp_slot_freed(struct vbl_qp *qp);
 
 /* liveness.c */
-void vbl_qp_watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer);
+void vbl_qp_watch(struct vbl_path *path, int liveness_ms);
 void vbl_qp_probed(struct vbl_qp *qp);
 
 /* data.c and raw.c. Each takes its buffers, posts them once there is a queue pair, handles

@@ -1,7 +1,8 @@
 /* A queue pair to a peer with its own protocol: one message is one SEND, and nothing is added.
- * It has its own receive buffers, a ring in which messages are staged, and the user's regions. */
+ * It has its own receive buffers, and a ring in which messages are staged. */
 #include <stdlib.h>
 
+#include "path/verbs/pin.h"
 #include "path/verbs/qp.h"
 
 #define LEAST_RING (256 * VBL_KIB)
@@ -13,11 +14,6 @@ struct vbl_raw_qp {
     struct vbl_slab *ring;
     uint64_t ring_start, ring_end;
     uint64_t last_read; /* its cookie */
-};
-
-struct vbl_registration {
-    struct vbl_device_user user;
-    struct ibv_mr *region;
 };
 
 /* ---- Receiving ---- */
@@ -139,9 +135,9 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
             request.send_flags |= IBV_SEND_INLINE;
     } else {
         part.addr = (uintptr_t)work->transfer.local;
-        part.lkey = work->transfer.region->registration->region->lkey;
+        part.lkey = work->local_key;
         request.wr.rdma.remote_addr = work->transfer.remote;
-        request.wr.rdma.rkey = work->transfer.key;
+        request.wr.rdma.rkey = (uint32_t)work->transfer.handle;
     }
     /* A device does not wait for a READ's answer before it starts on what follows. */
     if (work->kind == VBL_WORK_READ)
@@ -161,39 +157,15 @@ static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
     vbl_path_notify(&qp->path);
 }
 
-/* ---- Regions ---- */
-
-static int open_region(struct vbl_path *path, vbl_region *region, struct vbl_error *error)
+static int pin(struct vbl_path *path, vbl_region *region, uint32_t *local_key, uint32_t *key,
+               struct vbl_error *error)
 {
-    struct vbl_device *device = ((struct vbl_qp *)path)->nic->user.device;
-    bool sink = region->rights & VBL_WE_WRITE, written = region->rights & VBL_PEER_WRITES;
-    /* On iWARP, the answer to a READ comes as a remote write. */
-    unsigned access =
-        (region->rights & VBL_PEER_READS ? IBV_ACCESS_REMOTE_READ : 0) |
-        (sink || written ? IBV_ACCESS_LOCAL_WRITE : 0) |
-        (written || (sink && device->iwarp && !device->soft_iwarp) ? IBV_ACCESS_REMOTE_WRITE : 0);
-    struct vbl_registration *made = calloc(1, sizeof *made);
-    if (!made)
-        return vbl_error_set(error, -ENOMEM, "out of memory");
-    made->user.bell_fd = -1;
-    made->region = ibv_reg_mr(device->pd, region->memory, region->size, access);
-    if (!made->region) {
-        free(made);
-        return vbl_cannot_pin(device->name, region->size, error);
-    }
-    vbl_device_get(device->context->device, &made->user,
-                   error); /* which is open: this cannot fail */
-    region->registration = made;
-    region->domain = device;
-    region->key = made->region->rkey;
+    const struct ibv_mr *registered = vbl_pin(((struct vbl_qp *)path)->nic, region, true, error);
+    if (!registered)
+        return error->code;
+    *local_key = registered->lkey;
+    *key = registered->rkey;
     return 0;
-}
-
-void vbl_registration_close(struct vbl_registration *registration)
-{
-    ibv_dereg_mr(registration->region);
-    vbl_device_put(&registration->user);
-    free(registration);
 }
 
 /* ---- Buffers ---- */
@@ -201,7 +173,7 @@ void vbl_registration_close(struct vbl_registration *registration)
 static int acquire(struct vbl_qp *qp)
 {
     struct vbl_error *error = &qp->path.error;
-    qp->path.domain = qp->nic->user.device;
+    qp->path.has_device = true;
     qp->raw = calloc(1, sizeof *qp->raw);
     if (!qp->raw)
         return vbl_error_set(error, -ENOMEM, "out of memory");
@@ -226,9 +198,8 @@ static void give_back(struct vbl_qp *qp)
 }
 
 /* A raw peer has no beacon, so only a connection manager's own channel can tell. */
-static void watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer)
+static void watch(struct vbl_path *path, int liveness_ms)
 {
-    (void)peer;
     struct vbl_qp *qp = (struct vbl_qp *)path;
     if (qp->manager->watch)
         qp->manager->watch(qp, liveness_ms);
@@ -236,7 +207,7 @@ static void watch(struct vbl_path *path, int liveness_ms, struct vbl_beacon peer
 
 const struct vbl_qp_traffic vbl_raw_traffic = {acquire, restock, received, sent, give_back, 0};
 
-static const struct vbl_message_ops message_ops = {room, post, resize, open_region};
+static const struct vbl_message_ops message_ops = {room, post, resize, pin};
 
 const struct vbl_path_ops vbl_raw_qp_ops = {
     .recv = vbl_qp_recv,

@@ -86,15 +86,20 @@ void vbl_qp_complete(const struct ibv_wc *completion)
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
     void *owner = (void *)(uintptr_t)(completion->wr_id & ~(uint64_t)VBL_WR_MASK);
     uint64_t work = completion->wr_id & VBL_WR_MASK;
-    struct vbl_qp *qp = work == VBL_WR_SEND ? ((struct vbl_posted_send *)owner)->qp : owner;
+    bool sent = work == VBL_WR_SEND || work == VBL_WR_ACCESS;
+    struct vbl_qp *qp = sent ? ((struct vbl_posted_send *)owner)->qp : owner;
     if (!qp->verbs)
         return;
     if (completion->status != IBV_WC_SUCCESS)
         failed(qp, completion->status);
     else if (work == VBL_WR_SEND)
         qp->traffic->sent(qp, owner);
+    else if (work == VBL_WR_ACCESS)
+        vbl_qp_accessed(qp, owner);
     else if (work == VBL_WR_PROBE)
         vbl_qp_probed(qp);
     else
         qp->traffic->received(qp, completion->opcode == IBV_WC_RECV ? completion->byte_len : 0);
+    if (qp->access.waits)
+        vbl_qp_slot_freed(qp);
 }

@@ -1,0 +1,190 @@
+/* Large messages with no copy. When the stream comes to borrowed bytes in a region, the sender
+ * offers them through a window and waits. If the receiver has named a buffer in a region of its
+ * own, its device reads them there; otherwise it declines, and they travel as any others do. */
+#include <stdlib.h>
+
+#include "conn/access.h"
+
+struct offer {
+    struct vbl_list node;
+    struct vbl_piece piece;
+    uint64_t at; /* in the stream */
+    bool passed; /* on this path */
+};
+
+static bool has_device(const vbl_conn *conn)
+{
+    return vbl_direct(conn) && vbl_direct(conn)->by_device;
+}
+
+/* ---- The sender ---- */
+
+void vbl_offer_consider(vbl_conn *conn, const void *data, size_t size)
+{
+    vbl_region *region = has_device(conn) ? vbl_region_find(conn->loop, data, size, 0) : NULL;
+    struct offer *offer = region && vbl_access_of(conn) ? malloc(sizeof *offer) : NULL;
+    if (!offer)
+        return;
+    /* The receiver wants to see the first bytes before it names a buffer. */
+    size -= VBL_HEAD_SIZE;
+    *offer = (struct offer){.piece = {region, (uint8_t *)data + VBL_HEAD_SIZE, size},
+                            .at = conn->stream.queue.end - size};
+    region->users++;
+    vbl_list_add(&conn->access->offers, &offer->node);
+    conn->stream.hold = VBL_MIN(conn->stream.hold, offer->at);
+}
+
+static struct offer *next_offer(const struct vbl_access *access)
+{
+    VBL_EACH (node, &access->offers) {
+        struct offer *offer = VBL_OWNER(node, struct offer, node);
+        if (!offer->passed && offer->at >= access->conn->stream.queue.sent)
+            return offer;
+    }
+    return NULL;
+}
+
+/* Returns whether the stream has to wait for it. */
+static bool make_offer(struct vbl_access *access, struct offer *offer)
+{
+    struct vbl_stream *stream = &access->conn->stream;
+    struct vbl_path *path = access->conn->link->path;
+    struct vbl_far far;
+    int code = path->direct->expose(path, offer->piece, VBL_PEER_READS, &access->offered, &far);
+    if (code) {
+        offer->passed = code != -EAGAIN;
+        return !offer->passed;
+    }
+    vbl_access_say(access, (struct vbl_note){VBL_NOTE_OFFER, 0, far.key, offer->at, far.address,
+                                             offer->piece.size});
+    stream->sent_most = VBL_MAX(stream->sent_most, offer->at + offer->piece.size);
+    return true;
+}
+
+int vbl_offers_hear_answer(struct vbl_access *access)
+{
+    if (!access->offered || access->answer)
+        return -EPROTO;
+    access->answer = access->note.flags & VBL_NOTE_DIRECT ? VBL_TAKEN : VBL_DECLINED;
+    return 0;
+}
+
+static void act_on_answer(struct vbl_access *access)
+{
+    vbl_conn *conn = access->conn;
+    struct vbl_path *path = conn->link->path;
+    if (!path->direct->conceal(path, access->offered))
+        return;
+    struct offer *offer = next_offer(access);
+    offer->passed = true;
+    if (access->answer == VBL_TAKEN) {
+        conn->counters.direct_bytes += offer->piece.size;
+        vbl_sendq_advance(&conn->stream.queue, offer->piece.size);
+        (void)vbl_stream_ack(&conn->stream, conn->stream.acked);
+    }
+    access->offered = NULL;
+    access->answer = VBL_UNANSWERED;
+}
+
+void vbl_offers_trim(struct vbl_access *access)
+{
+    VBL_EACH (node, &access->offers) {
+        struct offer *offer = VBL_OWNER(node, struct offer, node);
+        if (offer->at >= access->conn->stream.queue.base)
+            return;
+        offer->piece.region->users--;
+        vbl_list_remove(node);
+        free(offer);
+    }
+}
+
+/* ---- The receiver ---- */
+
+int vbl_offers_hear(struct vbl_access *access)
+{
+    vbl_conn *conn = access->conn;
+    const struct vbl_note *note = &access->note;
+    const struct vbl_inbox *inbox = &conn->stream.inbox;
+    if (access->pull.open || note->handle != conn->stream.received - conn->stream.repeats)
+        return -EPROTO;
+    bool named = inbox->state == VBL_INBOX_BODY && !inbox->block && !inbox->discard &&
+                 !vbl_inbox_stalled(inbox) && !inbox->backlog && !conn->stream.repeats;
+    access->pull = (struct vbl_pull){.open = true, .far = {note->offset, note->word}};
+    if (!named || !has_device(conn) || !note->size || note->size > inbox->left)
+        return 0;
+    size_t size = (size_t)note->size;
+    vbl_region *region = vbl_region_find(conn->loop, inbox->to, size, VBL_WE_WRITE);
+    access->pull.piece = (struct vbl_piece){region, inbox->to, size};
+    if (region)
+        region->users++;
+    return 0;
+}
+
+static void stop_pulling(struct vbl_pull *pull)
+{
+    if (pull->piece.region)
+        pull->piece.region->users--;
+    pull->piece.region = NULL;
+}
+
+static void go_on_pulling(struct vbl_access *access)
+{
+    struct vbl_pull *pull = &access->pull;
+    vbl_conn *conn = access->conn;
+    struct vbl_path *path = conn->link->path;
+    while (pull->started < pull->piece.size) {
+        struct vbl_piece rest = {pull->piece.region, pull->piece.bytes + pull->started,
+                                 pull->piece.size - pull->started};
+        struct vbl_far far = {pull->far.address + pull->started, pull->far.key};
+        ssize_t size = path->direct->move(path, true, rest, far, access->cookies + 1);
+        if (size < 0 && size != -EAGAIN && !pull->started)
+            stop_pulling(pull);
+        if (size < 0)
+            return;
+        pull->cookie = ++access->cookies;
+        pull->started += (size_t)size;
+    }
+    if (path->completed < pull->cookie)
+        return;
+    struct vbl_stream *stream = &conn->stream;
+    vbl_inbox_filled(&stream->inbox, pull->piece.size);
+    stream->received += pull->piece.size;
+    stream->limit = VBL_MAX(stream->limit, stream->received);
+    conn->counters.direct_bytes += pull->piece.size;
+    pull->taken = true;
+    stop_pulling(pull);
+    vbl_schedule(conn->loop, &conn->turn);
+}
+
+/* ---- Both ---- */
+
+uint64_t vbl_offers_step(struct vbl_access *access, uint64_t hold)
+{
+    struct vbl_pull *pull = &access->pull;
+    if (pull->piece.region)
+        go_on_pulling(access);
+    if (pull->open && !pull->piece.region && vbl_access_may_say(access)) {
+        pull->open = false;
+        vbl_access_say(access, (struct vbl_note){.kind = VBL_NOTE_ANSWER,
+                                                 .flags = pull->taken ? VBL_NOTE_DIRECT : 0});
+    }
+    if (access->answer)
+        act_on_answer(access);
+
+    struct offer *offer;
+    while (has_device(access->conn) && (offer = next_offer(access)) && offer->at < hold)
+        if (access->offered || offer->at > access->conn->stream.queue.sent ||
+            !vbl_access_may_say(access) || make_offer(access, offer))
+            return offer->at;
+    return access->offered ? VBL_MIN(hold, access->conn->stream.queue.sent) : hold;
+}
+
+void vbl_offers_leave(struct vbl_access *access)
+{
+    stop_pulling(&access->pull);
+    access->pull.open = false;
+    access->offered = NULL;
+    access->answer = VBL_UNANSWERED;
+    VBL_EACH (node, &access->offers)
+        VBL_OWNER(node, struct offer, node)->passed = false;
+}

@@ -1,0 +1,158 @@
+/* Regions that the library allocated, mapped into a peer of the same user, which then copies by
+ * itself. Each window's descriptor goes over the socket, and its key is its place in that row.
+ *
+ * Closing a window needs no turn of the peer's loop. The owner counts it in `closed` and waits
+ * until `copies` shows that no copy is under way. A copier marks `copies` first and then compares
+ * `closed` with the closings that it has heard of. One of the two sees the other. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "path/shm/shm.h"
+
+#define MOST_MAPPINGS 256U
+#define MOST_MAPPED ((size_t)1 << 38) /* bytes of address space */
+
+struct vbl_window {
+    struct vbl_list node;
+    bool closing;
+    uint32_t copies; /* the peer's, when it began to close */
+};
+
+struct mapping {
+    struct vbl_list node;
+    uint32_t key;
+    uint8_t *bytes;
+    size_t size;
+};
+
+/* ---- The owner ---- */
+
+static int expose(struct vbl_path *path, struct vbl_piece piece, int rights,
+                  struct vbl_window **window, struct vbl_far *far)
+{
+    (void)rights;
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    if (piece.region->fd < 0 || !shm->same_user)
+        return -ENOTSUP;
+    struct vbl_window *made = calloc(1, sizeof *made);
+    if (!made || !vbl_shm_give_memory(shm, piece.region->fd)) {
+        free(made);
+        return -ENOMEM;
+    }
+    vbl_list_add(&shm->windows, &made->node);
+    *far = (struct vbl_far){(uint64_t)(piece.bytes - piece.region->memory), shm->given++};
+    *window = made;
+    return 0;
+}
+
+/* Returns the peer's count of copies, which is odd during one. */
+static uint32_t shut_out(struct vbl_shm *shm)
+{
+    atomic_fetch_add(&shm->out.ring->closed, 1);
+    return atomic_load(&shm->in.ring->copies);
+}
+
+static void free_window(struct vbl_window *window)
+{
+    vbl_list_remove(&window->node);
+    free(window);
+}
+
+static bool conceal(struct vbl_path *path, struct vbl_window *window)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    if (!window->closing)
+        window->copies = shut_out(shm);
+    window->closing = true;
+    if (window->copies % 2 && window->copies == atomic_load(&shm->in.ring->copies))
+        return false;
+    free_window(window);
+    return true;
+}
+
+/* ---- The copier ---- */
+
+void vbl_shm_map(struct vbl_shm *shm, int memory)
+{
+    uint32_t key = shm->taken++;
+    size_t size = shm->same_user ? vbl_shm_safe_size(memory) : 0;
+    if (!size || shm->mapping_count == MOST_MAPPINGS || size > MOST_MAPPED - shm->mapped)
+        return;
+    struct mapping *mapping = malloc(sizeof *mapping);
+    void *bytes = mapping ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0) : NULL;
+    if (!mapping || bytes == MAP_FAILED) {
+        free(mapping);
+        return;
+    }
+    madvise(bytes, size, MADV_DONTFORK);
+    *mapping = (struct mapping){.key = key, .bytes = bytes, .size = size};
+    vbl_list_add(&shm->mappings, &mapping->node);
+    shm->mapping_count++;
+    shm->mapped += size;
+}
+
+static struct mapping *find(struct vbl_shm *shm, uint32_t key)
+{
+    /* The descriptor was sent before the packet that names it. */
+    for (unsigned i = 0; i < MOST_MAPPINGS && (int32_t)(key - shm->taken) >= 0; i++)
+        if (!vbl_shm_read_socket(shm))
+            break;
+    VBL_EACH (node, &shm->mappings)
+        if (VBL_OWNER(node, struct mapping, node)->key == key)
+            return VBL_OWNER(node, struct mapping, node);
+    return NULL;
+}
+
+static void unmap(struct vbl_shm *shm, struct mapping *mapping)
+{
+    munmap(mapping->bytes, mapping->size);
+    shm->mapping_count--;
+    shm->mapped -= mapping->size;
+    vbl_list_remove(&mapping->node);
+    free(mapping);
+}
+
+static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, struct vbl_far far,
+                    uint64_t cookie)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    const struct mapping *mapping = find(shm, far.key);
+    if (!mapping || far.address > mapping->size || piece.size > mapping->size - far.address)
+        return -ENOTSUP;
+    /* In steps, so that a closing window waits only briefly. */
+    size_t size = VBL_MIN(piece.size, VBL_MIB);
+    uint8_t *theirs = mapping->bytes + far.address;
+    atomic_store(&shm->out.ring->copies, ++shm->copies);
+    bool open = atomic_load(&shm->in.ring->closed) == shm->heard_closed;
+    if (open)
+        memcpy(reads ? piece.bytes : theirs, reads ? theirs : piece.bytes, size);
+    atomic_store_explicit(&shm->out.ring->copies, ++shm->copies, memory_order_release);
+    if (!open)
+        return -ESTALE;
+    path->completed = cookie;
+    return (ssize_t)size;
+}
+
+static void forget(struct vbl_path *path, struct vbl_far far)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    struct mapping *mapping = find(shm, far.key);
+    if (mapping)
+        unmap(shm, mapping);
+    shm->heard_closed++;
+}
+
+static bool halt(struct vbl_path *path)
+{
+    struct vbl_shm *shm = (struct vbl_shm *)path;
+    /* A peer that has hung up is not copying, whatever its count says. */
+    bool quiet =
+        vbl_list_empty(&shm->windows) || shut_out(shm) % 2 == 0 || path->error.code == -ECONNRESET;
+    VBL_EACH (node, &shm->windows)
+        free_window(VBL_OWNER(node, struct vbl_window, node));
+    VBL_EACH (node, &shm->mappings)
+        unmap(shm, VBL_OWNER(node, struct mapping, node));
+    return quiet;
+}
+
+const struct vbl_direct_ops vbl_shm_direct_ops = {expose, conceal, move, halt, forget, false};

@@ -1,0 +1,72 @@
+/* What crosses the Unix socket: wake-ups, and the descriptors of memory. */
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "path/shm/shm.h"
+
+struct parcel {
+    struct msghdr message;
+    struct iovec part;
+    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))];
+};
+
+static void wrap_parcel(struct parcel *parcel, void *bytes, size_t size)
+{
+    *parcel = (struct parcel){.part = {bytes, size}};
+    parcel->message = (struct msghdr){.msg_iov = &parcel->part,
+                                      .msg_iovlen = 1,
+                                      .msg_control = parcel->control,
+                                      .msg_controllen = sizeof parcel->control};
+}
+
+bool vbl_shm_give_memory(struct vbl_shm *shm, int memory)
+{
+    struct parcel parcel;
+    wrap_parcel(&parcel, &(uint8_t){VBL_SHM_LAYOUT}, 1);
+    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+    *header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof memory), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &memory, sizeof memory);
+    return sendmsg(shm->io.fd, &parcel.message, MSG_NOSIGNAL) == 1;
+}
+
+ssize_t vbl_shm_receive(struct vbl_shm *shm, void *bytes, size_t size, int *memory)
+{
+    struct parcel parcel;
+    wrap_parcel(&parcel, bytes, size);
+    ssize_t got = recvmsg(shm->io.fd, &parcel.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&parcel.message) : NULL;
+    *memory = got > 0 && (parcel.message.msg_flags & MSG_CTRUNC) ? -EMFILE : -ENOENT;
+    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof *memory))
+        memcpy(memory, CMSG_DATA(header), sizeof *memory);
+    return got;
+}
+
+bool vbl_shm_read_socket(struct vbl_shm *shm)
+{
+    char wake_ups[256];
+    int memory;
+    ssize_t got = vbl_shm_receive(shm, wake_ups, sizeof wake_ups, &memory);
+    if (got == 0 || (got < 0 && errno != EAGAIN))
+        vbl_path_fail_errno(&shm->path, ECONNRESET);
+    if (memory != -ENOENT)
+        vbl_shm_map(shm, memory);
+    if (memory >= 0)
+        close(memory);
+    return got > 0;
+}
+
+/* Memory that can shrink, or huge pages that can run out, would let the peer cause a SIGBUS. */
+size_t vbl_shm_safe_size(int memory)
+{
+    struct stat file;
+    struct statfs system;
+    int seals = memory < 0 ? -1 : fcntl(memory, F_GET_SEALS);
+    bool safe = seals >= 0 && (seals & F_SEAL_SHRINK) && !fstat(memory, &file) &&
+                !fstatfs(memory, &system) && system.f_type == TMPFS_MAGIC;
+    return safe ? (size_t)file.st_size : 0;
+}

@@ -1,0 +1,203 @@
+/* READ and WRITE between verbline's own ends. A window is a memory window, which only this queue
+ * pair's peer can use, or on a device without them a registration of its own. */
+#include <stdlib.h>
+
+#include "path/verbs/pin.h"
+#include "path/verbs/qp.h"
+
+/* Per work request, so that completions keep showing that the peer lives. */
+#define MOST_AT_ONCE VBL_MIB
+
+struct vbl_window {
+    struct vbl_list node;
+    struct ibv_mw *bound;
+    struct ibv_mr *registered;
+    uint64_t open_after; /* so many completions */
+};
+
+/* Half of the send queue is left for messages. */
+static bool has_slot(struct vbl_qp *qp)
+{
+    struct vbl_qp_access *access = &qp->access;
+    bool room = qp->send_count < qp->send_depth && qp->may_send && !qp->path.error.code &&
+                access->posted - access->done < qp->send_depth / 2;
+    access->waits |= !room;
+    return room;
+}
+
+static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie)
+{
+    struct vbl_posted_send *send = vbl_qp_push_send(qp);
+    *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie};
+    request->wr_id = (uintptr_t)send | VBL_WR_ACCESS;
+    request->send_flags = IBV_SEND_SIGNALED;
+    qp->unsignalled = 0;
+    qp->access.posted++;
+    vbl_qp_post_sends(qp, request);
+    vbl_poller_touch(qp->path.loop, &qp->nic->poller);
+}
+
+static void post_move(struct vbl_qp *qp, enum ibv_wr_opcode opcode, struct ibv_sge part,
+                      struct vbl_far far, uint64_t cookie)
+{
+    struct ibv_send_wr request = {
+        .sg_list = &part, .num_sge = 1, .opcode = opcode, .wr.rdma = {far.address, far.key}};
+    post(qp, &request, cookie);
+}
+
+/* On iWARP a WRITE completes when it has left. The answer to a later READ shows that it landed. */
+static void confirm(struct vbl_qp *qp)
+{
+    if (!qp->access.unconfirmed || !has_slot(qp))
+        return;
+    const struct ibv_mr *sink = qp->nic->user.device->sink;
+    struct vbl_beacon beacon = qp->path.peer_beacon;
+    post_move(qp, IBV_WR_RDMA_READ, (struct ibv_sge){(uintptr_t)sink->addr, 1, sink->lkey},
+              (struct vbl_far){beacon.address, (uint32_t)beacon.key}, qp->access.unconfirmed);
+    qp->access.unconfirmed = 0;
+}
+
+void vbl_qp_slot_freed(struct vbl_qp *qp)
+{
+    qp->access.waits = false;
+    confirm(qp);
+    vbl_path_notify(&qp->path);
+}
+
+void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send)
+{
+    qp->access.done++;
+    qp->heard |= send->cookie != 0;
+    qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
+    qp->traffic->sent(qp, send);
+    vbl_qp_slot_freed(qp);
+}
+
+static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
+{
+    if (error->code)
+        vbl_log(qp->path.loop, VBL_LOG_WARNING, "a region's bytes will be copied: %s", error->text);
+    return -ENOMEM;
+}
+
+static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, struct vbl_far far,
+                    uint64_t cookie)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    bool confirms = !reads && qp->nic->user.device->iwarp;
+    if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_beacon.address))
+        return -ENOTSUP;
+    struct vbl_error error;
+    error.code = 0;
+    const struct ibv_mr *registered = vbl_pin(qp->nic, piece.region, false, &error);
+    if (!registered)
+        return do_without(qp, &error);
+    if (!has_slot(qp))
+        return -EAGAIN;
+    uint32_t size = (uint32_t)VBL_MIN(piece.size, MOST_AT_ONCE);
+    post_move(qp, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+              (struct ibv_sge){(uintptr_t)piece.bytes, size, registered->lkey}, far,
+              confirms ? 0 : cookie);
+    if (confirms) {
+        qp->access.unconfirmed = cookie;
+        confirm(qp);
+    }
+    return size;
+}
+
+static bool bind_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl_piece piece,
+                        int rights, uint32_t *key, struct vbl_error *error)
+{
+    const struct vbl_device *device = qp->nic->user.device;
+    struct ibv_mr *registered = vbl_pin(qp->nic, piece.region, false, error);
+    if (!registered)
+        return false;
+    window->bound = ibv_alloc_mw(device->pd, IBV_MW_TYPE_2);
+    if (!window->bound) {
+        vbl_error_errno(error, "make a memory window on %s", device->name);
+        return false;
+    }
+    /* The low byte is ours. Varying it keeps a stale key from fitting the next window. */
+    *key = (window->bound->rkey & ~0xffU) |
+           (uint8_t)(window->bound->rkey + 1 + qp->access.posted % 255);
+    struct ibv_send_wr request = {
+        .opcode = IBV_WR_BIND_MW,
+        .bind_mw = {window->bound,
+                    *key,
+                    {registered, (uintptr_t)piece.bytes, piece.size, vbl_remote_access(rights)}}};
+    post(qp, &request, 0);
+    window->open_after = qp->access.posted;
+    return true;
+}
+
+static bool register_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl_piece piece,
+                            int rights, uint32_t *key, struct vbl_error *error)
+{
+    const struct vbl_device *device = qp->nic->user.device;
+    unsigned local = rights & VBL_PEER_WRITES ? IBV_ACCESS_LOCAL_WRITE : 0;
+    window->registered =
+        ibv_reg_mr(device->pd, piece.bytes, piece.size, local | vbl_remote_access(rights));
+    if (window->registered)
+        *key = window->registered->rkey;
+    else
+        vbl_cannot_pin(device->name, piece.size, error);
+    return window->registered != NULL;
+}
+
+static int expose(struct vbl_path *path, struct vbl_piece piece, int rights,
+                  struct vbl_window **window, struct vbl_far *far)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    bool binds = vbl_has_windows(qp->nic->user.device);
+    if (path->error.code || (binds && !has_slot(qp)))
+        return -EAGAIN;
+    struct vbl_error error;
+    error.code = 0;
+    struct vbl_window *made = calloc(1, sizeof *made);
+    if (!made ||
+        !(binds ? bind_window : register_window)(qp, made, piece, rights, &far->key, &error)) {
+        free(made);
+        return do_without(qp, &error);
+    }
+    vbl_list_add(&qp->access.windows, &made->node);
+    far->address = (uintptr_t)piece.bytes;
+    *window = made;
+    return 0;
+}
+
+static void close_window(struct vbl_window *window)
+{
+    if (window->bound)
+        ibv_dealloc_mw(window->bound);
+    else
+        ibv_dereg_mr(window->registered);
+    vbl_list_remove(&window->node);
+    free(window);
+}
+
+static bool conceal(struct vbl_path *path, struct vbl_window *window)
+{
+    if (((struct vbl_qp *)path)->access.done < window->open_after)
+        return false;
+    close_window(window);
+    return true;
+}
+
+/* Windows go before the queue pair, which they hold on to. */
+static bool halt(struct vbl_path *path)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    bool moving = qp->verbs && qp->access.done < qp->access.posted;
+    if (moving)
+        ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    VBL_EACH (node, &qp->access.windows)
+        close_window(VBL_OWNER(node, struct vbl_window, node));
+    qp->access.unconfirmed = 0;
+    if (moving) {
+        vbl_path_fail(path, -ECANCELED, "the path was left with reads or writes under way");
+        vbl_qp_destroy(qp);
+    }
+    return true;
+}
+
+const struct vbl_direct_ops vbl_qp_direct_ops = {expose, conceal, move, halt, NULL, true};

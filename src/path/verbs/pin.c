@@ -1,0 +1,69 @@
+#include "path/verbs/pin.h"
+
+#include <stdlib.h>
+
+struct pin {
+    struct vbl_list in_region, in_nic;
+    struct vbl_nic *nic;
+    struct ibv_mr *registered; /* NULL after a failure, which is not tried again */
+    bool raw;
+};
+
+static unsigned access_for(const struct vbl_device *device, int rights, bool raw)
+{
+    unsigned access = rights & (VBL_WE_WRITE | VBL_PEER_WRITES) ? IBV_ACCESS_LOCAL_WRITE : 0;
+    /* On iWARP, the answer to a READ comes as a remote write. */
+    if ((rights & VBL_WE_WRITE) && device->iwarp && !device->soft_iwarp)
+        access |= IBV_ACCESS_REMOTE_WRITE;
+    if (raw)
+        return access | vbl_remote_access(rights);
+    return access | (vbl_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
+}
+
+struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error)
+{
+    VBL_EACH (node, &region->pins) {
+        struct pin *pin = VBL_OWNER(node, struct pin, in_region);
+        if (pin->nic == nic && pin->raw == raw)
+            return pin->registered;
+    }
+    struct pin *pin = malloc(sizeof *pin);
+    if (!pin) {
+        vbl_error_set(error, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    const struct vbl_device *device = nic->user.device;
+    *pin = (struct pin){.nic = nic, .raw = raw};
+    pin->registered = ibv_reg_mr(device->pd, region->memory, region->size,
+                                 access_for(device, region->rights, raw));
+    if (!pin->registered)
+        vbl_cannot_pin(device->name, region->size, error);
+    if (!pin->registered && raw) {
+        free(pin);
+        return NULL;
+    }
+    vbl_list_add(&region->pins, &pin->in_region);
+    vbl_list_add(&nic->pins, &pin->in_nic);
+    return pin->registered;
+}
+
+static void unpin(struct pin *pin)
+{
+    if (pin->registered)
+        ibv_dereg_mr(pin->registered);
+    vbl_list_remove(&pin->in_region);
+    vbl_list_remove(&pin->in_nic);
+    free(pin);
+}
+
+void vbl_region_unpin(vbl_region *region)
+{
+    VBL_EACH (node, &region->pins)
+        unpin(VBL_OWNER(node, struct pin, in_region));
+}
+
+void vbl_nic_unpin(struct vbl_nic *nic)
+{
+    VBL_EACH (node, &nic->pins)
+        unpin(VBL_OWNER(node, struct pin, in_nic));
+}
