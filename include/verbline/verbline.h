@@ -31,6 +31,7 @@ extern "C" {
     }
 
 #define VBL_OFF (-1)
+#define VBL_SPIN (-2)
 #define VBL_DATA_MAX 1024   /* bytes that a dial, an accept or a reject carries */
 #define VBL_NODE_MAX 64     /* bytes in a node id */
 #define VBL_ADDRESS_MAX 128 /* an address as text, with its NUL */
@@ -110,7 +111,8 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options);
 void vbl_loop_close(vbl_loop *loop);
 
 /* Does the loop's work and returns up to `max` events: 0 after timeout_ms (-1 waits for ever).
- * A signal does not end the wait; a handler can call vbl_wake. */
+ * VBL_SPIN polls for spin_us, and returns where another wait would sleep. A signal does not end the
+ * wait; a handler can call vbl_wake. */
 int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms);
 
 /* A descriptor that is readable whenever vbl_wait(..., 0) has work, timers included. Watch it
@@ -365,10 +367,10 @@ int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
 int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer);
 
 /* ---- Raw RDMA ----
- * On other paths, and before VBL_CONNECTED, these fail with -ENOTSUP. */
+ * On other paths, and while dialling, these fail with -ENOTSUP. */
 
 /* Receives that are posted from now on have this size, and there are this many: at most the
- * rdma_recv_depth that the connection was made with. */
+ * rdma_recv_depth that the connection was made with. Before vbl_accept, it sets the first ones. */
 int vbl_resize_receives(vbl_conn *conn, size_t size, int depth);
 
 /* Opens the whole region to raw peers on the connection's device, which address it by its address

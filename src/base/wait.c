@@ -181,6 +181,8 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
         } else if (!has_tasks(loop) && !loop->moved &&
                    loop->now - loop->moved_at >= (uint64_t)loop->options.spin_us * VBL_US &&
                    settle(loop)) {
+            if (timeout_ms == VBL_SPIN)
+                return;
             sleep_ms = sleep_time(loop, deadline);
             must_ask = true;
         }

@@ -151,6 +151,13 @@ static inline bool vbl_has_transfers(const vbl_conn *conn)
     return access && !(vbl_list_empty(&access->waiting) && vbl_list_empty(&access->started));
 }
 
+/* Whether leaving the link now would cost its device the last packets. */
+static inline bool vbl_access_is_moving(const struct vbl_access *access)
+{
+    return access && ((!vbl_list_empty(&access->started) && access->started_direct) ||
+                      access->pull.piece.region);
+}
+
 /* region.c */
 /* The loop's region with these bytes and rights, or NULL. */
 vbl_region *vbl_region_find(vbl_loop *loop, const void *bytes, size_t size, int rights);

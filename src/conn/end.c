@@ -113,7 +113,7 @@ void vbl_conn_check_done(vbl_conn *conn)
     struct vbl_stream *stream = &conn->stream;
     if (conn->closing && !conn->close_queued)
         queue_close_mark(conn);
-    if (conn->judged ||
+    if (conn->judged || vbl_access_is_moving(conn->access) ||
         !(stream->inbox.closed || (conn->close_queued && stream->acked == stream->queue.end)))
         return;
     conn->judged = true;

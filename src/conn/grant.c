@@ -150,6 +150,8 @@ int vbl_revoke(vbl_conn *conn, uint64_t handle)
 {
     struct vbl_access *access = conn->access;
     struct vbl_grant *grant = find(access, handle);
+    if (conn->state == VBL_CONN_ENDED)
+        return 0; /* its event is on the way, or in the batch at hand */
     if (!grant)
         return vbl_refuse(-EBADF, "the handle is not one of this connection's grants");
     if (grant->revoked)

@@ -19,7 +19,9 @@ static struct vbl_path *raw_rdma(const vbl_conn *conn, int *code)
 int vbl_resize_receives(vbl_conn *conn, size_t size, int depth)
 {
     int code;
-    struct vbl_path *path = raw_rdma(conn, &code);
+    bool asks =
+        conn->state == VBL_CONN_REQUESTED && conn->first && conn->first->path->ops->messages;
+    struct vbl_path *path = asks ? conn->first->path : raw_rdma(conn, &code);
     if (!path)
         return code;
     if (!size || size > VBL_MESSAGE_MOST || depth < 1)

@@ -244,7 +244,8 @@ uint64_t vbl_transfers_start(struct vbl_access *access, bool may_say)
     do {
         finish_moves(access);
         item = first(&access->waiting);
-    } while (item && access->heard_ready && start(access, item, may_say));
+    } while (item && access->heard_ready && !access->conn->stream.inbox.closed &&
+             start(access, item, may_say));
     return item ? item->at : UINT64_MAX;
 }
 

@@ -123,8 +123,8 @@ TEST(access_goes_on_past_a_paused_reader)
     open_regions(false);
     uint64_t handle = grant(0, ROOM, BOTH);
     OK(vbl_pause(server.conn, NULL));
-    size_t count = send_until_full(&client, 1000);
     client.handler = ignore_writable;
+    size_t count = send_until_full(&client, 1000);
     OK(move(true, handle, 0, 0, 500000));
     await_done(0, 0);
     CHECK(memcmp(near, far, 500000) == 0);
@@ -304,7 +304,8 @@ TEST(access_abort_hands_all_memory_back)
         memset(near, 0, ROOM);
         CHECK(EXPECT(&client, VBL_CLOSED)->status < 0);
         CHECK(EXPECT(&server, VBL_CLOSED)->status < 0);
-        FAILS(move(false, handle, 0, 0, 1), EPIPE);
+        if (aborter == &server)
+            FAILS(move(false, handle, 0, 0, 1), EPIPE);
         run_for(SCALED(20, 200));
         CHECK(untouched(0, ROOM) && !near[0] && memcmp(near, near + 1, ROOM - 1) == 0);
         OK(vbl_region_close(near_region));

@@ -260,3 +260,14 @@ TEST(loop_close_frees_all_that_was_made_from_it)
     EQUAL(open_descriptors(), before);
     EQUAL(kernel_queue_pairs(), 0);
 }
+
+TEST(spinning_wait_returns_where_another_would_sleep)
+{
+    struct vbl_event event;
+    connect_with(NULL, NULL);
+    EQUAL(vbl_wait(server.loop, &event, 1, VBL_SPIN), 0);
+    client.stopped = server.stopped = true;
+    SEND(&client, 1, 10);
+    UNTIL(vbl_wait(server.loop, &event, 1, VBL_SPIN) == 1 && event.type == VBL_MESSAGE);
+    check_bytes(&event, 1, 10);
+}

@@ -44,7 +44,7 @@ static void keep(struct end *end, struct vbl_event *event)
     if (event->type == VBL_READABLE && end->first && end->last->event.type == VBL_READABLE)
         return;
     size_t size = event->type == VBL_LARGE ? VBL_HEAD_SIZE : event->size;
-    if (event->type == VBL_SENT || event->type == VBL_DONE)
+    if (event->type == VBL_SENT || event->type == VBL_DONE || event->type == VBL_REVOKED)
         size = 0;
     struct seen *seen = malloc(sizeof *seen + size);
     CHECK(seen);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 vbl_conn *conn;
-static vbl_loop *loop;
+vbl_loop *loop;
 
 void die(const char *format, ...)
 {

@@ -4,6 +4,7 @@
 
 #include <verbline/verbline.h>
 
+extern vbl_loop *loop;
 extern vbl_conn *conn;
 
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);

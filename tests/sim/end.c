@@ -10,6 +10,7 @@
 /* A buffer that the library has borrowed. */
 struct loan {
     struct loan *next;
+    vbl_region *region;
     size_t size;
     uint8_t bytes[];
 };
@@ -69,6 +70,7 @@ struct end *end_new(vbl_loop *loop, struct talk *talk, enum side side)
                         .side = side,
                         .number = scenario.end_count++,
                         .process = self,
+                        .loop = loop,
                         .options = side == DIALLER ? &talk->options : &scenario.options};
     scenario.ends = end;
     while (vbl_timer_open(loop, end, &end->timer))
@@ -82,6 +84,7 @@ void end_free(struct end *end)
         next = end->loans->next;
         free(end->loans);
     }
+    share_free(end);
     free(end->large);
     free(end->scratch);
     end->large = end->scratch = NULL;
@@ -92,9 +95,16 @@ void end_free(struct end *end)
 static struct loan *lend(const uint8_t *bytes, size_t size)
 {
     struct loan *loan = must_allocate(sizeof *loan + size);
+    loan->region = NULL;
     loan->size = size;
     memcpy(loan->bytes, bytes, size);
     return loan;
+}
+
+static void close_region(vbl_region **region)
+{
+    REQUIRE(!vbl_region_close(*region), "%s", vbl_last_error());
+    *region = NULL;
 }
 
 static int send_parts(struct end *end, struct loan *loan, const uint8_t *bytes, int flags,
@@ -130,6 +140,10 @@ static ssize_t send_somehow(struct end *end, const uint8_t *bytes, size_t size)
     uint64_t way = end->written ? 0 : below(6);
     struct loan *loan = end->scratch = lend(bytes, size);
     bool borrowed = false;
+    if (end->talk->uses_regions && size >= 256 * KIB && way) {
+        way = 1 + one_in(4);
+        vbl_region_open(end->loop, loan->bytes, size, 0, &loan->region);
+    }
     if (way == 0 && size && peer_options(end)->stream) {
         COUNT("send: vbl_write");
         ssize_t taken = vbl_write(end->conn, loan->bytes, size, flags);
@@ -154,6 +168,7 @@ static ssize_t send_somehow(struct end *end, const uint8_t *bytes, size_t size)
         loan->next = end->loans;
         end->loans = loan;
     } else {
+        close_region(&loan->region);
         discard(loan, sizeof *loan + size);
     }
     return code ? code : (ssize_t)size;
@@ -211,6 +226,7 @@ static void take_back(struct end *end, const void *token)
         link = &(*link)->next;
     struct loan *loan = *link;
     REQUIRE(loan, "end %d gets VBL_SENT twice, or for nothing that it lent", end->number);
+    close_region(&loan->region);
     *link = loan->next;
     discard(loan, sizeof *loan + loan->size);
 }
@@ -269,10 +285,12 @@ static void take_message(struct end *end, const struct vbl_event *event)
     check_size(end, event->size + skip);
     check_bytes(end, event->data, skip, event->size);
     REQUIRE(!end->large || event->data == end->large, "a message misses the buffer named for it");
+    close_region(&end->large_region);
     free(end->large);
     end->large = NULL;
     end->got++;
     end->got_bytes += event->size + skip;
+    share_see_bytes(end);
 }
 
 static void take_large(struct end *end, const struct vbl_event *event)
@@ -285,6 +303,9 @@ static void take_large(struct end *end, const struct vbl_event *event)
     COUNT("receive: into the user's buffer");
     end->large_skip = one_in(2) ? 0 : below(VBL_HEAD_SIZE + 1);
     end->large = must_allocate(event->size - end->large_skip);
+    if (end->talk->uses_regions)
+        vbl_region_open(end->loop, end->large, event->size - end->large_skip, VBL_WE_WRITE,
+                        &end->large_region);
     REQUIRE(!vbl_receive_into(end->conn, end->large, end->large_skip), "%s", vbl_last_error());
 }
 
@@ -297,6 +318,7 @@ static void read_some(struct end *end)
     COUNT("receive: vbl_read");
     check_bytes(end, to, 0, (size_t)got);
     end->got_bytes += (size_t)got;
+    share_see_bytes(end);
     free(to);
     end->scratch = NULL;
 }
@@ -367,6 +389,8 @@ static void take_closed(struct end *end, const struct vbl_event *event)
     REQUIRE(!event->status || *end->error, "the error %d comes without a sentence", event->status);
     REQUIRE(!end->loans, "end %d gets VBL_CLOSED with no VBL_SENT for a buffer", end->number);
     REQUIRE(event->status || !vbl_queued(end->conn), "a close succeeds with bytes unacknowledged");
+    share_take_closed(end);
+    close_region(&end->large_region);
     end->status = event->status;
     end->closed_at = now;
     end_free(end);
@@ -393,8 +417,11 @@ void end_act(struct end *end)
         answer(end);
     if (end->released || end->closed_at || end->unanswered)
         return;
-    while (end->sent < outflow(end)->count && !end->refused && !end->naps)
+    share_act(end);
+    while (end->sent < outflow(end)->count && !end->refused && !end->naps) {
         send_next(end);
+        share_act(end);
+    }
     bool sent_all = end->sent == outflow(end)->count;
     while (sent_all && end->talk->half_closes && !end->shut)
         end->shut = vbl_shutdown(end->conn) != -ENOMEM;
@@ -448,6 +475,12 @@ static void take_event(struct end *end, struct vbl_event *event)
         break;
     case VBL_SENT:
         take_back(end, event->data);
+        break;
+    case VBL_DONE:
+        share_take_done(end, event);
+        break;
+    case VBL_REVOKED:
+        share_take_revoked(end, event);
         break;
     default:
         REQUIRE(event->type == VBL_CLOSED, "the event %d is not expected", event->type);

@@ -12,7 +12,7 @@
 
 struct scenario scenario;
 
-static uint8_t pattern[PATTERN_SIZE];
+uint8_t pattern[PATTERN_SIZE];
 static int client_numbers[] = {0, 1};
 static struct process *clients[LENGTH(client_numbers)];
 static uint64_t heal_within;
@@ -200,9 +200,9 @@ void scenario_mourn(const struct process *process)
 /* ---- Drawing one ---- */
 
 /* Most are small, so that a run takes about a millisecond. */
-static void draw_flow(struct flow *flow, size_t least)
+static void draw_flow(struct flow *flow, size_t least, bool bulky)
 {
-    size_t budget = one_in(200) ? 8 * MIB : one_in(8) ? MIB : 96 * KIB;
+    size_t budget = one_in(200) ? 8 * MIB : bulky || one_in(8) ? MIB : 96 * KIB;
     size_t most = spread(64, budget), count = spread(1, MAX_MESSAGES / (one_in(8) ? 1 : 8));
     flow->bytes = pattern + below(PATTERN_SIZE - 2 * budget);
     for (; flow->count < count && flow->total < budget; flow->count++) {
@@ -210,7 +210,7 @@ static void draw_flow(struct flow *flow, size_t least)
         size_t size = one_in(8)   ? ((size_t)64 << below(11)) + 4 - below(32)
                       : one_in(2) ? below(most)
                                   : spread(1, most) - 1;
-        size = MOST(size, least);
+        size = bulky && one_in(3) ? spread(256 * KIB, MIB) : MOST(size, least);
         flow->sizes[flow->count] = (uint32_t)size;
         flow->total += size;
         flow->largest = MOST(flow->largest, size);
@@ -266,12 +266,16 @@ static void draw_talk(struct talk *talk, const char *scheme, const char *host)
         talk->options.paths = one_in(2) ? VBL_RDMA | VBL_TCP : VBL_SHM | VBL_TCP;
     talk->half_closes = one_in(2);
     talk->rejected = one_in(50);
+    talk->shared_size = one_in(3) ? spread(1, one_in(8) ? 3 * MIB : 64 * KIB) : 0;
+    talk->uses_regions = one_in(8);
+    if (talk->uses_regions && !talk->options.stream)
+        talk->options.large = spread(VBL_HEAD_SIZE, 128 * KIB);
     uint64_t silent = below(6), waits = below(4), leaves = below(16);
     for (enum side side = DIALLER; side <= LISTENER; side++) {
         /* A stream's reader cannot tell that an empty message is still to come. */
         bool stream = (side == DIALLER ? scenario.options : talk->options).stream;
         if (side != silent)
-            draw_flow(&talk->flows[side], stream && !talk->half_closes);
+            draw_flow(&talk->flows[side], stream && !talk->half_closes, talk->uses_regions);
         draw_habits(&talk->habits[side]);
         talk->habits[side].waits = side == waits;
         talk->habits[side].leaves_at = side == leaves ? spread(1, 60) : 0;

@@ -2,6 +2,7 @@
  *
  *   scenario.c  draws it from the seed, and runs the processes
  *   end.c       what one end of a talk does, and the checks of each event
+ *   share.c     the same for grants, reads and writes
  *   verdict.c   the checks that need both ends, after the run */
 #ifndef SIM_SCENARIO_H
 #define SIM_SCENARIO_H
@@ -38,10 +39,13 @@ struct talk {
     struct flow flows[2];
     struct habits habits[2];
     bool half_closes, rejected;
+    bool uses_regions;  /* for large messages */
+    size_t shared_size; /* 0 without one-sided access */
     struct end *dialler;
 };
 
 struct loan;
+struct share;
 
 /* A talk can have several on the listener's side, if a hello had to be said again. */
 struct end {
@@ -51,6 +55,7 @@ struct end {
     int number;
     struct process *process;
     const struct vbl_options *options;
+    vbl_loop *loop;
     vbl_conn *conn;
     vbl_timer *timer;
 
@@ -63,8 +68,12 @@ struct end {
     size_t got, got_bytes;
     bool paused, eof;
     uint8_t *large; /* given to vbl_receive_into */
+    vbl_region *large_region;
     size_t large_skip;
     int hog_ms, nap_count;
+
+    struct share *share;
+    bool transfer_failed;
 
     uint64_t steps, connected_at, closed_at;
     bool unanswered, connected_in_calm, released, left_early, aborted;
@@ -85,6 +94,7 @@ struct scenario {
 };
 
 extern struct scenario scenario;
+extern uint8_t pattern[PATTERN_SIZE];
 
 /* scenario.c */
 void scenario_begin(void);
@@ -106,6 +116,15 @@ static inline bool end_is_over(const struct end *end)
 {
     return end->closed_at || end->process->ended;
 }
+
+/* share.c */
+void share_act(struct end *end);
+/* More of the peer's bytes have been delivered. */
+void share_see_bytes(struct end *end);
+void share_take_done(struct end *end, const struct vbl_event *event);
+void share_take_revoked(struct end *end, const struct vbl_event *event);
+void share_take_closed(struct end *end);
+void share_free(struct end *end);
 
 /* verdict.c */
 void verdict(void);

@@ -172,8 +172,8 @@ static void nudge(struct vbl_alarm *alarm)
 
 void vbl_qp_await_first_answer(struct vbl_qp *qp)
 {
-    qp->nudge.ring = nudge;
-    if (!qp->path.raw && qp->nic->user.device->soft_iwarp)
+    qp->nudge.ring = qp->path.raw ? vbl_raw_qp_nudge : nudge;
+    if (qp->nic->user.device->soft_iwarp)
         vbl_alarm_in(qp->path.loop, &qp->nudge, IDLE_AFTER);
 }
 

@@ -12,8 +12,9 @@ struct pin {
 static unsigned access_for(const struct vbl_device *device, int rights, bool raw)
 {
     unsigned access = rights & (VBL_WE_WRITE | VBL_PEER_WRITES) ? IBV_ACCESS_LOCAL_WRITE : 0;
-    /* On iWARP, the answer to a READ comes as a remote write. */
-    if ((rights & VBL_WE_WRITE) && device->iwarp && !device->soft_iwarp)
+    /* On iWARP, the answer to a READ comes as a remote write. Soft-iWARP does without the right,
+     * which is worth having where a raw peer knows the key. */
+    if ((rights & VBL_WE_WRITE) && device->iwarp && !(raw && device->soft_iwarp))
         access |= IBV_ACCESS_REMOTE_WRITE;
     if (raw)
         return access | vbl_remote_access(rights);

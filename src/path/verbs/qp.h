@@ -81,6 +81,7 @@ struct vbl_qp {
 
     struct vbl_qp_access access;
     struct vbl_raw_qp *raw;
+    unsigned first_depth; /* raw: of receives, if it was set before the accept */
     struct vbl_options options;
     uint8_t port;
     const struct vbl_manager *manager;
@@ -144,6 +145,7 @@ struct vbl_qp_traffic {
 
 extern const struct vbl_qp_traffic vbl_credit_traffic, vbl_raw_traffic;
 
+void vbl_raw_qp_nudge(struct vbl_alarm *alarm);
 /* The dialler's end has come up. */
 void vbl_qp_await_first_answer(struct vbl_qp *qp);
 

@@ -6,6 +6,8 @@
 #include "path/verbs/qp.h"
 
 #define LEAST_RING (256 * VBL_KIB)
+#define NUDGES 4U
+#define NUDGE_AFTER (200 * VBL_MS)
 
 struct vbl_raw_qp {
     struct vbl_slab *receives; /* the newest; an older one goes with its last buffer */
@@ -14,6 +16,7 @@ struct vbl_raw_qp {
     struct vbl_slab *ring;
     uint64_t ring_start, ring_end;
     uint64_t last_read; /* its cookie */
+    unsigned nudges;
 };
 
 /* ---- Receiving ---- */
@@ -59,6 +62,8 @@ static void received(struct vbl_qp *qp, uint32_t size)
     buffer->size = size;
     vbl_fifo_push(&qp->arrived, buffer);
     qp->may_send = true;
+    if (qp->nudge.at)
+        vbl_alarm_stop(qp->path.loop, &qp->nudge);
     vbl_path_notify(&qp->path);
 }
 
@@ -80,10 +85,16 @@ static void raw_release(struct vbl_path *path, bool keep_last)
 static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (depth > qp->recv_depth)
+    unsigned most = qp->raw ? qp->recv_depth : (unsigned)qp->options.rdma_recv_depth;
+    if (depth > most)
         return vbl_error_set(error, -EINVAL,
                              "the connection was made for %u receives (raise rdma_recv_depth)",
-                             qp->recv_depth);
+                             most);
+    if (!qp->raw) {
+        qp->options.rdma_recv_size = size;
+        qp->first_depth = depth;
+        return 0;
+    }
     int code = make_receives(qp, size, depth, error);
     restock(qp);
     return code;
@@ -157,6 +168,22 @@ static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
     vbl_path_notify(&qp->path);
 }
 
+/* See nudge() in data.c. An empty WRITE takes no receive, and its key is not looked at. */
+void vbl_raw_qp_nudge(struct vbl_alarm *alarm)
+{
+    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, nudge);
+    if (qp->path.error.code)
+        return;
+    if (!qp->probed_at) {
+        qp->probed_at = qp->path.loop->now;
+        vbl_qp_post_sends(qp, &(struct ibv_send_wr){.wr_id = (uintptr_t)qp | VBL_WR_PROBE,
+                                                    .opcode = IBV_WR_RDMA_WRITE,
+                                                    .send_flags = IBV_SEND_SIGNALED});
+    }
+    if (++qp->raw->nudges < NUDGES)
+        vbl_alarm_in(qp->path.loop, alarm, NUDGE_AFTER << qp->raw->nudges);
+}
+
 static int pin(struct vbl_path *path, vbl_region *region, uint32_t *local_key, uint32_t *key,
                struct vbl_error *error)
 {
@@ -180,7 +207,8 @@ static int acquire(struct vbl_qp *qp)
     /* Twice the longest message, so that one always fits an empty ring. */
     qp->raw->ring =
         vbl_slab_new(&qp->nic->pool, 1, VBL_MAX(2 * qp->options.max_message, LEAST_RING), error);
-    return qp->raw->ring ? make_receives(qp, qp->options.rdma_recv_size, qp->recv_depth, error)
+    unsigned depth = qp->first_depth ? VBL_MIN(qp->first_depth, qp->recv_depth) : qp->recv_depth;
+    return qp->raw->ring ? make_receives(qp, qp->options.rdma_recv_size, depth, error)
                          : error->code;
 }
 
