@@ -248,6 +248,11 @@ examples() {
     exits 0 "$verbline" connect "$address" <"$up"
     has client.log "^connected via $2 "
     same "$up" client.out
+    kill "$server" && wait "$server"
+
+    start /dev/null server.out "$build/examples/one_sided" serve "$1"
+    exits 0 "$build/examples/one_sided" write "$address" 'written from afar'
+    has server.out '^written from afar$'
 }
 
 # doctor_says PATH REGEX: the part of the doctor's report about one path has such a line.

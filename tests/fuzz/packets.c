@@ -78,6 +78,10 @@ static int parse_piece(struct vbl_wire *wire, uint64_t *digest)
         *digest = (*digest * 31 + packet.ack) * 31 + packet.limit;
         if (packet.type == VBL_PACKET_DATA)
             continue;
+        if (packet.type == VBL_PACKET_ACCESS) {
+            *digest = mix(*digest, packet.body, VBL_NOTE_SIZE);
+            continue;
+        }
         HOLDS(packet.size <= VBL_CONTROL_MAX);
         *digest = mix(*digest, packet.body, packet.size);
         check_control(&packet);

@@ -33,7 +33,10 @@ void scenario_review(void)
         const struct end *dialler = talk->dialler;
         bool begun = dialler && dialler->peer && dialler->peer->connected_at;
         all_begun &= talk_is_over(talk) || (begun && (dialler->connected_at || dialler->released));
-        any_open |= begun && !(dialler->released && dialler->peer->released) &&
+        /* An abort under a device's reads or writes is a mere hang-up, which a listener sits out.
+         */
+        bool cut_off = begun && dialler->aborted && (talk->shared_size || talk->uses_regions);
+        any_open |= begun && !cut_off && !(dialler->released && dialler->peer->released) &&
                     !(end_is_over(dialler) && dialler->peer->released) &&
                     !end_is_over(dialler->peer);
     }
