@@ -7,7 +7,7 @@
 
 #include "report.h"
 
-enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME };
+enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME, NAME, ADDRESSES, NETWORKS };
 
 static const struct {
     const char *placeholder, *expected;
@@ -17,6 +17,9 @@ static const struct {
     [SIZE] = {" N", "a size such as 64, 4k or 1MiB"},
     [TIME] = {" T", "a time such as 500ms or 2s"},
     [FILE_NAME] = {" F", "the name of a file"},
+    [NAME] = {" NAME", "a name"},
+    [ADDRESSES] = {" ADDR", "an address, and may be given up to 32 times"},
+    [NETWORKS] = {" NET", "a network such as 10.0.0.0/8, and may be given up to 32 times"},
 };
 
 #define FIELD(name) offsetof(struct args, name)
@@ -32,7 +35,7 @@ static const struct option {
     [OPT_ECHO] = {"echo", 0, false, FLAG, FIELD(echo),
                   "serve many connections, and send back what each sends"},
     [OPT_THREADS] = {"threads", 0, true, NUMBER, FIELD(threads),
-                     "with --echo: share the connections among N threads"},
+                     "--echo: threads to serve on; 9p: slow operations at a time (64)"},
     [OPT_COUNT] = {"count", 'c', true, NUMBER, FIELD(count), "round trips to make (5)"},
     [OPT_INTERVAL] = {"interval", 'i', false, TIME, FIELD(interval_ms),
                       "pause between round trips (none)"},
@@ -42,6 +45,22 @@ static const struct option {
     [OPT_IDLE] = {"idle", 0, false, NUMBER, FIELD(idle), "first open N connections that stay idle"},
     [OPT_CPU] = {"cpu", 0, false, NUMBER, FIELD(cpu), "run on this processor only"},
     [OPT_JSON] = {"json", 0, false, FLAG, FIELD(json), "print the result as one JSON object"},
+    [OPT_LISTEN] = {"listen", 0, false, ADDRESSES, FIELD(listen),
+                    "where to serve; tcp:// and rdma:// are 9P's standard wires"},
+    [OPT_READ_ONLY] = {"read-only", 0, false, FLAG, FIELD(read_only), "refuse every change"},
+    [OPT_USER] = {"user", 0, false, NAME, FIELD(user),
+                  "act as this user (yourself; a root server: nobody)"},
+    [OPT_MULTI_USER] = {"multi-user", 0, false, FLAG, FIELD(multi_user),
+                        "act as the user that each client claims to be (root only)"},
+    [OPT_ALLOW] = {"allow", 0, false, NETWORKS, FIELD(allow),
+                   "take clients from this network only"},
+    [OPT_ANAME] = {"aname", 0, false, NAME, FIELD(aname),
+                   "the tree to attach; diod needs its export's path"},
+    [OPT_MSIZE] = {"msize", 0, true, SIZE, FIELD(msize), "the longest 9P message (1MiB)"},
+    [OPT_LONG] = {"long", 'l', false, FLAG, FIELD(long_form),
+                  "show modes, owners, sizes and times"},
+    [OPT_RECURSIVE] = {"recursive", 'r', false, FLAG, FIELD(recursive),
+                       "go into directories, as get and put always do"},
     [OPT_TIMEOUT] = {"timeout", 0, true, TIME, FIELD(timeout_ms),
                      "how long connecting may take (5s)"},
     [OPT_KEY_FILE] = {"key-file", 0, false, FILE_NAME, FIELD(key_file),
@@ -74,8 +93,15 @@ static bool store(struct args *args, const struct option *option, const char *te
     }
     if (!text)
         return false;
-    if (option->kind == FILE_NAME) {
+    if (option->kind == FILE_NAME || option->kind == NAME) {
         *(const char **)field = text;
+        return *text || option->kind == NAME;
+    }
+    if (option->kind == ADDRESSES || option->kind == NETWORKS) {
+        struct values *values = field;
+        if (values->count == sizeof values->at / sizeof *values->at)
+            return false;
+        values->at[values->count++] = text;
         return *text;
     }
     if (option->kind == SIZE)

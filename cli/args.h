@@ -17,6 +17,15 @@ enum option_id {
     OPT_IDLE,
     OPT_CPU,
     OPT_JSON,
+    OPT_LISTEN,
+    OPT_READ_ONLY,
+    OPT_USER,
+    OPT_MULTI_USER,
+    OPT_ALLOW,
+    OPT_ANAME,
+    OPT_MSIZE,
+    OPT_LONG,
+    OPT_RECURSIVE,
     OPT_TIMEOUT,
     OPT_KEY_FILE,
     OPT_ENCRYPT,
@@ -33,6 +42,12 @@ enum option_id {
 #define LINK_OPTIONS (OPT(TIMEOUT) | OPT(KEY_FILE) | OPT(ENCRYPT) | OPT(LIVENESS) | OPT(RESUME))
 #define COMMON_OPTIONS (OPT(VERBOSE) | OPT(HELP) | OPT(VERSION))
 
+/* Of an option that may be repeated. */
+struct values {
+    int count;
+    const char *at[32];
+};
+
 struct args {
     char **words; /* all that is not an option */
     int word_count;
@@ -44,7 +59,10 @@ struct args {
     unsigned given;
     bool echo, batch, json, encrypt, verbose, help, version;
     int count, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
-    size_t size;
+    size_t size, msize;
+    struct values listen, allow;
+    const char *user, *aname;
+    bool read_only, multi_user, long_form, recursive;
 };
 
 /* Options may come anywhere. Returns a status, and has said what is wrong. */

@@ -1,0 +1,82 @@
+/* What the 9P commands share. Functions that return int return 0 or a negative errno. */
+#ifndef CLI_NINEP_REMOTE_H
+#define CLI_NINEP_REMOTE_H
+
+#include <verbline/9p.h>
+
+#include "../report.h"
+#include "../session.h"
+
+#define TREE_DEPTH_MOST 256
+#define REQUEST(kind, ...) (&(struct vbl_9p_message){.type = VBL_9P_##kind, __VA_ARGS__})
+
+int run_9p_serve(struct session *session);
+int run_9p_ls(struct session *session);
+int run_9p_cat(struct session *session);
+int run_9p_get(struct session *session);
+int run_9p_put(struct session *session);
+
+struct remote {
+    const struct args *args;
+    vbl_9p_client *client;
+    size_t chunk; /* of a read or write */
+    int depth;
+    int status;
+    bool lost; /* the connection, and that has been said */
+    mode_t umask;
+    size_t listed; /* bytes of names being held */
+
+    bool shows_progress;
+    uint64_t files, bytes, began, shown;
+};
+
+/* These two return an exit status. */
+int remote_open(struct remote *remote, const struct session *session);
+int remote_close(struct remote *remote);
+
+/* After a signal, or when the connection is lost. */
+bool remote_is_over(const struct remote *remote);
+
+/* Says that something could not be done to a file, and notes the failure. Returns `code`. */
+int remote_fail(struct remote *remote, int code, const char *doing, const char *path);
+
+/* As vbl_9p_call. After a signal it waits only briefly, which is enough to tidy up. */
+int remote_call(struct remote *remote, const struct vbl_9p_message *request,
+                struct vbl_9p_message *reply);
+int remote_receive(struct remote *remote, int tag, struct vbl_9p_message *reply);
+int remote_clunk(struct remote *remote, uint32_t fid);
+
+/* A new fid, with its attributes. */
+int remote_find(struct remote *remote, uint32_t from, const char *path, uint32_t *fid,
+                struct vbl_9p_attr *attr);
+
+struct names {
+    char **at;
+    size_t count, room;
+};
+
+/* Sorted, without "." and "..". Free them even after a failure. */
+int remote_list(struct remote *remote, uint32_t directory, struct names *names);
+int names_add(struct remote *remote, struct names *names, const char *name);
+void names_free(struct remote *remote, struct names *names);
+
+/* Whether it names an entry of a directory, and nothing further. */
+bool is_plain_name(const char *name);
+
+/* To free(); NULL if there is no memory. A path such as "/" or "a/.." has "" as its last name. */
+char *join_path(const char *directory, const char *name);
+char *last_name(const char *path);
+char *path_above(const char *path);
+
+/* With every byte that could steer a terminal as \ooo. Lasts until the next call. */
+const char *escaped(const char *name);
+
+/* A name for a file that is still being written. */
+void make_temporary_name(char name[32]);
+
+/* transfer.c: between an open fid and a descriptor, with many requests in flight. `size` is a
+ * hint. They say what went wrong themselves. */
+int download(struct remote *remote, uint32_t fid, uint64_t size, int fd, const char *path);
+int upload(struct remote *remote, int fd, uint32_t fid, const char *path);
+
+#endif

@@ -1,0 +1,427 @@
+/* The client: a slot for each tag, and a loop that runs while a caller waits. */
+#include <stdatomic.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#include "wire.h"
+
+#define DEPTH_MOST 1024
+#define RDMA_MSIZE (128 * KIB + VBL_9P_IO_HEAD)
+#define CLOSE_MS 1000
+
+struct slot {
+    TAILQ_ENTRY(slot) node; /* among the free or the arrived */
+    bool used, answered, borrowed;
+    int flushes; /* that name this tag, which must not be used again before they are answered */
+    uint8_t type;
+    uint16_t old_tag;
+    uint32_t count;
+    struct buffer *bytes;
+    struct vbl_9p_message reply;
+};
+
+struct vbl_9p_client {
+    vbl_loop *loop;
+    vbl_conn *conn;
+    struct buffers buffers;
+    struct framer framer;
+    struct buffer *lent;
+    uint8_t *head; /* where requests are encoded */
+    size_t msize;
+    uint32_t last_fid;
+    atomic_bool interrupted;
+    bool connected, closed;
+    int error;
+    char why[TEXT_MAX];
+
+    int depth, in_flight;
+    TAILQ_HEAD(, slot) free, arrived;
+    struct slot slots[];
+};
+
+/* ---- Replies ---- */
+
+/* The first reason stands, and every later call reports it. */
+static int break_off(vbl_9p_client *client, int code)
+{
+    if (!client->error) {
+        client->error = code;
+        memcpy(client->why, vbl_9p_last_error(), strlen(vbl_9p_last_error()) + 1);
+        vbl_abort(client->conn);
+    }
+    return FAIL(client->error, "%s", client->why);
+}
+
+static bool has_arrived(const struct slot *slot)
+{
+    return slot->answered && !slot->borrowed;
+}
+
+static void note_progress(vbl_9p_client *client, struct slot *slot)
+{
+    if (has_arrived(slot))
+        TAILQ_INSERT_TAIL(&client->arrived, slot, node);
+}
+
+static void free_if_idle(vbl_9p_client *client, struct slot *slot)
+{
+    if (!slot->used && !slot->flushes)
+        TAILQ_INSERT_HEAD(&client->free, slot, node);
+}
+
+static void end_flush(vbl_9p_client *client, struct slot *old)
+{
+    if (old->used && !old->answered) {
+        old->reply = (struct vbl_9p_message){
+            .type = VBL_9P_ERROR, .tag = (uint16_t)(old - client->slots), .error = EINTR};
+        old->answered = true;
+        note_progress(client, old);
+    }
+    old->flushes--;
+    free_if_idle(client, old);
+}
+
+static bool fits(const struct slot *slot, const struct vbl_9p_message *reply)
+{
+    if (reply->type == VBL_9P_ERROR)
+        return reply->error && reply->error < 4096;
+    bool counted = slot->type == VBL_9P_READ || slot->type == VBL_9P_READDIR ||
+                   slot->type == VBL_9P_WRITE || slot->type == VBL_9P_WALK;
+    return reply->type == slot->type + 1 && (!counted || reply->count <= slot->count);
+}
+
+static int take_reply(vbl_9p_client *client, struct buffer *bytes)
+{
+    unsigned tag = bytes->bytes[5] | (unsigned)bytes->bytes[6] << 8;
+    struct slot *slot = tag < (unsigned)client->depth ? &client->slots[tag] : NULL;
+    if (tag == NO_TAG && client->slots[0].type == VBL_9P_VERSION)
+        slot = &client->slots[0];
+    if (!slot || !slot->used || slot->answered ||
+        vbl_9p_decode(bytes->bytes, bytes->size, &slot->reply) || !fits(slot, &slot->reply)) {
+        vbl_9p_buffer_put(&client->buffers, bytes);
+        return -EPROTO;
+    }
+    slot->bytes = bytes;
+    slot->answered = true;
+    if (slot->old_tag != NO_TAG)
+        end_flush(client, &client->slots[slot->old_tag]);
+    note_progress(client, slot);
+    return 0;
+}
+
+static void hear(vbl_9p_client *client, struct vbl_event piece)
+{
+    while (piece.size && !client->error) {
+        struct buffer *bytes;
+        int got = vbl_9p_frame(&client->framer, &piece, &bytes);
+        if (got > 0)
+            got = take_reply(client, bytes);
+        if (got == -ENOMEM)
+            break_off(client, NO_MEMORY());
+        else if (got < 0)
+            break_off(client, FAIL(got, "the server sent a malformed reply, or does not speak 9P "
+                                        "(check the scheme and the port)"));
+    }
+}
+
+static void hear_end(vbl_9p_client *client, const struct vbl_event *event)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(client->conn, &info);
+    client->closed = event->type == VBL_CLOSED;
+    if (event->status == -EACCES && event->size && !client->framer.whole)
+        vbl_9p_explain("%s: %.*s", info.error, (int)event->size, (const char *)event->data);
+    else if (event->status == -EPROTO || (event->status == -ETIMEDOUT && !client->connected))
+        vbl_9p_explain("%s (a standard 9P server takes tcp:// or rdma://)", info.error);
+    else
+        vbl_9p_explain("%s", event->status ? info.error : "the server closed the connection");
+    break_off(client, event->status ? event->status : -ECONNRESET);
+}
+
+static void turn(vbl_9p_client *client, int timeout_ms)
+{
+    struct vbl_event events[64];
+    int count = vbl_wait(client->loop, events, (int)COUNT(events), timeout_ms);
+    if (count < 0) {
+        client->closed = true;
+        break_off(client, vbl_9p_from_core(count));
+    }
+    for (int i = 0; i < count; i++) {
+        if (events[i].type == VBL_MESSAGE) {
+            hear(client, events[i]);
+        } else if (events[i].type == VBL_SENT) {
+            struct slot *slot = (struct slot *)events[i].data;
+            slot->borrowed = false;
+            note_progress(client, slot);
+        } else if (events[i].type == VBL_CONNECTED) {
+            client->connected = true;
+        } else if (events[i].type == VBL_EOF || events[i].type == VBL_CLOSED) {
+            hear_end(client, &events[i]);
+        }
+    }
+}
+
+static int await(vbl_9p_client *client, const struct slot *slot, int timeout_ms)
+{
+    uint64_t deadline = timeout_ms < 0 ? 0 : vbl_9p_clock() + (uint64_t)timeout_ms * MS;
+    for (bool late = false; slot ? !has_arrived(slot) : TAILQ_EMPTY(&client->arrived);) {
+        /* Not before the end, when borrowed data is free. */
+        if (client->closed)
+            return break_off(client, client->error);
+        if (atomic_load(&client->interrupted) && atomic_exchange(&client->interrupted, false))
+            return FAIL(-EINTR, "interrupted");
+        if (late)
+            return FAIL(-ETIMEDOUT, "the server did not answer within %d ms", timeout_ms);
+        uint64_t now = deadline ? vbl_9p_clock() : 0;
+        late = deadline && now >= deadline;
+        turn(client, !deadline ? -1 : late ? 0 : (int)((deadline - now + MS - 1) / MS));
+    }
+    return 0;
+}
+
+int vbl_9p_receive(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, int timeout_ms)
+{
+    struct slot *slot = tag >= 0 && tag < client->depth ? &client->slots[tag] : NULL;
+    if (slot ? !slot->used : tag != VBL_9P_ANY || !client->in_flight)
+        return FAIL(-EINVAL, "no such request is in flight");
+    vbl_9p_buffer_put(&client->buffers, client->lent);
+    client->lent = NULL;
+    int code = await(client, slot, timeout_ms);
+    if (code)
+        return code;
+    slot = slot ? slot : TAILQ_FIRST(&client->arrived);
+    TAILQ_REMOVE(&client->arrived, slot, node);
+    if (reply)
+        *reply = slot->reply;
+    client->lent = slot->bytes;
+    slot->bytes = NULL;
+    slot->used = false;
+    client->in_flight--;
+    free_if_idle(client, slot);
+    return (int)(slot - client->slots);
+}
+
+/* ---- Requests ---- */
+
+int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int flags)
+{
+    struct slot *slot = TAILQ_FIRST(&client->free);
+    if (client->error)
+        return break_off(client, client->error);
+    if (request->type % 2 || (flags & ~(VBL_MORE | VBL_BORROW)) ||
+        (request->type == VBL_9P_VERSION && client->connected))
+        return FAIL(-EINVAL, "the type is not a request's that may be sent, or a flag is unknown");
+    if (!slot)
+        return FAIL(-EAGAIN, "all %d tags are in use (receive a reply first)", client->depth);
+
+    int tag = (int)(slot - client->slots);
+    struct vbl_9p_message tagged = *request;
+    tagged.tag = request->type == VBL_9P_VERSION ? NO_TAG : (uint16_t)tag;
+    size_t size = vbl_9p_encode(&tagged, client->head, client->msize),
+           data = vbl_9p_data_size(request);
+    if (!size || size + data > client->msize)
+        return FAIL(-EMSGSIZE, "the request is not one of 9P2000.L, or is over the msize of %zu",
+                    client->msize);
+    struct vbl_part parts[] = {{client->head, size, 0},
+                               {request->data, data, data ? flags & VBL_BORROW : 0}};
+    int code = vbl_sendv(client->conn, parts, data ? 2 : 1, slot, flags & VBL_MORE);
+    while (code == -EPIPE && !client->closed) /* the last event has the reason */
+        turn(client, -1);
+    if (code)
+        return break_off(client, vbl_9p_from_core(code));
+
+    TAILQ_REMOVE(&client->free, slot, node);
+    slot->old_tag = NO_TAG;
+    if (request->type == VBL_9P_FLUSH && request->old_tag < client->depth &&
+        client->slots[request->old_tag].used)
+        client->slots[slot->old_tag = request->old_tag].flushes++;
+    slot->used = true;
+    slot->answered = false;
+    slot->borrowed = parts[1].flags;
+    slot->type = request->type;
+    slot->count = request->count;
+    client->in_flight++;
+    return tag;
+}
+
+static int call_within(vbl_9p_client *client, const struct vbl_9p_message *request,
+                       struct vbl_9p_message *reply, int timeout_ms)
+{
+    int tag = vbl_9p_send(client, request, 0);
+    if (tag < 0 || (tag = vbl_9p_receive(client, tag, reply, timeout_ms)) < 0)
+        return tag;
+    const struct vbl_9p_message *got = &client->slots[tag].reply;
+    return got->type == VBL_9P_ERROR ? FAIL(-(int)got->error, "%s", strerror((int)got->error)) : 0;
+}
+
+int vbl_9p_call(vbl_9p_client *client, const struct vbl_9p_message *request,
+                struct vbl_9p_message *reply)
+{
+    return call_within(client, request, reply, -1);
+}
+
+uint32_t vbl_9p_new_fid(vbl_9p_client *client)
+{
+    client->last_fid = client->last_fid % (VBL_9P_NONE - 1) + 1;
+    return client->last_fid;
+}
+
+/* A short reply gives no reason, so the names that did work are walked, and the next fails first.
+ */
+static int walk_names(vbl_9p_client *client, struct vbl_9p_message *walk)
+{
+    struct vbl_9p_message reply;
+    int code;
+    while (!(code = vbl_9p_call(client, walk, &reply)) && reply.count < walk->count) {
+        if (!reply.count)
+            return FAIL(-ENOENT, "%s", strerror(ENOENT));
+        walk->count = reply.count;
+    }
+    return code;
+}
+
+int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t *fid)
+{
+    char *copy = strdup(path), *rest = copy;
+    if (!copy)
+        return NO_MEMORY();
+    struct vbl_9p_message walk = {.type = VBL_9P_WALK, .fid = from, .fid2 = vbl_9p_new_fid(client)};
+    uint32_t count = 0;
+    int code;
+    do {
+        for (char *name; count < VBL_9P_WALK_MOST && (name = strsep(&rest, "/"));)
+            if (*name && strcmp(name, ".") != 0)
+                walk.names[count++] = name;
+        walk.count = count;
+        if ((code = walk_names(client, &walk)))
+            break;
+        walk.fid = walk.fid2;
+        count -= walk.count;
+        memmove(walk.names, walk.names + walk.count, count * sizeof *walk.names);
+    } while (count || (rest && *rest));
+    free(copy);
+    if (code && code != -EINTR && walk.fid == walk.fid2 &&
+        !vbl_9p_call(client, &(struct vbl_9p_message){.type = VBL_9P_CLUNK, .fid = walk.fid}, NULL))
+        vbl_9p_explain("%s", strerror(-code));
+    if (!code)
+        *fid = walk.fid2;
+    return code;
+}
+
+/* ---- Opening and closing ---- */
+
+static int greet(vbl_9p_client *client, const struct vbl_9p_client_options *options, int timeout_ms)
+{
+    struct vbl_9p_message reply,
+        version = {.type = VBL_9P_VERSION, .count = (uint32_t)client->msize, .text = VERSION_TEXT};
+    int tag = vbl_9p_send(client, &version, 0);
+    while (tag >= 0 && !client->connected && !client->closed)
+        turn(client, -1);
+    if (tag < 0 || (tag = vbl_9p_receive(client, tag, &reply, timeout_ms)) < 0)
+        return tag;
+    if (reply.type == VBL_9P_ERROR || strcmp(reply.text, VERSION_TEXT) != 0 ||
+        reply.count < VBL_9P_MSIZE_LEAST || reply.count > client->msize)
+        return FAIL(-EPROTO, "the server does not agree to " VERSION_TEXT " with a usable msize");
+    client->framer.most = client->msize = reply.count;
+
+    struct vbl_9p_message attach = {.type = VBL_9P_ATTACH,
+                                    .fid = VBL_9P_ROOT,
+                                    .fid2 = VBL_9P_NONE,
+                                    .name = options->name ? options->name : "",
+                                    .uid = options->uid == VBL_OFF ? 0
+                                           : options->uid          ? (uint32_t)options->uid
+                                                                   : geteuid()};
+    int code = call_within(client, &attach, NULL, timeout_ms);
+    if (code && !client->error && code != -ETIMEDOUT)
+        return FAIL(code, "cannot attach '%s': %s (the aname may have to be the exported path)",
+                    attach.name, vbl_9p_last_error());
+    return code;
+}
+
+static int dial(vbl_9p_client *client, const struct address *address, struct vbl_options *options)
+{
+    options->stream = false;
+    options->large = 0;
+    options->max_message = VBL_9P_MSIZE_MOST;
+    options->send_queue = SIZE_MAX / 2; /* the depth bounds it */
+    options->timeout_ms = options->timeout_ms ? options->timeout_ms : 5000;
+    options->linger_ms = options->linger_ms ? options->linger_ms : CLOSE_MS;
+    if (address->wire != WIRE_VERBLINE && !options->liveness_ms)
+        options->liveness_ms = STANDARD_LIVENESS_MS;
+    if (address->wire == WIRE_RDMA) {
+        /* A request may leave before the receive that made room for it is posted again. */
+        options->rdma_recv_depth = 2 * client->depth;
+        options->rdma_recv_size = options->max_message = client->msize;
+        options->rdma_read_depth = options->rdma_responder_depth = VBL_OFF;
+    }
+    int code = vbl_loop_open(&client->loop, NULL);
+    if (!code)
+        code = vbl_dial(client->loop, address->text, options, &client->conn);
+    return vbl_9p_from_core(code);
+}
+
+int vbl_9p_client_open(vbl_9p_client **client, const char *address,
+                       const struct vbl_9p_client_options *options)
+{
+    struct vbl_9p_client_options ours;
+    struct vbl_options connection;
+    struct address where;
+    if (vbl_9p_sized_in(&ours, sizeof ours, options) ||
+        vbl_9p_sized_in(&connection, sizeof connection, ours.connection))
+        return -EINVAL;
+    vbl_9p_read_address(address, &where);
+    bool rdma = where.wire == WIRE_RDMA;
+    int depth = ours.depth ? ours.depth : 16, most = rdma ? KERNEL_DEPTH : DEPTH_MOST;
+    size_t msize = ours.msize ? ours.msize : rdma ? RDMA_MSIZE : (size_t)VBL_9P_MSIZE_MOST;
+    if (depth < 1 || depth > most)
+        return FAIL(-EINVAL, "the depth must be from 1 to %d", most);
+    if (msize < VBL_9P_MSIZE_LEAST || msize > VBL_9P_MSIZE_MOST)
+        return FAIL(-EINVAL, "msize must be from 4 KiB to 1 MiB");
+
+    vbl_9p_client *made = calloc(1, sizeof *made + (size_t)depth * sizeof *made->slots);
+    if (!made)
+        return NO_MEMORY();
+    made->framer = (struct framer){.cache = &made->buffers, .whole = rdma, .most = msize};
+    made->msize = msize;
+    made->depth = depth;
+    TAILQ_INIT(&made->free);
+    TAILQ_INIT(&made->arrived);
+    for (int i = 0; i < depth; i++)
+        TAILQ_INSERT_TAIL(&made->free, &made->slots[i], node);
+    int code = (made->head = malloc(msize)) ? dial(made, &where, &connection) : NO_MEMORY();
+    if (code || (code = greet(made, &ours, connection.timeout_ms)))
+        vbl_9p_client_close(made);
+    else
+        *client = made;
+    return code;
+}
+
+void vbl_9p_client_close(vbl_9p_client *client)
+{
+    if (!client)
+        return;
+    if (client->conn && !client->in_flight)
+        vbl_close(client->conn);
+    if (client->loop)
+        vbl_loop_close(client->loop);
+    for (int i = 0; i < client->depth; i++)
+        free(client->slots[i].bytes);
+    free(client->framer.buffer);
+    free(client->lent);
+    free(client->head);
+    vbl_9p_buffers_free(&client->buffers);
+    free(client);
+}
+
+int vbl_9p_client_info(const vbl_9p_client *client, struct vbl_9p_client_info *info)
+{
+    struct vbl_9p_client_info ours = {
+        .msize = client->msize, .depth = client->depth, .conn = client->conn};
+    return vbl_9p_sized_out(info, &ours, sizeof ours);
+}
+
+void vbl_9p_client_interrupt(vbl_9p_client *client)
+{
+    atomic_store(&client->interrupted, true);
+    vbl_wake(client->loop);
+}

@@ -1,0 +1,28 @@
+/* Whom a thread acts as on files. */
+#ifndef VBL_9P_IDENTITY_H
+#define VBL_9P_IDENTITY_H
+
+#include "common.h"
+
+struct identity {
+    uint64_t serial;
+    size_t users;
+    uid_t uid;
+    gid_t gid;
+    bool listed; /* in the user database */
+    int group_count;
+    gid_t groups[];
+};
+
+uid_t vbl_9p_own_uid(void);
+
+/* By number, or by name if `uid` is VBL_9P_NONE. The result is to free(), and has one user. */
+int vbl_9p_identity_find(uint32_t uid, const char *name, struct identity **identity);
+
+/* For the `user` option. Sets NULL if this thread is that user already. */
+int vbl_9p_identity_choose(const char *user, struct identity **identity);
+
+/* New files get `gid` if the user may give them that; VBL_9P_NONE is the user's own. */
+int vbl_9p_identity_assume(const struct identity *identity, uint32_t gid);
+
+#endif

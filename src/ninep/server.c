@@ -1,0 +1,153 @@
+#include "server.h"
+
+#include <sys/resource.h>
+
+#define THREADS_MOST 4096
+#define LINGER_MS 2000
+
+static int usual_max_fids(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (int)MAX(MIN(limit.rlim_cur / 4, 65536), 1);
+}
+
+static int read_options(vbl_9p_server *server, const struct vbl_9p_server_options *given)
+{
+    struct vbl_9p_server_options *o = &server->options;
+    if (vbl_9p_sized_in(o, sizeof *o, given) ||
+        vbl_9p_sized_in(&server->operations, sizeof server->operations, o->operations) ||
+        vbl_9p_sized_in(&server->loop_options, sizeof server->loop_options, o->loop) ||
+        (o->allow && vbl_9p_allow_parse(o->allow, &server->allowed)))
+        return -EINVAL;
+    if (!server->operations.attach)
+        return FAIL(-EINVAL, "a server needs a table of operations that has attach");
+    if (o->threads < 0 || o->threads > THREADS_MOST)
+        return FAIL(-EINVAL, "a server takes from 1 to %d threads", THREADS_MOST);
+    if (o->max_clients < 0 || o->max_fids < 0)
+        return FAIL(-EINVAL, "max_clients and max_fids cannot be negative");
+    if (o->msize && (o->msize < VBL_9P_MSIZE_LEAST || o->msize > VBL_9P_MSIZE_MOST))
+        return FAIL(-EINVAL, "msize must be from 4 KiB to 1 MiB");
+    o->threads = o->threads ? o->threads : 64;
+    o->max_clients = o->max_clients ? o->max_clients : 1024;
+    o->max_fids = o->max_fids ? o->max_fids : usual_max_fids();
+    o->msize = o->msize ? o->msize : (size_t)VBL_9P_MSIZE_MOST;
+    if (!server->loop_options.log_level)
+        server->loop_options.log_level = VBL_LOG_INFO;
+
+    server->uid = vbl_9p_own_uid();
+    if (!o->multi_user)
+        return vbl_9p_identity_choose(o->user, &server->identity);
+    if (o->user)
+        return FAIL(-EINVAL, "a server acts as one user or as each client's, not both");
+    return server->uid ? FAIL(-EPERM, "only root can act as each client's user") : 0;
+}
+
+int vbl_9p_server_create(vbl_9p_server **server, const struct vbl_9p_server_options *options)
+{
+    vbl_9p_server *made = calloc(1, sizeof *made);
+    if (!made)
+        return NO_MEMORY();
+    LIST_INIT(&made->sessions);
+    TAILQ_INIT(&made->ready);
+    int code = read_options(made, options);
+    if (!code)
+        code = vbl_9p_from_core(vbl_loop_open(&made->loop, &made->loop_options));
+    if (!code)
+        code = vbl_9p_from_core(vbl_timer_open(made->loop, NULL, &made->timer));
+    if (code)
+        vbl_9p_server_destroy(made);
+    else
+        *server = made;
+    return code;
+}
+
+static void suit(struct vbl_options *options, struct door *door, size_t msize)
+{
+    options->user = door;
+    options->stream = false;
+    options->large = 0;
+    options->max_message = door->wire == WIRE_RDMA ? msize : (size_t)VBL_9P_MSIZE_MOST;
+    options->linger_ms = options->linger_ms ? options->linger_ms : LINGER_MS;
+    if (door->wire != WIRE_VERBLINE && !options->liveness_ms)
+        options->liveness_ms = STANDARD_LIVENESS_MS;
+    door->liveness_ms = options->liveness_ms;
+    if (door->wire != WIRE_RDMA)
+        return;
+    options->rdma_recv_size = msize;
+    options->rdma_recv_depth = RECEIVES;
+    options->rdma_read_depth = options->rdma_responder_depth = VBL_OFF;
+}
+
+int vbl_9p_server_listen(vbl_9p_server *server, const char *address,
+                         const struct vbl_options *options, struct vbl_listener_info *info)
+{
+    struct vbl_options ours;
+    struct address where;
+    if (server->started || server->stopped)
+        return FAIL(-EBUSY, "a server takes its addresses before it starts");
+    if (vbl_9p_sized_in(&ours, sizeof ours, options))
+        return -EINVAL;
+    struct door *door = calloc(1, sizeof *door);
+    if (!door)
+        return NO_MEMORY();
+    vbl_9p_read_address(address, &where);
+    door->wire = where.wire;
+    suit(&ours, door, server->options.msize);
+
+    int code = vbl_9p_from_core(vbl_listen(server->loop, where.text, &ours, &door->listener));
+    if (!code && info && (code = vbl_9p_from_core(vbl_listener_info(door->listener, info))))
+        vbl_listener_close(door->listener);
+    if (code) {
+        free(door);
+        return code;
+    }
+    door->next = server->doors;
+    server->doors = door;
+    struct vbl_listener_info offer = VBL_INIT(offer);
+    vbl_listener_info(door->listener, &offer);
+    if (server->identity || server->options.multi_user)
+        server->leader_abstains |= (offer.paths & VBL_RDMA) != 0;
+    return 0;
+}
+
+int vbl_9p_server_start(vbl_9p_server *server)
+{
+    if (server->started || server->stopped)
+        return FAIL(-EALREADY, "a server starts only once");
+    if (!server->doors)
+        return FAIL(-EINVAL, "the server has no address: call vbl_9p_server_listen first");
+    server->crew.lead = vbl_9p_lead;
+    server->crew.run = vbl_9p_perform;
+    server->crew.loop = server->loop;
+    server->crew.size = server->options.threads;
+    int code = vbl_9p_crew_start(&server->crew);
+    server->started = !code;
+    return code;
+}
+
+void vbl_9p_server_shut_down(vbl_9p_server *server)
+{
+    if (server->stopped)
+        return;
+    server->stopped = true;
+    if (server->started) {
+        atomic_store(&server->stopping, true);
+        vbl_wake(server->loop);
+        vbl_9p_crew_join(&server->crew);
+    }
+    if (server->loop)
+        vbl_loop_close(server->loop);
+}
+
+void vbl_9p_server_destroy(vbl_9p_server *server)
+{
+    if (!server)
+        return;
+    vbl_9p_server_shut_down(server);
+    for (struct door *door; (door = server->doors); free(door))
+        server->doors = door->next;
+    vbl_9p_buffers_free(&server->buffers);
+    free(server->identity);
+    free(server);
+}
