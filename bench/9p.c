@@ -1,7 +1,8 @@
 /* The client of bench/9p.sh. Keeps DEPTH requests in flight on the file "data", and prints
- * requests per second for getattr, or MiB per second, and the path that it had.
+ * requests per second for getattr, or MiB per second, and the path that it had. Reads and
+ * writes are as long as the msize that the server agrees to allows.
  *
- *   9p_load ADDRESS ANAME getattr|read|write SIZE DEPTH TIME */
+ *   9p_load ADDRESS ANAME getattr|read|write MSIZE DEPTH TIME */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,25 +57,18 @@ static double run(struct vbl_9p_message *request, uint64_t file_size, int depth,
 
 int main(int argc, char **argv)
 {
-    size_t size, depth;
+    size_t msize, depth;
     int ms;
-    if (argc != 7 || vbl_parse_size(argv[4], &size) || vbl_parse_size(argv[5], &depth) ||
+    if (argc != 7 || vbl_parse_size(argv[4], &msize) || vbl_parse_size(argv[5], &depth) ||
         vbl_parse_time(argv[6], &ms)) {
-        fprintf(stderr, "usage: 9p_load ADDRESS ANAME getattr|read|write SIZE DEPTH TIME\n");
+        fprintf(stderr, "usage: 9p_load ADDRESS ANAME getattr|read|write MSIZE DEPTH TIME\n");
         return 2;
     }
-    size_t msize = size + VBL_9P_IO_HEAD;
-    msize = msize < VBL_9P_MSIZE_LEAST ? VBL_9P_MSIZE_LEAST : msize;
-    msize = msize > VBL_9P_MSIZE_MOST ? VBL_9P_MSIZE_MOST : msize;
     struct vbl_9p_client_options options =
         VBL_INIT(options, .name = argv[2], .depth = (int)depth, .msize = msize);
     struct vbl_9p_client_info info = VBL_INIT(info);
     must(vbl_9p_client_open(&client, argv[1], &options));
     must(vbl_9p_client_info(client, &info));
-    if (info.msize < msize) {
-        fprintf(stderr, "9p_load: the server's msize is only %zu\n", info.msize);
-        return 3;
-    }
 
     static char data[VBL_9P_MSIZE_MOST];
     memset(data, 'v', sizeof data);
@@ -86,7 +80,7 @@ int main(int argc, char **argv)
     must(vbl_9p_call(client, &request, &reply));
     if (strcmp(argv[3], "getattr") != 0) {
         request.type = strcmp(argv[3], "read") == 0 ? VBL_9P_READ : VBL_9P_WRITE;
-        request.count = (uint32_t)(size + VBL_9P_IO_HEAD > msize ? msize - 4096 : size);
+        request.count = (uint32_t)(info.msize - VBL_9P_IO_HEAD);
         request.data = data;
     }
     run(&request, reply.attr.size, (int)depth, ms / 5e3);

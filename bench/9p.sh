@@ -5,6 +5,7 @@
 #
 # diod is always on loopback TCP. Each round runs it and then each of verbline's paths, and the
 # result is the median of the rounds' ratios. Nothing is pinned, since diod uses many threads. The
+# sizes are msizes; diod 1.0.24 agrees to 64 KiB at most, so that is what it uses beside 1 MiB. The
 # status is 1 if a median misses its target.
 #
 # Settings: ROUNDS (5), TIME_EACH (250ms), DIOD_PORT (15564), DATA (/dev/shm, where the file goes),
@@ -16,7 +17,7 @@ export LC_ALL=C
 
 build=${1:-build} rounds=${ROUNDS:-5} time=${TIME_EACH:-250ms} port=${DIOD_PORT:-15564}
 read -ra paths <<<"${PATHS:-tcp own-tcp shm${RDMA_IP:+ rdma own-rdma}}"
-cases=(getattr-0-{1,16} {read,write}-{64k,1MiB}-{1,16})
+cases=(getattr-64k-{1,16} {read,write}-{64k,1MiB}-{1,16})
 declare -A listen=([tcp]=tcp://127.0.0.1:0 [own-tcp]=127.0.0.1:0 [shm]=shm://verbline-9p-$$
     [rdma]=rdma://${RDMA_IP:-}:0 [own-rdma]=${RDMA_IP:-}:0) address=([diod]=tcp://127.0.0.1:$port)
 
@@ -68,7 +69,7 @@ row() {
         awk "BEGIN { exit !($ratio >= $target) }" || verdict=MISSED status=1
     fi
     printf '%-9s %-14s %9.0f %9.0f %6.2f %6.2f to %-6.2f %s %s\n' \
-        "$1" "${2/-0/}" "$ours" "$theirs" "$ratio" "$least" "$most" "$target" "$verdict"
+        "$1" "${2/getattr-64k/getattr}" "$ours" "$theirs" "$ratio" "$least" "$most" "$target" "$verdict"
 }
 
 [ -x "$build/tests/ninep/9p_load" ] || die "build first, or name the build folder"

@@ -122,23 +122,17 @@ static void forget(struct session *session)
     free(session);
 }
 
-static void end_probe(struct session *session)
-{
-    vbl_region_close(session->probe);
-    session->probe = NULL;
-}
-
 /* An idle queue pair does not notice that its peer's host has gone. Linux takes no READ and no
  * message that it did not ask for, but an empty WRITE needs neither a key nor a receive. */
 static void probe(struct session *session)
 {
-    struct vbl_transfer nothing = {.local = &session->quiet_s};
+    vbl_9p_server *server = session->server;
     session->quiet_s = 0;
-    if (session->probe || vbl_region_open(session->conn, nothing.local, 1, 0, &session->probe) < 0)
-        return;
-    nothing.region = session->probe;
-    if (vbl_remote_write(session->conn, &nothing) < 0)
-        end_probe(session);
+    if (!session->probing &&
+        (server->probe || !vbl_region_open(server->loop, &server->batch, 1, 0, &server->probe)))
+        session->probing =
+            !vbl_remote_write(session->conn, &(struct vbl_transfer){.region = server->probe,
+                                                                    .local = &server->batch});
 }
 
 static void look_after(struct session *session)
@@ -272,7 +266,7 @@ static void on_session_event(struct session *session, struct vbl_event *event)
         vbl_9p_send_unsent(session);
         break;
     case VBL_DONE:
-        end_probe(session);
+        session->probing = false;
         break;
     case VBL_EOF:
         vbl_9p_hear_eof(session);

@@ -107,7 +107,7 @@ struct session {
     uint64_t batch; /* the last one with messages of ours, and how many */
     int arrivals;
     int quiet_s;
-    vbl_region *probe;
+    bool probing;
 };
 
 struct vbl_9p_server {
@@ -121,6 +121,7 @@ struct vbl_9p_server {
 
     vbl_loop *loop;
     vbl_timer *timer;
+    vbl_region *probe; /* the source of empty WRITEs */
     struct door *doors;
     struct crew crew;
     bool started, stopped;
