@@ -5,6 +5,8 @@
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
+hostname lab # Open MPI refuses the name "(none)"
+
 # All ranks are on one host, where they would otherwise share memory.
 marks_a_rank_without_rdma() {
     VERBLINE_PATHS=rdma,tcp exits 0 with_odd_rank 4 2 VERBLINE_PATHS=tcp --time 5ms --json \
