@@ -1,4 +1,4 @@
-/* bench latency, rate, bandwidth and connect. Each runs twice: to warm up, then to measure. */
+/* The benchmarks' client. Each runs twice: to warm up, then to measure. */
 #include "bench.h"
 
 #include <endian.h>
@@ -13,10 +13,14 @@
 #define BURST_BYTES ((size_t)256 << 10) /* sent between looks at the clock and the loop */
 #define BURST_MESSAGES 4096
 #define CONNECTS_AT_ONCE 32
+#define TRANSFERS_AT_ONCE 16
+#define TRANSFERS_MOST 1024 /* the library's limit */
+#define BULK_SIZE ((size_t)1 << 20)
 
 struct bench {
     struct session *session;
     const char *name, *request;
+    bool (*prepare)(struct bench *bench); /* may be NULL */
     /* Runs until end_ns and sets `count`. False if the session has ended. */
     bool (*run)(struct bench *bench);
     void (*show)(const struct bench *bench, double seconds);
@@ -27,6 +31,10 @@ struct bench {
     struct crowd idle;
     const char *path;
     void *message;
+    vbl_region *region; /* holds the message */
+    uint64_t handle;
+    bool reads;
+    uint64_t direct_before;
     uint64_t start_ns, end_ns, progress_ns;
     uint64_t count;
     struct histogram round_trips_ns;
@@ -60,6 +68,13 @@ static const struct vbl_event *await_server(struct bench *bench)
         return event;
     give_up(bench, BENCH_STRANGER);
     return NULL;
+}
+
+static const struct vbl_event *ask(struct bench *bench, const void *question, size_t size)
+{
+    return session_send(bench->session, bench->conn, question, size, 0)
+               ? session_await(bench->session, VBL_MESSAGE, -1)
+               : NULL;
 }
 
 /* The clock is read just after each send, while the message is in flight and this side would
@@ -101,9 +116,7 @@ static void show_latency(const struct bench *bench, double seconds)
 /* The clock stops only when the server has said that it has every message. */
 static bool check_tally(struct bench *bench)
 {
-    if (!session_send(bench->session, bench->conn, "", 0, 0))
-        return false;
-    const struct vbl_event *reply = session_await(bench->session, VBL_MESSAGE, -1);
+    const struct vbl_event *reply = ask(bench, "", 0);
     if (!reply)
         return false;
     struct tally sent = {htole64(bench->count), htole64(bench->count * bench->size)};
@@ -132,15 +145,98 @@ static bool run_stream(struct bench *bench)
     return check_tally(bench);
 }
 
+static uint64_t direct_bytes(const struct bench *bench)
+{
+    struct vbl_counters counters = VBL_INIT(counters);
+    vbl_conn_counters(bench->conn, &counters);
+    return counters.direct_bytes;
+}
+
+/* Whether all of the run's bytes went past the path's buffers. */
+static bool was_direct(const struct bench *bench)
+{
+    return direct_bytes(bench) - bench->direct_before >= bench->count * bench->size;
+}
+
 static void show_stream(const struct bench *bench, double seconds)
 {
     double rate = (double)bench->count / seconds;
     double mib_per_s = rate * (double)bench->size / MIB;
-    text("%s via %s, %zu bytes%s: %.0f messages/s, %.1f MiB/s", bench->name, bench->path,
-         bench->size, bench->flags & VBL_MORE ? ", batched" : "", rate, mib_per_s);
+    text("%s via %s, %zu bytes%s%s: %.0f messages/s, %.1f MiB/s", bench->name, bench->path,
+         bench->size, bench->flags & VBL_MORE ? ", batched" : "",
+         was_direct(bench) ? ", direct" : "", rate, mib_per_s);
+    json_bool("direct", was_direct(bench));
     json_bool("batch", bench->flags & VBL_MORE);
     json_count("messages", bench->count);
     json_number("messages_per_s", rate);
+    json_number("mib_per_s", mib_per_s);
+}
+
+static bool get_handle(struct bench *bench)
+{
+    uint64_t size = htole64(bench->size), handle = 0;
+    const struct vbl_event *reply = ask(bench, &size, sizeof size);
+    if (!reply)
+        return false;
+    if (reply->size < sizeof handle)
+        return give_up(bench, BENCH_STRANGER);
+    memcpy(&handle, reply->data, sizeof handle);
+    bench->handle = le64toh(handle);
+    if (!handle)
+        fail("the server grants no memory: %.*s", (int)(reply->size - sizeof handle),
+             (const char *)reply->data + sizeof handle);
+    return handle || give_up(bench, NULL);
+}
+
+static bool check_transfers(struct bench *bench)
+{
+    if (bench->reads)
+        return pattern_holds(bench->message, bench->size, SERVER_PATTERN) ||
+               give_up(bench, "what was read differs from the server's memory");
+    const struct vbl_event *reply = ask(bench, "", 0);
+    return reply && ((reply->size == 1 && *(const char *)reply->data) ||
+                     give_up(bench, "the server's memory differs from what was written"));
+}
+
+/* Keeps `at_once` under way, all between the same two buffers. */
+static bool run_transfers(struct bench *bench)
+{
+    struct session *session = bench->session;
+    const struct vbl_transfer transfer = {.region = bench->region,
+                                          .local = bench->message,
+                                          .size = bench->size,
+                                          .handle = bench->handle};
+    int under_way = 0;
+    for (bool more = true; more || under_way; under_way--, bench->count++) {
+        for (; more && under_way < bench->at_once; under_way++)
+            if ((bench->reads ? vbl_remote_read : vbl_remote_write)(bench->conn, &transfer) < 0)
+                return give_up(bench, vbl_last_error());
+        const struct vbl_event *done = session_await(session, VBL_DONE, -1);
+        if (!done)
+            return false;
+        /* The server revokes nothing, so the connection has ended, and its last event says why. */
+        if (done->status < 0) {
+            fail("a %s failed: %s", bench->name, strerror(-done->status));
+            session_await(session, VBL_MESSAGE, 0);
+            return give_up(bench, NULL);
+        }
+        if (session->next == session->count)
+            more = has_time(bench, now_ns());
+    }
+    return true;
+}
+
+static void show_transfers(const struct bench *bench, double seconds)
+{
+    double rate = (double)bench->count / seconds;
+    double mib_per_s = rate * (double)bench->size / MIB;
+    text("%s via %s, %zu bytes, %d at a time%s: %.0f transfers/s, %.1f MiB/s", bench->name,
+         bench->path, bench->size, bench->at_once, was_direct(bench) ? ", direct" : "", rate,
+         mib_per_s);
+    json_count("at_once", (uint64_t)bench->at_once);
+    json_bool("direct", was_direct(bench));
+    json_count("transfers", bench->count);
+    json_number("transfers_per_s", rate);
     json_number("mib_per_s", mib_per_s);
 }
 
@@ -187,14 +283,18 @@ static bool run_for(struct bench *bench, int ms)
 {
     bench->count = 0;
     bench->path = path_of(bench->conn);
+    bench->direct_before = direct_bytes(bench);
+    if (bench->message)
+        pattern_fill(bench->message, bench->size, CLIENT_PATTERN);
     bench->start_ns = now_ns();
     bench->end_ns = bench->start_ns + (uint64_t)ms * 1000000;
     bench->progress_ns = bench->start_ns + PROGRESS_MS * 1000000ULL;
     if (!bench->run(bench))
         return false;
+    bench->end_ns = now_ns();
     if (strcmp(path_of(bench->conn), bench->path) != 0)
         bench->path = "mixed";
-    return true;
+    return !bench->handle || check_transfers(bench);
 }
 
 static int measure(struct bench *bench)
@@ -202,7 +302,7 @@ static int measure(struct bench *bench)
     int ms = bench->session->args->time_ms;
     if (!run_for(bench, ms < WARM_UP_MS ? ms : WARM_UP_MS) || !run_for(bench, ms))
         return session_cut_short(bench->session);
-    double seconds = (double)(now_ns() - bench->start_ns) / 1e9;
+    double seconds = (double)(bench->end_ns - bench->start_ns) / 1e9;
     session_say_late_reason(bench->session, bench->conn);
 
     json_open(NULL, '{');
@@ -218,6 +318,20 @@ static int measure(struct bench *bench)
     return session_hang_up(bench->session, bench->conn);
 }
 
+/* In a region, so that RDMA need not copy it. It goes with the loop. */
+static bool make_message(struct bench *bench)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(bench->conn, &info);
+    if (bench->size > info.max_message) {
+        fail("%zu bytes is too long: the connection takes %zu", bench->size, info.max_message);
+        return false;
+    }
+    return vbl_region_alloc(bench->session->loop, bench->size, VBL_WE_WRITE, &bench->message,
+                            &bench->region) == 0 ||
+           give_up(bench, vbl_last_error());
+}
+
 static int connect_and_measure(struct session *session, struct bench *bench)
 {
     session->options.data = bench->request;
@@ -229,16 +343,9 @@ static int connect_and_measure(struct session *session, struct bench *bench)
     if (!connected)
         return session_cut_short(session);
     session_say_path(session, connected);
-    if (!bench->size)
-        return measure(bench);
-
-    bench->message = message_for(bench->conn, bench->size);
-    if (!bench->message)
+    if (bench->size && !make_message(bench))
         return STATUS_FAILED;
-    status = measure(bench);
-    vbl_abort(bench->conn); /* after a failure it may still be borrowing the message */
-    free(bench->message);
-    return status;
+    return !bench->prepare || bench->prepare(bench) ? measure(bench) : session_cut_short(session);
 }
 
 static int run_bench(struct session *session, struct bench *bench)
@@ -281,7 +388,7 @@ int run_bench_bandwidth(struct session *session)
                           .request = BENCH_COUNT,
                           .run = run_stream,
                           .show = show_stream,
-                          .size = args->given & OPT(SIZE) ? args->size : 1 << 20,
+                          .size = args->given & OPT(SIZE) ? args->size : BULK_SIZE,
                           .flags = VBL_BORROW};
     return run_bench(session, &bench);
 }
@@ -295,4 +402,30 @@ int run_bench_connect(struct session *session)
                           .show = show_connects,
                           .at_once = args->given & OPT(COUNT) ? args->count : CONNECTS_AT_ONCE};
     return run_bench(session, &bench);
+}
+
+static int run_access(struct session *session, bool reads)
+{
+    const struct args *args = session->args;
+    struct bench bench = {.name = reads ? "read" : "write",
+                          .request = BENCH_ACCESS,
+                          .prepare = get_handle,
+                          .run = run_transfers,
+                          .show = show_transfers,
+                          .size = args->given & OPT(SIZE) ? args->size : BULK_SIZE,
+                          .at_once = args->given & OPT(COUNT) ? args->count : TRANSFERS_AT_ONCE,
+                          .reads = reads};
+    if (bench.at_once > TRANSFERS_MOST)
+        return misuse("--count takes at most %d here", TRANSFERS_MOST);
+    return run_bench(session, &bench);
+}
+
+int run_bench_read(struct session *session)
+{
+    return run_access(session, true);
+}
+
+int run_bench_write(struct session *session)
+{
+    return run_access(session, false);
 }

@@ -14,5 +14,9 @@ const struct command bench_commands[] = {
      "measure bytes per second", "  verbline bench bandwidth server:7471 --size 4MiB --time 10s\n"},
     {"bench connect", run_bench_connect, BENCH_OPTIONS | OPT(COUNT), &one_address,
      "measure connections per second", "  verbline bench connect tcp://server:7471\n"},
+    {"bench read", run_bench_read, BENCH_OPTIONS | OPT(SIZE) | OPT(COUNT), &one_address,
+     "measure reads of the server's memory", "  verbline bench read server:7471 --size 64 -c 1\n"},
+    {"bench write", run_bench_write, BENCH_OPTIONS | OPT(SIZE) | OPT(COUNT), &one_address,
+     "measure writes to the server's memory", "  verbline bench write rdma://server:7471\n"},
     {0},
 };

@@ -11,10 +11,14 @@
 
 #define LARGE ((size_t)64 << 10)
 
-/* A connection that counts. Every byte lands in `buffer`, as it would in a real receiver's. */
+/* A connection that counts, or that has memory to read and write. Every byte lands in `buffer`, as
+ * it would in a real receiver's. */
 struct sink {
     struct tally tally;
     vbl_conn *conn;
+    bool grants;
+    vbl_loop *loop;
+    vbl_region *region;
     void *buffer;
     size_t room;
     LIST_ENTRY(sink) link;
@@ -26,16 +30,47 @@ static bool make_room(struct sink *sink, size_t size)
 {
     if (size <= sink->room)
         return true;
-    void *buffer = realloc(sink->buffer, size);
-    if (!buffer)
+    if (sink->region && vbl_region_close(sink->region) < 0)
         return false;
-    sink->buffer = buffer;
+    sink->region = NULL;
+    sink->room = 0;
+    int rights = sink->grants ? VBL_PEER_READS | VBL_PEER_WRITES : VBL_WE_WRITE;
+    if (vbl_region_alloc(sink->loop, size, rights, &sink->buffer, &sink->region) < 0)
+        return false;
     sink->room = size;
     return true;
 }
 
+static bool grant(struct sink *sink, const struct vbl_event *event)
+{
+    uint64_t size, handle = 0;
+    if (event->size != sizeof size)
+        return false;
+    memcpy(&size, event->data, sizeof size);
+    size = le64toh(size);
+    if (!size || size > BENCH_ACCESS_MOST)
+        return false;
+    bool good = make_room(sink, (size_t)size) &&
+                vbl_grant(sink->conn, sink->region, sink->buffer, sink->room,
+                          VBL_PEER_READS | VBL_PEER_WRITES, &handle) == 0;
+    pattern_fill(sink->buffer, sink->room, SERVER_PATTERN);
+    handle = htole64(handle);
+    struct vbl_part parts[] = {{&handle, sizeof handle, 0},
+                               {vbl_last_error(), good ? 0 : strlen(vbl_last_error()), 0}};
+    return vbl_sendv(sink->conn, parts, 2, NULL, 0) == 0;
+}
+
+static bool check_memory(struct sink *sink)
+{
+    char holds = pattern_holds(sink->buffer, sink->room, CLIENT_PATTERN);
+    pattern_fill(sink->buffer, sink->room, SERVER_PATTERN);
+    return vbl_send(sink->conn, &holds, 1, 0) == 0;
+}
+
 static bool take(struct sink *sink, const struct vbl_event *event)
 {
+    if (sink->grants)
+        return sink->region ? check_memory(sink) : grant(sink, event);
     if (event->size == 0) {
         struct tally wire = {htole64(sink->tally.messages), htole64(sink->tally.bytes)};
         sink->tally = (struct tally){0};
@@ -51,9 +86,11 @@ static bool take(struct sink *sink, const struct vbl_event *event)
     return true;
 }
 
+/* A region that is still busy goes with the loop. */
 static void sink_free(struct sink *sink)
 {
-    free(sink->buffer);
+    if (sink->region)
+        vbl_region_close(sink->region);
     free(sink);
 }
 
@@ -63,7 +100,8 @@ static void count(struct sink *sink, const struct vbl_event *event)
     if (event->type == VBL_MESSAGE) {
         good = take(sink, event);
     } else if (event->type == VBL_LARGE) {
-        good = make_room(sink, event->size) && vbl_receive_into(event->conn, sink->buffer, 0) == 0;
+        good = !sink->grants && make_room(sink, event->size) &&
+               vbl_receive_into(event->conn, sink->buffer, 0) == 0;
     } else if (event->type == VBL_CLOSED) {
         vbl_close(event->conn);
         LIST_REMOVE(sink, link);
@@ -74,20 +112,22 @@ static void count(struct sink *sink, const struct vbl_event *event)
 }
 
 /* Other clients, such as ping and doctor, get an echo. */
-static void answer(struct sinks *sinks, const struct vbl_event *event)
+static void answer(vbl_loop *loop, struct sinks *sinks, const struct vbl_event *event)
 {
-    bool counts = carries(event, BENCH_COUNT);
-    if (counts) {
-        struct sink *sink = calloc(1, sizeof *sink);
+    bool sinks_data = carries(event, BENCH_COUNT) || carries(event, BENCH_ACCESS);
+    if (sinks_data) {
+        struct sink *sink = malloc(sizeof *sink);
         if (!sink) {
             vbl_abort(event->conn);
             return;
         }
-        sink->conn = event->conn;
+        *sink = (struct sink){
+            .conn = event->conn, .grants = carries(event, BENCH_ACCESS), .loop = loop};
         LIST_INSERT_HEAD(sinks, sink, link);
         vbl_set_user(event->conn, sink);
     }
-    vbl_accept(event->conn, event->data, counts || carries(event, BENCH_ECHO) ? event->size : 0);
+    vbl_accept(event->conn, event->data,
+               sinks_data || carries(event, BENCH_ECHO) ? event->size : 0);
 }
 
 int run_bench_serve(struct session *session)
@@ -104,7 +144,7 @@ int run_bench_serve(struct session *session)
         if (event->user)
             count(event->user, event);
         else if (event->type == VBL_REQUEST)
-            answer(&sinks, event);
+            answer(session->loop, &sinks, event);
         else
             echo(session, event);
     }

@@ -1,4 +1,5 @@
 #include "conn/access.h"
+#include "conn/dial.h"
 
 #include <stdlib.h>
 
@@ -49,6 +50,16 @@ void vbl_conn_free(vbl_conn *conn)
     free(conn->answer);
     explicit_bzero(&conn->settings.key, sizeof conn->settings.key);
     free(conn);
+}
+
+void vbl_conn_rouse(vbl_conn *conn)
+{
+    conn->dozes = false;
+    if (conn->state != VBL_CONN_OPEN)
+        return;
+    vbl_conn_watch_progress(conn);
+    if (conn->dialler)
+        vbl_schedule(conn->loop, &conn->dialler->step);
 }
 
 /* ---- The hello ---- */

@@ -40,6 +40,7 @@ struct vbl_conn {
     bool may_send;
     bool backed_up; /* the link or the peer's window took less than we had */
     bool out_of_credit;
+    bool dozes;        /* it is idle, and has put off what it would do now and then */
     bool awaits_flush; /* raise VBL_WRITABLE once the whole queue has left */
     bool lent;         /* the user has messages of this batch */
     bool more_to_read; /* the last turn stopped early */
@@ -158,6 +159,8 @@ static inline char *vbl_conn_why_not(vbl_conn *conn, enum vbl_path_kind path)
 /* Takes the reasons that the packet has. */
 void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
 void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
+/* It has been dozing, and is in use again. */
+void vbl_conn_rouse(vbl_conn *conn);
 /* Logs and counts a path that did not come up. `conn` may be NULL. */
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
 

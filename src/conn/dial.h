@@ -17,6 +17,7 @@ struct vbl_candidate {
     struct vbl_link *attempts[2]; /* the older has its full time; the newer is renewed */
     uint64_t started_at, retry_at, error_since;
     uint64_t shunned_until; /* after it failed under the connection */
+    uint64_t traffic;       /* the connection's, when it was last started */
     unsigned failures, flaps;
     int last_error; /* since the connection last had a link */
     bool worked;    /* the listener has answered there */

@@ -151,6 +151,8 @@ static void check_progress(struct vbl_alarm *alarm)
             conn, VBL_BYE_ABORTED, -ETIMEDOUT,
             "the peer acknowledged nothing for %s; delivery of the last %zu bytes is unknown",
             vbl_time_words(options->ack_deadline_ms).text, queued);
+    else if (!queued && !transfers && !conn->closing)
+        conn->dozes = true;
     else if (lingers)
         vbl_conn_watch_progress(conn);
     else if (queued)

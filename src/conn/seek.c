@@ -10,6 +10,7 @@
 #define REDIAL_MOST (400 * VBL_MS)
 #define RISE_FIRST (500 * VBL_MS)
 #define RISE_MOST (8000 * VBL_MS)
+#define IDLE_RISES 3 /* after so many failures, only a connection in use tries again */
 #define SHUN_FIRST (1000 * VBL_MS)
 #define SHUN_MOST (64000 * VBL_MS)
 #define DOOR_REOPENS (1500 * VBL_MS)  /* by then a listener is back on a device that returned */
@@ -188,6 +189,11 @@ static uint64_t due_time(const struct vbl_candidate *candidate)
     return candidate->started_at + REDIAL_MOST;
 }
 
+static uint64_t traffic_of(const vbl_conn *conn)
+{
+    return conn->stream.queue.end + conn->stream.received + conn->counters.transfers;
+}
+
 /* Returns when to look at it again. */
 static uint64_t tend(struct vbl_candidate *candidate, uint64_t now)
 {
@@ -196,12 +202,18 @@ static uint64_t tend(struct vbl_candidate *candidate, uint64_t now)
         vbl_attempts_drop(candidate);
         return candidate->shunned_until > now ? candidate->shunned_until : VBL_NEVER;
     }
+    if (dialler->conn->link && candidate->failures >= IDLE_RISES &&
+        candidate->traffic == traffic_of(dialler->conn)) {
+        dialler->conn->dozes = true;
+        return VBL_NEVER;
+    }
     if (due_time(candidate) <= now) {
         if (dialler->first && !candidate->started_at &&
             (!dialler->error_from || dialler->error_from->kind != candidate->kind))
             give_reason(dialler->conn, candidate->kind,
                         "it was not up in time, and is still being tried");
         candidate->started_at = now;
+        candidate->traffic = traffic_of(dialler->conn);
         dialler->next_start = now + VBL_HEAD_START;
         vbl_attempt_start(candidate);
     }

@@ -29,6 +29,8 @@ static void transmit_packets(vbl_conn *conn, bool ack)
 
 void vbl_conn_transmit(vbl_conn *conn, bool ack)
 {
+    if (conn->dozes)
+        vbl_conn_rouse(conn);
     if (!conn->link)
         return;
     struct vbl_stream *stream = &conn->stream;
@@ -89,6 +91,8 @@ static inline int admit(vbl_conn *conn, size_t size)
 
 static inline void count(vbl_conn *conn, size_t size)
 {
+    if (conn->dozes)
+        vbl_conn_rouse(conn);
     conn->counters.messages_sent++;
     conn->counters.bytes_sent += size;
 }

@@ -40,7 +40,7 @@ wrong_usage() {
 help_and_version() {
     local command words
     for command in '' listen connect ping doctor forward keygen bench \
-        'bench '{serve,latency,rate,bandwidth,connect}; do
+        'bench '{serve,latency,rate,bandwidth,connect,read,write}; do
         read -ra words <<<"$command"
         exits 0 "$verbline" "${words[@]}" --help
         sed '1,/^Examples:/d' client.out >examples
@@ -345,6 +345,34 @@ bench_limits() {
     bench shm half_rtt_us latency --size 1MiB
 }
 
+# bench_transfers ADDRESS PATH DIRECT
+bench_transfers() {
+    local test
+    serve bench serve "$1"
+    for test in read write; do
+        bench "$2" 'transfers_per_s mib_per_s' $test
+        has client.out "\"size\": 1048576,.*\"at_once\": 16, \"direct\": $3,"
+        bench "$2" transfers_per_s $test --size 3 -c 1024
+    done
+    exits 2 "$verbline" bench read "$address" -c 1025
+    exits 1 "$verbline" bench write "$address" --size 65MiB
+    has client.log 'too long'
+}
+
+# bench_beside_idle ADDRESS PATH
+bench_beside_idle() {
+    ulimit -Sn 100
+    serve bench serve "$1"
+    bench "$2" messages_per_s rate --idle 300
+    has client.out '"idle": 300, "idle_on_path": 300'
+    bench "$2" connects_per_s connect --idle 2 -c 1
+    has client.out '"at_once": 1,'
+    prlimit --pid "$server" --nofile=100:100
+    exits 1 "$verbline" bench latency "$address" --idle 300
+    has client.log '^[1-9][0-9] of 300 idle'
+    has client.log 'the listener is out of descriptors'
+}
+
 bench_pins() {
     local cpu
     cpu=$(sed -n 's/^Cpus_allowed_list:.*\b\([0-9]\+\)$/\1/p' /proc/self/status)
@@ -411,6 +439,7 @@ for address in "$shm" "$tcp"; do
     run file_over_"$path" transfer "$address" "$path"
     run echo_over_"$path" echoes "$address" "$path"
     run bench_over_"$path" benchmarks "$address" "$path"
+    run bench_beside_idle_"$path" bench_beside_idle "$address" "$path"
     run examples_over_"$path" examples "$address" "$path"
     for test in nobody_listening through_pipes nothing_either_way output_fails blocked_output \
         bench_loses_its_server; do
@@ -421,6 +450,8 @@ for address in "$shm" "$tcp"; do
     run interrupted_"$path" cut_short "$address" INT
     run killed_"$path" cut_short "$address" KILL
 done
+run bench_transfers_shm bench_transfers "$shm" shm true
+run bench_transfers_tcp bench_transfers "$tcp" tcp false
 run file_rises_to_shm transfer $best shm
 run file_by_name transfer localhost:0 shm
 run file_over_ipv6 over_ipv6

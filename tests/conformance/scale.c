@@ -72,7 +72,7 @@ static int count_wake_ups(int ms)
 /* A timer for each would wake the loops hundreds of times. RDMA keeps one for each peer. */
 TEST(scale_idle_connections_leave_both_loops_asleep)
 {
-    const struct vbl_options *options = OPTIONS();
+    const struct vbl_options *options = OPTIONS(.ack_deadline_ms = 4000);
     listen_and_echo(options);
     add_idle(0, SCALED(200, 40), options, 64);
     UNTIL(count_wake_ups(SCALED(600, 1300)) <= (target.path == VBL_RDMA ? 24 : 0));

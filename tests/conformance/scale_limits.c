@@ -85,6 +85,20 @@ TEST_ON(ON_SOCKETS, scale_listener_out_of_descriptors_says_so)
     check_recovery();
 }
 
+/* Its tries are 0.5, 1 and 2 s apart, and the last of those is not made. */
+TEST_ON(ON_BEST_SHM &UNKEYED, scale_idle_connection_on_tcp_rises_only_when_used)
+{
+    pid_t listener = spawn_echo_server(NULL);
+    limit_descriptors(listener, 32);
+    MENTIONS(dial_until_denied(EBUSY), "ulimit -n");
+    EQUAL(info_of(client.conn).path, VBL_TCP);
+    for (int64_t deadline = patience(); readable(vbl_loop_fd(client.loop), 2200); pump(0))
+        CHECK(now_ms() < deadline);
+    limit_descriptors(listener, 0);
+    exchange(100);
+    await_path(client.conn, VBL_SHM);
+}
+
 static void fill_the_listener(void)
 {
     limit_descriptors(0, 0);
@@ -154,7 +168,7 @@ TEST_ON(ON_TCP, scale_connection_resumes_at_a_listener_out_of_descriptors)
 }
 
 /* With a key, it is the call that fails: it cannot read the file. */
-TEST_ON(ON_SOCKETS & UNKEYED, scale_dialler_out_of_descriptors_says_so)
+TEST_ON(ON_SOCKETS &UNKEYED, scale_dialler_out_of_descriptors_says_so)
 {
     spawn_echo_server(NULL);
     dial_with(NULL);

@@ -6,6 +6,8 @@
 #define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
 #endif
 
+#define MOST_PROBES 127 /* that the kernel allows */
+
 void vbl_tcp_watch_later(struct vbl_tcp_watch *watch)
 {
     vbl_alarm_in(watch->path->loop, &watch->alarm,
@@ -57,5 +59,9 @@ void vbl_tcp_watch_start(struct vbl_tcp_watch *watch, struct vbl_path *path, int
     *watch = (struct vbl_tcp_watch){
         .alarm.ring = check, .path = path, .fd = fd, .liveness_ms = liveness_ms};
     vbl_tcp_keep_alive(fd, liveness_ms);
+    /* A host's probes to itself are lost only when thousands at once overflow its receive queue,
+     * and a peer that has gone is found by the reset that answers one. */
+    if (vbl_ip_same_host(&path->local, &path->peer))
+        vbl_set_socket_int(fd, IPPROTO_TCP, TCP_KEEPCNT, MOST_PROBES);
     vbl_tcp_watch_later(watch);
 }

@@ -204,6 +204,7 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
     };
     vbl_list_init(&nic->cqs);
     vbl_list_init(&nic->qps);
+    vbl_list_init(&nic->sentries);
     vbl_list_init(&nic->pins);
     if (open_nic(nic, listed, error)) {
         vbl_nic_free(nic);

@@ -17,6 +17,7 @@ struct vbl_nic {
     struct vbl_device_user user;
     struct vbl_pool pool;
     struct vbl_list cqs, qps, pins;
+    struct vbl_list sentries; /* a queue pair for each peer; see liveness.c */
     struct ibv_comp_channel *channel;
     struct vbl_io completions, events, bell;
     struct vbl_poller poller;

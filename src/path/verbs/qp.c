@@ -106,7 +106,7 @@ void vbl_qp_destroy(struct vbl_qp *qp)
 {
     vbl_alarm_stop(qp->path.loop, &qp->idle);
     vbl_alarm_stop(qp->path.loop, &qp->nudge);
-    vbl_alarm_stop(qp->path.loop, &qp->watch);
+    vbl_qp_unwatch(qp);
     if (!qp->verbs)
         return;
     qp->manager->destroy(qp);

@@ -77,7 +77,13 @@ struct vbl_qp {
     /* Liveness. */
     struct vbl_alarm watch;
     uint64_t liveness, looked_at, heard_at, probed_at;
-    bool heard; /* since looked_at */
+    bool heard;            /* since looked_at */
+    bool in_doubt;         /* a READ has been out since the look before */
+    uint64_t proven_up_to; /* the doorbells before the last READ */
+    uint64_t roused_at;
+    struct vbl_qp *sentry;    /* while it sleeps */
+    struct vbl_list post;     /* among the nic's sentries, or its sentry's sleepers */
+    struct vbl_list sleepers; /* of a sentry */
 
     struct vbl_qp_access access;
     struct vbl_raw_qp *raw;
@@ -131,6 +137,9 @@ void vbl_qp_slot_freed(struct vbl_qp *qp);
 /* liveness.c */
 void vbl_qp_watch(struct vbl_path *path, int liveness_ms);
 void vbl_qp_probed(struct vbl_qp *qp);
+/* For one that has a sentry: it watches for itself again. */
+void vbl_qp_rouse(struct vbl_qp *qp);
+void vbl_qp_unwatch(struct vbl_qp *qp);
 
 /* data.c and raw.c. Each takes its buffers, posts them once there is a queue pair, handles
  * completions, and gives them back. */

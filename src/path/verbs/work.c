@@ -16,6 +16,8 @@ void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests)
     if (number)
         fail_post(qp, number);
     qp->path.doorbells++;
+    if (qp->sentry)
+        vbl_qp_rouse(qp);
 }
 
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
