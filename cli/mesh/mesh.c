@@ -210,7 +210,7 @@ static int run_mesh(struct session *session)
     int status = mesh.launcher.ranks < 2 ? misuse("mesh needs two ranks or more (try -n 2)")
                                          : run_with_tables(&mesh);
     mesh.launcher.leave();
-    return session->stopped && !mesh.launcher.rank ? session_cut_short(session) : status;
+    return session->stopped ? session_cut_short(session) : status;
 }
 
 static const struct operands listen_address = {0, 1, "[ADDRESS]", "one address at most"};

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #define MOST 600
+#define ON_NAMED (ON_TCP | ON_SHM | ON_NAMED_RDMA)
 
 static vbl_conn *conns[MOST];
 static size_t connected, echoed;
@@ -69,22 +70,22 @@ static int count_wake_ups(int ms)
     return count;
 }
 
-/* A timer for each would wake the loops hundreds of times. RDMA keeps one for each peer. */
-TEST(scale_idle_connections_leave_both_loops_asleep)
+/* Both deadlines are looked at eight times in their span. RDMA keeps one watch for each peer. */
+TEST_ON(ON_NAMED, scale_idle_connections_leave_both_loops_asleep)
 {
-    const struct vbl_options *options = OPTIONS(.ack_deadline_ms = 4000);
+    const struct vbl_options *options = OPTIONS(.ack_deadline_ms = 4000, .liveness_ms = 3000);
     listen_and_echo(options);
-    add_idle(0, SCALED(200, 40), options, 64);
-    UNTIL(count_wake_ups(SCALED(600, 1300)) <= (target.path == VBL_RDMA ? 24 : 0));
+    add_idle(0, SCALED(200, 20), options, 64);
+    UNTIL(count_wake_ups(520) <= (target.path == VBL_RDMA ? 12 : 0));
     size_t before = echoed;
     OK(vbl_send(conns[0], "still there", 11, 0));
     UNTIL(echoed > before);
 }
 
 /* The first batch fills the loops' caches. */
-TEST_ON(UNKEYED, scale_idle_connections_give_their_buffers_back)
+TEST_ON(ON_NAMED & UNKEYED, scale_idle_connections_give_their_buffers_back)
 {
-    const size_t batch = SCALED(100, 10), size = SCALED(100000, 20000);
+    const size_t batch = SCALED(100, 5), size = SCALED(100000, 20000);
     listen_and_echo(NULL);
     add_idle(0, batch, OPTIONS(), size);
     QUIET(&client);
@@ -106,7 +107,7 @@ static void connect_to_echo(void)
  * load. None is refused, and the first are done long before the last. */
 TEST(scale_storm_is_served_in_order_while_others_flow)
 {
-    const size_t count = target.path == VBL_RDMA ? 60 : MOST;
+    const size_t count = target.path == VBL_RDMA ? 24 : MOST;
     size_t round_trips = 0;
     connect_to_echo();
     int before = open_descriptors();

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #define MOST 200
@@ -181,6 +182,28 @@ TEST_ON(ON_SOCKETS &UNKEYED, scale_dialler_out_of_descriptors_says_so)
     limit_descriptors(0, 0);
 }
 
+/* ---- Locked memory ---- */
+
+static void use_up_locked_memory(void)
+{
+    const char *why = dial_until_denied(ENOMEM);
+    MENTIONS(why, "listener: ");
+    MENTIONS(why, "ulimit -l");
+    check_the_others_are_unharmed();
+    check_recovery();
+}
+
+TEST_ON(ON_VERBS, scale_listener_out_of_locked_memory_says_so)
+{
+    if (!in_lab)
+        skip("it needs root, to become another user");
+    server.handler = echo;
+    pid_t child = spawn_client(use_up_locked_memory, NULL);
+    EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){320 * KIB, 320 * KIB}), 0);
+    EQUAL(setuid(65534), 0);
+    await_exit(child);
+}
+
 /* ---- Queue pairs ---- */
 
 static void write_file(int folder, const char *name, const char *line)
@@ -227,7 +250,7 @@ TEST_ON(ON_VERBS, scale_listener_out_of_queue_pairs_says_so)
     run_out_of_queue_pairs(true);
 }
 
-TEST_ON(ON_VERBS, scale_dialler_out_of_queue_pairs_says_so)
+TEST_ON(ON_NAMED_RDMA, scale_dialler_out_of_queue_pairs_says_so)
 {
     run_out_of_queue_pairs(false);
 }
