@@ -1,0 +1,5 @@
+if(TARGET verbline_rpc_static)
+  target_sources(verbline_command PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/ping.c)
+  target_compile_definitions(verbline_command PRIVATE WITH_RPC)
+  target_link_libraries(verbline_command PRIVATE verbline_rpc_static)
+endif()

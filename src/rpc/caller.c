@@ -1,0 +1,464 @@
+/* One connection of a server: its calls from arrival to answer, and what holds a client back. */
+#include "rpc/server.h"
+
+#include <time.h>
+
+#define PINNED_MOST (4 * RPC_MIB) /* for a connection, each way; one message may go over */
+
+static struct request *request_of(struct list *node)
+{
+    return RPC_OWNER(node, struct request, node);
+}
+
+static void schedule(struct caller *caller)
+{
+    vbl_rpc_schedule(caller->link.rpc, &caller->task);
+}
+
+static void cut_off(struct link *link, int code)
+{
+    (void)code;
+    if (!link->ended)
+        vbl_rpc_complain(((struct caller *)link)->server, link->conn, "cut off");
+    vbl_rpc_link_end(link, false);
+}
+
+/* ---- Requests ---- */
+
+static struct request *new_request(struct caller *caller)
+{
+    bool chunks = caller->link.wire == WIRE_CHUNKS;
+    struct request *request = malloc(sizeof *request + (chunks ? sizeof *request->header : 0));
+    if (!request)
+        return NULL;
+    *request =
+        (struct request){.public = {.local = &caller->local.any, .remote = &caller->remote.any},
+                         .caller = caller,
+                         .header = chunks ? (struct header *)(request + 1) : NULL};
+    list_init(&request->node);
+    caller->unanswered++;
+    return request;
+}
+
+static void free_request(struct request *request)
+{
+    list_remove(&request->node);
+    vbl_rpc_chunks_release(request);
+    buffer_free(&request->message);
+    free(request);
+}
+
+/* The answer has been sent, or there is none. The request lives on while a device is at it. */
+static void retire(struct request *request)
+{
+    struct caller *caller = request->caller;
+    caller->unanswered--;
+    list_remove(&request->node);
+    if (request->transfers)
+        list_add(&caller->pushing, &request->node);
+    else
+        free_request(request);
+}
+
+/* Without a reply. On rdma:// a header must go all the same, or the client would lose a credit. */
+static void decline(struct request *request, uint32_t error)
+{
+    struct link *link = &request->caller->link;
+    if (error)
+        vbl_rpc_complain(request->caller->server, link->conn, "refused a call from");
+    if (request->header && !link->ended && vbl_rpc_chunks_decline(request, error))
+        cut_off(link, 0);
+    retire(request);
+}
+
+static void hold(struct request *request)
+{
+    list_remove(&request->node);
+    list_add(&request->caller->held, &request->node);
+    request->caller->held_count++;
+}
+
+static void take_back(struct request *request)
+{
+    struct caller *caller = request->caller;
+    if (caller->server->current == request)
+        caller->server->current = NULL;
+    list_remove(&request->node);
+    caller->held_count--;
+    if (!list_empty(&caller->queued) || caller->leaving || caller->link.ended)
+        schedule(caller);
+}
+
+struct request *vbl_rpc_revive(struct caller *caller, uint32_t xid)
+{
+    struct request *request = new_request(caller);
+    if (request) {
+        request->public.xid = xid;
+        hold(request);
+    }
+    return request;
+}
+
+void vbl_rpc_drop(struct vbl_rpc_request *request)
+{
+    take_back((struct request *)request);
+    decline((struct request *)request, 0);
+}
+
+/* ---- Replies ---- */
+
+static int encode(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
+{
+    const struct vbl_rpc_request *call = &request->public;
+    const struct settings *settings = &request->caller->server->settings;
+    struct encoder encoder;
+    vbl_rpc_encoder_init(&encoder, &request->caller->link.rpc->outgoing,
+                         settings->options.max_message);
+    struct rpc_msg head = *reply;
+    head.rm_xid = call->xid;
+    head.rm_direction = REPLY;
+    bool success = head.rm_reply.rp_stat == MSG_ACCEPTED && head.acpted_rply.ar_stat == SUCCESS;
+    if (success)
+        head.acpted_rply.ar_results.proc = vbl_rpc_nothing;
+    bool encoded = xdr_replymsg(&encoder.xdr, &head);
+    if (encoded && success) {
+        xdrproc_t code = reply->acpted_rply.ar_results.proc;
+        void *results = reply->acpted_rply.ar_results.where;
+        if (request->header && request->header->write_count)
+            encoder.mark = marked(
+                results, vbl_rpc_binding_of(settings, call->program, call->version, call->procedure)
+                             ->result);
+        encoded = !code || (auth ? SVCAUTH_WRAP(auth, &encoder.xdr, code, results)
+                                 : code(&encoder.xdr, results));
+    }
+    request->item = encoder.item;
+    return vbl_rpc_encoder_end(&encoder, encoded, "results");
+}
+
+static int encode_failure(struct request *request)
+{
+    vbl_rpc_complain(request->caller->server, request->caller->link.conn, "failed a call from");
+    return encode(request, &(struct rpc_msg){.acpted_rply.ar_stat = SYSTEM_ERR}, NULL);
+}
+
+/* Replies to a burst of calls share a transfer, unless the program is slow about them. */
+static int send_flags(struct caller *caller)
+{
+    if (!caller->link.more)
+        return 0;
+    struct timespec tick;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &tick);
+    long before = caller->flushed_at;
+    caller->flushed_at = tick.tv_nsec ^ tick.tv_sec;
+    return caller->flushed_at == before ? VBL_MORE : 0;
+}
+
+static int push(struct request *request)
+{
+    int code = vbl_rpc_chunks_push(request);
+    /* Locked memory comes free as other transfers end. */
+    if (code == -ENOMEM && request->caller->pins)
+        return -EAGAIN;
+    if (code == -ENOMEM && !encode_failure(request)) {
+        buffer_free(&request->message);
+        request->message = take_outgoing(request->caller->link.rpc);
+        code = vbl_rpc_chunks_push(request);
+    }
+    return code;
+}
+
+/* Unless it returns -EAGAIN, the request is over. */
+static int deliver(struct request *request, const struct buffer *reply)
+{
+    struct link *link = &request->caller->link;
+    int code = link->ended       ? RPC_FAIL(-EPIPE, "the client has gone")
+               : request->header ? push(request)
+                                 : vbl_rpc_link_send(link, reply, send_flags(request->caller));
+    if (code == -EAGAIN)
+        return code;
+    if (code == -EMSGSIZE && request->header) {
+        decline(request, ERR_CHUNK);
+        return code;
+    }
+    /* The client's own limit is lower than ours. */
+    if (code == -EMSGSIZE && !encode_failure(request)) {
+        int again = vbl_rpc_link_send(link, &link->rpc->outgoing, 0);
+        if (again)
+            cut_off(link, again);
+    } else if (code && (code != -EPIPE || request->header)) {
+        cut_off(link, code);
+    }
+    retire(request);
+    return code;
+}
+
+int vbl_rpc_answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
+{
+    struct caller *caller = request->caller;
+    vbl_rpc *rpc = caller->link.rpc;
+    take_back(request);
+    int unencoded = encode(request, reply, auth);
+    if (unencoded && encode_failure(request)) {
+        decline(request, 0);
+        return unencoded;
+    }
+    if (request->header)
+        request->message = take_outgoing(rpc);
+    int code = list_empty(&caller->unsent) ? deliver(request, &rpc->outgoing) : -EAGAIN;
+    if (code != -EAGAIN)
+        return unencoded ? unencoded : code;
+    if (!request->header)
+        request->message = take_outgoing(rpc);
+    list_add(&caller->unsent, &request->node);
+    return unencoded;
+}
+
+void vbl_rpc_refuse(struct vbl_rpc_request *request, enum accept_stat why)
+{
+    vbl_rpc_answer((struct request *)request, &(struct rpc_msg){.acpted_rply.ar_stat = why}, NULL);
+}
+
+static void reject(struct request *request, struct rejected_reply why)
+{
+    struct rpc_msg reply = {.rm_reply = {.rp_stat = MSG_DENIED, .rp_rjct = why}};
+    vbl_rpc_answer(request, &reply, NULL);
+}
+
+void vbl_rpc_deny(struct vbl_rpc_request *request, enum auth_stat why)
+{
+    reject((struct request *)request,
+           (struct rejected_reply){.rj_stat = AUTH_ERROR, .rj_why = why});
+}
+
+/* ---- Calls ---- */
+
+static void dispatch(struct request *request, struct bytes message)
+{
+    vbl_rpc_server *server = request->caller->server;
+    if (request->header && word_at(message.data, 0) != request->header->xid) {
+        decline(request, RPC_FAIL(ERR_CHUNK, "its xid differs from its header's"));
+        return;
+    }
+    if (message.size < 12 || word_at(message.data, 1) != CALL) {
+        decline(request, 0);
+        return;
+    }
+    hold(request);
+    request->public.xid = word_at(message.data, 0);
+    char credential[MAX_AUTH_BYTES], verifier[MAX_AUTH_BYTES];
+    struct rpc_msg call = {.rm_call = {.cb_cred.oa_base = credential, .cb_verf.oa_base = verifier}};
+    XDR xdr;
+    xdrmem_create(&xdr, (char *)message.data, (u_int)message.size, XDR_DECODE);
+    if (word_at(message.data, 2) != RPC_MSG_VERSION) {
+        reject(request, (struct rejected_reply){.rj_stat = RPC_MISMATCH,
+                                                .rj_vers = {RPC_MSG_VERSION, RPC_MSG_VERSION}});
+    } else if (!xdr_callmsg(&xdr, &call)) {
+        vbl_rpc_deny(&request->public, AUTH_BADCRED);
+    } else {
+        request->public.program = call.rm_call.cb_prog;
+        request->public.version = call.rm_call.cb_vers;
+        request->public.procedure = call.rm_call.cb_proc;
+        request->arguments = &xdr;
+        server->info.calls++;
+        server->current = request;
+        server->serve(request, &call);
+        if (server->current) {
+            server->current->arguments = NULL;
+            server->current->public.sys = NULL;
+        }
+        server->current = NULL;
+    }
+}
+
+static bool may_dispatch(const struct caller *caller)
+{
+    return list_empty(&caller->unsent) && caller->pushed < PINNED_MOST &&
+           caller->held_count < caller->server->settings.options.credits;
+}
+
+static void hear_message(struct link *link, struct bytes message)
+{
+    struct caller *caller = (struct caller *)link;
+    vbl_rpc_server *server = caller->server;
+    if (!server->listener)
+        return;
+    struct request *request = new_request(caller);
+    if (!request) {
+        cut_off(link, RPC_NO_MEMORY());
+        return;
+    }
+    server->info.most_in_flight = MAX(server->info.most_in_flight, caller->unanswered);
+    int verdict = request->header ? vbl_rpc_chunks_admit(request, &message) : 1;
+    /* Linux reuses the credit of a call that a signal interrupted, so there is some slack. */
+    if (request->header && caller->unanswered > 2 * server->settings.options.credits) {
+        cut_off(link, RPC_FAIL(-EPROTO, "it has twice as many calls open as it has credits"));
+        retire(request);
+    } else if (verdict < 0) {
+        decline(request, (uint32_t)-verdict);
+    } else if (!verdict) {
+        retire(request);
+    } else if (!request->to_pull && list_empty(&caller->queued) && may_dispatch(caller)) {
+        dispatch(request, message);
+    } else if (vbl_rpc_append(&request->message, message.data, message.size)) {
+        list_add(&caller->queued, &request->node);
+        schedule(caller);
+    } else {
+        cut_off(link, RPC_NO_MEMORY());
+        retire(request);
+    }
+}
+
+static void start_pulls(struct caller *caller)
+{
+    for (struct list *node = caller->queued.next, *next; node != &caller->queued; node = next) {
+        next = node->next;
+        struct request *request = request_of(node);
+        if (!request->to_pull || caller->link.ended)
+            continue;
+        if (caller->pulled && caller->pulled + request->to_pull > PINNED_MOST)
+            return;
+        int code = vbl_rpc_chunks_pull(request);
+        if (code == -ENOMEM && request->to_pull && caller->pins)
+            return;
+        if (code)
+            schedule(caller); /* for the calls behind it */
+        if (code == -ENOMEM && request->to_pull) {
+            vbl_rpc_complain(caller->server, caller->link.conn, "failed a call from");
+            buffer_free(&request->message);
+            hold(request);
+            vbl_rpc_refuse(&request->public, SYSTEM_ERR);
+        } else if (code == -EINVAL && !request->transfers) {
+            decline(request, ERR_CHUNK); /* it has allowed us no reads */
+        } else if (code) {
+            cut_off(&caller->link, code);
+        }
+    }
+}
+
+static void dispatch_queued(struct caller *caller)
+{
+    while (!list_empty(&caller->queued) && may_dispatch(caller)) {
+        struct request *request = request_of(caller->queued.next);
+        /* After an end, a call that is still pinned may have only some of its bytes. */
+        bool unwanted =
+            !caller->server->listener || (caller->link.ended && (request->to_pull || request->pin));
+        if (request->transfers || (request->to_pull && !unwanted))
+            return;
+        list_pop(&caller->queued);
+        if (unwanted) {
+            retire(request);
+            continue;
+        }
+        vbl_rpc_chunks_release(request);
+        struct buffer message = request->message;
+        request->message = (struct buffer){0};
+        caller->link.more = !list_empty(&caller->queued);
+        dispatch(request, (struct bytes){message.bytes, message.size});
+        caller->link.more = false;
+        buffer_free(&message);
+    }
+}
+
+/* ---- Connections ---- */
+
+void vbl_rpc_caller_free(struct caller *caller)
+{
+    struct list *lists[] = {&caller->queued, &caller->held, &caller->unsent, &caller->pushing};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
+        for (struct list *node; (node = list_pop(lists[i]));)
+            free_request(request_of(node));
+    if (caller->server->forget)
+        caller->server->forget(caller);
+    caller->server->caller_count--;
+    list_remove(&caller->task.node);
+    list_remove(&caller->node);
+    free(caller);
+}
+
+static void run(struct task *task)
+{
+    struct caller *caller = RPC_OWNER(task, struct caller, task);
+    struct link *link = &caller->link;
+    for (struct list *node = caller->unsent.next, *next; node != &caller->unsent; node = next) {
+        next = node->next;
+        if (deliver(request_of(node), &request_of(node)->message) == -EAGAIN)
+            break;
+    }
+    dispatch_queued(caller);
+    start_pulls(caller);
+
+    /* On rdma:// the credits hold the client back. */
+    bool pause = link->wire != WIRE_CHUNKS && !list_empty(&caller->queued);
+    if (!link->ended && pause && !caller->paused)
+        vbl_pause(link->conn, NULL);
+    else if (!link->ended && !pause && caller->paused)
+        vbl_resume(link->conn);
+    caller->paused = pause;
+
+    bool open = caller->server->listener;
+    /* A native client acknowledges a close only from inside a call. */
+    if (caller->leaving && !link->ended &&
+        (open ? !caller->unanswered : list_empty(&caller->unsent)))
+        vbl_rpc_link_end(link, link->wire != WIRE_NATIVE || vbl_queued(link->conn));
+    if (!link->conn && !caller->unanswered)
+        vbl_rpc_caller_free(caller);
+}
+
+void vbl_rpc_dismiss(struct caller *caller)
+{
+    caller->leaving = true;
+    schedule(caller);
+}
+
+static void hear_done(struct caller *caller, struct request *request, int status)
+{
+    if (status)
+        vbl_rpc_link_end(&caller->link, false);
+    if (--request->transfers)
+        return;
+    if (request->charged == &caller->pushed)
+        free_request(request);
+    else if (!caller->link.ended)
+        vbl_rpc_chunks_unpin(request);
+    schedule(caller);
+}
+
+static void hear_event(struct link *link, const struct vbl_event *event)
+{
+    struct caller *caller = (struct caller *)link;
+    if (event->type == VBL_DONE)
+        hear_done(caller, (struct request *)event->data, event->status);
+    else if (event->type == VBL_EOF)
+        vbl_rpc_dismiss(caller);
+    else if (event->type == VBL_WRITABLE || event->type == VBL_CLOSED)
+        schedule(caller);
+}
+
+int vbl_rpc_caller_open(vbl_rpc_server *server, struct caller *caller,
+                        const struct vbl_event *request)
+{
+    static const struct link_ops ops = {hear_message, cut_off, hear_event};
+    const struct settings *settings = &server->settings;
+    int code = vbl_rpc_link_open(&caller->link, server->rpc, request->conn, settings, &ops);
+    if (code) {
+        free(caller);
+        return code;
+    }
+    caller->server = server;
+    caller->task.run = run;
+    struct list *lists[] = {&caller->task.node, &caller->queued, &caller->held, &caller->unsent,
+                            &caller->pushing};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
+        list_init(lists[i]);
+    list_add(&server->callers, &caller->node);
+    server->caller_count++;
+    server->info.connections++;
+
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(request->conn, &info);
+    vbl_rpc_endpoint_read(&caller->local, info.local);
+    vbl_rpc_endpoint_read(&caller->remote, info.remote);
+    caller->link.sizes = vbl_rpc_greeting_read(our_sizes(settings), request->data, request->size);
+    size_t size = settings->wire == WIRE_CHUNKS ? sizeof settings->greeting : 0;
+    return from_core(vbl_accept(request->conn, settings->greeting, size));
+}

@@ -1,0 +1,523 @@
+#include "rpc/client.h"
+
+#include <stdio.h>
+#include <sys/random.h>
+
+#define USUAL_TIMEOUT_MS 25000 /* rpcgen's */
+#define LEAVE_FROM RPC_KIB     /* a shorter item is cheaper to copy than to pin */
+
+static struct call *call_of(struct list *node)
+{
+    return RPC_OWNER(node, struct call, node);
+}
+
+/* ---- The end of a call ---- */
+
+static void free_call(struct call *call)
+{
+    if (call->message.bytes)
+        buffer_free(&call->message);
+    free(call);
+}
+
+/* Later calls go on a new connection, and this one ends with its last call. */
+static void retire(struct channel *channel)
+{
+    vbl_rpc_client *client = channel->client;
+    if (client->channel == channel)
+        client->channel = NULL;
+    vbl_rpc_schedule(client->rpc, &client->task);
+}
+
+/* Returns whether the call held a credit until now. */
+static bool free_credit(struct call *call)
+{
+    bool held = !list_empty(&call->bucket);
+    list_remove(&call->bucket);
+    call->channel->in_flight -= held;
+    return held;
+}
+
+static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err outcome, bool answered)
+{
+    struct channel *channel = call->channel;
+    list_remove(&call->node);
+    if (channel) {
+        answered |= !free_credit(call);
+        channel->calls--;
+    }
+    if (channel && channel->link.wire == WIRE_CHUNKS) {
+        vbl_rpc_offer_withdraw(channel, &call->offer, answered);
+        /* Its credit is gone, and the server's next use of its chunks would end the connection. */
+        if (!answered || channel != client->channel)
+            retire(channel);
+    }
+    if (!list_empty(&client->waiting))
+        vbl_rpc_schedule(client->rpc, &client->task);
+    struct vbl_rpc_call given = call->given;
+    free_call(call);
+    if (given.done)
+        given.done(given.user, &outcome);
+}
+
+static struct rpc_err failure(enum clnt_stat status, int code)
+{
+    return (struct rpc_err){.re_status = status, .re_errno = -code};
+}
+
+/* Ends every call of a list that the callbacks cannot reach. */
+static void finish_all(vbl_rpc_client *client, struct list *calls, struct rpc_err outcome,
+                       const char *why)
+{
+    for (struct list *node; (node = list_pop(calls));) {
+        vbl_rpc_say("%s", why);
+        finish(client, call_of(node), outcome, false);
+    }
+}
+
+/* Moves the calls that are on `channel`, if that is given, and are due by `now`. */
+static void pick(struct list *to, struct list *from, const struct channel *channel, uint64_t now)
+{
+    for (struct list *node = from->next, *next; node != from; node = next) {
+        next = node->next;
+        if ((!channel || call_of(node)->channel == channel) && call_of(node)->deadline <= now) {
+            list_remove(node);
+            list_add(to, node);
+        }
+    }
+}
+
+static uint64_t first_deadline(struct list *calls)
+{
+    uint64_t first = NEVER;
+    for (struct list *node = calls->next; node != calls; node = node->next)
+        first = MIN(first, call_of(node)->deadline);
+    return first;
+}
+
+static uint64_t expire(struct member *member, uint64_t now)
+{
+    vbl_rpc_client *client = RPC_OWNER(member, vbl_rpc_client, member);
+    struct list late;
+    list_init(&late);
+    pick(&late, &client->sent, NULL, now);
+    pick(&late, &client->waiting, NULL, now);
+    finish_all(client, &late, failure(RPC_TIMEDOUT, 0), "no reply came in time");
+    return MIN(first_deadline(&client->sent), first_deadline(&client->waiting));
+}
+
+/* ---- Replies ---- */
+
+static struct call *find(struct channel *channel, uint32_t xid)
+{
+    struct list *bucket = &channel->client->buckets[xid % BUCKETS];
+    for (struct list *node = bucket->next; node != bucket; node = node->next) {
+        struct call *call = RPC_OWNER(node, struct call, bucket);
+        if (call->xid == xid && call->channel == channel)
+            return call;
+    }
+    return NULL;
+}
+
+static struct rpc_err decode(struct call *call, struct bytes message, struct bytes placed)
+{
+    const struct vbl_rpc_call *given = &call->given;
+    struct decoder decoder;
+    char verifier[MAX_AUTH_BYTES];
+    struct rpc_msg reply = {
+        .acpted_rply = {.ar_verf.oa_base = verifier, .ar_results.proc = vbl_rpc_nothing}};
+    struct rpc_err outcome = {.re_status = RPC_CANTDECODERES};
+    vbl_rpc_decoder_init(&decoder, message);
+    if (!xdr_replymsg(&decoder.xdr, &reply) || reply.rm_xid != call->xid ||
+        reply.rm_direction != REPLY)
+        return outcome;
+    _seterr_reply(&reply, &outcome);
+    if (outcome.re_status != RPC_SUCCESS)
+        return outcome;
+    if (!AUTH_VALIDATE(given->auth, &reply.acpted_rply.ar_verf))
+        return (struct rpc_err){.re_status = RPC_AUTHERROR, .re_why = AUTH_INVALIDRESP};
+    char **mark = marked(given->results, call->binding->result);
+    if (mark)
+        vbl_rpc_decoder_expect(&decoder, mark, call->item_buffer ? call->item_bound : SIZE_MAX,
+                               placed);
+    if (!AUTH_UNWRAP(given->auth, &decoder.xdr, given->decode, given->results) ||
+        decoder.placed.size)
+        outcome.re_status = RPC_CANTDECODERES;
+    return outcome;
+}
+
+static void take_reply(vbl_rpc_client *client, struct call *call, struct bytes message,
+                       struct bytes placed)
+{
+    struct rpc_err outcome = {0};
+    if (call->given.done)
+        outcome = decode(call, message, placed);
+    if (outcome.re_status == RPC_PROGVERSMISMATCH)
+        vbl_rpc_say("the server has only versions %u to %u of the program", outcome.re_vers.low,
+                    outcome.re_vers.high);
+    else if (outcome.re_status != RPC_SUCCESS)
+        vbl_rpc_say("%s", clnt_sperrno(outcome.re_status));
+    finish(client, call, outcome, true);
+}
+
+static void take_error(vbl_rpc_client *client, struct call *call, uint32_t error)
+{
+    client->info.transport_errors++;
+    int code =
+        error == ERR_VERS
+            ? RPC_FAIL(-EPROTONOSUPPORT, "the server does not speak RPC-over-RDMA version 1")
+            : RPC_FAIL(-EMSGSIZE, "the server cannot use the call's chunks: the results may be "
+                                  "over max_results or the locked memory left, or the arguments "
+                                  "over its own limit");
+    finish(client, call, failure(RPC_CANTRECV, code), true);
+}
+
+static bool is_call(struct bytes message)
+{
+    return message.size >= 8 && word_at(message.data, 1) == CALL;
+}
+
+static void hear_header(struct channel *channel, struct bytes message)
+{
+    vbl_rpc_client *client = channel->client;
+    struct header header;
+    int size = vbl_rpc_header_read(&header, message.data, message.size);
+    struct call *call = size > 0 ? find(channel, header.xid) : NULL;
+    if (!call)
+        return;
+    struct bytes body = {message.data + size, message.size - (size_t)size}, placed = {0};
+    if (header.type == RDMA_MSG && is_call(body))
+        return;
+    channel->credits = (int)MAX(MIN(header.credits, (uint32_t)client->settings.options.credits), 1);
+    if (header.type == RDMA_ERROR) {
+        take_error(client, call, header.error);
+    } else if (header.type == RDMA_NOMSG && size == HEADER_LEAST) {
+        /* The program will not answer: the credit is back, and the call waits for its timeout. */
+        vbl_rpc_offer_withdraw(channel, &call->offer, true);
+        free_credit(call);
+        vbl_rpc_schedule(client->rpc, &client->task);
+        if (!call->given.done)
+            finish(client, call, failure(RPC_SUCCESS, 0), true);
+    } else if (vbl_rpc_offer_collect(call, &header, &body, &placed)) {
+        take_reply(client, call, body, placed);
+    } else {
+        vbl_rpc_say("the reply's chunks are not those that the call offered");
+        finish(client, call, failure(RPC_CANTDECODERES, 0), false);
+    }
+}
+
+static void hear_message(struct link *link, struct bytes message)
+{
+    struct channel *channel = (struct channel *)link;
+    struct call *call;
+    if (link->wire == WIRE_CHUNKS)
+        hear_header(channel, message);
+    else if (message.size >= 4 && !is_call(message) &&
+             (call = find(channel, word_at(message.data, 0))))
+        take_reply(channel->client, call, message, (struct bytes){0});
+}
+
+/* ---- Connections ---- */
+
+static void let_go(struct channel *channel)
+{
+    struct link *link = &channel->link;
+    /* An orderly close would wait for a server that may be stuck, which is worth it only for calls
+     * whose delivery nothing else confirms. On tcp:// it does not wait. */
+    vbl_rpc_link_end(link, channel->owes || (link->wire == WIRE_RECORDS && link->conn &&
+                                             channel->up && !vbl_queued(link->conn)));
+    list_remove(&channel->node);
+    vbl_rpc_landings_free(channel);
+    if (channel->client->channel == channel)
+        channel->client->channel = NULL;
+}
+
+static void note_failure(vbl_rpc_client *client, int code)
+{
+    client->info.error = code;
+    (void)snprintf(client->why, sizeof client->why, "%s", vbl_rpc_error());
+}
+
+/* vbl_rpc_error() has the reason. */
+static void lose(struct link *link, int code)
+{
+    struct channel *channel = (struct channel *)link;
+    vbl_rpc_client *client = channel->client;
+    struct list sent, unsent;
+    list_init(&sent);
+    list_init(&unsent);
+    pick(&sent, &client->sent, channel, NEVER);
+    if (channel == client->channel)
+        pick(&unsent, &client->waiting, NULL, NEVER);
+    note_failure(client, code);
+    channel->owes = false;
+    let_go(channel);
+    finish_all(client, &sent, failure(RPC_CANTRECV, code), client->why);
+    finish_all(client, &unsent, failure(RPC_CANTSEND, code), client->why);
+}
+
+static void hear_event(struct link *link, const struct vbl_event *event)
+{
+    struct channel *channel = (struct channel *)link;
+    vbl_rpc_client *client = channel->client;
+    bool ours = !list_empty(&channel->node);
+    if (ours && event->type == VBL_CONNECTED) {
+        channel->up = true;
+        link->sizes = vbl_rpc_greeting_read(our_sizes(&client->settings), event->data, event->size);
+        client->info.connections++;
+    }
+    if (ours && (event->type == VBL_CONNECTED || event->type == VBL_WRITABLE))
+        vbl_rpc_schedule(client->rpc, &client->task);
+    if (ours && (event->type == VBL_EOF || event->type == VBL_CLOSED)) {
+        struct vbl_conn_info info = VBL_INIT(info);
+        vbl_conn_info(event->conn, &info);
+        vbl_rpc_say("%s", *info.error ? info.error : "the server closed the connection");
+        lose(link, event->status ? event->status : -ECONNRESET);
+    }
+    if (event->type == VBL_CLOSED)
+        free(channel);
+}
+
+static int dial(vbl_rpc_client *client)
+{
+    static const struct link_ops ops = {hear_message, lose, hear_event};
+    struct settings *settings = &client->settings;
+    struct channel *channel = calloc(1, sizeof *channel);
+    if (!channel)
+        return RPC_NO_MEMORY();
+    vbl_conn *conn;
+    int code =
+        from_core(vbl_dial(client->rpc->loop, settings->core_address, &settings->core, &conn));
+    if (code || (code = vbl_rpc_link_open(&channel->link, client->rpc, conn, settings, &ops))) {
+        free(channel);
+        return code;
+    }
+    channel->client = client;
+    channel->credits = settings->wire == WIRE_CHUNKS ? 1 : INT_MAX;
+    list_init(&channel->landings);
+    list_add(&client->channels, &channel->node);
+    client->channel = channel;
+    return 0;
+}
+
+/* ---- Sending ---- */
+
+/* -EAGAIN if the call must wait. On success it may be gone. */
+static int transmit(vbl_rpc_client *client, struct call *call, const struct buffer *message)
+{
+    struct channel *channel = client->channel;
+    if (!channel->up || channel->in_flight >= channel->credits)
+        return -EAGAIN;
+    bool chunks = channel->link.wire == WIRE_CHUNKS;
+    int code = chunks ? vbl_rpc_offer_send(channel, call)
+                      : vbl_rpc_link_send(&channel->link, message, call->given.flags);
+    /* The reason for -EPIPE is on its way. */
+    if (code)
+        return code == -EPIPE ? -EAGAIN : code;
+    client->info.calls++;
+    channel->owes |= !call->given.done;
+    list_remove(&call->node);
+    if (!call->given.done && !chunks) {
+        free_call(call);
+        return 0;
+    }
+    if (call->message.bytes && !call->offer.message_pin)
+        buffer_free(&call->message);
+    call->channel = channel;
+    list_add(&client->sent, &call->node);
+    list_add(&client->buckets[call->xid % BUCKETS], &call->bucket);
+    channel->calls++;
+    channel->in_flight++;
+    client->info.most_in_flight = MAX(client->info.most_in_flight, channel->in_flight);
+    return 0;
+}
+
+static void send_waiting(vbl_rpc_client *client)
+{
+    while (!list_empty(&client->waiting)) {
+        struct call *call = call_of(client->waiting.next);
+        int code = client->channel ? 0 : dial(client);
+        if (!code && (code = transmit(client, call, &call->message)) == -EAGAIN)
+            return;
+        if (!code)
+            continue;
+        note_failure(client, code);
+        finish(client, call_of(list_pop(&client->waiting)), failure(RPC_CANTSEND, code), false);
+    }
+}
+
+static int encode(vbl_rpc_client *client, struct call *call)
+{
+    struct vbl_rpc_call *given = &call->given;
+    struct encoder encoder;
+    vbl_rpc_encoder_init(&encoder, &client->rpc->outgoing, client->settings.options.max_message);
+    /* Without `done`, the program cannot know when the item is its own again. */
+    if (client->settings.wire == WIRE_CHUNKS && given->done) {
+        encoder.mark = marked(given->arguments, call->binding->argument);
+        encoder.leave_from = LEAVE_FROM;
+    }
+    XDR *xdr = &encoder.xdr;
+    struct rpc_msg head = {.rm_xid = call->xid,
+                           .rm_call = {.cb_prog = client->program, .cb_vers = client->version}};
+    bool encoded = xdr_callhdr(xdr, &head) && xdr_rpcproc(xdr, &given->procedure) &&
+                   AUTH_MARSHALL(given->auth, xdr) &&
+                   AUTH_WRAP(given->auth, xdr, given->encode, given->arguments);
+    call->item = encoder.item;
+    return vbl_rpc_encoder_end(&encoder, encoded, "arguments");
+}
+
+static void bound_result(const vbl_rpc_client *client, struct call *call)
+{
+    const struct vbl_rpc_binding *binding = call->binding;
+    char **result = marked(call->given.results, binding->result);
+    const u_int *count = (u_int *)marked(call->given.arguments, binding->result_count);
+    if (result && count) {
+        call->item_bound = *count;
+        call->item_buffer = *result;
+    } else if (result) {
+        call->item_bound =
+            binding->max_item ? binding->max_item : client->settings.options.max_results;
+    }
+}
+
+static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_rpc_call *theirs)
+{
+    struct vbl_rpc_call *given = &call->given;
+    if (vbl_rpc_sized_in(given, sizeof *given, theirs))
+        return -EINVAL;
+    if (!theirs || (given->flags & ~VBL_MORE) || given->timeout_ms < VBL_OFF)
+        return RPC_FAIL(-EINVAL, "a call takes no flag but VBL_MORE, and no negative timeout");
+    if (client->closed)
+        return RPC_FAIL(-EPIPE, "the client has been closed");
+    given->auth = given->auth ? given->auth : client->no_auth;
+    given->encode = given->encode ? given->encode : vbl_rpc_nothing;
+    given->decode = given->decode && given->done ? given->decode : vbl_rpc_nothing;
+    call->xid = ++client->xid;
+    call->binding =
+        vbl_rpc_binding_of(&client->settings, client->program, client->version, given->procedure);
+    bound_result(client, call);
+    call->deadline = NEVER;
+    if (given->done && given->timeout_ms != VBL_OFF)
+        call->deadline =
+            vbl_rpc_now() +
+            (uint64_t)(given->timeout_ms ? given->timeout_ms : USUAL_TIMEOUT_MS) * NS_PER_MS;
+    vbl_rpc_expire_by(client->rpc, call->deadline);
+    return encode(client, call);
+}
+
+int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *theirs)
+{
+    struct call *call = malloc(sizeof *call);
+    if (!call)
+        return RPC_NO_MEMORY();
+    *call = (struct call){0};
+    list_init(&call->node);
+    int code = prepare(client, call, theirs);
+    if (!code && !client->channel)
+        code = dial(client);
+    if (!code && client->settings.wire == WIRE_CHUNKS)
+        call->message = take_outgoing(client->rpc);
+    if (!code)
+        code =
+            list_empty(&client->waiting) ? transmit(client, call, &client->rpc->outgoing) : -EAGAIN;
+    if (code == -EAGAIN) {
+        if (!call->message.bytes)
+            call->message = take_outgoing(client->rpc);
+        list_add(&client->waiting, &call->node);
+        return 0;
+    }
+    if (code)
+        free_call(call);
+    return code;
+}
+
+/* ---- The client ---- */
+
+static void destroy(struct member *member)
+{
+    vbl_rpc_client *client = RPC_OWNER(member, vbl_rpc_client, member);
+    list_remove(&member->node);
+    vbl_rpc_settings_free(&client->settings);
+    free(client);
+}
+
+static void run(struct task *task)
+{
+    vbl_rpc_client *client = RPC_OWNER(task, vbl_rpc_client, task);
+    for (struct list *node = client->channels.next, *next; node != &client->channels; node = next) {
+        next = node->next;
+        struct channel *channel = RPC_OWNER(node, struct channel, node);
+        if (channel != client->channel && !channel->calls)
+            let_go(channel);
+    }
+    if (client->closed)
+        destroy(&client->member);
+    else
+        send_waiting(client);
+}
+
+void vbl_rpc_client_close(vbl_rpc_client *client)
+{
+    if (!client || client->closed)
+        return;
+    client->closed = true;
+    struct list all;
+    list_init(&all);
+    pick(&all, &client->sent, NULL, NEVER);
+    pick(&all, &client->waiting, NULL, NEVER);
+    while (!list_empty(&client->channels))
+        let_go(RPC_OWNER(client->channels.next, struct channel, node));
+    finish_all(client, &all, failure(RPC_INTR, 0), "the client was closed");
+    vbl_rpc_schedule(client->rpc, &client->task);
+}
+
+static void close_member(struct member *member)
+{
+    vbl_rpc_client_close(RPC_OWNER(member, vbl_rpc_client, member));
+}
+
+int vbl_rpc_connect(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t version,
+                    const struct vbl_rpc_options *options, vbl_rpc_client **client)
+{
+    vbl_rpc_client *made = malloc(sizeof *made);
+    if (!made)
+        return RPC_NO_MEMORY();
+    *made =
+        (vbl_rpc_client){.member = {.close = close_member, .expire = expire, .destroy = destroy},
+                         .task.run = run,
+                         .rpc = rpc,
+                         .program = program,
+                         .version = version,
+                         .no_auth = authnone_create()};
+    struct list *lists[] = {&made->task.node, &made->channels, &made->waiting, &made->sent};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
+        list_init(lists[i]);
+    for (size_t i = 0; i < BUCKETS; i++)
+        list_init(&made->buckets[i]);
+    /* A server's cache of replies must not take our calls for an earlier client's. */
+    if (getrandom(&made->xid, sizeof made->xid, GRND_NONBLOCK) < 0)
+        made->xid = (uint32_t)vbl_rpc_now();
+    list_add(&rpc->members, &made->member.node);
+    int code = made->no_auth ? vbl_rpc_settings_read(&made->settings, address, options, false)
+                             : RPC_NO_MEMORY();
+    if (code || (code = dial(made)))
+        destroy(&made->member);
+    else
+        *client = made;
+    return code;
+}
+
+int vbl_rpc_client_info(const vbl_rpc_client *client, struct vbl_rpc_info *info)
+{
+    const struct channel *channel = client->channel;
+    struct vbl_rpc_info ours = client->info;
+    ours.address = client->settings.address;
+    ours.why = client->why;
+    ours.conn = channel && channel->up ? channel->link.conn : NULL;
+    if (ours.conn && channel->link.wire == WIRE_CHUNKS) {
+        ours.send_size = channel->link.sizes.send;
+        ours.recv_size = channel->link.sizes.recv;
+        ours.credits = channel->credits;
+    }
+    return vbl_rpc_info_out(info, ours);
+}

@@ -1,0 +1,277 @@
+/* libtirpc's CLIENT: one call at a time, on a loop of its own that runs only inside calls. */
+#include <pthread.h>
+
+#include "rpc/client.h"
+
+#define AUTH_TRIES 3
+#define FLUSH_MS 25000
+#define SURELY_GONE (32 * RPC_KIB) /* what a native path takes without another wait */
+
+struct handle {
+    CLIENT public;
+    pthread_mutex_t lock;
+    vbl_rpc *rpc;
+    vbl_rpc_client *client;
+    struct timeval timeout;
+    bool timeout_set; /* by clnt_control, which overrules each call's */
+    bool finished;
+    struct rpc_err outcome;
+    struct endpoint server;
+};
+
+static bool is_valid(struct timeval time)
+{
+    return time.tv_sec >= 0 && time.tv_usec >= 0 && time.tv_usec <= 1000000;
+}
+
+static int in_ms(struct timeval time)
+{
+    if (time.tv_sec >= INT_MAX / 1000 - 1)
+        return VBL_OFF;
+    return (int)MAX(time.tv_sec * 1000 + (time.tv_usec + 999) / 1000, 1);
+}
+
+static enum clnt_stat conclude(struct handle *handle, enum clnt_stat status, int code)
+{
+    handle->outcome = (struct rpc_err){.re_status = status, .re_errno = -code};
+    return status;
+}
+
+static enum clnt_stat not_started(struct handle *handle, int code)
+{
+    return conclude(handle, code == -EINVAL ? RPC_CANTENCODEARGS : RPC_CANTSEND, code);
+}
+
+static void done(void *user, const struct rpc_err *outcome)
+{
+    struct handle *handle = user;
+    handle->outcome = *outcome;
+    handle->finished = true;
+}
+
+static enum clnt_stat call_and_wait(struct handle *handle, struct vbl_rpc_call *call)
+{
+    call->done = done;
+    call->user = handle;
+    call->timeout_ms = in_ms(handle->timeout);
+    handle->finished = false;
+    int code = vbl_rpc_start(handle->client, call);
+    if (code)
+        return not_started(handle, code);
+    /* In this process a wait cannot fail. */
+    while (!handle->finished)
+        vbl_rpc_turn(handle->rpc, -1);
+    return handle->outcome.re_status;
+}
+
+enum progress { TAKEN, LEFT, CONFIRMED };
+
+static bool has_come_to(const vbl_rpc_client *client, enum progress progress)
+{
+    const struct channel *channel = client->channel;
+    if (!list_empty(&client->waiting) || (progress == CONFIRMED && !list_empty(&client->sent)))
+        return false;
+    return progress != LEFT || !channel || client->settings.wire == WIRE_CHUNKS ||
+           vbl_queued(channel->link.conn) <=
+               (client->settings.wire == WIRE_NATIVE ? SURELY_GONE : 0);
+}
+
+/* For calls that expect no reply. No event tells that a queue has drained. */
+static bool flush(struct handle *handle, enum progress progress)
+{
+    if (has_come_to(handle->client, progress))
+        return true;
+    int ms =
+        handle->timeout_set && timerisset(&handle->timeout) ? in_ms(handle->timeout) : FLUSH_MS;
+    uint64_t deadline = ms == VBL_OFF ? NEVER : vbl_rpc_now() + (uint64_t)ms * NS_PER_MS;
+    while (!has_come_to(handle->client, progress) && vbl_rpc_now() < deadline)
+        vbl_rpc_turn(handle->rpc, 1);
+    return has_come_to(handle->client, progress);
+}
+
+/* A timeout of zero: without results a batched call, and with them one that times out at once. */
+static enum clnt_stat call_and_go(struct handle *handle, struct vbl_rpc_call *call)
+{
+    vbl_rpc_client *client = handle->client;
+    bool batched = !call->decode;
+    call->flags = batched ? VBL_MORE : 0;
+    client->info.error = 0;
+    int code = vbl_rpc_start(client, call);
+    if (code)
+        return not_started(handle, code);
+    if (!flush(handle, batched ? TAKEN : LEFT))
+        return conclude(handle, RPC_CANTSEND,
+                        RPC_FAIL(-ETIMEDOUT, "the server is taking no more calls"));
+    if (client->info.error)
+        return conclude(handle, RPC_CANTSEND, RPC_FAIL(client->info.error, "%s", client->why));
+    return conclude(handle, batched ? RPC_SUCCESS : RPC_TIMEDOUT, 0);
+}
+
+static enum clnt_stat make_call(CLIENT *public, rpcproc_t procedure, xdrproc_t encode,
+                                void *arguments, xdrproc_t decode, void *results,
+                                struct timeval timeout)
+{
+    struct handle *handle = public->cl_private;
+    struct vbl_rpc_call call =
+        VBL_INIT(call, .procedure = procedure, .encode = encode, .arguments = arguments,
+                 .decode = decode, .results = results, .auth = public->cl_auth);
+    int code = vbl_rpc_check_process(handle->rpc);
+    if (code)
+        return not_started(handle, code);
+    pthread_mutex_lock(&handle->lock);
+    if (!handle->timeout_set && is_valid(timeout))
+        handle->timeout = timeout;
+    enum clnt_stat status;
+    for (int tries = 1;; tries++) {
+        status = timerisset(&timeout) ? call_and_wait(handle, &call) : call_and_go(handle, &call);
+        if (status != RPC_AUTHERROR || handle->outcome.re_why == AUTH_INVALIDRESP ||
+            tries == AUTH_TRIES || !call.auth || !AUTH_REFRESH(call.auth, &(struct rpc_msg){0}))
+            break;
+    }
+    pthread_mutex_unlock(&handle->lock);
+    return status;
+}
+
+static void cancel(CLIENT *public)
+{
+    (void)public;
+}
+
+static void get_error(CLIENT *public, struct rpc_err *error)
+{
+    *error = ((struct handle *)public->cl_private)->outcome;
+}
+
+static bool_t free_results(CLIENT *public, xdrproc_t decode, void *results)
+{
+    (void)public;
+    return decode(&(XDR){.x_op = XDR_FREE}, results);
+}
+
+static void destroy(CLIENT *public)
+{
+    struct handle *handle = public->cl_private;
+    if (!vbl_rpc_check_process(handle->rpc))
+        flush(handle, CONFIRMED);
+    vbl_rpc_close_alone(handle->rpc);
+    pthread_mutex_destroy(&handle->lock);
+    free(handle);
+}
+
+static bool control_locked(struct handle *handle, u_int request, void *value)
+{
+    vbl_rpc_client *client = handle->client;
+    switch (request) {
+    case CLSET_TIMEOUT:
+        if (!is_valid(*(struct timeval *)value))
+            return false;
+        handle->timeout = *(struct timeval *)value;
+        return handle->timeout_set = true;
+    case CLGET_TIMEOUT:
+        *(struct timeval *)value = handle->timeout;
+        return true;
+    case CLGET_SERVER_ADDR:
+        /* The caller has room for an IP address. */
+        memcpy(value, &handle->server,
+               handle->server.any.sa_family == AF_UNIX ? sizeof(struct sockaddr)
+                                                       : handle->server.size);
+        return true;
+    case CLGET_SVC_ADDR:
+        *(struct netbuf *)value =
+            (struct netbuf){handle->server.size, handle->server.size, &handle->server};
+        return true;
+    case CLGET_FD:
+        return (*(int *)value = vbl_loop_fd(handle->rpc->loop)) >= 0;
+    case CLGET_XID:
+        *(uint32_t *)value = client->xid;
+        return true;
+    case CLSET_XID:
+        client->xid = *(uint32_t *)value - 1;
+        return true;
+    case CLGET_VERS:
+        *(rpcvers_t *)value = client->version;
+        return true;
+    case CLSET_VERS:
+        client->version = *(rpcvers_t *)value;
+        return true;
+    case CLGET_PROG:
+        *(rpcprog_t *)value = client->program;
+        return true;
+    case CLSET_PROG:
+        client->program = *(rpcprog_t *)value;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static bool_t control(CLIENT *public, u_int request, void *value)
+{
+    struct handle *handle = public->cl_private;
+    /* The descriptor is never the program's. */
+    if (request == CLSET_FD_CLOSE || request == CLSET_FD_NCLOSE)
+        return TRUE;
+    pthread_mutex_lock(&handle->lock);
+    bool known = value && control_locked(handle, request, value);
+    pthread_mutex_unlock(&handle->lock);
+    return known;
+}
+
+static int connect_and_wait(struct handle *handle, const char *address, rpcprog_t program,
+                            rpcvers_t version, const struct vbl_rpc_options *options)
+{
+    int code = vbl_rpc_connect(handle->rpc, address, program, version, options, &handle->client);
+    if (code)
+        return code;
+    const vbl_rpc_client *client = handle->client;
+    while (client->channel && !client->channel->up)
+        vbl_rpc_turn(handle->rpc, -1);
+    if (!client->channel)
+        return RPC_FAIL(client->info.error, "%s", client->why);
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(client->channel->link.conn, &info);
+    vbl_rpc_endpoint_read(&handle->server, info.remote);
+    return 0;
+}
+
+static CLIENT *not_created(struct handle *handle, int code)
+{
+    if (handle && handle->rpc)
+        vbl_rpc_close_alone(handle->rpc);
+    free(handle);
+    rpc_createerr.cf_stat = code == -ENXIO       ? RPC_UNKNOWNHOST
+                            : code == -ETIMEDOUT ? RPC_TIMEDOUT
+                                                 : RPC_SYSTEMERROR;
+    rpc_createerr.cf_error =
+        (struct rpc_err){.re_status = rpc_createerr.cf_stat, .re_errno = -code};
+    return NULL;
+}
+
+CLIENT *vbl_clnt_create(const char *address, rpcprog_t program, rpcvers_t version,
+                        const struct vbl_rpc_options *options)
+{
+    static struct clnt_ops ops = {make_call, cancel, get_error, free_results, destroy, control};
+    struct handle *handle = calloc(1, sizeof *handle);
+    int code = handle ? vbl_rpc_open_alone(&handle->rpc) : RPC_NO_MEMORY();
+    if (code || (code = connect_and_wait(handle, address, program, version, options)))
+        return not_created(handle, code);
+    pthread_mutex_init(&handle->lock, NULL);
+    handle->timeout.tv_sec = FLUSH_MS / 1000;
+    handle->public =
+        (CLIENT){.cl_auth = handle->client->no_auth,
+                 .cl_ops = &ops,
+                 .cl_private = handle,
+                 .cl_netid = (char *)vbl_rpc_netid(handle->client->settings.wire, &handle->server)};
+    return &handle->public;
+}
+
+int vbl_clnt_info(CLIENT *client, struct vbl_rpc_info *info)
+{
+    if (client->cl_ops->cl_call != make_call)
+        return RPC_FAIL(-EINVAL, "the handle is not from vbl_clnt_create");
+    struct handle *handle = client->cl_private;
+    pthread_mutex_lock(&handle->lock);
+    int code = vbl_rpc_client_info(handle->client, info);
+    pthread_mutex_unlock(&handle->lock);
+    return code;
+}

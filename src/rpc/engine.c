@@ -1,0 +1,190 @@
+#include "rpc/engine.h"
+
+#include <pthread.h>
+#include <search.h>
+#include <time.h>
+
+#define BATCH 64
+
+static unsigned forks;
+
+static void count_fork(void)
+{
+    forks++;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+int vbl_rpc_check_process(const vbl_rpc *rpc)
+{
+    if (rpc->forks == forks)
+        return 0;
+    return RPC_FAIL(-ECHILD, "the handle belongs to the parent process (create it after the fork)");
+}
+
+static int compare(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+int vbl_rpc_own(vbl_rpc *rpc, struct owner *owner)
+{
+    return tsearch(owner, &rpc->owners, compare) ? 0 : RPC_NO_MEMORY();
+}
+
+void vbl_rpc_disown(vbl_rpc *rpc, struct owner *owner)
+{
+    tdelete(owner, &rpc->owners, compare);
+    rpc->last_owner = NULL;
+}
+
+static struct owner *owner_of(vbl_rpc *rpc, const struct vbl_event *event)
+{
+    if (event->user != rpc->last_owner && !tfind(event->user, &rpc->owners, compare))
+        return NULL;
+    return rpc->last_owner = event->user;
+}
+
+void vbl_rpc_route(vbl_rpc *rpc, vbl_conn *conn, struct owner *owner)
+{
+    void *user = owner ? (void *)owner : rpc;
+    vbl_set_user(conn, user);
+    for (struct vbl_event *event = rpc->next; event != rpc->end; event++)
+        if (event->conn == conn)
+            event->user = user;
+}
+
+uint64_t vbl_rpc_now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000 * NS_PER_MS + (uint64_t)time.tv_nsec;
+}
+
+/* The timer is never put off, so calls that finish in time cost it nothing. */
+void vbl_rpc_expire_by(vbl_rpc *rpc, uint64_t deadline)
+{
+    if (deadline >= rpc->timer_at)
+        return;
+    rpc->timer_at = deadline;
+    uint64_t left = deadline - MIN(deadline, vbl_rpc_now());
+    vbl_timer_set(rpc->timer, (int)MIN((left + NS_PER_MS - 1) / NS_PER_MS, INT_MAX), 0);
+}
+
+static void expire(vbl_rpc *rpc)
+{
+    uint64_t now = vbl_rpc_now();
+    rpc->timer_at = NEVER;
+    for (struct list *node = rpc->members.next; node != &rpc->members; node = node->next) {
+        struct member *member = RPC_OWNER(node, struct member, node);
+        if (member->expire)
+            vbl_rpc_expire_by(rpc, member->expire(member, now));
+    }
+}
+
+void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task)
+{
+    if (!list_empty(&task->node))
+        return;
+    list_add(&rpc->tasks, &task->node);
+    if (!rpc->handling)
+        vbl_rpc_expire_by(rpc, 0);
+}
+
+void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
+{
+    bool rang = false;
+    rpc->handling = true;
+    for (int i = 0; i < count; i++) {
+        struct vbl_event *event = &events[i];
+        rpc->next = event + 1;
+        rpc->end = events + count;
+        struct owner *owner = event->conn ? owner_of(rpc, event) : NULL;
+        if (!owner && event->user != rpc)
+            continue;
+        if (owner)
+            owner->hear(owner, event);
+        rang |= event->type == VBL_TIMER;
+        event->type = VBL_NONE;
+    }
+    rpc->next = rpc->end = NULL;
+    /* After the batch, which may hold the replies. */
+    if (rang)
+        expire(rpc);
+    for (struct list *node; (node = list_pop(&rpc->tasks));) {
+        struct task *task = RPC_OWNER(node, struct task, node);
+        task->run(task);
+    }
+    rpc->handling = false;
+}
+
+int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms)
+{
+    struct vbl_event events[BATCH];
+    int count = vbl_wait(rpc->loop, events, BATCH, timeout_ms);
+    if (count < 0)
+        return from_core(count);
+    vbl_rpc_handle(rpc, events, count);
+    return count;
+}
+
+int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    vbl_rpc *made = calloc(1, sizeof *made);
+    if (!made)
+        return RPC_NO_MEMORY();
+    int code = from_core(vbl_timer_open(loop, made, &made->timer));
+    if (code) {
+        free(made);
+        return code;
+    }
+    made->loop = loop;
+    made->forks = forks;
+    made->timer_at = NEVER;
+    list_init(&made->members);
+    list_init(&made->tasks);
+    *rpc = made;
+    return 0;
+}
+
+void vbl_rpc_close(vbl_rpc *rpc)
+{
+    if (!rpc || rpc->forks != forks)
+        return;
+    for (struct list *node = rpc->members.next; node != &rpc->members; node = node->next) {
+        struct member *member = RPC_OWNER(node, struct member, node);
+        member->close(member);
+    }
+    vbl_rpc_handle(rpc, NULL, 0);
+    while (rpc->links && vbl_rpc_turn(rpc, -1) >= 0)
+        ;
+    for (struct list *node; (node = list_pop(&rpc->members));) {
+        struct member *member = RPC_OWNER(node, struct member, node);
+        member->destroy(member);
+    }
+    vbl_timer_close(rpc->timer);
+    buffer_free(&rpc->outgoing);
+    buffer_free(&rpc->incoming);
+    free(rpc);
+}
+
+int vbl_rpc_open_alone(vbl_rpc **rpc)
+{
+    vbl_loop *loop;
+    int code = from_core(vbl_loop_open(&loop, NULL));
+    if (!code && (code = vbl_rpc_open(loop, rpc)))
+        vbl_loop_close(loop);
+    return code;
+}
+
+void vbl_rpc_close_alone(vbl_rpc *rpc)
+{
+    vbl_loop *loop = rpc->loop;
+    vbl_rpc_close(rpc);
+    vbl_loop_close(loop);
+}

@@ -1,0 +1,80 @@
+/* What the clients and servers on one loop share: the routing of events, work that must wait until
+ * no callback is running, and one timer. */
+#ifndef VBL_RPC_ENGINE_H
+#define VBL_RPC_ENGINE_H
+
+#include "rpc/util.h"
+
+#define NEVER UINT64_MAX
+#define NS_PER_MS 1000000
+
+/* The user pointer of a connection or listener of ours. */
+struct owner {
+    void (*hear)(struct owner *owner, const struct vbl_event *event);
+};
+
+/* A client or a server. */
+struct member {
+    struct list node;
+    void (*close)(struct member *member);
+    /* Ends what is overdue, and returns the next deadline. May be NULL. */
+    uint64_t (*expire)(struct member *member, uint64_t now);
+    /* Frees a member that is still listed when the engine closes. */
+    void (*destroy)(struct member *member);
+};
+
+struct task {
+    struct list node;
+    void (*run)(struct task *task);
+};
+
+struct vbl_rpc {
+    vbl_loop *loop;
+    vbl_timer *timer;
+    uint64_t timer_at;
+    void *owners;             /* a tree for tsearch: a user pointer need not be ours to follow */
+    struct owner *last_owner; /* that was found there */
+    struct list members, tasks;
+    size_t links;
+    unsigned forks;
+    bool handling;
+    struct vbl_event *next, *end; /* the rest of the batch */
+    struct buffer outgoing;       /* the message being encoded */
+    struct buffer incoming;       /* a private copy of the one being decoded */
+};
+
+int vbl_rpc_own(vbl_rpc *rpc, struct owner *owner);
+void vbl_rpc_disown(vbl_rpc *rpc, struct owner *owner);
+
+/* Sends the connection's events to `owner`, those in this batch too. NULL drops them. */
+void vbl_rpc_route(vbl_rpc *rpc, vbl_conn *conn, struct owner *owner);
+
+/* Runs the task at the end of this batch, or of the next. */
+void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task);
+
+/* -ECHILD in a child of the process that opened it, which must leave the connections alone. */
+int vbl_rpc_check_process(const vbl_rpc *rpc);
+
+uint64_t vbl_rpc_now(void);
+void vbl_rpc_expire_by(vbl_rpc *rpc, uint64_t deadline);
+
+/* For a loop that has no other user: waits once, and returns vbl_wait's result. */
+int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms);
+
+/* An engine with a loop of its own. */
+int vbl_rpc_open_alone(vbl_rpc **rpc);
+void vbl_rpc_close_alone(vbl_rpc *rpc);
+
+/* Keeps the encoded message beyond the next one. */
+static inline struct buffer take_outgoing(vbl_rpc *rpc)
+{
+    struct buffer *outgoing = &rpc->outgoing, taken = {0};
+    if (outgoing->size < outgoing->room / 4 &&
+        vbl_rpc_append(&taken, outgoing->bytes, outgoing->size))
+        return taken;
+    taken = *outgoing;
+    *outgoing = (struct buffer){0};
+    return taken;
+}
+
+#endif

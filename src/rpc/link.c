@@ -1,0 +1,97 @@
+#include "rpc/link.h"
+
+static void hear_records(struct link *link, struct bytes input, bool more)
+{
+    struct bytes message;
+    int got = 0;
+    while (!link->ended &&
+           (got = vbl_rpc_records_next(&link->records, &input, link->max_message, &message)) > 0) {
+        link->more = more || input.size;
+        link->ops->message(link, message);
+    }
+    if (got == -EMSGSIZE)
+        link->ops->broken(link, RPC_FAIL(got,
+                                         "the peer sent a record of more than %zu bytes (is "
+                                         "it speaking RPC? If so, raise max_message)",
+                                         link->max_message));
+    else if (got < 0)
+        link->ops->broken(link, RPC_NO_MEMORY());
+}
+
+static void hear_message(struct link *link, struct bytes message)
+{
+    vbl_rpc *rpc = link->rpc;
+    link->more =
+        rpc->next != rpc->end && rpc->next->conn == link->conn && rpc->next->type == VBL_MESSAGE;
+    if (link->wire == WIRE_RECORDS) {
+        hear_records(link, message, link->more);
+    } else if (!link->shared) {
+        link->ops->message(link, message);
+    } else {
+        rpc->incoming.size = 0;
+        if (vbl_rpc_append(&rpc->incoming, message.data, message.size))
+            link->ops->message(link, (struct bytes){rpc->incoming.bytes, message.size});
+        else
+            link->ops->broken(link, RPC_NO_MEMORY());
+    }
+    link->more = false;
+}
+
+static void hear(struct owner *owner, const struct vbl_event *event)
+{
+    struct link *link = RPC_OWNER(owner, struct link, owner);
+    if (event->type == VBL_MESSAGE) {
+        if (!link->ended)
+            hear_message(link, (struct bytes){event->data, event->size});
+        return;
+    }
+    if (event->type == VBL_CONNECTED || event->type == VBL_PATH) {
+        struct vbl_conn_info info = VBL_INIT(info);
+        vbl_conn_info(link->conn, &info);
+        link->shared |= info.path == VBL_SHM;
+    } else if (event->type == VBL_CLOSED) {
+        vbl_close(link->conn);
+        link->conn = NULL;
+        link->ended = true;
+        buffer_free(&link->records.message);
+        vbl_rpc_disown(link->rpc, owner);
+        link->rpc->links--;
+    }
+    link->ops->event(link, event);
+}
+
+int vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
+                      const struct settings *settings, const struct link_ops *ops)
+{
+    *link = (struct link){.owner = {hear},
+                          .ops = ops,
+                          .rpc = rpc,
+                          .conn = conn,
+                          .wire = settings->wire,
+                          .max_message = settings->options.max_message};
+    int code = vbl_rpc_own(rpc, &link->owner);
+    vbl_rpc_route(rpc, conn, code ? NULL : &link->owner);
+    if (code)
+        vbl_abort(conn);
+    else
+        rpc->links++;
+    return code;
+}
+
+int vbl_rpc_link_send(struct link *link, const struct buffer *message, int flags)
+{
+    if (link->wire == WIRE_NATIVE)
+        return from_core(vbl_send(link->conn, message->bytes, message->size, flags));
+    uint32_t mark = htonl(LAST_FRAGMENT | (uint32_t)message->size);
+    struct vbl_part parts[] = {{&mark, sizeof mark, 0}, {message->bytes, message->size, 0}};
+    return from_core(vbl_sendv(link->conn, parts, 2, NULL, flags));
+}
+
+void vbl_rpc_link_end(struct link *link, bool orderly)
+{
+    link->ended = true;
+    if (link->conn && orderly)
+        vbl_close(link->conn);
+    else if (link->conn)
+        vbl_abort(link->conn);
+}

@@ -1,0 +1,117 @@
+#include "rpc/server.h"
+
+#include <stdio.h>
+
+#define GRACE_MS 1000 /* for the last replies, when the server closes */
+
+void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const char *what)
+{
+    const struct vbl_rpc_options *options = &server->settings.options;
+    if (!options->log || !conn)
+        return;
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    char line[2 * RPC_TEXT_MAX];
+    (void)snprintf(line, sizeof line, "%s %s: %s", what, info.remote, vbl_rpc_error());
+    options->log(options->log_context, line);
+}
+
+static void hear_listener(struct owner *owner, const struct vbl_event *event)
+{
+    vbl_rpc_server *server = RPC_OWNER(owner, vbl_rpc_server, owner);
+    struct caller *caller = NULL;
+    if (event->type != VBL_REQUEST || !server->listener)
+        vbl_rpc_say("the server is closing");
+    else if (server->caller_count >= server->settings.options.max_connections)
+        vbl_rpc_say("there are %d connections already (raise max_connections)",
+                    server->caller_count);
+    else if (!(caller = calloc(1, sizeof *caller)))
+        vbl_rpc_say("out of memory");
+    if (caller && !vbl_rpc_caller_open(server, caller, event))
+        return;
+    vbl_rpc_complain(server, event->conn, "turned away");
+    if (caller) {
+        vbl_abort(event->conn);
+    } else {
+        vbl_rpc_route(server->rpc, event->conn, NULL);
+        vbl_close(event->conn);
+    }
+}
+
+void vbl_rpc_server_close(vbl_rpc_server *server)
+{
+    if (!server || !server->listener)
+        return;
+    vbl_listener_close(server->listener);
+    server->listener = NULL;
+    for (struct list *node = server->callers.next; node != &server->callers; node = node->next)
+        vbl_rpc_dismiss(RPC_OWNER(node, struct caller, node));
+    int linger_ms = server->settings.core.linger_ms;
+    server->abort_at =
+        vbl_rpc_now() + (uint64_t)MAX(linger_ms ? linger_ms : GRACE_MS, 0) * NS_PER_MS;
+    vbl_rpc_expire_by(server->rpc, server->abort_at);
+}
+
+static void close_member(struct member *member)
+{
+    vbl_rpc_server_close(RPC_OWNER(member, vbl_rpc_server, member));
+}
+
+static uint64_t expire(struct member *member, uint64_t now)
+{
+    vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
+    if (now < server->abort_at)
+        return server->abort_at;
+    for (struct list *node = server->callers.next; node != &server->callers; node = node->next)
+        vbl_rpc_link_end(&RPC_OWNER(node, struct caller, node)->link, false);
+    return NEVER;
+}
+
+/* Only with the engine: until then, an event or a request may still point to the server. */
+static void destroy(struct member *member)
+{
+    vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
+    for (struct list *node; (node = list_pop(&server->callers));)
+        vbl_rpc_caller_free(RPC_OWNER(node, struct caller, node));
+    vbl_rpc_disown(server->rpc, &server->owner);
+    vbl_rpc_settings_free(&server->settings);
+    buffer_free(&server->programs);
+    free(server);
+}
+
+int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_options *options,
+                        vbl_rpc_server **server)
+{
+    vbl_rpc_server *made = malloc(sizeof *made);
+    if (!made)
+        return RPC_NO_MEMORY();
+    *made =
+        (vbl_rpc_server){.owner = {hear_listener},
+                         .member = {.close = close_member, .expire = expire, .destroy = destroy},
+                         .rpc = rpc,
+                         .abort_at = NEVER};
+    list_init(&made->callers);
+    struct settings *settings = &made->settings;
+    int code = vbl_rpc_settings_read(settings, address, options, true);
+    settings->core.user = &made->owner;
+    if (code || (code = vbl_rpc_own(rpc, &made->owner)) ||
+        (code = from_core(
+             vbl_listen(rpc->loop, settings->core_address, &settings->core, &made->listener)))) {
+        destroy(&made->member);
+        return code;
+    }
+    struct vbl_listener_info info = VBL_INIT(info);
+    vbl_listener_info(made->listener, &info);
+    vbl_rpc_address_out(info.address, made->address);
+    list_add(&rpc->members, &made->member.node);
+    *server = made;
+    return 0;
+}
+
+int vbl_rpc_server_info(const vbl_rpc_server *server, struct vbl_rpc_info *info)
+{
+    struct vbl_rpc_info ours = server->info;
+    ours.address = server->address;
+    ours.why = "";
+    return vbl_rpc_info_out(info, ours);
+}

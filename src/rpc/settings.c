@@ -1,0 +1,202 @@
+#include "rpc/settings.h"
+
+#include <netdb.h>
+#include <stdio.h>
+
+#define SPACE " \t\r\n"
+#define READ_DEPTH 16
+
+static void *keep(struct settings *settings, void *memory)
+{
+    return settings->copies[settings->copy_count++] = memory;
+}
+
+static bool copy_text(struct settings *settings, const char **text)
+{
+    return !*text || (*text = keep(settings, strdup(*text)));
+}
+
+static void *copy_bytes(struct settings *settings, const void *bytes, size_t size)
+{
+    void *copy = keep(settings, malloc(size + !size));
+    return copy && size ? memcpy(copy, bytes, size) : copy;
+}
+
+/* A client dials again later, when the caller's memory may be gone. */
+static bool copy_all(struct settings *settings)
+{
+    struct vbl_options *core = &settings->core;
+    struct vbl_rpc_options *options = &settings->options;
+    options->connection = NULL;
+    options->bindings =
+        copy_bytes(settings, options->bindings, options->binding_count * sizeof *options->bindings);
+    return options->bindings && copy_text(settings, &settings->address) &&
+           copy_text(settings, &core->node) && copy_text(settings, &core->peer_node) &&
+           copy_text(settings, &core->source) && copy_text(settings, &core->key_file) &&
+           copy_text(settings, &core->networks) && copy_text(settings, &core->rdma_device) &&
+           (!core->data || (core->data = copy_bytes(settings, core->data, core->data_size)));
+}
+
+static int read_address(struct settings *settings, const char *address)
+{
+    static const struct {
+        const char *given, *core;
+        enum wire wire;
+    } schemes[] = {{"tcp://", "tcp+raw://", WIRE_RECORDS},
+                   {"tcp+raw://", "tcp+raw://", WIRE_RECORDS},
+                   {"rdma://", "rdma+raw://", WIRE_CHUNKS},
+                   {"rdma+raw://", "rdma+raw://", WIRE_CHUNKS},
+                   {"", "", WIRE_NATIVE}};
+    settings->address = address = address ? address + strspn(address, SPACE) : "";
+    size_t i = 0;
+    while (strncasecmp(address, schemes[i].given, strlen(schemes[i].given)) != 0)
+        i++;
+    settings->wire = schemes[i].wire;
+    if (settings->wire == WIRE_NATIVE && strcasestr(address, "+raw://"))
+        return RPC_FAIL(-EINVAL,
+                        "bad address '%.100s': RPC has no standard wire there (use "
+                        "rdma://, tcp://, or an address without +raw)",
+                        address);
+    char *text;
+    if (asprintf(&text, "%s%s", schemes[i].core, address + strlen(schemes[i].given)) < 0)
+        return RPC_NO_MEMORY();
+    settings->core_address = keep(settings, text);
+    return 0;
+}
+
+static int read_size(const char *name, size_t *value, size_t usual, size_t least, size_t most)
+{
+    *value = *value ? *value : usual;
+    if (*value < least || *value > most)
+        return RPC_FAIL(-EINVAL, "%s must be from %zu to %zu bytes", name, least, most);
+    return 0;
+}
+
+static int read_count(const char *name, int *value, int usual, int most)
+{
+    *value = *value ? *value : usual;
+    if (*value < 1 || *value > most)
+        return RPC_FAIL(-EINVAL, "%s must be a number from 1 to %d", name, most);
+    return 0;
+}
+
+static int read_limits(struct vbl_rpc_options *o)
+{
+    if (read_count("credits", &o->credits, 32, 1024) ||
+        read_count("max_connections", &o->max_connections, 1024, INT_MAX) ||
+        read_size("max_message", &o->max_message, 16 * RPC_MIB, 4 * RPC_KIB, 1024 * RPC_MIB) ||
+        read_size("max_results", &o->max_results, 4 * RPC_MIB + 64 * RPC_KIB, 1, 1024 * RPC_MIB) ||
+        read_size("send_size", &o->send_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST) ||
+        read_size("recv_size", &o->recv_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST))
+        return -EINVAL;
+    if ((o->send_size | o->recv_size) % RPC_KIB)
+        return RPC_FAIL(-EINVAL, "send_size and recv_size must be multiples of 1024");
+    if (o->binding_count > UINT16_MAX || (o->binding_count && !o->bindings))
+        return RPC_FAIL(-EINVAL, "binding_count must be the length of the array `bindings`");
+    return 0;
+}
+
+static void suit_chunks(struct settings *settings, bool server)
+{
+    struct vbl_options *core = &settings->core;
+    size_t credits = (size_t)settings->options.credits;
+    core->max_message = settings->options.send_size;
+    core->rdma_recv_size = settings->options.recv_size;
+    /* An answer frees a credit at once, but its receive is posted again only at the next wait. */
+    core->rdma_recv_depth = (int)(2 * credits + 1);
+    /* Room for all that a peer within its credits can cause, at 1 KiB for each of its segments. */
+    core->send_queue = 2 * (credits + 1) * (core->max_message + MOST_SEGMENTS * RPC_KIB);
+    int *depth = server ? &core->rdma_read_depth : &core->rdma_responder_depth;
+    *depth = *depth > 0 ? *depth : READ_DEPTH;
+    vbl_rpc_greeting_write(our_sizes(settings), settings->greeting);
+    core->data = server ? NULL : settings->greeting;
+    core->data_size = server ? 0 : sizeof settings->greeting;
+}
+
+int vbl_rpc_settings_read(struct settings *settings, const char *address,
+                          const struct vbl_rpc_options *options, bool server)
+{
+    struct vbl_rpc_options *o = &settings->options;
+    struct vbl_options *core = &settings->core;
+    int code;
+    if ((code = vbl_rpc_sized_in(o, sizeof *o, options)) ||
+        (code = vbl_rpc_sized_in(core, sizeof *core, o->connection)) || (code = read_limits(o)) ||
+        (code = read_address(settings, address)))
+        return code;
+    if (settings->wire != WIRE_NATIVE && (core->key_file || core->encrypt))
+        return RPC_FAIL(-EINVAL, "tcp:// and rdma:// are RPC's standard wires, which have no keys "
+                                 "(use HOST:PORT at both ends)");
+    if (!copy_all(settings))
+        return RPC_NO_MEMORY();
+    core->timeout_ms = o->timeout_ms ? o->timeout_ms : core->timeout_ms;
+    core->backlog = o->backlog ? o->backlog : core->backlog;
+    core->stream = false;
+    core->large = 0;
+    core->max_message =
+        MIN(o->max_message + (settings->wire == WIRE_RECORDS ? 4 : 0), 1024 * RPC_MIB);
+    if (settings->wire == WIRE_CHUNKS)
+        suit_chunks(settings, server);
+    return 0;
+}
+
+void vbl_rpc_settings_free(struct settings *settings)
+{
+    while (settings->copy_count)
+        free(settings->copies[--settings->copy_count]);
+}
+
+const struct vbl_rpc_binding *vbl_rpc_binding_of(const struct settings *settings, rpcprog_t program,
+                                                 rpcvers_t version, rpcproc_t procedure)
+{
+    static const struct vbl_rpc_binding none;
+    for (size_t i = 0; i < settings->options.binding_count; i++) {
+        const struct vbl_rpc_binding *binding = &settings->options.bindings[i];
+        if (binding->procedure == procedure && binding->program == program &&
+            binding->version == version)
+            return binding;
+    }
+    return &none;
+}
+
+void vbl_rpc_address_out(const char *core_address, char to[VBL_ADDRESS_MAX])
+{
+    const char *raw = strstr(core_address, "+raw://");
+    (void)snprintf(to, VBL_ADDRESS_MAX, "%.*s%s", raw ? (int)(raw - core_address) : 0, core_address,
+                   raw ? raw + strlen("+raw") : core_address);
+}
+
+static bool read_ip(struct endpoint *endpoint, const char *text)
+{
+    const char *scheme = strstr(text, "://"), *colon = strrchr(text, ':');
+    if (!colon || colon == scheme || strncmp(text, "shm://", strlen("shm://")) == 0)
+        return false;
+    text = scheme ? scheme + strlen("://") : text;
+    int brackets = *text == '[';
+    char host[VBL_ADDRESS_MAX];
+    (void)snprintf(host, sizeof host, "%.*s", (int)(colon - text) - 2 * brackets, text + brackets);
+    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
+    if (getaddrinfo(host, colon + 1, &hints, &found))
+        return false;
+    endpoint->size = MIN(found->ai_addrlen, (socklen_t)sizeof endpoint->v6);
+    memcpy(&endpoint->v6, found->ai_addr, endpoint->size);
+    freeaddrinfo(found);
+    return true;
+}
+
+void vbl_rpc_endpoint_read(struct endpoint *endpoint, const char *text)
+{
+    memset(endpoint, 0, sizeof *endpoint);
+    if (read_ip(endpoint, text))
+        return;
+    endpoint->local.sun_family = AF_UNIX;
+    (void)snprintf(endpoint->local.sun_path, sizeof endpoint->local.sun_path, "%s", text);
+    endpoint->size = sizeof endpoint->local;
+}
+
+const char *vbl_rpc_netid(enum wire wire, const struct endpoint *endpoint)
+{
+    bool v6 = endpoint->any.sa_family == AF_INET6;
+    if (wire == WIRE_NATIVE)
+        return "verbline";
+    return wire == WIRE_RECORDS ? (v6 ? "tcp6" : "tcp") : (v6 ? "rdma6" : "rdma");
+}

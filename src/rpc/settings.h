@@ -1,0 +1,53 @@
+/* An address and options, checked, with defaults filled in, and turned into libverbline's. */
+#ifndef VBL_RPC_SETTINGS_H
+#define VBL_RPC_SETTINGS_H
+
+#include "rpc/header.h"
+
+enum wire {
+    WIRE_NATIVE,  /* one RPC message in each of verbline's */
+    WIRE_RECORDS, /* tcp:// */
+    WIRE_CHUNKS,  /* rdma:// */
+};
+
+struct settings {
+    enum wire wire;
+    const char *address, *core_address;
+    struct vbl_rpc_options options;
+    struct vbl_options core;
+    uint8_t greeting[GREETING_SIZE];
+    void *copies[12]; /* of all that the above point to */
+    size_t copy_count;
+};
+
+/* The settings must not move afterwards. Free them whatever the result. */
+int vbl_rpc_settings_read(struct settings *settings, const char *address,
+                          const struct vbl_rpc_options *options, bool server);
+void vbl_rpc_settings_free(struct settings *settings);
+
+static inline struct inline_sizes our_sizes(const struct settings *settings)
+{
+    return (struct inline_sizes){settings->options.send_size, settings->options.recv_size};
+}
+
+/* Never NULL: a procedure without a binding has an empty one. */
+const struct vbl_rpc_binding *vbl_rpc_binding_of(const struct settings *settings, rpcprog_t program,
+                                                 rpcvers_t version, rpcproc_t procedure);
+
+/* Undoes the change of scheme in an address that libverbline gave. */
+void vbl_rpc_address_out(const char *core_address, char to[VBL_ADDRESS_MAX]);
+
+struct endpoint {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    };
+    socklen_t size;
+};
+
+/* What is no IP address, as a shared-memory name, becomes AF_UNIX. */
+void vbl_rpc_endpoint_read(struct endpoint *endpoint, const char *text);
+const char *vbl_rpc_netid(enum wire wire, const struct endpoint *endpoint);
+
+#endif

@@ -1,0 +1,154 @@
+#include "rpc/stream.h"
+
+bool_t vbl_rpc_nothing(XDR *xdr, ...)
+{
+    (void)xdr;
+    return TRUE;
+}
+
+/* ---- Encoding ---- */
+
+static size_t left_out(const struct encoder *encoder)
+{
+    return encoder->item.data ? RNDUP(encoder->item.size) : 0;
+}
+
+static inline char *advance(struct encoder *encoder, size_t size)
+{
+    struct buffer *buffer = encoder->buffer;
+    size_t end = encoder->at + size;
+    if (end + left_out(encoder) > encoder->most)
+        encoder->error = -EMSGSIZE;
+    else if (end > buffer->room && !vbl_rpc_grow(buffer, end))
+        encoder->error = -ENOMEM;
+    if (encoder->error)
+        return NULL;
+    encoder->at = end;
+    buffer->size = MAX(buffer->size, end);
+    return buffer->bytes + end - size;
+}
+
+static bool_t put_long(XDR *xdr, const long *value)
+{
+    uint32_t word = htonl((uint32_t)*value);
+    char *to = advance((struct encoder *)xdr, sizeof word);
+    if (to)
+        memcpy(to, &word, sizeof word);
+    return to != NULL;
+}
+
+static bool_t put_bytes(XDR *xdr, const char *bytes, u_int size)
+{
+    struct encoder *encoder = (struct encoder *)xdr;
+    size_t unwanted = encoder->unwanted;
+    encoder->unwanted = 0;
+    if (size == unwanted)
+        return TRUE;
+    if (encoder->mark && bytes == *encoder->mark && !encoder->item.position) {
+        bool leave = size >= encoder->leave_from;
+        encoder->item = (struct item){encoder->at, size, leave ? bytes : NULL};
+        if (leave) {
+            encoder->unwanted = padding(size);
+            return advance(encoder, 0) != NULL;
+        }
+    }
+    char *to = advance(encoder, size);
+    if (to && size)
+        memcpy(to, bytes, size);
+    return to != NULL;
+}
+
+static u_int get_position(XDR *xdr)
+{
+    const struct encoder *encoder = (struct encoder *)xdr;
+    return (u_int)(encoder->at + (encoder->at >= encoder->item.position ? left_out(encoder) : 0));
+}
+
+static bool_t set_position(XDR *xdr, u_int position)
+{
+    struct encoder *encoder = (struct encoder *)xdr;
+    size_t at = position;
+    if (at >= encoder->item.position + left_out(encoder))
+        at -= left_out(encoder);
+    else if (at >= encoder->item.position)
+        return FALSE;
+    if (at > encoder->buffer->size)
+        return FALSE;
+    encoder->at = at;
+    return TRUE;
+}
+
+static int32_t *put_inline(XDR *xdr, u_int size)
+{
+    struct encoder *encoder = (struct encoder *)xdr;
+    return encoder->at % 4 ? NULL : (int32_t *)advance(encoder, size);
+}
+
+void vbl_rpc_encoder_init(struct encoder *encoder, struct buffer *buffer, size_t most)
+{
+    static const struct xdr_ops ops = {.x_putlong = put_long,
+                                       .x_putbytes = put_bytes,
+                                       .x_getpostn = get_position,
+                                       .x_setpostn = set_position,
+                                       .x_inline = put_inline};
+    buffer->size = 0;
+    *encoder = (struct encoder){.xdr = {.x_op = XDR_ENCODE, .x_ops = &ops},
+                                .buffer = buffer,
+                                .most = most,
+                                .leave_from = SIZE_MAX};
+}
+
+int vbl_rpc_encoder_end(struct encoder *encoder, bool encoded, const char *what)
+{
+    encoder->buffer->size = encoder->at;
+    if (encoder->error == -EMSGSIZE)
+        return RPC_FAIL(-EMSGSIZE, "the %s are over the limit of %zu bytes (raise max_message)",
+                        what, encoder->most);
+    if (encoder->error)
+        return RPC_NO_MEMORY();
+    return encoded ? 0 : RPC_FAIL(-EINVAL, "the XDR routine cannot encode the %s", what);
+}
+
+/* ---- Decoding ---- */
+
+static bool_t get_bytes(XDR *xdr, char *to, u_int size)
+{
+    struct decoder *decoder = (struct decoder *)xdr;
+    size_t unwanted = decoder->unwanted;
+    decoder->unwanted = 0;
+    if (size == unwanted)
+        return TRUE;
+    if (to != *decoder->mark)
+        return decoder->get_bytes(xdr, to, size);
+    if (size > decoder->item_room)
+        return FALSE;
+    if (!decoder->placed.size)
+        return decoder->get_bytes(xdr, to, size);
+    /* Some servers count the padding. */
+    if (size != decoder->placed.size && size + padding(size) != decoder->placed.size)
+        return FALSE;
+    if (to != decoder->placed.data)
+        memcpy(to, decoder->placed.data, size);
+    decoder->placed.size = 0;
+    decoder->unwanted = padding(size);
+    return TRUE;
+}
+
+void vbl_rpc_decoder_init(struct decoder *decoder, struct bytes message)
+{
+    xdrmem_create(&decoder->xdr, (char *)message.data, (u_int)message.size, XDR_DECODE);
+    decoder->placed.size = 0;
+}
+
+void vbl_rpc_decoder_expect(struct decoder *decoder, char *const *mark, size_t item_room,
+                            struct bytes placed)
+{
+    decoder->ops = *decoder->xdr.x_ops;
+    decoder->get_bytes = decoder->ops.x_getbytes;
+    decoder->ops.x_getbytes = get_bytes;
+    decoder->xdr.x_ops = &decoder->ops;
+    decoder->mark = mark;
+    decoder->item_room = item_room;
+    decoder->placed = placed;
+    decoder->unwanted = 0;
+}

@@ -1,0 +1,16 @@
+if(NOT TARGET nfs3_stubs)
+  return()
+endif()
+
+add_protocol(probe)
+add_executable(rpc_tests main.c rig.c service.c async.c blocking.c chunks.c records.c)
+target_link_libraries(rpc_tests PRIVATE check probe_stubs verbline_rpc_static Threads::Threads)
+
+add_executable(nfs_client nfs_client.c)
+target_link_libraries(nfs_client PRIVATE check nfs3_stubs verbline_rpc_static)
+
+add_executable(nfs_user nfs_user.c)
+target_link_libraries(nfs_user PRIVATE check)
+
+add_executable(rpc_bench ${PROJECT_SOURCE_DIR}/bench/rpc.c)
+target_link_libraries(rpc_bench PRIVATE verbline_rpc_static)
