@@ -35,17 +35,19 @@ static void copy_attributes(struct remote *remote, const struct source *from, ui
     (void)remote_call(remote, REQUEST(SETATTR, .fid = fid, .attr = attr), NULL);
 }
 
-/* Renames the file, or removes it after a failure, which `code` may be. The fid goes. */
-static void put_in_place(struct remote *remote, const struct source *from, int code, uint32_t fid,
-                         uint32_t parent, const char *name)
+/* Renames the file, or removes it after a failure, which `code` may be. By a fid that is not open,
+ * because diod 1.0.24 has no renameat, and dies of renaming an open one. */
+static void put_in_place(struct remote *remote, const struct source *from, int code,
+                         uint32_t parent, const char *temporary, const char *name)
 {
-    if (!code && (code = remote_call(
-                      remote, REQUEST(RENAME, .fid = fid, .fid2 = parent, .name = name), NULL)))
+    uint32_t fid = vbl_9p_new_fid(remote->client);
+    int lost = remote_call(
+        remote, REQUEST(WALK, .fid = parent, .fid2 = fid, .count = 1, .names = {temporary}), NULL);
+    const struct vbl_9p_message *rename = REQUEST(RENAME, .fid = fid, .fid2 = parent, .name = name);
+    if (!code && (code = lost ? lost : remote_call(remote, rename, NULL)))
         remote_fail(remote, code, "store", from->path);
-    if (code)
-        remote_call(remote, REQUEST(REMOVE, .fid = fid), NULL);
-    else if ((code = remote_clunk(remote, fid)))
-        remote_fail(remote, code, "store", from->path);
+    if (!lost)
+        remote_call(remote, code ? REQUEST(REMOVE, .fid = fid) : REQUEST(CLUNK, .fid = fid), NULL);
     remote->files += !code;
 }
 
@@ -87,7 +89,10 @@ static void put_file(struct remote *remote, const struct source *from, int fd, u
     }
     if (!(code = upload(remote, fd, fid, from->path)))
         copy_attributes(remote, from, fid);
-    put_in_place(remote, from, code, fid, parent, name);
+    int closed = remote_clunk(remote, fid);
+    if (!code && closed)
+        code = remote_fail(remote, closed, "store", from->path);
+    put_in_place(remote, from, code, parent, temporary, name);
 }
 
 static void put_link(struct remote *remote, const struct source *from, uint32_t parent,
@@ -95,17 +100,13 @@ static void put_link(struct remote *remote, const struct source *from, uint32_t 
 {
     char temporary[32], target[PATH_MAX + 1] = "";
     make_temporary_name(temporary);
-    uint32_t fid;
     int code = readlinkat(from->parent, from->name, target, PATH_MAX) < 0 ? -errno : 0;
-    if (code ||
-        (code = remote_call(
-             remote,
-             REQUEST(SYMLINK, .fid = parent, .name = temporary, .text = target, .gid = getegid()),
-             NULL)) ||
-        (code = vbl_9p_walk(remote->client, parent, temporary, &fid)))
+    const struct vbl_9p_message *make =
+        REQUEST(SYMLINK, .fid = parent, .name = temporary, .text = target, .gid = getegid());
+    if (code || (code = remote_call(remote, make, NULL)))
         remote_fail(remote, code, "copy the link", from->path);
     else
-        put_in_place(remote, from, 0, fid, parent, name);
+        put_in_place(remote, from, 0, parent, temporary, name);
 }
 
 /* All at once, so that a copy into the directory itself does not feed on its own files. */

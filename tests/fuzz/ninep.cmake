@@ -1,0 +1,2 @@
+add_fuzzer(ninep)
+target_link_libraries(fuzz_ninep PRIVATE verbline_9p_static)

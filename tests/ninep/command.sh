@@ -1,0 +1,199 @@
+#!/usr/bin/env bash
+# The 9P commands on this host, against our server and diod: command.sh BUILD
+# shellcheck disable=SC2317 # run calls the tests
+here=$(realpath "$(dirname "$0")")
+diod=$("$here/fetch-diod") || { echo "FAIL setup: cannot fetch diod" && exit 1; }
+# shellcheck source=../cli/lib.sh
+. "$here/../cli/lib.sh"
+export LC_ALL=C.UTF-8
+
+# export_on ADDRESS OPTION...
+export_on() {
+    mkdir -p export
+    serve 9p serve export --user "$UID" --listen "$@"
+}
+
+make_tree() {
+    mkdir -p tree/empty tree/a/b/c/d/e/f/g/h/i/j/k/l/m/n/o/p/q/r
+    cp "$down" tree/large && touch tree/nothing && echo deep >tree/a/b/c/d/e/f/g/h/i/j/k/l/m/n/o/p/q/r/s
+    echo odd >tree/$'new\nline and é' && ln -s /no/where tree/link
+    install -m 755 /dev/null tree/program && touch -d 2001-02-03 tree/large
+}
+
+same_trees() {
+    diff -r --no-dereference "$1" "$2" || exit 1
+    same <(cd "$1" && find . ! -type l -printf '%p %m %Ts\n' | sort) \
+        <(cd "$2" && find . ! -type l -printf '%p %m %Ts\n' | sort)
+}
+
+# copies PATH OPTION...
+copies() {
+    make_tree
+    exits 0 "$verbline" 9p put -v "$address" tree "${@:2}"
+    has client.log "^connected via $1"
+    same_trees tree export/tree
+    exits 0 "$verbline" 9p get "$address" /tree back "${@:2}"
+    same_trees tree back
+    exits 0 "$verbline" 9p cat "$address" tree/large tree/a/b/c/d/e/f/g/h/i/j/k/l/m/n/o/p/q/r/s "${@:2}"
+    same client.out <(cat "$down" && echo deep)
+    exits 0 "$verbline" 9p ls -l "$address" tree "${@:2}"
+    has client.out '^-rw.* 3000001 2001-02-03 00:00 large$'
+    has client.out '^l.* link -> /no/where$'
+}
+
+copies_over() {
+    export_on "$1"
+    copies "${@:2}"
+    kill -TERM "$server"
+    ends 0 "$server" server.log
+}
+
+copies_with_diod() {
+    local port
+    mkdir export
+    port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+    "$diod/diod" -f -n -N -u "$UID" -c /dev/null -l "127.0.0.1:$port" -e "$PWD/export" 2>diod.log &
+    address=tcp://127.0.0.1:$port
+    until "$verbline" 9p ls "$address" --aname "$PWD/export" 2>wait.log; do sleep 0.05; done
+    copies tcp --aname "$PWD/export"
+    exits 1 "$verbline" 9p ls "$address"
+    has client.log 'the aname may have to be the exported path'
+}
+
+diods_clients() {
+    export_on tcp://127.0.0.1:0
+    mkdir export/d && cp "$down" export/d/file
+    exits 0 "$diod/diodls" -s "${address#tcp://}" -a "$PWD/export" -l d
+    has client.out ' 3000001 .* file$'
+    exits 0 "$diod/diodcat" -s "${address#tcp://}" -a "$PWD/export" d/file
+    same "$down" client.out
+}
+
+several_listeners_and_a_key() {
+    "$verbline" keygen key 2>/dev/null && mkdir -m 777 export && echo text >export/file || exit 1
+    serve 9p serve export --listen 127.0.0.1:0 --listen tcp://127.0.0.1:0 --key-file key --encrypt
+    await server.log 'takes no key' "$server"
+    local own standard
+    read -r own standard < <(sed -n 's/^listening on //p' server.log | xargs)
+    has server.log "^  mount -t 9p -o trans=tcp,port=${standard##*:} 127.0.0.1 /mnt$"
+    has server.log "^  verbline forward tcp\+raw://127.0.0.1:5641 $own --key-file key &$"
+    exits 1 "$verbline" 9p cat "$own" file
+    has client.log key
+    exits 0 "$verbline" 9p put -v "$own" "$down" copy --key-file key
+    has client.log '^connected via shm'
+    [ $UID != 0 ] || [ "$(stat -c %U export/copy)" = nobody ] || die "root was not squashed"
+    exits 0 "$verbline" 9p cat "$standard" copy
+    same "$down" client.out
+
+    start /dev/null forward.out "$verbline" forward tcp+raw://127.0.0.1:0 "$own" --key-file key
+    exits 0 "$diod/diodcat" -s "${address#*://}" -a / copy
+    same "$down" client.out
+}
+
+failures_are_told_and_lose_nothing() {
+    mkdir export && echo old >export/file && echo mine >file
+    start /dev/null server.out bash -c 'ulimit -f 1000 && exec "$@"' - \
+        "$verbline" 9p serve export --user "$UID" --listen tcp://127.0.0.1:0
+    exits 1 "$verbline" 9p put "$address" "$down" file
+    has client.log 'File too large'
+    same <(ls -A export && cat export/file) <(printf '%s\n' file old)
+    exits 1 "$verbline" 9p get "$address" missing file
+    has client.log 'cannot find missing: No such file'
+    has file '^mine$'
+    exits 1 "$verbline" 9p cat "$address" file/below / file
+    has client.log 'Not a directory'
+    has client.log 'Is a directory'
+    has client.out '^old$'
+    exits 1 "$verbline" 9p put "$address" file file file
+    has client.log 'cannot copy into file: Not a directory'
+    exits 1 "$verbline" 9p ls "${address#tcp://}"
+    exits 0 "$verbline" 9p ls "$address"
+
+    export_on tcp://127.0.0.1:0 --read-only
+    exits 1 "$verbline" 9p put "$address" file new
+    has client.log 'Read-only file system'
+    export_on 127.0.0.1:0 --allow 10.0.0.0/8 --allow 127.0.0.9
+    exits 1 "$verbline" 9p ls "$address"
+    has client.log 'outside the allowed networks'
+}
+
+an_interrupted_get_leaves_nothing() {
+    export_on tcp://127.0.0.1:0
+    mkdir target && truncate -s 1G export/huge
+    "$verbline" 9p get "$address" huge target --msize 4k 2>client.log &
+    until [ -n "$(ls -A target)" ]; do sleep 0.01; done
+    kill -TERM $!
+    ends 1 $! client.log
+    [ -z "$(ls -A target)" ] || die "it left $(ls -A target)"
+}
+
+misuse() {
+    exits 2 "$verbline" 9p serve .
+    has client.log 'needs --listen'
+    exits 2 "$verbline" 9p serve . --listen tcp://127.0.0.1:0 --allow 10.0.0.0/99
+    has client.log 'is not a network'
+    exits 2 "$verbline" 9p serve . --listen tcp://127.0.0.1:0 --key-file key
+    has client.log 'take no key'
+    exits 1 "$verbline" 9p serve missing --listen tcp://127.0.0.1:0
+    has client.log 'cannot export missing: No such file'
+    exits 2 "$verbline" 9p cat tcp://127.0.0.1:1
+}
+
+on_a_terminal() {
+    script -qec "$(printf '%q ' "$@")" /dev/null
+}
+
+terminals_get_escapes_and_progress() {
+    export_on tcp://127.0.0.1:0
+    touch export/$'a\e[2J\xc2\x9bé'
+    exits 0 on_a_terminal "$verbline" 9p ls "$address"
+    has client.out '^a\\033\[2J\\302\\233é'
+    exits 0 "$verbline" 9p ls "$address"
+    same client.out <(printf 'a\e[2J\xc2\x9bé\n')
+    exits 0 on_a_terminal "$verbline" 9p put "$address" \
+        <(for _ in 1 2 3; do echo slow && sleep 0.3; done) piped
+    has client.out 'MiB/s: '
+    has client.out '1 file, '
+}
+
+get_stays_inside_its_target() {
+    mkdir -p outside inside/target && echo safe >outside/victim
+    ln -s "$PWD/outside" inside/target/planted && ln outside/victim inside/target/planted-file
+    start /dev/null server.out python3 "$here/hostile.py" "$PWD/outside"
+    exits 1 "$verbline" 9p get "$address" / inside/target
+    has client.log "unsafe name ../escaped"
+    has inside/target/good '^payload$'
+    has inside/target/over '^payload$'
+    has outside/victim '^safe$'
+    same <(find . -name escaped -o -perm /6000 -type f) /dev/null
+}
+
+the_example_serves_its_tree() {
+    start /dev/null server.out "$build/examples/ninep/synthetic" tcp://127.0.0.1:0
+    "$verbline" 9p cat "$address" bell >heard 2>reader.log &
+    exits 0 "$verbline" 9p ls "$address"
+    same client.out <(printf '%s\n' bell hello)
+    echo ring >bell
+    until [ -s heard ]; do exits 0 "$verbline" 9p put "$address" bell; done
+    ends 0 $! reader.log
+    has heard '^ring$'
+    kill -TERM "$server"
+    ends 0 "$server" server.log
+}
+
+only_the_header_is_exported() {
+    same <(nm -D --defined-only "$build/src/ninep/libverbline-9p.so" |
+        awk '$2 == "T" { print $3 }' | sort) \
+        <(cc -E -P -I"$here/../../include" "$here/../../include/verbline/9p.h" |
+            grep -oP '\bvbl_9p_\w+(?=\()' | sort -u)
+}
+
+run copies_over_tcp copies_over tcp://127.0.0.1:0 tcp
+run copies_over_shm_with_small_messages copies_over 127.0.0.1:0 shm --msize 4k
+for test in copies_with_diod diods_clients several_listeners_and_a_key \
+    failures_are_told_and_lose_nothing an_interrupted_get_leaves_nothing misuse \
+    terminals_get_escapes_and_progress get_stays_inside_its_target the_example_serves_its_tree \
+    only_the_header_is_exported; do
+    run $test $test
+done
+finish
