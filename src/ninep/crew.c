@@ -6,6 +6,7 @@
 #include <time.h>
 
 #define TICK MS
+#define IDLE_TICKS 20
 
 static void hand_back(struct crew *crew, struct job *job)
 {
@@ -92,11 +93,12 @@ static void watch(struct crew *crew)
     if (!STAILQ_EMPTY(&crew->waiting))
         pthread_cond_signal(
             &crew->work); /* the signal that woke this thread may have been a job's */
-    while (!crew->over) {
+    for (int idle = 0; !crew->over;) {
         unsigned turn = atomic_load(&crew->turn);
         wait_a_tick(crew);
         if (turn % 2 == 0) {
-            if (atomic_load(&crew->turn) == turn)
+            idle = atomic_load(&crew->turn) == turn ? idle + 1 : 0;
+            if (idle >= IDLE_TICKS)
                 doze(crew, turn);
         } else if (atomic_compare_exchange_strong(&crew->turn, &turn, turn + 1)) {
             crew->has_watcher = false;

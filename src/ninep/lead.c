@@ -178,7 +178,14 @@ static void finish(struct request *request)
 {
     struct session *session = request->session;
     uint64_t bit = vbl_9p_type_bit(request->in.type);
-    session->slow_types = request->slow ? session->slow_types | bit : session->slow_types & ~bit;
+    /* It takes two running, because one may only have been preempted. */
+    if (request->slow) {
+        session->slow_types |= session->suspect_types & bit;
+        session->suspect_types |= bit;
+    } else {
+        session->slow_types &= ~bit;
+        session->suspect_types &= ~bit;
+    }
     session->aside -= request->aside;
     session->server->aside -= request->aside;
     request->aside = false;
@@ -198,7 +205,7 @@ static void on_wake(vbl_9p_server *server)
         stop(server);
 }
 
-/* A request is taken to be as slow as the client's last of its type. Even so, it is not worth a
+/* A request is taken to be as slow as the client's last ones of its type. Even so, it is not worth a
  * hand-off while there is nobody for it to hold up. */
 static bool needs_own_thread(const struct request *request)
 {

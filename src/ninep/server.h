@@ -99,7 +99,7 @@ struct session {
     struct requests open, unsent;
     size_t requests, request_bytes, reply_bytes, xattrs;
     int waiting, running, aside;
-    uint64_t slow_types, searches;
+    uint64_t slow_types, suspect_types, searches;
     struct fids fids;
     struct fid *orphans;  /* for the next sweep */
     struct request sweep; /* releases fids; WAITING while it is not in use */
