@@ -140,6 +140,12 @@ TEST(a_server_sees_credentials_and_addresses)
     clnt_destroy(client);
 }
 
+static bool_t xdr_failure(XDR *xdr, ...)
+{
+    (void)xdr;
+    return FALSE;
+}
+
 TEST(refusals_are_libtirpcs)
 {
     start_service(NULL);
@@ -149,8 +155,7 @@ TEST(refusals_are_libtirpcs)
     blob got = {0};
     EQUAL(clnt_call(client, NULLPROC, NULL, NULL, (xdrproc_t)xdr_blob, (char *)&got, PATIENT),
           RPC_CANTDECODERES);
-    EQUAL(clnt_call(client, LOOK, (xdrproc_t)xdr_view, (char *)&(view){0}, NULL, NULL, PATIENT),
-          RPC_CANTENCODEARGS);
+    EQUAL(clnt_call(client, LOOK, xdr_failure, NULL, NULL, NULL, PATIENT), RPC_CANTENCODEARGS);
     CHECK(clnt_control(client, CLSET_VERS, (char *)&(rpcvers_t){5}));
     EQUAL(ping(client, NULLPROC), RPC_PROGVERSMISMATCH);
     EQUAL(error_of(client).re_vers.high, PROBE_2);
