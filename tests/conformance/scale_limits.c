@@ -186,6 +186,7 @@ TEST_ON(ON_SOCKETS &UNKEYED, scale_dialler_out_of_descriptors_says_so)
 
 static void use_up_locked_memory(void)
 {
+    EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){8 * MIB, 8 * MIB}), 0);
     const char *why = dial_until_denied(ENOMEM);
     MENTIONS(why, "listener: ");
     MENTIONS(why, "ulimit -l");
@@ -197,11 +198,10 @@ TEST_ON(ON_VERBS, scale_listener_out_of_locked_memory_says_so)
 {
     if (!in_lab)
         skip("it needs root, to become another user");
-    server.handler = echo;
-    pid_t child = spawn_client(use_up_locked_memory, NULL);
-    EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){320 * KIB, 320 * KIB}), 0);
+    EQUAL(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){320 * KIB, 8 * MIB}), 0);
     EQUAL(setuid(65534), 0);
-    await_exit(child);
+    server.handler = echo;
+    await_exit(spawn_client(use_up_locked_memory, NULL));
 }
 
 /* ---- Queue pairs ---- */
