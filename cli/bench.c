@@ -152,10 +152,12 @@ static uint64_t direct_bytes(const struct bench *bench)
     return counters.direct_bytes;
 }
 
-/* Whether all of the run's bytes went past the path's buffers. */
+/* Whether the run's bytes went past the path's buffers, as all but a message's head can. */
 static bool was_direct(const struct bench *bench)
 {
-    return direct_bytes(bench) - bench->direct_before >= bench->count * bench->size;
+    uint64_t direct = direct_bytes(bench) - bench->direct_before;
+    uint64_t heads = bench->handle ? 0 : bench->count * VBL_HEAD_SIZE;
+    return direct && direct + heads >= bench->count * bench->size;
 }
 
 static void show_stream(const struct bench *bench, double seconds)
@@ -214,10 +216,9 @@ static bool run_transfers(struct bench *bench)
         const struct vbl_event *done = session_await(session, VBL_DONE, -1);
         if (!done)
             return false;
-        /* The server revokes nothing, so the connection has ended, and its last event says why. */
         if (done->status < 0) {
             fail("a %s failed: %s", bench->name, strerror(-done->status));
-            session_await(session, VBL_MESSAGE, 0);
+            session_await(session, VBL_MESSAGE, 0); /* says why, if the connection has ended */
             return give_up(bench, NULL);
         }
         if (session->next == session->count)

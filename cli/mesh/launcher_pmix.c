@@ -1,7 +1,11 @@
 #include <dlfcn.h>
-#include <pmix.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsign-conversion"
+#include <pmix.h>
+#pragma GCC diagnostic pop
 
 #include "../report.h"
 #include "launcher.h"

@@ -350,9 +350,9 @@ bench_transfers() {
     local test
     serve bench serve "$1"
     for test in read write; do
-        bench "$2" 'transfers_per_s mib_per_s' $test
+        bench "$2" 'transfers_per_s mib_per_s' "$test"
         has client.out "\"size\": 1048576,.*\"at_once\": 16, \"direct\": $3,"
-        bench "$2" transfers_per_s $test --size 3 -c 1024
+        bench "$2" transfers_per_s "$test" --size 3 -c 1024
     done
     exits 2 "$verbline" bench read "$address" -c 1025
     exits 1 "$verbline" bench write "$address" --size 65MiB

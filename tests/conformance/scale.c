@@ -83,7 +83,7 @@ TEST_ON(ON_NAMED, scale_idle_connections_leave_both_loops_asleep)
 }
 
 /* The first batch fills the loops' caches. */
-TEST_ON(ON_NAMED & UNKEYED, scale_idle_connections_give_their_buffers_back)
+TEST_ON(ON_NAMED &UNKEYED, scale_idle_connections_give_their_buffers_back)
 {
     const size_t batch = SCALED(100, 5), size = SCALED(100000, 20000);
     listen_and_echo(NULL);
