@@ -1,9 +1,9 @@
 find_package(OpenSSL 3 REQUIRED)
 
-# isolate(TARGET...) makes library.o and variables.c of these object libraries.
+# isolate(TARGET...) makes library.o and variables.c of these object libraries or objects.
 function(isolate)
   set(script ${PROJECT_SOURCE_DIR}/tests/sim/isolate.sh)
-  list(TRANSFORM ARGV REPLACE .+ "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+  list(TRANSFORM ARGV REPLACE "^[a-z_]+$" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
   add_custom_command(
     OUTPUT library.o variables.c
     COMMAND ${script} library.o variables.c ${objects}
@@ -28,3 +28,5 @@ endif()
 isolate(verbline_objects)
 add_executable(sim main.c library.o variables.c)
 target_link_libraries(sim PRIVATE fabric)
+
+add_subdirectory(conformance)

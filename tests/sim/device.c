@@ -276,6 +276,7 @@ int sim_ibv_query_port(struct ibv_context *context, uint8_t number, struct ibv_p
     const struct device *device = ((struct context *)context)->device;
     port->state = ports[device->host][device->cable].down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
     port->active_mtu = port->max_mtu = IBV_MTU_4096;
+    port->gid_tbl_len = GIDS * GID_STRIDE;
     port->link_layer = IBV_LINK_LAYER_ETHERNET;
     return 0;
 }

@@ -78,8 +78,10 @@ void file_close(struct process *process, int fd)
 void file_changed(struct file *file)
 {
     file->edges++;
-    if (file->process)
-        process_wake(file->process);
+    if (!file->process)
+        return;
+    file->process->edges++;
+    process_wake(file->process);
 }
 
 int sim_close(int fd)
@@ -116,10 +118,15 @@ int sim_poll(struct pollfd *all, nfds_t count, int timeout_ms)
 
 /* ---- epoll ---- */
 
+static uint64_t edges_of(const struct file *file)
+{
+    return file->kind == &epoll_kind ? file->process->edges + 1 : file->edges;
+}
+
 static uint32_t news(struct interest *interest)
 {
     struct file *file = interest->file;
-    if ((interest->event.events & EPOLLET) && interest->edges == file->edges)
+    if ((interest->event.events & EPOLLET) && interest->edges == edges_of(file))
         return 0;
     return file->kind->poll(file) & (interest->event.events | EPOLLERR | EPOLLHUP);
 }
@@ -166,7 +173,7 @@ static int collect(struct epoll *epoll, struct epoll_event *events, int max)
     int count = 0;
     for (struct interest *each = epoll->interests; each && count < max; each = each->next) {
         uint32_t ready = news(each);
-        each->edges = each->file->edges;
+        each->edges = edges_of(each->file);
         if (!ready)
             continue;
         uint64_t place = below((uint64_t)count + 1);

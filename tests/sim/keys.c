@@ -1,12 +1,14 @@
 /* The key file, and OpenSSL, which is the real one: only what it leaves behind needs care. */
 #include <fcntl.h>
 #include <openssl/ssl.h>
+#include <unistd.h>
 
 #include "sim.h"
 
 struct key_file {
     struct file file;
-    size_t done;
+    char text[256];
+    size_t done, size;
 };
 
 struct session {
@@ -22,7 +24,18 @@ int sim_open(const char *name, int flags)
     if (flags & O_CREAT)
         return FAILS(EMFILE) ? -1 : inode_open(name);
     REQUIRE(flags == (O_RDONLY | O_CLOEXEC), "%s is opened for more than reading", name);
-    return FAILS(EMFILE) ? -1 : file_install(&NEW(struct key_file)->file, &key_kind, false);
+    int real = real_environment ? open(name, flags) : 0;
+    if (FAILS(EMFILE) || real < 0)
+        return -1;
+    struct key_file *file = NEW(struct key_file);
+    file->size = strlen(key);
+    memcpy(file->text, key, file->size);
+    if (real_environment) {
+        ssize_t got = read(real, file->text, sizeof file->text);
+        file->size = (size_t)MOST(got, 0);
+        close(real);
+    }
+    return file_install(&file->file, &key_kind, false);
 }
 
 ssize_t sim_read(int fd, void *to, size_t size)
@@ -31,8 +44,8 @@ ssize_t sim_read(int fd, void *to, size_t size)
         return -1;
     struct key_file *file = (struct key_file *)file_get(fd, &key_kind);
     size_t most = spread(1, size);
-    size = LEAST(most, strlen(key) - file->done);
-    memcpy(to, key + file->done, size);
+    size = LEAST(most, file->size - file->done);
+    memcpy(to, file->text + file->done, size);
     file->done += size;
     return (ssize_t)size;
 }

@@ -67,6 +67,11 @@ void *sim_calloc(size_t count, size_t size)
     return FAILS(ENOMEM) ? NULL : memset(allocate(count * size), 0, count * size);
 }
 
+char *sim_strdup(const char *text)
+{
+    return FAILS(ENOMEM) ? NULL : memcpy(allocate(strlen(text) + 1), text, strlen(text) + 1);
+}
+
 void sim_free(void *bytes)
 {
     if (!bytes)
@@ -140,6 +145,14 @@ int sim_munmap(uint8_t *start, size_t size)
     if (!mapping->shared)
         ASAN_POISON_MEMORY_REGION(start, size);
     return 0;
+}
+
+size_t memory_mapped(const struct process *process)
+{
+    size_t total = 0;
+    for (const struct mapping *each = process->mappings; each; each = each->next)
+        total += (size_t)(each->end - each->start);
+    return total;
 }
 
 void memory_release(struct process *process)

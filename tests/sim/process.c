@@ -3,6 +3,7 @@
 #include <sanitizer/common_interface_defs.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 #define STACK_SIZE (256 * KIB)
 #define MAX_THREADS 256
 #define MAX_CALLS 20000000
+#define BELOW_FRAME KIB /* more than a function that switches threads has on the stack */
 
 #ifdef SANITIZED
 #define LEAVE_STACK(bottom, size) __sanitizer_start_switch_fiber(NULL, bottom, size)
@@ -28,8 +30,12 @@ struct thread {
     void *(*body)(void *);
     void *argument;
     bool helper, started, awaits;
+    bool *ended;
     struct timer timer;
     jmp_buf context;
+    /* A forked child has its parent's stack, on which they take turns. */
+    size_t stack, depth;
+    uint8_t *saved;
 };
 
 /* From isolate.sh: the offset and size of each. */
@@ -38,14 +44,15 @@ extern uint8_t library_state[] __asm__("__start_library_state");
 
 struct process *processes, *self;
 uint64_t call_time;
+bool real_environment;
 
-static struct thread threads[MAX_THREADS], *running;
+static struct thread threads[MAX_THREADS], *occupants[MAX_THREADS], *running;
 static _Alignas(64) uint8_t stacks[MAX_THREADS][STACK_SIZE];
 static jmp_buf scheduler;
 static const void *scheduler_stack;
 static size_t scheduler_stack_size;
 static struct process *loaded; /* whose variables are in place */
-static uint8_t pristine[16 * KIB];
+static uint8_t pristine[128 * KIB];
 static size_t variables_size;
 static uint64_t calls;
 static int live;
@@ -55,6 +62,8 @@ __attribute__((no_sanitize("address"))) static void copy_bytes(void *to, const v
                                                                size_t size)
 {
 #ifdef SANITIZED
+    for (; size >= 8 && ((uintptr_t)to | (uintptr_t)from | size) % 8 == 0; size -= 8)
+        ((volatile uint64_t *)to)[size / 8 - 1] = ((const uint64_t *)from)[size / 8 - 1];
     while (size--)
         ((volatile uint8_t *)to)[size] = ((const uint8_t *)from)[size];
 #else
@@ -67,11 +76,11 @@ static size_t move_variables(uint8_t *copy, bool save)
     size_t done = 0;
     for (size_t i = 0; library_variables[i][1]; i++) {
         uint8_t *variable = library_state + library_variables[i][0];
-        /* The huge ones have a bit for each descriptor, and ours are few. */
-        size_t size = library_variables[i][1] < 64 * KIB ? library_variables[i][1] : MAX_FDS / 8;
+        /* The library's large ones have a bit for each descriptor, and ours are few. */
+        size_t size = library_variables[i][1] < 8 * KIB ? library_variables[i][1] : MAX_FDS / 8;
         REQUIRE(done + size <= sizeof pristine, "the library has too many variables");
         copy_bytes(save ? copy + done : variable, save ? variable : copy + done, size);
-        done += size;
+        done += (size + 7) / 8 * 8;
     }
     return done;
 }
@@ -120,14 +129,42 @@ static void begin_thread(void)
         link = &(*link)->next;
     *link = running->next;
     running->process = NULL;
+    *running->ended = true;
     leave_thread();
 }
+
+static uint8_t *stack_top(const struct thread *thread)
+{
+    return stacks[thread->stack] + STACK_SIZE;
+}
+
+static void save_stack(struct thread *thread)
+{
+    thread->saved = thread->saved ? thread->saved : run_bytes(STACK_SIZE);
+    copy_bytes(thread->saved, stack_top(thread) - thread->depth, thread->depth);
+}
+
+static void occupy_stack(struct thread *thread)
+{
+    struct thread *other = occupants[thread->stack];
+    if (other == thread)
+        return;
+    if (other && other->process && other->stack == thread->stack)
+        save_stack(other);
+    occupants[thread->stack] = thread;
+    ASAN_UNPOISON_MEMORY_REGION(stacks[thread->stack], STACK_SIZE);
+    if (thread->saved)
+        copy_bytes(stack_top(thread) - thread->depth, thread->saved, thread->depth);
+}
+
+#define DEPTH() ((size_t)(stack_top(running) - (uint8_t *)__builtin_frame_address(0)) + BELOW_FRAME)
 
 /* Only the first entry goes through ucontext, which makes a system call at every switch. */
 static void enter_thread(struct thread *thread)
 {
     static ucontext_t context;
-    uint8_t *stack = stacks[thread - threads];
+    uint8_t *stack = stacks[thread->stack];
+    occupy_stack(thread);
     if (thread->started) {
         LEAVE_STACK(stack, STACK_SIZE);
         _longjmp(thread->context, 1);
@@ -144,6 +181,8 @@ static void enter_thread(struct thread *thread)
 static void resume(struct timer *timer)
 {
     struct thread *thread = OWNER(timer, struct thread, timer);
+    if (thread->process->stopped)
+        thread->process->stalled_until = now + MS;
     if (thread->process->stalled_until > now) {
         thread->awaits = false;
         timer_set(timer, thread->process->stalled_until, resume);
@@ -160,7 +199,7 @@ static void resume(struct timer *timer)
     if (!_setjmp(scheduler))
         enter_thread(running);
     REACH_STACK(NULL, NULL);
-    self->killed = self->hostile && !self->threads;
+    self->killed |= self->hostile && !self->threads;
     if (!self->threads)
         end_process(self, false);
     self = NULL;
@@ -170,6 +209,7 @@ static void sleep_until(uint64_t deadline, bool awaits)
 {
     int saved = errno;
     running->awaits = awaits;
+    running->depth = DEPTH();
     if (deadline != NEVER)
         timer_set(&running->timer, deadline, resume);
     if (!_setjmp(running->context))
@@ -204,6 +244,7 @@ void enter(void)
 {
     REQUIRE(++calls < MAX_CALLS, "the run does not end: %s spins", self->name);
     now += call_time;
+    self->busy += call_time;
     if (timer_due())
         sleep_until(now, false);
 }
@@ -225,11 +266,15 @@ static void start_thread(struct process *process, void *(*body)(void *), void *a
     struct thread *thread = threads;
     while (thread->process)
         REQUIRE(++thread < threads + MAX_THREADS, "too many threads");
+    for (size_t i = 0; thread->started && i < MAX_THREADS; i++)
+        occupants[i] = occupants[i] == thread ? NULL : occupants[i];
     *thread = (struct thread){.next = process->threads,
                               .process = process,
                               .body = body,
                               .argument = argument,
-                              .helper = process == self};
+                              .helper = process == self,
+                              .ended = NEW(bool),
+                              .stack = (size_t)(thread - threads)};
     process->threads = thread;
     timer_set(&thread->timer, now + spread(US, 200 * US), resume);
 }
@@ -247,6 +292,22 @@ struct process *process_start(const char *name, int host, void *(*body)(void *),
     return processes = process;
 }
 
+struct process *process_fork(void)
+{
+    struct process *child = process_start("child", self->host, NULL, NULL);
+    struct thread *thread = child->threads;
+    move_variables(child->variables, true);
+    thread->started = true;
+    thread->stack = running->stack;
+    thread->depth = DEPTH();
+    if (_setjmp(thread->context)) {
+        REACH_STACK(NULL, NULL);
+        return NULL;
+    }
+    save_stack(thread);
+    return child;
+}
+
 void process_kill(struct process *process, bool silent)
 {
     process->killed = true;
@@ -254,6 +315,8 @@ void process_kill(struct process *process, bool silent)
         timer_stop(&process->threads->timer);
         process->threads->process = NULL;
     }
+    if (process == self)
+        leave_thread();
     if (silent)
         tcp_forget(process);
     end_process(process, silent);
@@ -268,8 +331,15 @@ int sim_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void
     self->threadless = FAILS(EAGAIN);
     if (self->threadless)
         return EAGAIN;
-    *thread = 0;
     start_thread(self, body, argument);
+    *thread = (pthread_t)self->threads->ended;
+    return 0;
+}
+
+int sim_pthread_join(const bool *ended)
+{
+    while (!*ended)
+        sleep_until(now + 100 * US, false);
     return 0;
 }
 
@@ -342,9 +412,9 @@ ssize_t sim_getrandom(uint8_t *to, size_t size)
     return (ssize_t)size;
 }
 
-char *sim_secure_getenv(void)
+char *sim_secure_getenv(const char *name)
 {
-    return NULL;
+    return real_environment ? getenv(name) : NULL;
 }
 
 long sim_sysconf(int name)

@@ -49,6 +49,13 @@ void fail(const char *format, ...)
     _exit(1);
 }
 
+static void fail_as_not_simulated(const char *function)
+{
+    fail("%s is not simulated", function);
+}
+
+void (*not_simulated)(const char *function) = fail_as_not_simulated;
+
 /* SplitMix64. */
 uint64_t below(uint64_t limit)
 {

@@ -81,10 +81,11 @@ struct process {
     const char *name;
     int host;
     unsigned user;
-    bool ended, killed;
+    bool ended, killed, stopped;
     bool hostile;    /* it may break the rules, and leave a mess */
     bool threadless; /* it was last refused a thread, so it has to wait itself */
-    uint64_t stalled_until;
+    uint64_t stalled_until, busy;
+    uint64_t edges; /* of all its files, which stand for those of an epoll */
     struct thread *threads;
     struct file *files[MAX_FDS];
     struct allocation *allocations;
@@ -102,9 +103,14 @@ extern struct process *self;
 /* What each simulated call takes. */
 extern uint64_t call_time;
 
+/* Whether variables and key files are the real ones. */
+extern bool real_environment;
+
 void processes_begin(void);
 bool processes_live(void);
 struct process *process_start(const char *name, int host, void *(*body)(void *), void *argument);
+/* Copies the stack and the variables, and nothing else. Returns NULL in the child. */
+struct process *process_fork(void);
 /* If `silent`, its host crashed, and no peer is told. */
 void process_kill(struct process *process, bool silent);
 /* Sleeps until `deadline`, or until one of the process's descriptors changes. */
@@ -127,16 +133,20 @@ static inline int refuse(int number)
     return -1;
 }
 
+/* Fails the run, unless the workload has put something else here. */
+extern void (*not_simulated)(const char *function);
+
 #define NOT_SIMULATED(function)                                                                    \
     void sim_##function(void)                                                                      \
     {                                                                                              \
-        fail(#function " is not simulated");                                                       \
+        not_simulated(#function);                                                                  \
     }
 
 /* ---- Memory (memory.c, keys.c, inodes.c) ---- */
 
 /* Frees what the process has; if it exited by itself, that is a leak. */
 void memory_release(struct process *process);
+size_t memory_mapped(const struct process *process);
 void sessions_release(struct process *process);
 
 /* What stands for a file that was opened with O_CREAT: it is the same for one host and name. */
@@ -164,6 +174,7 @@ struct file {
 int file_install(struct file *file, const struct file_kind *kind, bool nonblocking);
 /* Fails the run unless the descriptor is open and, if `kind` is given, of that kind. */
 struct file *file_get(int fd, const struct file_kind *kind);
+int sim_close(int fd);
 void file_close(struct process *process, int fd);
 /* What Linux calls a wake-up: an edge for epoll. */
 void file_changed(struct file *file);

@@ -44,6 +44,7 @@ extern struct socket *sockets;
 extern size_t socket_buffer;
 
 void sockets_begin(void);
+int sim_socket(int family, int type);
 struct socket *socket_new(int family, int host);
 /* The listener's end of a new connection. */
 struct socket *socket_spawn(struct socket *listener, struct socket *caller);

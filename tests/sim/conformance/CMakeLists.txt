@@ -1,0 +1,22 @@
+add_library(sim_system OBJECT system.c)
+target_include_directories(sim_system PRIVATE ../..)
+target_link_libraries(sim_system PRIVATE fabric)
+
+add_custom_command(
+  OUTPUT tests.o stubs.c
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/embed.sh tests.o stubs.c $<TARGET_OBJECTS:sim_system>
+          "$<FILTER:$<TARGET_OBJECTS:conformance>,EXCLUDE,/usage.c>"
+  DEPENDS embed.sh sim_system conformance $<TARGET_OBJECTS:sim_system>
+  COMMAND_EXPAND_LISTS VERBATIM)
+isolate(verbline_objects ${CMAKE_CURRENT_BINARY_DIR}/tests.o)
+
+# The harness stays outside the simulation, under the names that the tests then have for it.
+add_library(sim_harness OBJECT bridge.c ../../check.c)
+target_include_directories(sim_harness PRIVATE ../..)
+foreach(name check_at_most check_equal check_text fail mark note skip)
+  target_compile_definitions(sim_harness PRIVATE ${name}=sim_${name})
+endforeach()
+
+add_executable(sim_conformance library.o variables.c stubs.c)
+target_include_directories(sim_conformance PRIVATE ../..)
+target_link_libraries(sim_conformance PRIVATE fabric sim_system sim_harness)
