@@ -23,6 +23,7 @@ static const struct {
     {"rdma+raw://", VBL_RDMA, VBL_RAW},
     {"rdma-oob://", VBL_RDMA, VBL_OOB},
     {"rdma-oob+raw://", VBL_RDMA, VBL_OOB | VBL_RAW},
+    {"rdma-xrc://", VBL_RDMA, VBL_XRC},
 };
 
 const char *vbl_scheme_text(const struct vbl_address *address)
@@ -47,7 +48,8 @@ static const char *parse_scheme(char **text, struct vbl_address *address)
         *text += strlen(schemes[i].text);
         return NULL;
     }
-    return "the scheme is not one of rdma://, rdma-oob://, tcp:// and shm://, or a +raw one";
+    return "the scheme is not one of rdma://, rdma-oob://, rdma-xrc://, tcp:// and shm://, or a "
+           "+raw one";
 }
 
 static const char *parse_host(const char *host, size_t max, struct vbl_address *address)

@@ -12,7 +12,7 @@
 #define VBL_MAX_IPS 8       /* kept of a name's addresses, or of a listener's */
 
 /* Of a scheme. */
-enum { VBL_RAW = 1, VBL_OOB = 2 };
+enum { VBL_RAW = 1, VBL_OOB = 2, VBL_XRC = 4 };
 
 struct vbl_address {
     enum vbl_path_kind scheme; /* 0 for HOST:PORT */

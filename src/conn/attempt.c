@@ -228,8 +228,10 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
                       vbl_ip_text(&to.ip).text, vbl_ip_host_text(&to.source).text);
         return NULL;
     }
-    if ((candidate->oob ? vbl_oob_dial : dial_by_kind[candidate->kind])(conn->loop, &to, &path,
-                                                                        error))
+    vbl_dial_fn *dial = candidate->oob       ? vbl_oob_dial
+                        : conn->settings.xrc ? vbl_xrc_dial
+                                             : dial_by_kind[candidate->kind];
+    if (dial(conn->loop, &to, &path, error))
         return NULL;
     vbl_error_set(error, -ENOMEM, "out of memory");
     return vbl_link_open(path, &conn->settings, true, run, candidate);

@@ -19,7 +19,8 @@ static int open_door(vbl_listener *listener, enum vbl_path_kind kind, const unio
     struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
     at.ip = *ip;
     at.name = listener->shm_name;
-    int code = listen_by_kind[kind](listener->loop, &at, &gate->door, error);
+    vbl_listen_fn *open = listener->settings.xrc ? vbl_xrc_listen : listen_by_kind[kind];
+    int code = open(listener->loop, &at, &gate->door, error);
     if (!code)
         gate->door->task = &gate->task;
     if (kind != VBL_RDMA)
@@ -43,6 +44,8 @@ static int find_cm_addresses(vbl_listener *listener, struct vbl_error *error)
     if (code)
         return code;
     listener->rdma_port = vbl_ip_port(&gate->door->ip);
+    if (listener->settings.xrc)
+        return vbl_xrc_addresses(listener->loop, &gate->door->ip, &listener->rdma_ips, error);
     vbl_rdma_addresses(listener->loop, &gate->door->ip, &listener->rdma_ips);
     if (listener->rdma_ips.count)
         return 0;

@@ -193,7 +193,8 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
 {
     *settings = (struct vbl_settings){.scheme = address->scheme,
                                       .raw = address->flavour & VBL_RAW,
-                                      .oob = address->flavour & VBL_OOB};
+                                      .oob = address->flavour & VBL_OOB,
+                                      .xrc = address->flavour & VBL_XRC};
     bool raw_rdma = settings->raw && settings->scheme == VBL_RDMA;
     struct vbl_options *o = &settings->options;
     const struct number numbers[] = {

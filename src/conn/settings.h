@@ -13,7 +13,7 @@ struct vbl_settings {
     union vbl_ip source;
     unsigned program_paths; /* before the environment and the address took any away */
     enum vbl_path_kind scheme;
-    bool raw, oob;
+    bool raw, oob, xrc;
     char device[64];
     struct vbl_networks networks;
     struct vbl_key key;

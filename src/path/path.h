@@ -144,11 +144,15 @@ typedef int vbl_dial_fn(struct vbl_loop *loop, const struct vbl_endpoint *to,
 typedef int vbl_listen_fn(struct vbl_loop *loop, const struct vbl_endpoint *at,
                           struct vbl_door **door, struct vbl_error *error);
 
-vbl_dial_fn vbl_tcp_dial, vbl_shm_dial, vbl_rdma_dial, vbl_oob_dial;
-vbl_listen_fn vbl_tcp_listen, vbl_shm_listen, vbl_rdma_listen;
+vbl_dial_fn vbl_tcp_dial, vbl_shm_dial, vbl_rdma_dial, vbl_oob_dial, vbl_xrc_dial;
+vbl_listen_fn vbl_tcp_listen, vbl_shm_listen, vbl_rdma_listen, vbl_xrc_listen;
 
 /* The addresses at which an RDMA door bound to `bound` can be reached. */
 void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips);
+
+/* The same for an XRC door. Fails if there are none. */
+int vbl_xrc_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips,
+                      struct vbl_error *error);
 
 /* The same for a TCP door's, with queue pairs exchanged over it. Fails if there are none. */
 int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,

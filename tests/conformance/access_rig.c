@@ -48,5 +48,6 @@ bool untouched(size_t from, size_t to)
 
 bool is_direct(bool allocated)
 {
-    return !suite_encrypts && ((target.bit & ON_VERBS) || (allocated && target.path == VBL_SHM));
+    return !suite_encrypts && target.bit != ON_XRC &&
+           ((target.bit & ON_VERBS) || (allocated && target.path == VBL_SHM));
 }

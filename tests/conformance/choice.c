@@ -35,7 +35,7 @@ TEST(both_ends_can_ask_for_the_path)
         EQUAL(info.max_message, 64 * MIB);
     }
     SAME_TEXT(vbl_path_name(target.path),
-              target.bit == ON_OOB ? "rdma" : target.name + (target.bit & ON_BEST ? 5 : 0));
+              target.bit & ON_NAMED_RDMA ? "rdma" : target.name + (target.bit & ON_BEST ? 5 : 0));
     SAME_TEXT(vbl_path_name(0), "none");
 }
 

@@ -6,6 +6,7 @@ static const struct target targets[] = {
     {"shm", ON_SHM, "shm://", VBL_SHM, 0},
     {"rdma", ON_RDMA, "rdma://", VBL_RDMA, 0},
     {"oob", ON_OOB, "rdma-oob://", VBL_RDMA, 0},
+    {"xrc", ON_XRC, "rdma-xrc://", VBL_RDMA, 0},
     {"best-shm", ON_BEST_SHM, "", VBL_SHM, 0},
     {"best-rdma", ON_BEST_RDMA, "", VBL_RDMA, VBL_RDMA | VBL_TCP},
 };
@@ -19,7 +20,8 @@ bool in_lab;
 static int usage(void)
 {
     fputs("usage: conformance TARGET[,TARGET...][@IP] [NAME...]\n"
-          "TARGET is tcp, shm, rdma, oob, best-shm or best-rdma, perhaps with +key or +encrypt.\n"
+          "TARGET is tcp, shm, rdma, oob, xrc, best-shm or best-rdma,\n"
+          "perhaps with +key or +encrypt.\n"
           "IP is one of this machine's, in brackets if IPv6.\n"
           "NAME is a test, or a pattern such as 'close_*'.\n",
           stderr);

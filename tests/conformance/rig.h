@@ -21,8 +21,9 @@ enum {
     ON_BEST_SHM = 0x808, /* HOST:PORT, which must rise to shared memory */
     ON_BEST_RDMA = 0x1010,
     ON_OOB = 0x2020,
+    ON_XRC = 0x4040,
     ON_BEST = ON_BEST_SHM | ON_BEST_RDMA,
-    ON_NAMED_RDMA = ON_RDMA | ON_OOB,
+    ON_NAMED_RDMA = ON_RDMA | ON_OOB | ON_XRC,
     ON_VERBS = ON_NAMED_RDMA | ON_BEST_RDMA,
     ON_TCP_PORT = ON_TCP | ON_BEST,
     ON_IP = ON_TCP_PORT | ON_NAMED_RDMA,

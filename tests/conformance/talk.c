@@ -82,7 +82,11 @@ void await_path(vbl_conn *conn, enum vbl_path_kind path)
     }
     bool oob = target.bit == ON_OOB || strstr(server.address, "rdma-oob");
     if (path == VBL_RDMA && (target.bit & ON_NAMED_RDMA))
-        check_text("the manager", info_of(conn).manager, oob ? "oob" : "rdma-cm", true);
+        check_text("the manager", info_of(conn).manager,
+                   oob                    ? "oob"
+                   : target.bit == ON_XRC ? "xrc"
+                                          : "rdma-cm",
+                   true);
 }
 
 void await_connected(enum vbl_path_kind path)

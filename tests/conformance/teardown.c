@@ -104,8 +104,9 @@ static void close_in_order(int number)
     dial_with(NULL);
     establish();
     exchange(100);
+    /* XRC has an initiator and a target each way. */
     if (number == 0 && target.path == VBL_RDMA)
-        EQUAL(kernel_queue_pairs(), 2);
+        EQUAL(kernel_queue_pairs(), target.bit == ON_XRC ? 4 : 2);
     hang_up();
 }
 

@@ -30,3 +30,4 @@ add_executable(sim main.c library.o variables.c)
 target_link_libraries(sim PRIVATE fabric)
 
 add_subdirectory(conformance)
+add_subdirectory(cluster)

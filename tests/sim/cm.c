@@ -62,7 +62,7 @@ int sim_rdma_get_cm_event(struct event_channel *channel, struct rdma_cm_event **
         self->objects++;
     }
     /* librdmacm readies a dialler's queue pair here, not the kernel when the reply comes. */
-    if (event->cm.event == RDMA_CM_EVENT_ESTABLISHED && id->qp->state == IBV_QPS_INIT) {
+    if (event->cm.event == RDMA_CM_EVENT_ESTABLISHED && id->qp && id->qp->state == IBV_QPS_INIT) {
         id_connect_qp(id, id);
         id_say(id, READY, 0, NULL, 0);
     }
@@ -124,7 +124,7 @@ int sim_rdma_destroy_id(struct rdma_cm_id *cm)
     REQUIRE(!id->unacknowledged, "destroying an id waits for ever for an unacknowledged event");
     for (int i = 0; i < 100 && id->state == CONNECTS && id->device->iwarp; i++)
         block_for(100 * MS, "destroying an iWARP id whose request is unanswered");
-    for (struct id *each = ids; each; each = each->next)
+    for (struct id *each = ids; each && id->listens; each = each->next)
         if (each->listener == id && !each->destroyed)
             id_destroy(each);
     id_destroy(id);
@@ -197,6 +197,9 @@ int sim_rdma_listen(struct rdma_cm_id *cm)
     if (has_iwarp_at(self->host, &id->local) && tcp_listens(self->host, &id->local))
         return refuse(EADDRINUSE);
     id->state = LISTENS;
+    id->listens = true;
+    id->next_listener = listeners[self->host];
+    listeners[self->host] = id;
     return 0;
 }
 
@@ -282,13 +285,17 @@ void sim_rdma_destroy_qp(struct rdma_cm_id *cm)
 }
 
 /* The peer's kernel takes a number that it knows for a stale connection, and ends both. */
-static void check_own_qp(const struct id *id, uint32_t number)
+static void check_own_qp(struct id *id, uint32_t number)
 {
     REQUIRE(!id->device->iwarp, "on iWARP, a queue pair of the caller's own is not simulated");
-    REQUIRE(qp_find(id->device, number), "the queue-pair number %#x is nobody's", number);
-    for (const struct id *each = ids; each; each = each->next)
-        REQUIRE(each->device != id->device || each->param.qp_num != number || each->state == DOWN,
-                "the queue-pair number %#x is in two connections at once", number);
+    struct qp *qp = qp_find(id->device, number);
+    REQUIRE(qp || id->listing->gone, "the queue-pair number %#x is nobody's", number);
+    if (!qp)
+        return;
+    const struct id *before = qp->manager;
+    REQUIRE(!before || before->state == DOWN,
+            "the queue-pair number %#x is in two connections at once", number);
+    qp->manager = id;
 }
 
 /* Soft-iWARP connects its TCP socket inside the call. */

@@ -27,14 +27,14 @@ struct event_channel {
 
 struct id {
     struct rdma_cm_id cm;
-    struct id *next, **holder, *peer;
+    struct id *next, **holder, *next_listener, *peer;
     struct id *listener; /* until its request has been read */
     struct event_channel *channel;
     struct process *process;
     struct device *device;
     struct listing *listing;
     enum id_state state;
-    bool destroyed, datagrams, removed, told_down, one_family;
+    bool listens, destroyed, datagrams, removed, told_down, one_family;
     int unacknowledged;
     union address local, remote;
     struct route route;
@@ -53,7 +53,7 @@ struct event {
 
 struct message;
 
-extern struct id *ids;
+extern struct id *ids, *listeners[HOSTS];
 
 struct id *id_new(struct process *process, struct event_channel *channel);
 /* Raises an event, with the message's private data if there is one. */

@@ -19,12 +19,13 @@ struct message {
     uint8_t data[UINT8_MAX], size;
 };
 
-struct id *ids;
+struct id *ids, *listeners[HOSTS];
 static unsigned usual_ack_timeout;
 
 void cm_begin(void)
 {
     ids = NULL;
+    memset(listeners, 0, sizeof listeners);
     usual_ack_timeout = 14 + (unsigned)below(6);
 }
 
@@ -123,11 +124,10 @@ void id_say(struct id *id, enum message_type type, int status, const void *data,
 
 struct id *find_listener(int host, const union address *address)
 {
-    struct id *id = ids;
-    while (id && (id->state != LISTENS || id->process->host != host ||
-                  !address_covers(&id->local, address) ||
+    struct id *id = listeners[host];
+    while (id && (id->state != LISTENS || !address_covers(&id->local, address) ||
                   (id->one_family && id->local.any.sa_family != address->any.sa_family)))
-        id = id->next;
+        id = id->next_listener;
     return id;
 }
 

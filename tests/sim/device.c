@@ -40,6 +40,15 @@ void device_fit_plain(struct device *device)
     lacks_cm[device->host] = false;
 }
 
+void device_add_xrc(struct device *device)
+{
+    device->has_srq = device->has_xrc = true;
+    device->soft = device->iwarp = false;
+    device->max_qp_wr = 16384;
+    device->max_cqe = 65535;
+    device_insert(device);
+}
+
 void devices_begin(void)
 {
     bool iwarp[CABLES] = {one_in(3), one_in(3)};

@@ -352,6 +352,8 @@ static void count_path(const struct end *end)
         COUNT("path: RoCE");
     else
         COUNT("path: iWARP");
+    if (!strcmp(info.manager, "xrc"))
+        COUNT("path: XRC");
     if (!strcmp(info.manager, "oob"))
         COUNT("path: queue pairs exchanged over TCP");
     if (info.encrypted)

@@ -15,7 +15,7 @@ static struct {
     enum weather weather;
     int left;
     bool only_breaks; /* so that nothing excuses a failure */
-    uint64_t traffic_left, heal_within, heal_by;
+    uint64_t traffic_left, traffic_most, heal_within, heal_by;
     struct timer timer;
     /* Calls fail in one of eight groups, by name, or the commonest would get all the failures. */
     uint64_t call_salt, call_odds, calls_left;
@@ -177,7 +177,7 @@ static void strike(struct timer *timer);
 
 static void plan_next(void)
 {
-    plan.traffic_left = spread(1, 300);
+    plan.traffic_left = spread(1, plan.traffic_most);
     if (plan.left-- > 0)
         timer_set(&plan.timer, now + spread(MS, 8 * SECOND), strike);
 }
@@ -216,7 +216,8 @@ void faults_start(enum weather weather, uint64_t heal_within)
     plan.weather = weather;
     plan.heal_within = heal_within;
     plan.only_breaks = weather == HEALING && one_in(4);
-    plan.left = (int)spread(1, 12);
+    plan.left = (int)spread(1, 12) * (host_count / 2);
+    plan.traffic_most = host_count > 2 ? 10000 : 300;
     plan_next();
     if (weather == FAILING && one_in(2))
         strike(NULL);

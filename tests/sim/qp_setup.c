@@ -5,29 +5,29 @@
 #define RESPONDS (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
 #define REQUESTS (IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
 
-void qp_enlist(struct qp *qp)
+static struct qp *by_number[1 << 16];
+
+void qp_enlist(struct qp *qp, uint32_t number)
 {
     static uint32_t last_number;
+    if (!qps)
+        memset(by_number, 0, LEAST(last_number + 1, LENGTH(by_number)) * sizeof(void *));
     last_number = qps ? last_number + 1 : 0x11;
-    qp->number = last_number;
+    qp->number = number ? number : last_number;
+    qp->next_by_number = by_number[qp->number % LENGTH(by_number)];
+    by_number[qp->number % LENGTH(by_number)] = qp;
     qp->receives = &qp->own;
     qp->next = qps;
     qps = qp;
 }
 
-/* Those that have been destroyed leave the list here. */
 struct qp *qp_find(const struct device *device, uint32_t number)
 {
-    for (struct qp **link = &qps, *qp; (qp = *link);) {
-        if (qp->object.destroyed && qp != qps && !qp->acked)
-            *link = qp->next;
-        else if (qp->number == number && qp->object.context->device == device &&
-                 !qp->object.destroyed && !qp->target)
-            return qp;
-        else
-            link = &qp->next;
-    }
-    return NULL;
+    struct qp *qp = by_number[number % LENGTH(by_number)];
+    while (qp && (qp->number != number || qp->object.context->device != device ||
+                  qp->object.destroyed || qp->target))
+        qp = qp->next_by_number;
+    return qp;
 }
 
 int qps_on(int host, enum ibv_qp_type type)
@@ -44,8 +44,8 @@ void qp_tell(struct qp *qp, enum ibv_event_type type)
     if (!qp->domain)
         context_tell(qp->object.context, (struct ibv_async_event){{.qp = &qp->verbs}, type},
                      &qp->object);
-    for (struct qp *each = qps; each && qp->domain; each = each->next)
-        if (each->target == qp && !each->object.destroyed)
+    for (struct qp *each = qp->next_handle; each; each = each->next_handle)
+        if (!each->object.destroyed)
             context_tell(each->object.context, (struct ibv_async_event){{.qp = &each->verbs}, type},
                          &each->object);
 }
@@ -89,7 +89,7 @@ struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
                                 .srq = attributes->srq,
                                 .qp_type = attributes->qp_type};
     hold_parts(&qp->verbs, 1);
-    qp_enlist(qp);
+    qp_enlist(qp, 0);
     qp->verbs.qp_num = qp->number;
     qp->type = attributes->qp_type;
     qp->own = (struct receives){.depth = cap->max_recv_wr, .pd = pd, .process = self};

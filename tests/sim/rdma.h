@@ -114,7 +114,7 @@ struct completion {
 struct qp {
     struct object object;
     struct ibv_qp verbs;
-    struct qp *next, *peer;
+    struct qp *next, *next_by_number, *peer;
     enum ibv_qp_type type;
     struct ibv_qp_cap cap;
     bool signals_all;
@@ -139,7 +139,8 @@ struct qp {
 
     /* An XRC target belongs to the kernel, and lives as long as a process has a handle of it. */
     const struct domain *domain;
-    struct qp *target; /* in a handle */
+    struct qp *target;      /* in a handle */
+    struct qp *next_handle; /* in a target, the first */
     int handles;
 };
 
@@ -151,6 +152,8 @@ void devices_begin(void);
 void device_insert(struct device *device);
 /* Makes it RoCE, with generous limits and every feature. */
 void device_fit_plain(struct device *device);
+/* Makes it a card that has XRC, and keeps its other habits. */
+void device_add_xrc(struct device *device);
 void device_remove(struct device *device);
 void device_tell(struct device *device, enum ibv_event_type type);
 union ibv_gid device_gid(const struct device *device, unsigned index);
@@ -204,8 +207,8 @@ int sim_ibv_dealloc_mw(struct ibv_mw *verbs);
 /* qp.c, qp_setup.c */
 extern struct qp *qps;
 
-/* Gives it a number, and adds it to `qps`. */
-void qp_enlist(struct qp *qp);
+/* Adds it to `qps`, with a new number if this one is 0. */
+void qp_enlist(struct qp *qp, uint32_t number);
 /* The live one with this number, or NULL. */
 struct qp *qp_find(const struct device *device, uint32_t number);
 /* How many a host's devices hold, of one type. */

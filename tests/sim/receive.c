@@ -77,7 +77,7 @@ void receives_cut_short(struct qp *qp)
     if (!queue->first)
         return;
     if (qp->object.context->device->soft) {
-        NOTE("srq: a receive is lost with its queue pair");
+        COUNT("srq: a receive is lost with its queue pair");
         queue->first = queue->first->next;
         queue->count--;
     } else {
@@ -99,7 +99,7 @@ void receives_take(struct receives *queue, struct qp *qp, const struct work *sen
             "a receive's buffer is written while it is posted");
     memcpy(to, send->bytes, send->part.length);
     if (queue != &qp->own && !qp->domain)
-        NOTE("srq: a SEND lands in a shared queue");
+        COUNT("srq: a SEND lands in a shared queue");
     complete(queue, qp,
              (struct ibv_wc){.opcode = IBV_WC_RECV,
                              .byte_len = send->part.length,

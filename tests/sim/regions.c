@@ -28,16 +28,33 @@ struct window {
 
 bool peers_may_trespass;
 
-static struct region *regions;
+static struct region *regions, *recent[1024]; /* by key: a cluster has hundreds */
 static struct window *windows;
 static uint32_t last_key;
 
 void regions_begin(void)
 {
     regions = NULL;
+    memset(recent, 0, sizeof recent);
     windows = NULL;
     last_key = 0;
     peers_may_trespass = false;
+}
+
+static struct region **recent_place(uint32_t key)
+{
+    return &recent[key / KEY_STEP % LENGTH(recent)];
+}
+
+/* The one that has this as either key, or NULL. */
+static const struct region *region_near(uint32_t key)
+{
+    struct region *region = *recent_place(key);
+    if (!region || region->verbs.lkey / KEY_STEP != key / KEY_STEP)
+        region = regions;
+    while (region && region->verbs.lkey / KEY_STEP != key / KEY_STEP)
+        region = region->next;
+    return *recent_place(key) = region;
 }
 
 static bool lies_in(uint64_t address, size_t size, uint64_t start, size_t length)
@@ -101,6 +118,7 @@ int sim_ibv_dereg_mr(struct ibv_mr *verbs)
     while (*link != region)
         link = &(*link)->next;
     *link = region->next;
+    *recent_place(verbs->lkey) = NULL;
     self->pinned -= verbs->length;
     object_of(verbs->pd)->users--;
     object_destroy(&region->object, sizeof *verbs);
@@ -109,10 +127,9 @@ int sim_ibv_dereg_mr(struct ibv_mr *verbs)
 
 void region_check(const struct ibv_pd *pd, uint32_t key, uint64_t address, size_t size, int rights)
 {
-    const struct region *region = regions;
-    while (region && region->verbs.lkey != key)
-        region = region->next;
-    REQUIRE(region && region->verbs.pd == pd, "the key %#x is not valid here", key);
+    const struct region *region = region_near(key);
+    REQUIRE(region && region->verbs.lkey == key && region->verbs.pd == pd,
+            "the key %#x is not valid here", key);
     REQUIRE(lies_in(address, size, (uintptr_t)region->verbs.addr, region->verbs.length),
             "an access lies outside its region");
     REQUIRE((region->rights & rights) == rights, "an access needs the rights %#x, and has %#x",
@@ -130,6 +147,7 @@ void rdma_check_unregistered(const void *start, size_t size)
 
 void regions_release(const struct process *process)
 {
+    memset(recent, 0, sizeof recent);
     for (struct window *each = windows; each; each = each->next)
         if (each->object.context->process == process)
             each->qp = NULL;
@@ -237,9 +255,8 @@ bool remote_allows(const struct qp *qp, const struct ibv_pd *pd, const struct wo
     unsigned right =
         work->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     const struct window *window = bound_window(key);
-    const struct region *region = regions;
-    while (region && region->verbs.rkey != key)
-        region = region->next;
+    const struct region *region = region_near(key);
+    region = region && region->verbs.rkey == key ? region : NULL;
     if (!window && !region) {
         if (key < KEY_STEP || key >= last_key + KEY_STEP)
             return trespass("has a key that never was");

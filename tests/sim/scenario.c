@@ -279,6 +279,9 @@ static void draw_talk(struct talk *talk, const char *scheme, const char *host)
         bool stream = (side == DIALLER ? scenario.options : talk->options).stream;
         if (side != silent)
             draw_flow(&talk->flows[side], stream && !talk->half_closes, talk->uses_regions);
+        /* Megabytes through a queue of a few bytes would pass for a loop that spins. */
+        size_t *queue = &(side == DIALLER ? &talk->options : &scenario.options)->send_queue;
+        *queue = *queue ? MOST(*queue, talk->flows[side].total / (8 * KIB)) : 0;
         draw_habits(&talk->habits[side]);
         talk->habits[side].waits = side == waits;
         talk->habits[side].leaves_at = side == leaves ? spread(1, 60) : 0;
@@ -307,8 +310,19 @@ static void draw_weather(void)
 
 void scenario_begin(void)
 {
-    static const char *const schemes[] = {
-        "", "", "", "", "", "rdma://", "rdma://", "rdma-oob://", "rdma-oob://", "tcp://", "shm://"};
+    static const char *const schemes[] = {"",
+                                          "",
+                                          "",
+                                          "",
+                                          "",
+                                          "rdma://",
+                                          "rdma://",
+                                          "rdma-oob://",
+                                          "rdma-oob://",
+                                          "rdma-xrc://",
+                                          "rdma-xrc://",
+                                          "tcp://",
+                                          "shm://"};
     static const char *const hosts[] = {"198.51.100.1", "198.51.100.1", "[2001:db8::1]", "host0"};
     fill_pattern();
     memset(&scenario, 0, sizeof scenario);
@@ -320,11 +334,14 @@ void scenario_begin(void)
     const char *host = shm ? "name" : hosts[below(LENGTH(hosts) - !wildcard)];
     snprintf(scenario.address, sizeof scenario.address, "%s%s%s", scheme,
              wildcard && !shm ? "*" : host, shm ? "" : ":" PORT);
-    for (int i = 0; i < HOSTS && !strncmp(scheme, "rdma", 4); i++) {
-        bool oob = strstr(scheme, "oob");
+    for (int i = 0; i < host_count && !strncmp(scheme, "rdma", 4); i++) {
+        bool oob = strstr(scheme, "oob"), xrc = strstr(scheme, "xrc");
         devices[i][0].iwarp &= !oob;
         lacks_cm[i] &= oob;
         device_insert(&devices[i][0]);
+        for (int cable = 0; xrc && cable < CABLES; cable++)
+            if (!cable || (!devices[i][cable].iwarp && !one_in(4)))
+                device_add_xrc(&devices[i][cable]);
     }
     draw_options(&scenario.options);
     scenario.talk_count = one_in(2) ? 1 : (int)spread(2, MAX_TALKS);

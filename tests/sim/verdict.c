@@ -53,7 +53,7 @@ static bool is_excused(const struct end *dialler, const struct end *listener)
     }
     /* A refusal on every address is final. A host refuses while its iWARP device is away, and
      * while a stalled listener has yet to listen again on a device that is back. */
-    if (!strncmp(scenario.address, "rdma:", 5) &&
+    if ((!strncmp(scenario.address, "rdma:", 5) || !strncmp(scenario.address, "rdma-xrc:", 9)) &&
         (faults.removed_iwarp || (faults.removed && faults.stalled)) &&
         (refused || (dialler->released && !dialler->status && listener->status))) {
         NOTE("outcome: excused, refused for want of a device");

@@ -76,7 +76,9 @@ static struct ibv_qp *new_handle(struct qp *target, struct ibv_xrcd *xrcd, void 
     handle->manager = xrcd;
     handle->target = target;
     target->handles++;
-    qp_enlist(handle);
+    handle->next_handle = target->next_handle;
+    target->next_handle = handle;
+    qp_enlist(handle, 0);
     return &handle->verbs;
 }
 
@@ -100,10 +102,8 @@ static struct ibv_qp *create_target(struct ibv_qp_init_attr_ex *attributes)
     target->object = (struct object){.kind = "XRC target", .context = domain->context};
     target->type = IBV_QPT_XRC_RECV;
     target->domain = domain;
-    qp_enlist(target);
     /* So that a number which an initiator remembers may be another's. */
-    if (domain->freed_number && one_in(2))
-        target->number = domain->freed_number;
+    qp_enlist(target, one_in(2) ? domain->freed_number : 0);
     domain->freed_number = 0;
     return new_handle(target, attributes->xrcd, attributes->qp_context);
 }

@@ -38,9 +38,17 @@ static void dialler_is_ready(struct vbl_qp *qp)
     vbl_path_notify(&qp->path);
 }
 
-static void handle(const struct vbl_cm_event *event)
+void vbl_cm_device_removed(struct vbl_cm *home, struct vbl_nic *nic)
 {
-    struct vbl_cm_path *cm = event->id->context;
+    /* Its removal is waiting for us. */
+    vbl_alarm_in(home->rdma->loop, &home->rdma->census, 100 * VBL_MS);
+    if (nic)
+        vbl_nic_break(nic);
+}
+
+void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+{
+    struct vbl_cm_path *cm = VBL_OWNER(ear, struct vbl_cm_path, ear);
     struct vbl_path *path = &cm->qp.path;
     if (event->id == cm->id && event->type != RDMA_CM_EVENT_ADDR_CHANGE)
         cm->unanswered = false;
@@ -50,11 +58,8 @@ static void handle(const struct vbl_cm_event *event)
     }
     switch (event->type) {
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
-        /* Its removal is waiting for us. */
-        vbl_alarm_in(path->loop, &cm->home->rdma->census, 100 * VBL_MS);
         vbl_path_fail(path, -ENODEV, "the RDMA device %s was removed", path->facts.device);
-        if (cm->qp.nic)
-            vbl_nic_break(cm->qp.nic);
+        vbl_cm_device_removed(cm->home, cm->qp.nic);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
         vbl_path_fail_errno(path, ECONNRESET);
@@ -79,8 +84,10 @@ static void read_events(struct vbl_task *task)
 {
     struct vbl_cm *home = VBL_OWNER(task, struct vbl_cm, task);
     struct vbl_cm_event event;
-    for (int i = 0; i < EVENTS_PER_TURN && vbl_cm_next_event(home->channel, &event); i++)
-        handle(&event);
+    for (int i = 0; i < EVENTS_PER_TURN && vbl_cm_next_event(home->channel, &event); i++) {
+        struct vbl_cm_ear *ear = event.id->context;
+        ear->hear(ear, &event);
+    }
 }
 
 static void ready(struct vbl_io *io, uint32_t events)
@@ -101,6 +108,7 @@ void vbl_cm_channel_close(struct vbl_loop *loop, struct rdma_event_channel *chan
 static void destroy(struct vbl_resident *resident)
 {
     struct vbl_cm *home = (struct vbl_cm *)resident;
+    vbl_xrc_finish_all(home);
     VBL_EACH (node, &home->limbo) {
         struct vbl_cm_path *cm = VBL_OWNER(node, struct vbl_cm_path, node);
         cm->unanswered = false;
@@ -132,13 +140,15 @@ struct vbl_cm *vbl_cm_get(struct vbl_loop *loop, struct vbl_error *error)
         return NULL;
     }
     vbl_list_init(&home->limbo);
+    vbl_list_init(&home->xrc_ports);
+    vbl_list_init(&home->lingering);
     vbl_rdma_watch_devices(rdma);
     rdma->cm = &home->resident;
     return home;
 }
 
 /* On its way the id has a channel of its own, so that neither loop reads its events. */
-static void move(struct vbl_qp *qp, struct vbl_loop *to)
+void vbl_cm_move(struct vbl_qp *qp, struct vbl_loop *to)
 {
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     struct vbl_error error;
@@ -168,6 +178,7 @@ static void destroy_qp(struct vbl_qp *qp)
     struct rdma_cm_id *id = ((struct vbl_cm_path *)qp)->id;
     if (qp->path.up)
         rdma_disconnect(id);
+    vbl_qp_quiesce(qp);
     rdma_destroy_qp(id);
 }
 
@@ -195,27 +206,35 @@ void vbl_cm_close(struct vbl_qp *qp)
     free(cm);
 }
 
-static const struct vbl_manager manager = {
+static const struct vbl_manager rc_manager = {
     .name = "rdma-cm",
     .create = create_qp,
     .destroy = destroy_qp,
     .data_came_first = data_came_first,
     .close = vbl_cm_close,
     .answer = vbl_cm_answer,
-    .move = move,
+    .move = vbl_cm_move,
 };
 
-struct vbl_cm_path *vbl_cm_path_new(struct vbl_cm *home, const struct vbl_endpoint *end)
+void vbl_cm_path_init(struct vbl_cm_path *cm, struct vbl_cm *home,
+                      const struct vbl_manager *manager, const struct vbl_endpoint *end)
+{
+    vbl_qp_init(&cm->qp, home->rdma->loop, manager, end);
+    cm->ear.hear = vbl_cm_hear;
+    cm->home = home;
+    cm->most_reads = cm->most_responses = UINT8_MAX;
+    vbl_cm_set_note(cm, end->note);
+}
+
+static struct vbl_cm_path *new_path(struct vbl_cm *home, const struct vbl_endpoint *end)
 {
     struct vbl_cm_path *cm = calloc(1, sizeof *cm);
-    if (cm) {
-        vbl_qp_init(&cm->qp, home->rdma->loop, &manager, end);
-        cm->home = home;
-        cm->most_reads = cm->most_responses = UINT8_MAX;
-        vbl_cm_set_note(cm, end->note);
-    }
+    if (cm)
+        vbl_cm_path_init(cm, home, &rc_manager, end);
     return cm;
 }
+
+const struct vbl_cm_scheme vbl_rc_scheme = {"rdma://", new_path, vbl_cm_take_note};
 
 void vbl_cm_set_note(struct vbl_cm_path *cm, struct vbl_span note)
 {
@@ -244,12 +263,17 @@ void vbl_cm_set_tos(struct rdma_cm_id *id, const struct vbl_options *options)
     set_option(id, RDMA_OPTION_ID_TOS, options->tos);
 }
 
+void vbl_cm_set_ack_timeout(struct vbl_cm_path *cm)
+{
+    set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
+}
+
 int vbl_cm_prepare(struct vbl_cm_path *cm)
 {
     struct vbl_qp *qp = &cm->qp;
     const struct vbl_options *options = &qp->options;
     vbl_path_set_ips(&qp->path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
-    set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, options->rdma_ack_timeout);
+    vbl_cm_set_ack_timeout(cm);
     qp->port = cm->id->port_num;
     if (vbl_qp_open(qp, cm->id->verbs->device))
         return qp->path.error.code;

@@ -36,11 +36,17 @@ static void knock(struct vbl_alarm *alarm)
     }
     union vbl_ip source = vbl_ip_from(rdma_get_local_addr(cm->id));
     vbl_ip_set_port(&source, 0);
-    if (rdma_create_id(cm->home->channel, &cm->knock[cm->knocks], cm, RDMA_PS_UDP))
+    if (rdma_create_id(cm->home->channel, &cm->knock[cm->knocks], &cm->ear, RDMA_PS_UDP))
         return;
     if (!rdma_resolve_addr(cm->knock[cm->knocks++], &source.any, &path->peer.any,
                            cm->qp.options.timeout_ms))
         vbl_alarm_in(path->loop, alarm, silence_step(cm));
+}
+
+void vbl_cm_await_answer(struct vbl_cm_path *cm)
+{
+    cm->silence = (struct vbl_alarm){.ring = knock, .patient = true};
+    vbl_alarm_in(cm->qp.path.loop, &cm->silence, silence_step(cm));
 }
 
 /* Whatever is not the next step is an answer, or leaves us unable to tell. */
@@ -101,8 +107,7 @@ static void start_connecting(struct vbl_cm_path *cm)
     } else if (rdma_connect(cm->id, &cm->param)) {
         vbl_path_fail_errno(path, errno);
     } else {
-        cm->silence = (struct vbl_alarm){.ring = knock, .patient = true};
-        vbl_alarm_in(path->loop, &cm->silence, silence_step(cm));
+        vbl_cm_await_answer(cm);
     }
 }
 
@@ -191,29 +196,47 @@ static int bind_id(void *id, union vbl_ip *ip)
     return rdma_bind_addr(id, &ip->any);
 }
 
-int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
-                  struct vbl_error *error)
+bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to)
+{
+    struct vbl_path *path = &cm->qp.path;
+    struct vbl_error error = {0};
+    union vbl_ip ip = to->ip;
+    if (rdma_create_id(cm->home->channel, &cm->id, &cm->ear, RDMA_PS_TCP)) {
+        cm->id = NULL;
+        vbl_no_device(&error, errno);
+    } else {
+        vbl_cm_set_tos(cm->id, to->options);
+        int code = vbl_bind_source(to, bind_id, cm->id, &error);
+        if (code == -ENODEV || code == -EADDRNOTAVAIL)
+            vbl_no_device_for(&error, &to->source);
+    }
+    if (error.code)
+        vbl_path_fail(path, error.code, "%s", error.text);
+    else if (rdma_resolve_addr(cm->id, NULL, &ip.any, to->options->timeout_ms))
+        fail_to_resolve(path, errno);
+    else
+        return true;
+    return false;
+}
+
+int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
+                const struct vbl_endpoint *to, struct vbl_path **path, struct vbl_error *error)
 {
     struct vbl_cm *home = vbl_cm_get(loop, error);
     if (!home)
         return error->code;
-    struct vbl_cm_path *cm = vbl_cm_path_new(home, to);
+    struct vbl_cm_path *cm = scheme->new_path(home, to);
     if (!cm)
         return vbl_error_set(error, -ENOMEM, "out of memory");
     *path = &cm->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
     vbl_path_set_stage(*path, "resolve address");
-    if (rdma_create_id(home->channel, &cm->id, cm, RDMA_PS_TCP)) {
-        cm->id = NULL;
-        vbl_no_device(&cm->qp.path.error, errno);
-        return 0;
-    }
-    vbl_cm_set_tos(cm->id, to->options);
-    struct vbl_error *failure = &cm->qp.path.error;
-    int code = vbl_bind_source(to, bind_id, cm->id, failure);
-    if (code == -ENODEV || code == -EADDRNOTAVAIL)
-        vbl_no_device_for(failure, &to->source);
-    else if (!code && rdma_resolve_addr(cm->id, NULL, &(*path)->peer.any, to->options->timeout_ms))
-        fail_to_resolve(*path, errno);
+    vbl_cm_resolve(cm, to);
     return 0;
+}
+
+int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
+                  struct vbl_error *error)
+{
+    return vbl_cm_dial(&vbl_rc_scheme, loop, to, path, error);
 }

@@ -8,6 +8,7 @@
 
 struct cm_door {
     struct vbl_door door;
+    const struct vbl_cm_scheme *scheme;
     struct vbl_cm *home;
     struct vbl_endpoint at;
     struct rdma_event_channel *channel;
@@ -15,7 +16,23 @@ struct cm_door {
     size_t count;
 };
 
-static void admit(struct vbl_cm_path *cm, const struct vbl_cm_event *request)
+static bool starts_with(const struct vbl_cm_event *request, const char *magic)
+{
+    return request->size >= strlen(magic) && !memcmp(request->data, magic, strlen(magic));
+}
+
+static void fail_as_foreign(struct vbl_path *path, const struct vbl_cm_scheme *scheme,
+                            const struct vbl_cm_event *request)
+{
+    if (starts_with(request, scheme == &vbl_rc_scheme ? VBL_XRC_MAGIC : "verbline"))
+        vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
+                      scheme->name, path->facts.remote);
+    else
+        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->facts.remote);
+}
+
+static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
+                  const struct vbl_cm_event *request)
 {
     struct vbl_path *path = &cm->qp.path;
     vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
@@ -24,14 +41,15 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_event *request)
     cm->most_reads = request->reads;
     cm->most_responses = request->responses;
     path->asks = true;
-    if (!vbl_cm_take_note(cm, request))
-        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->facts.remote);
+    if (!scheme->take_request(cm, request))
+        fail_as_foreign(path, scheme, request);
     else if (rdma_migrate_id(cm->id, cm->home->channel))
         vbl_error_errno(&path->error, "take an RDMA connection");
     /* An id that stays on the door's channel must not outlive this call. */
     if (path->error.code) {
         vbl_qp_answer(path, false, (struct vbl_span){0});
-        rdma_destroy_id(cm->id);
+        if (cm->id)
+            rdma_destroy_id(cm->id);
         cm->id = NULL;
     }
 }
@@ -69,7 +87,7 @@ static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
             continue;
-        struct vbl_cm_path *cm = vbl_cm_path_new(self->home, &self->at);
+        struct vbl_cm_path *cm = self->scheme->new_path(self->home, &self->at);
         if (!cm) {
             vbl_error_set(error, -ENOMEM, "out of memory");
             rdma_reject(event.id, NULL, 0);
@@ -77,8 +95,8 @@ static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl
             return error->code;
         }
         cm->id = event.id;
-        cm->id->context = cm;
-        admit(cm, &event);
+        cm->id->context = &cm->ear;
+        admit(cm, self->scheme, &event);
         *path = &cm->qp.path;
         return 1;
     }
@@ -132,14 +150,15 @@ static int open_door(struct cm_door *self, struct vbl_error *error)
     return listen_on(self, &v4, error);
 }
 
-int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
-                    struct vbl_error *error)
+int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
+                  const struct vbl_endpoint *at, struct vbl_door **door, struct vbl_error *error)
 {
     struct cm_door *self = calloc(1, sizeof *self);
     if (!self)
         return vbl_error_set(error, -ENOMEM, "out of memory");
     self->door = (struct vbl_door){
         .accept = door_accept, .close = door_close, .io.fd = -1, .loop = loop, .ip = at->ip};
+    self->scheme = scheme;
     self->at = *at;
     int code = open_door(self, error);
     if (code)
@@ -147,6 +166,12 @@ int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct
     else
         *door = &self->door;
     return code;
+}
+
+int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
+                    struct vbl_error *error)
+{
+    return vbl_cm_listen(&vbl_rc_scheme, loop, at, door, error);
 }
 
 static bool has_device(void *context, union vbl_ip ip)

@@ -14,8 +14,9 @@
 #define HUNGRY (1U << 18)     /* more is waiting: grant all you can */
 #define SURPLUS (1U << 19)    /* empty, to use up a credit: a posted receive cannot be recalled */
 
-#define ACTIVE_TARGET 8U /* credit for a peer that is neither idle nor hungry */
-#define CHAIN 16U        /* work requests per doorbell */
+#define ACTIVE_TARGET 8U   /* credit for a peer that is neither idle nor hungry */
+#define CASUAL_LEASES 256U /* past so many, a peer must first show that it is active */
+#define CHAIN 16U          /* work requests per doorbell */
 #define INLINE_MAX 256
 #define IDLE_AFTER (100 * VBL_MS)
 
@@ -50,7 +51,7 @@ static const struct vbl_posted_send *retire_send(struct vbl_qp *qp)
 
 static unsigned ungranted(const struct vbl_qp *qp)
 {
-    return qp->posted.count - 1 - qp->granted;
+    return qp->slots - 1 - qp->granted;
 }
 
 /* Adds a SEND and returns where its `size` bytes go, or NULL if a completion must come first.
@@ -65,7 +66,7 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
         return NULL;
     uint8_t *bytes = buffer ? buffer->bytes : chain->inlined;
     vbl_put32(bytes, flags | ungranted(qp) | (qp->owes_token ? TOKEN : 0));
-    qp->granted = qp->posted.count - 1;
+    qp->granted = qp->slots - 1;
     qp->owes_token = false;
 
     struct vbl_posted_send *send = vbl_qp_push_send(qp);
@@ -117,7 +118,7 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
     struct vbl_qp *qp = (struct vbl_qp *)path;
     /* A caller that only sends would otherwise not see the credit that has come. */
     if (!qp->credit || qp->send_count == qp->send_depth)
-        vbl_cq_drain(qp->nic, qp->cq);
+        vbl_qp_drain(qp);
 
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
@@ -136,10 +137,7 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
     }
     if (chain.count)
         post_chain(qp, &chain);
-    if (gather.left < total) {
-        qp->sent_lately = true;
-        vbl_poller_touch(path->loop, &qp->nic->poller);
-    }
+    qp->sent_lately |= gather.left < total;
     qp->full = gather.left > 0;
     path->starved = qp->full && !qp->credit;
     return total - gather.left;
@@ -191,8 +189,8 @@ static void grant(struct vbl_qp *qp, bool even_if_plenty)
 static void restock(struct vbl_qp *qp, struct vbl_fifo *spare)
 {
     struct vbl_pool *pool = &qp->nic->pool;
-    unsigned held = qp->posted.count + qp->arrived.count + qp->lent.count;
-    unsigned wanted = qp->target + 1 > qp->posted.count ? qp->target + 1 - qp->posted.count : 0;
+    unsigned held = qp->slots + qp->arrived.count + qp->lent.count;
+    unsigned wanted = qp->target + 1 > qp->slots ? qp->target + 1 - qp->slots : 0;
     while (spare->count > wanted && held + spare->count > VBL_OWN_SLOTS)
         vbl_pool_give(pool, vbl_fifo_pop(spare), true);
     while (spare->count < wanted && held + spare->count < qp->recv_depth) {
@@ -208,6 +206,9 @@ static void set_target(struct vbl_qp *qp, uint32_t flags)
 {
     const struct vbl_pool *pool = &qp->nic->pool;
     unsigned most = qp->recv_depth - 1, usual = VBL_MIN(ACTIVE_TARGET, most);
+    qp->streak = flags & SURPLUS ? 0 : VBL_MIN(qp->streak + 1, ACTIVE_TARGET);
+    if (qp->streak < ACTIVE_TARGET && pool->leased >= CASUAL_LEASES && !(flags & HUNGRY))
+        usual = 1;
     if (flags & SURPLUS)
         qp->target = 1;
     else if (pool->leased > pool->lease_limit - pool->lease_limit / 4)
@@ -230,18 +231,15 @@ static void qp_release(struct vbl_path *path, bool keep_last)
 
 /* ---- Completions ---- */
 
-static void received(struct vbl_qp *qp, uint32_t size)
+static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
-    uint32_t word = size < HEAD ? 0 : vbl_get32(qp->posted.head->bytes);
+    uint32_t size = buffer->size, word = size < HEAD ? 0 : vbl_get32(buffer->bytes);
     bool paid = word & GRANT_ONLY ? !qp->owes_token && size == HEAD : qp->granted > 0;
     if (size < HEAD || !paid || qp->credit + (word & GRANT_MASK) > GRANT_MASK) {
-        vbl_path_fail(&qp->path, -EPROTO, "the peer at %s broke the rules of credit",
-                      qp->path.facts.remote);
-        qp->granted = 0; /* nothing after this is taken */
-        qp->owes_token = true;
+        vbl_qp_fail_for_credit(qp);
+        vbl_fifo_push(&qp->lent, buffer); /* until the close */
         return;
     }
-    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
     qp->may_send = qp->heard = true;
     if (qp->nudge.at)
         vbl_alarm_stop(qp->path.loop, &qp->nudge);
@@ -257,7 +255,6 @@ static void received(struct vbl_qp *qp, uint32_t size)
     }
 
     if (size > HEAD) {
-        buffer->size = size;
         vbl_fifo_push(&qp->arrived, buffer);
     } else {
         struct vbl_fifo spare = {0};
@@ -308,10 +305,11 @@ static void start(struct vbl_qp *qp)
 static void give_back(struct vbl_qp *qp)
 {
     struct vbl_fifo *fifos[] = {&qp->posted, &qp->arrived, &qp->lent};
-    unsigned given = 0;
+    unsigned held = qp->slots + qp->arrived.count + qp->lent.count;
+    qp->nic->pool.leased -= held - VBL_MIN(held, VBL_OWN_SLOTS);
     for (size_t i = 0; i < VBL_COUNT(fifos); i++)
         while (fifos[i]->count)
-            vbl_pool_give(&qp->nic->pool, vbl_fifo_pop(fifos[i]), ++given > VBL_OWN_SLOTS);
+            vbl_pool_give(&qp->nic->pool, vbl_fifo_pop(fifos[i]), false);
     while (qp->send_count)
         retire_send(qp);
     if (qp->own_buffer)

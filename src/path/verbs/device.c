@@ -195,6 +195,15 @@ static void report(struct vbl_device *device, const void *only, int port)
     pthread_mutex_unlock(&shared.lock);
 }
 
+/* With an SRQ, it has no receives to flush, which would tell its owner. */
+static void report_stop(struct vbl_qp *qp)
+{
+    if (!qp || !qp->srq)
+        return;
+    atomic_store(&qp->stopped, true);
+    eventfd_write(qp->nic->user.bell_fd, 1);
+}
+
 /* The object of an event may be another loop's. It lives until the acknowledgement, because
  * destroying it waits for that. */
 void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
@@ -204,11 +213,16 @@ void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
         enum vbl_log_level level = VBL_LOG_WARNING;
         switch (event.event_type) {
         case IBV_EVENT_COMM_EST:
-            vbl_qp_data_came_first(event.element.qp->qp_context);
+            if (event.element.qp->qp_context)
+                vbl_qp_data_came_first(event.element.qp->qp_context);
             level = VBL_LOG_DEBUG;
             break;
         case IBV_EVENT_CQ_ERR:
-            report(device, event.element.cq->cq_context, 0);
+            report(device, &((struct vbl_cq *)event.element.cq->cq_context)->nic->user, 0);
+            level = VBL_LOG_ERROR;
+            break;
+        case IBV_EVENT_SRQ_ERR:
+            report(device, event.element.srq->srq_context, 0);
             level = VBL_LOG_ERROR;
             break;
         case IBV_EVENT_DEVICE_FATAL:
@@ -221,8 +235,11 @@ void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
         case IBV_EVENT_QP_FATAL:
         case IBV_EVENT_QP_REQ_ERR:
         case IBV_EVENT_QP_ACCESS_ERR:
-
-            /* A failed queue pair flushes its receives, which tells its owner. */
+            report_stop(event.element.qp->qp_context);
+            break;
+        case IBV_EVENT_QP_LAST_WQE_REACHED:
+            report_stop(event.element.qp->qp_context);
+            level = VBL_LOG_DEBUG;
             break;
         default:
             level = VBL_LOG_DEBUG;

@@ -11,17 +11,16 @@ static void probe(struct vbl_qp *qp)
 {
     const struct ibv_mr *sink = qp->nic->user.device->sink;
     struct ibv_sge part = {(uintptr_t)sink->addr, 1, sink->lkey};
-    struct ibv_send_wr *refused,
-        request = {
-            .wr_id = (uintptr_t)qp | VBL_WR_PROBE,
-            .sg_list = &part,
-            .num_sge = 1,
-            .opcode = IBV_WR_RDMA_READ,
-            .send_flags = IBV_SEND_SIGNALED,
-            .wr.rdma = {qp->path.peer_beacon.address, (uint32_t)qp->path.peer_beacon.key},
-        };
+    struct ibv_send_wr request = {
+        .wr_id = (uintptr_t)qp | VBL_WR_PROBE,
+        .sg_list = &part,
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_READ,
+        .send_flags = IBV_SEND_SIGNALED,
+        .wr.rdma = {qp->path.peer_beacon.address, (uint32_t)qp->path.peer_beacon.key},
+    };
     /* If it is refused, it goes unanswered. */
-    (void)ibv_post_send(qp->verbs, &request, &refused);
+    (void)vbl_qp_try_to_post(qp, &request);
 }
 
 void vbl_qp_probed(struct vbl_qp *qp)
@@ -58,7 +57,8 @@ static bool have_one_peer(const struct vbl_qp *a, const struct vbl_qp *b)
 {
     return a->path.peer_beacon.address == b->path.peer_beacon.address &&
            a->path.peer_beacon.key == b->path.peer_beacon.key && a->liveness == b->liveness &&
-           a->port == b->port && vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
+           a->manager == b->manager && a->port == b->port &&
+           vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
            vbl_ip_same_host(&a->path.local, &b->path.local);
 }
 
@@ -110,7 +110,7 @@ static void look(struct vbl_alarm *alarm)
     struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, watch);
     uint64_t now = qp->path.loop->now;
     if (qp->probed_at && !qp->heard)
-        vbl_cq_drain(qp->nic, qp->cq);
+        vbl_qp_drain(qp);
     /* Not a SEND's completion, which on iWARP says only that the bytes have left. */
     if (qp->heard)
         qp->heard_at = qp->looked_at;

@@ -4,66 +4,88 @@
 #include <sys/eventfd.h>
 
 #include "path/verbs/pin.h"
-#include "path/verbs/qp.h"
+#include "path/verbs/srq.h"
 
 #define CQ_SIZE 4096U
 #define POLL_BATCH 32
+#define QUIET_POLLS 256U /* after which a CQ rests, if another keeps the nic busy */
 #define INLINE_SIZE 256
 
-static int poll_cq(struct vbl_nic *nic, struct vbl_cq *cq)
+static int poll_cq(struct vbl_cq *cq)
 {
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
     if (count < 0)
-        vbl_nic_break(nic);
+        vbl_nic_break(cq->nic);
     if (count > 0)
-        vbl_poller_touch(nic->loop, &nic->poller);
+        vbl_cq_touch(cq);
     for (int i = 0; i < count; i++)
         vbl_qp_complete(&completions[i]);
     return count;
 }
 
-void vbl_cq_drain(struct vbl_nic *nic, struct vbl_cq *cq)
+void vbl_cq_drain(struct vbl_cq *cq)
 {
-    for (unsigned done = 0; done < cq->size && poll_cq(nic, cq) == POLL_BATCH;)
+    for (unsigned done = 0; done < cq->size && poll_cq(cq) == POLL_BATCH;)
         done += POLL_BATCH;
+}
+
+/* Arm, then poll: a completion from before the arming raises no event. */
+static void rest_cq(struct vbl_cq *cq)
+{
+    if (!cq->armed && ibv_req_notify_cq(cq->cq, 0))
+        vbl_nic_break(cq->nic);
+    cq->armed = true;
+    if (poll_cq(cq) <= 0)
+        vbl_list_remove(&cq->active);
 }
 
 static void poll_cqs(struct vbl_poller *poller)
 {
     struct vbl_nic *nic = VBL_OWNER(poller, struct vbl_nic, poller);
-    VBL_EACH (node, &nic->cqs)
-        poll_cq(nic, VBL_OWNER(node, struct vbl_cq, node));
+    bool several = nic->active.next != nic->active.prev;
+    VBL_EACH (node, &nic->active) {
+        struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, active);
+        if (several && ++cq->empty_polls > QUIET_POLLS)
+            rest_cq(cq);
+        else
+            poll_cq(cq);
+    }
 }
 
-/* Arm, then poll: a completion from before the arming raises no event. */
 static void rest(struct vbl_poller *poller)
 {
     struct vbl_nic *nic = VBL_OWNER(poller, struct vbl_nic, poller);
-    VBL_EACH (node, &nic->cqs) {
-        struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, node);
-        if (!cq->armed && ibv_req_notify_cq(cq->cq, 0))
-            vbl_nic_break(nic);
-        cq->armed = true;
-    }
-    poll_cqs(poller);
+    VBL_EACH (node, &nic->active)
+        rest_cq(VBL_OWNER(node, struct vbl_cq, active));
+}
+
+static bool take_cq_event(struct vbl_nic *nic)
+{
+    struct ibv_cq *fired;
+    void *context;
+    if (ibv_get_cq_event(nic->channel, &fired, &context))
+        return false;
+    ibv_ack_cq_events(fired, 1);
+    struct vbl_cq *cq = context;
+    cq->armed = false;
+    vbl_cq_touch(cq);
+    return true;
 }
 
 static void completions_ready(struct vbl_io *io, uint32_t events)
 {
     struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, completions);
-    struct ibv_cq *fired;
-    void *context;
-    if (!ibv_get_cq_event(nic->channel, &fired, &context)) {
-        ibv_ack_cq_events(fired, 1);
-        VBL_EACH (node, &nic->cqs) {
-            struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, node);
-            cq->armed &= cq->cq != fired;
-        }
-    } else if (errno != EAGAIN || (events & (EPOLLHUP | EPOLLERR))) {
-        vbl_nic_break(nic);
+    /* Each CQ has at most one event, and asking for one too many is a system call. */
+    VBL_EACH (node, &nic->cqs) {
+        if (take_cq_event(nic))
+            continue;
+        if (errno != EAGAIN || (events & (EPOLLHUP | EPOLLERR)))
+            vbl_nic_break(nic);
+        return;
     }
-    vbl_poller_touch(nic->loop, &nic->poller);
+    if (vbl_list_empty(&nic->cqs) && (events & (EPOLLHUP | EPOLLERR)))
+        vbl_nic_break(nic);
 }
 
 static void events_ready(struct vbl_io *io, uint32_t events)
@@ -83,6 +105,10 @@ static void bell_ready(struct vbl_io *io, uint32_t events)
     unsigned down = atomic_exchange(&nic->user.ports_down, 0);
     VBL_EACH (node, &nic->qps) {
         struct vbl_qp *qp = VBL_OWNER(node, struct vbl_qp, node);
+        if (atomic_exchange(&qp->stopped, false) && qp->live) {
+            vbl_qp_drain(qp); /* a completion may have the reason */
+            vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
+        }
         /* A connection that cannot resume is better off waiting for the link to come back. */
         if (qp->path.replaceable && (down >> (qp->port % 32) & 1))
             vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
@@ -113,6 +139,7 @@ static void sweep(struct vbl_task *task)
 static void free_cq(struct vbl_cq *cq)
 {
     vbl_list_remove(&cq->node);
+    vbl_list_remove(&cq->active);
     ibv_destroy_cq(cq->cq);
     free(cq);
 }
@@ -129,7 +156,9 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
     struct vbl_device *device = nic->user.device;
     unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
     struct vbl_cq *cq = calloc(1, sizeof *cq);
-    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, &nic->user, nic->channel, 0))) {
+    if (cq)
+        cq->nic = nic;
+    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
         vbl_qp_blame_memory(error, "a completion queue", device->name);
         free(cq);
         return NULL;
@@ -137,7 +166,7 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
     cq->size = size;
     cq->reserved = entries;
     vbl_list_add(&nic->cqs, &cq->node);
-    vbl_poller_touch(nic->loop, &nic->poller); /* resting arms it */
+    vbl_cq_touch(cq); /* resting arms it */
     return cq;
 }
 
@@ -203,6 +232,8 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
         .inline_size = INLINE_SIZE,
     };
     vbl_list_init(&nic->cqs);
+    vbl_list_init(&nic->active);
+    vbl_list_init(&nic->srqs);
     vbl_list_init(&nic->qps);
     vbl_list_init(&nic->sentries);
     vbl_list_init(&nic->pins);
@@ -217,6 +248,10 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
 
 void vbl_nic_free(struct vbl_nic *nic)
 {
+    VBL_EACH (node, &nic->srqs)
+        vbl_srq_free(VBL_OWNER(node, struct vbl_srq, node));
+    if (nic->xrc_domain)
+        ibv_close_xrcd(nic->xrc_domain);
     vbl_list_remove(&nic->node);
     vbl_list_remove(&nic->poller.node);
     vbl_cancel(&nic->sweep);

@@ -1,13 +1,15 @@
-/* One loop's use of one device: completion queues and the buffer pool. */
+/* One loop's use of one device: completion queues, shared receive queues and the buffer pool. */
 #ifndef VBL_NIC_H
 #define VBL_NIC_H
 
 #include "path/verbs/pool.h"
 
 struct vbl_cq {
-    struct vbl_list node;
+    struct vbl_list node, active;
+    struct vbl_nic *nic;
     struct ibv_cq *cq;
     unsigned size, reserved;
+    unsigned empty_polls;
     bool armed;
 };
 
@@ -16,8 +18,10 @@ struct vbl_nic {
     struct vbl_loop *loop;
     struct vbl_device_user user;
     struct vbl_pool pool;
-    struct vbl_list cqs, qps, pins;
+    struct vbl_list cqs, srqs, qps, pins;
     struct vbl_list sentries; /* a queue pair for each peer; see liveness.c */
+    struct vbl_list active;   /* the CQs that are polled; the others are armed */
+    struct ibv_xrcd *xrc_domain;
     struct ibv_comp_channel *channel;
     struct vbl_io completions, events, bell;
     struct vbl_poller poller;
@@ -55,6 +59,14 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
 void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries);
 
 /* Handles every completion that is in the CQ now. */
-void vbl_cq_drain(struct vbl_nic *nic, struct vbl_cq *cq);
+void vbl_cq_drain(struct vbl_cq *cq);
+
+/* Completions are likely there: poll it. */
+static inline void vbl_cq_touch(struct vbl_cq *cq)
+{
+    cq->empty_polls = 0;
+    vbl_list_add(&cq->nic->active, &cq->active);
+    vbl_poller_touch(cq->nic->loop, &cq->nic->poller);
+}
 
 #endif

@@ -272,6 +272,7 @@ static void time_out(struct vbl_alarm *alarm)
 
 static void destroy_qp(struct vbl_qp *qp)
 {
+    vbl_qp_quiesce(qp);
     ibv_destroy_qp(qp->verbs);
 }
 

@@ -8,7 +8,6 @@
 
 #define HUGE_SLAB (2 * VBL_MIB)
 #define SMALL_SLAB (128 * VBL_KIB) /* where a limit leaves no room for a huge page */
-#define MOST_LEASED (16 * VBL_MIB)
 
 /* The most that may be there to pin. A card's own queues count against the limit too. */
 static size_t allowance(const struct vbl_pool *pool)
@@ -99,7 +98,7 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
     slab->next = pool->slabs;
     pool->slabs = slab;
     pool->pinned += size;
-    pool->lease_limit = VBL_MIN(allowance(pool) / 2, MOST_LEASED) / VBL_BUFFER_SIZE;
+    pool->lease_limit = VBL_MIN(allowance(pool) / 2 / VBL_BUFFER_SIZE, VBL_MOST_LEASES);
     return true;
 }
 

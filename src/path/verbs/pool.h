@@ -8,12 +8,17 @@
 #include "path/verbs/device.h"
 
 #define VBL_BUFFER_SIZE ((uint32_t)8192)
+#define VBL_MOST_LEASES 2048U
 
 struct vbl_buffer {
-    struct vbl_buffer *next;
+    _Alignas(8) struct vbl_buffer *next;
     uint8_t *bytes;
     struct vbl_slab *slab;
     uint32_t key, capacity, size;
+    /* While an SRQ has it. */
+    bool doubted;
+    struct vbl_srq *srq;
+    struct vbl_list node;
 };
 
 /* Equal buffers in one registration. */

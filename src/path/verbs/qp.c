@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/units.h"
+#include "path/verbs/srq.h"
 
 #define LARGEST_MTU 4096
 #define PROBES 1U /* on the send queue, beside the SENDs */
@@ -30,7 +31,13 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
 int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
 {
     size_t limit = vbl_locked_memory_limit();
-    if (errno != ENOMEM || limit == SIZE_MAX)
+    /* The rdma cgroup says EAGAIN. */
+    if (errno == EAGAIN || (errno == ENOMEM && limit == SIZE_MAX))
+        return vbl_error_set(error, -ENOMEM,
+                             "cannot create %s on %s: the device has no more (close some "
+                             "connections, or raise its limit or the rdma cgroup's)",
+                             what, device);
+    if (errno != ENOMEM)
         return vbl_error_errno(error, "create %s on %s", what, device);
     return vbl_error_set(error, -ENOMEM,
                          "cannot create %s on %s: the device has no more, or the locked-memory "
@@ -44,24 +51,15 @@ static unsigned clamp_depth(int wanted, const struct ibv_device_attr *limits)
 }
 
 /* No query tells the largest inline size, so try smaller ones until the device takes it. */
-static int create(struct vbl_qp *qp)
+int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
+                  int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *))
 {
     for (uint32_t size = qp->nic->inline_size;; size = size > 32 ? size / 2 : 0) {
-        struct ibv_qp_init_attr attributes = {
-            .qp_context = qp,
-            .send_cq = qp->cq->cq,
-            .recv_cq = qp->cq->cq,
-            .qp_type = IBV_QPT_RC,
-            .cap = {.max_send_wr = qp->send_depth + PROBES,
-                    .max_recv_wr = qp->recv_depth,
-                    .max_send_sge = 1,
-                    .max_recv_sge = 1,
-                    .max_inline_data = size},
-        };
+        struct ibv_qp_init_attr copy = *attributes;
+        copy.cap.max_inline_data = size;
         errno = 0;
-        if (!qp->manager->create(qp, &attributes)) {
+        if (!create(qp, &copy)) {
             qp->inline_size = qp->nic->inline_size = size;
-            qp->path.loop->counters.queue_pairs++;
             return 0;
         }
         if ((errno && errno != EINVAL) || !size) /* some drivers refuse without an errno */
@@ -69,9 +67,32 @@ static int create(struct vbl_qp *qp)
     }
 }
 
-static unsigned cq_entries(const struct vbl_qp *qp)
+/* Where no SRQ can be had, a receive queue of its own does as well. */
+static int attach_own(struct vbl_qp *qp)
 {
-    return qp->send_depth + PROBES + qp->recv_depth;
+    struct vbl_error unused;
+    if (!qp->path.raw && vbl_device_has_srq(&qp->nic->user.device->limits))
+        vbl_srq_join(qp, NULL, &unused);
+    struct vbl_srq *srq = qp->srq;
+    unsigned sends = qp->send_depth + PROBES, receives = srq ? 0 : qp->recv_depth;
+    qp->cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
+    if (!qp->cq)
+        return qp->path.error.code;
+    qp->cq_entries = sends + receives;
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = qp,
+        .send_cq = qp->cq->cq,
+        .recv_cq = srq ? srq->cq->cq : qp->cq->cq,
+        .srq = srq ? srq->verbs : NULL,
+        .qp_type = IBV_QPT_RC,
+        .cap = {.max_send_wr = sends,
+                .max_recv_wr = receives,
+                .max_send_sge = 1,
+                .max_recv_sge = !srq},
+    };
+    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq)
+        vbl_srq_enrol(qp, qp->verbs->qp_num);
+    return qp->path.error.code;
 }
 
 int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
@@ -89,15 +110,29 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
      * SEND has completed. Signalled ones it copies. */
     qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
     qp->send_depth = clamp_depth(qp->options.rdma_send_depth, &device->limits);
+    /* Devices round up to a power of two, so the probe would double a deep queue. */
+    if (!qp->path.raw && qp->send_depth >= 32)
+        qp->send_depth -= PROBES;
     qp->recv_depth = clamp_depth(qp->options.rdma_recv_depth, &device->limits);
 
     qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
     if (!qp->sends)
         return vbl_error_set(error, -ENOMEM, "out of memory");
-    if (!qp->traffic->acquire(qp) && (qp->cq = vbl_cq_reserve(nic, cq_entries(qp), error)) &&
-        !create(qp))
-        qp->traffic->start(qp);
+    if (qp->traffic->acquire(qp) || (qp->manager->attach ? qp->manager->attach : attach_own)(qp))
+        return error->code;
+    qp->live = true;
+    qp->path.loop->counters.queue_pairs++;
+    qp->traffic->start(qp);
     return error->code;
+}
+
+void vbl_qp_quiesce(struct vbl_qp *qp)
+{
+    if (!qp->srq)
+        return;
+    struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
+    qp->cut_short = ibv_modify_qp(qp->verbs, &stop, IBV_QP_STATE) ? qp->slots : 1;
+    vbl_cq_drain(qp->srq->cq);
 }
 
 /* Once the queue pair is destroyed the device has let go of its buffers, and the completions that
@@ -107,12 +142,14 @@ void vbl_qp_destroy(struct vbl_qp *qp)
     vbl_alarm_stop(qp->path.loop, &qp->idle);
     vbl_alarm_stop(qp->path.loop, &qp->nudge);
     vbl_qp_unwatch(qp);
-    if (!qp->verbs)
+    if (!qp->live)
         return;
-    qp->manager->destroy(qp);
+    qp->live = false;
+    if (qp->verbs)
+        qp->manager->destroy(qp);
     qp->verbs = NULL;
     qp->path.loop->counters.queue_pairs--;
-    vbl_cq_drain(qp->nic, qp->cq);
+    vbl_qp_drain(qp);
 }
 
 void vbl_qp_close(struct vbl_qp *qp)
@@ -123,15 +160,17 @@ void vbl_qp_close(struct vbl_qp *qp)
     qp->traffic->give_back(qp);
     free(qp->sends);
     vbl_list_remove(&qp->node);
-    if (qp->cq)
-        vbl_cq_unreserve(qp->nic, qp->cq, cq_entries(qp));
+    if (qp->cq_entries)
+        vbl_cq_unreserve(qp->nic, qp->cq, qp->cq_entries);
+    if (qp->srq)
+        vbl_srq_leave(qp);
     if (atomic_load(&qp->nic->user.broken))
         vbl_schedule(qp->path.loop, &qp->nic->sweep);
 }
 
 void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_SIZE])
 {
-    qp->granted = qp->posted.count - 1;
+    qp->granted = qp->slots - 1;
     memcpy(greeting, MAGIC, sizeof MAGIC);
     vbl_put32(greeting + sizeof MAGIC, qp->granted);
     vbl_put64(greeting + 12, qp->path.ticket.loop);

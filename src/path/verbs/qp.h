@@ -16,9 +16,13 @@ struct vbl_qp;
 
 struct vbl_manager {
     const char *name;
+    /* One that has no queue pair for each path has these two in place of the next two. The first
+     * sets qp->srq and qp->cq, or the path's error; the second returns an errno. */
+    int (*attach)(struct vbl_qp *qp);
+    int (*post)(struct vbl_qp *qp, struct ibv_send_wr *requests);
     /* Sets qp->verbs, in the INIT state. Fails with -1 and errno. */
     int (*create)(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
-    /* Disconnects and destroys qp->verbs. */
+    /* Disconnects, calls vbl_qp_quiesce and destroys qp->verbs. */
     void (*destroy)(struct vbl_qp *qp);
     /* Data overtook the last step of connecting. May be called on any thread, and be NULL. */
     void (*data_came_first)(struct vbl_qp *qp);
@@ -36,7 +40,7 @@ struct vbl_fifo {
 };
 
 struct vbl_posted_send {
-    struct vbl_qp *qp;
+    _Alignas(8) struct vbl_qp *qp;
     struct vbl_buffer *buffer; /* NULL if it went inline */
     uint64_t cookie, ring_end; /* not of our own SENDs */
 };
@@ -52,6 +56,8 @@ struct vbl_qp {
     struct vbl_path path;
     struct ibv_qp *verbs;
     struct vbl_nic *nic;
+    struct vbl_cq *cq;
+    bool live; /* its completions count */
 
     /* Sending. */
     struct vbl_posted_send *sends; /* a ring of send_depth */
@@ -69,10 +75,18 @@ struct vbl_qp {
 
     /* Receiving. A buffer goes from posted to arrived to lent, then back or to the pool. */
     struct vbl_fifo posted, arrived, lent;
+    unsigned slots; /* receives posted for it: those in `posted`, or so many of its SRQ's */
     unsigned recv_depth;
+    unsigned streak;  /* SENDs that came since the peer was idle, up to a few */
     unsigned granted; /* the peer's credit, as far as we have seen it spent */
     unsigned target;  /* the credit that we would like it to have */
     bool owes_token;
+
+    struct vbl_srq *srq; /* or NULL */
+    struct vbl_qp *next_in_srq;
+    uint32_t srq_key;
+    unsigned cut_short;  /* how many of the SRQ's receives may have gone with the queue pair */
+    atomic_bool stopped; /* says an event, which any loop may have read */
 
     /* Liveness. */
     struct vbl_alarm watch;
@@ -93,7 +107,7 @@ struct vbl_qp {
     const struct vbl_manager *manager;
     const struct vbl_qp_traffic *traffic;
     struct vbl_list node; /* in the nic */
-    struct vbl_cq *cq;
+    unsigned cq_entries;
 };
 
 extern const struct vbl_path_ops vbl_qp_ops, vbl_raw_qp_ops;
@@ -102,6 +116,11 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                  const struct vbl_endpoint *end);
 /* Creates the queue pair and posts its receives. A failure is in qp->path.error. */
 int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
+/* Calls `create` with the largest inline size that the device takes. A failure is the path's. */
+int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
+                  int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *));
+/* Lets the SRQ have the queue pair's last completions, which destroying it might take away. */
+void vbl_qp_quiesce(struct vbl_qp *qp);
 /* Destroys the queue pair, and leaves what it received where it is. */
 void vbl_qp_destroy(struct vbl_qp *qp);
 /* Undoes whatever vbl_qp_open did. */
@@ -117,7 +136,15 @@ int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *d
 void vbl_qp_data_came_first(struct vbl_qp *qp);
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
 void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
+/* The same, but a refusal is only returned, as an errno. */
+int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
+void vbl_qp_drain(struct vbl_qp *qp);
 void vbl_qp_complete(const struct ibv_wc *completion);
+/* A SEND has taken one of its slots. */
+void vbl_qp_receive(struct vbl_qp *qp, struct vbl_buffer *buffer, const struct ibv_wc *completion);
+void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
+void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
+void vbl_qp_fail_for_credit(struct vbl_qp *qp);
 
 /* What both kinds of path do alike. */
 int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
@@ -126,8 +153,21 @@ void vbl_qp_path_close(struct vbl_path *path);
 void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
 void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to);
 
-/* The low bits of a wr_id; the rest points to the queue pair, or to the vbl_posted_send. */
-enum { VBL_WR_RECV, VBL_WR_SEND, VBL_WR_PROBE, VBL_WR_ACCESS, VBL_WR_MASK = 3 };
+/* For a manager that completes work itself. */
+struct vbl_handler {
+    _Alignas(8) void (*complete)(struct vbl_handler *handler, const struct ibv_wc *completion);
+};
+
+/* The low bits of a wr_id, and what the rest points to. */
+enum {
+    VBL_WR_RECV,    /* the queue pair */
+    VBL_WR_PROBE,   /* likewise */
+    VBL_WR_SEND,    /* a vbl_posted_send */
+    VBL_WR_ACCESS,  /* likewise */
+    VBL_WR_SHARED,  /* a buffer in an SRQ */
+    VBL_WR_HANDLED, /* a vbl_handler */
+    VBL_WR_MASK = 7
+};
 
 /* access.c */
 extern const struct vbl_direct_ops vbl_qp_direct_ops;
@@ -146,7 +186,7 @@ void vbl_qp_unwatch(struct vbl_qp *qp);
 struct vbl_qp_traffic {
     int (*acquire)(struct vbl_qp *qp);
     void (*start)(struct vbl_qp *qp);
-    void (*received)(struct vbl_qp *qp, uint32_t size);
+    void (*received)(struct vbl_qp *qp, struct vbl_buffer *buffer);
     void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
     void (*give_back)(struct vbl_qp *qp);
     size_t head; /* bytes before the payload of a SEND */

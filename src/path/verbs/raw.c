@@ -56,10 +56,8 @@ static void restock(struct vbl_qp *qp)
     vbl_qp_post_receives(qp, &fresh);
 }
 
-static void received(struct vbl_qp *qp, uint32_t size)
+static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
-    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
-    buffer->size = size;
     vbl_fifo_push(&qp->arrived, buffer);
     qp->may_send = true;
     if (qp->nudge.at)
@@ -157,7 +155,6 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
         request.send_flags |= IBV_SEND_FENCE;
     *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie, .ring_end = raw->ring_end};
     vbl_qp_post_sends(qp, &request);
-    vbl_poller_touch(path->loop, &qp->nic->poller);
 }
 
 static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)

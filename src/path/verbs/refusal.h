@@ -6,13 +6,15 @@
 
 #define VBL_REFUSAL_SIZE 148 /* all that InfiniBand has room for */
 
-/* "vbl", then M (no memory), D (no device) or B (busy), then text, padded with NULs. */
+/* "vbl", then M (no memory), D (no device), P (protocol) or B (busy), then text, padded with NULs.
+ */
 static inline void vbl_write_refusal(char data[VBL_REFUSAL_SIZE], const struct vbl_error *error)
 {
     memset(data, 0, VBL_REFUSAL_SIZE);
     vbl_print(data, VBL_REFUSAL_SIZE, "vbl%c%s",
               error->code == -ENOMEM                              ? 'M'
               : error->code == -ENODEV || error->code == -ENOTSUP ? 'D'
+              : error->code == -EPROTO                            ? 'P'
                                                                   : 'B',
               error->text);
 }
@@ -24,6 +26,7 @@ static inline bool vbl_read_refusal(const uint8_t *data, size_t size, struct vbl
     vbl_error_set(error,
                   data[3] == 'M'   ? -ENOMEM
                   : data[3] == 'D' ? -ENODEV
+                  : data[3] == 'P' ? -EPROTO
                                    : -EBUSY,
                   "listener: %.*s", (int)size - 4, (const char *)data + 4);
     vbl_make_printable(error->text);

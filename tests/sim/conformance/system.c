@@ -241,6 +241,11 @@ int sim_test_access(void)
     return 0;
 }
 
+pid_t sim_test_getpid(void)
+{
+    return 1;
+}
+
 int sim_test_prctl(void)
 {
     return 0;
