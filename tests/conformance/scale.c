@@ -138,17 +138,23 @@ TEST(scale_busy_connection_does_not_keep_newcomers_out)
     }
 }
 
-/* Strangers raise no event, so a wait can return none with work left. */
+/* Strangers raise no event, so a wait can return none with work left. Only the last says enough to
+ * be dropped, which would itself make an edge. */
 TEST_ON(ON_TCP, scale_storm_reaches_edge_triggered_epoll)
 {
     int strangers[MOST];
-    listen_and_echo(NULL);
+    listen_and_echo(OPTIONS(.max_pending = MOST, .timeout_ms = 600000));
+    int before = open_descriptors();
     for (size_t i = 0; i < COUNT(strangers); i++)
-        plain_send(strangers[i] = plain_dial(listener_info().port), "GET / HTTP/1.0\r\n\r\n", 18);
+        strangers[i] = plain_dial(listener_info().port);
+    UNTIL(open_descriptors() >= before + 2 * MOST);
+    QUIET(&server);
+    for (size_t i = 0; i < COUNT(strangers); i++)
+        plain_send(strangers[i], "GET / HTTP/1.0\r\n\r\n", i + 1 < MOST ? 1 : 18);
     int poller = epoll_create1(0);
     struct epoll_event ready = {.events = EPOLLIN | EPOLLET};
     EQUAL(epoll_ctl(poller, EPOLL_CTL_ADD, vbl_loop_fd(server.loop), &ready), 0);
-    while (totals_of(&server).handshake_errors < COUNT(strangers)) {
+    while (totals_of(&server).handshake_errors == 0) {
         EQUAL(epoll_wait(poller, &ready, 1, 20000), 1);
         EQUAL(turn(&server, 0), 0);
     }
