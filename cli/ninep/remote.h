@@ -16,6 +16,9 @@ int run_9p_cat(struct session *session);
 int run_9p_get(struct session *session);
 int run_9p_put(struct session *session);
 
+/* Says where the server listens, and how a kernel mounts that. */
+void announce_listener(const struct args *args, const struct vbl_listener_info *info);
+
 struct remote {
     const struct args *args;
     vbl_9p_client *client;

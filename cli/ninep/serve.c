@@ -10,8 +10,6 @@
 
 #include "remote.h"
 
-#define FORWARDED_PORT "5641"
-
 struct serving {
     struct session *session;
     vbl_9p_directory *directory;
@@ -117,55 +115,6 @@ static int listen_on(struct serving *serving, int index)
     return code ? refused_by_library(serving, code) : STATUS_OK;
 }
 
-/* The kernel takes only a numeric address. */
-static void host_to_mount(const char *address, char *host, size_t size)
-{
-    const char *start = strstr(address, "://");
-    start = start ? start + 3 : address;
-    const char *end = strrchr(start, ':');
-    int brackets = *start == '[';
-    snprintf(host, size, "%.*s", end ? (int)(end - start) - 2 * brackets : 0, start + brackets);
-    if (!*host || !strcmp(host, "0.0.0.0") || !strcmp(host, "::") || !strcmp(host, "*"))
-        snprintf(host, size, "SERVER_IP");
-}
-
-static void announce_own(const struct args *args, const struct vbl_listener_info *info,
-                         const char *host)
-{
-    char address[2 * VBL_ADDRESS_MAX];
-    const char *scheme = strstr(info->address, "://");
-    if (info->port && !strcmp(host, "SERVER_IP"))
-        snprintf(address, sizeof address, "%.*s%s:%d",
-                 scheme ? (int)(scheme + 3 - info->address) : 0, info->address, host, info->port);
-    else
-        snprintf(address, sizeof address, "%s", info->address);
-    say("listening on %s", info->address);
-    if (!scheme && *info->why_not_rdma)
-        say("  without rdma: %s", info->why_not_rdma);
-    say("  verbline forward tcp+raw://127.0.0.1:" FORWARDED_PORT " %s%s%s &", address,
-        args->key_file ? " --key-file " : "", args->key_file ? args->key_file : "");
-    say("  mount -t 9p -o trans=tcp,port=" FORWARDED_PORT "%s 127.0.0.1 /mnt",
-        args->read_only ? ",ro" : "");
-}
-
-static void announce(const struct args *args, const struct vbl_listener_info *info)
-{
-    char host[VBL_ADDRESS_MAX];
-    host_to_mount(info->address, host, sizeof host);
-    if (!vbl_9p_is_standard(info->address)) {
-        announce_own(args, info, host);
-        return;
-    }
-    const char *wire = vbl_path_name(info->paths);
-    say("listening on %s%s", wire, strstr(info->address, "://"));
-    say("  mount -t 9p -o trans=%s,port=%d%s %s /mnt", wire, info->port,
-        args->read_only ? ",ro" : "", host);
-    if (strchr(host, ':'))
-        say("  Linux mounts rdma:// over IPv4 only, and before 6.15 tcp:// too");
-    if (args->key_file)
-        say("  this listener takes no key: whoever reaches it gets in");
-}
-
 /* Otherwise the first that anybody hears of it is "Permission denied" on a client. */
 static void say_user(const struct args *args, bool was_root)
 {
@@ -199,7 +148,7 @@ int run_9p_serve(struct session *session)
     if (status == STATUS_OK) {
         say_user(args, geteuid() == 0);
         for (int i = 0; i < args->listen.count; i++)
-            announce(args, &serving.listeners[i]);
+            announce_listener(args, &serving.listeners[i]);
         if (vbl_9p_server_start(serving.server) < 0)
             status = fail("%s", vbl_9p_last_error());
     }

@@ -1,8 +1,10 @@
 #include "fids.h"
 
+#include <sys/random.h>
+
 static struct fid **bucket(const struct fids *fids, uint32_t number)
 {
-    return &fids->buckets[(uint64_t)(uint32_t)(number * 0x9e3779b1U) * fids->size >> 32];
+    return &fids->buckets[(number * fids->factor >> 32) & (fids->size - 1)];
 }
 
 struct fid *vbl_9p_fid_find(const struct fids *fids, uint32_t number)
@@ -24,6 +26,8 @@ static void insert(struct fids *fids, struct fid *fid)
 static bool grow(struct fids *fids)
 {
     struct fids larger = {.size = MAX(2 * fids->size, 64)};
+    if (getrandom(&larger.factor, sizeof larger.factor, GRND_NONBLOCK) < 0)
+        larger.factor = vbl_9p_clock() * 0x9e3779b97f4a7c15U;
     if (!(larger.buckets = calloc(larger.size, sizeof(struct fid *))))
         return false;
     for (size_t i = 0; i < fids->size; i++)

@@ -32,6 +32,7 @@ struct fid {
 struct fids {
     struct fid **buckets;
     size_t size, count;
+    uint64_t factor; /* secret, so that a client cannot choose numbers that collide */
 };
 
 struct fid *vbl_9p_fid_find(const struct fids *fids, uint32_t number);

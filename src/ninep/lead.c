@@ -205,8 +205,8 @@ static void on_wake(vbl_9p_server *server)
         stop(server);
 }
 
-/* A request is taken to be as slow as the client's last ones of its type. Even so, it is not worth a
- * hand-off while there is nobody for it to hold up. */
+/* A request is taken to be as slow as the client's last ones of its type. Even so, it is not worth
+ * a hand-off while there is nobody for it to hold up. */
 static bool needs_own_thread(const struct request *request)
 {
     const struct session *session = request->session;

@@ -81,13 +81,26 @@ several_listeners_and_a_key() {
     has client.log key
     exits 0 "$verbline" 9p put -v "$own" "$down" copy --key-file key
     has client.log '^connected via shm'
-    [ $UID != 0 ] || [ "$(stat -c %U export/copy)" = nobody ] || die "root was not squashed"
+    [ "$UID" != 0 ] || [ "$(stat -c %U export/copy)" = nobody ] || die "root was not squashed"
     exits 0 "$verbline" 9p cat "$standard" copy
     same "$down" client.out
 
     start /dev/null forward.out "$verbline" forward tcp+raw://127.0.0.1:0 "$own" --key-file key
     exits 0 "$diod/diodcat" -s "${address#*://}" -a / copy
     same "$down" client.out
+}
+
+# The forwarder carries the first path, and its death cuts that in the middle of the file.
+a_lost_path_is_resumed() {
+    export VERBLINE_PATHS=tcp
+    export_on 127.0.0.1:0
+    cp "$up" export/file && mkfifo pipe
+    start /dev/null forward.out "$verbline" forward tcp+raw://127.0.0.1:0 "tcp+raw://$address"
+    "$verbline" 9p cat "${address#*://}" file --msize 8k >pipe 2>client.log &
+    local client=$!
+    { head -c 100k && kill -KILL "$server" && cat; } <pipe >copy
+    ends 0 "$client" client.log
+    same "$up" copy
 }
 
 failures_are_told_and_lose_nothing() {
@@ -190,7 +203,7 @@ only_the_header_is_exported() {
 
 run copies_over_tcp copies_over tcp://127.0.0.1:0 tcp
 run copies_over_shm_with_small_messages copies_over 127.0.0.1:0 shm --msize 4k
-for test in copies_with_diod diods_clients several_listeners_and_a_key \
+for test in copies_with_diod diods_clients several_listeners_and_a_key a_lost_path_is_resumed \
     failures_are_told_and_lose_nothing an_interrupted_get_leaves_nothing misuse \
     terminals_get_escapes_and_progress get_stays_inside_its_target the_example_serves_its_tree \
     only_the_header_is_exported; do

@@ -2,7 +2,8 @@
 # The Linux kernel as the client, in a lab guest.
 #
 #   mount.sh BUILD quick                   the usual suite, with small sizes
-#   mount.sh BUILD full TRANSPORT MSIZE    every check at full size; MSIZE may be "default"
+#   mount.sh BUILD more                    slower checks of caching, fsync and limits
+#   mount.sh BUILD full TRANSPORT...       every check at full size, with each msize
 #   mount.sh BUILD serve, then pair        the two hosts of a pair
 # shellcheck disable=SC2317 # run calls the tests
 [ -e /run/lab/boot ] || exit 1
@@ -34,7 +35,7 @@ attach() {
     local options=trans=$1,port=${port[$1]}${3:+,$3} size=''
     [ "$2" = default ] || size=msize=$2,
     m=$(mktemp -d -p "$mounts")
-    timeout -s KILL 60 mount -i -t 9p -o "$size$options" $ip "$m" || die "cannot mount $size$options"
+    timeout -s KILL 60 mount -i -t 9p -o "$size$options" "$ip" "$m" || die "cannot mount $size$options"
     has /proc/mounts "^$ip $m 9p .*access=[a-z]*,${size}trans=$1"
 }
 
@@ -90,20 +91,20 @@ interrupted_reader() {
     echo intact >"$e/small" && truncate -s 100G "$e/endless"
     dd if="$d/endless" of=/dev/null bs=64k 2>dd.log &
     reader=$!
-    until [ "$(sed -n 's/^wchar: //p' /proc/$reader/io)" -gt 0 ]; do sleep 0.1; done
+    until [ "$(sed -n 's/^wchar: //p' /proc/"$reader"/io)" -gt 0 ]; do sleep 0.1; done
     kill -STOP "$server"
-    until grep -q p9_client_rpc /proc/$reader/stack; do sleep 0.1; done
-    kill -KILL $reader
+    until grep -q p9_client_rpc /proc/"$reader"/stack; do sleep 0.1; done
+    kill -KILL "$reader"
     sleep 0.3
     kill -CONT "$server"
-    ends 137 $reader dd.log 2>/dev/null
+    ends 137 "$reader" dd.log 2>/dev/null
     has "$d/small" '^intact$'
     echo again >"$d/new" && has "$e/new" '^again$'
 }
 
 random_operations() {
     mkdir local
-    "$probe" random "$d" local "${SEED:-1}" $steps || exit 1
+    "$probe" random "$d" local "${SEED:-1}" "$steps" || exit 1
     same <(describe local) <(describe "$e")
 }
 
@@ -122,16 +123,16 @@ flush_of_a_waiting_read() {
     for _ in 1 2 3; do
         cat "$m/bell" &
         reader=$!
-        until grep -q p9_client_read /proc/$reader/stack; do sleep 0.1; done
-        kill -KILL $reader
-        ends 137 $reader server.log 2>/dev/null
+        until grep -q p9_client_read /proc/"$reader"/stack; do sleep 0.1; done
+        kill -KILL "$reader"
+        ends 137 "$reader" server.log 2>/dev/null
     done
     cat "$m/bell" >heard &
     reader=$!
     has "$m/hello" '^hello from verbline$'
     echo ring >bell
     until [ -s heard ]; do exits 0 "$verbline" 9p put "$address" bell; done
-    ends 0 $reader heard
+    ends 0 "$reader" heard
     has heard '^ring$'
     umount "$m"
 }
@@ -149,7 +150,7 @@ many_at_once() {
 cached_appends() {
     local first=$m
     attach "$transport" default cache=loose
-    for word in one two three; do echo $word >>"$m/$name/log" && sync "$m/$name/log" || exit 1; done
+    for word in one two three; do echo "$word" >>"$m/$name/log" && sync "$m/$name/log" || exit 1; done
     umount "$m" && m=$first
     same "$e/log" <(printf '%s\n' one two three)
 }
@@ -196,7 +197,7 @@ fsync_reaches_the_disk() {
 
 own_client() {
     mkdir -m 777 shared && head -c 2000001 /dev/urandom >file
-    export_directory shared --listen $ip:0
+    export_directory shared --listen "$ip":0
     local own=${address%%$'\n'*}
     exits 0 "$verbline" 9p put -v "rdma://$ip:${port[rdma]}" file
     has client.log '^connected via rdma'
@@ -208,9 +209,9 @@ own_client() {
 # The receives for 1 MiB messages do not fit, so the mount gets smaller ones.
 little_locked_memory() {
     mkdir -m 777 shared && head -c 1000001 /dev/urandom >file
-    start /dev/null server.out with_8m_locked "$verbline" 9p serve shared --listen rdma://$ip:0
+    start /dev/null server.out with_8m_locked "$verbline" 9p serve shared --listen rdma://"$ip":0
     m=$(mktemp -d -p "$mounts")
-    mount -i -t 9p -o "trans=rdma,port=${address##*:},msize=1048576" $ip "$m" &&
+    mount -i -t 9p -o "trans=rdma,port=${address##*:},msize=1048576" "$ip" "$m" &&
         dd if=file of="$m/file" bs=1M status=none && umount "$m" || exit 1
     same file shared/file
     has server.log 'gets an msize of 131072, not 1048576: .*locked-memory limit'
@@ -229,7 +230,7 @@ serve_the_pair() {
 
 file_between_hosts() {
     head -c 5000001 /dev/urandom >file
-    until "$verbline" 9p ls tcp://$ip >/dev/null 2>&1; do sleep 0.3; done
+    until "$verbline" 9p ls tcp://"$ip" >/dev/null 2>&1; do sleep 0.3; done
     attach rdma default
     dd if=file of="$m/file" bs=1M status=none && touch "$m/sent" || exit 1
     until [ -e "$m/sum" ]; do sleep 0.2; done
@@ -287,9 +288,13 @@ more)
     ;;
 full)
     shared_server
-    for check in large_file source_tree git_repository many_entries locks interrupted_reader \
-        random_operations; do
-        run "${check}_$3_$4" on "$3" "$4" $check
+    for way in "${@:3}"; do
+        for size in default 8192 1048576; do
+            for check in large_file source_tree git_repository many_entries locks \
+                interrupted_reader random_operations; do
+                run "${check}_${way}_$size" on "$way" $size $check
+            done
+        done
     done
     ;;
 serve) serve_the_pair ;;
