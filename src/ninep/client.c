@@ -312,8 +312,9 @@ int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t
 
 static int greet(vbl_9p_client *client, const struct vbl_9p_client_options *options, int timeout_ms)
 {
-    struct vbl_9p_message reply,
-        version = {.type = VBL_9P_VERSION, .count = (uint32_t)client->msize, .text = VERSION_TEXT};
+    struct vbl_9p_message reply = {.type = VBL_9P_ERROR};
+    struct vbl_9p_message version = {
+        .type = VBL_9P_VERSION, .count = (uint32_t)client->msize, .text = VERSION_TEXT};
     int tag = vbl_9p_send(client, &version, 0);
     while (tag >= 0 && !client->connected && !client->closed)
         turn(client, -1);

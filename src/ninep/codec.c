@@ -207,7 +207,7 @@ static void put_text(struct cursor *cursor, const char *text)
     put(cursor, 2, length);
     uint8_t *to = step(cursor, length);
     if (to && length)
-        memcpy(to, text, length);
+        memcpy(to, text, length); /* NOLINT(bugprone-not-null-terminated-result) */
 }
 
 static void put_qid(struct cursor *cursor, const struct vbl_9p_qid *qid)

@@ -40,7 +40,7 @@ static int path_of(const vbl_9p_directory *directory, int fd, char *path)
     ssize_t length =
         readlinkat(directory->descriptors, link_of(fd).path + strlen(DESCRIPTORS), path, PATH_MAX);
     if (length < 0 || length == PATH_MAX)
-        return length < 0 ? -errno : -ENAMETOOLONG;
+        return length < 0 ? vbl_9p_failure() : -ENAMETOOLONG;
     path[length] = 0;
     return 0;
 }
@@ -107,7 +107,7 @@ static struct vbl_9p_qid qid_of(const vbl_9p_directory *directory, const struct 
 static int wrap(const vbl_9p_directory *directory, int fd, void **handle, struct vbl_9p_qid *qid)
 {
     if (fd < 0)
-        return -errno;
+        return vbl_9p_failure();
     struct stat status;
     int code = vbl_9p_result(fstat(fd, &status));
     struct file *file = code ? NULL : malloc(sizeof *file);
@@ -187,7 +187,7 @@ static int getattr(struct vbl_9p_call *call, void *handle, struct vbl_9p_attr *a
     const struct file *file = handle;
     struct stat s;
     if (fstat(file->path, &s))
-        return -errno;
+        return vbl_9p_failure();
     *attr = (struct vbl_9p_attr){
         .valid = VBL_9P_GET_BASIC,
         .qid = qid_of(call->tree, &s),
@@ -290,7 +290,7 @@ static int read_directory(struct vbl_9p_call *call, void *handle, uint64_t offse
     _Alignas(struct dirent64) char entries[8 * KIB];
     int code = check_inside(call->tree, file);
     if (code || lseek(file->opened, (off_t)offset, SEEK_SET) < 0)
-        return code ? code : -errno;
+        return code ? code : vbl_9p_failure();
     ssize_t size;
     while ((size = getdents64(file->opened, entries, sizeof entries)) > 0) {
         for (ssize_t at = 0; at < size;) {
@@ -351,7 +351,7 @@ static int statfs_file(struct vbl_9p_call *call, void *handle, struct vbl_9p_sta
     (void)call;
     struct statfs s;
     if (fstatfs(((struct file *)handle)->path, &s))
-        return -errno;
+        return vbl_9p_failure();
     *out = (struct vbl_9p_statfs){.type = 0x01021997, /* 9P's own */
                                   .block_size = (uint32_t)(s.f_frsize ? s.f_frsize : s.f_bsize),
                                   .blocks = s.f_blocks,
@@ -407,7 +407,7 @@ static int make(struct vbl_9p_call *call, void *parent, const char *name,
              ? symlinkat(what->target, fd, name)
              : mknodat(fd, name, what->mode, makedev(what->major, what->minor))) ||
         fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW))
-        return -errno;
+        return vbl_9p_failure();
     *qid = qid_of(call->tree, &status);
     return 0;
 }
@@ -452,7 +452,7 @@ static int find_place(struct vbl_9p_call *call, const struct file *from, const c
     place->in = place->own = parent;
     struct stat status;
     if (fstatat(place->in->path, place->name, &status, AT_SYMLINK_NOFOLLOW))
-        return -errno;
+        return vbl_9p_failure();
     return status.st_ino == from->inode && status.st_dev == from->device ? 0 : -ENOENT;
 }
 

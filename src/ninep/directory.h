@@ -28,9 +28,15 @@ struct file {
     struct hold *holds;
 };
 
+static inline int vbl_9p_failure(void)
+{
+    int code = -errno;
+    return code < 0 ? code : -EIO;
+}
+
 static inline int vbl_9p_result(long result)
 {
-    return result < 0 ? -errno : (int)result;
+    return result < 0 ? vbl_9p_failure() : (int)result;
 }
 
 /* Opens the very file that `fd` is. Returns a descriptor or a negative errno. */

@@ -126,7 +126,7 @@ static int set_lock(const struct vbl_9p_call *call, struct file *file,
         owner->holds++;
     }
     int code = owner ? vbl_9p_result(fcntl(owner->fd, F_OFD_SETLK, &range)) : 0;
-    if (*at && (code ? fresh : unlocks && !range.l_start && !range.l_len))
+    if (owner && *at && (code ? fresh : unlocks && !range.l_start && !range.l_len))
         drop_hold(at);
     return code == -EACCES ? -EAGAIN : code;
 }

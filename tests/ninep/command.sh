@@ -90,17 +90,14 @@ several_listeners_and_a_key() {
     same "$down" client.out
 }
 
-# The forwarder carries the first path, and its death cuts that in the middle of the file.
 a_lost_path_is_resumed() {
     export VERBLINE_PATHS=tcp
     export_on 127.0.0.1:0
-    cp "$up" export/file && mkfifo pipe
-    start /dev/null forward.out "$verbline" forward tcp+raw://127.0.0.1:0 "tcp+raw://$address"
-    "$verbline" 9p cat "${address#*://}" file --msize 8k >pipe 2>client.log &
-    local client=$!
-    { head -c 100k && kill -KILL "$server" && cat; } <pipe >copy
-    ends 0 "$client" client.log
-    same "$up" copy
+    cp "$down" export/file
+    start /dev/null relay.out python3 "$here/relay.py" "${address##*:}" 1000000
+    exits 0 "$verbline" 9p cat "$address" file
+    has server.log '^cut$'
+    same "$down" client.out
 }
 
 failures_are_told_and_lose_nothing() {

@@ -269,7 +269,7 @@ quick)
     run large_file_rdma on rdma default large_file
     run large_file_rdma_1m on rdma 1048576 large_file
     run large_file_tcp on tcp default large_file
-    run git_repository_rdma on rdma default git_repository
+    run source_tree_rdma on rdma default source_tree
     run random_operations_rdma_8k on rdma 8192 random_operations
     run locks_rdma on rdma default locks
     run interrupted_reader_rdma on rdma default interrupted_reader
