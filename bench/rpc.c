@@ -90,10 +90,11 @@ static double one_at_a_time(CLIENT *client, double seconds)
     if (!client)
         errx(1, "%s", clnt_spcreateerror("cannot connect"));
     call(client, WARM_UP);
-    double began = now(), calls = 0;
+    double began = now();
+    uint64_t calls = 0;
     for (; now() - began < seconds; calls += 100)
         call(client, 100);
-    return calls / (now() - began);
+    return (double)calls / (now() - began);
 }
 
 struct slot {

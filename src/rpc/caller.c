@@ -301,6 +301,9 @@ static void hear_message(struct link *link, struct bytes message)
         dispatch(request, message);
     } else if (vbl_rpc_append(&request->message, message.data, message.size)) {
         list_add(&caller->queued, &request->node);
+        /* On rdma:// the credits hold the client back. */
+        if (!request->header)
+            vbl_rpc_link_pause(link);
         schedule(caller);
     } else {
         cut_off(link, RPC_NO_MEMORY());
@@ -337,14 +340,15 @@ static void start_pulls(struct caller *caller)
 
 static void dispatch_queued(struct caller *caller)
 {
-    while (!list_empty(&caller->queued) && may_dispatch(caller)) {
-        struct request *request = request_of(caller->queued.next);
+    for (struct list *node; may_dispatch(caller) && (node = list_pop(&caller->queued));) {
+        struct request *request = request_of(node);
         /* After an end, a call that is still pinned may have only some of its bytes. */
         bool unwanted =
             !caller->server->listener || (caller->link.ended && (request->to_pull || request->pin));
-        if (request->transfers || (request->to_pull && !unwanted))
+        if (request->transfers || (request->to_pull && !unwanted)) {
+            list_put_back(&caller->queued, node);
             return;
-        list_pop(&caller->queued);
+        }
         if (unwanted) {
             retire(request);
             continue;
@@ -386,14 +390,8 @@ static void run(struct task *task)
     }
     dispatch_queued(caller);
     start_pulls(caller);
-
-    /* On rdma:// the credits hold the client back. */
-    bool pause = link->wire != WIRE_CHUNKS && !list_empty(&caller->queued);
-    if (!link->ended && pause && !caller->paused)
-        vbl_pause(link->conn, NULL);
-    else if (!link->ended && !pause && caller->paused)
+    if (!link->ended && list_empty(&caller->queued))
         vbl_resume(link->conn);
-    caller->paused = pause;
 
     bool open = caller->server->listener;
     /* A native client acknowledges a close only from inside a call. */

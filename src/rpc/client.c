@@ -302,7 +302,7 @@ static int dial(vbl_rpc_client *client)
 
 /* ---- Sending ---- */
 
-/* -EAGAIN if the call must wait. On success it may be gone. */
+/* Takes a call that is in no list. -EAGAIN if it must wait. On success it may be gone. */
 static int transmit(vbl_rpc_client *client, struct call *call, const struct buffer *message)
 {
     struct channel *channel = client->channel;
@@ -316,7 +316,6 @@ static int transmit(vbl_rpc_client *client, struct call *call, const struct buff
         return code == -EPIPE ? -EAGAIN : code;
     client->info.calls++;
     channel->owes |= !call->given.done;
-    list_remove(&call->node);
     if (!call->given.done && !chunks) {
         free_call(call);
         return 0;
@@ -334,15 +333,17 @@ static int transmit(vbl_rpc_client *client, struct call *call, const struct buff
 
 static void send_waiting(vbl_rpc_client *client)
 {
-    while (!list_empty(&client->waiting)) {
-        struct call *call = call_of(client->waiting.next);
+    for (struct list *node; (node = list_pop(&client->waiting));) {
+        struct call *call = call_of(node);
         int code = client->channel ? 0 : dial(client);
-        if (!code && (code = transmit(client, call, &call->message)) == -EAGAIN)
+        if (!code && (code = transmit(client, call, &call->message)) == -EAGAIN) {
+            list_put_back(&client->waiting, node);
             return;
-        if (!code)
-            continue;
-        note_failure(client, code);
-        finish(client, call_of(list_pop(&client->waiting)), failure(RPC_CANTSEND, code), false);
+        }
+        if (code) {
+            note_failure(client, code);
+            finish(client, call, failure(RPC_CANTSEND, code), false);
+        }
     }
 }
 
@@ -405,29 +406,29 @@ static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_r
     return encode(client, call);
 }
 
-int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *theirs)
+int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
 {
-    struct call *call = malloc(sizeof *call);
-    if (!call)
+    struct call *made = malloc(sizeof *made);
+    if (!made)
         return RPC_NO_MEMORY();
-    *call = (struct call){0};
-    list_init(&call->node);
-    int code = prepare(client, call, theirs);
+    *made = (struct call){0};
+    list_init(&made->node);
+    int code = prepare(client, made, call);
     if (!code && !client->channel)
         code = dial(client);
     if (!code && client->settings.wire == WIRE_CHUNKS)
-        call->message = take_outgoing(client->rpc);
+        made->message = take_outgoing(client->rpc);
     if (!code)
         code =
-            list_empty(&client->waiting) ? transmit(client, call, &client->rpc->outgoing) : -EAGAIN;
+            list_empty(&client->waiting) ? transmit(client, made, &client->rpc->outgoing) : -EAGAIN;
     if (code == -EAGAIN) {
-        if (!call->message.bytes)
-            call->message = take_outgoing(client->rpc);
-        list_add(&client->waiting, &call->node);
+        if (!made->message.bytes)
+            made->message = take_outgoing(client->rpc);
+        list_add(&client->waiting, &made->node);
         return 0;
     }
     if (code)
-        free_call(call);
+        free_call(made);
     return code;
 }
 

@@ -18,11 +18,17 @@ static void hear_records(struct link *link, struct bytes input, bool more)
         link->ops->broken(link, RPC_NO_MEMORY());
 }
 
+/* Whether the batch goes on with a message of this link's. */
+static bool is_next(const struct link *link)
+{
+    const vbl_rpc *rpc = link->rpc;
+    return rpc->next != rpc->end && rpc->next->conn == link->conn && rpc->next->type == VBL_MESSAGE;
+}
+
 static void hear_message(struct link *link, struct bytes message)
 {
     vbl_rpc *rpc = link->rpc;
-    link->more =
-        rpc->next != rpc->end && rpc->next->conn == link->conn && rpc->next->type == VBL_MESSAGE;
+    link->more = is_next(link);
     if (link->wire == WIRE_RECORDS) {
         hear_records(link, message, link->more);
     } else if (!link->shared) {
@@ -85,6 +91,12 @@ int vbl_rpc_link_send(struct link *link, const struct buffer *message, int flags
     uint32_t mark = htonl(LAST_FRAGMENT | (uint32_t)message->size);
     struct vbl_part parts[] = {{&mark, sizeof mark, 0}, {message->bytes, message->size, 0}};
     return from_core(vbl_sendv(link->conn, parts, 2, NULL, flags));
+}
+
+void vbl_rpc_link_pause(struct link *link)
+{
+    if (!is_next(link) || vbl_pause(link->conn, link->rpc->next))
+        vbl_pause(link->conn, NULL);
 }
 
 void vbl_rpc_link_end(struct link *link, bool orderly)

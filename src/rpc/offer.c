@@ -42,7 +42,7 @@ static int land(struct channel *channel, struct sink *sink, size_t size)
             free_landing(list_pop(&channel->landings));
         if (!(landing = malloc(sizeof *landing)))
             return RPC_NO_MEMORY();
-        *landing = (struct landing){.bytes = calloc(1, size), .size = size};
+        *landing = (struct landing){.bytes = calloc(1, size + !size), .size = size};
         list_init(&landing->node);
         int code = landing->bytes ? vbl_rpc_pin(&channel->link, landing->bytes, size, PEER_WRITES,
                                                 &landing->pin)

@@ -19,7 +19,7 @@ struct caller {
     size_t pulled, pushed; /* bytes of calls, and of replies, that go through chunks */
     int pins;
     long flushed_at;
-    bool paused, leaving;
+    bool leaving;
     void *transport; /* svc.c's */
 };
 

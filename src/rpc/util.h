@@ -54,6 +54,11 @@ static inline struct list *list_pop(struct list *list)
     return node;
 }
 
+static inline void list_put_back(struct list *list, struct list *node)
+{
+    list_add(list->next, node);
+}
+
 struct buffer {
     char *bytes;
     size_t size, room;

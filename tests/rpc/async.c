@@ -1,4 +1,7 @@
 /* Many calls at once, on a loop. */
+#include <arpa/inet.h>
+#include <poll.h>
+
 #include "rig.h"
 
 static struct flight flights[MOST_HELD];
@@ -56,6 +59,8 @@ TEST(calls_past_the_servers_credits_wait_their_turn)
     }
     for (size_t i = 0; i < 40; i++)
         land(&flights[i]);
+    if (target.bits & ON_NATIVE)
+        AT_MOST(server_info().most_in_flight, 3 + 1);
     if (target.bits & ON_CHUNKS)
         EQUAL(client_info().most_in_flight, 3);
 }
@@ -223,6 +228,21 @@ TEST(a_client_too_many_is_turned_away)
     vbl_rpc_client_close(first);
     while (HERE(outcome_of(NULLPROC, NULL, NULL).re_status) != RPC_SUCCESS)
         ;
+}
+
+TEST_ON(ON_NATIVE_TCP, a_silent_client_is_dropped_after_the_accept_timeout)
+{
+    connection.timeout_ms = 100000; /* longer than a test may take */
+    options.timeout_ms = 50;
+    open_server();
+    struct sockaddr_in address = {
+        .sin_family = AF_INET,
+        .sin_port = htons((uint16_t)strtol(strrchr(server_info().address, ':') + 1, NULL, 10)),
+        .sin_addr.s_addr = inet_addr(host)};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    EQUAL(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
+    UNTIL(poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 1);
+    close(fd);
 }
 
 TEST(a_reply_cannot_overrun_the_callers_buffer)

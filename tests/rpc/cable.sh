@@ -19,19 +19,19 @@ serves() {
     kill -TERM "$server"
     wait "$server"
     cp server.out "$shared/counting" && mv "$shared/counting" "$shared/counted"
-    sleep $patience
+    sleep "$patience"
 }
 
 calls_survive_a_pulled_cable_and_run_once() {
     await_file listening
-    "$verbline" rpc ping 198.51.100.1:7471 nfs 3 -c $calls -i 100ms --timeout 100s \
+    "$verbline" rpc ping 198.51.100.1:7471 nfs 3 -c "$calls" -i 100ms --timeout 100s \
         >client.out 2>client.log &
     local client=$!
-    await client.out 'via rdma' $client
+    await client.out 'via rdma' "$client"
     "$fault" cut 0 1
-    await client.log 'lost the rdma path' $client
+    await client.log 'lost the rdma path' "$client"
     "$fault" plug 0 1
-    ends 0 $client client.log
+    ends 0 "$client" client.log
     has client.out "^$calls round trips"
     touch "$shared/called"
     await_file counted

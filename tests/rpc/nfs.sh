@@ -6,7 +6,7 @@
 . "$(dirname "$0")/../cli/lib.sh"
 
 programs=${2:?the second argument is the folder that fetch-nfs printed} form=${3:-long}
-host=198.51.100.1 export=$work/export user=$build/tests/rpc/nfs_user
+host=198.51.100.1 export=$work/export nfs_user=$build/tests/rpc/nfs_user
 PATH=$PATH:$programs/sbin:$programs/usr/sbin
 
 # The server's state goes to the guest's memory.
@@ -75,11 +75,11 @@ stop_ours() {
 # linux_mounts_ours EMPTY_FILES SIZE...
 linux_mounts_ours() {
     start_ours
-    exits 0 "$user" write mnt "$@"
+    exits 0 "$nfs_user" write mnt "$@"
     remount
-    exits 0 "$user" read mnt "$@"
+    exits 0 "$nfs_user" read mnt "$@"
     remount nordirplus
-    exits 0 "$user" remove mnt "$@"
+    exits 0 "$nfs_user" remove mnt "$@"
     stop_ours
     local some='[1-9][0-9]*'
     has server.out "^rdma://.* at once ([2-9]|[1-9][0-9]+), read chunks $some, write chunks $some"
@@ -88,7 +88,7 @@ linux_mounts_ours() {
 
 linux_sweeps_the_inline_limit() {
     start_ours
-    exits 0 "$user" sweep mnt $((4096 - 700)) $((4096 + 64))
+    exits 0 "$nfs_user" sweep mnt $((4096 - 700)) $((4096 + 64))
     stop_ours
     # Some of the 765 went inline, and more than 64 did not.
     has server.out '^rdma://.* read chunks [1-6][0-9]{2}, write chunks [1-6][0-9]{2},'
