@@ -138,7 +138,7 @@ static void step_descriptor(void)
 static void step_attributes(void)
 {
     const char *path = any_path();
-    struct timespec time = {below(1000000), below(1000000000)};
+    struct timespec time = {below(1000000), 0}; /* Linux's client rounds to seconds */
     struct stat status;
     unsigned choice = below(5), id = below(3);
     if (choice == 0)
