@@ -202,7 +202,8 @@ struct vbl_options {
 };
 
 /* HOST:PORT takes shared memory, RDMA and TCP; rdma://HOST:PORT (RDMA-CM),
- * rdma-oob://HOST:PORT (queue pairs exchanged over TCP), tcp://HOST:PORT and shm://NAME take one.
+ * rdma-oob://HOST:PORT (queue pairs exchanged over TCP), rdma-xrc://HOST:PORT (XRC; -ENOTSUP on a
+ * device without it), tcp://HOST:PORT and shm://NAME take one.
  * 0.0.0.0 is every IPv4 address; [::], * or no host is every address. A host name is looked up
  * before the call returns.
  *
@@ -417,7 +418,7 @@ struct vbl_conn_info {
     uint64_t acknowledged; /* bytes of all that was sent, counted as vbl_queued does */
     bool resuming;         /* the path is lost, and another is being sought */
     bool keyed, encrypted;
-    const char *manager; /* of an RDMA path: "rdma-cm" or "oob"; else "" */
+    const char *manager; /* of an RDMA path: "rdma-cm", "oob" or "xrc"; else "" */
     /* For "oob", else "" and 0: */
     const char *qp_state;                     /* "RESET", "INIT", "RTR" or "RTS" */
     const char *local_record, *remote_record; /* LID:QPN:PSN:PEER_QPN:GID */
@@ -434,7 +435,7 @@ struct vbl_counters {
     uint64_t doorbells;                  /* transfers handed to a device, a socket or a ring */
     uint64_t credit_stalls;              /* times that data had to wait for the peer's credit */
     uint64_t handshake_errors;           /* paths that failed to come up or were turned away */
-    uint64_t queue_pairs;                /* live now */
+    uint64_t queue_pairs;                /* live now; on XRC, paths */
     uint64_t transfers;                  /* our reads and writes that succeeded, raw ones apart */
     uint64_t direct_bytes; /* of those and of large messages, moved without the path's buffers */
     uint64_t connections;  /* loop only: handles live now */

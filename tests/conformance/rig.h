@@ -176,7 +176,10 @@ bool hung_up(int fd);
 /* ---- What the process holds (usage.c) ---- */
 
 int open_descriptors(void);
+/* On the simulated fabric, which stands in for the lab. */
+bool is_simulated(void);
 int kernel_queue_pairs(void);
+int kernel_shared_queues(void);
 int64_t heap_bytes(void);
 int64_t mapped_bytes(void);
 int64_t cpu_us(void);

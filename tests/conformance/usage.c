@@ -16,18 +16,32 @@ int open_descriptors(void)
     return count;
 }
 
-int kernel_queue_pairs(void)
+bool is_simulated(void)
 {
-    if (target.path != VBL_RDMA)
-        return 0;
+    return false;
+}
+
+static int count_resources(const char *kind)
+{
     /* NOLINTNEXTLINE(cert-env33-c): nothing in the command comes from outside */
-    FILE *list = popen(text("PATH=$PATH:/usr/sbin; rdma resource show qp pid %d", getpid()), "r");
+    FILE *list =
+        popen(text("PATH=$PATH:/usr/sbin; rdma resource show %s pid %d", kind, getpid()), "r");
     CHECK(list);
     int count = 0;
     for (int c; (c = getc(list)) != EOF;)
         count += c == '\n';
     EQUAL(pclose(list), 0);
     return count;
+}
+
+int kernel_queue_pairs(void)
+{
+    return target.path == VBL_RDMA ? count_resources("qp") : 0;
+}
+
+int kernel_shared_queues(void)
+{
+    return count_resources("srq");
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -232,7 +232,7 @@ int sim_rdma_resolve_addr(struct rdma_cm_id *cm, const struct sockaddr *source,
     REQUIRE(id->state == IDLE, "an address is resolved out of turn");
     id->state = RESOLVING;
     id->remote = address_from(to);
-    timer_set(&id->timer, now + spread(US, MS), address_resolved);
+    timer_set(&id->timer, now + spread(US, longest_cm_delay / 2), address_resolved);
     return 0;
 }
 
@@ -252,7 +252,7 @@ int sim_rdma_resolve_route(struct rdma_cm_id *cm)
         return refuse(ENODEV);
     REQUIRE(id->state == ADDRESSED, "a route is resolved out of turn");
     id->state = RESOLVING;
-    timer_set(&id->timer, now + spread(US, MS), route_resolved);
+    timer_set(&id->timer, now + spread(US, longest_cm_delay / 2), route_resolved);
     return 0;
 }
 

@@ -20,10 +20,12 @@ struct message {
 };
 
 struct id *ids, *listeners[HOSTS];
+uint64_t longest_cm_delay;
 static unsigned usual_ack_timeout;
 
 void cm_begin(void)
 {
+    longest_cm_delay = 2 * MS;
     ids = NULL;
     memset(listeners, 0, sizeof listeners);
     usual_ack_timeout = 14 + (unsigned)below(6);
@@ -98,7 +100,7 @@ static void transmit(struct timer *timer)
     const struct device *far = &devices[id->route.to][id->route.cable];
     uint64_t at = net_send(id->route, RDMA_TRAFFIC, 0, &(uint64_t){0});
     if (at != NEVER && id->device->present && (far->present || far->iwarp)) {
-        timer_set(timer, at + spread(1, 2 * MS), hear);
+        timer_set(timer, at + spread(1, longest_cm_delay), hear);
     } else if (message->tries++ < IB_RETRIES) {
         timer_set(timer, now + (far->iwarp ? SECOND : IB_RETRY), transmit);
     } else if (message->type == DISCONNECT) {

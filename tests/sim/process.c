@@ -296,6 +296,7 @@ struct process *process_fork(void)
 {
     struct process *child = process_start("child", self->host, NULL, NULL);
     struct thread *thread = child->threads;
+    child->user = self->user;
     move_variables(child->variables, true);
     thread->started = true;
     thread->stack = running->stack;

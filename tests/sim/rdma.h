@@ -232,6 +232,7 @@ int sim_ibv_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request,
 
 /* receive.c */
 void srqs_begin(void);
+int srqs_of(const struct process *process);
 void srqs_release(const struct process *process);
 struct receives *srq_receives(struct ibv_srq *verbs);
 /* Those of the XRC SRQ with this number in the target's domain, or NULL. */
@@ -255,6 +256,8 @@ const struct domain *domain_of(struct ibv_xrcd *verbs);
 void target_let_go(struct qp *handle);
 
 /* cm_kernel.c */
+extern uint64_t longest_cm_delay;
+
 void cm_begin(void);
 void cm_device_removed(const struct device *device);
 void cm_release(const struct process *process, bool silent);

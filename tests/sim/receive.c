@@ -18,6 +18,14 @@ void srqs_begin(void)
     srqs = NULL;
 }
 
+int srqs_of(const struct process *process)
+{
+    int count = 0;
+    for (const struct srq *each = srqs; each; each = each->next)
+        count += each->receives.process == process;
+    return count;
+}
+
 void srqs_release(const struct process *process)
 {
     for (struct srq **link = &srqs; *link;) {

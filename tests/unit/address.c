@@ -22,6 +22,7 @@ TEST(good_addresses_are_taken_apart)
         {":7471", 0, "", 7471},
         {"tcp://a:1", VBL_TCP, "a", 1},
         {" RDMA://[::]:2/\r\n", VBL_RDMA, "::", 2},
+        {"rdma-XRC://a:3", VBL_RDMA, "a", 3},
         {"Shm://Name:1/", VBL_SHM, "Name:1", 0},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
@@ -42,7 +43,7 @@ TEST(bad_addresses_say_what_is_wrong)
         {"host:", "65535"},       {"host:65536", "65535"},   {"host:4294967297", "65535"},
         {"host:+1", "65535"},     {"::1:80", "brackets"},    {"[host]:80", "brackets"},
         {"[:80", "character"},    {"a b:80", "character"},   {"udp://host:80", "scheme"},
-        {"://host:80", "scheme"}, {"shm:///", "shm://NAME"},
+        {"://host:80", "scheme"}, {"shm:///", "shm://NAME"}, {"rdma-xrc+raw://a:1", "scheme"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct vbl_address address;

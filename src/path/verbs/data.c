@@ -207,10 +207,10 @@ static void set_target(struct vbl_qp *qp, uint32_t flags)
     const struct vbl_pool *pool = &qp->nic->pool;
     unsigned most = qp->recv_depth - 1, usual = VBL_MIN(ACTIVE_TARGET, most);
     qp->streak = flags & SURPLUS ? 0 : VBL_MIN(qp->streak + 1, ACTIVE_TARGET);
-    if (qp->streak < ACTIVE_TARGET && pool->leased >= CASUAL_LEASES && !(flags & HUNGRY))
-        usual = 1;
     if (flags & SURPLUS)
         qp->target = 1;
+    else if (qp->streak < ACTIVE_TARGET && pool->leased >= CASUAL_LEASES)
+        qp->target = VBL_MAX(qp->target, 1);
     else if (pool->leased > pool->lease_limit - pool->lease_limit / 4)
         qp->target = usual; /* leave some for the others */
     else

@@ -63,6 +63,7 @@ void simulate(void (*run)(void), void (*after)(void))
     net_begin();
     sockets_begin();
     devices_begin();
+    longest_cm_delay = 10 * US; /* as in the lab, requests do not overtake by much */
     for (int cable = 0; cable < CABLES; cable++)
         device_fit_plain(&devices[0][cable]);
     process_start("test", 0, run_test, NULL);
@@ -305,6 +306,16 @@ int sim_test_open_descriptors(void)
 int sim_test_kernel_queue_pairs(void)
 {
     return qps_on(0, IBV_QPT_RC) + qps_on(0, IBV_QPT_XRC_SEND) + qps_on(0, IBV_QPT_XRC_RECV);
+}
+
+int sim_test_kernel_shared_queues(void)
+{
+    return srqs_of(self);
+}
+
+bool sim_test_is_simulated(void)
+{
+    return true;
 }
 
 int64_t sim_test_heap_bytes(void)

@@ -1,0 +1,56 @@
+/* One receive queue for all of a loop's connections on a device. */
+#include "rig.h"
+
+TEST_ON(ON_VERBS, srq_is_shared_by_a_loops_connections)
+{
+    if (!in_lab)
+        skip("the device may have no SRQ");
+    listen_with(NULL);
+    for (int i = 0; i < 3; i++) {
+        dial_with(NULL);
+        establish();
+        exchange(30000);
+    }
+    EQUAL(kernel_shared_queues(), 2);
+    finish_both();
+    EQUAL(kernel_shared_queues(), 0);
+}
+
+/* Each abort may cut a SEND short, whose receive is then lost to the queue that the other uses. */
+TEST_ON(ON_NAMED_RDMA, srq_keeps_its_promises_while_others_abort)
+{
+    const struct vbl_options *strict = OPTIONS(.resume_ms = VBL_OFF, .rdma_rnr_retries = VBL_OFF);
+    connect_with(strict, strict);
+    vbl_conn *lasting[] = {client.conn, server.conn};
+    for (int i = 0; i < (is_simulated() ? 200 : 6); i++) {
+        dial_with(strict);
+        establish();
+        SEND(&client, 1, 200000);
+        vbl_abort(server.conn);
+        CLOSED(&server, -ECANCELED);
+        CLOSED(&client, -ECONNRESET);
+        vbl_close(client.conn);
+    }
+    client.conn = lasting[0];
+    server.conn = lasting[1];
+    exchange(MIB);
+    AT_MOST(totals_of(&server).pinned_bytes, 4 * MIB);
+}
+
+TEST_ON(ON_NAMED_RDMA, srq_storm_pins_at_most_32_kib_a_connection)
+{
+    const struct vbl_options *patient = OPTIONS(.timeout_ms = 60000);
+    const size_t count = 1100; /* more than one SRQ takes */
+    if (!is_simulated())
+        skip("so many connections take too long here");
+    listen_with(patient);
+    server.handler = echo;
+    for (size_t i = 0; i < count; i++) {
+        dial_with(patient);
+        EXPECT(&client, VBL_CONNECTED);
+        exchange(100);
+    }
+    EQUAL(kernel_shared_queues(), 4);
+    AT_MOST(totals_of(&server).pinned_bytes, count * 32 * KIB);
+    AT_MOST(totals_of(&client).pinned_bytes, count * 32 * KIB);
+}
