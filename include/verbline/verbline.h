@@ -334,8 +334,8 @@ int vbl_region_open(vbl_loop *loop, void *memory, size_t size, int rights, vbl_r
 /* The same with zeroed, page-aligned memory that goes with the region. A peer on shared memory can
  * use it without this loop's help. */
 int vbl_region_alloc(vbl_loop *loop, size_t size, int rights, void **memory, vbl_region **region);
-/* When it returns 0, no device touches the memory again. -EBUSY until its grants, transfers and
- * large messages have had their events. */
+/* When it returns 0, no device touches the memory again. -EBUSY until its grants and transfers have
+ * had their events. Messages that borrow it or are received into it must be over too. */
 int vbl_region_close(vbl_region *region);
 
 /* Lets the peer read or write `size` bytes of the region, from `memory` on. Send it the handle,

@@ -153,7 +153,7 @@ void vbl_access_filled(struct vbl_access *access, size_t size)
 {
     access->to = access->to ? access->to + size : NULL;
     access->conn->link->wire.in_body -= size;
-    access->steps++;
+    access->steps += access->note.kind == VBL_NOTE_RESULT;
 }
 
 int vbl_access_take_payload(struct vbl_access *access)
@@ -174,7 +174,11 @@ int vbl_access_take_payload(struct vbl_access *access)
 void vbl_access_leave(struct vbl_access *access)
 {
     const struct vbl_direct_ops *direct = vbl_direct(access->conn);
-    bool peer_is_quiet = !direct || direct->halt(access->conn->link->path);
+    struct vbl_path *path = access->conn->link->path;
+    /* A software device may go on reading a closed window, and the message would look whole. */
+    if (access->offered)
+        vbl_path_fail(path, -ECANCELED, "the path was left while a message was on offer");
+    bool peer_is_quiet = !direct || direct->halt(path);
     access->owed_count = 0;
     access->written = NULL;
     access->write_outcome = VBL_GOOD;
@@ -182,6 +186,7 @@ void vbl_access_leave(struct vbl_access *access)
     vbl_handles_leave(access);
     vbl_transfers_leave(access);
     vbl_offers_leave(access);
+    access->cookies = 0;
     vbl_schedule(access->conn->loop, &access->conn->turn);
 }
 

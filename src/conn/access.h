@@ -60,9 +60,9 @@ struct vbl_pull {
 
 struct vbl_access {
     vbl_conn *conn;
-    uint64_t cookies;
-    uint64_t steps; /* grows while transfers make progress */
-    unsigned turn;  /* who may send a payload next */
+    uint64_t cookies; /* moves on this path */
+    uint64_t steps;   /* grows while transfers make progress */
+    unsigned turn;    /* who may send a payload next */
 
     struct vbl_note note; /* of the packet that is coming in */
     uint8_t *to;          /* where the rest of its payload goes, or NULL to drop it */
@@ -154,8 +154,7 @@ static inline bool vbl_has_transfers(const vbl_conn *conn)
 /* Whether leaving the link now would cost its device the last packets. */
 static inline bool vbl_access_is_moving(const struct vbl_access *access)
 {
-    return access && ((!vbl_list_empty(&access->started) && access->started_direct) ||
-                      access->pull.piece.region);
+    return access && access->conn->link && access->conn->link->path->completed < access->cookies;
 }
 
 /* region.c */

@@ -105,7 +105,8 @@ static inline void vbl_link_release(struct vbl_link *link)
 /* Whether it has bytes of its own that the path has yet to take. */
 static inline bool vbl_link_has_unsent(const struct vbl_link *link)
 {
-    return link->wire.said || link->wire.out_head_left || (link->tls && link->tls->out);
+    return link->wire.said || link->wire.out_head_left || link->wire.out_payload ||
+           (link->tls && link->tls->out);
 }
 
 #endif

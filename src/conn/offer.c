@@ -5,6 +5,9 @@
 
 #include "conn/access.h"
 
+/* So that acknowledgements keep coming, and a new path does not start all over. */
+#define OFFER_MOST (8 * VBL_MIB)
+
 struct offer {
     struct vbl_list node;
     struct vbl_piece piece;
@@ -22,16 +25,19 @@ static bool has_device(const vbl_conn *conn)
 void vbl_offer_consider(vbl_conn *conn, const void *data, size_t size)
 {
     vbl_region *region = has_device(conn) ? vbl_region_find(conn->loop, data, size, 0) : NULL;
-    struct offer *offer = region && vbl_access_of(conn) ? malloc(sizeof *offer) : NULL;
-    if (!offer)
+    if (!region || !vbl_access_of(conn))
         return;
     /* The receiver wants to see the first bytes before it names a buffer. */
-    size -= VBL_HEAD_SIZE;
-    *offer = (struct offer){.piece = {region, (uint8_t *)data + VBL_HEAD_SIZE, size},
-                            .at = conn->stream.queue.end - size};
-    region->users++;
-    vbl_list_add(&conn->access->offers, &offer->node);
-    conn->stream.hold = VBL_MIN(conn->stream.hold, offer->at);
+    for (size_t done = VBL_HEAD_SIZE; done < size; done += OFFER_MOST) {
+        struct offer *offer = malloc(sizeof *offer);
+        if (!offer)
+            return;
+        *offer = (struct offer){
+            .piece = {region, (uint8_t *)data + done, VBL_MIN(size - done, OFFER_MOST)},
+            .at = conn->stream.queue.end - size + done};
+        region->users++;
+        vbl_list_add(&conn->access->offers, &offer->node);
+    }
 }
 
 static struct offer *next_offer(const struct vbl_access *access)
@@ -137,8 +143,8 @@ static void go_on_pulling(struct vbl_access *access)
                                  pull->piece.size - pull->started};
         struct vbl_far far = {pull->far.address + pull->started, pull->far.key};
         ssize_t size = path->direct->move(path, true, rest, far, access->cookies + 1);
-        if (size < 0 && size != -EAGAIN && !pull->started)
-            stop_pulling(pull);
+        if (size < 0 && size != -EAGAIN && path->completed >= pull->cookie)
+            stop_pulling(pull); /* all of it comes again, as a copy */
         if (size < 0)
             return;
         pull->cookie = ++access->cookies;

@@ -123,7 +123,7 @@ int vbl_stream_detach(struct vbl_stream *stream, struct vbl_wire *wire);
 static inline bool vbl_stream_is_direct(const struct vbl_stream *stream,
                                         const struct vbl_wire *wire, size_t size)
 {
-    return stream->lossless && !stream->queue.head && !wire->said && !wire->out_head_left &&
+    return stream->lossless && !stream->queue.head && !wire->said && !vbl_wire_in_packet(wire) &&
            stream->queue.end + VBL_RECORD_HEAD + size <= VBL_MIN(stream->peer_limit, stream->hold);
 }
 

@@ -371,3 +371,21 @@ TEST(access_large_message_between_regions_is_not_copied)
     OK(vbl_region_close(near_region));
     OK(vbl_region_close(far_region));
 }
+
+/* The path takes part of a payload, and has room again when the message is sent. */
+TEST(access_payload_is_not_split_by_a_message)
+{
+    connect_with(NULL, NULL);
+    open_regions(false);
+    uint64_t handle = grant(0, ROOM, BOTH);
+    for (size_t size = 256 * KIB; size <= SCALED(MIB, 512 * KIB); size += 128 * KIB) {
+        memcpy(near, bytes(size, size), size);
+        OK(move(true, handle, 0, 0, size));
+        turn(&server, 0);
+        turn(&server, 0);
+        SEND(&client, 1, 100);
+        RECEIVE(&server, 1, 100);
+        await_done(0, 0);
+        CHECK(memcmp(near, far, size) == 0);
+    }
+}

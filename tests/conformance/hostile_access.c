@@ -159,6 +159,7 @@ TEST_ON(ON_TCP &UNKEYED, access_at_random_stays_inside_its_grant)
         flush(fd);
         CHECK(EXPECT(&server, VBL_CLOSED)->status < 0);
         CHECK(untouched(0, 3000) && untouched(4000, ROOM));
+        server.handler = NULL;
         close(fd);
     }
 }

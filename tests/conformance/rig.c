@@ -5,9 +5,10 @@
 struct end client = {.name = "client"}, server = {.name = "server"};
 struct bystander bystander = {.fd = -1};
 
-static const char *const event_names[] = {
-    "NONE", "REQUEST", "CONNECTED", "MESSAGE", "LARGE", "READABLE", "EOF",     "WRITABLE", "SENT",
-    "PATH", "CLOSED",  "TIMER",     "READY",   "WAKE",  "DONE",     "PEER_UP", "PEER_DOWN"};
+static const char *const event_names[] = {"NONE",     "REQUEST", "CONNECTED", "MESSAGE", "LARGE",
+                                          "READABLE", "EOF",     "WRITABLE",  "SENT",    "PATH",
+                                          "CLOSED",   "TIMER",   "READY",     "WAKE",    "DONE",
+                                          "REVOKED",  "PEER_UP", "PEER_DOWN"};
 
 void check_ok(const char *call, ssize_t result)
 {

@@ -7,13 +7,38 @@
 
 /* Per work request, so that completions keep showing that the peer lives. */
 #define MOST_AT_ONCE VBL_MIB
+#define MOST_BOUND ((size_t)1 << 31) /* a card may refuse a longer memory window */
 
 struct vbl_window {
     struct vbl_list node;
     struct ibv_mw *bound;
     struct ibv_mr *registered;
-    uint64_t open_after; /* so many completions */
+    uint64_t open_after; /* so many completions; a sink closes then */
 };
+
+static void close_window(struct vbl_window *window)
+{
+    if (window->bound)
+        ibv_dealloc_mw(window->bound);
+    else
+        ibv_dereg_mr(window->registered);
+    vbl_list_remove(&window->node);
+    free(window);
+}
+
+static bool register_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl_piece piece,
+                            int rights, uint32_t *key, struct vbl_error *error)
+{
+    const struct vbl_device *device = qp->nic->user.device;
+    unsigned local = rights & VBL_PEER_WRITES ? IBV_ACCESS_LOCAL_WRITE : 0;
+    window->registered =
+        ibv_reg_mr(device->pd, piece.bytes, piece.size, local | vbl_remote_access(rights));
+    if (window->registered)
+        *key = window->registered->rkey;
+    else
+        vbl_cannot_pin(device->name, piece.size, error);
+    return window->registered != NULL;
+}
 
 /* Half of the send queue is left for messages. */
 static bool has_slot(struct vbl_qp *qp)
@@ -67,6 +92,10 @@ void vbl_qp_slot_freed(struct vbl_qp *qp)
 void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send)
 {
     qp->access.done++;
+    struct vbl_list *sinks = &qp->access.sinks;
+    struct vbl_window *sink = VBL_OWNER(sinks->next, struct vbl_window, node);
+    if (!vbl_list_empty(sinks) && sink->open_after == qp->access.done)
+        close_window(sink);
     qp->heard |= send->cookie != 0;
     qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
     qp->traffic->sent(qp, send);
@@ -80,6 +109,28 @@ static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
     return -ENOMEM;
 }
 
+/* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is a window
+ * for just these bytes, for just as long as it takes. */
+static ssize_t read_into_window(struct vbl_qp *qp, struct vbl_piece piece, struct vbl_far far,
+                                uint64_t cookie)
+{
+    struct vbl_error error;
+    error.code = 0;
+    uint32_t key;
+    struct vbl_window *sink = calloc(1, sizeof *sink);
+    if (!sink || !register_window(qp, sink, piece, VBL_PEER_WRITES, &key, &error)) {
+        free(sink);
+        return do_without(qp, &error);
+    }
+    vbl_list_add(&qp->access.sinks, &sink->node);
+    post_move(
+        qp, IBV_WR_RDMA_READ,
+        (struct ibv_sge){(uintptr_t)piece.bytes, (uint32_t)piece.size, sink->registered->lkey}, far,
+        cookie);
+    sink->open_after = qp->access.posted;
+    return (ssize_t)piece.size;
+}
+
 static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, struct vbl_far far,
                     uint64_t cookie)
 {
@@ -87,14 +138,16 @@ static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, s
     bool confirms = !reads && qp->nic->user.device->iwarp;
     if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_beacon.address))
         return -ENOTSUP;
+    if (!has_slot(qp))
+        return -EAGAIN;
+    uint32_t size = (uint32_t)(piece.size = VBL_MIN(piece.size, MOST_AT_ONCE));
+    if (reads && qp->nic->user.device->iwarp)
+        return read_into_window(qp, piece, far, cookie);
     struct vbl_error error;
     error.code = 0;
     const struct ibv_mr *registered = vbl_pin(qp->nic, piece.region, false, &error);
     if (!registered)
         return do_without(qp, &error);
-    if (!has_slot(qp))
-        return -EAGAIN;
-    uint32_t size = (uint32_t)VBL_MIN(piece.size, MOST_AT_ONCE);
     post_move(qp, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
               (struct ibv_sge){(uintptr_t)piece.bytes, size, registered->lkey}, far,
               confirms ? 0 : cookie);
@@ -130,25 +183,11 @@ static bool bind_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl
     return true;
 }
 
-static bool register_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl_piece piece,
-                            int rights, uint32_t *key, struct vbl_error *error)
-{
-    const struct vbl_device *device = qp->nic->user.device;
-    unsigned local = rights & VBL_PEER_WRITES ? IBV_ACCESS_LOCAL_WRITE : 0;
-    window->registered =
-        ibv_reg_mr(device->pd, piece.bytes, piece.size, local | vbl_remote_access(rights));
-    if (window->registered)
-        *key = window->registered->rkey;
-    else
-        vbl_cannot_pin(device->name, piece.size, error);
-    return window->registered != NULL;
-}
-
 static int expose(struct vbl_path *path, struct vbl_piece piece, int rights,
                   struct vbl_window **window, struct vbl_far *far)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool binds = vbl_has_windows(qp->nic->user.device);
+    bool binds = vbl_has_windows(qp->nic->user.device) && piece.size <= MOST_BOUND;
     if (path->error.code || (binds && !has_slot(qp)))
         return -EAGAIN;
     struct vbl_error error;
@@ -165,16 +204,6 @@ static int expose(struct vbl_path *path, struct vbl_piece piece, int rights,
     return 0;
 }
 
-static void close_window(struct vbl_window *window)
-{
-    if (window->bound)
-        ibv_dealloc_mw(window->bound);
-    else
-        ibv_dereg_mr(window->registered);
-    vbl_list_remove(&window->node);
-    free(window);
-}
-
 static bool conceal(struct vbl_path *path, struct vbl_window *window)
 {
     if (((struct vbl_qp *)path)->access.done < window->open_after)
@@ -187,7 +216,8 @@ static bool conceal(struct vbl_path *path, struct vbl_window *window)
 static bool halt(struct vbl_path *path)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool moving = qp->verbs && qp->access.done < qp->access.posted;
+    bool moving = qp->verbs && (qp->access.done < qp->access.posted ||
+                                (path->error.code && !vbl_list_empty(&qp->access.windows)));
     if (moving)
         ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     VBL_EACH (node, &qp->access.windows)
@@ -197,6 +227,8 @@ static bool halt(struct vbl_path *path)
         vbl_path_fail(path, -ECANCELED, "the path was left with reads or writes under way");
         vbl_qp_destroy(qp);
     }
+    VBL_EACH (node, &qp->access.sinks)
+        close_window(VBL_OWNER(node, struct vbl_window, node));
     return true;
 }
 

@@ -12,13 +12,12 @@ struct pin {
 static unsigned access_for(const struct vbl_device *device, int rights, bool raw)
 {
     unsigned access = rights & (VBL_WE_WRITE | VBL_PEER_WRITES) ? IBV_ACCESS_LOCAL_WRITE : 0;
-    /* On iWARP, the answer to a READ comes as a remote write. Soft-iWARP does without the right,
-     * which is worth having where a raw peer knows the key. */
-    if ((rights & VBL_WE_WRITE) && device->iwarp && !(raw && device->soft_iwarp))
+    if (!raw)
+        return access | (vbl_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
+    /* On iWARP, the answer to a READ comes as a remote write. */
+    if ((rights & VBL_WE_WRITE) && device->iwarp && !device->soft_iwarp)
         access |= IBV_ACCESS_REMOTE_WRITE;
-    if (raw)
-        return access | vbl_remote_access(rights);
-    return access | (vbl_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
+    return access | vbl_remote_access(rights);
 }
 
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error)

@@ -22,6 +22,7 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                                  .facts = {.kind = VBL_RDMA, .manager = manager->name}};
     qp->path.direct = end->raw ? NULL : &vbl_qp_direct_ops;
     vbl_list_init(&qp->access.windows);
+    vbl_list_init(&qp->access.sinks);
     qp->manager = manager;
     qp->traffic = end->raw ? &vbl_raw_traffic : &vbl_credit_traffic;
     qp->options = *end->options;

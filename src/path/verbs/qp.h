@@ -46,7 +46,7 @@ struct vbl_posted_send {
 };
 
 struct vbl_qp_access {
-    struct vbl_list windows;
+    struct vbl_list windows, sinks;
     uint64_t posted, done; /* work requests */
     uint64_t unconfirmed;  /* the cookie of a WRITE that no READ has followed */
     bool waits;            /* for a slot */
