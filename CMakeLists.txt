@@ -14,7 +14,8 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra $<$<BOOL:${VERBLINE_WERROR}>:-Werror>)
+# Lists cast between a node and the struct around it, which GCC has miscompiled without this.
+add_compile_options(-fno-strict-aliasing -Wall -Wextra $<$<BOOL:${VERBLINE_WERROR}>:-Werror>)
 if(VERBLINE_SANITIZE)
   add_compile_options(-fsanitize=${VERBLINE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
