@@ -328,7 +328,7 @@ static bool make_message(struct bench *bench)
         fail("%zu bytes is too long: the connection takes %zu", bench->size, info.max_message);
         return false;
     }
-    return vbl_region_alloc(bench->session->loop, bench->size, VBL_WE_WRITE, &bench->message,
+    return vbl_region_alloc(bench->session->loop, bench->size, VBL_LOCAL_WRITE, &bench->message,
                             &bench->region) == 0 ||
            give_up(bench, vbl_last_error());
 }

@@ -34,7 +34,7 @@ static bool make_room(struct sink *sink, size_t size)
         return false;
     sink->region = NULL;
     sink->room = 0;
-    int rights = sink->grants ? VBL_PEER_READS | VBL_PEER_WRITES : VBL_WE_WRITE;
+    int rights = sink->grants ? VBL_REMOTE_READ | VBL_REMOTE_WRITE : VBL_LOCAL_WRITE;
     if (vbl_region_alloc(sink->loop, size, rights, &sink->buffer, &sink->region) < 0)
         return false;
     sink->room = size;
@@ -52,7 +52,7 @@ static bool grant(struct sink *sink, const struct vbl_event *event)
         return false;
     bool good = make_room(sink, (size_t)size) &&
                 vbl_grant(sink->conn, sink->region, sink->buffer, sink->room,
-                          VBL_PEER_READS | VBL_PEER_WRITES, &handle) == 0;
+                          VBL_REMOTE_READ | VBL_REMOTE_WRITE, &handle) == 0;
     pattern_fill(sink->buffer, sink->room, SERVER_PATTERN);
     handle = htole64(handle);
     struct vbl_part parts[] = {{&handle, sizeof handle, 0},

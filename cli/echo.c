@@ -25,7 +25,7 @@ void echo(const struct session *session, struct vbl_event *event)
         send_back(session, event);
         break;
     case VBL_WRITABLE:
-        vbl_resume(event->conn);
+        vbl_unpause(event->conn);
         break;
     case VBL_EOF:
         vbl_shutdown(event->conn);

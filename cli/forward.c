@@ -169,7 +169,7 @@ static void on_event(struct session *session, struct side *side, struct vbl_even
         break;
     case VBL_WRITABLE:
         if (opposite(side)->conn)
-            vbl_resume(opposite(side)->conn);
+            vbl_unpause(opposite(side)->conn);
         break;
     case VBL_EOF:
         on_eof(side);

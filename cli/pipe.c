@@ -71,7 +71,7 @@ static int write_output(struct pipe *pipe)
     if (pipe->writer.error)
         return fail("cannot write to standard output: %s", strerror(pipe->writer.error));
 
-    vbl_resume(pipe->conn);
+    vbl_unpause(pipe->conn);
     ssize_t size = vbl_read(pipe->conn, pipe->writer.buffer, WRITER_ROOM);
     if (size <= 0) {
         pipe->output_ended = size != -EAGAIN || pipe->closed;

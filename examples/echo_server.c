@@ -30,7 +30,7 @@ static void serve(struct vbl_event *event)
             vbl_abort(event->conn);
         break;
     case VBL_WRITABLE:
-        vbl_resume(event->conn);
+        vbl_unpause(event->conn);
         break;
     case VBL_EOF:
         vbl_shutdown(event->conn);

@@ -28,8 +28,8 @@ static void grant_a_page(vbl_conn *conn)
     struct page *page = calloc(1, sizeof *page);
     vbl_set_user(conn, page);
     if (!page || vbl_accept(conn, NULL, 0) < 0 ||
-        vbl_region_alloc(loop, PAGE, VBL_PEER_WRITES, (void **)&page->text, &page->region) < 0 ||
-        vbl_grant(conn, page->region, page->text, PAGE, VBL_PEER_WRITES, &page->handle) < 0 ||
+        vbl_region_alloc(loop, PAGE, VBL_REMOTE_WRITE, (void **)&page->text, &page->region) < 0 ||
+        vbl_grant(conn, page->region, page->text, PAGE, VBL_REMOTE_WRITE, &page->handle) < 0 ||
         vbl_send(conn, &page->handle, sizeof page->handle, 0) < 0)
         vbl_abort(conn);
 }

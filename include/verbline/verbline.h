@@ -52,6 +52,10 @@ const char *vbl_version(void);
 /* Why this thread's last failed call failed. Valid until its next failure. */
 const char *vbl_last_error(void);
 
+/* For a library on top of this one: sets that sentence, as printf would, and returns `error`. The
+ * arguments may include vbl_last_error(). */
+int vbl_fail(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
 /* "64", "4k", "1MiB" (all powers of 1024) and "500ms", "2s", "1m" (a bare number is seconds),
  * as the environment and the command spell them. -EINVAL otherwise. */
 int vbl_parse_size(const char *text, size_t *bytes);
@@ -321,15 +325,15 @@ int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip);
  * their events become VBL_NONE. A paused connection with undelivered data holds VBL_CLOSED back;
  * a refused send still gets its VBL_WRITABLE when the connection ends. */
 int vbl_pause(vbl_conn *conn, struct vbl_event *from);
-void vbl_resume(vbl_conn *conn);
+void vbl_unpause(vbl_conn *conn);
 
 /* ---- Reading and writing a peer's memory ---- */
 
-enum { VBL_PEER_READS = 1, VBL_PEER_WRITES = 2, VBL_WE_WRITE = 4 /* the sink of a read */ };
+enum { VBL_REMOTE_READ = 1, VBL_REMOTE_WRITE = 2, VBL_LOCAL_WRITE = 4 /* the sink of a read */ };
 
 /* Sets memory aside for this loop's connections. A device pins it at its first use there. On RDMA,
  * a VBL_BORROW of 256 KiB or more from a region is not copied at all if vbl_receive_into names a
- * buffer in a region with VBL_WE_WRITE. */
+ * buffer in a region with VBL_LOCAL_WRITE. */
 int vbl_region_open(vbl_loop *loop, void *memory, size_t size, int rights, vbl_region **region);
 /* The same with zeroed, page-aligned memory that goes with the region. A peer on shared memory can
  * use it without this loop's help. */

@@ -7,15 +7,29 @@
 static _Thread_local struct vbl_error last;
 static _Thread_local const char *last_constant;
 
-int vbl_error_set(struct vbl_error *error, int code, const char *format, ...)
+static void set_text(struct vbl_error *error, const char *format, va_list arguments)
 {
     char text[VBL_TEXT_MAX];
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    memcpy(error->text, text, strlen(text) + 1);
+}
+
+int vbl_error_set(struct vbl_error *error, int code, const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
+    set_text(error, format, arguments);
     va_end(arguments);
-    memcpy(error->text, text, strlen(text) + 1);
     return error->code = code;
+}
+
+int vbl_fail(int error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    set_text(vbl_thread_error(), format, arguments);
+    va_end(arguments);
+    return last.code = error;
 }
 
 static const char *cure(int number)

@@ -27,7 +27,7 @@ static int check(vbl_conn *conn, const vbl_region *region, const void *memory, s
     if (!region || region->loop != conn->loop || !size || !vbl_region_holds(region, memory, size))
         return vbl_refuse(-EINVAL, "the bytes are not inside a region of this loop");
     if (!rights || (rights & ~(region->rights & VBL_NOTE_RIGHTS)))
-        return vbl_refuse(-EINVAL, "a grant takes VBL_PEER_READS, VBL_PEER_WRITES or both, and "
+        return vbl_refuse(-EINVAL, "a grant takes VBL_REMOTE_READ, VBL_REMOTE_WRITE or both, and "
                                    "only those that its region has");
     if (!conn->may_send)
         return vbl_conn_refuse(conn, 0);

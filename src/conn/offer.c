@@ -56,7 +56,7 @@ static bool make_offer(struct vbl_access *access, struct offer *offer)
     struct vbl_stream *stream = &access->conn->stream;
     struct vbl_path *path = access->conn->link->path;
     struct vbl_far far;
-    int code = path->direct->expose(path, offer->piece, VBL_PEER_READS, &access->offered, &far);
+    int code = path->direct->expose(path, offer->piece, VBL_REMOTE_READ, &access->offered, &far);
     if (code) {
         offer->passed = code != -EAGAIN;
         return !offer->passed;
@@ -119,7 +119,7 @@ int vbl_offers_hear(struct vbl_access *access)
     if (!named || !has_device(conn) || !note->size || note->size > inbox->left)
         return 0;
     size_t size = (size_t)note->size;
-    vbl_region *region = vbl_region_find(conn->loop, inbox->to, size, VBL_WE_WRITE);
+    vbl_region *region = vbl_region_find(conn->loop, inbox->to, size, VBL_LOCAL_WRITE);
     access->pull.piece = (struct vbl_piece){region, inbox->to, size};
     if (region)
         region->users++;

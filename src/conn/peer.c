@@ -92,7 +92,7 @@ static void come_up(vbl_peer *peer, struct vbl_event *event)
     peer->wanted = true;
     peer->next = 0;
     peer->up_at = conn->loop->now;
-    vbl_resume(conn);
+    vbl_unpause(conn);
     *event = (struct vbl_event){.type = VBL_PEER_UP, .conn = conn, .user = peer->user};
     for (const struct vbl_block *block = peer->queue.head; block; block = block->next) {
         int code = vbl_send(conn, block->span.data, block->span.size, block->next ? VBL_MORE : 0);

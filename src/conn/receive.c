@@ -59,7 +59,7 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
     return 0;
 }
 
-void vbl_resume(vbl_conn *conn)
+void vbl_unpause(vbl_conn *conn)
 {
     if (!conn->stream.inbox.paused)
         return;

@@ -10,7 +10,7 @@
 
 int vbl_region_open(vbl_loop *loop, void *memory, size_t size, int rights, vbl_region **region)
 {
-    if (!memory || !size || (rights & ~(VBL_PEER_READS | VBL_PEER_WRITES | VBL_WE_WRITE)))
+    if (!memory || !size || (rights & ~(VBL_REMOTE_READ | VBL_REMOTE_WRITE | VBL_LOCAL_WRITE)))
         return vbl_refuse(-EINVAL,
                           "a region takes memory, a size, and rights that the header names");
     vbl_region *made = malloc(sizeof *made);

@@ -79,8 +79,8 @@ static int start(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads
         !vbl_region_holds(region, transfer->local, transfer->size))
         return vbl_refuse(-EINVAL, "the local bytes are not inside a region of this loop, or are "
                                    "over 1 GiB");
-    if (reads && !(region->rights & VBL_WE_WRITE))
-        return vbl_refuse(-EINVAL, "a read needs a region with VBL_WE_WRITE");
+    if (reads && !(region->rights & VBL_LOCAL_WRITE))
+        return vbl_refuse(-EINVAL, "a read needs a region with VBL_LOCAL_WRITE");
     return conn->settings.raw ? start_raw(conn, transfer, reads)
                               : vbl_transfer_add(conn, transfer, reads);
 }

@@ -31,7 +31,7 @@ static int owe(struct vbl_access *access, struct vbl_owed owed)
 int vbl_serve_read(struct vbl_access *access)
 {
     struct vbl_owed owed = {0};
-    owed.outcome = judge(access, VBL_PEER_READS, access->note.size, &owed.grant);
+    owed.outcome = judge(access, VBL_REMOTE_READ, access->note.size, &owed.grant);
     if (!owed.outcome) {
         owed.from = owed.grant->piece.bytes + access->note.offset;
         owed.left = (size_t)access->note.size;
@@ -51,7 +51,7 @@ void vbl_serve_write(struct vbl_access *access, size_t payload)
 {
     if (access->write_outcome)
         return;
-    enum vbl_outcome outcome = judge(access, VBL_PEER_WRITES, payload, &access->written);
+    enum vbl_outcome outcome = judge(access, VBL_REMOTE_WRITE, payload, &access->written);
     if (outcome)
         refuse_write(access, outcome);
     else

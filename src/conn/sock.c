@@ -103,7 +103,7 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
 int vbl_sock_recv(vbl_sock *sock, const void **data, size_t *size, int timeout_ms)
 {
     uint64_t deadline = deadline_in(timeout_ms);
-    vbl_resume(sock->conn);
+    vbl_unpause(sock->conn);
     while (!sock->ended && !sock->closed) {
         if (!next_event(sock, deadline))
             return vbl_refuse(-ETIMEDOUT, "no message came in time");

@@ -44,7 +44,7 @@ static int check(vbl_conn *conn, const struct vbl_transfer *wish, bool reads)
         return vbl_refuse(-EBADF, "the handle has been revoked, or was not granted on this "
                                   "connection");
     enum vbl_outcome outcome =
-        vbl_allows(handle->size, handle->rights, reads ? VBL_PEER_READS : VBL_PEER_WRITES,
+        vbl_allows(handle->size, handle->rights, reads ? VBL_REMOTE_READ : VBL_REMOTE_WRITE,
                    wish->remote, wish->size);
     if (outcome == VBL_BAD_RIGHTS)
         return VBL_FAIL(-EACCES, "the handle gives no right to %s", reads ? "read" : "write");

@@ -33,7 +33,7 @@ static void free_request(struct request *request)
     vbl_9p_buffer_put(cache, OWNER(request, struct buffer, bytes));
     if (session->paused && session->conn && !is_full(session)) {
         session->paused = false;
-        vbl_resume(session->conn);
+        vbl_unpause(session->conn);
     }
 }
 

@@ -21,7 +21,7 @@ enum vbl_note_kind {
 };
 
 enum {
-    VBL_NOTE_RIGHTS = 3, /* VBL_PEER_READS and VBL_PEER_WRITES */
+    VBL_NOTE_RIGHTS = 3, /* VBL_REMOTE_READ and VBL_REMOTE_WRITE */
     VBL_NOTE_DIRECT = 4, /* GRANT: it has a window. ANSWER: the bytes were read */
     VBL_NOTE_LAST = 8,   /* of a write or a result */
 };

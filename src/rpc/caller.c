@@ -391,7 +391,7 @@ static void run(struct task *task)
     dispatch_queued(caller);
     start_pulls(caller);
     if (!link->ended && list_empty(&caller->queued))
-        vbl_resume(link->conn);
+        vbl_unpause(link->conn);
 
     bool open = caller->server->listener;
     /* A native client acknowledges a close only from inside a call. */

@@ -38,7 +38,7 @@ int vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
 /* On tcp:// and native addresses. Fails as vbl_send does. */
 int vbl_rpc_link_send(struct link *link, const struct buffer *message, int flags);
 
-/* Stops delivery after the event at hand, until vbl_resume. */
+/* Stops delivery after the event at hand, until vbl_unpause. */
 void vbl_rpc_link_pause(struct link *link);
 
 /* VBL_CLOSED follows, if it has not come. An abort may cut an orderly end short. */

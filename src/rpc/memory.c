@@ -9,9 +9,9 @@ struct pin {
 int vbl_rpc_pin(const struct link *link, const void *bytes, size_t size, enum use use,
                 struct pin **pin)
 {
-    static const int rights[] = {[PEER_READS] = VBL_PEER_READS,
-                                 [PEER_WRITES] = VBL_PEER_WRITES,
-                                 [WE_PULL] = VBL_WE_WRITE,
+    static const int rights[] = {[PEER_READS] = VBL_REMOTE_READ,
+                                 [PEER_WRITES] = VBL_REMOTE_WRITE,
+                                 [WE_PULL] = VBL_LOCAL_WRITE,
                                  [WE_PUSH] = 0};
     struct pin *made = malloc(sizeof *made);
     if (!made)

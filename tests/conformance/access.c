@@ -79,7 +79,7 @@ TEST(access_write_lands_before_the_next_message)
 {
     EACH_KIND(allocated)
     {
-        uint64_t handle = grant(0, ROOM, VBL_PEER_WRITES);
+        uint64_t handle = grant(0, ROOM, VBL_REMOTE_WRITE);
         server.handler = check_landed;
         for (written = 3; written <= ROOM; written *= 32) {
             OK(move(true, handle, 0, 0, written));
@@ -128,7 +128,7 @@ TEST(access_goes_on_past_a_paused_reader)
     OK(move(true, handle, 0, 0, 500000));
     await_done(0, 0);
     CHECK(memcmp(near, far, 500000) == 0);
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     for (size_t i = 0; i < count; i++)
         RECEIVE(&server, i, 1000);
 }
@@ -137,8 +137,8 @@ TEST(access_outside_a_grant_fails_that_transfer_alone)
 {
     EACH_KIND(allocated)
     {
-        uint64_t reads = grant(1000, 1000, VBL_PEER_READS);
-        uint64_t writes = grant(3000, 1000, VBL_PEER_WRITES);
+        uint64_t reads = grant(1000, 1000, VBL_REMOTE_READ);
+        uint64_t writes = grant(3000, 1000, VBL_REMOTE_WRITE);
         FAILS(move(true, reads, 0, 0, 10), EACCES);
         FAILS(move(false, writes, 0, 0, 10), EACCES);
         FAILS(move(false, reads, 0, 1, 1000), ERANGE);
@@ -248,9 +248,9 @@ TEST(access_grants_and_transfers_have_limits)
     open_regions(false);
     uint64_t handle, first = grant(0, 10, BOTH);
     FAILS(vbl_grant(server.conn, far_region, far + 1, ROOM, BOTH, &handle), EINVAL);
-    FAILS(vbl_grant(server.conn, far_region, far, 1, VBL_WE_WRITE, &handle), EINVAL);
-    FAILS(vbl_grant(server.conn, near_region, near, 1, VBL_PEER_READS, &handle), EINVAL);
-    FAILS(vbl_grant(client.conn, near_region, near, 1, VBL_PEER_READS, &handle), EINVAL);
+    FAILS(vbl_grant(server.conn, far_region, far, 1, VBL_LOCAL_WRITE, &handle), EINVAL);
+    FAILS(vbl_grant(server.conn, near_region, near, 1, VBL_REMOTE_READ, &handle), EINVAL);
+    FAILS(vbl_grant(client.conn, near_region, near, 1, VBL_REMOTE_READ, &handle), EINVAL);
     for (int i = 0; i < 1024; i++)
         OK(move(false, first, 0, 0, 1));
     FAILS(move(false, first, 0, 0, 1), EAGAIN);
@@ -321,8 +321,8 @@ TEST(access_grant_can_precede_the_connection)
     uint64_t handle;
     void *memory;
     vbl_region *region;
-    OK(vbl_region_alloc(client.loop, 4096, VBL_PEER_WRITES, &memory, &region));
-    OK(vbl_grant(client.conn, region, memory, 4096, VBL_PEER_WRITES, &handle));
+    OK(vbl_region_alloc(client.loop, 4096, VBL_REMOTE_WRITE, &memory, &region));
+    OK(vbl_grant(client.conn, region, memory, 4096, VBL_REMOTE_WRITE, &handle));
     SEND(&client, 1, 8);
     establish();
     RECEIVE(&server, 1, 8);

@@ -4,7 +4,7 @@
 
 #include "rig.h"
 
-enum { ROOM = 3 << 20, CANARY = 0x5a, BOTH = VBL_PEER_READS | VBL_PEER_WRITES };
+enum { ROOM = 3 << 20, CANARY = 0x5a, BOTH = VBL_REMOTE_READ | VBL_REMOTE_WRITE };
 
 extern char *near, *far;
 extern vbl_region *near_region, *far_region;

@@ -8,11 +8,11 @@ void open_regions(bool allocated)
     static char near_memory[ROOM], far_memory[ROOM];
     near = near_memory;
     far = far_memory;
-    OK(vbl_region_open(client.loop, near, ROOM, VBL_WE_WRITE, &near_region));
+    OK(vbl_region_open(client.loop, near, ROOM, VBL_LOCAL_WRITE, &near_region));
     if (allocated)
-        OK(vbl_region_alloc(server.loop, ROOM, BOTH | VBL_WE_WRITE, (void **)&far, &far_region));
+        OK(vbl_region_alloc(server.loop, ROOM, BOTH | VBL_LOCAL_WRITE, (void **)&far, &far_region));
     else
-        OK(vbl_region_open(server.loop, far, ROOM, BOTH | VBL_WE_WRITE, &far_region));
+        OK(vbl_region_open(server.loop, far, ROOM, BOTH | VBL_LOCAL_WRITE, &far_region));
     memcpy(near, bytes(1, ROOM), ROOM);
     memset(far, CANARY, ROOM);
 }

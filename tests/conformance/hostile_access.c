@@ -26,8 +26,8 @@ static int meet_owner(void)
     int fd = shake_hands(&server);
     start(&client, NULL);
     open_regions(false);
-    OK(vbl_grant(server.conn, far_region, far + 1000, 1000, VBL_PEER_READS, &readable_part));
-    OK(vbl_grant(server.conn, far_region, far + 3000, 1000, VBL_PEER_WRITES, &writable_part));
+    OK(vbl_grant(server.conn, far_region, far + 1000, 1000, VBL_REMOTE_READ, &readable_part));
+    OK(vbl_grant(server.conn, far_region, far + 3000, 1000, VBL_REMOTE_WRITE, &writable_part));
     return fd;
 }
 
@@ -119,7 +119,7 @@ TEST_ON(ON_TCP &UNKEYED, access_out_of_turn_ends_the_connection)
         if (way == 3)
             say(OFFER, 77, 0, 1000, 0);
         if (way > 3) { /* a result that is longer, or shorter, than the read */
-            say(GRANT | VBL_PEER_READS << 8, 5, 0, 100, 0);
+            say(GRANT | VBL_REMOTE_READ << 8, 5, 0, 100, 0);
             say(READY, 0, 0, 0, 0);
             data(0, 1, 1);
             flush(fd);

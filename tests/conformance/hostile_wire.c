@@ -140,7 +140,7 @@ TEST_ON(ON_TCP &UNKEYED, broken_rules_end_the_connection)
         flush(fd);
         UNTIL(hung_up(fd));
         close(fd);
-        vbl_resume(end->conn);
+        vbl_unpause(end->conn);
         CLOSED(end, -EPROTO);
         CHECK(info_of(end->conn).error[0]);
     }

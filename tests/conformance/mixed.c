@@ -182,7 +182,7 @@ static bool act(struct talker *self)
         self->shut = true;
     }
     if (self->paused && below(4) == 0) {
-        vbl_resume(self->end->conn);
+        vbl_unpause(self->end->conn);
         self->paused = false;
     }
     self->end->stopped = below(5) == 0;

@@ -77,7 +77,7 @@ TEST(peers_connection_takes_the_usual_calls)
     OK(vbl_pause(to_a.conn, NULL));
     OK(vbl_send(to_b.conn, bytes(1, 100000), 100000, VBL_BORROW));
     QUIET(&server);
-    vbl_resume(to_a.conn);
+    vbl_unpause(to_a.conn);
     RECEIVE(&server, 1, 100000);
     CHECK(EXPECT(&client, VBL_SENT)->user == &to_b);
     OK(vbl_shutdown(to_b.conn));

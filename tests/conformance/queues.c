@@ -76,7 +76,7 @@ static void hold_flat(bool paused)
     }
     AT_MOST(heap_bytes() - full, 0);
     server.stopped = false;
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     for (size_t i = 0; i < sent; i++)
         RECEIVE(&server, i, size);
 }

@@ -141,7 +141,7 @@ TEST_ON(ON_RAW, raw_paused_reader_holds_its_sender_back)
     size_t count = send_until_full(&client, 50000);
     AT_MOST(count * 50000, 8 * MIB);
     QUIET(&server);
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     for (size_t i = 0; i < count; i++)
         RECEIVE(&server, i, 50000);
     hang_up();
@@ -347,7 +347,7 @@ static void raw_cycle(int number)
         return;
     }
     establish();
-    OK(vbl_region_open(client.loop, memory, sizeof memory, VBL_PEER_READS, &region));
+    OK(vbl_region_open(client.loop, memory, sizeof memory, VBL_REMOTE_READ, &region));
     OK(vbl_region_key(client.conn, region, &(uint32_t){0}));
     exchange(20000);
     if (number % 3) {

@@ -1,7 +1,7 @@
 /* Raw RDMA: regions, READ and WRITE. The client moves data to and from the server's memory. */
 #include "raw_rdma.h"
 
-enum { SIZE = 300000, CANARY = 0x5a, BOTH = VBL_PEER_READS | VBL_PEER_WRITES };
+enum { SIZE = 300000, CANARY = 0x5a, BOTH = VBL_REMOTE_READ | VBL_REMOTE_WRITE };
 
 static char near[SIZE], far[SIZE];
 static vbl_region *near_region, *far_region;
@@ -11,7 +11,7 @@ static void open_regions(int rights)
 {
     memcpy(near, bytes(1, SIZE), SIZE);
     memset(far, CANARY, SIZE);
-    OK(vbl_region_open(client.loop, near, SIZE, VBL_WE_WRITE, &near_region));
+    OK(vbl_region_open(client.loop, near, SIZE, VBL_LOCAL_WRITE, &near_region));
     OK(vbl_region_open(server.loop, far, SIZE, rights, &far_region));
     OK(vbl_region_key(server.conn, far_region, &far_key));
 }
@@ -44,7 +44,7 @@ static bool untouched(size_t from, size_t to)
 TEST_ON(ON_RAW, raw_read_needs_no_turn_of_the_peer)
 {
     connect_raw(NULL, NULL);
-    open_regions(VBL_PEER_READS);
+    open_regions(VBL_REMOTE_READ);
     memcpy(far, bytes(2, SIZE), SIZE);
     server.stopped = true;
     OK(move(false, span(7, SIZE - 20)));
@@ -57,7 +57,7 @@ TEST_ON(ON_RAW, raw_read_needs_no_turn_of_the_peer)
 TEST_ON(ON_RAW, raw_send_arrives_after_the_write_before_it)
 {
     connect_raw(NULL, NULL);
-    open_regions(VBL_PEER_WRITES);
+    open_regions(VBL_REMOTE_WRITE);
     for (size_t i = 0; i < 5; i++) {
         memcpy(near, bytes(i, SIZE), SIZE);
         OK(vbl_send(client.conn, bytes(9, 10), 10, VBL_MORE));
@@ -110,7 +110,7 @@ TEST_ON(ON_RAW, raw_wrong_key_range_or_right_ends_the_connection)
         bool writing = i % 2;
         note("case %d", i);
         connect_raw(NULL, NULL);
-        open_regions(i < 4 ? BOTH : writing ? VBL_PEER_READS : VBL_PEER_WRITES);
+        open_regions(i < 4 ? BOTH : writing ? VBL_REMOTE_READ : VBL_REMOTE_WRITE);
         struct vbl_transfer transfer = span(SIZE - 100, 100);
         if (i < 2)
             transfer.handle ^= 0x40000;

@@ -151,7 +151,7 @@ RAW_TEST(raw_pause_holds_the_peer_back)
         AT_MOST(sent += (size_t)step, 60 * MIB);
     QUIET(end);
     AT_MOST(heap_bytes() - heap, MIB);
-    vbl_resume(end->conn);
+    vbl_unpause(end->conn);
     expect_pieces(end, data, sent);
 }
 

@@ -47,7 +47,7 @@ TEST(pause_puts_back_a_message_and_those_after_it)
         SEND(&client, i, 20000);
     QUIET(&server);
     EQUAL(counters_of(server.conn).messages_received, 2);
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     for (size_t i = 2; i < 40; i++)
         RECEIVE(&server, i, i < 10 ? 500 : 20000);
     EQUAL(counters_of(server.conn).messages_received, 40);
@@ -65,7 +65,7 @@ TEST(pause_leaves_other_connections_alone)
     dial_with(NULL);
     establish();
     exchange(MIB);
-    vbl_resume(paused);
+    vbl_unpause(paused);
     for (size_t i = 0; i < sent; i++)
         RECEIVE(&server, i, 1000);
 }
@@ -81,7 +81,7 @@ TEST(paused_end_still_sends)
         RECEIVE(&client, i, 10000);
     }
     QUIET(&server);
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     RECEIVE(&server, 0, 100000);
 }
 
@@ -94,7 +94,7 @@ TEST(pause_holds_closed_back)
     vbl_close(client.conn);
     CLOSED(&client, 0);
     QUIET(&server);
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     RECEIVE(&server, 1, 1000);
     EXPECT(&server, VBL_EOF);
     CLOSED(&server, 0);
@@ -112,7 +112,7 @@ TEST(paused_end_hears_writable_when_the_connection_ends)
     client.stopped = false;
     EXPECT(&server, VBL_WRITABLE);
     FAILS(vbl_send(server.conn, "x", 1, 0), EPIPE);
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     RECEIVE(&server, 1, 100);
     CLOSED(&server, -ECONNRESET);
 }
@@ -176,7 +176,7 @@ TEST(large_message_waits_for_a_buffer_while_paused)
     OK(vbl_pause(server.conn, NULL));
     QUIET(&server);
     OK(vbl_receive_into(server.conn, buffer, 0));
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     expect_in(buffer, 1, sizeof buffer, 0);
 }
 
@@ -239,7 +239,7 @@ static void stall_then_need_the_budget(bool pauses)
     QUIET(&server); /* nobody waits yet, so it may take its time */
     if (pauses) {
         OK(vbl_pause(stalled, NULL));
-        vbl_resume(stalled);
+        vbl_unpause(stalled);
     }
 
     struct end first = client;

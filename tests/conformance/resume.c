@@ -122,7 +122,7 @@ TEST_ON(ON_TCP, resume_keeps_what_a_paused_reader_holds)
     OK(vbl_pause(server.conn, NULL));
     size_t sent = send_until_full(&client, 5000);
     cut_and_resume();
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     for (size_t i = 0; i < sent; i++)
         RECEIVE(&server, i, 5000);
     hang_up();

@@ -23,7 +23,7 @@ TEST(stream_is_read_in_any_pieces)
     EXPECT(&server, VBL_READABLE);
     OK(vbl_pause(server.conn, NULL));
     QUIET(&server);
-    vbl_resume(server.conn);
+    vbl_unpause(server.conn);
     EXPECT(&server, VBL_READABLE);
     EQUAL(vbl_read(server.conn, buffer + 2, 14), 5);
     CHECK(memcmp(buffer, "abcdefg", 7) == 0);

@@ -227,7 +227,7 @@ bool echo(struct end *end, struct vbl_event *event)
     if (event->type == VBL_REQUEST)
         vbl_accept(event->conn, NULL, 0); /* it may have gone already */
     else if (event->type == VBL_WRITABLE)
-        vbl_resume(event->conn);
+        vbl_unpause(event->conn);
     else if (event->type == VBL_EOF || event->type == VBL_CLOSED)
         vbl_close(event->conn);
     else if (event->type == VBL_MESSAGE &&

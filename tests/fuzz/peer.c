@@ -107,7 +107,7 @@ static void *use_library(void *unused)
         struct vbl_event events[4];
         int count = vbl_wait(loop, events, LENGTH(events), user.paused ? 2 : 4000);
         if (!count && user.paused) {
-            vbl_resume(user.paused);
+            vbl_unpause(user.paused);
             user.paused = NULL;
         }
         for (int i = 0; i < count; i++)

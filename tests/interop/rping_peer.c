@@ -41,7 +41,7 @@ static void serve_offer(vbl_region *region, size_t size,
 static void serve(int rounds, size_t size)
 {
     vbl_region *region;
-    must(vbl_region_open(loop, buffers[0], size, VBL_WE_WRITE, &region));
+    must(vbl_region_open(loop, buffers[0], size, VBL_LOCAL_WRITE, &region));
     for (int i = 0; i < rounds; i++) {
         serve_offer(region, size, vbl_remote_read);
         serve_offer(region, size, vbl_remote_write);
@@ -68,8 +68,8 @@ static void ping(int rounds, size_t size)
     for (int i = 0; i < rounds; i++) {
         for (size_t at = 0; at < size - 1; at++)
             buffers[0][at] = (char)('a' + (at + at / 26 + (size_t)i) % 26);
-        lend(buffers[0], size, VBL_PEER_READS);
-        lend(buffers[1], size, VBL_PEER_WRITES);
+        lend(buffers[0], size, VBL_REMOTE_READ);
+        lend(buffers[1], size, VBL_REMOTE_WRITE);
         if (memcmp(buffers[0], buffers[1], size) != 0)
             die("round %d came back changed", i);
     }

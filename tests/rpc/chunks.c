@@ -23,8 +23,8 @@ static void open_arena(void)
 {
     static char bytes[ARENA];
     arena = memset(bytes, CANARY, ARENA);
-    CORE_OK(vbl_region_open(rig.loop, arena, ARENA, VBL_PEER_READS | VBL_PEER_WRITES | VBL_WE_WRITE,
-                            &region));
+    CORE_OK(vbl_region_open(rig.loop, arena, ARENA,
+                            VBL_REMOTE_READ | VBL_REMOTE_WRITE | VBL_LOCAL_WRITE, &region));
     CORE_OK(vbl_region_key(raw.conn, region, &key));
 }
 

@@ -121,7 +121,7 @@ TEST_ON(ON_RECORDS, a_client_that_does_not_read_is_held_back)
     UNTIL(rig.served);
     settle();
     AT_MOST(rig.served, CALLS / 2);
-    vbl_resume(raw.conn);
+    vbl_unpause(raw.conn);
     UNTIL(raw.total == (size_t)CALLS * (4 + REPLY_HEAD + BLOB_HEAD + SIZE + 4));
 }
 

@@ -304,7 +304,7 @@ static void take_large(struct end *end, const struct vbl_event *event)
     end->large_skip = one_in(2) ? 0 : below(VBL_HEAD_SIZE + 1);
     end->large = must_allocate(event->size - end->large_skip);
     if (end->talk->uses_regions)
-        vbl_region_open(end->loop, end->large, event->size - end->large_skip, VBL_WE_WRITE,
+        vbl_region_open(end->loop, end->large, event->size - end->large_skip, VBL_LOCAL_WRITE,
                         &end->large_region);
     REQUIRE(!vbl_receive_into(end->conn, end->large, end->large_skip), "%s", vbl_last_error());
 }
@@ -452,7 +452,7 @@ static void take_event(struct end *end, struct vbl_event *event)
     case VBL_TIMER:
         end->naps = end->paused = false;
         if (!end->released)
-            vbl_resume(end->conn);
+            vbl_unpause(end->conn);
         break;
     case VBL_CONNECTED:
         take_connected(end, event);

@@ -51,7 +51,7 @@ static void *new_region(struct end *end, size_t size, int rights, vbl_region **r
 
 static void grant(struct end *end)
 {
-    const int both = VBL_PEER_READS | VBL_PEER_WRITES;
+    const int both = VBL_REMOTE_READ | VBL_REMOTE_WRITE;
     struct share *share = end->share = NEW(struct share);
     size_t size = 2 * half(end);
     share->allocated = one_in(2);
@@ -59,7 +59,7 @@ static void grant(struct end *end)
         vbl_region_alloc(end->loop, size, both, (void **)&share->granted, &share->granted_region);
     else
         share->granted = new_region(end, size, both, &share->granted_region);
-    share->local = new_region(end, size, VBL_WE_WRITE, &share->local_region);
+    share->local = new_region(end, size, VBL_LOCAL_WRITE, &share->local_region);
     REQUIRE((share->granted && share->local) || faults.struck, "no region: %s", vbl_last_error());
     if (!share->granted)
         return;

@@ -30,7 +30,7 @@ static bool register_window(struct vbl_qp *qp, struct vbl_window *window, struct
                             int rights, uint32_t *key, struct vbl_error *error)
 {
     const struct vbl_device *device = qp->nic->user.device;
-    unsigned local = rights & VBL_PEER_WRITES ? IBV_ACCESS_LOCAL_WRITE : 0;
+    unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
     window->registered =
         ibv_reg_mr(device->pd, piece.bytes, piece.size, local | vbl_remote_access(rights));
     if (window->registered)
@@ -118,7 +118,7 @@ static ssize_t read_into_window(struct vbl_qp *qp, struct vbl_piece piece, struc
     error.code = 0;
     uint32_t key;
     struct vbl_window *sink = calloc(1, sizeof *sink);
-    if (!sink || !register_window(qp, sink, piece, VBL_PEER_WRITES, &key, &error)) {
+    if (!sink || !register_window(qp, sink, piece, VBL_REMOTE_WRITE, &key, &error)) {
         free(sink);
         return do_without(qp, &error);
     }

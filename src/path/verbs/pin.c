@@ -11,11 +11,11 @@ struct pin {
 
 static unsigned access_for(const struct vbl_device *device, int rights, bool raw)
 {
-    unsigned access = rights & (VBL_WE_WRITE | VBL_PEER_WRITES) ? IBV_ACCESS_LOCAL_WRITE : 0;
+    unsigned access = rights & (VBL_LOCAL_WRITE | VBL_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0;
     if (!raw)
         return access | (vbl_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
     /* On iWARP, the answer to a READ comes as a remote write. */
-    if ((rights & VBL_WE_WRITE) && device->iwarp && !device->soft_iwarp)
+    if ((rights & VBL_LOCAL_WRITE) && device->iwarp && !device->soft_iwarp)
         access |= IBV_ACCESS_REMOTE_WRITE;
     return access | vbl_remote_access(rights);
 }

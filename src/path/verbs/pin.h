@@ -11,8 +11,8 @@ void vbl_nic_unpin(struct vbl_nic *nic);
 
 static inline unsigned vbl_remote_access(int rights)
 {
-    return (rights & VBL_PEER_READS ? IBV_ACCESS_REMOTE_READ : 0U) |
-           (rights & VBL_PEER_WRITES ? IBV_ACCESS_REMOTE_WRITE : 0U);
+    return (rights & VBL_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0U) |
+           (rights & VBL_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0U);
 }
 
 static inline bool vbl_has_windows(const struct vbl_device *device)
