@@ -55,7 +55,7 @@ static void serve(const char *address)
     } else {
         struct vbl_rpc_info info = VBL_INIT(info);
         if (!(transport = vbl_svc_create(address, NULL)) || vbl_svc_info(transport, &info))
-            errx(1, "%s", vbl_rpc_error());
+            errx(1, "%s", vbl_last_error());
         fprintf(stderr, "listening on %s\n", info.address);
     }
     svc_reg(transport, PROGRAM, VERSION, dispatch, NULL);
@@ -106,11 +106,11 @@ static u_int finished;
 
 static void start(struct slot *slot);
 
-static void done(void *user, const struct rpc_err *outcome)
+static void done(void *context, const struct rpc_err *outcome)
 {
-    struct slot *slot = user;
+    struct slot *slot = context;
     if (outcome->re_status != RPC_SUCCESS || slot->next != slot->number + 1)
-        errx(1, "a call went wrong: %s", vbl_rpc_error());
+        errx(1, "a call went wrong: %s", vbl_last_error());
     slot->number = ++finished;
     start(slot);
 }
@@ -120,9 +120,9 @@ static void start(struct slot *slot)
     struct vbl_rpc_call next =
         VBL_INIT(next, .procedure = NEXT, .encode = (xdrproc_t)xdr_u_int,
                  .arguments = &slot->number, .decode = (xdrproc_t)xdr_u_int, .results = &slot->next,
-                 .flags = VBL_MORE, .done = done, .user = slot);
+                 .flags = VBL_MORE, .done = done, .context = slot);
     if (vbl_rpc_start(pipelined, &next) < 0)
-        errx(1, "%s", vbl_rpc_error());
+        errx(1, "%s", vbl_last_error());
 }
 
 static void turn(vbl_loop *loop, vbl_rpc *rpc)
@@ -139,8 +139,8 @@ static double pipeline(const char *address, double seconds)
     if (vbl_loop_open(&loop, NULL) < 0)
         errx(1, "%s", vbl_last_error());
     if (vbl_rpc_open(loop, &rpc) < 0 ||
-        vbl_rpc_connect(rpc, address, PROGRAM, VERSION, NULL, &pipelined) < 0)
-        errx(1, "%s", vbl_rpc_error());
+        vbl_rpc_dial(rpc, address, PROGRAM, VERSION, NULL, &pipelined) < 0)
+        errx(1, "%s", vbl_last_error());
     for (size_t i = 0; i < DEPTH; i++)
         start(&slots[i]);
     while (finished < WARM_UP)

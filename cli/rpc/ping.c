@@ -63,27 +63,27 @@ static bool turn(struct ping *ping, int timeout_ms)
 static int await_connection(struct ping *ping)
 {
     struct vbl_rpc_info info = VBL_INIT(info);
-    while (!info.conn && !info.error) {
+    while (!info.conn && !info.status) {
         if (!turn(ping, -1))
             return session_cut_short(ping->session);
         vbl_rpc_client_info(ping->client, &info);
     }
     if (!info.conn)
-        return fail("%s", info.why);
+        return fail("%s", info.error);
     ping->path = path_of(info.conn);
     return STATUS_OK;
 }
 
-static void done(void *user, const struct rpc_err *outcome)
+static void done(void *context, const struct rpc_err *outcome)
 {
-    struct ping *ping = user;
+    struct ping *ping = context;
     double us = (double)(now_ns() - ping->began_ns) / 1e3;
     ping->answered = true;
     if (outcome->re_status == RPC_INTR)
         return;
     if (outcome->re_status != RPC_SUCCESS) {
         ping->status = fail("program %u version %u is not available: %s", ping->program,
-                            ping->version, vbl_rpc_error());
+                            ping->version, vbl_last_error());
         return;
     }
     if (!ping->replies++ || us < ping->min_us)
@@ -97,12 +97,12 @@ static void done(void *user, const struct rpc_err *outcome)
 
 static bool round_trip(struct ping *ping)
 {
-    struct vbl_rpc_call call = VBL_INIT(call, .procedure = NULLPROC, .done = done, .user = ping,
+    struct vbl_rpc_call call = VBL_INIT(call, .procedure = NULLPROC, .done = done, .context = ping,
                                         .timeout_ms = ping->session->args->timeout_ms);
     ping->answered = false;
     ping->began_ns = now_ns();
     if (vbl_rpc_start(ping->client, &call) < 0)
-        ping->status = fail("%s", vbl_rpc_error());
+        ping->status = fail("%s", vbl_last_error());
     while (ping->status == STATUS_OK && !ping->answered)
         if (!turn(ping, -1))
             return false;
@@ -139,10 +139,10 @@ static int measure(struct ping *ping)
 {
     struct session *session = ping->session;
     struct vbl_rpc_options options = VBL_INIT(options, .connection = &session->options);
-    int error = vbl_rpc_connect(ping->rpc, session->address, ping->program, ping->version, &options,
-                                &ping->client);
+    int error = vbl_rpc_dial(ping->rpc, session->address, ping->program, ping->version, &options,
+                             &ping->client);
     if (error < 0)
-        return error == -EINVAL ? misuse("%s", vbl_rpc_error()) : fail("%s", vbl_rpc_error());
+        return error == -EINVAL ? misuse("%s", vbl_last_error()) : fail("%s", vbl_last_error());
     if (await_connection(ping) != STATUS_OK)
         return STATUS_FAILED;
     int count = session->args->given & OPT(COUNT) ? session->args->count : 1;
@@ -166,7 +166,7 @@ static int run_rpc_ping(struct session *session)
     if (!parse_number(operands[2], &ping.version))
         return misuse("the version is a number, not '%s'", operands[2]);
     if (vbl_rpc_open(session->loop, &ping.rpc) < 0)
-        return fail("%s", vbl_rpc_error());
+        return fail("%s", vbl_last_error());
     int status = measure(&ping);
     vbl_rpc_close(ping.rpc);
     return status;

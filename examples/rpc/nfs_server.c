@@ -348,9 +348,9 @@ static void stop(int number)
     stopped = 1;
 }
 
-static void print_line(void *context, const char *line)
+static void print_line(void *context, enum vbl_log_level level, const char *line)
 {
-    (void)context;
+    (void)context, (void)level;
     fprintf(stderr, "nfs_server: %s\n", line);
 }
 
@@ -382,14 +382,14 @@ int main(int argc, char **argv)
         return 2;
     }
     files_init();
-    struct vbl_rpc_options options =
-        VBL_INIT(options, .max_message = MOST_IO + 4096, .bindings = nfs3_bindings,
-                 .binding_count = NFS3_BINDING_COUNT, .log = print_line);
+    struct vbl_rpc_options options = VBL_INIT(
+        options, .max_message = MOST_IO + 4096, .bindings = nfs3_bindings,
+        .binding_count = NFS3_BINDING_COUNT, .log = print_line, .log_level = VBL_LOG_WARNING);
     SVCXPRT *transports[MOST_ADDRESSES];
     struct vbl_rpc_info info = VBL_INIT(info);
     for (int i = 0; i < argc - 1; i++) {
         if (!(transports[i] = vbl_svc_create(argv[i + 1], &options))) {
-            print_line(NULL, vbl_rpc_error());
+            print_line(NULL, VBL_LOG_ERROR, vbl_last_error());
             return 1;
         }
         if (!svc_reg(transports[i], NFS, NFS_3, nfs_3, NULL) ||

@@ -33,7 +33,7 @@ static CLIENT *create(const char *address)
     if (client && vbl_clnt_info(client, &info) == 0 && vbl_conn_info(info.conn, &about) == 0)
         fprintf(stderr, "connected via %s\n", vbl_path_name(about.path));
     else
-        fprintf(stderr, "%s\n", vbl_rpc_error());
+        fprintf(stderr, "%s\n", vbl_last_error());
     return client;
 }
 #endif

@@ -33,7 +33,7 @@ static SVCXPRT *create(const char *address)
     if (transport && vbl_svc_info(transport, &info) == 0)
         fprintf(stderr, "listening on %s\n", info.address);
     else
-        fprintf(stderr, "%s\n", vbl_rpc_error());
+        fprintf(stderr, "%s\n", vbl_last_error());
     return transport;
 }
 #endif

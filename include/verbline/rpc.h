@@ -1,12 +1,13 @@
-/* libverbline-rpc: ONC RPC on verbline, for programs that use libtirpc. See docs/rpc.md.
+/* libverbline-rpc: ONC RPC on verbline, for programs that use libtirpc.
  *
- *   rdma://HOST:PORT   RPC-over-RDMA version 1 (RFC 8166), as Linux's NFS speaks it
- *   tcp://HOST:PORT    record marking (RFC 5531), as libtirpc speaks it
- *   HOST:PORT, shm://NAME, rdma-oob://HOST:PORT
- *                      verbline at both ends, with its choice of path, keys and resuming
+ * Addresses.  rdma://HOST:PORT is RPC-over-RDMA version 1 (RFC 8166), as Linux's NFS speaks it, and
+ * tcp://HOST:PORT is record marking (RFC 5531), as libtirpc speaks it. Any other address is
+ * verbline's own, with its choice of path, keys and resuming, and needs this library at both ends.
  *
- * The rules of verbline.h for threads, forks and structs hold here too. A call that fails returns
- * NULL or a negative errno, and vbl_rpc_error() has the sentence. */
+ * Errors.  A call that fails returns NULL or a negative errno, and vbl_last_error() has a sentence.
+ * It has one after a failed clnt_call too.
+ *
+ * The rules of verbline.h for threads, forks and structs hold here. */
 #ifndef VERBLINE_RPC_H
 #define VERBLINE_RPC_H
 
@@ -18,18 +19,19 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-/* Why this thread's last failed call, of this library or through a CLIENT, failed. */
-const char *vbl_rpc_error(void);
+/* ---- Options and information ---- */
 
 /* Names a member of a procedure's arguments or results: VBL_RPC_MARK(READ3args, count). */
 #define VBL_RPC_MARK(type, member) (offsetof(type, member) + 1)
 
-/* What rdma:// should know about a procedure. Both ends can use the same table.
+/* What rdma:// should know about a procedure. Both ends can use the same table, in which each entry
+ * is a VBL_INIT(struct vbl_rpc_binding, ...).
  *
  * A marked item is a variable-length opaque that may be placed directly; the mark is its `char *`.
  * If result_count is marked too, and the results' pointer is set before the call, then that is a
  * buffer of so many bytes, and the server writes straight into it. */
 struct vbl_rpc_binding {
+    size_t size;
     rpcprog_t program;
     rpcvers_t version;
     rpcproc_t procedure;
@@ -39,36 +41,39 @@ struct vbl_rpc_binding {
     size_t max_results;      /* the encoded results, less a marked item; the options' */
 };
 
+/* Everything that it points to is copied, but for log_context. */
 struct vbl_rpc_options {
     size_t size;
-    const struct vbl_options *connection; /* keys, paths, source address and so on */
-    int timeout_ms;                       /* to connect, or to accept; the connection's, 5 s */
-    int backlog;                          /* server; the connection's, 1024 */
-    int max_connections;                  /* server; 1024 */
-    int credits;                          /* unanswered calls on a connection; 32, at most 1024 */
-    size_t max_message; /* the longest call or reply; 16 MiB, from 4 KiB to 1 GiB */
+    /* Keys, paths, the backlog, timeout_ms for a dial or an accept, and so on. Its fields for
+     * sizes, depths and delivery are set from those below. */
+    const struct vbl_options *connection;
+    int max_connections; /* server; 1024 */
+    int credits;         /* unanswered calls on a connection; 32, at most 1024 */
+    size_t max_message;  /* the longest call or reply; 16 MiB, from 4 KiB to 1 GiB */
 
     /* For rdma://. */
     size_t send_size, recv_size; /* inline; 4 KiB, and whole KiB from 1 to 256 */
     size_t max_results;          /* client: the room that it offers for results; 4 MiB + 64 KiB */
     size_t segment_size;         /* client: splits a chunk, into 16 segments at most; never */
-    const struct vbl_rpc_binding *bindings; /* copied */
+    const struct vbl_rpc_binding *bindings;
     size_t binding_count;
 
-    /* Server: says why a call or a client was turned away. It must not call the library. */
-    void (*log)(void *context, const char *line);
+    /* As for a loop. A server warns of each call or client that it turns away. The loops of
+     * vbl_svc_create and vbl_clnt_create log here too. */
+    void (*log)(void *context, enum vbl_log_level level, const char *line);
     void *log_context;
+    enum vbl_log_level log_level; /* the most detailed level to pass on; VBL_LOG_INFO */
 };
 
-/* Strings and `conn` last until the loop next waits. The counts are totals. */
+/* No string is NULL. They and `conn` last until the loop next waits. The counts are totals. */
 struct vbl_rpc_info {
     size_t size;
     const char *address;         /* a server's as bound, or the one that a client dials */
     vbl_conn *conn;              /* client: for vbl_conn_info; NULL unless it is connected */
-    int error;                   /* client: why it last failed to connect or send, or 0; */
-    const char *why;             /*   and the sentence */
-    size_t send_size, recv_size; /* client on rdma://: as agreed */
+    const char *error;           /* client: why it last failed to connect or send, or "" */
+    int status;                  /* client: the same as a negative errno, or 0 */
     int credits;                 /* client on rdma://: as granted */
+    size_t send_size, recv_size; /* client on rdma://: as agreed */
     int most_in_flight;          /* unanswered calls on one connection */
     uint64_t connections, calls;
     uint64_t long_calls, long_replies;  /* whole messages that went through a chunk */
@@ -78,13 +83,20 @@ struct vbl_rpc_info {
 
 /* ---- For rpcgen programs ---- */
 
-/* Listens, and registers the transport with libtirpc for svc_reg and svc_run. */
+/* Listens, and registers the transport with libtirpc, for svc_reg and svc_run. svc_destroy ends it.
+ * On failure it returns NULL and sets errno. */
 SVCXPRT *vbl_svc_create(const char *address, const struct vbl_rpc_options *options);
+
+/* Describes the server of a transport from vbl_svc_create, or of a request's rq_xprt there. -EINVAL
+ * for any other. */
 int vbl_svc_info(SVCXPRT *transport, struct vbl_rpc_info *info);
 
-/* Connects, or sets rpc_createerr. Threads may share the handle, and take turns. */
+/* Dials, waits for the connection, and returns a handle for rpcgen's stubs. Threads may share it,
+ * and take turns. clnt_destroy ends it. On failure it returns NULL and sets rpc_createerr. */
 CLIENT *vbl_clnt_create(const char *address, rpcprog_t program, rpcvers_t version,
                         const struct vbl_rpc_options *options);
+
+/* Describes a handle from vbl_clnt_create. -EINVAL for any other. */
 int vbl_clnt_info(CLIENT *client, struct vbl_rpc_info *info);
 
 /* ---- Many calls at once, on a loop ---- */
@@ -93,6 +105,7 @@ typedef struct vbl_rpc vbl_rpc;
 typedef struct vbl_rpc_client vbl_rpc_client;
 typedef struct vbl_rpc_server vbl_rpc_server;
 
+/* Prepares a loop for any number of clients and servers. It may carry other things too. */
 int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc);
 
 /* Takes what vbl_wait returned. The events of clients and servers are acted on, which runs their
@@ -104,12 +117,17 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count);
  * has left. Other events are lost meanwhile, so call it just before vbl_loop_close. */
 void vbl_rpc_close(vbl_rpc *rpc);
 
-/* Starts to connect; calls wait meanwhile. When a connection ends its calls fail, and the next
- * call dials again. No call is ever sent twice. */
-int vbl_rpc_connect(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t version,
-                    const struct vbl_rpc_options *options, vbl_rpc_client **client);
-/* Unfinished calls end with RPC_INTR before it returns. */
+/* ---- Calling ---- */
+
+/* Starts to connect; calls wait meanwhile. It fails at once as vbl_dial does. When a connection
+ * ends its calls fail, and the next call dials again. No call is ever sent twice. */
+int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t version,
+                 const struct vbl_rpc_options *options, vbl_rpc_client **client);
+
+/* Frees the client. Unfinished calls end with RPC_INTR before it returns. */
 void vbl_rpc_client_close(vbl_rpc_client *client);
+
+/* Describes the client and its present connection. */
 int vbl_rpc_client_info(const vbl_rpc_client *client, struct vbl_rpc_info *info);
 
 /* The arguments are encoded at once, but for a marked item. That, the results and `auth` are the
@@ -119,21 +137,29 @@ struct vbl_rpc_call {
     rpcproc_t procedure;
     xdrproc_t encode; /* NULL for void */
     void *arguments;
-    xdrproc_t decode;
-    void *results;  /* zeroed, as for clnt_call; free them with xdr_free */
-    AUTH *auth;     /* AUTH_NONE */
-    int timeout_ms; /* 25 s; VBL_OFF for none */
-    int flags;      /* 0 or VBL_MORE */
-    /* Runs once. After a failure, vbl_rpc_error() has a sentence. NULL: expect no reply. */
-    void (*done)(void *user, const struct rpc_err *outcome);
-    void *user;
+    xdrproc_t decode; /* likewise */
+    void *results;    /* zeroed, as for clnt_call; free them with xdr_free */
+    AUTH *auth;       /* AUTH_NONE */
+    int timeout_ms;   /* 25 s; VBL_OFF for none */
+    int flags;        /* 0 or VBL_MORE */
+    /* Runs once. After a failure, vbl_last_error() has a sentence. NULL: expect no reply. */
+    void (*done)(void *context, const struct rpc_err *outcome);
+    void *context;
 };
 
-/* Calls that find no credit or room wait their turn. It fails, and `done` does not run, if the
- * arguments cannot be encoded (-EINVAL), are too long (-EMSGSIZE), or no dial can be started. */
+/* Starts a call; the struct is copied. One that finds no credit or room waits its turn. If this
+ * fails, `done` does not run:
+ *   -EINVAL    the XDR routine cannot encode the arguments
+ *   -EMSGSIZE  they are over max_message
+ *   -ENOMEM    memory cannot be had or pinned
+ *   -EPIPE     the client is being closed */
 int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call);
 
+/* ---- Serving ---- */
+
+/* A call that has come in. It is the library's, and lasts until it is ended. */
 struct vbl_rpc_request {
+    size_t size;
     uint32_t xid;
     rpcprog_t program;
     rpcvers_t version;
@@ -142,29 +168,40 @@ struct vbl_rpc_request {
     const struct authunix_parms *sys;      /* AUTH_SYS, until the handler returns; else NULL */
 };
 
-/* Must end the request, now or later, with one of the four calls below. */
-typedef void vbl_rpc_handler(void *user, struct vbl_rpc_request *request);
+/* Must end the request once, now or later: with vbl_rpc_reply, vbl_rpc_refuse, vbl_rpc_deny or
+ * vbl_rpc_drop. Procedure 0 comes here too. */
+typedef void vbl_rpc_handler(void *context, struct vbl_rpc_request *request);
 
+/* Starts a server, which has no programs yet. It fails as vbl_listen does. */
 int vbl_rpc_listen(vbl_rpc *rpc, const char *address, const struct vbl_rpc_options *options,
                    vbl_rpc_server **server);
-/* -EEXIST if that version has a handler. */
+
+/* Sends the calls for one version of a program to `handler`. -EEXIST if it has one. */
 int vbl_rpc_register(vbl_rpc_server *server, rpcprog_t program, rpcvers_t version,
-                     vbl_rpc_handler *handler, void *user);
-/* Replies that were made still leave. Requests that the program holds must still be ended. */
+                     vbl_rpc_handler *handler, void *context);
+
+/* Stops listening and ends the connections. Replies that were made still leave, and requests that
+ * the program holds must still be ended. */
 void vbl_rpc_server_close(vbl_rpc_server *server);
+
+/* Describes the server, with all the connections that it has had. */
 int vbl_rpc_server_info(const vbl_rpc_server *server, struct vbl_rpc_info *info);
 
-/* Only inside the handler. Decodes into zeroed arguments, to be freed with xdr_free whatever the
- * result. -EBADMSG if they are garbage. */
+/* Decodes into zeroed arguments, to be freed with xdr_free whatever the result. -EBADMSG if they
+ * are garbage, and -EINVAL outside the handler. */
 int vbl_rpc_arguments(struct vbl_rpc_request *request, xdrproc_t decode, void *arguments);
 
-/* The results are encoded at once. If that fails, the client gets SYSTEM_ERR. -EPIPE if it has
- * gone. The request is ended all the same. */
+/* Ends a request with results, which are encoded at once; `encode` is NULL for void. It is ended
+ * even if this fails: with -EPIPE if the client has gone, and otherwise with an error for it. */
 int vbl_rpc_reply(struct vbl_rpc_request *request, xdrproc_t encode, void *results);
-/* With PROC_UNAVAIL, GARBAGE_ARGS or SYSTEM_ERR. */
+
+/* Ends a request with PROC_UNAVAIL, GARBAGE_ARGS or SYSTEM_ERR. */
 void vbl_rpc_refuse(struct vbl_rpc_request *request, enum accept_stat why);
+
+/* Ends a request whose credentials will not do, as with AUTH_TOOWEAK. */
 void vbl_rpc_deny(struct vbl_rpc_request *request, enum auth_stat why);
-/* Without a reply. */
+
+/* Ends a request without a reply. */
 void vbl_rpc_drop(struct vbl_rpc_request *request);
 
 #pragma GCC visibility pop

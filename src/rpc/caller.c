@@ -31,10 +31,11 @@ static struct request *new_request(struct caller *caller)
     struct request *request = malloc(sizeof *request + (chunks ? sizeof *request->header : 0));
     if (!request)
         return NULL;
-    *request =
-        (struct request){.public = {.local = &caller->local.any, .remote = &caller->remote.any},
-                         .caller = caller,
-                         .header = chunks ? (struct header *)(request + 1) : NULL};
+    *request = (struct request){.public = {.size = sizeof request->public,
+                                           .local = &caller->local.any,
+                                           .remote = &caller->remote.any},
+                                .caller = caller,
+                                .header = chunks ? (struct header *)(request + 1) : NULL};
     list_init(&request->node);
     caller->unanswered++;
     return request;
@@ -171,7 +172,7 @@ static int push(struct request *request)
 static int deliver(struct request *request, const struct buffer *reply)
 {
     struct link *link = &request->caller->link;
-    int code = link->ended       ? RPC_FAIL(-EPIPE, "the client has gone")
+    int code = link->ended       ? vbl_fail(-EPIPE, "the client has gone")
                : request->header ? push(request)
                                  : vbl_rpc_link_send(link, reply, send_flags(request->caller));
     if (code == -EAGAIN)
@@ -236,7 +237,8 @@ static void dispatch(struct request *request, struct bytes message)
 {
     vbl_rpc_server *server = request->caller->server;
     if (request->header && word_at(message.data, 0) != request->header->xid) {
-        decline(request, RPC_FAIL(ERR_CHUNK, "its xid differs from its header's"));
+        vbl_fail(-EPROTO, "its xid differs from its header's");
+        decline(request, ERR_CHUNK);
         return;
     }
     if (message.size < 12 || word_at(message.data, 1) != CALL) {
@@ -284,14 +286,14 @@ static void hear_message(struct link *link, struct bytes message)
         return;
     struct request *request = new_request(caller);
     if (!request) {
-        cut_off(link, RPC_NO_MEMORY());
+        cut_off(link, no_memory());
         return;
     }
     server->info.most_in_flight = MAX(server->info.most_in_flight, caller->unanswered);
     int verdict = request->header ? vbl_rpc_chunks_admit(request, &message) : 1;
     /* Linux reuses the credit of a call that a signal interrupted, so there is some slack. */
     if (request->header && caller->unanswered > 2 * server->settings.options.credits) {
-        cut_off(link, RPC_FAIL(-EPROTO, "it has twice as many calls open as it has credits"));
+        cut_off(link, vbl_fail(-EPROTO, "it has twice as many calls open as it has credits"));
         retire(request);
     } else if (verdict < 0) {
         decline(request, (uint32_t)-verdict);
@@ -306,7 +308,7 @@ static void hear_message(struct link *link, struct bytes message)
             vbl_rpc_link_pause(link);
         schedule(caller);
     } else {
-        cut_off(link, RPC_NO_MEMORY());
+        cut_off(link, no_memory());
         retire(request);
     }
 }
@@ -458,5 +460,5 @@ int vbl_rpc_caller_open(vbl_rpc_server *server, struct caller *caller,
     vbl_rpc_endpoint_read(&caller->remote, info.remote);
     caller->link.sizes = vbl_rpc_greeting_read(our_sizes(settings), request->data, request->size);
     size_t size = settings->wire == WIRE_CHUNKS ? sizeof settings->greeting : 0;
-    return from_core(vbl_accept(request->conn, settings->greeting, size));
+    return vbl_accept(request->conn, settings->greeting, size);
 }

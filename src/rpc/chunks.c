@@ -51,18 +51,18 @@ int vbl_rpc_chunks_admit(struct request *request, struct bytes *message)
     int size = vbl_rpc_header_read(header, message->data, message->size);
     request->public.xid = header->xid;
     if (size == -ERR_VERS)
-        return RPC_FAIL(size, "it is of RPC-over-RDMA version %u", header->version);
+        return vbl_fail(size, "it is of RPC-over-RDMA version %u", header->version);
     if (size < 0)
-        return RPC_FAIL(size, "its header is malformed, or has over %d segments or %d write chunks",
+        return vbl_fail(size, "its header is malformed, or has over %d segments or %d write chunks",
                         MOST_SEGMENTS, MOST_WRITE_CHUNKS);
     if (!size || header->type == RDMA_ERROR)
         return 0;
     *message = (struct bytes){message->data + size, message->size - (size_t)size};
     int64_t whole = vbl_rpc_lay_out(header, message->size, NULL, NULL);
     if (whole < 4)
-        return RPC_FAIL(-ERR_CHUNK, "its read chunks do not make a message");
+        return vbl_fail(-ERR_CHUNK, "its read chunks do not make a message");
     if ((uint64_t)whole > options_of(request)->max_message)
-        return RPC_FAIL(-ERR_CHUNK, "it has %jd bytes (raise max_message)", (intmax_t)whole);
+        return vbl_fail(-ERR_CHUNK, "it has %jd bytes (raise max_message)", (intmax_t)whole);
     request->to_pull = header->read_count ? (size_t)whole : 0;
     return 1;
 }
@@ -89,7 +89,7 @@ int vbl_rpc_chunks_pull(struct request *request)
 {
     struct buffer body = request->message, whole = {0};
     if (!vbl_rpc_grow(&whole, request->to_pull))
-        return RPC_NO_MEMORY();
+        return no_memory();
     whole.size = request->to_pull;
     struct pull pull = {request, body.bytes, pin(request, &whole, WE_PULL)};
     if (pull.code) {
@@ -137,7 +137,7 @@ static int send_header(struct request *request, struct bytes head, struct bytes 
     struct vbl_part parts[] = {{bytes, vbl_rpc_header_write(request->header, bytes), 0},
                                {head.data, head.size, 0},
                                {tail.data, tail.size, 0}};
-    return from_core(vbl_sendv(request->caller->link.conn, parts, 3, NULL, 0));
+    return vbl_sendv(request->caller->link.conn, parts, 3, NULL, 0);
 }
 
 int vbl_rpc_chunks_push(struct request *request)
@@ -159,7 +159,7 @@ int vbl_rpc_chunks_push(struct request *request)
     bool is_long = header_size + rest > limit;
     if (header_size > limit || item.size > vbl_rpc_chunk_size(header, header->writes[0]) ||
         (is_long && rest > vbl_rpc_chunk_size(header, header->reply)))
-        return RPC_FAIL(-EMSGSIZE, "its reply of %zu bytes does not fit the chunks that it offered",
+        return vbl_fail(-EMSGSIZE, "its reply of %zu bytes does not fit the chunks that it offered",
                         message->size);
 
     int code = item.size || is_long ? pin(request, message, WE_PUSH) : 0;

@@ -57,7 +57,7 @@ static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err out
     struct vbl_rpc_call given = call->given;
     free_call(call);
     if (given.done)
-        given.done(given.user, &outcome);
+        given.done(given.context, &outcome);
 }
 
 static struct rpc_err failure(enum clnt_stat status, int code)
@@ -70,7 +70,7 @@ static void finish_all(vbl_rpc_client *client, struct list *calls, struct rpc_er
                        const char *why)
 {
     for (struct list *node; (node = list_pop(calls));) {
-        vbl_rpc_say("%s", why);
+        vbl_fail(-EIO, "%s", why);
         finish(client, call_of(node), outcome, false);
     }
 }
@@ -153,10 +153,10 @@ static void take_reply(vbl_rpc_client *client, struct call *call, struct bytes m
     if (call->given.done)
         outcome = decode(call, message, placed);
     if (outcome.re_status == RPC_PROGVERSMISMATCH)
-        vbl_rpc_say("the server has only versions %u to %u of the program", outcome.re_vers.low,
-                    outcome.re_vers.high);
+        vbl_fail(-EPROTONOSUPPORT, "the server has only versions %u to %u of the program",
+                 outcome.re_vers.low, outcome.re_vers.high);
     else if (outcome.re_status != RPC_SUCCESS)
-        vbl_rpc_say("%s", clnt_sperrno(outcome.re_status));
+        vbl_fail(-EPROTO, "%s", clnt_sperrno(outcome.re_status));
     finish(client, call, outcome, true);
 }
 
@@ -165,8 +165,8 @@ static void take_error(vbl_rpc_client *client, struct call *call, uint32_t error
     client->info.transport_errors++;
     int code =
         error == ERR_VERS
-            ? RPC_FAIL(-EPROTONOSUPPORT, "the server does not speak RPC-over-RDMA version 1")
-            : RPC_FAIL(-EMSGSIZE, "the server cannot use the call's chunks: the results may be "
+            ? vbl_fail(-EPROTONOSUPPORT, "the server does not speak RPC-over-RDMA version 1")
+            : vbl_fail(-EMSGSIZE, "the server cannot use the call's chunks: the results may be "
                                   "over max_results or the locked memory left, or the arguments "
                                   "over its own limit");
     finish(client, call, failure(RPC_CANTRECV, code), true);
@@ -201,7 +201,7 @@ static void hear_header(struct channel *channel, struct bytes message)
     } else if (vbl_rpc_offer_collect(call, &header, &body, &placed)) {
         take_reply(client, call, body, placed);
     } else {
-        vbl_rpc_say("the reply's chunks are not those that the call offered");
+        vbl_fail(-EPROTO, "the reply's chunks are not those that the call offered");
         finish(client, call, failure(RPC_CANTDECODERES, 0), false);
     }
 }
@@ -234,11 +234,11 @@ static void let_go(struct channel *channel)
 
 static void note_failure(vbl_rpc_client *client, int code)
 {
-    client->info.error = code;
-    (void)snprintf(client->why, sizeof client->why, "%s", vbl_rpc_error());
+    client->info.status = code;
+    (void)snprintf(client->why, sizeof client->why, "%s", vbl_last_error());
 }
 
-/* vbl_rpc_error() has the reason. */
+/* vbl_last_error() has the reason. */
 static void lose(struct link *link, int code)
 {
     struct channel *channel = (struct channel *)link;
@@ -271,8 +271,8 @@ static void hear_event(struct link *link, const struct vbl_event *event)
     if (ours && (event->type == VBL_EOF || event->type == VBL_CLOSED)) {
         struct vbl_conn_info info = VBL_INIT(info);
         vbl_conn_info(event->conn, &info);
-        vbl_rpc_say("%s", *info.error ? info.error : "the server closed the connection");
-        lose(link, event->status ? event->status : -ECONNRESET);
+        lose(link, vbl_fail(event->status ? event->status : -ECONNRESET, "%s",
+                            *info.error ? info.error : "the server closed the connection"));
     }
     if (event->type == VBL_CLOSED)
         free(channel);
@@ -284,10 +284,9 @@ static int dial(vbl_rpc_client *client)
     struct settings *settings = &client->settings;
     struct channel *channel = calloc(1, sizeof *channel);
     if (!channel)
-        return RPC_NO_MEMORY();
+        return no_memory();
     vbl_conn *conn;
-    int code =
-        from_core(vbl_dial(client->rpc->loop, settings->core_address, &settings->core, &conn));
+    int code = vbl_dial(client->rpc->loop, settings->core_address, &settings->core, &conn);
     if (code || (code = vbl_rpc_link_open(&channel->link, client->rpc, conn, settings, &ops))) {
         free(channel);
         return code;
@@ -387,9 +386,9 @@ static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_r
     if (vbl_rpc_sized_in(given, sizeof *given, theirs))
         return -EINVAL;
     if (!theirs || (given->flags & ~VBL_MORE) || given->timeout_ms < VBL_OFF)
-        return RPC_FAIL(-EINVAL, "a call takes no flag but VBL_MORE, and no negative timeout");
+        return vbl_fail(-EINVAL, "a call takes no flag but VBL_MORE, and no negative timeout");
     if (client->closed)
-        return RPC_FAIL(-EPIPE, "the client has been closed");
+        return vbl_fail(-EPIPE, "the client has been closed");
     given->auth = given->auth ? given->auth : client->no_auth;
     given->encode = given->encode ? given->encode : vbl_rpc_nothing;
     given->decode = given->decode && given->done ? given->decode : vbl_rpc_nothing;
@@ -410,7 +409,7 @@ int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
 {
     struct call *made = malloc(sizeof *made);
     if (!made)
-        return RPC_NO_MEMORY();
+        return no_memory();
     *made = (struct call){0};
     list_init(&made->node);
     int code = prepare(client, made, call);
@@ -477,12 +476,12 @@ static void close_member(struct member *member)
     vbl_rpc_client_close(RPC_OWNER(member, vbl_rpc_client, member));
 }
 
-int vbl_rpc_connect(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t version,
-                    const struct vbl_rpc_options *options, vbl_rpc_client **client)
+int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t version,
+                 const struct vbl_rpc_options *options, vbl_rpc_client **client)
 {
     vbl_rpc_client *made = malloc(sizeof *made);
     if (!made)
-        return RPC_NO_MEMORY();
+        return no_memory();
     *made =
         (vbl_rpc_client){.member = {.close = close_member, .expire = expire, .destroy = destroy},
                          .task.run = run,
@@ -500,7 +499,7 @@ int vbl_rpc_connect(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcver
         made->xid = (uint32_t)vbl_rpc_now();
     list_add(&rpc->members, &made->member.node);
     int code = made->no_auth ? vbl_rpc_settings_read(&made->settings, address, options, false)
-                             : RPC_NO_MEMORY();
+                             : no_memory();
     if (code || (code = dial(made)))
         destroy(&made->member);
     else
@@ -513,7 +512,7 @@ int vbl_rpc_client_info(const vbl_rpc_client *client, struct vbl_rpc_info *info)
     const struct channel *channel = client->channel;
     struct vbl_rpc_info ours = client->info;
     ours.address = client->settings.address;
-    ours.why = client->why;
+    ours.error = client->why;
     ours.conn = channel && channel->up ? channel->link.conn : NULL;
     if (ours.conn && channel->link.wire == WIRE_CHUNKS) {
         ours.send_size = channel->link.sizes.send;

@@ -1,5 +1,6 @@
 /* libtirpc's CLIENT: one call at a time, on a loop of its own that runs only inside calls. */
 #include <pthread.h>
+#include <stdio.h>
 
 #include "rpc/client.h"
 
@@ -16,6 +17,7 @@ struct handle {
     bool timeout_set; /* by clnt_control, which overrules each call's */
     bool finished;
     struct rpc_err outcome;
+    char why[RPC_TEXT_MAX]; /* the rest of a batch may replace the thread's sentence */
     struct endpoint server;
 };
 
@@ -47,12 +49,14 @@ static void done(void *user, const struct rpc_err *outcome)
     struct handle *handle = user;
     handle->outcome = *outcome;
     handle->finished = true;
+    if (outcome->re_status != RPC_SUCCESS)
+        (void)snprintf(handle->why, sizeof handle->why, "%s", vbl_last_error());
 }
 
 static enum clnt_stat call_and_wait(struct handle *handle, struct vbl_rpc_call *call)
 {
     call->done = done;
-    call->user = handle;
+    call->context = handle;
     call->timeout_ms = in_ms(handle->timeout);
     handle->finished = false;
     int code = vbl_rpc_start(handle->client, call);
@@ -61,6 +65,8 @@ static enum clnt_stat call_and_wait(struct handle *handle, struct vbl_rpc_call *
     /* In this process a wait cannot fail. */
     while (!handle->finished)
         vbl_rpc_turn(handle->rpc, -1);
+    if (handle->outcome.re_status != RPC_SUCCESS)
+        vbl_fail(-EIO, "%s", handle->why);
     return handle->outcome.re_status;
 }
 
@@ -95,15 +101,15 @@ static enum clnt_stat call_and_go(struct handle *handle, struct vbl_rpc_call *ca
     vbl_rpc_client *client = handle->client;
     bool batched = !call->decode;
     call->flags = batched ? VBL_MORE : 0;
-    client->info.error = 0;
+    client->info.status = 0;
     int code = vbl_rpc_start(client, call);
     if (code)
         return not_started(handle, code);
     if (!flush(handle, batched ? TAKEN : LEFT))
         return conclude(handle, RPC_CANTSEND,
-                        RPC_FAIL(-ETIMEDOUT, "the server is taking no more calls"));
-    if (client->info.error)
-        return conclude(handle, RPC_CANTSEND, RPC_FAIL(client->info.error, "%s", client->why));
+                        vbl_fail(-ETIMEDOUT, "the server is taking no more calls"));
+    if (client->info.status)
+        return conclude(handle, RPC_CANTSEND, vbl_fail(client->info.status, "%s", client->why));
     return conclude(handle, batched ? RPC_SUCCESS : RPC_TIMEDOUT, 0);
 }
 
@@ -220,14 +226,14 @@ static bool_t control(CLIENT *public, u_int request, void *value)
 static int connect_and_wait(struct handle *handle, const char *address, rpcprog_t program,
                             rpcvers_t version, const struct vbl_rpc_options *options)
 {
-    int code = vbl_rpc_connect(handle->rpc, address, program, version, options, &handle->client);
+    int code = vbl_rpc_dial(handle->rpc, address, program, version, options, &handle->client);
     if (code)
         return code;
     const vbl_rpc_client *client = handle->client;
     while (client->channel && !client->channel->up)
         vbl_rpc_turn(handle->rpc, -1);
     if (!client->channel)
-        return RPC_FAIL(client->info.error, "%s", client->why);
+        return vbl_fail(client->info.status, "%s", client->why);
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(client->channel->link.conn, &info);
     vbl_rpc_endpoint_read(&handle->server, info.remote);
@@ -252,7 +258,7 @@ CLIENT *vbl_clnt_create(const char *address, rpcprog_t program, rpcvers_t versio
 {
     static struct clnt_ops ops = {make_call, cancel, get_error, free_results, destroy, control};
     struct handle *handle = calloc(1, sizeof *handle);
-    int code = handle ? vbl_rpc_open_alone(&handle->rpc) : RPC_NO_MEMORY();
+    int code = handle ? vbl_rpc_open_alone(options, &handle->rpc) : no_memory();
     if (code || (code = connect_and_wait(handle, address, program, version, options)))
         return not_created(handle, code);
     pthread_mutex_init(&handle->lock, NULL);
@@ -268,7 +274,7 @@ CLIENT *vbl_clnt_create(const char *address, rpcprog_t program, rpcvers_t versio
 int vbl_clnt_info(CLIENT *client, struct vbl_rpc_info *info)
 {
     if (client->cl_ops->cl_call != make_call)
-        return RPC_FAIL(-EINVAL, "the handle is not from vbl_clnt_create");
+        return vbl_fail(-EINVAL, "the handle is not from vbl_clnt_create");
     struct handle *handle = client->cl_private;
     pthread_mutex_lock(&handle->lock);
     int code = vbl_rpc_client_info(handle->client, info);

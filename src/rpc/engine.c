@@ -22,7 +22,7 @@ int vbl_rpc_check_process(const vbl_rpc *rpc)
 {
     if (rpc->forks == forks)
         return 0;
-    return RPC_FAIL(-ECHILD, "the handle belongs to the parent process (create it after the fork)");
+    return vbl_fail(-ECHILD, "the handle belongs to the parent process (create it after the fork)");
 }
 
 static int compare(const void *a, const void *b)
@@ -32,7 +32,7 @@ static int compare(const void *a, const void *b)
 
 int vbl_rpc_own(vbl_rpc *rpc, struct owner *owner)
 {
-    return tsearch(owner, &rpc->owners, compare) ? 0 : RPC_NO_MEMORY();
+    return tsearch(owner, &rpc->owners, compare) ? 0 : no_memory();
 }
 
 void vbl_rpc_disown(vbl_rpc *rpc, struct owner *owner)
@@ -126,7 +126,7 @@ int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms)
     struct vbl_event events[BATCH];
     int count = vbl_wait(rpc->loop, events, BATCH, timeout_ms);
     if (count < 0)
-        return from_core(count);
+        return count;
     vbl_rpc_handle(rpc, events, count);
     return count;
 }
@@ -137,8 +137,8 @@ int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc)
     pthread_once(&once, watch_forks);
     vbl_rpc *made = calloc(1, sizeof *made);
     if (!made)
-        return RPC_NO_MEMORY();
-    int code = from_core(vbl_timer_open(loop, made, &made->timer));
+        return no_memory();
+    int code = vbl_timer_open(loop, made, &made->timer);
     if (code) {
         free(made);
         return code;
@@ -173,10 +173,15 @@ void vbl_rpc_close(vbl_rpc *rpc)
     free(rpc);
 }
 
-int vbl_rpc_open_alone(vbl_rpc **rpc)
+int vbl_rpc_open_alone(const struct vbl_rpc_options *options, vbl_rpc **rpc)
 {
+    struct vbl_rpc_options given;
+    if (vbl_rpc_sized_in(&given, sizeof given, options))
+        return -EINVAL;
+    struct vbl_loop_options logging = VBL_INIT(
+        logging, .log = given.log, .log_context = given.log_context, .log_level = given.log_level);
     vbl_loop *loop;
-    int code = from_core(vbl_loop_open(&loop, NULL));
+    int code = vbl_loop_open(&loop, &logging);
     if (!code && (code = vbl_rpc_open(loop, rpc)))
         vbl_loop_close(loop);
     return code;

@@ -61,8 +61,8 @@ void vbl_rpc_expire_by(vbl_rpc *rpc, uint64_t deadline);
 /* For a loop that has no other user: waits once, and returns vbl_wait's result. */
 int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms);
 
-/* An engine with a loop of its own. */
-int vbl_rpc_open_alone(vbl_rpc **rpc);
+/* An engine with a loop of its own, which logs as the options say. */
+int vbl_rpc_open_alone(const struct vbl_rpc_options *options, vbl_rpc **rpc);
 void vbl_rpc_close_alone(vbl_rpc *rpc);
 
 /* Keeps the encoded message beyond the next one. */

@@ -10,12 +10,12 @@ static void hear_records(struct link *link, struct bytes input, bool more)
         link->ops->message(link, message);
     }
     if (got == -EMSGSIZE)
-        link->ops->broken(link, RPC_FAIL(got,
+        link->ops->broken(link, vbl_fail(got,
                                          "the peer sent a record of more than %zu bytes (is "
                                          "it speaking RPC? If so, raise max_message)",
                                          link->max_message));
     else if (got < 0)
-        link->ops->broken(link, RPC_NO_MEMORY());
+        link->ops->broken(link, no_memory());
 }
 
 /* Whether the batch goes on with a message of this link's. */
@@ -38,7 +38,7 @@ static void hear_message(struct link *link, struct bytes message)
         if (vbl_rpc_append(&rpc->incoming, message.data, message.size))
             link->ops->message(link, (struct bytes){rpc->incoming.bytes, message.size});
         else
-            link->ops->broken(link, RPC_NO_MEMORY());
+            link->ops->broken(link, no_memory());
     }
     link->more = false;
 }
@@ -87,10 +87,10 @@ int vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
 int vbl_rpc_link_send(struct link *link, const struct buffer *message, int flags)
 {
     if (link->wire == WIRE_NATIVE)
-        return from_core(vbl_send(link->conn, message->bytes, message->size, flags));
+        return vbl_send(link->conn, message->bytes, message->size, flags);
     uint32_t mark = htonl(LAST_FRAGMENT | (uint32_t)message->size);
     struct vbl_part parts[] = {{&mark, sizeof mark, 0}, {message->bytes, message->size, 0}};
-    return from_core(vbl_sendv(link->conn, parts, 2, NULL, flags));
+    return vbl_sendv(link->conn, parts, 2, NULL, flags);
 }
 
 void vbl_rpc_link_pause(struct link *link)

@@ -11,7 +11,7 @@ struct link;
 struct link_ops {
     /* The bytes are private, and lent until it returns. On rdma:// they start with the header. */
     void (*message)(struct link *link, struct bytes message);
-    /* The stream makes no sense any more; vbl_rpc_error() says why. It must end the link. */
+    /* The stream makes no sense any more; vbl_last_error() says why. It must end the link. */
     void (*broken)(struct link *link, int code);
     /* Every other event. At VBL_CLOSED, the last, `conn` is NULL already. */
     void (*event)(struct link *link, const struct vbl_event *event);

@@ -15,11 +15,11 @@ int vbl_rpc_pin(const struct link *link, const void *bytes, size_t size, enum us
                                  [WE_PUSH] = 0};
     struct pin *made = malloc(sizeof *made);
     if (!made)
-        return RPC_NO_MEMORY();
+        return no_memory();
     *made = (struct pin){.use = use};
     int code = vbl_region_open(link->rpc->loop, (void *)bytes, size, rights[use], &made->region);
     /* Asking for the key pins it now, so that a transfer cannot fail for that halfway. */
-    if ((code = from_core(code ? code : vbl_region_key(link->conn, made->region, &made->key))))
+    if (code || (code = vbl_region_key(link->conn, made->region, &made->key)))
         vbl_rpc_unpin(&made);
     *pin = made;
     /* The path has gone, and the connection is about to end. */
@@ -50,6 +50,6 @@ int vbl_rpc_transfer(const struct link *link, const struct pin *pin, const void 
                                     .handle = remote.handle,
                                     .remote = remote.offset,
                                     .token = token};
-    return from_core(pin->use == WE_PULL ? vbl_remote_read(link->conn, &transfer)
-                                         : vbl_remote_write(link->conn, &transfer));
+    return pin->use == WE_PULL ? vbl_remote_read(link->conn, &transfer)
+                               : vbl_remote_write(link->conn, &transfer);
 }

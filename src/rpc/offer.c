@@ -41,12 +41,12 @@ static int land(struct channel *channel, struct sink *sink, size_t size)
         if (!list_empty(&channel->landings))
             free_landing(list_pop(&channel->landings));
         if (!(landing = malloc(sizeof *landing)))
-            return RPC_NO_MEMORY();
+            return no_memory();
         *landing = (struct landing){.bytes = calloc(1, size + !size), .size = size};
         list_init(&landing->node);
         int code = landing->bytes ? vbl_rpc_pin(&channel->link, landing->bytes, size, PEER_WRITES,
                                                 &landing->pin)
-                                  : RPC_NO_MEMORY();
+                                  : no_memory();
         if (code) {
             free_landing(&landing->node);
             return code;
@@ -202,7 +202,7 @@ static int send_header(struct channel *channel, const struct call *call,
         parts[count++] =
             (struct vbl_part){message->bytes + item->position, message->size - item->position, 0};
     }
-    return from_core(vbl_sendv(channel->link.conn, parts, count, NULL, call->given.flags));
+    return vbl_sendv(channel->link.conn, parts, count, NULL, call->given.flags);
 }
 
 static int try_offer(struct channel *channel, struct call *call, size_t guess)

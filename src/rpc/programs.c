@@ -5,7 +5,7 @@ struct program {
     rpcprog_t number;
     rpcvers_t version;
     vbl_rpc_handler *handler;
-    void *user;
+    void *context;
 };
 
 /* Sets the range of versions that it passed over. */
@@ -51,7 +51,7 @@ static void serve(struct request *request, const struct rpc_msg *call)
         vbl_rpc_answer(request, &refusal, NULL);
     } else {
         public->sys = credential->oa_flavor == AUTH_SYS ? &sys : NULL;
-        program->handler(program->user, public);
+        program->handler(program->context, public);
     }
 }
 
@@ -65,24 +65,24 @@ int vbl_rpc_listen(vbl_rpc *rpc, const char *address, const struct vbl_rpc_optio
 }
 
 int vbl_rpc_register(vbl_rpc_server *server, rpcprog_t program, rpcvers_t version,
-                     vbl_rpc_handler *handler, void *user)
+                     vbl_rpc_handler *handler, void *context)
 {
     if (!handler)
-        return RPC_FAIL(-EINVAL, "a program needs a handler");
+        return vbl_fail(-EINVAL, "a program needs a handler");
     if (find(server, program, version, &(struct accepted_reply){0}))
-        return RPC_FAIL(-EEXIST, "version %u of program %u has a handler already", version,
+        return vbl_fail(-EEXIST, "version %u of program %u has a handler already", version,
                         program);
-    struct program entry = {program, version, handler, user};
-    return vbl_rpc_append(&server->programs, &entry, sizeof entry) ? 0 : RPC_NO_MEMORY();
+    struct program entry = {program, version, handler, context};
+    return vbl_rpc_append(&server->programs, &entry, sizeof entry) ? 0 : no_memory();
 }
 
 int vbl_rpc_arguments(struct vbl_rpc_request *request, xdrproc_t decode, void *arguments)
 {
     XDR *xdr = ((struct request *)request)->arguments;
     if (!xdr)
-        return RPC_FAIL(-EINVAL, "the arguments are gone: decode them inside the handler");
+        return vbl_fail(-EINVAL, "the arguments are gone: decode them inside the handler");
     if (decode && !decode(xdr, arguments))
-        return RPC_FAIL(-EBADMSG, "the XDR routine cannot decode the arguments");
+        return vbl_fail(-EBADMSG, "the XDR routine cannot decode the arguments");
     return 0;
 }
 

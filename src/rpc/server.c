@@ -7,13 +7,13 @@
 void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const char *what)
 {
     const struct vbl_rpc_options *options = &server->settings.options;
-    if (!options->log || !conn)
+    if (!options->log || options->log_level < VBL_LOG_WARNING || !conn)
         return;
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(conn, &info);
     char line[2 * RPC_TEXT_MAX];
-    (void)snprintf(line, sizeof line, "%s %s: %s", what, info.remote, vbl_rpc_error());
-    options->log(options->log_context, line);
+    (void)snprintf(line, sizeof line, "%s %s: %s", what, info.remote, vbl_last_error());
+    options->log(options->log_context, VBL_LOG_WARNING, line);
 }
 
 static void hear_listener(struct owner *owner, const struct vbl_event *event)
@@ -21,12 +21,12 @@ static void hear_listener(struct owner *owner, const struct vbl_event *event)
     vbl_rpc_server *server = RPC_OWNER(owner, vbl_rpc_server, owner);
     struct caller *caller = NULL;
     if (event->type != VBL_REQUEST || !server->listener)
-        vbl_rpc_say("the server is closing");
+        vbl_fail(-EPIPE, "the server is closing");
     else if (server->caller_count >= server->settings.options.max_connections)
-        vbl_rpc_say("there are %d connections already (raise max_connections)",
-                    server->caller_count);
+        vbl_fail(-EBUSY, "there are %d connections already (raise max_connections)",
+                 server->caller_count);
     else if (!(caller = calloc(1, sizeof *caller)))
-        vbl_rpc_say("out of memory");
+        no_memory();
     if (caller && !vbl_rpc_caller_open(server, caller, event))
         return;
     vbl_rpc_complain(server, event->conn, "turned away");
@@ -84,7 +84,7 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
 {
     vbl_rpc_server *made = malloc(sizeof *made);
     if (!made)
-        return RPC_NO_MEMORY();
+        return no_memory();
     *made =
         (vbl_rpc_server){.owner = {hear_listener},
                          .member = {.close = close_member, .expire = expire, .destroy = destroy},
@@ -95,8 +95,7 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
     int code = vbl_rpc_settings_read(settings, address, options, true);
     settings->core.user = &made->owner;
     if (code || (code = vbl_rpc_own(rpc, &made->owner)) ||
-        (code = from_core(
-             vbl_listen(rpc->loop, settings->core_address, &settings->core, &made->listener)))) {
+        (code = vbl_listen(rpc->loop, settings->core_address, &settings->core, &made->listener))) {
         destroy(&made->member);
         return code;
     }
@@ -112,6 +111,6 @@ int vbl_rpc_server_info(const vbl_rpc_server *server, struct vbl_rpc_info *info)
 {
     struct vbl_rpc_info ours = server->info;
     ours.address = server->address;
-    ours.why = "";
+    ours.error = "";
     return vbl_rpc_info_out(info, ours);
 }

@@ -59,7 +59,7 @@ struct vbl_rpc_server {
 int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_options *options,
                         vbl_rpc_server **server);
 
-/* Logs what befell a client, and vbl_rpc_error() as the reason. */
+/* Logs what befell a client, and vbl_last_error() as the reason. */
 void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const char *what);
 
 /* ---- caller.c ---- */

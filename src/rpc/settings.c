@@ -26,14 +26,11 @@ static void *copy_bytes(struct settings *settings, const void *bytes, size_t siz
 static bool copy_all(struct settings *settings)
 {
     struct vbl_options *core = &settings->core;
-    struct vbl_rpc_options *options = &settings->options;
-    options->connection = NULL;
-    options->bindings =
-        copy_bytes(settings, options->bindings, options->binding_count * sizeof *options->bindings);
-    return options->bindings && copy_text(settings, &settings->address) &&
-           copy_text(settings, &core->node) && copy_text(settings, &core->peer_node) &&
-           copy_text(settings, &core->source) && copy_text(settings, &core->key_file) &&
-           copy_text(settings, &core->networks) && copy_text(settings, &core->rdma_device) &&
+    settings->options.connection = NULL;
+    return copy_text(settings, &settings->address) && copy_text(settings, &core->node) &&
+           copy_text(settings, &core->peer_node) && copy_text(settings, &core->source) &&
+           copy_text(settings, &core->key_file) && copy_text(settings, &core->networks) &&
+           copy_text(settings, &core->rdma_device) &&
            (!core->data || (core->data = copy_bytes(settings, core->data, core->data_size)));
 }
 
@@ -53,13 +50,13 @@ static int read_address(struct settings *settings, const char *address)
         i++;
     settings->wire = schemes[i].wire;
     if (settings->wire == WIRE_NATIVE && strcasestr(address, "+raw://"))
-        return RPC_FAIL(-EINVAL,
+        return vbl_fail(-EINVAL,
                         "bad address '%.100s': RPC has no standard wire there (use "
                         "rdma://, tcp://, or an address without +raw)",
                         address);
     char *text;
     if (asprintf(&text, "%s%s", schemes[i].core, address + strlen(schemes[i].given)) < 0)
-        return RPC_NO_MEMORY();
+        return no_memory();
     settings->core_address = keep(settings, text);
     return 0;
 }
@@ -68,7 +65,7 @@ static int read_size(const char *name, size_t *value, size_t usual, size_t least
 {
     *value = *value ? *value : usual;
     if (*value < least || *value > most)
-        return RPC_FAIL(-EINVAL, "%s must be from %zu to %zu bytes", name, least, most);
+        return vbl_fail(-EINVAL, "%s must be from %zu to %zu bytes", name, least, most);
     return 0;
 }
 
@@ -76,7 +73,7 @@ static int read_count(const char *name, int *value, int usual, int most)
 {
     *value = *value ? *value : usual;
     if (*value < 1 || *value > most)
-        return RPC_FAIL(-EINVAL, "%s must be a number from 1 to %d", name, most);
+        return vbl_fail(-EINVAL, "%s must be a number from 1 to %d", name, most);
     return 0;
 }
 
@@ -90,9 +87,24 @@ static int read_limits(struct vbl_rpc_options *o)
         read_size("recv_size", &o->recv_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST))
         return -EINVAL;
     if ((o->send_size | o->recv_size) % RPC_KIB)
-        return RPC_FAIL(-EINVAL, "send_size and recv_size must be multiples of 1024");
-    if (o->binding_count > UINT16_MAX || (o->binding_count && !o->bindings))
-        return RPC_FAIL(-EINVAL, "binding_count must be the length of the array `bindings`");
+        return vbl_fail(-EINVAL, "send_size and recv_size must be multiples of 1024");
+    return 0;
+}
+
+/* The caller's entries may be shorter or longer than ours. */
+static int read_bindings(struct settings *settings)
+{
+    struct vbl_rpc_options *o = &settings->options;
+    const char *theirs = (const char *)o->bindings;
+    if (o->binding_count > UINT16_MAX || (o->binding_count && !theirs))
+        return vbl_fail(-EINVAL, "binding_count must be the length of the array `bindings`");
+    struct vbl_rpc_binding *ours = keep(settings, calloc(o->binding_count + 1, sizeof *ours));
+    if (!ours)
+        return no_memory();
+    for (size_t i = 0; i < o->binding_count; i++)
+        if (vbl_rpc_sized_in(&ours[i], sizeof *ours, theirs + i * o->bindings->size))
+            return vbl_fail(-EINVAL, "bindings[%zu]: %s", i, vbl_last_error());
+    o->bindings = ours;
     return 0;
 }
 
@@ -121,15 +133,14 @@ int vbl_rpc_settings_read(struct settings *settings, const char *address,
     int code;
     if ((code = vbl_rpc_sized_in(o, sizeof *o, options)) ||
         (code = vbl_rpc_sized_in(core, sizeof *core, o->connection)) || (code = read_limits(o)) ||
-        (code = read_address(settings, address)))
+        (code = read_bindings(settings)) || (code = read_address(settings, address)))
         return code;
     if (settings->wire != WIRE_NATIVE && (core->key_file || core->encrypt))
-        return RPC_FAIL(-EINVAL, "tcp:// and rdma:// are RPC's standard wires, which have no keys "
+        return vbl_fail(-EINVAL, "tcp:// and rdma:// are RPC's standard wires, which have no keys "
                                  "(use HOST:PORT at both ends)");
     if (!copy_all(settings))
-        return RPC_NO_MEMORY();
-    core->timeout_ms = o->timeout_ms ? o->timeout_ms : core->timeout_ms;
-    core->backlog = o->backlog ? o->backlog : core->backlog;
+        return no_memory();
+    o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;
     core->stream = false;
     core->large = 0;
     core->max_message =

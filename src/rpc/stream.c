@@ -102,11 +102,11 @@ int vbl_rpc_encoder_end(struct encoder *encoder, bool encoded, const char *what)
 {
     encoder->buffer->size = encoder->at;
     if (encoder->error == -EMSGSIZE)
-        return RPC_FAIL(-EMSGSIZE, "the %s are over the limit of %zu bytes (raise max_message)",
+        return vbl_fail(-EMSGSIZE, "the %s are over the limit of %zu bytes (raise max_message)",
                         what, encoder->most);
     if (encoder->error)
-        return RPC_NO_MEMORY();
-    return encoded ? 0 : RPC_FAIL(-EINVAL, "the XDR routine cannot encode the %s", what);
+        return no_memory();
+    return encoded ? 0 : vbl_fail(-EINVAL, "the XDR routine cannot encode the %s", what);
 }
 
 /* ---- Decoding ---- */

@@ -113,7 +113,7 @@ static bool_t reply(SVCXPRT *public, struct rpc_msg *message)
     transport->request = NULL;
     transport->unanswered = false;
     if (!request)
-        return RPC_FAIL(FALSE, "the call has been answered, or its dispatcher has returned");
+        return !vbl_fail(-EINVAL, "the call has been answered, or its dispatcher has returned");
     return !vbl_rpc_answer(request, message, &SVC_XP_AUTH(public));
 }
 
@@ -229,13 +229,15 @@ SVCXPRT *vbl_svc_create(const char *address, const struct vbl_rpc_options *optio
     static const struct xp_ops ops = {run_loop, listener_state, no_arguments,
                                       no_reply, free_arguments, destroy};
     struct listener *listener = calloc(1, sizeof *listener);
-    int fd = -1, code = listener ? vbl_rpc_open_alone(&listener->rpc) : RPC_NO_MEMORY();
-    if (code || (code = vbl_rpc_server_open(listener->rpc, address, options, &listener->server)) ||
-        (code = from_core(fd = vbl_loop_fd(listener->rpc->loop)))) {
+    int code = listener ? vbl_rpc_open_alone(options, &listener->rpc) : no_memory();
+    if (!code)
+        code = vbl_rpc_server_open(listener->rpc, address, options, &listener->server);
+    int fd = code ? code : vbl_loop_fd(listener->rpc->loop);
+    if (fd < 0) {
         if (listener && listener->rpc)
             vbl_rpc_close_alone(listener->rpc);
         free(listener);
-        errno = -code;
+        errno = -fd;
         return NULL;
     }
     vbl_rpc_server *server = listener->server;
@@ -254,5 +256,5 @@ int vbl_svc_info(SVCXPRT *transport, struct vbl_rpc_info *info)
         return vbl_rpc_server_info(((struct listener *)transport)->server, info);
     if (transport->xp_ops->xp_recv == receive)
         return vbl_rpc_server_info(((struct transport *)transport)->caller->server, info);
-    return RPC_FAIL(-EINVAL, "the transport is not from vbl_svc_create");
+    return vbl_fail(-EINVAL, "the transport is not from vbl_svc_create");
 }

@@ -1,25 +1,5 @@
 #include "rpc/util.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-static _Thread_local char last_error[RPC_TEXT_MAX];
-
-const char *vbl_rpc_error(void)
-{
-    return last_error;
-}
-
-void vbl_rpc_say(const char *format, ...)
-{
-    char text[RPC_TEXT_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    memcpy(last_error, text, strlen(text) + 1);
-}
-
 bool vbl_rpc_grow(struct buffer *buffer, size_t size)
 {
     if (size <= buffer->room)
@@ -47,7 +27,7 @@ static int size_of(const void *theirs, size_t *size)
 {
     *size = theirs ? *(const size_t *)theirs : 0;
     if (*size < sizeof *size || *size > 4096)
-        return RPC_FAIL(-EINVAL, "the struct's size field is not set: declare it with VBL_INIT");
+        return vbl_fail(-EINVAL, "the struct's size field is not set: declare it with VBL_INIT");
     return 0;
 }
 
@@ -58,7 +38,7 @@ int vbl_rpc_sized_in(void *ours, size_t our_size, const void *theirs)
         return -EINVAL;
     for (size_t i = our_size; i < size; i++)
         if (((const char *)theirs)[i])
-            return RPC_FAIL(-EINVAL, "an option is set that this library is too old to know");
+            return vbl_fail(-EINVAL, "an option is set that this library is too old to know");
     if (size < our_size)
         memset(ours, 0, our_size);
     if (theirs)

@@ -1,4 +1,4 @@
-/* Lists, buffers and errors. */
+/* Lists, buffers, and structs that carry their size. */
 #ifndef VBL_RPC_UTIL_H
 #define VBL_RPC_UTIL_H
 
@@ -86,16 +86,10 @@ static inline size_t padding(size_t size)
     return -size % 4;
 }
 
-/* Sets what vbl_rpc_error() says. The arguments may point into that. */
-__attribute__((format(printf, 1, 2))) void vbl_rpc_say(const char *format, ...);
-
-#define RPC_FAIL(code, ...) (vbl_rpc_say(__VA_ARGS__), (code))
-#define RPC_NO_MEMORY() RPC_FAIL(-ENOMEM, "out of memory")
-
-/* Passes on the result of a call of libverbline's, with its sentence. */
-static inline int from_core(int code)
+static inline int no_memory(void)
 {
-    return code < 0 ? RPC_FAIL(code, "%s", vbl_last_error()) : 0;
+    vbl_fail(-ENOMEM, "out of memory");
+    return -ENOMEM;
 }
 
 /* For structs that start with their size, which may be an older or a newer header's. */

@@ -141,7 +141,7 @@ TEST(a_callback_may_close_its_client)
     open_pair();
     enum clnt_stat seen[3];
     struct vbl_rpc_call call =
-        VBL_INIT(call, .flags = VBL_MORE, .done = close_client, .user = seen);
+        VBL_INIT(call, .flags = VBL_MORE, .done = close_client, .context = seen);
     for (size_t i = 0; i < COUNT(seen); i++)
         OK(vbl_rpc_start(rig.client, &call));
     UNTIL(rig.finished);
@@ -181,7 +181,7 @@ static struct rpc_err outcome_of(rpcproc_t procedure, AUTH *auth, u_int *result)
     struct rpc_err outcome;
     struct vbl_rpc_call call = VBL_INIT(
         call, .procedure = procedure, .auth = auth, .results = result,
-        .decode = result ? (xdrproc_t)xdr_u_int : NULL, .done = keep_outcome, .user = &outcome);
+        .decode = result ? (xdrproc_t)xdr_u_int : NULL, .done = keep_outcome, .context = &outcome);
     rig.finished = 0;
     OK(vbl_rpc_start(rig.client, &call));
     UNTIL(rig.finished);
@@ -208,11 +208,11 @@ TEST(handlers_get_credentials_and_can_refuse)
 
     EQUAL(vbl_rpc_register(rig.server, PROBE, PROBE_2, never, NULL), -EEXIST);
     OK(vbl_rpc_register(rig.server, PROBE, 6, never, NULL));
-    OK(vbl_rpc_connect(rig.rpc, server_info().address, PROBE, 4, &options, &rig.client));
+    OK(vbl_rpc_dial(rig.rpc, server_info().address, PROBE, 4, &options, &rig.client));
     struct rpc_err outcome = outcome_of(NULLPROC, NULL, NULL);
     EQUAL(outcome.re_status, RPC_PROGVERSMISMATCH);
     CHECK(outcome.re_vers.low == PROBE_2 && outcome.re_vers.high == 6);
-    OK(vbl_rpc_connect(rig.rpc, server_info().address, PROBE + 1, 2, &options, &rig.client));
+    OK(vbl_rpc_dial(rig.rpc, server_info().address, PROBE + 1, 2, &options, &rig.client));
     EQUAL(outcome_of(NULLPROC, NULL, NULL).re_status, RPC_PROGUNAVAIL);
 }
 
@@ -232,8 +232,7 @@ TEST(a_client_too_many_is_turned_away)
 
 TEST_ON(ON_NATIVE_TCP, a_silent_client_is_dropped_after_the_accept_timeout)
 {
-    connection.timeout_ms = 100000; /* longer than a test may take */
-    options.timeout_ms = 50;
+    connection.timeout_ms = 50;
     open_server();
     struct sockaddr_in address = {
         .sin_family = AF_INET,

@@ -328,7 +328,7 @@ TEST(messages_over_a_limit_fail_alone)
     CLIENT *client = dial();
     EQUAL(try_swap(client, SWAP_MARKED, 256 * KIB, 0, PATIENT), RPC_CANTSEND);
     EQUAL(error_of(client).re_errno, EMSGSIZE);
-    MENTIONS(vbl_rpc_error(), "max_message");
+    MENTIONS(vbl_last_error(), "max_message");
     EQUAL(try_swap(client, SWAP_PLAIN, 0, 64 * KIB, PATIENT), RPC_SYSTEMERROR);
     u_int most = 64 * KIB - CALL_HEAD - BLOB_HEAD - 4;
     swap(client, SWAP_PLAIN, most, most + CALL_HEAD - REPLY_HEAD);
@@ -346,7 +346,7 @@ TEST_ON(ON_CHUNKS, results_over_max_results_are_an_error_that_says_so)
     CLIENT *client = dial();
     EQUAL(try_swap(client, SWAP_PLAIN, 0, 20000, PATIENT), RPC_CANTRECV);
     EQUAL(error_of(client).re_errno, EMSGSIZE);
-    MENTIONS(vbl_rpc_error(), "max_results");
+    MENTIONS(vbl_last_error(), "max_results");
     swap(client, SWAP_PLAIN, 0, 10000 - BLOB_HEAD - 4);
     EQUAL(info_of(client).transport_errors, 1);
     EQUAL(info_of(client).connections, 1);
@@ -366,7 +366,7 @@ TEST_ON(ON_CHUNKS, the_usual_locked_memory_limit_is_enough_for_4_mib)
     swap(client, SWAP_PLAIN, 100, 4 * MIB);
     EQUAL(try_swap(client, SWAP_PLAIN, 9 * MIB, 0, PATIENT), RPC_CANTSEND);
     EQUAL(error_of(client).re_errno, ENOMEM);
-    MENTIONS(vbl_rpc_error(), "ulimit -l");
+    MENTIONS(vbl_last_error(), "ulimit -l");
     swap(client, SWAP_PLAIN, 100, 100);
     EQUAL(info_of(client).connections, 1);
     clnt_destroy(client);
@@ -405,7 +405,7 @@ TEST(a_child_leaves_its_parents_connection_alone)
     pid_t child = fork();
     if (!child) {
         EQUAL(ping(client, NULLPROC), RPC_CANTSEND);
-        MENTIONS(vbl_rpc_error(), "after the fork");
+        MENTIONS(vbl_last_error(), "after the fork");
         clnt_destroy(client);
         _exit(0);
     }
@@ -429,9 +429,9 @@ TEST(nobody_listening_sets_rpc_createerr)
 static void refuses(const char *address, struct vbl_rpc_options given, const char *words)
 {
     CHECK(!vbl_svc_create(address, &given) && errno == EINVAL);
-    MENTIONS(vbl_rpc_error(), words);
+    MENTIONS(vbl_last_error(), words);
     CHECK(!vbl_clnt_create(address, PROBE, PROBE_2, &given));
-    MENTIONS(vbl_rpc_error(), words);
+    MENTIONS(vbl_last_error(), words);
 }
 
 TEST_ON(ON_RECORDS, bad_addresses_and_options_are_named)
@@ -447,8 +447,12 @@ TEST_ON(ON_RECORDS, bad_addresses_and_options_are_named)
     refuses(good, (struct vbl_rpc_options)VBL_INIT(o, .send_size = 1500), "multiples of 1024");
     refuses(good, (struct vbl_rpc_options)VBL_INIT(o, .recv_size = 512), "recv_size");
     refuses(good, (struct vbl_rpc_options)VBL_INIT(o, .binding_count = 1), "bindings");
-    refuses(good, (struct vbl_rpc_options)VBL_INIT(o, .backlog = -5), "backlog");
-    refuses(good, (struct vbl_rpc_options)VBL_INIT(o, .timeout_ms = -5), "timeout_ms");
+    struct vbl_rpc_binding unsized[] = {*options.bindings, {0}};
+    refuses(good, (struct vbl_rpc_options)VBL_INIT(o, .bindings = unsized, .binding_count = 2),
+            "bindings[1]");
+    connection.backlog = -5;
+    refuses(good, options, "backlog");
+    connection.backlog = 0;
     connection.key_file = "key";
     refuses(good, options, "no keys");
 }
@@ -470,7 +474,7 @@ TEST_ON(ON_NATIVE_TCP, a_key_admits_and_encrypts)
     char folder[] = "/tmp/verbline-rpc-XXXXXX", key[64];
     CHECK(mkdtemp(folder));
     snprintf(key, sizeof key, "%s/key", folder);
-    CORE_OK(vbl_keygen(key));
+    OK(vbl_keygen(key));
     connection.key_file = key;
     connection.encrypt = true;
     start_service(NULL);

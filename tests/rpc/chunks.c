@@ -23,9 +23,9 @@ static void open_arena(void)
 {
     static char bytes[ARENA];
     arena = memset(bytes, CANARY, ARENA);
-    CORE_OK(vbl_region_open(rig.loop, arena, ARENA,
-                            VBL_REMOTE_READ | VBL_REMOTE_WRITE | VBL_LOCAL_WRITE, &region));
-    CORE_OK(vbl_region_key(raw.conn, region, &key));
+    OK(vbl_region_open(rig.loop, arena, ARENA, VBL_REMOTE_READ | VBL_REMOTE_WRITE | VBL_LOCAL_WRITE,
+                       &region));
+    OK(vbl_region_key(raw.conn, region, &key));
 }
 
 static bool is_canary(const char *bytes, size_t size)
@@ -351,7 +351,7 @@ TEST_ON(ON_CHUNKS, a_client_believes_only_the_chunks_that_it_offered)
         put_words(&message, words, COUNT(words));
         raw_send(&message);
         fails_with(&flight, RPC_CANTDECODERES);
-        MENTIONS(vbl_rpc_error(), "not those that the call offered");
+        MENTIONS(vbl_last_error(), "not those that the call offered");
     }
 }
 
@@ -396,7 +396,7 @@ TEST_ON(ON_CHUNKS, stale_dma_a_late_write_misses_the_returned_buffer)
     EQUAL(late.remote, (uintptr_t)buffer);
     memset(buffer, CANARY, SIZE);
     memset(arena, ~CANARY, SIZE);
-    CORE_OK(vbl_remote_write(raw.conn, &late));
+    OK(vbl_remote_write(raw.conn, &late));
     fails_with(&patient, RPC_CANTRECV);
     CHECK(is_canary(buffer, SIZE));
     free_blob(&brief.arguments);
@@ -410,7 +410,7 @@ TEST_ON(ON_CHUNKS, stale_dma_a_late_read_misses_the_returned_buffer)
     time_out_beside(&patient, &brief);
     struct vbl_transfer late = transfer_at(6);
     EQUAL(late.remote, (uintptr_t)brief.arguments.data.data_val);
-    CORE_OK(vbl_remote_read(raw.conn, &late));
+    OK(vbl_remote_read(raw.conn, &late));
     UNTIL(raw.transfers);
     fails_with(&patient, RPC_CANTRECV);
     CHECK(is_canary(arena, SIZE));

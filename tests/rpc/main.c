@@ -11,10 +11,11 @@ static const struct target targets[] = {
 };
 
 static const struct vbl_rpc_binding bindings[] = {
-    {PROBE, PROBE_2, SWAP_MARKED, VBL_RPC_MARK(blob, data.data_val),
-     VBL_RPC_MARK(blob, data.data_val), VBL_RPC_MARK(blob, count), .max_results = 16},
-    {PROBE, PROBE_2, SWAP_AT_GATE, VBL_RPC_MARK(blob, data.data_val),
-     VBL_RPC_MARK(blob, data.data_val), VBL_RPC_MARK(blob, count), .max_results = 16},
+    VBL_INIT(struct vbl_rpc_binding, PROBE, PROBE_2, SWAP_MARKED, VBL_RPC_MARK(blob, data.data_val),
+             VBL_RPC_MARK(blob, data.data_val), VBL_RPC_MARK(blob, count), .max_results = 16),
+    VBL_INIT(struct vbl_rpc_binding, PROBE, PROBE_2, SWAP_AT_GATE,
+             VBL_RPC_MARK(blob, data.data_val), VBL_RPC_MARK(blob, data.data_val),
+             VBL_RPC_MARK(blob, count), .max_results = 16),
 };
 
 struct target target;

@@ -21,7 +21,7 @@ static CLIENT *dial(const char *address, rpcprog_t program, const struct vbl_rpc
 {
     CLIENT *made = vbl_clnt_create(address, program, 3, options);
     if (!made)
-        fail("%s", vbl_rpc_error());
+        fail("%s", vbl_last_error());
     made->cl_auth = authunix_create("lab", 0, 0, 0, NULL);
     clnt_control(made, CLSET_TIMEOUT, (char *)&(struct timeval){.tv_sec = 60});
     return made;
@@ -30,7 +30,7 @@ static CLIENT *dial(const char *address, rpcprog_t program, const struct vbl_rpc
 static void *answered(void *results)
 {
     if (!results)
-        fail("%s", vbl_rpc_error());
+        fail("%s", vbl_last_error());
     /* Every result starts with its status. */
     EQUAL(*(nfs3_status *)results, NFS3_OK);
     return results;

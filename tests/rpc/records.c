@@ -43,7 +43,7 @@ TEST_ON(ON_RECORDS, fragments_of_any_size_make_one_call)
         }
         PUT(&stream, LAST);
         for (size_t at = 0; at < stream.size; at++) {
-            CORE_OK(vbl_send(raw.conn, stream.bytes + at, 1, 0));
+            OK(vbl_send(raw.conn, stream.bytes + at, 1, 0));
             turn(0);
         }
         GETS(7, REPLY, MSG_ACCEPTED, AUTH_NONE, 0, SUCCESS, 4, 0, 0, ~4U);
@@ -97,7 +97,7 @@ TEST_ON(ON_RECORDS, a_client_that_half_closes_gets_its_reply)
     put_call_head(&call, 7, SWAP_PLAIN);
     put_blob(&call, &arguments);
     send_record(&call);
-    CORE_OK(vbl_shutdown(raw.conn));
+    OK(vbl_shutdown(raw.conn));
     UNTIL(rig.held_count);
     settle();
     OK(release(0));
@@ -110,7 +110,7 @@ TEST_ON(ON_RECORDS, a_client_that_does_not_read_is_held_back)
     enum { CALLS = 100, SIZE = 1 << 20 };
     open_server();
     raw_dial(NULL, 0);
-    CORE_OK(vbl_pause(raw.conn, NULL));
+    OK(vbl_pause(raw.conn, NULL));
     for (u_int i = 0; i < CALLS; i++) {
         struct words call = {0};
         blob arguments = make_blob(i, 0, SIZE);

@@ -4,8 +4,9 @@
 struct rig rig;
 struct raw raw;
 
-static void keep_line(void *context, const char *line)
+static void keep_line(void *context, enum vbl_log_level level, const char *line)
 {
+    EQUAL(level, VBL_LOG_WARNING);
     (void)context;
     snprintf(rig.log, sizeof rig.log, "%s", line);
 }
@@ -57,7 +58,7 @@ void open_rig(void)
 {
     if (rig.loop)
         return;
-    CORE_OK(vbl_loop_open(&rig.loop, NULL));
+    OK(vbl_loop_open(&rig.loop, NULL));
     OK(vbl_rpc_open(rig.loop, &rig.rpc));
 }
 
@@ -75,15 +76,16 @@ void close_rig(void)
 void open_server(void)
 {
     open_rig();
-    options.log = keep_line;
-    OK(vbl_rpc_listen(rig.rpc, listen_address(), &options, &rig.server));
+    struct vbl_rpc_options given = options;
+    given.log = keep_line;
+    OK(vbl_rpc_listen(rig.rpc, listen_address(), &given, &rig.server));
     OK(vbl_rpc_register(rig.server, PROBE, PROBE_2, serve, &rig));
 }
 
 void open_client(const char *address)
 {
     open_rig();
-    OK(vbl_rpc_connect(rig.rpc, address, PROBE, PROBE_2, &options, &rig.client));
+    OK(vbl_rpc_dial(rig.rpc, address, PROBE, PROBE_2, &options, &rig.client));
 }
 
 void open_pair(void)
@@ -102,7 +104,7 @@ static int turn_once(int timeout_ms)
 {
     struct vbl_event events[32];
     int count = vbl_wait(rig.loop, events, COUNT(events), timeout_ms);
-    CORE_OK(count);
+    OK(count);
     vbl_rpc_handle(rig.rpc, events, count);
     for (int i = 0; i < count; i++) {
         if (events[i].type == VBL_NONE)
@@ -138,7 +140,7 @@ void launch(struct flight *flight, rpcproc_t procedure, int timeout_ms)
     struct vbl_rpc_call call = VBL_INIT(
         call, .procedure = procedure, .encode = (xdrproc_t)xdr_blob,
         .arguments = &flight->arguments, .decode = (xdrproc_t)xdr_blob, .results = &flight->results,
-        .timeout_ms = timeout_ms ? timeout_ms : VBL_OFF, .done = done, .user = flight);
+        .timeout_ms = timeout_ms ? timeout_ms : VBL_OFF, .done = done, .context = flight);
     OK(vbl_rpc_start(rig.client, &call));
 }
 
@@ -146,7 +148,7 @@ void land(struct flight *flight)
 {
     UNTIL(flight->order);
     if (flight->outcome.re_status != RPC_SUCCESS)
-        fail("%s: %s; %s", clnt_sperrno(flight->outcome.re_status), vbl_rpc_error(), rig.log);
+        fail("%s: %s; %s", clnt_sperrno(flight->outcome.re_status), vbl_last_error(), rig.log);
     check_answer(&flight->results, flight->arguments.seed, flight->arguments.count);
     free_blob(&flight->arguments);
 }
@@ -174,7 +176,7 @@ static void hear_raw(const struct vbl_event *event)
     CHECK(event->user == &raw);
     if (event->type == VBL_REQUEST) {
         raw = (struct raw){.conn = event->conn};
-        CORE_OK(vbl_accept(event->conn, raw_greeting.data, raw_greeting.size));
+        OK(vbl_accept(event->conn, raw_greeting.data, raw_greeting.size));
     }
     if (event->conn != raw.conn)
         return;
@@ -212,7 +214,7 @@ void raw_dial(const void *greeting, size_t size)
     char address[VBL_ADDRESS_MAX];
     snprintf(address, sizeof address, "%s+raw%s", target.name, strchr(server_info().address, ':'));
     raw = (struct raw){0};
-    CORE_OK(vbl_dial(rig.loop, address, &given, &raw.conn));
+    OK(vbl_dial(rig.loop, address, &given, &raw.conn));
     UNTIL(raw.up || raw.closed);
 }
 
@@ -224,7 +226,7 @@ const char *raw_listen(const void *greeting, size_t size)
     vbl_listener *listener;
     raw_greeting = (struct vbl_part){greeting, size, 0};
     snprintf(address, sizeof address, "%s+raw://%s:0", target.name, host);
-    CORE_OK(vbl_listen(rig.loop, address, &given, &listener));
+    OK(vbl_listen(rig.loop, address, &given, &listener));
     vbl_listener_info(listener, &info);
     snprintf(address, sizeof address, "%s%s:%d", target.scheme, host,
              info.rdma_port ? info.rdma_port : info.port);
@@ -268,5 +270,5 @@ void put_blob(struct words *to, blob *given)
 
 void raw_send(const struct words *words)
 {
-    CORE_OK(vbl_send(raw.conn, words->bytes, words->size, 0));
+    OK(vbl_send(raw.conn, words->bytes, words->size, 0));
 }

@@ -32,8 +32,7 @@ extern const char *host;
 extern bool in_lab;
 
 #define SCALED(here, lab) (in_lab ? (lab) : (here))
-#define OK(call) HERE((call) < 0 ? fail("%s: %s", #call, vbl_rpc_error()) : (void)0)
-#define CORE_OK(call) HERE((call) < 0 ? fail("%s: %s", #call, vbl_last_error()) : (void)0)
+#define OK(call) HERE((call) < 0 ? fail("%s: %s", #call, vbl_last_error()) : (void)0)
 #define PATIENT ((struct timeval){.tv_sec = 100})
 
 /* For both ends, unless a test changes them in between. */

@@ -146,7 +146,7 @@ static void serve(const char *address, int report)
     struct vbl_rpc_info info = VBL_INIT(info);
     SVCXPRT *ours = vbl_svc_create(address, &options), *plain = plain_transport();
     if (!ours)
-        fail("%s", vbl_rpc_error());
+        fail("%s", vbl_last_error());
     CHECK(plain && svc_reg(ours, PROBE, PROBE_2, probe_2, NULL) &&
           svc_reg(plain, PROBE, PROBE_2, probe_2, NULL));
     OK(vbl_svc_info(ours, &info));
@@ -217,7 +217,7 @@ CLIENT *dial(void)
 {
     CLIENT *client = vbl_clnt_create(service.address, PROBE, PROBE_2, &options);
     if (!client)
-        fail("%s", vbl_rpc_error());
+        fail("%s", vbl_last_error());
     /* A slow start may be on TCP. */
     for (struct vbl_conn_info about = VBL_INIT(about);;) {
         vbl_conn_info(info_of(client).conn, &about);
@@ -244,5 +244,5 @@ enum clnt_stat try_swap(CLIENT *client, rpcproc_t procedure, u_int size, u_int c
 void swap(CLIENT *client, rpcproc_t procedure, u_int size, u_int count)
 {
     if (try_swap(client, procedure, size, count, PATIENT) != RPC_SUCCESS)
-        fail("%u bytes for %u: %s", size, count, vbl_rpc_error());
+        fail("%u bytes for %u: %s", size, count, vbl_last_error());
 }
