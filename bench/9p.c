@@ -14,7 +14,7 @@ static vbl_9p_client *client;
 static int must(int code)
 {
     if (code < 0) {
-        fprintf(stderr, "9p_load: %s\n", vbl_9p_last_error());
+        fprintf(stderr, "9p_load: %s\n", vbl_last_error());
         exit(1);
     }
     return code;
@@ -30,7 +30,7 @@ static double now(void)
 static void take(const struct vbl_9p_message *request)
 {
     struct vbl_9p_message reply;
-    must(vbl_9p_receive(client, VBL_9P_ANY, &reply, 10000));
+    must(vbl_9p_recv(client, VBL_9P_ANY, &reply, 10000));
     if (reply.type != request->type + 1 || reply.count != request->count) {
         fprintf(stderr, "9p_load: a reply has error %u and count %u\n", reply.error, reply.count);
         exit(1);
@@ -65,22 +65,22 @@ int main(int argc, char **argv)
         return 2;
     }
     struct vbl_9p_client_options options =
-        VBL_INIT(options, .name = argv[2], .depth = (int)depth, .msize = msize);
+        VBL_INIT(options, .aname = argv[2], .depth = (int)depth, .msize = msize);
     struct vbl_9p_client_info info = VBL_INIT(info);
     must(vbl_9p_client_open(&client, argv[1], &options));
     must(vbl_9p_client_info(client, &info));
 
-    static char data[VBL_9P_MSIZE_MOST];
+    static char data[VBL_9P_MSIZE_MAX];
     memset(data, 'v', sizeof data);
     struct vbl_9p_message reply, request = {.type = VBL_9P_OPEN, .flags = VBL_9P_O_RDWR};
-    must(vbl_9p_walk(client, VBL_9P_ROOT, "data", &request.fid));
-    must(vbl_9p_call(client, &request, NULL));
+    must(vbl_9p_walk(client, VBL_9P_ROOT, "data", &request.fid, -1));
+    must(vbl_9p_request(client, &request, NULL, -1));
     request.type = VBL_9P_GETATTR;
     request.attr.valid = VBL_9P_GET_BASIC;
-    must(vbl_9p_call(client, &request, &reply));
+    must(vbl_9p_request(client, &request, &reply, -1));
     if (strcmp(argv[3], "getattr") != 0) {
         request.type = strcmp(argv[3], "read") == 0 ? VBL_9P_READ : VBL_9P_WRITE;
-        request.count = (uint32_t)(info.msize - VBL_9P_IO_HEAD);
+        request.count = (uint32_t)(info.msize - VBL_9P_IO_HEAD_SIZE);
         request.data = data;
     }
     run(&request, reply.attr.size, (int)depth, ms / 5e3);

@@ -78,11 +78,11 @@ static void get_link(struct remote *remote, const struct source *from, int paren
         put_in_place(remote, from, parent, temporary, name);
 }
 
-/* NOLINTBEGIN(misc-no-recursion): to TREE_DEPTH_MOST */
+/* NOLINTBEGIN(misc-no-recursion): to TREE_DEPTH_MAX */
 static void get_contents(struct remote *remote, const struct source *from, int directory, int depth)
 {
     struct names names = {0};
-    int code = depth > TREE_DEPTH_MOST ? -ELOOP : remote_list(remote, from->fid, &names);
+    int code = depth > TREE_DEPTH_MAX ? -ELOOP : remote_list(remote, from->fid, &names);
     if (code)
         remote_fail(remote, code, "list", from->path);
     for (size_t i = 0; !code && i < names.count && !remote_is_over(remote); i++) {

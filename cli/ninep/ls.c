@@ -48,12 +48,12 @@ static void put_file(struct remote *remote, uint32_t fid, const struct vbl_9p_at
 }
 
 /* Each name is shown after `prefix`. */
-/* NOLINTNEXTLINE(misc-no-recursion): to TREE_DEPTH_MOST */
+/* NOLINTNEXTLINE(misc-no-recursion): to TREE_DEPTH_MAX */
 static void list(struct remote *remote, uint32_t directory, const char *prefix, int depth)
 {
     const struct args *args = remote->args;
     struct names names = {0};
-    int code = depth > TREE_DEPTH_MOST ? -ELOOP : remote_list(remote, directory, &names);
+    int code = depth > TREE_DEPTH_MAX ? -ELOOP : remote_list(remote, directory, &names);
     if (code)
         remote_fail(remote, code, "list", *prefix ? prefix : "the directory");
     for (size_t i = 0; !code && i < names.count && !remote_is_over(remote) && !ferror(stdout);

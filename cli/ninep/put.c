@@ -77,7 +77,7 @@ static void put_file(struct remote *remote, const struct source *from, int fd, u
     char temporary[32];
     make_temporary_name(temporary);
     uint32_t fid, flags = VBL_9P_O_WRONLY | VBL_9P_O_CREAT | VBL_9P_O_EXCL;
-    int code = vbl_9p_walk(remote->client, parent, "", &fid);
+    int code = vbl_9p_walk(remote->client, parent, "", &fid, -1);
     if (!code && (code = remote_call(remote,
                                      REQUEST(CREATE, .fid = fid, .name = temporary, .flags = flags,
                                              .mode = 0600, .gid = getegid()),
@@ -124,7 +124,7 @@ static int read_names(struct remote *remote, int fd, struct names *names)
     return code;
 }
 
-/* NOLINTBEGIN(misc-no-recursion): to TREE_DEPTH_MOST */
+/* NOLINTBEGIN(misc-no-recursion): to TREE_DEPTH_MAX */
 static void put_contents(struct remote *remote, const struct source *from, int fd,
                          const struct names *names, uint32_t directory, int depth)
 {
@@ -146,7 +146,7 @@ static void put_directory(struct remote *remote, const struct source *from, int 
     struct names names = {0};
     struct vbl_9p_attr attr;
     uint32_t fid;
-    int code = depth > TREE_DEPTH_MOST ? -ELOOP : read_names(remote, fd, &names);
+    int code = depth > TREE_DEPTH_MAX ? -ELOOP : read_names(remote, fd, &names);
     int made = code || !*name ? -EEXIST
                               : remote_call(remote,
                                             REQUEST(MKDIR, .fid = parent, .name = name,
@@ -202,7 +202,7 @@ static void put_as(struct remote *remote, const struct source *from, const char 
     int code = name && above ? 0 : -ENOMEM;
     if (!code && (!*name || (!S_ISDIR(from->status.st_mode) && target[strlen(target) - 1] == '/')))
         code = -ENOTDIR;
-    if (code || (code = vbl_9p_walk(remote->client, VBL_9P_ROOT, above, &parent))) {
+    if (code || (code = vbl_9p_walk(remote->client, VBL_9P_ROOT, above, &parent, -1))) {
         remote_fail(remote, code, "copy to", target);
     } else {
         put(remote, from, parent, name, 0);

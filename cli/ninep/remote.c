@@ -12,7 +12,7 @@
 #include <wctype.h>
 
 #define TIDY_MS 1000
-#define LISTED_MOST ((size_t)256 << 20)
+#define LISTED_MAX ((size_t)256 << 20)
 #define NAME_COST 32 /* in memory, besides its bytes */
 
 static vbl_9p_client *volatile signalled_client;
@@ -44,17 +44,16 @@ int remote_open(struct remote *remote, const struct session *session)
         return misuse("tcp:// and rdma:// are 9P's standard wires, which take no key "
                       "(use the server's HOST:PORT)");
     struct vbl_9p_client_options options = VBL_INIT(
-        options, .name = args->aname, .msize = args->msize, .connection = &session->options);
+        options, .aname = args->aname, .msize = args->msize, .connection = &session->options);
     handle_signals(on_signal);
     int code = vbl_9p_client_open(&remote->client, args->address, &options);
     if (code)
-        return code == -EINVAL ? misuse("%s", vbl_9p_last_error())
-                               : fail("%s", vbl_9p_last_error());
+        return code == -EINVAL ? misuse("%s", vbl_last_error()) : fail("%s", vbl_last_error());
     signalled_client = remote->client;
 
     struct vbl_9p_client_info info = VBL_INIT(info);
     vbl_9p_client_info(remote->client, &info);
-    remote->chunk = (info.msize - VBL_9P_IO_HEAD) & ~(size_t)(info.msize > 8192 ? 4095 : 0);
+    remote->chunk = (info.msize - VBL_9P_IO_HEAD_SIZE) & ~(size_t)(info.msize > 8192 ? 4095 : 0);
     remote->depth = info.depth;
     remote->began = remote->shown = now_ns();
     if (args->verbose)
@@ -92,7 +91,7 @@ int remote_fail(struct remote *remote, int code, const char *doing, const char *
     vbl_conn_info(info.conn, &conn);
     remote->lost = *conn.error;
     fail("cannot %s %s: %s", doing, escaped(path ? path : "a file"),
-         remote->lost ? vbl_9p_last_error() : strerror(-code));
+         remote->lost ? vbl_last_error() : strerror(-code));
     return code;
 }
 
@@ -102,8 +101,7 @@ int remote_receive(struct remote *remote, int tag, struct vbl_9p_message *reply)
 {
     int code = tag;
     if (tag >= 0)
-        while ((code = vbl_9p_receive(remote->client, tag, reply, signalled ? TIDY_MS : -1)) ==
-               -EINTR)
+        while ((code = vbl_9p_recv(remote->client, tag, reply, signalled ? TIDY_MS : -1)) == -EINTR)
             ;
     remote->lost |= code == -ETIMEDOUT && signalled;
     return code < 0 ? code : reply->type == VBL_9P_ERROR ? -(int)reply->error : 0;
@@ -126,7 +124,7 @@ int remote_find(struct remote *remote, uint32_t from, const char *path, uint32_t
                 struct vbl_9p_attr *attr)
 {
     struct vbl_9p_message reply;
-    int code = remote_is_over(remote) ? -EINTR : vbl_9p_walk(remote->client, from, path, fid);
+    int code = remote_is_over(remote) ? -EINTR : vbl_9p_walk(remote->client, from, path, fid, -1);
     if (code)
         return code;
     code =
@@ -144,7 +142,7 @@ int names_add(struct remote *remote, struct names *names, const char *name)
 {
     if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
         return 0;
-    if (remote->listed > LISTED_MOST)
+    if (remote->listed > LISTED_MAX)
         return -EOVERFLOW;
     if (names->count == names->room) {
         char **more = reallocarray(names->at, 2 * names->room + 64, sizeof *more);
@@ -201,7 +199,7 @@ static int read_names(struct remote *remote, uint32_t fid, struct names *names)
 int remote_list(struct remote *remote, uint32_t directory, struct names *names)
 {
     uint32_t fid;
-    int code = vbl_9p_walk(remote->client, directory, "", &fid);
+    int code = vbl_9p_walk(remote->client, directory, "", &fid, -1);
     if (code)
         return code;
     code = read_names(remote, fid, names);

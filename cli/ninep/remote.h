@@ -7,7 +7,7 @@
 #include "../report.h"
 #include "../session.h"
 
-#define TREE_DEPTH_MOST 256
+#define TREE_DEPTH_MAX 256
 #define REQUEST(kind, ...) (&(struct vbl_9p_message){.type = VBL_9P_##kind, __VA_ARGS__})
 
 int run_9p_serve(struct session *session);
@@ -43,7 +43,7 @@ bool remote_is_over(const struct remote *remote);
 /* Says that something could not be done to a file, and notes the failure. Returns `code`. */
 int remote_fail(struct remote *remote, int code, const char *doing, const char *path);
 
-/* As vbl_9p_call. After a signal it waits only briefly, which is enough to tidy up. */
+/* As vbl_9p_request. After a signal it waits only briefly, which is enough to tidy up. */
 int remote_call(struct remote *remote, const struct vbl_9p_message *request,
                 struct vbl_9p_message *reply);
 int remote_receive(struct remote *remote, int tag, struct vbl_9p_message *reply);

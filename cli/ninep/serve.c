@@ -53,7 +53,7 @@ static int copy_key(struct serving *serving, const char *file)
 
 static int refused_by_library(const struct serving *serving, int code)
 {
-    const char *why = vbl_9p_last_error();
+    const char *why = vbl_last_error();
     const char *copy = *serving->key_file ? strstr(why, serving->key_file) : NULL;
     if (copy)
         return fail("%.*s%s%s", (int)(copy - why), why, serving->session->args->key_file,
@@ -98,7 +98,7 @@ static int create(struct serving *serving)
         code = vbl_9p_become(args->user);
     options.tree = serving->directory;
     if (!code)
-        code = vbl_9p_server_create(&serving->server, &options);
+        code = vbl_9p_server_open(&serving->server, &options);
     free(allow);
     return code ? refused_by_library(serving, code) : STATUS_OK;
 }
@@ -150,11 +150,11 @@ int run_9p_serve(struct session *session)
         for (int i = 0; i < args->listen.count; i++)
             announce_listener(args, &serving.listeners[i]);
         if (vbl_9p_server_start(serving.server) < 0)
-            status = fail("%s", vbl_9p_last_error());
+            status = fail("%s", vbl_last_error());
     }
     while (status == STATUS_OK && !session->stopped && !session->broken)
         session_next(session, -1);
-    vbl_9p_server_destroy(serving.server);
+    vbl_9p_server_close(serving.server);
     vbl_9p_directory_close(serving.directory);
     return session->broken ? STATUS_FAILED : status;
 }

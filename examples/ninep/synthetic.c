@@ -81,8 +81,8 @@ static int list(struct vbl_9p_call *call, void *file, uint64_t offset, vbl_9p_li
     (void)call;
     (void)file;
     for (uint64_t i = offset > HELLO ? offset : HELLO; i < FILES; i++)
-        if (!vbl_9p_list(listing,
-                         &(struct vbl_9p_entry){qid_of(&files[i]), i + 1, DT_REG, files[i].name}))
+        if (!vbl_9p_listing_add(
+                listing, &(struct vbl_9p_entry){qid_of(&files[i]), i + 1, DT_REG, files[i].name}))
             break;
     return 0;
 }
@@ -153,15 +153,15 @@ int main(int argc, char **argv)
     struct vbl_9p_server_options options = VBL_INIT(options, .operations = &operations);
     struct vbl_listener_info info = VBL_INIT(info);
     vbl_9p_server *server = NULL;
-    bool failed = vbl_9p_become(NULL) < 0 || vbl_9p_server_create(&server, &options) < 0 ||
+    bool failed = vbl_9p_become(NULL) < 0 || vbl_9p_server_open(&server, &options) < 0 ||
                   vbl_9p_server_listen(server, argv[1], NULL, &info) < 0 ||
                   vbl_9p_server_start(server) < 0;
     if (failed) {
-        fprintf(stderr, "%s\n", vbl_9p_last_error());
+        fprintf(stderr, "%s\n", vbl_last_error());
     } else {
         fprintf(stderr, "listening on %s\n", info.address);
         sigwait(&signals, &(int){0});
     }
-    vbl_9p_server_destroy(server);
+    vbl_9p_server_close(server);
     return failed;
 }

@@ -3,9 +3,9 @@
  * Addresses.  tcp://HOST[:PORT] and rdma://HOST[:PORT] are the standard wires that Linux mounts,
  * with ports 564 and 5640 by default. Any other address is verbline's own, as in verbline.h.
  *
- * Errors.  A call that fails returns a negative errno, and vbl_9p_last_error() has a sentence.
- *
- * Option structs are declared with VBL_INIT, and 0 (or a NULL struct) means the default. */
+ * The rules of verbline.h for errors and structs hold here too: a call that fails returns a
+ * negative errno, and vbl_last_error() has the sentence. A struct without a size mirrors 9P2000.L,
+ * and so never grows. */
 #ifndef VERBLINE_9P_H
 #define VERBLINE_9P_H
 
@@ -16,19 +16,16 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-#define VBL_9P_MSIZE_LEAST 4096
-#define VBL_9P_MSIZE_MOST (1024 * 1024)
-#define VBL_9P_IO_HEAD 24       /* a read or write carries at most msize less this */
-#define VBL_9P_WALK_MOST 16     /* names in one walk */
+#define VBL_9P_MSIZE_MIN 4096
+#define VBL_9P_MSIZE_MAX (1024 * 1024)
+#define VBL_9P_IO_HEAD_SIZE 24  /* a read or write carries at most msize less this */
+#define VBL_9P_WALK_MAX 16      /* names in one walk */
 #define VBL_9P_NONE 0xffffffffU /* no fid, uid or gid */
 
 typedef struct vbl_9p_server vbl_9p_server;
 typedef struct vbl_9p_directory vbl_9p_directory;
 typedef struct vbl_9p_listing vbl_9p_listing;
 typedef struct vbl_9p_client vbl_9p_client;
-
-/* Why this thread's last failed call to this library failed. */
-const char *vbl_9p_last_error(void);
 
 /* Whether the address names a standard wire, which takes no key. */
 bool vbl_9p_is_standard(const char *address);
@@ -74,7 +71,7 @@ struct vbl_9p_attr {
 struct vbl_9p_statfs {
     uint32_t type, block_size;
     uint64_t blocks, free_blocks, available_blocks, files, free_files, id;
-    uint32_t name_most;
+    uint32_t name_max;
 };
 
 enum { VBL_9P_READ_LOCK, VBL_9P_WRITE_LOCK, VBL_9P_UNLOCK };
@@ -97,7 +94,9 @@ struct vbl_9p_entry {
 
 /* ---- Serving a tree ---- */
 
+/* What an operation is told. It lasts until the operation returns. */
 struct vbl_9p_call {
+    size_t size;
     void *tree;      /* from the server's options */
     uint64_t client; /* differs for each connection */
     uint32_t uid;    /* whom the thread acts as */
@@ -105,7 +104,7 @@ struct vbl_9p_call {
 };
 
 /* What to make, by the type in `mode`. */
-struct vbl_9p_new {
+struct vbl_9p_node {
     uint32_t mode;
     uint32_t major, minor; /* of a device */
     const char *target;    /* of a symbolic link */
@@ -135,7 +134,7 @@ struct vbl_9p_operations {
     ssize_t (*write)(struct vbl_9p_call *call, void *file, const void *data, size_t size,
                      uint64_t offset);
     int (*fsync)(struct vbl_9p_call *call, void *file, bool data_only);
-    /* Calls vbl_9p_list for the entries from `offset` on, until that returns false. */
+    /* Calls vbl_9p_listing_add for the entries from `offset` on, until that returns false. */
     int (*readdir)(struct vbl_9p_call *call, void *file, uint64_t offset, vbl_9p_listing *listing);
 
     int (*getattr)(struct vbl_9p_call *call, void *file, struct vbl_9p_attr *attr);
@@ -144,7 +143,7 @@ struct vbl_9p_operations {
     ssize_t (*readlink)(struct vbl_9p_call *call, void *file, char *to, size_t size);
 
     int (*make)(struct vbl_9p_call *call, void *directory, const char *name,
-                const struct vbl_9p_new *what, struct vbl_9p_qid *qid);
+                const struct vbl_9p_node *what, struct vbl_9p_qid *qid);
     int (*link)(struct vbl_9p_call *call, void *file, void *directory, const char *name);
     /* For these two, a NULL `name` means that `from` is the file itself, not its directory. */
     int (*rename)(struct vbl_9p_call *call, void *from, const char *name, void *directory,
@@ -167,21 +166,28 @@ struct vbl_9p_operations {
     void (*interrupt)(void *tree);
 };
 
-/* Whether the client has flushed the request or gone, or the server is shutting down. */
+/* For an operation that waits: whether the client has flushed its request or gone, or the server is
+ * shutting down. `call` is the pointer that the operation got. */
 bool vbl_9p_interrupted(const struct vbl_9p_call *call);
 
-/* Adds an entry. False if there is no room for it. */
-bool vbl_9p_list(vbl_9p_listing *listing, const struct vbl_9p_entry *entry);
+/* For readdir: copies an entry into the reply. False if there is no room for it. */
+bool vbl_9p_listing_add(vbl_9p_listing *listing, const struct vbl_9p_entry *entry);
 
-/* The tree that exports a directory. Close it after its server is destroyed. It needs /proc. */
+/* Opens a directory as a tree: give it to a server as `tree`, with vbl_9p_directory_operations. It
+ * needs /proc. */
 int vbl_9p_directory_open(vbl_9p_directory **directory, const char *path);
+
+/* Frees it, once its server is closed. NULL is ignored. */
 void vbl_9p_directory_close(vbl_9p_directory *directory);
+
+/* The operations of an exported directory. A tree may copy the table and replace some of them. */
 const struct vbl_9p_operations *vbl_9p_directory_operations(void);
 
+/* The table and the strings are copied. */
 struct vbl_9p_server_options {
     size_t size;
     const struct vbl_9p_operations *operations;
-    void *tree;
+    void *tree; /* passed to the operations; it must outlive the server */
     bool read_only;
     const char *user;  /* name or number to act as; the process's own, or "nobody" for root */
     bool multi_user;   /* root only: act as each attaching user instead */
@@ -189,7 +195,7 @@ struct vbl_9p_server_options {
     int threads;       /* slow operations at a time, of which one client gets half; 64 */
     int max_clients;   /* 1024 */
     int max_fids;      /* for each client; 65536, or a quarter of the limit on descriptors */
-    size_t msize;      /* the most to agree to; VBL_9P_MSIZE_MOST */
+    size_t msize;      /* the most to agree to; VBL_9P_MSIZE_MAX */
     /* Its log is called on the server's threads, one at a time, and gets the server's lines too. */
     const struct vbl_loop_options *loop;
 };
@@ -201,24 +207,37 @@ struct vbl_9p_server_options {
  * hands every request to a second thread. To avoid the cost, call this before any use of RDMA. */
 int vbl_9p_become(const char *user);
 
-int vbl_9p_server_create(vbl_9p_server **server, const struct vbl_9p_server_options *options);
+/* Makes a server that has no address yet. -EINVAL for a bad option; -EPERM if the user is unknown,
+ * or if acting as that user takes root. */
+int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_options *options);
 
-/* Before the start, once for each address. The server sets the options for sizes and depths itself,
- * and liveness_ms is 60 s on the standard wires. `info` may be NULL; its strings are the server's.
- */
+/* Adds an address, as vbl_listen does; -EBUSY after the start. The server sets the options for
+ * sizes and depths itself, and liveness_ms is 60 s on the standard wires. `info` may be NULL; its
+ * strings last until the server shuts down. */
 int vbl_9p_server_listen(vbl_9p_server *server, const char *address,
                          const struct vbl_options *options, struct vbl_listener_info *info);
 
-/* Serves on threads of its own, which block every signal. Where unshare(2) is forbidden, they share
- * the process's umask, which should then be 0. */
+/* Serves on threads of its own, which block every signal, and returns at once. Where unshare(2) is
+ * forbidden, they share the process's umask, which should then be 0. */
 int vbl_9p_server_start(vbl_9p_server *server);
 
 /* Stops listening, waits for the operations that have begun, answers them, and releases every
- * file. Not from an operation. */
-void vbl_9p_server_shut_down(vbl_9p_server *server);
+ * file. It must not be called from an operation. */
+void vbl_9p_server_shutdown(vbl_9p_server *server);
 
-/* Shuts down, if need be, and frees. */
-void vbl_9p_server_destroy(vbl_9p_server *server);
+/* Shuts the server down, if need be, and frees it. NULL is ignored. */
+void vbl_9p_server_close(vbl_9p_server *server);
+
+struct vbl_9p_server_info {
+    size_t size;
+    uint64_t clients, fids; /* now */
+    uint64_t requests;      /* taken since the start */
+    uint64_t errors;        /* replies that were refusals */
+};
+
+/* Counts what the server has and has done. Safe from any thread, but not from the log.
+ * -ESHUTDOWN after vbl_9p_server_shutdown. */
+int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info);
 
 /* ---- The client ---- */
 
@@ -286,8 +305,8 @@ struct vbl_9p_message {
         struct vbl_9p_attr attr;
         struct vbl_9p_statfs statfs;
         struct vbl_9p_lock lock;
-        const char *names[VBL_9P_WALK_MOST];
-        struct vbl_9p_qid qids[VBL_9P_WALK_MOST];
+        const char *names[VBL_9P_WALK_MAX];
+        struct vbl_9p_qid qids[VBL_9P_WALK_MAX];
     };
 };
 
@@ -296,10 +315,10 @@ struct vbl_9p_message {
 
 struct vbl_9p_client_options {
     size_t size;
-    const char *name; /* of the tree to attach; "" */
-    int uid;          /* to attach as; the process's. VBL_OFF is root */
-    size_t msize;     /* the most to ask for; VBL_9P_MSIZE_MOST, or 128 KiB on rdma:// */
-    int depth;        /* requests in flight; 16. At most 1024, or 32 on rdma:// */
+    const char *aname; /* the tree to attach; "" */
+    int uid;           /* to attach as; the process's. VBL_OFF is root */
+    size_t msize;      /* the most to ask for; VBL_9P_MSIZE_MAX, or 128 KiB on rdma:// */
+    int depth;         /* requests in flight; 16. At most 1024, or 32 on rdma:// */
     const struct vbl_options *connection; /* its timeout_ms covers the attach too */
 };
 
@@ -310,39 +329,52 @@ struct vbl_9p_client_info {
     const vbl_conn *conn; /* for vbl_conn_info */
 };
 
-/* Connects, agrees on a version and attaches. A client belongs to one thread at a time, and its
- * connection runs only inside its calls. */
+/* Connects, agrees on a version and attaches. It fails as a dial does (see vbl_dial), with -EPROTO
+ * if the server does not speak 9P2000.L, or with the server's refusal. A client belongs to one
+ * thread at a time, and its connection runs only inside its calls. Once that has ended, each call
+ * fails with the reason. */
 int vbl_9p_client_open(vbl_9p_client **client, const char *address,
                        const struct vbl_9p_client_options *options);
-/* Requests that are still in flight may or may not be carried out. */
+
+/* Hangs up and frees the client. Requests that are still in flight may or may not be carried out.
+ * NULL is ignored. */
 void vbl_9p_client_close(vbl_9p_client *client);
+
+/* What was agreed with the server. `conn` lasts as long as the client. */
 int vbl_9p_client_info(const vbl_9p_client *client, struct vbl_9p_client_info *info);
 
-/* Makes the present or the next wait fail with -EINTR. Safe from a signal handler. */
+/* Makes the present or the next wait fail with -EINTR. Safe from any thread and from a signal
+ * handler. */
 void vbl_9p_client_interrupt(vbl_9p_client *client);
 
-/* A number that the client has not handed out before. */
+/* Returns a number for a new fid. They count up from 1, and come round after 2^32 - 2 calls. */
 uint32_t vbl_9p_new_fid(vbl_9p_client *client);
 
-/* Starts a request and returns its tag, which is below `depth`; -EAGAIN while that many have not
- * been received. With VBL_MORE it may wait for the next send or receive. With VBL_BORROW a write's
- * data is not copied: leave it alone until the reply. */
+/* Starts a request and returns its tag, which is below `depth`. With VBL_MORE it may wait for the
+ * next send or receive. With VBL_BORROW a write's data is not copied: leave it alone until the
+ * reply. -EAGAIN    `depth` requests are in flight; receive one first -EMSGSIZE  it is longer than
+ * the msize -EINVAL    its type is not a request's */
 int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int flags);
 
-/* Waits for the reply with this tag, or for any, and returns its tag. What `reply` points to is
- * lent until the next receive or call. A refusal is a reply too, of type VBL_9P_ERROR; a request
- * that was flushed before it was answered gets one with EINTR. After -ETIMEDOUT and -EINTR the
- * client is still good. timeout_ms is -1 for no limit. */
-int vbl_9p_receive(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, int timeout_ms);
+/* Waits for the reply with this tag, or with VBL_9P_ANY for any, and returns its tag. A refusal is
+ * a reply too, of type VBL_9P_ERROR; a request that was flushed before it was answered gets one
+ * with EINTR. Its strings and data are lent until the next call that waits. timeout_ms is -1 for no
+ * limit. After -ETIMEDOUT and -EINTR the request is still in flight. */
+int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, int timeout_ms);
 
-/* Sends a request and waits for its reply, which may be NULL. A refusal is a negative errno. */
-int vbl_9p_call(vbl_9p_client *client, const struct vbl_9p_message *request,
-                struct vbl_9p_message *reply);
+/* Sends a request and waits for its reply, which may be NULL. A refusal is a negative errno. After
+ * -ETIMEDOUT and -EINTR the server may still carry it out, and the reply is dropped when it comes.
+ */
+int vbl_9p_request(vbl_9p_client *client, const struct vbl_9p_message *request,
+                   struct vbl_9p_message *reply, int timeout_ms);
 
-/* Makes a new fid for a path of any length below `from`. Symbolic links are not followed. */
-int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t *fid);
+/* Makes a new fid for a path of any length below `from`. Symbolic links are not followed.
+ * timeout_ms is for each of its requests. */
+int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t *fid,
+                int timeout_ms);
 
-/* Takes the first entry off a reply to readdir: 1, 0 if there are no more, or -EPROTO. */
+/* Takes the first entry off a reply to readdir: 1, 0 if there are no more, or -EPROTO. It rewrites
+ * the reply's data, so each entry can be taken only once. */
 int vbl_9p_next_entry(struct vbl_9p_message *reply, struct vbl_9p_entry *entry);
 
 #pragma GCC visibility pop

@@ -5,14 +5,15 @@
 
 #include "wire.h"
 
-#define DEPTH_MOST 1024
-#define RDMA_MSIZE (128 * KIB + VBL_9P_IO_HEAD)
+#define DEPTH_MAX 1024
+#define RDMA_MSIZE (128 * KIB + VBL_9P_IO_HEAD_SIZE)
 #define CLOSE_MS 1000
 
 struct slot {
     TAILQ_ENTRY(slot) node; /* among the free or the arrived */
     bool used, answered, borrowed;
-    int flushes; /* that name this tag, which must not be used again before they are answered */
+    bool unwanted; /* its caller has given up, and does not know the tag */
+    int flushes;   /* that name this tag, which must not be used again before they are answered */
     uint8_t type;
     uint16_t old_tag;
     uint32_t count;
@@ -32,7 +33,7 @@ struct vbl_9p_client {
     atomic_bool interrupted;
     bool connected, closed;
     int error;
-    char why[TEXT_MAX];
+    struct sentence why;
 
     int depth, in_flight;
     TAILQ_HEAD(, slot) free, arrived;
@@ -46,10 +47,10 @@ static int break_off(vbl_9p_client *client, int code)
 {
     if (!client->error) {
         client->error = code;
-        memcpy(client->why, vbl_9p_last_error(), strlen(vbl_9p_last_error()) + 1);
+        client->why = vbl_9p_keep_error();
         vbl_abort(client->conn);
     }
-    return FAIL(client->error, "%s", client->why);
+    return FAIL(client->error, "%s", client->why.text);
 }
 
 static bool has_arrived(const struct slot *slot)
@@ -57,16 +58,22 @@ static bool has_arrived(const struct slot *slot)
     return slot->answered && !slot->borrowed;
 }
 
-static void note_progress(vbl_9p_client *client, struct slot *slot)
-{
-    if (has_arrived(slot))
-        TAILQ_INSERT_TAIL(&client->arrived, slot, node);
-}
-
 static void free_if_idle(vbl_9p_client *client, struct slot *slot)
 {
     if (!slot->used && !slot->flushes)
         TAILQ_INSERT_HEAD(&client->free, slot, node);
+}
+
+static void note_progress(vbl_9p_client *client, struct slot *slot)
+{
+    if (slot->unwanted) {
+        vbl_9p_buffer_put(&client->buffers, slot->bytes);
+        slot->bytes = NULL;
+        slot->used = slot->unwanted = false;
+        free_if_idle(client, slot);
+    } else if (has_arrived(slot)) {
+        TAILQ_INSERT_TAIL(&client->arrived, slot, node);
+    }
 }
 
 static void end_flush(vbl_9p_client *client, struct slot *old)
@@ -124,18 +131,29 @@ static void hear(vbl_9p_client *client, struct vbl_event piece)
     }
 }
 
+/* The server's words end up on a terminal. */
+static struct sentence printable(const struct vbl_event *event)
+{
+    struct sentence words = {{0}};
+    const char *from = event->data;
+    for (size_t i = 0; i < MIN(event->size, sizeof words.text / 2); i++)
+        words.text[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
+    return words;
+}
+
 static void hear_end(vbl_9p_client *client, const struct vbl_event *event)
 {
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(client->conn, &info);
     client->closed = event->type == VBL_CLOSED;
-    if (event->status == -EACCES && event->size && !client->framer.whole)
-        vbl_9p_explain("%s: %.*s", info.error, (int)event->size, (const char *)event->data);
-    else if (event->status == -EPROTO || (event->status == -ETIMEDOUT && !client->connected))
-        vbl_9p_explain("%s (a standard 9P server takes tcp:// or rdma://)", info.error);
+    int code = event->status ? event->status : -ECONNRESET;
+    if (code == -EACCES && event->size && !client->framer.whole)
+        vbl_fail(code, "%s: %s", info.error, printable(event).text);
+    else if (code == -EPROTO || (code == -ETIMEDOUT && !client->connected))
+        vbl_fail(code, "%s (a standard 9P server takes tcp:// or rdma://)", info.error);
     else
-        vbl_9p_explain("%s", event->status ? info.error : "the server closed the connection");
-    break_off(client, event->status ? event->status : -ECONNRESET);
+        vbl_fail(code, "%s", event->status ? info.error : "the server closed the connection");
+    break_off(client, code);
 }
 
 static void turn(vbl_9p_client *client, int timeout_ms)
@@ -144,7 +162,7 @@ static void turn(vbl_9p_client *client, int timeout_ms)
     int count = vbl_wait(client->loop, events, (int)COUNT(events), timeout_ms);
     if (count < 0) {
         client->closed = true;
-        break_off(client, vbl_9p_from_core(count));
+        break_off(client, count);
     }
     for (int i = 0; i < count; i++) {
         if (events[i].type == VBL_MESSAGE) {
@@ -179,10 +197,10 @@ static int await(vbl_9p_client *client, const struct slot *slot, int timeout_ms)
     return 0;
 }
 
-int vbl_9p_receive(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, int timeout_ms)
+int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, int timeout_ms)
 {
     struct slot *slot = tag >= 0 && tag < client->depth ? &client->slots[tag] : NULL;
-    if (slot ? !slot->used : tag != VBL_9P_ANY || !client->in_flight)
+    if (slot ? !slot->used || slot->unwanted : tag != VBL_9P_ANY || !client->in_flight)
         return FAIL(-EINVAL, "no such request is in flight");
     vbl_9p_buffer_put(&client->buffers, client->lent);
     client->lent = NULL;
@@ -208,9 +226,15 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
     struct slot *slot = TAILQ_FIRST(&client->free);
     if (client->error)
         return break_off(client, client->error);
-    if (request->type % 2 || (flags & ~(VBL_MORE | VBL_BORROW)) ||
+    if (!vbl_9p_is_request(request->type) || (flags & ~(VBL_MORE | VBL_BORROW)) ||
         (request->type == VBL_9P_VERSION && client->connected))
         return FAIL(-EINVAL, "the type is not a request's that may be sent, or a flag is unknown");
+    if (!slot && client->in_flight < client->depth) {
+        turn(client, 0); /* for replies that nobody waits for */
+        if (client->error)
+            return break_off(client, client->error);
+        slot = TAILQ_FIRST(&client->free);
+    }
     if (!slot)
         return FAIL(-EAGAIN, "all %d tags are in use (receive a reply first)", client->depth);
 
@@ -220,7 +244,7 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
     size_t size = vbl_9p_encode(&tagged, client->head, client->msize),
            data = vbl_9p_data_size(request);
     if (!size || size + data > client->msize)
-        return FAIL(-EMSGSIZE, "the request is not one of 9P2000.L, or is over the msize of %zu",
+        return FAIL(-EMSGSIZE, "the request is longer than the msize of %zu, or has too many names",
                     client->msize);
     struct vbl_part parts[] = {{client->head, size, 0},
                                {request->data, data, data ? flags & VBL_BORROW : 0}};
@@ -228,7 +252,7 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
     while (code == -EPIPE && !client->closed) /* the last event has the reason */
         turn(client, -1);
     if (code)
-        return break_off(client, vbl_9p_from_core(code));
+        return break_off(client, code);
 
     TAILQ_REMOVE(&client->free, slot, node);
     slot->old_tag = NO_TAG;
@@ -244,20 +268,21 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
     return tag;
 }
 
-static int call_within(vbl_9p_client *client, const struct vbl_9p_message *request,
-                       struct vbl_9p_message *reply, int timeout_ms)
+int vbl_9p_request(vbl_9p_client *client, const struct vbl_9p_message *request,
+                   struct vbl_9p_message *reply, int timeout_ms)
 {
     int tag = vbl_9p_send(client, request, 0);
-    if (tag < 0 || (tag = vbl_9p_receive(client, tag, reply, timeout_ms)) < 0)
+    if (tag < 0)
         return tag;
-    const struct vbl_9p_message *got = &client->slots[tag].reply;
-    return got->type == VBL_9P_ERROR ? FAIL(-(int)got->error, "%s", strerror((int)got->error)) : 0;
-}
-
-int vbl_9p_call(vbl_9p_client *client, const struct vbl_9p_message *request,
-                struct vbl_9p_message *reply)
-{
-    return call_within(client, request, reply, -1);
+    struct slot *slot = &client->slots[tag];
+    int code = vbl_9p_recv(client, tag, reply, timeout_ms);
+    if (code < 0) {
+        slot->unwanted = true;
+        client->in_flight--;
+        return code;
+    }
+    int error = (int)slot->reply.error;
+    return error ? FAIL(-error, "%s", strerror(error)) : 0;
 }
 
 uint32_t vbl_9p_new_fid(vbl_9p_client *client)
@@ -266,13 +291,13 @@ uint32_t vbl_9p_new_fid(vbl_9p_client *client)
     return client->last_fid;
 }
 
-/* A short reply gives no reason, so the names that did work are walked, and the next fails first.
- */
-static int walk_names(vbl_9p_client *client, struct vbl_9p_message *walk)
+/* A short reply has no reason, so walk the names that did work: the next then fails first. */
+static int walk_names(vbl_9p_client *client, struct vbl_9p_message *walk, int timeout_ms)
 {
     struct vbl_9p_message reply;
     int code;
-    while (!(code = vbl_9p_call(client, walk, &reply)) && reply.count < walk->count) {
+    while (!(code = vbl_9p_request(client, walk, &reply, timeout_ms)) &&
+           reply.count < walk->count) {
         if (!reply.count)
             return FAIL(-ENOENT, "%s", strerror(ENOENT));
         walk->count = reply.count;
@@ -280,7 +305,8 @@ static int walk_names(vbl_9p_client *client, struct vbl_9p_message *walk)
     return code;
 }
 
-int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t *fid)
+int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t *fid,
+                int timeout_ms)
 {
     char *copy = strdup(path), *rest = copy;
     if (!copy)
@@ -289,23 +315,27 @@ int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t
     uint32_t count = 0;
     int code;
     do {
-        for (char *name; count < VBL_9P_WALK_MOST && (name = strsep(&rest, "/"));)
+        for (char *name; count < VBL_9P_WALK_MAX && (name = strsep(&rest, "/"));)
             if (*name && strcmp(name, ".") != 0)
                 walk.names[count++] = name;
         walk.count = count;
-        if ((code = walk_names(client, &walk)))
+        if ((code = walk_names(client, &walk, timeout_ms)))
             break;
         walk.fid = walk.fid2;
         count -= walk.count;
         memmove(walk.names, walk.names + walk.count, count * sizeof *walk.names);
     } while (count || (rest && *rest));
     free(copy);
-    if (code && code != -EINTR && walk.fid == walk.fid2 &&
-        !vbl_9p_call(client, &(struct vbl_9p_message){.type = VBL_9P_CLUNK, .fid = walk.fid}, NULL))
-        vbl_9p_explain("%s", strerror(-code));
-    if (!code)
+    if (!code) {
         *fid = walk.fid2;
-    return code;
+        return 0;
+    }
+    struct sentence why = vbl_9p_keep_error();
+    struct vbl_9p_message clunk = {.type = VBL_9P_CLUNK, .fid = walk.fid2};
+    bool gave_up = code == -EINTR || code == -ETIMEDOUT;
+    if (gave_up || walk.fid == walk.fid2)
+        (void)vbl_9p_request(client, &clunk, NULL, gave_up ? 0 : timeout_ms);
+    return FAIL(code, "%s", why.text);
 }
 
 /* ---- Opening and closing ---- */
@@ -318,24 +348,24 @@ static int greet(vbl_9p_client *client, const struct vbl_9p_client_options *opti
     int tag = vbl_9p_send(client, &version, 0);
     while (tag >= 0 && !client->connected && !client->closed)
         turn(client, -1);
-    if (tag < 0 || (tag = vbl_9p_receive(client, tag, &reply, timeout_ms)) < 0)
+    if (tag < 0 || (tag = vbl_9p_recv(client, tag, &reply, timeout_ms)) < 0)
         return tag;
     if (reply.type == VBL_9P_ERROR || strcmp(reply.text, VERSION_TEXT) != 0 ||
-        reply.count < VBL_9P_MSIZE_LEAST || reply.count > client->msize)
+        reply.count < VBL_9P_MSIZE_MIN || reply.count > client->msize)
         return FAIL(-EPROTO, "the server does not agree to " VERSION_TEXT " with a usable msize");
     client->framer.most = client->msize = reply.count;
 
     struct vbl_9p_message attach = {.type = VBL_9P_ATTACH,
                                     .fid = VBL_9P_ROOT,
                                     .fid2 = VBL_9P_NONE,
-                                    .name = options->name ? options->name : "",
+                                    .name = options->aname ? options->aname : "",
                                     .uid = options->uid == VBL_OFF ? 0
                                            : options->uid          ? (uint32_t)options->uid
                                                                    : geteuid()};
-    int code = call_within(client, &attach, NULL, timeout_ms);
+    int code = vbl_9p_request(client, &attach, NULL, timeout_ms);
     if (code && !client->error && code != -ETIMEDOUT)
         return FAIL(code, "cannot attach '%s': %s (the aname may have to be the exported path)",
-                    attach.name, vbl_9p_last_error());
+                    attach.name, vbl_last_error());
     return code;
 }
 
@@ -343,7 +373,7 @@ static int dial(vbl_9p_client *client, const struct address *address, struct vbl
 {
     options->stream = false;
     options->large = 0;
-    options->max_message = VBL_9P_MSIZE_MOST;
+    options->max_message = VBL_9P_MSIZE_MAX;
     options->send_queue = SIZE_MAX / 2; /* the depth bounds it */
     options->timeout_ms = options->timeout_ms ? options->timeout_ms : 5000;
     options->linger_ms = options->linger_ms ? options->linger_ms : CLOSE_MS;
@@ -356,9 +386,7 @@ static int dial(vbl_9p_client *client, const struct address *address, struct vbl
         options->rdma_read_depth = options->rdma_responder_depth = VBL_OFF;
     }
     int code = vbl_loop_open(&client->loop, NULL);
-    if (!code)
-        code = vbl_dial(client->loop, address->text, options, &client->conn);
-    return vbl_9p_from_core(code);
+    return code ? code : vbl_dial(client->loop, address->text, options, &client->conn);
 }
 
 int vbl_9p_client_open(vbl_9p_client **client, const char *address,
@@ -372,11 +400,11 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
         return -EINVAL;
     vbl_9p_read_address(address, &where);
     bool rdma = where.wire == WIRE_RDMA;
-    int depth = ours.depth ? ours.depth : 16, most = rdma ? KERNEL_DEPTH : DEPTH_MOST;
-    size_t msize = ours.msize ? ours.msize : rdma ? RDMA_MSIZE : (size_t)VBL_9P_MSIZE_MOST;
+    int depth = ours.depth ? ours.depth : 16, most = rdma ? KERNEL_DEPTH : DEPTH_MAX;
+    size_t msize = ours.msize ? ours.msize : rdma ? RDMA_MSIZE : (size_t)VBL_9P_MSIZE_MAX;
     if (depth < 1 || depth > most)
         return FAIL(-EINVAL, "the depth must be from 1 to %d", most);
-    if (msize < VBL_9P_MSIZE_LEAST || msize > VBL_9P_MSIZE_MOST)
+    if (msize < VBL_9P_MSIZE_MIN || msize > VBL_9P_MSIZE_MAX)
         return FAIL(-EINVAL, "msize must be from 4 KiB to 1 MiB");
 
     vbl_9p_client *made = calloc(1, sizeof *made + (size_t)depth * sizeof *made->slots);
@@ -390,11 +418,13 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
     for (int i = 0; i < depth; i++)
         TAILQ_INSERT_TAIL(&made->free, &made->slots[i], node);
     int code = (made->head = malloc(msize)) ? dial(made, &where, &connection) : NO_MEMORY();
-    if (code || (code = greet(made, &ours, connection.timeout_ms)))
+    if (code || (code = greet(made, &ours, connection.timeout_ms))) {
+        struct sentence why = vbl_9p_keep_error();
         vbl_9p_client_close(made);
-    else
-        *client = made;
-    return code;
+        return FAIL(code, "%s", why.text);
+    }
+    *client = made;
+    return 0;
 }
 
 void vbl_9p_client_close(vbl_9p_client *client)

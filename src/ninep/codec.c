@@ -27,7 +27,7 @@ static const struct field *const layouts[UINT8_MAX + 1] = {
     PAIR(STATFS, (N(fid)),
          (N(statfs.type), N(statfs.block_size), N(statfs.blocks), N(statfs.free_blocks),
           N(statfs.available_blocks), N(statfs.files), N(statfs.free_files), N(statfs.id),
-          N(statfs.name_most))),
+          N(statfs.name_max))),
     PAIR(OPEN, (N(fid), N(flags)), (QID, N(count))),
     PAIR(CREATE, (N(fid), S(name), N(flags), N(mode), N(gid)), (QID, N(count))),
     PAIR(SYMLINK, (N(fid), S(name), S(text), N(gid)), (QID)),
@@ -62,6 +62,11 @@ static const struct field *const layouts[UINT8_MAX + 1] = {
     PAIR(REMOVE, (N(fid)), (NOTHING)),
 };
 /* clang-format on */
+
+bool vbl_9p_is_request(uint8_t type)
+{
+    return type % 2 == 0 && layouts[type];
+}
 
 /* Past the end it reads zeros and writes nothing. */
 struct cursor {
@@ -114,7 +119,7 @@ static void get_qid(struct cursor *cursor, struct vbl_9p_qid *qid)
 static void get_steps(struct cursor *cursor, enum kind kind, struct vbl_9p_message *message)
 {
     message->count = (uint32_t)get(cursor, 2);
-    cursor->bad |= message->count > VBL_9P_WALK_MOST;
+    cursor->bad |= message->count > VBL_9P_WALK_MAX;
     for (uint32_t i = 0; i < message->count && !cursor->bad; i++)
         if (kind == NAMES)
             message->names[i] = get_text(cursor);
@@ -220,7 +225,7 @@ static void put_qid(struct cursor *cursor, const struct vbl_9p_qid *qid)
 static void put_steps(struct cursor *cursor, enum kind kind, const struct vbl_9p_message *message)
 {
     put(cursor, 2, message->count);
-    cursor->bad |= message->count > VBL_9P_WALK_MOST;
+    cursor->bad |= message->count > VBL_9P_WALK_MAX;
     for (uint32_t i = 0; i < message->count && !cursor->bad; i++)
         if (kind == NAMES)
             put_text(cursor, message->names[i]);
@@ -276,7 +281,7 @@ size_t vbl_9p_encode(const struct vbl_9p_message *message, uint8_t *to, size_t r
     return size;
 }
 
-bool vbl_9p_list(vbl_9p_listing *listing, const struct vbl_9p_entry *entry)
+bool vbl_9p_listing_add(vbl_9p_listing *listing, const struct vbl_9p_entry *entry)
 {
     struct cursor cursor = {listing->at, listing->end, listing->full};
     put_qid(&cursor, &entry->qid);

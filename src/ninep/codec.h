@@ -9,6 +9,8 @@
 #define HEAD_SIZE 7       /* size, type and tag */
 #define DATA_HEAD_SIZE 11 /* before the data of a reply to read or readdir */
 
+bool vbl_9p_is_request(uint8_t type);
+
 /* Takes one whole message, and turns its strings into C strings where they lie. -EPROTO if it is
  * malformed; -EOPNOTSUPP, with the type and tag set, if the type is not 9P2000.L's. */
 int vbl_9p_decode(uint8_t *bytes, size_t size, struct vbl_9p_message *message);

@@ -1,29 +1,13 @@
 #include "common.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
 
-static _Thread_local char last_error[TEXT_MAX];
-
-void vbl_9p_explain(const char *format, ...)
+struct sentence vbl_9p_keep_error(void)
 {
-    char text[TEXT_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    memcpy(last_error, text, strlen(text) + 1);
-}
-
-const char *vbl_9p_last_error(void)
-{
-    return last_error;
-}
-
-int vbl_9p_from_core(int code)
-{
-    return code < 0 ? FAIL(code, "%s", vbl_last_error()) : code;
+    struct sentence kept;
+    (void)snprintf(kept.text, sizeof kept.text, "%s", vbl_last_error());
+    return kept;
 }
 
 static int size_of(const void *theirs, size_t *size)

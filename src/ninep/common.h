@@ -15,14 +15,16 @@
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define TEXT_MAX 512
 
-/* Sets what vbl_9p_last_error reports. The arguments may point into that. */
-__attribute__((format(printf, 1, 2))) void vbl_9p_explain(const char *format, ...);
-
-#define FAIL(code, ...) (vbl_9p_explain(__VA_ARGS__), (code))
+/* vbl_fail, with a result that the compiler can see. */
+#define FAIL(code, ...) (vbl_fail(code, __VA_ARGS__), (code))
 #define NO_MEMORY() FAIL(-ENOMEM, "out of memory")
 
-/* Passes on the result of a call to the core, with its sentence. */
-int vbl_9p_from_core(int code);
+/* This thread's last error, kept across calls that may replace it. */
+struct sentence {
+    char text[TEXT_MAX];
+};
+
+struct sentence vbl_9p_keep_error(void);
 
 /* Between a caller's struct, which starts with its size, and ours. NULL comes in as zeros. */
 int vbl_9p_sized_in(void *ours, size_t our_size, const void *theirs);

@@ -277,9 +277,9 @@ static bool list_entry(const vbl_9p_directory *directory, const struct file *fil
     struct stat status = {.st_dev = file->device,
                           .st_ino = above ? file->inode : entry->d_ino,
                           .st_mode = (mode_t)DTTOIF(entry->d_type)};
-    return vbl_9p_list(listing,
-                       &(struct vbl_9p_entry){qid_of(directory, &status), (uint64_t)entry->d_off,
-                                              entry->d_type, entry->d_name});
+    return vbl_9p_listing_add(listing, &(struct vbl_9p_entry){qid_of(directory, &status),
+                                                              (uint64_t)entry->d_off, entry->d_type,
+                                                              entry->d_name});
 }
 
 /* The offsets are the file system's own, so a listing can go on from any of them. */
@@ -359,7 +359,7 @@ static int statfs_file(struct vbl_9p_call *call, void *handle, struct vbl_9p_sta
                                   .available_blocks = s.f_bavail,
                                   .files = s.f_files,
                                   .free_files = s.f_ffree,
-                                  .name_most = (uint32_t)s.f_namelen};
+                                  .name_max = (uint32_t)s.f_namelen};
     memcpy(&out->id, &s.f_fsid, sizeof out->id);
     return 0;
 }
@@ -396,7 +396,7 @@ static int set_xattr(struct vbl_9p_call *call, void *handle, const char *name, c
 /* ---- Names ---- */
 
 static int make(struct vbl_9p_call *call, void *parent, const char *name,
-                const struct vbl_9p_new *what, struct vbl_9p_qid *qid)
+                const struct vbl_9p_node *what, struct vbl_9p_qid *qid)
 {
     int fd = ((struct file *)parent)->path, code = check_inside(call->tree, parent);
     if (code)

@@ -7,7 +7,7 @@
 
 #include "directory.h"
 
-#define HOLDS_MOST 1024 /* for each client */
+#define HOLDS_MAX 1024 /* for each client */
 
 struct owner {
     LIST_ENTRY(owner) node;
@@ -116,7 +116,7 @@ static int set_lock(const struct vbl_9p_call *call, struct file *file,
     struct flock range = range_of(lock);
     bool unlocks = lock->type == VBL_9P_UNLOCK, fresh = !*at && !unlocks;
     if (fresh) {
-        struct hold *hold = holds < HOLDS_MOST ? malloc(sizeof *hold) : NULL;
+        struct hold *hold = holds < HOLDS_MAX ? malloc(sizeof *hold) : NULL;
         if (!hold || (!owner && !(owner = add_owner(call, file, lock)))) {
             free(hold);
             return -ENOLCK;

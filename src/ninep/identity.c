@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define NOBODY 65534
-#define GROUPS_MOST 1024
+#define GROUPS_MAX 1024
 #define KEPT_RIGHTS (1U << CAP_NET_BIND_SERVICE | 1U << CAP_IPC_LOCK)
 
 #ifdef SYS_setgroups32
@@ -41,10 +41,10 @@ int vbl_9p_identity_find(uint32_t uid, const char *name, struct identity **ident
         return FAIL(-EPERM, "there is no user '%s' (give a name that id(1) knows, or a number)",
                     name);
 
-    gid_t groups[GROUPS_MOST];
-    int count = found ? GROUPS_MOST : 0;
+    gid_t groups[GROUPS_MAX];
+    int count = found ? GROUPS_MAX : 0;
     if (found && getgrouplist(found->pw_name, found->pw_gid, groups, &count) < 0)
-        count = MIN(count, GROUPS_MOST);
+        count = MIN(count, GROUPS_MAX);
     struct identity *made = malloc(sizeof *made + (size_t)count * sizeof *groups);
     if (!made)
         return NO_MEMORY();

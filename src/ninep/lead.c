@@ -69,7 +69,7 @@ static struct session *admit(vbl_9p_server *server, const struct door *door, vbl
         .id = ++server->last_id,
         .framer = {.cache = &server->buffers,
                    .whole = door->wire == WIRE_RDMA,
-                   .most = VBL_9P_MSIZE_LEAST},
+                   .most = VBL_9P_MSIZE_MIN},
         .slow_types = vbl_9p_type_bit(VBL_9P_FSYNC),
         .sweep = {.session = session, .rule = &vbl_9p_sweep_rule},
     };
@@ -80,7 +80,7 @@ static struct session *admit(vbl_9p_server *server, const struct door *door, vbl
         vbl_timer_set(server->timer, 1000, 1000);
     /* Only a version can come first, and that says how much memory to pin. */
     if (door->wire == WIRE_RDMA)
-        (void)vbl_resize_receives(conn, VBL_9P_MSIZE_LEAST, 1);
+        (void)vbl_resize_receives(conn, VBL_9P_MSIZE_MIN, 1);
     if (vbl_accept(conn, NULL, 0) < 0)
         vbl_abort(conn);
     return session;
@@ -200,6 +200,11 @@ static void on_wake(vbl_9p_server *server)
     for (struct job *job; (job = STAILQ_FIRST(&done));) {
         STAILQ_REMOVE_HEAD(&done, node);
         finish(OWNER(job, struct request, job));
+    }
+    const struct question *question = atomic_exchange(&server->question, NULL);
+    if (question) {
+        question->answer(server, question->result);
+        sem_post(&server->answered);
     }
     if (atomic_load(&server->stopping))
         stop(server);

@@ -344,9 +344,9 @@ static int create_xattr(struct request *request)
 static int make(struct request *request)
 {
     const struct vbl_9p_message *in = &request->in;
-    struct vbl_9p_new what = {in->mode & (S_IFMT | ALLPERMS), in->major, in->minor, NULL};
+    struct vbl_9p_node what = {in->mode & (S_IFMT | ALLPERMS), in->major, in->minor, NULL};
     if (in->type == VBL_9P_SYMLINK)
-        what = (struct vbl_9p_new){.mode = S_IFLNK | ACCESSPERMS, .target = in->text};
+        what = (struct vbl_9p_node){.mode = S_IFLNK | ACCESSPERMS, .target = in->text};
     else if (in->type == VBL_9P_MKDIR)
         what.mode = S_IFDIR | (in->mode & ALLPERMS);
     else if (S_ISDIR(what.mode) || S_ISLNK(what.mode))
@@ -455,8 +455,10 @@ void vbl_9p_perform(struct job *job)
     struct request *request = OWNER(job, struct request, job);
     const struct vbl_9p_server_options *options = &request->session->server->options;
     uint64_t began = vbl_9p_clock();
-    request->call = (struct vbl_9p_call){
-        .tree = options->tree, .client = request->session->id, .read_only = options->read_only};
+    request->call = (struct vbl_9p_call){.size = sizeof request->call,
+                                         .tree = options->tree,
+                                         .client = request->session->id,
+                                         .read_only = options->read_only};
     int code = request->rule->perform == sweep ? 0 : act_as(request, request->fid->identity);
     if (code || (code = request->rule->perform(request)))
         vbl_9p_refuse(request, code < 0 ? code : -EIO);

@@ -24,7 +24,7 @@ static bool find_fids(struct request *request)
         flags & (USES_FID2 | MAKES_FID2) ? vbl_9p_fid_find(&session->fids, request->in.fid2) : NULL;
     if (is_free(session, fid) && is_free(session, fid2) &&
         !(fid && fid->users && is_alone(request, fid)) &&
-        !((flags & HAS_DATA) && session->reply_bytes >= REPLY_BYTES_MOST))
+        !((flags & HAS_DATA) && session->reply_bytes >= REPLY_BYTES_MAX))
         return true;
     if (fid)
         fid->passed = session->searches;
@@ -49,7 +49,7 @@ static int check(const struct request *request)
         session->fids.count >= (size_t)session->server->options.max_fids)
         return -EMFILE;
     bool xattr = request->in.type == VBL_9P_XATTRWALK || request->in.type == VBL_9P_XATTRCREATE;
-    return xattr && session->xattrs >= XATTRS_MOST ? -ENOMEM : 0;
+    return xattr && session->xattrs >= XATTRS_MAX ? -ENOMEM : 0;
 }
 
 static int make_room(struct request *request)

@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#define THREADS_MOST 4096
+#define THREADS_MAX 4096
 #define LINGER_MS 2000
 
 static int usual_max_fids(void)
@@ -22,16 +22,16 @@ static int read_options(vbl_9p_server *server, const struct vbl_9p_server_option
         return -EINVAL;
     if (!server->operations.attach)
         return FAIL(-EINVAL, "a server needs a table of operations that has attach");
-    if (o->threads < 0 || o->threads > THREADS_MOST)
-        return FAIL(-EINVAL, "a server takes from 1 to %d threads", THREADS_MOST);
+    if (o->threads < 0 || o->threads > THREADS_MAX)
+        return FAIL(-EINVAL, "a server takes from 1 to %d threads", THREADS_MAX);
     if (o->max_clients < 0 || o->max_fids < 0)
         return FAIL(-EINVAL, "max_clients and max_fids cannot be negative");
-    if (o->msize && (o->msize < VBL_9P_MSIZE_LEAST || o->msize > VBL_9P_MSIZE_MOST))
+    if (o->msize && (o->msize < VBL_9P_MSIZE_MIN || o->msize > VBL_9P_MSIZE_MAX))
         return FAIL(-EINVAL, "msize must be from 4 KiB to 1 MiB");
     o->threads = o->threads ? o->threads : 64;
     o->max_clients = o->max_clients ? o->max_clients : 1024;
     o->max_fids = o->max_fids ? o->max_fids : usual_max_fids();
-    o->msize = o->msize ? o->msize : (size_t)VBL_9P_MSIZE_MOST;
+    o->msize = o->msize ? o->msize : (size_t)VBL_9P_MSIZE_MAX;
     if (!server->loop_options.log_level)
         server->loop_options.log_level = VBL_LOG_INFO;
 
@@ -43,20 +43,22 @@ static int read_options(vbl_9p_server *server, const struct vbl_9p_server_option
     return server->uid ? FAIL(-EPERM, "only root can act as each client's user") : 0;
 }
 
-int vbl_9p_server_create(vbl_9p_server **server, const struct vbl_9p_server_options *options)
+int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_options *options)
 {
     vbl_9p_server *made = calloc(1, sizeof *made);
     if (!made)
         return NO_MEMORY();
     LIST_INIT(&made->sessions);
     TAILQ_INIT(&made->ready);
+    pthread_mutex_init(&made->asking, NULL);
+    sem_init(&made->answered, 0, 0);
     int code = read_options(made, options);
     if (!code)
-        code = vbl_9p_from_core(vbl_loop_open(&made->loop, &made->loop_options));
+        code = vbl_loop_open(&made->loop, &made->loop_options);
     if (!code)
-        code = vbl_9p_from_core(vbl_timer_open(made->loop, NULL, &made->timer));
+        code = vbl_timer_open(made->loop, NULL, &made->timer);
     if (code)
-        vbl_9p_server_destroy(made);
+        vbl_9p_server_close(made);
     else
         *server = made;
     return code;
@@ -67,7 +69,7 @@ static void suit(struct vbl_options *options, struct door *door, size_t msize)
     options->user = door;
     options->stream = false;
     options->large = 0;
-    options->max_message = door->wire == WIRE_RDMA ? msize : (size_t)VBL_9P_MSIZE_MOST;
+    options->max_message = door->wire == WIRE_RDMA ? msize : (size_t)VBL_9P_MSIZE_MAX;
     options->linger_ms = options->linger_ms ? options->linger_ms : LINGER_MS;
     if (door->wire != WIRE_VERBLINE && !options->liveness_ms)
         options->liveness_ms = STANDARD_LIVENESS_MS;
@@ -95,8 +97,8 @@ int vbl_9p_server_listen(vbl_9p_server *server, const char *address,
     door->wire = where.wire;
     suit(&ours, door, server->options.msize);
 
-    int code = vbl_9p_from_core(vbl_listen(server->loop, where.text, &ours, &door->listener));
-    if (!code && info && (code = vbl_9p_from_core(vbl_listener_info(door->listener, info))))
+    int code = vbl_listen(server->loop, where.text, &ours, &door->listener);
+    if (!code && info && (code = vbl_listener_info(door->listener, info)))
         vbl_listener_close(door->listener);
     if (code) {
         free(door);
@@ -121,16 +123,20 @@ int vbl_9p_server_start(vbl_9p_server *server)
     server->crew.run = vbl_9p_perform;
     server->crew.loop = server->loop;
     server->crew.size = server->options.threads;
+    pthread_mutex_lock(&server->asking);
     int code = vbl_9p_crew_start(&server->crew);
     server->started = !code;
+    pthread_mutex_unlock(&server->asking);
     return code;
 }
 
-void vbl_9p_server_shut_down(vbl_9p_server *server)
+void vbl_9p_server_shutdown(vbl_9p_server *server)
 {
     if (server->stopped)
         return;
+    pthread_mutex_lock(&server->asking);
     server->stopped = true;
+    pthread_mutex_unlock(&server->asking);
     if (server->started) {
         atomic_store(&server->stopping, true);
         vbl_wake(server->loop);
@@ -140,14 +146,55 @@ void vbl_9p_server_shut_down(vbl_9p_server *server)
         vbl_loop_close(server->loop);
 }
 
-void vbl_9p_server_destroy(vbl_9p_server *server)
+void vbl_9p_server_close(vbl_9p_server *server)
 {
     if (!server)
         return;
-    vbl_9p_server_shut_down(server);
+    vbl_9p_server_shutdown(server);
     for (struct door *door; (door = server->doors); free(door))
         server->doors = door->next;
     vbl_9p_buffers_free(&server->buffers);
+    sem_destroy(&server->answered);
+    pthread_mutex_destroy(&server->asking);
     free(server->identity);
     free(server);
+}
+
+/* ---- Asking from another thread ---- */
+
+/* The leader is never stuck for long, and cannot go while `asking` is held. */
+static int ask(vbl_9p_server *server, struct question question)
+{
+    int code = 0;
+    pthread_mutex_lock(&server->asking);
+    if (server->stopped) {
+        code = FAIL(-ESHUTDOWN, "the server has been shut down");
+    } else if (!server->started) {
+        question.answer(server, question.result);
+    } else {
+        atomic_store(&server->question, &question);
+        vbl_wake(server->loop);
+        while (sem_wait(&server->answered))
+            ;
+    }
+    pthread_mutex_unlock(&server->asking);
+    return code;
+}
+
+static void take_counts(const vbl_9p_server *server, void *result)
+{
+    struct vbl_9p_server_info *info = result;
+    *info = (struct vbl_9p_server_info){.clients = (uint64_t)server->session_count,
+                                        .requests = server->requests,
+                                        .errors = server->errors};
+    for (const struct session *session = LIST_FIRST(&server->sessions); session;
+         session = LIST_NEXT(session, node))
+        info->fids += session->fids.count;
+}
+
+int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info)
+{
+    struct vbl_9p_server_info ours;
+    int code = ask(server, (struct question){take_counts, &ours});
+    return code ? code : vbl_9p_sized_out(info, &ours, sizeof ours);
 }

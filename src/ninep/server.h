@@ -10,16 +10,18 @@
 #ifndef VBL_9P_SERVER_H
 #define VBL_9P_SERVER_H
 
+#include <semaphore.h>
+
 #include "allow.h"
 #include "crew.h"
 #include "fids.h"
 #include "wire.h"
 
 /* For each client. */
-#define REQUESTS_MOST 256
-#define REQUEST_BYTES_MOST (16 * MIB)
-#define REPLY_BYTES_MOST (16 * MIB)
-#define XATTRS_MOST 128
+#define REQUESTS_MAX 256
+#define REQUEST_BYTES_MAX (16 * MIB)
+#define REPLY_BYTES_MAX (16 * MIB)
+#define XATTRS_MAX 128
 
 /* The core posts a receive again only at the next wait, and a reply may leave before that. */
 #define SPARE_RECEIVES 8
@@ -110,6 +112,12 @@ struct session {
     bool probing;
 };
 
+/* Another thread's, for the leader. */
+struct question {
+    void (*answer)(const vbl_9p_server *server, void *result);
+    void *result;
+};
+
 struct vbl_9p_server {
     struct vbl_9p_server_options options;
     struct vbl_9p_operations operations;
@@ -126,12 +134,15 @@ struct vbl_9p_server {
     struct crew crew;
     bool started, stopped;
     atomic_bool stopping;
+    pthread_mutex_t asking; /* for one question at a time, and `started` and `stopped` */
+    const struct question *_Atomic question;
+    sem_t answered;
 
     struct buffers buffers;
     LIST_HEAD(, session) sessions;
     TAILQ_HEAD(, session) ready;
     int session_count, aside;
-    uint64_t last_id, batch;
+    uint64_t last_id, batch, requests, errors;
 };
 
 /* lead.c */

@@ -10,7 +10,7 @@
 
 static bool is_full(const struct session *session)
 {
-    return session->requests >= REQUESTS_MOST || session->request_bytes >= REQUEST_BYTES_MOST;
+    return session->requests >= REQUESTS_MAX || session->request_bytes >= REQUEST_BYTES_MAX;
 }
 
 void vbl_9p_return_room(struct session *session, struct buffer *room)
@@ -81,6 +81,7 @@ void vbl_9p_answer(struct request *request)
 {
     struct requests *unsent = &request->session->unsent;
     take_off(request);
+    request->session->server->errors += request->out.type == VBL_9P_ERROR;
     if (TAILQ_EMPTY(unsent) && try_send(request))
         free_request(request);
     else
@@ -220,16 +221,17 @@ static size_t post_receives(struct session *session, size_t wanted)
     if (session->receive_size)
         return MIN(wanted, session->receive_size);
     size_t size = wanted;
+    struct sentence why;
     while (vbl_resize_receives(session->conn, size, RECEIVES) < 0) {
         if (size == wanted)
-            vbl_9p_explain("%s", vbl_last_error());
-        if (size == VBL_9P_MSIZE_LEAST)
+            why = vbl_9p_keep_error();
+        if (size == VBL_9P_MSIZE_MIN)
             return 0;
-        size = MAX(size / 2, VBL_9P_MSIZE_LEAST);
+        size = MAX(size / 2, VBL_9P_MSIZE_MIN);
     }
     if (size < wanted)
         vbl_9p_log(session, VBL_LOG_WARNING, "gets an msize of %zu, not %zu: %s", size, wanted,
-                   vbl_9p_last_error());
+                   why.text);
     return session->receive_size = size;
 }
 
@@ -241,12 +243,12 @@ static const char *negotiate(struct request *request)
     bool known = strcmp(request->in.text, VERSION_TEXT) == 0;
     reset(session, true, request);
     session->msize = 0;
-    if (msize < VBL_9P_MSIZE_LEAST) {
+    if (msize < VBL_9P_MSIZE_MIN) {
         vbl_9p_refuse(request, -EINVAL);
         return NULL;
     }
     if (known && session->door->wire == WIRE_RDMA && !(msize = post_receives(session, msize)))
-        return vbl_9p_last_error();
+        return vbl_last_error();
     request->out.count = (uint32_t)msize;
     request->out.text = known ? VERSION_TEXT : "unknown";
     if (known)
@@ -275,6 +277,7 @@ static const char *take_request(struct session *session, struct buffer *bytes)
     request->out.type = (uint8_t)(type + 1);
     request->out.tag = request->in.tag;
     TAILQ_INSERT_TAIL(&session->open, request, node);
+    session->server->requests++;
     session->requests++;
     session->waiting++;
     session->request_bytes += bytes->capacity;

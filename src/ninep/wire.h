@@ -29,7 +29,7 @@ struct buffers {
     size_t bytes;
 };
 
-/* For at most VBL_9P_MSIZE_MOST bytes. NULL if there is no memory. */
+/* For at most VBL_9P_MSIZE_MAX bytes. NULL if there is no memory. */
 struct buffer *vbl_9p_buffer_get(struct buffers *cache, size_t size);
 void vbl_9p_buffer_put(struct buffers *cache, struct buffer *buffer);
 void vbl_9p_buffers_free(struct buffers *cache);

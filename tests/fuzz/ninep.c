@@ -9,7 +9,7 @@ static void check_entries(struct vbl_9p_message *reply, const uint8_t *original)
     vbl_9p_listing listing = {again, again + reply->count, false};
     struct vbl_9p_entry entry;
     while (vbl_9p_next_entry(reply, &entry) > 0)
-        HOLDS(vbl_9p_list(&listing, &entry));
+        HOLDS(vbl_9p_listing_add(&listing, &entry));
     HOLDS(!memcmp(again, original, (size_t)(listing.at - again)));
     free(again);
 }

@@ -10,7 +10,7 @@
 
 TEST(speed_messages_of_a_mebibyte_keep_every_byte)
 {
-    enum { SIZE = VBL_9P_MSIZE_MOST - VBL_9P_IO_HEAD, PIECES = 24 };
+    enum { SIZE = VBL_9P_MSIZE_MAX - VBL_9P_IO_HEAD_SIZE, PIECES = 24 };
     static uint8_t bytes[SIZE + PIECES];
     for (size_t i = 0; i < sizeof bytes; i++)
         bytes[i] = (uint8_t)(i * 7 + (i >> 9));
@@ -30,7 +30,7 @@ TEST(speed_messages_of_a_mebibyte_keep_every_byte)
     for (size_t i = PIECES; i--;)
         CHECK(!receive(tags[i]) && reply.count == SIZE && !memcmp(reply.data, bytes + i, SIZE));
     DO(READ, .fid = fid, .count = UINT32_MAX);
-    EQUAL(reply.count, VBL_9P_MSIZE_MOST - 11);
+    EQUAL(reply.count, VBL_9P_MSIZE_MAX - 11);
 }
 
 TEST(every_kind_of_file_is_made_changed_and_removed)
@@ -61,7 +61,7 @@ TEST(every_kind_of_file_is_made_changed_and_removed)
     CHECK(!stat("f", &s) && s.st_mtim.tv_nsec == 5678 && reply.attr.qid.path == s.st_ino);
     CHECK(reply.attr.mode == (S_IFREG | 0604) && reply.attr.size == 2 && reply.attr.links == 2);
     DO(STATFS, .fid = fid);
-    CHECK(reply.statfs.blocks && reply.statfs.name_most == 255);
+    CHECK(reply.statfs.blocks && reply.statfs.name_max == 255);
 
     EQUAL(CALL(CREATE, .fid = walk_to(""), .name = "f", .flags = RW | VBL_9P_O_EXCL), -EEXIST);
     DO(CREATE, .fid = walk_to(""), .name = "f", .flags = RW | VBL_9P_O_TRUNC);
@@ -156,7 +156,7 @@ TEST_ON(ON_TCP, walk_follows_no_link_and_opens_no_pipe)
     put_file("../secret", "secret");
     CHECK(!symlink("..", "up") && !symlink("../secret", "l") && !mkfifo("p", 0666));
     uint32_t fid, link = walk_to("l");
-    EQUAL(vbl_9p_walk(client, VBL_9P_ROOT, "up/secret", &fid), -ENOTDIR);
+    EQUAL(vbl_9p_walk(client, VBL_9P_ROOT, "up/secret", &fid, -1), -ENOTDIR);
     EQUAL(CALL(OPEN, .fid = link), -ELOOP);
     EQUAL(CALL(OPEN, .fid = walk_to("p")), -EACCES);
     EQUAL(CALL(CREATE, .fid = walk_to(""), .name = "l", .flags = RW | VBL_9P_O_TRUNC), -ELOOP);
@@ -245,7 +245,7 @@ TEST_ON(ON_TCP, read_only_refuses_every_change)
     };
     for (size_t i = 0; i < COUNT(changes); i++) {
         note("change %zu", i);
-        EQUAL(vbl_9p_call(client, changes[i], NULL), -EROFS);
+        EQUAL(vbl_9p_request(client, changes[i], NULL, -1), -EROFS);
     }
     SAME_TEXT(read_text(open), "kept");
     CHECK(!unlink("f") && !rmdir("../export"));

@@ -128,9 +128,9 @@ TEST(flush_interrupts_a_tree_that_waits)
     uint32_t fid = open_new();
     int tag = SEND(WRITE, .fid = fid, .offset = SLOW, .count = 1, .data = "x");
     EVENTUALLY(at_gate);
-    EQUAL(vbl_9p_receive(client, tag, &reply, 0), -ETIMEDOUT);
+    EQUAL(vbl_9p_recv(client, tag, &reply, 0), -ETIMEDOUT);
     vbl_9p_client_interrupt(client);
-    EQUAL(vbl_9p_receive(client, tag, &reply, -1), -EINTR);
+    EQUAL(vbl_9p_recv(client, tag, &reply, -1), -EINTR);
     DO(FLUSH, .old_tag = (uint16_t)tag);
     EQUAL(receive(tag), EINTR);
     CHECK(interruptions == 1 && !at_gate);
@@ -216,7 +216,7 @@ TEST_ON(ON_TCP, a_vanished_client_leaves_nothing_even_with_a_request_stuck)
 
 static void *shut_down(void *unused)
 {
-    vbl_9p_server_shut_down(server);
+    vbl_9p_server_shutdown(server);
     return unused;
 }
 
@@ -230,7 +230,7 @@ TEST(shutting_down_answers_what_has_begun)
     EVENTUALLY(files_alive == 1);
     gate_is_open = true;
     CHECK(!receive(tag) && reply.count == 1);
-    CHECK(CALL(GETATTR, .fid = VBL_9P_ROOT) < 0 && *vbl_9p_last_error());
+    CHECK(CALL(GETATTR, .fid = VBL_9P_ROOT) < 0 && *vbl_last_error());
     pthread_join(thread, NULL);
     CHECK(!connect_with((struct vbl_9p_client_options){0}));
 }
@@ -335,7 +335,40 @@ TEST_ON(ON_TCP, bad_options_are_explained)
         struct vbl_9p_server_options options = cases[i];
         options.size = sizeof options;
         options.operations = &operations;
-        CHECK(vbl_9p_server_create(&server, &options) < 0 && *vbl_9p_last_error());
+        CHECK(vbl_9p_server_open(&server, &options) < 0 && *vbl_last_error());
     }
-    EQUAL(vbl_9p_server_create(&server, NULL), -EINVAL);
+    EQUAL(vbl_9p_server_open(&server, NULL), -EINVAL);
+}
+
+TEST(a_request_that_is_given_up_frees_its_tag_when_it_is_answered)
+{
+    SERVE();
+    vbl_9p_client_close(client);
+    client = connect_with((struct vbl_9p_client_options){.depth = 2});
+    uint32_t fid = open_new();
+    const struct vbl_9p_message *slow = REQUEST(READ, .fid = fid, .offset = SLOW, .count = 1);
+    EQUAL(vbl_9p_request(client, slow, NULL, 1), -ETIMEDOUT);
+    vbl_9p_client_interrupt(client);
+    EQUAL(vbl_9p_request(client, slow, NULL, -1), -EINTR);
+    EQUAL(CALL(GETATTR, .fid = fid), -EAGAIN);
+    EQUAL(vbl_9p_recv(client, VBL_9P_ANY, &reply, 0), -EINVAL);
+    gate_is_open = true;
+    EVENTUALLY(CALL(GETATTR, .fid = fid) != -EAGAIN);
+    EVENTUALLY(vbl_9p_send(client, slow, 0) >= 0);
+    EVENTUALLY(vbl_9p_send(client, slow, 0) >= 0);
+}
+
+TEST(a_server_counts_for_other_threads)
+{
+    SERVE();
+    uint32_t fid = open_new();
+    EQUAL(CALL(CLUNK, .fid = 99), -EBADF);
+    SEND(READ, .fid = fid, .offset = SLOW, .count = 1);
+    EVENTUALLY(at_gate);
+    struct vbl_9p_server_info info = VBL_INIT(info);
+    EQUAL(vbl_9p_server_info(server, &info), 0);
+    CHECK(info.clients == 1 && info.fids == 2 && info.requests == 6 && info.errors == 1);
+    gate_is_open = true;
+    vbl_9p_server_shutdown(server);
+    EQUAL(vbl_9p_server_info(server, &info), -ESHUTDOWN);
 }

@@ -102,7 +102,7 @@ void serve(struct vbl_9p_server_options options)
         options.user = !options.user ? user : *options.user ? options.user : NULL;
 
     struct vbl_listener_info info = VBL_INIT(info);
-    EQUAL(vbl_9p_server_create(&server, &options), 0);
+    EQUAL(vbl_9p_server_open(&server, &options), 0);
     EQUAL(vbl_9p_server_listen(server, "tcp://127.0.0.1:0", NULL, &info), 0);
     port = info.port;
     snprintf(address, sizeof address, "tcp://127.0.0.1:%d", port);
@@ -133,7 +133,7 @@ vbl_9p_client *connect_again(void)
 {
     vbl_9p_client *made = connect_with((struct vbl_9p_client_options){.depth = 1024});
     if (!made)
-        fail("%s", vbl_9p_last_error());
+        fail("%s", vbl_last_error());
     return made;
 }
 
@@ -141,22 +141,22 @@ int send_request(const struct vbl_9p_message *request)
 {
     int tag = vbl_9p_send(client, request, 0);
     if (tag < 0)
-        fail("%s", vbl_9p_last_error());
+        fail("%s", vbl_last_error());
     return tag;
 }
 
 int receive(int tag)
 {
-    if (vbl_9p_receive(client, tag, &reply, -1) < 0)
-        fail("%s", vbl_9p_last_error());
+    if (vbl_9p_recv(client, tag, &reply, -1) < 0)
+        fail("%s", vbl_last_error());
     return (int)reply.error;
 }
 
 uint32_t walk_to(const char *path)
 {
     uint32_t fid;
-    if (vbl_9p_walk(client, VBL_9P_ROOT, path, &fid))
-        fail("cannot walk to %s: %s", path, vbl_9p_last_error());
+    if (vbl_9p_walk(client, VBL_9P_ROOT, path, &fid, -1))
+        fail("cannot walk to %s: %s", path, vbl_last_error());
     return fid;
 }
 
@@ -216,7 +216,7 @@ void raw_send(int fd, const struct vbl_9p_message *request)
 
 bool raw_receive(int fd)
 {
-    static uint8_t bytes[VBL_9P_MSIZE_MOST];
+    static uint8_t bytes[VBL_9P_MSIZE_MAX];
     if (recv(fd, bytes, 4, MSG_WAITALL) != 4)
         return false;
     size_t size = bytes[0] | bytes[1] << 8 | bytes[2] << 16;
@@ -232,7 +232,7 @@ int raw_open(bool bare)
     CHECK(fd >= 0 && !connect(fd, (struct sockaddr *)&to, sizeof to));
     if (bare)
         return fd;
-    raw_send(fd, REQUEST(VERSION, .tag = NO_TAG, .count = VBL_9P_MSIZE_MOST, .text = "9P2000.L"));
+    raw_send(fd, REQUEST(VERSION, .tag = NO_TAG, .count = VBL_9P_MSIZE_MAX, .text = "9P2000.L"));
     raw_send(fd, REQUEST(ATTACH, .fid2 = VBL_9P_NONE));
     CHECK(raw_receive(fd) && raw_receive(fd) && reply.type == VBL_9P_ATTACH + 1);
     return fd;
@@ -244,7 +244,7 @@ static void after(void)
 {
     gate_is_open = true;
     vbl_9p_client_close(client);
-    vbl_9p_server_destroy(server);
+    vbl_9p_server_close(server);
     vbl_9p_directory_close(directory);
     EQUAL(files_alive, 0);
 }

@@ -18,7 +18,7 @@ enum { ON_TCP = 1, ON_SHM = 2 };
 
 #define REQUEST(kind, ...) (&(struct vbl_9p_message){.type = VBL_9P_##kind, __VA_ARGS__})
 /* These use `client`, and leave the answer in `reply`. */
-#define CALL(kind, ...) vbl_9p_call(client, REQUEST(kind, __VA_ARGS__), &reply)
+#define CALL(kind, ...) vbl_9p_request(client, REQUEST(kind, __VA_ARGS__), &reply, -1)
 #define DO(kind, ...) EQUAL(CALL(kind, __VA_ARGS__), 0)
 #define SEND(kind, ...) HERE(send_request(REQUEST(kind, __VA_ARGS__)))
 #define SERVE(...) HERE(serve((struct vbl_9p_server_options){__VA_ARGS__}))
