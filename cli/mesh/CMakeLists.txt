@@ -1,6 +1,3 @@
-option(VERBLINE_PMIX "Let verbline mesh find its peers through PMIx, if its headers are there" ON)
-
-find_package(PkgConfig)
 if(VERBLINE_PMIX)
   pkg_check_modules(PMIX QUIET pmix)
 endif()

@@ -1,6 +1,12 @@
 #include "proto/key.h"
 
-#include <openssl/crypto.h>
+static int digit_value(uint8_t character)
+{
+    uint8_t letter = character | 0x20;
+    if (character >= '0' && character <= '9')
+        return character - '0';
+    return letter >= 'a' && letter <= 'f' ? letter - 'a' + 10 : -1;
+}
 
 static bool take_mark(struct vbl_span *text, const char *mark)
 {
@@ -23,7 +29,7 @@ int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *e
         uint8_t character = ascii ? text.data[big] : 0;
         if (character && strchr(" \t\r\n", character))
             continue;
-        int value = OPENSSL_hexchar2int(character);
+        int value = digit_value(character);
         if (value < 0)
             return vbl_error_set(error, -EINVAL,
                                  "has something other than a hexadecimal digit after %zu digits",

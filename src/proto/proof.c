@@ -1,14 +1,12 @@
 #include "proto/proof.h"
 
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
+#include "proto/hmac.h"
 
 struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
                           unsigned step, uint8_t to[VBL_PROOF_SIZE])
 {
     challenge->step = (uint8_t)step;
-    bool made = HMAC(EVP_sha256(), secret, VBL_SECRET_SIZE, (const uint8_t *)challenge,
-                     sizeof *challenge, to, NULL) != NULL;
+    bool made = vbl_hmac(secret, challenge, sizeof *challenge, to);
     return (struct vbl_span){to, made ? VBL_PROOF_SIZE : 0};
 }
 
@@ -16,8 +14,13 @@ bool vbl_proof_holds(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge
                      unsigned step, struct vbl_span proof)
 {
     uint8_t right[VBL_PROOF_SIZE];
-    return proof.size == sizeof right && vbl_prove(secret, challenge, step, right).size &&
-           !CRYPTO_memcmp(right, proof.data, sizeof right);
+    if (proof.size != sizeof right || !vbl_prove(secret, challenge, step, right).size)
+        return false;
+    /* The time taken must not tell how much of it was right. */
+    volatile uint8_t difference = 0;
+    for (size_t i = 0; i < sizeof right; i++)
+        difference |= right[i] ^ proof.data[i];
+    return !difference;
 }
 
 void vbl_proof_warm_up(void)

@@ -1,0 +1,12 @@
+include(${CMAKE_CURRENT_LIST_DIR}/verbline-targets.cmake)
+
+foreach(verbline_part ${verbline_FIND_COMPONENTS})
+  set(verbline_${verbline_part}_FOUND FALSE)
+  if(TARGET verbline::${verbline_part})
+    set(verbline_${verbline_part}_FOUND TRUE)
+  elseif(verbline_FIND_REQUIRED_${verbline_part})
+    set(verbline_FOUND FALSE)
+    set(verbline_NOT_FOUND_MESSAGE "this verbline was built without ${verbline_part}")
+  endif()
+endforeach()
+unset(verbline_part)
