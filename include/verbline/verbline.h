@@ -46,6 +46,7 @@ typedef struct vbl_sock vbl_sock;
 typedef struct vbl_region vbl_region;
 typedef struct vbl_peers vbl_peers;
 typedef struct vbl_peer vbl_peer;
+typedef struct vbl_metrics vbl_metrics;
 
 const char *vbl_version(void);
 
@@ -94,6 +95,8 @@ struct vbl_event {
     size_t size;
 };
 
+/* With VERBLINE_LOG=error, warning, info or debug in the environment, every loop also writes its
+ * log to standard error. Otherwise the library prints nothing. */
 enum vbl_log_level { VBL_LOG_ERROR = 1, VBL_LOG_WARNING, VBL_LOG_INFO, VBL_LOG_DEBUG };
 
 struct vbl_loop_options {
@@ -449,6 +452,16 @@ struct vbl_counters {
 int vbl_conn_counters(const vbl_conn *conn, struct vbl_counters *counters);
 /* Totals, with the connections that have ended. */
 int vbl_loop_counters(const vbl_loop *loop, struct vbl_counters *counters);
+
+/* The counters of any number of loops as one text in Prometheus's format. Open, add each loop once,
+ * take the text, and close. It may go from thread to thread, so that each adds its own loop. */
+int vbl_metrics_open(vbl_metrics **metrics);
+/* Adds the loop's counters as they are now, and its open connections by peer (256 peers at most).
+ */
+void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop);
+/* The text lasts until the next call on `metrics`. */
+int vbl_metrics_text(vbl_metrics *metrics, const char **text);
+void vbl_metrics_close(vbl_metrics *metrics);
 
 struct vbl_gid_info {
     int index;

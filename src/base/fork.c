@@ -29,6 +29,11 @@ void vbl_disown(int fd)
         atomic_fetch_and(&owned[fd / 64], ~((uint64_t)1 << fd % 64));
 }
 
+bool vbl_owns(int fd)
+{
+    return (unsigned)fd < MOST_FDS && (atomic_load(&owned[fd / 64]) >> fd % 64 & 1);
+}
+
 void vbl_drop_inherited(void)
 {
     for (unsigned word = 0; word < atomic_load(&words_used); word++) {

@@ -3,6 +3,7 @@
 #define VBL_FORK_H
 
 #include <pthread.h>
+#include <stdbool.h>
 
 /* One more in each child than in its parent. */
 extern unsigned vbl_fork_depth;
@@ -20,5 +21,6 @@ void vbl_global_register(struct vbl_global *global);
 /* The library's descriptors, for vbl_drop_inherited. Disown one before closing it. */
 void vbl_own(int fd);
 void vbl_disown(int fd);
+bool vbl_owns(int fd);
 
 #endif

@@ -1,8 +1,6 @@
-/* A loop's life, its descriptors and its log. wait.c runs it. */
+/* A loop's life and its descriptors. wait.c runs it. */
 #include "base/loop.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -19,18 +17,6 @@ uint64_t vbl_clock(void)
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (uint64_t)time.tv_sec * 1000 * VBL_MS + (uint64_t)time.tv_nsec;
-}
-
-void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
-{
-    if (!loop->options.log || level > loop->options.log_level)
-        return;
-    char line[2 * VBL_TEXT_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    loop->options.log(loop->options.log_context, level, line);
 }
 
 int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
@@ -144,6 +130,7 @@ void vbl_loop_destroy(struct vbl_loop *loop)
     vbl_spares_release(loop);
     loop->must_signal = false;
     loop->options.log = NULL;
+    loop->shown_level = 0;
     vbl_jobs_abandon(loop);
 }
 

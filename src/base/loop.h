@@ -104,7 +104,8 @@ struct vbl_loop {
     struct vbl_resident *verbs;
     struct vbl_poller *last_socket; /* the one that was read last */
     struct vbl_loop_options options;
-    struct vbl_counters counters; /* what no live connection accounts for */
+    enum vbl_log_level shown_level; /* VERBLINE_LOG, or 0 */
+    struct vbl_counters counters;   /* what no live connection accounts for */
 };
 
 uint64_t vbl_clock(void);
@@ -123,6 +124,16 @@ void vbl_loop_signal(struct vbl_loop *loop);
 /* Makes it quiet until there is work or an alarm is due. */
 void vbl_loop_hush(struct vbl_loop *loop);
 
+/* log.c */
+#define VBL_LOG_LINE_MAX (2 * VBL_TEXT_MAX)
+extern const char *const vbl_log_levels[VBL_LOG_DEBUG + 1];
+
+static inline bool vbl_logs(const struct vbl_loop *loop, enum vbl_log_level level)
+{
+    return level <= loop->shown_level || (loop->options.log && level <= loop->options.log_level);
+}
+
+/* Never for a secret, a key or the user's data. */
 void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
     VBL_PRINTF(3);
 

@@ -160,6 +160,7 @@ void vbl_settle_in(vbl_conn *conn, struct vbl_span data)
     conn->state = VBL_CONN_ACCEPTED;
     conn->listener->unchosen++;
     conn->stage = "choose path";
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "accepted");
     conn->may_send = true;
     vbl_list_add(bucket(conn->loop, conn->id), &conn->id_node);
     vbl_await_dialler(conn);

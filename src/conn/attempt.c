@@ -243,6 +243,11 @@ void vbl_attempt_start(struct vbl_candidate *candidate)
     struct vbl_error error;
     if (candidate->attempts[1])
         drop(candidate, candidate->attempts[1]);
+    if (vbl_logs(conn->loop, VBL_LOG_DEBUG))
+        vbl_conn_log(conn, VBL_LOG_DEBUG, "trying %s%s at %s", vbl_path_name(candidate->kind),
+                     candidate->oob ? "-oob" : "",
+                     candidate->kind == VBL_SHM ? candidate->dialler->shm_name
+                                                : vbl_ip_text(&candidate->ip).text);
     struct vbl_link *link = open_link(candidate, &error);
     if (!link) {
         vbl_seek_failed(candidate, &error, "open device");

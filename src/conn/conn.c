@@ -1,15 +1,19 @@
 #include "conn/access.h"
 #include "conn/dial.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings)
 {
+    static atomic_uint made;
     vbl_conn *conn = calloc(1, sizeof *conn);
     if (!conn)
         return NULL;
     const struct vbl_options *options = &settings->options;
     conn->loop = loop;
+    conn->number = ++made;
     conn->settings = *settings;
     conn->max_message = options->max_message;
     conn->stage = "hello";
@@ -62,6 +66,18 @@ void vbl_conn_rouse(vbl_conn *conn)
         vbl_schedule(conn->loop, &conn->dialler->step);
 }
 
+void vbl_conn_log(const vbl_conn *conn, enum vbl_log_level level, const char *format, ...)
+{
+    if (!vbl_logs(conn->loop, level))
+        return;
+    char text[VBL_LOG_LINE_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    vbl_log(conn->loop, level, "connection %u: %s", conn->number, text);
+}
+
 /* ---- The hello ---- */
 
 struct vbl_control vbl_conn_hello(const struct vbl_settings *settings)
@@ -92,6 +108,10 @@ void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello)
     conn->max_message = (size_t)VBL_MIN(conn->max_message, hello->max_message);
     vbl_stream_start(&conn->stream, (size_t)VBL_MIN(conn->settings.options.window, hello->window),
                      conn->max_message);
+    vbl_conn_log(
+        conn, VBL_LOG_DEBUG,
+        "agreed with node '%s': messages of %zu bytes, a window of %zu, resuming for %d ms",
+        conn->peer_node, conn->max_message, (size_t)conn->stream.window, *resume_ms);
 }
 
 void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control)
@@ -105,5 +125,8 @@ void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control)
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text)
 {
     (conn ? &conn->counters : &loop->counters)->handshake_errors++;
-    vbl_log(loop, conn ? VBL_LOG_INFO : VBL_LOG_WARNING, "handshake failed: %s", text);
+    if (conn)
+        vbl_conn_log(conn, VBL_LOG_INFO, "handshake failed: %s", text);
+    else
+        vbl_log(loop, VBL_LOG_WARNING, "handshake failed: %s", text);
 }

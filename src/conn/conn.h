@@ -76,6 +76,7 @@ struct vbl_conn {
     struct vbl_list node, id_node;
     uint64_t id, epoch;
     unsigned paths_used;
+    unsigned number; /* in this process, for the log */
     uint8_t secret[VBL_SECRET_SIZE];
     struct vbl_dialler *dialler;
     vbl_listener *listener;
@@ -161,6 +162,8 @@ void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
 void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
 /* It has been dozing, and is in use again. */
 void vbl_conn_rouse(vbl_conn *conn);
+void vbl_conn_log(const vbl_conn *conn, enum vbl_log_level level, const char *format, ...)
+    VBL_PRINTF(3);
 /* Logs and counts a path that did not come up. `conn` may be NULL. */
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
 

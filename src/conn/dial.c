@@ -113,6 +113,7 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
         vbl_conn_end(conn, VBL_BYE_PROTOCOL, -EPROTO, "%s", fault ? fault : "the hello is damaged");
         return;
     }
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "accepted by %s", conn->facts.remote);
     vbl_conn_agree(conn, welcome);
     const char *wanted = conn->settings.peer_node;
     vbl_dial_keep_answer(conn, welcome->data);
@@ -164,6 +165,8 @@ static void looked_up(struct vbl_job *job)
     struct vbl_dialler *dialler = lookup->dialler;
     if (dialler) {
         dialler->lookup = NULL;
+        vbl_conn_log(dialler->conn, VBL_LOG_DEBUG, "looked up %s: %zu found", lookup->address.host,
+                     lookup->ips.count);
         if (!dialler->count && lookup->error.code)
             dialler->error = lookup->error;
         add_ips(dialler, &lookup->ips);
@@ -289,6 +292,7 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
     vbl_conn *made = vbl_conn_new(loop, &settings);
     if (!made)
         return VBL_NO_MEMORY();
+    vbl_conn_log(made, VBL_LOG_DEBUG, "dialling %s", address);
     code = start(made, &parsed, data);
     if (code) {
         vbl_conn_free(made);

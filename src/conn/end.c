@@ -202,6 +202,7 @@ void vbl_close(vbl_conn *conn)
     release(conn);
     if (conn->state == VBL_CONN_ENDED)
         return;
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "closing, with %zu bytes unacknowledged", vbl_queued(conn));
     conn->closing = true;
     conn->closing_at = vbl_clock();
     vbl_conn_watch_progress(conn);

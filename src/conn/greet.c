@@ -62,6 +62,11 @@ static vbl_conn *raise_request(vbl_listener *listener, struct vbl_link *link, st
     conn->steward = listener->steward;
     conn->steward_data = listener->steward_data;
     vbl_await_dialler(conn);
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "request from %s over %s%s", conn->facts.remote,
+                 vbl_path_name(conn->facts.kind),
+                 conn->encrypted ? ", encrypted"
+                 : link->keyed   ? ", keyed"
+                                 : "");
 
     struct vbl_event *event =
         vbl_emit(&conn->loop->batch, VBL_REQUEST, conn, conn->stream.inbox.user);
@@ -158,6 +163,8 @@ void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
     } else if (vbl_random(challenge->listener, sizeof challenge->listener, &error)) {
         vbl_turn_away(link, VBL_BYE_BUSY, error.text);
     } else {
+        vbl_conn_log(conn, VBL_LOG_DEBUG, "the dialler has joined over %s",
+                     vbl_path_name(link->path->facts.kind));
         vbl_add_guest(conn, link);
         vbl_link_greet(link, VBL_PACKET_JOINED,
                        &(struct vbl_control){

@@ -36,9 +36,9 @@ const char *vbl_hub_lend_text(struct vbl_hub *hub, const char *text)
 int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
 {
     struct vbl_loop_options settings;
-    int code = vbl_loop_settings_read(&settings, options);
-    if (code)
-        return code;
+    enum vbl_log_level shown_level;
+    if (vbl_loop_settings_read(&settings, options) || vbl_shown_level_read(&shown_level))
+        return -EINVAL;
     struct vbl_hub *hub = calloc(1, sizeof *hub);
     if (!hub)
         return VBL_NO_MEMORY();
@@ -49,7 +49,8 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
         vbl_list_init(lists[i]);
     for (size_t i = 0; i < VBL_ID_BUCKETS; i++)
         vbl_list_init(&hub->by_id[i]);
-    code = vbl_loop_init(&hub->loop, &settings);
+    hub->loop.shown_level = shown_level;
+    int code = vbl_loop_init(&hub->loop, &settings);
     if (code) {
         vbl_loop_destroy(&hub->loop);
         return code;

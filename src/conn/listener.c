@@ -240,6 +240,10 @@ int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *op
     }
     vbl_list_add(&vbl_hub_of(loop)->listeners, &made->node);
     vbl_log(loop, VBL_LOG_INFO, "listening on %s", made->address);
+    for (unsigned kind = VBL_SHM; kind < VBL_TCP && !parsed.scheme; kind <<= 1)
+        if (*vbl_gate_of(made, kind)->why_not)
+            vbl_log(loop, VBL_LOG_INFO, "%s does not offer %s: %s", made->address,
+                    vbl_path_name(kind), vbl_gate_of(made, kind)->why_not);
     *listener = made;
     return 0;
 }

@@ -58,6 +58,16 @@ void vbl_conn_retire_link(vbl_conn *conn)
     retire(conn, take_link(conn));
 }
 
+static void log_path(vbl_conn *conn)
+{
+    vbl_conn_log(conn, VBL_LOG_INFO, "connected to %s via %s", conn->facts.remote,
+                 vbl_path_name(conn->facts.kind));
+    for (unsigned better = VBL_SHM; better < conn->facts.kind && !conn->settings.scheme;
+         better <<= 1)
+        vbl_conn_log(conn, VBL_LOG_INFO, "passed over %s: %s", vbl_path_name(better),
+                     vbl_conn_why_not(conn, better));
+}
+
 void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use)
 {
     struct vbl_path *path = link->path;
@@ -79,8 +89,7 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
     vbl_alarm_stop(conn->loop, &conn->deadline);
     vbl_link_hand_over(link, &conn->turn);
     vbl_link_release(link); /* what the greeting came in */
-    vbl_log(conn->loop, VBL_LOG_INFO, "connected to %s via %s", conn->facts.remote,
-            vbl_path_name(conn->facts.kind));
+    log_path(conn);
 
     path->replaceable = vbl_conn_can_resume(conn);
     if (path->ops->watch && conn->settings.options.liveness_ms)
@@ -132,8 +141,8 @@ void vbl_conn_lose_link(vbl_conn *conn)
     } else if (!vbl_conn_can_resume(conn)) {
         vbl_conn_give_up(conn, "");
     } else {
-        vbl_log(conn->loop, VBL_LOG_WARNING, "lost the %s path: %s",
-                vbl_path_name(conn->facts.kind), lost->text);
+        vbl_conn_log(conn, VBL_LOG_WARNING, "lost the %s path: %s", vbl_path_name(conn->facts.kind),
+                     lost->text);
         conn->stage = "resume";
         vbl_conn_await_link(conn);
         if (conn->dialler)

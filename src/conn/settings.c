@@ -259,3 +259,17 @@ int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_opt
         return VBL_FAIL(-EINVAL, "VERBLINE_PINNED_BUDGET: %s", vbl_last_error());
     return 0;
 }
+
+int vbl_shown_level_read(enum vbl_log_level *level)
+{
+    const char *text = variable("VERBLINE_LOG"), *word = text ? text : "off";
+    word += strspn(word, " \t\r\n");
+    for (*level = 0; *level <= VBL_LOG_DEBUG; ++*level) {
+        size_t length = strlen(vbl_log_levels[*level]);
+        if (!strncasecmp(word, vbl_log_levels[*level], length) &&
+            !word[length + strspn(word + length, " \t\r\n")])
+            return 0;
+    }
+    return VBL_FAIL(-EINVAL, "VERBLINE_LOG is '%s': it takes off, error, warning, info or debug",
+                    text);
+}

@@ -23,6 +23,7 @@ struct vbl_settings {
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
                       const struct vbl_address *address, struct vbl_span *data);
 int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_loop_options *given);
+int vbl_shown_level_read(enum vbl_log_level *level);
 
 /* Why the settings rule a path out. */
 const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path);

@@ -217,8 +217,8 @@ static bool raise_closed(vbl_conn *conn)
     vbl_budget_leave(conn);
     struct vbl_event *event = vbl_conn_emit(conn, VBL_CLOSED);
     event->status = conn->error.code;
-    vbl_log(conn->loop, VBL_LOG_DEBUG, "connection with %s: %s", conn->facts.remote,
-            event->status ? conn->error.text : "closed");
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "ended: %s",
+                 event->status ? conn->error.text : "closed in good order");
     if (!conn->paths_used)
         show_answer(conn, event);
     conn->closed_told = true;

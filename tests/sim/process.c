@@ -390,6 +390,12 @@ NO_EFFECT(pthread_detach)
 NO_EFFECT(pthread_sigmask)
 NO_EFFECT(pthread_atfork)
 NO_EFFECT(madvise)
+NO_EFFECT(getpid)
+NO_EFFECT(sigemptyset)
+NO_EFFECT(sigaddset)
+NO_EFFECT(sigismember)
+NO_EFFECT(sigpending)
+NO_EFFECT(sigtimedwait)
 
 uid_t sim_geteuid(void)
 {

@@ -1,0 +1,213 @@
+/* Counters as text, in Prometheus's format. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "conn/conn.h"
+
+#define MOST_PEERS 256 /* peers choose their own names, so there could be any number */
+/* A byte of a label takes at most 5 in the text. */
+#define LABELS_MAX (64 + 5 * (VBL_ADDRESS_MAX + VBL_NODE_MAX + VBL_TEXT_MAX))
+#define LINE_EXTRA 64   /* a peer's line, less its labels */
+#define FIXED_TEXT 4096 /* all the other lines */
+
+/* The open connections that have the same labels. */
+struct group {
+    uint64_t connections, queued;
+    char labels[];
+};
+
+struct vbl_metrics {
+    struct vbl_counters sum;
+    uint64_t by_path[VBL_TCP + 1]; /* 0 is for those that are resuming */
+    uint64_t unlisted;
+    size_t count;
+    uint32_t hashes[MOST_PEERS];
+    struct group *groups[MOST_PEERS];
+    char *text;
+};
+
+#define FIELD(name) #name, offsetof(struct vbl_counters, name)
+
+static const struct family {
+    const char *name;
+    size_t offset;
+    bool gauge;
+    const char *help;
+} families[] = {
+    {FIELD(messages_sent), false, "Messages sent."},
+    {FIELD(messages_received), false, "Messages received."},
+    {"sent_bytes", offsetof(struct vbl_counters, bytes_sent), false, "Payload sent."},
+    {"received_bytes", offsetof(struct vbl_counters, bytes_received), false, "Payload received."},
+    {FIELD(doorbells), false, "Transfers handed to a device, a socket or a ring."},
+    {FIELD(credit_stalls), false, "Times that data had to wait for the peer's credit."},
+    {FIELD(handshake_errors), false, "Paths that failed to come up or were turned away."},
+    {FIELD(transfers), false, "Reads and writes of a peer's memory that succeeded."},
+    {FIELD(direct_bytes), false, "Bytes moved without the path's buffers."},
+    {FIELD(queue_pairs), true, "Queue pairs; on XRC, paths."},
+    {FIELD(connections), true, "Connections, at any stage."},
+    {FIELD(pinned_bytes), true, "Memory that is registered with RDMA devices."},
+};
+
+static uint64_t *value_in(struct vbl_counters *counters, const struct family *family)
+{
+    return (uint64_t *)((char *)counters + family->offset);
+}
+
+/* ---- Gathering ---- */
+
+int vbl_metrics_open(vbl_metrics **metrics)
+{
+    *metrics = calloc(1, sizeof **metrics);
+    return *metrics ? 0 : VBL_NO_MEMORY();
+}
+
+void vbl_metrics_close(vbl_metrics *metrics)
+{
+    if (!metrics)
+        return;
+    for (size_t i = 0; i < metrics->count; i++)
+        free(metrics->groups[i]);
+    free(metrics->text);
+    free(metrics);
+}
+
+/* The format wants UTF-8, which a peer's bytes need not be: all but printable ASCII reads \xNN. */
+static char *put_label(char *to, const char *before, struct vbl_span value)
+{
+    static const char digits[] = "0123456789abcdef";
+    memcpy(to, before, strlen(before) + 1);
+    to += strlen(before);
+    *to++ = '"';
+    for (size_t i = 0; i < value.size; i++) {
+        uint8_t byte = value.data[i];
+        if (byte < ' ' || byte > '~') {
+            memcpy(to, (char[]){'\\', '\\', 'x', digits[byte >> 4], digits[byte & 15]}, 5);
+            to += 5;
+            continue;
+        }
+        if (byte == '\\' || byte == '"')
+            *to++ = '\\';
+        *to++ = (char)byte;
+    }
+    *to++ = '"';
+    *to = 0;
+    return to;
+}
+
+/* Without the port, which is another for each connection. */
+static struct vbl_span host_of(const char *address)
+{
+    const char *colon = strstr(address, "://") ? NULL : strrchr(address, ':');
+    return (struct vbl_span){(const uint8_t *)address,
+                             colon ? (size_t)(colon - address) : strlen(address)};
+}
+
+/* NULL if there is no room for another. */
+static struct group *group_for(vbl_metrics *metrics, const char *labels)
+{
+    uint32_t hash = 0;
+    for (const char *c = labels; *c; c++)
+        hash = hash * 31 + (uint8_t)*c;
+    for (size_t i = 0; i < metrics->count; i++)
+        if (metrics->hashes[i] == hash && !strcmp(metrics->groups[i]->labels, labels))
+            return metrics->groups[i];
+    size_t size = strlen(labels) + 1;
+    struct group *group = metrics->count < MOST_PEERS ? calloc(1, sizeof *group + size) : NULL;
+    if (!group)
+        return NULL;
+    memcpy(group->labels, labels, size);
+    metrics->hashes[metrics->count] = hash;
+    return metrics->groups[metrics->count++] = group;
+}
+
+static void add_conn(vbl_metrics *metrics, const vbl_conn *conn)
+{
+    enum vbl_path_kind path = conn->link ? conn->facts.kind : 0;
+    metrics->by_path[path]++;
+    char labels[LABELS_MAX], *to = labels;
+    to = put_label(to, "host=", host_of(conn->facts.remote));
+    to = put_label(to, ",node=", vbl_span_of(conn->peer_node));
+    to = put_label(to, ",path=", vbl_span_of(vbl_path_name(path)));
+    put_label(to, ",why_not_rdma=", vbl_span_of(path == VBL_TCP ? conn->why_not_rdma : ""));
+    struct group *group = group_for(metrics, labels);
+    if (!group) {
+        metrics->unlisted++;
+        return;
+    }
+    group->connections++;
+    group->queued += vbl_queued(conn);
+}
+
+void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
+{
+    struct vbl_counters counters = {.size = sizeof counters};
+    vbl_loop_counters(loop, &counters);
+    for (const struct family *family = families; family < families + VBL_COUNT(families); family++)
+        *value_in(&metrics->sum, family) += *value_in(&counters, family);
+    VBL_EACH (node, &((const struct vbl_hub *)loop)->conns) {
+        const vbl_conn *conn = VBL_OWNER(node, vbl_conn, node);
+        if (conn->state == VBL_CONN_OPEN)
+            add_conn(metrics, conn);
+    }
+}
+
+/* ---- The text ---- */
+
+struct page {
+    char *at, *end;
+    char name[64]; /* of the family that is being written */
+};
+
+static void put_head(struct page *page, const char *name, bool gauge, const char *help)
+{
+    vbl_print(page->name, sizeof page->name, "verbline_%s%s", name, gauge ? "" : "_total");
+    vbl_print(page->at, (size_t)(page->end - page->at), "# HELP %s %s\n# TYPE %s %s\n", page->name,
+              help, page->name, gauge ? "gauge" : "counter");
+    page->at += strlen(page->at);
+}
+
+static void put_value(struct page *page, const char *labels, uint64_t value)
+{
+    vbl_print(page->at, (size_t)(page->end - page->at), "%s%s%s%s %" PRIu64 "\n", page->name,
+              *labels ? "{" : "", labels, *labels ? "}" : "", value);
+    page->at += strlen(page->at);
+}
+
+static void put_connections(struct page *page, const vbl_metrics *metrics)
+{
+    static const enum vbl_path_kind paths[] = {VBL_SHM, VBL_RDMA, VBL_TCP, 0};
+    put_head(page, "path_connections", true, "Open connections by path; none while resuming.");
+    for (size_t i = 0; i < VBL_COUNT(paths); i++) {
+        char label[16];
+        put_label(label, "path=", vbl_span_of(vbl_path_name(paths[i])));
+        put_value(page, label, metrics->by_path[paths[i]]);
+    }
+    put_head(page, "peer_connections", true, "Open connections by peer and path.");
+    for (size_t i = 0; i < metrics->count; i++)
+        put_value(page, metrics->groups[i]->labels, metrics->groups[i]->connections);
+    put_head(page, "peer_queued_bytes", true, "Bytes that those peers have yet to acknowledge.");
+    for (size_t i = 0; i < metrics->count; i++)
+        put_value(page, metrics->groups[i]->labels, metrics->groups[i]->queued);
+    put_head(page, "unlisted_connections", true, "Open connections that are not listed by peer.");
+    put_value(page, "", metrics->unlisted);
+}
+
+int vbl_metrics_text(vbl_metrics *metrics, const char **text)
+{
+    size_t size = FIXED_TEXT;
+    for (size_t i = 0; i < metrics->count; i++)
+        size += 2 * (strlen(metrics->groups[i]->labels) + LINE_EXTRA);
+    free(metrics->text);
+    metrics->text = malloc(size);
+    if (!metrics->text)
+        return VBL_NO_MEMORY();
+    struct page page = {.at = metrics->text, .end = metrics->text + size};
+    for (const struct family *family = families; family < families + VBL_COUNT(families);
+         family++) {
+        put_head(&page, family->name, family->gauge, family->help);
+        put_value(&page, "", *value_in(&metrics->sum, family));
+    }
+    put_connections(&page, metrics);
+    *text = metrics->text;
+    return 0;
+}
