@@ -1,0 +1,1 @@
+add_executable(floor EXCLUDE_FROM_ALL floor.c)

@@ -1,0 +1,91 @@
+"""Measures verbline beside UCX, libfabric and a floor. docs/performance.md has the method."""
+
+import argparse
+import os
+import platform
+import re
+import shlex
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import parts
+from machines import Failed, Machines
+from programs import Programs
+from text import write_section
+
+PAGE = Path("docs/performance.md")
+# Each with its rounds, and the seconds of one run.
+PARTS = {"targets": (parts.targets, 15, 0.2), "modes": (parts.modes, 5, 0.4),
+         "sweep": (parts.sweep, 5, 0.1)}
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all")
+    add("--peer", metavar="HOST", help="run the servers on that machine, which needs the same "
+        "folders. This prints the figures, and leaves the page alone")
+    add("--shell", default="ssh", help="what runs a command there: SHELL HOST COMMAND (ssh)")
+    add("--only", default="", metavar="REGEX", help="print just these rows, as 'shm rate 4096$'")
+    add("--rounds", type=int)
+    add("--seconds", type=float, help="of one run")
+    add("--build", type=Path, default=Path("build"), metavar="FOLDER")
+    add("--prefix", type=Path, metavar="FOLDER", help="of conda-forge's UCX and libfabric")
+    args = parser.parse_args()
+    if set(args.parts) - set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
+    return args
+
+
+def make_key(programs: Programs) -> None:
+    key = programs.build / "bench.key"
+    if not key.exists():
+        subprocess.run([programs.build / "verbline", "keygen", key], check=True)
+    if programs.machines.shell:
+        subprocess.run(programs.machines.on_server(f"umask 77; cat >{shlex.quote(str(key))}"),
+                       input=key.read_bytes(), check=True)
+
+
+def interface_to(address: str) -> str:
+    route = subprocess.check_output(["ip", "route", "get", address], text=True)
+    return str(re.findall(r" dev (\S+)", route)[0])
+
+
+def conditions(bench: parts.Bench) -> str:
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (f"{bench.rounds} rounds of {bench.seconds:g} s, with {bench.programs.versions()}, on "
+            f"{os.cpu_count()} cores ({processor[0] if processor else platform.machine()}) and "
+            f"Linux {re.split(r'[-+]', platform.release())[0]}.")
+
+
+def main() -> int:
+    args = arguments()
+    programs = Programs(Machines(), args.build, args.prefix)
+    paths = ["shm", "tcp"]
+    if args.peer:
+        programs.machines = Machines(socket.gethostbyname(args.peer),
+                                     (*shlex.split(args.shell), args.peer))
+        programs.interface = interface_to(programs.machines.address)
+        paths = ["tcp"]
+    make_key(programs)
+    writes, missed = not (args.peer or args.only), []
+    for name in args.parts or PARTS:
+        part, rounds, seconds = PARTS[name]
+        bench = parts.Bench(programs, paths, args.rounds or rounds, args.seconds or seconds,
+                            args.only, PAGE.parent / "plots" if writes else None)
+        text = f"{part(bench)}\n\n{conditions(bench)}"
+        print(text, flush=True)
+        if writes:
+            write_section(PAGE, name, text)
+        missed += bench.missed
+    if missed:
+        print(f"missed: {'; '.join(missed)}", file=sys.stderr)
+    return bool(missed)
+
+
+try:
+    sys.exit(main())
+except Failed as failure:
+    sys.exit(f"bench: {failure}")

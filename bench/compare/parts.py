@@ -1,0 +1,125 @@
+"""What is measured: each part fills one section of docs/performance.md."""
+
+import re
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import plot
+from programs import Case, Entrant, Programs
+from race import Result, Runner, race
+from text import PATH_NAMES, figure, number, size_name, spread, table
+
+BULK = 1 << 20
+SIZES = [8, 64, 256] + [1024 << i for i in range(9)] + [BULK, 4 * BULK]
+LEAST = 0.9  # of the peer's speed, at any size
+
+
+@dataclass
+class Row:
+    label: str
+    case: Case
+    rivals: list[Entrant]
+    target: float | None = None
+
+
+@dataclass
+class Bench:
+    programs: Programs
+    paths: list[str]
+    rounds: int
+    seconds: float
+    only: str = ""
+    plots: Path | None = None
+    missed: list[str] = field(default_factory=list)
+
+    def wants(self, row: Row) -> bool:
+        return (row.case.path in self.paths and bool(row.rivals) and
+                bool(re.search(self.only, f"{row.case.path} {row.label}")))
+
+    def measure(self, row: Row) -> Result:
+        result = race(self.programs.verbline(row.case), row.rivals, self.rounds, self.seconds)
+        others = "; ".join(f"{rival.name} {figure(rival)}" for rival in result.rivals)
+        print(f"{row.case.path} {row.label}: {spread(result)}: {figure(result.ours)} against",
+              others, file=sys.stderr)
+        return result
+
+    def verdict(self, row: Row, result: Result) -> str:
+        if row.target is None:
+            return ""
+        met = result.ratio <= row.target if result.is_latency else result.ratio >= row.target
+        if not met:
+            self.missed.append(f"{row.case.path} {row.label}")
+        return f"{'≤' if result.is_latency else '≥'} {row.target:.3g}{'' if met else ', missed'}"
+
+    def compare(self, rows: list[Row]) -> str:
+        lines = []
+        for row in filter(self.wants, rows):
+            result = self.measure(row)
+            rival = result.rivals[0]
+            lines.append([PATH_NAMES[row.case.path], row.label, figure(result.ours), rival.name,
+                          figure(rival), spread(result), self.verdict(row, result)])
+        return table(["path", "measure", "verbline", "beside", "its figure", "ratio", "target"],
+                     lines)
+
+
+def targets(bench: Bench) -> str:
+    peers, floor = bench.programs.peers, bench.programs.floor
+    rows = []
+    for path, rate_target, latency_target in [("shm", 1.3, 1.0), ("tcp", 1.0, 0.9)]:
+        latency, rate, shm = Case(path, "latency"), Case(path, "stream"), path == "shm"
+        batched, bulk = replace(rate, batch=True), replace(rate, size=BULK)
+        rows += [Row("latency", latency, peers(latency), latency_target),
+                 Row("rate", rate, peers(rate), rate_target),
+                 Row("rate, batched", batched, floor(rate if shm else bulk), 0.9 if shm else 1 / 3),
+                 Row("bulk", bulk, peers(bulk), 1.15 if shm else None),
+                 Row("bulk", bulk, floor(bulk), None if shm else 0.95)]
+    return bench.compare(rows)
+
+
+def modes(bench: Bench) -> str:
+    def line(row: Row, runner: Runner) -> list[str]:
+        return [PATH_NAMES[row.case.path], row.label, runner.name, figure(runner),
+                number(runner.percentile("p50")), number(runner.percentile("p99")),
+                number(runner.cpu_us())]
+
+    lines = []
+    for path in bench.paths:
+        for name, case in [("latency", Case(path, "latency")), ("rate", Case(path, "stream")),
+                           ("bulk", Case(path, "stream", BULK))]:
+            asleep, hidden = replace(case, sleep=True), replace(case, encrypt=True)
+            plain = bench.programs.verbline(case)
+            for row in filter(bench.wants, [
+                    Row(name, case, bench.programs.peers(case)),
+                    Row(f"{name}, sleeping", asleep, bench.programs.peers(asleep)),
+                    Row(f"{name}, encrypted", hidden, [plain])]):
+                result = bench.measure(row)
+                lines.append(line(row, result.ours) + [spread(result)])
+                if not row.case.encrypt:
+                    lines.append(["", "", *line(row, result.rivals[0])[2:], ""])
+    return table(["path", "measure", "program", "mean", "p50, µs", "p99, µs", "CPU, µs", "ratio"],
+                 lines)
+
+
+def sweep(bench: Bench) -> str:
+    columns: dict[str, dict[int, str]] = {}
+    leads: dict[str, dict[int, float]] = {}
+    for path in bench.paths:
+        for measure, name, target in [("latency", "latency", 1 / LEAST), ("stream", "rate", LEAST)]:
+            title, results = f"{PATH_NAMES[path]}, {name}", {}
+            for size in SIZES:
+                case = Case(path, measure, size)
+                row = Row(f"{name} {size}", case, bench.programs.peers(case), target)
+                if not bench.wants(row):
+                    continue
+                result = results[size] = bench.measure(row)
+                missed = bench.verdict(row, result).endswith("missed")
+                columns.setdefault(title, {})[size] = spread(result) + (", missed" * missed)
+                leads.setdefault(title, {})[size] = result.ratio ** (-1 if result.is_latency else 1)
+            if bench.plots and results:
+                plot.figures(bench.plots / f"{path}-{name}.svg", title, results)
+    if bench.plots:
+        plot.leads(bench.plots / "sweep.svg", leads)
+    return table(["size", *columns],
+                 [[size_name(size), *(column.get(size, "") for column in columns.values())]
+                  for size in SIZES if any(size in column for column in columns.values())])
