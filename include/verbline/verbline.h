@@ -10,7 +10,8 @@
  * inherited ones it may only call vbl_loop_close, which does nothing there.
  *
  * Structs.  Every option and result struct starts with its own size: declare it with VBL_INIT.
- * In options, 0 (or a NULL struct) means the default, and VBL_OFF means zero or none. */
+ * In options, 0 (or a NULL struct) means the default, and VBL_OFF means zero or none. A field's
+ * comment gives its default after the last semicolon. */
 #ifndef VERBLINE_H
 #define VERBLINE_H
 
@@ -24,14 +25,18 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-/* struct vbl_options options = VBL_INIT(options, .stream = true); */
+/* Sets a struct's size and the fields given, and zeroes the rest. Strict C11 wants the comma even
+ * with no field. C++17 has no such initialisers, and writes the last line instead.
+ *   struct vbl_options options = VBL_INIT(options, .stream = true);
+ *   struct vbl_conn_info info = VBL_INIT(info, );
+ *   struct vbl_conn_info info{}; info.size = sizeof info; */
 #define VBL_INIT(name, ...)                                                                        \
     {                                                                                              \
         .size = sizeof(name), __VA_ARGS__                                                          \
     }
 
-#define VBL_OFF (-1)
-#define VBL_SPIN (-2)
+#define VBL_OFF (-1)        /* in an option: zero or none */
+#define VBL_SPIN (-2)       /* a timeout for vbl_wait */
 #define VBL_DATA_MAX 1024   /* bytes that a dial, an accept or a reject carries */
 #define VBL_NODE_MAX 64     /* bytes in a node id */
 #define VBL_ADDRESS_MAX 128 /* an address as text, with its NUL */
@@ -48,6 +53,7 @@ typedef struct vbl_peers vbl_peers;
 typedef struct vbl_peer vbl_peer;
 typedef struct vbl_metrics vbl_metrics;
 
+/* The version of the library that is running, such as "0.1.0". */
 const char *vbl_version(void);
 
 /* Why this thread's last failed call failed. Valid until its next failure. */
@@ -57,9 +63,11 @@ const char *vbl_last_error(void);
  * arguments may include vbl_last_error(). */
 int vbl_fail(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* "64", "4k", "1MiB" (all powers of 1024) and "500ms", "2s", "1m" (a bare number is seconds),
- * as the environment and the command spell them. -EINVAL otherwise. */
+/* Reads "64", "4k" or "1MiB" (all powers of 1024), as the environment and the command spell a size.
+ * -EINVAL otherwise. */
 int vbl_parse_size(const char *text, size_t *bytes);
+
+/* Reads "500ms", "2s" or "1m"; a bare number is seconds. -EINVAL otherwise. */
 int vbl_parse_time(const char *text, int *ms);
 
 /* ---- The loop ---- */
@@ -111,6 +119,7 @@ struct vbl_loop_options {
     enum vbl_log_level log_level; /* the most detailed level to pass on; VBL_LOG_INFO */
 };
 
+/* Makes a loop: the engine for one thread's listeners, connections, timers and watches. */
 int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options);
 
 /* Lets connections that are closing finish (so it may wait for their linger), aborts the others,
@@ -133,18 +142,26 @@ void vbl_wake(vbl_loop *loop);
  * that it keeps no port or connection of the parent's open. Call it before closing any yourself. */
 void vbl_drop_inherited(void);
 
-/* Closing a timer or a watch does not take back events that vbl_wait has already returned. */
+/* Makes a timer, which is stopped. It raises VBL_TIMER with `user`. */
 int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer);
+
 /* Fires after delay_ms, then every repeat_ms if that is positive. VBL_OFF as delay stops it. */
 void vbl_timer_set(vbl_timer *timer, int delay_ms, int repeat_ms);
+
+/* Frees the timer. That does not take back events that vbl_wait has already returned. */
 void vbl_timer_close(vbl_timer *timer);
 
 enum { VBL_IN = 1, VBL_OUT = 2 };
 
-/* Level-triggered; an error or hang-up counts as ready, and a regular file is always ready.
- * The descriptor stays the caller's: close the watch first. One watch per descriptor. */
+/* Raises VBL_READY with `user` while `fd` is ready for `events`: VBL_IN, VBL_OUT or both. An error
+ * or hang-up counts as ready, and a regular file is always ready. One watch per descriptor. */
 int vbl_watch_open(vbl_loop *loop, int fd, int events, void *user, vbl_watch **watch);
+
+/* Changes the events to watch for; 0 is none. */
 int vbl_watch_set(vbl_watch *watch, int events);
+
+/* Frees the watch. The descriptor stays the caller's, to be closed after this. Events that vbl_wait
+ * has already returned are not taken back. */
 void vbl_watch_close(vbl_watch *watch);
 
 /* ---- Listening and dialling ---- */
@@ -208,7 +225,9 @@ struct vbl_options {
     int rdma_responder_depth; /* the peer's; 1 */
 };
 
-/* HOST:PORT takes shared memory, RDMA and TCP; rdma://HOST:PORT (RDMA-CM),
+/* Listens; each dialler raises VBL_REQUEST.
+ *
+ * HOST:PORT takes shared memory, RDMA and TCP; rdma://HOST:PORT (RDMA-CM),
  * rdma-oob://HOST:PORT (queue pairs exchanged over TCP), rdma-xrc://HOST:PORT (XRC; -ENOTSUP on a
  * device without it), tcp://HOST:PORT and shm://NAME take one.
  * 0.0.0.0 is every IPv4 address; [::], * or no host is every address. A host name is looked up
@@ -246,7 +265,7 @@ struct vbl_listener_info {
     const char *why_not_shm, *why_not_rdma; /* "" if offered */
 };
 
-/* The strings last as long as the listener. */
+/* Says where the listener is bound and what it offers. The strings last as long as it does. */
 int vbl_listener_info(const vbl_listener *listener, struct vbl_listener_info *info);
 
 /* Starts to connect; sends are queued meanwhile, and vbl_abort cancels. Fails at once only for a
@@ -263,9 +282,12 @@ int vbl_listener_info(const vbl_listener *listener, struct vbl_listener_info *in
 int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
              vbl_conn **conn);
 
-/* Answer a VBL_REQUEST. One that is unanswered after timeout_ms ends with -ETIMEDOUT. Sends may
- * follow the accept at once. vbl_reject counts as vbl_close; its VBL_CLOSED has -ECANCELED. */
+/* Answers a VBL_REQUEST; `data` reaches the dialler with its VBL_CONNECTED. Sends may follow at
+ * once. A request that is unanswered after timeout_ms ends with -ETIMEDOUT. */
 int vbl_accept(vbl_conn *conn, const void *data, size_t size);
+
+/* Turns a VBL_REQUEST away; the dialler gets `data` with -EACCES. It counts as vbl_close, and the
+ * VBL_CLOSED here has -ECANCELED. */
 int vbl_reject(vbl_conn *conn, const void *data, size_t size);
 
 /* Accepts for another loop, which may be running on another thread, and must stay open during the
@@ -301,9 +323,11 @@ struct vbl_part {
 /* One message from several buffers. If any is borrowed, one VBL_SENT with `token` follows. */
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags);
 
-/* Builds a message in the send queue. vbl_commit sends the first `size` bytes of the room. Any
- * other call on the connection or its loop in between drops the reservation. */
+/* Lends `size` bytes of the send queue to build a message in, or fails as vbl_send does. Any call
+ * on the connection or its loop but vbl_commit drops the reservation. */
 int vbl_reserve(vbl_conn *conn, size_t size, void **room);
+
+/* Sends the first `size` bytes of the reserved room as one message. `flags` is 0 or VBL_MORE. */
 int vbl_commit(vbl_conn *conn, size_t size, int flags);
 
 /* Copies as much as the queue takes and returns how much, or fails as vbl_send does. */
@@ -328,6 +352,8 @@ int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip);
  * their events become VBL_NONE. A paused connection with undelivered data holds VBL_CLOSED back;
  * a refused send still gets its VBL_WRITABLE when the connection ends. */
 int vbl_pause(vbl_conn *conn, struct vbl_event *from);
+
+/* Lets delivery go on, starting with what was put back. */
 void vbl_unpause(vbl_conn *conn);
 
 /* ---- Reading and writing a peer's memory ---- */
@@ -338,9 +364,11 @@ enum { VBL_REMOTE_READ = 1, VBL_REMOTE_WRITE = 2, VBL_LOCAL_WRITE = 4 /* the sin
  * a VBL_BORROW of 256 KiB or more from a region is not copied at all if vbl_receive_into names a
  * buffer in a region with VBL_LOCAL_WRITE. */
 int vbl_region_open(vbl_loop *loop, void *memory, size_t size, int rights, vbl_region **region);
-/* The same with zeroed, page-aligned memory that goes with the region. A peer on shared memory can
- * use it without this loop's help. */
+
+/* As vbl_region_open, with zeroed, page-aligned memory that goes with the region. A peer on shared
+ * memory can use it without this loop's help. */
 int vbl_region_alloc(vbl_loop *loop, size_t size, int rights, void **memory, vbl_region **region);
+
 /* When it returns 0, no device touches the memory again. -EBUSY until its grants and transfers have
  * had their events. Messages that borrow it or are received into it must be over too. */
 int vbl_region_close(vbl_region *region);
@@ -350,6 +378,7 @@ int vbl_region_close(vbl_region *region);
  * past 4096. */
 int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int rights,
               uint64_t *handle);
+
 /* Every grant ends with one VBL_REVOKED, after this call or before VBL_CLOSED. From then on the
  * peer cannot touch the memory. Only if we end a connection while its peer is copying memory from
  * vbl_region_alloc is the status -EBUSY: that copy may still finish. */
@@ -364,14 +393,17 @@ struct vbl_transfer {
     void *token;
 };
 
-/* Transfers finish in order, each with one VBL_DONE. A message that is sent after a write arrives
- * after the write has landed. One that a change of path interrupts is repeated.
+/* Copies from the peer's memory to `local`. Reads and writes finish in order, each with one
+ * VBL_DONE. One that a change of path interrupts is repeated.
  *   -EBADF   the handle is unknown, another connection's or revoked; VBL_DONE can say so too
  *   -ERANGE  the bytes are outside the grant      -EACCES  it lacks the right
  *   -EAGAIN  1024 are under way; try again after a VBL_DONE
  * On raw RDMA they queue and are refused as sends are, and a wrong key, range or right ends the
  * connection. */
 int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
+
+/* Copies from `local` to the peer's memory, with the order and the errors of vbl_remote_read. A
+ * message that is sent after a write arrives after the write has landed. */
 int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer);
 
 /* ---- Raw RDMA ----
@@ -409,6 +441,7 @@ void vbl_abort(vbl_conn *conn);
 
 /* ---- Asking ---- */
 
+/* Sets the `user` of the connection's events from now on. */
 void vbl_set_user(vbl_conn *conn, void *user);
 
 struct vbl_conn_info {
@@ -432,7 +465,8 @@ struct vbl_conn_info {
     int mtu;
 };
 
-/* No string is NULL. They last until the next vbl_wait. */
+/* Says which path the connection has, and why not a better one. No string is NULL. They last until
+ * the next vbl_wait. */
 int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info);
 
 struct vbl_counters {
@@ -449,18 +483,24 @@ struct vbl_counters {
     uint64_t pinned_bytes; /* loop only: registered now */
 };
 
+/* What one connection has done so far. */
 int vbl_conn_counters(const vbl_conn *conn, struct vbl_counters *counters);
-/* Totals, with the connections that have ended. */
+
+/* The loop's totals, with the connections that have ended. */
 int vbl_loop_counters(const vbl_loop *loop, struct vbl_counters *counters);
 
 /* The counters of any number of loops as one text in Prometheus's format. Open, add each loop once,
  * take the text, and close. It may go from thread to thread, so that each adds its own loop. */
 int vbl_metrics_open(vbl_metrics **metrics);
-/* Adds the loop's counters as they are now, and its open connections by peer (256 peers at most).
- */
+
+/* Adds the loop's counters as they are now, and its open connections by peer (256 peers at
+ * most). */
 void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop);
-/* The text lasts until the next call on `metrics`. */
+
+/* Renders all that was added. The text lasts until the next call on `metrics`. */
 int vbl_metrics_text(vbl_metrics *metrics, const char **text);
+
+/* Frees it, with its text. */
 void vbl_metrics_close(vbl_metrics *metrics);
 
 struct vbl_gid_info {
@@ -502,7 +542,9 @@ struct vbl_peers_options {
     int backoff_ms, max_backoff_ms;       /* between rounds of dialling, jittered; 100 ms, 5 s */
 };
 
+/* Makes an empty table. -EINVAL without a node id of our own. */
 int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_peers **peers);
+
 /* Removes every peer and closes the table's listeners. */
 void vbl_peers_close(vbl_peers *peers);
 
@@ -510,9 +552,12 @@ void vbl_peers_close(vbl_peers *peers);
  * may be NULL. */
 int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **listener);
 
-/* -EEXIST if the id is in the table. */
+/* Adds a peer, which has no address yet. `peer` may be NULL. -EEXIST if the id is in the table. */
 int vbl_peer_add(vbl_peers *peers, const char *id, void *user, vbl_peer **peer);
+
+/* The peer with this id, or NULL. */
 vbl_peer *vbl_peer_find(const vbl_peers *peers, const char *id);
+
 /* Closes its connection in good order and frees it. Only VBL_SENT, VBL_DONE and VBL_REVOKED can
  * still come. */
 void vbl_peer_remove(vbl_peer *peer);
@@ -521,19 +566,21 @@ void vbl_peer_remove(vbl_peer *peer);
  * A raw address has no hello, so the id and version are not checked there. */
 int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t count);
 
+/* Dials an idle peer without waiting for the first send. */
 void vbl_peer_dial(vbl_peer *peer);
 
 /* As vbl_send, but for VBL_BORROW. Messages wait while an idle peer is dialled; if that queue is
  * full (-EAGAIN), try again after VBL_PEER_UP. A peer that is down refuses with -EHOSTDOWN. */
 int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags);
 
-/* NULL unless the peer is up. */
+/* The peer's connection, or NULL unless it is up. */
 vbl_conn *vbl_peer_conn(const vbl_peer *peer);
 
 /* ---- Blocking clients ----
  * One connection with a loop of its own, which runs only inside these calls. timeout_ms is -1
  * for no limit. After -ETIMEDOUT the connection is still good. */
 
+/* Connects, and returns once the path is chosen. It fails as vbl_dial does. */
 int vbl_sock_dial(vbl_sock **sock, const char *address, const struct vbl_options *options);
 
 /* Returns once the whole message has left. After -ETIMEDOUT none of it was queued; if it was
