@@ -140,7 +140,9 @@ void rdma_check_unregistered(const void *start, size_t size)
 {
     for (const struct region *each = regions; each; each = each->next) {
         uintptr_t theirs = (uintptr_t)each->verbs.addr, ours = (uintptr_t)start;
-        REQUIRE(theirs >= ours + size || ours >= theirs + each->verbs.length,
+        /* Processes that share memory have it at one address here. */
+        REQUIRE(each->object.context->process != self || theirs >= ours + size ||
+                    ours >= theirs + each->verbs.length,
                 "registered memory is freed");
     }
 }

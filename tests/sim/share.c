@@ -104,6 +104,13 @@ static void ask(struct end *end, const struct share *theirs)
     share->written += reads ? 0 : size;
 }
 
+/* A revocation that a stalled peer does not hear of costs the path. */
+static bool can_afford_to_revoke(const struct end *end)
+{
+    return scenario.weather != STALLS ||
+           (scenario.options.resume_ms != VBL_OFF && end->talk->options.resume_ms != VBL_OFF);
+}
+
 void share_act(struct end *end)
 {
     if (!end->talk->shared_size)
@@ -114,7 +121,8 @@ void share_act(struct end *end)
     const struct share *theirs = granted_to(end);
     while (theirs && share->local && share->asked < MAX_TRANSFERS && one_in(2))
         ask(end, theirs);
-    if (share->handle && !share->revoking && !share->revoked && one_in(200)) {
+    if (share->handle && !share->revoking && !share->revoked && one_in(200) &&
+        can_afford_to_revoke(end)) {
         share->revoking = true;
         REQUIRE(!vbl_revoke(end->conn, share->handle), "%s", vbl_last_error());
     }
@@ -181,7 +189,9 @@ void share_take_done(struct end *end, const struct vbl_event *event)
 
 void share_take_revoked(struct end *end, const struct vbl_event *event)
 {
-    struct share *share = end->share, *theirs = end->peer ? end->peer->share : NULL;
+    /* A listener's end whose hello was said again has a peer that is another's. */
+    bool paired = end->peer && end->peer->peer == end;
+    struct share *share = end->share, *theirs = paired ? end->peer->share : NULL;
     REQUIRE(share && share->handle && !share->revoked && event->data == share->granted,
             "end %d gets VBL_REVOKED twice, or for nothing", end->number);
     for (size_t i = 0; theirs && i < theirs->asked; i++)
