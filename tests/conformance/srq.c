@@ -37,7 +37,7 @@ TEST_ON(ON_NAMED_RDMA, srq_keeps_its_promises_while_others_abort)
     AT_MOST(totals_of(&server).pinned_bytes, 4 * MIB);
 }
 
-TEST_ON(ON_NAMED_RDMA, srq_storm_pins_at_most_32_kib_a_connection)
+TEST_ON(ON_RDMA | ON_XRC, srq_storm_pins_at_most_32_kib_a_connection)
 {
     const struct vbl_options *patient = OPTIONS(.timeout_ms = 60000);
     const size_t count = 1100; /* more than one SRQ takes */
@@ -53,4 +53,40 @@ TEST_ON(ON_NAMED_RDMA, srq_storm_pins_at_most_32_kib_a_connection)
     EQUAL(kernel_shared_queues(), 4);
     AT_MOST(totals_of(&server).pinned_bytes, count * 32 * KIB);
     AT_MOST(totals_of(&client).pinned_bytes, count * 32 * KIB);
+}
+
+/* More of them than the budget has buffers, and no traffic that would use up what they left. */
+TEST_ON(ON_RDMA | ON_XRC, srq_keeps_no_buffer_for_a_dial_that_failed)
+{
+    start(&client, LOOP_OPTIONS(.pinned_budget = 256 * KIB));
+    listen_with(NULL);
+    server.handler = echo;
+    dial_with(NULL);
+    await_connected(VBL_RDMA);
+    for (int i = 0; i < 40; i++) {
+        dial_to(address_of(host, listener_info().port ^ 1), NULL);
+        CLOSED(&client, -ECONNREFUSED);
+        vbl_close(client.conn);
+    }
+    dial_with(NULL);
+    await_connected(VBL_RDMA);
+    exchange(100000);
+}
+
+/* Two dials post all but 2 of its 16 buffers, and a newcomer needs 3. */
+TEST_ON(ON_RDMA | ON_XRC, srq_without_connections_does_not_hold_the_whole_budget)
+{
+    start(&client, LOOP_OPTIONS(.pinned_budget = 255 * KIB));
+    listen_with(NULL);
+    server.handler = echo;
+    for (int i = 0; i < 2; i++)
+        dial_to(address_of(host, listener_info().port ^ 1), NULL);
+    for (int i = 0; i < 2; i++) {
+        struct vbl_event *closed = EXPECT(&client, VBL_CLOSED);
+        EQUAL(closed->status, -ECONNREFUSED);
+        vbl_close(closed->conn);
+    }
+    dial_with(NULL);
+    await_connected(VBL_RDMA);
+    exchange(100000);
 }

@@ -176,9 +176,10 @@ static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 static void destroy_qp(struct vbl_qp *qp)
 {
     struct rdma_cm_id *id = ((struct vbl_cm_path *)qp)->id;
-    if (qp->path.up)
+    if (qp->path.up) {
         rdma_disconnect(id);
-    vbl_qp_quiesce(qp);
+        vbl_qp_quiesce(qp);
+    }
     rdma_destroy_qp(id);
 }
 

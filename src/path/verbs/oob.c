@@ -272,7 +272,8 @@ static void time_out(struct vbl_alarm *alarm)
 
 static void destroy_qp(struct vbl_qp *qp)
 {
-    vbl_qp_quiesce(qp);
+    if (qp->path.up || !((struct vbl_oob *)qp)->dialler)
+        vbl_qp_quiesce(qp);
     ibv_destroy_qp(qp->verbs);
 }
 

@@ -119,7 +119,8 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
 /* Calls `create` with the largest inline size that the device takes. A failure is the path's. */
 int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
                   int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *));
-/* Lets the SRQ have the queue pair's last completions, which destroying it might take away. */
+/* Lets the SRQ have the queue pair's last completions, which destroying it might take away. Not for
+ * one that the peer cannot have sent to: it costs the SRQ a receive until there is traffic. */
 void vbl_qp_quiesce(struct vbl_qp *qp);
 /* Destroys the queue pair, and leaves what it received where it is. */
 void vbl_qp_destroy(struct vbl_qp *qp);

@@ -237,6 +237,8 @@ void vbl_srq_leave(struct vbl_qp *qp)
     srq->slots -= qp->slots;
     for (unsigned i = 0; i < VBL_MIN(qp->cut_short, qp->slots); i++)
         cast_doubt(srq, &srq->buffers);
-    if (!--srq->members && srq->doubts > FEW_DOUBTS)
+    /* With no traffic to use them up, its receives could keep a newcomer from ever starting. */
+    bool hoards = (size_t)srq->posted * VBL_BUFFER_SIZE > srq->nic->pool.pinned / 2;
+    if (!--srq->members && (srq->doubts > FEW_DOUBTS || hoards))
         vbl_srq_free(srq);
 }

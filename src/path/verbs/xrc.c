@@ -291,8 +291,10 @@ static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_note *note, uint
         struct rdma_conn_param param = saying(xrc, VBL_XRC_ACCEPT, xrc->target->qp_num, 0);
         param.qp_num = (xrc->reserved_in ? xrc->reserved_in : xrc->target)->qp_num;
         param.responder_resources = reads;
-        if (!rdma_accept(xrc->incoming, &param))
+        if (!rdma_accept(xrc->incoming, &param)) {
+            xrc->cm.qp.cut_short = 1;
             return true;
+        }
         number = errno;
     }
     if (number == ENOENT && note->target && !xrc->target) {
@@ -475,7 +477,6 @@ static int attach(struct vbl_qp *qp)
     if (!domain || vbl_srq_join(qp, domain, error))
         return error->code;
     qp->cq = qp->srq->cq;
-    qp->cut_short = 1;
     uint32_t tag;
     do {
         if (vbl_random(&tag, sizeof tag, error))
