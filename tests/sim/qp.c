@@ -298,7 +298,8 @@ static enum ibv_wc_status take(struct qp *qp, struct work *work)
         qp->established = true;
         qp_tell(qp, IBV_EVENT_COMM_EST);
     }
-    REQUIRE(!read || qp->reads_in, "a READ reaches a queue pair with no responder resources");
+    REQUIRE(!read || qp->reads_in >= qp->peer->reads_out,
+            "a READ comes from a queue pair that may have more under way than the responder takes");
     if (work->opcode == CLOSE) {
         qp_stop(qp);
     } else if (work->opcode == IBV_WR_SEND) {

@@ -234,6 +234,8 @@ static void draw_options(struct vbl_options *options)
     options->large = !options->stream && one_in(3) ? spread(VBL_HEAD_SIZE, 128 * KIB) : 0;
     options->rdma_send_depth = small_depth();
     options->rdma_recv_depth = small_depth();
+    options->rdma_read_depth = small_depth();
+    options->rdma_responder_depth = small_depth();
     options->linger_ms = 1000 * 1000;
     options->liveness_ms = one_in(2) ? 0 : (int)spread(500, 5000);
     options->key_file = keyed ? "key" : NULL;

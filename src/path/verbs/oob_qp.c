@@ -28,13 +28,16 @@ int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 int vbl_oob_to_rtr(struct vbl_oob *oob)
 {
     const struct vbl_qp *qp = &oob->qp;
+    /* The records do not say how many READs the peer will have under way. */
+    int responses = qp->nic->user.device->limits.max_qp_rd_atom;
+    if (qp->path.raw)
+        responses = VBL_MIN(responses, qp->options.rdma_responder_depth);
     struct ibv_qp_attr rtr = {
         .qp_state = IBV_QPS_RTR,
         .path_mtu = oob->port.mtu,
         .dest_qp_num = oob->theirs.qpn,
         .rq_psn = oob->theirs.psn,
-        .max_dest_rd_atomic = (uint8_t)VBL_MIN(qp->options.rdma_responder_depth,
-                                               qp->nic->user.device->limits.max_qp_rd_atom),
+        .max_dest_rd_atomic = (uint8_t)VBL_MIN(responses, UINT8_MAX),
         .min_rnr_timer = MIN_RNR_TIMER,
         .ah_attr = {.is_global = 1,
                     .grh = {.sgid_index = oob->port.gid_index,
