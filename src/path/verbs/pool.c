@@ -102,10 +102,11 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
     return true;
 }
 
+/* A huge slab leaves as much again, for the loop's other devices. */
 static bool grow(struct vbl_pool *pool, struct vbl_error *error)
 {
     struct vbl_error unused;
-    return (pool->loop->counters.pinned_bytes + HUGE_SLAB <= allowance(pool) &&
+    return (pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= allowance(pool) &&
             add_slab(pool, HUGE_SLAB, &unused)) ||
            add_slab(pool, SMALL_SLAB, error);
 }
