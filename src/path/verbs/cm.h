@@ -109,7 +109,7 @@ void vbl_cm_await_answer(struct vbl_cm_path *cm);
 void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
 void vbl_cm_stop_knocking(struct vbl_cm_path *cm);
 
-/* xrc.c: the loop is closing. Waits a moment for peers to confirm their hang-ups. */
+/* xrc_close.c: the loop is closing. Waits a moment for peers to confirm their hang-ups. */
 void vbl_xrc_finish_all(struct vbl_cm *home);
 
 #endif

@@ -1,15 +1,18 @@
 /* The third connection manager: XRC. docs/xrc.md has the whole of it.
  *
- *   xrc.c            a path's life: connecting both ways, and hanging up
+ *   xrc.c            connecting a path, both ways
+ *   xrc_close.c      hanging up
+ *   xrc_call.c       the calls by which both are done, and what they say
  *   xrc_initiator.c  the queue pair through which a loop sends to one host
  *   xrc_target.c     the domain, and the queue pairs through which a host receives
- *   xrc_port.c       where a loop is called back, and what the calls say */
+ *   xrc_port.c       where a loop is called back */
 #ifndef VBL_XRC_H
 #define VBL_XRC_H
 
 #include "path/verbs/cm.h"
 
 #define VBL_XRC_NOTE_SIZE 28 /* the greeting follows */
+#define VBL_IB_STALE 10      /* the reason of a reject */
 
 enum vbl_xrc_kind {
     VBL_XRC_DIAL = 1,
@@ -88,16 +91,39 @@ struct vbl_xrc {
     unsigned ticks_left;
 };
 
+static inline struct vbl_path *vbl_xrc_path(struct vbl_xrc *xrc)
+{
+    return &xrc->cm.qp.path;
+}
+
 /* xrc.c */
 /* A request at the port, for this path. Returns whether it has taken the id. */
-bool vbl_xrc_called(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                    const struct vbl_xrc_note *note);
+bool vbl_xrc_called_back(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                         const struct vbl_xrc_note *note);
+
+/* xrc_close.c */
+void vbl_xrc_close(struct vbl_qp *qp);
+/* Takes the id, and answers when the path's work has completed. */
+void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
+
+/* xrc_call.c */
+bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note);
+/* Writes our note in front of the greeting. */
+struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kind, uint32_t target,
+                                      uint32_t initiator);
+/* Any but a dialler's first. */
+void vbl_xrc_start_call(struct vbl_xrc *xrc);
+void vbl_xrc_end_call(struct vbl_xrc *xrc);
+/* Sets the number in the call's param. Returns an errno. */
+int vbl_xrc_reserve_number(struct vbl_xrc *xrc);
+bool vbl_xrc_is_on_our_device(const struct vbl_xrc *xrc);
+void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id);
+/* This rejects a call that has no answer yet. */
+void vbl_xrc_drop_incoming(struct vbl_xrc *xrc);
 
 /* xrc_port.c */
 struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc);
 void vbl_xrc_port_put(struct vbl_xrc_port *port);
-void vbl_xrc_write_note(const struct vbl_xrc_note *note, uint8_t bytes[VBL_XRC_NOTE_SIZE]);
-bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note);
 
 /* xrc_target.c */
 /* Fails unless the device has XRC. */

@@ -5,34 +5,6 @@
 
 #define BACKLOG 1024
 
-void vbl_xrc_write_note(const struct vbl_xrc_note *note, uint8_t bytes[VBL_XRC_NOTE_SIZE])
-{
-    memcpy(bytes, VBL_XRC_MAGIC, sizeof VBL_XRC_MAGIC);
-    bytes[3] = (uint8_t)note->kind;
-    vbl_put32(bytes + 4, note->port);
-    vbl_put32(bytes + 8, note->target);
-    vbl_put32(bytes + 12, note->initiator);
-    vbl_put32(bytes + 16, note->srq);
-    vbl_put32(bytes + 20, note->tag);
-    vbl_put32(bytes + 24, note->peer_tag);
-}
-
-bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note)
-{
-    const uint8_t *bytes = event->data;
-    if (event->size < VBL_XRC_NOTE_SIZE + VBL_QP_GREETING_SIZE ||
-        memcmp(bytes, VBL_XRC_MAGIC, strlen(VBL_XRC_MAGIC)) != 0)
-        return false;
-    *note = (struct vbl_xrc_note){.kind = bytes[3],
-                                  .port = (uint16_t)vbl_get32(bytes + 4),
-                                  .target = vbl_get32(bytes + 8),
-                                  .initiator = vbl_get32(bytes + 12),
-                                  .srq = vbl_get32(bytes + 16),
-                                  .tag = vbl_get32(bytes + 20),
-                                  .peer_tag = vbl_get32(bytes + 24)};
-    return true;
-}
-
 /* Only the host that a path is with, and only with its tag, is let in. */
 static bool pass_on(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
 {
@@ -41,8 +13,13 @@ static bool pass_on(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
         return false;
     struct vbl_xrc *xrc = (struct vbl_xrc *)vbl_srq_find_xrc(port->nic, note.peer_tag);
     union vbl_ip caller = vbl_ip_from(rdma_get_peer_addr(event->id));
-    return xrc && xrc->port == port && vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) &&
-           (!xrc->knows_peer || xrc->peer.tag == note.tag) && vbl_xrc_called(xrc, event, &note);
+    if (!xrc || xrc->port != port || !vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) ||
+        (xrc->knows_peer && xrc->peer.tag != note.tag))
+        return false;
+    if (note.kind != VBL_XRC_HANG_UP && note.kind != VBL_XRC_BREAK)
+        return vbl_xrc_called_back(xrc, event, &note);
+    vbl_xrc_hung_up(xrc, event->id, note.kind == VBL_XRC_BREAK);
+    return true;
 }
 
 static void hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
