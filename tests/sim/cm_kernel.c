@@ -201,6 +201,8 @@ void id_connect_qp(struct id *id, const struct id *caller)
     qp->ack_timeout = id->ack_timeout;
     qp->retry_limit = caller->param.retry_count;
     qp->reads_out = id->param.initiator_depth;
+    if (id == caller) /* the reply may lower it */
+        qp->reads_out = LEAST(qp->reads_out, id->peer->param.responder_resources);
     qp->reads_in = id->param.responder_resources;
     qp->established = id == caller;
     qp->must_listen_first = id != caller && id->device->iwarp;
