@@ -198,3 +198,13 @@ int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info)
     int code = ask(server, (struct question){take_counts, &ours});
     return code ? code : vbl_9p_sized_out(info, &ours, sizeof ours);
 }
+
+static void add_metrics(const vbl_9p_server *server, void *metrics)
+{
+    vbl_metrics_add(metrics, server->loop);
+}
+
+int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics)
+{
+    return ask(server, (struct question){add_metrics, metrics});
+}

@@ -368,6 +368,11 @@ TEST(a_server_counts_for_other_threads)
     struct vbl_9p_server_info info = VBL_INIT(info);
     EQUAL(vbl_9p_server_info(server, &info), 0);
     CHECK(info.clients == 1 && info.fids == 2 && info.requests == 6 && info.errors == 1);
+    vbl_metrics *metrics;
+    const char *text;
+    CHECK(!vbl_metrics_open(&metrics) && !vbl_9p_server_metrics(server, metrics));
+    CHECK(vbl_metrics_text(metrics, &text) >= 0 && strstr(text, "\nverbline_connections 1\n"));
+    vbl_metrics_close(metrics);
     gate_is_open = true;
     vbl_9p_server_shutdown(server);
     EQUAL(vbl_9p_server_info(server, &info), -ESHUTDOWN);
