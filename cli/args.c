@@ -7,7 +7,7 @@
 
 #include "report.h"
 
-enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME, NAME, ADDRESSES, NETWORKS };
+enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME, NAME, ADDRESS, ADDRESSES, NETWORKS };
 
 static const struct {
     const char *placeholder, *expected;
@@ -18,6 +18,7 @@ static const struct {
     [TIME] = {" T", "a time such as 500ms or 2s"},
     [FILE_NAME] = {" F", "the name of a file"},
     [NAME] = {" NAME", "a name"},
+    [ADDRESS] = {" ADDR", "an address such as localhost:9471"},
     [ADDRESSES] = {" ADDR", "an address, and may be given up to 32 times"},
     [NETWORKS] = {" NET", "a network such as 10.0.0.0/8, and may be given up to 32 times"},
 };
@@ -35,12 +36,13 @@ static const struct option {
     [OPT_ECHO] = {"echo", 0, false, FLAG, FIELD(echo),
                   "serve many connections, and send back what each sends"},
     [OPT_THREADS] = {"threads", 0, true, NUMBER, FIELD(threads),
-                     "--echo: threads to serve on; 9p: slow operations at a time (64)"},
-    [OPT_COUNT] = {"count", 'c', true, NUMBER, FIELD(count), "round trips to make (5)"},
+                     "listen: threads to echo on; 9p: slow operations at a time"},
+    [OPT_COUNT] = {"count", 'c', true, NUMBER, FIELD(count),
+                   "ping: round trips to make; bench: how many at a time"},
     [OPT_INTERVAL] = {"interval", 'i', false, TIME, FIELD(interval_ms),
                       "pause between round trips (none)"},
-    [OPT_SIZE] = {"size", 0, true, SIZE, FIELD(size), "bytes in a message (64; bandwidth: 1MiB)"},
-    [OPT_TIME] = {"time", 0, true, TIME, FIELD(time_ms), "how long to measure (2s)"},
+    [OPT_SIZE] = {"size", 0, true, SIZE, FIELD(size), "bytes in a message or a transfer"},
+    [OPT_TIME] = {"time", 0, true, TIME, FIELD(time_ms), "how long to measure"},
     [OPT_BATCH] = {"batch", 0, false, FLAG, FIELD(batch), "let messages share a transfer"},
     [OPT_IDLE] = {"idle", 0, false, NUMBER, FIELD(idle), "first open N connections that stay idle"},
     [OPT_CPU] = {"cpu", 0, false, NUMBER, FIELD(cpu), "run on this processor only"},
@@ -71,9 +73,31 @@ static const struct option {
                       "silence after which a path is lost (5s; 0: never)"},
     [OPT_RESUME] = {"resume", 0, false, TIME, FIELD(resume_ms),
                     "time to find another path (30s; 0: do not resume)"},
+    [OPT_METRICS] = {"metrics", 0, false, ADDRESS, FIELD(metrics),
+                     "serve counters for Prometheus at HOST:PORT"},
     [OPT_VERBOSE] = {"verbose", 'v', false, FLAG, FIELD(verbose), "log every step"},
     [OPT_HELP] = {"help", 'h', false, FLAG, FIELD(help), "show help with examples"},
     [OPT_VERSION] = {"version", 0, false, FLAG, FIELD(version), "show the version"},
+};
+
+/* Where the meaning or the default depends on the command. The first match holds. */
+static const struct {
+    enum option_id id;
+    const char *command; /* the start of its name */
+    const char *help;
+} meanings[] = {
+    {OPT_THREADS, "listen", "with --echo: threads to serve on"},
+    {OPT_THREADS, "9p", "slow operations at a time (64)"},
+    {OPT_COUNT, "ping", "round trips to make (5)"},
+    {OPT_COUNT, "rpc", "calls to make (1)"},
+    {OPT_COUNT, "bench connect", "connections under way at a time (32)"},
+    {OPT_COUNT, "bench", "transfers under way at a time (16; at most 1024)"},
+    {OPT_SIZE, "bench bandwidth", "bytes in a message (1MiB)"},
+    {OPT_SIZE, "bench read", "bytes in a transfer (1MiB)"},
+    {OPT_SIZE, "bench write", "bytes in a transfer (1MiB)"},
+    {OPT_SIZE, "", "bytes in a message (64)"},
+    {OPT_TIME, "bench", "how long to measure (2s)"},
+    {OPT_TIME, "mesh", "how long to measure each pair (100ms)"},
 };
 
 static bool parse_number(const char *text, int *number)
@@ -93,7 +117,7 @@ static bool store(struct args *args, const struct option *option, const char *te
     }
     if (!text)
         return false;
-    if (option->kind == FILE_NAME || option->kind == NAME) {
+    if (option->kind == FILE_NAME || option->kind == NAME || option->kind == ADDRESS) {
         *(const char **)field = text;
         return *text || option->kind == NAME;
     }
@@ -163,14 +187,24 @@ const char *args_name(unsigned set)
     return options[__builtin_ctz(set)].name;
 }
 
-void args_help(FILE *out, unsigned set)
+static const char *help_for(enum option_id id, const char *command)
 {
-    for (int id = 0; id < OPTION_COUNT; id++) {
+    for (size_t i = 0; command && i < sizeof meanings / sizeof *meanings; i++)
+        if (meanings[i].id == id &&
+            strncmp(command, meanings[i].command, strlen(meanings[i].command)) == 0)
+            return meanings[i].help;
+    return options[id].help;
+}
+
+void args_help(FILE *out, unsigned set, const char *command)
+{
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct option *option = &options[id];
         if (!(set & 1U << id))
             continue;
         char letter[] = {'-', option->letter, ',', 0};
         fprintf(out, "  %3s --%s%-*s%s\n", option->letter ? letter : "", option->name,
-                14 - (int)strlen(option->name), kinds[option->kind].placeholder, option->help);
+                14 - (int)strlen(option->name), kinds[option->kind].placeholder,
+                help_for(id, command));
     }
 }

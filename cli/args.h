@@ -31,11 +31,14 @@ enum option_id {
     OPT_ENCRYPT,
     OPT_LIVENESS,
     OPT_RESUME,
+    OPT_METRICS,
     OPT_VERBOSE,
     OPT_HELP,
     OPT_VERSION,
     OPTION_COUNT
 };
+
+_Static_assert(OPTION_COUNT <= 32, "a set of options is an unsigned");
 
 /* Sets of options: OPT(SIZE) | OPT(TIME). */
 #define OPT(name) (1U << OPT_##name)
@@ -55,7 +58,7 @@ struct args {
     const char *target;  /* the one after that */
     char **operands;     /* all of them */
     int operand_count;
-    const char *key_file;
+    const char *key_file, *metrics;
     unsigned given;
     bool echo, batch, json, encrypt, verbose, help, version;
     int count, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
@@ -71,6 +74,7 @@ int args_parse(struct args *args, int argc, char **argv);
 /* The long name of the first option in a set that is not empty. */
 const char *args_name(unsigned set);
 
-void args_help(FILE *out, unsigned set);
+/* `command` is NULL if the help is for several. */
+void args_help(FILE *out, unsigned set, const char *command);
 
 #endif

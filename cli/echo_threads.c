@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "echo.h"
+#include "metrics.h"
 #include "report.h"
 
 struct worker {
@@ -28,6 +29,8 @@ static void *work(void *argument)
             kill(getpid(), SIGTERM);
             break;
         }
+        if (session->scraped)
+            metrics_answer(session);
         for (session->next = 0; session->next < session->count;) {
             struct vbl_event *event = &session->events[session->next++];
             if (event->type == VBL_CONNECTED || event->type == VBL_PATH)
@@ -44,12 +47,7 @@ static int start(struct worker *worker, const struct session *listening)
     worker->session = *listening;
     if (session_open_loop(&worker->session) != STATUS_OK)
         return STATUS_FAILED;
-    /* Signals are for the listening thread. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&worker->thread, NULL, work, worker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = start_thread(&worker->thread, work, worker);
     if (!error)
         return STATUS_OK;
     vbl_loop_close(worker->session.loop);
@@ -91,8 +89,9 @@ int run_echo_threads(struct session *session)
     if (!workers)
         return fail("out of memory");
     while (started < count && start(&workers[started], session) == STATUS_OK)
-        started++;
+        session->next_worker = &workers[started++].session;
     int status = started == count ? deal(session, workers, count) : STATUS_FAILED;
+    metrics_stop();
     while (started > 0)
         if (stop(&workers[--started]))
             status = STATUS_FAILED;

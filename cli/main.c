@@ -15,7 +15,7 @@ static const struct operands two_addresses = {2, 2, "LISTEN TARGET",
 static const struct operands file = {1, 1, "FILE", "the name of a new file"};
 
 static const struct command core_commands[] = {
-    {"listen", run_listen, LINK_OPTIONS | OPT(ECHO) | OPT(THREADS), &one_address,
+    {"listen", run_listen, LINK_OPTIONS | OPT(ECHO) | OPT(THREADS) | OPT(METRICS), &one_address,
      "take one connection; join it to stdin and stdout",
      "  verbline listen :7471 </dev/null >copy.iso\n"
      "  verbline listen :7471 --echo\n"},
@@ -31,7 +31,7 @@ static const struct command core_commands[] = {
      "check this machine, and each path to `listen --echo`",
      "  verbline doctor\n"
      "  verbline doctor server:7471\n"},
-    {"forward", run_forward, LINK_OPTIONS, &two_addresses,
+    {"forward", run_forward, LINK_OPTIONS | OPT(METRICS), &two_addresses,
      "join each connection to a new one to TARGET",
      "  verbline forward tcp+raw://127.0.0.1:6380 server:7471\n"
      "  verbline forward :7471 tcp+raw://127.0.0.1:6379\n"},
@@ -100,7 +100,7 @@ static void help(FILE *out, const struct command *first, const struct command *e
         options |= command->options;
     }
     fputs("\nOptions:\n", out);
-    args_help(out, options);
+    args_help(out, options, first + 1 == end ? first->name : NULL);
     if (options & LINK_OPTIONS)
         fprintf(out, "\nAddresses:\n%s", addresses);
     fputs("\nExamples:\n", out);

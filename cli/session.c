@@ -7,6 +7,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "metrics.h"
 #include "report.h"
 
 static vbl_loop *signalled_loop;
@@ -58,6 +59,10 @@ int session_open_loop(struct session *session)
     struct vbl_loop_options options = VBL_INIT(
         options, .log = on_log, .log_context = session,
         .log_level = session->args->verbose || session->step ? VBL_LOG_DEBUG : VBL_LOG_WARNING);
+    /* The library then prints its log itself. */
+    const char *shown = secure_getenv("VERBLINE_LOG");
+    if (shown && *shown && options.log_level == VBL_LOG_WARNING)
+        options.log = NULL;
     if (vbl_loop_open(&session->loop, &options) < 0)
         return fail("%s", vbl_last_error());
     return STATUS_OK;
@@ -87,6 +92,7 @@ int session_open(struct session *session, const struct args *args, void (*step)(
 void session_close(struct session *session)
 {
     handle_signals(SIG_IGN);
+    metrics_stop();
     progress_clear();
     vbl_loop_close(session->loop);
 }
@@ -107,6 +113,9 @@ int session_listen(struct session *session)
     int error = vbl_listen(session->loop, session->address, &session->options, &listener);
     if (error < 0)
         return refused(error);
+    int status = metrics_start(session, NULL, NULL);
+    if (status != STATUS_OK)
+        return status;
     struct vbl_listener_info info = VBL_INIT(info);
     vbl_listener_info(listener, &info);
     say("listening on %s", info.address);
@@ -166,6 +175,8 @@ bool session_refill(struct session *session, int timeout_ms)
     if (!signalled && !session->broken)
         count = vbl_wait(session->loop, session->events, SESSION_EVENTS, timeout_ms);
     session->stopped = signalled;
+    if (session->scraped)
+        metrics_answer(session);
     if (count < 0) {
         fail("%s", vbl_last_error());
         session->broken = true;
@@ -251,4 +262,14 @@ uint64_t now_ns(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+int start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
 }

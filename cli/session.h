@@ -2,6 +2,8 @@
 #ifndef CLI_SESSION_H
 #define CLI_SESSION_H
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <verbline/verbline.h>
 
 #include "args.h"
@@ -17,6 +19,8 @@ struct session {
     bool stopped;                   /* by SIGINT or SIGTERM */
     bool broken;                    /* the loop failed, and that has been said */
     char why_not_rdma[512];         /* as last said */
+    atomic_bool scraped;            /* --metrics wants this loop's counters */
+    struct session *next_worker;    /* and those of this one */
     int next, count;
     struct vbl_event events[SESSION_EVENTS];
 };
@@ -27,7 +31,7 @@ int session_open(struct session *session, const struct args *args, void (*step)(
 int session_open_loop(struct session *session);
 void session_close(struct session *session);
 
-/* Listens on the session's address and says so. */
+/* Listens on the session's address, and on that of --metrics, and says so. */
 int session_listen(struct session *session);
 
 /* Starts to connect to the session's address. */
@@ -71,5 +75,8 @@ void *message_for(const vbl_conn *conn, size_t size);
 
 const char *path_of(const vbl_conn *conn);
 uint64_t now_ns(void);
+
+/* As pthread_create, for a thread that leaves signals to the main one. */
+int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #endif

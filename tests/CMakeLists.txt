@@ -22,7 +22,7 @@ endforeach()
 add_subdirectory(sim EXCLUDE_FROM_ALL)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
-foreach(folder mesh ninep rpc)
+foreach(folder cli compat mesh ninep rpc)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

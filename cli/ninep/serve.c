@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "metrics.h"
 #include "remote.h"
 
 struct serving {
@@ -131,6 +132,11 @@ static void say_user(const struct args *args, bool was_root)
             args->read_only ? "read" : "read or change");
 }
 
+static int add_metrics(void *server, vbl_metrics *page)
+{
+    return vbl_9p_server_metrics(server, page);
+}
+
 int run_9p_serve(struct session *session)
 {
     const struct args *args = session->args;
@@ -145,6 +151,8 @@ int run_9p_serve(struct session *session)
         status = create(&serving);
     for (int i = 0; i < args->listen.count && status == STATUS_OK; i++)
         status = listen_on(&serving, i);
+    if (status == STATUS_OK)
+        status = metrics_start(session, add_metrics, serving.server);
     if (status == STATUS_OK) {
         say_user(args, geteuid() == 0);
         for (int i = 0; i < args->listen.count; i++)
@@ -154,6 +162,7 @@ int run_9p_serve(struct session *session)
     }
     while (status == STATUS_OK && !session->stopped && !session->broken)
         session_next(session, -1);
+    metrics_stop();
     vbl_9p_server_close(serving.server);
     vbl_9p_directory_close(serving.directory);
     return session->broken ? STATUS_FAILED : status;

@@ -238,6 +238,8 @@ struct vbl_9p_server_info {
 /* Counts what the server has and has done. Once it has started, this is safe from any thread, but
  * not from its log. -ESHUTDOWN after vbl_9p_server_shutdown. */
 int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info);
+/* As vbl_metrics_add, for the server's loop, and on the same terms as vbl_9p_server_info. */
+int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics);
 
 /* As vbl_metrics_add, for the server's loop. The rules of vbl_9p_server_info hold. */
 int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics);

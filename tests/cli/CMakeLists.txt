@@ -1,0 +1,2 @@
+add_executable(names names.c)
+target_link_libraries(names PRIVATE verbline_static)

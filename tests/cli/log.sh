@@ -1,0 +1,93 @@
+#!/usr/bin/env bash
+# Tests VERBLINE_LOG, in programs that set no log of their own: log.sh BUILD_DIR
+# shellcheck disable=SC2317 # tests are called through `run`
+# shellcheck source=lib.sh
+. "$(dirname "$0")/lib.sh"
+
+echo_server=$build/examples/echo_server client=$build/examples/blocking_client
+head='^verbline\[[0-9]+\] [0-9:]{8}\.[0-9]{6}Z'
+
+# in_order FILE REGEX...
+in_order() {
+    local pattern
+    pattern=$(printf '.*%s' "${@:2}")
+    [[ $(<"$1") =~ $pattern ]] || die "$1 lacks /$pattern/: $(<"$1")"
+}
+
+lacks() {
+    ! grep -Ei -- "$2" "$1" || die "is in $1"
+}
+
+shows_each_step() {
+    VERBLINE_LOG=debug start /dev/null server.out "$echo_server" 127.0.0.1:0
+    VERBLINE_LOG=debug exits 0 "$client" "localhost:${address##*:}"
+    same client.out <(echo hello)
+    in_order client.log 'connection 1: dialling localhost' 'looked up localhost' 'trying tcp' \
+        ': hello' 'accepted by' 'trying shm' 'connected to' 'closing' 'ended: closed in good order'
+    ! grep -Ev "$head (info|debug): " client.log || die 'is not a line of the log'
+    await server.log 'ended: ' "$server"
+    in_order server.log 'connection 1: request from' 'accepted' 'connected to' 'ended: '
+}
+
+says_why_it_is_on_tcp() {
+    VERBLINE_PATHS=tcp start /dev/null server.out "$echo_server" 127.0.0.1:0
+    VERBLINE_LOG=$' Info\r' exits 0 "$client" "$address"
+    in_order client.log 'via tcp' 'passed over shm: listener: VERBLINE_PATHS leaves it out' \
+        'passed over rdma: listener: VERBLINE_PATHS leaves it out'
+    lacks client.log 'debug: '
+}
+
+is_quiet_otherwise() {
+    start /dev/null server.out "$echo_server" 127.0.0.1:0
+    for level in '' off error warning; do
+        VERBLINE_LOG=$level exits 0 "$client" "$address"
+        same client.log /dev/null
+    done
+}
+
+refuses_a_bad_value() {
+    for level in verbose 1 debugging 'debug,info'; do
+        VERBLINE_LOG=$level exits 1 "$client" 127.0.0.1:1
+        has client.log "^VERBLINE_LOG is '$level': it takes off, error, warning, info or debug$"
+    done
+}
+
+# A key, a secret or a proof would show as a long run of digits, or as bytes that are not text.
+keeps_secrets() {
+    "$verbline" keygen key && "$verbline" keygen other
+    export VERBLINE_LOG=debug
+    serve listen 127.0.0.1:0 --echo --key-file key
+    exits 1 "$verbline" ping "$address" --key-file other
+    mv client.log refused.log
+    exits 0 "$verbline" connect "$address" --key-file key --encrypt <<<'attack at dawn'
+    has server.log 'request from .*encrypted'
+    [ "$(grep -c 'different key' server.log)" = 1 ] || die "not said once: $(<server.log)"
+    for log in server.log client.log refused.log; do
+        lacks $log "[0-9a-f]{17}|$(head -c 8 key)|\?|attack"
+    done
+}
+
+cleans_what_peers_say() {
+    VERBLINE_LOG=debug start /dev/null server.out "$echo_server" 127.0.0.1:0
+    "$build/tests/cli/names" "$address" 1 $'a\n\e[2J' 2>names.log &
+    await names.log '^up' $!
+    has server.log "node 'a\?\?\[2J0'"
+}
+
+# The library raises no SIGPIPE, and writes no line into a socket that took the number 2.
+survives_without_stderr() {
+    start /dev/null server.out "$echo_server" tcp://127.0.0.1:0
+    export VERBLINE_LOG=debug
+    mkfifo pipe
+    # shellcheck disable=SC2094 # a pipe with no reader
+    exec 3<>pipe 4>pipe 3<&-
+    env --default-signal=PIPE "$client" "$address" >client.out 2>&4 || die "status $?"
+    same client.out <(echo hello)
+    "$client" "$address" <&- >&- 2>&- || die "status $? with 0, 1 and 2 closed"
+}
+
+for test in shows_each_step says_why_it_is_on_tcp is_quiet_otherwise refuses_a_bad_value \
+    keeps_secrets cleans_what_peers_say survives_without_stderr; do
+    run $test $test
+done
+finish
