@@ -22,14 +22,14 @@ static struct figures find_typical(const struct mesh *mesh, enum vbl_path_kind p
             const struct figures *figures = figures_of(mesh, pair);
             if (figures->path != path || on_one_host(mesh, pair) != near)
                 continue;
-            latencies[count] = figures->half_rtt_us;
+            latencies[count] = figures->p50_us;
             bandwidths[count++] = figures->mib_per_s;
         }
     if (!count)
         return (struct figures){0};
     qsort(latencies, count, sizeof *latencies, ascending);
     qsort(bandwidths, count, sizeof *bandwidths, ascending);
-    return (struct figures){.half_rtt_us = latencies[count / 4],
+    return (struct figures){.p50_us = latencies[count / 4],
                             .mib_per_s = bandwidths[count - 1 - count / 4]};
 }
 
@@ -61,7 +61,7 @@ unsigned judge(const struct mesh *mesh, struct pair pair)
     bool near = on_one_host(mesh, pair);
     const struct figures *typical = &mesh->typical[figures->path][near];
     unsigned marks = *reason_of(mesh, pair) ? MARK_FELL_BACK : 0;
-    if (figures->half_rtt_us > typical->half_rtt_us * latency_factor[near])
+    if (figures->p50_us > typical->p50_us * latency_factor[near])
         marks |= MARK_LATENCY;
     if (figures->mib_per_s < typical->mib_per_s / bandwidth_factor[near])
         marks |= MARK_BANDWIDTH;
@@ -78,7 +78,7 @@ void judge_explain(const struct mesh *mesh, struct pair pair, unsigned marks, ch
     size_t used = strlen(to);
     if (marks & MARK_LATENCY)
         snprintf(to + used, size - used, "%slatency is over %.0f times the %.2f us of %s %s",
-                 used ? "; " : "", latency_factor[near], typical->half_rtt_us, path, where);
+                 used ? "; " : "", latency_factor[near], typical->p50_us, path, where);
     used = strlen(to);
     if (marks & MARK_BANDWIDTH)
         snprintf(to + used, size - used, "%sbandwidth is under 1/%.0f of the %.1f MiB/s of %s %s",

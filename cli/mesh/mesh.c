@@ -82,8 +82,8 @@ static bool measure(struct mesh *mesh, unsigned to)
     char reason[MESH_REASON] = "";
     struct figures before = mesh->row->to[to], now = probe(mesh, to, reason);
     if (before.path && before.path == now.path) {
-        if (before.half_rtt_us < now.half_rtt_us)
-            now.half_rtt_us = before.half_rtt_us;
+        if (before.p50_us < now.p50_us)
+            now.p50_us = before.p50_us;
         if (before.mib_per_s > now.mib_per_s)
             now.mib_per_s = before.mib_per_s;
     }

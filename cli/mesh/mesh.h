@@ -28,7 +28,7 @@ struct card {
 struct figures {
     enum vbl_path_kind path; /* 0 if the pair failed */
     uint32_t reason_at;      /* in its row */
-    double half_rtt_us, mib_per_s;
+    double p50_us, mib_per_s;
 };
 
 /* What a rank found by dialling each of the others. Their reasons follow, each text once. */

@@ -117,7 +117,7 @@ static bool time_latency(struct probe *probe, uint64_t ns, struct figures *figur
         histogram_add(&round_trips, now - last);
         last = now;
     }
-    figures->half_rtt_us = histogram_percentile(&round_trips, 50) / 2e3;
+    figures->p50_us = histogram_percentile(&round_trips, 50) / 2e3;
     return true;
 }
 

@@ -90,7 +90,7 @@ static void write_cell(const struct mesh *mesh, struct pair pair, enum measure m
     else if (measure == PATH)
         snprintf(to, size, " %9s%c", vbl_path_name(figures->path), mark);
     else if (measure == LATENCY)
-        snprintf(to, size, " %9.2f%c", figures->half_rtt_us, mark);
+        snprintf(to, size, " %9.2f%c", figures->p50_us, mark);
     else
         snprintf(to, size, " %9.1f%c", figures->mib_per_s, mark);
 }
@@ -163,10 +163,10 @@ static void put_pair(const struct mesh *mesh, struct pair pair, unsigned marks)
     json_count("to", pair.to);
     json_string("path", vbl_path_name(figures->path));
     if (figures->path) {
-        json_number("half_rtt_us", figures->half_rtt_us);
+        json_number("p50_us", figures->p50_us);
         json_number("mib_per_s", figures->mib_per_s);
     } else {
-        json_null("half_rtt_us");
+        json_null("p50_us");
         json_null("mib_per_s");
     }
     json_bool("failed", marks & MARK_FAILED);

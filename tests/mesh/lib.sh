@@ -30,7 +30,7 @@ def of(rank): return [p for p in pairs if rank in (p["from"], p["to"])]
 def but(rank): return [p for p in pairs if p not in of(rank)]
 everyone = range(len(ranks))
 assert [(p["from"], p["to"]) for p in pairs] == [(a, b) for a in everyone for b in everyone if a != b]
-assert all(p["failed"] or p["half_rtt_us"] > 0 and p["mib_per_s"] > 0 for p in pairs)
+assert all(p["failed"] or p["p50_us"] > 0 and p["mib_per_s"] > 0 for p in pairs)
 assert all(report[mark] == sum(p[mark] for p in pairs) for mark in ("failed", "fell_back", "slow"))
 assert all(bool(p["reason"]) == (p["failed"] or p["fell_back"] or p["slow"]) for p in pairs)
 sys.exit(not eval("(" + sys.argv[1] + ")"))
