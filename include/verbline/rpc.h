@@ -180,8 +180,8 @@ int vbl_rpc_listen(vbl_rpc *rpc, const char *address, const struct vbl_rpc_optio
 int vbl_rpc_register(vbl_rpc_server *server, rpcprog_t program, rpcvers_t version,
                      vbl_rpc_handler *handler, void *context);
 
-/* Stops listening and ends the connections. Replies that were made still leave, and requests that
- * the program holds must still be ended. */
+/* Stops listening, ends the connections and frees the server. Replies that were made still leave,
+ * and requests that the program holds must still be ended. */
 void vbl_rpc_server_close(vbl_rpc_server *server);
 
 /* Describes the server, with all the connections that it has had. */

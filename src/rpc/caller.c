@@ -86,7 +86,7 @@ static void take_back(struct request *request)
         caller->server->current = NULL;
     list_remove(&request->node);
     caller->held_count--;
-    if (!list_empty(&caller->queued) || caller->leaving || caller->link.ended)
+    if (!list_empty(&caller->queued) || caller->hung_up || caller->link.ended)
         schedule(caller);
 }
 
@@ -282,7 +282,7 @@ static void hear_message(struct link *link, struct bytes message)
 {
     struct caller *caller = (struct caller *)link;
     vbl_rpc_server *server = caller->server;
-    if (!server->listener)
+    if (caller->dismissed)
         return;
     struct request *request = new_request(caller);
     if (!request) {
@@ -325,8 +325,8 @@ static void start_pulls(struct caller *caller)
         int code = vbl_rpc_chunks_pull(request);
         if (code == -ENOMEM && request->to_pull && caller->pins)
             return;
-        if (code)
-            schedule(caller); /* for the calls behind it */
+        if (code || !request->transfers)
+            schedule(caller); /* no VBL_DONE will */
         if (code == -ENOMEM && request->to_pull) {
             vbl_rpc_complain(caller->server, caller->link.conn, "failed a call from");
             buffer_free(&request->message);
@@ -346,7 +346,7 @@ static void dispatch_queued(struct caller *caller)
         struct request *request = request_of(node);
         /* After an end, a call that is still pinned may have only some of its bytes. */
         bool unwanted =
-            !caller->server->listener || (caller->link.ended && (request->to_pull || request->pin));
+            caller->dismissed || (caller->link.ended && (request->to_pull || request->pin));
         if (request->transfers || (request->to_pull && !unwanted)) {
             list_put_back(&caller->queued, node);
             return;
@@ -375,7 +375,8 @@ void vbl_rpc_caller_free(struct caller *caller)
             free_request(request_of(node));
     if (caller->server->forget)
         caller->server->forget(caller);
-    caller->server->caller_count--;
+    if (!--caller->server->caller_count)
+        vbl_rpc_expire_by(caller->link.rpc, caller->server->abort_at);
     list_remove(&caller->task.node);
     list_remove(&caller->node);
     free(caller);
@@ -395,10 +396,10 @@ static void run(struct task *task)
     if (!link->ended && list_empty(&caller->queued))
         vbl_unpause(link->conn);
 
-    bool open = caller->server->listener;
+    bool over =
+        caller->dismissed ? list_empty(&caller->unsent) : caller->hung_up && !caller->unanswered;
     /* A native client acknowledges a close only from inside a call. */
-    if (caller->leaving && !link->ended &&
-        (open ? !caller->unanswered : list_empty(&caller->unsent)))
+    if (over && !link->ended)
         vbl_rpc_link_end(link, link->wire != WIRE_NATIVE || vbl_queued(link->conn));
     if (!link->conn && !caller->unanswered)
         vbl_rpc_caller_free(caller);
@@ -406,7 +407,7 @@ static void run(struct task *task)
 
 void vbl_rpc_dismiss(struct caller *caller)
 {
-    caller->leaving = true;
+    caller->dismissed = true;
     schedule(caller);
 }
 
@@ -426,11 +427,10 @@ static void hear_done(struct caller *caller, struct request *request, int status
 static void hear_event(struct link *link, const struct vbl_event *event)
 {
     struct caller *caller = (struct caller *)link;
+    caller->hung_up |= event->type == VBL_EOF;
     if (event->type == VBL_DONE)
         hear_done(caller, (struct request *)event->data, event->status);
-    else if (event->type == VBL_EOF)
-        vbl_rpc_dismiss(caller);
-    else if (event->type == VBL_WRITABLE || event->type == VBL_CLOSED)
+    else if (event->type == VBL_EOF || event->type == VBL_WRITABLE || event->type == VBL_CLOSED)
         schedule(caller);
 }
 

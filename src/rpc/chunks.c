@@ -100,6 +100,9 @@ int vbl_rpc_chunks_pull(struct request *request)
     request->to_pull = 0;
     vbl_rpc_lay_out(request->header, body.size, pull_piece, &pull);
     buffer_free(&body);
+    /* Its segments were all empty. */
+    if (!pull.code && !request->transfers)
+        vbl_rpc_chunks_unpin(request);
     struct vbl_rpc_info *info = &request->caller->server->info;
     info->long_calls += request->header->type == RDMA_NOMSG;
     info->read_chunks += request->header->segments[request->header->read_count - 1].position > 0;

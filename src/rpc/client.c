@@ -47,8 +47,8 @@ static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err out
         channel->calls--;
     }
     if (channel && channel->link.wire == WIRE_CHUNKS) {
-        vbl_rpc_offer_withdraw(channel, &call->offer, answered);
-        /* Its credit is gone, and the server's next use of its chunks would end the connection. */
+        vbl_rpc_offer_withdraw(channel, &call->offer);
+        /* Its credit is gone, and the server may yet use its chunks. */
         if (!answered || channel != client->channel)
             retire(channel);
     }
@@ -65,25 +65,28 @@ static struct rpc_err failure(enum clnt_stat status, int code)
     return (struct rpc_err){.re_status = status, .re_errno = -code};
 }
 
-/* Ends every call of a list that the callbacks cannot reach. */
-static void finish_all(vbl_rpc_client *client, struct list *calls, struct rpc_err outcome,
-                       const char *why)
+/* Marks as failing the calls that are on `channel`, if that is given, and are due by `now`. */
+static void doom(vbl_rpc_client *client, struct list *calls, const struct channel *channel,
+                 uint64_t now)
 {
-    for (struct list *node; (node = list_pop(calls));) {
-        vbl_fail(-EIO, "%s", why);
-        finish(client, call_of(node), outcome, false);
-    }
-}
-
-/* Moves the calls that are on `channel`, if that is given, and are due by `now`. */
-static void pick(struct list *to, struct list *from, const struct channel *channel, uint64_t now)
-{
-    for (struct list *node = from->next, *next; node != from; node = next) {
+    for (struct list *node = calls->next, *next; node != calls; node = next) {
         next = node->next;
         if ((!channel || call_of(node)->channel == channel) && call_of(node)->deadline <= now) {
             list_remove(node);
-            list_add(to, node);
+            list_add(&client->failing, node);
         }
+    }
+}
+
+/* If a callback closes the client, the close ends the rest. */
+static void finish_failing(vbl_rpc_client *client, struct rpc_err outcome, const char *why)
+{
+    for (struct list *node; (node = list_pop(&client->failing));) {
+        struct rpc_err own = outcome;
+        if (own.re_status == RPC_CANTRECV && !call_of(node)->channel)
+            own.re_status = RPC_CANTSEND;
+        vbl_fail(-EIO, "%s", why);
+        finish(client, call_of(node), own, false);
     }
 }
 
@@ -98,11 +101,9 @@ static uint64_t first_deadline(struct list *calls)
 static uint64_t expire(struct member *member, uint64_t now)
 {
     vbl_rpc_client *client = RPC_OWNER(member, vbl_rpc_client, member);
-    struct list late;
-    list_init(&late);
-    pick(&late, &client->sent, NULL, now);
-    pick(&late, &client->waiting, NULL, now);
-    finish_all(client, &late, failure(RPC_TIMEDOUT, 0), "no reply came in time");
+    doom(client, &client->sent, NULL, now);
+    doom(client, &client->waiting, NULL, now);
+    finish_failing(client, failure(RPC_TIMEDOUT, 0), "no reply came in time");
     return MIN(first_deadline(&client->sent), first_deadline(&client->waiting));
 }
 
@@ -193,7 +194,7 @@ static void hear_header(struct channel *channel, struct bytes message)
         take_error(client, call, header.error);
     } else if (header.type == RDMA_NOMSG && size == HEADER_LEAST) {
         /* The program will not answer: the credit is back, and the call waits for its timeout. */
-        vbl_rpc_offer_withdraw(channel, &call->offer, true);
+        vbl_rpc_offer_withdraw(channel, &call->offer);
         free_credit(call);
         vbl_rpc_schedule(client->rpc, &client->task);
         if (!call->given.done)
@@ -243,17 +244,13 @@ static void lose(struct link *link, int code)
 {
     struct channel *channel = (struct channel *)link;
     vbl_rpc_client *client = channel->client;
-    struct list sent, unsent;
-    list_init(&sent);
-    list_init(&unsent);
-    pick(&sent, &client->sent, channel, NEVER);
+    doom(client, &client->sent, channel, NEVER);
     if (channel == client->channel)
-        pick(&unsent, &client->waiting, NULL, NEVER);
+        doom(client, &client->waiting, NULL, NEVER);
     note_failure(client, code);
     channel->owes = false;
     let_go(channel);
-    finish_all(client, &sent, failure(RPC_CANTRECV, code), client->why);
-    finish_all(client, &unsent, failure(RPC_CANTSEND, code), client->why);
+    finish_failing(client, failure(RPC_CANTRECV, code), client->why);
 }
 
 static void hear_event(struct link *link, const struct vbl_event *event)
@@ -461,13 +458,11 @@ void vbl_rpc_client_close(vbl_rpc_client *client)
     if (!client || client->closed)
         return;
     client->closed = true;
-    struct list all;
-    list_init(&all);
-    pick(&all, &client->sent, NULL, NEVER);
-    pick(&all, &client->waiting, NULL, NEVER);
+    doom(client, &client->sent, NULL, NEVER);
+    doom(client, &client->waiting, NULL, NEVER);
     while (!list_empty(&client->channels))
         let_go(RPC_OWNER(client->channels.next, struct channel, node));
-    finish_all(client, &all, failure(RPC_INTR, 0), "the client was closed");
+    finish_failing(client, failure(RPC_INTR, 0), "the client was closed");
     vbl_rpc_schedule(client->rpc, &client->task);
 }
 
@@ -489,7 +484,8 @@ int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t
                          .program = program,
                          .version = version,
                          .no_auth = authnone_create()};
-    struct list *lists[] = {&made->task.node, &made->channels, &made->waiting, &made->sent};
+    struct list *lists[] = {&made->task.node, &made->channels, &made->waiting, &made->sent,
+                            &made->failing};
     for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
         list_init(lists[i]);
     for (size_t i = 0; i < BUCKETS; i++)

@@ -67,6 +67,7 @@ struct vbl_rpc_client {
     struct channel *channel; /* for new calls, or NULL */
     struct list channels;
     struct list waiting, sent, buckets[BUCKETS];
+    struct list failing; /* whose callbacks are about to run */
     bool closed;
     struct vbl_rpc_info info;
     char why[RPC_TEXT_MAX];
@@ -80,8 +81,8 @@ int vbl_rpc_offer_send(struct channel *channel, struct call *call);
 bool vbl_rpc_offer_collect(struct call *call, const struct header *header, struct bytes *message,
                            struct bytes *placed);
 
-/* Unless the server has `answered`, it may still write, and no landing is kept. */
-void vbl_rpc_offer_withdraw(struct channel *channel, struct offer *offer, bool answered);
+/* If the server has not answered, it may still write in the landings: retire the channel. */
+void vbl_rpc_offer_withdraw(struct channel *channel, struct offer *offer);
 
 void vbl_rpc_landings_free(struct channel *channel);
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "rpc/client.h"
+#include "rpc/endpoint.h"
 
 #define AUTH_TRIES 3
 #define FLUSH_MS 25000
@@ -110,6 +111,8 @@ static enum clnt_stat call_and_go(struct handle *handle, struct vbl_rpc_call *ca
                         vbl_fail(-ETIMEDOUT, "the server is taking no more calls"));
     if (client->info.status)
         return conclude(handle, RPC_CANTSEND, vbl_fail(client->info.status, "%s", client->why));
+    if (!batched)
+        vbl_fail(-ETIMEDOUT, "the call was sent, and its timeout of zero left no time for a reply");
     return conclude(handle, batched ? RPC_SUCCESS : RPC_TIMEDOUT, 0);
 }
 

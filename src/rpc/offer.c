@@ -57,23 +57,23 @@ static int land(struct channel *channel, struct sink *sink, size_t size)
     return 0;
 }
 
-static void withdraw_sink(struct channel *channel, struct sink *sink, bool answered)
+static void withdraw_sink(struct channel *channel, struct sink *sink)
 {
     if (!sink->landing)
         vbl_rpc_unpin(&sink->pin);
-    else if (answered)
+    else if (!channel->link.ended)
         list_add(&channel->landings, &sink->landing->node);
     else
         free_landing(&sink->landing->node);
     *sink = (struct sink){0};
 }
 
-void vbl_rpc_offer_withdraw(struct channel *channel, struct offer *offer, bool answered)
+void vbl_rpc_offer_withdraw(struct channel *channel, struct offer *offer)
 {
     vbl_rpc_unpin(&offer->message_pin);
     vbl_rpc_unpin(&offer->item_pin);
-    withdraw_sink(channel, &offer->item, answered);
-    withdraw_sink(channel, &offer->reply, answered);
+    withdraw_sink(channel, &offer->item);
+    withdraw_sink(channel, &offer->reply);
 }
 
 /* ---- Calls ---- */
@@ -214,7 +214,7 @@ static int try_offer(struct channel *channel, struct call *call, size_t guess)
     if ((code = offer_sinks(channel, call, guess, &header)) ||
         (code = offer_sources(channel, call, &header)) ||
         (code = send_header(channel, call, &header)))
-        vbl_rpc_offer_withdraw(channel, &call->offer, true);
+        vbl_rpc_offer_withdraw(channel, &call->offer);
     return code;
 }
 

@@ -4,16 +4,22 @@
 
 #define GRACE_MS 1000 /* for the last replies, when the server closes */
 
-void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const char *what)
+void vbl_rpc_log(const vbl_rpc_server *server, enum vbl_log_level level, const char *line)
 {
     const struct vbl_rpc_options *options = &server->settings.options;
-    if (!options->log || options->log_level < VBL_LOG_WARNING || !conn)
+    if (options->log && level <= options->log_level)
+        options->log(options->log_context, level, line);
+}
+
+void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const char *what)
+{
+    if (!conn)
         return;
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(conn, &info);
     char line[2 * RPC_TEXT_MAX];
     (void)snprintf(line, sizeof line, "%s %s: %s", what, info.remote, vbl_last_error());
-    options->log(options->log_context, VBL_LOG_WARNING, line);
+    vbl_rpc_log(server, VBL_LOG_WARNING, line);
 }
 
 static void hear_listener(struct owner *owner, const struct vbl_event *event)
@@ -62,21 +68,28 @@ static uint64_t expire(struct member *member, uint64_t now)
     vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
     if (now < server->abort_at)
         return server->abort_at;
+    if (!server->caller_count)
+        vbl_rpc_schedule(server->rpc, &server->task);
     for (struct list *node = server->callers.next; node != &server->callers; node = node->next)
         vbl_rpc_link_end(&RPC_OWNER(node, struct caller, node)->link, false);
     return NEVER;
 }
 
-/* Only with the engine: until then, an event or a request may still point to the server. */
 static void destroy(struct member *member)
 {
     vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
     for (struct list *node; (node = list_pop(&server->callers));)
         vbl_rpc_caller_free(RPC_OWNER(node, struct caller, node));
+    list_remove(&server->member.node);
     vbl_rpc_disown(server->rpc, &server->owner);
     vbl_rpc_settings_free(&server->settings);
     buffer_free(&server->programs);
     free(server);
+}
+
+static void run(struct task *task)
+{
+    destroy(&RPC_OWNER(task, vbl_rpc_server, task)->member);
 }
 
 int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_options *options,
@@ -88,9 +101,12 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
     *made =
         (vbl_rpc_server){.owner = {hear_listener},
                          .member = {.close = close_member, .expire = expire, .destroy = destroy},
+                         .task.run = run,
                          .rpc = rpc,
                          .abort_at = NEVER};
     list_init(&made->callers);
+    list_init(&made->task.node);
+    list_add(&rpc->members, &made->member.node);
     struct settings *settings = &made->settings;
     int code = vbl_rpc_settings_read(settings, address, options, true);
     settings->core.user = &made->owner;
@@ -102,7 +118,6 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
     struct vbl_listener_info info = VBL_INIT(info);
     vbl_listener_info(made->listener, &info);
     vbl_rpc_address_out(info.address, made->address);
-    list_add(&rpc->members, &made->member.node);
     *server = made;
     return 0;
 }

@@ -3,6 +3,7 @@
 #ifndef VBL_RPC_SERVER_H
 #define VBL_RPC_SERVER_H
 
+#include "rpc/endpoint.h"
 #include "rpc/memory.h"
 #include "rpc/stream.h"
 
@@ -19,7 +20,8 @@ struct caller {
     size_t pulled, pushed; /* bytes of calls, and of replies, that go through chunks */
     int pins;
     long flushed_at;
-    bool leaving;
+    bool hung_up;    /* the client sends no more */
+    bool dismissed;  /* we serve no more */
     void *transport; /* svc.c's */
 };
 
@@ -41,6 +43,7 @@ struct request {
 struct vbl_rpc_server {
     struct owner owner;
     struct member member;
+    struct task task; /* frees it, once it is closed and has no callers */
     vbl_rpc *rpc;
     vbl_listener *listener; /* NULL once it is closed */
     struct settings settings;
@@ -59,6 +62,8 @@ struct vbl_rpc_server {
 int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_options *options,
                         vbl_rpc_server **server);
 
+void vbl_rpc_log(const vbl_rpc_server *server, enum vbl_log_level level, const char *line);
+
 /* Logs what befell a client, and vbl_last_error() as the reason. */
 void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const char *what);
 
@@ -75,7 +80,7 @@ int vbl_rpc_answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth
 /* Makes a held request for a call that was dropped, to answer it after all. Not on rdma://. */
 struct request *vbl_rpc_revive(struct caller *caller, uint32_t xid);
 
-/* Closes the connection once the last reply is on its way. */
+/* Serves no more calls, and closes the connection once the replies are on their way. */
 void vbl_rpc_dismiss(struct caller *caller);
 
 /* ---- chunks.c ---- */

@@ -1,6 +1,5 @@
 #include "rpc/settings.h"
 
-#include <netdb.h>
 #include <stdio.h>
 
 #define SPACE " \t\r\n"
@@ -174,40 +173,4 @@ void vbl_rpc_address_out(const char *core_address, char to[VBL_ADDRESS_MAX])
     const char *raw = strstr(core_address, "+raw://");
     (void)snprintf(to, VBL_ADDRESS_MAX, "%.*s%s", raw ? (int)(raw - core_address) : 0, core_address,
                    raw ? raw + strlen("+raw") : core_address);
-}
-
-static bool read_ip(struct endpoint *endpoint, const char *text)
-{
-    const char *scheme = strstr(text, "://"), *colon = strrchr(text, ':');
-    if (!colon || colon == scheme || strncmp(text, "shm://", strlen("shm://")) == 0)
-        return false;
-    text = scheme ? scheme + strlen("://") : text;
-    int brackets = *text == '[';
-    char host[VBL_ADDRESS_MAX];
-    (void)snprintf(host, sizeof host, "%.*s", (int)(colon - text) - 2 * brackets, text + brackets);
-    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-    if (getaddrinfo(host, colon + 1, &hints, &found))
-        return false;
-    endpoint->size = MIN(found->ai_addrlen, (socklen_t)sizeof endpoint->v6);
-    memcpy(&endpoint->v6, found->ai_addr, endpoint->size);
-    freeaddrinfo(found);
-    return true;
-}
-
-void vbl_rpc_endpoint_read(struct endpoint *endpoint, const char *text)
-{
-    memset(endpoint, 0, sizeof *endpoint);
-    if (read_ip(endpoint, text))
-        return;
-    endpoint->local.sun_family = AF_UNIX;
-    (void)snprintf(endpoint->local.sun_path, sizeof endpoint->local.sun_path, "%s", text);
-    endpoint->size = sizeof endpoint->local;
-}
-
-const char *vbl_rpc_netid(enum wire wire, const struct endpoint *endpoint)
-{
-    bool v6 = endpoint->any.sa_family == AF_INET6;
-    if (wire == WIRE_NATIVE)
-        return "verbline";
-    return wire == WIRE_RECORDS ? (v6 ? "tcp6" : "tcp") : (v6 ? "rdma6" : "rdma");
 }

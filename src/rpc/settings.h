@@ -37,17 +37,4 @@ const struct vbl_rpc_binding *vbl_rpc_binding_of(const struct settings *settings
 /* Undoes the change of scheme in an address that libverbline gave. */
 void vbl_rpc_address_out(const char *core_address, char to[VBL_ADDRESS_MAX]);
 
-struct endpoint {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in6 v6;
-        struct sockaddr_un local;
-    };
-    socklen_t size;
-};
-
-/* What is no IP address, as a shared-memory name, becomes AF_UNIX. */
-void vbl_rpc_endpoint_read(struct endpoint *endpoint, const char *text);
-const char *vbl_rpc_netid(enum wire wire, const struct endpoint *endpoint);
-
 #endif

@@ -44,7 +44,14 @@ static bool_t put_bytes(XDR *xdr, const char *bytes, u_int size)
     encoder->unwanted = 0;
     if (size == unwanted)
         return TRUE;
-    if (encoder->mark && bytes == *encoder->mark && !encoder->item.position) {
+    bool is_marked = encoder->mark && bytes == *encoder->mark;
+    if (is_marked && encoder->item.position) {
+        /* Two members share the memory, and either may be the marked one. A call says where its
+         * item belongs, but a reply cannot, so it has none. */
+        encoder->mark = NULL;
+        if (!encoder->item.data)
+            encoder->item = (struct item){0};
+    } else if (is_marked) {
         bool leave = size >= encoder->leave_from;
         encoder->item = (struct item){encoder->at, size, leave ? bytes : NULL};
         if (leave) {

@@ -139,6 +139,9 @@ static struct transport *open_transport(struct caller *caller)
     struct transport *transport = calloc(1, sizeof *transport);
     int fd = transport ? eventfd(0, EFD_CLOEXEC) : -1;
     if (fd < 0) {
+        vbl_fail(-errno, "cannot make its transport: %m%s",
+                 errno == EMFILE ? " (raise the limit with ulimit -n)" : "");
+        vbl_rpc_complain(caller->server, caller->link.conn, "failed a call from");
         free(transport);
         return NULL;
     }
@@ -189,7 +192,10 @@ static bool_t run_loop(SVCXPRT *public, struct rpc_msg *unused)
     do
         count = vbl_rpc_turn(listener->rpc, VBL_SPIN);
     while (count > 0 && !listener->dead && !svc_run_is_ending() && vbl_rpc_now() < end);
-    listener->dead |= count < 0;
+    if (count < 0) {
+        vbl_rpc_log(listener->server, VBL_LOG_ERROR, vbl_last_error());
+        listener->dead = true;
+    }
     listener->running = false;
     return FALSE;
 }

@@ -1,5 +1,6 @@
 /* Many calls at once, on a loop. */
 #include <arpa/inet.h>
+#include <malloc.h>
 #include <poll.h>
 
 #include "rig.h"
@@ -14,11 +15,14 @@ static void launch_some(size_t count, u_int step)
     }
 }
 
-static void ended_with(struct flight *flight, enum clnt_stat status)
+static size_t heap_in_use(void)
 {
-    UNTIL(flight->order);
-    EQUAL(flight->outcome.re_status, status);
-    free_blob(&flight->arguments);
+#ifdef __SANITIZE_ADDRESS__
+    size_t __sanitizer_get_current_allocated_bytes(void); // NOLINT: the sanitizer's name
+    return __sanitizer_get_current_allocated_bytes();
+#else
+    return mallinfo2().uordblks;
+#endif
 }
 
 TEST(replies_come_in_any_order)
@@ -108,6 +112,21 @@ TEST(a_timeout_leaves_other_calls_alone)
     }
 }
 
+TEST(a_late_long_reply_leaves_other_calls_alone)
+{
+    options.max_results = 100 * KIB;
+    open_pair();
+    rig.holds = true;
+    launch_some(1, 5000);
+    struct flight brief = {.arguments = make_blob(9, 0, 50000)};
+    launch(&brief, SWAP_PLAIN, SCALED(30, 300));
+    UNTIL(rig.held_count == 2);
+    ended_with(&brief, RPC_TIMEDOUT);
+    OK(release(1));
+    OK(release(0));
+    land(&flights[0]);
+}
+
 TEST(closing_a_client_ends_each_call_once)
 {
     open_pair();
@@ -132,6 +151,7 @@ static void close_client(void *user, const struct rpc_err *outcome)
     enum clnt_stat *seen = user;
     seen[rig.finished++] = outcome->re_status;
     vbl_rpc_client_close(rig.client);
+    CHECK(outcome->re_status == RPC_INTR || rig.finished == 3);
     EQUAL(vbl_rpc_start(rig.client, &(struct vbl_rpc_call){.size = sizeof(struct vbl_rpc_call)}),
           -EPIPE);
 }
@@ -148,6 +168,32 @@ TEST(a_callback_may_close_its_client)
     settle();
     EQUAL(rig.finished, 3);
     CHECK(seen[0] == RPC_SUCCESS && seen[1] == RPC_INTR && seen[2] == RPC_INTR);
+}
+
+TEST(a_close_ends_the_calls_that_fail_with_the_callbacks_own)
+{
+    open_pair();
+    enum clnt_stat seen[3];
+    struct vbl_rpc_call call = VBL_INIT(call, .done = close_client, .context = seen);
+    for (size_t i = 0; i < COUNT(seen); i++)
+        OK(vbl_rpc_start(rig.client, &call));
+    vbl_rpc_server_close(rig.server);
+    UNTIL(rig.finished);
+    CHECK(seen[0] == RPC_CANTRECV && seen[1] == RPC_INTR && seen[2] == RPC_INTR);
+}
+
+TEST_ON(ON_RECORDS, closed_servers_do_not_pile_up)
+{
+    enum { SERVERS = 200 };
+    connection.linger_ms = VBL_OFF;
+    open_pair();
+    size_t before = heap_in_use();
+    for (int i = 0; i < SERVERS; i++) {
+        vbl_rpc_server_close(rig.server);
+        open_server();
+    }
+    settle();
+    AT_MOST(heap_in_use(), before + (size_t)SERVERS * 100);
 }
 
 TEST(a_closing_server_sends_what_it_has_answered)
@@ -242,6 +288,40 @@ TEST_ON(ON_NATIVE_TCP, a_silent_client_is_dropped_after_the_accept_timeout)
     EQUAL(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
     UNTIL(poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) == 1);
     close(fd);
+}
+
+/* The marked item comes last, and something else before it. */
+struct preceded {
+    blob marked, first;
+};
+
+static bool_t xdr_preceded(XDR *xdr, struct preceded *both)
+{
+    return xdr_blob(xdr, &both->first) && xdr_blob(xdr, &both->marked);
+}
+
+TEST_ON(ON_CHUNKS, a_result_that_shares_the_marked_items_memory_stays_itself)
+{
+    open_pair();
+    rig.holds = true;
+    blob arguments = make_blob(1, 0, 9000);
+    struct preceded got = {0}, sent = {.marked = make_blob(2, 101, 0)};
+    sent.first = sent.marked;
+    sent.first.data.data_len = 10;
+    struct rpc_err outcome;
+    struct vbl_rpc_call call =
+        VBL_INIT(call, .procedure = SWAP_MARKED, .encode = (xdrproc_t)xdr_blob,
+                 .arguments = &arguments, .decode = (xdrproc_t)xdr_preceded, .results = &got,
+                 .done = keep_outcome, .context = &outcome);
+    OK(vbl_rpc_start(rig.client, &call));
+    UNTIL(rig.held_count);
+    OK(vbl_rpc_reply(rig.held[0].request, (xdrproc_t)xdr_preceded, &sent));
+    UNTIL(rig.finished);
+    EQUAL(outcome.re_status, RPC_SUCCESS);
+    check_answer(&got.first, 1, 10);
+    check_answer(&got.marked, 1, 101);
+    free_blob(&sent.marked);
+    free_blob(&arguments);
 }
 
 TEST(a_reply_cannot_overrun_the_callers_buffer)

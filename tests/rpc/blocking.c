@@ -320,6 +320,22 @@ TEST(the_call_after_a_lost_connection_dials_again)
     clnt_destroy(client);
 }
 
+TEST(no_call_is_served_on_a_destroyed_transport)
+{
+    start_service(NULL);
+    CLIENT *client = dial();
+    /* As a batch, so that they arrive together. */
+    blob call = make_blob(0, 0, 0);
+    struct timeval batched = {0};
+    EQUAL(ping(client, NULLPROC), RPC_SUCCESS);
+    EQUAL(clnt_call(client, HANG_UP, NULL, NULL, NULL, NULL, batched), RPC_SUCCESS);
+    CHECK(clnt_call(client, TALLY, (xdrproc_t)xdr_blob, (char *)&call, NULL, NULL, PATIENT) !=
+          RPC_SUCCESS);
+    EQUAL(tally_of(client), 0);
+    free_blob(&call);
+    clnt_destroy(client);
+}
+
 TEST(messages_over_a_limit_fail_alone)
 {
     options.max_message = 64 * KIB;
@@ -414,6 +430,66 @@ TEST(a_child_leaves_its_parents_connection_alone)
     swap(client, SWAP_PLAIN, 5, 5);
     EQUAL(info_of(client).connections, 1);
     clnt_destroy(client);
+}
+
+static void dial_and_hang_up(void)
+{
+    CLIENT *client = dial();
+    clnt_destroy(client);
+}
+
+static void keep_line(void *context, enum vbl_log_level level, const char *line)
+{
+    *(enum vbl_log_level *)context = level;
+    snprintf(rig.log, sizeof rig.log, "%s", line);
+}
+
+TEST_ON(ON_NATIVE_TCP, a_handle_logs_at_the_level_given)
+{
+    start_service(NULL);
+    enum vbl_log_level level = 0;
+    options.log = keep_line;
+    options.log_context = &level;
+    options.log_level = VBL_LOG_WARNING;
+    dial_and_hang_up();
+    EQUAL(level, 0);
+    options.log_level = 0;
+    dial_and_hang_up();
+    EQUAL(level, VBL_LOG_INFO);
+}
+
+TEST_ON(ON_RECORDS, a_transport_made_before_a_fork_says_so_in_the_child)
+{
+    enum vbl_log_level level = 0;
+    options.log = keep_line;
+    options.log_context = &level;
+    SVCXPRT *transport = vbl_svc_create(listen_address(), &options);
+    CHECK(transport);
+    pid_t child = fork();
+    if (!child) {
+        svc_getreq_common(transport->xp_fd);
+        EQUAL(level, VBL_LOG_ERROR);
+        MENTIONS(rig.log, "after the fork");
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    svc_destroy(transport);
+}
+
+TEST_ON(ON_RECORDS, bindings_of_a_later_header_are_read)
+{
+    struct {
+        struct vbl_rpc_binding known;
+        size_t unknown;
+    } later[2] = {{.known.size = sizeof *later}, {.known.size = sizeof *later}};
+    start_service(NULL);
+    options.bindings = &later->known;
+    options.binding_count = COUNT(later);
+    dial_and_hang_up();
+    later[1].unknown = 1;
+    CHECK(!vbl_clnt_create(service.address, PROBE, PROBE_2, &options));
+    MENTIONS(vbl_last_error(), "bindings[1]: an option is set that this library is too old");
 }
 
 TEST(nobody_listening_sets_rpc_createerr)

@@ -156,6 +156,17 @@ TEST_ON(ON_CHUNKS, uneven_segments_are_read_and_written_in_order)
     free(wanted);
 }
 
+TEST_ON(ON_CHUNKS, a_call_with_an_empty_read_chunk_is_answered)
+{
+    meet_server();
+    struct words message = {0};
+    PUT(&message, XID, 1, 1, MSG, 1, CALL_HEAD + BLOB_HEAD, SEGMENT(0, 0), 0, 0, 0);
+    put_call_head(&message, XID, SWAP_MARKED);
+    PUT(&message, 3, 0, 0, ~3U);
+    exchange(&message);
+    GOT(XID, 1, CREDITS, MSG, 0, 0, 0, ACCEPTED, 4, 0, 0, ~4U);
+}
+
 TEST_ON(ON_CHUNKS, a_long_call_and_reply_in_128_segments)
 {
     enum { HALF = 64, IN = 100, OUT = 90, REPLY_AT = 100000, COUNT_BACK = 5003 };
@@ -288,13 +299,6 @@ static uint32_t await_call(struct flight *flight, rpcproc_t procedure, int timeo
     return raw_word(0);
 }
 
-static void fails_with(struct flight *flight, enum clnt_stat status)
-{
-    UNTIL(flight->order);
-    EQUAL(flight->outcome.re_status, status);
-    free_blob(&flight->arguments);
-}
-
 #define EMPTY_ANSWER(xid) xid, REPLY, MSG_ACCEPTED, AUTH_NONE, 0, SUCCESS, 2, 0, 0, ~2U
 
 TEST_ON(ON_CHUNKS, a_client_keeps_between_one_credit_and_its_own)
@@ -328,7 +332,7 @@ TEST_ON(ON_CHUNKS, a_client_drops_bad_replies_and_reports_errors)
     }
     PUT(&message, xid, 1, 1, ERROR, ERR_VERS, 2, 3);
     raw_send(&message);
-    fails_with(&flight, RPC_CANTRECV);
+    ended_with(&flight, RPC_CANTRECV);
     EQUAL(flight.outcome.re_errno, EPROTONOSUPPORT);
 }
 
@@ -350,7 +354,7 @@ TEST_ON(ON_CHUNKS, a_client_believes_only_the_chunks_that_it_offered)
         struct words message = {0};
         put_words(&message, words, COUNT(words));
         raw_send(&message);
-        fails_with(&flight, RPC_CANTDECODERES);
+        ended_with(&flight, RPC_CANTDECODERES);
         MENTIONS(vbl_last_error(), "not those that the call offered");
     }
 }
@@ -397,7 +401,7 @@ TEST_ON(ON_CHUNKS, stale_dma_a_late_write_misses_the_returned_buffer)
     memset(buffer, CANARY, SIZE);
     memset(arena, ~CANARY, SIZE);
     OK(vbl_remote_write(raw.conn, &late));
-    fails_with(&patient, RPC_CANTRECV);
+    ended_with(&patient, RPC_CANTRECV);
     CHECK(is_canary(buffer, SIZE));
     free_blob(&brief.arguments);
     free(buffer);
@@ -412,7 +416,7 @@ TEST_ON(ON_CHUNKS, stale_dma_a_late_read_misses_the_returned_buffer)
     EQUAL(late.remote, (uintptr_t)brief.arguments.data.data_val);
     OK(vbl_remote_read(raw.conn, &late));
     UNTIL(raw.transfers);
-    fails_with(&patient, RPC_CANTRECV);
+    ended_with(&patient, RPC_CANTRECV);
     CHECK(is_canary(arena, SIZE));
     free_blob(&brief.arguments);
 }

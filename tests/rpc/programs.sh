@@ -83,7 +83,7 @@ ping_gives_up_on_silence() {
 }
 
 exports_only_its_header() {
-    diff <(nm -D --defined-only "$build/src/rpc/libverbline-rpc.so" | awk '{ print $3 }' | sort) \
+    diff <(nm -D --defined-only "$build/src/rpc/libverbline-rpc.so" | awk -F '[ @]' '$2 != "A" { print $3 }' | sort) \
         <(grep -oP '^\w[^(]*\K\bvbl_\w+(?=\()' "$top/include/verbline/rpc.h" |
             grep -v vbl_rpc_handler | sort) || exit 1
 }

@@ -153,6 +153,13 @@ void land(struct flight *flight)
     free_blob(&flight->arguments);
 }
 
+void ended_with(struct flight *flight, enum clnt_stat status)
+{
+    UNTIL(flight->order);
+    EQUAL(flight->outcome.re_status, status);
+    free_blob(&flight->arguments);
+}
+
 struct vbl_rpc_info client_info(void)
 {
     struct vbl_rpc_info info = VBL_INIT(info);

@@ -115,6 +115,7 @@ void settle(void);
 void launch(struct flight *flight, rpcproc_t procedure, int timeout_ms);
 /* Waits for it, checks the answer and frees both. */
 void land(struct flight *flight);
+void ended_with(struct flight *flight, enum clnt_stat status);
 int release(size_t index);
 struct vbl_rpc_info client_info(void);
 struct vbl_rpc_info server_info(void);
