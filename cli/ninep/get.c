@@ -135,12 +135,18 @@ static void get(struct remote *remote, const struct source *from, int parent, co
 }
 /* NOLINTEND(misc-no-recursion) */
 
+static bool names_descriptor(const char *path)
+{
+    return strcmp(path, "/dev/stdout") == 0 || strcmp(path, "/dev/stderr") == 0 ||
+           strncmp(path, "/dev/fd/", strlen("/dev/fd/")) == 0;
+}
+
 /* A target such as /dev/null is written to, not replaced. */
 static bool pour(struct remote *remote, const struct source *from, const char *target)
 {
     struct stat status;
     if (!S_ISREG(from->attr.mode) || stat(target, &status) ||
-        (S_ISREG(status.st_mode) && strcmp(target, "/dev/stdout") != 0))
+        (S_ISREG(status.st_mode) && !names_descriptor(target)))
         return false;
     int fd =
         open(target, O_WRONLY | O_NOCTTY | O_CLOEXEC | (S_ISREG(status.st_mode) ? O_APPEND : 0));
@@ -158,6 +164,12 @@ static void get_as(struct remote *remote, const struct source *from, const char 
 {
     if (!S_ISDIR(from->attr.mode) && *target && target[strlen(target) - 1] == '/') {
         remote_fail(remote, -ENOTDIR, "copy into", target);
+        return;
+    }
+    /* The next get to this target would follow it, to wherever the server likes. */
+    if (S_ISLNK(from->attr.mode)) {
+        remote->status = fail("%s is a symbolic link, which is copied only into a directory",
+                              escaped(from->path));
         return;
     }
     if (pour(remote, from, target))

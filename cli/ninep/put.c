@@ -77,7 +77,7 @@ static void put_file(struct remote *remote, const struct source *from, int fd, u
     char temporary[32];
     make_temporary_name(temporary);
     uint32_t fid, flags = VBL_9P_O_WRONLY | VBL_9P_O_CREAT | VBL_9P_O_EXCL;
-    int code = vbl_9p_walk(remote->client, parent, "", &fid, -1);
+    int code = remote_walk(remote, parent, "", &fid);
     if (!code && (code = remote_call(remote,
                                      REQUEST(CREATE, .fid = fid, .name = temporary, .flags = flags,
                                              .mode = 0600, .gid = getegid()),
@@ -202,7 +202,7 @@ static void put_as(struct remote *remote, const struct source *from, const char 
     int code = name && above ? 0 : -ENOMEM;
     if (!code && (!*name || (!S_ISDIR(from->status.st_mode) && target[strlen(target) - 1] == '/')))
         code = -ENOTDIR;
-    if (code || (code = vbl_9p_walk(remote->client, VBL_9P_ROOT, above, &parent, -1))) {
+    if (code || (code = remote_walk(remote, VBL_9P_ROOT, above, &parent))) {
         remote_fail(remote, code, "copy to", target);
     } else {
         put(remote, from, parent, name, 0);

@@ -1,19 +1,13 @@
+/* The connection of a 9P command: its requests, its failures and signals. */
 #include "remote.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <locale.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
-#include <wchar.h>
-#include <wctype.h>
 
 #define TIDY_MS 1000
-#define LISTED_MAX ((size_t)256 << 20)
-#define NAME_COST 32 /* in memory, besides its bytes */
 
 static vbl_9p_client *volatile signalled_client;
 static volatile sig_atomic_t signalled;
@@ -120,11 +114,16 @@ int remote_clunk(struct remote *remote, uint32_t fid)
     return remote_call(remote, REQUEST(CLUNK, .fid = fid), NULL);
 }
 
+int remote_walk(struct remote *remote, uint32_t from, const char *path, uint32_t *fid)
+{
+    return remote_is_over(remote) ? -EINTR : vbl_9p_walk(remote->client, from, path, fid, -1);
+}
+
 int remote_find(struct remote *remote, uint32_t from, const char *path, uint32_t *fid,
                 struct vbl_9p_attr *attr)
 {
     struct vbl_9p_message reply;
-    int code = remote_is_over(remote) ? -EINTR : vbl_9p_walk(remote->client, from, path, fid, -1);
+    int code = remote_walk(remote, from, path, fid);
     if (code)
         return code;
     code =
@@ -134,133 +133,4 @@ int remote_find(struct remote *remote, uint32_t from, const char *path, uint32_t
     else
         *attr = reply.attr;
     return code;
-}
-
-/* ---- Names ---- */
-
-int names_add(struct remote *remote, struct names *names, const char *name)
-{
-    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
-        return 0;
-    if (remote->listed > LISTED_MAX)
-        return -EOVERFLOW;
-    if (names->count == names->room) {
-        char **more = reallocarray(names->at, 2 * names->room + 64, sizeof *more);
-        if (!more)
-            return -ENOMEM;
-        names->at = more;
-        names->room = 2 * names->room + 64;
-    }
-    if (!(names->at[names->count] = strdup(name)))
-        return -ENOMEM;
-    names->count++;
-    remote->listed += strlen(name) + NAME_COST;
-    return 0;
-}
-
-void names_free(struct remote *remote, struct names *names)
-{
-    for (size_t i = 0; i < names->count; i++) {
-        remote->listed -= strlen(names->at[i]) + NAME_COST;
-        free(names->at[i]);
-    }
-    free(names->at);
-}
-
-static int by_bytes(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static int read_names(struct remote *remote, uint32_t fid, struct names *names)
-{
-    struct vbl_9p_message reply;
-    struct vbl_9p_entry entry = {0};
-    int code = remote_call(remote, REQUEST(OPEN, .fid = fid, .flags = VBL_9P_O_RDONLY), NULL);
-    for (int fruitless = 0; !code;) {
-        size_t before = names->count;
-        code = remote_call(
-            remote,
-            REQUEST(READDIR, .fid = fid, .offset = entry.next, .count = (uint32_t)remote->chunk),
-            &reply);
-        if (code || !reply.count)
-            break;
-        while (!code && (code = vbl_9p_next_entry(&reply, &entry)) > 0)
-            code = names_add(remote, names, entry.name);
-        /* Only "." and ".." can make a batch with no name. */
-        if ((fruitless += names->count == before) > 2)
-            code = -EPROTO;
-        if (signalled)
-            code = -EINTR;
-    }
-    return code;
-}
-
-int remote_list(struct remote *remote, uint32_t directory, struct names *names)
-{
-    uint32_t fid;
-    int code = vbl_9p_walk(remote->client, directory, "", &fid, -1);
-    if (code)
-        return code;
-    code = read_names(remote, fid, names);
-    remote_clunk(remote, fid);
-    if (!code && names->count)
-        qsort(names->at, names->count, sizeof *names->at, by_bytes);
-    return code;
-}
-
-bool is_plain_name(const char *name)
-{
-    return *name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
-}
-
-char *join_path(const char *directory, const char *name)
-{
-    char *path;
-    bool joined = !*directory || directory[strlen(directory) - 1] == '/';
-    return asprintf(&path, "%s%s%s", directory, joined ? "" : "/", name) < 0 ? NULL : path;
-}
-
-static const char *last_step(const char *path)
-{
-    size_t end = strlen(path);
-    while (end && path[end - 1] == '/')
-        end--;
-    const char *slash = memrchr(path, '/', end);
-    return slash ? slash + 1 : path;
-}
-
-char *last_name(const char *path)
-{
-    char *name = strndup(last_step(path), strcspn(last_step(path), "/"));
-    if (name && !is_plain_name(name))
-        *name = 0;
-    return name;
-}
-
-char *path_above(const char *path)
-{
-    return strndup(path, (size_t)(last_step(path) - path));
-}
-
-const char *escaped(const char *name)
-{
-    static char text[4 * PATH_MAX + 16];
-    char *to = text;
-    for (size_t left = strnlen(name, PATH_MAX), size; left; name += size, left -= size) {
-        wchar_t letter;
-        size = mbrtowc(&letter, name, left, &(mbstate_t){0});
-        /* The marks of writing direction count as printable, but can disguise a name. */
-        bool plain = size <= left && iswprint((wint_t)letter) && letter != '\\' &&
-                     (letter < 0x202a || letter > 0x202e) && (letter < 0x2066 || letter > 0x2069);
-        size = plain ? size : 1;
-        to = plain ? mempcpy(to, name, size) : to + sprintf(to, "\\%03o", (unsigned char)*name);
-    }
-    *to = 0;
-    return text;
-}
-
-void make_temporary_name(char name[32])
-{
-    snprintf(name, 32, ".verbline-%08x%08x", (unsigned)getpid(), (unsigned)now_ns());
 }

@@ -48,11 +48,13 @@ int remote_call(struct remote *remote, const struct vbl_9p_message *request,
                 struct vbl_9p_message *reply);
 int remote_receive(struct remote *remote, int tag, struct vbl_9p_message *reply);
 int remote_clunk(struct remote *remote, uint32_t fid);
+int remote_walk(struct remote *remote, uint32_t from, const char *path, uint32_t *fid);
 
 /* A new fid, with its attributes. */
 int remote_find(struct remote *remote, uint32_t from, const char *path, uint32_t *fid,
                 struct vbl_9p_attr *attr);
 
+/* listing.c */
 struct names {
     char **at;
     size_t count, room;
@@ -63,7 +65,7 @@ int remote_list(struct remote *remote, uint32_t directory, struct names *names);
 int names_add(struct remote *remote, struct names *names, const char *name);
 void names_free(struct remote *remote, struct names *names);
 
-/* Whether it names an entry of a directory, and nothing further. */
+/* paths.c: whether it names an entry of a directory, and nothing further. */
 bool is_plain_name(const char *name);
 
 /* To free(); NULL if there is no memory. A path such as "/" or "a/.." has "" as its last name. */

@@ -174,7 +174,7 @@ bool vbl_9p_interrupted(const struct vbl_9p_call *call);
 bool vbl_9p_listing_add(vbl_9p_listing *listing, const struct vbl_9p_entry *entry);
 
 /* Opens a directory as a tree: give it to a server as `tree`, with vbl_9p_directory_operations. It
- * needs /proc. */
+ * needs /proc, and is of no use in a child of fork(). */
 int vbl_9p_directory_open(vbl_9p_directory **directory, const char *path);
 
 /* Frees it, once its server is closed. NULL is ignored. */
@@ -194,7 +194,7 @@ struct vbl_9p_server_options {
     const char *allow; /* networks that clients may come from: "10.0.0.0/8, fd00::/8"; any */
     int threads;       /* slow operations at a time, of which one client gets half; 64 */
     int max_clients;   /* 1024 */
-    int max_fids;      /* for each client; 65536, or a quarter of the limit on descriptors */
+    int max_fids;      /* for each client; a quarter of the limit on descriptors, up to 2^20 */
     size_t msize;      /* the most to agree to; VBL_9P_MSIZE_MAX */
     /* Its log is called on the server's threads, one at a time, and gets the server's lines too. */
     const struct vbl_loop_options *loop;
@@ -235,13 +235,11 @@ struct vbl_9p_server_info {
     uint64_t errors;        /* replies that were refusals */
 };
 
-/* Counts what the server has and has done. Once it has started, this is safe from any thread, but
- * not from its log. -ESHUTDOWN after vbl_9p_server_shutdown. */
+/* Counts what the server has and has done. Once it has all its addresses, this is safe from any
+ * thread, but not from its log. -ESHUTDOWN after vbl_9p_server_shutdown. */
 int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info);
-/* As vbl_metrics_add, for the server's loop, and on the same terms as vbl_9p_server_info. */
-int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics);
 
-/* As vbl_metrics_add, for the server's loop. The rules of vbl_9p_server_info hold. */
+/* As vbl_metrics_add, for the server's loop, and on the same terms as vbl_9p_server_info. */
 int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics);
 
 /* ---- The client ---- */
@@ -355,10 +353,12 @@ void vbl_9p_client_interrupt(vbl_9p_client *client);
 /* Returns a number for a new fid. They count up from 1, and come round after 2^32 - 2 calls. */
 uint32_t vbl_9p_new_fid(vbl_9p_client *client);
 
-/* Starts a request and returns its tag, which is below `depth`. With VBL_MORE it may wait for the
- * next send or receive. With VBL_BORROW a write's data is not copied: leave it alone until the
- * reply. -EAGAIN    `depth` requests are in flight; receive one first -EMSGSIZE  it is longer than
- * the msize -EINVAL    its type is not a request's */
+/* Starts a request and returns its tag, which is below `depth`. Requests that are in flight
+ * together may be carried out in any order. With VBL_MORE it may wait for the next send or receive.
+ * With VBL_BORROW a write's data is not copied: leave it alone until the reply.
+ *   -EAGAIN    `depth` requests are in flight; receive one first
+ *   -EMSGSIZE  it is longer than the msize
+ *   -EINVAL    its type is not a request's */
 int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int flags);
 
 /* Waits for the reply with this tag, or with VBL_9P_ANY for any, and returns its tag. A refusal is
@@ -368,8 +368,7 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
 int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, int timeout_ms);
 
 /* Sends a request and waits for its reply, which may be NULL. A refusal is a negative errno. After
- * -ETIMEDOUT and -EINTR the server may still carry it out, and the reply is dropped when it comes.
- */
+ * -ETIMEDOUT and -EINTR the server may still carry it out; that reply is dropped. */
 int vbl_9p_request(vbl_9p_client *client, const struct vbl_9p_message *request,
                    struct vbl_9p_message *reply, int timeout_ms);
 

@@ -3,7 +3,8 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
-#include "wire.h"
+#include "address.h"
+#include "framer.h"
 
 #define DEPTH_MAX 1024
 #define RDMA_MSIZE (128 * KIB + VBL_9P_IO_HEAD_SIZE)

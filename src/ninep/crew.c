@@ -90,9 +90,9 @@ static void doze(struct crew *crew, unsigned turn)
 static void watch(struct crew *crew)
 {
     crew->has_watcher = true;
+    /* The signal that woke this thread may have been a job's. */
     if (!STAILQ_EMPTY(&crew->waiting))
-        pthread_cond_signal(
-            &crew->work); /* the signal that woke this thread may have been a job's */
+        pthread_cond_signal(&crew->work);
     for (int idle = 0; !crew->over;) {
         unsigned turn = atomic_load(&crew->turn);
         wait_a_tick(crew);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define DESCRIPTORS "/proc/self/fd/"
+#define CREATE_TRIES 1000
 #define AS_PATH (O_PATH | O_NOFOLLOW | O_CLOEXEC)
 
 /* ---- Where a descriptor is ---- */
@@ -128,7 +129,7 @@ static int wrap(const vbl_9p_directory *directory, int fd, void **handle, struct
 static int release(struct vbl_9p_call *call, void *handle)
 {
     struct file *file = handle;
-    vbl_9p_directory_unlock(call->tree, file);
+    vbl_9p_directory_unlock(call, file);
     if (file->path != file->opened)
         close(file->path);
     int code = file->opened < 0 ? 0 : vbl_9p_result(close(file->opened));
@@ -227,22 +228,34 @@ static int open_file(struct vbl_9p_call *call, void *handle, int flags, struct v
     return 0;
 }
 
+static int open_existing(struct vbl_9p_call *call, void *parent, const char *name, int flags,
+                         void **handle, struct vbl_9p_qid *qid)
+{
+    int code = walk(call, parent, name, handle, qid);
+    if (code)
+        return code;
+    code = qid->type == VBL_9P_QID_DIRECTORY ? -EISDIR : open_file(call, *handle, flags, qid);
+    if (code)
+        release(call, *handle);
+    return code;
+}
+
+/* Always exclusively, so as not to open whatever has the name before seeing what it is. */
 static int create(struct vbl_9p_call *call, void *parent, const char *name, int flags,
                   uint32_t mode, void **handle, struct vbl_9p_qid *qid)
 {
     const struct file *in = parent;
-    int code = check_inside(call->tree, in);
-    /* Always exclusively, so as not to open whatever has the name before seeing what it is. */
-    if (code ||
-        (code = wrap(call->tree, openat(in->path, name, flags | O_CREAT | O_EXCL | O_CLOEXEC, mode),
-                     handle, qid))) {
-        if (code != -EEXIST || (flags & O_EXCL) || (code = walk(call, parent, name, handle, qid)))
-            return code;
-        code = qid->type == VBL_9P_QID_DIRECTORY ? -EISDIR : open_file(call, *handle, flags, qid);
-        if (code)
-            release(call, *handle);
+    int code = check_inside(call->tree, in), fd, tries = CREATE_TRIES;
+    if (code)
         return code;
+    while ((fd = openat(in->path, name, flags | O_CREAT | O_EXCL | O_CLOEXEC, mode)) < 0 &&
+           errno == EEXIST && !(flags & O_EXCL)) {
+        code = open_existing(call, parent, name, flags, handle, qid);
+        if (code != -ENOENT || !--tries) /* someone has removed it in between */
+            return code;
     }
+    if ((code = wrap(call->tree, fd, handle, qid)))
+        return code;
     struct file *file = *handle;
     file->opened = file->path;
     file->access = flags & O_ACCMODE;
@@ -516,7 +529,8 @@ int vbl_9p_directory_open(vbl_9p_directory **directory, const char *path)
     if (!made)
         return NO_MEMORY();
     made->descriptors = -1;
-    pthread_mutex_init(&made->lock, NULL);
+    for (size_t i = 0; i < COUNT(made->owners); i++)
+        pthread_mutex_init(&made->owners[i].lock, NULL);
     int code = open_root(made, path);
     if (code)
         vbl_9p_directory_close(made);
@@ -533,7 +547,8 @@ void vbl_9p_directory_close(vbl_9p_directory *directory)
         close(directory->root);
     if (directory->descriptors >= 0)
         close(directory->descriptors);
-    pthread_mutex_destroy(&directory->lock);
+    for (size_t i = 0; i < COUNT(directory->owners); i++)
+        pthread_mutex_destroy(&directory->owners[i].lock);
     free(directory->names[0]);
     free(directory->names[1]);
     free(directory);

@@ -8,14 +8,18 @@
 
 #include "common.h"
 
+/* Of locks, by client: opening and closing for one of them may block. */
+struct owners {
+    pthread_mutex_t lock; /* also for the holds of those clients' files */
+    LIST_HEAD(, owner) list;
+};
+
 struct vbl_9p_directory {
     int root, descriptors; /* the second is /proc/self/fd */
     dev_t device;
     ino_t inode;
     char *names[2]; /* as given, and resolved */
-
-    pthread_mutex_t lock; /* for the owners, and every file's holds */
-    LIST_HEAD(owners, owner) owners[256];
+    struct owners owners[256];
 };
 
 struct file {
@@ -45,6 +49,6 @@ int vbl_9p_reopen(const vbl_9p_directory *directory, int fd, int flags);
 /* directory_locks.c */
 int vbl_9p_directory_lock(struct vbl_9p_call *call, void *handle, const struct vbl_9p_lock *lock);
 int vbl_9p_directory_getlock(struct vbl_9p_call *call, void *handle, struct vbl_9p_lock *lock);
-void vbl_9p_directory_unlock(vbl_9p_directory *directory, struct file *file);
+void vbl_9p_directory_unlock(const struct vbl_9p_call *call, struct file *file);
 
 #endif

@@ -48,7 +48,8 @@ static struct owner *find_owner(const struct vbl_9p_call *call, const struct fil
 {
     struct owner *found = NULL;
     *holds = 0;
-    for (struct owner *owner = LIST_FIRST(owners_of(call)); owner; owner = LIST_NEXT(owner, node)) {
+    for (struct owner *owner = LIST_FIRST(&owners_of(call)->list); owner;
+         owner = LIST_NEXT(owner, node)) {
         if (owner->client != call->client)
             continue;
         *holds += owner->holds;
@@ -83,7 +84,7 @@ static struct owner *add_owner(const struct vbl_9p_call *call, const struct file
                             .process = lock->process,
                             .fd = fd};
     (void)snprintf(owner->host, sizeof owner->host, "%s", lock->host);
-    LIST_INSERT_HEAD(owners_of(call), owner, node);
+    LIST_INSERT_HEAD(&owners_of(call)->list, owner, node);
     return owner;
 }
 
@@ -133,31 +134,29 @@ static int set_lock(const struct vbl_9p_call *call, struct file *file,
 
 int vbl_9p_directory_lock(struct vbl_9p_call *call, void *handle, const struct vbl_9p_lock *lock)
 {
-    vbl_9p_directory *directory = call->tree;
     struct file *file = handle;
     /* Linux sends flock(2) this way too, which needs no write access. A read-only export must not
      * let its clients shut others out, though. */
     if (lock->type == VBL_9P_WRITE_LOCK && call->read_only)
         return -EROFS;
-    pthread_mutex_lock(&directory->lock);
+    pthread_mutex_lock(&owners_of(call)->lock);
     int code = set_lock(call, file, lock);
-    pthread_mutex_unlock(&directory->lock);
+    pthread_mutex_unlock(&owners_of(call)->lock);
     return code;
 }
 
 int vbl_9p_directory_getlock(struct vbl_9p_call *call, void *handle, struct vbl_9p_lock *lock)
 {
-    vbl_9p_directory *directory = call->tree;
     const struct file *file = handle;
     struct flock range = range_of(lock);
     /* Linux asks with this type whatever its program asked about, so any lock is in the way. */
     if (range.l_type == F_UNLCK)
         range.l_type = F_WRLCK;
     int holds;
-    pthread_mutex_lock(&directory->lock);
+    pthread_mutex_lock(&owners_of(call)->lock);
     const struct owner *owner = find_owner(call, file, lock, &holds);
     int code = vbl_9p_result(fcntl(owner ? owner->fd : file->opened, F_OFD_GETLK, &range));
-    pthread_mutex_unlock(&directory->lock);
+    pthread_mutex_unlock(&owners_of(call)->lock);
     if (range.l_type == F_UNLCK)
         lock->type = VBL_9P_UNLOCK;
     else
@@ -168,12 +167,12 @@ int vbl_9p_directory_getlock(struct vbl_9p_call *call, void *handle, struct vbl_
     return code;
 }
 
-void vbl_9p_directory_unlock(vbl_9p_directory *directory, struct file *file)
+void vbl_9p_directory_unlock(const struct vbl_9p_call *call, struct file *file)
 {
     if (!file->holds)
         return;
-    pthread_mutex_lock(&directory->lock);
+    pthread_mutex_lock(&owners_of(call)->lock);
     while (file->holds)
         drop_hold(&file->holds);
-    pthread_mutex_unlock(&directory->lock);
+    pthread_mutex_unlock(&owners_of(call)->lock);
 }

@@ -28,15 +28,22 @@ uid_t vbl_9p_own_uid(void)
     return (uid_t)setfsuid((uid_t)-1);
 }
 
+/* Other errors are ways of saying that there is no such user, who would get no groups. */
+static bool is_outage(int error)
+{
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == EIO ||
+           error == EAGAIN || error == ERANGE;
+}
+
 int vbl_9p_identity_find(uint32_t uid, const char *name, struct identity **identity)
 {
     static atomic_uint_least64_t serials;
     char room[16 * KIB];
     struct passwd entry, *found = NULL;
-    if (uid == VBL_9P_NONE)
-        getpwnam_r(name, &entry, room, sizeof room, &found);
-    else
-        getpwuid_r(uid, &entry, room, sizeof room, &found);
+    int error = uid == VBL_9P_NONE ? getpwnam_r(name, &entry, room, sizeof room, &found)
+                                   : getpwuid_r(uid, &entry, room, sizeof room, &found);
+    if (is_outage(error))
+        return FAIL(-error, "cannot read the user database: %s", strerror(error));
     if (!found && uid == VBL_9P_NONE && strcmp(name, "nobody") != 0)
         return FAIL(-EPERM, "there is no user '%s' (give a name that id(1) knows, or a number)",
                     name);

@@ -3,13 +3,14 @@
 #include <sys/resource.h>
 
 #define THREADS_MAX 4096
+#define FIDS_MAX (1 << 20)
 #define LINGER_MS 2000
 
 static int usual_max_fids(void)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    return (int)MAX(MIN(limit.rlim_cur / 4, 65536), 1);
+    return (int)MAX(MIN(limit.rlim_cur / 4, FIDS_MAX), 1);
 }
 
 static int read_options(vbl_9p_server *server, const struct vbl_9p_server_options *given)

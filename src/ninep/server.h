@@ -1,7 +1,8 @@
 /* The server's parts.
  *
  *   server.c    the public calls
- *   lead.c      the loop: connections come and go, and requests get threads
+ *   lead.c      the loop, and which thread a request gets
+ *   clients.c   clients coming, falling silent and going
  *   session.c   one client's requests coming in and replies going out; version and flush
  *   schedule.c  which request may start, and the fids that it holds meanwhile
  *   perform.c   what each request does
@@ -12,10 +13,11 @@
 
 #include <semaphore.h>
 
+#include "address.h"
 #include "allow.h"
 #include "crew.h"
 #include "fids.h"
-#include "wire.h"
+#include "framer.h"
 
 /* For each client. */
 #define REQUESTS_MAX 256
@@ -148,6 +150,13 @@ struct vbl_9p_server {
 /* lead.c */
 bool vbl_9p_lead(struct crew *crew, struct job *left);
 void vbl_9p_make_ready(struct session *session);
+
+/* clients.c */
+void vbl_9p_hear_dial(vbl_9p_server *server, struct vbl_event *event, struct vbl_event *end);
+void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event);
+void vbl_9p_forget(struct session *session);
+void vbl_9p_tick(vbl_9p_server *server);
+void vbl_9p_stop(vbl_9p_server *server);
 __attribute__((format(printf, 3, 4))) void
 vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...);
 

@@ -1,7 +1,7 @@
 /* A stream of 9P messages, in pieces whose size is the first byte: whatever is decoded is encoded
  * to the same bytes again. */
 #include "fuzz.h"
-#include "ninep/wire.h"
+#include "ninep/framer.h"
 
 static void check_entries(struct vbl_9p_message *reply, const uint8_t *original)
 {

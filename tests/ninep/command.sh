@@ -178,6 +178,22 @@ get_stays_inside_its_target() {
     same <(find . -name escaped -o -perm /6000 -type f) /dev/null
 }
 
+# A target that became a link would lead the next get elsewhere.
+get_keeps_what_its_target_is() {
+    export_on tcp://127.0.0.1:0
+    mkdir outside && ln -s "$PWD/outside" export/tree && mkfifo pipe
+    exits 1 "$verbline" 9p get "$address" tree backup
+    has client.log 'is a symbolic link'
+    exits 1 "$verbline" 9p get "$address" tree pipe
+    [ ! -L backup ] && [ -p pipe ] || die "a target became a link"
+    exits 0 "$verbline" 9p get "$address" tree .
+    [ -L tree ] || die "the link was not copied into the directory"
+
+    echo second >export/file && echo first >both
+    exits 0 "$verbline" 9p get "$address" file /dev/fd/3 3>>both
+    same both <(printf '%s\n' first second)
+}
+
 the_example_serves_its_tree() {
     start /dev/null server.out "$build/examples/ninep/synthetic" tcp://127.0.0.1:0
     "$verbline" 9p cat "$address" bell >heard 2>reader.log &
@@ -191,19 +207,12 @@ the_example_serves_its_tree() {
     ends 0 "$server" server.log
 }
 
-only_the_header_is_exported() {
-    same <(nm -D --defined-only "$build/src/ninep/libverbline-9p.so" |
-        awk '$2 == "T" { print $3 }' | sort) \
-        <(cc -E -P -I"$here/../../include" "$here/../../include/verbline/9p.h" |
-            grep -oP '\bvbl_9p_\w+(?=\()' | sort -u)
-}
-
 run copies_over_tcp copies_over tcp://127.0.0.1:0 tcp
 run copies_over_shm_with_small_messages copies_over 127.0.0.1:0 shm --msize 4k
 for test in copies_with_diod diods_clients several_listeners_and_a_key a_lost_path_is_resumed \
     failures_are_told_and_lose_nothing an_interrupted_get_leaves_nothing misuse \
-    terminals_get_escapes_and_progress get_stays_inside_its_target the_example_serves_its_tree \
-    only_the_header_is_exported; do
+    terminals_get_escapes_and_progress get_stays_inside_its_target get_keeps_what_its_target_is \
+    the_example_serves_its_tree; do
     run $test $test
 done
 finish

@@ -1,6 +1,7 @@
 /* What the directory export does with files. Tests of the faults that are common in 9P servers are
  * named for their kind: speed, flush, identity, walk, readdir, xattrs and locks. */
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
@@ -220,6 +221,29 @@ TEST_ON(ON_TCP, walk_wins_no_race_with_renames)
     pthread_join(thread, NULL);
 }
 
+static void *make_and_remove(void *unused)
+{
+    while (!race_is_over) {
+        mknod("f", S_IFREG | 0666, 0);
+        unlink("f");
+    }
+    return unused;
+}
+
+TEST_ON(ON_TCP, create_succeeds_while_the_name_comes_and_goes)
+{
+    SERVE();
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, make_and_remove, NULL));
+    for (int i = 0; i < 1000; i++) {
+        DO(WALK, .fid2 = 99);
+        DO(CREATE, .fid = 99, .name = "f", .flags = RW, .mode = 0666);
+        DO(CLUNK, .fid = 99);
+    }
+    race_is_over = true;
+    pthread_join(thread, NULL);
+}
+
 TEST_ON(ON_TCP, read_only_refuses_every_change)
 {
     SERVE(.read_only = true);
@@ -401,6 +425,19 @@ TEST(root_is_squashed_by_default)
     EQUAL(set_xattr("trusted.x", "x", 1, 0), -EPERM);
     EQUAL(CALL(SETATTR, .fid = walk_to("f"), .attr.valid = VBL_9P_SET_UID), -EPERM);
     SAME_TEXT(text_of("private"), "");
+}
+
+TEST_ON(ON_TCP, a_user_database_that_cannot_be_read_is_an_error)
+{
+    struct rlimit limit, none;
+    struct vbl_9p_server_options options =
+        VBL_INIT(options, .operations = &operations, .user = "1");
+    CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
+    none = (struct rlimit){0, limit.rlim_max};
+    CHECK(!setrlimit(RLIMIT_NOFILE, &none));
+    int code = vbl_9p_server_open(&server, &options);
+    CHECK(!setrlimit(RLIMIT_NOFILE, &limit) && code < 0);
+    MENTIONS(vbl_last_error(), "the user database");
 }
 
 TEST(multi_user_acts_as_each_attaching_user)

@@ -374,6 +374,33 @@ TEST(a_server_counts_for_other_threads)
     CHECK(vbl_metrics_text(metrics, &text) >= 0 && strstr(text, "\nverbline_connections 1\n"));
     vbl_metrics_close(metrics);
     gate_is_open = true;
+    vbl_9p_client_close(client);
+    client = NULL;
     vbl_9p_server_shutdown(server);
     EQUAL(vbl_9p_server_info(server, &info), -ESHUTDOWN);
+}
+
+static void *reject_rudely(void *loop)
+{
+    struct vbl_event event;
+    while (vbl_wait(loop, &event, 1, -1) >= 0 && event.type != VBL_CLOSED)
+        if (event.type == VBL_REQUEST)
+            vbl_reject(event.conn, "no\033[2J\x9b", 7);
+    return NULL;
+}
+
+TEST_ON(ON_TCP, a_servers_refusal_cannot_steer_a_terminal)
+{
+    vbl_loop *loop;
+    vbl_listener *listener;
+    pthread_t thread;
+    struct vbl_listener_info info = VBL_INIT(info);
+    CHECK(!vbl_loop_open(&loop, NULL) && !vbl_listen(loop, "127.0.0.1:0", NULL, &listener));
+    CHECK(!vbl_listener_info(listener, &info) &&
+          !pthread_create(&thread, NULL, reject_rudely, loop));
+    EQUAL(vbl_9p_client_open(&client, info.address, NULL), -EACCES);
+    MENTIONS(vbl_last_error(), ": no?[2J?");
+    CHECK(!strchr(vbl_last_error(), '\033'));
+    pthread_join(thread, NULL);
+    vbl_loop_close(loop);
 }

@@ -1,20 +1,8 @@
-/* What the server and the client share: addresses, buffers, and messages out of pieces. */
-#ifndef VBL_9P_WIRE_H
-#define VBL_9P_WIRE_H
+/* Whole messages out of pieces, and the buffers that hold them. */
+#ifndef VBL_9P_FRAMER_H
+#define VBL_9P_FRAMER_H
 
 #include "codec.h"
-
-#define KERNEL_DEPTH 32 /* requests that Linux keeps open over RDMA */
-#define STANDARD_LIVENESS_MS 60000
-
-enum wire { WIRE_VERBLINE, WIRE_TCP, WIRE_RDMA };
-
-struct address {
-    enum wire wire;
-    char text[TEXT_MAX]; /* as the core spells it */
-};
-
-void vbl_9p_read_address(const char *text, struct address *address);
 
 struct buffer {
     struct buffer *next;

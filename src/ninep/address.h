@@ -1,0 +1,19 @@
+/* Which wire an address names, and what both ends must know about the standard ones. */
+#ifndef VBL_9P_ADDRESS_H
+#define VBL_9P_ADDRESS_H
+
+#include "common.h"
+
+#define KERNEL_DEPTH 32 /* requests that Linux keeps open over RDMA */
+#define STANDARD_LIVENESS_MS 60000
+
+enum wire { WIRE_VERBLINE, WIRE_TCP, WIRE_RDMA };
+
+struct address {
+    enum wire wire;
+    char text[TEXT_MAX]; /* as the core spells it */
+};
+
+void vbl_9p_read_address(const char *text, struct address *address);
+
+#endif

@@ -1,0 +1,162 @@
+/* Clients coming, falling silent and going. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "server.h"
+
+#define VERSION_WITHIN_S 30
+
+void vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...)
+{
+    const struct vbl_loop_options *options = &session->server->loop_options;
+    if (!options->log || level > options->log_level || !session->conn)
+        return;
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(session->conn, &info);
+    char text[TEXT_MAX], line[TEXT_MAX + 2 * VBL_ADDRESS_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    (void)snprintf(line, sizeof line, "the 9P client at %s %s", info.remote, text);
+    options->log(options->log_context, level, line);
+}
+
+static void turn_down(struct session *session, const char *why)
+{
+    vbl_9p_log(session, VBL_LOG_WARNING, "is refused: %s", why);
+    size_t size = session->door->wire == WIRE_VERBLINE ? strlen(why) : 0;
+    if (vbl_reject(session->conn, why, size) < 0)
+        vbl_abort(session->conn);
+}
+
+static const char *objection(const vbl_9p_server *server, const vbl_conn *conn)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    if (!vbl_9p_allows(&server->allowed, info.remote))
+        return "its address is outside the allowed networks";
+    if (server->session_count >= server->options.max_clients)
+        return "the server has as many clients as it takes";
+    return atomic_load(&server->stopping) ? "the server is shutting down" : NULL;
+}
+
+static struct session *admit(vbl_9p_server *server, const struct door *door, vbl_conn *conn)
+{
+    const char *why = objection(server, conn);
+    struct session *session = why ? NULL : malloc(sizeof *session);
+    if (!session) {
+        turn_down(&(struct session){.server = server, .door = door, .conn = conn},
+                  why ? why : "the server is out of memory");
+        return NULL;
+    }
+    *session = (struct session){
+        .server = server,
+        .door = door,
+        .conn = conn,
+        .id = ++server->last_id,
+        .framer = {.cache = &server->buffers,
+                   .whole = door->wire == WIRE_RDMA,
+                   .most = VBL_9P_MSIZE_MIN},
+        .slow_types = vbl_9p_type_bit(VBL_9P_FSYNC),
+        .sweep = {.session = session, .rule = &vbl_9p_sweep_rule},
+    };
+    TAILQ_INIT(&session->open);
+    TAILQ_INIT(&session->unsent);
+    LIST_INSERT_HEAD(&server->sessions, session, node);
+    if (!server->session_count++)
+        vbl_timer_set(server->timer, 1000, 1000);
+    /* Only a version can come first, and that says how much memory to pin. */
+    if (door->wire == WIRE_RDMA)
+        (void)vbl_resize_receives(conn, VBL_9P_MSIZE_MIN, 1);
+    if (vbl_accept(conn, NULL, 0) < 0)
+        vbl_abort(conn);
+    return session;
+}
+
+void vbl_9p_hear_dial(vbl_9p_server *server, struct vbl_event *event, struct vbl_event *end)
+{
+    struct session *session = admit(server, event->user, event->conn);
+    vbl_set_user(event->conn, session);
+    /* Its VBL_CLOSED may be in this batch already. */
+    for (struct vbl_event *later = event + 1; later < end; later++)
+        if (later->conn == event->conn)
+            later->user = session;
+}
+
+void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(event->conn, &info);
+    bool ordinary = !event->status || event->status == -ECANCELED || event->status == -EPIPE ||
+                    event->status == -ECONNRESET;
+    vbl_9p_log(session, ordinary ? VBL_LOG_INFO : VBL_LOG_WARNING, "has gone%s%s",
+               *info.error ? ": " : "", info.error);
+    vbl_close(session->conn);
+    session->conn = NULL;
+    vbl_9p_end_session(session, false);
+}
+
+void vbl_9p_forget(struct session *session)
+{
+    vbl_9p_server *server = session->server;
+    if (session->ready)
+        TAILQ_REMOVE(&server->ready, session, ready_node);
+    LIST_REMOVE(session, node);
+    if (!--server->session_count)
+        vbl_timer_set(server->timer, VBL_OFF, 0);
+    vbl_9p_buffer_put(&server->buffers, session->framer.buffer);
+    free(session->fids.buckets);
+    free(session);
+}
+
+/* An idle queue pair does not notice that its peer's host has gone. Linux takes no READ and no
+ * message that it did not ask for, but an empty WRITE needs neither a key nor a receive. */
+static void probe(struct session *session)
+{
+    vbl_9p_server *server = session->server;
+    session->quiet_s = 0;
+    if (!session->probing &&
+        (server->probe || !vbl_region_open(server->loop, &server->batch, 1, 0, &server->probe)))
+        session->probing =
+            !vbl_remote_write(session->conn, &(struct vbl_transfer){.region = server->probe,
+                                                                    .local = &server->batch});
+}
+
+static void look_after(struct session *session)
+{
+    const struct door *door = session->door;
+    struct vbl_conn_info info = VBL_INIT(info);
+    session->quiet_s += session->quiet_s < INT_MAX;
+    /* A pause holds back the news that the connection has ended. */
+    if (session->paused && vbl_conn_info(session->conn, &info) == 0 && *info.error) {
+        vbl_9p_end_session(session, false);
+    } else if (!session->msize && session->quiet_s > VERSION_WITHIN_S) {
+        vbl_9p_log(session, VBL_LOG_WARNING, "is dropped: it agreed on no version within %d s",
+                   VERSION_WITHIN_S);
+        vbl_9p_end_session(session, false);
+    } else if (session->msize && door->wire == WIRE_RDMA && door->liveness_ms > 0 &&
+               session->quiet_s > door->liveness_ms / 1000) {
+        probe(session);
+    }
+}
+
+void vbl_9p_tick(vbl_9p_server *server)
+{
+    for (struct session *session = LIST_FIRST(&server->sessions); session;
+         session = LIST_NEXT(session, node))
+        if (!session->ending)
+            look_after(session);
+}
+
+void vbl_9p_stop(vbl_9p_server *server)
+{
+    for (struct door *door = server->doors; door; door = door->next) {
+        if (door->listener)
+            vbl_listener_close(door->listener);
+        door->listener = NULL;
+    }
+    for (struct session *session = LIST_FIRST(&server->sessions); session;
+         session = LIST_NEXT(session, node))
+        vbl_9p_end_session(session, true);
+}
