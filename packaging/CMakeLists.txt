@@ -9,4 +9,10 @@ install(FILES cmake/verbline-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/verbline-c
 
 if(VERBLINE_COMMAND)
   install(TARGETS verbline_command)
+  install(FILES man/verbline.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+          RENAME verbline)
+  if(VERBLINE_9P)
+    install(FILES verbline-9p@.service DESTINATION lib/systemd/system)
+  endif()
 endif()

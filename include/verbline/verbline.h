@@ -10,8 +10,8 @@
  * inherited ones it may only call vbl_loop_close, which does nothing there.
  *
  * Structs.  Every option and result struct starts with its own size: declare it with VBL_INIT.
- * In options, 0 (or a NULL struct) means the default, and VBL_OFF means zero or none. A field's
- * comment gives its default after the last semicolon. */
+ * In options, 0 (or a NULL struct) means the default, and VBL_OFF means zero or none. An option's
+ * comment ends with its default. */
 #ifndef VERBLINE_H
 #define VERBLINE_H
 

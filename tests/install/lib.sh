@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# What the suites install, package and aarch64 share. Sourced with the build folder as $1.
+source tests/cli/lib.sh
+
+top=$PWD
+version=$(sed -n 's/^project(verbline VERSION \([^ ]*\) .*/\1/p' CMakeLists.txt)
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export PYTHONDONTWRITEBYTECODE=1
+
+check() {
+    local name
+    for name; do run "$name" "$name"; done
+}
+
+copy_user() {
+    cp "$top"/tests/{installed_user.c,install/{protocols.c,CMakeLists.txt}} . || exit
+}
+
+# moves_a_message COMMAND...
+moves_a_message() {
+    exits 0 "$@" 'a message'
+    same client.out <(echo "$version shm a message")
+}
+
+# with_cmake OPTION...: builds and runs a user's project.
+with_cmake() {
+    copy_user
+    exits 0 cmake -B build "$@"
+    exits 0 cmake --build build
+    moves_a_message build/user
+    moves_a_message build/user_static
+    exits 0 build/protocols
+    exits 0 build/protocols_static
+    exits 0 readelf -d build/user
+    has client.out 'libverbline\.so\.0'
+    exits 0 readelf -d build/{user,protocols}_static
+    lacks client.out libverbline
+}
+
+# lacks FILE REGEX
+lacks() {
+    ! grep -E -- "$2" "$1" || die "$1 has /$2/"
+}

@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# The Debian packages, the source archive and FetchContent, from outside the checkout. Nothing is
+# installed on this machine: package.sh BUILD
+# shellcheck disable=SC2046,SC2317 # pkg-config prints words; `check` calls the tests
+source tests/install/lib.sh
+patience=500
+made=$work/made root=$work/root
+
+packages_build() {
+    local file
+    cd "$top" && packaging/build "$made" >/dev/null || exit
+    for file in {verbline,libverbline{0,-9p0,-rpc0,-dev}}_"$version"_; do
+        dpkg-deb -x "$made/$file"*.deb "$root" || exit
+    done
+}
+
+packages_run_no_script() {
+    local file
+    for file in "$made"/*.deb; do
+        dpkg-deb --ctrl-tarfile "$file" | tar t >control || exit
+        lacks control '(pre|post)(inst|rm)'
+    done
+    (cd "$root" && find . -path '*systemd*' ! -type d) >units
+    same units <(echo ./usr/lib/systemd/system/verbline-9p@.service)
+}
+
+packages_link_with_pkg_config() {
+    local libdir
+    libdir=$(echo "$root"/usr/lib/*-linux-*)
+    copy_user
+    cc installed_user.c $(PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_PATH=$libdir/pkgconfig \
+        pkg-config --cflags --libs verbline) || exit
+    moves_a_message env LD_LIBRARY_PATH="$libdir" ./a.out
+}
+
+packages_link_with_find_package() {
+    with_cmake -DCMAKE_PREFIX_PATH="$root/usr"
+}
+
+packaged_command_moves_files() {
+    verbline=$root/usr/bin/verbline transfer 127.0.0.1:0 shm
+}
+
+# The repository is made from the archive, so that it has what is not committed yet.
+fetch_content_links() {
+    tar xf "$made/verbline-$version.tar.gz" && mv "verbline-$version" repository || exit
+    git -C repository init -qb main && git -C repository add . &&
+        git -C repository -c user.name=test -c user.email=test@localhost commit -qm test || exit
+    with_cmake -DURL="file://$PWD/repository"
+    # It brings neither its command and tests nor anything to install.
+    lacks <(find build/_deps/verbline-build) '/(cli|tests|examples)$'
+    exits 0 cmake --install build --prefix installed
+    same <(find installed ! -type d) <(echo installed/bin/user_static)
+}
+
+check packages_build
+[ $failures != 0 ] || check packages_run_no_script packages_link_with_pkg_config \
+    packages_link_with_find_package packaged_command_moves_files fetch_content_links
+finish
