@@ -95,7 +95,7 @@ static void help(FILE *out, const struct command *first, const struct command *e
     unsigned options = COMMON_OPTIONS;
     fputs("Usage:\n", out);
     for (const struct command *command = first; command < end; command++) {
-        fprintf(out, "  verbline %s %-*s%s\n", command->name, 24 - (int)strlen(command->name),
+        fprintf(out, "  verbline %s %-*s  %s\n", command->name, 22 - (int)strlen(command->name),
                 command->operands->usage, command->summary);
         options |= command->options;
     }

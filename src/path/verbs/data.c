@@ -6,13 +6,7 @@
  * credit for that next SEND, so the ends cannot starve each other, nor answer grants with grants
  * for ever. */
 #include "path/verbs/qp.h"
-
-#define HEAD 4
-#define GRANT_MASK 0xffffU
-#define GRANT_ONLY (1U << 16) /* costs the token */
-#define TOKEN (1U << 17)      /* gives the peer's token back */
-#define HUNGRY (1U << 18)     /* more is waiting: grant all you can */
-#define SURPLUS (1U << 19)    /* empty, to use up a credit: a posted receive cannot be recalled */
+#include "path/verbs/send_word.h"
 
 #define ACTIVE_TARGET 8U   /* credit for a peer that is neither idle nor hungry */
 #define CASUAL_LEASES 256U /* past so many, a peer must first show that it is active */
