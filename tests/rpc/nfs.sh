@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Linux's NFS server and client against ours, over RDMA: nfs.sh BUILD_DIR NFS_PROGRAMS short|long
+# Linux's NFS server and client against ours, over RDMA: nfs.sh BUILD_DIR NFS_PROGRAMS
 # shellcheck disable=SC2317 # tests are called through `run`
 [ -e /run/lab/boot ] || exit 1
 # shellcheck source=../cli/lib.sh
 . "$(dirname "$0")/../cli/lib.sh"
 
-programs=${2:?the second argument is the folder that fetch-nfs printed} form=${3:-long}
+programs=${2:?the second argument is the folder that fetch-nfs printed}
 host=198.51.100.1 export=$TMPDIR/export nfs_user=$build/tests/rpc/nfs_user
 PATH=$PATH:$programs/sbin:$programs/usr/sbin
 
@@ -99,16 +99,10 @@ start_nfsd >"$work/nfsd.log" 2>&1
 started=$?
 [ $started = 0 ] || die "FAIL setup: $(tr '\n' ' ' <"$work/nfsd.log")"
 run pings_nfsd pings_nfsd
-tests=('null_*' 'readdirplus_*' '*_placed_directly' '*_with_marks')
-[ "$form" = short ] || tests=()
-"$build/tests/rpc/nfs_client" "rdma://$host:20049" "tcp://$host:20048" "$export" "${tests[@]}" ||
+"$build/tests/rpc/nfs_client" "rdma://$host:20049" "tcp://$host:20048" "$export" ||
     failures=$((failures + 1))
 
 sizes=(0 1 2 3 4 5 1023 1025 3900 4095 4096 4097 65537 1048575 1048576 1048577)
-if [ "$form" = short ]; then
-    run linux_mounts_ours linux_mounts_ours 40 "${sizes[@]}" 4000003
-else
-    run linux_mounts_ours linux_mounts_ours 300 "${sizes[@]}" 5000002 20000001
-    run linux_sweeps_the_inline_limit linux_sweeps_the_inline_limit
-fi
+run linux_mounts_ours linux_mounts_ours 300 "${sizes[@]}" 5000002 20000001
+run linux_sweeps_the_inline_limit linux_sweeps_the_inline_limit
 finish

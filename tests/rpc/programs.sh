@@ -7,9 +7,7 @@
 examples=$build/examples/rpc rdma_ip=${2:-} form=${3:-long}
 
 # Headers take under 160 bytes, so these cover 64 bytes each side of the inline limit, both ways.
-step=1
-[ "$form" = long ] || step=9
-mapfile -t sizes < <(seq 0 5 && seq $((4096 - 160 - 64)) $step $((4096 + 64)))
+mapfile -t sizes < <(seq 0 5 && seq $((4096 - 160 - 64)) $((4096 + 64)))
 sizes+=(65535 65536 4194304)
 [ "$form" = short ] || sizes+=(1048577 4194303)
 
