@@ -28,24 +28,34 @@ static inline bool vbl_listed(const struct vbl_list *node)
     return node->next != NULL;
 }
 
+/* These two are for a node that is known to be on no list, or on one. */
+static inline void vbl_list_append(struct vbl_list *list, struct vbl_list *node)
+{
+    struct vbl_list *last = list->prev;
+    node->next = list;
+    last->next = list->prev = node;
+    node->prev = last;
+}
+
+static inline void vbl_list_unlink(struct vbl_list *node)
+{
+    struct vbl_list *next = node->next, *prev = node->prev;
+    prev->next = next;
+    next->prev = prev;
+    node->next = NULL;
+}
+
 /* Appends the node, unless it is on a list already. */
 static inline void vbl_list_add(struct vbl_list *list, struct vbl_list *node)
 {
-    if (vbl_listed(node))
-        return;
-    node->next = list;
-    node->prev = list->prev;
-    list->prev->next = node;
-    list->prev = node;
+    if (!vbl_listed(node))
+        vbl_list_append(list, node);
 }
 
 static inline void vbl_list_remove(struct vbl_list *node)
 {
-    if (!vbl_listed(node))
-        return;
-    node->prev->next = node->next;
-    node->next->prev = node->prev;
-    node->next = NULL;
+    if (vbl_listed(node))
+        vbl_list_unlink(node);
 }
 
 /* Removes and returns the first node, or NULL. */

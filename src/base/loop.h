@@ -147,15 +147,19 @@ void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io);
 static inline void vbl_loop_enlist(struct vbl_loop *loop, struct vbl_list *list,
                                    struct vbl_list *node)
 {
-    vbl_list_add(list, node);
+    if (vbl_listed(node))
+        return;
+    vbl_list_append(list, node);
     if (loop->must_signal)
         vbl_loop_signal(loop);
 }
 
 static inline void vbl_schedule(struct vbl_loop *loop, struct vbl_task *task)
 {
-    if (task->chore) {
-        vbl_list_add(&loop->chores, &task->node);
+    if (vbl_listed(&task->node))
+        return;
+    if (VBL_RARELY(task->chore)) {
+        vbl_list_append(&loop->chores, &task->node);
         task = &loop->chores_turn;
     }
     vbl_loop_enlist(loop, &loop->tasks, &task->node);
@@ -180,8 +184,7 @@ static inline void vbl_cancel(struct vbl_task *task)
 static inline void vbl_poller_touch(struct vbl_loop *loop, struct vbl_poller *poller)
 {
     poller->busy = loop->moved = true;
-    if (!vbl_listed(&poller->node))
-        vbl_loop_enlist(loop, &loop->pollers, &poller->node);
+    vbl_loop_enlist(loop, &loop->pollers, &poller->node);
 }
 
 static inline void vbl_alarm_at(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t at)

@@ -30,7 +30,8 @@ typedef bool vbl_steward(vbl_conn *conn, struct vbl_event *event);
 struct vbl_conn {
     struct vbl_loop *loop;
     struct vbl_link *link;
-    struct vbl_access *access; /* NULL until it is used */
+    struct vbl_path *claimable; /* the link's, if a packet can be written straight into it */
+    struct vbl_access *access;  /* NULL until it is used */
     struct vbl_task turn;
     struct vbl_task tidy; /* once the user is done with a batch */
     struct vbl_task ack;

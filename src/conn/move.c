@@ -13,6 +13,7 @@ static struct vbl_link *take_link(vbl_conn *conn)
     if (conn->access)
         vbl_access_leave(conn->access);
     conn->link = NULL;
+    conn->claimable = NULL;
     conn->counters.doorbells += link->path->doorbells;
     if (link->path->facts.kind == VBL_RDMA)
         conn->facts = link->path->facts;
@@ -74,6 +75,7 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
     if (conn->link)
         vbl_list_add(&conn->former, &take_link(conn)->node);
     conn->link = link;
+    conn->claimable = path->ops->claim && !link->tls ? path : NULL;
     conn->epoch = use->epoch;
     conn->encrypted = link->tls != NULL;
     /* Shared memory that was found by an IP address keeps that: its own name tells nothing. */
@@ -95,7 +97,7 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
     if (path->ops->watch && conn->settings.options.liveness_ms)
         path->ops->watch(path, conn->settings.options.liveness_ms);
     vbl_conn_watch_progress(conn);
-    use->offset = vbl_stream_rewind(&conn->stream, path->ops->claim && !link->tls);
+    use->offset = vbl_stream_rewind(&conn->stream, conn->claimable && path->facts.kind == VBL_SHM);
     if (!conn->settings.raw)
         vbl_link_say(link, VBL_PACKET_USE, use);
     vbl_conn_transmit(conn, true);

@@ -59,7 +59,7 @@ size_t vbl_queued(const vbl_conn *conn)
 bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit)
 {
     uint64_t queued = conn->stream.queue.end - conn->stream.acked;
-    return !queued || queued + size <= limit;
+    return queued + size <= limit || !queued;
 }
 
 int vbl_conn_refuse(vbl_conn *conn, size_t size)
@@ -80,13 +80,11 @@ int vbl_conn_refuse(vbl_conn *conn, size_t size)
     return vbl_refuse(-EAGAIN, "the send queue is full (wait for VBL_WRITABLE)");
 }
 
-static inline int admit(vbl_conn *conn, size_t size)
+static inline bool admits(vbl_conn *conn, size_t size)
 {
     conn->reserved = 0;
-    if (conn->may_send && size <= conn->max_message &&
-        vbl_conn_has_room(conn, VBL_RECORD_HEAD + size, conn->settings.options.send_queue))
-        return 0;
-    return vbl_conn_refuse(conn, size);
+    return conn->may_send && size <= conn->max_message &&
+           vbl_conn_has_room(conn, VBL_RECORD_HEAD + size, conn->settings.options.send_queue);
 }
 
 static inline void count(vbl_conn *conn, size_t size)
@@ -109,21 +107,6 @@ static inline int queued(vbl_conn *conn, size_t size, int flags)
     return 0;
 }
 
-static inline bool send_direct(vbl_conn *conn, const void *data, size_t size)
-{
-    if (!conn->link || !vbl_stream_is_direct(&conn->stream, &conn->link->wire, size))
-        return false;
-    struct vbl_path *path = conn->link->path;
-    size_t whole = VBL_PACKET_HEAD + VBL_RECORD_HEAD + size;
-    uint8_t *to = path->ops->claim(path, whole);
-    if (!to)
-        return false;
-    vbl_stream_write_direct(&conn->stream, to, data, size);
-    path->ops->publish(path, whole);
-    count(conn, size);
-    return true;
-}
-
 static inline int commit(vbl_conn *conn, size_t size, int flags)
 {
     vbl_put32(conn->stream.queue.room, (uint32_t)size);
@@ -136,19 +119,66 @@ static int check_flags(int flags, int allowed)
     return flags & ~allowed ? vbl_refuse(-EINVAL, "a flag is set that this call does not take") : 0;
 }
 
-int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
+VBL_APART static int send_as_part(vbl_conn *conn, const void *data, size_t size, int flags)
 {
-    if (flags & ~VBL_MORE)
-        return vbl_sendv(conn, &(struct vbl_part){data, size, flags & ~VBL_MORE}, 1, (void *)data,
-                         flags & VBL_MORE);
-    int code = admit(conn, size);
-    if (code || (!flags && send_direct(conn, data, size)))
-        return code;
+    return vbl_sendv(conn, &(struct vbl_part){data, size, flags & ~VBL_MORE}, 1, (void *)data,
+                     flags & VBL_MORE);
+}
+
+VBL_APART static int send_by_queue(vbl_conn *conn, const void *data, size_t size, int flags)
+{
     struct vbl_sendq *queue = &conn->stream.queue;
     if (!vbl_sendq_prepare(queue, VBL_RECORD_HEAD + size, 0))
         return VBL_NO_MEMORY();
     vbl_copy(queue->room + VBL_RECORD_HEAD, data, size);
     return commit(conn, size, flags);
+}
+
+__attribute__((always_inline)) static inline bool send_direct(vbl_conn *conn, const void *data,
+                                                              size_t size)
+{
+    struct vbl_path *path = conn->claimable;
+    size_t whole = VBL_PACKET_HEAD + VBL_RECORD_HEAD + size;
+    uint8_t *to = path->ops->claim(path, whole);
+    if (!to)
+        return false;
+    vbl_stream_write_direct(&conn->stream, to, data, size);
+    path->ops->publish(path, whole);
+    return true;
+}
+
+/* The copy for the log is made while the message is on its way. */
+VBL_APART static int send_logged(vbl_conn *conn, const void *data, size_t size)
+{
+    struct vbl_stream *stream = &conn->stream;
+    if (!vbl_sendq_prepare(&stream->queue, VBL_RECORD_HEAD + size, 0) ||
+        !send_direct(conn, data, size))
+        return send_by_queue(conn, data, size, 0);
+    vbl_sendq_add_sent(&stream->queue, data, size);
+    count(conn, size);
+    return 0;
+}
+
+VBL_APART static int send_unlogged(vbl_conn *conn, const void *data, size_t size)
+{
+    if (!send_direct(conn, data, size))
+        return send_by_queue(conn, data, size, 0);
+    struct vbl_sendq *queue = &conn->stream.queue;
+    queue->base = queue->sent = queue->end += VBL_RECORD_HEAD + size;
+    count(conn, size);
+    return 0;
+}
+
+VBL_APART int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
+{
+    if (flags & ~VBL_MORE)
+        return send_as_part(conn, data, size, flags);
+    if (!admits(conn, size))
+        return vbl_conn_refuse(conn, size);
+    if (flags || !data || !conn->claimable ||
+        !vbl_stream_is_direct(&conn->stream, &conn->link->wire, size))
+        return send_by_queue(conn, data, size, flags);
+    return conn->stream.lossless ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
 }
 
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags)
@@ -164,8 +194,8 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
         else
             copied += parts[i].size;
     }
-    if (code || (code = admit(conn, size)))
-        return code;
+    if (code || !admits(conn, size))
+        return code ? code : vbl_conn_refuse(conn, size);
     struct vbl_sendq *queue = &conn->stream.queue;
     if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD + copied, 0, 2 * borrowed + 1))
         return VBL_NO_MEMORY();
@@ -189,9 +219,8 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
 
 int vbl_reserve(vbl_conn *conn, size_t size, void **room)
 {
-    int code = admit(conn, size);
-    if (code)
-        return code;
+    if (!admits(conn, size))
+        return vbl_conn_refuse(conn, size);
     /* With as much slack again, short commits cannot leave blocks mostly empty. */
     if (!vbl_sendq_prepare(&conn->stream.queue, VBL_RECORD_HEAD + size, size))
         return VBL_NO_MEMORY();

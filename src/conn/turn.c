@@ -127,21 +127,24 @@ static bool receive_singles(vbl_conn *conn)
 {
     struct vbl_link *link = conn->link;
     struct vbl_stream *stream = &conn->stream;
-    if (!link || link->path->raw || link->wire.in.size ||
+    if (!link || link->tls || link->path->raw || link->wire.in.size ||
         !vbl_stream_is_between(stream, &link->wire))
         return false;
-    while (!vbl_batch_full(&conn->loop->batch)) {
-        int got = vbl_link_recv(link);
-        if (got <= 0)
-            return !got;
-        if (!vbl_stream_take_single(stream, &link->wire))
-            return false;
-        conn->lent = true;
-    }
-    return false;
+    struct vbl_batch *batch = &conn->loop->batch;
+    struct vbl_path *path = link->path;
+    int (*recv)(struct vbl_path *, struct vbl_span *) = path->ops->recv;
+    struct vbl_event *first = batch->events + batch->count, *end = batch->events + batch->max;
+    struct vbl_event *event = first;
+    int got = 1;
+    while (event < end && (got = recv(path, &link->wire.in)) > 0 &&
+           vbl_stream_take_single(stream, &link->wire, event))
+        event++;
+    batch->count += (int)(event - first);
+    conn->lent |= event > first;
+    return !got;
 }
 
-static void receive(vbl_conn *conn)
+VBL_APART static void receive(vbl_conn *conn)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
     struct vbl_batch *batch = &conn->loop->batch;
@@ -353,7 +356,9 @@ static void tidy(struct vbl_task *task)
 
 static void acknowledge(struct vbl_task *task)
 {
-    vbl_conn_transmit(VBL_OWNER(task, vbl_conn, ack), true);
+    vbl_conn *conn = VBL_OWNER(task, vbl_conn, ack);
+    vbl_stream_trim(&conn->stream);
+    vbl_conn_transmit(conn, true);
 }
 
 void vbl_conn_init_tasks(vbl_conn *conn)

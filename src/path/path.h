@@ -68,8 +68,7 @@ struct vbl_path_ops {
     bool (*drained)(struct vbl_path *path);
     /* Receives straight into the caller's memory. If that gives 0, recv has the reason. */
     size_t (*recv_into)(struct vbl_path *path, void *to, size_t size);
-    /* Room for `size` bytes in the path's own memory, or NULL; publish sends them. Only a path
-     * that cannot fail while both ends live has these, because such bytes are in no log. */
+    /* Room for `size` bytes in the path's own memory, or NULL; publish sends them. */
     uint8_t *(*claim)(struct vbl_path *path, size_t size);
     void (*publish)(struct vbl_path *path, size_t size);
 };

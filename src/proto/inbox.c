@@ -326,11 +326,3 @@ void vbl_inbox_cut(struct vbl_inbox *inbox)
     inbox->state = VBL_INBOX_BETWEEN;
     inbox->left = 0;
 }
-
-void vbl_inbox_release(struct vbl_inbox *inbox)
-{
-    inbox->bulky = false;
-    inbox->last_user_buffer = NULL;
-    if (inbox->lent)
-        vbl_block_put_all(inbox->cache, &inbox->lent);
-}

@@ -55,13 +55,22 @@ static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
     return vbl_batch_full(inbox->batch) || inbox->bulky || inbox->state == VBL_INBOX_LARGE;
 }
 
-static inline void vbl_inbox_emit(struct vbl_inbox *inbox, const void *data, size_t size)
+static inline void vbl_inbox_emit_at(struct vbl_inbox *inbox, struct vbl_event *event,
+                                     const void *data, size_t size)
 {
-    struct vbl_batch *batch = inbox->batch;
-    batch->events[batch->count++] = (struct vbl_event){
-        .type = VBL_MESSAGE, .conn = inbox->conn, .user = inbox->user, .data = data, .size = size};
+    event->type = VBL_MESSAGE;
+    event->status = 0;
+    event->conn = inbox->conn;
+    event->user = inbox->user;
+    event->data = data;
+    event->size = size;
     inbox->messages++;
     inbox->bytes += size;
+}
+
+static inline void vbl_inbox_emit(struct vbl_inbox *inbox, const void *data, size_t size)
+{
+    vbl_inbox_emit_at(inbox, &inbox->batch->events[inbox->batch->count++], data, size);
 }
 
 /* These return 0, -EPROTO, -EMSGSIZE or -ENOMEM. The first two stop at a stall or a yield. */
@@ -88,6 +97,12 @@ void vbl_inbox_cut(struct vbl_inbox *inbox);
 /* Keeps a block until the next release. */
 void vbl_inbox_lend(struct vbl_inbox *inbox, struct vbl_block *block);
 /* The user is done with the last batch. */
-void vbl_inbox_release(struct vbl_inbox *inbox);
+static inline void vbl_inbox_release(struct vbl_inbox *inbox)
+{
+    inbox->bulky = false;
+    inbox->last_user_buffer = NULL;
+    if (inbox->lent)
+        vbl_block_put_all(inbox->cache, &inbox->lent);
+}
 
 #endif

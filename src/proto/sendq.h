@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #include "base/block.h"
+#include "proto/record.h"
 
 struct vbl_segment {
     struct vbl_segment *next;
@@ -51,6 +52,26 @@ static inline void vbl_sendq_commit(struct vbl_sendq *queue, size_t size)
     queue->tail->size += size;
     queue->room += size;
     queue->end += size;
+}
+
+/* Logs a message that has been sent, as has all before it. There must be room. */
+static inline void vbl_sendq_add_sent(struct vbl_sendq *queue, const void *data, size_t size)
+{
+    if (!queue->tail_grows)
+        vbl_sendq_start_segment(queue);
+    uint8_t *record = queue->room;
+    struct vbl_segment *tail = queue->cursor = queue->tail;
+    queue->cursor_offset = tail->size += VBL_RECORD_HEAD + size;
+    queue->sent = queue->end += VBL_RECORD_HEAD + size;
+    queue->room = record + VBL_RECORD_HEAD + size;
+    vbl_put32(record, (uint32_t)size);
+    memcpy(record + VBL_RECORD_HEAD, data, size);
+}
+
+/* Whether it has at most one segment, which nobody waits for. */
+static inline bool vbl_sendq_is_light(const struct vbl_sendq *queue)
+{
+    return !queue->head || (queue->head == queue->tail && queue->tail_grows);
 }
 
 struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size);

@@ -7,7 +7,7 @@ void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_messa
     stream->inbox.max_message = max_message;
 }
 
-static void trim(struct vbl_stream *stream)
+void vbl_stream_trim(struct vbl_stream *stream)
 {
     struct vbl_sendq *queue = &stream->queue;
     vbl_sendq_trim(queue, stream->lossless ? queue->sent : VBL_MIN(stream->acked, queue->sent));
@@ -18,7 +18,7 @@ uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless)
     stream->sent_most = VBL_MAX(stream->sent_most, stream->queue.sent);
     vbl_sendq_seek(&stream->queue, stream->acked);
     stream->lossless = lossless;
-    trim(stream);
+    vbl_stream_trim(stream);
     stream->in_step = false;
     /* What we told on the old path may not have arrived. */
     stream->told_received = 0;
@@ -40,7 +40,7 @@ int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked)
     if (acked < stream->acked || acked > VBL_MAX(stream->sent_most, stream->queue.sent))
         return -EPROTO;
     stream->acked = acked;
-    trim(stream);
+    vbl_stream_trim(stream);
     return 0;
 }
 
@@ -136,7 +136,7 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
     vbl_sendq_advance(&stream->queue, size - head);
     /* While replaying, the acknowledgement can be ahead of us. */
     if (stream->lossless || stream->acked > stream->queue.base)
-        trim(stream);
+        vbl_stream_trim(stream);
 }
 
 int vbl_stream_detach(struct vbl_stream *stream, struct vbl_wire *wire)

@@ -41,6 +41,8 @@ uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless);
 int vbl_stream_expect(struct vbl_stream *stream, uint64_t offset);
 /* Fails with -EPROTO if it covers bytes that were never sent. */
 int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked);
+/* Lets go of what need not be sent again. */
+void vbl_stream_trim(struct vbl_stream *stream);
 
 /* Takes a DATA packet's head. Fails with -EPROTO. */
 static inline int vbl_stream_head(struct vbl_stream *stream, const struct vbl_packet *packet)
@@ -59,28 +61,39 @@ static inline bool vbl_stream_is_between(const struct vbl_stream *stream,
                                          const struct vbl_wire *wire)
 {
     const struct vbl_inbox *inbox = &stream->inbox;
-    return !(wire->in_body | wire->in_head_size | stream->repeats | inbox->state |
+    return stream->in_step &&
+           !(wire->in_body | wire->in_head_size | stream->repeats | inbox->state |
              inbox->word_size | inbox->backlog) &&
-           !(inbox->paused || inbox->stream || inbox->discard || inbox->ended || inbox->closed);
+           !(inbox->paused | inbox->stream | inbox->discard | inbox->ended | inbox->closed);
 }
 
-/* Then takes the bytes at hand if they are just one good packet with one message. */
-static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_wire *wire)
+/* Then takes the bytes at hand if they are just one good packet with one message.
+ * It leaves the log's last block for the next send, so vbl_stream_trim must follow in time. */
+static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_wire *wire,
+                                          struct vbl_event *event)
 {
     const size_t heads = VBL_PACKET_HEAD + VBL_RECORD_HEAD;
     const uint8_t *bytes = wire->in.data;
-    size_t size = wire->in.size - heads;
-    if (wire->in.size < heads || size >= stream->inbox.large || size > stream->inbox.max_message ||
-        vbl_get32(bytes) != (VBL_RECORD_HEAD + size) << 8 ||
-        vbl_get32(bytes + VBL_PACKET_HEAD) != size)
+    size_t size = wire->in.size - heads; /* huge if there is less */
+    if (size > stream->inbox.max_message || size >= stream->inbox.large)
         return false;
-    struct vbl_packet packet = {
-        .size = VBL_RECORD_HEAD + size, .ack = vbl_get32(bytes + 4), .limit = vbl_get32(bytes + 8)};
-    if (vbl_stream_head(stream, &packet))
+    uint64_t received = stream->received + VBL_RECORD_HEAD + size;
+    uint32_t acked = vbl_get32(bytes + 4) - (uint32_t)stream->acked;
+    uint32_t allowed = vbl_get32(bytes + 8) - (uint32_t)stream->peer_limit;
+    if (vbl_get32(bytes) != (VBL_RECORD_HEAD + size) << 8 ||
+        vbl_get32(bytes + VBL_PACKET_HEAD) != size || received > stream->limit)
         return false;
-    stream->received += packet.size;
+    if (acked | allowed) {
+        if (allowed > INT32_MAX || stream->acked + acked > stream->queue.sent)
+            return false;
+        stream->peer_limit += allowed;
+        stream->acked += acked;
+        if (!vbl_sendq_is_light(&stream->queue))
+            vbl_stream_trim(stream);
+    }
+    stream->received = received;
     wire->in.size = 0;
-    vbl_inbox_emit(&stream->inbox, bytes + heads, size);
+    vbl_inbox_emit_at(&stream->inbox, event, bytes + heads, size);
     return true;
 }
 
@@ -98,9 +111,9 @@ static inline void vbl_stream_open_window(struct vbl_stream *stream)
 /* Whether the peer should hear from us now, not only before we sleep. */
 static inline bool vbl_stream_must_tell(const struct vbl_stream *stream)
 {
-    size_t step = stream->window / 4;
-    return stream->received - stream->told_received >= VBL_MIN(step, 256 * VBL_KIB) ||
-           stream->limit - stream->told_limit >= step;
+    uint64_t untold = stream->received - stream->told_received;
+    return untold >= 256 * VBL_KIB || untold >= stream->window / 4 ||
+           stream->limit - stream->told_limit >= stream->window / 4;
 }
 
 static inline uint64_t vbl_stream_sendable(const struct vbl_stream *stream)
@@ -119,25 +132,23 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
 /* Moves the rest of a half-sent packet to the wire, which then needs the stream no more. */
 int vbl_stream_detach(struct vbl_stream *stream, struct vbl_wire *wire);
 
-/* Whether a message may skip the log: see vbl_stream_write_direct. */
+/* Whether a message can go as a packet of its own, with nothing waiting before it. */
 static inline bool vbl_stream_is_direct(const struct vbl_stream *stream,
                                         const struct vbl_wire *wire, size_t size)
 {
-    return stream->lossless && !stream->queue.head && !wire->said && !vbl_wire_in_packet(wire) &&
-           stream->queue.end + VBL_RECORD_HEAD + size <= VBL_MIN(stream->peer_limit, stream->hold);
+    uint64_t end = stream->queue.end + VBL_RECORD_HEAD + size;
+    return stream->queue.sent == stream->queue.end && end <= stream->peer_limit &&
+           end <= stream->hold && !((uintptr_t)wire->said | wire->out_head_left | wire->out_body);
 }
 
-/* Writes a whole packet with one message, in memory that the path is about to send. */
+/* Writes that packet, in memory that the path is about to send. `data` is not NULL. */
 static inline void vbl_stream_write_direct(struct vbl_stream *stream, uint8_t *to, const void *data,
                                            size_t size)
 {
-    vbl_copy(to + VBL_PACKET_HEAD + VBL_RECORD_HEAD, data, size);
-    vbl_packet_head(to, VBL_RECORD_HEAD + size, stream->received, stream->limit);
+    vbl_packet_head(to, VBL_RECORD_HEAD + size, stream->told_received = stream->received,
+                    stream->told_limit = stream->limit);
     vbl_put32(to + VBL_PACKET_HEAD, (uint32_t)size);
-    stream->told_received = stream->received;
-    stream->told_limit = stream->limit;
-    struct vbl_sendq *queue = &stream->queue;
-    queue->base = queue->sent = queue->end += VBL_RECORD_HEAD + size;
+    memcpy(to + VBL_PACKET_HEAD + VBL_RECORD_HEAD, data, size);
 }
 
 #endif

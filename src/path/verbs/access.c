@@ -56,7 +56,7 @@ static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie
     *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie};
     request->wr_id = (uintptr_t)send | VBL_WR_ACCESS;
     request->send_flags = IBV_SEND_SIGNALED;
-    qp->unsignalled = 0;
+    vbl_qp_signalled(qp);
     qp->access.posted++;
     vbl_qp_post_sends(qp, request);
     vbl_poller_touch(qp->path.loop, &qp->nic->poller);

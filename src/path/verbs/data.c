@@ -11,7 +11,6 @@
 #define ACTIVE_TARGET 8U   /* credit for a peer that is neither idle nor hungry */
 #define CASUAL_LEASES 256U /* past so many, a peer must first show that it is active */
 #define CHAIN 16U          /* work requests per doorbell */
-#define INLINE_MAX 256
 #define IDLE_AFTER (100 * VBL_MS)
 
 /* ---- Sending ---- */
@@ -21,7 +20,7 @@ struct chain {
     struct ibv_sge parts[CHAIN];
     unsigned count;
     bool holds_buffers;
-    uint8_t inlined[INLINE_MAX];
+    uint8_t inlined[VBL_INLINE_MAX];
 };
 
 static struct vbl_buffer *take_send_buffer(struct vbl_qp *qp)
@@ -32,20 +31,37 @@ static struct vbl_buffer *take_send_buffer(struct vbl_qp *qp)
     return qp->own_buffer;
 }
 
-/* Returns what it was. */
-static const struct vbl_posted_send *retire_send(struct vbl_qp *qp)
+/* Retires the oldest so many. */
+static void retire_sends(struct vbl_qp *qp, unsigned count)
 {
-    const struct vbl_posted_send *send = vbl_qp_pop_send(qp);
-    if (send->buffer == qp->own_buffer)
-        qp->own_in_use = false;
-    else if (send->buffer)
-        vbl_pool_give(&qp->nic->pool, send->buffer, true);
-    return send;
+    for (; count && qp->buffers_out; count--) {
+        struct vbl_posted_send *send = vbl_qp_pop_send(qp);
+        if (send->buffer == qp->own_buffer)
+            qp->own_in_use = false;
+        else if (send->buffer)
+            vbl_pool_give(&qp->nic->pool, send->buffer, true);
+        qp->buffers_out -= send->buffer != NULL;
+        send->buffer = NULL;
+    }
+    qp->first_send = (qp->first_send + count) % qp->send_depth;
+    qp->send_count -= count;
 }
 
 static unsigned ungranted(const struct vbl_qp *qp)
 {
     return qp->slots - 1 - qp->granted;
+}
+
+/* What the next SEND tells the peer. */
+static inline uint32_t take_news(struct vbl_qp *qp)
+{
+    uint32_t news = ungranted(qp);
+    qp->granted += news;
+    if (VBL_RARELY(qp->owes_token)) {
+        qp->owes_token = false;
+        news |= TOKEN;
+    }
+    return news;
 }
 
 /* Adds a SEND and returns where its `size` bytes go, or NULL if a completion must come first.
@@ -59,16 +75,15 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
     if (length > qp->inline_size && !(buffer = take_send_buffer(qp)))
         return NULL;
     uint8_t *bytes = buffer ? buffer->bytes : chain->inlined;
-    vbl_put32(bytes, flags | ungranted(qp) | (qp->owes_token ? TOKEN : 0));
-    qp->granted = qp->slots - 1;
-    qp->owes_token = false;
+    vbl_put32(bytes, flags | take_news(qp));
 
     struct vbl_posted_send *send = vbl_qp_push_send(qp);
     send->qp = qp;
     send->buffer = buffer;
+    qp->buffers_out += buffer != NULL;
     unsigned i = chain->count++;
     chain->holds_buffers |= buffer != NULL;
-    chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->key : 0};
+    chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->part.lkey : 0};
     struct ibv_send_wr *request = &chain->requests[i];
     *request = (struct ibv_send_wr){.wr_id = (uintptr_t)send | VBL_WR_SEND,
                                     .sg_list = &chain->parts[i],
@@ -88,10 +103,11 @@ static void start_chain(struct chain *chain)
 
 static void post_chain(struct vbl_qp *qp, struct chain *chain)
 {
-    qp->unsignalled += chain->count;
-    if (chain->holds_buffers || qp->unsignalled >= qp->send_depth / 2 || qp->path.ending) {
+    if (chain->holds_buffers || chain->count >= qp->until_signal || qp->path.ending) {
         chain->requests[chain->count - 1].send_flags |= IBV_SEND_SIGNALED;
-        qp->unsignalled = 0;
+        vbl_qp_signalled(qp);
+    } else {
+        qp->until_signal -= chain->count;
     }
     vbl_qp_post_sends(qp, chain->requests);
     start_chain(chain);
@@ -137,6 +153,59 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
     return total - gather.left;
 }
 
+static inline uint8_t *small_room(struct vbl_qp *qp)
+{
+    return qp->credit && qp->send_count < qp->send_depth && !qp->path.error.code
+               ? qp->small.bytes + HEAD
+               : NULL;
+}
+
+VBL_APART static uint8_t *look_for_room(struct vbl_qp *qp)
+{
+    vbl_qp_drain(qp);
+    return small_room(qp);
+}
+
+static uint8_t *qp_claim(struct vbl_path *path, size_t size)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (size > qp->small.most)
+        return NULL;
+    uint8_t *room = small_room(qp);
+    return room ? room : look_for_room(qp);
+}
+
+VBL_APART static void publish_signalled(struct vbl_qp *qp)
+{
+    struct vbl_posted_send *send = vbl_qp_push_send(qp);
+    struct ibv_send_wr request = qp->small.request;
+    send->qp = qp;
+    request.wr_id = (uintptr_t)send | VBL_WR_SEND;
+    request.send_flags |= IBV_SEND_SIGNALED;
+    vbl_qp_signalled(qp);
+    vbl_qp_post_sends(qp, &request);
+}
+
+static void qp_publish(struct vbl_path *path, size_t size)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    vbl_put32(qp->small.bytes, take_news(qp));
+    qp->small.part.length = (uint32_t)(HEAD + size);
+    qp->credit--;
+    qp->full = false;
+    qp->sent_lately = true;
+    if (!--qp->until_signal) {
+        publish_signalled(qp);
+        return;
+    }
+    qp->send_count++; /* a free place in the ring has no buffer, which is all that it must say */
+    struct ibv_send_wr *refused;
+    int number = ibv_post_send(qp->verbs, &qp->small.request, &refused);
+    if (number)
+        vbl_qp_fail_to_post(qp, number);
+    vbl_qp_ring(qp);
+}
+
 /* An idle end uses up its surplus credit, so that the peer can give the buffers back. */
 static void check_idle(struct vbl_alarm *alarm)
 {
@@ -179,11 +248,14 @@ static void grant(struct vbl_qp *qp, bool even_if_plenty)
         qp->has_token = false;
 }
 
-/* Posts as many of the `spare` buffers, and of new leases, as the target asks for. */
-static void restock(struct vbl_qp *qp, struct vbl_fifo *spare)
+/* Posts as many of the spent buffers, and of new leases, as the target asks for. */
+static void restock(struct vbl_qp *qp)
 {
     struct vbl_pool *pool = &qp->nic->pool;
-    unsigned held = qp->slots + qp->arrived.count + qp->lent.count;
+    struct vbl_fifo *spare = &qp->spent;
+    if (pool->leased > pool->lease_limit - pool->lease_limit / 4)
+        qp->target = VBL_MIN(qp->target, ACTIVE_TARGET); /* leave some for the others */
+    unsigned held = qp->slots + qp->arrived.count;
     unsigned wanted = qp->target + 1 > qp->slots ? qp->target + 1 - qp->slots : 0;
     while (spare->count > wanted && held + spare->count > VBL_OWN_SLOTS)
         vbl_pool_give(pool, vbl_fifo_pop(spare), true);
@@ -198,43 +270,52 @@ static void restock(struct vbl_qp *qp, struct vbl_fifo *spare)
 
 static void set_target(struct vbl_qp *qp, uint32_t flags)
 {
-    const struct vbl_pool *pool = &qp->nic->pool;
     unsigned most = qp->recv_depth - 1, usual = VBL_MIN(ACTIVE_TARGET, most);
     qp->streak = flags & SURPLUS ? 0 : VBL_MIN(qp->streak + 1, ACTIVE_TARGET);
     if (flags & SURPLUS)
         qp->target = 1;
-    else if (qp->streak < ACTIVE_TARGET && pool->leased >= CASUAL_LEASES)
+    else if (qp->streak < ACTIVE_TARGET && qp->nic->pool.leased >= CASUAL_LEASES)
         qp->target = VBL_MAX(qp->target, 1);
-    else if (pool->leased > pool->lease_limit - pool->lease_limit / 4)
-        qp->target = usual; /* leave some for the others */
     else
         qp->target = flags & HUNGRY ? most : VBL_MAX(qp->target, usual);
+}
+
+VBL_APART static void restock_and_grant(struct vbl_qp *qp)
+{
+    restock(qp);
+    grant(qp, false);
 }
 
 static void qp_release(struct vbl_path *path, bool keep_last)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (qp->lent.count <= keep_last || path->error.code)
+    if (qp->lent <= keep_last || path->error.code)
         return;
-    struct vbl_fifo spare = {0};
-    while (qp->lent.count > keep_last)
-        vbl_fifo_push(&spare, vbl_fifo_pop(&qp->lent));
-    restock(qp, &spare);
-    grant(qp, false);
+    unsigned done = qp->lent - keep_last;
+    qp->lent = keep_last;
+    if (done == qp->arrived.count)
+        vbl_fifo_join(&qp->spent, &qp->arrived);
+    else
+        while (done--)
+            vbl_fifo_push(&qp->spent, vbl_fifo_pop(&qp->arrived));
+    /* Several at a time, but early enough for the grant to ride on data. */
+    if (3 * qp->granted <= 2 * qp->target + 1)
+        restock_and_grant(qp);
 }
 
 /* ---- Completions ---- */
 
-static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
+VBL_APART static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
     uint32_t size = buffer->size, word = size < HEAD ? 0 : vbl_get32(buffer->bytes);
     bool paid = word & GRANT_ONLY ? !qp->owes_token && size == HEAD : qp->granted > 0;
     if (size < HEAD || !paid || qp->credit + (word & GRANT_MASK) > GRANT_MASK) {
         vbl_qp_fail_for_credit(qp);
-        vbl_fifo_push(&qp->lent, buffer); /* until the close */
+        vbl_fifo_push(&qp->spent, buffer); /* until the close */
         return;
     }
     qp->may_send = qp->heard = true;
+    qp->small.most = qp->inline_size && !qp->manager->post ? qp->inline_size - HEAD : 0;
     if (qp->nudge.at)
         vbl_alarm_stop(qp->path.loop, &qp->nudge);
     qp->has_token |= (word & TOKEN) != 0;
@@ -249,24 +330,51 @@ static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
     }
 
     if (size > HEAD) {
-        vbl_fifo_push(&qp->arrived, buffer);
+        vbl_qp_arrive(qp, buffer);
+    } else if (word & GRANT_ONLY) {
+        struct vbl_fifo again = {0};
+        vbl_fifo_push(&again, buffer);
+        vbl_qp_post_receives(qp, &again);
+        grant(qp, false);
     } else {
-        struct vbl_fifo spare = {0};
-        vbl_fifo_push(&spare, buffer);
-        if (word & GRANT_ONLY)
-            vbl_qp_post_receives(qp, &spare);
-        else
-            restock(qp, &spare);
+        vbl_fifo_push(&qp->spent, buffer);
+        restock(qp);
         grant(qp, word & SURPLUS);
     }
-    if (size > HEAD || qp->full)
+    if (qp->full)
         vbl_path_notify(&qp->path);
+    if (qp->access.waits)
+        vbl_qp_slot_freed(qp);
+}
+
+/* Unless the word has a flag, or the idle alarm has yet to be set. */
+static inline bool take_grant(struct vbl_qp *qp, uint32_t word)
+{
+    if ((uint64_t)qp->credit + word > GRANT_MASK || !qp->idle.at)
+        return false;
+    qp->credit += word;
+    return true;
+}
+
+/* Data with no flag from an active peer changes only the credit. */
+void vbl_qp_received(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    uint32_t word = vbl_get32(buffer->bytes);
+    if (buffer->size <= HEAD || !qp->granted || qp->streak < ACTIVE_TARGET ||
+        (word && !take_grant(qp, word))) {
+        receive_any(qp, buffer);
+        return;
+    }
+    qp->heard = true;
+    qp->granted--;
+    vbl_qp_arrive(qp, buffer);
 }
 
 static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
 {
-    while (qp->send_count && retire_send(qp) != send)
-        ;
+    unsigned before =
+        ((unsigned)(send - qp->sends) + qp->send_depth - qp->first_send) % qp->send_depth;
+    retire_sends(qp, VBL_MIN(before + 1, qp->send_count));
     grant(qp, qp->target == 1);
     if (qp->full || qp->path.ending)
         vbl_path_notify(&qp->path);
@@ -278,39 +386,45 @@ static int acquire(struct vbl_qp *qp)
 {
     struct vbl_error *error = &qp->path.error;
     qp->own_buffer = vbl_pool_take(&qp->nic->pool, error);
-    while (!error->code && qp->lent.count < VBL_OWN_SLOTS) {
+    while (!error->code && qp->spent.count < VBL_OWN_SLOTS) {
         struct vbl_buffer *buffer = vbl_pool_take(&qp->nic->pool, error);
         if (buffer)
-            vbl_fifo_push(&qp->lent, buffer);
+            vbl_fifo_push(&qp->spent, buffer);
     }
     return error->code;
 }
 
 static void start(struct vbl_qp *qp)
 {
-    struct vbl_fifo own = qp->lent;
-    qp->lent.count = 0;
+    /* It completes only if it fails, and then as a probe would. */
+    qp->small.request = (struct ibv_send_wr){.wr_id = (uintptr_t)qp | VBL_WR_PROBE,
+                                             .sg_list = &qp->small.part,
+                                             .num_sge = 1,
+                                             .opcode = IBV_WR_SEND,
+                                             .send_flags = IBV_SEND_INLINE};
+    qp->small.part.addr = (uintptr_t)qp->small.bytes;
     qp->has_token = true;
+    vbl_qp_signalled(qp);
     qp->idle.ring = check_idle;
     set_target(qp, 0);
-    restock(qp, &own);
+    restock(qp);
 }
 
 static void give_back(struct vbl_qp *qp)
 {
-    struct vbl_fifo *fifos[] = {&qp->posted, &qp->arrived, &qp->lent};
-    unsigned held = qp->slots + qp->arrived.count + qp->lent.count;
+    struct vbl_fifo *fifos[] = {&qp->posted, &qp->arrived, &qp->spent};
+    unsigned held = qp->slots + qp->arrived.count + qp->spent.count;
     qp->nic->pool.leased -= held - VBL_MIN(held, VBL_OWN_SLOTS);
     for (size_t i = 0; i < VBL_COUNT(fifos); i++)
         while (fifos[i]->count)
             vbl_pool_give(&qp->nic->pool, vbl_fifo_pop(fifos[i]), false);
-    while (qp->send_count)
-        retire_send(qp);
+    retire_sends(qp, qp->send_count);
     if (qp->own_buffer)
         vbl_pool_give(&qp->nic->pool, qp->own_buffer, false);
 }
 
-const struct vbl_qp_traffic vbl_credit_traffic = {acquire, start, received, sent, give_back, HEAD};
+const struct vbl_qp_traffic vbl_credit_traffic = {acquire, start,     vbl_qp_received,
+                                                  sent,    give_back, HEAD};
 
 const struct vbl_path_ops vbl_qp_ops = {
     .send = qp_send,
@@ -321,4 +435,6 @@ const struct vbl_path_ops vbl_qp_ops = {
     .drained = vbl_qp_drained,
     .answer = vbl_qp_answer,
     .move = vbl_qp_move,
+    .claim = qp_claim,
+    .publish = qp_publish,
 };

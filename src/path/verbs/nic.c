@@ -9,18 +9,22 @@
 #define CQ_SIZE 4096U
 #define POLL_BATCH 32
 #define QUIET_POLLS 256U /* after which a CQ rests, if another keeps the nic busy */
-#define INLINE_SIZE 256
 
 static int poll_cq(struct vbl_cq *cq)
 {
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
+    cq->touched = false;
     if (count < 0)
         vbl_nic_break(cq->nic);
     if (count > 0)
         vbl_cq_touch(cq);
-    for (int i = 0; i < count; i++)
-        vbl_qp_complete(&completions[i]);
+    for (const struct ibv_wc *each = completions; each < completions + VBL_MAX(count, 0); each++) {
+        if ((each->wr_id & VBL_WR_MASK) == VBL_WR_SHARED)
+            vbl_srq_complete(vbl_wr_owner(each->wr_id), each);
+        else
+            vbl_qp_complete(each);
+    }
     return count;
 }
 
@@ -229,7 +233,7 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
         .bell.ready = bell_ready,
         .poller = {.poll = poll_cqs, .rest = rest},
         .sweep.run = sweep,
-        .inline_size = INLINE_SIZE,
+        .inline_size = VBL_INLINE_MAX,
     };
     vbl_list_init(&nic->cqs);
     vbl_list_init(&nic->active);

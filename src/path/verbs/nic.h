@@ -11,6 +11,7 @@ struct vbl_cq {
     unsigned size, reserved;
     unsigned empty_polls;
     bool armed;
+    bool touched; /* since it was last polled */
 };
 
 struct vbl_nic {
@@ -64,6 +65,9 @@ void vbl_cq_drain(struct vbl_cq *cq);
 /* Completions are likely there: poll it. */
 static inline void vbl_cq_touch(struct vbl_cq *cq)
 {
+    if (cq->touched)
+        return;
+    cq->touched = true;
     cq->empty_polls = 0;
     vbl_list_add(&cq->nic->active, &cq->active);
     vbl_poller_touch(cq->nic->loop, &cq->nic->poller);

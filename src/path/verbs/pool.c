@@ -70,10 +70,11 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
         return NULL;
     }
     for (size_t i = 0; i < count; i++)
-        slab->buffers[i] = (struct vbl_buffer){.bytes = bytes + i * stride,
-                                               .slab = slab,
-                                               .key = slab->region->lkey,
-                                               .capacity = (uint32_t)size};
+        slab->buffers[i] = (struct vbl_buffer){
+            .request = {.sg_list = &slab->buffers[i].part, .num_sge = 1},
+            .part = {(uintptr_t)(bytes + i * stride), (uint32_t)size, slab->region->lkey},
+            .bytes = bytes + i * stride,
+            .slab = slab};
     pool->loop->counters.pinned_bytes = pinned;
     return slab;
 }

@@ -11,10 +11,12 @@
 #define VBL_MOST_LEASES 2048U
 
 struct vbl_buffer {
-    _Alignas(8) struct vbl_buffer *next;
+    _Alignas(8) struct ibv_recv_wr request; /* that posts it */
+    struct ibv_sge part;
+    struct vbl_buffer *next;
     uint8_t *bytes;
     struct vbl_slab *slab;
-    uint32_t key, capacity, size;
+    uint32_t size;
     /* While an SRQ has it. */
     bool doubted;
     struct vbl_srq *srq;

@@ -121,6 +121,7 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
         return vbl_error_set(error, -ENOMEM, "out of memory");
     if (qp->traffic->acquire(qp) || (qp->manager->attach ? qp->manager->attach : attach_own)(qp))
         return error->code;
+    qp->recv_cq = qp->srq ? qp->srq->cq : qp->cq;
     qp->live = true;
     qp->path.loop->counters.queue_pairs++;
     qp->traffic->start(qp);

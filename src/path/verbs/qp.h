@@ -9,6 +9,7 @@
 
 /* Receive buffers that a queue pair owns: one for data, one for grants. */
 #define VBL_OWN_SLOTS 2U
+#define VBL_INLINE_MAX 256
 /* What each end tells the other while connecting. */
 #define VBL_QP_GREETING_SIZE 28
 
@@ -56,12 +57,13 @@ struct vbl_qp {
     struct vbl_path path;
     struct ibv_qp *verbs;
     struct vbl_nic *nic;
-    struct vbl_cq *cq;
+    struct vbl_cq *cq, *recv_cq;
     bool live; /* its completions count */
 
     /* Sending. */
     struct vbl_posted_send *sends; /* a ring of send_depth */
-    unsigned send_depth, first_send, send_count, unsignalled;
+    unsigned send_depth, first_send, send_count;
+    unsigned until_signal; /* SENDs to go, the last of which is signalled */
     uint32_t inline_size;
     unsigned buffer_flags;         /* for a SEND that is not inline */
     struct vbl_buffer *own_buffer; /* so that sending never depends on a lease */
@@ -71,10 +73,19 @@ struct vbl_qp {
     bool may_send;   /* on iWARP the dialler must speak first */
     bool full;       /* a send was cut short */
     bool sent_lately;
+    unsigned buffers_out; /* in `sends` */
     struct vbl_alarm idle, nudge;
+    struct {
+        size_t most; /* that can be claimed */
+        struct ibv_send_wr request;
+        struct ibv_sge part;
+        uint8_t bytes[VBL_INLINE_MAX];
+    } small; /* an inline SEND that is ready but for its bytes */
 
-    /* Receiving. A buffer goes from posted to arrived to lent, then back or to the pool. */
-    struct vbl_fifo posted, arrived, lent;
+    /* Receiving. A buffer goes from posted to arrived to spent, then back or to the pool. */
+    struct vbl_fifo posted, arrived, spent;
+    unsigned lent;             /* the first so many that have arrived */
+    struct vbl_buffer *unread; /* the one after those, or NULL */
     unsigned slots; /* receives posted for it: those in `posted`, or so many of its SRQ's */
     unsigned recv_depth;
     unsigned streak;  /* SENDs that came since the peer was idle, up to a few */
@@ -140,9 +151,8 @@ void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
 /* The same, but a refusal is only returned, as an errno. */
 int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
 void vbl_qp_drain(struct vbl_qp *qp);
+/* Any but that of an SRQ's receive. */
 void vbl_qp_complete(const struct ibv_wc *completion);
-/* A SEND has taken one of its slots. */
-void vbl_qp_receive(struct vbl_qp *qp, struct vbl_buffer *buffer, const struct ibv_wc *completion);
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
 void vbl_qp_fail_for_credit(struct vbl_qp *qp);
@@ -161,11 +171,11 @@ struct vbl_handler {
 
 /* The low bits of a wr_id, and what the rest points to. */
 enum {
+    VBL_WR_SHARED,  /* a buffer in an SRQ */
     VBL_WR_RECV,    /* the queue pair */
     VBL_WR_PROBE,   /* likewise */
     VBL_WR_SEND,    /* a vbl_posted_send */
     VBL_WR_ACCESS,  /* likewise */
-    VBL_WR_SHARED,  /* a buffer in an SRQ */
     VBL_WR_HANDLED, /* a vbl_handler */
     VBL_WR_MASK = 7
 };
@@ -195,9 +205,32 @@ struct vbl_qp_traffic {
 
 extern const struct vbl_qp_traffic vbl_credit_traffic, vbl_raw_traffic;
 
+/* vbl_credit_traffic's `received`. */
+void vbl_qp_received(struct vbl_qp *qp, struct vbl_buffer *buffer);
+
 void vbl_raw_qp_nudge(struct vbl_alarm *alarm);
 /* The dialler's end has come up. */
 void vbl_qp_await_first_answer(struct vbl_qp *qp);
+
+static inline void *vbl_wr_owner(uint64_t wr_id)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
+    return (void *)(uintptr_t)(wr_id & ~(uint64_t)VBL_WR_MASK);
+}
+
+/* Work has been posted, and an answer is likely. */
+static inline void vbl_qp_ring(struct vbl_qp *qp)
+{
+    qp->path.doorbells++;
+    vbl_cq_touch(qp->recv_cq);
+    if (qp->sentry)
+        vbl_qp_rouse(qp);
+}
+
+static inline void vbl_qp_signalled(struct vbl_qp *qp)
+{
+    qp->until_signal = VBL_MAX(qp->send_depth / 2, 1);
+}
 
 /* The next free place in the ring of sends. */
 static inline struct vbl_posted_send *vbl_qp_push_send(struct vbl_qp *qp)
@@ -218,7 +251,10 @@ static inline struct vbl_posted_send *vbl_qp_pop_send(struct vbl_qp *qp)
 static inline void vbl_fifo_push(struct vbl_fifo *fifo, struct vbl_buffer *buffer)
 {
     buffer->next = NULL;
-    *(fifo->count++ ? &fifo->tail->next : &fifo->head) = buffer;
+    if (fifo->count++)
+        fifo->tail->next = buffer;
+    else
+        fifo->head = buffer;
     fifo->tail = buffer;
 }
 
@@ -228,6 +264,23 @@ static inline struct vbl_buffer *vbl_fifo_pop(struct vbl_fifo *fifo)
     fifo->head = buffer->next;
     fifo->count--;
     return buffer;
+}
+
+/* Moves all of `from`, which is not empty, to the end. */
+static inline void vbl_fifo_join(struct vbl_fifo *fifo, struct vbl_fifo *from)
+{
+    *(fifo->count ? &fifo->tail->next : &fifo->head) = from->head;
+    fifo->tail = from->tail;
+    fifo->count += from->count;
+    from->count = 0;
+}
+
+static inline void vbl_qp_arrive(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    vbl_fifo_push(&qp->arrived, buffer);
+    if (!qp->unread)
+        qp->unread = buffer;
+    vbl_path_notify(&qp->path);
 }
 
 #endif

@@ -58,20 +58,19 @@ static void restock(struct vbl_qp *qp)
 
 static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
-    vbl_fifo_push(&qp->arrived, buffer);
     qp->may_send = true;
     if (qp->nudge.at)
         vbl_alarm_stop(qp->path.loop, &qp->nudge);
-    vbl_path_notify(&qp->path);
+    vbl_qp_arrive(qp, buffer);
 }
 
 static void raw_release(struct vbl_path *path, bool keep_last)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (qp->lent.count <= keep_last)
+    if (qp->lent <= keep_last)
         return;
-    while (qp->lent.count > keep_last) {
-        struct vbl_buffer *buffer = vbl_fifo_pop(&qp->lent);
+    for (; qp->lent > keep_last; qp->lent--) {
+        struct vbl_buffer *buffer = vbl_fifo_pop(&qp->arrived);
         if (buffer->slab == qp->raw->receives)
             vbl_fifo_push(&qp->raw->spare, buffer);
         else
@@ -139,7 +138,7 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
         uint64_t at = place(raw, work->size);
         raw->ring_end = at + work->size;
         part.addr = (uintptr_t)address_of(raw, at);
-        part.lkey = raw->ring->buffers[0].key;
+        part.lkey = raw->ring->buffers[0].part.lkey;
         if (work->size && work->size <= qp->inline_size)
             request.send_flags |= IBV_SEND_INLINE;
     } else {
@@ -215,7 +214,6 @@ static void give_back(struct vbl_qp *qp)
         return;
     let_go_all(qp, &qp->posted);
     let_go_all(qp, &qp->arrived);
-    let_go_all(qp, &qp->lent);
     let_go_all(qp, &qp->raw->spare);
     if (qp->raw->ring)
         vbl_slab_free(&qp->nic->pool, qp->raw->ring);

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #define SRQ_SIZE 4096U
-#define CHAIN 16U
 #define FEW_DOUBTS 16U /* not worth a new SRQ */
 
 bool vbl_device_has_srq(const struct ibv_device_attr *limits)
@@ -24,7 +23,7 @@ static struct vbl_buffer *buffer_at(struct vbl_list *node)
 }
 
 /* Marks the newest buffer before `node` that has no mark, if there is one. */
-static void cast_doubt(struct vbl_srq *srq, struct vbl_list *node)
+static inline void cast_doubt(struct vbl_srq *srq, struct vbl_list *node)
 {
     do
         node = node->prev;
@@ -37,71 +36,77 @@ static void cast_doubt(struct vbl_srq *srq, struct vbl_list *node)
 
 static void take_back(struct vbl_srq *srq, struct vbl_buffer *buffer)
 {
-    vbl_list_remove(&buffer->node);
+    vbl_list_unlink(&buffer->node);
     srq->posted--;
 }
 
-static int post_chain(struct vbl_srq *srq, unsigned count)
+static int post_all(struct vbl_srq *srq, struct vbl_fifo *buffers)
 {
-    struct vbl_pool *pool = &srq->nic->pool;
-    struct ibv_recv_wr requests[CHAIN], *refused = requests;
-    struct ibv_sge parts[CHAIN];
-    struct vbl_buffer *chain[CHAIN];
-    struct vbl_error unused;
-    unsigned taken = 0;
-    for (struct vbl_buffer *buffer; taken < count && (buffer = vbl_pool_take(pool, &unused));
-         taken++) {
-        chain[taken] = buffer;
+    for (struct vbl_buffer *buffer = buffers->head, *next; buffer; buffer = next) {
+        next = buffer->next;
+        buffer->request.wr_id = (uintptr_t)buffer | VBL_WR_SHARED;
+        buffer->request.next = (struct ibv_recv_wr *)next;
         buffer->srq = srq;
         buffer->doubted = false;
-        vbl_list_add(&srq->buffers, &buffer->node);
-        parts[taken] = (struct ibv_sge){(uintptr_t)buffer->bytes, buffer->capacity, buffer->key};
-        requests[taken] = (struct ibv_recv_wr){(uintptr_t)buffer | VBL_WR_SHARED,
-                                               &requests[taken + 1], &parts[taken], 1};
+        vbl_list_append(&srq->buffers, &buffer->node);
     }
-    if (!taken)
-        return ENOMEM;
-    requests[taken - 1].next = NULL;
-    srq->posted += taken;
-    int number = ibv_post_srq_recv(srq->verbs, requests, &refused);
+    srq->posted += buffers->count;
+    buffers->count = 0;
+    struct ibv_recv_wr *refused = &buffers->head->request;
+    int number = ibv_post_srq_recv(srq->verbs, refused, &refused);
     for (; number && refused; refused = refused->next) {
-        struct vbl_buffer *buffer = chain[refused - requests];
-        take_back(srq, buffer);
-        vbl_pool_give(pool, buffer, false);
+        take_back(srq, (struct vbl_buffer *)refused);
+        vbl_pool_give(&srq->nic->pool, (struct vbl_buffer *)refused, false);
     }
-    return number;
-}
-
-static int top_up(struct vbl_srq *srq)
-{
-    int number = 0;
-    while (!number && srq->posted < srq->slots + srq->doubts)
-        number = post_chain(srq, VBL_MIN(srq->slots + srq->doubts - srq->posted, CHAIN));
     return number;
 }
 
 int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
 {
     srq->slots += buffers->count;
-    while (buffers->count)
+    unsigned enough = srq->slots + srq->doubts, wanted = enough - VBL_MIN(enough, srq->posted);
+    while (buffers->count > wanted)
         vbl_pool_give(&srq->nic->pool, vbl_fifo_pop(buffers), false);
-    return top_up(srq);
+    while (buffers->count < wanted) {
+        struct vbl_error unused;
+        struct vbl_buffer *buffer = vbl_pool_take(&srq->nic->pool, &unused);
+        if (!buffer)
+            break;
+        vbl_fifo_push(buffers, buffer);
+    }
+    int lack = buffers->count < wanted ? ENOMEM : 0;
+    int number = buffers->count ? post_all(srq, buffers) : 0;
+    return number ? number : lack;
 }
 
 static struct vbl_qp **place_of(struct vbl_srq *srq, uint32_t key)
 {
     struct vbl_qp **link = &srq->by_key[key % VBL_SRQ_BUCKETS];
-    while (*link && (*link)->srq_key != key)
+    while (*link && VBL_RARELY((*link)->srq_key != key))
         link = &(*link)->next_in_srq;
     return link;
 }
 
-static struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc *completion)
+static inline struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc *completion)
 {
-    if (!srq->xrc)
+    if (!VBL_RARELY(srq->xrc))
         return *place_of(srq, completion->qp_num);
     bool named = completion->status == IBV_WC_SUCCESS && (completion->wc_flags & IBV_WC_WITH_IMM);
     return named ? *place_of(srq, be32toh(completion->imm_data)) : NULL;
+}
+
+/* Nobody takes it. */
+VBL_APART static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
+{
+    struct vbl_srq *srq = buffer->srq;
+    struct vbl_qp *qp = addressee(srq, completion);
+    if (qp && qp->live && completion->status != IBV_WC_SUCCESS)
+        vbl_qp_fail(qp, completion->status);
+    else if (qp && qp->live)
+        vbl_qp_fail_for_credit(qp);
+    vbl_pool_give(&srq->nic->pool, buffer, false);
+    if (srq->verbs) /* after a failure, the next to post tries again and answers for it */
+        (void)vbl_srq_post(srq, &(struct vbl_fifo){0});
 }
 
 void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion)
@@ -114,18 +119,15 @@ void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion
     }
     take_back(srq, buffer);
     struct vbl_qp *qp = addressee(srq, completion);
-    if (qp && qp->live && qp->slots && completion->status == IBV_WC_SUCCESS) {
-        srq->slots--;
-        vbl_qp_receive(qp, buffer, completion);
+    if (VBL_RARELY(!qp || !qp->live || !qp->slots || completion->status != IBV_WC_SUCCESS ||
+                   completion->opcode != IBV_WC_RECV)) {
+        drop(buffer, completion);
         return;
     }
-    if (qp && qp->live && completion->status != IBV_WC_SUCCESS)
-        vbl_qp_fail(qp, completion->status);
-    else if (qp && qp->live)
-        vbl_qp_fail_for_credit(qp);
-    vbl_pool_give(&srq->nic->pool, buffer, false);
-    if (srq->verbs)
-        (void)top_up(srq); /* or the next to post does, and answers for it */
+    srq->slots--;
+    qp->slots--;
+    buffer->size = completion->byte_len;
+    vbl_qp_received(qp, buffer);
 }
 
 /* ---- Members ---- */

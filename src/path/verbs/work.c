@@ -1,8 +1,6 @@
 /* Posting work to a queue pair, and taking its completions. */
 #include "path/verbs/srq.h"
 
-#define CHAIN 16U
-
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number)
 {
     vbl_path_fail(&qp->path, -EIO, "the queue pair to %s on %s takes no more work: %s",
@@ -29,58 +27,62 @@ void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests)
     int number = vbl_qp_try_to_post(qp, requests);
     if (number)
         vbl_qp_fail_to_post(qp, number);
-    qp->path.doorbells++;
-    if (qp->sentry)
-        vbl_qp_rouse(qp);
+    vbl_qp_ring(qp);
     vbl_cq_touch(qp->cq);
-    if (qp->srq)
-        vbl_cq_touch(qp->srq->cq);
 }
 
 void vbl_qp_drain(struct vbl_qp *qp)
 {
     vbl_cq_drain(qp->cq);
-    if (qp->srq && qp->srq->cq != qp->cq)
-        vbl_cq_drain(qp->srq->cq);
+    if (qp->recv_cq != qp->cq)
+        vbl_cq_drain(qp->recv_cq);
+}
+
+static int post_to_own_queue(struct vbl_qp *qp, struct vbl_fifo *buffers)
+{
+    struct ibv_recv_wr *first = &buffers->head->request, *refused;
+    for (struct vbl_buffer *buffer = buffers->head; buffer; buffer = buffer->next) {
+        buffer->request.wr_id = (uintptr_t)qp | VBL_WR_RECV;
+        buffer->request.next = (struct ibv_recv_wr *)buffer->next;
+    }
+    vbl_fifo_join(&qp->posted, buffers);
+    return ibv_post_recv(qp->verbs, first, &refused);
 }
 
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
 {
     qp->slots += buffers->count;
-    int failure = qp->srq ? vbl_srq_post(qp->srq, buffers) : 0;
-    if (failure)
-        vbl_qp_fail_to_post(qp, failure);
-    while (buffers->count) {
-        struct ibv_recv_wr requests[CHAIN], *refused;
-        struct ibv_sge parts[CHAIN];
-        unsigned count = VBL_MIN(buffers->count, CHAIN);
-        for (unsigned i = 0; i < count; i++) {
-            struct vbl_buffer *buffer = vbl_fifo_pop(buffers);
-            vbl_fifo_push(&qp->posted, buffer);
-            parts[i] = (struct ibv_sge){(uintptr_t)buffer->bytes, buffer->capacity, buffer->key};
-            requests[i] = (struct ibv_recv_wr){.wr_id = (uintptr_t)qp,
-                                               .next = i + 1 < count ? &requests[i + 1] : NULL,
-                                               .sg_list = &parts[i],
-                                               .num_sge = 1};
-        }
-        int number = ibv_post_recv(qp->verbs, requests, &refused);
-        if (number)
-            vbl_qp_fail_to_post(qp, number);
-    }
+    int number = qp->srq          ? vbl_srq_post(qp->srq, buffers)
+                 : buffers->count ? post_to_own_queue(qp, buffers)
+                                  : 0;
+    if (number)
+        vbl_qp_fail_to_post(qp, number);
+}
+
+static inline int lend(struct vbl_qp *qp, struct vbl_span *bytes)
+{
+    const struct vbl_buffer *buffer = qp->unread;
+    size_t head = qp->traffic->head;
+    *bytes = (struct vbl_span){buffer->bytes + head, buffer->size - head};
+    qp->unread = buffer->next;
+    qp->lent++;
+    return 1;
+}
+
+/* News of a failure can overtake the last completions. */
+VBL_APART static int recv_after_failure(struct vbl_qp *qp, struct vbl_span *bytes)
+{
+    if (qp->live)
+        vbl_qp_drain(qp);
+    return qp->unread ? lend(qp, bytes) : qp->path.error.code;
 }
 
 int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    /* News of a failure can overtake the last completions. */
-    if (!qp->arrived.count && path->error.code && qp->live)
-        vbl_qp_drain(qp);
-    if (!qp->arrived.count)
-        return path->error.code;
-    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->arrived);
-    vbl_fifo_push(&qp->lent, buffer);
-    *bytes = (struct vbl_span){buffer->bytes + qp->traffic->head, buffer->size - qp->traffic->head};
-    return 1;
+    if (qp->unread)
+        return lend(qp, bytes);
+    return path->error.code ? recv_after_failure(qp, bytes) : 0;
 }
 
 bool vbl_qp_drained(struct vbl_path *path)
@@ -111,24 +113,18 @@ void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)
                       path->facts.remote);
 }
 
-void vbl_qp_receive(struct vbl_qp *qp, struct vbl_buffer *buffer, const struct ibv_wc *completion)
+static void receive(struct vbl_qp *qp, const struct ibv_wc *completion)
 {
+    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
     qp->slots--;
     buffer->size = completion->opcode == IBV_WC_RECV ? completion->byte_len : 0;
     qp->traffic->received(qp, buffer);
-    if (qp->access.waits)
-        vbl_qp_slot_freed(qp);
 }
 
 void vbl_qp_complete(const struct ibv_wc *completion)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
-    void *owner = (void *)(uintptr_t)(completion->wr_id & ~(uint64_t)VBL_WR_MASK);
+    void *owner = vbl_wr_owner(completion->wr_id);
     uint64_t work = completion->wr_id & VBL_WR_MASK;
-    if (work == VBL_WR_SHARED) {
-        vbl_srq_complete(owner, completion);
-        return;
-    }
     if (work == VBL_WR_HANDLED) {
         ((struct vbl_handler *)owner)->complete(owner, completion);
         return;
@@ -146,7 +142,7 @@ void vbl_qp_complete(const struct ibv_wc *completion)
     else if (work == VBL_WR_PROBE)
         vbl_qp_probed(qp);
     else
-        vbl_qp_receive(qp, vbl_fifo_pop(&qp->posted), completion);
+        receive(qp, completion);
     if (qp->access.waits)
         vbl_qp_slot_freed(qp);
 }
