@@ -18,7 +18,8 @@ foreach(peer ceph_peer rping_peer)
   target_link_libraries(${peer} PRIVATE verbline_static)
 endforeach()
 
-# Built on request: the targets sim and fuzzers.
+# Built on request: the targets counts, sim and fuzzers.
+add_subdirectory(counts EXCLUDE_FROM_ALL)
 add_subdirectory(sim EXCLUDE_FROM_ALL)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
