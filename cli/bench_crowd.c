@@ -1,21 +1,11 @@
 #include "bench_crowd.h"
 
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "bench.h"
 #include "result.h"
 
 #define AT_ONCE 32
-
-void take_all_descriptors(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 /* Each makes one round trip first, so that it holds what a connection that was used would. */
 int crowd_open(struct crowd *crowd, struct session *session, size_t count)

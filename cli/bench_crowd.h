@@ -15,7 +15,4 @@ int crowd_open(struct crowd *crowd, struct session *session, size_t count);
 void crowd_show(const struct crowd *crowd, const vbl_conn *busy);
 void crowd_close(struct crowd *crowd, bool gently);
 
-/* Raises the limit on descriptors as far as this process may. */
-void take_all_descriptors(void);
-
 #endif

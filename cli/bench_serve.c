@@ -4,7 +4,6 @@
 #include <sys/queue.h>
 
 #include "bench.h"
-#include "bench_crowd.h"
 #include "commands.h"
 #include "echo.h"
 #include "report.h"

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
-#include <sys/resource.h>
 
 #include "commands.h"
 #include "report.h"
@@ -182,20 +181,12 @@ static void on_event(struct session *session, struct side *side, struct vbl_even
     }
 }
 
-/* Each pair takes several, and the usual soft limit is 1024. */
-static void allow_more_descriptors(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-}
-
 static int start(struct session *session)
 {
     const struct args *args = session->args;
     if (args->key_file && is_raw(args->address) && is_raw(args->target))
         return misuse("--key-file would protect nothing: both addresses are raw");
-    allow_more_descriptors();
+    take_all_descriptors(); /* each pair has several */
     session->options.linger_ms = INT_MAX; /* a reader may be as slow as it likes */
 
     /* This finds a bad target or key file now. Nothing is sent before the loop runs. */

@@ -76,6 +76,9 @@ void *message_for(const vbl_conn *conn, size_t size);
 const char *path_of(const vbl_conn *conn);
 uint64_t now_ns(void);
 
+/* Raises the soft limit, which is usually 1024, to the hard one. */
+void take_all_descriptors(void);
+
 /* As pthread_create, for a thread that leaves signals to the main one. */
 int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 

@@ -129,7 +129,7 @@ def every_option_is_listed():
 
 def every_command_and_flag_is_described():
     usage = output_of(BUILD / "verbline", "--help")
-    text = "".join(page_text(name) for name in ("command.md", "9p.md"))
+    text = page_text("command.md")
     names = [word for name in re.findall(r"^  verbline ([a-z0-9 ]+?) [A-Z[]", usage, re.M)
              for word in name.split()] + re.findall(r"^  ... (--[a-z-]+)", usage, re.M)
     missing = [name for name in names if not re.search(rf"[`| []{name}\b", text)]

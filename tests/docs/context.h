@@ -30,7 +30,7 @@ void serve_old_client(int fd, const void *first, size_t size);
 
 #include "nfs3.h"
 
-enum { PROGRAM = 0x20000001, NEXT = 1 };
+enum { PROGRAM = 0x20000001, NEXT = 1, NFS_PROGRAM = NFS, NFS_V3 = NFS_3 };
 extern vbl_rpc *rpc;
 extern vbl_rpc_server *server;
 extern vbl_rpc_client *client;
