@@ -17,9 +17,17 @@ struct trial {
 
 static bool in_trial;
 
+static bool starts_with(const char *line, const char *start)
+{
+    return strncmp(line, start, strlen(start)) == 0;
+}
+
 void doctor_step(const char *line)
 {
-    if (!in_trial)
+    if (starts_with(line, "connection ") && strstr(line, ": "))
+        line = strstr(line, ": ") + 2;
+    /* The other paths are left out on purpose, and the end has a line of its own. */
+    if (!in_trial || starts_with(line, "passed over ") || starts_with(line, "ended: "))
         return;
     text("  %s", line);
     json_string(NULL, line);

@@ -186,7 +186,7 @@ static int start(struct session *session)
     const struct args *args = session->args;
     if (args->key_file && is_raw(args->address) && is_raw(args->target))
         return misuse("--key-file would protect nothing: both addresses are raw");
-    take_all_descriptors(); /* each pair has several */
+    take_all_descriptors();               /* each pair has several */
     session->options.linger_ms = INT_MAX; /* a reader may be as slow as it likes */
 
     /* This finds a bad target or key file now. Nothing is sent before the loop runs. */

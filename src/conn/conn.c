@@ -114,12 +114,27 @@ void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello)
         conn->peer_node, conn->max_message, (size_t)conn->stream.window, *resume_ms);
 }
 
+void vbl_conn_log_reason(vbl_conn *conn, enum vbl_path_kind path)
+{
+    if (conn->link && path < conn->facts.kind && !conn->settings.scheme)
+        vbl_conn_log(conn, VBL_LOG_INFO, "passed over %s: %s", vbl_path_name(path),
+                     vbl_conn_why_not(conn, path));
+}
+
+static void take_reason(vbl_conn *conn, enum vbl_path_kind path, struct vbl_span reason)
+{
+    char text[VBL_TEXT_MAX];
+    vbl_span_text(reason, text, sizeof text);
+    if (!*text || !strcmp(text, vbl_conn_why_not(conn, path)))
+        return;
+    memcpy(vbl_conn_why_not(conn, path), text, strlen(text) + 1);
+    vbl_conn_log_reason(conn, path);
+}
+
 void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control)
 {
-    if (control->why_not_shm.size)
-        vbl_span_text(control->why_not_shm, conn->why_not_shm, VBL_TEXT_MAX);
-    if (control->why_not_rdma.size)
-        vbl_span_text(control->why_not_rdma, conn->why_not_rdma, VBL_TEXT_MAX);
+    take_reason(conn, VBL_SHM, control->why_not_shm);
+    take_reason(conn, VBL_RDMA, control->why_not_rdma);
 }
 
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text)

@@ -158,6 +158,8 @@ static inline char *vbl_conn_why_not(vbl_conn *conn, enum vbl_path_kind path)
 }
 
 /* conn.c */
+/* If the connection is on a worse path. */
+void vbl_conn_log_reason(vbl_conn *conn, enum vbl_path_kind path);
 /* Takes the reasons that the packet has. */
 void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
 void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);

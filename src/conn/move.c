@@ -63,10 +63,8 @@ static void log_path(vbl_conn *conn)
 {
     vbl_conn_log(conn, VBL_LOG_INFO, "connected to %s via %s", conn->facts.remote,
                  vbl_path_name(conn->facts.kind));
-    for (unsigned better = VBL_SHM; better < conn->facts.kind && !conn->settings.scheme;
-         better <<= 1)
-        vbl_conn_log(conn, VBL_LOG_INFO, "passed over %s: %s", vbl_path_name(better),
-                     vbl_conn_why_not(conn, better));
+    vbl_conn_log_reason(conn, VBL_SHM);
+    vbl_conn_log_reason(conn, VBL_RDMA);
 }
 
 void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use)

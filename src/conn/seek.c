@@ -73,6 +73,7 @@ static void give_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *tex
     if (kind == VBL_TCP || !strcmp(reason, vbl_conn_why_not(conn, kind)))
         return;
     memcpy(vbl_conn_why_not(conn, kind), reason, sizeof reason);
+    vbl_conn_log_reason(conn, kind);
     /* Not to a peer that has stopped reading: they would pile up. */
     if (conn->link && !conn->link->wire.said) {
         struct vbl_control note = with_reasons(conn, conn->facts.kind, (struct vbl_control){0});

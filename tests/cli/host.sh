@@ -406,6 +406,8 @@ doctor_tries_each_path() {
     serve listen "$best" --echo
     exits 0 "$verbline" doctor "$address"
     doctor_says shm 'works: a message of 1048576 bytes'
+    doctor_says shm '^  trying shm at '
+    ! grep 'passed over' client.out || die 'the doctor forbade that path itself'
     doctor_says rdma 'stops at .+: .*RDMA device'
     doctor_says tcp 'works: a message of 1048576 bytes'
     kill -TERM "$server"

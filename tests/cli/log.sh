@@ -37,6 +37,28 @@ says_why_it_is_on_tcp() {
     lacks client.log 'debug: '
 }
 
+# The listener's end too hears of a reason that comes after the connection has started.
+says_a_late_reason() {
+    VERBLINE_LOG=info start /dev/null server.out "$echo_server" 127.0.0.1:0
+    python3 - "${address##*:}" <<'END' || exit 1
+import socket, struct, sys
+def packet(kind, *fields):
+    body = b"".join(struct.pack("<HH", tag, len(value)) + value for tag, value in fields)
+    return struct.pack("<I", len(body) << 8 | kind) + b"verbline" + body
+def number(tag, value):
+    return tag, struct.pack("<Q", value)
+peer = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+peer.sendall(packet(1, number(1, 1), number(3, 100), number(4, 4096), number(5, 7)))
+peer.recv(1)
+note = packet(6, (39, b"dialler: late"))
+peer.sendall(packet(5, number(8, 1)) + note + note + packet(7))
+while peer.recv(4096):
+    pass
+END
+    in_order server.log 'via tcp' 'passed over rdma: dialler: late'
+    [ "$(grep -c 'dialler: late' server.log)" = 1 ] || die "not said once: $(<server.log)"
+}
+
 is_quiet_otherwise() {
     start /dev/null server.out "$echo_server" 127.0.0.1:0
     for level in '' off error warning; do
@@ -86,8 +108,8 @@ survives_without_stderr() {
     "$client" "$address" <&- >&- 2>&- || die "status $? with 0, 1 and 2 closed"
 }
 
-for test in shows_each_step says_why_it_is_on_tcp is_quiet_otherwise refuses_a_bad_value \
-    keeps_secrets cleans_what_peers_say survives_without_stderr; do
+for test in shows_each_step says_why_it_is_on_tcp says_a_late_reason is_quiet_otherwise \
+    refuses_a_bad_value keeps_secrets cleans_what_peers_say survives_without_stderr; do
     run $test $test
 done
 finish

@@ -45,9 +45,7 @@ def blocks(page):
 def flags_for(code):
     if "vbl_rpc_" not in code:
         return []
-    if not Path("nfs3.h").exists():
-        output_of("rpcgen", "-h", "-o", "nfs3.h", ROOT / "examples/rpc/nfs3.x")
-    return ["-DWITH_RPC", "-I.", "-Wno-cast-function-type",
+    return ["-DWITH_RPC", "-Wno-cast-function-type",
             *output_of("pkg-config", "--cflags", "--libs", "libtirpc").split()]
 
 

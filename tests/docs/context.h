@@ -28,9 +28,22 @@ void serve_old_client(int fd, const void *first, size_t size);
 #ifdef WITH_RPC
 #include <verbline/rpc.h>
 
-#include "nfs3.h"
+/* As much of NFS as the page uses, by the names in RFC 1813. */
+typedef struct {
+    u_int count;
+    struct {
+        u_int data_len;
+        char *data_val;
+    } data;
+} READ3args, WRITE3args;
+typedef struct {
+    union {
+        READ3args resok;
+    } READ3res_u;
+} READ3res;
+enum { NFS_PROGRAM = 100003, NFS_V3 = 3, NFSPROC3_READ = 6, NFSPROC3_WRITE = 7 };
 
-enum { PROGRAM = 0x20000001, NEXT = 1, NFS_PROGRAM = NFS, NFS_V3 = NFS_3 };
+enum { PROGRAM = 0x20000001, NEXT = 1 };
 extern vbl_rpc *rpc;
 extern vbl_rpc_server *server;
 extern vbl_rpc_client *client;
