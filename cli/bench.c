@@ -15,6 +15,7 @@
 #define CONNECTS_AT_ONCE 32
 #define TRANSFERS_AT_ONCE 16
 #define TRANSFERS_MOST 1024 /* the library's limit */
+#define PAGE 4096
 #define BULK_SIZE ((size_t)1 << 20)
 
 struct bench {
@@ -30,7 +31,7 @@ struct bench {
     vbl_conn *conn;
     struct crowd idle;
     const char *path;
-    void *message;
+    void *message, *reply;
     vbl_region *region; /* holds the message */
     uint64_t handle;
     bool reads;
@@ -77,25 +78,41 @@ static const struct vbl_event *ask(struct bench *bench, const void *question, si
                : NULL;
 }
 
+/* Into our own buffer, as a real client would have it. */
+static bool take_reply(struct bench *bench)
+{
+    bool large = bench->size >= BENCH_LARGE;
+    const struct vbl_event *reply =
+        session_await(bench->session, large ? VBL_LARGE : VBL_MESSAGE, -1);
+    if (!reply)
+        return false;
+    if (reply->size != bench->size)
+        return give_up(bench, "the reply differs from what was sent");
+    if (large)
+        return (vbl_receive_into(bench->conn, bench->reply, 0) == 0 ||
+                give_up(bench, vbl_last_error())) &&
+               session_await(bench->session, VBL_MESSAGE, -1);
+    memcpy(bench->reply, reply->data, reply->size);
+    return true;
+}
+
 /* The clock is read just after each send, while the message is in flight and this side would
  * only be waiting. From one reading to the next is one round trip, and the reading adds nothing. */
 static bool run_latency(struct bench *bench)
 {
     memset(&bench->round_trips_ns, 0, sizeof bench->round_trips_ns);
     uint64_t last = 0;
+    int flags = bench->size >= BENCH_LARGE ? VBL_BORROW : 0;
     for (bool more = true; more; bench->count++) {
-        if (!session_send(bench->session, bench->conn, bench->message, bench->size, 0))
+        if (!session_send(bench->session, bench->conn, bench->message, bench->size, flags))
             return false;
         uint64_t now = now_ns();
         if (last)
             histogram_add(&bench->round_trips_ns, now - last);
         more = has_time(bench, now) || !last;
         last = now;
-        const struct vbl_event *reply = session_await(bench->session, VBL_MESSAGE, -1);
-        if (!reply)
+        if (!take_reply(bench))
             return false;
-        if (reply->size != bench->size)
-            return give_up(bench, "the reply differs from what was sent");
     }
     return true;
 }
@@ -328,13 +345,17 @@ static bool make_message(struct bench *bench)
         fail("%zu bytes is too long: the connection takes %zu", bench->size, info.max_message);
         return false;
     }
-    return vbl_region_alloc(bench->session->loop, bench->size, VBL_LOCAL_WRITE, &bench->message,
-                            &bench->region) == 0 ||
-           give_up(bench, vbl_last_error());
+    size_t room = bench->run == run_latency ? (bench->size + PAGE - 1) / PAGE * PAGE : 0;
+    if (vbl_region_alloc(bench->session->loop, room + bench->size, VBL_LOCAL_WRITE, &bench->message,
+                         &bench->region) < 0)
+        return give_up(bench, vbl_last_error());
+    bench->reply = (char *)bench->message + room;
+    return true;
 }
 
 static int connect_and_measure(struct session *session, struct bench *bench)
 {
+    session->options.large = BENCH_LARGE;
     session->options.data = bench->request;
     session->options.data_size = strlen(bench->request);
     int status = session_dial(session, &bench->conn);

@@ -18,6 +18,9 @@
 #define BENCH_ACCESS "verbline bench 1 access"
 #define BENCH_ACCESS_MOST ((size_t)64 << 20)
 
+/* From this size on, a message is received into place, and an echo is sent from there. */
+#define BENCH_LARGE ((size_t)32 << 10)
+
 enum pattern { SERVER_PATTERN = 1, CLIENT_PATTERN };
 
 void pattern_fill(void *memory, size_t size, enum pattern pattern);

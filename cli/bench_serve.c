@@ -8,14 +8,13 @@
 #include "echo.h"
 #include "report.h"
 
-#define LARGE ((size_t)64 << 10)
-
-/* A connection that counts, or that has memory to read and write. Every byte lands in `buffer`, as
- * it would in a real receiver's. */
+/* A connection that counts, echoes, or has memory to read and write. Every byte lands in `buffer`,
+ * as it would in a real receiver's. */
 struct sink {
     struct tally tally;
     vbl_conn *conn;
-    bool grants;
+    bool grants, echoes;
+    bool lent; /* an echo has borrowed the buffer */
     vbl_loop *loop;
     vbl_region *region;
     void *buffer;
@@ -93,18 +92,24 @@ static void sink_free(struct sink *sink)
     free(sink);
 }
 
-static void count(struct sink *sink, const struct vbl_event *event)
+static void serve(const struct session *session, struct sink *sink, struct vbl_event *event)
 {
     bool good = true;
-    if (event->type == VBL_MESSAGE) {
+    if (event->type == VBL_MESSAGE && !sink->echoes) {
         good = take(sink, event);
-    } else if (event->type == VBL_LARGE) {
+    } else if (event->type == VBL_MESSAGE && event->data == sink->buffer) {
+        good = sink->lent = vbl_send(event->conn, event->data, event->size, VBL_BORROW) == 0;
+    } else if (event->type == VBL_SENT) {
+        sink->lent = false;
+    } else if (event->type == VBL_LARGE && !sink->lent) {
         good = !sink->grants && make_room(sink, event->size) &&
                vbl_receive_into(event->conn, sink->buffer, 0) == 0;
     } else if (event->type == VBL_CLOSED) {
         vbl_close(event->conn);
         LIST_REMOVE(sink, link);
         sink_free(sink);
+    } else if (sink->echoes) {
+        echo(session, event);
     }
     if (!good)
         vbl_abort(event->conn);
@@ -113,26 +118,26 @@ static void count(struct sink *sink, const struct vbl_event *event)
 /* Other clients, such as ping and doctor, get an echo. */
 static void answer(vbl_loop *loop, struct sinks *sinks, const struct vbl_event *event)
 {
-    bool sinks_data = carries(event, BENCH_COUNT) || carries(event, BENCH_ACCESS);
-    if (sinks_data) {
+    bool echoes = carries(event, BENCH_ECHO), grants = carries(event, BENCH_ACCESS);
+    bool ours = echoes || grants || carries(event, BENCH_COUNT);
+    if (ours) {
         struct sink *sink = malloc(sizeof *sink);
         if (!sink) {
             vbl_abort(event->conn);
             return;
         }
-        *sink = (struct sink){
-            .conn = event->conn, .grants = carries(event, BENCH_ACCESS), .loop = loop};
+        *sink =
+            (struct sink){.conn = event->conn, .grants = grants, .echoes = echoes, .loop = loop};
         LIST_INSERT_HEAD(sinks, sink, link);
         vbl_set_user(event->conn, sink);
     }
-    vbl_accept(event->conn, event->data,
-               sinks_data || carries(event, BENCH_ECHO) ? event->size : 0);
+    vbl_accept(event->conn, event->data, ours ? event->size : 0);
 }
 
 int run_bench_serve(struct session *session)
 {
     take_all_descriptors();
-    session->options.large = LARGE;
+    session->options.large = BENCH_LARGE;
     int status = session_listen(session);
     if (status != STATUS_OK)
         return status;
@@ -141,7 +146,7 @@ int run_bench_serve(struct session *session)
     struct vbl_event *event;
     while ((event = session_next(session, -1))) {
         if (event->user)
-            count(event->user, event);
+            serve(session, event->user, event);
         else if (event->type == VBL_REQUEST)
             answer(session->loop, &sinks, event);
         else

@@ -118,7 +118,9 @@ class Programs:
 
     def run_ucx(self, case: Case, test: str, tls: str, length: Length) -> Sample:
         device = f"{self.device}:1" if case.path == "rdma" else self.interface
-        command = ["env", f"UCX_TLS={tls}", f"UCX_NET_DEVICES={device}", "stdbuf", "-oL",
+        # The default hooks take 0.4 s to install, which would keep paired runs apart.
+        command = ["env", f"UCX_TLS={tls}", f"UCX_NET_DEVICES={device}",
+                   "UCX_MEM_MMAP_HOOK_MODE=reloc", "stdbuf", "-oL",
                    self.ucx_program("ucx_perftest"), "-p", str(self.machines.next_port())]
         ways = 2 if case.measure == "latency" else 1
         count = length.count // ways + 1

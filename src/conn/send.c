@@ -4,6 +4,7 @@
 
 /* So that a peer that reads our memory without end cannot hold the loop. */
 #define BYTES_PER_TURN (8 * VBL_MIB)
+#define LONG_MESSAGE (4 * VBL_KIB - VBL_PACKET_HEAD - VBL_RECORD_HEAD)
 
 static void transmit_packets(vbl_conn *conn, bool ack)
 {
@@ -114,6 +115,23 @@ static inline int commit(vbl_conn *conn, size_t size, int flags)
     return queued(conn, size, flags);
 }
 
+/* A long message leaves from the caller's buffer. Only then is what the queue still needs copied.
+ */
+static int send_long(vbl_conn *conn, const void *data, size_t size)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD + size, 0, 2))
+        return VBL_NO_MEMORY();
+    vbl_put32(queue->room, (uint32_t)size);
+    vbl_sendq_commit(queue, VBL_RECORD_HEAD);
+    vbl_sendq_borrow(queue, data, size);
+    count(conn, size);
+    vbl_conn_transmit(conn, false);
+    if (queue->head)
+        vbl_sendq_own_tail(queue, conn->stream.lossless ? queue->sent : 0);
+    return 0;
+}
+
 static int check_flags(int flags, int allowed)
 {
     return flags & ~allowed ? vbl_refuse(-EINVAL, "a flag is set that this call does not take") : 0;
@@ -127,6 +145,8 @@ VBL_APART static int send_as_part(vbl_conn *conn, const void *data, size_t size,
 
 VBL_APART static int send_by_queue(vbl_conn *conn, const void *data, size_t size, int flags)
 {
+    if (size >= LONG_MESSAGE && !flags && conn->link && !conn->settings.raw)
+        return send_long(conn, data, size);
     struct vbl_sendq *queue = &conn->stream.queue;
     if (!vbl_sendq_prepare(queue, VBL_RECORD_HEAD + size, 0))
         return VBL_NO_MEMORY();

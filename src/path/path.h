@@ -219,19 +219,26 @@ static inline struct vbl_gather vbl_gather_start(const struct iovec *parts, size
     return gather;
 }
 
+/* Takes at most `size` bytes that lie together. */
+static inline struct vbl_span vbl_gather_next(struct vbl_gather *gather, size_t size)
+{
+    const struct iovec *part = gather->part;
+    struct vbl_span span = {(const uint8_t *)part->iov_base + gather->offset,
+                            VBL_MIN(size, part->iov_len - gather->offset)};
+    gather->left -= span.size;
+    gather->offset += span.size;
+    if (gather->offset == part->iov_len) {
+        gather->part++;
+        gather->offset = 0;
+    }
+    return span;
+}
+
 static inline void vbl_gather_copy(struct vbl_gather *gather, uint8_t *to, size_t size)
 {
-    gather->left -= size;
-    while (size) {
-        size_t step = VBL_MIN(size, gather->part->iov_len - gather->offset);
-        memcpy(to, (const uint8_t *)gather->part->iov_base + gather->offset, step);
-        to += step;
-        size -= step;
-        gather->offset += step;
-        if (gather->offset == gather->part->iov_len) {
-            gather->part++;
-            gather->offset = 0;
-        }
+    for (struct vbl_span span; size; to += span.size, size -= span.size) {
+        span = vbl_gather_next(gather, size);
+        memcpy(to, span.data, span.size);
     }
 }
 

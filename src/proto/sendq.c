@@ -82,6 +82,17 @@ struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, 
     return segment;
 }
 
+void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from)
+{
+    struct vbl_segment *tail = queue->tail;
+    size_t needed = (size_t)VBL_MIN(tail->size, queue->end - from), skip = tail->size - needed;
+    memcpy(queue->room + skip, tail->data + skip, needed);
+    tail->data = queue->room;
+    tail->block = queue->block;
+    queue->block->users++;
+    queue->room += tail->size;
+}
+
 size_t vbl_sendq_gather(const struct vbl_sendq *queue, struct iovec *parts, size_t max,
                         size_t *size)
 {

@@ -75,6 +75,8 @@ static inline bool vbl_sendq_is_light(const struct vbl_sendq *queue)
 }
 
 struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size);
+/* Copies the last segment, which is borrowed, to `room`: from the stream offset `from` on. */
+void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from);
 
 /* Describes up to *size unsent bytes in up to `max` parts. Returns the parts, and sets *size. */
 size_t vbl_sendq_gather(const struct vbl_sendq *queue, struct iovec *parts, size_t max,

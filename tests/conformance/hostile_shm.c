@@ -1,4 +1,4 @@
-/* A peer that abuses shared memory. */
+/* What is in the rings, and a peer that abuses them. */
 #include "rig.h"
 
 #include <fcntl.h>
@@ -18,6 +18,20 @@ static uint32_t *find_rings(size_t *size)
     uintptr_t from = strtoull(line, &rest, 16);
     *size = strtoull(rest + 1, NULL, 16) - from;
     return (uint32_t *)from;
+}
+
+TEST_ON(ON_SHM &UNKEYED, small_messages_leave_most_of_the_rings_untouched)
+{
+    static unsigned char resident[2048];
+    size_t size, pages = 0;
+    connect_with(NULL, NULL);
+    for (int i = 0; i < 20000; i++)
+        exchange(200);
+    void *rings = find_rings(&size);
+    OK(mincore(rings, size, resident));
+    for (size_t i = 0; i < COUNT(resident); i++)
+        pages += resident[i] & 1;
+    AT_MOST(pages * (size_t)getpagesize(), size / 4);
 }
 
 static int closed, damaged;

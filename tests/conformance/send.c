@@ -56,6 +56,21 @@ TEST(plain_send_copies)
     QUIET(&client);
 }
 
+/* Each leaves from the caller's buffer, and sooner or later one finds room for only a part. */
+TEST(plain_send_copies_what_has_not_left)
+{
+    static char buffer[300007];
+    size_t count = 0;
+    connect_with(OPTIONS(.send_queue = SCALED(32, 2) * MIB), NULL);
+    while (!vbl_send(client.conn, memcpy(buffer, bytes(count, sizeof buffer), sizeof buffer),
+                     sizeof buffer, 0))
+        count++;
+    memset(buffer, 0, sizeof buffer);
+    client.handler = ignore_writable;
+    for (size_t i = 0; i < count; i++)
+        RECEIVE(&server, i, sizeof buffer);
+}
+
 TEST(send_leaves_without_a_wait)
 {
     connect_with(NULL, NULL);

@@ -19,7 +19,7 @@ static struct vbl_ring ring;
 
 static bool is_inside(const uint8_t *data, size_t size)
 {
-    return data >= ring.bytes && size <= (size_t)(ring.bytes + VBL_RING_SIZE - data);
+    return data >= ring.bytes && size <= (size_t)(ring.bytes + sizeof ring.bytes - data);
 }
 
 static size_t take_size(struct vbl_span *input)
@@ -96,7 +96,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint64_t start = (VBL_RING_SIZE << take_byte(&input) % 45) - take_byte(&input) * VBL_RING_LINE;
     memset(&ring, 0, sizeof ring);
     ring.released = start;
-    rig.writer = (struct vbl_ring_writer){&ring, start, start + VBL_RING_SIZE};
+    /* And soon after that, a run of small records may end one early. */
+    rig.writer = (struct vbl_ring_writer){&ring, start, start + VBL_RING_SIZE,
+                                          VBL_RING_SHORT_LAP - take_byte(&input) * VBL_RING_LINE};
     rig.reader = (struct vbl_ring_reader){&ring, start, start};
     rig.written = rig.read = rig.lent.size = 0;
     rig.honest = true;

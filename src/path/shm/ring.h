@@ -3,7 +3,8 @@
  * A record starts on a cache line with one word: a tag made from its position, and its size. The
  * reader polls that word, so a message costs no line but its own. The other process can write
  * anything at any time: positions are kept privately, and a shared word is read once, then checked.
- */
+ *
+ * A record is never split: the last of a lap runs on past the ring's end. */
 #ifndef VBL_RING_H
 #define VBL_RING_H
 
@@ -12,10 +13,17 @@
 
 #include "base/util.h"
 
-#define VBL_RING_SIZE (512 * VBL_KIB)
-#define VBL_RING_RECORD (32 * VBL_KIB) /* at most, so that both cores copy at once */
+/* More than a core's own cache, so that a line has left the reader's before it is written again. */
+#define VBL_RING_SIZE (2 * VBL_MIB)
+#define VBL_RING_RECORD (64 * VBL_KIB) /* at most, with its word */
 #define VBL_RING_LINE ((size_t)64)
 #define VBL_RING_WORD sizeof(uint64_t)
+
+/* Small records gain nothing from that. After a run of them the lap ends early, which leaves most
+ * of the ring untouched. */
+#define VBL_RING_SMALL 512
+#define VBL_RING_SHORT_LAP (256 * VBL_KIB)
+#define VBL_RING_ENDS_LAP 0x80000000U /* beside the size */
 
 struct vbl_ring {
     _Alignas(128) _Atomic uint64_t released; /* by the reader */
@@ -23,12 +31,13 @@ struct vbl_ring {
     _Alignas(128) _Atomic uint32_t writer_sleeps;
     _Alignas(128) _Atomic uint32_t closed; /* by the writer: see mapped.c */
     _Alignas(128) _Atomic uint32_t copies; /* likewise */
-    _Alignas(4096) uint8_t bytes[VBL_RING_SIZE];
+    _Alignas(4096) uint8_t bytes[VBL_RING_SIZE + VBL_RING_RECORD];
 };
 
 struct vbl_ring_writer {
     struct vbl_ring *ring;
     uint64_t at, limit;
+    size_t small_run; /* bytes */
 };
 
 struct vbl_ring_reader {
@@ -60,16 +69,27 @@ static inline size_t vbl_ring_stride(size_t size)
     return (VBL_RING_WORD + size + VBL_RING_LINE - 1) & ~(VBL_RING_LINE - 1);
 }
 
-/* The most that the next record can hold. The reader's line is looked at only if that is less
- * than `want`; nonsense there reads as a full ring. */
-static inline size_t vbl_ring_room(struct vbl_ring_writer *writer, size_t want)
+static inline uint64_t vbl_ring_next_lap(uint64_t at)
 {
-    if (writer->limit - writer->at < VBL_RING_WORD + want) {
+    return (at + VBL_RING_SIZE - 1) & ~(uint64_t)(VBL_RING_SIZE - 1);
+}
+
+/* The reader's line is looked at only if less than `want` is known to be free; nonsense there
+ * reads as a full ring. */
+static inline size_t vbl_ring_free(struct vbl_ring_writer *writer, size_t want)
+{
+    if (writer->limit - writer->at < want) {
         uint64_t released = atomic_load_explicit(&writer->ring->released, memory_order_acquire);
         if (writer->at - released <= VBL_RING_SIZE && released % VBL_RING_LINE == 0)
             writer->limit = released + VBL_RING_SIZE;
     }
-    size_t room = VBL_MIN(writer->limit - writer->at, VBL_RING_SIZE - writer->at % VBL_RING_SIZE);
+    return writer->limit - writer->at;
+}
+
+/* The most that the next record can hold. */
+static inline size_t vbl_ring_room(struct vbl_ring_writer *writer, size_t want)
+{
+    size_t room = vbl_ring_free(writer, VBL_RING_WORD + want);
     return room ? VBL_MIN(room, VBL_RING_RECORD) - VBL_RING_WORD : 0;
 }
 
@@ -80,14 +100,22 @@ static inline uint8_t *vbl_ring_place(const struct vbl_ring_writer *writer)
 
 static inline void vbl_ring_publish(struct vbl_ring_writer *writer, size_t size)
 {
-    uint64_t at = writer->at;
+    uint64_t at = writer->at, word = (uint64_t)vbl_ring_tag(at) << 32 | size;
     writer->at += vbl_ring_stride(size);
+    writer->small_run = size <= VBL_RING_SMALL ? writer->small_run + vbl_ring_stride(size) : 0;
+    if (writer->small_run >= VBL_RING_SHORT_LAP) {
+        size_t rest = vbl_ring_next_lap(writer->at) - writer->at;
+        writer->small_run = 0;
+        if (vbl_ring_free(writer, rest) >= rest) {
+            writer->at += rest;
+            word |= VBL_RING_ENDS_LAP;
+        }
+    }
     /* The reader looks at the next word next. Old payload there must not pass for a record. */
     _Atomic uint64_t *next = vbl_ring_word(writer->ring, writer->at);
     if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == vbl_ring_tag(writer->at))
         atomic_store_explicit(next, 0, memory_order_relaxed);
-    atomic_store_explicit(vbl_ring_word(writer->ring, at), (uint64_t)vbl_ring_tag(at) << 32 | size,
-                          memory_order_release);
+    atomic_store_explicit(vbl_ring_word(writer->ring, at), word, memory_order_release);
     vbl_ring_look_ahead(writer->ring, writer->at);
 }
 
@@ -105,12 +133,15 @@ static inline int vbl_ring_read(struct vbl_ring_reader *reader, struct vbl_span 
         atomic_load_explicit(vbl_ring_word(reader->ring, reader->at), memory_order_acquire);
     if (word >> 32 != vbl_ring_tag(reader->at))
         return 0;
-    size_t size = (uint32_t)word, offset = reader->at % VBL_RING_SIZE + VBL_RING_WORD;
-    if (!size || size > VBL_RING_SIZE - offset)
+    size_t size = word & (VBL_RING_ENDS_LAP - 1),
+           offset = reader->at % VBL_RING_SIZE + VBL_RING_WORD;
+    if (!size || size > VBL_RING_RECORD - VBL_RING_WORD)
         return -EPROTO;
     *record = (struct vbl_span){&reader->ring->bytes[offset], size};
     reader->last = reader->at;
     reader->at += vbl_ring_stride(size);
+    if (word & VBL_RING_ENDS_LAP)
+        reader->at = vbl_ring_next_lap(reader->at);
     return 1;
 }
 

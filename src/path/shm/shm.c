@@ -9,6 +9,10 @@
  * cost more than the message. So each can miss the other's store while that is still on its way,
  * and whoever goes to sleep looks once more after this long. */
 #define SECOND_LOOK VBL_MS
+/* Long sends go in pieces, so that both cores copy at once. This leaves room for the heads. */
+#define PIECE (16 * VBL_KIB + VBL_RING_LINE - VBL_RING_WORD)
+/* Were the whole ring lent at once, the two ends would only take turns. */
+#define MOST_LENT (VBL_RING_SIZE / 8)
 
 static void wake_peer(struct vbl_shm *shm, _Atomic uint32_t *sleeps)
 {
@@ -78,7 +82,8 @@ static void ready(struct vbl_io *io, uint32_t events)
 static uint8_t *shm_claim(struct vbl_path *path, size_t size)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    return vbl_ring_room(&shm->out, size) >= size ? vbl_ring_place(&shm->out) : NULL;
+    bool fits = size < VBL_COPIER_LEAST && vbl_ring_room(&shm->out, size) >= size;
+    return fits ? vbl_ring_place(&shm->out) : NULL;
 }
 
 static void shm_publish(struct vbl_path *path, size_t size)
@@ -98,7 +103,7 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
     while (gather.left) {
-        size_t size = vbl_ring_room(&shm->out, VBL_MIN(gather.left, VBL_RING_RECORD));
+        size_t want = VBL_MIN(gather.left, PIECE), size = vbl_ring_room(&shm->out, want);
         if (!size) {
             /* Polled again, so that resting asks the reader for a wake-up. */
             if (!shm->full)
@@ -106,8 +111,9 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
             shm->full = true;
             break;
         }
-        size = VBL_MIN(size, gather.left);
-        vbl_gather_copy(&gather, vbl_ring_place(&shm->out), size);
+        size = VBL_MIN(size, want);
+        vbl_copier_copy(&shm->copier, shm->out.at % VBL_RING_SIZE, vbl_ring_place(&shm->out),
+                        &gather, size);
         shm_publish(path, size);
     }
     return total - gather.left;
@@ -116,6 +122,8 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
 static int shm_recv(struct vbl_path *path, struct vbl_span *bytes)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
+    if (shm->in.at - shm->released >= MOST_LENT && !path->error.code)
+        return 0; /* the poller brings us back */
     int got = shm->rings ? vbl_ring_read(&shm->in, bytes) : 0;
     if (got > 0) {
         touch(shm);
@@ -132,6 +140,7 @@ static void shm_release(struct vbl_path *path, bool keep_last)
     if (!shm->rings)
         return;
     vbl_ring_release(&shm->in, keep_last);
+    shm->released = shm->in.at;
     wake_peer(shm, &shm->in.ring->writer_sleeps);
 }
 

@@ -2,7 +2,7 @@
 #ifndef VBL_SHM_H
 #define VBL_SHM_H
 
-#include "path/path.h"
+#include "path/shm/copier.h"
 #include "path/shm/ring.h"
 
 /* The dialler writes the first ring. */
@@ -14,6 +14,8 @@ struct vbl_shm {
     struct vbl_path path;
     struct vbl_ring_writer out;
     struct vbl_ring_reader in;
+    uint64_t released; /* where the reader was when it last gave records back */
+    struct vbl_copier copier;
     struct vbl_poller poller;
     bool full;    /* a send was cut short */
     bool resting; /* the peer has been asked for wake-ups */

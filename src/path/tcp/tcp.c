@@ -11,6 +11,8 @@
 #define PEEK_SIZE 512
 /* Up to here, copying a send together is cheaper than having the kernel gather it. */
 #define FLATTEN_SIZE 1024
+/* After so many reads without a rest, a socket leaves epoll, which costs each packet a wake-up. */
+#define HOT_READS 16
 
 static void ready(struct vbl_io *io, uint32_t events)
 {
@@ -34,9 +36,18 @@ static void poll_socket(struct vbl_poller *poller)
     vbl_path_notify(&tcp->path);
 }
 
+static void return_to_epoll(struct vbl_tcp *tcp)
+{
+    if (tcp->hot_reads >= HOT_READS && vbl_io_start(tcp->path.loop, &tcp->io, EVENTS))
+        vbl_path_fail_errno(&tcp->path, errno);
+    tcp->hot_reads = 0;
+}
+
 static void rest(struct vbl_poller *poller)
 {
-    VBL_OWNER(poller, struct vbl_tcp, poller)->io.polled = false;
+    struct vbl_tcp *tcp = VBL_OWNER(poller, struct vbl_tcp, poller);
+    tcp->io.polled = false;
+    return_to_epoll(tcp);
 }
 
 /* Polling costs a system call, so only a socket that was read twice running gets it. */
@@ -46,6 +57,8 @@ static void note_read(struct vbl_tcp *tcp)
     if (loop->last_socket == &tcp->poller) {
         tcp->io.polled = true;
         vbl_poller_touch(loop, &tcp->poller);
+        if (tcp->hot_reads < HOT_READS && !tcp->full && ++tcp->hot_reads == HOT_READS)
+            vbl_io_stop(loop, &tcp->io);
         return;
     }
     if (loop->last_socket) {
@@ -133,16 +146,19 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
         struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
         sent = sendmsg(tcp->io.fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
     }
+    int number = errno;
     tcp->full = sent != (ssize_t)size;
+    if (tcp->full)
+        return_to_epoll(tcp);
     if (sent >= 0) {
         path->doorbells++;
         path->loop->moved = true;
         vbl_tcp_watch_sent(&tcp->watch);
         return (size_t)sent;
     }
-    if (errno != EAGAIN && ((errno != EPIPE && errno != ECONNRESET) || path->eof)) {
-        vbl_path_fail_errno(path, errno);
-    } else if (errno != EAGAIN) {
+    if (number != EAGAIN && ((number != EPIPE && number != ECONNRESET) || path->eof)) {
+        vbl_path_fail_errno(path, number);
+    } else if (number != EAGAIN) {
         /* The peer's last bytes may be waiting. Reading finds them, and then the end. */
         tcp->readable = tcp->hung_up = path->doomed = true;
         vbl_path_notify(path);
@@ -175,7 +191,8 @@ static void stop_polling(struct vbl_tcp *tcp)
     struct vbl_loop *loop = tcp->path.loop;
     vbl_alarm_stop(loop, &tcp->watch.alarm);
     vbl_list_remove(&tcp->poller.node);
-    rest(&tcp->poller);
+    tcp->io.polled = false;
+    tcp->hot_reads = 0;
     if (loop->last_socket == &tcp->poller)
         loop->last_socket = NULL;
 }

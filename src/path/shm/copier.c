@@ -1,0 +1,55 @@
+#include "path/shm/copier.h"
+
+#define TRIAL (32 * VBL_KIB)
+#define MARGIN 2 /* for the reader, who then has to fetch from memory */
+#define LINE 64
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+
+static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
+{
+    size_t at = VBL_MIN(-(uintptr_t)to % LINE, size);
+    memcpy(to, from, at);
+    for (; at + LINE <= size; at += LINE) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < LINE; i += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(to + at + i),
+                             _mm_loadu_si128((const __m128i *)(from + at + i)));
+    }
+    memcpy(to + at, from + at, size - at);
+    _mm_sfence(); /* a release does not order these stores */
+}
+#else
+#define copy_past_cache vbl_copy_shared
+#endif
+
+static void copy(bool bypass, uint8_t *to, struct vbl_gather *gather, size_t size)
+{
+    for (struct vbl_span span; size; to += span.size, size -= span.size) {
+        span = vbl_gather_next(gather, size);
+        if (bypass && span.size >= VBL_KIB)
+            copy_past_cache(to, span.data, span.size);
+        else
+            vbl_copy_shared(to, span.data, span.size);
+    }
+}
+
+void vbl_copier_copy(struct vbl_copier *copier, size_t offset, uint8_t *to,
+                     struct vbl_gather *gather, size_t size)
+{
+    size_t trial = offset / TRIAL;
+    if (size < VBL_COPIER_LEAST) {
+        copy(false, to, gather, size);
+    } else if (trial < 2) {
+        uint64_t start = vbl_clock();
+        copy(trial, to, gather, size);
+        copier->ns[trial] += vbl_clock() - start;
+        copier->bytes[trial] += size;
+    } else {
+        if (copier->bytes[0] && copier->bytes[1])
+            *copier = (struct vbl_copier){.bypasses = copier->ns[0] * copier->bytes[1] >
+                                                      MARGIN * copier->ns[1] * copier->bytes[0]};
+        copy(copier->bypasses, to, gather, size);
+    }
+}
