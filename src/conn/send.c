@@ -115,8 +115,7 @@ static inline int commit(vbl_conn *conn, size_t size, int flags)
     return queued(conn, size, flags);
 }
 
-/* A long message leaves from the caller's buffer. Only then is what the queue still needs copied.
- */
+/* It leaves from the caller's buffer. Only then is what the queue still needs copied. */
 static int send_long(vbl_conn *conn, const void *data, size_t size)
 {
     struct vbl_sendq *queue = &conn->stream.queue;

@@ -19,7 +19,7 @@
 TEST(ring_layout)
 {
     EQUAL(VBL_SHM_LAYOUT, 1);
-    EQUAL(VBL_SHM_BYTES, 1056768);
+    EQUAL(VBL_SHM_BYTES, 4333568);
     EQUAL(offsetof(struct vbl_ring, released), 0);
     EQUAL(offsetof(struct vbl_ring, reader_sleeps), 128);
     EQUAL(offsetof(struct vbl_ring, writer_sleeps), 256);
@@ -31,17 +31,39 @@ TEST(ring_layout)
 TEST(ring_record_on_a_later_lap)
 {
     static struct vbl_ring ring;
-    uint64_t at = 3 * 524288 + 128, word;
+    uint64_t at = 3 * 2097152 + 128, word;
     struct vbl_ring_writer writer = {.ring = &ring, .at = at, .limit = at + 4096};
     struct vbl_ring_reader reader = {.ring = &ring, .at = at};
     struct vbl_span record = {0};
     vbl_ring_publish(&writer, 57);
     memcpy(&word, ring.bytes + 128, sizeof word);
-    CHECK(word == 0x8000600200000039);
+    CHECK(word == 0x8001800200000039);
     EQUAL(vbl_ring_read(&reader, &record), 1);
     CHECK(record.data == ring.bytes + 136 && record.size == 57);
     vbl_ring_release(&reader, false);
     EQUAL(ring.released, at + 128);
+}
+
+TEST(ring_record_that_ends_its_lap)
+{
+    static struct vbl_ring ring;
+    struct vbl_ring_reader reader = {.ring = &ring, .at = 128};
+    struct vbl_span record = {0};
+    memcpy(ring.bytes + 128, &(uint64_t){0x8000000280000039}, 8);
+    EQUAL(vbl_ring_read(&reader, &record), 1);
+    EQUAL(record.size, 57);
+    EQUAL(reader.at, 2097152);
+}
+
+TEST(ring_record_that_runs_past_the_end)
+{
+    static struct vbl_ring ring;
+    struct vbl_ring_reader reader = {.ring = &ring, .at = 2097088};
+    struct vbl_span record = {0};
+    memcpy(ring.bytes + 2097088, &(uint64_t){0x80007fff0000fff8}, 8);
+    EQUAL(vbl_ring_read(&reader, &record), 1);
+    CHECK(record.data == ring.bytes + 2097096 && record.size == 65528);
+    EQUAL(reader.at, 2097088 + 65536);
 }
 
 TEST(rdma_greeting)

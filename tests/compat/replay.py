@@ -112,7 +112,7 @@ class Pipe:
 class Rings(Pipe):
     """The dialler's end of shared memory, for less than one lap."""
 
-    RECORDS, READER_SLEEPS, SIZE = 4096, 128, 4096 + (512 << 10)
+    RECORDS, READER_SLEEPS, SIZE = 4096, 128, 4096 + (2 << 20) + (64 << 10)
 
     def __init__(self, name):
         super().__init__(socket.socket(socket.AF_UNIX))
