@@ -135,7 +135,7 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms);
  * level-triggered, or call vbl_wait until it returns 0. */
 int vbl_loop_fd(vbl_loop *loop);
 
-/* Raises VBL_WAKE. Safe from any thread and from a signal handler. */
+/* Raises VBL_WAKE, from any thread or a signal handler. The loop must stay open meanwhile. */
 void vbl_wake(vbl_loop *loop);
 
 /* For a child that lives on after fork(): closes the library's descriptors that it inherited, so

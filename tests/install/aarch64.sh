@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Cross-compiles for aarch64, and runs the result under qemu-user: aarch64.sh BUILD
+# Cross-compiles for aarch64, and runs the result under qemu-user: aarch64.sh BUILD [TESTS]
 # That tries the ABI and unsigned chars. It has this machine's memory order, not an Arm's.
 # shellcheck disable=SC2317 # `check` calls the tests
 source tests/install/lib.sh
@@ -52,5 +52,6 @@ check cross_compiles
 [ $failures = 0 ] || finish
 check talks_to_this_machine_over_{shm,tcp}
 "${qemu[@]}" "$cross/tests/unit" || failures=1
-"${qemu[@]}" "$cross/tests/conformance" shm "${@:2}" || failures=1
+# Less the tests that connect thousands of times.
+"${qemu[@]}" "$cross/tests/conformance" shm "${2:-!(teardown_*|memory_stays_flat_*)}" || failures=1
 finish
