@@ -283,7 +283,8 @@ static int dial(vbl_rpc_client *client)
     if (!channel)
         return no_memory();
     vbl_conn *conn;
-    int code = vbl_dial(client->rpc->loop, settings->core_address, &settings->core, &conn);
+    int code = vbl_rpc_error_out(
+        vbl_dial(client->rpc->loop, settings->core_address, &settings->core, &conn));
     if (code || (code = vbl_rpc_link_open(&channel->link, client->rpc, conn, settings, &ops))) {
         free(channel);
         return code;

@@ -111,13 +111,14 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
     int code = vbl_rpc_settings_read(settings, address, options, true);
     settings->core.user = &made->owner;
     if (code || (code = vbl_rpc_own(rpc, &made->owner)) ||
-        (code = vbl_listen(rpc->loop, settings->core_address, &settings->core, &made->listener))) {
+        (code = vbl_rpc_error_out(
+             vbl_listen(rpc->loop, settings->core_address, &settings->core, &made->listener)))) {
         destroy(&made->member);
         return code;
     }
     struct vbl_listener_info info = VBL_INIT(info);
     vbl_listener_info(made->listener, &info);
-    vbl_rpc_address_out(info.address, made->address);
+    vbl_rpc_address_out(info.address, made->address, sizeof made->address);
     *server = made;
     return 0;
 }

@@ -168,9 +168,19 @@ const struct vbl_rpc_binding *vbl_rpc_binding_of(const struct settings *settings
     return &none;
 }
 
-void vbl_rpc_address_out(const char *core_address, char to[VBL_ADDRESS_MAX])
+void vbl_rpc_address_out(const char *text, char *to, size_t size)
 {
-    const char *raw = strstr(core_address, "+raw://");
-    (void)snprintf(to, VBL_ADDRESS_MAX, "%.*s%s", raw ? (int)(raw - core_address) : 0, core_address,
-                   raw ? raw + strlen("+raw") : core_address);
+    const char *raw = strstr(text, "+raw://");
+    (void)snprintf(to, size, "%.*s%s", raw ? (int)(raw - text) : 0, text,
+                   raw ? raw + strlen("+raw") : text);
+}
+
+int vbl_rpc_error_out(int code)
+{
+    if (!code)
+        return 0;
+    char text[RPC_TEXT_MAX];
+    vbl_rpc_address_out(vbl_last_error(), text, sizeof text);
+    vbl_fail(code, "%s", text);
+    return code;
 }

@@ -34,7 +34,8 @@ static inline struct inline_sizes our_sizes(const struct settings *settings)
 const struct vbl_rpc_binding *vbl_rpc_binding_of(const struct settings *settings, rpcprog_t program,
                                                  rpcvers_t version, rpcproc_t procedure);
 
-/* Undoes the change of scheme in an address that libverbline gave. */
-void vbl_rpc_address_out(const char *core_address, char to[VBL_ADDRESS_MAX]);
+/* Undo the change of scheme: in a text of libverbline's, and in the sentence of a failed call. */
+void vbl_rpc_address_out(const char *text, char *to, size_t size);
+int vbl_rpc_error_out(int code);
 
 #endif

@@ -516,7 +516,7 @@ TEST_ON(ON_RECORDS, bad_addresses_and_options_are_named)
     start_service(NULL);
     const char *good = service.address;
     refuses(NULL, options, "no port");
-    refuses("tcp://127.0.0.1", options, "no port");
+    refuses("tcp://127.0.0.1", options, "'tcp://127.0.0.1': it has no port");
     refuses("rdma-oob+raw://127.0.0.1:0", options, "no standard wire");
     refuses(good, (struct vbl_rpc_options){0}, "VBL_INIT");
     refuses(good, (struct vbl_rpc_options)VBL_INIT(o, .credits = 1025), "credits");
