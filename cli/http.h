@@ -9,7 +9,7 @@ typedef char *http_page(void *context);
 struct http;
 
 /* Says where it listens. Returns an exit status, and has said what went wrong. */
-int http_start(struct http **http, const char *address, http_page *page, void *context);
+int http_start(struct http **made, const char *address, http_page *page, void *context);
 void http_stop(struct http *http);
 
 #endif

@@ -126,6 +126,14 @@ int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_
                          wrong);
 }
 
+int vbl_address_parse_remote(const char *text, struct vbl_address *address, struct vbl_error *error)
+{
+    int code = vbl_address_parse(text, address, error);
+    if (code || address->scheme == VBL_SHM || address->port)
+        return code;
+    return vbl_error_set(error, -EINVAL, "bad address '%s': port 0 cannot be dialled", text);
+}
+
 int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *ips,
                 struct vbl_error *error)
 {

@@ -39,6 +39,9 @@ struct vbl_ip_text {
 };
 
 int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_error *error);
+/* The same for one that is to be dialled. */
+int vbl_address_parse_remote(const char *text, struct vbl_address *address,
+                             struct vbl_error *error);
 
 /* "rdma-oob+raw://", say; "" for HOST:PORT. */
 const char *vbl_scheme_text(const struct vbl_address *address);

@@ -282,10 +282,8 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
     struct vbl_settings settings;
     struct vbl_span data;
     struct vbl_error error;
-    if (vbl_address_parse(address, &parsed, &error))
+    if (vbl_address_parse_remote(address, &parsed, &error))
         return VBL_FAIL(error.code, "%s", error.text);
-    if (parsed.scheme != VBL_SHM && !parsed.port)
-        return VBL_FAIL(-EINVAL, "bad address '%s': port 0 cannot be dialled", address);
     int code = vbl_settings_read(&settings, options, &parsed, &data);
     if (code)
         return code;

@@ -152,9 +152,7 @@ static int check_address(const vbl_peer *peer, const char *address)
     struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
     struct vbl_address parsed;
     struct vbl_settings settings;
-    int code = vbl_address_parse(address, &parsed, vbl_thread_error());
-    if (!code && parsed.scheme != VBL_SHM && !parsed.port)
-        return VBL_FAIL(-EINVAL, "bad address '%s': port 0 cannot be dialled", address);
+    int code = vbl_address_parse_remote(address, &parsed, vbl_thread_error());
     code = code ? code : vbl_settings_read(&settings, &options, &parsed, NULL);
     /* A forbidden path is passed over like any that fails. */
     return code == -EPERM ? 0 : code;

@@ -2,7 +2,8 @@
 
 #include <errno.h>
 
-void vbl_inbox_lend(struct vbl_inbox *inbox, struct vbl_block *block)
+/* Keeps a block until the next release. */
+static void lend(struct vbl_inbox *inbox, struct vbl_block *block)
 {
     if (!block)
         return;
@@ -14,12 +15,12 @@ static void lend_first(struct vbl_inbox *inbox, struct vbl_chain *chain)
 {
     struct vbl_block *block = chain->head;
     chain->head = block->next;
-    vbl_inbox_lend(inbox, block);
+    lend(inbox, block);
 }
 
 static void leave_block(struct vbl_inbox *inbox)
 {
-    vbl_inbox_lend(inbox, inbox->block);
+    lend(inbox, inbox->block);
     inbox->block = NULL;
 }
 

@@ -94,8 +94,6 @@ void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);
 void vbl_inbox_discard(struct vbl_inbox *inbox);
 /* Forgets the spill and the message that was being assembled. */
 void vbl_inbox_cut(struct vbl_inbox *inbox);
-/* Keeps a block until the next release. */
-void vbl_inbox_lend(struct vbl_inbox *inbox, struct vbl_block *block);
 /* The user is done with the last batch. */
 static inline void vbl_inbox_release(struct vbl_inbox *inbox)
 {

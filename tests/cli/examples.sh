@@ -11,6 +11,7 @@ sources=$(realpath "$(dirname "$0")/../..")
 # floods PATH FILTER...
 floods() {
     cat "$up" "$up" "$up" "$up" | head -c 24000000 >flood
+    # shellcheck disable=SC2094 # the input waits for a line in the log
     once_settled client.log "$1" flood | "$verbline" connect "$address" 2>client.log |
         { sleep 0.5 && cat; } >client.out
     [ "${PIPESTATUS[1]}" = 0 ] || die "$(<client.log)"

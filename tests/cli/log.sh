@@ -85,7 +85,7 @@ keeps_secrets() {
     has server.log 'request from .*encrypted'
     [ "$(grep -c 'different key' server.log)" = 1 ] || die "not said once: $(<server.log)"
     for log in server.log client.log refused.log; do
-        lacks $log "[0-9a-f]{17}|$(head -c 8 key)|\?|attack"
+        lacks "$log" "[0-9a-f]{17}|$(head -c 8 key)|\?|attack"
     done
 }
 

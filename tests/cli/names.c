@@ -23,7 +23,7 @@ static void await_echo(vbl_loop *loop)
 
 int main(int argc, char **argv)
 {
-    vbl_loop *loop;
+    vbl_loop *loop = NULL;
     must(argc == 4 ? vbl_loop_open(&loop, NULL)
                    : vbl_fail(-1, "usage: names ADDRESS COUNT PREFIX"));
     for (long i = 0; i < strtol(argv[2], NULL, 10); i++) {

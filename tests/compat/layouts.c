@@ -159,3 +159,30 @@ TEST(tags_of_a_control_packet)
     EQUAL(ips.count, 1);
     SAME_TEXT(vbl_ip_text(&ips.at[0]).text, "198.51.100.1:7471");
 }
+
+/* Two tables that dial each other show these as the data of the dial and of the accept. */
+TEST(card_of_a_peer_table)
+{
+    vbl_loop *loop;
+    vbl_peers *table;
+    vbl_listener *listener;
+    vbl_conn *conn;
+    struct vbl_listener_info info = VBL_INIT(info);
+    struct vbl_options ours = VBL_INIT(ours, .node = "a");
+    struct vbl_options theirs =
+        VBL_INIT(theirs, .node = "b", .data = "vblP\4\0\0\0\3\0\0\0", .data_size = 12);
+    struct vbl_peers_options options =
+        VBL_INIT(options, .connection = &ours, .version = 3, .oldest_version = 2);
+    EQUAL(vbl_loop_open(&loop, NULL), 0);
+    EQUAL(vbl_peers_open(loop, &options, &table), 0);
+    EQUAL(vbl_peer_add(table, "b", NULL, NULL), 0);
+    EQUAL(vbl_peers_listen(table, "tcp://127.0.0.1:0", &listener), 0);
+    EQUAL(vbl_listener_info(listener, &info), 0);
+    EQUAL(vbl_dial(loop, info.address, &theirs, &conn), 0);
+    struct vbl_event event;
+    EQUAL(vbl_wait(loop, &event, 1, -1), 1);
+    EQUAL(event.type, VBL_CONNECTED);
+    EQUAL(event.size, 12);
+    SAME_BYTES(event.data, "vblP\3\0\0\0\2\0\0\0");
+    vbl_loop_close(loop);
+}

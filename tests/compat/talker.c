@@ -58,7 +58,7 @@ static void talk(const struct vbl_event *event, bool dials)
 
 int main(int argc, char **argv)
 {
-    vbl_loop *loop;
+    vbl_loop *loop = NULL;
     must(argc > 2 ? vbl_loop_open(&loop, NULL) : vbl_fail(-1, "usage: talker listen|dial ADDRESS"));
     bool dials = !strcmp(argv[1], "dial");
     struct vbl_options options = VBL_INIT(options, .key_file = argv[3], .timeout_ms = 60000);

@@ -32,6 +32,11 @@ def page_text(name):
     return (ROOT / "docs" / name).read_text()
 
 
+def first_column(text):
+    """What the tables have in backquotes there."""
+    return re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?`) \|", text, re.M)))
+
+
 def sources(*folders):
     return [path.read_text() for folder in folders for path in (ROOT / folder).rglob("*.[ch]")]
 
@@ -101,8 +106,7 @@ def quoted_messages_exist():
     """Each quotation is part of one string in the library, with … for what is filled in."""
     strings = "\n".join(string for text in sources("src")
                         for string in re.findall(r'"(.*)"', re.sub(r'"\s*\n\s*"', "", text)))
-    quoted = [message for row in re.findall(r"^\| (`.*?`) \|", page_text("troubleshooting.md"), re.M)
-              for message in re.findall(r"`(.*?)`", row)]
+    quoted = first_column(page_text("troubleshooting.md"))
     missing = [message for message in quoted
                if not re.search(".*".join(map(re.escape, message.split("…"))), strings)]
     assert len(quoted) > 50 and not missing, missing
@@ -118,11 +122,12 @@ def every_variable_is_listed():
 
 
 def every_option_is_listed():
-    header = re.sub(r"/\*.*?\*/", "", (ROOT / "include/verbline/verbline.h").read_text(), flags=re.S)
+    header = (ROOT / "include/verbline/verbline.h").read_text()
+    header = re.sub(r"/\*.*?\*/", "", header, flags=re.S)
     structs = "".join(re.findall(r"^struct vbl_(?:loop_)?options \{(.*?)^\}", header, re.M | re.S))
     fields = set(re.findall(r"(\w+)[;,]", re.sub(r"\(\*(\w+)\)\(.*?\)", r"\1", structs)))
-    cells = " ".join(re.findall(r"^\| (`.*?`) \|", page_text("options.md"), re.M))
-    same_names(fields - {"size"}, set(re.findall(r"`([a-z_]+)`", cells)))
+    same_names(fields - {"size"}, set(filter(re.compile("[a-z_]+").fullmatch,
+                                             first_column(page_text("options.md")))))
 
 
 def every_command_and_flag_is_described():
@@ -142,8 +147,7 @@ def every_metric_is_listed():
         finally:
             server.kill()
     table = page_text("monitoring.md").split("after `verbline_`")[1].split("\n\n")[0]
-    same_names(set(re.findall(r"# TYPE verbline_(\w+)", page)),
-               set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?`) \|", table, re.M)))))
+    same_names(set(re.findall(r"# TYPE verbline_(\w+)", page)), set(first_column(table)))
 
 
 def links_lead_somewhere():
