@@ -30,6 +30,16 @@ static inline uint64_t vbl_ms(int ms)
     return (uint64_t)ms * VBL_MS;
 }
 
+/* For a spinning loop: leaves the core to its other thread, which may be the peer. */
+static inline void vbl_relax(void)
+{
+#ifdef __SSE2__
+    __builtin_ia32_pause();
+#elif defined __aarch64__
+    __asm__ volatile("yield");
+#endif
+}
+
 /* The wire is little-endian. */
 static inline uint32_t vbl_get32(const void *from)
 {

@@ -168,6 +168,7 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
         if (loop->batch.count)
             return;
         must_ask = timeout_ms == 0;
+        vbl_relax();
         if (!looked)
             continue;
 
