@@ -137,8 +137,13 @@ static bool receive_singles(vbl_conn *conn)
     struct vbl_event *event = first;
     int got = 1;
     while (event < end && (got = recv(path, &link->wire.in)) > 0 &&
-           vbl_stream_take_single(stream, &link->wire, event))
+           vbl_stream_take_single(stream, &link->wire, event)) {
         event++;
+        if (got == VBL_RECV_LAST) {
+            got = 0;
+            break;
+        }
+    }
     batch->count += (int)(event - first);
     conn->lent |= event > first;
     return !got;
@@ -300,6 +305,15 @@ static bool raise_the_rest(vbl_conn *conn)
     return raise_news_of_receiving(conn) || raise_closed(conn);
 }
 
+/* Whether a turn that has delivered messages can leave the rest to `tidy`. */
+static bool is_at_ease(const vbl_conn *conn)
+{
+    const struct vbl_wire *wire = &conn->link->wire;
+    return !(conn->closing | conn->backed_up | conn->awaits_flush) &&
+           !(conn->refused | (uintptr_t)conn->access | (uintptr_t)conn->stream.queue.freed |
+             (uintptr_t)wire->said | wire->out_head_left);
+}
+
 static void take_turn(struct vbl_task *task)
 {
     vbl_conn *conn = VBL_OWNER(task, vbl_conn, turn);
@@ -312,8 +326,13 @@ static void take_turn(struct vbl_task *task)
         }
     }
     conn->more_to_read = false;
-    if (!receive_singles(conn))
+    if (!receive_singles(conn)) {
         receive(conn);
+    } else if (conn->lent && is_at_ease(conn)) {
+        vbl_postpone(conn->loop, &conn->ack);
+        vbl_defer(conn->loop, &conn->tidy);
+        return;
+    }
     if (stream->inbox.closed || conn->closing)
         vbl_conn_check_done(conn);
     if (!conn->lent)

@@ -40,11 +40,13 @@ struct vbl_message_ops {
                struct vbl_error *error);
 };
 
+#define VBL_RECV_LAST 2 /* for 1, if asking again would give 0 */
+
 struct vbl_path_ops {
     /* Copies what there is room for and returns how much. A failed path takes nothing. */
     size_t (*send)(struct vbl_path *path, const struct iovec *parts, size_t count);
-    /* Lends the next bytes and returns 1, or returns 0. Once all that arrived has been lent, a
-     * failed path returns its error. */
+    /* Lends the next bytes and returns 1 or VBL_RECV_LAST, or returns 0. Once all that arrived has
+     * been lent, a failed path returns its error. */
     int (*recv)(struct vbl_path *path, struct vbl_span *bytes);
     /* Takes back what recv lent, but for the last span if `keep_last`. */
     void (*release)(struct vbl_path *path, bool keep_last);

@@ -127,7 +127,7 @@ static int shm_recv(struct vbl_path *path, struct vbl_span *bytes)
     int got = shm->rings ? vbl_ring_read(&shm->in, bytes) : 0;
     if (got > 0) {
         touch(shm);
-        return 1;
+        return vbl_ring_has_record(&shm->in) || path->error.code ? 1 : VBL_RECV_LAST;
     }
     if (got < 0)
         vbl_path_fail(path, -EPROTO, "the peer damaged the shared-memory ring");
