@@ -20,13 +20,15 @@ static uint32_t *find_rings(size_t *size)
     return (uint32_t *)from;
 }
 
-TEST_ON(ON_SHM &UNKEYED, small_messages_leave_most_of_the_rings_untouched)
+TEST_ON(ON_SHM &UNKEYED, light_use_leaves_most_of_the_rings_untouched)
 {
     static unsigned char resident[2048];
     size_t size, pages = 0;
     connect_with(NULL, NULL);
-    for (int i = 0; i < 20000; i++)
-        exchange(200);
+    for (int i = 0; i < 2000; i++) {
+        exchange(2000);
+        UNTIL(!turn(&client, 0) && !turn(&server, 0));
+    }
     void *rings = find_rings(&size);
     OK(mincore(rings, size, resident));
     for (size_t i = 0; i < COUNT(resident); i++)

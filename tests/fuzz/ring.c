@@ -96,9 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint64_t start = (VBL_RING_SIZE << take_byte(&input) % 45) - take_byte(&input) * VBL_RING_LINE;
     memset(&ring, 0, sizeof ring);
     ring.released = start;
-    /* And soon after that, a run of small records may end one early. */
-    rig.writer = (struct vbl_ring_writer){&ring, start, start + VBL_RING_SIZE,
-                                          VBL_RING_SHORT_LAP - take_byte(&input) * VBL_RING_LINE};
+    rig.writer = (struct vbl_ring_writer){&ring, start, start + VBL_RING_SIZE, false};
     rig.reader = (struct vbl_ring_reader){&ring, start, start};
     rig.written = rig.read = rig.lent.size = 0;
     rig.honest = true;
@@ -107,6 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (step >= 252) {
             scribble(&rig, &input, step % 4);
         } else if (step % 4 < 2) {
+            rig.writer.paused = step & 4;
             write_record(&rig, &input, step % 4);
         } else if (step % 4 == 2) {
             read_record(&rig);

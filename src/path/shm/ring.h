@@ -19,10 +19,9 @@
 #define VBL_RING_LINE ((size_t)64)
 #define VBL_RING_WORD sizeof(uint64_t)
 
-/* Small records gain nothing from that. After a run of them the lap ends early, which leaves most
- * of the ring untouched. */
-#define VBL_RING_SMALL 512
-#define VBL_RING_SHORT_LAP (256 * VBL_KIB)
+/* Only a steady stream gains from that. After a pause a lap that is this long ends early, so a
+ * connection in light use leaves most of its ring untouched. */
+#define VBL_RING_SHORT_LAP (64 * VBL_KIB)
 #define VBL_RING_ENDS_LAP 0x80000000U /* beside the size */
 
 struct vbl_ring {
@@ -37,7 +36,7 @@ struct vbl_ring {
 struct vbl_ring_writer {
     struct vbl_ring *ring;
     uint64_t at, limit;
-    size_t small_run; /* bytes */
+    bool paused;
 };
 
 struct vbl_ring_reader {
@@ -102,11 +101,11 @@ static inline void vbl_ring_publish(struct vbl_ring_writer *writer, size_t size)
 {
     uint64_t at = writer->at, word = (uint64_t)vbl_ring_tag(at) << 32 | size;
     writer->at += vbl_ring_stride(size);
-    writer->small_run = size <= VBL_RING_SMALL ? writer->small_run + vbl_ring_stride(size) : 0;
-    if (writer->small_run >= VBL_RING_SHORT_LAP) {
+    if (writer->paused) {
         size_t rest = vbl_ring_next_lap(writer->at) - writer->at;
-        writer->small_run = 0;
-        if (vbl_ring_free(writer, rest) >= rest) {
+        writer->paused = false;
+        if (writer->at % VBL_RING_SIZE >= VBL_RING_SHORT_LAP &&
+            vbl_ring_free(writer, rest) >= rest) {
             writer->at += rest;
             word |= VBL_RING_ENDS_LAP;
         }

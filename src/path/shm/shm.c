@@ -52,6 +52,7 @@ static void rest(struct vbl_poller *poller)
 {
     struct vbl_shm *shm = VBL_OWNER(poller, struct vbl_shm, poller);
     shm->resting = true;
+    shm->out.paused = !shm->full;
     atomic_store(&shm->in.ring->reader_sleeps, 1);
     if (shm->full)
         atomic_store(&shm->out.ring->writer_sleeps, 1);
