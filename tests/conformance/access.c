@@ -220,7 +220,7 @@ TEST(access_can_be_revoked_under_transfers)
             status = next;
         }
         exchange(10);
-        CHECK(far[0] == ~CANARY && memcmp(far, far + 1, SIZE - 1) == 0);
+        CHECK(far[0] == (char)~CANARY && memcmp(far, far + 1, SIZE - 1) == 0);
         CHECK(writing || !memchr(near, ~CANARY, size));
     }
 }
