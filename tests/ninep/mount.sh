@@ -3,7 +3,7 @@
 #
 #   mount.sh BUILD quick                   the usual suite, with small sizes
 #   mount.sh BUILD more                    slower checks of caching, fsync and limits
-#   mount.sh BUILD full TRANSPORT...       every check at full size, with each msize
+#   mount.sh BUILD full TRANSPORT MSIZE    every check at full size
 #   mount.sh BUILD serve, then pair        the two hosts of a pair
 # shellcheck disable=SC2317 # run calls the tests
 [ -e /run/lab/boot ] || exit 1
@@ -288,13 +288,9 @@ more)
     ;;
 full)
     shared_server
-    for way in "${@:3}"; do
-        for size in default 8192 1048576; do
-            for check in large_file source_tree git_repository many_entries locks \
-                interrupted_reader random_operations; do
-                run "${check}_${way}_$size" on "$way" $size $check
-            done
-        done
+    for check in large_file source_tree git_repository many_entries locks interrupted_reader \
+        random_operations; do
+        run "${check}_$3_$4" on "$3" "$4" $check
     done
     ;;
 serve) serve_the_pair ;;
