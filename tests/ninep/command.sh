@@ -185,7 +185,7 @@ get_keeps_what_its_target_is() {
     exits 1 "$verbline" 9p get "$address" tree backup
     has client.log 'is a symbolic link'
     exits 1 "$verbline" 9p get "$address" tree pipe
-    [ ! -L backup ] && [ -p pipe ] || die "a target became a link"
+    [[ ! -L backup && -p pipe ]] || die "a target became a link"
     exits 0 "$verbline" 9p get "$address" tree .
     [ -L tree ] || die "the link was not copied into the directory"
 
