@@ -38,12 +38,29 @@ static bool must_succeed(const struct talk *talk)
            dialler->peer->connected_in_calm;
 }
 
-/* The two cases in which the library may give up before the resume window is over. An end that
+/* A closing loop waits only briefly for a stalled XRC peer, whose next SEND to it then stops the
+ * queue pair that it shares with the other client's connections. */
+static bool lost_a_shared_initiator(const struct end *dialler, const struct end *listener)
+{
+    bool resumes =
+        dialler->options->resume_ms != VBL_OFF && listener->options->resume_ms != VBL_OFF;
+    bool other_left = false;
+    for (const struct end *end = scenario.ends; end; end = end->next)
+        other_left |= end->side == DIALLER && end->process != dialler->process &&
+                      (end->released || end->closed_at < listener->closed_at);
+    return faults.stalled && !resumes && other_left && strstr(listener->error, "share failed");
+}
+
+/* The cases in which the library may give up before the resume window is over. An end that
  * has closed does not always say so. */
 static bool is_excused(const struct end *dialler, const struct end *listener)
 {
     bool refused = strstr(dialler->error, "every address refuses");
     bool forgotten = refused || strstr(dialler->error, "no longer knows");
+    if (lost_a_shared_initiator(dialler, listener)) {
+        NOTE("outcome: excused, XRC's shared queue pair fails with resuming off");
+        return true;
+    }
     if (scenario.weather != HEALING)
         return false;
     if (faults.lasted && (strstr(listener->error, "did not come back within 2 s") ||
