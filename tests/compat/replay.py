@@ -110,9 +110,11 @@ class Pipe:
 
 
 class Rings(Pipe):
-    """The dialler's end of shared memory, for less than one lap."""
+    """The dialler's end of shared memory. Its first record ends the lap, and the rest fit one."""
 
-    RECORDS, READER_SLEEPS, SIZE = 4096, 128, 4096 + (2 << 20) + (64 << 10)
+    RELEASED, READER_SLEEPS, WRITER_SLEEPS, RECORDS = 0, 128, 256, 4096
+    LAP, RECORD_MAX = 2 << 20, 64 << 10
+    SIZE, ENDS_LAP = RECORDS + LAP + RECORD_MAX, 1 << 31
 
     def __init__(self, name):
         super().__init__(socket.socket(socket.AF_UNIX))
@@ -126,21 +128,28 @@ class Rings(Pipe):
         socket.send_fds(self.reader, [b"\1"], [memory])
 
     def wake(self):
-        if self.words[self.READER_SLEEPS // 8]:
-            self.words[self.READER_SLEEPS // 8] = 0
-            self.reader.send(b"\0")
+        for word in self.READER_SLEEPS // 8, (self.SIZE + self.WRITER_SLEEPS) // 8:
+            if self.words[word]:
+                self.words[word] = 0
+                self.reader.send(b"\0")
+
+    def after(self, position, word):
+        position += (8 + word % self.ENDS_LAP + 63) // 64 * 64
+        return position + (-position % self.LAP if word & self.ENDS_LAP else 0)
 
     def send(self, data):
         for piece in (data[i:i + 30000] for i in range(0, len(data), 30000)):
-            at = self.RECORDS + self.written
+            self.until("room", lambda: self.words[self.RELEASED // 8] + self.LAP > self.written)
+            at = self.RECORDS + self.written % self.LAP
+            word = len(piece) | (0 if self.written else self.ENDS_LAP)
             self.bytes[at + 8:at + 8 + len(piece)] = piece
             time.sleep(0.001)  # Python has no fence
-            self.words[at // 8] = (self.written // 64 | 1 << 31) << 32 | len(piece)
-            self.written += (8 + len(piece) + 63) // 64 * 64
+            self.words[at // 8] = (self.written // 64 | 1 << 31) << 32 | word
+            self.written = self.after(self.written, word)
 
     def receive(self):
-        at = self.SIZE + self.RECORDS + self.read
-        tag, size = divmod(self.words[at // 8], 1 << 32)
+        at = self.SIZE + self.RECORDS + self.read % self.LAP
+        tag, word = divmod(self.words[at // 8], 1 << 32)
         time.sleep(0.001)
         if tag != self.read // 64 | 1 << 31:
             try:
@@ -148,8 +157,11 @@ class Rings(Pipe):
             except OSError:  # it has ended, and its last record is there by now
                 pass
             return b""
-        self.read += (8 + size + 63) // 64 * 64
-        return self.bytes[at + 8:at + 8 + size]
+        size = word % self.ENDS_LAP
+        assert 0 < size <= self.RECORD_MAX - 8, f"a record of {size} bytes"
+        data = self.bytes[at + 8:at + 8 + size]
+        self.read = self.words[(self.SIZE + self.RELEASED) // 8] = self.after(self.read, word)
+        return data
 
 
 def play(path, packets, after):
