@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import parts
+import rdma
 from machines import Failed, Machines
 from programs import Programs
 from text import write_section
@@ -18,7 +19,7 @@ from text import write_section
 PAGE = Path("docs/performance.md")
 # Each with its rounds, and the seconds of one run.
 PARTS = {"targets": (parts.targets, 15, 0.2), "modes": (parts.modes, 5, 0.4),
-         "sweep": (parts.sweep, 5, 0.1)}
+         "sweep": (parts.sweep, 5, 0.1), "rdma": (rdma.rdma, 5, 0.5)}
 
 
 def arguments() -> argparse.Namespace:
@@ -28,6 +29,8 @@ def arguments() -> argparse.Namespace:
     add("--peer", metavar="HOST", help="run the servers on that machine, which needs the same "
         "folders. This prints the figures, and leaves the page alone")
     add("--shell", default="ssh", help="what runs a command there: SHELL HOST COMMAND (ssh)")
+    add("--address", metavar="IP", help="run the part rdma at this address of this machine, "
+        "and not in the lab")
     add("--only", default="", metavar="REGEX", help="print just these rows, as 'shm rate 4096$'")
     add("--rounds", type=int)
     add("--seconds", type=float, help="of one run")
@@ -53,6 +56,30 @@ def interface_to(address: str) -> str:
     return str(re.findall(r" dev (\S+)", route)[0])
 
 
+def device_on(interface: str) -> str:
+    """Its RDMA device, or nothing."""
+    for card in Path("/sys/class/net", interface, "device/infiniband").glob("*"):
+        return card.name
+    links = subprocess.run(["rdma", "link"], capture_output=True, text=True, check=False).stdout
+    return "".join(re.findall(rf"link (\S+)/\d+ .* netdev {re.escape(interface)}\s", links)[:1])
+
+
+def interface_with(address: str) -> str:
+    lines = subprocess.check_output(["ip", "-br", "address", "show", "to", address], text=True)
+    if not lines:
+        raise Failed(f"{address} is not an address of this machine")
+    return re.split(r"[@ ]", lines)[0]
+
+
+def run_in_lab(args: argparse.Namespace) -> bool:
+    """Runs the part rdma. Returns whether it met its targets."""
+    options = [f"--{name}={value}" for name in ("only", "rounds", "seconds", "build", "prefix")
+               if (value := getattr(args, name))]
+    return not subprocess.call(
+        ["tools/lab", "python3", "bench/compare", "rdma", "--address", rdma.LAB_ADDRESS, *options],
+        env={"LAB_TIMEOUT": "3600", **os.environ})
+
+
 def conditions(bench: parts.Bench) -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (f"{bench.rounds} rounds of {bench.seconds:g} s, with {bench.programs.versions()}, on "
@@ -69,9 +96,20 @@ def main() -> int:
                                      (*shlex.split(args.shell), args.peer))
         programs.interface = interface_to(programs.machines.address)
         paths = ["tcp"]
+    elif args.address:
+        programs.machines = Machines(args.address)
+        programs.interface = interface_with(args.address)
+    programs.device = device_on(programs.interface)
     make_key(programs)
-    writes, missed = not (args.peer or args.only), []
-    for name in args.parts or PARTS:
+    in_lab = Path("/run/lab/boot").exists()
+    writes, missed = not (args.peer or args.only or (args.address and not in_lab)), []
+    for name in args.parts or (["rdma"] if args.address else PARTS):
+        if name == "rdma" and not (args.peer or args.address):
+            missed += [] if run_in_lab(args) else ["rdma"]
+            continue
+        if name == "rdma" and not (args.parts or args.address or programs.device):
+            print(f"no RDMA figures: {programs.interface} has no device", file=sys.stderr)
+            continue
         part, rounds, seconds = PARTS[name]
         bench = parts.Bench(programs, paths, args.rounds or rounds, args.seconds or seconds,
                             args.only, PAGE.parent / "plots" if writes else None)
