@@ -58,7 +58,7 @@ def rdma(bench: Bench) -> str:
         raise Failed(f"{programs.interface} has no RDMA device")
     latency, rate = Case("rdma", "latency"), Case("rdma", "stream")
     bulk = replace(rate, size=BULK)
-    send_bw = perftest(programs, rate, "ib_send_bw", "-l 16")
+    send_bw = perftest(programs, rate, "ib_send_bw", "-l 16 -Q 16")
     # Each row with the program that its target is set against.
     rows = [(Row("latency", latency,
                  others(programs, latency) + perftest(programs, latency, "ib_send_lat"), 1), "UCX"),
@@ -69,10 +69,13 @@ def rdma(bench: Bench) -> str:
              "ib_write_bw")]
     lines = []
     for row, yardstick in rows:
-        if not re.search(bench.only, f"rdma {row.label}"):
+        row.rivals = [rival for rival in row.rivals
+                      if re.search(bench.only, f"rdma {row.label} {rival.program}")]
+        if not row.rivals:
             continue
         result = bench.measure(row)
-        if yardstick not in ("", *(rival.entrant.program for rival in result.rivals)):
+        ran = {rival.entrant.program for rival in result.rivals}
+        if yardstick in {rival.program for rival in row.rivals} - ran:
             bench.missed.append(f"rdma {row.label}, for {yardstick} did not run")
         for rival in result.rivals:
             pair = Result(result.ours, [rival])

@@ -1,5 +1,6 @@
 /* vbl_wait: poll what is busy, ask epoll about the rest now and then, and sleep when idle. */
 #include <limits.h>
+#include <sched.h>
 #include <time.h>
 
 #include "base/loop.h"
@@ -71,8 +72,10 @@ static void ask_epoll(struct vbl_loop *loop, int timeout_ms)
 {
     struct epoll_event events[64];
     int count = epoll_wait(loop->epoll_fd, events, (int)VBL_COUNT(events), timeout_ms);
-    if (timeout_ms)
+    if (timeout_ms) {
         loop->now = vbl_clock();
+        loop->woke_soon = loop->now - loop->moved_at < loop->long_spin;
+    }
     loop->asked_at = loop->now;
     for (int i = 0; i < count; i++) {
         struct vbl_io *io = events[i].data.ptr;
@@ -128,6 +131,18 @@ static bool settle(struct vbl_loop *loop)
     return !has_tasks(loop) && vbl_list_empty(&loop->pollers);
 }
 
+/* Past spin_us it gives way, for a device in software needs the processor to bring the answer. */
+static bool has_spun_enough(const struct vbl_loop *loop)
+{
+    uint64_t idle = loop->now - loop->moved_at, spin = (uint64_t)loop->options.spin_us * VBL_US;
+    if (idle < spin)
+        return false;
+    if (!spin || !loop->woke_soon || idle >= loop->long_spin)
+        return true;
+    sched_yield();
+    return false;
+}
+
 static int sleep_time(const struct vbl_loop *loop, uint64_t deadline)
 {
     if (loop->alarms)
@@ -179,9 +194,7 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
             if (asked && (!has_tasks(loop) || loop->now >= deadline + TICK))
                 return;
             must_ask = true;
-        } else if (!has_tasks(loop) && !loop->moved &&
-                   loop->now - loop->moved_at >= (uint64_t)loop->options.spin_us * VBL_US &&
-                   settle(loop)) {
+        } else if (!has_tasks(loop) && !loop->moved && has_spun_enough(loop) && settle(loop)) {
             if (timeout_ms == VBL_SPIN)
                 return;
             sleep_ms = sleep_time(loop, deadline);

@@ -410,6 +410,12 @@ int sim_clock_gettime(clockid_t clock, struct timespec *time)
     return 0;
 }
 
+int sim_sched_yield(void)
+{
+    enter();
+    return 0;
+}
+
 ssize_t sim_getrandom(uint8_t *to, size_t size)
 {
     if (FAILS(ENOSYS))

@@ -27,6 +27,8 @@ struct vbl_nic {
     struct vbl_io completions, events, bell;
     struct vbl_poller poller;
     struct vbl_task sweep;
+    uint64_t doorbell_time; /* the least of the first few */
+    unsigned doorbells_timed;
     uint32_t inline_size; /* the most that the device has not refused */
 };
 

@@ -1,6 +1,10 @@
 /* Posting work to a queue pair, and taking its completions. */
 #include "path/verbs/srq.h"
 
+#define DOORBELLS_TIMED 4U
+#define SPIN_DOORBELLS 64U
+#define LONGEST_SPIN VBL_MS
+
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number)
 {
     vbl_path_fail(&qp->path, -EIO, "the queue pair to %s on %s takes no more work: %s",
@@ -22,9 +26,24 @@ int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests)
                              : ibv_post_send(qp->verbs, requests, &refused);
 }
 
+/* A card's doorbell takes well under a microsecond. Where it is slow, so are answers and sleep. */
+static int post_and_time(struct vbl_qp *qp, struct ibv_send_wr *requests)
+{
+    struct vbl_nic *nic = qp->nic;
+    uint64_t began = vbl_clock();
+    int number = vbl_qp_try_to_post(qp, requests);
+    uint64_t took = vbl_clock() - began;
+    if (!nic->doorbells_timed++ || took < nic->doorbell_time)
+        nic->doorbell_time = took;
+    if (nic->doorbells_timed == DOORBELLS_TIMED)
+        nic->loop->long_spin = VBL_MIN(SPIN_DOORBELLS * nic->doorbell_time, LONGEST_SPIN);
+    return number;
+}
+
 void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests)
 {
-    int number = vbl_qp_try_to_post(qp, requests);
+    int number = qp->nic->doorbells_timed < DOORBELLS_TIMED ? post_and_time(qp, requests)
+                                                            : vbl_qp_try_to_post(qp, requests);
     if (number)
         vbl_qp_fail_to_post(qp, number);
     vbl_qp_ring(qp);
