@@ -71,7 +71,8 @@ struct vbl_loop {
     long coarse_clock; /* tells cheaply that the caller was away for long */
     uint64_t moved_at, asked_at, heard_at, ticked_at;
     uint64_t long_spin; /* how long a slow device is worth polling, or 0 */
-    bool woke_soon;     /* polling for so long would have spared the last sleep */
+    uint64_t crowded_until;
+    bool woke_soon; /* polling for so long would have spared the last sleep */
 
     int epoll_fd;
     struct {
