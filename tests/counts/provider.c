@@ -153,12 +153,12 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters): these are rdma-core's signatures */
 
-static struct ibv_context context = {.device = &card,
-                                     .cmd_fd = -1,
-                                     .ops = {.post_send = uncounted_post_send,
-                                             .post_srq_recv = uncounted_post_srq_recv,
-                                             .poll_cq = uncounted_poll_cq,
-                                             .req_notify_cq = req_notify_cq}};
+static struct ibv_context the_context = {.device = &card,
+                                         .cmd_fd = -1,
+                                         .ops = {.post_send = uncounted_post_send,
+                                                 .post_srq_recv = uncounted_post_srq_recv,
+                                                 .poll_cq = uncounted_poll_cq,
+                                                 .req_notify_cq = req_notify_cq}};
 
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
@@ -174,11 +174,11 @@ void ibv_free_device_list(struct ibv_device **list)
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    context.async_fd = make_bell();
-    return &context;
+    the_context.async_fd = make_bell();
+    return &the_context;
 }
 
-int ibv_query_device(struct ibv_context *opened, struct ibv_device_attr *device_attr)
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
     *device_attr = (struct ibv_device_attr){.max_qp_wr = RING,
                                             .max_cqe = RING,
@@ -189,7 +189,7 @@ int ibv_query_device(struct ibv_context *opened, struct ibv_device_attr *device_
     return 0;
 }
 
-struct ibv_pd *ibv_alloc_pd(struct ibv_context *opened)
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
     return make(sizeof(struct ibv_pd));
 }
@@ -212,18 +212,18 @@ enum ibv_fork_status ibv_is_fork_initialized(void)
     return IBV_FORK_UNNEEDED;
 }
 
-struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *opened)
+struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
     struct completion_channel *channel = make(sizeof *channel);
     channel->verbs.fd = make_bell();
     return &channel->verbs;
 }
 
-struct ibv_cq *ibv_create_cq(struct ibv_context *opened, int cqe, void *cq_context,
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                              struct ibv_comp_channel *channel, int comp_vector)
 {
     struct cq *cq = make(sizeof *cq);
-    cq->verbs = (struct ibv_cq){.context = opened, .channel = channel, .cq_context = cq_context};
+    cq->verbs = (struct ibv_cq){.context = context, .channel = channel, .cq_context = cq_context};
     return &cq->verbs;
 }
 
@@ -234,7 +234,7 @@ void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
     struct srq *srq = make(sizeof *srq);
-    srq->verbs.context = &context;
+    srq->verbs.context = &the_context;
     return &srq->verbs;
 }
 
@@ -273,11 +273,11 @@ struct ibv_context **rdma_get_devices(int *num_devices)
     return NULL;
 }
 
-int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *owner,
+int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
                    enum rdma_port_space ps)
 {
     *id = make(sizeof **id);
-    **id = (struct rdma_cm_id){.verbs = &context, .channel = channel, .context = owner};
+    **id = (struct rdma_cm_id){.verbs = &the_context, .channel = channel, .context = context};
     return 0;
 }
 
@@ -319,7 +319,7 @@ int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
     id->qp = make(sizeof *id->qp);
-    *id->qp = (struct ibv_qp){.context = &context,
+    *id->qp = (struct ibv_qp){.context = &the_context,
                               .send_cq = qp_init_attr->send_cq,
                               .recv_cq = qp_init_attr->recv_cq,
                               .srq = qp_init_attr->srq,
