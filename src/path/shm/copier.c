@@ -1,7 +1,7 @@
 #include "path/shm/copier.h"
 
 #define TRIAL (32 * VBL_KIB)
-#define MARGIN 2 /* for the reader, who then has to fetch from memory */
+#define MARGIN 3 /* for the reader, who then has to fetch from memory */
 #define LINE 64
 
 #ifdef __SSE2__
