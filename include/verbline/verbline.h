@@ -214,7 +214,7 @@ struct vbl_options {
 
     /* Where queue pairs are exchanged over TCP. The defaults follow from its local address. */
     const char *rdma_device; /* [VERBLINE_RDMA_DEVICE] */
-    int rdma_port;           /* [VERBLINE_RDMA_PORT] */
+    int rdma_device_port;    /* [VERBLINE_RDMA_DEVICE_PORT] */
     int rdma_gid_index;      /* VBL_OFF is index 0 [VERBLINE_RDMA_GID_INDEX] */
     int rdma_service_level;  /* 0 to 15; tos is the traffic class [VERBLINE_RDMA_SERVICE_LEVEL] */
     int rdma_mtu;            /* 256 to 4096; the port's, or 1024 if raw [VERBLINE_RDMA_MTU] */

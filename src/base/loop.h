@@ -75,6 +75,7 @@ struct vbl_loop {
     bool woke_soon; /* polling for so long would have spared the last sleep */
 
     int epoll_fd;
+    bool epoll_has_more; /* than it gave; that makes no new edge on the outer descriptor */
     struct {
         int epoll_fd, signal_fd, timer_fd;
         bool signalled;

@@ -77,6 +77,7 @@ static void ask_epoll(struct vbl_loop *loop, int timeout_ms)
         loop->woke_soon = loop->now - loop->moved_at < loop->long_spin;
     }
     loop->asked_at = loop->now;
+    loop->epoll_has_more = count == VBL_COUNT(events);
     for (int i = 0; i < count; i++) {
         struct vbl_io *io = events[i].data.ptr;
         if (!io->polled)
@@ -128,7 +129,7 @@ static bool settle(struct vbl_loop *loop)
     run_all(&loop->lazy);
     rest_pollers(loop, true);
     loop->moved = false; /* our own acknowledgements are nothing to stay up for */
-    return !has_tasks(loop) && vbl_list_empty(&loop->pollers);
+    return !has_tasks(loop) && vbl_list_empty(&loop->pollers) && !loop->epoll_has_more;
 }
 
 /* Past spin_us it gives way, for a device in software needs the processor to bring the answer. */

@@ -52,7 +52,7 @@ void vbl_conn_free(vbl_conn *conn)
     vbl_cancel(&conn->ack);
     vbl_list_remove(&conn->node);
     free(conn->answer);
-    explicit_bzero(&conn->settings.key, sizeof conn->settings.key);
+    vbl_settings_wipe(&conn->settings);
     free(conn);
 }
 

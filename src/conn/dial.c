@@ -279,7 +279,7 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
              vbl_conn **conn)
 {
     struct vbl_address parsed;
-    struct vbl_settings settings;
+    VBL_WIPED struct vbl_settings settings;
     struct vbl_span data;
     struct vbl_error error;
     if (vbl_address_parse_remote(address, &parsed, &error))

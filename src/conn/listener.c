@@ -192,7 +192,7 @@ void vbl_listener_free(vbl_listener *listener)
 {
     close_doors(listener);
     vbl_list_remove(&listener->node);
-    explicit_bzero(&listener->settings.key, sizeof listener->settings.key);
+    vbl_settings_wipe(&listener->settings);
     if (listener->origin)
         vbl_stand_in_return(listener);
     else
@@ -223,7 +223,7 @@ int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *op
                vbl_listener **listener)
 {
     struct vbl_address parsed;
-    struct vbl_settings settings;
+    VBL_WIPED struct vbl_settings settings;
     struct vbl_error error;
     if (vbl_address_parse(address, &parsed, &error))
         return VBL_FAIL(error.code, "%s", error.text);

@@ -26,7 +26,7 @@ int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_
 {
     vbl_peers table = {.loop = loop};
     struct vbl_peers_options *o = &table.options;
-    struct vbl_settings settings;
+    VBL_WIPED struct vbl_settings settings;
     if (vbl_sized_in(o, sizeof *o, options) ||
         vbl_sized_in(&table.connection, sizeof table.connection, o->connection))
         return -EINVAL;
@@ -151,7 +151,7 @@ static int check_address(const vbl_peer *peer, const char *address)
 {
     struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
     struct vbl_address parsed;
-    struct vbl_settings settings;
+    VBL_WIPED struct vbl_settings settings;
     int code = vbl_address_parse_remote(address, &parsed, vbl_thread_error());
     code = code ? code : vbl_settings_read(&settings, &options, &parsed, NULL);
     /* A forbidden path is passed over like any that fails. */

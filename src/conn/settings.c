@@ -214,7 +214,7 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
          raw_rdma ? 1 : 2, INT_MAX},
         {"rdma_read_depth", NULL, &o->rdma_read_depth, 1, !settings->raw, UINT8_MAX},
         {"rdma_responder_depth", NULL, &o->rdma_responder_depth, 1, !settings->raw, UINT8_MAX},
-        {"rdma_port", "VERBLINE_RDMA_PORT", &o->rdma_port, 0, 0, UINT8_MAX},
+        {"rdma_device_port", "VERBLINE_RDMA_DEVICE_PORT", &o->rdma_device_port, 0, 0, UINT8_MAX},
         {"rdma_gid_index", "VERBLINE_RDMA_GID_INDEX", &o->rdma_gid_index, -1, -1, UINT8_MAX},
         {"rdma_service_level", "VERBLINE_RDMA_SERVICE_LEVEL", &o->rdma_service_level, 0, 0, 15},
         {"rdma_mtu", "VERBLINE_RDMA_MTU", &o->rdma_mtu, 0, 0, 4096},

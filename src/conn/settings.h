@@ -19,6 +19,14 @@ struct vbl_settings {
     struct vbl_key key;
 };
 
+static inline void vbl_settings_wipe(struct vbl_settings *settings)
+{
+    explicit_bzero(&settings->key, sizeof settings->key);
+}
+
+/* For a local variable, so that no key stays behind on the stack. */
+#define VBL_WIPED __attribute__((cleanup(vbl_settings_wipe)))
+
 /* These fail as public calls do. `data` may be NULL; else it gets the caller's dial data. */
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
                       const struct vbl_address *address, struct vbl_span *data);

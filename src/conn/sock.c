@@ -16,6 +16,14 @@ static uint64_t deadline_in(int timeout_ms)
     return timeout_ms < 0 ? VBL_NEVER : vbl_clock() + vbl_ms(timeout_ms);
 }
 
+/* In a forked child, anything that it did would be done to the parent's connection. */
+static bool is_inherited(const vbl_sock *sock)
+{
+    return sock->loop->fork_depth != vbl_fork_depth &&
+           vbl_refuse(-ECHILD,
+                      "the connection belongs to the parent process (dial after the fork)");
+}
+
 /* Waits for one event. Returns false if the deadline comes first. */
 static bool next_event(vbl_sock *sock, uint64_t deadline)
 {
@@ -82,6 +90,8 @@ static int send_when_there_is_room(vbl_sock *sock, const void *data, size_t size
 
 int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
 {
+    if (is_inherited(sock))
+        return -ECHILD;
     uint64_t deadline = deadline_in(timeout_ms);
     vbl_conn *conn = sock->conn;
     vbl_pause(conn, NULL);
@@ -102,6 +112,8 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
 
 int vbl_sock_recv(vbl_sock *sock, const void **data, size_t *size, int timeout_ms)
 {
+    if (is_inherited(sock))
+        return -ECHILD;
     uint64_t deadline = deadline_in(timeout_ms);
     vbl_unpause(sock->conn);
     while (!sock->ended && !sock->closed) {
@@ -125,6 +137,8 @@ int vbl_sock_close(vbl_sock *sock)
 {
     if (!sock)
         return 0;
+    if (is_inherited(sock))
+        return finish(sock, -ECHILD);
     vbl_close(sock->conn);
     while (!sock->closed)
         next_event(sock, VBL_NEVER);

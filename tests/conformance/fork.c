@@ -231,3 +231,28 @@ TEST(fork_every_descriptor_is_close_on_exec)
     exchange(100000);
     check_close_on_exec(known);
 }
+
+static vbl_sock *parents_sock;
+
+static void use_the_parents_sock(void)
+{
+    const void *data;
+    size_t size;
+    FAILS(vbl_sock_send(parents_sock, "child", 5, -1), ECHILD);
+    FAILS(vbl_sock_recv(parents_sock, &data, &size, -1), ECHILD);
+    FAILS(vbl_sock_close(parents_sock), ECHILD);
+}
+
+TEST_ON(ON_TCP | ON_SHM, fork_leaves_a_blocking_client_to_the_parent)
+{
+    const void *data;
+    size_t size;
+    struct vbl_options options = for_target(NULL);
+    spawn_echo_server(NULL);
+    OK(vbl_sock_dial(&parents_sock, server.address, &options));
+    await_exit(spawn(use_the_parents_sock));
+    OK(vbl_sock_send(parents_sock, "parent", 6, -1));
+    EQUAL(vbl_sock_recv(parents_sock, &data, &size, -1), 1);
+    EQUAL(size, 6);
+    OK(vbl_sock_close(parents_sock));
+}

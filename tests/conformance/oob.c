@@ -109,7 +109,7 @@ TEST_ON(ON_OOB, oob_device_port_and_gid_can_be_forced)
 {
     char index[48] = "2001:db8::1";
     need_lab();
-    struct vbl_options *forced = OPTIONS(.rdma_device = "rxe1", .rdma_port = 1);
+    struct vbl_options *forced = OPTIONS(.rdma_device = "rxe1", .rdma_device_port = 1);
     listen_at(address_of("127.0.0.1", 0), forced);
     dial_with(forced);
     establish();
@@ -151,7 +151,7 @@ TEST_ON(ON_OOB, oob_bad_values_fail_at_once)
 {
     const struct vbl_options *cases[] = {
         OPTIONS(.rdma_mtu = 128),       OPTIONS(.rdma_mtu = 1500),
-        OPTIONS(.rdma_mtu = 8192),      OPTIONS(.rdma_port = 256),
+        OPTIONS(.rdma_mtu = 8192),      OPTIONS(.rdma_device_port = 256),
         OPTIONS(.rdma_gid_index = 256), OPTIONS(.rdma_service_level = 16)};
     listen_with(NULL);
     for (size_t i = 0; i < COUNT(cases); i++) {
@@ -163,7 +163,8 @@ TEST_ON(ON_OOB, oob_bad_values_fail_at_once)
 
 TEST_ON(ON_OOB, oob_missing_device_port_or_gid_ends_the_dial)
 {
-    const struct vbl_options *cases[] = {OPTIONS(.rdma_device = "none0"), OPTIONS(.rdma_port = 77),
+    const struct vbl_options *cases[] = {OPTIONS(.rdma_device = "none0"),
+                                         OPTIONS(.rdma_device_port = 77),
                                          OPTIONS(.rdma_gid_index = 77)};
     listen_with(NULL);
     for (size_t i = 0; i < COUNT(cases); i++) {

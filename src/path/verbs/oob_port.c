@@ -53,7 +53,7 @@ static int rate(const struct search *search, const struct ibv_gid_entry *entry)
     const struct vbl_options *options = search->options;
     bool forced = *search->device || options->rdma_gid_index >= 0;
     bool same = !memcmp(entry->gid.raw, &search->gid, sizeof search->gid);
-    if ((options->rdma_port && entry->port_num != (uint32_t)options->rdma_port) ||
+    if ((options->rdma_device_port && entry->port_num != (uint32_t)options->rdma_device_port) ||
         (options->rdma_gid_index >= 0 && entry->gid_index != (uint32_t)options->rdma_gid_index))
         return 0;
     /* Beside an Ethernet address, any InfiniBand port may be the one. */
@@ -148,7 +148,8 @@ static bool has_port(void *context, union vbl_ip ip)
 
 static int no_port(const struct search *search, const union vbl_ip *ip, struct vbl_error *error)
 {
-    if (*search->device || search->options->rdma_port || search->options->rdma_gid_index >= 0)
+    if (*search->device || search->options->rdma_device_port ||
+        search->options->rdma_gid_index >= 0)
         return vbl_error_set(error, -ENODEV,
                              "no RDMA device has an active port with the forced name, port and GID "
                              "index (verbline doctor lists them)");
