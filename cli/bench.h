@@ -19,7 +19,7 @@
 #define BENCH_ACCESS_MOST ((size_t)64 << 20)
 
 /* From this size on, a message is received into place, and an echo is sent from there. */
-#define BENCH_LARGE ((size_t)32 << 10)
+#define BENCH_LARGE ((size_t)16 << 10)
 
 enum pattern { SERVER_PATTERN = 1, CLIENT_PATTERN };
 

@@ -65,6 +65,16 @@ static bool check_memory(struct sink *sink)
     return vbl_send(sink->conn, &holds, 1, 0) == 0;
 }
 
+static bool keep(struct sink *sink, const struct vbl_event *event)
+{
+    if (event->data == sink->buffer || !event->size)
+        return true;
+    if (!make_room(sink, event->size))
+        return false;
+    memcpy(sink->buffer, event->data, event->size);
+    return true;
+}
+
 static bool take(struct sink *sink, const struct vbl_event *event)
 {
     if (sink->grants)
@@ -74,14 +84,9 @@ static bool take(struct sink *sink, const struct vbl_event *event)
         sink->tally = (struct tally){0};
         return vbl_send(event->conn, &wire, sizeof wire, 0) == 0;
     }
-    if (event->data != sink->buffer) {
-        if (!make_room(sink, event->size))
-            return false;
-        memcpy(sink->buffer, event->data, event->size);
-    }
     sink->tally.messages++;
     sink->tally.bytes += event->size;
-    return true;
+    return keep(sink, event);
 }
 
 /* A region that is still busy goes with the loop. */
@@ -99,6 +104,11 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
         good = take(sink, event);
     } else if (event->type == VBL_MESSAGE && event->data == sink->buffer) {
         good = sink->lent = vbl_send(event->conn, event->data, event->size, VBL_BORROW) == 0;
+    } else if (event->type == VBL_MESSAGE && !sink->lent) {
+        /* From our own copy, as other libraries' benchmarks must. */
+        good = keep(sink, event);
+        if (good && vbl_send(event->conn, sink->buffer, event->size, 0) < 0)
+            echo(session, event);
     } else if (event->type == VBL_SENT) {
         sink->lent = false;
     } else if (event->type == VBL_LARGE && !sink->lent) {

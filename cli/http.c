@@ -196,6 +196,9 @@ static const char *listen_on_host(struct http *http, const char *host, const cha
 {
     struct addrinfo *all;
     int code = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
+    /* A minimal system has no /etc/hosts. */
+    if (code && host && !strcasecmp(host, "localhost"))
+        code = getaddrinfo("127.0.0.1", port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
     if (code)
         return gai_strerror(code);
     for (const struct addrinfo *at = all; at && http->door < 0; at = at->ai_next)

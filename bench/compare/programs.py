@@ -111,8 +111,10 @@ class Programs:
         """Only tests in which the receiver gets the bytes: -y copies an active message out."""
         kind = "lat" if case.measure == "latency" else "bw"
         tests = [f"tag_{kind}", f"ucp_am_{kind} -y", f"stream_{kind}"]
+        emulated = self.device.startswith(("rxe", "siw"))
         transports = {"shm": ["sm", "posix"] if case.size >= BORROW_FROM else ["sm"],
-                      "tcp": ["tcp"], "rdma": ["rc_verbs,ud_verbs"]}[case.path]
+                      "rdma": ["rc_verbs,ud_verbs" if emulated else "rc"],
+                      "tcp": ["tcp"]}[case.path]
         return [Entrant("UCX", f"{test}, {tls}", case, partial(self.run_ucx, case, test, tls))
                 for test in tests for tls in transports]
 

@@ -92,8 +92,11 @@ def race(entrant: Entrant, others: list[Entrant], rounds: int, seconds: float) -
             try:
                 runner.run(seconds, 99 if index % 2 else 50)
             except Failed as failure:
-                if runner is ours:
-                    raise
+                # A setting may be one that cannot run here. One that has run must not drop out.
+                if runner is ours or runner.samples:
+                    print(f"once more, {runner.name}: {failure}", file=sys.stderr)
+                    runner.run(seconds, 99 if index % 2 else 50)
+                    continue
                 print(f"left out {runner.name}: {failure}", file=sys.stderr)
                 rivals.remove(runner)
         if index + 1 == TRIALS:

@@ -141,6 +141,9 @@ int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *i
     struct addrinfo *found;
     ips->count = 0;
     int failure = getaddrinfo(host, NULL, &hints, &found);
+    /* A minimal system has no /etc/hosts. */
+    if (failure && !numeric && !strcasecmp(host, "localhost"))
+        failure = getaddrinfo("127.0.0.1", NULL, &hints, &found);
     if (failure)
         return vbl_error_set(error, -ENXIO,
                              "cannot look up '%s': %s (check the name, or give an IP address)",

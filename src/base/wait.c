@@ -138,11 +138,11 @@ static bool has_spun_enough(struct vbl_loop *loop)
     uint64_t idle = loop->now - loop->moved_at, spin = (uint64_t)loop->options.spin_us * VBL_US;
     if (idle < spin)
         return false;
-    if (!spin || !loop->woke_soon || idle >= loop->long_spin || loop->now < loop->crowded_until)
+    if (!spin || !loop->woke_soon || idle >= loop->long_spin || loop->now < loop->crowded_until ||
+        !loop->counters.queue_pairs)
         return true;
     sched_yield();
-    /* A busy neighbour keeps the processor for its whole turn, which it could not from a sleeper.
-     */
+    /* A busy neighbour keeps the processor for its whole turn, but not from a sleeper. */
     uint64_t back = vbl_clock();
     if (back - loop->now > 2 * loop->long_spin)
         loop->crowded_until = back + 8 * (back - loop->now);

@@ -21,7 +21,7 @@
 
 /* Only a steady stream gains from that. After a pause a lap that is this long ends early, so a
  * connection in light use leaves most of its ring untouched. */
-#define VBL_RING_SHORT_LAP (64 * VBL_KIB)
+#define VBL_RING_SHORT_LAP (256 * VBL_KIB)
 #define VBL_RING_ENDS_LAP 0x80000000U /* beside the size */
 
 struct vbl_ring {

@@ -9,8 +9,9 @@
  * cost more than the message. So each can miss the other's store while that is still on its way,
  * and whoever goes to sleep looks once more after this long. */
 #define SECOND_LOOK VBL_MS
-/* Long sends go in pieces, so that both cores copy at once. This leaves room for the heads. */
-#define PIECE (16 * VBL_KIB + VBL_RING_LINE - VBL_RING_WORD)
+/* Long sends go in pieces, so that both cores copy at once. */
+#define LEAST_PIECE (8 * VBL_KIB)
+#define MOST_PIECE (32 * VBL_KIB)
 /* Were the whole ring lent at once, the two ends would only take turns. */
 #define MOST_LENT (VBL_RING_SIZE / 8)
 
@@ -103,8 +104,12 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
         return 0;
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
+    size_t piece = total > 4 * MOST_PIECE ? MOST_PIECE : LEAST_PIECE;
+    /* What a short lap skips is no use to this one. */
+    shm->out.paused &= total <= VBL_RING_SHORT_LAP;
     while (gather.left) {
-        size_t want = VBL_MIN(gather.left, PIECE), size = vbl_ring_room(&shm->out, want);
+        size_t want = gather.left < piece + piece / 2 ? gather.left : piece;
+        size_t size = vbl_ring_room(&shm->out, want);
         if (!size) {
             /* Polled again, so that resting asks the reader for a wake-up. */
             if (!shm->full)
