@@ -179,7 +179,7 @@ carried() {
 
 # listen_for_file ADDRESS PATH WAY
 listen_for_file() {
-    start <(once_settled server.log "$2" "$down") server.out "$3" "$verbline" listen "$1"
+    start <(exec 2>&- && once_settled server.log "$2" "$down") server.out "$3" "$verbline" listen "$1"
 }
 
 # send_file PATH WAY

@@ -36,6 +36,10 @@ a_serve() {
     start /dev/null server.out "$1" "$verbline" "${@:2}"
 }
 
+a_gains_address_soon() {
+    { sleep 3 && ip address add "$1/24" dev lab0; } &>/dev/null &
+}
+
 host_a() {
     local request answer
     "$verbline" listen $control <to_peer >from_peer 2>control.log &
@@ -92,6 +96,15 @@ tools() {
     bench rdma messages_per_s rate --batch
 }
 
+# The kernel's look-up of the neighbour runs out several times meanwhile.
+address_appears_during_the_dial() {
+    ask a_serve plainly listen rdma://0.0.0.0:0 --echo
+    local late=198.51.100.9 port=${address##*:}
+    ask a_gains_address_soon $late
+    exits 0 "$verbline" ping "rdma://$late:$port" -c 1 --timeout 60s
+    has client.out 'via rdma: seq=1'
+}
+
 a_has_no_device() {
     ask remove_device 1
     falls_to_tcp $a1 plainly plainly "$no_rdma_listener"
@@ -115,6 +128,7 @@ host_b() {
     run rises_on_second_device rises $a1:0 1
     run tcp_over_ipv6 between "tcp://$a0_ipv6:0" tcp
     run tools tools
+    run address_appears_during_the_dial address_appears_during_the_dial
     run listener_hidden falls_to_tcp $a0 without_device_files plainly "$no_rdma_listener"
     run dialler_hidden falls_to_tcp $a0 plainly without_device_files "$no_device"
     run listener_has_no_device a_has_no_device

@@ -39,6 +39,8 @@ struct vbl_cm_path {
     uint8_t most_reads, most_responses;         /* that the dialler can live with */
 
     /* Dialling. */
+    union vbl_ip sought;
+    int resolving_ms; /* given to the kernel so far */
     struct vbl_job job;
     int job_errno;
     bool in_job, closed;

@@ -6,6 +6,8 @@
 
 #define IB_NO_LISTENER 8
 #define IB_REJECTED_BY_USER 28
+/* The kernel can overlook a neighbour's answer, and then looks again only when its time is up. */
+#define RESOLVE_STEP_MS 500
 
 /* A host without an RDMA device says nothing, and neither does a listener that is busy. To tell
  * them apart, we knock on the same port number for datagrams, which a device's kernel answers by
@@ -69,6 +71,16 @@ static void fail_to_resolve(struct vbl_path *path, int number)
     if (number == ENODEV)
         vbl_no_device_for(&path->error, &path->peer);
     vbl_path_fail_errno(path, number == EMFILE || number == ENOMEM ? number : EHOSTUNREACH);
+}
+
+static bool resolve_address(struct vbl_cm_path *cm)
+{
+    int step = VBL_MIN(cm->qp.options.timeout_ms - cm->resolving_ms, RESOLVE_STEP_MS);
+    cm->resolving_ms += step;
+    if (!rdma_resolve_addr(cm->id, NULL, &cm->sought.any, step))
+        return true;
+    fail_to_resolve(&cm->qp.path, errno);
+    return false;
 }
 
 static void connect_blocking(struct vbl_job *job)
@@ -180,6 +192,11 @@ void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
         rejected(cm, event);
         break;
     case RDMA_CM_EVENT_ADDR_ERROR:
+        if (event->status == -ETIMEDOUT && cm->resolving_ms < cm->qp.options.timeout_ms)
+            resolve_address(cm);
+        else
+            fail_to_resolve(path, -event->status);
+        break;
     case RDMA_CM_EVENT_ROUTE_ERROR:
         fail_to_resolve(path, -event->status);
         break;
@@ -200,7 +217,8 @@ bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to)
 {
     struct vbl_path *path = &cm->qp.path;
     struct vbl_error error = {0};
-    union vbl_ip ip = to->ip;
+    cm->sought = to->ip;
+    cm->resolving_ms = 0;
     if (rdma_create_id(cm->home->channel, &cm->id, &cm->ear, RDMA_PS_TCP)) {
         cm->id = NULL;
         vbl_no_device(&error, errno);
@@ -212,11 +230,7 @@ bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to)
     }
     if (error.code)
         vbl_path_fail(path, error.code, "%s", error.text);
-    else if (rdma_resolve_addr(cm->id, NULL, &ip.any, to->options->timeout_ms))
-        fail_to_resolve(path, errno);
-    else
-        return true;
-    return false;
+    return !error.code && resolve_address(cm);
 }
 
 int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
