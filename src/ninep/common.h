@@ -12,7 +12,7 @@
 #define MIB ((size_t)1 << 20)
 #define US ((uint64_t)1000)
 #define MS (1000 * US)
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define COUNT(array) (sizeof(array) / sizeof(__typeof__(*(array))))
 #define TEXT_MAX 512
 
 /* vbl_fail, with a result that the compiler can see. */

@@ -41,7 +41,7 @@ static void take(int fd, void *to, size_t size)
 
 static void expect_result(int fd, unsigned outcome, size_t payload)
 {
-    uint8_t head[12], body[8192];
+    uint8_t head[12], body[8192] = {0};
     size_t size;
     do {
         take(fd, head, sizeof head);

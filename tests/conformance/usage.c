@@ -23,9 +23,10 @@ bool is_simulated(void)
 
 static int count_resources(const char *kind)
 {
+    const char *command =
+        text("PATH=$PATH:/usr/sbin; rdma resource show %s pid %d", kind, getpid());
     /* NOLINTNEXTLINE(cert-env33-c): nothing in the command comes from outside */
-    FILE *list =
-        popen(text("PATH=$PATH:/usr/sbin; rdma resource show %s pid %d", kind, getpid()), "r");
+    FILE *list = popen(command, "r");
     CHECK(list);
     int count = 0;
     for (int c; (c = getc(list)) != EOF;)

@@ -54,7 +54,8 @@ def answer(kind, body):
 
 
 with socket.create_server(("127.0.0.1", 0)) as listener:
-    print("listening on tcp://127.0.0.1:%d" % listener.getsockname()[1], file=sys.stderr, flush=True)
+    print("listening on tcp://127.0.0.1:%d" % listener.getsockname()[1], file=sys.stderr,
+          flush=True)
     stream = listener.accept()[0].makefile("rwb")
     while head := stream.read(7):
         size, request, tag = struct.unpack("<IBH", head)
