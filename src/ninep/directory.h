@@ -34,7 +34,7 @@ struct file {
 
 static inline int vbl_9p_failure(void)
 {
-    int code = 0 - errno; /* clang-tidy 14 cannot follow a unary minus */
+    int code = -errno;
     return code < 0 ? code : -EIO;
 }
 

@@ -118,6 +118,14 @@ static inline void vbl_ring_publish(struct vbl_ring_writer *writer, size_t size)
     vbl_ring_look_ahead(writer->ring, writer->at);
 }
 
+/* Fetches the further lines of the next record, if they are free. */
+static inline void vbl_ring_prepare(const struct vbl_ring_writer *writer, size_t size)
+{
+    size = VBL_MIN(size + 2 * VBL_RING_LINE, writer->limit - writer->at);
+    for (size_t at = 3 * VBL_RING_LINE; at < size; at += VBL_RING_LINE)
+        __builtin_prefetch(vbl_ring_word(writer->ring, writer->at + at), 1);
+}
+
 static inline bool vbl_ring_has_record(const struct vbl_ring_reader *reader)
 {
     return atomic_load_explicit(vbl_ring_word(reader->ring, reader->at), memory_order_relaxed) >>

@@ -95,6 +95,9 @@ static void shm_publish(struct vbl_path *path, size_t size)
     path->doorbells++;
     wake_peer(shm, &shm->out.ring->reader_sleeps);
     touch(shm);
+    /* The next is likely to be as long. For shorter and longer ones this was measured to lose. */
+    if (size > 512 && size < 5 * VBL_KIB && !shm->copier.bypasses)
+        vbl_ring_prepare(&shm->out, size);
 }
 
 static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t count)
