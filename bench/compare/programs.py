@@ -110,7 +110,8 @@ class Programs:
     def ucx(self, case: Case) -> list[Entrant]:
         """Only tests in which the receiver gets the bytes: -y copies an active message out."""
         kind = "lat" if case.measure == "latency" else "bw"
-        tests = [f"tag_{kind}", f"ucp_am_{kind} -y", f"stream_{kind}"]
+        tests = [f"tag_{kind}", f"ucp_am_{kind} -y"]
+        tests += [] if case.sleep else [f"stream_{kind}"]  # which hang when they sleep
         emulated = self.device.startswith(("rxe", "siw"))
         transports = {"shm": ["sm", "posix"] if case.size >= BORROW_FROM else ["sm"],
                       "rdma": ["rc_verbs,ud_verbs" if emulated else "rc"],

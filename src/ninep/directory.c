@@ -107,13 +107,12 @@ static struct vbl_9p_qid qid_of(const vbl_9p_directory *directory, const struct 
 /* Takes the result of a call that opens. */
 static int wrap(const vbl_9p_directory *directory, int fd, void **handle, struct vbl_9p_qid *qid)
 {
-    if (fd < 0)
-        return vbl_9p_failure();
-    struct stat status;
-    int code = vbl_9p_result(fstat(fd, &status));
+    struct stat status = {0};
+    int code = vbl_9p_result(fd < 0 ? fd : fstat(fd, &status));
     struct file *file = code ? NULL : malloc(sizeof *file);
     if (!file) {
-        close(fd);
+        if (fd >= 0)
+            close(fd);
         return code ? code : -ENOMEM;
     }
     *file = (struct file){.path = fd,
