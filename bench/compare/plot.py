@@ -37,7 +37,9 @@ def figures(file: Path, title: str, results: dict[int, Result]) -> None:
 
 
 def leads(file: Path, lines: dict[str, dict[int, float]]) -> None:
+    values = [1, *(value for points in lines.values() for value in points.values())]
     draw(file, "verbline beside the faster of UCX and libfabric, unbatched",
          "times as fast (above 1, verbline leads)", lines,
-         "set ytics (0.5, 0.7, 1, 1.5, 2, 3, 5, 10)\nset yrange [0.5<*<0.7:2<*]\n"
+         "set ytics (0.2, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)\n"
+         f"set yrange [{min(values) * 0.85}:{max(values) * 1.2}]\n"
          "set arrow from graph 0, first 1 to graph 1, first 1 nohead")
