@@ -104,10 +104,11 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
         good = take(sink, event);
     } else if (event->type == VBL_MESSAGE && event->data == sink->buffer) {
         good = sink->lent = vbl_send(event->conn, event->data, event->size, VBL_BORROW) == 0;
-    } else if (event->type == VBL_MESSAGE && !sink->lent) {
-        /* From our own copy, as other libraries' benchmarks must. */
-        good = keep(sink, event);
-        if (good && vbl_send(event->conn, sink->buffer, event->size, 0) < 0)
+    } else if (event->type == VBL_MESSAGE && event->size && event->size < BENCH_LARGE) {
+        /* From our own copy, as other libraries' benchmarks must. A region for it would cost each
+         * connection a descriptor. */
+        static _Alignas(4096) char copy[BENCH_LARGE];
+        if (vbl_send(event->conn, memcpy(copy, event->data, event->size), event->size, 0) < 0)
             echo(session, event);
     } else if (event->type == VBL_SENT) {
         sink->lent = false;
