@@ -68,7 +68,8 @@ static void read_record(struct rig *rig)
     if (got <= 0)
         return;
     HOLDS(rig->lent.size && is_inside(rig->lent.data, rig->lent.size));
-    HOLDS(rig->reader.at > before && rig->reader.at % VBL_RING_LINE == 0);
+    uint64_t step = rig->reader.at - before; /* positions wrap around */
+    HOLDS(step && step < VBL_RING_SIZE + VBL_RING_RECORD && step % VBL_RING_LINE == 0);
     rig->read++;
 }
 
@@ -92,7 +93,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct rig rig;
     struct vbl_span input = {data, size};
-    /* Start near the end of a lap, and at times where the tags wrap around. */
+    /* Start near the end of a lap, and at times where the tags or the positions wrap around. */
     uint64_t start = (VBL_RING_SIZE << take_byte(&input) % 45) - take_byte(&input) * VBL_RING_LINE;
     memset(&ring, 0, sizeof ring);
     ring.released = start;
