@@ -7,7 +7,8 @@
  *   greet.c    the listener's hello        budget.c   memory for reassembly
  *   raw.c      a peer that is not verbline info.c     what a user can ask
  *   accept.c   the user's answer           hand.c     to another thread's loop
- *   remote.c   reads and writes            access.h   the files behind those */
+ *   remote.c   reads and writes            access.h   the files behind those
+ *   hello.c    what the two ends agree on */
 #ifndef VBL_CONN_H
 #define VBL_CONN_H
 
@@ -100,12 +101,17 @@ struct vbl_conn {
 vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings);
 void vbl_conn_free(vbl_conn *conn);
 
+/* hello.c */
 /* What both ends put in their hello. */
 struct vbl_control vbl_conn_hello(const struct vbl_settings *settings);
 /* Returns what is wrong with the peer's, or NULL. */
 const char *vbl_hello_fault(const struct vbl_control *hello);
 /* Takes the peer's id and the smaller limits. */
 void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello);
+/* If the connection is on a worse path. */
+void vbl_conn_log_reason(vbl_conn *conn, enum vbl_path_kind path);
+/* Takes the reasons that the packet has. */
+void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
 
 /* move.c */
 /* The streams go on over this link. `use` has the epoch, and what else the peer is to be told. */
@@ -158,10 +164,6 @@ static inline char *vbl_conn_why_not(vbl_conn *conn, enum vbl_path_kind path)
 }
 
 /* conn.c */
-/* If the connection is on a worse path. */
-void vbl_conn_log_reason(vbl_conn *conn, enum vbl_path_kind path);
-/* Takes the reasons that the packet has. */
-void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
 void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
 /* It has been dozing, and is in use again. */
 void vbl_conn_rouse(vbl_conn *conn);

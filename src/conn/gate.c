@@ -1,6 +1,4 @@
 /* Letting strangers in, a limited number at a time. greet.c talks to them. */
-#include <fcntl.h>
-
 #include "base/descriptors.h"
 #include "base/units.h"
 #include "conn/listener.h"
@@ -43,7 +41,7 @@ void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link)
                  link->since + vbl_ms(gate->listener->settings.options.timeout_ms));
 }
 
-static void take_path(struct vbl_gate *gate, struct vbl_path *path, bool scarce)
+void vbl_gate_take_path(struct vbl_gate *gate, struct vbl_path *path, bool scarce)
 {
     struct vbl_link *link = vbl_link_open(path, &gate->listener->settings, false, vbl_greet, gate);
     if (!link)
@@ -71,6 +69,14 @@ static void make_room(struct vbl_gate *gate)
         vbl_link_refuse(oldest, VBL_BYE_BUSY, "too many connections are half made (try again)",
                         (struct vbl_span){0});
     vbl_schedule(loop, &gate->task);
+}
+
+bool vbl_gate_find_room(struct vbl_gate *gate)
+{
+    int most = gate->listener->settings.options.max_pending;
+    if (gate->stranger_count >= most)
+        make_room(gate);
+    return gate->stranger_count < most;
 }
 
 static void close_door(struct vbl_gate *gate)
@@ -121,7 +127,7 @@ static bool admit_one(struct vbl_gate *gate)
     if (got < 0)
         make_room(gate);
     else if (got)
-        take_path(gate, path, scarce);
+        vbl_gate_take_path(gate, path, scarce);
     return got > 0;
 }
 
@@ -156,33 +162,4 @@ void vbl_gate_close(struct vbl_gate *gate)
     close_door(gate);
     vbl_cancel(&gate->task);
     vbl_alarm_stop(gate->listener->loop, &gate->alarm);
-}
-
-int vbl_adopt(vbl_listener *listener, int fd, const void *data, size_t size)
-{
-    struct vbl_gate *gate = vbl_gate_of(listener, VBL_TCP);
-    int protocol = 0;
-    if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol}))
-        return vbl_error_errno(vbl_thread_error(), "adopt descriptor %d", fd);
-    int listens = 0;
-    getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
-    if (protocol != IPPROTO_TCP || listens || !gate->door || size > VBL_BLOCK_SIZE ||
-        (size && !data))
-        return VBL_FAIL(
-            -EINVAL,
-            "it takes a TCP socket, at most 64 KiB read from it, and a listener that takes TCP");
-    if (gate->stranger_count >= listener->settings.options.max_pending) {
-        make_room(gate);
-        if (gate->stranger_count >= listener->settings.options.max_pending)
-            return VBL_FAIL(-EBUSY, "too many connections are half made (try again)");
-    }
-    struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
-    struct vbl_path *path;
-    int code = vbl_tcp_take(listener->loop, fd, (struct vbl_span){data, size}, &at, &path,
-                            vbl_thread_error());
-    if (code)
-        return code;
-    fcntl(fd, F_SETFD, FD_CLOEXEC);
-    take_path(gate, path, false);
-    return 0;
 }

@@ -1,12 +1,9 @@
-/* What a stranger wants: a new connection, another path for one, or an exchange of queue pairs. */
-#include <unistd.h>
-
+/* What a stranger wants: a new connection, or another path for one. */
 #include "base/random.h"
 #include "conn/listener.h"
 
 #define UNCHOSEN_FACTOR 16
 
-static const struct vbl_span NO_DATA;
 static const char NO_DESCRIPTORS[] =
     "the listener is out of descriptors (raise its limit with ulimit -n)";
 
@@ -174,7 +171,7 @@ void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
     }
 }
 
-static void drop(struct vbl_link *link, const char *text)
+void vbl_drop_stranger(struct vbl_link *link, const char *text)
 {
     vbl_handshake_failed(link->path->loop, NULL, text);
     /* TLS's alert tells the dialler what was wrong. */
@@ -192,92 +189,18 @@ static void greet_raw(vbl_listener *listener, struct vbl_link *link)
     vbl_gate_let_go(link);
     vbl_link_hand_over(link, NULL);
     if (link->scarce)
-        drop(link, NO_DESCRIPTORS);
+        vbl_drop_stranger(link, NO_DESCRIPTORS);
     else if (path->error.code || listener->closed || has_too_many_requests(listener) ||
              !raise_request(listener, link, path->note))
-        drop(link, path->error.code ? path->error.text : "a raw connection was turned away");
-}
-
-int vbl_sniff(const void *data, size_t size)
-{
-    static const char magic[] = "verbline";
-    const uint8_t *bytes = data;
-    if (!size)
-        return vbl_refuse(-EAGAIN, "it takes more bytes to tell");
-    bool packet = bytes[0] == VBL_PACKET_HELLO || bytes[0] == VBL_PACKET_JOIN;
-    if (bytes[0] == VBL_TLS_HANDSHAKE && size >= 2)
-        return vbl_is_tls(bytes);
-    size_t start = packet ? 4 : 0, seen = VBL_MIN(size - VBL_MIN(size, start), sizeof magic - 1);
-    if (bytes[0] != VBL_TLS_HANDSHAKE && seen && memcmp(bytes + start, magic, seen) != 0)
-        return 0;
-    return seen == sizeof magic - 1 ? 1 : vbl_refuse(-EAGAIN, "it takes more bytes to tell");
-}
-
-/* The socket becomes the side channel of an RDMA path. */
-static void turn_to_rdma(vbl_listener *listener, struct vbl_link *link, struct vbl_span bytes)
-{
-    struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
-    struct vbl_path *tcp = link->path;
-    int fd = vbl_tcp_give_up(tcp);
-    if (vbl_oob_take(tcp->loop, fd, bytes, &at, &link->path, &link->error)) {
-        close(fd);
-        return;
-    }
-    link->path->task = &link->task;
-    tcp->ops->close(tcp);
-}
-
-/* Looks at a TCP stream's first bytes. Returns whether to go on. */
-static bool sniff(vbl_listener *listener, struct vbl_link *link)
-{
-    const struct vbl_settings *settings = &listener->settings;
-    struct vbl_span *bytes = link->tls ? &link->tls->in : &link->wire.in, first = {0};
-    bool may_be_rdma = settings->oob || (!settings->scheme && (settings->options.paths & VBL_RDMA));
-    if (!may_be_rdma || link->path->facts.kind != VBL_TCP)
-        return true;
-    int got = link->path->ops->recv(link->path, &first);
-    if (got > 0 && (settings->oob || first.data[0] == VBL_OOB_FIRST_BYTE))
-        turn_to_rdma(listener, link, first);
-    else if (got > 0)
-        *bytes = first;
-    else if (link->path->eof)
-        vbl_path_fail_errno(link->path, ECONNRESET);
-    return got || link->path->eof;
-}
-
-/* Returns whether it is time to hear the stranger, who is still ours. */
-static bool screen(vbl_listener *listener, struct vbl_link *link)
-{
-    const struct vbl_networks *networks = &listener->settings.networks;
-    if (!link->sniffed && !vbl_networks_check(networks, &link->path->peer, &link->error) &&
-        !vbl_networks_check(networks, &link->path->local, &link->error) && !sniff(listener, link))
-        return false;
-    link->sniffed = true;
-    struct vbl_path *path = link->path;
-    if (link->error.code) {
-        vbl_gate_let_go(link);
-        drop(link, link->error.text);
-        return false;
-    }
-    if (!path->asks || path->raw)
-        return true;
-    /* A queue pair cannot leave the loop that made it, so it is made on the right one. */
-    struct vbl_gate *gate = link->owner;
-    if (path->ticket.loop && path->ticket.loop != path->loop->id) {
-        vbl_gate_let_go(link);
-        if (vbl_forward_link(link, path->ticket))
-            return false;
-        vbl_gate_take(gate, link);
-    }
-    path->ops->answer(path, true, NO_DATA);
-    return true;
+        vbl_drop_stranger(link,
+                          path->error.code ? path->error.text : "a raw connection was turned away");
 }
 
 void vbl_greet(struct vbl_task *link_task)
 {
     struct vbl_link *link = VBL_OWNER(link_task, struct vbl_link, task);
     vbl_listener *listener = ((struct vbl_gate *)link->owner)->listener;
-    if (!screen(listener, link))
+    if (!vbl_screen(listener, link))
         return;
     if (listener->settings.raw) {
         greet_raw(listener, link);
@@ -302,6 +225,6 @@ void vbl_greet(struct vbl_task *link_task)
                 ? "the listener has a key, and the dialler has none (give both the same key file)"
                 : "the dialler has a key, and the listener has none (give both the same key file)");
     } else {
-        drop(link, vbl_link_error(link)->text);
+        vbl_drop_stranger(link, vbl_link_error(link)->text);
     }
 }

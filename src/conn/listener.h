@@ -63,12 +63,22 @@ void vbl_gate_close(struct vbl_gate *gate);
 /* A link joins the gate's strangers, or leaves them. */
 void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link);
 void vbl_gate_let_go(struct vbl_link *link);
+/* Makes a stranger of a new path. `scarce`: descriptors are short. */
+void vbl_gate_take_path(struct vbl_gate *gate, struct vbl_path *path, bool scarce);
+/* Whether another stranger fits, if need be in the place of a silent one. */
+bool vbl_gate_find_room(struct vbl_gate *gate);
+
+/* screen.c */
+/* Returns whether it is time to hear the stranger, who is still ours. */
+bool vbl_screen(vbl_listener *listener, struct vbl_link *link);
 
 /* greet.c */
 void vbl_greet(struct vbl_task *link_task);
 void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join);
 /* Logs and counts it, says BYE and dismisses the link. */
 void vbl_turn_away(struct vbl_link *link, enum vbl_bye reason, const char *text);
+/* The same with no BYE. */
+void vbl_drop_stranger(struct vbl_link *link, const char *text);
 
 /* accept.c */
 void vbl_add_guest(vbl_conn *conn, struct vbl_link *link);

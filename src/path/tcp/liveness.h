@@ -3,7 +3,7 @@
 #ifndef VBL_TCP_LIVENESS_H
 #define VBL_TCP_LIVENESS_H
 
-#include "path/path.h"
+#include "path/tcp/socket.h"
 
 struct vbl_tcp_watch {
     struct vbl_alarm alarm; /* set while bytes may be on their way */

@@ -9,6 +9,7 @@
 
 #include "base/random.h"
 #include "base/units.h"
+#include "path/tcp/socket.h"
 
 #define PREAMBLE (VBL_QP_GREETING_SIZE + 4)
 #define MOST_REPEATS 8
