@@ -4,6 +4,11 @@
 
 #include "base/sized.h"
 
+_Static_assert(sizeof(struct vbl_options) ==
+                   offsetof(struct vbl_options, rdma_responder_depth) + sizeof(int),
+               "vbl_options has grown: if by a pointer, copy it in strings_of");
+
+/* vbl_peers_connection replaces the other pointers. */
 struct strings {
     const char **at[5];
 };
