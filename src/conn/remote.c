@@ -51,7 +51,8 @@ static int start_raw(vbl_conn *conn, const struct vbl_transfer *transfer, bool r
         return code;
     if (reads && !path->may_read)
         return vbl_refuse(-EINVAL,
-                          "a read needs an rdma_read_depth here, and a responder depth there");
+                          "the connection was made with no READs (it takes an rdma_read_depth "
+                          "here, and a responder depth at the peer)");
     if (transfer->handle > UINT32_MAX)
         return vbl_refuse(-EINVAL, "on raw RDMA the handle is the peer's key, of 32 bits");
     uint32_t local_key, key;

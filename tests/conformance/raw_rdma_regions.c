@@ -90,6 +90,31 @@ TEST_ON(ON_RAW, raw_transfers_complete_once_and_in_order)
     }
 }
 
+static void expect_no_reads(void)
+{
+    open_regions(BOTH);
+    EQUAL(move(false, span(0, 100)), -EINVAL);
+    CHECK(strstr(vbl_last_error(), "no READs"));
+    OK(move(true, span(0, 100)));
+    await_done(0);
+    exchange(10);
+    CHECK(memcmp(near, far, 100) == 0);
+}
+
+TEST_ON(ON_RAW, raw_read_is_refused_without_a_read_depth)
+{
+    connect_raw(OPTIONS(.rdma_read_depth = VBL_OFF), NULL);
+    expect_no_reads();
+}
+
+TEST_ON(ON_RAW_CM, raw_read_is_refused_if_the_listener_allows_none)
+{
+    if (on_iwarp())
+        skip("Soft-iWARP does not tell a dialler");
+    connect_raw(NULL, OPTIONS(.rdma_responder_depth = VBL_OFF));
+    expect_no_reads();
+}
+
 /* On iWARP a WRITE is done once it has left, so only the end of the connection is sure to tell. */
 static void expect_refusal(bool writing, struct vbl_transfer transfer)
 {

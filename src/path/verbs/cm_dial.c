@@ -164,6 +164,9 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
         fail_as_foreign(path);
         return;
     }
+    /* The listener may have granted no READs. On iWARP the event does not reliably say. */
+    if (path->raw && !cm->qp.nic->user.device->iwarp && !event->reads)
+        path->may_read = false;
     path->up = cm->qp.may_send = true;
     vbl_qp_await_first_answer(&cm->qp);
     vbl_path_notify(path);
