@@ -166,16 +166,22 @@ def man_page(part: str, name: str, title: str, sections: list[Section], see: lis
     return roff_page(f"include/verbline/{part}.h", out)
 
 
+def page_name(section: Section) -> str:
+    """Its first function, unless that is a minor one."""
+    major = ("vbl_listen", "vbl_close", "vbl_conn_info", "vbl_9p_server_open")
+    return next((name for name in major if name in section.functions), section.functions[0])
+
+
 def man_pages(part: str, sections: list[Section]) -> Iterator[tuple[Path, str]]:
-    """A page for each section that has functions, named after the first, and one for the rest."""
+    """A page for each section that has functions, and one for the rest."""
     own = [section for section in sections[1:] if section.functions]
     overview = f"lib{LIBRARIES[part]}"
     yield MAN / part / f"{overview}.3", man_page(
         part, overview, sections[0].title.split(": ", 1)[1].rstrip("."),
         [section for section in sections if section not in own],
-        ["libverbline", *(section.functions[0] for section in own)])
+        ["libverbline", *map(page_name, own)])
     for section in own:
-        name = section.functions[0]
+        name = page_name(section)
         title = section.title[0].lower() + section.title[1:]
         yield MAN / part / f"{name}.3", man_page(part, name, title, [section], [overview])
 

@@ -9,9 +9,12 @@
  * Forks.  Loops stay with the parent. The child may exit, exec, or open loops of its own; with the
  * inherited ones it may only call vbl_loop_close, which does nothing there.
  *
- * Structs.  Every option and result struct starts with its own size: declare it with VBL_INIT.
- * In options, 0 (or a NULL struct) means the default, and VBL_OFF means zero or none. An option's
- * comment ends with its default. */
+ * Handles.  A call that makes one returns it through its last argument, or through its first if it
+ * takes no other handle. A call that closes, aborts or removes one ignores NULL.
+ *
+ * Structs.  One whose first field is `size` may grow: declare it with VBL_INIT. The others never
+ * change, and VBL_INIT is not for them. In options, 0 (or a NULL struct) means the default, and
+ * VBL_OFF means zero or none. An option's comment ends with its default. */
 #ifndef VERBLINE_H
 #define VERBLINE_H
 
@@ -132,7 +135,8 @@ void vbl_loop_close(vbl_loop *loop);
 int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms);
 
 /* A descriptor that is readable whenever vbl_wait(..., 0) has work, timers included. Watch it
- * level-triggered, or call vbl_wait until it returns 0. */
+ * level-triggered, or call vbl_wait until it returns 0. It is the loop's, and is made by the first
+ * call, which can fail. */
 int vbl_loop_fd(vbl_loop *loop);
 
 /* Raises VBL_WAKE, from any thread or a signal handler. The loop must stay open meanwhile. */
@@ -320,7 +324,8 @@ struct vbl_part {
     int flags; /* 0 or VBL_BORROW */
 };
 
-/* One message from several buffers. If any is borrowed, one VBL_SENT with `token` follows. */
+/* One message from several buffers; VBL_BORROW in `flags` borrows them all. If any is borrowed, one
+ * VBL_SENT with `token` follows. It fails as vbl_send does. */
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags);
 
 /* Lends `size` bytes of the send queue to build a message in, or fails as vbl_send does. Any call
@@ -330,7 +335,8 @@ int vbl_reserve(vbl_conn *conn, size_t size, void **room);
 /* Sends the first `size` bytes of the reserved room as one message. `flags` is 0 or VBL_MORE. */
 int vbl_commit(vbl_conn *conn, size_t size, int flags);
 
-/* Copies as much as the queue takes and returns how much, or fails as vbl_send does. */
+/* Copies as much as the queue takes and returns how much, or fails as vbl_send does. VBL_WRITABLE
+ * follows a short write too. `flags` is 0 or VBL_MORE. */
 ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags);
 
 /* Bytes not yet acknowledged, counting 4 of framing for each message. */
@@ -399,7 +405,7 @@ struct vbl_transfer {
  *   -ERANGE  the bytes are outside the grant      -EACCES  it lacks the right
  *   -EAGAIN  1024 are under way; try again after a VBL_DONE
  * On raw RDMA they queue and are refused as sends are, and a wrong key, range or right ends the
- * connection. */
+ * connection. A read fails there with -EINVAL if the connection is known to allow no READs. */
 int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
 
 /* Copies from `local` to the peer's memory, with the order and the errors of vbl_remote_read. A
@@ -511,6 +517,7 @@ struct vbl_gid_info {
 };
 
 struct vbl_port_info {
+    size_t size;
     const char *device;
     const char *transport; /* "RoCE", "InfiniBand" or "iWARP" */
     const char *file;      /* the device file */
@@ -523,7 +530,8 @@ struct vbl_port_info {
     size_t gid_count;
 };
 
-/* Calls `visit` for each port of each RDMA device. Returns how many calls it made. */
+/* Calls `visit` for each port of each RDMA device. `port` and all that it points to last until that
+ * returns. Returns how many calls it made. */
 int vbl_survey(void (*visit)(void *context, const struct vbl_port_info *port), void *context);
 
 /* ---- The peer table ----
@@ -569,7 +577,7 @@ int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t 
 /* Dials an idle peer without waiting for the first send. */
 void vbl_peer_dial(vbl_peer *peer);
 
-/* As vbl_send, but for VBL_BORROW. Messages wait while an idle peer is dialled; if that queue is
+/* As vbl_send, without VBL_BORROW. Messages wait while an idle peer is dialled; if that queue is
  * full (-EAGAIN), try again after VBL_PEER_UP. A peer that is down refuses with -EHOSTDOWN. */
 int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags);
 

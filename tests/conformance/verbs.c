@@ -15,6 +15,7 @@ static void find_port(void *device, const struct vbl_port_info *port)
 {
     if (strcmp(port->device, *(const char **)device) != 0 || !port->active)
         return;
+    EQUAL(port->size, sizeof *port);
     CHECK(port->error == 0 && port->port > 0 && port->state[0] && port->transport[0]);
     CHECK(port->mtu >= 256 && port->mtu <= port->max_mtu && port->gid_count > 0);
     CHECK(port->gids[0].address[0] && port->gids[0].type[0]);

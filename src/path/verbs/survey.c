@@ -58,6 +58,7 @@ static int survey_device(struct ibv_device *listed, visitor *visit, void *contex
     char file[128];
     vbl_print(file, sizeof file, "/dev/infiniband/%s", listed->dev_name);
     struct vbl_port_info info = {
+        .size = sizeof info,
         .device = ibv_get_device_name(listed),
         .transport = listed->transport_type == IBV_TRANSPORT_IWARP ? "iWARP" : "RoCE",
         .file = file,
