@@ -12,14 +12,15 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SKIPPED = 77 };
+enum { SKIPPED = 77, MOST_RUNS = 3 };
 
 static struct test *tests, **last_test = &tests;
 static const struct test *current;
 
 /* Shared with the test's processes, so that it outlives a crash. */
 static struct {
-    int line;
+    int line, earlier_runs;
+    bool excused;
     char note[128], why[1024];
 } * report;
 
@@ -66,6 +67,16 @@ void skip(const char *why)
     _exit(SKIPPED);
 }
 
+void excuse(void)
+{
+    report->excused = true;
+}
+
+int earlier_runs(void)
+{
+    return report->earlier_runs;
+}
+
 void check_equal(const char *what, intmax_t value, intmax_t wanted)
 {
     if (value != wanted)
@@ -105,11 +116,24 @@ static int run_in_child(const struct suite *suite)
     return status;
 }
 
+static int run_until_it_counts(const struct suite *suite)
+{
+    for (int runs = 1;; runs++) {
+        memset(report, 0, sizeof *report);
+        report->earlier_runs = runs - 1;
+        int status = run_in_child(suite);
+        if (!report->excused || !report->why[0] || runs == MOST_RUNS)
+            return status;
+        printf("again %s%s: the machine was too slow, and then: %s\n", suite->label, current->name,
+               report->why);
+        fflush(stdout);
+    }
+}
+
 static bool passes(const struct suite *suite)
 {
-    memset(report, 0, sizeof *report);
     int64_t began = now_ms();
-    int status = run_in_child(suite);
+    int status = run_until_it_counts(suite);
     double took = (double)(now_ms() - began) / 1000;
 
     if (status == 0 && !report->why[0]) {

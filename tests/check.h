@@ -48,6 +48,11 @@ __attribute__((noreturn)) void skip(const char *why);
 /* Says which case of a sweep is under way, should it fail. */
 __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 
+/* Says that the machine was measured to be too slow for what the test presumes. If the test then
+ * fails, it is run again, twice at most. */
+void excuse(void);
+int earlier_runs(void);
+
 struct suite {
     const char *label; /* printed before each name */
     unsigned target;

@@ -25,9 +25,11 @@ TEST(both_ends_can_ask_for_the_path)
     connect_with(NULL, NULL);
     for (int i = 0; i < 2; i++) {
         struct end *end = i ? &server : &client;
+        UNTIL(end->epoch == info_of(end->conn).epoch);
         struct vbl_conn_info info = info_of(end->conn);
-        UNTIL((int)info.epoch == 1 + end->moves);
-        info = info_of(end->conn);
+        /* A rise that comes before VBL_CONNECTED has been raised shares that event. */
+        AT_MOST(1 + end->moves, info.epoch);
+        AT_MOST(info.epoch, target.bit & ON_BEST ? 2 : 1);
         EQUAL(info.why_not_shm[0] != 0, target.path != VBL_SHM);
         EQUAL(info.why_not_rdma[0] != 0, target.path == VBL_TCP);
         EQUAL(info.device[0] != 0, target.path == VBL_RDMA);

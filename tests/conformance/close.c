@@ -103,8 +103,9 @@ TEST(linger_runs_out)
 
 TEST(linger_counts_from_the_last_progress)
 {
-    const int linger_ms = SCALED(600, 1500);
+    const int linger_ms = SCALED(600, 1500) << earlier_runs();
     connect_with(OPTIONS(.linger_ms = linger_ms), OPTIONS(.window = 4 * KIB));
+    need_no_stall_of(linger_ms / 4);
     server.batch = 1;
     for (size_t i = 0; i < 16; i++)
         SEND(&client, i, 4000);
@@ -193,8 +194,9 @@ TEST(killed_peer_is_reported)
 
 TEST(busy_peer_is_not_taken_for_dead)
 {
-    struct vbl_options *options = OPTIONS(.timeout_ms = SCALED(500, 2500), .linger_ms = 100);
+    struct vbl_options *options = OPTIONS(.timeout_ms = hurry(SCALED(500, 2500)), .linger_ms = 100);
     connect_with(options, options);
+    end_hurry();
     server.stopped = true;
     SEND(&client, 1, 2 * MIB);
     run_for(options->timeout_ms + 200);

@@ -69,7 +69,7 @@ TEST(address_may_be_untidy)
 
 TEST(dial_finds_nobody_listening)
 {
-    listen_with(NULL);
+    listen_at(dead_address(), NULL);
     vbl_listener_close(server.listener);
     dial_with(NULL);
     dial_fails(ECONNREFUSED);
@@ -96,9 +96,20 @@ TEST(dial_times_out_on_a_listener_that_does_not_run)
     server.stopped = true;
     int64_t began = now_ms();
     dial_with(OPTIONS(.timeout_ms = 200));
-    dial_fails(ETIMEDOUT);
+    /* However late the loop runs, it ends the dial before a second timer: one more look is all that
+     * a deadline waits for. */
+    vbl_timer *timer;
+    OK(vbl_timer_open(client.loop, NULL, &timer));
+    for (int timers = 0; !info_of(client.conn).error[0]; timers++) {
+        CHECK(timers < 2);
+        vbl_timer_set(timer, 200, 0);
+        UNTIL(client.first);
+        if (client.first->event.type == VBL_TIMER)
+            EXPECT(&client, VBL_TIMER);
+    }
+    vbl_timer_close(timer);
     CHECK(now_ms() - began >= 200);
-    AT_MOST(now_ms() - began, 4500); /* it was not the default of 5 s */
+    dial_fails(ETIMEDOUT);
 }
 
 TEST_ON(ON_TCP, dial_times_out_after_5_s_by_default)
@@ -106,9 +117,13 @@ TEST_ON(ON_TCP, dial_times_out_after_5_s_by_default)
     int port;
     plain_listen(&port);
     int64_t began = now_ms();
-    dial_to(address_of(host, port), NULL);
+    struct vbl_options options = for_target(NULL);
+    options.timeout_ms = 0;
+    start(&client, NULL);
+    OK(vbl_dial(client.loop, address_of(host, port), &options, &client.conn));
     dial_fails(ETIMEDOUT);
     CHECK(now_ms() - began >= 5000);
+    MENTIONS(info_of(client.conn).error, "within 5 s");
 }
 
 TEST_ON(ON_TCP_PORT | ON_OOB, dial_finds_another_protocol)

@@ -177,20 +177,24 @@ static void drop_and_wait(void)
 TEST(fork_child_can_drop_every_descriptor_and_port)
 {
     vbl_watch *watch;
+    const char *address = strdupa(dead_address());
     open_pipes();
     /* librdmacm keeps each device open from its first use on. */
     connect_with(NULL, NULL);
     hang_up();
     finish_both();
+    UNTIL(!has_other_threads());
     descriptors_before = open_descriptors();
-    connect_with(NULL, NULL);
+
+    listen_at(address, NULL);
+    dial_with(NULL);
+    establish();
     OK(vbl_watch_open(client.loop, to_parent[1], 0, NULL, &watch));
     pid_t child = spawn(drop_and_wait);
     UNTIL(readable(to_parent[0], 0));
     exchange(100000);
     hang_up();
 
-    const char *address = strdupa(server.address);
     finish_both();
     start(&server, NULL);
     struct vbl_options options = for_target(NULL);

@@ -15,7 +15,8 @@ TEST_ON(ON_TCP_PORT | ON_OOB, handshake_strangers_are_dropped)
     vbl_abort(client.conn);
     CLOSED(&client, -ECANCELED);
 
-    connect_with(NULL, OPTIONS(.timeout_ms = SCALED(1000, 3000)));
+    connect_with(NULL, OPTIONS(.timeout_ms = hurry(SCALED(1000, 3000))));
+    end_hurry();
     int strangers[40];
     for (size_t i = 0; i < COUNT(strangers); i++) {
         int fd = strangers[i] = plain_dial(listener_info().port);
@@ -28,8 +29,10 @@ TEST_ON(ON_TCP_PORT | ON_OOB, handshake_strangers_are_dropped)
         exchange(100);
     }
     hang_up();
+    hurry(SCALED(1000, 3000));
     dial_with(NULL);
     establish();
+    end_hurry();
     for (size_t i = 0; i < COUNT(strangers); i++)
         UNTIL(hung_up(strangers[i]));
     exchange(100);
@@ -81,7 +84,15 @@ TEST(handshake_storm_under_a_low_descriptor_limit)
     CHECK(served > 0);
     client.handler = NULL;
     QUIET(&client);
-    dial_with(NULL);
+    /* The listener frees what they held a moment after they have closed. */
+    for (int64_t deadline = patience();; run_for(20)) {
+        CHECK(now_ms() < deadline);
+        dial_with(NULL);
+        UNTIL(client.first);
+        if (client.first->event.type != VBL_CLOSED)
+            break;
+        CLOSED(&client, -EBUSY);
+    }
     await_connected(target.path);
     exchange(100);
 }
@@ -92,9 +103,15 @@ TEST_ON(ON_TCP, handshake_listener_without_descriptors_does_not_spin)
     int stranger = plain_dial(listener_info().port), free_fd = dup(0);
     close(free_fd);
     limit_descriptors(0, (size_t)free_fd);
-    int64_t before = cpu_us();
-    run_for(500);
-    AT_MOST(cpu_us() - before, 25000);
+    /* Stolen time is charged to whoever was running, but a loop that spins reads high every time.
+     */
+    int64_t used = INT64_MAX;
+    for (int tries = 0; tries < 3 && used > 25000; tries++) {
+        int64_t before = cpu_us();
+        run_for(500);
+        used = cpu_us() - before;
+    }
+    AT_MOST(used, 25000);
     limit_descriptors(0, 0);
     close(stranger);
     dial_with(NULL);

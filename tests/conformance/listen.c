@@ -72,7 +72,9 @@ TEST_ON(ON_TCP | ON_BEST_SHM, listen_and_dial_by_name)
 TEST(address_is_taken_until_the_listener_closes)
 {
     vbl_listener *second;
-    connect_with(NULL, NULL);
+    listen_at(dead_address(), NULL);
+    dial_with(NULL);
+    establish();
     FAILS(vbl_listen(server.loop, server.address, NULL, &second), EADDRINUSE);
     hang_up();
     vbl_listener_close(server.listener);
@@ -205,9 +207,10 @@ TEST(request_may_be_answered_later)
 
 TEST(unanswered_request_times_out)
 {
-    listen_with(OPTIONS(.timeout_ms = SCALED(500, 2000)));
+    listen_with(OPTIONS(.timeout_ms = hurry(SCALED(500, 2000))));
     dial_with(OPTIONS(.timeout_ms = 60000));
     server.conn = EXPECT(&server, VBL_REQUEST)->conn;
+    end_hurry();
     CLOSED(&server, -ETIMEDOUT);
     CHECK(vbl_accept(server.conn, NULL, 0) < 0);
     CHECK(EXPECT(&client, VBL_CLOSED)->status < 0);

@@ -247,6 +247,7 @@ TEST(loop_close_frees_all_that_was_made_from_it)
 {
     connect_with(NULL, NULL); /* librdmacm keeps the devices that it has once opened */
     finish_both();
+    UNTIL(!has_other_threads());
     int before = open_descriptors();
     connect_with(NULL, NULL);
     OK(vbl_send(client.conn, bytes(0, MIB), MIB, VBL_BORROW));
@@ -257,6 +258,7 @@ TEST(loop_close_frees_all_that_was_made_from_it)
     dial_with(NULL);
     finish_both();
     close(file);
+    UNTIL(!has_other_threads());
     EQUAL(open_descriptors(), before);
     EQUAL(kernel_queue_pairs(), 0);
 }

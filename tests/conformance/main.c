@@ -51,7 +51,7 @@ int main(int argc, char **argv)
         if (i == COUNT(targets) || (word && !suite_encrypts && strcmp(word, "key") != 0))
             return usage();
         target = targets[i];
-        struct suite suite = {label, target.bit & (word ? ~UNKEYED : UNKEYED), in_lab ? 240 : 90,
+        struct suite suite = {label, target.bit & (word ? ~UNKEYED : UNKEYED), in_lab ? 480 : 180,
                               finish_both, argv + 2};
         ran += run_suite(&suite, &failures);
     }

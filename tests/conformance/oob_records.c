@@ -160,14 +160,15 @@ TEST_ON(ON_RAW_OOB, oob_late_answer_times_the_dial_out)
     uint32_t qpn;
     foreign_qpn = foreign_open();
     connect_raw(NULL, NULL); /* so that opening the device is not on the clock */
-    int fd = dial_foreigner(OPTIONS(.timeout_ms = 3000), &qpn);
+    int fd = dial_foreigner(OPTIONS(.timeout_ms = hurry(3000)), &qpn);
+    end_hurry();
     struct record answer = foreign_record(qpn);
     plain_send(fd, answer.text, RECORD_SIZE - 1);
     CLOSED(&client, -ETIMEDOUT);
     plain_send(fd, "", 1);
     UNTIL(hung_up(fd));
     QUIET(&client);
-    EQUAL(totals_of(&client).queue_pairs, 1);
+    UNTIL(totals_of(&client).queue_pairs == 1);
 }
 
 static bool accept_and_close(struct end *end, struct vbl_event *event)

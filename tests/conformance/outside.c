@@ -94,6 +94,28 @@ static struct sockaddr_in plain_address(int port)
     return address;
 }
 
+/* A port that the kernel gives to nobody who asks for any, held against the other test processes by
+ * a socket that does not listen. */
+const char *dead_address(void)
+{
+    static int port;
+    if (target.bit == ON_SHM)
+        return fresh_address();
+    if (!port) {
+        int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        struct sockaddr_in address = {.sin_family = AF_INET};
+        for (port = 20000 + getpid() % 10000;; port++) {
+            address.sin_port = htons((uint16_t)port);
+            if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0)
+                break;
+            EQUAL(errno, EADDRINUSE);
+        }
+        /* The test itself may listen there later. */
+        EQUAL(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+    }
+    return address_of(host, port);
+}
+
 int plain_listen(int *port)
 {
     struct sockaddr_in address = plain_address(0);

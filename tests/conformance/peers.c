@@ -280,7 +280,11 @@ TEST(peers_can_be_removed_or_closed_at_every_stage)
 
 TEST(peers_close_frees_the_address)
 {
-    join_pair(NULL);
+    open_pair(NULL, NULL);
+    listen_node(&node_b, dead_address());
+    ADDRESSES(&to_b, node_b.address);
+    vbl_peer_dial(to_b.handle);
+    converse(&to_b, &to_a);
     vbl_peers_close(node_b.table);
     to_a.handle = NULL;
     await_down(&to_b);

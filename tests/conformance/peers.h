@@ -51,7 +51,4 @@ void await_down(struct peer *peer);
 /* Both come up on the target's path, and everything sent so far and one more each way arrives. */
 void converse(struct peer *one, struct peer *other);
 
-/* Of the target's kind. Nobody listens there. Lasts as text() does. */
-const char *dead_address(void);
-
 #endif

@@ -1,7 +1,5 @@
 #include "peers.h"
 
-#include <netinet/in.h>
-
 struct node node_a, node_b;
 struct peer to_a, to_b;
 
@@ -56,7 +54,7 @@ void open_node(struct node *node, struct end *end, const char *id,
     struct vbl_options connection = for_target(full.connection);
     connection.node = id;
     /* A dial that is merely slow must not count as a peer that is down. */
-    if (!connection.timeout_ms)
+    if (!full.connection || !full.connection->timeout_ms)
         connection.timeout_ms = 60000;
     full.connection = &connection;
     if (!full.backoff_ms) {
@@ -138,26 +136,4 @@ void converse(struct peer *one, struct peer *other)
     UNTIL(try_next(one) == 0);
     UNTIL(try_next(other) == 0);
     UNTIL(other->received == one->sent && one->received == other->sent);
-}
-
-/* A port that the kernel gives to nobody who asks for any, held against the other test processes by
- * a socket that does not listen. */
-const char *dead_address(void)
-{
-    static int port;
-    if (target.bit == ON_SHM)
-        return fresh_address();
-    if (!port) {
-        int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        struct sockaddr_in address = {.sin_family = AF_INET};
-        for (port = 20000 + getpid() % 10000;; port++) {
-            address.sin_port = htons((uint16_t)port);
-            if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0)
-                break;
-            EQUAL(errno, EADDRINUSE);
-        }
-        /* The test itself may listen there later. */
-        EQUAL(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
-    }
-    return address_of(host, port);
 }

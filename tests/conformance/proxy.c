@@ -137,6 +137,8 @@ const char *start_proxy(void)
         bystander = (struct bystander){epoll_create1(0), run};
         watch(proxy.listener = plain_listen(&proxy.port));
     }
+    /* After a reset, a listener waits 2 s at most for its dialler, whatever the options say. */
+    need_no_stall_of(900);
     proxy.target_port = listener_info().port;
     return address_of(host, proxy.port);
 }

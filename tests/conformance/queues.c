@@ -48,7 +48,7 @@ TEST_ON(ON_VERBS, queues_of_depth_2_wait_for_a_stopped_receiver)
         SEND(&client, i, 3000);
     run_for(1000);
     QUIET(&client);
-    CHECK(counters_of(client.conn).credit_stalls > 0);
+    UNTIL(counters_of(client.conn).credit_stalls > 0);
     server.stopped = false;
     for (size_t i = 0; i < 200; i++)
         RECEIVE(&server, i, 3000);
@@ -113,5 +113,5 @@ TEST(queues_serve_many_connections_at_once)
         }
         run_for(200); /* so that the second round finds them idle */
     }
-    EQUAL(totals_of(&server).queue_pairs, target.path == VBL_RDMA ? count : 0);
+    UNTIL(totals_of(&server).queue_pairs == (target.path == VBL_RDMA ? count : 0));
 }

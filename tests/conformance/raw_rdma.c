@@ -204,9 +204,10 @@ TEST_ON(ON_RAW, raw_dial_finds_nobody_listening)
 TEST_ON(ON_RAW, raw_unanswered_request_times_out)
 {
     go_raw();
-    listen_with(OPTIONS(.timeout_ms = SCALED(500, 2000)));
+    listen_with(OPTIONS(.timeout_ms = hurry(SCALED(500, 2000))));
     dial_with(OPTIONS(.timeout_ms = 600000));
     server.conn = EXPECT(&server, VBL_REQUEST)->conn;
+    end_hurry();
     CLOSED(&server, -ETIMEDOUT);
     CHECK(EXPECT(&client, VBL_CLOSED)->status < 0);
 }

@@ -135,6 +135,9 @@ RAW_TEST(raw_sender_is_held_back)
     end->handler = ignore_writable;
     size_t sent = send_until_full(end, 50000);
     end->handler = NULL;
+    /* The kernel may have made room since, and the handler has then had that refusal's event. */
+    while (vbl_send(end->conn, bytes(sent, 50000), 50000, 0) == 0)
+        sent++;
     for (size_t i = 0; i < sent; i++)
         plain_expect(fd, bytes(i, 50000), 50000);
     EXPECT(end, VBL_WRITABLE);
@@ -219,8 +222,6 @@ RAW_TEST(raw_abort_is_a_reset)
 
 TEST_ON(ONCE, raw_dial_is_refused_where_nobody_listens)
 {
-    int port;
-    close(plain_listen(&port));
-    dial_to(text("tcp+raw://%s:%d", host, port), NULL);
+    dial_to(text("tcp+raw://%s", dead_address() + strlen(target.scheme)), NULL);
     CLOSED(&client, -ECONNREFUSED);
 }

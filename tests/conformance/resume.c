@@ -186,7 +186,8 @@ TEST_ON(ON_TCP, resume_never_takes_a_restarted_peer_for_the_old_one)
     vbl_conn *old = client.conn;
     SEND(&client, 1, 100);
     dial_to(address, NULL);
-    accept_request();
+    /* The old connection may end before this comes, or after. */
+    OK(vbl_accept(EXPECT(&server, VBL_REQUEST)->conn, NULL, 0));
     UNTIL(*info_of(old).error);
     MENTIONS(info_of(old).error, "the peer has been restarted");
     EXPECT(&server, VBL_CONNECTED);
@@ -244,6 +245,7 @@ TEST(ack_deadline_gives_up_on_a_wedged_peer)
 TEST_ON(ON_TCP, ack_deadline_spares_a_peer_that_keeps_up)
 {
     connect_with(OPTIONS(.ack_deadline_ms = 2000), NULL);
+    need_no_stall_of(900);
     client.stopped = server.stopped = true;
     for (int64_t end = now_ms() + 2500; now_ms() < end;) {
         SEND(&client, 1, 100);

@@ -56,16 +56,54 @@ static void keep(struct end *end, struct vbl_event *event)
     end->last = seen;
 }
 
+static int64_t hurry_ends, paced_at;
+static int longest_stall;
+
+/* `slept_ms` is how long the rig may have chosen to sleep since the last call. */
+static void check_pace(int slept_ms)
+{
+    if (!hurry_ends && !longest_stall)
+        return;
+    int64_t now = now_ms();
+    if ((hurry_ends && now >= hurry_ends) ||
+        (longest_stall && slept_ms >= 0 && now - paced_at - slept_ms >= longest_stall))
+        excuse();
+    paced_at = now;
+}
+
+int hurry(int ms)
+{
+    ms <<= 2 * earlier_runs();
+    hurry_ends = now_ms() + ms;
+    return ms;
+}
+
+void end_hurry(void)
+{
+    check_pace(0);
+    hurry_ends = 0;
+}
+
+void need_no_stall_of(int ms)
+{
+    check_pace(0);
+    longest_stall = ms;
+    paced_at = now_ms();
+}
+
 int turn(struct end *end, int timeout_ms)
 {
     int max = end->batch ? end->batch : (int)COUNT(end->events);
     int64_t began = now_ms();
     int count = vbl_wait(end->loop, end->events, max, timeout_ms);
+    check_pace(timeout_ms);
     if (timeout_ms == 0 && now_ms() - began > BLOCKED_MS)
         fail("the %s's vbl_wait blocked for %d ms", end->name, (int)(now_ms() - began));
     OK(count);
     AT_MOST(count, max);
     for (struct vbl_event *event = end->events; event < end->events + count; event++) {
+        if (event->type == VBL_CONNECTED || event->type == VBL_PATH)
+            end->epoch = info_of(event->conn).epoch;
         if (event->type == VBL_PATH)
             end->moves++;
         else if (event->type != VBL_NONE && !(end->handler && end->handler(end, event)))
@@ -74,7 +112,7 @@ int turn(struct end *end, int timeout_ms)
     return count;
 }
 
-void pump(int timeout_ms)
+bool pump(int timeout_ms)
 {
     struct end *ends[] = {&client, &server};
     struct pollfd fds[3] = {[2] = {bystander.fd, POLLIN, 0}};
@@ -82,18 +120,27 @@ void pump(int timeout_ms)
         bool runs = ends[i]->loop && !ends[i]->stopped;
         fds[i] = (struct pollfd){runs ? vbl_loop_fd(ends[i]->loop) : -1, POLLIN, 0};
     }
-    poll(fds, 3, timeout_ms);
+    bool busy = poll(fds, 3, timeout_ms) > 0;
+    check_pace(timeout_ms);
     if (fds[2].revents)
         bystander.run();
     for (int i = 0; i < 2; i++)
         if (fds[i].revents)
             turn(ends[i], 0);
+    return busy;
 }
 
 void run_for(int ms)
 {
-    for (int64_t end = now_ms() + ms, left = ms; left > 0; left = end - now_ms())
-        pump((int)left);
+    const int lull_ms = SCALED(2, 20);
+    int64_t left = ms;
+    bool busy = false;
+    for (int64_t end = now_ms() + ms; left > 0; left = end - now_ms())
+        busy = pump((int)left);
+    busy |= -left > lull_ms;
+    /* Bounded, since some events repeat until the test acts on them. */
+    for (int rounds = 0; busy && rounds < 200; rounds++)
+        busy = pump(lull_ms);
 }
 
 int64_t patience(void)

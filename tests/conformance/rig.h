@@ -67,9 +67,10 @@ struct end {
     vbl_listener *listener;
     vbl_conn *conn; /* the latest */
     char address[VBL_ADDRESS_MAX];
-    bool stopped; /* gets no turns */
-    int batch;    /* events to a turn; 0 for all that fit */
-    int moves;    /* VBL_PATH is only counted, as a slow machine may rise late in any test */
+    bool stopped;   /* gets no turns */
+    int batch;      /* events to a turn; 0 for all that fit */
+    int moves;      /* VBL_PATH is only counted, as a slow machine may rise late in any test */
+    unsigned epoch; /* as of the latest VBL_CONNECTED or VBL_PATH */
     /* Returns whether it has dealt with the event, which otherwise waits for EXPECT. */
     bool (*handler)(struct end *end, struct vbl_event *event);
     struct vbl_event events[64];
@@ -90,8 +91,8 @@ void start(struct end *end, const struct vbl_loop_options *options); /* implied 
 void finish(struct end *end);
 void finish_both(void);
 int turn(struct end *end, int timeout_ms);
-void pump(int timeout_ms);
-void run_for(int ms);
+bool pump(int timeout_ms); /* returns whether anyone had work */
+void run_for(int ms);      /* and then until the work that a stall has held up is done */
 int64_t patience(void);
 void pump_before(int64_t deadline, const char *awaited);
 struct vbl_event *expect(struct end *end, enum vbl_event_type type);
@@ -109,6 +110,16 @@ const char *describe(const struct vbl_event *event);
     pump_before(deadline, #condition)
 
 void check_ok(const char *call, ssize_t result);
+
+/* ---- Short times that must not run out (rig.c) ----
+ * Where neither waiting nor a longer time will do, the test says what it needs of the machine, and
+ * is run again if it fails without having had that. */
+
+/* Returns `ms`, or more in a later run. What comes before end_hurry must take less. */
+int hurry(int ms);
+void end_hurry(void);
+/* From here on, the rig must never be held up for so long. */
+void need_no_stall_of(int ms);
 
 /* ---- Connecting and talking (talk.c) ---- */
 
@@ -164,6 +175,10 @@ void isolate(void);
 const char *file_with(const void *data, size_t size);
 /* A key file for each digit. */
 const char *key_of(char digit);
+/* Of the target's kind. Nobody listens there unless the test does, and no other process can take it
+ * when the test lets go. Lasts as text() does. */
+const char *dead_address(void);
+
 int plain_listen(int *port);
 int plain_accept(int listener);
 int plain_dial(int port);
@@ -176,6 +191,8 @@ bool hung_up(int fd);
 /* ---- What the process holds (usage.c) ---- */
 
 int open_descriptors(void);
+/* What a closed loop held may be freed by a helper thread, a little later. */
+bool has_other_threads(void);
 /* On the simulated fabric, which stands in for the lab. */
 bool is_simulated(void);
 int kernel_queue_pairs(void);

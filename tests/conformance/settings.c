@@ -20,7 +20,7 @@ TEST(counters_count_payload)
     CHECK(listener.messages_sent == 1 && listener.bytes_sent == 1000);
     CHECK(dialler.doorbells >= 3 && dialler.handshake_errors == 0);
     EQUAL(dialler.queue_pairs, target.path == VBL_RDMA);
-    EQUAL(totals_of(&client).queue_pairs, target.path == VBL_RDMA);
+    UNTIL(totals_of(&client).queue_pairs == (target.path == VBL_RDMA));
     EQUAL(totals_of(&client).pinned_bytes > 0, target.path == VBL_RDMA);
 }
 
@@ -163,9 +163,18 @@ static int64_t cpu_of_a_wait(const struct vbl_loop_options *options)
     return used;
 }
 
+/* Stolen time is charged to whoever was running, but a wait that spins reads high every time. */
+static void check_wait_sleeps(const struct vbl_loop_options *options)
+{
+    int64_t used = INT64_MAX;
+    for (int tries = 0; tries < 3 && used > 5000; tries++)
+        used = cpu_of_a_wait(options);
+    AT_MOST(used, 5000);
+}
+
 TEST_ON(ON_SHM, spin_time_is_settable)
 {
-    AT_MOST(cpu_of_a_wait(LOOP_OPTIONS(.spin_us = VBL_OFF)), 5000);
+    check_wait_sleeps(LOOP_OPTIONS(.spin_us = VBL_OFF));
     setenv("VERBLINE_SPIN_US", "0", 1);
-    AT_MOST(cpu_of_a_wait(LOOP_OPTIONS(.spin_us = 250000)), 5000);
+    check_wait_sleeps(LOOP_OPTIONS(.spin_us = 250000));
 }

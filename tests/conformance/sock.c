@@ -117,7 +117,7 @@ TEST(sock_reports_a_lost_peer)
 TEST(sock_dial_returns_the_dials_error)
 {
     vbl_sock *sock;
-    listen_with(NULL);
+    listen_at(dead_address(), NULL);
     FAILS(vbl_sock_dial(&sock, server.address, OPTIONS(.timeout_ms = 100)), ETIMEDOUT);
     vbl_listener_close(server.listener);
     FAILS(vbl_sock_dial(&sock, server.address, NULL), ECONNREFUSED);

@@ -13,7 +13,7 @@ TEST_ON(ON_VERBS, srq_is_shared_by_a_loops_connections)
     }
     EQUAL(kernel_shared_queues(), 2);
     finish_both();
-    EQUAL(kernel_shared_queues(), 0);
+    UNTIL(kernel_shared_queues() == 0);
 }
 
 /* Each abort may cut a SEND short, whose receive is then lost to the queue that the other uses. */

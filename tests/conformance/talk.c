@@ -31,6 +31,9 @@ struct vbl_options for_target(const struct vbl_options *options)
     struct vbl_options result = options ? *options : *OPTIONS();
     if (!result.paths)
         result.paths = target.paths;
+    /* A handshake that is merely slow must not fail. */
+    if (!result.timeout_ms)
+        result.timeout_ms = SCALED(15000, 30000);
     if (!result.key_file && suite_key) {
         result.key_file = suite_key;
         result.encrypt = suite_encrypts;

@@ -74,9 +74,9 @@ static bool holds_nothing(struct end *end)
 
 static struct holdings at_rest(void)
 {
-    UNTIL(holds_nothing(&client) && holds_nothing(&server));
+    UNTIL(holds_nothing(&client) && holds_nothing(&server) && !has_other_threads());
     QUIET(&client);
-    EQUAL(kernel_queue_pairs(), 0);
+    UNTIL(kernel_queue_pairs() == 0);
     return (struct holdings){open_descriptors(), heap_bytes(), mapped_bytes(),
                              totals_of(&client).pinned_bytes + totals_of(&server).pinned_bytes};
 }
@@ -106,7 +106,7 @@ static void close_in_order(int number)
     exchange(100);
     /* XRC has an initiator and a target each way. */
     if (number == 0 && target.path == VBL_RDMA)
-        EQUAL(kernel_queue_pairs(), target.bit == ON_XRC ? 4 : 2);
+        UNTIL(kernel_queue_pairs() == (target.bit == ON_XRC ? 4 : 2));
     hang_up();
 }
 

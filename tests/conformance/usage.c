@@ -5,15 +5,25 @@
 #include <sys/resource.h>
 #include <time.h>
 
-int open_descriptors(void)
+static int count_entries(const char *name)
 {
-    DIR *folder = opendir("/proc/self/fd");
+    DIR *folder = opendir(name);
     CHECK(folder);
     int count = 0;
     while (readdir(folder))
         count++;
     closedir(folder);
     return count;
+}
+
+int open_descriptors(void)
+{
+    return count_entries("/proc/self/fd");
+}
+
+bool has_other_threads(void)
+{
+    return count_entries("/proc/self/task") > 3; /* with . and .. */
 }
 
 bool is_simulated(void)

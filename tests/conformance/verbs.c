@@ -42,8 +42,15 @@ TEST_ON(ON_VERBS, addressing_two_devices_in_one_loop)
     need_lab();
     listen_at(address_of("0.0.0.0", 0), NULL);
     for (int i = 0; i < 2; i++) {
-        dial_to(address_of(ips[i], listener_info().port), NULL);
-        establish();
+        /* After its head start, the address that HOST:PORT reached has to race the other. */
+        for (int64_t deadline = patience();; hang_up()) {
+            int64_t began = now_ms();
+            dial_to(address_of(ips[i], listener_info().port), NULL);
+            establish();
+            if (strstr(info_of(client.conn).device, i ? "0" : "1") || target.bit != ON_BEST_RDMA ||
+                now_ms() - began < 250 || now_ms() > deadline)
+                break;
+        }
         conns[i][0] = client.conn;
         conns[i][1] = server.conn;
     }

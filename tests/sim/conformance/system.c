@@ -303,6 +303,11 @@ int sim_test_open_descriptors(void)
     return count;
 }
 
+bool sim_test_has_other_threads(void)
+{
+    return false;
+}
+
 int sim_test_kernel_queue_pairs(void)
 {
     return qps_on(0, IBV_QPT_RC) + qps_on(0, IBV_QPT_XRC_SEND) + qps_on(0, IBV_QPT_XRC_RECV);
