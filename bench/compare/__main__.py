@@ -32,7 +32,7 @@ def arguments() -> argparse.Namespace:
     add("--address", metavar="IP", help="run the part rdma at this address of this machine, "
         "and not in the lab")
     add("--only", default="", metavar="REGEX", help="print just these rows, as 'shm rate 4096$'")
-    add("--rounds", type=int)
+    add("--rounds", type=int, help="just so many, even where a ratio is near its target")
     add("--seconds", type=float, help="of one run")
     add("--build", type=Path, default=Path("build"), metavar="FOLDER")
     add("--prefix", type=Path, metavar="FOLDER", help="of conda-forge's UCX and libfabric")
@@ -82,7 +82,8 @@ def run_in_lab(args: argparse.Namespace) -> bool:
 
 def conditions(bench: parts.Bench) -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return (f"{bench.rounds} rounds of {bench.seconds:g} s, with {bench.programs.versions()}, on "
+    rounds = f"{bench.rounds}{f' to {bench.most_rounds}' * (bench.most_rounds > bench.rounds)}"
+    return (f"{rounds} rounds of {bench.seconds:g} s, with {bench.programs.versions()}, on "
             f"{os.cpu_count()} cores ({processor[0] if processor else platform.machine()}) and "
             f"Linux {re.split(r'[-+]', platform.release())[0]}.")
 
@@ -112,7 +113,7 @@ def main() -> int:
             continue
         part, rounds, seconds = PARTS[name]
         bench = parts.Bench(programs, paths, args.rounds or rounds, args.seconds or seconds,
-                            args.only, PAGE.parent / "plots" if writes else None)
+                            not args.rounds, args.only, PAGE.parent / "plots" if writes else None)
         text = f"{part(bench)}\n\n{conditions(bench)}"
         print(text, flush=True)
         if writes:

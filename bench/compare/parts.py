@@ -21,6 +21,13 @@ class Row:
     case: Case
     rivals: list[Entrant]
     target: float | None = None
+    yardstick: str = ""  # the program that the target is set against, if not the fastest
+
+    def is_open(self, result: Result) -> bool:
+        """Whether more rounds might put the ratio on the other side of the target."""
+        rivals = [rival for rival in result.rivals if self.yardstick in ("", rival.entrant.program)]
+        return bool(self.target and rivals and
+                    not Result(result.ours, rivals).is_clear_of(self.target))
 
 
 @dataclass
@@ -29,19 +36,24 @@ class Bench:
     paths: list[str]
     rounds: int
     seconds: float
+    extends: bool  # a race goes on past `rounds` while it is open
     only: str = ""
     plots: Path | None = None
     missed: list[str] = field(default_factory=list)
+    most_rounds: int = 0
 
     def wants(self, row: Row) -> bool:
         return (row.case.path in self.paths and bool(row.rivals) and
                 bool(re.search(self.only, f"{row.case.path} {row.label}")))
 
     def measure(self, row: Row) -> Result:
-        result = race(self.programs.verbline(row.case), row.rivals, self.rounds, self.seconds)
+        result = race(self.programs.verbline(row.case), row.rivals, self.rounds, self.seconds,
+                      lambda result: self.extends and row.is_open(result))
+        rounds = len(result.ours.samples)
+        self.most_rounds = max(self.most_rounds, rounds)
         others = "; ".join(f"{rival.name} {figure(rival)}" for rival in result.rivals)
-        print(f"{row.case.path} {row.label}: {spread(result)}: {figure(result.ours)} against",
-              others, file=sys.stderr)
+        print(f"{row.case.path} {row.label}: {spread(result)} in {rounds} rounds:",
+              figure(result.ours), "against", others, file=sys.stderr)
         return result
 
     def verdict(self, row: Row, result: Result) -> str:

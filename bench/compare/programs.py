@@ -64,6 +64,10 @@ class Programs:
     interface: str = "lo"
     device: str = ""  # the RDMA device
 
+    @property
+    def is_emulated(self) -> bool:
+        return self.device.startswith(("rxe", "siw"))
+
     def ucx_program(self, name: str) -> str:
         return str(self.prefix / "bin" / name) if self.prefix else name
 
@@ -112,9 +116,8 @@ class Programs:
         kind = "lat" if case.measure == "latency" else "bw"
         tests = [f"tag_{kind}", f"ucp_am_{kind} -y"]
         tests += [] if case.sleep else [f"stream_{kind}"]  # which hang when they sleep
-        emulated = self.device.startswith(("rxe", "siw"))
         transports = {"shm": ["sm", "posix"] if case.size >= BORROW_FROM else ["sm"],
-                      "rdma": ["rc_verbs,ud_verbs" if emulated else "rc"],
+                      "rdma": ["rc_verbs,ud_verbs" if self.is_emulated else "rc"],
                       "tcp": ["tcp"]}[case.path]
         return [Entrant("UCX", f"{test}, {tls}", case, partial(self.run_ucx, case, test, tls))
                 for test in tests for tls in transports]

@@ -4,6 +4,7 @@ The time between two cores can change threefold within a minute, so only neighbo
 compared: a ratio is the median of the rounds' own ratios."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -12,6 +13,7 @@ from programs import Entrant, Length, Sample
 
 TRIALS = 2  # rounds in which every setting runs
 CLOSE = 0.75  # one that came this near to the best in a trial stays in the race
+MOST_ROUNDS = 45  # of a race that stays open
 
 
 @dataclass
@@ -74,6 +76,11 @@ class Result:
     def ratio(self) -> float:
         return median(self.ratios())
 
+    def is_clear_of(self, target: float) -> bool:
+        """A sign test at two standard deviations, which favours neither side."""
+        sides = [1 if ratio > target else -1 for ratio in self.ratios()]
+        return sum(sides) ** 2 >= 4 * len(sides)
+
 
 def drop_slow_settings(rivals: list[Runner]) -> list[Runner]:
     def stays(runner: Runner) -> bool:
@@ -83,27 +90,39 @@ def drop_slow_settings(rivals: list[Runner]) -> list[Runner]:
     return list(filter(stays, rivals))
 
 
-def race(entrant: Entrant, others: list[Entrant], rounds: int, seconds: float) -> Result:
-    ours, rivals = Runner(entrant), [Runner(other) for other in others]
-    for index in range(rounds):
-        # From the middle of the field, which runs in the other direction each round.
-        order = rivals[:len(rivals) // 2] + [ours] + rivals[len(rivals) // 2:]
-        for runner in order[::-1] if index % 2 else order:
-            try:
-                runner.run(seconds, 99 if index % 2 else 50)
-            except Failed as failure:
-                # A setting may be one that cannot run here. One that has run must not drop out.
-                if runner is ours or runner.samples:
-                    print(f"once more, {runner.name}: {failure}", file=sys.stderr)
-                    runner.run(seconds, 99 if index % 2 else 50)
-                    continue
-                print(f"left out {runner.name}: {failure}", file=sys.stderr)
-                rivals.remove(runner)
-        if index + 1 == TRIALS:
-            rivals = drop_slow_settings(rivals)
+def run_round(ours: Runner, rivals: list[Runner], seconds: float) -> None:
+    odd = len(ours.samples) % 2
+    # From the middle of the field, which runs in the other direction each round.
+    order = rivals[:len(rivals) // 2] + [ours] + rivals[len(rivals) // 2:]
+    for runner in order[::-1] if odd else order:
+        try:
+            runner.run(seconds, 99 if odd else 50)
+        except Failed as failure:
+            # A setting may be one that cannot run here. One that has run must not drop out.
+            if runner is ours or runner.samples:
+                print(f"once more, {runner.name}: {failure}", file=sys.stderr)
+                runner.run(seconds, 99 if odd else 50)
+                continue
+            print(f"left out {runner.name}: {failure}", file=sys.stderr)
+            rivals.remove(runner)
     if not rivals:
-        raise Failed(f"nothing ran beside verbline on {entrant.case}")
+        raise Failed(f"nothing ran beside verbline on {ours.entrant.case}")
+
+
+def standings(ours: Runner, rivals: list[Runner]) -> Result:
     best: dict[str, Runner] = {}
     for runner in sorted(rivals, key=lambda runner: median(ours.leads(runner))):
         best.setdefault(runner.entrant.program, runner)
     return Result(ours, list(best.values()))
+
+
+def race(entrant: Entrant, others: list[Entrant], rounds: int, seconds: float,
+         is_open: Callable[[Result], bool]) -> Result:
+    """Runs `rounds`, and then more while the result is open."""
+    ours, rivals = Runner(entrant), [Runner(other) for other in others]
+    while (len(ours.samples) < rounds or
+           (len(ours.samples) < MOST_ROUNDS and is_open(standings(ours, rivals)))):
+        run_round(ours, rivals, seconds)
+        if len(ours.samples) == TRIALS:
+            rivals = drop_slow_settings(rivals)
+    return standings(ours, rivals)

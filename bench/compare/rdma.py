@@ -13,10 +13,6 @@ from text import figure, spread, table
 LAB_ADDRESS = "198.51.100.1"
 
 
-def is_emulated(device: str) -> bool:
-    return device.startswith(("rxe", "siw"))
-
-
 def run_perftest(programs: Programs, case: Case, test: str, length: Length) -> Sample:
     port = programs.machines.next_port()
     ways = 2 if case.measure == "latency" else 1
@@ -59,28 +55,26 @@ def rdma(bench: Bench) -> str:
     latency, rate = Case("rdma", "latency"), Case("rdma", "stream")
     bulk = replace(rate, size=BULK)
     send_bw = perftest(programs, rate, "ib_send_bw", "-l 16 -Q 16")
-    # Each row with the program that its target is set against.
-    rows = [(Row("latency", latency,
-                 others(programs, latency) + perftest(programs, latency, "ib_send_lat"), 1), "UCX"),
-            (Row("rate", rate, others(programs, rate)), ""),
-            (Row("rate, batched", replace(rate, batch=True), send_bw, 10), "ib_send_bw"),
-            (Row("bulk, registered", bulk,
-                 others(programs, bulk) + perftest(programs, bulk, "ib_write_bw", "-t 8"), 0.9),
-             "ib_write_bw")]
+    send_lat = perftest(programs, latency, "ib_send_lat")
+    write_bw = perftest(programs, bulk, "ib_write_bw", "-t 8")
+    rows = [Row("latency", latency, others(programs, latency) + send_lat, 1, "UCX"),
+            Row("rate", rate, others(programs, rate)),
+            Row("rate, batched", replace(rate, batch=True), send_bw, 10, "ib_send_bw"),
+            Row("bulk, registered", bulk, others(programs, bulk) + write_bw, 0.9, "ib_write_bw")]
     lines = []
-    for row, yardstick in rows:
+    for row in rows:
         row.rivals = [rival for rival in row.rivals
                       if re.search(bench.only, f"rdma {row.label} {rival.program}")]
         if not row.rivals:
             continue
         result = bench.measure(row)
         ran = {rival.entrant.program for rival in result.rivals}
-        if yardstick in {rival.program for rival in row.rivals} - ran:
-            bench.missed.append(f"rdma {row.label}, for {yardstick} did not run")
+        if row.yardstick in {rival.program for rival in row.rivals} - ran:
+            bench.missed.append(f"rdma {row.label}, for {row.yardstick} did not run")
         for rival in result.rivals:
             pair = Result(result.ours, [rival])
             ours = [row.label, figure(result.ours)] if rival is result.rivals[0] else ["", ""]
-            verdict = bench.verdict(row, pair) if rival.entrant.program == yardstick else ""
+            verdict = bench.verdict(row, pair) if rival.entrant.program == row.yardstick else ""
             lines.append([*ours, rival.name, figure(rival), spread(pair), verdict])
-    title = "measure, emulated" if is_emulated(programs.device) else "measure"
+    title = "measure, emulated" if programs.is_emulated else "measure"
     return table([title, "verbline", "beside", "its figure", "ratio", "target"], lines)
