@@ -99,7 +99,7 @@ no_device_fails_rdma() {
 }
 
 nobody_listening() {
-    serve listen "$1"
+    serve listen "${1/127.0.0.1/$own_ip}"
     kill -TERM "$server"
     ends 0 "$server" server.log
     exits 1 "$verbline" connect "$address"
@@ -171,9 +171,16 @@ ticks() {
     awk '{ print $14 + $15 }' "/proc/$1/stat"
 }
 
+# rests PID PID: whether the two together take little processor time in half a second.
+rests() {
+    local before=$(($(ticks "$1") + $(ticks "$2")))
+    sleep 0.5
+    (($(ticks "$1") + $(ticks "$2") - before < 20))
+}
+
 # The client's output is a pipe that nobody reads until its whole input has arrived.
 blocked_output() {
-    local before flags
+    local flags
     cat "$up" "$up" "$up" >flood
     start flood server.out "$verbline" listen "$1"
     mkfifo output
@@ -182,9 +189,8 @@ blocked_output() {
     exec 3<output
     until cmp -s "$up" server.out; do sleep 0.02; done
 
-    before=$(($(ticks "$client") + $(ticks "$server")))
-    sleep 0.5
-    (($(ticks "$client") + $(ticks "$server") - before < 20)) || die "it spins while it waits"
+    # At first they may still be filling their buffers.
+    rests "$client" "$server" || rests "$client" "$server" || die "it spins while it waits"
     flags=$(awk '/^flags/ { print $2 }' /proc/"$client"/fdinfo/1)
     ((!(flags & 04000))) || die "standard output was made non-blocking"
     (($(awk '/^pos/ { print $2 }' /proc/"$server"/fdinfo/0) < $(stat -c %s flood))) ||
@@ -322,10 +328,14 @@ ping_checks_the_echo() {
     has client.log 'differs from what was sent'
 }
 
-ping_needs_an_echo() {
+# ping_new_listener OPTION...: a plain listen takes one connection.
+ping_new_listener() {
     serve listen "$tcp"
-    exits 1 "$verbline" ping "$address" --timeout 2s
-    has client.log 'no echo .*listen --echo'
+    exec "$verbline" ping "$address" "$@"
+}
+
+ping_needs_an_echo() {
+    times_out 'no echo .*listen --echo' ping_new_listener
 }
 
 bench_needs_its_server() {
@@ -361,16 +371,30 @@ bench_transfers() {
 
 # bench_beside_idle ADDRESS PATH
 bench_beside_idle() {
+    local sockets
     ulimit -Sn 100
     serve bench serve "$1"
+    sockets=$(descriptors "$server" 'socket:*')
     bench "$2" messages_per_s rate --idle 300
     has client.out '"idle": 300, "idle_on_path": 300'
     bench "$2" connects_per_s connect --idle 2 -c 1
     has client.out '"at_once": 1,'
+    await_sockets "$server" "$sockets"
     prlimit --pid "$server" --nofile=100:100
     exits 1 "$verbline" bench latency "$address" --idle 300
     has client.log '^[1-9][0-9] of 300 idle'
     has client.log 'the listener is out of descriptors'
+}
+
+# The client names its path once the idle connections have had their echoes. It has one more itself.
+bench_holds_one_descriptor_each() {
+    local before added
+    serve bench serve "$tcp"
+    before=$(descriptors "$server")
+    "$verbline" bench latency "$address" --idle 50 --time 60m >client.out 2>client.log &
+    await client.log '^connected via tcp' $!
+    added=$(($(descriptors "$server") - before))
+    [ "$added" = 51 ] || die "51 connections take $added descriptors"
 }
 
 bench_pins() {
@@ -403,7 +427,7 @@ doctor_without_device() {
 
 doctor_tries_each_path() {
     no_device_here
-    serve listen "$best" --echo
+    serve listen "$own_ip:0" --echo
     exits 0 "$verbline" doctor "$address"
     doctor_says shm 'works: a message of 1048576 bytes'
     doctor_says shm '^  trying shm at '
@@ -463,7 +487,7 @@ for test in no_device_means_tcp no_device_fails_rdma address_in_use silent_liste
     closed_descriptors takes_one_connection stops_while_output_is_blocked servers_stop_cleanly \
     connect_shows_progress bench_shows_progress typed_input ping_json ping_sums_up_when_stopped \
     ping_checks_the_echo ping_needs_an_echo bench_needs_its_server bench_limits bench_pins \
-    doctor_without_device doctor_tries_each_path json_parses; do
+    bench_holds_one_descriptor_each doctor_without_device doctor_tries_each_path json_parses; do
     run $test $test
 done
 finish

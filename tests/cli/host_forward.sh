@@ -77,7 +77,7 @@ strangers_do_not_take_the_one_connection() {
 
 tools_take_a_key() {
     serve bench serve "$best" --key-file "$key" --encrypt
-    bench shm messages_per_s rate --key-file "$key"
+    VERBLINE_PATHS=shm bench shm messages_per_s rate --key-file "$key"
     exits 0 with_key "$verbline" ping "$address"
     exits 0 with_key "$verbline" doctor "$address"
     doctor_says tcp 'works: '
@@ -100,6 +100,12 @@ tunnel() {
     far=$forwarder
     forwarder near "$raw" "${@:2}"
     near=$forwarder
+    near_sockets=$(descriptors "$near" 'socket:*') far_sockets=$(descriptors "$far" 'socket:*')
+}
+
+await_empty_tunnel() {
+    await_sockets "$near" "$near_sockets"
+    await_sockets "$far" "$far_sockets"
 }
 
 # Descriptor 3 becomes a plain socket to $address.
@@ -122,6 +128,7 @@ carries_files() {
     send_file tcp plainly
     server_got_file tcp
     has near.log "connected via $2 .*${3:+, encrypted}"
+    await_empty_tunnel
     kill -TERM "$near" "$far"
     ends 0 "$near" near.log
     ends 0 "$far" far.log
@@ -154,11 +161,6 @@ carries_http() {
     exits 0 curl -fsS --noproxy '*' --parallel --parallel-immediate --parallel-max 4 \
         -o 'got#1' "http://${address#*//}/down?[1-12]"
     for file in got{1..12}; do same "$down" "$file"; done
-}
-
-descriptors() {
-    local all=("/proc/$1/fd/"*)
-    echo ${#all[@]}
 }
 
 many_connections() {
@@ -235,7 +237,7 @@ dead_target_harms_nobody_else() {
 }
 
 outlives_its_target() {
-    serve listen "$raw" --echo
+    serve listen "tcp+raw://$own_ip:0" --echo
     local target=$address front
     tunnel "$tcp"
     front=$address
@@ -250,7 +252,7 @@ outlives_its_target() {
 }
 
 tells_why_the_target_is_dead() {
-    serve listen "$raw"
+    serve listen "tcp+raw://$own_ip:0"
     kill -TERM "$server"
     ends 0 "$server" server.log
     forwarder far "$tcp"
@@ -272,7 +274,7 @@ replace_path() {
     serve listen "$tcp"
     local behind=tcp+raw://${address#*//} front
     address=$behind
-    forwarder path "$raw"
+    forwarder path "tcp+raw://$own_ip:0"
     front=$address address=tcp://${address#*//}
     hold_open "$@"
     # Stopped meanwhile, or the client would find the port closed and give up.

@@ -63,9 +63,12 @@ outage_is_waited_out() {
 
 window_ends_on_both_sides() {
     connect_over_link_0 --resume 500ms
+    # Stopped meanwhile, or the client might give up before it has its input.
+    kill -STOP "$client"
     set_link 1 down
     set_link 0 down
     echo lost >&3
+    kill -CONT "$client"
     ends 1 "$client" client.log
     has client.log 'no other path was found within 500 ms; 0 of 9 bytes were acknowledged'
     ends 1 "$server" server.log

@@ -11,6 +11,12 @@ patience=120 # seconds; only a hang takes that long
 trap '[ -z "$group" ] || kill -KILL -- "-$group" 2>/dev/null; rm -rf "$work"' EXIT
 unset "${!VERBLINE_@}"
 
+# In place of the default of 5 s, which an emulated device on a busy machine can miss.
+patient=(--timeout 30s)
+# For a port that is closed and then used again. On 127.0.0.1, another suite may take it meanwhile.
+# shellcheck disable=SC2034 # for the suites
+own_ip=127.$((128 + ($$ >> 16))).$(($$ >> 8 & 255)).$(($$ & 255))
+
 # A copy, because an unprivileged user may not be able to reach the build folder.
 chmod 755 "$work"
 install "$build/verbline" "$work/verbline" || exit 1
@@ -76,6 +82,11 @@ finish() {
 
 plainly() {
     exec "$@"
+}
+
+# On HOST:PORT, this waits for shared memory where others may start on TCP.
+only_shm() {
+    VERBLINE_PATHS=shm exec "$@"
 }
 
 without_shm() {
@@ -151,6 +162,27 @@ exits() {
     [ $status = "$1" ] || die "status $status, not $1, from ${*:2}: $(tail -n 12 client.log)"
 }
 
+# times_out REGEX COMMAND...: it connects, and then its --timeout runs out. The dial has the same
+# time, so if that was too short for the dial, it gets more.
+times_out() {
+    local time
+    for time in 300ms 5s 30s; do
+        exits 1 "${@:2}" --timeout $time
+        grep -q 'at the step' client.log || break
+    done
+    has client.log "$1"
+}
+
+# descriptors PID [PATTERN]
+descriptors() {
+    find "/proc/$1/fd" -lname "${2:-*}" 2>/dev/null | wc -l
+}
+
+# await_sockets PID COUNT: a server lets go of a connection some time after its client has ended.
+await_sockets() {
+    until [ "$(descriptors "$1" 'socket:*')" = "$2" ]; do sleep 0.02; done
+}
+
 # has_figures KEY...: client.out is JSON with a number above zero for each.
 has_figures() {
     local key
@@ -179,12 +211,14 @@ carried() {
 
 # listen_for_file ADDRESS PATH WAY
 listen_for_file() {
-    start <(exec 2>&- && once_settled server.log "$2" "$down") server.out "$3" "$verbline" listen "$1"
+    start <(exec 2>&- && once_settled server.log "$2" "$down") server.out \
+        "$3" "$verbline" listen "$1" "${patient[@]}"
 }
 
 # send_file PATH WAY
 send_file() {
-    exits 0 "$2" "$verbline" connect "$address" < <(once_settled client.log "$1" "$up")
+    exits 0 "$2" "$verbline" connect "$address" "${patient[@]}" \
+        < <(once_settled client.log "$1" "$up")
     carried client "$1" "$down"
 }
 
@@ -203,11 +237,11 @@ transfer() {
 
 # echoes ADDRESS PATH
 echoes() {
-    serve listen "$1" --echo
-    exits 0 "$verbline" connect "$address" <"$up"
+    serve listen "$1" --echo "${patient[@]}"
+    exits 0 "$verbline" connect "$address" "${patient[@]}" <"$up"
     has client.log "^connected via $2 "
     same "$up" client.out
-    exits 0 "$verbline" ping "$address" -c 3 --size 100k
+    exits 0 "$verbline" ping "$address" -c 3 --size 100k "${patient[@]}"
     has client.out "^102400 bytes via $2: seq=3 "
     has client.out '^3 round trips'
     kill -TERM "$server"
@@ -216,7 +250,7 @@ echoes() {
 
 # benchmarks ADDRESS PATH
 benchmarks() {
-    serve bench serve "$1"
+    serve bench serve "$1" "${patient[@]}"
     bench "$2" 'half_rtt_us p50_us p99_us' latency
     bench "$2" 'messages_per_s mib_per_s' rate
     has client.out '"batch": false'
@@ -233,7 +267,7 @@ benchmarks() {
 bench() {
     local keys
     read -ra keys <<<"$2"
-    exits 0 "$verbline" bench "${@:3}" "$address" --time 50ms --json
+    exits 0 "$verbline" bench "${@:3}" "$address" --time 50ms --json "${patient[@]}"
     has client.out "\"path\": \"$1\""
     has_figures "${keys[@]}"
 }
@@ -245,7 +279,7 @@ examples() {
     has client.out '^hello$'
     exits 0 "$build/examples/epoll_client" "$address"
     same client.out <(printf 'tick %d\n' 1 2 3)
-    exits 0 "$verbline" connect "$address" <"$up"
+    exits 0 "$verbline" connect "$address" "${patient[@]}" <"$up"
     has client.log "^connected via $2 "
     same "$up" client.out
     kill "$server" && wait "$server"

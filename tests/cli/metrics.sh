@@ -15,8 +15,9 @@ watched() {
     port=${url##*:} && port=${port%/*}
 }
 
+# The answer is 503 if the server's loop is held up for 3 s, and curl then tries again.
 get() {
-    curl -sS -g --noproxy '*' -m 20 "$@"
+    curl -sS -g --noproxy '*' -m 20 --retry 2 "$@"
 }
 
 scrape() {
@@ -116,14 +117,13 @@ refuses_other_requests() {
 outlasts_idle_clients() {
     local i fd before
     watched listen 127.0.0.1:0 --echo
-    before=$(find "/proc/$server/fd" -mindepth 1 | wc -l)
+    before=$(descriptors "$server")
     for i in {1..60}; do
         exec {fd}<>"/dev/tcp/127.0.0.1/$port"
         ((i % 2)) || printf 'GET /met' >&"$fd"
     done
     scrape
-    [ "$(find "/proc/$server/fd" -mindepth 1 | wc -l)" -le $((before + 16)) ] ||
-        die 'it keeps more than 16 clients'
+    [ "$(descriptors "$server")" -le $((before + 16)) ] || die 'it keeps more than 16 clients'
     exits 0 "$verbline" ping "$address" -c 1
     stops
 }

@@ -33,7 +33,7 @@ a_transfer() {
 
 # a_serve WAY ARGUMENT...: the server stays until A is stopped.
 a_serve() {
-    start /dev/null server.out "$1" "$verbline" "${@:2}"
+    start /dev/null server.out "$1" "$verbline" "${@:2}" "${patient[@]}"
 }
 
 a_gains_address_soon() {
@@ -42,7 +42,7 @@ a_gains_address_soon() {
 
 host_a() {
     local request answer
-    "$verbline" listen $control <to_peer >from_peer 2>control.log &
+    "$verbline" listen $control "${patient[@]}" <to_peer >from_peer 2>control.log &
     exec 5>to_peer 3<from_peer
     while read -ra request <&3; do
         cd "$(mktemp -dp "$work")" || exit
@@ -86,12 +86,12 @@ falls_to_tcp() {
 
 tools() {
     ask a_serve plainly bench serve $a0:0
-    exits 0 "$verbline" doctor "$address"
+    exits 0 "$verbline" doctor "$address" "${patient[@]}"
     doctor_says shm 'stops at '
     doctor_says rdma 'works on '
     doctor_says tcp 'works: '
     export VERBLINE_PATHS=rdma
-    exits 0 "$verbline" ping "$address" --size 20k
+    exits 0 "$verbline" ping "$address" --size 20k "${patient[@]}"
     has client.out 'via rdma: seq=5'
     bench rdma messages_per_s rate --batch
 }
@@ -118,7 +118,7 @@ b_has_no_device() {
 host_b() {
     # A may still be booting. A listener drops a client that says nothing, and goes on.
     until (: <>/dev/tcp/$a0/7000) 2>/dev/null; do sleep 0.5; done
-    "$verbline" connect $control <to_peer >from_peer 2>control.log &
+    "$verbline" connect $control "${patient[@]}" <to_peer >from_peer 2>control.log &
     exec 5>to_peer 3<from_peer
 
     run rdma_over_ipv4 between rdma://$a0:0 rdma

@@ -33,7 +33,7 @@ listener_without_device() {
     exits 1 without_device_files "$verbline" listen "$rdma"
     has client.log "$no_device"
     start /dev/null server.out without_device_files "$verbline" listen "$best" --echo
-    has server.log "^  without rdma: .*$no_device"
+    await server.log "^  without rdma: .*$no_device" "$server"
     exits 1 "$verbline" connect "rdma://$address"
     has client.log "$no_rdma_listener"
     exits 1 env VERBLINE_PATHS=rdma "$verbline" connect "$address"
@@ -58,12 +58,12 @@ doctor_names_the_faults() {
 }
 
 doctor_tries_each_path() {
-    serve listen "$best" --echo
-    exits 0 "$verbline" doctor "$address"
+    serve listen "$best" --echo "${patient[@]}"
+    exits 0 "$verbline" doctor "$address" "${patient[@]}"
     doctor_says shm 'works: '
     doctor_says rdma 'works on .+: a message of 1048576 bytes'
     doctor_says tcp 'works: '
-    exits 0 with_64k_locked "$verbline" doctor "$address"
+    exits 0 with_64k_locked "$verbline" doctor "$address" "${patient[@]}"
     doctor_says rdma "stops at .+: .*$low_limit"
     doctor_says tcp 'works: '
 }

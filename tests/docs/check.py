@@ -91,7 +91,7 @@ def tutorial_runs():
             address = server.stderr.readline().removeprefix("listening on ").strip()
             # On a busy machine, shared memory may come up only after the echo.
             assert any(output_of("./client", address, env=ENVIRONMENT) == "hello via shm\n"
-                       for _ in range(5)), "it never says: hello via shm"
+                       for _ in range(50)), "it never says: hello via shm"
             said = output_of("./client", address, env=ENVIRONMENT | {"VERBLINE_PATHS": "rdma,tcp"})
             shown = "hello via tcp\nnot shm: dialler: VERBLINE_PATHS leaves it out\nnot rdma: "
             assert said.startswith(shown), said

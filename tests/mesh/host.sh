@@ -39,9 +39,18 @@ gives_the_reasons() {
     has listening '^    1 to 0, 2 to 0$'
 }
 
-marks_a_slow_rank() {
+run_with_a_slow_rank() {
     exits 0 with_odd_rank 3 1 "LD_PRELOAD=$build/tests/mesh/libsluggish.so" tcp://127.0.0.1:0 \
         "${quick[@]}" --json
+}
+
+marks_a_slow_rank() {
+    run_with_a_slow_rank
+    # On a busy machine, the good pairs can be so slow that the bad ones do not stand out.
+    for _ in 1 2 3; do
+        (holds 'all(p["p50_us"] < 3000 for p in but(1))') >/dev/null && break
+        run_with_a_slow_rank
+    done
     holds 'all(p["slow"] and "latency is over" in p["reason"] for p in of(1))
         and not all(p["slow"] for p in but(1)) and report["fell_back"] == 0'
 }

@@ -43,17 +43,18 @@ copies() {
 
 copies_over() {
     export_on "$1"
-    copies "${@:2}"
+    VERBLINE_PATHS=$2 copies "${@:2}"
     kill -TERM "$server"
     ends 0 "$server" server.log
 }
 
 copies_with_diod() {
-    local port
     mkdir export
-    port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-    "$diod/diod" -f -n -N -u "$UID" -c /dev/null -l "127.0.0.1:$port" -e "$PWD/export" 2>diod.log &
-    address=tcp://127.0.0.1:$port
+    # diod does not say which port it got, so this finds a free one.
+    serve listen "tcp://$own_ip:0"
+    kill "$server" && wait "$server"
+    "$diod/diod" -f -n -N -u "$UID" -c /dev/null -l "${address#tcp://}" \
+        -e "$PWD/export" 2>diod.log &
     until "$verbline" 9p ls "$address" --aname "$PWD/export" 2>wait.log; do sleep 0.05; done
     copies tcp --aname "$PWD/export"
     exits 1 "$verbline" 9p ls "$address"
@@ -79,7 +80,7 @@ several_listeners_and_a_key() {
     has server.log "^  verbline forward tcp\+raw://127.0.0.1:5641 $own --key-file key &$"
     exits 1 "$verbline" 9p cat "$own" file
     has client.log key
-    exits 0 "$verbline" 9p put -v "$own" "$down" copy --key-file key
+    exits 0 only_shm "$verbline" 9p put -v "$own" "$down" copy --key-file key
     has client.log '^connected via shm'
     [ "$UID" != 0 ] || [ "$(stat -c %U export/copy)" = nobody ] || die "root was not squashed"
     exits 0 "$verbline" 9p cat "$standard" copy
@@ -129,7 +130,7 @@ failures_are_told_and_lose_nothing() {
 
 an_interrupted_get_leaves_nothing() {
     export_on tcp://127.0.0.1:0
-    mkdir target && truncate -s 1G export/huge
+    mkdir target && truncate -s 16G export/huge
     "$verbline" 9p get "$address" huge target --msize 4k 2>client.log &
     until [ -n "$(ls -A target)" ]; do sleep 0.01; done
     kill -TERM $!
@@ -153,6 +154,12 @@ on_a_terminal() {
     script -qec "$(printf '%q ' "$@")" /dev/null
 }
 
+# Progress is due a quarter of a second after put has connected, which it has once it makes a file.
+slow_input() {
+    until [ "$(find export -type f | wc -l)" = 2 ]; do sleep 0.02; done
+    sleep 0.3 && echo slow
+}
+
 terminals_get_escapes_and_progress() {
     export_on tcp://127.0.0.1:0
     touch export/$'a\e[2J\xc2\x9bé'
@@ -160,8 +167,7 @@ terminals_get_escapes_and_progress() {
     has client.out '^a\\033\[2J\\302\\233é'
     exits 0 "$verbline" 9p ls "$address"
     same client.out <(printf 'a\e[2J\xc2\x9bé\n')
-    exits 0 on_a_terminal "$verbline" 9p put "$address" \
-        <(for _ in 1 2 3; do echo slow && sleep 0.3; done) piped
+    exits 0 on_a_terminal "$verbline" 9p put "$address" <(slow_input) piped
     has client.out 'MiB/s: '
     has client.out '1 file, '
 }

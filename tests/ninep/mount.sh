@@ -24,7 +24,9 @@ chmod 777 "$mounts" "$exported"
 # export_directory DIRECTORY OPTION...: sets $server and ${port[TRANSPORT]}.
 export_directory() {
     serve 9p serve "$@" --listen rdma://0.0.0.0:0 --listen tcp://0.0.0.0:0
-    await server.log 'trans=tcp' "$server"
+    # The last line. A HOST:PORT listener before it has one too, for a forwarder on 127.0.0.1.
+    await server.log '^listening on tcp://' "$server"
+    await server.log "trans=tcp,port=$(sed -n 's/^listening on tcp:.*://p' server.log)" "$server"
     port=([rdma]=$(sed -n 's/.*mount -t 9p -o trans=rdma,port=\([0-9]*\).*/\1/p' server.log)
         [tcp]=$(sed -n 's/.*mount -t 9p -o trans=tcp,port=\([0-9]*\).*/\1/p' server.log))
 }
@@ -197,11 +199,11 @@ fsync_reaches_the_disk() {
 
 own_client() {
     mkdir -m 777 shared && head -c 2000001 /dev/urandom >file
-    export_directory shared --listen "$ip":0
+    export_directory shared --listen "$ip":0 "${patient[@]}"
     local own=${address%%$'\n'*}
-    exits 0 "$verbline" 9p put -v "rdma://$ip:${port[rdma]}" file
+    exits 0 "$verbline" 9p put -v "rdma://$ip:${port[rdma]}" file "${patient[@]}"
     has client.log '^connected via rdma'
-    exits 0 env VERBLINE_PATHS=rdma "$verbline" 9p cat -v "$own" file
+    exits 0 env VERBLINE_PATHS=rdma "$verbline" 9p cat -v "$own" file "${patient[@]}"
     has client.log '^connected via rdma'
     same file client.out
 }

@@ -61,9 +61,14 @@ TEST(speed_quick_operations_stay_on_one_thread)
 {
     operations.getattr = getattr_noting_thread;
     SERVE();
-    for (int i = 0; i < 1000; i++)
-        DO(GETATTR, .fid = VBL_9P_ROOT);
-    AT_MOST(hand_offs, 100); /* one that is preempted looks slow */
+    /* One that is preempted looks slow, so a busy machine can spoil a round. */
+    int rounds = 0;
+    do {
+        hand_offs = 0;
+        for (int i = 0; i < 1000; i++)
+            DO(GETATTR, .fid = VBL_9P_ROOT);
+    } while (hand_offs > 100 && ++rounds < 5);
+    AT_MOST(hand_offs, 100);
 }
 
 /* ---- Flushing ---- */

@@ -200,9 +200,10 @@ TEST(clnt_control_gets_and_sets)
 
 TEST(a_late_reply_is_not_taken_for_the_next)
 {
-    start_service(NULL);
-    CLIENT *client = dial();
+    /* A new server each time: one that sees the hang-up before the call leaves its gate open. */
     for (u_int count = 10; count <= 100000; count *= 10000) {
+        start_service(NULL);
+        CLIENT *client = dial();
         swap(client, SWAP_PLAIN, 1, 1);
         int64_t began = now_ms();
         EQUAL(try_swap(client, SWAP_AT_GATE, 8, count, (struct timeval){.tv_usec = 50000}),
@@ -210,9 +211,10 @@ TEST(a_late_reply_is_not_taken_for_the_next)
         CHECK(now_ms() - began >= 50);
         open_gate();
         swap(client, SWAP_MARKED, 8, count);
+        EQUAL(info_of(client).connections, target.bits & ON_CHUNKS ? 2 : 1);
+        clnt_destroy(client);
+        kill_service();
     }
-    EQUAL(info_of(client).connections, target.bits & ON_CHUNKS ? 3 : 1);
-    clnt_destroy(client);
 }
 
 static void send_tallies(CLIENT *client, u_int from, u_int to, xdrproc_t decode)
@@ -494,6 +496,8 @@ TEST_ON(ON_RECORDS, bindings_of_a_later_header_are_read)
 
 TEST(nobody_listening_sets_rpc_createerr)
 {
+    if (!strcmp(host, "127.0.0.1"))
+        host = "127.74.72.1"; /* where no other suite takes the port */
     start_service(NULL);
     kill_service();
     CHECK(!vbl_clnt_create(service.address, PROBE, PROBE_2, &options));

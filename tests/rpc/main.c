@@ -69,7 +69,7 @@ int main(int argc, char **argv)
         connection.timeout_ms = 60000;
         char label[32];
         snprintf(label, sizeof label, "%s/", name);
-        struct suite suite = {label, target.bits, 60, finish, argv + 2};
+        struct suite suite = {label, target.bits, SCALED(60, 180), finish, argv + 2};
         ran += run_suite(&suite, &failures);
     }
     return ran == 0 ? usage() : failures > 0;

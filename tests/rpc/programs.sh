@@ -69,8 +69,7 @@ ping_gives_up_on_silence() {
     start /dev/null server.out "$examples/notes_server_tirpc" 127.0.0.1
     exits 0 "$verbline" rpc ping "$address" 0x20007471 1
     kill -STOP "$server"
-    exits 1 "$verbline" rpc ping "$address" 0x20007471 1 --timeout 300ms
-    has client.log 'no reply came in time'
+    times_out 'no reply came in time' "$verbline" rpc ping "$address" 0x20007471 1
     exits 2 "$verbline" rpc ping "$address" nonsense 3
     has client.log "unknown program 'nonsense'"
     exits 2 "$verbline" rpc ping "$address" 4294967296 3
@@ -103,11 +102,11 @@ if [ -n "$rdma_ip" ]; then
 fi
 over tcp tcp tcp://127.0.0.1:0
 over shm shm "shm://verbline-notes-$$"
-over best shm 127.0.0.1:0
+over best shm 127.0.0.1:0 only_shm
 over native_tcp tcp 127.0.0.1:0 only_tcp
 run notes_from_libtirpcs_client as_over_libtirpc libtirpc notes_server tcp://127.0.0.1:0 notes_client_tirpc
 run notes_to_libtirpcs_server as_over_libtirpc tcp notes_server_tirpc 127.0.0.1 notes_client
-run ping_on_tcp pings tcp://127.0.0.1:0 tcp
+run ping_on_tcp pings "tcp://$own_ip:0" tcp
 run ping_on_shm pings "shm://verbline-nfs-$$" shm
 run ping_takes_a_key ping_takes_a_key
 run ping_gives_up_on_silence ping_gives_up_on_silence
