@@ -16,7 +16,7 @@ static void ping_pong_in_epoll(unsigned trigger)
         note("round %zu", i);
         OK(vbl_send(client.conn, bytes(i, size), size, i % 3 ? 0 : VBL_MORE));
         while (!client.first) {
-            EQUAL(epoll_wait(poller, &ready, 1, 20000), 1);
+            EQUAL(TEMP_FAILURE_RETRY(epoll_wait(poller, &ready, 1, 20000)), 1);
             while (turn(&client, 0) > 0 && trigger == EPOLLET)
                 continue;
         }
