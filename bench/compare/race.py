@@ -13,7 +13,7 @@ from programs import Entrant, Length, Sample
 
 TRIALS = 2  # rounds in which every setting runs
 CLOSE = 0.75  # one that came this near to the best in a trial stays in the race
-MOST_ROUNDS = 45  # of a race that stays open
+EXTENSION = 3  # a race that stays open has so many times the rounds
 
 
 @dataclass
@@ -121,7 +121,7 @@ def race(entrant: Entrant, others: list[Entrant], rounds: int, seconds: float,
     """Runs `rounds`, and then more while the result is open."""
     ours, rivals = Runner(entrant), [Runner(other) for other in others]
     while (len(ours.samples) < rounds or
-           (len(ours.samples) < MOST_ROUNDS and is_open(standings(ours, rivals)))):
+           (len(ours.samples) < EXTENSION * rounds and is_open(standings(ours, rivals)))):
         run_round(ours, rivals, seconds)
         if len(ours.samples) == TRIALS:
             rivals = drop_slow_settings(rivals)
