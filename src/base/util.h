@@ -40,6 +40,16 @@ static inline void vbl_relax(void)
 #endif
 }
 
+/* Without a flag for the processor, GCC would fetch the line only to read it. */
+static inline void vbl_fetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 /* The wire is little-endian. */
 static inline uint32_t vbl_get32(const void *from)
 {

@@ -44,15 +44,35 @@ TEST(ring_record_on_a_later_lap)
     EQUAL(ring.released, at + 128);
 }
 
-TEST(ring_record_that_ends_its_lap)
+TEST(ring_record_that_skips_the_rest_of_its_lap)
+{
+    static struct vbl_ring ring;
+    struct vbl_ring_reader reader = {.ring = &ring, .at = 128};
+    struct vbl_span record = {0};
+    memcpy(ring.bytes + 128, &(uint64_t){0x800000027ffc0039}, 8);
+    EQUAL(vbl_ring_read(&reader, &record), 1);
+    EQUAL(record.size, 57);
+    EQUAL(reader.at, 2097152);
+}
+
+TEST(ring_record_with_a_gap_after_it)
+{
+    static struct vbl_ring ring;
+    struct vbl_ring_writer writer = {.ring = &ring, .at = 128, .limit = 8192, .gap = 4096};
+    uint64_t word;
+    vbl_ring_publish(&writer, 57);
+    memcpy(&word, ring.bytes + 128, sizeof word);
+    CHECK(word == 0x8000000200400039);
+    EQUAL(writer.at, 256 + 4096);
+}
+
+TEST(ring_record_may_not_skip_a_whole_lap)
 {
     static struct vbl_ring ring;
     struct vbl_ring_reader reader = {.ring = &ring, .at = 128};
     struct vbl_span record = {0};
     memcpy(ring.bytes + 128, &(uint64_t){0x8000000280000039}, 8);
-    EQUAL(vbl_ring_read(&reader, &record), 1);
-    EQUAL(record.size, 57);
-    EQUAL(reader.at, 2097152);
+    EQUAL(vbl_ring_read(&reader, &record), -EPROTO);
 }
 
 TEST(ring_record_that_runs_past_the_end)

@@ -114,7 +114,7 @@ class Rings(Pipe):
 
     RELEASED, READER_SLEEPS, WRITER_SLEEPS, RECORDS = 0, 128, 256, 4096
     LAP, RECORD_MAX = 2 << 20, 64 << 10
-    SIZE, ENDS_LAP = RECORDS + LAP + RECORD_MAX, 1 << 31
+    SIZE = RECORDS + LAP + RECORD_MAX
 
     def __init__(self, name):
         super().__init__(socket.socket(socket.AF_UNIX))
@@ -134,14 +134,16 @@ class Rings(Pipe):
                 self.reader.send(b"\0")
 
     def after(self, position, word):
-        position += (8 + word % self.ENDS_LAP + 63) // 64 * 64
-        return position + (-position % self.LAP if word & self.ENDS_LAP else 0)
+        skipped, size = divmod(word, 1 << 16)
+        return position + ((8 + size + 63) // 64 + skipped) * 64
 
     def send(self, data):
         for piece in (data[i:i + 30000] for i in range(0, len(data), 30000)):
             self.until("room", lambda: self.words[self.RELEASED // 8] + self.LAP > self.written)
             at = self.RECORDS + self.written % self.LAP
-            word = len(piece) | (0 if self.written else self.ENDS_LAP)
+            word = len(piece)
+            if not self.written:
+                word |= (self.LAP - self.after(0, word)) // 64 << 16
             self.bytes[at + 8:at + 8 + len(piece)] = piece
             time.sleep(0.001)  # Python has no fence
             self.words[at // 8] = (self.written // 64 | 1 << 31) << 32 | word
@@ -157,7 +159,7 @@ class Rings(Pipe):
             except OSError:  # it has ended, and its last record is there by now
                 pass
             return b""
-        size = word % self.ENDS_LAP
+        size = word % (1 << 16)
         assert 0 < size <= self.RECORD_MAX - 8, f"a record of {size} bytes"
         data = self.bytes[at + 8:at + 8 + size]
         self.read = self.words[(self.SIZE + self.RELEASED) // 8] = self.after(self.read, word)

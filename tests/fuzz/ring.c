@@ -97,7 +97,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint64_t start = (VBL_RING_SIZE << take_byte(&input) % 45) - take_byte(&input) * VBL_RING_LINE;
     memset(&ring, 0, sizeof ring);
     ring.released = start;
-    rig.writer = (struct vbl_ring_writer){&ring, start, start + VBL_RING_SIZE, false};
+    rig.writer =
+        (struct vbl_ring_writer){.ring = &ring, .at = start, .limit = start + VBL_RING_SIZE};
     rig.reader = (struct vbl_ring_reader){&ring, start, start};
     rig.written = rig.read = rig.lent.size = 0;
     rig.honest = true;
@@ -107,6 +108,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             scribble(&rig, &input, step % 4);
         } else if (step % 4 < 2) {
             rig.writer.paused = step & 4;
+            rig.writer.gap = step / 8U * 3 * VBL_RING_LINE;
             write_record(&rig, &input, step % 4);
         } else if (step % 4 == 2) {
             read_record(&rig);

@@ -1,6 +1,5 @@
 #include "path/shm/copier.h"
 
-#define TRIAL (32 * VBL_KIB)
 #define MARGIN 3 /* for the reader, who then has to fetch from memory */
 #define LINE 64
 
@@ -38,7 +37,7 @@ static void copy(bool bypass, uint8_t *to, struct vbl_gather *gather, size_t siz
 void vbl_copier_copy(struct vbl_copier *copier, size_t offset, uint8_t *to,
                      struct vbl_gather *gather, size_t size)
 {
-    size_t trial = offset / TRIAL;
+    size_t trial = offset / VBL_COPIER_TRIAL;
     if (size < VBL_COPIER_LEAST) {
         copy(false, to, gather, size);
     } else if (trial < 2) {

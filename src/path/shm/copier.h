@@ -9,6 +9,7 @@
 #include "path/path.h"
 
 #define VBL_COPIER_LEAST (4 * VBL_KIB)
+#define VBL_COPIER_TRIAL (32 * VBL_KIB)
 
 struct vbl_copier {
     bool bypasses;
@@ -18,5 +19,12 @@ struct vbl_copier {
 /* `offset` is that of `to` in the ring. */
 void vbl_copier_copy(struct vbl_copier *copier, size_t offset, uint8_t *to,
                      struct vbl_gather *gather, size_t size);
+
+/* Whether a long record at `offset` needs nothing but memcpy. */
+static inline bool vbl_copier_is_plain(const struct vbl_copier *copier, size_t offset)
+{
+    return offset >= 2 * VBL_COPIER_TRIAL && !copier->bypasses &&
+           !(copier->bytes[0] && copier->bytes[1]);
+}
 
 #endif

@@ -1,8 +1,9 @@
 /* A ring of records in shared memory, with one writer and one reader.
  *
- * A record starts on a cache line with one word: a tag made from its position, and its size. The
- * reader polls that word, so a message costs no line but its own. The other process can write
- * anything at any time: positions are kept privately, and a shared word is read once, then checked.
+ * A record starts on a cache line with one word: a tag made from its position, the lines to skip
+ * after it, and its size. The reader polls that word, so a message costs no line but its own. The
+ * other process can write anything at any time: positions are kept privately, and a shared word is
+ * read once, then checked.
  *
  * A record is never split: the last of a lap runs on past the ring's end. */
 #ifndef VBL_RING_H
@@ -22,7 +23,9 @@
 /* Only a steady stream gains from that. After a pause a lap that is this long ends early, so a
  * connection in light use leaves most of its ring untouched. */
 #define VBL_RING_SHORT_LAP (256 * VBL_KIB)
-#define VBL_RING_ENDS_LAP 0x80000000U /* beside the size */
+
+/* A record of up to this size has three lines, which the reader polls together. */
+#define VBL_RING_SMALL (3 * VBL_RING_LINE - VBL_RING_WORD)
 
 struct vbl_ring {
     _Alignas(128) _Atomic uint64_t released; /* by the reader */
@@ -37,6 +40,7 @@ struct vbl_ring_writer {
     struct vbl_ring *ring;
     uint64_t at, limit;
     bool paused;
+    size_t gap; /* to leave after the next record, if there is room; whole lines */
 };
 
 struct vbl_ring_reader {
@@ -49,12 +53,18 @@ static inline _Atomic uint64_t *vbl_ring_word(struct vbl_ring *ring, uint64_t at
     return (_Atomic uint64_t *)&ring->bytes[at % VBL_RING_SIZE];
 }
 
-/* Fetches what a small record at `at` will need besides its first line: its second, and the word
- * after it. Otherwise each is a miss of its own, one after the other. */
-static inline void vbl_ring_look_ahead(struct vbl_ring *ring, uint64_t at)
+/* Fetches what a record at `at` will need besides its first line, if it takes up `step` as the last
+ * one did: the word after it, and a small one's other lines. Otherwise each is a miss of its own,
+ * one after the other. A longer one's lines are left to the writer, who would have to win them
+ * back. GCC drops a call that only prefetches, unless it is inlined first. */
+__attribute__((always_inline)) static inline void vbl_ring_look_ahead(struct vbl_ring *ring,
+                                                                      uint64_t at, size_t step)
 {
-    __builtin_prefetch(vbl_ring_word(ring, at + VBL_RING_LINE));
-    __builtin_prefetch(vbl_ring_word(ring, at + 2 * VBL_RING_LINE));
+    if (step <= VBL_RING_WORD + VBL_RING_SMALL) {
+        __builtin_prefetch(vbl_ring_word(ring, at + VBL_RING_LINE));
+        __builtin_prefetch(vbl_ring_word(ring, at + 2 * VBL_RING_LINE));
+    }
+    __builtin_prefetch(vbl_ring_word(ring, at + step));
 }
 
 /* Never 0, and different on each lap. */
@@ -66,11 +76,6 @@ static inline uint32_t vbl_ring_tag(uint64_t at)
 static inline size_t vbl_ring_stride(size_t size)
 {
     return (VBL_RING_WORD + size + VBL_RING_LINE - 1) & ~(VBL_RING_LINE - 1);
-}
-
-static inline uint64_t vbl_ring_next_lap(uint64_t at)
-{
-    return (at + VBL_RING_SIZE - 1) & ~(uint64_t)(VBL_RING_SIZE - 1);
 }
 
 /* The reader's line is looked at only if less than `want` is known to be free; nonsense there
@@ -97,33 +102,40 @@ static inline uint8_t *vbl_ring_place(const struct vbl_ring_writer *writer)
     return &writer->ring->bytes[writer->at % VBL_RING_SIZE + VBL_RING_WORD];
 }
 
+/* What to leave out after the record that ends at writer->at. */
+static inline size_t vbl_ring_skip(struct vbl_ring_writer *writer)
+{
+    size_t offset = writer->at % VBL_RING_SIZE;
+    size_t skip =
+        writer->paused && offset >= VBL_RING_SHORT_LAP ? VBL_RING_SIZE - offset : writer->gap;
+    writer->paused = false;
+    writer->gap = 0;
+    return vbl_ring_free(writer, skip) >= skip ? skip : 0;
+}
+
 static inline void vbl_ring_publish(struct vbl_ring_writer *writer, size_t size)
 {
     uint64_t at = writer->at, word = (uint64_t)vbl_ring_tag(at) << 32 | size;
     writer->at += vbl_ring_stride(size);
-    if (writer->paused) {
-        size_t rest = vbl_ring_next_lap(writer->at) - writer->at;
-        writer->paused = false;
-        if (writer->at % VBL_RING_SIZE >= VBL_RING_SHORT_LAP &&
-            vbl_ring_free(writer, rest) >= rest) {
-            writer->at += rest;
-            word |= VBL_RING_ENDS_LAP;
-        }
+    if (writer->paused | writer->gap) {
+        size_t skip = vbl_ring_skip(writer);
+        writer->at += skip;
+        word |= skip / VBL_RING_LINE << 16;
     }
     /* The reader looks at the next word next. Old payload there must not pass for a record. */
     _Atomic uint64_t *next = vbl_ring_word(writer->ring, writer->at);
     if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == vbl_ring_tag(writer->at))
         atomic_store_explicit(next, 0, memory_order_relaxed);
     atomic_store_explicit(vbl_ring_word(writer->ring, at), word, memory_order_release);
-    vbl_ring_look_ahead(writer->ring, writer->at);
+    vbl_ring_look_ahead(writer->ring, writer->at, 2 * VBL_RING_LINE);
 }
 
-/* Fetches the further lines of the next record, if they are free. */
+/* Takes the further lines of the next record from the reader's cache, if they are free. */
 static inline void vbl_ring_prepare(const struct vbl_ring_writer *writer, size_t size)
 {
-    size = VBL_MIN(size + 2 * VBL_RING_LINE, writer->limit - writer->at);
-    for (size_t at = 3 * VBL_RING_LINE; at < size; at += VBL_RING_LINE)
-        __builtin_prefetch(vbl_ring_word(writer->ring, writer->at + at), 1);
+    size = VBL_MIN(VBL_RING_WORD + size, writer->limit - writer->at);
+    for (size_t at = VBL_RING_LINE; at < size; at += VBL_RING_LINE)
+        vbl_fetch_to_write(vbl_ring_word(writer->ring, writer->at + at));
 }
 
 static inline bool vbl_ring_has_record(const struct vbl_ring_reader *reader)
@@ -140,15 +152,13 @@ static inline int vbl_ring_read(struct vbl_ring_reader *reader, struct vbl_span 
         atomic_load_explicit(vbl_ring_word(reader->ring, reader->at), memory_order_acquire);
     if (word >> 32 != vbl_ring_tag(reader->at))
         return 0;
-    size_t size = word & (VBL_RING_ENDS_LAP - 1),
-           offset = reader->at % VBL_RING_SIZE + VBL_RING_WORD;
-    if (!size || size > VBL_RING_RECORD - VBL_RING_WORD)
+    size_t size = (uint16_t)word, skip = (uint16_t)(word >> 16) * VBL_RING_LINE;
+    size_t offset = reader->at % VBL_RING_SIZE + VBL_RING_WORD;
+    if (!size || size > VBL_RING_RECORD - VBL_RING_WORD || skip >= VBL_RING_SIZE)
         return -EPROTO;
     *record = (struct vbl_span){&reader->ring->bytes[offset], size};
     reader->last = reader->at;
-    reader->at += vbl_ring_stride(size);
-    if (word & VBL_RING_ENDS_LAP)
-        reader->at = vbl_ring_next_lap(reader->at);
+    reader->at += vbl_ring_stride(size) + skip;
     return 1;
 }
 

@@ -12,6 +12,8 @@
 /* Long sends go in pieces, so that both cores copy at once. */
 #define LEAST_PIECE (8 * VBL_KIB)
 #define MOST_PIECE (32 * VBL_KIB)
+/* Further than the reader's processor reads ahead. */
+#define GAP (4 * VBL_KIB)
 /* Were the whole ring lent at once, the two ends would only take turns. */
 #define MOST_LENT (VBL_RING_SIZE / 8)
 
@@ -44,7 +46,7 @@ static void poll_rings(struct vbl_poller *poller)
         shm->full = false;
         vbl_path_notify(&shm->path);
     }
-    vbl_ring_look_ahead(shm->in.ring, shm->in.at);
+    vbl_ring_look_ahead(shm->in.ring, shm->in.at, shm->in.at - shm->in.last);
     if (vbl_ring_has_record(&shm->in))
         vbl_path_notify(&shm->path);
 }
@@ -84,20 +86,45 @@ static void ready(struct vbl_io *io, uint32_t events)
 static uint8_t *shm_claim(struct vbl_path *path, size_t size)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    bool fits = size < VBL_COPIER_LEAST && vbl_ring_room(&shm->out, size) >= size;
-    return fits ? vbl_ring_place(&shm->out) : NULL;
+    bool plain =
+        size < VBL_COPIER_LEAST || (size < LEAST_PIECE + LEAST_PIECE / 2 &&
+                                    vbl_copier_is_plain(&shm->copier, shm->out.at % VBL_RING_SIZE));
+    return plain && vbl_ring_room(&shm->out, size) >= size ? vbl_ring_place(&shm->out) : NULL;
+}
+
+static inline void publish(struct vbl_shm *shm, size_t size)
+{
+    vbl_ring_publish(&shm->out, size);
+    shm->answers = false;
+    shm->path.doorbells++;
+    wake_peer(shm, &shm->out.ring->reader_sleeps);
+    touch(shm);
+}
+
+/* The next record is likely to be as long, so its lines are fetched meanwhile. In a conversation
+ * that pays only after a gap, for the reader's processor reads on past the end of a record, and
+ * would take them away again. In a stream it was measured to pay only at some sizes. */
+VBL_APART static void publish_long(struct vbl_shm *shm, size_t size)
+{
+    bool answers = shm->answers;
+    uint64_t start = shm->out.at;
+    shm->out.gap = answers ? GAP : 0;
+    publish(shm, size);
+    if (!answers && size <= 512)
+        return;
+    uint64_t step = shm->out.at - start;
+    __builtin_prefetch(vbl_ring_word(shm->out.ring, shm->out.at + step));
+    if ((answers || size < 5 * VBL_KIB) && !shm->copier.bypasses)
+        vbl_ring_prepare(&shm->out, VBL_MIN(size, LEAST_PIECE));
 }
 
 static void shm_publish(struct vbl_path *path, size_t size)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    vbl_ring_publish(&shm->out, size);
-    path->doorbells++;
-    wake_peer(shm, &shm->out.ring->reader_sleeps);
-    touch(shm);
-    /* The next is likely to be as long. For shorter and longer ones this was measured to lose. */
-    if (size > 512 && size < 5 * VBL_KIB && !shm->copier.bypasses)
-        vbl_ring_prepare(&shm->out, size);
+    if (size > VBL_RING_SMALL)
+        publish_long(shm, size);
+    else
+        publish(shm, size);
 }
 
 static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t count)
@@ -110,6 +137,7 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
     size_t piece = total > 4 * MOST_PIECE ? MOST_PIECE : LEAST_PIECE;
     /* What a short lap skips is no use to this one. */
     shm->out.paused &= total <= VBL_RING_SHORT_LAP;
+    bool answers = shm->answers;
     while (gather.left) {
         size_t want = gather.left < piece + piece / 2 ? gather.left : piece;
         size_t size = vbl_ring_room(&shm->out, want);
@@ -123,6 +151,7 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
         size = VBL_MIN(size, want);
         vbl_copier_copy(&shm->copier, shm->out.at % VBL_RING_SIZE, vbl_ring_place(&shm->out),
                         &gather, size);
+        shm->answers = answers && !gather.left;
         shm_publish(path, size);
     }
     return total - gather.left;
@@ -135,6 +164,7 @@ static int shm_recv(struct vbl_path *path, struct vbl_span *bytes)
         return 0; /* the poller brings us back */
     int got = shm->rings ? vbl_ring_read(&shm->in, bytes) : 0;
     if (got > 0) {
+        shm->answers = true;
         touch(shm);
         return vbl_ring_has_record(&shm->in) || path->error.code ? 1 : VBL_RECV_LAST;
     }

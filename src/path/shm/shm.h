@@ -18,6 +18,7 @@ struct vbl_shm {
     struct vbl_copier copier;
     struct vbl_poller poller;
     bool full;    /* a send was cut short */
+    bool answers; /* a record has come since our last one */
     bool resting; /* the peer has been asked for wake-ups */
     struct vbl_io io;
     struct vbl_alarm second_look;
