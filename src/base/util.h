@@ -82,18 +82,6 @@ static inline void vbl_copy(void *to, const void *from, size_t size)
         memcpy(to, from, size);
 }
 
-/* memcpy to or from memory that another core uses. Above 2 KiB, glibc's takes to a string
- * instruction, which in a long stream is up to a third slower at that. */
-static inline void vbl_copy_shared(uint8_t *to, const uint8_t *from, size_t size)
-{
-    size_t most = size > 16 * VBL_KIB ? 2 * VBL_KIB : size;
-    __asm__("" : "+r"(most)); /* or the compiler would use that instruction itself */
-    for (size_t at = 0; at < size; at += most) {
-        size_t step = VBL_MIN(size - at, most);
-        memcpy(to + at, from + at, step);
-    }
-}
-
 /* Bytes still to be read. */
 struct vbl_span {
     const uint8_t *data;

@@ -109,7 +109,7 @@ static void copy_body(struct vbl_inbox *inbox, struct vbl_span *bytes, size_t mo
     if (inbox->discard) {
         inbox->left -= size;
     } else {
-        vbl_copy_shared(inbox->to, bytes->data, size);
+        vbl_copy(inbox->to, bytes->data, size);
         vbl_inbox_filled(inbox, size);
     }
     vbl_span_skip(bytes, size);

@@ -20,7 +20,7 @@ static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
     _mm_sfence(); /* a release does not order these stores */
 }
 #else
-#define copy_past_cache vbl_copy_shared
+#define copy_past_cache vbl_copy
 #endif
 
 static void copy(bool bypass, uint8_t *to, struct vbl_gather *gather, size_t size)
@@ -30,7 +30,7 @@ static void copy(bool bypass, uint8_t *to, struct vbl_gather *gather, size_t siz
         if (bypass && span.size >= VBL_KIB)
             copy_past_cache(to, span.data, span.size);
         else
-            vbl_copy_shared(to, span.data, span.size);
+            vbl_copy(to, span.data, span.size);
     }
 }
 
