@@ -69,21 +69,27 @@ static bool keep(struct sink *sink, const struct vbl_event *event)
 {
     if (event->data == sink->buffer || !event->size)
         return true;
-    if (!make_room(sink, event->size))
+    if (event->size > sink->room && !make_room(sink, event->size))
         return false;
     memcpy(sink->buffer, event->data, event->size);
     return true;
+}
+
+/* Were it inlined, GCC would load both counts at once for every message, and stall on their stores.
+ */
+__attribute__((noinline)) static bool tell_tally(struct sink *sink)
+{
+    struct tally wire = {htole64(sink->tally.messages), htole64(sink->tally.bytes)};
+    sink->tally = (struct tally){0};
+    return vbl_send(sink->conn, &wire, sizeof wire, 0) == 0;
 }
 
 static bool take(struct sink *sink, const struct vbl_event *event)
 {
     if (sink->grants)
         return sink->region ? check_memory(sink) : grant(sink, event);
-    if (event->size == 0) {
-        struct tally wire = {htole64(sink->tally.messages), htole64(sink->tally.bytes)};
-        sink->tally = (struct tally){0};
-        return vbl_send(event->conn, &wire, sizeof wire, 0) == 0;
-    }
+    if (event->size == 0)
+        return tell_tally(sink);
     sink->tally.messages++;
     sink->tally.bytes += event->size;
     return keep(sink, event);

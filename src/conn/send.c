@@ -188,15 +188,34 @@ VBL_APART static int send_unlogged(vbl_conn *conn, const void *data, size_t size
     return 0;
 }
 
+/* Most messages of a batch only lengthen the last segment. The copy comes last, so that nothing has
+ * to be kept across the call. */
+VBL_APART static int send_in_batch(vbl_conn *conn, const void *data, size_t size)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    size_t whole = VBL_RECORD_HEAD + size;
+    uint8_t *record = queue->room;
+    if (!vbl_sendq_extends(queue, whole) || queue->end + whole >= conn->flush_at || conn->dozes ||
+        !conn->link)
+        return send_by_queue(conn, data, size, VBL_MORE);
+    vbl_sendq_commit(queue, whole);
+    count(conn, size);
+    vbl_defer(conn->loop, &conn->tidy);
+    vbl_put32(record, (uint32_t)size);
+    vbl_copy(record + VBL_RECORD_HEAD, data, size);
+    return 0;
+}
+
 VBL_APART int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
 {
     if (flags & ~VBL_MORE)
         return send_as_part(conn, data, size, flags);
     if (!admits(conn, size))
         return vbl_conn_refuse(conn, size);
-    if (flags || !data || !conn->claimable ||
-        !vbl_stream_is_direct(&conn->stream, &conn->link->wire, size))
-        return send_by_queue(conn, data, size, flags);
+    if (flags)
+        return send_in_batch(conn, data, size);
+    if (!data || !conn->claimable || !vbl_stream_is_direct(&conn->stream, &conn->link->wire, size))
+        return send_by_queue(conn, data, size, 0);
     return conn->stream.lossless ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
 }
 

@@ -129,11 +129,38 @@ static void finish_message(struct vbl_inbox *inbox)
     leave_block(inbox);
 }
 
+/* Lends the whole messages that come next. It works on copies, since any store to an event would
+ * make the compiler read the inbox again. */
+static void lend_run(struct vbl_inbox *inbox, struct vbl_span *bytes)
+{
+    struct vbl_batch *batch = inbox->batch;
+    struct vbl_event *first = batch->events + batch->count, *end = batch->events + batch->max;
+    struct vbl_event *event = first;
+    struct vbl_event message = {.type = VBL_MESSAGE, .conn = inbox->conn, .user = inbox->user};
+    struct vbl_span rest = *bytes;
+    size_t most = VBL_MIN(inbox->max_message, inbox->large - 1);
+    for (; event < end && rest.size >= VBL_RECORD_HEAD; event++) {
+        message.data = rest.data + VBL_RECORD_HEAD;
+        message.size = vbl_get32(rest.data);
+        if (message.size > most || message.size > rest.size - VBL_RECORD_HEAD)
+            break;
+        *event = message;
+        vbl_span_skip(&rest, VBL_RECORD_HEAD + message.size);
+    }
+    size_t count = (size_t)(event - first);
+    batch->count += (int)count;
+    inbox->messages += count;
+    inbox->bytes += bytes->size - rest.size - count * VBL_RECORD_HEAD;
+    *bytes = rest;
+}
+
 int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
 {
     while (!vbl_inbox_yields(inbox)) {
         if (inbox->state == VBL_INBOX_BETWEEN) {
-            if (!bytes->size)
+            if (!inbox->word_size && !inbox->discard && !inbox->ended && !inbox->closed)
+                lend_run(inbox, bytes);
+            if (!bytes->size || vbl_batch_full(inbox->batch))
                 break;
             int got = read_word(inbox, bytes);
             if (got > 0 && inbox->size <= bytes->size && inbox->size < inbox->large &&

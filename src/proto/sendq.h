@@ -36,10 +36,15 @@ struct vbl_sendq {
  * queued whole or not at all. A new block has room for `slack` bytes more. */
 bool vbl_sendq_stock(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments);
 
+/* Whether the last segment can grow by so much. */
+static inline bool vbl_sendq_extends(const struct vbl_sendq *queue, size_t size)
+{
+    return queue->tail_grows && (size_t)(queue->room_end - queue->room) >= size;
+}
+
 static inline bool vbl_sendq_prepare(struct vbl_sendq *queue, size_t size, size_t slack)
 {
-    return (queue->tail_grows && (size_t)(queue->room_end - queue->room) >= size) ||
-           vbl_sendq_stock(queue, size, slack, 1);
+    return vbl_sendq_extends(queue, size) || vbl_sendq_stock(queue, size, slack, 1);
 }
 
 void vbl_sendq_start_segment(struct vbl_sendq *queue);

@@ -24,6 +24,19 @@ TEST(counters_count_payload)
     EQUAL(totals_of(&client).pinned_bytes > 0, target.path == VBL_RDMA);
 }
 
+TEST(counters_count_each_message_of_a_batch)
+{
+    enum { MESSAGES = 300, BYTES = MESSAGES * (MESSAGES - 1) / 2 };
+    connect_with(NULL, NULL);
+    for (size_t i = 0; i < MESSAGES; i++)
+        OK(vbl_send(client.conn, bytes(i, i), i, VBL_MORE));
+    for (size_t i = 0; i < MESSAGES; i++)
+        RECEIVE(&server, i, i);
+    struct vbl_counters dialler = counters_of(client.conn), listener = counters_of(server.conn);
+    CHECK(dialler.messages_sent == MESSAGES && dialler.bytes_sent == BYTES);
+    CHECK(listener.messages_received == MESSAGES && listener.bytes_received == BYTES);
+}
+
 TEST(loop_totals_include_ended_connections)
 {
     connect_with(NULL, NULL);
