@@ -112,7 +112,7 @@ static inline void vbl_stream_open_window(struct vbl_stream *stream)
 static inline bool vbl_stream_must_tell(const struct vbl_stream *stream)
 {
     uint64_t untold = stream->received - stream->told_received;
-    return untold >= 256 * VBL_KIB || untold >= stream->window / 4 ||
+    return untold >= 512 * VBL_KIB || untold >= stream->window / 4 ||
            stream->limit - stream->told_limit >= stream->window / 4;
 }
 

@@ -2,6 +2,7 @@
 #include "path/tcp/tcp.h"
 
 #include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -13,6 +14,8 @@
 #define FLATTEN_SIZE 1024
 /* After so many reads without a rest, a socket leaves epoll, which costs each packet a wake-up. */
 #define HOT_READS 16
+/* A short send after reading so much is taken for the acknowledgement of a stream. */
+#define LONG_SILENCE (128 * VBL_KIB)
 
 static void ready(struct vbl_io *io, uint32_t events)
 {
@@ -77,6 +80,7 @@ static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
     if (got > 0) {
         /* Epoll is edge-triggered, and a hang-up behind the data makes no second edge. */
         tcp->readable = (size_t)got == size || tcp->hung_up;
+        tcp->unanswered += (size_t)got;
         note_read(tcp);
         return (size_t)got;
     }
@@ -147,6 +151,10 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
         sent = sendmsg(tcp->io.fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
     }
     int number = errno;
+    /* Linux takes any answer for a conversation and delays its ACKs, which holds the stream up. */
+    if (tcp->unanswered >= LONG_SILENCE && size <= FLATTEN_SIZE)
+        vbl_set_socket_int(tcp->io.fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+    tcp->unanswered = 0;
     tcp->full = sent != (ssize_t)size;
     if (tcp->full)
         return_to_epoll(tcp);

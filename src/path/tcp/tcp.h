@@ -11,6 +11,7 @@ struct vbl_tcp {
     struct vbl_block *lent;  /* newest first */
     struct vbl_block *early; /* read before the socket was ours */
 
+    size_t unanswered; /* bytes read since the last send */
     unsigned hot_reads;
     bool readable, hung_up, full, direct;
 };
