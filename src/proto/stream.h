@@ -108,12 +108,13 @@ static inline void vbl_stream_open_window(struct vbl_stream *stream)
             VBL_MAX(stream->limit, stream->received - stream->inbox.backlog + stream->window);
 }
 
-/* Whether the peer should hear from us now, not only before we sleep. */
+/* Whether the peer should hear from us now, not only before we sleep. In the midst of a long
+ * message, it could free nothing yet. */
 static inline bool vbl_stream_must_tell(const struct vbl_stream *stream)
 {
     uint64_t untold = stream->received - stream->told_received;
-    return untold >= 512 * VBL_KIB || untold >= stream->window / 4 ||
-           stream->limit - stream->told_limit >= stream->window / 4;
+    return (untold >= 256 * VBL_KIB && stream->inbox.left <= VBL_BLOCK_SIZE) ||
+           untold >= stream->window / 4 || stream->limit - stream->told_limit >= stream->window / 4;
 }
 
 static inline uint64_t vbl_stream_sendable(const struct vbl_stream *stream)
