@@ -6,6 +6,7 @@
 #include "base/loop.h"
 
 #define CLOCK_PASSES 32            /* passes between readings of the clock */
+#define EAGER_PASSES 64            /* with no pause, which is long beside a quick answer */
 #define ASK_EVERY (50 * VBL_US)    /* between calls of epoll while pollers do the work */
 #define ASK_ALWAYS_FOR VBL_MS      /* epoll is asked on every pass for so long after it had news */
 #define PATIENCE (5 * VBL_MS)      /* of a patient alarm */
@@ -173,7 +174,7 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
 {
     uint64_t deadline = timeout_ms < 0 ? VBL_NEVER : 0;
     bool must_ask = was_away(loop);
-    int sleep_ms = 0;
+    int sleep_ms = 0, eager = EAGER_PASSES;
     for (;;) {
         run_all(&loop->deferred);
         bool asked = must_ask;
@@ -189,7 +190,10 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
         if (loop->batch.count)
             return;
         must_ask = timeout_ms == 0;
-        vbl_relax();
+        if (eager)
+            eager--;
+        else
+            vbl_relax();
         if (!looked)
             continue;
 
