@@ -114,7 +114,7 @@ VBL_APART static void publish_long(struct vbl_shm *shm, size_t size)
         return;
     uint64_t step = shm->out.at - start;
     __builtin_prefetch(vbl_ring_word(shm->out.ring, shm->out.at + step));
-    if ((answers || size < 5 * VBL_KIB) && !shm->copier.bypasses)
+    if ((answers || size < 3 * VBL_KIB) && !shm->copier.bypasses)
         vbl_ring_prepare(&shm->out, VBL_MIN(size, LEAST_PIECE));
 }
 
@@ -127,6 +127,14 @@ static void shm_publish(struct vbl_path *path, size_t size)
         publish(shm, size);
 }
 
+/* Each piece has a cost of its own, so the least serves only to start on a short answer sooner. */
+static size_t piece_size(size_t total, bool answers)
+{
+    if (total > 4 * MOST_PIECE)
+        return MOST_PIECE;
+    return answers && total < 3 * LEAST_PIECE ? LEAST_PIECE : 2 * LEAST_PIECE;
+}
+
 static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t count)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
@@ -134,10 +142,10 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
         return 0;
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
-    size_t piece = total > 4 * MOST_PIECE ? MOST_PIECE : LEAST_PIECE;
+    bool answers = shm->answers;
+    size_t piece = piece_size(total, answers);
     /* What a short lap skips is no use to this one. */
     shm->out.paused &= total <= VBL_RING_SHORT_LAP;
-    bool answers = shm->answers;
     while (gather.left) {
         size_t want = gather.left < piece + piece / 2 ? gather.left : piece;
         size_t size = vbl_ring_room(&shm->out, want);
