@@ -7,6 +7,7 @@
 #include "proto/wire.h"
 
 #define VBL_WINDOW_LEAST (4 * VBL_KIB)
+#define VBL_ACK_EVERY (256 * VBL_KIB)
 #define VBL_WINDOW_MOST ((size_t)1 << 30) /* offsets travel as their low 32 bits */
 #define VBL_OUTPUT_PARTS 64
 
@@ -109,11 +110,13 @@ static inline void vbl_stream_open_window(struct vbl_stream *stream)
 }
 
 /* Whether the peer should hear from us now, not only before we sleep. In the midst of a long
- * message, it could free nothing yet. */
+ * message it could free nothing yet, and at the end it may be waiting to. */
 static inline bool vbl_stream_must_tell(const struct vbl_stream *stream)
 {
+    const struct vbl_inbox *inbox = &stream->inbox;
     uint64_t untold = stream->received - stream->told_received;
-    return (untold >= 256 * VBL_KIB && stream->inbox.left <= VBL_BLOCK_SIZE) ||
+    return (untold >= VBL_ACK_EVERY && (!inbox->left || inbox->size < VBL_ACK_EVERY)) ||
+           (inbox->bulky && untold && inbox->size >= VBL_ACK_EVERY) ||
            untold >= stream->window / 4 || stream->limit - stream->told_limit >= stream->window / 4;
 }
 

@@ -264,3 +264,16 @@ TEST(events_carry_the_user_pointer)
     hang_up();
     CHECK(client.taken->event.user == &client && server.taken->event.user == &other);
 }
+
+TEST_ON(ON_TCP | ON_SHM, long_message_is_acknowledged_in_the_wait_that_delivers_it)
+{
+    connect_with(NULL, NULL);
+    for (size_t i = 0, size = MIB + 1000; i < 4; i++, size += 300 * KIB) {
+        server.stopped = false;
+        OK(vbl_send(client.conn, bytes(i, size), size, VBL_BORROW));
+        RECEIVE(&server, i, size);
+        server.stopped = true;
+        EXPECT(&client, VBL_SENT);
+    }
+    server.stopped = false;
+}
