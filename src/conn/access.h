@@ -154,7 +154,8 @@ static inline bool vbl_has_transfers(const vbl_conn *conn)
 /* Whether leaving the link now would cost its device the last packets. */
 static inline bool vbl_access_is_moving(const struct vbl_access *access)
 {
-    return access && access->conn->link && access->conn->link->path->completed < access->cookies;
+    const struct vbl_link *link = access ? access->conn->link : NULL;
+    return link && (link->path->at_work || link->path->completed < access->cookies);
 }
 
 /* region.c */

@@ -107,6 +107,7 @@ struct vbl_path {
     struct vbl_ticket ticket;
     struct vbl_span note; /* what a raw peer sent with its request or its answer */
     uint64_t completed;
+    bool at_work;    /* its device has yet to finish a move, or to open a window */
     bool may_read;   /* both ends allow our READs */
     bool has_device; /* raw RDMA: it has been opened */
     struct vbl_path_facts facts;

@@ -286,6 +286,28 @@ TEST(access_close_waits_for_transfers_and_ends_grants)
     }
 }
 
+/* On RDMA the window is still being opened when the close is read. */
+TEST(access_close_is_acknowledged_by_a_peer_that_has_just_granted)
+{
+    for (size_t i = 0; i < 4; i++) {
+        uint64_t handle;
+        connect_with(OPTIONS(.resume_ms = VBL_OFF), NULL);
+        open_regions(i % 2);
+        server.stopped = true;
+        SEND(&client, i, 100);
+        vbl_close(client.conn);
+        run_for(100);
+        OK(vbl_grant(server.conn, far_region, far, ROOM, BOTH, &handle));
+        server.stopped = false;
+        CLOSED(&client, 0);
+        RECEIVE(&server, i, 100);
+        await_revoked(0, ROOM);
+        CLOSED(&server, 0);
+        OK(vbl_region_close(near_region));
+        OK(vbl_region_close(far_region));
+    }
+}
+
 TEST(access_abort_hands_all_memory_back)
 {
     for (int i = 0; i < 4; i++) {

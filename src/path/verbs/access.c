@@ -58,6 +58,7 @@ static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie
     request->send_flags = IBV_SEND_SIGNALED;
     vbl_qp_signalled(qp);
     qp->access.posted++;
+    qp->path.at_work = true;
     vbl_qp_post_sends(qp, request);
     vbl_poller_touch(qp->path.loop, &qp->nic->poller);
 }
@@ -91,7 +92,7 @@ void vbl_qp_slot_freed(struct vbl_qp *qp)
 
 void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send)
 {
-    qp->access.done++;
+    qp->path.at_work = ++qp->access.done < qp->access.posted;
     struct vbl_list *sinks = &qp->access.sinks;
     struct vbl_window *sink = VBL_OWNER(sinks->next, struct vbl_window, node);
     if (!vbl_list_empty(sinks) && sink->open_after == qp->access.done)
@@ -216,8 +217,8 @@ static bool conceal(struct vbl_path *path, struct vbl_window *window)
 static bool halt(struct vbl_path *path)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool moving = qp->verbs && (qp->access.done < qp->access.posted ||
-                                (path->error.code && !vbl_list_empty(&qp->access.windows)));
+    bool moving =
+        qp->verbs && (path->at_work || (path->error.code && !vbl_list_empty(&qp->access.windows)));
     if (moving)
         ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     VBL_EACH (node, &qp->access.windows)
