@@ -103,6 +103,9 @@ static int hear_joined(struct vbl_candidate *candidate, struct vbl_link *link,
     const uint8_t *secret = candidate->dialler->conn->secret;
     struct vbl_challenge *challenge = &link->challenge;
     uint8_t proof[VBL_PROOF_SIZE];
+    /* It has timed out or died since, and moving would cost the path that works. */
+    if (link->path->error.code)
+        return link->path->error.code;
     vbl_copy(challenge->listener, joined->nonce.data, joined->nonce.size);
     if (!vbl_proof_holds(secret, challenge, VBL_PACKET_JOINED, joined->proof))
         return vbl_error_set(&link->error, -EKEYREJECTED,

@@ -229,3 +229,23 @@ TEST_ON(ON_BEST_SHM, shared_memory_is_for_the_same_user)
     server.handler = echo;
     await_exit(spawn_client(dial_as_nobody, OPTIONS(.paths = VBL_SHM | VBL_TCP)));
 }
+
+/* The dialler finds the answer and its own time-out together. */
+TEST_ON(ON_BEST_SHM, path_that_answers_too_late_is_not_moved_to)
+{
+    int timeout_ms = hurry(2000);
+    start_on_tcp(OPTIONS(.timeout_ms = timeout_ms));
+    EXPECT(&client, VBL_CONNECTED);
+    end_hurry();
+    EQUAL(info_of(client.conn).path, VBL_TCP);
+    client.stopped = true;
+    run_for(timeout_ms);
+    turn(&client, 0); /* the deadline now waits for one more look */
+    server.stopped = false;
+    EXPECT(&server, VBL_CONNECTED);
+    run_for(100);
+    client.stopped = false;
+    exchange(1000);
+    UNTIL(info_of(client.conn).path == VBL_SHM);
+    exchange(1000);
+}
