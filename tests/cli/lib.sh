@@ -48,15 +48,27 @@ skip() {
     exit 77
 }
 
-# run NAME FUNCTION ARGUMENT...
+# A suite may name a file that counts a fault of the lab's, which no test can outlive.
+lab_fault_counter=/dev/null
+
+# watchdog LAB_FAULTS: ends the test when it is out of time, or when that count has risen.
+watchdog() {
+    local end=$((SECONDS + patience))
+    while ((SECONDS < end)) && [ "$(<"$lab_fault_counter")" = "$1" ]; do sleep 5; done
+    echo "it hung: $(tail -qn 3 ./*.log)"
+    kill -KILL 0
+}
+
+# run NAME FUNCTION ARGUMENT...: a test that fails beside a fault of the lab's gets three tries.
 run() {
     [[ $1 =~ ${ONLY:-} ]] || return 0
-    local folder=$work/$1 status reason
+    local folder=$work/$1 status reason tries=${tries:-1} lab_faults
+    lab_faults=$(<"$lab_fault_counter")
     mkdir "$folder"
     set -m
     (
         cd "$folder" || exit
-        { sleep $patience && echo "it hung: $(tail -qn 3 ./*.log)" && kill -KILL 0; } &
+        watchdog "$lab_faults" &
         "${@:2}"
     ) </dev/null >"$folder/reason" 2>&1 &
     group=$!
@@ -66,6 +78,12 @@ run() {
     kill -KILL -- -$group 2>/dev/null
     group=''
     reason=$(<"$folder/reason")
+    if ((status && tries < 3)) && [ "$(<"$lab_fault_counter")" != "$lab_faults" ]; then
+        echo "again $1: ${lab_fault_counter##*/} rose, and then: ${reason//$'\n'/ | }"
+        rm -rf "$folder"
+        tries=$((tries + 1)) run "$@"
+        return
+    fi
     case $status in
     0) echo "ok $1" ;;
     77) echo "skip $1: $reason" ;;

@@ -43,8 +43,9 @@ attach() {
 
 # on TRANSPORT MSIZE CHECK: runs it in a new directory $d of a new mount, which is $e on the server.
 on() {
+    kill -CONT "$server" # a check that was cut short may have stopped it
     attach "$1" "$2"
-    transport=$1 msize=$2 name=$3-$1-$2
+    transport=$1 msize=$2 name=$3-$1-$2-$BASHPID
     d=$m/$name e=$exported/$name
     mkdir "$d" || exit 1
     "$3" || exit 1
@@ -260,7 +261,10 @@ vanished_client() {
 
 # ---- The suites ----
 
+# Linux's 9P client allows no retry, and Soft-RoCE's timer for one can run out on a busy machine.
 shared_server() {
+    local counter=/sys/class/infiniband/rxe0/ports/1/hw_counters/retry_exceeded_err
+    [ ! -e $counter ] || lab_fault_counter=$counter
     cd "$work" && export_directory "$exported" --user root
 }
 
