@@ -1,5 +1,6 @@
 """Runs a server and its client, here or on two machines, each pinned to a core."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LIMIT = 120  # seconds for one program
+CLIENT_CORE = "1" if os.cpu_count() != 1 else "0"  # one is enough if the server is elsewhere
 
 # The server ends when its input does, which works through ssh too. `times` gives its CPU time.
 SERVER = "{} </dev/null & p=$!; (read -r _; kill $p) <&0 2>/dev/null & wait $p; echo; times"
@@ -73,5 +75,5 @@ class Machines:
                     if process.poll() is not None or time.monotonic() > deadline:
                         raise Failed(f"{shlex.join(server)}: {said().strip()[-300:]}")
                     time.sleep(0.005)
-                output = self.run_alone(["taskset", "-c", "1", *client])
+                output = self.run_alone(["taskset", "-c", CLIENT_CORE, *client])
             return Output(output.text, output.cpu_seconds + cpu_seconds(said()))
