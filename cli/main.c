@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "log.h"
 #include "result.h"
 
 const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
@@ -156,6 +157,9 @@ static int run(struct args *args)
     args->operands = args->words + used;
     args->operand_count = count;
 
+    /* The commands that have metrics are the servers. */
+    if ((command->options & OPT(METRICS)) || command->run == run_connect)
+        report_never_wait();
     result_choose(args->json);
     struct session session;
     int status = session_open(&session, args, command->run == run_doctor ? doctor_step : NULL);
@@ -182,6 +186,7 @@ int main(int argc, char **argv)
     if (status == STATUS_OK)
         status = run(&args);
     if (fflush(stdout) != 0 || ferror(stdout))
-        return fail("cannot write to standard output");
+        status = fail("cannot write to standard output");
+    log_finish();
     return status;
 }

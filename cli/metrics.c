@@ -8,7 +8,7 @@
 #include "http.h"
 #include "report.h"
 
-#define PATIENCE_S 3 /* for loops that are held up, say by a blocked standard error */
+#define PATIENCE_S 3 /* for loops that are held up */
 
 /* A process serves one address. */
 static struct {

@@ -2,21 +2,46 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <poll.h>
 #include <unistd.h>
 
-static _Thread_local bool progress_shown;
+#include "log.h"
+#include "session.h"
 
-/* One write, so that two commands can share a log. Some of the text is the peer's, and must not
- * steer the terminal. */
+static _Thread_local bool progress_shown;
+static bool never_waits;
+
+void report_never_wait(void)
+{
+    never_waits = true;
+}
+
+/* A signal ends this wait, where it would only restart a write. */
+static bool await_room(int fd)
+{
+    struct pollfd output = {.fd = fd, .events = POLLOUT};
+    int ready;
+    do
+        ready = poll(&output, 1, session_signal() ? 0 : -1);
+    while (ready < 0 && errno == EINTR);
+    return ready != 0;
+}
+
+/* Some of the text is the peer's, and must not steer the terminal. */
 void put_line(FILE *out, const char *before, const char *format, va_list values, const char *after)
 {
-    char text[2048];
+    char text[2048], line[sizeof text + 64];
     vsnprintf(text, sizeof text, format, values);
     for (char *c = text; *c; c++)
         if (iscntrl((unsigned char)*c))
             *c = '?';
     progress_clear();
-    fprintf(out, "%s%s%s", before, text, after);
+    snprintf(line, sizeof line, "%s%s%s", before, text, after);
+    bool room = never_waits || await_room(fileno(out));
+    if (out == stderr)
+        log_write(line);
+    else if (room)
+        fputs(line, out);
 }
 
 void say(const char *format, ...)
@@ -59,7 +84,7 @@ void progress(const char *format, ...)
 void progress_clear(void)
 {
     if (progress_shown)
-        fputs("\r\033[K", stderr);
+        log_write("\r\033[K");
     progress_shown = false;
 }
 

@@ -12,6 +12,9 @@
 
 enum status { STATUS_OK, STATUS_FAILED, STATUS_MISUSE };
 
+/* For a command that others depend on: lines are dropped sooner than waited for. */
+void report_never_wait(void);
+
 __attribute__((format(printf, 3, 0))) void
 put_line(FILE *out, const char *before, const char *format, va_list values, const char *after);
 

@@ -12,13 +12,17 @@
 #include "report.h"
 
 static vbl_loop *signalled_loop;
-static volatile sig_atomic_t signalled;
+static atomic_int signalled;
 
 static void on_signal(int number)
 {
-    (void)number;
-    signalled = 1;
+    signalled = number;
     vbl_wake(signalled_loop);
+}
+
+int session_signal(void)
+{
+    return signalled;
 }
 
 static void handle_signals(void (*handler)(int))

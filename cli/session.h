@@ -31,6 +31,9 @@ int session_open(struct session *session, const struct args *args, void (*step)(
 int session_open_loop(struct session *session);
 void session_close(struct session *session);
 
+/* The signal that has told the command to stop, or 0. */
+int session_signal(void);
+
 /* Listens on the session's address, and on that of --metrics, and says so. */
 int session_listen(struct session *session);
 

@@ -5,16 +5,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static int write_all(const char *data, size_t size)
+int write_all(int fd, const char *data, size_t size)
 {
-    static struct pollfd output = {.fd = STDOUT_FILENO, .events = POLLOUT};
     while (size) {
-        ssize_t written = write(STDOUT_FILENO, data, size);
+        ssize_t written = write(fd, data, size);
         if (written >= 0) {
             data += written;
             size -= (size_t)written;
         } else if (errno == EAGAIN) { /* someone else made it non-blocking */
-            poll(&output, 1, -1);
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
         } else if (errno != EINTR) {
             return errno;
         }
@@ -28,7 +27,7 @@ static void *work(void *context)
     for (;;) {
         if (sem_wait(&writer->work) < 0)
             continue;
-        writer->error = write_all(writer->buffer, writer->pending);
+        writer->error = write_all(STDOUT_FILENO, writer->buffer, writer->pending);
         writer->pending = 0;
         vbl_wake(writer->loop);
     }

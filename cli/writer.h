@@ -29,4 +29,7 @@ void writer_close(struct writer *writer);
 void writer_start(struct writer *writer, size_t size);
 bool writer_busy(struct writer *writer);
 
+/* Blocks for as long as it takes. Returns 0 or an errno. */
+int write_all(int fd, const char *data, size_t size);
+
 #endif

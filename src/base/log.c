@@ -1,41 +1,188 @@
-/* A loop's log: to the program's function, and to standard error if VERBLINE_LOG asks for it. */
+/* A loop's log: to the program's function, and to standard error if VERBLINE_LOG asks for it.
+ *
+ * A write there may block for ever, and O_NONBLOCK would change it for every process that shares
+ * it. So lines are queued, and a thread writes them, which lives until the queue is empty. */
+#include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/loop.h"
+
+#define MOST_QUEUED (256 * VBL_KIB)
+#define LINE_PATIENCE (100 * VBL_MS)
+#define EXIT_PATIENCE (1000 * VBL_MS)
+#define TEXT_MAX (VBL_LOG_LINE_MAX + 64)
 
 const char *const vbl_log_levels[] = {"off", "error", "warning", "info", "debug"};
 
-/* One write, so that threads and processes can share the file, and no SIGPIPE. */
-static void write_quietly(const char *text)
+struct line {
+    struct vbl_list node;
+    char text[];
+};
+
+static struct {
+    struct vbl_list lines;
+    size_t size;
+    uint64_t refused; /* lines since the queue was full; it takes none until it is empty */
+    uint64_t lost;    /* the writer's own: lines that it has yet to report as dropped */
+    atomic_bool writing;
+    pthread_cond_t written;
+} queue = {.lines = {&queue.lines, &queue.lines}, .written = PTHREAD_COND_INITIALIZER};
+
+static void forget(void)
 {
-    sigset_t broken_pipe, before, pending;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-    sigpending(&pending);
-    if (write(STDERR_FILENO, text, strlen(text)) < 0 && errno == EPIPE &&
-        !sigismember(&pending, SIGPIPE))
-        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    queue = (__typeof__(queue)){.lines = {&queue.lines, &queue.lines},
+                                .written = PTHREAD_COND_INITIALIZER};
 }
 
-static void show(enum vbl_log_level level, const char *line)
+static struct vbl_global guard = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+
+__attribute__((constructor)) static void prepare_for_forks(void)
 {
-    /* In a program that has closed it, that number may be one of our sockets by now. */
-    if (vbl_owns(STDERR_FILENO))
-        return;
+    vbl_global_register(&guard);
+}
+
+static void stamp(char text[TEXT_MAX], enum vbl_log_level level, const char *line)
+{
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     int second = (int)(now.tv_sec % 86400);
-    char text[VBL_LOG_LINE_MAX + 64];
-    vbl_print(text, sizeof text, "verbline[%d] %02d:%02d:%02d.%06ldZ %s: %s\n", (int)getpid(),
+    vbl_print(text, TEXT_MAX, "verbline[%d] %02d:%02d:%02d.%06ldZ %s: %s\n", (int)getpid(),
               second / 3600, second / 60 % 60, second % 60, now.tv_nsec / 1000,
               vbl_log_levels[level], line);
-    write_quietly(text);
+}
+
+static bool has_room(int timeout_ms)
+{
+    return poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, timeout_ms) > 0;
+}
+
+/* A write for each line, so that processes can share the file. Signals are blocked here. */
+static bool put(const char *text)
+{
+    /* In a program that has closed it, that number may be one of our sockets by now. */
+    while (*text && !vbl_owns(STDERR_FILENO)) {
+        ssize_t size = write(STDERR_FILENO, text, strlen(text));
+        if (size > 0)
+            text += size;
+        else if (!size || errno != EAGAIN || !has_room(-1))
+            break;
+    }
+    return !*text;
+}
+
+static void report_loss(void)
+{
+    char note[80], text[TEXT_MAX];
+    vbl_print(note, sizeof note, "dropped %" PRIu64 " lines that standard error did not take",
+              queue.lost);
+    stamp(text, VBL_LOG_WARNING, note);
+    if (put(text))
+        queue.lost = 0;
+}
+
+static void *write_queue(void *unused)
+{
+    pthread_mutex_lock(&guard.lock);
+    for (struct vbl_list *node; (node = vbl_list_pop(&queue.lines)) || queue.refused;) {
+        struct line *line = node ? VBL_OWNER(node, struct line, node) : NULL;
+        if (line) {
+            queue.size -= strlen(line->text);
+        } else {
+            queue.lost += queue.refused;
+            queue.refused = 0;
+        }
+        pthread_mutex_unlock(&guard.lock);
+        if (queue.lost)
+            report_loss();
+        if (line && !put(line->text))
+            queue.lost++;
+        free(line);
+        pthread_mutex_lock(&guard.lock);
+    }
+    queue.writing = false;
+    pthread_cond_broadcast(&queue.written);
+    pthread_mutex_unlock(&guard.lock);
+    return unused;
+}
+
+static void await_writer(uint64_t patience)
+{
+    uint64_t end = vbl_clock() + patience, second = 1000 * VBL_MS;
+    struct timespec deadline = {(time_t)(end / second), (long)(end % second)};
+    pthread_mutex_lock(&guard.lock);
+    while (queue.writing &&
+           !pthread_cond_clockwait(&queue.written, &guard.lock, CLOCK_MONOTONIC, &deadline))
+        ;
+    pthread_mutex_unlock(&guard.lock);
+}
+
+/* If there is room, it is only the writer that is slow, and that is worth a longer wait. */
+__attribute__((destructor)) static void finish_writing(void)
+{
+    for (int round = 0; round < 10 && queue.writing && (!round || has_room(0)); round++)
+        await_writer(EXIT_PATIENCE);
+}
+
+/* For a process that can have no more threads. The SIGPIPE of a write must not reach it. */
+static void write_queue_here(void)
+{
+    sigset_t broken_pipe, pending;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    sigpending(&pending);
+    write_queue(NULL);
+    if (queue.lost && !sigismember(&pending, SIGPIPE))
+        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
+}
+
+/* While standard error has room, the line is out before the caller goes on. So it keeps its place
+ * among the program's own lines, and a crash does not lose it. */
+static void start_writer(void)
+{
+    bool room = has_room(0);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    if (!pthread_create(&thread, NULL, write_queue, NULL)) {
+        pthread_detach(thread);
+    } else if (room) {
+        write_queue_here();
+    } else {
+        queue.writing = false; /* the next line tries again */
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (room)
+        await_writer(LINE_PATIENCE);
+}
+
+static void show(enum vbl_log_level level, const char *words)
+{
+    char text[TEXT_MAX];
+    stamp(text, level, words);
+    size_t size = strlen(text);
+    pthread_mutex_lock(&guard.lock);
+    bool fits = !queue.refused && queue.size + size <= MOST_QUEUED;
+    struct line *line = fits ? malloc(sizeof *line + size + 1) : NULL;
+    if (line) {
+        memcpy(line->text, text, size + 1);
+        vbl_list_append(&queue.lines, &line->node);
+        queue.size += size;
+    } else {
+        queue.refused++;
+    }
+    bool idle = !atomic_exchange(&queue.writing, true);
+    pthread_mutex_unlock(&guard.lock);
+    if (idle)
+        start_writer();
 }
 
 void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)

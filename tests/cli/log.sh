@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Tests VERBLINE_LOG, in programs that set no log of their own: log.sh BUILD_DIR
+# Tests VERBLINE_LOG, and logs that nobody reads: log.sh BUILD_DIR
 # shellcheck disable=SC2317 # tests are called through `run`
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
+here=$(realpath "$(dirname "$0")")
 echo_server=$build/examples/echo_server client=$build/examples/blocking_client
 head='^verbline\[[0-9]+\] [0-9:]{8}\.[0-9]{6}Z'
 
@@ -108,6 +109,41 @@ survives_without_stderr() {
     "$client" "$address" <&- >&- 2>&- || die "status $? with 0, 1 and 2 closed"
 }
 
+# unread KIND TEST COMMAND...: see unread_log.py.
+unread() {
+    "$here/unread_log.py" "$@"
+}
+
+unread_by_forward() {
+    serve listen tcp://127.0.0.1:0 --echo
+    unread "$1" "$2" "$verbline" forward tcp://127.0.0.1:0 "$address" "${@:3}"
+}
+
+# A client waits for its reader, but not once it is told to stop.
+client_stops_while_unread() {
+    serve listen tcp://127.0.0.1:0 --echo
+    mkfifo pipe
+    exec 3<>pipe
+    "$verbline" ping "$address" -c 1000000000 >pipe 2>&1 3<&- &
+    local ping=$! now=0 last=-1
+    until ((now > 10000 && now == last)); do
+        sleep 0.2
+        last=$now now=$(awk '/^wchar/ { print $2 }' /proc/"$ping"/io)
+    done
+    kill -TERM "$ping"
+    ends 0 "$ping" server.log
+}
+
+tcp=tcp://127.0.0.1:0 debug=(env VERBLINE_LOG=debug)
+run unread_forward unread_by_forward pipe stops
+run unread_forward_verbose unread_by_forward socket counts -v
+run unread_echo unread terminal stops "$verbline" listen $tcp --echo
+run unread_echo_threads unread pipe counts "$verbline" listen $tcp --echo --threads 2 -v
+run unread_bench unread pipe stops "${debug[@]}" "$verbline" bench serve $tcp
+run unread_9p unread socket stops "$verbline" 9p serve "$work" --listen 127.0.0.1:0 --read-only -v
+run unread_library unread pipe counts "${debug[@]}" "$echo_server" $tcp
+run unread_library_terminal unread terminal counts "${debug[@]}" "$echo_server" $tcp
+run client_stops_while_unread client_stops_while_unread
 for test in shows_each_step says_why_it_is_on_tcp says_a_late_reason is_quiet_otherwise \
     refuses_a_bad_value keeps_secrets cleans_what_peers_say survives_without_stderr; do
     run $test $test

@@ -19,9 +19,9 @@ threads_echo() {
         ends 0 "${clients[i]}" "client$i.log"
         carried "client$i" "$2" "$down"
     done
-    # Each says `connected via` for its own connections.
+    # A thread reads nothing until it is woken for a connection.
     for task in "/proc/$server/task/"*; do
-        [ "${task##*/}" = "$server" ] || ! grep -Eq '^wchar: [0-9]{2}' "$task/io" || ((++busy))
+        [ "${task##*/}" = "$server" ] || ! grep -Eq '^rchar: [1-9]' "$task/io" || ((++busy))
     done
     [ "$busy" -ge 3 ] || die "$busy threads served the clients, not 3"
 
