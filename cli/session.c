@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -30,6 +31,9 @@ static void handle_signals(void (*handler)(int))
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    struct sigaction hang_up;
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as by nohup */
+        sigaction(SIGHUP, &action, NULL);
 }
 
 static void on_log(void *context, enum vbl_log_level level, const char *line)
@@ -191,6 +195,12 @@ bool session_refill(struct session *session, int timeout_ms)
     return count > 0;
 }
 
+struct vbl_event *session_next_by(struct session *session, uint64_t end_ns)
+{
+    uint64_t now = now_ns(), ms = now < end_ns ? (end_ns - now + 999999) / 1000000 : 0;
+    return session_next(session, ms < INT_MAX ? (int)ms : INT_MAX);
+}
+
 struct vbl_event *session_await(struct session *session, enum vbl_event_type type, int timeout_ms)
 {
     struct vbl_event *event;
@@ -235,7 +245,8 @@ int session_hang_up(struct session *session, vbl_conn *conn)
 
 int session_cut_short(const struct session *session)
 {
-    return session->broken ? STATUS_FAILED : fail("interrupted");
+    /* ssh ends its ProxyCommand with SIGHUP after every session, which is no news. */
+    return session->broken || signalled == SIGHUP ? STATUS_FAILED : fail("interrupted");
 }
 
 void *message_for(const vbl_conn *conn, size_t size)
@@ -253,6 +264,14 @@ void *message_for(const vbl_conn *conn, size_t size)
         return NULL;
     }
     return memset(message, 'v', size);
+}
+
+bool may_yet_rise(const vbl_conn *conn)
+{
+    static const char pending[] = "still being tried";
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    return strstr(info.why_not_shm, pending) || strstr(info.why_not_rdma, pending);
 }
 
 const char *path_of(const vbl_conn *conn)

@@ -16,7 +16,7 @@ struct session {
     const char *address; /* a command may change these two before it listens or dials */
     struct vbl_options options;
     void (*step)(const char *line); /* if set, gets the library's whole log */
-    bool stopped;                   /* by SIGINT or SIGTERM */
+    bool stopped;                   /* by SIGINT, SIGTERM or SIGHUP */
     bool broken;                    /* the loop failed, and that has been said */
     char why_not_rdma[512];         /* as last said */
     atomic_bool scraped;            /* --metrics wants this loop's counters */
@@ -59,6 +59,9 @@ static inline struct vbl_event *session_next(struct session *session, int timeou
     return &session->events[session->next++];
 }
 
+/* The same, up to a time of now_ns. */
+struct vbl_event *session_next_by(struct session *session, uint64_t end_ns);
+
 /* For a client with one connection: skips to the next event of `type`. NULL as above, or if the
  * connection ends first, which breaks the session. */
 struct vbl_event *session_await(struct session *session, enum vbl_event_type type, int timeout_ms);
@@ -75,6 +78,9 @@ int session_cut_short(const struct session *session);
 
 /* A filled buffer to free(). NULL, with the reason said, if `conn` cannot carry that much. */
 void *message_for(const vbl_conn *conn, size_t size);
+
+/* Whether a better path is still being tried. */
+bool may_yet_rise(const vbl_conn *conn);
 
 const char *path_of(const vbl_conn *conn);
 uint64_t now_ns(void);

@@ -17,6 +17,8 @@ struct launcher {
     bool (*start_fence)(vbl_loop *loop, bool share);
     /* 1 once they have, 0 before, and -1 if the fence failed. */
     int (*fence_state)(void);
+    /* Asks for every rank to be ended, this one too. */
+    void (*end_job)(void);
     /* After this, the loop is woken no more. */
     void (*leave)(void);
 };

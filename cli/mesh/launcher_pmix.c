@@ -15,7 +15,7 @@
 #define PMIX_FOLDER ""
 #endif
 
-#define CALLS(X) X(Init) X(Finalize) X(Put) X(Commit) X(Get) X(Fence_nb) X(Error_string)
+#define CALLS(X) X(Init) X(Finalize) X(Abort) X(Put) X(Commit) X(Get) X(Fence_nb) X(Error_string)
 #define DECLARE(name) __typeof__ (&PMIx_##name)(name);
 #define FIND(name) &&(pmix.name = (__typeof__(pmix.name))dlsym(library, "PMIx_" #name))
 
@@ -104,6 +104,11 @@ static int fence_state(void)
     return check(fence_status, "wait for the other ranks") ? 1 : -1;
 }
 
+static void end_job(void)
+{
+    pmix.Abort(STATUS_FAILED, "verbline mesh has lost a rank", NULL, 0);
+}
+
 static void leave(void)
 {
     pmix.Finalize(NULL, 0);
@@ -135,6 +140,7 @@ bool launcher_join(struct launcher *launcher)
         .get = get,
         .start_fence = start_fence,
         .fence_state = fence_state,
+        .end_job = end_job,
         .leave = leave,
     };
     return true;

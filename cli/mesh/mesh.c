@@ -31,18 +31,49 @@ static bool differs(unsigned rank)
     return false;
 }
 
+/* Returns the fence's state, which is still 0 if the time has run out. */
+static int serve_for(struct mesh *mesh, uint64_t ms)
+{
+    struct session *session = mesh->session;
+    uint64_t end = now_ns() + ms * MS;
+    int state;
+    while (!(state = mesh->launcher.fence_state()) && now_ns() < end) {
+        const struct vbl_event *event = session_next_by(session, end);
+        if (event)
+            probe_serve(mesh, event);
+        else if (session->stopped || session->broken)
+            return -1;
+    }
+    return state;
+}
+
+/* A launcher need not notice that a rank has died, and cannot know that one is frozen. So when a
+ * fence is overdue, each rank calls on the next, and the one that gets no answer ends the job. */
+static int find_missing_rank(struct mesh *mesh, uint64_t waited_ms)
+{
+    unsigned next = (mesh->launcher.rank + 1) % mesh->launcher.ranks;
+    const struct card *card = mesh->cards[next];
+    char reason[MESH_REASON];
+    bool missing = card && !card->error && !probe_answers(mesh, next, reason);
+    int state = serve_for(mesh, missing || !card ? 0 : 3 * waited_ms);
+    if (state || mesh->session->stopped)
+        return state;
+    if (missing)
+        fail("rank %u on %s has died or is stuck: %s", next, card->host, reason);
+    else
+        fail("a rank %s (see whether all ranks run, or raise --timeout)",
+             card ? "has died or is stuck" : "has not joined");
+    mesh->launcher.end_job();
+    return -1;
+}
+
 static bool fence(struct mesh *mesh, bool share)
 {
     if (!mesh->launcher.start_fence(mesh->session->loop, share))
         return false;
-    int state;
-    while (!(state = mesh->launcher.fence_state())) {
-        const struct vbl_event *event = session_next(mesh->session, -1);
-        if (!event)
-            return false;
-        probe_serve(mesh, event);
-    }
-    return state > 0;
+    uint64_t patience_ms = probe_limit_ms(mesh) + (uint64_t)mesh->session->args->timeout_ms;
+    int state = serve_for(mesh, patience_ms);
+    return (state ? state : find_missing_rank(mesh, patience_ms)) > 0;
 }
 
 static bool share(struct mesh *mesh, const char *key, const void *data, size_t size)
@@ -53,6 +84,7 @@ static bool share(struct mesh *mesh, const char *key, const void *data, size_t s
 static bool swap_cards(struct mesh *mesh)
 {
     card_make(mesh);
+    mesh->most_addresses = 1;
     if (!share(mesh, "verbline.card", &mesh->card, sizeof mesh->card))
         return false;
     for (unsigned rank = 0; rank < mesh->launcher.ranks; rank++) {
@@ -62,6 +94,8 @@ static bool swap_cards(struct mesh *mesh)
         if (!card_is_sound(mesh->cards[rank], size))
             return differs(rank);
         mesh->offered |= mesh->cards[rank]->paths;
+        if (mesh->cards[rank]->address_count > mesh->most_addresses)
+            mesh->most_addresses = mesh->cards[rank]->address_count;
     }
     return true;
 }
@@ -159,6 +193,13 @@ static bool measure_suspects(struct mesh *mesh)
     return good;
 }
 
+/* A fence with no time limit, since the report may be going to a pager. */
+static bool await_report(struct mesh *mesh)
+{
+    return mesh->launcher.start_fence(mesh->session->loop, false) &&
+           serve_for(mesh, UINT64_MAX / MS / 2) > 0;
+}
+
 /* Rank 0 speaks for all. The others end only after it has, or the launcher might cut it off. */
 static int run(struct mesh *mesh)
 {
@@ -176,7 +217,7 @@ static int run(struct mesh *mesh)
     } else if (speaks) {
         status = mesh_show(mesh);
     }
-    return fence(mesh, false) ? status : STATUS_FAILED;
+    return (speaks ? fence(mesh, false) : await_report(mesh)) ? status : STATUS_FAILED;
 }
 
 static int run_with_tables(struct mesh *mesh)

@@ -9,6 +9,7 @@
 #include "../session.h"
 #include "launcher.h"
 
+#define MS ((uint64_t)1000000)
 #define MESH_ADDRESSES 16
 #define MESH_TEXT 320
 #define MESH_REASON (2 * MESH_TEXT + 32)
@@ -48,8 +49,9 @@ struct mesh {
     int time_ms;
     struct card card;
     struct card **cards;
-    unsigned likeliest; /* the place in a card of the address that worked last */
-    unsigned offered;   /* the paths that any rank has */
+    unsigned likeliest;      /* the place in a card of the address that worked last */
+    unsigned offered;        /* the paths that any rank has */
+    unsigned most_addresses; /* on any card so far */
     struct row *row;
 
     /* Rank 0's. */
@@ -68,6 +70,11 @@ bool on_one_host(const struct mesh *mesh, struct pair pair);
 void probe_serve(struct mesh *mesh, const struct vbl_event *event);
 /* `reason` is why the pair failed, or fell back, or else "". */
 struct figures probe(struct mesh *mesh, unsigned to, char reason[MESH_REASON]);
+
+/* The time after which a probe gives up, however it is going. */
+uint64_t probe_limit_ms(const struct mesh *mesh);
+/* Whether the rank takes a connection. If not, `reason` is why. */
+bool probe_answers(struct mesh *mesh, unsigned to, char reason[MESH_REASON]);
 
 /* row.c. The first two fail for want of memory. */
 struct row *row_new(unsigned ranks);

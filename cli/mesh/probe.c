@@ -11,7 +11,6 @@
 #define LONG_SIZE ((size_t)256 << 10)
 #define LEAST_SAMPLES 5
 #define WARM_UP_SHARE 4 /* a quarter of the measuring time */
-#define MS ((uint64_t)1000000)
 
 /* Never freed: a connection may borrow it until its last event. */
 static char message[LONG_SIZE];
@@ -21,6 +20,7 @@ struct probe {
     vbl_conn *conn;
     int error;
     char *reason;
+    uint64_t deadline;
 };
 
 void probe_serve(struct mesh *mesh, const struct vbl_event *event)
@@ -57,7 +57,10 @@ static struct vbl_conn_info info_of(const struct probe *probe)
 static const struct vbl_event *next_of(struct probe *probe, enum vbl_event_type type, int ms)
 {
     struct session *session = probe->mesh->session;
-    for (const struct vbl_event *event; (event = session_next(session, ms));) {
+    uint64_t now = now_ns(), end = now + (uint64_t)ms * MS;
+    if (ms < 0 || end > probe->deadline)
+        end = probe->deadline;
+    for (const struct vbl_event *event; now < end && (event = session_next_by(session, end));) {
         if (event->conn != probe->conn) {
             probe_serve(probe->mesh, event);
         } else if (event->type == VBL_CLOSED) {
@@ -70,6 +73,8 @@ static const struct vbl_event *next_of(struct probe *probe, enum vbl_event_type 
     }
     if (session->stopped || session->broken)
         give_up(probe, -EINTR, "interrupted");
+    else if (end == probe->deadline)
+        give_up(probe, -ETIMEDOUT, "the measurement took too long (raise --timeout)");
     return NULL;
 }
 
@@ -161,7 +166,7 @@ static bool says_little(int error)
 static bool reach(struct probe *probe, const struct card *card)
 {
     char reason[MESH_REASON];
-    struct probe attempt = {.mesh = probe->mesh, .reason = reason};
+    struct probe attempt = {.mesh = probe->mesh, .reason = reason, .deadline = probe->deadline};
     for (unsigned i = 0; i < card->address_count && attempt.error != -EINTR; i++) {
         unsigned place = (probe->mesh->likeliest + i) % card->address_count;
         if (dial(&attempt, card, card->addresses[place])) {
@@ -176,18 +181,11 @@ static bool reach(struct probe *probe, const struct card *card)
     return false;
 }
 
-static bool may_yet_rise(const struct probe *probe)
-{
-    static const char pending[] = "still being tried";
-    struct vbl_conn_info info = info_of(probe);
-    return strstr(info.why_not_shm, pending) || strstr(info.why_not_rdma, pending);
-}
-
 /* A better path that is merely slow to come up is no fall back. */
 static bool settle(struct probe *probe)
 {
     uint64_t end = now_ns() + (uint64_t)probe->mesh->session->args->timeout_ms * MS;
-    while (!probe->error && may_yet_rise(probe) && now_ns() < end)
+    while (!probe->error && may_yet_rise(probe->conn) && now_ns() < end)
         next_of(probe, VBL_PATH, 10);
     return !probe->error;
 }
@@ -216,10 +214,31 @@ static void explain_path(const struct probe *probe, unsigned to)
              rdma ? info.why_not_rdma : "");
 }
 
+/* A dial to each address, and two tries that each wait for a better path and for an answer. */
+uint64_t probe_limit_ms(const struct mesh *mesh)
+{
+    return (mesh->most_addresses + 4) * (uint64_t)mesh->session->args->timeout_ms +
+           5 * (uint64_t)mesh->time_ms;
+}
+
+static struct probe begin(struct mesh *mesh, char *reason)
+{
+    return (struct probe){
+        .mesh = mesh, .reason = reason, .deadline = now_ns() + probe_limit_ms(mesh) * MS};
+}
+
+bool probe_answers(struct mesh *mesh, unsigned to, char reason[MESH_REASON])
+{
+    struct probe probe = begin(mesh, reason);
+    bool answers = reach(&probe, mesh->cards[to]);
+    vbl_close(probe.conn);
+    return answers;
+}
+
 struct figures probe(struct mesh *mesh, unsigned to, char reason[MESH_REASON])
 {
     const struct card *card = mesh->cards[to];
-    struct probe probe = {.mesh = mesh, .reason = reason};
+    struct probe probe = begin(mesh, reason);
     struct figures figures = {0};
     if (card->error) {
         snprintf(reason, MESH_REASON, "rank %u cannot listen: %s", to, card->why_not_listening);

@@ -69,6 +69,35 @@ takes_a_key() {
     holds 'all(p["failed"] and "key" in p["reason"] for p in of(2)) and report["failed"] == 4'
 }
 
+# with_lost_rank SCRIPT: rank 1 runs the script, with the command as its arguments.
+with_lost_rank() {
+    # shellcheck disable=SC2016 # each rank expands them
+    exec mpirun -n 3 bash -c '[ "$PMIX_RANK" = 1 ] || exec "$@"; '"$1" - \
+        "$verbline" mesh --time 200ms --timeout 1s -v
+}
+
+ends_when_a_rank_never_joins() {
+    exits 1 with_lost_rank true
+    has client.log '^verbline: a rank has not joined'
+}
+
+# lose_a_rank SIGNAL: its shell lives on, so that the launcher sees no process end.
+lose_a_rank() {
+    exits 1 with_lost_rank '"$@" 2>rank.log &
+        until grep -qs "connected to" rank.log; do sleep 0.02; done
+        kill -'"$1"' $!; sleep '"$patience"
+}
+
+ends_when_a_rank_is_killed() {
+    lose_a_rank KILL
+    has client.log '^verbline: (rank 1 on .* has died|cannot wait for the other ranks)'
+}
+
+names_a_frozen_rank() {
+    lose_a_rank STOP
+    has client.log '^verbline: rank 1 on .* has died or is stuck: '
+}
+
 wrong_usage() {
     exits 1 "$verbline" mesh
     has client.log 'mpirun -n 4 verbline mesh'
@@ -80,7 +109,8 @@ wrong_usage() {
 }
 
 for test in prints_the_matrices marks_a_rank_on_tcp gives_the_reasons marks_a_slow_rank \
-    marks_pairs_that_fail takes_a_key wrong_usage; do
+    marks_pairs_that_fail takes_a_key ends_when_a_rank_never_joins ends_when_a_rank_is_killed \
+    names_a_frozen_rank wrong_usage; do
     run $test $test
 done
 finish
