@@ -177,7 +177,9 @@ int main(int argc, char **argv)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
             return fail("cannot open /dev/null: %s", strerror(errno));
+    /* A write then fails, and we can say why and tell the peer. */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     join_tables();
@@ -188,5 +190,10 @@ int main(int argc, char **argv)
     if (fflush(stdout) != 0 || ferror(stdout))
         status = fail("cannot write to standard output");
     log_finish();
+    /* It was caught only to tell the peers and to tidy up. */
+    if (session_signal() == SIGHUP) {
+        signal(SIGHUP, SIG_DFL);
+        raise(SIGHUP);
+    }
     return status;
 }

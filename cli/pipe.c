@@ -17,11 +17,26 @@ struct pipe {
     bool listening;
     vbl_conn *conn;
     vbl_watch *input; /* open only while the connection has room */
+    vbl_timer *timer; /* runs only while there may be something new to say */
     struct writer writer;
     size_t chunk;
-    bool connected, input_ended, output_ended, closed, failed;
+    bool connected, input_ended, output_ended, closed, failed, shows_progress, to_terminal, ticking;
     uint64_t sent, received, start_ns;
 };
+
+static void tick_soon(struct pipe *pipe)
+{
+    if (!pipe->ticking)
+        vbl_timer_set(pipe->timer, PROGRESS_MS, 0);
+    pipe->ticking = true;
+}
+
+static void count(struct pipe *pipe, uint64_t *total, ssize_t size)
+{
+    *total += (uint64_t)size;
+    if (pipe->shows_progress)
+        tick_soon(pipe);
+}
 
 static int watch_input(struct pipe *pipe)
 {
@@ -59,8 +74,10 @@ static int send_input(struct pipe *pipe)
         vbl_shutdown(pipe->conn);
         return GO_ON;
     }
-    pipe->sent += (size_t)size;
-    return vbl_commit(pipe->conn, (size_t)size, 0) < 0 ? fail("%s", vbl_last_error()) : GO_ON;
+    if (vbl_commit(pipe->conn, (size_t)size, 0) < 0)
+        return fail("%s", vbl_last_error());
+    count(pipe, &pipe->sent, size);
+    return GO_ON;
 }
 
 /* The connection is paused for as long as the writer is busy, which holds the sender back. */
@@ -70,16 +87,24 @@ static int write_output(struct pipe *pipe)
         return GO_ON;
     if (pipe->writer.error)
         return fail("cannot write to standard output: %s", strerror(pipe->writer.error));
+    if (pipe->writer.ended) {
+        pipe->output_ended = true;
+        return GO_ON;
+    }
 
     vbl_unpause(pipe->conn);
     ssize_t size = vbl_read(pipe->conn, pipe->writer.buffer, WRITER_ROOM);
-    if (size <= 0) {
+    if (size == 0) {
+        writer_end(&pipe->writer);
+        return GO_ON;
+    }
+    if (size < 0) {
         pipe->output_ended = size != -EAGAIN || pipe->closed;
         return GO_ON;
     }
     if (!pipe->received)
         progress_clear();
-    pipe->received += (size_t)size;
+    count(pipe, &pipe->received, size);
     writer_start(&pipe->writer, (size_t)size);
     vbl_pause(pipe->conn, NULL);
     return GO_ON;
@@ -88,7 +113,7 @@ static int write_output(struct pipe *pipe)
 /* Not while the terminal carries the data itself. */
 static void show_progress(const struct pipe *pipe)
 {
-    if ((pipe->sent && isatty(STDIN_FILENO)) || (pipe->received && isatty(STDOUT_FILENO)) ||
+    if ((pipe->sent && isatty(STDIN_FILENO)) || (pipe->received && pipe->to_terminal) ||
         (!pipe->sent && !pipe->received))
         return;
     double sent = (double)pipe->sent / MIB;
@@ -104,10 +129,9 @@ static int on_connected(struct pipe *pipe)
     pipe->chunk = info.max_message < CHUNK ? info.max_message : CHUNK;
     pipe->connected = true;
     pipe->start_ns = now_ns();
-
-    vbl_timer *timer;
-    if (vbl_timer_open(pipe->session->loop, NULL, &timer) == 0)
-        vbl_timer_set(timer, PROGRESS_MS, PROGRESS_MS);
+    pipe->shows_progress = isatty(STDERR_FILENO);
+    pipe->to_terminal = isatty(STDOUT_FILENO);
+    tick_soon(pipe);
     return watch_input(pipe);
 }
 
@@ -170,8 +194,12 @@ static int on_event(struct pipe *pipe, const struct vbl_event *event)
         return on_closed(pipe, event);
     case VBL_PATH:
         session_say_path(pipe->session, event);
+        tick_soon(pipe);
         return GO_ON;
     case VBL_TIMER:
+        pipe->ticking = false;
+        if (may_yet_rise(pipe->conn))
+            tick_soon(pipe);
         session_say_late_reason(pipe->session, pipe->conn);
         show_progress(pipe);
         return GO_ON;
@@ -201,6 +229,8 @@ static int pump(struct pipe *pipe)
 static int run_pipe(struct session *session, bool listening)
 {
     struct pipe pipe = {.session = session, .listening = listening};
+    if (vbl_timer_open(session->loop, NULL, &pipe.timer) < 0)
+        return fail("%s", vbl_last_error());
     int error = writer_open(&pipe.writer, session->loop);
     if (error)
         return fail("cannot start a thread: %s", strerror(error));

@@ -13,6 +13,7 @@
 struct writer {
     char *buffer; /* WRITER_ROOM bytes; the caller's while the writer is not busy */
     int error;    /* a write's errno; likewise */
+    bool ended;   /* by writer_end */
     atomic_size_t pending;
     vbl_loop *loop;
     sem_t work;
@@ -27,6 +28,8 @@ void writer_close(struct writer *writer);
 
 /* Writes the start of the buffer, then wakes the loop. */
 void writer_start(struct writer *writer, size_t size);
+/* Likewise ends standard output, so that its reader need not wait for us to exit. */
+void writer_end(struct writer *writer);
 bool writer_busy(struct writer *writer);
 
 /* Blocks for as long as it takes. Returns 0 or an errno. */

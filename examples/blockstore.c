@@ -82,12 +82,18 @@ static struct message answer(const struct message *round)
 
 /* ---- Leading a request ---- */
 
+static vbl_timer *timer;
+static bool repeating;
+
 /* A send that fails, or is lost with its connection, is made good by the timer. */
 static void send_round(const struct request *request)
 {
     for (int node = 0; node < node_count; node++)
         if (!(request->answered & 1U << node))
             vbl_peer_send(peers[node], &request->round, sizeof request->round, 0);
+    if (!repeating)
+        vbl_timer_set(timer, REPEAT_MS, 0);
+    repeating = true;
 }
 
 static void take_version(struct request *request, const struct copy *copy)
@@ -189,6 +195,7 @@ static void handle(const struct vbl_event *event)
         vbl_close(event->conn);
         break;
     case VBL_TIMER:
+        repeating = false;
         for (int i = 0; i < MAX_REQUESTS; i++)
             if (requests[i].client)
                 send_round(&requests[i]);
@@ -233,10 +240,8 @@ int main(int argc, char **argv)
         die(argv[1], strerror(errno));
 
     vbl_loop *loop;
-    vbl_timer *timer;
     check(vbl_loop_open(&loop, NULL));
     check(vbl_timer_open(loop, NULL, &timer));
-    vbl_timer_set(timer, REPEAT_MS, REPEAT_MS);
     join(loop, (const char *const *)argv + 3);
     for (;;) {
         struct vbl_event events[64];

@@ -166,6 +166,61 @@ hold_open() {
     await server.log '^connected via' "$server"
 }
 
+# As under ssh's ProxyCommand: the input stays open until the output has ended.
+# ends_its_output pipe|socket connect|listen
+ends_its_output() {
+    python3 - "$1" "$2" "$verbline" <<'END'
+import os, socket, subprocess, sys
+kind, near_command, verbline = sys.argv[1:]
+if kind == "pipe":
+    (stdin, to_near), (from_near, stdout) = os.pipe(), os.pipe()
+else:
+    to_near, stdin = (end.detach() for end in socket.socketpair())
+    from_near, stdout = to_near, os.dup(stdin)
+with open("greeting", "w") as file:
+    file.write("goodbye")
+near, far = dict(stdin=stdin, stdout=stdout), dict(stdin=open("greeting"), stdout=open("got", "w"))
+listens, dials = (near, far) if near_command == "listen" else (far, near)
+server = subprocess.Popen([verbline, "listen", "127.0.0.1:0"], stderr=subprocess.PIPE, **listens)
+address = server.stderr.readline().split()[-1]
+client = subprocess.Popen([verbline, "connect", address], **dials)
+os.close(stdin), os.close(stdout)
+assert open(from_near, closefd=False).read() == "goodbye"
+os.write(to_near, b"last words")
+os.close(to_near)
+assert (client.wait(), server.wait(), open("got").read()) == (0, 0, "last words")
+END
+}
+
+# wakes PID...: how often their threads have gone to sleep.
+wakes() {
+    local pid
+    for pid; do cat /proc/"$pid"/task/*/status; done | awk '/^voluntary/ { n += $2 } END { print n }'
+}
+
+# Without liveness probes, nothing at all has to be done. A terminal shows progress, and then rests.
+idle_commands_sleep() {
+    local all=() command words now=0 last=-1
+    export VERBLINE_LIVENESS=0
+    for command in 'listen --echo --threads 2' 'bench serve' "9p serve $work --read-only --listen" \
+        'listen --metrics 127.0.0.1:0'; do
+        read -ra words <<<"$command"
+        serve "${words[@]}" "$best"
+        all+=("$server")
+    done
+    serve forward "$best" "$address"
+    mkfifo input
+    { echo hello && sleep "$patience"; } >input &
+    on_terminal "echo \$\$ >pid; exec $verbline connect $address <input" 'sent [0-9.]+ MiB'
+    all+=("$server" "$(<pid)")
+    for _ in {1..10}; do
+        last=$now now=$(wakes "${all[@]}")
+        ((now != last)) || return 0
+        sleep 1
+    done
+    die "they woke $((now - last)) times in a second"
+}
+
 # Processor time so far, in clock ticks.
 ticks() {
     awk '{ print $14 + $15 }' "/proc/$1/stat"
@@ -241,7 +296,10 @@ cut_short() {
     kill "-$2" "$client"
     ends 1 "$server" server.log
     has server.log '^verbline: .'
-    [ "$2" = KILL ] || ends 1 "$client" client.log
+    case $2 in
+    INT) ends 1 "$client" client.log ;;
+    HUP) ends 129 "$client" client.log && has server.log abort ;;
+    esac
 }
 
 stops_while_output_is_blocked() {
@@ -476,6 +534,11 @@ for address in "$shm" "$tcp"; do
     run interrupted_"$path" cut_short "$address" INT
     run killed_"$path" cut_short "$address" KILL
 done
+run hung_up cut_short "$tcp" HUP
+for kind in pipe socket; do
+    run connect_ends_its_$kind ends_its_output $kind connect
+    run listen_ends_its_$kind ends_its_output $kind listen
+done
 run bench_transfers_shm bench_transfers "$shm" shm true
 run bench_transfers_tcp bench_transfers "$tcp" tcp false
 run file_rises_to_shm transfer $best shm
@@ -487,7 +550,8 @@ for test in no_device_means_tcp no_device_fails_rdma address_in_use silent_liste
     closed_descriptors takes_one_connection stops_while_output_is_blocked servers_stop_cleanly \
     connect_shows_progress bench_shows_progress typed_input ping_json ping_sums_up_when_stopped \
     ping_checks_the_echo ping_needs_an_echo bench_needs_its_server bench_limits bench_pins \
-    bench_holds_one_descriptor_each doctor_without_device doctor_tries_each_path json_parses; do
+    bench_holds_one_descriptor_each doctor_without_device doctor_tries_each_path json_parses \
+    idle_commands_sleep; do
     run $test $test
 done
 finish
