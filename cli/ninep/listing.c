@@ -8,12 +8,21 @@
 #define LISTED_MAX ((size_t)256 << 20)
 #define NAME_COST 32 /* in memory, besides its bytes */
 
+int names_reserve(struct remote *remote, size_t size)
+{
+    if (remote->listed > LISTED_MAX)
+        return -EOVERFLOW;
+    remote->listed += size + NAME_COST;
+    return 0;
+}
+
 int names_add(struct remote *remote, struct names *names, const char *name)
 {
     if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
         return 0;
-    if (remote->listed > LISTED_MAX)
-        return -EOVERFLOW;
+    int code = names_reserve(remote, strlen(name));
+    if (code)
+        return code;
     if (names->count == names->room) {
         char **more = reallocarray(names->at, 2 * names->room + 64, sizeof *more);
         if (!more)
@@ -24,7 +33,6 @@ int names_add(struct remote *remote, struct names *names, const char *name)
     if (!(names->at[names->count] = strdup(name)))
         return -ENOMEM;
     names->count++;
-    remote->listed += strlen(name) + NAME_COST;
     return 0;
 }
 

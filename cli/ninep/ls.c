@@ -97,7 +97,7 @@ static void cat(struct remote *remote, const char *path, uint32_t fid,
     if (code)
         remote_fail(remote, code, S_ISLNK(attr->mode) ? "open the symbolic link" : "open", path);
     else
-        download(remote, fid, attr->size, STDOUT_FILENO, path);
+        download(remote, fid, STDOUT_FILENO, &(struct extent){.size = attr->size}, path);
 }
 
 static int for_each_path(struct session *session,

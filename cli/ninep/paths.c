@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -11,6 +10,12 @@
 bool is_plain_name(const char *name)
 {
     return *name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+bool must_be_directory(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return !is_plain_name(slash ? slash + 1 : path);
 }
 
 char *join_path(const char *directory, const char *name)
@@ -57,9 +62,4 @@ const char *escaped(const char *name)
     }
     *to = 0;
     return text;
-}
-
-void make_temporary_name(char name[32])
-{
-    snprintf(name, 32, ".verbline-%08x%08x", (unsigned)getpid(), (unsigned)now_ns());
 }

@@ -4,42 +4,48 @@
 #include <errno.h>
 #include <locale.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define TIDY_MS 1000
 
 static vbl_9p_client *volatile signalled_client;
 static volatile sig_atomic_t signalled;
+static void (*tell_session)(int);
 
 static void on_signal(int number)
 {
-    (void)number;
     signalled = 1;
+    tell_session(number);
     if (signalled_client)
         vbl_9p_client_interrupt(signalled_client);
 }
 
 /* Without SA_RESTART, so that a write to a full pipe ends too. */
-static void handle_signals(void (*handler)(int))
+static void handle_signals(void)
 {
-    struct sigaction action = {.sa_handler = handler};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    static const int numbers[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,
+                                  SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU};
+    struct sigaction action = {.sa_handler = on_signal}, before;
+    sigaction(SIGTERM, NULL, &before);
+    tell_session = before.sa_handler;
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        if (!sigaction(numbers[i], NULL, &before) && before.sa_handler != SIG_IGN) /* for nohup */
+            sigaction(numbers[i], &action, NULL);
+    signal(SIGXFSZ, SIG_IGN); /* the write fails instead */
 }
 
 int remote_open(struct remote *remote, const struct session *session)
 {
     const struct args *args = session->args;
-    *remote = (struct remote){.args = args, .umask = umask(0)};
-    umask(remote->umask);
+    *remote = (struct remote){.args = args};
     setlocale(LC_CTYPE, "");
     if (args->key_file && vbl_9p_is_standard(args->address))
         return misuse("tcp:// and rdma:// are 9P's standard wires, which take no key "
                       "(use the server's HOST:PORT)");
     struct vbl_9p_client_options options = VBL_INIT(
         options, .aname = args->aname, .msize = args->msize, .connection = &session->options);
-    handle_signals(on_signal);
+    handle_signals();
     int code = vbl_9p_client_open(&remote->client, args->address, &options);
     if (code)
         return code == -EINVAL ? misuse("%s", vbl_last_error()) : fail("%s", vbl_last_error());
@@ -74,19 +80,50 @@ bool remote_is_over(const struct remote *remote)
     return signalled || remote->lost;
 }
 
+static struct vbl_conn_info connection_of(const struct remote *remote)
+{
+    struct vbl_9p_client_info info = VBL_INIT(info);
+    struct vbl_conn_info conn = VBL_INIT(conn);
+    vbl_9p_client_info(remote->client, &info);
+    vbl_conn_info(info.conn, &conn);
+    return conn;
+}
+
+bool remote_is_cut_off(const struct remote *remote)
+{
+    return remote->lost || *connection_of(remote).error;
+}
+
 int remote_fail(struct remote *remote, int code, const char *doing, const char *path)
 {
     remote->status = STATUS_FAILED;
     if (remote_is_over(remote))
         return code;
-    struct vbl_9p_client_info info = VBL_INIT(info);
-    struct vbl_conn_info conn = VBL_INIT(conn);
-    vbl_9p_client_info(remote->client, &info);
-    vbl_conn_info(info.conn, &conn);
-    remote->lost = *conn.error;
+    remote->lost = remote_is_cut_off(remote);
     fail("cannot %s %s: %s", doing, escaped(path ? path : "a file"),
          remote->lost ? vbl_last_error() : strerror(-code));
     return code;
+}
+
+int remote_refuse(struct remote *remote, const char *doing, const char *path, const char *why)
+{
+    remote->status = fail("cannot %s %s: %s", doing, escaped(path), why);
+    return -EPERM;
+}
+
+void remote_refuse_copy(struct remote *remote, const char *from, const char *to, const char *why)
+{
+    char *first = strdup(escaped(from));
+    remote->status = fail("cannot copy %s to %s: %s", first ? first : "a file", escaped(to), why);
+    free(first);
+}
+
+bool remote_is_this_host(const struct remote *remote)
+{
+    struct vbl_conn_info conn = connection_of(remote);
+    const char *port = strrchr(conn.remote, ':');
+    return conn.path == VBL_SHM || strncmp(conn.remote, "127.", strlen("127.")) == 0 ||
+           (port && strncmp(conn.local, conn.remote, (size_t)(port + 1 - conn.remote)) == 0);
 }
 
 /* ---- Requests ---- */

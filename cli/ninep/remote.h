@@ -25,8 +25,7 @@ struct remote {
     size_t chunk; /* of a read or write */
     int depth;
     int status;
-    bool lost; /* the connection, and that has been said */
-    mode_t umask;
+    bool lost;     /* the connection, and that has been said */
     size_t listed; /* bytes of names being held */
 
     bool shows_progress;
@@ -40,8 +39,17 @@ int remote_close(struct remote *remote);
 /* After a signal, or when the connection is lost. */
 bool remote_is_over(const struct remote *remote);
 
+/* Whether the server can be asked nothing more. */
+bool remote_is_cut_off(const struct remote *remote);
+
 /* Says that something could not be done to a file, and notes the failure. Returns `code`. */
 int remote_fail(struct remote *remote, int code, const char *doing, const char *path);
+
+/* Likewise, with a reason of ours. */
+int remote_refuse(struct remote *remote, const char *doing, const char *path, const char *why);
+void remote_refuse_copy(struct remote *remote, const char *from, const char *to, const char *why);
+
+bool remote_is_this_host(const struct remote *remote);
 
 /* As vbl_9p_request. After a signal it waits only briefly, which is enough to tidy up. */
 int remote_call(struct remote *remote, const struct vbl_9p_message *request,
@@ -65,8 +73,14 @@ int remote_list(struct remote *remote, uint32_t directory, struct names *names);
 int names_add(struct remote *remote, struct names *names, const char *name);
 void names_free(struct remote *remote, struct names *names);
 
+/* Counts a name that is kept elsewhere against the same limit. */
+int names_reserve(struct remote *remote, size_t size);
+
 /* paths.c: whether it names an entry of a directory, and nothing further. */
 bool is_plain_name(const char *name);
+
+/* Whether it ends in a slash, "." or "..". */
+bool must_be_directory(const char *path);
 
 /* To free(); NULL if there is no memory. A path such as "/" or "a/.." has "" as its last name. */
 char *join_path(const char *directory, const char *name);
@@ -76,12 +90,16 @@ char *path_above(const char *path);
 /* With every byte that could steer a terminal as \ooo. Lasts until the next call. */
 const char *escaped(const char *name);
 
-/* A name for a file that is still being written. */
-void make_temporary_name(char name[32]);
+/* transfer.c */
+struct extent {
+    bool sparse;      /* blocks of zeros are to be skipped */
+    uint64_t size;    /* a hint at first, and then what the source had */
+    uint64_t written; /* where the last write ended, which is short of a final hole */
+};
 
-/* transfer.c: between an open fid and a descriptor, with many requests in flight. `size` is a
- * hint. They say what went wrong themselves. */
-int download(struct remote *remote, uint32_t fid, uint64_t size, int fd, const char *path);
-int upload(struct remote *remote, int fd, uint32_t fid, const char *path);
+/* Between an open fid and a descriptor, with many requests in flight. They say what went wrong
+ * themselves. */
+int download(struct remote *remote, uint32_t fid, int fd, struct extent *extent, const char *path);
+int upload(struct remote *remote, int fd, uint32_t fid, struct extent *extent, const char *path);
 
 #endif

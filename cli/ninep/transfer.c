@@ -10,6 +10,8 @@
 
 #define WINDOW 16
 #define WINDOW_BYTES ((size_t)4 << 20) /* more would only leave the processor's cache */
+#define BLOCK 4096
+#define SPARSE_READ ((size_t)128 << 10) /* what follows a hole in it is read again */
 
 struct window {
     struct piece {
@@ -55,6 +57,19 @@ static void count(struct remote *remote, size_t bytes, const char *path)
              (double)remote->bytes / MIB / ((double)(now - remote->began) / 1e9), name + skip);
 }
 
+/* How many bytes at the start, up to the end of a block of the file, are a hole or are none. */
+static size_t span(const char *data, size_t size, uint64_t offset, bool hole)
+{
+    static const char zeros[BLOCK];
+    size_t done = 0;
+    for (size_t step; done < size; done += step) {
+        step = MIN(size - done, BLOCK - (offset + done) % BLOCK);
+        if ((memcmp(data + done, zeros, step) == 0) != hole)
+            break;
+    }
+    return done;
+}
+
 /* ---- From the server ---- */
 
 static int write_all(const struct remote *remote, int fd, const char *data, size_t size)
@@ -71,8 +86,27 @@ static int write_all(const struct remote *remote, int fd, const char *data, size
     return remote_is_over(remote) ? -EINTR : 0;
 }
 
-int download(struct remote *remote, uint32_t fid, uint64_t size, int fd, const char *path)
+/* Writes at extent->size, which moves on. */
+static int append(const struct remote *remote, int fd, struct extent *extent, const char *data,
+                  size_t size)
 {
+    int code = remote_is_over(remote) ? -EINTR : 0;
+    for (size_t step; size && !code; data += step, size -= step, extent->size += step) {
+        if (extent->sparse && (step = span(data, size, extent->size, true)))
+            continue;
+        if (extent->written < extent->size && lseek(fd, (off_t)extent->size, SEEK_SET) < 0)
+            return -errno;
+        step = extent->sparse ? span(data, size, extent->size, false) : size;
+        code = write_all(remote, fd, data, step);
+        extent->written = extent->size + step;
+    }
+    return code;
+}
+
+int download(struct remote *remote, uint32_t fid, int fd, struct extent *extent, const char *path)
+{
+    uint64_t size = extent->size;
+    extent->size = 0;
     struct window window = window_of(remote);
     const char *doing = "read";
     int code = 0;
@@ -91,7 +125,7 @@ int download(struct remote *remote, uint32_t fid, uint64_t size, int fd, const c
         const struct piece *piece = piece_at(&window, window.first++);
         if ((code = remote_receive(remote, piece->tag, &reply)) || !reply.count)
             break;
-        if ((code = write_all(remote, fd, reply.data, reply.count)))
+        if ((code = append(remote, fd, extent, reply.data, reply.count)))
             doing = "write what was read from";
         count(remote, reply.count, path);
         if (reply.count < remote->chunk) {
@@ -130,7 +164,32 @@ static int finish_piece(struct remote *remote, uint32_t fid, struct piece *piece
     }
 }
 
-int upload(struct remote *remote, int fd, uint32_t fid, const char *path)
+/* Reads the next run of data from extent->size on, which moves past it. Returns 0 at the end of the
+ * file. The piece may be empty, since a file system need not say where its holes are. */
+static ssize_t read_sparse(int fd, struct extent *extent, struct piece *piece)
+{
+    off_t at = lseek(fd, (off_t)extent->size, SEEK_DATA);
+    if (at < 0 && errno == ENXIO)
+        at = lseek(fd, 0, SEEK_END);
+    piece->offset = extent->size = MAX((uint64_t)MAX(at, 0), extent->size);
+    ssize_t got = pread(fd, piece->bytes, MIN(piece->size, SPARSE_READ), (off_t)piece->offset);
+    size_t size = (size_t)MAX(got, 0), hole = span(piece->bytes, size, piece->offset, true);
+    piece->bytes += hole;
+    piece->offset += hole;
+    piece->size = span(piece->bytes, size - hole, piece->offset, false);
+    extent->size = piece->offset + piece->size;
+    return got;
+}
+
+static ssize_t read_dense(int fd, struct extent *extent, struct piece *piece)
+{
+    ssize_t got = read(fd, piece->bytes, piece->size);
+    piece->offset = extent->size;
+    extent->size += piece->size = (size_t)MAX(got, 0);
+    return got;
+}
+
+int upload(struct remote *remote, int fd, uint32_t fid, struct extent *extent, const char *path)
 {
     /* Kept to the end of the process, as an interrupted write may never give it back. */
     static char *buffers;
@@ -139,7 +198,7 @@ int upload(struct remote *remote, int fd, uint32_t fid, const char *path)
         return remote_fail(remote, -ENOMEM, "read", path);
     const char *doing = "write";
     int code = 0;
-    uint64_t offset = 0;
+    extent->size = 0;
     for (bool more = true; !code && (more || window.first < window.end);) {
         if (!more || window.end - window.first == window.most) {
             struct piece *piece = piece_at(&window, window.first++);
@@ -149,14 +208,16 @@ int upload(struct remote *remote, int fd, uint32_t fid, const char *path)
         }
         struct piece *piece = piece_at(&window, window.end);
         char *bytes = buffers + window.end % window.most * remote->chunk;
-        ssize_t got = read(fd, bytes, remote->chunk);
+        *piece = (struct piece){.size = remote->chunk, .bytes = bytes};
+        ssize_t got = remote_is_over(remote) ? 0
+                      : extent->sparse       ? read_sparse(fd, extent, piece)
+                                             : read_dense(fd, extent, piece);
         if (got < 0 || remote_is_over(remote)) {
             code = got < 0 ? -errno : -EINTR;
             doing = "read the file for";
-        } else if ((more = got > 0)) {
-            *piece = (struct piece){.offset = offset, .size = (size_t)got, .bytes = bytes};
+        } else if ((more = got > 0) && piece->size) {
             send_piece(remote, fid, piece, 0, VBL_BORROW);
-            offset += (uint64_t)got;
+            extent->written = extent->size;
             window.end++;
         }
     }

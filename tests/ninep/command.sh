@@ -5,6 +5,8 @@ here=$(realpath "$(dirname "$0")")
 diod=$("$here/fetch-diod") || { echo "FAIL setup: cannot fetch diod" && exit 1; }
 # shellcheck source=../cli/lib.sh
 . "$here/../cli/lib.sh"
+# shellcheck source=copies.sh
+. "$here/copies.sh"
 export LC_ALL=C.UTF-8
 
 # export_on ADDRESS OPTION...
@@ -50,12 +52,7 @@ copies_over() {
 
 copies_with_diod() {
     mkdir export
-    # diod does not say which port it got, so this finds a free one.
-    serve listen "tcp://$own_ip:0"
-    kill "$server" && wait "$server"
-    "$diod/diod" -f -n -N -u "$UID" -c /dev/null -l "${address#tcp://}" \
-        -e "$PWD/export" 2>diod.log &
-    until "$verbline" 9p ls "$address" --aname "$PWD/export" 2>wait.log; do sleep 0.05; done
+    start_diod
     copies tcp --aname "$PWD/export"
     exits 1 "$verbline" 9p ls "$address"
     has client.log 'the aname may have to be the exported path'
@@ -128,16 +125,6 @@ failures_are_told_and_lose_nothing() {
     has client.log 'outside the allowed networks'
 }
 
-an_interrupted_get_leaves_nothing() {
-    export_on tcp://127.0.0.1:0
-    mkdir target && truncate -s 16G export/huge
-    "$verbline" 9p get "$address" huge target --msize 4k 2>client.log &
-    until [ -n "$(ls -A target)" ]; do sleep 0.01; done
-    kill -TERM $!
-    ends 1 $! client.log
-    [ -z "$(ls -A target)" ] || die "it left $(ls -A target)"
-}
-
 misuse() {
     exits 2 "$verbline" 9p serve .
     has client.log 'needs --listen'
@@ -179,7 +166,8 @@ get_stays_inside_its_target() {
     exits 1 "$verbline" 9p get "$address" / inside/target
     has client.log "unsafe name ../escaped"
     has inside/target/good '^payload$'
-    has inside/target/over '^payload$'
+    has client.log 'to inside/target/over: the target is a symbolic link'
+    has inside/target/planted-file '^payload$'
     has outside/victim '^safe$'
     same <(find . -name escaped -o -perm /6000 -type f) /dev/null
 }
@@ -216,9 +204,10 @@ the_example_serves_its_tree() {
 run copies_over_tcp copies_over tcp://127.0.0.1:0 tcp
 run copies_over_shm_with_small_messages copies_over 127.0.0.1:0 shm --msize 4k
 for test in copies_with_diod diods_clients several_listeners_and_a_key a_lost_path_is_resumed \
-    failures_are_told_and_lose_nothing an_interrupted_get_leaves_nothing misuse \
+    failures_are_told_and_lose_nothing misuse \
     terminals_get_escapes_and_progress get_stays_inside_its_target get_keeps_what_its_target_is \
     the_example_serves_its_tree; do
     run $test $test
 done
+run_copies
 finish
