@@ -4,164 +4,113 @@
 #include "directory.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define DESCRIPTORS "/proc/self/fd/"
 #define CREATE_TRIES 1000
-#define AS_PATH (O_PATH | O_NOFOLLOW | O_CLOEXEC)
-
-/* ---- Where a descriptor is ---- */
-
-/* It leads to the descriptor's own file, even if that is a symbolic link. */
-struct link {
-    char path[32];
-};
-
-static struct link link_of(int fd)
-{
-    struct link link;
-    (void)snprintf(link.path, sizeof link.path, DESCRIPTORS "%d", fd);
-    return link;
-}
-
-int vbl_9p_reopen(const vbl_9p_directory *directory, int fd, int flags)
-{
-    return vbl_9p_result(openat(directory->descriptors, link_of(fd).path + strlen(DESCRIPTORS),
-                                flags | O_CLOEXEC | O_NOCTTY));
-}
-
-/* The kernel builds this under its rename lock, so it is the truth of one moment. */
-static int path_of(const vbl_9p_directory *directory, int fd, char *path)
-{
-    ssize_t length =
-        readlinkat(directory->descriptors, link_of(fd).path + strlen(DESCRIPTORS), path, PATH_MAX);
-    if (length < 0 || length == PATH_MAX)
-        return length < 0 ? vbl_9p_failure() : -ENAMETOOLONG;
-    path[length] = 0;
-    return 0;
-}
-
-/* What follows `top` in `path`, or NULL if it is not below that. */
-static const char *below(const char *top, const char *path)
-{
-    size_t length = strlen(top);
-    while (length && top[length - 1] == '/')
-        length--;
-    if (strncmp(path, top, length) != 0 || (path[length] && path[length] != '/'))
-        return NULL;
-    return path + length + strspn(path + length, "/");
-}
-
-/* Its path from the root. */
-static int locate(const vbl_9p_directory *directory, int fd, char *path)
-{
-    char root[PATH_MAX];
-    int code = path_of(directory, directory->root, root);
-    if (code || (code = path_of(directory, fd, path)))
-        return code;
-    const char *rest = below(root, path);
-    if (!rest)
-        return -ESTALE;
-    memmove(path, rest, strlen(rest) + 1);
-    return 0;
-}
-
-static bool is_root(const vbl_9p_directory *directory, const struct file *file)
-{
-    return file->inode == directory->inode && file->device == directory->device;
-}
-
-static int check_inside(const vbl_9p_directory *directory, const struct file *file)
-{
-    char path[PATH_MAX];
-    return is_root(directory, file) ? 0 : locate(directory, file->path, path);
-}
-
-/* An open file stays its opener's, as on a local disk. */
-static int check_usable(const vbl_9p_directory *directory, const struct file *file)
-{
-    return file->opened >= 0 && S_ISREG(file->type) ? 0 : check_inside(directory, file);
-}
 
 /* ---- Files ---- */
 
-static struct vbl_9p_qid qid_of(const vbl_9p_directory *directory, const struct stat *status)
+/* An open file stays its opener's, as on a local disk. Linux sends fchmod(2) and the like on the
+ * name's fid, so they go to the old file if the name is gone. */
+static int check_usable(const vbl_9p_directory *directory, struct file *file)
+{
+    int code = file->opened >= 0 && S_ISREG(file->type) ? 0 : vbl_9p_follow(directory, file);
+    return code == -ENOENT || code == -ESTALE ? vbl_9p_check_inside(directory, file) : code;
+}
+
+/* `file` is NULL if there is no fid for it. */
+static struct vbl_9p_qid qid_of(const vbl_9p_directory *directory, const struct file *file,
+                                const struct stat *status)
 {
     uint64_t other = (status->st_dev ^ directory->device) * 0x9e3779b97f4a7c15U;
-    uint64_t changed = (uint64_t)status->st_mtim.tv_sec * 1000 * MS +
-                       (uint64_t)status->st_mtim.tv_nsec + ((uint64_t)status->st_size << 8);
     return (struct vbl_9p_qid){
         .type = S_ISDIR(status->st_mode)   ? VBL_9P_QID_DIRECTORY
                 : S_ISLNK(status->st_mode) ? VBL_9P_QID_SYMLINK
                                            : VBL_9P_QID_FILE,
-        .version = MAX((uint32_t)changed, 1),
+        .version = vbl_9p_version(file, status),
         .path = status->st_ino ^ (other >> 48 << 48), /* an export may span file systems */
     };
 }
 
-/* Takes the result of a call that opens. */
-static int wrap(const vbl_9p_directory *directory, int fd, void **handle, struct vbl_9p_qid *qid)
+static int release(struct vbl_9p_call *call, void *handle)
+{
+    struct file *file = handle;
+    vbl_9p_directory_unlock(file);
+    vbl_9p_file_unset(file);
+    vbl_9p_directory_client_put(call->tree, file->client);
+    int code = file->opened < 0 ? 0 : vbl_9p_result(close(file->opened));
+    if (file->path != file->opened)
+        close(file->path);
+    free(file);
+    return code;
+}
+
+/* Takes a descriptor or a negative errno, for the file that is one `step` from the name `from`. */
+static int wrap(struct vbl_9p_call *call, struct client *client, struct name *from,
+                const char *step, int fd, void **handle, struct vbl_9p_qid *qid)
 {
     struct stat status = {0};
-    int code = vbl_9p_result(fd < 0 ? fd : fstat(fd, &status));
+    int code = fd < 0 ? fd : vbl_9p_result(fstat(fd, &status));
     struct file *file = code ? NULL : malloc(sizeof *file);
     if (!file) {
         if (fd >= 0)
             close(fd);
         return code ? code : -ENOMEM;
     }
-    *file = (struct file){.path = fd,
-                          .opened = -1,
-                          .type = status.st_mode & S_IFMT,
-                          .device = status.st_dev,
-                          .inode = status.st_ino};
-    *qid = qid_of(directory, &status);
+    *file =
+        (struct file){.client = client, .path = fd, .opened = -1, .type = status.st_mode & S_IFMT};
+    vbl_9p_directory_client_share(call->tree, client);
+    if ((code = vbl_9p_name_get(client, from, step, &file->name)) ||
+        (code = vbl_9p_file_set(file, &status, NULL, -1))) {
+        release(call, file);
+        return code;
+    }
+    *qid = qid_of(call->tree, file, &status);
     *handle = file;
     return 0;
 }
 
-static int release(struct vbl_9p_call *call, void *handle)
+/* What is found through an open file must not lead to another that has taken its name. */
+static struct name *name_to_pass_on(const vbl_9p_directory *directory, const struct file *file)
 {
-    struct file *file = handle;
-    vbl_9p_directory_unlock(call, file);
-    if (file->path != file->opened)
-        close(file->path);
-    int code = file->opened < 0 ? 0 : vbl_9p_result(close(file->opened));
-    free(file);
-    return code;
+    bool passes = file->opened < 0 || (S_ISDIR(file->type) && vbl_9p_has_its_name(directory, file));
+    return passes ? file->name : NULL;
 }
 
 static int walk(struct vbl_9p_call *call, void *from, const char *name, void **handle,
                 struct vbl_9p_qid *qid)
 {
     const vbl_9p_directory *directory = call->tree;
-    const struct file *file = from;
+    struct file *file = from;
+    struct name *its_name = name_to_pass_on(directory, file);
     bool climbs = name && strcmp(name, "..") == 0;
-    if (!name || (climbs && is_root(directory, file))) {
-        /* A copy of an open descriptor would keep the file open. */
-        int fd = file->path == file->opened ? open(link_of(file->path).path, O_PATH | O_CLOEXEC)
-                                            : fcntl(file->path, F_DUPFD_CLOEXEC, 0);
-        return wrap(directory, fd, handle, qid);
-    }
-    int code = check_inside(directory, file);
-    if (code || (code = wrap(directory, openat(file->path, name, AS_PATH), handle, qid)))
+    int code = vbl_9p_follow(directory, file);
+    if (code && name) /* A clone keeps the name, so its own use will say what is wrong. */
         return code;
+    if (!name || (climbs && vbl_9p_is_root(directory, file))) {
+        /* A copy of an open descriptor would keep the file open. */
+        int fd = file->opened >= 0 ? vbl_9p_reopen(directory, file->path, O_PATH)
+                                   : vbl_9p_result(fcntl(file->path, F_DUPFD_CLOEXEC, 0));
+        return wrap(call, file->client, its_name, NULL, fd, handle, qid);
+    }
+    code = wrap(call, file->client, its_name, name, vbl_9p_step(file->path, name), handle, qid);
     /* It may have been moved since the first look. */
-    if (climbs && (code = check_inside(directory, *handle)))
+    if (!code && climbs && (code = vbl_9p_check_inside(directory, *handle)))
         release(call, *handle);
     return code;
 }
 
 /* Walks from the root, and cuts `path` up. */
-static int descend(struct vbl_9p_call *call, char *path, void **handle, struct vbl_9p_qid *qid)
+static int descend(struct vbl_9p_call *call, struct client *client, char *path, void **handle,
+                   struct vbl_9p_qid *qid)
 {
     const vbl_9p_directory *directory = call->tree;
-    int code = wrap(directory, fcntl(directory->root, F_DUPFD_CLOEXEC, 0), handle, qid);
+    int fd = vbl_9p_result(fcntl(directory->root, F_DUPFD_CLOEXEC, 0));
+    int code = wrap(call, client, &client->root, NULL, fd, handle, qid);
     for (char *name, *rest; !code && (name = strtok_r(path, "/", &rest)); path = NULL) {
         void *from = *handle;
         code = walk(call, from, name, handle, qid);
@@ -172,25 +121,33 @@ static int descend(struct vbl_9p_call *call, char *path, void **handle, struct v
 
 static int attach(struct vbl_9p_call *call, const char *name, void **handle, struct vbl_9p_qid *qid)
 {
-    const vbl_9p_directory *directory = call->tree;
+    vbl_9p_directory *directory = call->tree;
     const char *rest = name[strspn(name, "/")] ? NULL : "";
     for (size_t i = 0; i < COUNT(directory->names) && !rest; i++)
-        rest = below(directory->names[i], name);
+        rest = vbl_9p_below(directory->names[i], name);
     char path[PATH_MAX];
     if (!rest || strlen(rest) >= sizeof path)
         return -ENOENT;
-    return descend(call, memcpy(path, rest, strlen(rest) + 1), handle, qid);
+    struct client *client = vbl_9p_directory_client_get(directory, call->client);
+    if (!client)
+        return -ENOMEM;
+    int code = descend(call, client, memcpy(path, rest, strlen(rest) + 1), handle, qid);
+    vbl_9p_directory_client_put(directory, client);
+    return code;
 }
 
 static int getattr(struct vbl_9p_call *call, void *handle, struct vbl_9p_attr *attr)
 {
-    const struct file *file = handle;
+    struct file *file = handle;
     struct stat s;
+    /* Linux sends fstat(2) on the name's fid too, so this must work when the name is gone. */
+    if (file->opened < 0)
+        (void)vbl_9p_follow(call->tree, file);
     if (fstat(file->path, &s))
         return vbl_9p_failure();
     *attr = (struct vbl_9p_attr){
         .valid = VBL_9P_GET_BASIC,
-        .qid = qid_of(call->tree, &s),
+        .qid = qid_of(call->tree, file, &s),
         .mode = s.st_mode,
         .uid = s.st_uid,
         .gid = s.st_gid,
@@ -206,24 +163,41 @@ static int getattr(struct vbl_9p_call *call, void *handle, struct vbl_9p_attr *a
     return 0;
 }
 
+static int open_by_name(struct vbl_9p_call *call, struct file *file, int flags)
+{
+    int code = vbl_9p_follow(call->tree, file);
+    /* While a name is in use, Linux takes it to exist, and sends an open in place of a create. */
+    bool creates =
+        call->size >= sizeof *call && (call->open_flags & VBL_9P_O_CREAT) && !call->read_only;
+    for (int tries = CREATE_TRIES; code == -ENOENT && creates && tries; tries--) {
+        int fd = vbl_9p_create_again(call->tree, file, flags);
+        if (fd != -EEXIST)
+            return fd;
+        code = vbl_9p_follow(call->tree, file);
+    }
+    return code ? code : vbl_9p_reopen(call->tree, file->path, flags);
+}
+
 static int open_file(struct vbl_9p_call *call, void *handle, int flags, struct vbl_9p_qid *qid)
 {
     struct file *file = handle;
     /* A device or a pipe is for the client's kernel to open. Here it would lead outside. */
     if (!S_ISREG(file->type) && !S_ISDIR(file->type))
         return S_ISLNK(file->type) ? -ELOOP : -EACCES;
-    int code = check_inside(call->tree, file);
-    int fd = code ? code : vbl_9p_reopen(call->tree, file->path, flags);
+    int fd = open_by_name(call, file, flags);
     if (fd < 0)
         return fd;
     struct stat status;
-    if ((code = vbl_9p_result(fstat(fd, &status)))) {
+    int code = vbl_9p_result(fstat(fd, &status));
+    if (!code && !vbl_9p_is_file(file, &status))
+        code = vbl_9p_file_set(file, &status, NULL, fd);
+    if (code) {
         close(fd);
         return code;
     }
     file->opened = fd;
     file->access = flags & O_ACCMODE;
-    *qid = qid_of(call->tree, &status);
+    *qid = qid_of(call->tree, file, &status);
     return 0;
 }
 
@@ -243,8 +217,8 @@ static int open_existing(struct vbl_9p_call *call, void *parent, const char *nam
 static int create(struct vbl_9p_call *call, void *parent, const char *name, int flags,
                   uint32_t mode, void **handle, struct vbl_9p_qid *qid)
 {
-    const struct file *in = parent;
-    int code = check_inside(call->tree, in), fd, tries = CREATE_TRIES;
+    struct file *in = parent;
+    int code = vbl_9p_follow(call->tree, in), fd, tries = CREATE_TRIES;
     if (code)
         return code;
     while ((fd = openat(in->path, name, flags | O_CREAT | O_EXCL | O_CLOEXEC, mode)) < 0 &&
@@ -253,7 +227,7 @@ static int create(struct vbl_9p_call *call, void *parent, const char *name, int 
         if (code != -ENOENT || !--tries) /* someone has removed it in between */
             return code;
     }
-    if ((code = wrap(call->tree, fd, handle, qid)))
+    if ((code = wrap(call, in->client, in->name, name, vbl_9p_result(fd), handle, qid)))
         return code;
     struct file *file = *handle;
     file->opened = file->path;
@@ -285,11 +259,11 @@ static int sync_file(struct vbl_9p_call *call, void *handle, bool data_only)
 static bool list_entry(const vbl_9p_directory *directory, const struct file *file,
                        const struct dirent64 *entry, vbl_9p_listing *listing)
 {
-    bool above = is_root(directory, file) && strcmp(entry->d_name, "..") == 0;
+    bool above = vbl_9p_is_root(directory, file) && strcmp(entry->d_name, "..") == 0;
     struct stat status = {.st_dev = file->device,
                           .st_ino = above ? file->inode : entry->d_ino,
                           .st_mode = (mode_t)DTTOIF(entry->d_type)};
-    return vbl_9p_listing_add(listing, &(struct vbl_9p_entry){qid_of(directory, &status),
+    return vbl_9p_listing_add(listing, &(struct vbl_9p_entry){qid_of(directory, NULL, &status),
                                                               (uint64_t)entry->d_off, entry->d_type,
                                                               entry->d_name});
 }
@@ -300,7 +274,7 @@ static int read_directory(struct vbl_9p_call *call, void *handle, uint64_t offse
 {
     const struct file *file = handle;
     _Alignas(struct dirent64) char entries[8 * KIB];
-    int code = check_inside(call->tree, file);
+    int code = vbl_9p_check_inside(call->tree, file);
     if (code || lseek(file->opened, (off_t)offset, SEEK_SET) < 0)
         return code ? code : vbl_9p_failure();
     ssize_t size;
@@ -339,10 +313,11 @@ static int set_times(const char *path, const struct vbl_9p_attr *attr)
 
 static int setattr(struct vbl_9p_call *call, void *handle, const struct vbl_9p_attr *attr)
 {
-    const struct file *file = handle;
-    struct link link = link_of(file->path);
+    struct file *file = handle;
+    struct link link = vbl_9p_link_of(file->path);
     uint64_t valid = attr->valid;
-    int code = check_usable(call->tree, file);
+    bool by_name = file->opened < 0 && (valid & VBL_9P_SET_SIZE); /* unlike ftruncate(2) */
+    int code = by_name ? vbl_9p_follow(call->tree, file) : check_usable(call->tree, file);
     if (!code && ((valid & (VBL_9P_SET_UID | VBL_9P_SET_GID)) || valid == VBL_9P_SET_CTIME))
         code = vbl_9p_result(fchownat(file->path, "", valid & VBL_9P_SET_UID ? attr->uid : -1U,
                                       valid & VBL_9P_SET_GID ? attr->gid : -1U, AT_EMPTY_PATH));
@@ -378,16 +353,18 @@ static int statfs_file(struct vbl_9p_call *call, void *handle, struct vbl_9p_sta
 
 static ssize_t read_link(struct vbl_9p_call *call, void *handle, char *to, size_t size)
 {
-    (void)call;
-    const struct file *file = handle;
-    return S_ISLNK(file->type) ? vbl_9p_result(readlinkat(file->path, "", to, size)) : -EINVAL;
+    struct file *file = handle;
+    if (!S_ISLNK(file->type))
+        return -EINVAL;
+    (void)vbl_9p_follow(call->tree, file);
+    return vbl_9p_result(readlinkat(file->path, "", to, size));
 }
 
 static ssize_t get_xattr(struct vbl_9p_call *call, void *handle, const char *name, void *to,
                          size_t size)
 {
-    const struct file *file = handle;
-    struct link link = link_of(file->path);
+    struct file *file = handle;
+    struct link link = vbl_9p_link_of(file->path);
     int code = check_usable(call->tree, file);
     return code ? code
                 : vbl_9p_result(*name ? getxattr(link.path, name, to, size)
@@ -397,8 +374,8 @@ static ssize_t get_xattr(struct vbl_9p_call *call, void *handle, const char *nam
 static int set_xattr(struct vbl_9p_call *call, void *handle, const char *name, const void *value,
                      size_t size, int flags)
 {
-    const struct file *file = handle;
-    struct link link = link_of(file->path);
+    struct file *file = handle;
+    struct link link = vbl_9p_link_of(file->path);
     int code = check_usable(call->tree, file);
     return code ? code
                 : vbl_9p_result(value ? setxattr(link.path, name, value, size, flags)
@@ -410,7 +387,7 @@ static int set_xattr(struct vbl_9p_call *call, void *handle, const char *name, c
 static int make(struct vbl_9p_call *call, void *parent, const char *name,
                 const struct vbl_9p_node *what, struct vbl_9p_qid *qid)
 {
-    int fd = ((struct file *)parent)->path, code = check_inside(call->tree, parent);
+    int fd = ((struct file *)parent)->path, code = vbl_9p_follow(call->tree, parent);
     if (code)
         return code;
     struct stat status;
@@ -420,18 +397,18 @@ static int make(struct vbl_9p_call *call, void *parent, const char *name,
              : mknodat(fd, name, what->mode, makedev(what->major, what->minor))) ||
         fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW))
         return vbl_9p_failure();
-    *qid = qid_of(call->tree, &status);
+    *qid = qid_of(call->tree, NULL, &status);
     return 0;
 }
 
 static int link_file(struct vbl_9p_call *call, void *handle, void *parent, const char *name)
 {
-    const struct file *file = handle, *in = parent;
-    int code = check_inside(call->tree, file);
-    if (code || (code = check_inside(call->tree, in)))
+    struct file *file = handle, *in = parent;
+    int code = vbl_9p_follow(call->tree, file);
+    if (code || (code = vbl_9p_follow(call->tree, in)))
         return code;
     return vbl_9p_result(
-        linkat(AT_FDCWD, link_of(file->path).path, in->path, name, AT_SYMLINK_FOLLOW));
+        linkat(AT_FDCWD, vbl_9p_link_of(file->path).path, in->path, name, AT_SYMLINK_FOLLOW));
 }
 
 /* A directory and a name in it. */
@@ -443,15 +420,17 @@ struct place {
 };
 
 /* With no name, finds the one that the file has now. */
-static int find_place(struct vbl_9p_call *call, const struct file *from, const char *name,
+static int find_place(struct vbl_9p_call *call, struct file *from, const char *name,
                       struct place *place)
 {
     place->in = from;
     place->name = name;
     place->own = NULL;
-    if (name)
-        return check_inside(call->tree, from);
-    int code = is_root(call->tree, from) ? -EBUSY : locate(call->tree, from->path, place->path);
+    int code = vbl_9p_follow(call->tree, from);
+    if (code || name)
+        return code;
+    code = vbl_9p_is_root(call->tree, from) ? -EBUSY
+                                            : vbl_9p_locate(call->tree, from->path, place->path);
     if (code)
         return code;
     char *slash = strrchr(place->path, '/'), nothing[1] = "";
@@ -459,37 +438,46 @@ static int find_place(struct vbl_9p_call *call, const struct file *from, const c
     if (slash)
         *slash = 0;
     void *parent;
-    if ((code = descend(call, slash ? place->path : nothing, &parent, &(struct vbl_9p_qid){0})))
+    if ((code = descend(call, from->client, slash ? place->path : nothing, &parent,
+                        &(struct vbl_9p_qid){0})))
         return code;
     place->in = place->own = parent;
     struct stat status;
     if (fstatat(place->in->path, place->name, &status, AT_SYMLINK_NOFOLLOW))
         return vbl_9p_failure();
-    return status.st_ino == from->inode && status.st_dev == from->device ? 0 : -ENOENT;
+    return vbl_9p_is_file(from, &status) ? 0 : -ENOENT;
+}
+
+/* A NULL `to` removes, with the `flags` of unlinkat(2). */
+static int change_name(struct vbl_9p_call *call, struct file *from, const char *name,
+                       struct file *to, const char *new_name, int flags)
+{
+    struct place place;
+    struct name *old = NULL, *new = NULL;
+    int code = find_place(call, from, name, &place);
+    if (!code && to && !(code = vbl_9p_follow(call->tree, to)))
+        code = vbl_9p_name_begin(from->client, name_to_pass_on(call->tree, to), new_name, &new);
+    if (!code)
+        code = vbl_9p_name_begin(from->client, name_to_pass_on(call->tree, place.in), place.name,
+                                 &old);
+    if (!code)
+        code = vbl_9p_result(to ? renameat(place.in->path, place.name, to->path, new_name)
+                                : unlinkat(place.in->path, place.name, flags));
+    vbl_9p_name_end(from->client, old, new, !code);
+    if (place.own)
+        release(call, place.own);
+    return code;
 }
 
 static int rename_file(struct vbl_9p_call *call, void *from, const char *name, void *parent,
                        const char *new_name)
 {
-    const struct file *to = parent;
-    struct place place;
-    int code = find_place(call, from, name, &place);
-    if (!code && !(code = check_inside(call->tree, to)))
-        code = vbl_9p_result(renameat(place.in->path, place.name, to->path, new_name));
-    if (place.own)
-        release(call, place.own);
-    return code;
+    return change_name(call, from, name, parent, new_name, 0);
 }
 
 static int remove_file(struct vbl_9p_call *call, void *from, const char *name, bool is_directory)
 {
-    struct place place;
-    int code = find_place(call, from, name, &place);
-    if (!code)
-        code = vbl_9p_result(unlinkat(place.in->path, place.name, is_directory ? AT_REMOVEDIR : 0));
-    if (place.own)
-        release(call, place.own);
-    return code;
+    return change_name(call, from, name, NULL, NULL, is_directory ? AT_REMOVEDIR : 0);
 }
 
 /* ---- The tree ---- */
@@ -528,8 +516,7 @@ int vbl_9p_directory_open(vbl_9p_directory **directory, const char *path)
     if (!made)
         return NO_MEMORY();
     made->descriptors = -1;
-    for (size_t i = 0; i < COUNT(made->owners); i++)
-        pthread_mutex_init(&made->owners[i].lock, NULL);
+    pthread_mutex_init(&made->lock, NULL);
     int code = open_root(made, path);
     if (code)
         vbl_9p_directory_close(made);
@@ -546,8 +533,7 @@ void vbl_9p_directory_close(vbl_9p_directory *directory)
         close(directory->root);
     if (directory->descriptors >= 0)
         close(directory->descriptors);
-    for (size_t i = 0; i < COUNT(directory->owners); i++)
-        pthread_mutex_destroy(&directory->owners[i].lock);
+    pthread_mutex_destroy(&directory->lock);
     free(directory->names[0]);
     free(directory->names[1]);
     free(directory);

@@ -1,136 +1,218 @@
-/* Byte-range locks. Each owner of locks on a file has an open file description of its own, so the
- * kernel keeps the ranges, and they conflict with local programs' too. An owner may come through
- * several fids, and lasts until it unlocks everything or the last of them goes. */
-#include <fcntl.h>
+/* Byte-range locks. Each owner of locks on a file has an open file description of its own, so its
+ * locks conflict with other owners' and with local programs'. An owner may come through several
+ * fids, and lasts until it has no lock left or the last of them goes. */
 #include <stdio.h>
 #include <unistd.h>
 
 #include "directory.h"
 
-#define HOLDS_MAX 1024 /* for each client */
+/* For each client. */
+#define HOLDS_MAX 1024
+#define RANGES_MAX 16384
+
+#define ENDLESS ((uint64_t)INT64_MAX + 1)
+
+struct range {
+    uint64_t start, end;
+    uint8_t type;
+};
+
+/* In order. The kernel has them too, but does not say which description holds what. */
+struct ranges {
+    struct range *at;
+    size_t count;
+};
 
 struct owner {
     LIST_ENTRY(owner) node;
-    uint64_t client;
-    dev_t device;
-    ino_t inode;
+    const struct known_inode *inode;
     uint32_t process;
     char host[256];
-    int fd, holds;
+    int fd;
+    struct ranges ranges;
+    LIST_HEAD(, hold) holds;
 };
 
 /* A fid's share in an owner. */
 struct hold {
-    struct hold *next;
+    LIST_ENTRY(hold) of_file, of_owner;
     struct owner *owner;
 };
 
 static const short types[] = {
     [VBL_9P_READ_LOCK] = F_RDLCK, [VBL_9P_WRITE_LOCK] = F_WRLCK, [VBL_9P_UNLOCK] = F_UNLCK};
 
-static struct flock range_of(const struct vbl_9p_lock *lock)
+/* ---- Ranges ---- */
+
+static struct range range_of(const struct vbl_9p_lock *lock)
 {
-    bool endless = lock->length > (uint64_t)INT64_MAX - lock->start;
-    return (struct flock){.l_type = types[lock->type],
-                          .l_start = (off_t)lock->start,
-                          .l_len = endless ? 0 : (off_t)lock->length};
+    bool endless = !lock->length || lock->length > ENDLESS - lock->start;
+    return (struct range){lock->start, endless ? ENDLESS : lock->start + lock->length, lock->type};
 }
 
-static struct owners *owners_of(const struct vbl_9p_call *call)
+static struct flock flock_of(struct range range)
 {
-    vbl_9p_directory *directory = call->tree;
-    return &directory->owners[call->client % COUNT(directory->owners)];
+    return (struct flock){.l_type = types[range.type],
+                          .l_start = (off_t)range.start,
+                          .l_len = range.end == ENDLESS ? 0 : (off_t)(range.end - range.start)};
 }
 
-/* Also counts the client's holds. */
-static struct owner *find_owner(const struct vbl_9p_call *call, const struct file *file,
-                                const struct vbl_9p_lock *lock, int *holds)
+static int apply(int fd, struct range range)
 {
-    struct owner *found = NULL;
-    *holds = 0;
-    for (struct owner *owner = LIST_FIRST(&owners_of(call)->list); owner;
-         owner = LIST_NEXT(owner, node)) {
-        if (owner->client != call->client)
-            continue;
-        *holds += owner->holds;
-        if (owner->inode == file->inode && owner->device == file->device &&
-            owner->process == lock->process &&
-            strncmp(owner->host, lock->host, sizeof owner->host - 1) == 0)
-            found = owner;
-    }
-    return found;
+    struct flock flock = flock_of(range);
+    int code = vbl_9p_result(fcntl(fd, F_OFD_SETLK, &flock));
+    return code == -EACCES ? -EAGAIN : code;
 }
 
-static struct owner *add_owner(const struct vbl_9p_call *call, const struct file *file,
-                               const struct vbl_9p_lock *lock)
+static void append(struct ranges *ranges, struct range range)
+{
+    struct range *last = ranges->count ? &ranges->at[ranges->count - 1] : NULL;
+    if (range.start >= range.end || range.type == VBL_9P_UNLOCK)
+        return;
+    if (last && last->end == range.start && last->type == range.type)
+        last->end = range.end;
+    else
+        ranges->at[ranges->count++] = range;
+}
+
+/* What `old` becomes when `change` is applied. `at` is NULL if there is no memory. */
+static struct ranges changed(struct ranges old, struct range change)
+{
+    struct ranges new = {malloc((old.count + 2) * sizeof *new.at), 0};
+    if (!new.at)
+        return new;
+    for (size_t i = 0; i < old.count; i++)
+        append(&new,
+               (struct range){old.at[i].start, MIN(old.at[i].end, change.start), old.at[i].type});
+    append(&new, change);
+    for (size_t i = 0; i < old.count; i++)
+        append(&new,
+               (struct range){MAX(old.at[i].start, change.end), old.at[i].end, old.at[i].type});
+    return new;
+}
+
+/* ---- Owners ---- */
+
+static struct owner *find_owner(const struct file *file, const struct vbl_9p_lock *lock)
+{
+    struct owner *owner = LIST_FIRST(&file->client->owners);
+    while (owner && (owner->inode != file->known || owner->process != lock->process ||
+                     strncmp(owner->host, lock->host, sizeof owner->host - 1) != 0))
+        owner = LIST_NEXT(owner, node);
+    return owner;
+}
+
+static struct owner *add_owner(const struct file *file, const struct vbl_9p_lock *lock)
 {
     struct owner *owner = malloc(sizeof *owner);
     if (!owner)
         return NULL;
-    /* For both kinds of lock if possible, since the owner's next fid may be open for the other. The
-     * last resort is for a file whose mode no longer lets it be opened. */
-    int fd = call->read_only ? -1 : vbl_9p_reopen(call->tree, file->opened, O_RDWR | O_NONBLOCK);
-    if (fd < 0)
-        fd = vbl_9p_reopen(call->tree, file->opened, file->access | O_NONBLOCK);
-    if (fd == -EACCES)
-        fd = fcntl(file->opened, F_DUPFD_CLOEXEC, 0);
-    if (fd < 0) {
-        free(owner);
-        return NULL;
-    }
-    *owner = (struct owner){.client = call->client,
-                            .device = file->device,
-                            .inode = file->inode,
-                            .process = lock->process,
-                            .fd = fd};
+    *owner = (struct owner){.inode = file->known, .process = lock->process, .fd = -1};
     (void)snprintf(owner->host, sizeof owner->host, "%s", lock->host);
-    LIST_INSERT_HEAD(&owners_of(call)->list, owner, node);
+    LIST_INSERT_HEAD(&file->client->owners, owner, node);
     return owner;
 }
 
-static struct hold **find_hold(struct file *file, const struct owner *owner)
+/* It unlocks first, because the description may be a fid's too. */
+static void close_description(const struct owner *owner)
 {
-    struct hold **at = &file->holds;
-    while (*at && (*at)->owner != owner)
-        at = &(*at)->next;
-    return at;
+    for (size_t i = 0; i < owner->ranges.count; i++) {
+        struct range range = owner->ranges.at[i];
+        range.type = VBL_9P_UNLOCK;
+        apply(owner->fd, range);
+    }
+    if (owner->fd >= 0)
+        close(owner->fd);
 }
 
-static void drop_hold(struct hold **at)
+static bool add_hold(struct file *file, struct owner *owner)
 {
-    struct hold *hold = *at;
-    *at = hold->next;
-    if (!--hold->owner->holds) {
-        LIST_REMOVE(hold->owner, node);
-        close(hold->owner->fd);
-        free(hold->owner);
-    }
+    struct hold *hold = LIST_FIRST(&file->holds);
+    while (hold && hold->owner != owner)
+        hold = LIST_NEXT(hold, of_file);
+    if (hold || file->client->holds >= HOLDS_MAX || !(hold = malloc(sizeof *hold)))
+        return hold;
+    hold->owner = owner;
+    LIST_INSERT_HEAD(&file->holds, hold, of_file);
+    LIST_INSERT_HEAD(&owner->holds, hold, of_owner);
+    file->has_locked = true;
+    file->client->holds++;
+    return true;
+}
+
+static void drop_hold(struct client *client, struct hold *hold)
+{
+    LIST_REMOVE(hold, of_file);
+    LIST_REMOVE(hold, of_owner);
+    client->holds--;
     free(hold);
+}
+
+static void drop_owner(struct client *client, struct owner *owner)
+{
+    for (struct hold *hold = LIST_FIRST(&owner->holds), *next; hold; hold = next) {
+        next = LIST_NEXT(hold, of_owner);
+        drop_hold(client, hold);
+    }
+    LIST_REMOVE(owner, node);
+    client->ranges -= owner->ranges.count;
+    close_description(owner);
+    free(owner->ranges.at);
+    free(owner);
+}
+
+/* A file that is open for writing cannot be run, so an owner opens it that way only for its first
+ * write lock. Its read locks go along, which nobody can come between since they are shared. */
+static int prepare(const struct vbl_9p_call *call, const struct file *file, struct owner *owner,
+                   bool writes)
+{
+    if (owner->fd >= 0 && (!writes || (fcntl(owner->fd, F_GETFL) & O_ACCMODE) != O_RDONLY))
+        return 0;
+    int fd = vbl_9p_reopen(call->tree, file->opened, (writes ? O_RDWR : O_RDONLY) | O_NONBLOCK);
+    if (fd < 0)
+        fd = vbl_9p_reopen(call->tree, file->opened, file->access | O_NONBLOCK);
+    /* The last resort is for a file whose mode no longer lets it be opened. */
+    if (fd == -EACCES)
+        fd = fcntl(file->opened, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return -ENOLCK;
+    int code = writes && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY ? -EBADF : 0;
+    for (size_t i = 0; i < owner->ranges.count && !code; i++)
+        code = apply(fd, owner->ranges.at[i]);
+    if (code) {
+        close(fd);
+        return code;
+    }
+    close_description(owner);
+    owner->fd = fd;
+    return 0;
 }
 
 static int set_lock(const struct vbl_9p_call *call, struct file *file,
                     const struct vbl_9p_lock *lock)
 {
-    int holds;
-    struct owner *owner = find_owner(call, file, lock, &holds);
-    struct hold **at = find_hold(file, owner);
-    struct flock range = range_of(lock);
-    bool unlocks = lock->type == VBL_9P_UNLOCK, fresh = !*at && !unlocks;
-    if (fresh) {
-        struct hold *hold = holds < HOLDS_MAX ? malloc(sizeof *hold) : NULL;
-        if (!hold || (!owner && !(owner = add_owner(call, file, lock)))) {
-            free(hold);
-            return -ENOLCK;
-        }
-        *hold = (struct hold){.owner = owner};
-        *at = hold;
-        owner->holds++;
+    struct client *client = file->client;
+    struct owner *owner = find_owner(file, lock);
+    bool unlocks = lock->type == VBL_9P_UNLOCK;
+    if (!owner && (unlocks || !(owner = add_owner(file, lock))))
+        return unlocks ? 0 : -ENOLCK;
+    struct ranges ranges = changed(owner->ranges, range_of(lock));
+    size_t total = client->ranges - owner->ranges.count + ranges.count;
+    int code = ranges.at && total <= RANGES_MAX && (unlocks || add_hold(file, owner)) ? 0 : -ENOLCK;
+    if (code || (code = prepare(call, file, owner, lock->type == VBL_9P_WRITE_LOCK)) ||
+        (code = apply(owner->fd, range_of(lock)))) {
+        free(ranges.at);
+    } else {
+        free(owner->ranges.at);
+        owner->ranges = ranges;
+        client->ranges = total;
     }
-    int code = owner ? vbl_9p_result(fcntl(owner->fd, F_OFD_SETLK, &range)) : 0;
-    if (owner && *at && (code ? fresh : unlocks && !range.l_start && !range.l_len))
-        drop_hold(at);
-    return code == -EACCES ? -EAGAIN : code;
+    if (!owner->ranges.count)
+        drop_owner(client, owner);
+    return code;
 }
+
+/* ---- Operations ---- */
 
 int vbl_9p_directory_lock(struct vbl_9p_call *call, void *handle, const struct vbl_9p_lock *lock)
 {
@@ -139,24 +221,24 @@ int vbl_9p_directory_lock(struct vbl_9p_call *call, void *handle, const struct v
      * let its clients shut others out, though. */
     if (lock->type == VBL_9P_WRITE_LOCK && call->read_only)
         return -EROFS;
-    pthread_mutex_lock(&owners_of(call)->lock);
+    pthread_mutex_lock(&file->client->locking);
     int code = set_lock(call, file, lock);
-    pthread_mutex_unlock(&owners_of(call)->lock);
+    pthread_mutex_unlock(&file->client->locking);
     return code;
 }
 
 int vbl_9p_directory_getlock(struct vbl_9p_call *call, void *handle, struct vbl_9p_lock *lock)
 {
+    (void)call;
     const struct file *file = handle;
-    struct flock range = range_of(lock);
+    struct flock range = flock_of(range_of(lock));
     /* Linux asks with this type whatever its program asked about, so any lock is in the way. */
     if (range.l_type == F_UNLCK)
         range.l_type = F_WRLCK;
-    int holds;
-    pthread_mutex_lock(&owners_of(call)->lock);
-    const struct owner *owner = find_owner(call, file, lock, &holds);
+    pthread_mutex_lock(&file->client->locking);
+    const struct owner *owner = find_owner(file, lock);
     int code = vbl_9p_result(fcntl(owner ? owner->fd : file->opened, F_OFD_GETLK, &range));
-    pthread_mutex_unlock(&owners_of(call)->lock);
+    pthread_mutex_unlock(&file->client->locking);
     if (range.l_type == F_UNLCK)
         lock->type = VBL_9P_UNLOCK;
     else
@@ -167,12 +249,17 @@ int vbl_9p_directory_getlock(struct vbl_9p_call *call, void *handle, struct vbl_
     return code;
 }
 
-void vbl_9p_directory_unlock(const struct vbl_9p_call *call, struct file *file)
+void vbl_9p_directory_unlock(struct file *file)
 {
-    if (!file->holds)
+    if (!file->has_locked)
         return;
-    pthread_mutex_lock(&owners_of(call)->lock);
-    while (file->holds)
-        drop_hold(&file->holds);
-    pthread_mutex_unlock(&owners_of(call)->lock);
+    pthread_mutex_lock(&file->client->locking);
+    for (struct hold *hold = LIST_FIRST(&file->holds), *next; hold; hold = next) {
+        struct owner *owner = hold->owner;
+        next = LIST_NEXT(hold, of_file);
+        drop_hold(file->client, hold);
+        if (LIST_EMPTY(&owner->holds))
+            drop_owner(file->client, owner);
+    }
+    pthread_mutex_unlock(&file->client->locking);
 }

@@ -176,6 +176,7 @@ static int open_fid(struct request *request)
         return -EBADF;
     if (request->call.read_only && (flags & (O_ACCMODE | O_TRUNC)))
         return -EROFS;
+    request->call.open_flags = request->in.flags;
     int code;
     if (TREE(request)->open) {
         code = CALL(request, open, fid->file, flags, &request->out.qid);

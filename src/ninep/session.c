@@ -152,6 +152,29 @@ static bool frees_fid(const struct request *request)
     return request->in.type == VBL_9P_CLUNK || request->in.type == VBL_9P_REMOVE;
 }
 
+/* The fid that a running request will make, if any. */
+static struct fid *new_fid(const struct request *request)
+{
+    unsigned flags = request->rule->flags;
+    if (flags & MAKES_FID)
+        return request->fid;
+    return (flags & MAKES_FID2) && request->fid2 != request->fid ? request->fid2 : NULL;
+}
+
+/* It runs on, but leaves no trace. The number of its new fid is free at once, because Linux may not
+ * wait for the outcome, and gives that number to its next fid. */
+static void forsake(struct request *request)
+{
+    struct fid *made = new_fid(request);
+    if (made) {
+        vbl_9p_fid_take(&request->session->fids, made);
+        made->orphan = true;
+    }
+    request->abandoned = request->forsakes = true;
+    request->fid->forsaken++;
+    interrupt(request);
+}
+
 static void flush(struct request *request)
 {
     struct session *session = request->session;
@@ -163,11 +186,9 @@ static void flush(struct request *request)
     } else if (old->state == WAITING && !frees_fid(old)) {
         drop(old);
         vbl_9p_answer(request);
-    } else if ((old->rule->flags & HARMLESS) && !session->server->operations.interrupt) {
-        old->abandoned = true;
-        old->fid->forsaken++;
-        old->forsakes = true;
-        interrupt(old);
+    } else if (new_fid(old) ||
+               ((old->rule->flags & HARMLESS) && !session->server->operations.interrupt)) {
+        forsake(old);
         vbl_9p_answer(request);
     } else {
         session->waiting--;

@@ -403,6 +403,55 @@ TEST_ON(ON_TCP, locks_have_a_limit_on_owners)
     DO(LOCK, .fid = fid, .lock.process = owners);
 }
 
+TEST_ON(ON_TCP, locks_that_are_undone_in_parts_leave_no_owner)
+{
+    SERVE();
+    put_file("f", "");
+    uint32_t a = open_path("f", RW), b = open_path("f", RW);
+    int before = descriptors();
+    for (uint32_t process = 0; process < 1100; process++) {
+        CHECK(locks(a, process, VBL_9P_WRITE_LOCK, 10, 30));
+        CHECK(locks(b, process, VBL_9P_UNLOCK, 20, 10) && locks(b, process, VBL_9P_UNLOCK, 5, 15));
+        CHECK(process || !locks(a, 9999, VBL_9P_READ_LOCK, 39, 1));
+        CHECK(locks(b, process, VBL_9P_UNLOCK, 30, 10));
+    }
+    EQUAL(descriptors(), before);
+}
+
+TEST_ON(ON_TCP, locks_for_reading_do_not_open_the_file_for_writing)
+{
+    SERVE();
+    put_file("f", "");
+    uint32_t fid = open_path("f", 0);
+    CHECK(locks(fid, 1, VBL_9P_READ_LOCK, 0, 10) && locks(fid, 1, VBL_9P_READ_LOCK, 100, 0));
+    /* Like running a program, a lease is refused while anyone has the file open for writing. */
+    int local = open("f", O_RDONLY);
+    CHECK(!fcntl(local, F_SETLEASE, F_RDLCK) && !close(local));
+
+    CHECK(locks(fid, 1, VBL_9P_WRITE_LOCK, 5, 10));
+    CHECK(!locks(fid, 2, VBL_9P_WRITE_LOCK, 0, 1) && !locks(fid, 2, VBL_9P_WRITE_LOCK, 9999, 1));
+    CHECK(locks(fid, 2, VBL_9P_READ_LOCK, 4, 1) && !locks(fid, 2, VBL_9P_READ_LOCK, 5, 1));
+    CHECK(locks(fid, 2, VBL_9P_WRITE_LOCK, 15, 85));
+}
+
+TEST_ON(ON_TCP, locks_have_a_limit_on_ranges)
+{
+    SERVE();
+    uint32_t fid = 0, ranges = 0;
+    do {
+        char name[16];
+        snprintf(name, sizeof name, "%u", ranges / 128);
+        if (ranges % 128 == 0) {
+            put_file(name, "");
+            fid = open_path(name, RW);
+        }
+    } while (!CALL(LOCK, .fid = fid, .lock = {.start = ranges * 2UL, .length = 1}) &&
+             ++ranges < 20000);
+    CHECK(reply.error == ENOLCK && ranges == 16384);
+    DO(LOCK, .fid = fid - 1, .lock.type = VBL_9P_UNLOCK);
+    DO(LOCK, .fid = fid);
+}
+
 /* ---- Users ---- */
 
 static void need_root(void)

@@ -118,6 +118,72 @@ TEST_ON(ON_TCP, flush_reports_a_change_that_happened_and_drops_one_that_did_not)
     NEXT_IS(fd, 6, FLUSH);
 }
 
+static struct vbl_9p_operations ungated;
+
+static void wait_if_slow(const char *name)
+{
+    if (!name || !strstr(name, "slow"))
+        return;
+    at_gate++;
+    while (!gate_is_open)
+        usleep(500);
+    at_gate--;
+}
+
+static int gated_attach(struct vbl_9p_call *call, const char *name, void **file,
+                        struct vbl_9p_qid *qid)
+{
+    wait_if_slow(name);
+    return ungated.attach(call, "", file, qid);
+}
+
+static int gated_walk(struct vbl_9p_call *call, void *from, const char *name, void **file,
+                      struct vbl_9p_qid *qid)
+{
+    wait_if_slow(name);
+    return ungated.walk(call, from, name, file, qid);
+}
+
+static ssize_t gated_getxattr(struct vbl_9p_call *call, void *file, const char *name, void *to,
+                              size_t size)
+{
+    wait_if_slow(name);
+    return ungated.getxattr(call, file, "", to, size);
+}
+
+/* Linux gives the number to its next fid, so one that was made after all would fail every walk. */
+TEST_ON(ON_TCP, flush_of_a_request_that_makes_a_fid_makes_none)
+{
+    ungated = operations;
+    operations.attach = gated_attach;
+    operations.walk = gated_walk;
+    operations.getxattr = gated_getxattr;
+    SERVE();
+    put_file("slow", "");
+    const struct vbl_9p_message *makers[] = {
+        REQUEST(WALK, .tag = 1, .fid2 = 7, .count = 1, .names = {"slow"}),
+        REQUEST(ATTACH, .tag = 1, .fid = 7, .fid2 = VBL_9P_NONE, .name = "slow"),
+        REQUEST(XATTRWALK, .tag = 1, .fid2 = 7, .name = "slow")};
+    int fd = raw_open(false), before = files_alive;
+    for (size_t i = 0; i < COUNT(makers); i++) {
+        note("request %zu", i);
+        gate_is_open = false;
+        raw_send(fd, makers[i]);
+        EVENTUALLY(at_gate);
+        raw_send(fd, REQUEST(FLUSH, .tag = 2, .old_tag = 1));
+        raw_send(fd, REQUEST(GETATTR, .tag = 3));
+        NEXT_IS(fd, 2, FLUSH);
+        NEXT_IS(fd, 3, GETATTR);
+        raw_send(fd, REQUEST(WALK, .tag = 1, .fid2 = 7));
+        NEXT_IS(fd, 1, WALK);
+        gate_is_open = true;
+        EVENTUALLY(!at_gate);
+        raw_send(fd, REQUEST(CLUNK, .tag = 4, .fid = 7));
+        NEXT_IS(fd, 4, CLUNK);
+        EVENTUALLY(files_alive == before);
+    }
+}
+
 static atomic_int interruptions;
 
 static void count_interruption(void *tree)
