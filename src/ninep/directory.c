@@ -5,10 +5,13 @@
 
 #include <dirent.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+
+#include "identity.h"
 
 #define CREATE_TRIES 1000
 
@@ -163,6 +166,19 @@ static int getattr(struct vbl_9p_call *call, void *handle, struct vbl_9p_attr *a
     return 0;
 }
 
+/* Linux opens a program for reading in order to run it, and keeps its users from reading it itself.
+ * So a user whom a client vouches for may read what it may run, as on NFS. */
+static int open_to_run(const vbl_9p_directory *directory, const struct file *file, int flags)
+{
+    if (!S_ISREG(file->type) || (flags & (O_ACCMODE | O_TRUNC)) ||
+        syscall(SYS_faccessat2, file->path, "", X_OK, AT_EMPTY_PATH | AT_EACCESS) ||
+        !vbl_9p_identity_read_any(true))
+        return -EACCES;
+    int fd = vbl_9p_reopen(directory, file->path, flags);
+    vbl_9p_identity_read_any(false);
+    return fd;
+}
+
 static int open_by_name(struct vbl_9p_call *call, struct file *file, int flags)
 {
     int code = vbl_9p_follow(call->tree, file);
@@ -175,7 +191,8 @@ static int open_by_name(struct vbl_9p_call *call, struct file *file, int flags)
             return fd;
         code = vbl_9p_follow(call->tree, file);
     }
-    return code ? code : vbl_9p_reopen(call->tree, file->path, flags);
+    int fd = code ? code : vbl_9p_reopen(call->tree, file->path, flags);
+    return !code && fd == -EACCES ? open_to_run(call->tree, file, flags) : fd;
 }
 
 static int open_file(struct vbl_9p_call *call, void *handle, int flags, struct vbl_9p_qid *qid)

@@ -21,6 +21,7 @@
 static _Thread_local struct {
     uint64_t serial;
     gid_t gid;
+    bool limited_claim; /* it is a client's user, and not root */
 } assumed;
 
 uid_t vbl_9p_own_uid(void)
@@ -93,14 +94,14 @@ int vbl_9p_identity_choose(const char *user, struct identity **identity)
 
 /* A change of the file-system user alone would leave rights such as those to set file capabilities
  * and to exceed a quota. */
-static int set_rights(bool all, bool for_good)
+static int set_rights(uint64_t rights, bool for_good)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
     if (syscall(SYS_capget, &header, sets))
         return -1;
     for (size_t i = 0; i < COUNT(sets); i++) {
-        sets[i].effective = sets[i].permitted & (all ? ~0U : i ? 0 : KEPT_RIGHTS);
+        sets[i].effective = sets[i].permitted & (uint32_t)(rights >> 32 * i);
         if (for_good)
             sets[i].permitted = sets[i].effective;
     }
@@ -110,33 +111,45 @@ static int set_rights(bool all, bool for_good)
 /* By system call, because the C library would change every thread. */
 static int change(const struct identity *identity, gid_t gid, bool for_good)
 {
-    if (set_rights(true, false) || syscall(SET_GROUPS, identity->group_count, identity->groups))
+    if (set_rights(UINT64_MAX, false) ||
+        syscall(SET_GROUPS, identity->group_count, identity->groups))
         return -EPERM;
     setfsgid(gid);
     setfsuid(identity->uid);
     if ((gid_t)setfsgid((gid_t)-1) != gid || vbl_9p_own_uid() != identity->uid)
         return -EPERM;
-    return set_rights(!identity->uid, for_good) ? -EPERM : 0;
+    return set_rights(identity->uid ? KEPT_RIGHTS : UINT64_MAX, for_good) ? -EPERM : 0;
 }
 
-static bool may_use(const struct identity *identity, gid_t gid)
+bool vbl_9p_identity_has_group(const struct identity *identity, gid_t gid)
 {
     for (int i = 0; i < identity->group_count; i++)
         if (identity->groups[i] == gid)
             return true;
-    return gid != VBL_9P_NONE && (!identity->uid || !identity->listed);
+    return gid == identity->gid;
 }
 
 int vbl_9p_identity_assume(const struct identity *identity, uint32_t gid)
 {
-    if (gid == VBL_9P_NONE || !may_use(identity, gid))
+    if (gid == VBL_9P_NONE)
         gid = identity->gid;
     if (assumed.serial == identity->serial && assumed.gid == gid)
         return 0;
     int code = change(identity, gid, false);
     assumed.serial = code ? 0 : identity->serial;
     assumed.gid = gid;
+    assumed.limited_claim = !code && identity->claimed && identity->uid;
     return code;
+}
+
+bool vbl_9p_identity_read_any(bool on)
+{
+    if (!assumed.limited_claim)
+        return false;
+    bool set = !set_rights(KEPT_RIGHTS | (on ? 1U << CAP_DAC_READ_SEARCH : 0), false);
+    if (!set)
+        assumed.serial = 0; /* The next request starts afresh. */
+    return set;
 }
 
 int vbl_9p_become(const char *user)

@@ -9,7 +9,8 @@ struct identity {
     size_t users;
     uid_t uid;
     gid_t gid;
-    bool listed; /* in the user database */
+    bool listed;  /* in the user database */
+    bool claimed; /* by a client, which could as well have claimed to be root */
     int group_count;
     gid_t groups[];
 };
@@ -22,7 +23,12 @@ int vbl_9p_identity_find(uint32_t uid, const char *name, struct identity **ident
 /* For the `user` option. Sets NULL if this thread is that user already. */
 int vbl_9p_identity_choose(const char *user, struct identity **identity);
 
-/* New files get `gid` if the user may give them that; VBL_9P_NONE is the user's own. */
+bool vbl_9p_identity_has_group(const struct identity *identity, gid_t gid);
+
+/* The thread's own group, which new files get, is `gid`; VBL_9P_NONE is the user's. */
 int vbl_9p_identity_assume(const struct identity *identity, uint32_t gid);
+
+/* Lets this thread read any file, or ends that. False unless it acts as a claimed user. */
+bool vbl_9p_identity_read_any(bool on);
 
 #endif

@@ -16,14 +16,55 @@
 #define QUICK (100 * US)
 #define GOOD_TRANSFER (128 * KIB)
 
+/* ---- Users ---- */
+
 static int act_as(struct request *request, const struct identity *identity)
 {
     const vbl_9p_server *server = request->session->server;
-    bool has_gid = identity && (request->rule->flags & HAS_GID);
     identity = identity ? identity : server->identity;
     request->call.uid = identity ? identity->uid : server->uid;
-    return identity ? vbl_9p_identity_assume(identity, has_gid ? request->in.gid : VBL_9P_NONE) : 0;
+    return identity ? vbl_9p_identity_assume(identity, VBL_9P_NONE) : 0;
 }
+
+/* The group that a request would give to a file, or to its set-gid bit. */
+static uint32_t group_wanted(struct request *request)
+{
+    const struct vbl_9p_attr *set = &request->in.attr;
+    const struct identity *identity = request->fid->identity;
+    struct vbl_9p_attr has = {0};
+    if (request->rule->flags & HAS_GID) {
+        uint32_t gid = request->in.gid;
+        if (!identity->uid || vbl_9p_identity_has_group(identity, gid))
+            return gid;
+        if (CALL(request, getattr, request->fid->file, &has))
+            return VBL_9P_NONE;
+        /* In a set-gid directory Linux sends the directory's group, whoever the user is. Elsewhere
+         * that group must not open the directory to a user whom the database leaves out. */
+        return (has.mode & S_ISGID) || (identity->listed && has.gid == gid) ? VBL_9P_NONE : gid;
+    }
+    /* Only the owner may make these changes, so the group opens nothing. */
+    uint64_t owners = VBL_9P_SET_MODE | VBL_9P_SET_UID | VBL_9P_SET_GID | VBL_9P_SET_CTIME;
+    if (request->in.type != VBL_9P_SETATTR || (set->valid & ~owners))
+        return VBL_9P_NONE;
+    if (set->valid & VBL_9P_SET_GID)
+        return set->gid;
+    bool sets_bit = (set->valid & VBL_9P_SET_MODE) && (set->mode & S_ISGID);
+    return sets_bit && !CALL(request, getattr, request->fid->file, &has) ? has.gid : VBL_9P_NONE;
+}
+
+/* 9P does not carry a process's groups, but the client's kernel has checked them. So an owner may
+ * use any group that it asks for, except root's. */
+static int act_as_asker(struct request *request)
+{
+    const struct identity *identity = request->fid->identity;
+    int code = act_as(request, identity);
+    uint32_t gid = code || !identity ? VBL_9P_NONE : group_wanted(request);
+    if (gid == VBL_9P_NONE || (!gid && identity->uid && !vbl_9p_identity_has_group(identity, 0)))
+        return code;
+    return vbl_9p_identity_assume(identity, gid);
+}
+
+/* ---- Checks ---- */
 
 static int check_step(const char *name)
 {
@@ -65,8 +106,10 @@ static int attach(struct request *request)
     struct fid *fid = request->fid;
     int code = in->fid2 == VBL_9P_NONE ? 0 : -EBADF;
     if (!code && request->session->server->options.multi_user &&
-        !(code = vbl_9p_identity_find(in->uid, in->text, &fid->identity)))
+        !(code = vbl_9p_identity_find(in->uid, in->text, &fid->identity))) {
+        fid->identity->claimed = true;
         code = act_as(request, fid->identity);
+    }
     void *file;
     if (!code && !(code = CALL(request, attach, in->name, &file, &request->out.qid)))
         point(request, fid, file, request->out.qid.type & VBL_9P_QID_DIRECTORY);
@@ -460,7 +503,7 @@ void vbl_9p_perform(struct job *job)
                                          .tree = options->tree,
                                          .client = request->session->id,
                                          .read_only = options->read_only};
-    int code = request->rule->perform == sweep ? 0 : act_as(request, request->fid->identity);
+    int code = request->rule->perform == sweep ? 0 : act_as_asker(request);
     if (code || (code = request->rule->perform(request)))
         vbl_9p_refuse(request, code < 0 ? code : -EIO);
     request->slow = vbl_9p_clock() - began > QUICK + request->out.count;

@@ -467,6 +467,8 @@ TEST(root_is_squashed_by_default)
     put_file("private", "");
     CHECK(!chmod("private", 0660));
     EQUAL(CALL(OPEN, .fid = walk_to("private")), -EACCES);
+    CHECK(!chmod("private", 0711));
+    EQUAL(CALL(OPEN, .fid = walk_to("private")), -EACCES);
     EQUAL(CALL(MKNOD, .name = "null", .mode = S_IFCHR, .major = 1, .minor = 3), -EPERM);
     DO(CREATE, .fid = walk_to(""), .name = "f", .mode = 0666, .gid = 0);
     struct stat s;
@@ -505,4 +507,84 @@ TEST(multi_user_acts_as_each_attaching_user)
     CHECK(!stat("a", &s) && s.st_uid == 4001 && s.st_gid == 4002);
     CHECK(!stat("b", &s) && s.st_uid == 65534 && s.st_gid);
     CHECK(!stat("a/x", &s) && s.st_uid == 0);
+}
+
+/* Gives the root of the export to a user, as fid 100. */
+static void attach_as(uint32_t uid)
+{
+    DO(ATTACH, .fid = 100, .fid2 = VBL_9P_NONE, .uid = uid);
+}
+
+static uint32_t walk_as_user(const char *path)
+{
+    uint32_t fid;
+    EQUAL(vbl_9p_walk(client, 100, path, &fid, -1), 0);
+    return fid;
+}
+
+static void make_directory(const char *path, gid_t gid, mode_t mode)
+{
+    CHECK(!mkdir(path, 0) && !chown(path, 0, gid) && !chmod(path, mode));
+}
+
+/* Linux sends the directory's group there, whether the user is in it or not. */
+TEST_ON(ON_TCP, multi_user_gets_no_rights_from_a_set_gid_directory)
+{
+    need_root();
+    SERVE(.multi_user = true);
+    make_directory("team", 4002, 02775);
+    make_directory("open", 4002, 02777);
+    attach_as(4001);
+    EQUAL(CALL(MKDIR, .fid = walk_as_user("team"), .name = "d", .gid = 4002), -EACCES);
+    DO(MKDIR, .fid = walk_as_user("open"), .name = "d", .mode = 02755, .gid = 4002);
+    DO(CREATE, .fid = walk_as_user("open"), .name = "f", .mode = 02755, .gid = 4002);
+    struct stat s;
+    CHECK(!stat("open/d", &s) && s.st_gid == 4002 && s.st_mode == (S_IFDIR | 02755));
+    CHECK(!stat("open/f", &s) && s.st_gid == 4002 && s.st_mode == (S_IFREG | 0755));
+}
+
+TEST_ON(ON_TCP, multi_user_lets_an_owner_use_the_groups_of_the_client)
+{
+    need_root();
+    SERVE(.multi_user = true);
+    make_directory("team", 4003, 0775);
+    put_file("theirs", "kept");
+    CHECK(!chown("theirs", 0, 4002) && !chmod("theirs", 0664));
+    const uint32_t users[] = {4001, 65534};
+    for (size_t i = 0; i < COUNT(users); i++) {
+        note("user %u", users[i]);
+        struct stat s;
+        attach_as(users[i]);
+        DO(MKDIR, .fid = 100, .name = "d", .mode = 0775, .gid = 4002);
+        uint32_t d = walk_as_user("d");
+        DO(SETATTR, .fid = d, .attr = {.valid = VBL_9P_SET_MODE, .mode = 02775});
+        CHECK(!stat("d", &s) && s.st_gid == 4002 && s.st_mode == (S_IFDIR | 02775));
+        DO(SETATTR, .fid = d, .attr = {.valid = VBL_9P_SET_GID, .gid = 4003});
+        CHECK(!stat("d", &s) && s.st_gid == 4003);
+        EQUAL(CALL(SETATTR, .fid = d, .attr = {.valid = VBL_9P_SET_GID, .gid = 0}), -EPERM);
+        EQUAL(CALL(SETATTR, .fid = walk_as_user("theirs"),
+                   .attr = {.valid = VBL_9P_SET_MODE | VBL_9P_SET_SIZE, .mode = 02664}),
+              -EACCES);
+        DO(REMOVE, .fid = d);
+        DO(CLUNK, .fid = 100);
+    }
+    attach_as(65534);
+    EQUAL(CALL(MKDIR, .fid = walk_as_user("team"), .name = "d", .gid = 4003), -EACCES);
+}
+
+TEST_ON(ON_TCP, multi_user_searches_and_runs_what_it_may_not_read)
+{
+    need_root();
+    SERVE(.multi_user = true);
+    make_directory("d", 0, 0711);
+    put_file("d/program", "code");
+    put_file("d/private", "");
+    CHECK(!chmod("d/program", 0711) && !chmod("d/private", 0710));
+    attach_as(4001);
+    EQUAL(CALL(OPEN, .fid = walk_as_user("d")), -EACCES);
+    EQUAL(CALL(OPEN, .fid = walk_as_user("d/program"), .flags = RW), -EACCES);
+    uint32_t program = walk_as_user("d/program");
+    DO(OPEN, .fid = program);
+    SAME_TEXT(read_text(program), "code");
+    EQUAL(CALL(OPEN, .fid = walk_as_user("d/private")), -EACCES);
 }
