@@ -1,5 +1,6 @@
 #include "check.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -12,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SKIPPED = 77, MOST_RUNS = 3 };
+enum { SKIPPED = 77, MOST_RUNS = 3, TICK_MS = 20 };
 
 static struct test *tests, **last_test = &tests;
 static const struct test *current;
@@ -21,6 +22,9 @@ static const struct test *current;
 static struct {
     int line, earlier_runs;
     bool excused;
+    int stall_limit_ms;
+    int64_t late_ms;    /* how much the harness has overslept, as when the whole machine stops */
+    int64_t stall_from; /* stalled_ms() when that limit was set */
     char note[128], why[1024];
 } * report;
 
@@ -67,9 +71,31 @@ void skip(const char *why)
     _exit(SKIPPED);
 }
 
-void excuse(void)
+/* That, and how long the test has waited for a processor. */
+static int64_t stalled_ms(pid_t test)
 {
-    report->excused = true;
+    char name[64], line[128] = "", *rest;
+    snprintf(name, sizeof name, "/proc/%d/schedstat", test);
+    int fd = open(name, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        (void)!read(fd, line, sizeof line - 1);
+        close(fd);
+    }
+    (void)strtoll(line, &rest, 10);
+    return report->late_ms + strtoll(rest, NULL, 10) / 1000000;
+}
+
+static void check_stalls(pid_t test)
+{
+    if (report->stall_limit_ms && stalled_ms(test) - report->stall_from >= report->stall_limit_ms)
+        report->excused = true;
+}
+
+void excuse_stalls_of(int ms)
+{
+    check_stalls(getpid());
+    report->stall_from = stalled_ms(getpid());
+    report->stall_limit_ms = ms;
 }
 
 int earlier_runs(void)
@@ -96,10 +122,30 @@ void check_text(const char *what, const char *text, const char *wanted, bool who
              wanted);
 }
 
+/* Returns once the test has ended, and before it is waited for. SIGCHLD is blocked. */
+static void watch_for_stalls(pid_t test, const sigset_t *child_ended)
+{
+    siginfo_t info = {0};
+    for (int64_t last = now_ms();
+         !waitid(P_PID, (id_t)test, &info, WEXITED | WNOHANG | WNOWAIT) && !info.si_pid;) {
+        sigtimedwait(child_ended, NULL, &(struct timespec){0, TICK_MS * 1000000L});
+        int64_t now = now_ms();
+        if (now - last > TICK_MS + 2)
+            report->late_ms += now - last - TICK_MS;
+        last = now;
+    }
+    check_stalls(test);
+}
+
 static int run_in_child(const struct suite *suite)
 {
+    sigset_t child_ended;
+    sigemptyset(&child_ended);
+    sigaddset(&child_ended, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child_ended, NULL);
     pid_t child = fork();
     if (child == 0) {
+        sigprocmask(SIG_UNBLOCK, &child_ended, NULL);
         setpgid(0, 0);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         alarm(suite->limit_s);
@@ -110,6 +156,7 @@ static int run_in_child(const struct suite *suite)
     }
     int status = -1;
     if (child > 0) {
+        watch_for_stalls(child, &child_ended);
         waitpid(child, &status, 0);
         kill(-child, SIGKILL);
     }

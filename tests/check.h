@@ -48,9 +48,10 @@ __attribute__((noreturn)) void skip(const char *why);
 /* Says which case of a sweep is under way, should it fail. */
 __attribute__((format(printf, 1, 2))) void note(const char *format, ...);
 
-/* Says that the machine was measured to be too slow for what the test presumes. If the test then
- * fails, it is run again, twice at most. */
-void excuse(void);
+/* If the test fails after the machine has kept it from running for so long in all, from now until
+ * the next call, it is run again, twice at most. 0 ends that span. The time that the test itself
+ * computes or sleeps is no excuse. */
+void excuse_stalls_of(int ms);
 int earlier_runs(void);
 
 struct suite {

@@ -55,6 +55,7 @@ typedef struct vbl_region vbl_region;
 typedef struct vbl_peers vbl_peers;
 typedef struct vbl_peer vbl_peer;
 typedef struct vbl_metrics vbl_metrics;
+typedef struct vbl_keyring vbl_keyring;
 
 /* The version of the library that is running, such as "0.1.0". */
 const char *vbl_version(void);
@@ -94,6 +95,9 @@ enum vbl_event_type {
     VBL_REVOKED,   /* the peer has lost its grant of `size` bytes at data: see vbl_revoke */
     VBL_PEER_UP,   /* user is the peer's, and conn its connection */
     VBL_PEER_DOWN, /* status and data (a sentence) say why; `size` queued bytes may be lost */
+    VBL_RESUMING,  /* the path is lost; data (a sentence) says why. VBL_PATH or CLOSED follows */
+    VBL_SHUTDOWN,  /* with confirm_eof: the peer has all that was sent, and our vbl_shutdown */
+    VBL_REFUSED,   /* a write of the peer's met a revoked grant; data points to its handle */
 };
 
 /* data is lent until the next vbl_wait and has no particular alignment. */
@@ -210,8 +214,8 @@ struct vbl_options {
     int resume_ms;       /* time to find another; the smaller holds; 30 s [VERBLINE_RESUME] */
     int ack_deadline_ms; /* give up on a peer that acknowledges nothing for so long; never */
 
-    const char *key_file; /* both ends must prove that they hold this key; read by the call */
-    bool encrypt;         /* with key_file: encrypt everything. Either end can ask for it */
+    const char *key_file; /* both ends must hold this key, which encrypts; read by the call */
+    bool encrypt;         /* with a key: encrypt shared memory too. Either end can ask for it */
 
     const char *networks; /* only such addresses: "10.0.0.0/8, fd00::/8"; any [VERBLINE_NETWORKS] */
     bool privileged_port; /* dial from a port below 1024 */
@@ -227,6 +231,13 @@ struct vbl_options {
     size_t rdma_recv_size;    /* of each of the rdma_recv_depth (here 32) receives; 128 KiB */
     int rdma_read_depth;      /* our READs in flight; 1 */
     int rdma_responder_depth; /* the peer's; 1 */
+
+    /* The other local users that shared memory takes as peers: names and ids such as "alice, 1001",
+     * or "any". Without it, shm:// takes another user only with a key [VERBLINE_USERS] */
+    const char *users;
+    vbl_keyring *keyring; /* in place of key_file */
+    bool trust_network;   /* with a key: leave TCP and RDMA unencrypted, if both ends say so */
+    bool confirm_eof;     /* see vbl_confirm_eof */
 };
 
 /* Listens; each dialler raises VBL_REQUEST.
@@ -282,6 +293,7 @@ int vbl_listener_info(const vbl_listener *listener, struct vbl_listener_info *in
  *   -EBUSY         the listener is overloaded  -ENOMEM     memory cannot be pinned
  *   -ENOPROTOOPT   TCP is forbidden, and no other path could be had
  *   -ENOKEY        only one end has a key      -EKEYREJECTED  the keys differ
+ *   -EPERM         shm:// is another user's    -EFBIG      ulimit -f is too low for shm://
  *   -EMSGSIZE      a send or write made meanwhile is over the listener's max_message */
 int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
              vbl_conn **conn);
@@ -303,6 +315,15 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
 /* Writes a new random key to a new file with mode 0600. -EEXIST if there is one. */
 int vbl_keygen(const char *file);
 
+/* Reads a key file for a program that will dial again later. Each dial or listen that names the
+ * keyring gets the key that the file holds then, or the last good one if the file has gone, is
+ * damaged, or was a pipe. A change of directory makes no difference. Any thread may use it. */
+int vbl_keyring_open(vbl_keyring **keyring, const char *file);
+
+/* Wipes and frees it. Connections and listeners have their own copy of the key, but a peer table
+ * or anything else that dials by itself must be closed first. */
+void vbl_keyring_close(vbl_keyring *keyring);
+
 /* ---- Sending ---- */
 
 enum {
@@ -311,7 +332,8 @@ enum {
 };
 
 /* Queues one whole message, or none of it:
- *   -EAGAIN    the queue is full; VBL_WRITABLE follows. An empty queue takes any allowed size
+ *   -EAGAIN    the queue is full; VBL_WRITABLE follows, and room is then kept for the longest
+ *              message that was refused. An empty queue takes any allowed size
  *   -EMSGSIZE  longer than max_message
  *   -EPIPE     the connection is shut down, closed or has ended
  *   -ENOTCONN  the request has not been accepted yet
@@ -387,7 +409,10 @@ int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int
 
 /* Every grant ends with one VBL_REVOKED, after this call or before VBL_CLOSED. From then on the
  * peer cannot touch the memory. Only if we end a connection while its peer is copying memory from
- * vbl_region_alloc is the status -EBUSY: that copy may still finish. */
+ * vbl_region_alloc is the status -EBUSY: that copy may still finish.
+ *
+ * A write that the revocation stops raises VBL_REFUSED here, before any message that the peer sent
+ * after that write. So a message with no VBL_REFUSED before it vouches for the earlier writes. */
 int vbl_revoke(vbl_conn *conn, uint64_t handle);
 
 struct vbl_transfer {
@@ -428,14 +453,22 @@ int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key);
 /* Half-close: nothing more will be sent, and the peer gets VBL_EOF. */
 int vbl_shutdown(vbl_conn *conn);
 
+/* Tells the peer that this program has dealt with all that it sent, as by writing it to a file.
+ * -EINVAL until the end of the stream has been read. After that, vbl_close confirms it too.
+ *
+ * With the confirm_eof option, VBL_SHUTDOWN follows vbl_shutdown. If the peer has that option too,
+ * the event comes once the peer's program has confirmed, and the connection cannot end with status
+ * 0 before that. With any other peer it comes once everything is acknowledged. */
+int vbl_confirm_eof(vbl_conn *conn);
+
 /* Delivers what is queued, drops what has not been read, and ends the connection.
  *
  * Every connection gets one VBL_CLOSED, whoever ended it. Its status is 0 if the end was orderly
  * and everything sent was acknowledged, -ETIMEDOUT if the linger ran out with delivery unknown,
- * -EPIPE if the peer closed before it took everything, -ECONNRESET if the peer aborted, died or
- * could not be reached again, -EBADMSG if encrypted data was changed on the way, -ECANCELED after
- * vbl_abort, or a dial's error. Missing ack_deadline_ms is -ETIMEDOUT too. vbl_conn_info has the
- * sentence.
+ * -EPIPE if the peer closed before it took or confirmed everything, -ECONNRESET if the peer
+ * aborted, died or could not be reached again, -EBADMSG if encrypted data was changed on the way,
+ * -ECANCELED after vbl_abort, or a dial's error. Missing ack_deadline_ms is -ETIMEDOUT too.
+ * vbl_conn_info has the sentence.
  *
  * The handle is freed by the first vbl_wait after both VBL_CLOSED and a call to vbl_close or
  * vbl_abort. Until then either may be called again, so `case VBL_CLOSED: vbl_close(conn)` is

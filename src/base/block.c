@@ -32,6 +32,12 @@ struct vbl_block *vbl_block_copy(struct vbl_span bytes)
     return block;
 }
 
+static void free_block(struct vbl_blocks *cache, struct vbl_block *block)
+{
+    cache->freed += block->capacity;
+    free(block);
+}
+
 struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
 {
     if (size <= VBL_BLOCK_SIZE) {
@@ -40,8 +46,10 @@ struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
             return vbl_block_new(VBL_BLOCK_SIZE);
         cache->standard = block->next;
         cache->standard_bytes -= VBL_BLOCK_SIZE;
+        cache->least_standard = VBL_MIN(cache->least_standard, cache->standard_bytes);
         return reset(block);
     }
+    cache->large_used = true;
     /* Misfits go, so that the cache follows the sizes in use. */
     while (cache->large) {
         struct vbl_block *block = cache->large;
@@ -49,7 +57,7 @@ struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
         cache->large_bytes -= block->capacity;
         if (block->capacity >= size && block->capacity / 2 <= size)
             return reset(block);
-        free(block);
+        free_block(cache, block);
     }
     return vbl_block_new(size);
 }
@@ -60,7 +68,7 @@ void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block)
     struct vbl_block **chain = large ? &cache->large : &cache->standard;
     size_t *bytes = large ? &cache->large_bytes : &cache->standard_bytes;
     if (block->capacity < VBL_BLOCK_SIZE || *bytes + block->capacity > CACHE_BYTES) {
-        free(block);
+        free_block(cache, block);
         return;
     }
     block->next = *chain;
@@ -77,18 +85,28 @@ void vbl_block_put_all(struct vbl_blocks *cache, struct vbl_block **chain)
     }
 }
 
-static void free_chain(struct vbl_block *block)
+static void free_first(struct vbl_blocks *cache, struct vbl_block **chain, size_t *bytes,
+                       size_t size)
 {
-    while (block) {
-        struct vbl_block *next = block->next;
-        free(block);
-        block = next;
+    for (size_t left = *bytes - size; *bytes > left;) {
+        struct vbl_block *block = *chain;
+        *chain = block->next;
+        *bytes -= block->capacity;
+        free_block(cache, block);
     }
+}
+
+void vbl_blocks_shrink(struct vbl_blocks *cache)
+{
+    free_first(cache, &cache->standard, &cache->standard_bytes, cache->least_standard);
+    if (!cache->large_used)
+        free_first(cache, &cache->large, &cache->large_bytes, cache->large_bytes);
+    cache->least_standard = cache->standard_bytes;
+    cache->large_used = false;
 }
 
 void vbl_blocks_free(struct vbl_blocks *cache)
 {
-    free_chain(cache->standard);
-    free_chain(cache->large);
-    *cache = (struct vbl_blocks){0};
+    free_first(cache, &cache->standard, &cache->standard_bytes, cache->standard_bytes);
+    free_first(cache, &cache->large, &cache->large_bytes, cache->large_bytes);
 }

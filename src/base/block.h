@@ -22,6 +22,9 @@ struct vbl_chain {
 struct vbl_blocks {
     struct vbl_block *standard, *large;
     size_t standard_bytes, large_bytes;
+    size_t least_standard; /* of standard_bytes, since the cache was last shrunk */
+    bool large_used;       /* likewise */
+    size_t freed;          /* bytes that the loop has given to free(), for trim.c */
 };
 
 /* A block of at least `size` bytes and at least VBL_BLOCK_SIZE, or NULL. */
@@ -33,6 +36,8 @@ struct vbl_block *vbl_block_copy(struct vbl_span bytes);
 void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block);
 /* Puts a chain of blocks and empties it. */
 void vbl_block_put_all(struct vbl_blocks *cache, struct vbl_block **chain);
+/* Frees what has not been needed since the last call. */
+void vbl_blocks_shrink(struct vbl_blocks *cache);
 void vbl_blocks_free(struct vbl_blocks *cache);
 
 /* Where the next byte would go, and how many fit there. */

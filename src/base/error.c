@@ -12,6 +12,8 @@ static void set_text(struct vbl_error *error, const char *format, va_list argume
     char text[VBL_TEXT_MAX];
     (void)vsnprintf(text, sizeof text, format, arguments);
     memcpy(error->text, text, strlen(text) + 1);
+    if (error == &last)
+        last_constant = NULL;
 }
 
 int vbl_error_set(struct vbl_error *error, int code, const char *format, ...)
@@ -59,8 +61,19 @@ int vbl_error_errno(struct vbl_error *error, const char *doing, ...)
 
 struct vbl_error *vbl_thread_error(void)
 {
-    last_constant = NULL;
     return &last;
+}
+
+struct vbl_error vbl_error_save(void)
+{
+    struct vbl_error saved;
+    vbl_error_set(&saved, 0, "%s", vbl_last_error());
+    return saved;
+}
+
+void vbl_error_restore(const struct vbl_error *saved)
+{
+    vbl_error_set(&last, 0, "%s", saved->text);
 }
 
 int vbl_refuse(int code, const char *text)

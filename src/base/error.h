@@ -22,10 +22,15 @@ int vbl_error_errno(struct vbl_error *error, const char *doing, ...) VBL_PRINTF(
 /* What vbl_last_error() reports on this thread. */
 struct vbl_error *vbl_thread_error(void);
 
-#define VBL_FAIL(code, ...) (vbl_error_set(vbl_thread_error(), code, __VA_ARGS__), (code))
-#define VBL_NO_MEMORY() VBL_FAIL(-ENOMEM, "out of memory")
+/* For a call that succeeds though a step of it fails, and so must leave that sentence as it was. */
+struct vbl_error vbl_error_save(void);
+void vbl_error_restore(const struct vbl_error *saved);
 
-/* The same with a constant sentence, cheap enough for every -EAGAIN. */
+#define VBL_FAIL(code, ...) (vbl_error_set(vbl_thread_error(), code, __VA_ARGS__), (code))
+#define VBL_NO_MEMORY() (vbl_refuse(-ENOMEM, "out of memory"), -ENOMEM)
+
+/* The same with a constant sentence, cheap enough for every -EAGAIN. The one before it is
+ * left as it is, and can be passed here to take this one back. */
 int vbl_refuse(int code, const char *text);
 
 /* snprintf that is meant to cut what does not fit. */

@@ -11,6 +11,7 @@
 #include "base/job.h"
 #include "base/mail.h"
 #include "base/random.h"
+#include "base/trim.h"
 
 uint64_t vbl_clock(void)
 {
@@ -120,6 +121,7 @@ void vbl_loop_free(struct vbl_loop *loop)
     close_fd(&loop->wake.fd);
     close_fd(&loop->epoll_fd);
     vbl_blocks_free(&loop->blocks);
+    vbl_trim_finish(loop);
     pthread_mutex_destroy(&loop->lock);
     free(loop);
 }

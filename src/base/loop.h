@@ -82,6 +82,11 @@ struct vbl_loop {
         uint64_t timer_at;
     } outer; /* for vbl_loop_fd */
 
+    struct {
+        struct vbl_alarm alarm;
+        size_t freed, peak; /* at the last ring, and the most between two */
+    } trim;
+
     struct vbl_list chores;
     struct vbl_task chores_turn;
 

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <time.h>
 
-#include "base/loop.h"
+#include "base/trim.h"
 
 #define CLOCK_PASSES 32            /* passes between readings of the clock */
 #define EAGER_PASSES 64            /* with no pause, which is long beside a quick answer */
@@ -116,6 +116,7 @@ static void look_around(struct vbl_loop *loop, bool must_ask, int sleep_ms)
         loop->ticked_at = loop->now;
         run_all(&loop->lazy);
         rest_pollers(loop, false);
+        vbl_trim_consider(loop);
     }
 }
 
@@ -129,6 +130,7 @@ static bool settle(struct vbl_loop *loop)
 {
     run_all(&loop->lazy);
     rest_pollers(loop, true);
+    vbl_trim_consider(loop);
     loop->moved = false; /* our own acknowledgements are nothing to stay up for */
     return !has_tasks(loop) && vbl_list_empty(&loop->pollers) && !loop->epoll_has_more;
 }

@@ -30,7 +30,7 @@ static void drop_guest(vbl_conn *conn, struct vbl_link *link, const char *text)
     }
     /* The dialler may have chosen a path already, and will then resume. */
     if (conn->state == VBL_CONN_ACCEPTED && vbl_conn_can_resume(conn) && link->path->error.code &&
-        !link->error.code) {
+        !link->error.code && !vbl_link_peer_has_gone(link)) {
         conn->lost = link->path->error;
         conn->first = NULL;
         vbl_link_close(link);
@@ -57,6 +57,7 @@ static void use_guest(vbl_conn *conn, struct vbl_link *link, const struct vbl_co
     conn->first = NULL;
     conn->listener->unchosen -= conn->state == VBL_CONN_ACCEPTED;
     vbl_conn_take_reasons(conn, use);
+    conn->peer_confirmed |= use->confirmed;
     vbl_conn_use(conn, link, &(struct vbl_control){.epoch = use->epoch});
     vbl_conn_drop_former(conn);
     if (vbl_stream_expect(&conn->stream, use->offset))
@@ -134,7 +135,7 @@ void vbl_say_welcome(vbl_conn *conn, const struct vbl_loop *owner, struct vbl_sp
 {
     const vbl_listener *listener = conn->listener;
     uint8_t ips[3][VBL_MAX_IPS * VBL_PACKED_IP];
-    struct vbl_control welcome = vbl_conn_hello(&conn->settings);
+    struct vbl_control welcome = vbl_conn_hello(conn);
     welcome.loop = owner->id;
     welcome.rejoin = owner != conn->loop && !vbl_path_can_move(conn->first->path);
     welcome.id = conn->id;

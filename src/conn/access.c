@@ -35,10 +35,8 @@ struct vbl_access *vbl_access_of(vbl_conn *conn)
     if (conn->access)
         return conn->access;
     struct vbl_access *access = calloc(1, sizeof *access);
-    if (!access) {
-        vbl_refuse(-ENOMEM, "out of memory");
+    if (!access)
         return NULL;
-    }
     struct vbl_list *lists[] = {&access->notices,  &access->closing, &access->closed,
                                 &access->consents, &access->waiting, &access->started,
                                 &access->done,     &access->spare,   &access->offers};

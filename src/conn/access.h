@@ -82,6 +82,7 @@ struct vbl_access {
     struct vbl_grant *written; /* by the packet that is coming in */
     enum vbl_outcome write_outcome;
     uint64_t last_refused; /* the serial number of a write */
+    uint64_t last_raised;  /* likewise, of the last VBL_REFUSED */
 
     /* handle.c */
     struct vbl_slots handles;
@@ -102,7 +103,7 @@ struct vbl_access {
 };
 
 /* access.c */
-/* Makes it at its first use. Returns NULL, as a failed call, if there is no memory. */
+/* Makes it at its first use. Returns NULL if there is no memory. */
 struct vbl_access *vbl_access_of(vbl_conn *conn);
 /* Starts what can start, puts at most one packet on the wire, and sets how far the stream may go.
  * Returns true if it is the stream's turn, even for a bare acknowledgement. */
@@ -151,11 +152,12 @@ static inline bool vbl_has_transfers(const vbl_conn *conn)
     return access && !(vbl_list_empty(&access->waiting) && vbl_list_empty(&access->started));
 }
 
-/* Whether leaving the link now would cost its device the last packets. */
+/* Whether leaving the link now would cost its device the last packets, acknowledgements too. */
 static inline bool vbl_access_is_moving(const struct vbl_access *access)
 {
     const struct vbl_link *link = access ? access->conn->link : NULL;
-    return link && (link->path->at_work || link->path->completed < access->cookies);
+    return link &&
+           (access->offered || link->path->at_work || link->path->completed < access->cookies);
 }
 
 /* region.c */

@@ -18,7 +18,12 @@ static void detach(struct vbl_candidate *candidate, struct vbl_link *link)
 static void drop(struct vbl_candidate *candidate, struct vbl_link *link)
 {
     detach(candidate, link);
-    vbl_link_close(link);
+    /* The listener may have accepted a hello, and would then wait for us to resume. */
+    if (link->asked && !candidate->dialler->welcomed_at && !vbl_link_error(link)->code)
+        vbl_link_refuse(link, VBL_BYE_ABORTED, candidate->dialler->conn->error.text,
+                        (struct vbl_span){0});
+    else
+        vbl_link_close(link);
 }
 
 void vbl_attempts_drop(struct vbl_candidate *candidate)
@@ -87,7 +92,7 @@ static void hear_welcome(struct vbl_candidate *candidate, struct vbl_link *link,
     struct vbl_dialler *dialler = candidate->dialler;
     detach(candidate, link);
     link->task.run = watch_first;
-    candidate->worked = true;
+    vbl_seek_answered(candidate);
     dialler->next_start = 0;
     dialler->error_from = NULL;
     for (size_t i = 0; i < dialler->count; i++)
@@ -132,8 +137,7 @@ static int hear_bye(struct vbl_candidate *candidate, struct vbl_link *link,
     }
     if (bye->reason != VBL_BYE_UNKNOWN_CONNECTION)
         return vbl_error_set(&link->error, vbl_bye_errno(bye->reason), "listener: %s", text);
-    /* An address that never worked may well be another host's. */
-    if (!vbl_conn_is_resuming(dialler->conn) || !(same_loop || candidate->worked))
+    if (!vbl_conn_is_resuming(dialler->conn) || !(same_loop || vbl_seek_is_peers(candidate)))
         return vbl_error_set(&link->error, -ECONNREFUSED, "listener: %s", text);
     vbl_conn_give_up(dialler->conn, same_loop ? "the peer no longer knows the connection"
                                               : "the peer has been restarted since");
@@ -175,15 +179,24 @@ static int advance(struct vbl_candidate *candidate, struct vbl_link *link)
     return 0;
 }
 
-/* The hello is the first full-size packet. Whichever end cannot send or take it, the path dies. */
-static struct vbl_error with_mtu_hint(struct vbl_link *link)
+/* Adds the likely cause to what only shows as a path that dies. */
+static struct vbl_error with_hint(struct vbl_link *link)
 {
+    const struct vbl_path *path = link->path;
     struct vbl_error error = *vbl_link_error(link);
-    if (link->asked && link->path->probe_size && !link->error.code)
+    if (link->error.code)
+        return error;
+    /* The hello is the first full-size packet, which one end may be unable to send or take. */
+    if (link->asked && path->probe_size)
         vbl_error_set(&error, error.code,
                       "%.150s (it came up, but failed at full size: give both ends and the "
                       "network the same MTU)",
-                      link->path->error.text);
+                      path->error.text);
+    else if (path->facts.kind == VBL_SHM && !path->same_user && error.code == -ECONNRESET)
+        vbl_error_set(&error, -EPERM,
+                      "the peer at %s runs as another user, and hung up (it must allow ours with "
+                      "--users or VERBLINE_USERS)",
+                      path->facts.remote);
     return error;
 }
 
@@ -196,7 +209,7 @@ static void run(struct vbl_task *task)
     if (candidate->oob && !candidate->dialler->welcomed_at)
         candidate->dialler->conn->facts = link->path->facts;
     if (vbl_seek_wants(candidate) && advance(candidate, link)) {
-        struct vbl_error error = with_mtu_hint(link);
+        struct vbl_error error = with_hint(link);
         vbl_seek_failed(candidate, &error, link->path->stage);
         drop(candidate, link);
     }
@@ -237,7 +250,11 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     if (dial(conn->loop, &to, &path, error))
         return NULL;
     vbl_error_set(error, -ENOMEM, "out of memory");
-    return vbl_link_open(path, &conn->settings, true, run, candidate);
+    bool as_before =
+        dialler->welcomed_at && conn->encrypted && !(conn->peer_features & VBL_ENCRYPTS_BY_PATH);
+    return vbl_link_open(path, &conn->settings.key,
+                         as_before || vbl_settings_encrypt(&conn->settings, path), true, run,
+                         candidate);
 }
 
 void vbl_attempt_start(struct vbl_candidate *candidate)

@@ -1,5 +1,9 @@
 /* Large messages are assembled against a budget for the whole loop, first come first served.
- * A connection holds it for one message, and while others wait, only for so long. */
+ * A connection holds it for one message, and while others wait, only for so long.
+ *
+ * A pause is the user's, so it has no time limit, and should keep nobody else waiting. A paused
+ * message gives its buffer up if no more than a window of it has come; otherwise it goes on
+ * counting. */
 #include "base/units.h"
 #include "conn/conn.h"
 
@@ -35,22 +39,56 @@ static void review(struct vbl_alarm *alarm)
     vbl_budget_leave(holder);
 }
 
-static void charge(vbl_conn *conn)
+static void move_to(vbl_conn *conn, struct vbl_list *list)
 {
-    struct vbl_hub *hub = vbl_hub_of(conn->loop);
-    vbl_budget_leave(conn);
-    vbl_list_add(&hub->budget.holders, &conn->budget_node);
-    hub->budget.used += conn->budget_held = conn->stream.inbox.size;
+    vbl_list_remove(&conn->budget_node);
+    vbl_list_add(list, &conn->budget_node);
     conn->budget_since = vbl_clock();
 }
 
-void vbl_budget_return(vbl_conn *conn)
+static void call_next(struct vbl_hub *hub)
 {
-    const struct vbl_inbox *inbox = &conn->stream.inbox;
-    if (inbox->state != VBL_INBOX_BODY || !inbox->block || inbox->size <= VBL_BLOCK_SIZE)
+    vbl_conn *next = first(&hub->budget.waiters);
+    if (next)
+        vbl_schedule(&hub->loop, &next->turn);
+    watch_holders(hub);
+}
+
+void vbl_budget_pause(vbl_conn *conn)
+{
+    struct vbl_hub *hub = vbl_hub_of(conn->loop);
+    if (!conn->budget_held) {
+        vbl_budget_leave(conn);
         return;
-    charge(conn);
-    watch_holders(vbl_hub_of(conn->loop));
+    }
+    move_to(conn, &hub->budget.paused);
+    call_next(hub);
+}
+
+void vbl_budget_unpause(vbl_conn *conn)
+{
+    struct vbl_hub *hub = vbl_hub_of(conn->loop);
+    if (!conn->budget_held)
+        return;
+    move_to(conn, &hub->budget.holders);
+    watch_holders(hub);
+}
+
+static bool make_room(struct vbl_hub *hub, size_t size)
+{
+    size_t budget = hub->loop.options.reassembly_budget;
+    VBL_EACH (node, &hub->budget.paused) {
+        vbl_conn *conn = VBL_OWNER(node, vbl_conn, budget_node);
+        if (hub->budget.used + size > budget &&
+            vbl_inbox_shrink(&conn->stream.inbox, conn->stream.window))
+            vbl_budget_leave(conn);
+    }
+    /* One message may go over the budget, since waiting for those that are paused could be in
+     * vain. */
+    bool few_paused =
+        hub->budget.used <= budget || hub->budget.paused.next == hub->budget.paused.prev;
+    return hub->budget.used + size <= budget ||
+           (vbl_list_empty(&hub->budget.holders) && few_paused);
 }
 
 int vbl_budget_ask(vbl_conn *conn)
@@ -63,11 +101,12 @@ int vbl_budget_ask(vbl_conn *conn)
     if (!vbl_listed(&conn->budget_node))
         conn->budget_since = conn->loop->now;
     vbl_list_add(&hub->budget.waiters, &conn->budget_node);
-    bool granted = first(&hub->budget.waiters) == conn &&
-                   (!hub->budget.used ||
-                    hub->budget.used + inbox->size <= hub->loop.options.reassembly_budget);
-    if (granted)
-        charge(conn);
+    bool granted = first(&hub->budget.waiters) == conn && make_room(hub, inbox->size);
+    if (granted) {
+        move_to(conn, &hub->budget.holders);
+        hub->budget.used += conn->budget_held = inbox->size;
+        call_next(hub);
+    }
     watch_holders(hub);
     return granted ? vbl_inbox_assemble(inbox) : 0;
 }
@@ -80,8 +119,5 @@ void vbl_budget_leave(vbl_conn *conn)
     vbl_list_remove(&conn->budget_node);
     hub->budget.used -= conn->budget_held;
     conn->budget_held = 0;
-    vbl_conn *next = first(&hub->budget.waiters);
-    if (next)
-        vbl_schedule(&hub->loop, &next->turn);
-    watch_holders(hub);
+    call_next(hub);
 }

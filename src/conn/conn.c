@@ -16,6 +16,7 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
     conn->number = ++made;
     conn->settings = *settings;
     conn->max_message = options->max_message;
+    conn->quick_limit = options->send_queue;
     conn->stage = "hello";
     conn->deadline.patient = conn->progress.patient = true;
     conn->stream.hold = UINT64_MAX;
@@ -53,6 +54,8 @@ void vbl_conn_free(vbl_conn *conn)
     vbl_list_remove(&conn->node);
     free(conn->answer);
     vbl_settings_wipe(&conn->settings);
+    explicit_bzero(conn->secret, sizeof conn->secret);
+    conn->loop->blocks.freed += sizeof *conn;
     free(conn);
 }
 

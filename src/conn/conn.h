@@ -8,7 +8,7 @@
  *   raw.c      a peer that is not verbline info.c     what a user can ask
  *   accept.c   the user's answer           hand.c     to another thread's loop
  *   remote.c   reads and writes            access.h   the files behind those
- *   hello.c    what the two ends agree on */
+ *   hello.c    what the two ends agree on  confirm.c  the end of a stream, confirmed */
 #ifndef VBL_CONN_H
 #define VBL_CONN_H
 
@@ -54,9 +54,15 @@ struct vbl_conn {
     bool released; /* the user has called vbl_close or vbl_abort */
     bool judged;   /* `error` is final, whatever is still to be read */
 
+    bool awaits_shutdown;           /* VBL_SHUTDOWN has yet to be raised */
+    bool confirmed, peer_confirmed; /* the end of the other's stream */
+
     size_t max_message, longest_sent;
-    size_t refused;  /* stream bytes of the send that awaits VBL_WRITABLE */
-    size_t reserved; /* likewise of vbl_reserve's room */
+    size_t refused;      /* stream bytes of the longest send that awaits VBL_WRITABLE */
+    size_t promised;     /* likewise of the one that it was raised for, until that is sent */
+    size_t reserved;     /* likewise of vbl_reserve's room */
+    size_t quick_limit;  /* send_queue, or 0 while a promise has to be looked at */
+    uint64_t refused_at; /* where the stream ended at the first of those refusals */
     uint64_t flush_at;
     uint64_t marks; /* bytes at the end of our stream that are not messages */
     struct vbl_counters counters;
@@ -78,6 +84,10 @@ struct vbl_conn {
     struct vbl_list node, id_node;
     uint64_t id, epoch;
     unsigned paths_used;
+    unsigned losses_told; /* how many of those VBL_RESUMING has been raised for, or passed over */
+    uint64_t lost_at;     /* when the connection was left with no link, or 0 */
+    pid_t peer_pid;       /* 0 unless the peer runs on this host */
+    unsigned peer_features;
     unsigned number; /* in this process, for the log */
     uint8_t secret[VBL_SECRET_SIZE];
     struct vbl_dialler *dialler;
@@ -103,7 +113,9 @@ void vbl_conn_free(vbl_conn *conn);
 
 /* hello.c */
 /* What both ends put in their hello. */
-struct vbl_control vbl_conn_hello(const struct vbl_settings *settings);
+struct vbl_control vbl_conn_hello(const vbl_conn *conn);
+/* The same for two processes that see each other's pids, or 0 if that cannot be known. */
+uint64_t vbl_host_id(void);
 /* Returns what is wrong with the peer's, or NULL. */
 const char *vbl_hello_fault(const struct vbl_control *hello);
 /* Takes the peer's id and the smaller limits. */
@@ -124,6 +136,10 @@ void vbl_conn_drop_retired(vbl_conn *conn);
 void vbl_conn_lose_link(vbl_conn *conn);
 /* Starts the time within which another link must come, after `lost`. */
 void vbl_conn_await_link(vbl_conn *conn);
+/* A link has come, or the connection is ending. */
+void vbl_conn_stop_awaiting(vbl_conn *conn);
+/* How many of this process's accepted connections are waiting for a link. */
+size_t vbl_conns_awaiting(void);
 /* Takes the link out of use, to be dismissed if it is `ending` and closed otherwise. */
 void vbl_conn_retire_link(vbl_conn *conn);
 
@@ -142,6 +158,18 @@ static inline bool vbl_conn_has_unsent(const vbl_conn *conn)
     return conn->stream.queue.sent < conn->stream.queue.end ||
            (conn->link && vbl_link_has_unsent(conn->link));
 }
+
+/* confirm.c */
+/* Whether the connection cannot end well until the peer's program confirms our stream's end. */
+static inline bool vbl_conn_awaits_confirmation(const vbl_conn *conn)
+{
+    return conn->shut && conn->settings.options.confirm_eof &&
+           (conn->peer_features & VBL_CONFIRMS_EOF) && !conn->peer_confirmed;
+}
+
+/* Confirms the end of the peer's stream, if the user has seen it. Returns whether it has. */
+bool vbl_conn_confirm(vbl_conn *conn);
+bool vbl_conn_shutdown_is_due(const vbl_conn *conn);
 
 /* end.c */
 /* Ends it for want of a link; `why` follows the cause of the loss, and may be "". */
@@ -187,6 +215,8 @@ static inline void vbl_conn_consult(vbl_conn *conn)
 
 /* turn.c */
 void vbl_conn_init_tasks(vbl_conn *conn);
+/* For a caller that may not wait again for long: acknowledges all that the link has brought. */
+void vbl_conn_acknowledge_now(vbl_conn *conn);
 
 /* send.c */
 void vbl_conn_transmit(vbl_conn *conn, bool ack);
@@ -195,7 +225,10 @@ int vbl_conn_refuse(vbl_conn *conn, size_t size);
 int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark);
 /* Queues a read or a write, which stays where it is until its VBL_DONE. */
 int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work);
-bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit);
+/* Whether the sends that were refused have their room. */
+bool vbl_conn_is_writable(const vbl_conn *conn);
+/* VBL_WRITABLE is being raised: keeps that room, whatever else is sent first. */
+void vbl_conn_promise_room(vbl_conn *conn);
 
 /* raw.c */
 void vbl_raw_transmit(vbl_conn *conn);
@@ -211,7 +244,8 @@ void vbl_work_done(struct vbl_event *event);
 /* Gives the current message a buffer, or queues the connection for one. Fails with -ENOMEM. */
 int vbl_budget_ask(vbl_conn *conn);
 void vbl_budget_leave(vbl_conn *conn);
-/* After a pause: a message that has its buffer counts again. */
-void vbl_budget_return(vbl_conn *conn);
+/* The connection has been paused, or unpaused. */
+void vbl_budget_pause(vbl_conn *conn);
+void vbl_budget_unpause(vbl_conn *conn);
 
 #endif

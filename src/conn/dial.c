@@ -25,7 +25,7 @@ void vbl_dial_keep_answer(vbl_conn *conn, struct vbl_span data)
 void vbl_dial_say_hello(struct vbl_dialler *dialler, struct vbl_link *link)
 {
     vbl_conn *conn = dialler->conn;
-    struct vbl_control hello = vbl_conn_hello(&conn->settings);
+    struct vbl_control hello = vbl_conn_hello(conn);
     hello.peer_node = vbl_span_of(conn->settings.peer_node);
     hello.data = dialler->data->span;
     hello.why_not_shm = vbl_span_of(conn->why_not_shm);
@@ -128,6 +128,7 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
                      conn->longest_sent, vbl_size_words(conn->max_message).text);
     } else {
         conn->id = welcome->id;
+        conn->encrypted = link->tls != NULL;
         memcpy(conn->secret, link->keyed ? link->challenge.bond : welcome->secret.data,
                sizeof conn->secret);
         conn->stage = "choose path";
@@ -146,13 +147,6 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
 
 /* ---- The name ---- */
 
-static void add_ips(struct vbl_dialler *dialler, const struct vbl_ips *ips)
-{
-    for (size_t i = 0; i < ips->count; i++)
-        vbl_seek_add(dialler, dialler->address.scheme ? dialler->address.scheme : VBL_TCP,
-                     dialler->conn->settings.oob, &ips->at[i]);
-}
-
 static void look_up(struct vbl_job *job)
 {
     struct vbl_lookup *lookup = (struct vbl_lookup *)job;
@@ -169,7 +163,9 @@ static void looked_up(struct vbl_job *job)
                      lookup->ips.count);
         if (!dialler->count && lookup->error.code)
             dialler->error = lookup->error;
-        add_ips(dialler, &lookup->ips);
+        dialler->looked_up_at = vbl_clock();
+        if (lookup->ips.count)
+            vbl_seek_rename(dialler, &lookup->ips);
         vbl_schedule(dialler->conn->loop, &dialler->step);
     }
     free(lookup);
@@ -204,7 +200,7 @@ static int find_addresses(struct vbl_dialler *dialler)
     }
     if (!vbl_resolve(*address->host ? address->host : "127.0.0.1", address->port, true, &ips,
                      &not_numeric)) {
-        add_ips(dialler, &ips);
+        vbl_seek_rename(dialler, &ips);
         return 0;
     }
     dialler->conn->stage = "look up name";
@@ -215,8 +211,8 @@ static int find_addresses(struct vbl_dialler *dialler)
 
 void vbl_dial_refresh(struct vbl_dialler *dialler)
 {
-    if (dialler->has_name && !dialler->lookup)
-        start_lookup(dialler);
+    if (dialler->has_name && !dialler->lookup && start_lookup(dialler))
+        dialler->looked_up_at = vbl_clock();
 }
 
 /* ---- The dial ---- */

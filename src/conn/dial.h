@@ -7,7 +7,7 @@
 /* How long a better path, or the next address, is waited for. */
 #define VBL_HEAD_START (250 * VBL_MS)
 
-#define VBL_MAX_CANDIDATES (1 + 4 * VBL_MAX_IPS)
+#define VBL_MAX_CANDIDATES (2 + 4 * VBL_MAX_IPS)
 
 struct vbl_candidate {
     struct vbl_dialler *dialler;
@@ -15,13 +15,15 @@ struct vbl_candidate {
     union vbl_ip ip;
     bool oob;
     struct vbl_link *attempts[2]; /* the older has its full time; the newer is renewed */
-    uint64_t started_at, retry_at, error_since;
+    uint64_t started_at, retry_at;
     uint64_t shunned_until; /* after it failed under the connection */
     uint64_t traffic;       /* the connection's, when it was last started */
     unsigned failures, flaps;
     int last_error; /* since the connection last had a link */
     bool worked;    /* the listener has answered there */
     bool failed_before;
+    bool by_name; /* a look-up gave it, and the listener did not announce it */
+    bool stale;   /* and the last look-up did not */
 };
 
 struct vbl_dialler {
@@ -29,12 +31,14 @@ struct vbl_dialler {
     struct vbl_address address;
     struct vbl_lookup *lookup;
     bool has_name;
+    uint64_t looked_up_at;
     struct vbl_block *data; /* for the hello */
 
     /* Those of the address first, then the listener's offers. */
     struct vbl_candidate *candidates[VBL_MAX_CANDIDATES];
     size_t count;
     struct vbl_candidate *current;
+    struct vbl_candidate *answered; /* the last of those by name at which the listener did */
     uint64_t current_since;
     struct vbl_task step;
     struct vbl_alarm alarm;
@@ -67,6 +71,12 @@ void vbl_dial_refresh(struct vbl_dialler *dialler);
 void vbl_seek_init(struct vbl_dialler *dialler);
 void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, bool oob,
                   const union vbl_ip *ip);
+/* Takes the addresses that the name has now, in place of those that it had. */
+void vbl_seek_rename(struct vbl_dialler *dialler, const struct vbl_ips *ips);
+/* The connection's listener has answered there. */
+void vbl_seek_answered(struct vbl_candidate *candidate);
+/* Whether whoever answers there stands in the peer's place, and is not just some other host. */
+bool vbl_seek_is_peers(const struct vbl_candidate *candidate);
 /* The connection has lost its link. */
 void vbl_seek_again(struct vbl_dialler *dialler);
 void vbl_seek_stop(struct vbl_dialler *dialler);

@@ -20,6 +20,7 @@ static void say_bye(vbl_conn *conn, enum vbl_bye reason)
         vbl_link_say(link, VBL_PACKET_BYE,
                      &(struct vbl_control){.reason = reason,
                                            .offset = conn->stream.received,
+                                           .confirmed = conn->confirmed,
                                            .text = vbl_span_of(text)});
         vbl_link_flush(link);
     }
@@ -52,18 +53,18 @@ void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *for
     va_end(arguments);
     conn->error.code = code;
 
+    vbl_conn_stop_awaiting(conn);
     if (conn->dialler)
         vbl_dialler_free(conn->dialler);
     if (conn->listener)
         vbl_listener_forget(conn, reason);
     conn->state = VBL_CONN_ENDED;
     conn->may_send = false;
-    vbl_alarm_stop(conn->loop, &conn->deadline);
     vbl_alarm_stop(conn->loop, &conn->progress);
     if (conn->link)
         say_bye(conn, reason);
     vbl_conn_drop_former(conn);
-    vbl_sendq_drop(&conn->stream.queue, code ? code : -EPIPE);
+    vbl_sendq_drop(&conn->stream.queue, conn->stream.acked, code ? code : -EPIPE);
     if (conn->access)
         vbl_access_end(conn->access, code ? code : -EPIPE);
     vbl_schedule(conn->loop, &conn->turn);
@@ -85,7 +86,8 @@ void vbl_conn_garbled(vbl_conn *conn, int code)
 
 void vbl_conn_give_up(vbl_conn *conn, const char *why)
 {
-    if (conn->closing && !vbl_queued(conn) && !vbl_has_transfers(conn)) {
+    if (conn->closing && !vbl_queued(conn) && !vbl_has_transfers(conn) &&
+        !vbl_conn_awaits_confirmation(conn)) {
         vbl_conn_end(conn, VBL_BYE_DONE, 0, "%s", "");
         return;
     }
@@ -96,10 +98,12 @@ void vbl_conn_give_up(vbl_conn *conn, const char *why)
 }
 
 /* The peer forgets the connection when it reads the close mark. Were the path to fail just then,
- * we could never learn what it had taken, so the mark waits until we know. */
+ * we could never learn what it had taken, so the mark waits until we know. It waits for a
+ * confirmation only if we have given ours, or else both ends could wait for ever. */
 static void queue_close_mark(vbl_conn *conn)
 {
     if (conn->state == VBL_CONN_ENDED || vbl_has_transfers(conn) ||
+        (conn->confirmed && vbl_conn_awaits_confirmation(conn)) ||
         (vbl_queued(conn) && (!conn->link || vbl_conn_can_resume(conn))))
         return;
     conn->close_queued = !vbl_conn_send_mark(conn, VBL_RECORD_CLOSE);
@@ -121,6 +125,9 @@ void vbl_conn_check_done(vbl_conn *conn)
     if (vbl_queued(conn))
         vbl_error_set(&verdict, -EPIPE, "the peer closed before it took the last %zu bytes",
                       vbl_queued(conn));
+    else if (vbl_conn_awaits_confirmation(conn))
+        vbl_error_set(&verdict, -EPIPE,
+                      "the connection was closed before the peer confirmed the end of the stream");
     vbl_conn_end(conn, VBL_BYE_DONE, verdict.code, "%s", verdict.text);
     conn->error = verdict;
 }
@@ -160,6 +167,10 @@ static void check_progress(struct vbl_alarm *alarm)
                      "delivery of the last %zu bytes is unknown: the peer did not "
                      "acknowledge them within the linger of %s",
                      queued, vbl_time_words(options->linger_ms).text);
+    else if (vbl_conn_awaits_confirmation(conn))
+        vbl_conn_end(conn, VBL_BYE_ABORTED, -ETIMEDOUT,
+                     "the peer did not confirm the end of the stream within the linger of %s",
+                     vbl_time_words(options->linger_ms).text);
     else
         vbl_conn_end(conn, VBL_BYE_DONE, 0, "%s", "");
     if (!queued && !transfers)
@@ -199,6 +210,7 @@ void vbl_close(vbl_conn *conn)
         vbl_reject(conn, NULL, 0);
         return;
     }
+    vbl_conn_confirm(conn);
     release(conn);
     if (conn->state == VBL_CONN_ENDED)
         return;

@@ -43,7 +43,9 @@ void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link)
 
 void vbl_gate_take_path(struct vbl_gate *gate, struct vbl_path *path, bool scarce)
 {
-    struct vbl_link *link = vbl_link_open(path, &gate->listener->settings, false, vbl_greet, gate);
+    const struct vbl_settings *settings = &gate->listener->settings;
+    struct vbl_link *link = vbl_link_open(
+        path, &settings->key, vbl_settings_encrypt(settings, path), false, vbl_greet, gate);
     if (!link)
         return;
     link->scarce = scarce;

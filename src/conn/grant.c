@@ -45,7 +45,7 @@ int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int
         return code;
     struct vbl_access *access = vbl_access_of(conn);
     if (!access)
-        return -ENOMEM;
+        return VBL_NO_MEMORY();
     /* From a random start, so that another connection's handle does not happen to fit. */
     uint64_t serial = access->serial;
     if (!serial && (code = vbl_random(&serial, sizeof serial, vbl_thread_error())))

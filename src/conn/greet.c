@@ -3,6 +3,8 @@
 #include "conn/listener.h"
 
 #define UNCHOSEN_FACTOR 16
+/* A connection that waits for a path holds no descriptor, so nothing else would bound them. */
+#define AWAITING_FACTOR 256
 
 static const char NO_DESCRIPTORS[] =
     "the listener is out of descriptors (raise its limit with ulimit -n)";
@@ -126,6 +128,9 @@ static void hear_hello(vbl_listener *listener, struct vbl_link *link,
     } else if (has_too_many_requests(listener)) {
         vbl_turn_away(link, VBL_BYE_BUSY,
                       "too many requests are waiting for an answer (try again)");
+    } else if (vbl_conns_awaiting() / AWAITING_FACTOR >=
+               (size_t)listener->settings.options.max_pending) {
+        vbl_turn_away(link, VBL_BYE_BUSY, "too many connections are resuming (try again)");
     } else {
         take_hello(listener, link, hello);
     }
@@ -151,7 +156,7 @@ void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
                   &(struct vbl_control){.reason = VBL_BYE_UNKNOWN_CONNECTION, .loop = loop->id},
                   "it does not know the connection");
     } else if (link->keyed != (conn->settings.key.size > 0) ||
-               (link->tls != NULL) != conn->encrypted ||
+               (link->keyed && !link->tls && vbl_settings_encrypt(&conn->settings, link->path)) ||
                !vbl_proof_holds(conn->secret, challenge, VBL_PACKET_JOIN, join->proof)) {
         vbl_turn_away(link, VBL_BYE_BAD_PROOF,
                       "its proof of the connection's secret is wrong, or replayed");

@@ -51,7 +51,8 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
     vbl_listener *origin = conn->listener, *stand_in = vbl_listener_new(home, &origin->settings);
     struct vbl_block *answer = vbl_block_copy((struct vbl_span){data, size});
     if (!stand_in || !answer) {
-        free(stand_in);
+        if (stand_in)
+            vbl_listener_free(stand_in);
         free(answer);
         return VBL_NO_MEMORY();
     }

@@ -1,15 +1,49 @@
 /* What both ends say in their hello, and what they make of the other's. */
-#include "conn/conn.h"
+#include <limits.h>
+#include <signal.h>
+#include <unistd.h>
 
-struct vbl_control vbl_conn_hello(const struct vbl_settings *settings)
+#include "base/process.h"
+#include "conn/conn.h"
+#include "proto/hmac.h"
+
+uint64_t vbl_host_id(void)
 {
+    /* Hashed, since the boot id is nobody else's business. */
+    struct vbl_pid_space space;
+    uint8_t hash[VBL_HMAC_SIZE];
+    memset(&space, 0, sizeof space);
+    return vbl_pid_space_read(&space) &&
+                   vbl_hmac((const uint8_t[VBL_HMAC_SIZE]){"verbline"}, &space, sizeof space, hash)
+               ? vbl_get64(hash)
+               : 0;
+}
+
+struct vbl_control vbl_conn_hello(const vbl_conn *conn)
+{
+    const struct vbl_settings *settings = &conn->settings;
+    bool may_be_near = conn->dialler || conn->peer_pid;
     return (struct vbl_control){.version = VBL_PROTOCOL,
                                 .oldest_version = VBL_PROTOCOL,
                                 .max_message = settings->options.max_message,
                                 .window = settings->options.window,
                                 .paths = settings->options.paths,
                                 .resume_ms = (uint64_t)settings->options.resume_ms,
+                                .features = VBL_ENCRYPTS_BY_PATH |
+                                            (settings->options.confirm_eof ? VBL_CONFIRMS_EOF : 0),
+                                .host = may_be_near ? vbl_hub_of(conn->loop)->host : 0,
+                                .pid = may_be_near ? (uint64_t)getpid() : 0,
                                 .node = vbl_span_of(settings->node)};
+}
+
+/* The peer's pid, or 0 if it is not on this host. Copies of a running virtual machine have the same
+ * host id, so the process must be seen here too. */
+static pid_t find_process(const vbl_conn *conn, const struct vbl_control *hello)
+{
+    uint64_t host = vbl_hub_of(conn->loop)->host;
+    if (!host || hello->host != host || !hello->pid || hello->pid > INT_MAX)
+        return 0;
+    return !kill((pid_t)hello->pid, 0) || errno == EPERM ? (pid_t)hello->pid : 0;
 }
 
 const char *vbl_hello_fault(const struct vbl_control *hello)
@@ -24,6 +58,8 @@ const char *vbl_hello_fault(const struct vbl_control *hello)
 void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello)
 {
     vbl_copy(conn->peer_node, hello->node.data, hello->node.size);
+    conn->peer_pid = find_process(conn, hello);
+    conn->peer_features = (unsigned)hello->features;
     int *resume_ms = &conn->settings.options.resume_ms;
     *resume_ms = (int)VBL_MIN((uint64_t)*resume_ms, hello->resume_ms);
     conn->max_message = (size_t)VBL_MIN(conn->max_message, hello->max_message);

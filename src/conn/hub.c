@@ -20,17 +20,16 @@ static void tidy(struct vbl_task *task)
     vbl_block_put_all(&hub->loop.blocks, &hub->texts);
 }
 
-const char *vbl_hub_lend_text(struct vbl_hub *hub, const char *text)
+const void *vbl_hub_lend(struct vbl_hub *hub, const void *data, size_t size)
 {
-    struct vbl_block *block =
-        vbl_block_copy((struct vbl_span){(const uint8_t *)text, strlen(text) + 1});
+    struct vbl_block *block = vbl_block_copy((struct vbl_span){data, size});
     if (!block)
-        return "out of memory";
+        return NULL;
     block->next = hub->texts;
     hub->texts = block;
     hub->tidy.run = tidy;
     vbl_defer(&hub->loop, &hub->tidy);
-    return (const char *)block->bytes;
+    return block->bytes;
 }
 
 int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
@@ -42,14 +41,16 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
     struct vbl_hub *hub = calloc(1, sizeof *hub);
     if (!hub)
         return VBL_NO_MEMORY();
-    struct vbl_list *lists[] = {&hub->conns,   &hub->listeners,      &hub->timers,
-                                &hub->watches, &hub->leaving,        &hub->regions,
-                                &hub->tables,  &hub->budget.holders, &hub->budget.waiters};
+    struct vbl_list *lists[] = {&hub->conns,         &hub->listeners,      &hub->timers,
+                                &hub->watches,       &hub->leaving,        &hub->regions,
+                                &hub->tables,        &hub->budget.holders, &hub->budget.paused,
+                                &hub->budget.waiters};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
         vbl_list_init(lists[i]);
     for (size_t i = 0; i < VBL_ID_BUCKETS; i++)
         vbl_list_init(&hub->by_id[i]);
     hub->loop.shown_level = shown_level;
+    hub->host = vbl_host_id();
     int code = vbl_loop_init(&hub->loop, &settings);
     if (code) {
         vbl_loop_destroy(&hub->loop);
@@ -80,7 +81,9 @@ void vbl_loop_close(vbl_loop *loop)
     /* Everything left ends by itself, with a deadline, and not always with an event. */
     struct vbl_event events[64];
     for (int timeout_ms = 0; !vbl_list_empty(&hub->conns) || !vbl_list_empty(&hub->leaving);)
-        timeout_ms = vbl_wait(loop, events, (int)VBL_COUNT(events), timeout_ms) ? 0 : 2;
+        timeout_ms = vbl_wait(loop, events, (int)VBL_COUNT(events), timeout_ms)
+                         ? 0
+                         : VBL_MIN(timeout_ms + 2, 250);
     /* Those that other loops' connections still count on. */
     VBL_EACH (node, &hub->listeners)
         vbl_listener_free(VBL_OWNER(node, vbl_listener, node));

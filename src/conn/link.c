@@ -5,7 +5,7 @@
 #define SPANS_PER_TURN 64
 #define DRAIN_CHECK (10 * VBL_MS) /* not every path says when it has drained */
 
-struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_settings *settings,
+struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key, bool encrypt,
                                bool dialler, void (*run)(struct vbl_task *), void *owner)
 {
     struct vbl_link *link = malloc(sizeof *link);
@@ -18,10 +18,9 @@ struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_settings 
                               .owner = owner,
                               .since = vbl_clock(),
                               .alarm.patient = true,
-                              .keyed = settings->key.size > 0};
+                              .keyed = key->size > 0};
 
-    if (link->keyed && !(link->tls = vbl_tls_open(&settings->key, settings->options.encrypt,
-                                                  dialler, &path->loop->blocks)))
+    if (link->keyed && !(link->tls = vbl_tls_open(key, encrypt, dialler, &path->loop->blocks)))
         vbl_error_set(&link->error, -ENOMEM, "out of memory");
     path->task = &link->task;
     vbl_path_notify(path);
@@ -57,6 +56,7 @@ void vbl_link_close(struct vbl_link *link)
     vbl_block_put_all(&link->path->loop->blocks, &link->plaintext);
     link->path->ops->close(link->path);
     vbl_wire_free(&link->wire);
+    explicit_bzero(&link->challenge, sizeof link->challenge);
     free(link);
 }
 
@@ -67,13 +67,37 @@ void vbl_link_say(struct vbl_link *link, enum vbl_packet_type type,
         vbl_path_fail(link->path, -ENOMEM, "out of memory");
 }
 
+/* Two ends that see the same addresses and ports have no proxy or NAT between them. */
+static struct vbl_span pack_ends(const union vbl_ip *sender, const union vbl_ip *receiver,
+                                 uint8_t to[VBL_MAX_IPS * VBL_PACKED_IP])
+{
+    return vbl_ips_pack(&(struct vbl_ips){2, {*sender, *receiver}}, to);
+}
+
+static void hear_greeting(struct vbl_link *link, const struct vbl_control *control)
+{
+    struct vbl_path *path = link->path;
+    if (control->beacon_address)
+        path->peer_beacon = (struct vbl_beacon){control->beacon_address, control->beacon_key};
+    if (control->ends.size) {
+        uint8_t bytes[VBL_MAX_IPS * VBL_PACKED_IP];
+        struct vbl_span ends = pack_ends(&path->peer, &path->local, bytes);
+        link->fin_is_final =
+            control->ends.size == ends.size && !memcmp(control->ends.data, ends.data, ends.size);
+    }
+}
+
 void vbl_link_greet(struct vbl_link *link, enum vbl_packet_type type, struct vbl_control *control)
 {
     static const uint8_t zeros[VBL_CONTROL_MAX / 2];
+    uint8_t ends[VBL_MAX_IPS * VBL_PACKED_IP];
+    if (link->path->facts.kind == VBL_TCP)
+        control->ends = pack_ends(&link->path->local, &link->path->peer, ends);
     control->beacon_address = link->path->beacon.address;
     control->beacon_key = link->path->beacon.key;
     control->padding = (struct vbl_span){zeros, VBL_MIN(link->path->probe_size, sizeof zeros)};
     vbl_link_say(link, type, control);
+    control->ends = (struct vbl_span){0};
     vbl_path_notify(link->path);
 }
 
@@ -116,9 +140,7 @@ int vbl_link_hear(struct vbl_link *link, struct vbl_control *control)
             continue;
         if (got > 0 && packet.type != VBL_PACKET_DATA && packet.type != VBL_PACKET_ACCESS &&
             !vbl_control_read(&packet, control)) {
-            if (control->beacon_address)
-                path->peer_beacon =
-                    (struct vbl_beacon){control->beacon_address, control->beacon_key};
+            hear_greeting(link, control);
             vbl_path_notify(path); /* there may be more */
             return (int)packet.type;
         }

@@ -16,6 +16,7 @@ struct vbl_link {
     struct vbl_tls *tls;         /* during the handshake with a key, and after it if we encrypt */
     struct vbl_block *plaintext; /* lent, newest first */
     bool keyed;
+    bool fin_is_final; /* no proxy or NAT is on the way, and the peer leaves a path by a reset */
     struct vbl_challenge challenge;
     struct vbl_error error; /* in what the peer said; the path may still be good */
 
@@ -36,7 +37,7 @@ struct vbl_link {
 };
 
 /* Takes the path, and closes it on failure. `run` gets a first turn. */
-struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_settings *settings,
+struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key, bool encrypt,
                                bool dialler, void (*run)(struct vbl_task *), void *owner);
 /* Takes it from its owner. News of the path goes to `task`, which may be NULL. */
 void vbl_link_hand_over(struct vbl_link *link, struct vbl_task *task);
@@ -65,6 +66,12 @@ void vbl_link_refuse(struct vbl_link *link, enum vbl_bye reason, const char *tex
                      struct vbl_span data);
 
 #define VBL_BRIEF_PATIENCE (500 * VBL_MS)
+
+/* Whether the way in which its path failed proves that the peer has gone. */
+static inline bool vbl_link_peer_has_gone(const struct vbl_link *link)
+{
+    return link->path->fin && link->fin_is_final;
+}
 
 static inline const struct vbl_error *vbl_link_error(const struct vbl_link *link)
 {

@@ -1,11 +1,15 @@
 /* A connection's way from link to link. Rising to a better path and failing over are the same
  * switch: each end says USE on the new link, and sends again from the last acknowledged byte. */
+#include "base/process.h"
 #include "base/units.h"
 #include "conn/access.h"
 #include "conn/dial.h"
 
-/* A listener cannot tell a dead peer from a lost path, but after a hang-up a live one is quick. */
-#define AFTER_HANG_UP_MS 2000
+/* Between looks at a peer on this host. Its sockets close a moment before it counts as ended. */
+#define LOOK_FIRST (2 * VBL_MS)
+#define LOOK_MOST (500 * VBL_MS)
+
+static atomic_size_t awaiting;
 
 static struct vbl_link *take_link(vbl_conn *conn)
 {
@@ -86,7 +90,7 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
     conn->paths_used++;
     conn->state = VBL_CONN_OPEN;
     conn->stage = "connected";
-    vbl_alarm_stop(conn->loop, &conn->deadline);
+    vbl_conn_stop_awaiting(conn);
     vbl_link_hand_over(link, &conn->turn);
     vbl_link_release(link); /* what the greeting came in */
     log_path(conn);
@@ -96,33 +100,56 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
         path->ops->watch(path, conn->settings.options.liveness_ms);
     vbl_conn_watch_progress(conn);
     use->offset = vbl_stream_rewind(&conn->stream, conn->claimable && path->facts.kind == VBL_SHM);
+    use->confirmed = conn->confirmed;
     if (!conn->settings.raw)
         vbl_link_say(link, VBL_PACKET_USE, use);
     vbl_conn_transmit(conn, true);
 }
 
-static int patience_ms(const vbl_conn *conn, bool hung_up)
+static void set_next_look(vbl_conn *conn, uint64_t now)
 {
-    int window = conn->settings.options.resume_ms;
-    return hung_up && !conn->dialler ? VBL_MIN(window, AFTER_HANG_UP_MS) : window;
+    uint64_t end = conn->lost_at + vbl_ms(conn->settings.options.resume_ms);
+    uint64_t next = now + VBL_MIN(now - conn->lost_at + LOOK_FIRST, LOOK_MOST);
+    vbl_alarm_at(conn->loop, &conn->deadline, conn->peer_pid ? VBL_MIN(next, end) : end);
 }
 
-static void window_closes(struct vbl_alarm *alarm)
+static void look_for_peer(struct vbl_alarm *alarm)
 {
     vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
+    int window = conn->settings.options.resume_ms;
     char why[VBL_TEXT_MAX];
-    vbl_print(why, sizeof why,
-              conn->dialler ? "no other path was found within %s"
-                            : "it did not come back within %s",
-              vbl_time_words(patience_ms(conn, conn->lost.code == -ECONNRESET)).text);
-    vbl_conn_give_up(conn, why);
+    if (conn->peer_pid && vbl_process_has_ended(conn->peer_pid)) {
+        vbl_conn_give_up(conn, "its process has ended");
+    } else if (conn->loop->now < conn->lost_at + vbl_ms(window)) {
+        set_next_look(conn, conn->loop->now);
+    } else {
+        vbl_print(why, sizeof why,
+                  conn->dialler ? "no other path was found within %s"
+                                : "it did not come back within %s",
+                  vbl_time_words(window).text);
+        vbl_conn_give_up(conn, why);
+    }
 }
 
 void vbl_conn_await_link(vbl_conn *conn)
 {
-    conn->deadline.ring = window_closes;
-    vbl_alarm_in(conn->loop, &conn->deadline,
-                 vbl_ms(patience_ms(conn, conn->lost.code == -ECONNRESET)));
+    awaiting += !conn->dialler;
+    conn->lost_at = vbl_clock();
+    conn->deadline.ring = look_for_peer;
+    set_next_look(conn, conn->lost_at);
+}
+
+void vbl_conn_stop_awaiting(vbl_conn *conn)
+{
+    if (conn->lost_at && !conn->dialler)
+        awaiting--;
+    conn->lost_at = 0;
+    vbl_alarm_stop(conn->loop, &conn->deadline);
+}
+
+size_t vbl_conns_awaiting(void)
+{
+    return awaiting;
 }
 
 void vbl_conn_lose_link(vbl_conn *conn)
@@ -131,6 +158,7 @@ void vbl_conn_lose_link(vbl_conn *conn)
     struct vbl_error *lost = &conn->lost;
     *lost = *vbl_link_error(link);
     bool peer_at_fault = link->error.code || lost->code == -EPROTO;
+    bool peer_has_gone = vbl_link_peer_has_gone(link);
     link->path->ending = lost->code == -EBADMSG; /* so that the alert gets out */
     if (peer_at_fault)
         conn->error.code = lost->code;
@@ -138,7 +166,7 @@ void vbl_conn_lose_link(vbl_conn *conn)
     vbl_conn_drop_former(conn);
     if (peer_at_fault) {
         vbl_conn_end(conn, VBL_BYE_ABORTED, lost->code, "%s", lost->text);
-    } else if (!vbl_conn_can_resume(conn)) {
+    } else if (peer_has_gone || !vbl_conn_can_resume(conn)) {
         vbl_conn_give_up(conn, "");
     } else {
         vbl_conn_log(conn, VBL_LOG_WARNING, "lost the %s path: %s", vbl_path_name(conn->facts.kind),

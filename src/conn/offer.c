@@ -177,6 +177,9 @@ uint64_t vbl_offers_step(struct vbl_access *access, uint64_t hold)
     if (access->answer)
         act_on_answer(access);
 
+    /* A peer that has closed takes nothing more. */
+    if (access->conn->stream.inbox.closed)
+        hold = VBL_MIN(hold, access->conn->stream.queue.sent);
     struct offer *offer;
     while (has_device(access->conn) && (offer = next_offer(access)) && offer->at < hold)
         if (access->offered || offer->at > access->conn->stream.queue.sent ||

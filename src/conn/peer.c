@@ -94,10 +94,12 @@ static void come_up(vbl_peer *peer, struct vbl_event *event)
     peer->up_at = conn->loop->now;
     vbl_unpause(conn);
     *event = (struct vbl_event){.type = VBL_PEER_UP, .conn = conn, .user = peer->user};
+    struct vbl_error saved = vbl_error_save();
     for (const struct vbl_block *block = peer->queue.head; block; block = block->next) {
         int code = vbl_send(conn, block->span.data, block->span.size, block->next ? VBL_MORE : 0);
         if (code) {
             vbl_conn_end(conn, VBL_BYE_ABORTED, code, "%s", vbl_last_error());
+            vbl_error_restore(&saved);
             return;
         }
         peer->queued -= VBL_RECORD_HEAD + block->span.size;
@@ -115,7 +117,8 @@ static void go_down(vbl_peer *peer, size_t lost, struct vbl_event *event)
                                 .size = lost + drop_queue(peer)};
     /* The sentence outlives the peer, should that be removed before the batch is read. */
     struct vbl_hub *hub = vbl_hub_of(peer->table->loop);
-    event->data = vbl_hub_lend_text(hub, peer->error.text);
+    const char *text = vbl_hub_lend(hub, peer->error.text, strlen(peer->error.text) + 1);
+    event->data = text ? text : "out of memory";
 }
 
 /* Between half of it and all, so that peers who fell together do not come back together. */
@@ -176,7 +179,7 @@ static bool pending_connected(vbl_peer *peer, struct vbl_event *event)
 static bool steward(vbl_conn *conn, struct vbl_event *event)
 {
     vbl_peer *peer = conn->steward_data;
-    if (event->type == VBL_PATH)
+    if (event->type == VBL_PATH || event->type == VBL_RESUMING)
         return conn == peer->conn;
     if (event->type == VBL_CONNECTED)
         return pending_connected(peer, event);
@@ -248,11 +251,13 @@ static bool dial_next(vbl_peer *peer)
         options.data_size = sizeof card;
     }
     vbl_conn *conn;
+    struct vbl_error saved = vbl_error_save();
     int code = vbl_dial(peer->table->loop, address, &options, &conn);
     if (code)
         vbl_error_set(&peer->error, code, "%s", vbl_last_error());
     else
         adopt(peer, conn, true);
+    vbl_error_restore(&saved);
     return !code;
 }
 

@@ -5,7 +5,7 @@
 #include "base/sized.h"
 
 _Static_assert(sizeof(struct vbl_options) ==
-                   offsetof(struct vbl_options, rdma_responder_depth) + sizeof(int),
+                   offsetof(struct vbl_options, keyring) + 2 * sizeof(void *),
                "vbl_options has grown: if by a pointer, copy it in strings_of");
 
 /* vbl_peers_connection replaces the other pointers. */
@@ -15,8 +15,8 @@ struct strings {
 
 static struct strings strings_of(struct vbl_options *options)
 {
-    return (struct strings){{&options->node, &options->source, &options->key_file,
-                             &options->networks, &options->rdma_device}};
+    return (struct strings){{&options->node, &options->source, &options->users, &options->networks,
+                             &options->rdma_device}};
 }
 
 static void free_table(vbl_peers *table)
@@ -24,19 +24,20 @@ static void free_table(vbl_peers *table)
     struct strings strings = strings_of(&table->connection);
     for (size_t i = 0; i < VBL_COUNT(strings.at); i++)
         free((void *)*strings.at[i]);
+    vbl_keyring_close(table->keyring);
     free(table);
 }
 
-int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_peers **peers)
+/* Checks the options, and fills in what follows from them. */
+static int configure(vbl_peers *table, const char *key_file)
 {
-    vbl_peers table = {.loop = loop};
-    struct vbl_peers_options *o = &table.options;
+    struct vbl_peers_options *o = &table->options;
     VBL_WIPED struct vbl_settings settings;
-    if (vbl_sized_in(o, sizeof *o, options) ||
-        vbl_sized_in(&table.connection, sizeof table.connection, o->connection))
-        return -EINVAL;
-    int code = vbl_settings_read(&settings, o->connection, &(struct vbl_address){0}, NULL);
-    if (code)
+    int code = key_file ? vbl_keyring_open(&table->keyring, key_file) : 0;
+    if (table->keyring)
+        table->connection.keyring = table->keyring;
+    if (code ||
+        (code = vbl_settings_read(&settings, &table->connection, &(struct vbl_address){0}, NULL)))
         return code;
     if (!*settings.node)
         return VBL_FAIL(-EINVAL, "a peer table needs our own id: set connection->node");
@@ -44,21 +45,35 @@ int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_
         return VBL_FAIL(-EINVAL, "oldest_version is over version, or a back-off is negative");
     o->backoff_ms = o->backoff_ms ? VBL_MAX(o->backoff_ms, 1) : 100;
     o->max_backoff_ms = VBL_MAX(o->max_backoff_ms ? o->max_backoff_ms : 5000, o->backoff_ms);
-    table.max_message = settings.options.max_message;
-    table.send_queue = settings.options.send_queue;
+    table->max_message = settings.options.max_message;
+    table->send_queue = settings.options.send_queue;
+    return 0;
+}
+
+int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_peers **peers)
+{
+    vbl_peers table = {.loop = loop};
+    if (vbl_sized_in(&table.options, sizeof table.options, options) ||
+        vbl_sized_in(&table.connection, sizeof table.connection, table.options.connection))
+        return -EINVAL;
     table.connection.size = sizeof table.connection;
+    /* With a keyring as well, the file stays in the options, which are then refused. */
+    const char *key_file = table.connection.keyring ? NULL : table.connection.key_file;
+    if (key_file)
+        table.connection.key_file = NULL;
 
     vbl_peers *made = malloc(sizeof *made);
     if (!made)
         return VBL_NO_MEMORY();
     *made = table;
+    int code = 0;
     struct strings strings = strings_of(&made->connection);
     for (size_t i = 0; i < VBL_COUNT(strings.at); i++)
         if (*strings.at[i] && !(*strings.at[i] = strdup(*strings.at[i])))
-            code = -ENOMEM;
-    if (code) {
+            code = VBL_NO_MEMORY();
+    if (code || (code = configure(made, key_file))) {
         free_table(made);
-        return VBL_NO_MEMORY();
+        return code;
     }
     vbl_list_init(&made->peers);
     vbl_list_add(&vbl_hub_of(loop)->tables, &made->node);
@@ -157,10 +172,14 @@ static int check_address(const vbl_peer *peer, const char *address)
     struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
     struct vbl_address parsed;
     VBL_WIPED struct vbl_settings settings;
+    struct vbl_error saved = vbl_error_save();
     int code = vbl_address_parse_remote(address, &parsed, vbl_thread_error());
     code = code ? code : vbl_settings_read(&settings, &options, &parsed, NULL);
     /* A forbidden path is passed over like any that fails. */
-    return code == -EPERM ? 0 : code;
+    if (code != -EPERM)
+        return code;
+    vbl_error_restore(&saved);
+    return 0;
 }
 
 int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t count)

@@ -12,6 +12,7 @@ struct vbl_peers {
     struct vbl_list peers;
     struct vbl_peers_options options;
     struct vbl_options connection; /* its strings are ours */
+    vbl_keyring *keyring;          /* made of its key_file */
     size_t max_message, send_queue;
 };
 

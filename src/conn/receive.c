@@ -54,8 +54,7 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
         from->type = VBL_NONE;
     }
     inbox->paused = true;
-    /* The pause is the user's, and must not starve other connections. */
-    vbl_budget_leave(conn);
+    vbl_budget_pause(conn);
     return 0;
 }
 
@@ -64,6 +63,6 @@ void vbl_unpause(vbl_conn *conn)
     if (!conn->stream.inbox.paused)
         return;
     conn->stream.inbox.paused = false;
-    vbl_budget_return(conn);
+    vbl_budget_unpause(conn);
     vbl_schedule(conn->loop, &conn->turn);
 }

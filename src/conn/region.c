@@ -1,9 +1,9 @@
 /* Memory that the user has set aside for reads and writes. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/fork.h"
 #include "base/units.h"
 #include "conn/access.h"
@@ -27,19 +27,17 @@ int vbl_region_alloc(vbl_loop *loop, size_t size, int rights, void **memory, vbl
 {
     if (!size || size > PTRDIFF_MAX)
         return vbl_refuse(-EINVAL, "a region takes a size above 0 that fits in memory");
-    int fd = memfd_create("verbline region", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    void *bytes = MAP_FAILED;
-    if (fd >= 0 && !ftruncate(fd, (off_t)size) &&
-        !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-        bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int fd = vbl_memfd_open("the region", size, vbl_thread_error());
+    if (fd < 0)
+        return fd;
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     int code = bytes == MAP_FAILED ? vbl_error_errno(vbl_thread_error(), "allocate a region of %s",
                                                      vbl_size_words(size).text)
                                    : vbl_region_open(loop, bytes, size, rights, region);
     if (code) {
         if (bytes != MAP_FAILED)
             munmap(bytes, size);
-        if (fd >= 0)
-            close(fd);
+        close(fd);
         return code;
     }
     madvise(bytes, size, MADV_DONTFORK);

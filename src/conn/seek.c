@@ -13,7 +13,7 @@
 #define IDLE_RISES 3 /* after so many failures, only a connection in use tries again */
 #define SHUN_FIRST (1000 * VBL_MS)
 #define SHUN_MOST (64000 * VBL_MS)
-#define DOOR_REOPENS (1500 * VBL_MS)  /* by then a listener is back on a device that returned */
+#define LOOK_UP_EVERY (2000 * VBL_MS) /* while there is no path */
 #define STABLE_AFTER (60000 * VBL_MS) /* a path that lasted this long was not flapping */
 
 static uint64_t back_off(uint64_t first, unsigned times, uint64_t most)
@@ -72,7 +72,7 @@ static void give_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *tex
               strncmp(text, "listener: ", 10) != 0 ? "dialler: " : "", text);
     if (kind == VBL_TCP || !strcmp(reason, vbl_conn_why_not(conn, kind)))
         return;
-    memcpy(vbl_conn_why_not(conn, kind), reason, sizeof reason);
+    memcpy(vbl_conn_why_not(conn, kind), reason, strlen(reason) + 1);
     vbl_conn_log_reason(conn, kind);
     /* Not to a peer that has stopped reading: they would pile up. */
     if (conn->link && !conn->link->wire.said) {
@@ -80,6 +80,19 @@ static void give_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *tex
         vbl_link_say(conn->link, VBL_PACKET_NOTE, &note);
         vbl_conn_transmit(conn, false);
     }
+}
+
+void vbl_seek_answered(struct vbl_candidate *candidate)
+{
+    candidate->worked = true;
+    if (candidate->by_name)
+        candidate->dialler->answered = candidate;
+}
+
+bool vbl_seek_is_peers(const struct vbl_candidate *candidate)
+{
+    return candidate->worked && !candidate->stale &&
+           !(candidate->by_name && candidate->dialler->lookup);
 }
 
 void vbl_seek_found(struct vbl_candidate *candidate, struct vbl_link *link, struct vbl_control *use)
@@ -93,7 +106,7 @@ void vbl_seek_found(struct vbl_candidate *candidate, struct vbl_link *link, stru
     dialler->first = NULL;
     dialler->current = candidate;
     dialler->current_since = conn->loop->now;
-    candidate->worked = true;
+    vbl_seek_answered(candidate);
     candidate->failures = 0;
     *use = with_reasons(conn, candidate->kind, *use);
     use->epoch = conn->epoch + 1;
@@ -109,8 +122,8 @@ static bool says_little(int code)
 static uint64_t retry_time(const struct vbl_candidate *candidate, int code)
 {
     const vbl_conn *conn = candidate->dialler->conn;
-    /* Another host or user does not change its mind. */
-    if (candidate->kind == VBL_SHM && (code == -ENODEV || code == -EPERM))
+    /* Another host, another user or our own limit will not change. */
+    if (candidate->kind == VBL_SHM && (code == -ENODEV || code == -EPERM || code == -EFBIG))
         return VBL_NEVER;
     if (vbl_conn_is_resuming(conn))
         return candidate->started_at + back_off(REDIAL_FIRST, candidate->failures, REDIAL_MOST);
@@ -122,10 +135,8 @@ void vbl_seek_failed(struct vbl_candidate *candidate, const struct vbl_error *er
 {
     struct vbl_dialler *dialler = candidate->dialler;
     vbl_conn *conn = dialler->conn;
-    if (error->code != candidate->last_error) {
+    if (error->code != candidate->last_error)
         vbl_handshake_failed(conn->loop, conn, error->text);
-        candidate->error_since = conn->loop->now;
-    }
     candidate->last_error = error->code;
     candidate->retry_at = retry_time(candidate, error->code);
     candidate->failures++;
@@ -234,19 +245,22 @@ static bool has_hope(const struct vbl_dialler *dialler)
     return dialler->lookup != NULL;
 }
 
-/* An address that has never worked cannot speak for the peer either way. */
-static bool all_refuse(const struct vbl_dialler *dialler)
+/* Whether a listener with another key, which cannot know the connection, has taken the peer's place
+ * wherever that has answered. A refusal proves nothing, since a proxy or a firewall sends it too.
+ */
+static bool is_replaced(const struct vbl_dialler *dialler)
 {
-    bool cm_only = dialler->address.scheme == VBL_RDMA && !dialler->conn->settings.oob;
+    bool replaced = false;
     for (size_t i = 0; i < dialler->count; i++) {
         const struct vbl_candidate *each = dialler->candidates[i];
-        bool refuses = each->last_error == -ECONNREFUSED || each->last_error == -ENOKEY ||
-                       each->last_error == -EKEYREJECTED;
-        if (vbl_seek_wants(each) && each->worked &&
-            (!refuses || (cm_only && each->started_at < each->error_since + DOOR_REOPENS)))
+        if (!vbl_seek_wants(each) || !each->worked)
+            continue;
+        if (!vbl_seek_is_peers(each) ||
+            (each->last_error != -ENOKEY && each->last_error != -EKEYREJECTED))
             return false;
+        replaced = true;
     }
-    return !has_hope(dialler);
+    return replaced && !has_hope(dialler);
 }
 
 /* Returns whether the dialler lives on. */
@@ -254,10 +268,13 @@ static bool decide(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)
 {
     vbl_conn *conn = dialler->conn;
     struct vbl_link *first = dialler->first;
-    if (vbl_conn_is_resuming(conn) && all_refuse(dialler)) {
-        vbl_conn_give_up(conn, "every address refuses now");
+    if (vbl_conn_is_resuming(conn) && is_replaced(dialler)) {
+        vbl_conn_give_up(conn, "the peer has been restarted with another key");
         return false;
     }
+    /* The steps come often enough, since every address is tried again and again. */
+    if (vbl_conn_is_resuming(conn) && now >= dialler->looked_up_at + LOOK_UP_EVERY)
+        vbl_dial_refresh(dialler);
     if (conn->state != VBL_CONN_DIALLING)
         return true;
     bool hope = has_hope(dialler);
@@ -307,24 +324,69 @@ void vbl_seek_init(struct vbl_dialler *dialler)
     vbl_error_set(&dialler->error, -ENOMEM, "out of memory"); /* if no candidate can be added */
 }
 
-void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, bool oob,
-                  const union vbl_ip *ip)
+/* ---- Candidates ---- */
+
+/* Returns NULL if there is no room for it. */
+static struct vbl_candidate *find_or_add(struct vbl_dialler *dialler, struct vbl_candidate wanted)
 {
     vbl_schedule(dialler->conn->loop, &dialler->step);
-    for (size_t i = 0; ip && i < dialler->count; i++) {
-        const struct vbl_candidate *known = dialler->candidates[i];
-        if (known->kind == kind && known->oob == oob && vbl_ip_same_host(&known->ip, ip) &&
-            vbl_ip_port(&known->ip) == vbl_ip_port(ip))
-            return;
+    for (size_t i = 0; wanted.kind != VBL_SHM && i < dialler->count; i++) {
+        struct vbl_candidate *known = dialler->candidates[i];
+        if (known->kind == wanted.kind && known->oob == wanted.oob &&
+            vbl_ip_same_host(&known->ip, &wanted.ip) &&
+            vbl_ip_port(&known->ip) == vbl_ip_port(&wanted.ip))
+            return known;
     }
     struct vbl_candidate *candidate =
         dialler->count < VBL_MAX_CANDIDATES ? malloc(sizeof *candidate) : NULL;
-    if (!candidate)
-        return;
-    *candidate = (struct vbl_candidate){.dialler = dialler, .kind = kind, .oob = oob};
+    if (candidate) {
+        *candidate = wanted;
+        candidate->dialler = dialler;
+        dialler->candidates[dialler->count++] = candidate;
+    }
+    return candidate;
+}
+
+void vbl_seek_add(struct vbl_dialler *dialler, enum vbl_path_kind kind, bool oob,
+                  const union vbl_ip *ip)
+{
+    struct vbl_candidate wanted = {.kind = kind, .oob = oob};
     if (ip)
-        candidate->ip = *ip;
-    dialler->candidates[dialler->count++] = candidate;
+        wanted.ip = *ip;
+    struct vbl_candidate *candidate = find_or_add(dialler, wanted);
+    if (candidate)
+        candidate->by_name = false;
+}
+
+/* A name may give another of many servers each time, so the address of ours is kept. */
+static void drop_stale(struct vbl_dialler *dialler, const struct vbl_ips *ips)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < dialler->count; i++) {
+        struct vbl_candidate *each = dialler->candidates[i];
+        each->stale = each->by_name && !vbl_ips_have(ips, &each->ip);
+        if (!each->stale || each == dialler->answered) {
+            dialler->candidates[kept++] = each;
+            continue;
+        }
+        if (dialler->error_from == each)
+            dialler->error_from = NULL;
+        vbl_attempts_drop(each);
+        free(each);
+    }
+    dialler->count = kept;
+}
+
+void vbl_seek_rename(struct vbl_dialler *dialler, const struct vbl_ips *ips)
+{
+    drop_stale(dialler, ips);
+    for (size_t i = 0; i < ips->count; i++)
+        find_or_add(dialler,
+                    (struct vbl_candidate){.kind = dialler->address.scheme ? dialler->address.scheme
+                                                                           : VBL_TCP,
+                                           .oob = dialler->conn->settings.oob,
+                                           .ip = ips->at[i],
+                                           .by_name = true});
 }
 
 void vbl_seek_stop(struct vbl_dialler *dialler)

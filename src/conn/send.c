@@ -47,7 +47,8 @@ void vbl_conn_transmit(vbl_conn *conn, bool ack)
     bool stalled = conn->backed_up && (stream->queue.sent == stream->peer_limit || path->starved);
     conn->counters.credit_stalls += stalled && !conn->out_of_credit;
     conn->out_of_credit = stalled;
-    if (stream->queue.freed || (conn->awaits_flush && !vbl_conn_has_unsent(conn)))
+    if (stream->queue.freed || (conn->awaits_flush && !vbl_conn_has_unsent(conn)) ||
+        (conn->awaits_shutdown && vbl_conn_shutdown_is_due(conn)))
         vbl_schedule(conn->loop, &conn->turn);
 }
 
@@ -57,10 +58,54 @@ size_t vbl_queued(const vbl_conn *conn)
     return (size_t)(end - VBL_MIN(end, conn->stream.acked));
 }
 
-bool vbl_conn_has_room(const vbl_conn *conn, size_t size, size_t limit)
+/* Whether `size` more bytes fit behind the unacknowledged ones before `end`. */
+static bool fits(const vbl_conn *conn, uint64_t end, size_t size)
 {
-    uint64_t queued = conn->stream.queue.end - conn->stream.acked;
-    return queued + size <= limit || !queued;
+    return end <= conn->stream.acked ||
+           end - conn->stream.acked + size <= conn->settings.options.send_queue;
+}
+
+bool vbl_conn_is_writable(const vbl_conn *conn)
+{
+    if (conn->awaits_flush)
+        return !vbl_conn_has_unsent(conn);
+    /* What was sent since the refusal does not count, or short messages could starve a long one. A
+     * quarter is to be free, so that the next few sends fit too. */
+    return !conn->may_send || fits(conn, conn->refused_at,
+                                   VBL_MAX(conn->refused, conn->settings.options.send_queue / 4));
+}
+
+static void set_promise(vbl_conn *conn, size_t size)
+{
+    conn->promised = size;
+    conn->quick_limit = size ? 0 : conn->settings.options.send_queue;
+}
+
+void vbl_conn_promise_room(vbl_conn *conn)
+{
+    set_promise(conn, conn->refused);
+    conn->refused = 0;
+}
+
+static bool take_room(vbl_conn *conn, size_t size)
+{
+    if (size != conn->promised)
+        return fits(conn, conn->stream.queue.end, size);
+    set_promise(conn, 0);
+    return true;
+}
+
+static void note_refusal(vbl_conn *conn, size_t size)
+{
+    if (!conn->refused)
+        conn->refused_at = conn->stream.queue.end;
+    conn->refused = VBL_MAX(conn->refused, size);
+}
+
+static int refuse_for_now(vbl_conn *conn, size_t size)
+{
+    note_refusal(conn, size);
+    return vbl_refuse(-EAGAIN, "the send queue is full (wait for VBL_WRITABLE)");
 }
 
 int vbl_conn_refuse(vbl_conn *conn, size_t size)
@@ -77,15 +122,21 @@ int vbl_conn_refuse(vbl_conn *conn, size_t size)
                         "a message of %zu bytes is over the limit of %s (raise max_message on "
                         "both ends)",
                         size, vbl_size_words(conn->max_message).text);
-    conn->refused = VBL_RECORD_HEAD + size;
-    return vbl_refuse(-EAGAIN, "the send queue is full (wait for VBL_WRITABLE)");
+    return refuse_for_now(conn, VBL_RECORD_HEAD + size);
+}
+
+static inline bool admits_quickly(vbl_conn *conn, size_t size)
+{
+    conn->reserved = 0;
+    return conn->may_send && size <= conn->max_message &&
+           conn->stream.queue.end - conn->stream.acked + VBL_RECORD_HEAD + size <=
+               conn->quick_limit;
 }
 
 static inline bool admits(vbl_conn *conn, size_t size)
 {
-    conn->reserved = 0;
-    return conn->may_send && size <= conn->max_message &&
-           vbl_conn_has_room(conn, VBL_RECORD_HEAD + size, conn->settings.options.send_queue);
+    return admits_quickly(conn, size) ||
+           (conn->may_send && size <= conn->max_message && take_room(conn, VBL_RECORD_HEAD + size));
 }
 
 static inline void count(vbl_conn *conn, size_t size)
@@ -206,17 +257,28 @@ VBL_APART static int send_in_batch(vbl_conn *conn, const void *data, size_t size
     return 0;
 }
 
-VBL_APART int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
+static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, int flags)
 {
-    if (flags & ~VBL_MORE)
-        return send_as_part(conn, data, size, flags);
-    if (!admits(conn, size))
-        return vbl_conn_refuse(conn, size);
     if (flags)
         return send_in_batch(conn, data, size);
     if (!data || !conn->claimable || !vbl_stream_is_direct(&conn->stream, &conn->link->wire, size))
         return send_by_queue(conn, data, size, 0);
     return conn->stream.lossless ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
+}
+
+VBL_APART static int send_or_refuse(vbl_conn *conn, const void *data, size_t size, int flags)
+{
+    return admits(conn, size) ? send_admitted(conn, data, size, flags)
+                              : vbl_conn_refuse(conn, size);
+}
+
+VBL_APART int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
+{
+    if (flags & ~VBL_MORE)
+        return send_as_part(conn, data, size, flags);
+    if (!admits_quickly(conn, size))
+        return send_or_refuse(conn, data, size, flags);
+    return send_admitted(conn, data, size, flags);
 }
 
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags)
@@ -290,6 +352,7 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
     size_t limit = conn->settings.options.send_queue, done = 0;
     /* In records that fit a block. */
     size_t most = VBL_MIN(conn->max_message, VBL_BLOCK_SIZE - VBL_RECORD_HEAD);
+    const char *last_error = vbl_last_error();
     int code = 0;
     while (done < size && !code) {
         size_t used = vbl_queued(conn) + VBL_RECORD_HEAD;
@@ -299,9 +362,13 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
         code = vbl_send(conn, (const char *)data + done, step, VBL_MORE);
         done += code ? 0 : step;
     }
+    if (done && conn->promised == VBL_RECORD_HEAD + 1)
+        set_promise(conn, 0);
     /* A short write is a refusal of the rest. */
-    if (done && done < size)
-        conn->refused = VBL_RECORD_HEAD + 1;
+    if (done && done < size) {
+        note_refusal(conn, VBL_RECORD_HEAD + 1);
+        vbl_refuse(0, last_error);
+    }
     if (done && !(flags & VBL_MORE))
         vbl_conn_transmit(conn, false);
     return done ? (ssize_t)done : code;
@@ -311,9 +378,10 @@ int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work)
 {
     struct vbl_sendq *queue = &conn->stream.queue;
     conn->reserved = 0;
-    if (!conn->may_send ||
-        !vbl_conn_has_room(conn, VBL_RECORD_HEAD + sizeof *work, conn->settings.options.send_queue))
+    if (!conn->may_send)
         return vbl_conn_refuse(conn, 0);
+    if (!take_room(conn, VBL_RECORD_HEAD + sizeof *work))
+        return refuse_for_now(conn, VBL_RECORD_HEAD + sizeof *work);
     if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD, 0, 2))
         return VBL_NO_MEMORY();
     vbl_put32(queue->room, VBL_RECORD_WORK);
@@ -346,5 +414,8 @@ int vbl_shutdown(vbl_conn *conn)
         return vbl_refuse(-ENOTSUP, "raw RDMA has a half-close only with the stream option");
     int code = conn->may_send ? vbl_conn_send_mark(conn, VBL_RECORD_END) : vbl_conn_refuse(conn, 0);
     conn->shut = !code;
+    conn->awaits_shutdown = conn->shut && conn->settings.options.confirm_eof;
+    if (conn->awaits_shutdown)
+        vbl_schedule(conn->loop, &conn->turn);
     return code;
 }

@@ -58,6 +58,23 @@ void vbl_serve_write(struct vbl_access *access, size_t payload)
         access->to = access->written->piece.bytes + access->note.offset;
 }
 
+/* Once for each write, though it may come again on another path. */
+static int raise_refused(struct vbl_access *access)
+{
+    vbl_conn *conn = access->conn;
+    const struct vbl_note *note = &access->note;
+    if (!access->serial || note->size <= access->last_raised || conn->released)
+        return 0;
+    const void *handle = vbl_hub_lend(vbl_hub_of(conn->loop), &note->handle, sizeof note->handle);
+    if (!handle)
+        return -ENOMEM;
+    access->last_raised = note->size;
+    struct vbl_event *event = vbl_conn_emit(conn, VBL_REFUSED);
+    event->data = handle;
+    event->size = sizeof note->handle;
+    return 0;
+}
+
 int vbl_serve_written(struct vbl_access *access)
 {
     access->written = NULL;
@@ -65,7 +82,8 @@ int vbl_serve_written(struct vbl_access *access)
         return 0;
     struct vbl_owed owed = {.outcome = access->write_outcome};
     access->write_outcome = VBL_GOOD;
-    return owe(access, owed);
+    int code = owed.outcome == VBL_BAD_HANDLE ? raise_refused(access) : 0;
+    return code ? code : owe(access, owed);
 }
 
 void vbl_serve_answer(struct vbl_access *access)

@@ -136,18 +136,27 @@ static int read_time(const char *name, int *ms)
 static int read_key(struct vbl_settings *settings)
 {
     const char *file = settings->options.key_file;
+    vbl_keyring *keyring = settings->options.keyring;
+    bool keyed = file || keyring;
     settings->options.key_file = NULL;
-    if (settings->raw && (file || settings->options.encrypt || *settings->peer_node))
+    settings->options.keyring = NULL;
+    if (file && keyring)
+        return VBL_FAIL(-EINVAL, "key_file and keyring are both set: give one");
+    if (settings->options.encrypt && settings->options.trust_network)
+        return VBL_FAIL(-EINVAL, "encrypt and trust_network contradict each other: give one");
+    if (settings->raw && (keyed || settings->options.encrypt || *settings->peer_node))
         return VBL_FAIL(-EINVAL, "a raw address has no hello: no key, encryption or peer_node");
-    if (!file && settings->options.encrypt)
+    if (!keyed && settings->options.encrypt)
         return VBL_FAIL(-EINVAL, "encryption needs a key file (make one with verbline keygen)");
     if (!settings->raw) {
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, vbl_proof_warm_up);
     }
-    if (!file)
+    if (!keyed)
         return 0;
-    int code = vbl_key_read(file, &settings->key);
+    if (keyring)
+        vbl_keyring_read(keyring, &settings->key);
+    int code = file ? vbl_key_read(file, &settings->key) : 0;
     return code ? code : vbl_tls_prepare(vbl_thread_error());
 }
 
@@ -155,11 +164,14 @@ static int read_texts(struct vbl_settings *settings)
 {
     struct vbl_options *o = &settings->options;
     const char *device = variable("VERBLINE_RDMA_DEVICE"),
-               *networks = variable("VERBLINE_NETWORKS");
+               *networks = variable("VERBLINE_NETWORKS"), *users = variable("VERBLINE_USERS");
     device = device ? device : o->rdma_device;
     networks = networks ? networks : o->networks;
-    o->rdma_device = o->networks = NULL;
+    users = users ? users : o->users;
+    o->rdma_device = o->networks = o->users = NULL;
     vbl_print(settings->device, sizeof settings->device, "%s", device ? device : "");
+    if (users && vbl_users_parse(users, &settings->users, vbl_thread_error()))
+        return -EINVAL;
     return networks ? vbl_networks_parse(networks, &settings->networks, vbl_thread_error()) : 0;
 }
 
@@ -180,7 +192,9 @@ int vbl_check_data(const struct vbl_settings *settings, unsigned type, const voi
 
 struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings)
 {
-    return (struct vbl_endpoint){.same_user = !settings->scheme,
+    return (struct vbl_endpoint){.named = settings->scheme != 0,
+                                 .keyed = settings->key.size > 0,
+                                 .users = &settings->users,
                                  .source = settings->source,
                                  .raw = settings->raw,
                                  .device = settings->device,

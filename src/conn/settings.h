@@ -16,6 +16,7 @@ struct vbl_settings {
     bool raw, oob, xrc;
     char device[64];
     struct vbl_networks networks;
+    struct vbl_users users;
     struct vbl_key key;
 };
 
@@ -36,7 +37,16 @@ int vbl_shown_level_read(enum vbl_log_level *level);
 /* Why the settings rule a path out. */
 const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path);
 
+/* Whether this end wants a keyed link over this path to be encrypted. */
+static inline bool vbl_settings_encrypt(const struct vbl_settings *settings,
+                                        const struct vbl_path *path)
+{
+    bool trusted = path->facts.kind == VBL_SHM ? path->same_user : settings->options.trust_network;
+    return settings->options.encrypt || !trusted;
+}
+
 int vbl_key_read(const char *file, struct vbl_key *key);
+void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key);
 /* Whether the data fits the packet that carries it: VBL_PACKET_HELLO, WELCOME or BYE. */
 int vbl_check_data(const struct vbl_settings *settings, unsigned type, const void *data,
                    size_t size);

@@ -34,6 +34,8 @@ static bool next_event(vbl_sock *sock, uint64_t deadline)
     }
     if (!vbl_wait(sock->loop, &sock->event, 1, timeout_ms))
         return false;
+    /* The loop does not run between calls, and the peer may be waiting to close. */
+    vbl_conn_acknowledge_now(sock->conn);
     sock->ended |= sock->event.type == VBL_EOF;
     if (sock->event.type == VBL_CLOSED) {
         sock->closed = true;
@@ -95,9 +97,10 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
     uint64_t deadline = deadline_in(timeout_ms);
     vbl_conn *conn = sock->conn;
     vbl_pause(conn, NULL);
+    const char *last_error = vbl_last_error();
     int code = vbl_send(conn, data, size, 0);
-    if (code == -EAGAIN)
-        code = send_when_there_is_room(sock, data, size, deadline);
+    if (code == -EAGAIN && !(code = send_when_there_is_room(sock, data, size, deadline)))
+        vbl_refuse(0, last_error);
     if (code)
         return code;
     conn->awaits_flush = vbl_conn_has_unsent(conn);

@@ -178,10 +178,13 @@ static int start_moves(struct vbl_access *access, struct item *item, struct vbl_
     return 1;
 }
 
-/* Returns whether the whole has started. */
-static bool say_next(struct vbl_access *access, struct item *item)
+/* Returns whether the whole has started. A write whose handle is `revoked` goes with no bytes: the
+ * owner has to refuse it, since our next message may say that it is done. */
+static bool say_next(struct vbl_access *access, struct item *item, bool revoked)
 {
     const struct vbl_transfer *wish = &item->wish;
+    if (revoked)
+        item->started = wish->size;
     struct vbl_note note = {.kind = VBL_NOTE_READ,
                             .flags = VBL_NOTE_LAST,
                             .handle = wish->handle,
@@ -209,7 +212,7 @@ static bool start(struct vbl_access *access, struct item *item, bool may_say)
 {
     bool in_packets = item->begun && !access->started_direct;
     struct vbl_handle *handle = vbl_handle_find(access, item->wish.handle);
-    if (!handle && !in_packets) {
+    if (!handle && item->reads) {
         if (!is_alone(access, item))
             return false;
         finish(access, item, -EBADF);
@@ -217,7 +220,7 @@ static bool start(struct vbl_access *access, struct item *item, bool may_say)
     }
     if (!item->reads && access->started_reads)
         return false;
-    if (!in_packets && handle->direct && item->wish.size) {
+    if (!in_packets && handle && handle->direct && item->wish.size) {
         if (access->started_count && !access->started_direct)
             return false;
         int result = start_moves(access, item, handle);
@@ -232,7 +235,8 @@ static bool start(struct vbl_access *access, struct item *item, bool may_say)
         forget_start(access, item);
     }
     if (!may_say || !vbl_access_may_say(access) ||
-        (!in_packets && access->started_count == VBL_ASKED_MOST) || !say_next(access, item))
+        (!in_packets && access->started_count == VBL_ASKED_MOST) ||
+        !say_next(access, item, !handle))
         return false;
     put(&access->started, item);
     return true;

@@ -32,6 +32,7 @@ static int hear_control(vbl_conn *conn, const struct vbl_packet *packet)
         return 0;
     if (vbl_control_read(packet, &control))
         return -EPROTO;
+    conn->peer_confirmed |= control.confirmed;
     switch (packet->type) {
     case VBL_PACKET_USE:
         vbl_conn_drop_former(conn);
@@ -165,8 +166,9 @@ VBL_APART static void receive(vbl_conn *conn)
             break;
         bool flows = !vbl_inbox_stalled(inbox);
         bool held = inbox->held.head && !inbox->paused && !vbl_batch_full(batch);
-        conn->more_to_read =
-            !held && ((flows && vbl_inbox_yields(inbox)) || spans == SPANS_PER_TURN);
+        /* Even while it is paused, a write that we refuse raises an event. */
+        bool yields = flows ? vbl_inbox_yields(inbox) : conn->access && vbl_batch_full(batch);
+        conn->more_to_read = !held && (yields || spans == SPANS_PER_TURN);
         if (conn->more_to_read)
             break;
         if (held || (flows && inbox->backlog)) {
@@ -198,15 +200,6 @@ static void show_answer(vbl_conn *conn, struct vbl_event *event)
         return;
     event->data = conn->answer->span.data;
     event->size = conn->answer->span.size;
-}
-
-static bool is_writable(const vbl_conn *conn)
-{
-    size_t limit = conn->settings.options.send_queue;
-    if (conn->awaits_flush)
-        return !vbl_conn_has_unsent(conn);
-    /* With a quarter free, so that the next few sends fit too. */
-    return !conn->may_send || vbl_conn_has_room(conn, VBL_MAX(conn->refused, limit / 4), limit);
 }
 
 static bool raise_closed(vbl_conn *conn)
@@ -247,6 +240,16 @@ static void raise_news_of_path(vbl_conn *conn)
 
 /* Each of these raises one event if one is due, and returns whether it did. */
 
+static bool raise_resuming(vbl_conn *conn)
+{
+    if (!vbl_conn_is_resuming(conn) || conn->losses_told == conn->paths_used || conn->released)
+        return false;
+    conn->losses_told = conn->paths_used;
+    vbl_conn_emit(conn, VBL_RESUMING)->data = conn->lost.text;
+    vbl_conn_consult(conn);
+    return true;
+}
+
 static bool raise_news_of_sending(vbl_conn *conn)
 {
     if (conn->access && vbl_access_raise(conn->access))
@@ -261,9 +264,14 @@ static bool raise_news_of_sending(vbl_conn *conn)
             vbl_work_done(event);
         return true;
     }
-    if (!(conn->refused || conn->awaits_flush) || conn->released || !is_writable(conn))
+    if (vbl_conn_shutdown_is_due(conn)) {
+        conn->awaits_shutdown = false;
+        vbl_conn_emit(conn, VBL_SHUTDOWN);
+        return true;
+    }
+    if (!(conn->refused || conn->awaits_flush) || conn->released || !vbl_conn_is_writable(conn))
         return false;
-    conn->refused = 0;
+    vbl_conn_promise_room(conn);
     conn->awaits_flush = false;
     vbl_conn_emit(conn, VBL_WRITABLE);
     return true;
@@ -295,7 +303,7 @@ static bool raise_the_rest(vbl_conn *conn)
 {
     struct vbl_batch *batch = &conn->loop->batch;
     const struct vbl_inbox *inbox = &conn->stream.inbox;
-    while (!vbl_batch_full(batch) && raise_news_of_sending(conn))
+    while (!vbl_batch_full(batch) && (raise_resuming(conn) || raise_news_of_sending(conn)))
         ;
     if (vbl_batch_full(batch))
         return true;
@@ -309,7 +317,7 @@ static bool raise_the_rest(vbl_conn *conn)
 static bool is_at_ease(const vbl_conn *conn)
 {
     const struct vbl_wire *wire = &conn->link->wire;
-    return !(conn->closing | conn->backed_up | conn->awaits_flush) &&
+    return !(conn->closing | conn->backed_up | conn->awaits_flush | conn->awaits_shutdown) &&
            !(conn->refused | (uintptr_t)conn->access | (uintptr_t)conn->stream.queue.freed |
              (uintptr_t)wire->said | wire->out_head_left);
 }
@@ -378,6 +386,22 @@ static void acknowledge(struct vbl_task *task)
     vbl_conn *conn = VBL_OWNER(task, vbl_conn, ack);
     vbl_stream_trim(&conn->stream);
     vbl_conn_transmit(conn, true);
+}
+
+void vbl_conn_acknowledge_now(vbl_conn *conn)
+{
+    /* What has been read from the path is set aside, so that one acknowledgement covers it all. */
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    bool paused = inbox->paused;
+    int code = 0;
+    inbox->paused = true;
+    while (!code && conn->link && conn->link->wire.in.size && !conn->access && !conn->settings.raw)
+        code = parse(conn);
+    inbox->paused = paused;
+    if (code)
+        vbl_conn_garbled(conn, code);
+    if (conn->stream.received != conn->stream.told_received)
+        vbl_conn_transmit(conn, true);
 }
 
 void vbl_conn_init_tasks(vbl_conn *conn)

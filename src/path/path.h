@@ -9,6 +9,7 @@
 
 #include "base/loop.h"
 #include "base/network.h"
+#include "base/users.h"
 #include "path/direct.h"
 
 struct vbl_path;
@@ -95,6 +96,8 @@ struct vbl_path {
     bool up, ending;
     bool raw; /* the peer's half-close sets `eof`, and is no failure */
     bool eof;
+    bool fin;          /* TCP: what failed it was a FIN, not a reset */
+    bool same_user;    /* shared memory: the peer is known to run as our user */
     bool doomed;       /* recv will fail, once it has lent what is left */
     bool replaceable;  /* the owner can go on without it, so it may fail early */
     bool blocks;       /* connecting holds a helper thread */
@@ -118,7 +121,9 @@ struct vbl_path {
 struct vbl_endpoint {
     union vbl_ip ip;
     const char *name; /* shared memory */
-    bool same_user;   /* shared memory: refuse other users */
+    bool named;       /* the user gave this address, and no listener offered it */
+    bool keyed;
+    const struct vbl_users *users;
     union vbl_ip source;
     bool raw;
     struct vbl_span note; /* for a raw peer */

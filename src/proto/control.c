@@ -23,6 +23,10 @@ static const struct field {
     {12, NUMBER(beacon_address)},
     {13, NUMBER(beacon_key)},
     {14, NUMBER(rejoin)},
+    {15, NUMBER(features)},
+    {16, NUMBER(confirmed)},
+    {17, NUMBER(host)},
+    {18, NUMBER(pid)},
     {32, BYTES(secret, VBL_SECRET_SIZE)},
     {33, BYTES(node, VBL_NODE_MAX)},
     {34, BYTES(peer_node, VBL_NODE_MAX)},
@@ -37,6 +41,7 @@ static const struct field {
     {43, BYTES(proof, VBL_PROOF_SIZE)},
     {44, BYTES(padding, VBL_CONTROL_MAX)},
     {45, BYTES(oob_ips, VBL_CONTROL_MAX)},
+    {46, BYTES(ends, VBL_CONTROL_MAX)},
 };
 
 /* Returns the size, and writes unless `to` is NULL. */

@@ -25,14 +25,21 @@ enum vbl_bye {
     VBL_BYE_BAD_PROOF,
 };
 
+/* What an end says in its hello that it does. */
+enum {
+    VBL_ENCRYPTS_BY_PATH = 1, /* it takes a path that is not encrypted as the first one was */
+    VBL_CONFIRMS_EOF = 2,
+};
+
 /* A field that is 0 or empty is not sent. */
 struct vbl_control {
     uint64_t version, oldest_version;
     uint64_t max_message, window, paths;
     uint64_t loop, id, epoch, offset;
     uint64_t reason, resume_ms, beacon_address, beacon_key, rejoin;
+    uint64_t features, confirmed, host, pid;
     struct vbl_span secret, node, peer_node, data;
-    struct vbl_span shm_name, rdma_ips, oob_ips, tcp_ips;
+    struct vbl_span shm_name, rdma_ips, oob_ips, tcp_ips, ends;
     struct vbl_span nonce, proof, padding;
     struct vbl_span why_not_shm, why_not_rdma, text;
 };

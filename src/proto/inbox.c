@@ -82,6 +82,18 @@ int vbl_inbox_assemble(struct vbl_inbox *inbox)
     return assemble_in(inbox, inbox->size);
 }
 
+bool vbl_inbox_shrink(struct vbl_inbox *inbox, size_t most)
+{
+    struct vbl_span have = {inbox->start, inbox->size - inbox->left};
+    struct vbl_block *kept = have.size <= most ? vbl_block_copy(have) : NULL;
+    if (!kept)
+        return false;
+    vbl_block_put(inbox->cache, inbox->block);
+    inbox->block = kept;
+    inbox->state = VBL_INBOX_NO_ROOM;
+    return true;
+}
+
 void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip)
 {
     aim(inbox, buffer, skip);

@@ -165,10 +165,10 @@ void vbl_sendq_trim(struct vbl_sendq *queue, uint64_t offset)
     }
 }
 
-void vbl_sendq_drop(struct vbl_sendq *queue, int status)
+void vbl_sendq_drop(struct vbl_sendq *queue, uint64_t acked, int status)
 {
     while (queue->head)
-        pop(queue, status);
+        pop(queue, queue->base + queue->head->size <= acked ? 0 : status);
     queue->sent = queue->end;
     leave_block(queue);
 }
@@ -186,7 +186,7 @@ struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue)
 
 void vbl_sendq_free(struct vbl_sendq *queue)
 {
-    vbl_sendq_drop(queue, 0);
+    vbl_sendq_drop(queue, 0, 0);
 
     while (queue->freed)
         vbl_sendq_pop_freed(queue);

@@ -91,8 +91,8 @@ void vbl_sendq_advance(struct vbl_sendq *queue, size_t size);
 void vbl_sendq_seek(struct vbl_sendq *queue, uint64_t offset);
 /* Lets go of the segments before `offset`, which is at most `sent`. */
 void vbl_sendq_trim(struct vbl_sendq *queue, uint64_t offset);
-/* Lets go of everything, sent or not. */
-void vbl_sendq_drop(struct vbl_sendq *queue, int status);
+/* Lets go of everything, sent or not. `status` is for what lies past `acked`. */
+void vbl_sendq_drop(struct vbl_sendq *queue, uint64_t acked, int status);
 /* Takes the first of `freed`. */
 struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue);
 void vbl_sendq_free(struct vbl_sendq *queue);

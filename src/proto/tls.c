@@ -135,8 +135,8 @@ struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool diall
     struct vbl_tls *tls = malloc(sizeof *tls);
     if (!tls)
         return NULL;
-    *tls =
-        (struct vbl_tls){.ssl = SSL_new(context), .cache = cache, .key = *key, .encrypt = encrypt};
+    *tls = (struct vbl_tls){.ssl = SSL_new(context), .cache = cache, .encrypt = encrypt};
+    tls->key = *key; /* not through a copy on the stack */
     struct vbl_span offer = protocols(tls);
     BIO *bio = tls->ssl ? BIO_new(buffers) : NULL;
     if (bio) {

@@ -5,6 +5,14 @@
 /* Stands where a DATA packet has its acknowledgement and limit. */
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
+/* A control packet may hold the connection's secret. */
+static void wipe_and_free(uint8_t *bytes, size_t size)
+{
+    if (bytes)
+        explicit_bzero(bytes, size);
+    free(bytes);
+}
+
 static int begin_access(struct vbl_wire *wire, struct vbl_packet *packet)
 {
     size_t size = vbl_get32(wire->in_head) >> 8;
@@ -44,7 +52,7 @@ int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
     if (size > VBL_CONTROL_MAX)
         return -EPROTO;
     if (!had_head) {
-        free(wire->control);
+        wipe_and_free(wire->control, wire->control_size);
         wire->control = malloc(size + 1);
         wire->control_size = 0;
     }
@@ -59,9 +67,11 @@ int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
 
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size)
 {
-    uint8_t *said = realloc(wire->said, wire->said_size + size);
+    uint8_t *said = malloc(wire->said_size + size);
     if (!said)
         return NULL;
+    vbl_copy(said, wire->said, wire->said_size);
+    wipe_and_free(wire->said, wire->said_size);
     wire->said = said;
     wire->said_size += size;
     return said + wire->said_size - size;
@@ -92,13 +102,13 @@ void vbl_wire_said(struct vbl_wire *wire, size_t size)
     wire->said_done += size;
     if (wire->said_done < wire->said_size)
         return;
-    free(wire->said);
+    wipe_and_free(wire->said, wire->said_size);
     wire->said = NULL;
     wire->said_size = wire->said_done = 0;
 }
 
 void vbl_wire_free(struct vbl_wire *wire)
 {
-    free(wire->control);
-    free(wire->said);
+    wipe_and_free(wire->control, wire->control_size);
+    wipe_and_free(wire->said, wire->said_size);
 }

@@ -22,7 +22,7 @@ static void *copy_bytes(struct settings *settings, const void *bytes, size_t siz
 }
 
 _Static_assert(sizeof(struct vbl_options) ==
-                   offsetof(struct vbl_options, rdma_responder_depth) + sizeof(int),
+                   offsetof(struct vbl_options, keyring) + 2 * sizeof(void *),
                "vbl_options has grown: if by a pointer, copy it in copy_all");
 
 /* A client dials again later, when the caller's memory may be gone. */
@@ -33,7 +33,7 @@ static bool copy_all(struct settings *settings)
     return copy_text(settings, &settings->address) && copy_text(settings, &core->node) &&
            copy_text(settings, &core->peer_node) && copy_text(settings, &core->source) &&
            copy_text(settings, &core->key_file) && copy_text(settings, &core->networks) &&
-           copy_text(settings, &core->rdma_device) &&
+           copy_text(settings, &core->rdma_device) && copy_text(settings, &core->users) &&
            (!core->data || (core->data = copy_bytes(settings, core->data, core->data_size)));
 }
 

@@ -199,6 +199,21 @@ TEST(access_revoked_handle_touches_nothing)
     }
 }
 
+static int refused;
+
+static bool count_refused(struct end *end, struct vbl_event *event)
+{
+    (void)end;
+    refused += event->type == VBL_REFUSED;
+    return event->type == VBL_REFUSED;
+}
+
+static void await_refused(uint64_t handle)
+{
+    struct vbl_event *event = EXPECT(&server, VBL_REFUSED);
+    CHECK(event->size == sizeof handle && !memcmp(event->data, &handle, sizeof handle));
+}
+
 TEST(access_can_be_revoked_under_transfers)
 {
     for (int i = 0; i < 4; i++) {
@@ -211,15 +226,20 @@ TEST(access_can_be_revoked_under_transfers)
         for (size_t n = 0; n < COUNT; n++)
             OK(move(writing, handle, n, 0, size));
         await_done(0, 0);
+        server.handler = count_refused;
+        refused = 0;
         OK(vbl_revoke(server.conn, handle));
         await_revoked(0, SIZE);
         memset(far, ~CANARY, SIZE);
+        int failed = 0;
         for (int n = 1, status = 0; n < COUNT; n++) {
             int next = EXPECT(&client, VBL_DONE)->status;
             CHECK(next == status || next == -EBADF);
             status = next;
+            failed += status != 0;
         }
         exchange(10);
+        EQUAL(refused, writing ? failed : 0);
         CHECK(far[0] == (char)~CANARY && memcmp(far, far + 1, SIZE - 1) == 0);
         CHECK(writing || !memchr(near, ~CANARY, size));
     }
@@ -228,6 +248,7 @@ TEST(access_can_be_revoked_under_transfers)
 /* On RDMA the late write costs the path, and the connection resumes. */
 TEST(access_is_revoked_without_the_peers_loop)
 {
+    paths_may_fail = is_direct(false);
     EACH_KIND(allocated)
     {
         uint64_t handle = grant(0, 1000, BOTH);
@@ -235,9 +256,41 @@ TEST(access_is_revoked_without_the_peers_loop)
         OK(vbl_revoke(server.conn, handle));
         await_revoked(0, 1000);
         OK(move(true, handle, 0, 0, 1000));
+        SEND(&client, 1, 4);
         client.stopped = false;
+        await_refused(handle);
+        RECEIVE(&server, 1, 4);
         await_done(0, -EBADF);
         exchange(10);
+        CHECK(untouched(0, ROOM));
+    }
+}
+
+/* The write waits behind a read, so its own end is the first to learn that it cannot land. */
+TEST(access_owner_hears_of_a_write_that_never_left)
+{
+    paths_may_fail = is_direct(false);
+    for (int paused = 0; paused < 2; paused++) {
+        set_up(false);
+        uint64_t handle = grant(0, 1000, BOTH);
+        server.batch = 1;
+        if (paused)
+            OK(vbl_pause(server.conn, NULL));
+        client.stopped = true;
+        OK(vbl_revoke(server.conn, handle));
+        await_revoked(0, 1000);
+        OK(move(false, handle, 2000, 0, 1000));
+        OK(move(true, handle, 0, 0, 1000));
+        OK(move(true, handle, 1, 0, 1000));
+        SEND(&client, 1, 4);
+        client.stopped = false;
+        await_refused(handle);
+        await_refused(handle);
+        vbl_unpause(server.conn);
+        RECEIVE(&server, 1, 4);
+        await_done(2000, -EBADF);
+        await_done(0, -EBADF);
+        await_done(1, -EBADF);
         CHECK(untouched(0, ROOM));
     }
 }

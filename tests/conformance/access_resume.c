@@ -63,6 +63,7 @@ TEST_ON(ON_TCP, resume_drops_a_handle_that_was_revoked_meanwhile)
     OK(move(true, handle, 0, 0, 1000));
     client.stopped = false;
     await_done(0, -EBADF);
+    EXPECT(&server, VBL_REFUSED);
     FAILS(move(true, handle, 0, 0, 1000), EBADF);
     CHECK(untouched(0, 1000));
 }

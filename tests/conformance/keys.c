@@ -55,16 +55,22 @@ TEST_ON(ANYWHERE, key_missing_at_the_listener_is_refused)
     turned_away(NULL, key_of('1'), ENOKEY, "has no key");
 }
 
-TEST_ON(ANYWHERE, key_encrypts_if_either_end_asks)
+TEST_ON(ANYWHERE, key_encrypts_the_network_unless_both_ends_trust_it)
 {
+    enum { DEFAULT, ENCRYPT, TRUST, WAYS };
     const char *key = key_of('1');
-    for (int asks = 0; asks < 4; asks++) {
-        note("case %d", asks);
-        connect_with(OPTIONS(.key_file = key, .encrypt = asks & 1),
-                     OPTIONS(.key_file = key, .encrypt = asks & 2));
+    for (int ways = 0; ways < WAYS * WAYS; ways++) {
+        int ours = ways / WAYS, theirs = ways % WAYS;
+        note("ways %d and %d", ours, theirs);
+        connect_with(
+            OPTIONS(.key_file = key, .encrypt = ours == ENCRYPT, .trust_network = ours == TRUST),
+            OPTIONS(.key_file = key, .encrypt = theirs == ENCRYPT,
+                    .trust_network = theirs == TRUST));
+        bool encrypted = target.path == VBL_SHM ? ours == ENCRYPT || theirs == ENCRYPT
+                                                : ours != TRUST || theirs != TRUST;
         CHECK(info_of(client.conn).keyed && info_of(server.conn).keyed);
-        EQUAL(info_of(client.conn).encrypted, asks != 0);
-        EQUAL(info_of(server.conn).encrypted, asks != 0);
+        EQUAL(info_of(client.conn).encrypted, encrypted);
+        EQUAL(info_of(server.conn).encrypted, encrypted);
         exchange(100000);
         hang_up();
     }
@@ -76,6 +82,10 @@ TEST_ON(ONCE, key_options_are_checked_at_once)
     start(&client, NULL);
     FAILS(vbl_dial(client.loop, "127.0.0.1:1", OPTIONS(.encrypt = true), &conn), EINVAL);
     MENTIONS(vbl_last_error(), "needs a key file");
+    FAILS(vbl_dial(client.loop, "127.0.0.1:1",
+                   OPTIONS(.key_file = key_of('1'), .encrypt = true, .trust_network = true), &conn),
+          EINVAL);
+    MENTIONS(vbl_last_error(), "contradict");
     FAILS(vbl_dial(client.loop, "127.0.0.1:1", OPTIONS(.key_file = "/no/key"), &conn), ENOENT);
     MENTIONS(vbl_last_error(), "/no/key");
     FAILS(vbl_dial(client.loop, "tcp+raw://127.0.0.1:1", OPTIONS(.key_file = key_of('1')), &conn),
@@ -106,13 +116,13 @@ static void tell_secret(struct end *from, struct end *to)
 }
 
 /* The secret goes in the hello, and both ways on the first path and on a second. */
-static void record_secrets(bool encrypt)
+static void record_secrets(bool trusts)
 {
     const char *key = key_of('1');
     proxy.records = true;
-    connect_through_proxy(OPTIONS(.key_file = key, .encrypt = encrypt, .node = secret,
+    connect_through_proxy(OPTIONS(.key_file = key, .trust_network = trusts, .node = secret,
                                   .data = secret, .data_size = sizeof secret),
-                          OPTIONS(.key_file = key, .node = secret));
+                          OPTIONS(.key_file = key, .trust_network = trusts, .node = secret));
     for (int path = 0; path < 2; path++) {
         if (path)
             cut_and_resume();
@@ -122,15 +132,15 @@ static void record_secrets(bool encrypt)
     }
 }
 
-TEST_ON(PROXIED, capture_shows_no_plaintext_when_encrypted)
+TEST_ON(PROXIED, capture_shows_no_plaintext_with_a_key)
 {
-    record_secrets(true);
+    record_secrets(false);
     EQUAL(sightings(), 0);
 }
 
-TEST_ON(PROXIED, capture_shows_plaintext_with_a_key_alone)
+TEST_ON(PROXIED, capture_shows_plaintext_on_a_trusted_network)
 {
-    record_secrets(false);
+    record_secrets(true);
     EQUAL(sightings(), 4);
 }
 
@@ -183,7 +193,7 @@ TEST_ON(ON_TCP, replayed_resume_is_refused)
 /* Every byte of a record but the two of its length, where a change may only delay the verdict. */
 TEST_ON(PROXIED, flipped_bit_ends_only_its_connection)
 {
-    const struct vbl_options *options = OPTIONS(.key_file = key_of('1'), .encrypt = true);
+    const struct vbl_options *options = OPTIONS(.key_file = key_of('1'));
     connect_with(options, options);
     vbl_conn *good[] = {client.conn, server.conn};
     for (size_t at = 1; at <= 5 + 20 + 16; at += at == 3 ? 3 : 1) {

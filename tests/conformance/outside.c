@@ -86,10 +86,10 @@ const char *key_of(char digit)
     return file_with(memset(digits, digit, sizeof digits), sizeof digits);
 }
 
-static struct sockaddr_in plain_address(int port)
+static struct sockaddr_in plain_address(const char *ip, int port)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
-    if (inet_pton(AF_INET, host, &address.sin_addr) != 1)
+    if (inet_pton(AF_INET, ip, &address.sin_addr) != 1)
         skip("it needs an IPv4 address");
     return address;
 }
@@ -116,14 +116,20 @@ const char *dead_address(void)
     return address_of(host, port);
 }
 
+int plain_listen_at(const char *ip, int port)
+{
+    struct sockaddr_in address = plain_address(ip, port);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    EQUAL(bind(fd, (struct sockaddr *)&address, sizeof address), 0);
+    EQUAL(listen(fd, 16), 0);
+    return fd;
+}
+
 int plain_listen(int *port)
 {
-    struct sockaddr_in address = plain_address(0);
-    socklen_t size = sizeof address;
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    EQUAL(bind(fd, (struct sockaddr *)&address, size), 0);
-    EQUAL(listen(fd, 16), 0);
-    EQUAL(getsockname(fd, (struct sockaddr *)&address, &size), 0);
+    struct sockaddr_in address = {0};
+    int fd = plain_listen_at(host, 0);
+    EQUAL(getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}), 0);
     *port = ntohs(address.sin_port);
     return fd;
 }
@@ -138,7 +144,7 @@ int plain_accept(int listener)
 
 int plain_dial(int port)
 {
-    struct sockaddr_in address = plain_address(port);
+    struct sockaddr_in address = plain_address(host, port);
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     EQUAL(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
     return fd;

@@ -39,6 +39,7 @@ void cut(void)
     for (size_t i = 0; i < COUNT(passages); i++)
         reset(&passages[i]);
     proxy.resets++;
+    paths_may_fail = true;
 }
 
 static void admit(void)
@@ -137,9 +138,7 @@ const char *start_proxy(void)
         bystander = (struct bystander){epoll_create1(0), run};
         watch(proxy.listener = plain_listen(&proxy.port));
     }
-    /* After a reset, a listener waits 2 s at most for its dialler, whatever the options say. */
-    need_no_stall_of(900);
-    proxy.target_port = listener_info().port;
+    proxy.target_port = (int)strtol(strrchr(server.address, ':') + 1, NULL, 10);
     return address_of(host, proxy.port);
 }
 
@@ -155,4 +154,14 @@ void cut_and_resume(void)
     int moves[] = {client.moves, server.moves};
     cut();
     UNTIL(client.moves > moves[0] && server.moves > moves[1]);
+}
+
+void stop_proxy_for(int ms)
+{
+    close(proxy.listener);
+    cut();
+    proxy.deaf = true;
+    run_for(ms);
+    watch(proxy.listener = plain_listen_at(host, proxy.port));
+    proxy.deaf = false;
 }

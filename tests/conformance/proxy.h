@@ -31,5 +31,7 @@ void connect_through_proxy(const struct vbl_options *dialling, const struct vbl_
 void cut(void);
 /* Cuts, and waits until both ends have a new path. */
 void cut_and_resume(void);
+/* Cuts, and refuses connections for so long. Call `isolate` first, to keep the port free. */
+void stop_proxy_for(int ms);
 
 #endif

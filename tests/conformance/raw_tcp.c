@@ -225,3 +225,49 @@ TEST_ON(ONCE, raw_dial_is_refused_where_nobody_listens)
     dial_to(text("tcp+raw://%s", dead_address() + strlen(target.scheme)), NULL);
     CLOSED(&client, -ECONNREFUSED);
 }
+
+RAW_TEST(raw_urgent_byte_is_one_like_any_other)
+{
+    int fd = meet(end, NULL);
+    plain_send(fd, "before", 6);
+    EQUAL(send(fd, "!", 1, MSG_OOB), 1);
+    plain_send(fd, "after", 5);
+    expect_pieces(end, "before!after", 12);
+}
+
+/* The child dials the port, or listens there, and dies in the midst of its stream or at its end. */
+static int ending_after_death(bool listens, bool shuts)
+{
+    int port, fd, listener = plain_listen(&port), told[2];
+    EQUAL(pipe(told), 0);
+    pid_t child = fork();
+    if (!child) {
+        struct end *end = listens ? &server : &client;
+        if (listens) {
+            listen_at(text("tcp+raw://%s:0", host), NULL);
+            port = listener_info().port;
+            EQUAL(write(told[1], &port, sizeof port), sizeof port);
+            accept_request();
+        } else {
+            dial_to(text("tcp+raw://%s:%d", host, port), NULL);
+        }
+        EXPECT(end, VBL_CONNECTED);
+        SEND(end, 1, 100);
+        if (shuts)
+            OK(vbl_shutdown(end->conn));
+        _exit(0);
+    }
+    CHECK(!listens || read(told[0], &port, sizeof port) == sizeof port);
+    fd = listens ? plain_dial(port) : plain_accept(listener);
+    await_exit(child);
+    plain_expect(fd, bytes(1, 100), 100);
+    return plain_ending(fd);
+}
+
+TEST_ON(ONCE, raw_stream_that_a_death_cuts_short_is_reset)
+{
+    for (int listens = 0; listens < 2; listens++) {
+        EQUAL(ending_after_death(listens, false), ECONNRESET);
+        EQUAL(ending_after_death(listens, true), 0);
+    }
+}

@@ -264,3 +264,68 @@ TEST(pause_does_not_take_a_message_out_of_the_budget)
 {
     stall_then_need_the_budget(true);
 }
+
+static vbl_conn *paused[16];
+static size_t paused_count;
+
+static bool pause_at_a_byte(struct end *end, struct vbl_event *event)
+{
+    (void)end;
+    if (event->type != VBL_MESSAGE || event->size != 1)
+        return false;
+    OK(vbl_pause(paused[paused_count++] = event->conn, NULL));
+    return true;
+}
+
+TEST(pause_does_not_defeat_the_reassembly_budget)
+{
+    const size_t size = SCALED(4 * MIB, MIB), count = SCALED(COUNT(paused), 8);
+    vbl_conn *senders[COUNT(paused)];
+    start(&server, LOOP_OPTIONS(.reassembly_budget = size));
+    listen_with(OPTIONS(.window = 32 * KIB));
+    for (size_t i = 0; i < count; i++) {
+        dial_with(NULL);
+        establish();
+        senders[i] = client.conn;
+    }
+    server.handler = pause_at_a_byte;
+    bytes(1, size);
+    int64_t before = heap_bytes();
+    for (size_t i = 0; i < count; i++) {
+        OK(vbl_send(senders[i], "x", 1, VBL_MORE));
+        OK(vbl_send(senders[i], bytes(1, size), size, VBL_BORROW));
+        UNTIL(paused_count > i);
+    }
+    QUIET(&server);
+    AT_MOST(heap_bytes() - before, 2 * size + count * 128 * KIB);
+    /* The last to be paused goes first, so none is waiting for one that is still paused. */
+    while (paused_count) {
+        vbl_unpause(paused[--paused_count]);
+        RECEIVE(&server, 1, size);
+    }
+}
+
+/* Too much of each has come to be set aside. */
+TEST_ON(ON_TCP | ON_SHM, pause_in_mid_message_counts_against_the_budget)
+{
+    const size_t size = 4 * MIB;
+    vbl_conn *receivers[4];
+    start(&server, LOOP_OPTIONS(.reassembly_budget = size));
+    listen_with(OPTIONS(.window = 32 * KIB));
+    bytes(1, size);
+    int64_t before = heap_bytes();
+    for (size_t i = 0; i < COUNT(receivers); i++) {
+        dial_with(NULL);
+        establish();
+        OK(vbl_send(client.conn, bytes(1, size), size, VBL_BORROW));
+        /* One more than the budget holds gets under way, so that a pause starves nobody. */
+        UNTIL(vbl_queued(client.conn) < size - (i < 2 ? 200 * KIB : 0));
+        run_for(i < 2 ? 0 : 50);
+        OK(vbl_pause(receivers[i] = server.conn, NULL));
+    }
+    AT_MOST(heap_bytes() - before, 2 * size + 2 * MIB);
+    for (size_t i = 0; i < COUNT(receivers); i++)
+        vbl_unpause(receivers[i]);
+    for (size_t i = 0; i < COUNT(receivers); i++)
+        RECEIVE(&server, 1, size);
+}

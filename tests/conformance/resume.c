@@ -95,13 +95,14 @@ TEST_ON(ON_TCP, resume_delivers_a_close_that_is_cut_anywhere)
     CHECK(proxy.resets > 40);
 }
 
-TEST_ON(ON_TCP, resume_is_seen_only_as_a_new_path)
+TEST_ON(ON_TCP, resume_is_seen_as_a_loss_and_a_new_path)
 {
     connect_through_proxy(NULL, NULL);
     server.stopped = true;
     SEND(&client, 1, 1000);
     cut();
-    UNTIL(info_of(client.conn).resuming);
+    UNTIL(client.losses == 1);
+    CHECK(info_of(client.conn).resuming);
     SEND(&client, 2, 1000);
     SEND(&server, 3, 1000);
     QUIET(&client);
@@ -195,13 +196,14 @@ TEST_ON(ON_TCP, resume_never_takes_a_restarted_peer_for_the_old_one)
     EQUAL(totals_of(&server).messages_received, 0);
 }
 
-/* With ten minutes to resume, only the refusals end this. */
-TEST_ON(ON_TCP | ON_SHM | ON_BEST_SHM, killed_listener_is_reported)
+/* With ten minutes to resume, only proof ends this. */
+TEST(killed_listener_is_reported)
 {
     pid_t child = spawn_echo_server(OPTIONS(.resume_ms = 600000));
     dial_with(OPTIONS(.resume_ms = 600000));
     await_connected(target.path);
     exchange(100);
+    paths_may_fail = true;
     kill(child, SIGKILL);
     CLOSED(&client, -ECONNRESET);
     MENTIONS(info_of(client.conn).error, "bytes were acknowledged");
@@ -216,12 +218,13 @@ static void dial_and_stay(void)
         pump(-1);
 }
 
-TEST_ON(ON_TCP | ON_SHM | ON_BEST_SHM, killed_dialler_is_reported)
+TEST(killed_dialler_is_reported)
 {
     pid_t child = spawn_client(dial_and_stay, OPTIONS(.resume_ms = 600000));
     accept_request();
     EXPECT(&server, VBL_CONNECTED);
     RECEIVE(&server, 1, 100);
+    paths_may_fail = true;
     kill(child, SIGKILL);
     CLOSED(&server, -ECONNRESET);
     MENTIONS(info_of(server.conn).error, "bytes were acknowledged");

@@ -3,12 +3,13 @@
 #include <poll.h>
 
 struct end client = {.name = "client"}, server = {.name = "server"};
+bool paths_may_fail;
 struct bystander bystander = {.fd = -1};
 
-static const char *const event_names[] = {"NONE",     "REQUEST", "CONNECTED", "MESSAGE", "LARGE",
-                                          "READABLE", "EOF",     "WRITABLE",  "SENT",    "PATH",
-                                          "CLOSED",   "TIMER",   "READY",     "WAKE",    "DONE",
-                                          "REVOKED",  "PEER_UP", "PEER_DOWN"};
+static const char *const event_names[] = {
+    "NONE",     "REQUEST", "CONNECTED", "MESSAGE",   "LARGE",    "READABLE", "EOF",
+    "WRITABLE", "SENT",    "PATH",      "CLOSED",    "TIMER",    "READY",    "WAKE",
+    "DONE",     "REVOKED", "PEER_UP",   "PEER_DOWN", "RESUMING", "SHUTDOWN", "REFUSED"};
 
 void check_ok(const char *call, ssize_t result)
 {
@@ -56,39 +57,33 @@ static void keep(struct end *end, struct vbl_event *event)
     end->last = seen;
 }
 
-static int64_t hurry_ends, paced_at;
-static int longest_stall;
-
-/* `slept_ms` is how long the rig may have chosen to sleep since the last call. */
-static void check_pace(int slept_ms)
-{
-    if (!hurry_ends && !longest_stall)
-        return;
-    int64_t now = now_ms();
-    if ((hurry_ends && now >= hurry_ends) ||
-        (longest_stall && slept_ms >= 0 && now - paced_at - slept_ms >= longest_stall))
-        excuse();
-    paced_at = now;
-}
-
 int hurry(int ms)
 {
     ms <<= 2 * earlier_runs();
-    hurry_ends = now_ms() + ms;
+    excuse_stalls_of(ms / 4);
     return ms;
 }
 
 void end_hurry(void)
 {
-    check_pace(0);
-    hurry_ends = 0;
+    excuse_stalls_of(0);
 }
 
 void need_no_stall_of(int ms)
 {
-    check_pace(0);
-    longest_stall = ms;
-    paced_at = now_ms();
+    excuse_stalls_of(ms);
+}
+
+/* A slow machine may rise from TCP late in any test. */
+static void check_move(struct end *end, const struct vbl_event *event)
+{
+    struct vbl_conn_info info = info_of(event->conn);
+    bool rises = event->type == VBL_PATH && (target.bit & ON_BEST) && info.epoch == 2 &&
+                 info.path != VBL_TCP;
+    if (!rises && !paths_may_fail)
+        fail("the %s got %s, which the test did not plan: %s", end->name, event_names[event->type],
+             event->type == VBL_RESUMING ? (const char *)event->data : vbl_path_name(info.path));
+    ++*(event->type == VBL_PATH ? &end->moves : &end->losses);
 }
 
 int turn(struct end *end, int timeout_ms)
@@ -96,7 +91,6 @@ int turn(struct end *end, int timeout_ms)
     int max = end->batch ? end->batch : (int)COUNT(end->events);
     int64_t began = now_ms();
     int count = vbl_wait(end->loop, end->events, max, timeout_ms);
-    check_pace(timeout_ms);
     if (timeout_ms == 0 && now_ms() - began > BLOCKED_MS)
         fail("the %s's vbl_wait blocked for %d ms", end->name, (int)(now_ms() - began));
     OK(count);
@@ -104,8 +98,8 @@ int turn(struct end *end, int timeout_ms)
     for (struct vbl_event *event = end->events; event < end->events + count; event++) {
         if (event->type == VBL_CONNECTED || event->type == VBL_PATH)
             end->epoch = info_of(event->conn).epoch;
-        if (event->type == VBL_PATH)
-            end->moves++;
+        if (event->type == VBL_PATH || event->type == VBL_RESUMING)
+            check_move(end, event);
         else if (event->type != VBL_NONE && !(end->handler && end->handler(end, event)))
             keep(end, event);
     }
@@ -121,7 +115,6 @@ bool pump(int timeout_ms)
         fds[i] = (struct pollfd){runs ? vbl_loop_fd(ends[i]->loop) : -1, POLLIN, 0};
     }
     bool busy = poll(fds, 3, timeout_ms) > 0;
-    check_pace(timeout_ms);
     if (fds[2].revents)
         bystander.run();
     for (int i = 0; i < 2; i++)

@@ -69,7 +69,8 @@ struct end {
     char address[VBL_ADDRESS_MAX];
     bool stopped;   /* gets no turns */
     int batch;      /* events to a turn; 0 for all that fit */
-    int moves;      /* VBL_PATH is only counted, as a slow machine may rise late in any test */
+    int moves;      /* VBL_PATH is only counted, if it is a rise or `paths_may_fail` is set */
+    int losses;     /* likewise VBL_RESUMING */
     unsigned epoch; /* as of the latest VBL_CONNECTED or VBL_PATH */
     /* Returns whether it has dealt with the event, which otherwise waits for EXPECT. */
     bool (*handler)(struct end *end, struct vbl_event *event);
@@ -78,6 +79,9 @@ struct end {
 };
 
 extern struct end client, server;
+
+/* Unless a test sets this, losing a path fails it. Resuming would hide many a fault. */
+extern bool paths_may_fail;
 
 /* A third party, such as a proxy, that runs whenever its descriptor is readable. */
 extern struct bystander {
@@ -113,7 +117,7 @@ void check_ok(const char *call, ssize_t result);
 
 /* ---- Short times that must not run out (rig.c) ----
  * Where neither waiting nor a longer time will do, the test says what it needs of the machine, and
- * is run again if it fails without having had that. */
+ * is run again if it fails after the machine, and not the library, took that time away. */
 
 /* Returns `ms`, or more in a later run. What comes before end_hurry must take less. */
 int hurry(int ms);
@@ -180,6 +184,7 @@ const char *key_of(char digit);
 const char *dead_address(void);
 
 int plain_listen(int *port);
+int plain_listen_at(const char *ip, int port);
 int plain_accept(int listener);
 int plain_dial(int port);
 void plain_send(int fd, const void *data, size_t size);
@@ -191,6 +196,8 @@ bool hung_up(int fd);
 /* ---- What the process holds (usage.c) ---- */
 
 int open_descriptors(void);
+/* As /proc has it: "S (sleeping)", say. Lasts as text() does. */
+const char *state_of(pid_t process);
 /* What a closed loop held may be freed by a helper thread, a little later. */
 bool has_other_threads(void);
 /* On the simulated fabric, which stands in for the lab. */
@@ -199,6 +206,7 @@ int kernel_queue_pairs(void);
 int kernel_shared_queues(void);
 int64_t heap_bytes(void);
 int64_t mapped_bytes(void);
+int64_t resident_bytes(void);
 int64_t cpu_us(void);
 /* 0 is this process, and the highest limit allowed. */
 void limit_descriptors(pid_t process, size_t count);

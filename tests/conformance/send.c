@@ -277,3 +277,70 @@ TEST_ON(ON_TCP | ON_SHM, long_message_is_acknowledged_in_the_wait_that_delivers_
     }
     server.stopped = false;
 }
+
+/* Short messages never let the queue run empty, and take what room there is before each retry. */
+TEST(long_message_is_not_starved_by_short_ones)
+{
+    const size_t limit = 64 * KIB, size = 200 * KIB;
+    connect_with(OPTIONS(.send_queue = limit), NULL);
+    server.stopped = true;
+    SEND(&client, 0, 100);
+    FAILS(vbl_send(client.conn, bytes(1, size), size, 0), EAGAIN);
+    server.stopped = false;
+    RECEIVE(&server, 0, 100);
+    EXPECT(&client, VBL_WRITABLE);
+    size_t sent = 0;
+    while (vbl_send(client.conn, bytes(sent, 1000), 1000, 0) == 0)
+        sent++;
+    CHECK(sent > 0);
+    OK(vbl_send(client.conn, bytes(1, size), size, 0));
+    FAILS(vbl_send(client.conn, bytes(1, size), size, 0), EAGAIN);
+    AT_MOST(vbl_queued(client.conn), limit + size + 4);
+    for (size_t i = 0; i < sent; i++)
+        RECEIVE(&server, i, 1000);
+    RECEIVE(&server, 1, size);
+}
+
+static bool send_at_each_echo(struct end *end, struct vbl_event *event)
+{
+    if (event->type == VBL_MESSAGE)
+        OK(vbl_send(end->conn, "again", 5, 0));
+    return event->type == VBL_MESSAGE;
+}
+
+TEST(writable_comes_though_the_queue_is_never_empty)
+{
+    connect_with(OPTIONS(.send_queue = 64 * KIB), NULL);
+    server.handler = echo;
+    client.handler = send_at_each_echo;
+    client.batch = 1;
+    for (int i = 0; i < 4; i++)
+        SEND(&client, 0, 100);
+    FAILS(vbl_send(client.conn, bytes(1, 64 * KIB), 64 * KIB, 0), EAGAIN);
+    EXPECT(&client, VBL_WRITABLE);
+    OK(vbl_send(client.conn, bytes(1, 64 * KIB), 64 * KIB, 0));
+}
+
+TEST_ON(ONCE, last_error_outlasts_calls_that_succeed)
+{
+    connect_with(OPTIONS(.send_queue = 1000), NULL);
+    FAILS(vbl_send(client.conn, "", 65 * MIB, 0), EMSGSIZE);
+    FAILS(vbl_read(client.conn, NULL, 0), EINVAL);
+    const char *sentence = text("%s", vbl_last_error());
+    MENTIONS(sentence, "stream option");
+    CHECK(vbl_write(client.conn, bytes(1, 5000), 5000, 0) > 0);
+    SAME_TEXT(vbl_last_error(), sentence);
+    dial_with(OPTIONS(.key_file = key_of('1'), .networks = "127.0.0.0/8", .source = "127.0.0.1"));
+    SAME_TEXT(vbl_last_error(), sentence);
+
+    vbl_peers *table;
+    vbl_peer *peer;
+    struct vbl_peers_options options =
+        VBL_INIT(options, .connection = OPTIONS(.node = "a", .paths = VBL_TCP));
+    OK(vbl_peers_open(client.loop, &options, &table));
+    OK(vbl_peer_add(table, "b", NULL, &peer));
+    OK(vbl_peer_set_addresses(peer, (const char *[]){"shm://forbidden"}, 1));
+    vbl_peer_dial(peer);
+    turn(&client, 10);
+    SAME_TEXT(vbl_last_error(), sentence);
+}

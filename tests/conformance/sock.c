@@ -114,6 +114,25 @@ TEST(sock_reports_a_lost_peer)
     FAILS(vbl_sock_close(sock), ECONNRESET);
 }
 
+static void read_and_stay_away(void)
+{
+    vbl_sock *sock = dial_sock(NULL);
+    receive(sock, 1, 100);
+    pause();
+}
+
+TEST(sock_acknowledges_what_it_has_read)
+{
+    spawn_client(read_and_stay_away, OPTIONS(.linger_ms = SCALED(300, 1000)));
+    accept_request();
+    EXPECT(&server, VBL_CONNECTED);
+    SEND(&server, 1, 100);
+    OK(vbl_shutdown(server.conn));
+    UNTIL(!vbl_queued(server.conn));
+    vbl_close(server.conn);
+    CLOSED(&server, 0);
+}
+
 TEST(sock_dial_returns_the_dials_error)
 {
     vbl_sock *sock;

@@ -37,6 +37,7 @@ struct vbl_options for_target(const struct vbl_options *options)
     if (!result.key_file && suite_key) {
         result.key_file = suite_key;
         result.encrypt = suite_encrypts;
+        result.trust_network = !suite_encrypts;
     }
     return result;
 }

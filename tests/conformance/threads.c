@@ -92,7 +92,7 @@ static void hang_up_on(const struct served *served)
 static struct vbl_options secured(int level)
 {
     return *OPTIONS(.key_file = level ? key_of('1') : NULL, .encrypt = level == 2,
-                    .timeout_ms = 60000);
+                    .trust_network = level == 1, .timeout_ms = 60000);
 }
 
 TEST_ON(UNKEYED, threads_serve_what_is_handed_to_them)

@@ -21,6 +21,17 @@ int open_descriptors(void)
     return count_entries("/proc/self/fd");
 }
 
+const char *state_of(pid_t process)
+{
+    char line[256] = "";
+    FILE *status = fopen(text("/proc/%d/status", process), "r");
+    CHECK(status);
+    while (fgets(line, sizeof line, status) && strncmp(line, "State:", 6) != 0)
+        continue;
+    fclose(status);
+    return text("%s", line);
+}
+
 bool has_other_threads(void)
 {
     return count_entries("/proc/self/task") > 3; /* with . and .. */
@@ -92,6 +103,19 @@ int64_t mapped_bytes(void)
     }
     (void)heap;
     fclose(maps);
+    return total;
+}
+
+/* What the process has touched of its heap and of shared memory, less what it has given back. */
+int64_t resident_bytes(void)
+{
+    FILE *status = fopen("/proc/self/status", "r");
+    CHECK(status);
+    int64_t total = 0;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (!strncmp(line, "RssAnon:", 8) || !strncmp(line, "RssShmem:", 9))
+            total += strtoll(strchr(line, ':') + 1, NULL, 10) * 1024;
+    fclose(status);
     return total;
 }
 

@@ -5,7 +5,8 @@
 
 #define MAX_PARTS 4
 #define FRAMING 4
-#define LONG_NAPS 100 /* or a run could take hours */
+#define MOST_UNUSED 100 /* of a reservation */
+#define LONG_NAPS 100   /* or a run could take hours */
 
 /* A buffer that the library has borrowed. */
 struct loan {
@@ -126,7 +127,7 @@ static int send_parts(struct end *end, struct loan *loan, const uint8_t *bytes, 
 static int send_in_place(struct end *end, const uint8_t *bytes, size_t size, int flags)
 {
     void *room;
-    int code = vbl_reserve(end->conn, size + (one_in(2) ? below(100) : 0), &room);
+    int code = vbl_reserve(end->conn, size + (one_in(2) ? below(MOST_UNUSED) : 0), &room);
     if (code)
         return code;
     memcpy(room, bytes, size);
@@ -183,7 +184,7 @@ static size_t or_default(size_t size)
 static void check_bounds(const struct end *end)
 {
     size_t one = outflow(end)->largest + FRAMING;
-    size_t queue = MOST(or_default(end->options->send_queue), one);
+    size_t queue = MOST(or_default(end->options->send_queue), one) + end->promised;
     size_t window = LEAST(or_default(end->options->window), or_default(peer_options(end)->window));
     REQUIRE(vbl_queued(end->conn) <= queue, "end %d has %zu bytes queued, with room for %zu",
             end->number, vbl_queued(end->conn), queue);
@@ -208,6 +209,8 @@ static void send_next(struct end *end)
     end->refused = taken < (ssize_t)size;
     if (end->refused)
         COUNT("send: refused");
+    if (taken == -EAGAIN)
+        end->promised = MOST(end->promised, size + MOST_UNUSED + FRAMING);
     if (taken < 0)
         return;
     end->sent_bytes += (size_t)taken;
@@ -383,6 +386,27 @@ static void take_connected(struct end *end, const struct vbl_event *event)
     scenario_review();
 }
 
+static bool both_confirm(const struct end *end)
+{
+    return end->options->confirm_eof && peer_options(end)->confirm_eof;
+}
+
+static void confirm(struct end *end)
+{
+    end->confirmed = true;
+    REQUIRE(!vbl_confirm_eof(end->conn), "%s", vbl_last_error());
+}
+
+static void take_shutdown(struct end *end)
+{
+    REQUIRE(end->options->confirm_eof && end->shut && !end->shutdown_told && !vbl_queued(end->conn),
+            "end %d gets VBL_SHUTDOWN out of turn", end->number);
+    REQUIRE(!both_confirm(end) || end->peer->confirmed,
+            "end %d gets VBL_SHUTDOWN, though its peer has not confirmed", end->number);
+    COUNT("close: the shutdown is confirmed");
+    end->shutdown_told = true;
+}
+
 static void take_closed(struct end *end, const struct vbl_event *event)
 {
     struct vbl_conn_info info = VBL_INIT(info);
@@ -391,6 +415,9 @@ static void take_closed(struct end *end, const struct vbl_event *event)
     REQUIRE(!event->status || *end->error, "the error %d comes without a sentence", event->status);
     REQUIRE(!end->loans, "end %d gets VBL_CLOSED with no VBL_SENT for a buffer", end->number);
     REQUIRE(event->status || !vbl_queued(end->conn), "a close succeeds with bytes unacknowledged");
+    REQUIRE(event->status || !both_confirm(end) || !end->shut || end->shutdown_code ||
+                end->peer->confirmed,
+            "a close succeeds though the peer has not confirmed the end");
     share_take_closed(end);
     close_region(&end->large_region);
     end->status = event->status;
@@ -406,6 +433,7 @@ static void leave(struct end *end)
     end->left_early = !has_everything(end) || (end->talk->half_closes && !end->eof);
     end->aborted = end->steps == habits(end)->leaves_at && one_in(2);
     end->released = true;
+    end->confirmed |= !end->aborted && (end->eof || has_everything(end));
     TRACE("end %d %s", end->number, end->aborted ? "aborts" : "closes");
     if (end->aborted)
         vbl_abort(end->conn);
@@ -426,7 +454,7 @@ void end_act(struct end *end)
     }
     bool sent_all = end->sent == outflow(end)->count;
     while (sent_all && end->talk->half_closes && !end->shut)
-        end->shut = vbl_shutdown(end->conn) != -ENOMEM;
+        end->shut = (end->shutdown_code = vbl_shutdown(end->conn)) != -ENOMEM;
     bool got_all = end->talk->half_closes ? end->eof : has_everything(end);
     if (++end->steps == habits(end)->leaves_at || (sent_all && got_all && !habits(end)->waits))
         leave(end);
@@ -461,6 +489,16 @@ static void take_event(struct end *end, struct vbl_event *event)
         COUNT("path: a change");
         count_path(end);
         break;
+    case VBL_RESUMING:
+        COUNT("path: lost, and the program is told");
+        REQUIRE(end->connected_at && *(const char *)event->data, "VBL_RESUMING comes out of turn");
+        break;
+    case VBL_SHUTDOWN:
+        take_shutdown(end);
+        break;
+    case VBL_REFUSED:
+        share_take_refused(end, event);
+        break;
     case VBL_MESSAGE:
     case VBL_LARGE:
     case VBL_READABLE:
@@ -471,6 +509,8 @@ static void take_event(struct end *end, struct vbl_event *event)
         REQUIRE(end->released || (end->talk->half_closes && has_everything(end) && !end->eof),
                 "end %d gets VBL_EOF out of turn", end->number);
         end->eof = true;
+        if (!end->released && (habits(end)->waits || one_in(2)))
+            confirm(end);
         break;
     case VBL_WRITABLE:
         end->refused = false;

@@ -14,7 +14,7 @@ struct faults faults;
 static struct {
     enum weather weather;
     int left;
-    bool only_breaks; /* so that nothing excuses a failure */
+    bool only_breaks; /* paths fail, but the network is never away */
     uint64_t traffic_left, traffic_most, heal_within, heal_by;
     struct timer timer;
     /* Calls fail in one of eight groups, by name, or the commonest would get all the failures. */
@@ -40,7 +40,6 @@ static struct outage *start_outage(int *count, uint64_t end)
     struct outage *outage = NEW(struct outage);
     outage->count = count;
     ++*count;
-    faults.lasted = true;
     timer_set(&outage->timer, end, end_outage);
     return outage;
 }
@@ -71,8 +70,6 @@ static void remove_device(struct device *device, uint64_t end)
         return;
     COUNT("fault: device removal");
     device_remove(device);
-    faults.lasted = faults.removed = true;
-    faults.removed_iwarp |= device->iwarp;
     struct outage *outage = NEW(struct outage);
     outage->device = device;
     timer_set(&outage->timer, end, put_back);
@@ -149,7 +146,7 @@ static void stall(uint64_t time)
 {
     struct process *process = pick_process();
     COUNT("fault: a process stalls");
-    faults.lasted = faults.stalled = true;
+    faults.stalled = true;
     TRACE("[%s, for %.3f s]", process->name, (double)time / SECOND);
     process->stalled_until = MOST(process->stalled_until, now + time);
 }

@@ -18,8 +18,7 @@ void faults_reset(void);
 /* What has happened so far. */
 extern struct faults {
     bool struck;
-    bool lasted; /* a dialler may have been kept away, or in the dark, for a time */
-    bool stalled, removed, removed_iwarp;
+    bool stalled;
 } faults;
 
 /* Faults are timed by this more than by the clock, so that they strike while there is work. */

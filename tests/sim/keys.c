@@ -1,6 +1,7 @@
 /* The key file, and OpenSSL, which is the real one: only what it leaves behind needs care. */
 #include <fcntl.h>
 #include <openssl/ssl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "sim.h"
@@ -24,13 +25,14 @@ int sim_open(const char *name, int flags)
     if (flags & O_CREAT)
         return FAILS(EMFILE) ? -1 : inode_open(name);
     REQUIRE(flags == (O_RDONLY | O_CLOEXEC), "%s is opened for more than reading", name);
-    int real = real_environment ? open(name, flags) : 0;
+    const char *known = proc_text(name);
+    int real = real_environment && !known ? open(name, flags) : 0;
     if (FAILS(EMFILE) || real < 0)
         return -1;
     struct key_file *file = NEW(struct key_file);
-    file->size = strlen(key);
-    memcpy(file->text, key, file->size);
-    if (real_environment) {
+    file->size = strlen(known ? known : key);
+    memcpy(file->text, known ? known : key, file->size);
+    if (real_environment && !known) {
         ssize_t got = read(real, file->text, sizeof file->text);
         file->size = (size_t)MOST(got, 0);
         close(real);
@@ -49,6 +51,17 @@ ssize_t sim_read(int fd, void *to, size_t size)
     file->done += size;
     return (ssize_t)size;
 }
+
+int sim_stat(const char *name, struct stat *status)
+{
+    *status = (struct stat){.st_mode = S_IFREG, .st_ino = 1};
+    if (FAILS(ENOMEM))
+        return -1;
+    return real_environment && !proc_text(name) ? stat(name, status) : 0;
+}
+
+NOT_SIMULATED(getcwd)
+NOT_SIMULATED(getpwnam_r)
 
 /* Only vbl_keygen calls these. */
 NOT_SIMULATED(write)
@@ -87,6 +100,37 @@ void sim_SSL_free(SSL *ssl)
         }
     }
     SSL_free(ssl);
+}
+
+/* ---- Secrets ---- */
+
+#define SECRET_SIZE 32
+
+struct secret {
+    struct secret *next;
+    uint8_t bytes[SECRET_SIZE];
+};
+
+int sim_SSL_export_keying_material(SSL *ssl, uint8_t *to, size_t size, const char *label,
+                                   size_t label_size)
+{
+    int result = SSL_export_keying_material(ssl, to, size, label, label_size, NULL, 0, 0);
+    struct secret *secret = NEW(struct secret);
+    memcpy(secret->bytes, to, SECRET_SIZE);
+    secret->next = self->secrets;
+    self->secrets = secret;
+    return result;
+}
+
+void check_wiped(const void *bytes, size_t size)
+{
+    static const char half_key[] =
+        "\x00\x11\x22\x33\x44\x55\x66\x77\x88\x99\xaa\xbb\xcc\xdd\xee\xff";
+    if (!self->secrets)
+        return;
+    REQUIRE(!memmem(bytes, size, half_key, sizeof half_key - 1), "freed memory holds the key");
+    for (const struct secret *each = self->secrets; each; each = each->next)
+        REQUIRE(!memmem(bytes, size, each->bytes, SECRET_SIZE), "freed memory holds a secret");
 }
 
 void sessions_release(struct process *process)

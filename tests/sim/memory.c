@@ -79,6 +79,7 @@ void sim_free(void *bytes)
     struct allocation *gone = (struct allocation *)bytes - 1;
     REQUIRE(gone->process == self, "memory is freed twice, or was never allocated");
     rdma_check_unregistered(bytes, gone->size);
+    check_wiped(bytes, LEAST(gone->size, JUNK_MOST));
     memset(bytes, JUNK, LEAST(gone->size, JUNK_MOST));
     release(gone);
 }
@@ -147,6 +148,15 @@ int sim_munmap(uint8_t *start, size_t size)
     return 0;
 }
 
+int sim_madvise(void *start, size_t size, int advice)
+{
+    if (advice == MADV_REMOVE) {
+        COUNT("memory: a ring's pages are given back");
+        memset(start, 0, size);
+    }
+    return 0;
+}
+
 size_t memory_mapped(const struct process *process)
 {
     size_t total = 0;
@@ -168,9 +178,11 @@ void memory_release(struct process *process)
 
 int sim_getrlimit(int resource, struct rlimit *limit)
 {
-    REQUIRE(resource == RLIMIT_MEMLOCK || resource == RLIMIT_NOFILE, "limit %d is not simulated",
-            resource);
-    limit->rlim_cur = limit->rlim_max = resource == RLIMIT_NOFILE ? 65536 : self->pin_limit;
+    REQUIRE(resource == RLIMIT_MEMLOCK || resource == RLIMIT_NOFILE || resource == RLIMIT_FSIZE,
+            "limit %d is not simulated", resource);
+    limit->rlim_cur = limit->rlim_max = resource == RLIMIT_NOFILE  ? 65536
+                                        : resource == RLIMIT_FSIZE ? RLIM_INFINITY
+                                                                   : self->pin_limit;
     return 0;
 }
 

@@ -285,6 +285,7 @@ struct process *process_start(const char *name, int host, void *(*body)(void *),
     process->next = processes;
     process->name = name;
     process->host = host;
+    process->pid = processes ? processes->pid + 1 : 1;
     process->heap_limit = process->pin_limit = SIZE_MAX;
     process->variables = memcpy(run_bytes(variables_size), pristine, variables_size);
     start_thread(process, body, argument);
@@ -389,8 +390,7 @@ int sim_pthread_once(pthread_once_t *done, void (*body)(void))
 NO_EFFECT(pthread_detach)
 NO_EFFECT(pthread_sigmask)
 NO_EFFECT(pthread_atfork)
-NO_EFFECT(madvise)
-NO_EFFECT(getpid)
+NO_EFFECT(malloc_trim)
 NO_EFFECT(sigemptyset)
 NO_EFFECT(sigaddset)
 NO_EFFECT(sigismember)

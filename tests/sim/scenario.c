@@ -239,8 +239,10 @@ static void draw_options(struct vbl_options *options)
     options->linger_ms = 1000 * 1000;
     options->liveness_ms = one_in(2) ? 0 : (int)spread(500, 5000);
     options->key_file = keyed ? "key" : NULL;
-    options->encrypt = keyed && one_in(3);
-    if (scenario.weather == STALLS && one_in(2))
+    options->encrypt = keyed && one_in(4);
+    options->trust_network = !options->encrypt && !one_in(4);
+    options->confirm_eof = one_in(2);
+    if (scenario.weather <= STALLS && one_in(2))
         options->resume_ms = VBL_OFF; /* which would hide a path that is wrongly given up */
     if (scenario.weather < FAILING || one_in(2))
         return;

@@ -61,12 +61,14 @@ struct end {
 
     size_t sent, sent_bytes, written; /* the last is of a message that went in pieces */
     size_t acked_bytes;
-    bool refused, naps, shut;
+    size_t promised; /* the room that may be kept, beyond the queue, for a send that was refused */
+    bool refused, naps, shut, shutdown_told;
+    int shutdown_code;
     struct loan *loans;
     void *scratch; /* in use during a call, in which the process may be killed */
 
     size_t got, got_bytes;
-    bool paused, eof;
+    bool paused, eof, confirmed;
     uint8_t *large; /* given to vbl_receive_into */
     vbl_region *large_region;
     size_t large_skip;
@@ -123,6 +125,7 @@ void share_act(struct end *end);
 void share_see_bytes(struct end *end);
 void share_take_done(struct end *end, const struct vbl_event *event);
 void share_take_revoked(struct end *end, const struct vbl_event *event);
+void share_take_refused(struct end *end, const struct vbl_event *event);
 void share_take_closed(struct end *end);
 void share_free(struct end *end);
 

@@ -10,6 +10,7 @@
 
 struct transfer {
     bool reads, wiped;
+    bool landed; /* by the time of VBL_REVOKED */
     size_t at, size;
     size_t before; /* bytes that had been sent when it was asked for */
 };
@@ -21,6 +22,7 @@ struct share {
     uint64_t handle;
     size_t granted_before; /* bytes that had been sent by then */
     bool revoking, revoked, gone;
+    size_t refusals;
 
     struct transfer transfers[MAX_TRANSFERS];
     size_t asked, done, local_used, written;
@@ -90,7 +92,8 @@ static void ask(struct end *end, const struct share *theirs)
     if (!reads)
         memcpy(local, source(end->peer) + at, size);
     struct vbl_transfer wish = {share->local_region, local, size, theirs->handle, at, local};
-    share->transfers[share->asked] = (struct transfer){reads, false, at, size, end->sent_bytes};
+    share->transfers[share->asked] =
+        (struct transfer){reads, false, false, at, size, end->sent_bytes};
     int code = (reads ? vbl_remote_read : vbl_remote_write)(end->conn, &wish);
     TRACE("end %d %s %zu bytes at %zu: %d", end->number, reads ? "reads" : "writes", size, at,
           code);
@@ -121,7 +124,7 @@ void share_act(struct end *end)
     const struct share *theirs = granted_to(end);
     while (theirs && share->local && share->asked < MAX_TRANSFERS && one_in(2))
         ask(end, theirs);
-    if (share->handle && !share->revoking && !share->revoked && one_in(200) &&
+    if (share->handle && !share->revoking && !share->revoked && one_in(80) &&
         can_afford_to_revoke(end)) {
         share->revoking = true;
         REQUIRE(!vbl_revoke(end->conn, share->handle), "%s", vbl_last_error());
@@ -138,9 +141,34 @@ static bool has_landed(const struct end *owner, const struct transfer *write)
     return !memcmp(owner->share->granted + write->at, source(owner) + write->at, write->size);
 }
 
+/* The owner must have been told of each write that a message has overtaken. */
+static void check_refusals(const struct end *end)
+{
+    const struct share *share = end->share, *theirs = end->peer->share;
+    size_t missing = 0;
+    for (const struct transfer *write = theirs->transfers;
+         write < theirs->transfers + theirs->asked; write++)
+        missing += !write->reads && write->size && !write->wiped &&
+                   write->before < end->got_bytes &&
+                   !(share->revoked ? write->landed : has_landed(end, write));
+    REQUIRE(missing <= share->refusals, "end %d gets a message past %zu writes, and hears of %zu",
+            end->number, missing, share->refusals);
+}
+
+void share_take_refused(struct end *end, const struct vbl_event *event)
+{
+    struct share *share = end->share;
+    REQUIRE(share && share->revoking && !memcmp(event->data, &share->handle, sizeof share->handle),
+            "end %d gets VBL_REFUSED for a grant that it has not revoked", end->number);
+    REQUIRE(++share->refusals <= end->peer->share->asked, "a write is refused twice");
+    COUNT("access: the owner hears of a refused write");
+}
+
 void share_see_bytes(struct end *end)
 {
     struct share *share = end->share, *theirs = end->peer->share;
+    if (share && theirs && share->revoking)
+        check_refusals(end);
     if (!share || !theirs || share->revoking || share->revoked)
         return;
     for (struct transfer *write = theirs->transfers; write < theirs->transfers + theirs->asked;
@@ -198,6 +226,8 @@ void share_take_revoked(struct end *end, const struct vbl_event *event)
         REQUIRE(!theirs->transfers[i].wiped ||
                     is_wiped(share->granted + theirs->transfers[i].at, theirs->transfers[i].size),
                 "a write is repeated after end %d has had its message", end->number);
+    for (size_t i = 0; theirs && i < theirs->asked; i++)
+        theirs->transfers[i].landed = has_landed(end, &theirs->transfers[i]);
     share->revoked = true;
     memset(share->granted, WIPED, 2 * half(end));
 }

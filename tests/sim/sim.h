@@ -79,7 +79,7 @@ struct tally {
 struct process {
     struct process *next;
     const char *name;
-    int host;
+    int host, pid;
     unsigned user;
     bool ended, killed, stopped;
     bool hostile;    /* it may break the rules, and leave a mess */
@@ -91,6 +91,7 @@ struct process {
     struct allocation *allocations;
     struct mapping *mappings;
     struct session *sessions;
+    struct secret *secrets; /* that its TLS sessions have made */
     size_t heap, heap_limit, pinned, pin_limit;
     int objects; /* of verbs and RDMA-CM */
     uint8_t *variables;
@@ -148,6 +149,10 @@ extern void (*not_simulated)(const char *function);
 void memory_release(struct process *process);
 size_t memory_mapped(const struct process *process);
 void sessions_release(struct process *process);
+/* Fails the run if this memory, which is being freed, has a key or a secret in it. */
+void check_wiped(const void *bytes, size_t size);
+/* proc.c: what a file under /proc holds, or NULL for any other name. */
+const char *proc_text(const char *name);
 
 /* What stands for a file that was opened with O_CREAT: it is the same for one host and name. */
 const void *inode_of(int fd);

@@ -205,6 +205,12 @@ int sim_accept4(int fd, struct sockaddr *address, const socklen_t *size, int fla
 
 int sim_connect(int fd, const struct sockaddr *address, socklen_t size)
 {
+    if (address->sa_family == AF_UNSPEC) {
+        enter();
+        if (socket_of(fd)->state == OPEN)
+            tcp_abort(socket_of(fd));
+        return 0;
+    }
     if (FAILS(ENOBUFS))
         return -1;
     struct socket *socket = socket_of(fd);
@@ -302,7 +308,7 @@ ssize_t sim_recv(int fd, void *to, size_t size)
         return -1;
     struct socket *socket = socket_of(fd);
     size = LEAST(size, unread(socket));
-    if (!size && socket->error)
+    if (!size && socket->error && (!socket->ended || socket->family == AF_UNIX))
         return refuse(take_error(socket));
     if (!size && (socket->ended || socket->state == DEAD))
         return 0;
@@ -389,7 +395,7 @@ int sim_getsockopt(int fd, int level, int name, void *value, const socklen_t *si
     if (level == SOL_SOCKET && name == SO_ERROR) {
         *(int *)value = take_error(socket);
     } else if (level == SOL_SOCKET && name == SO_PEERCRED) {
-        *(struct ucred *)value = (struct ucred){0};
+        *(struct ucred *)value = (struct ucred){.uid = self->user};
     } else {
         REQUIRE(level == IPPROTO_TCP && name == TCP_INFO, "option %d is not simulated", name);
         struct tcp_info info = {

@@ -1,7 +1,6 @@
 /* As much of Linux's TCP as a program can notice: windows, retransmission with back-off, probes of
  * a shut window, keepalive and resets. A segment names its bytes, which stay in the sender's ring.
  */
-#include "faults.h"
 #include "socket.h"
 
 #define FIRST_RETRY (200 * MS)
@@ -213,9 +212,7 @@ static void reset(struct socket *socket)
 {
     COUNT("fault: TCP reset");
     /* Either both ends are told, or the other finds out when it next speaks. */
-    bool one_end = one_in(4);
-    faults.lasted |= one_end;
-    if (one_end)
+    if (one_in(4))
         die(socket, ECONNRESET);
     else
         tcp_abort(socket);

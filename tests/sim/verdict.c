@@ -51,34 +51,6 @@ static bool lost_a_shared_initiator(const struct end *dialler, const struct end 
     return faults.stalled && !resumes && other_left && strstr(listener->error, "share failed");
 }
 
-/* The cases in which the library may give up before the resume window is over. An end that
- * has closed does not always say so. */
-static bool is_excused(const struct end *dialler, const struct end *listener)
-{
-    bool refused = strstr(dialler->error, "every address refuses");
-    bool forgotten = refused || strstr(dialler->error, "no longer knows");
-    if (lost_a_shared_initiator(dialler, listener)) {
-        NOTE("outcome: excused, XRC's shared queue pair fails with resuming off");
-        return true;
-    }
-    if (scenario.weather != HEALING)
-        return false;
-    if (faults.lasted && (strstr(listener->error, "did not come back within 2 s") ||
-                          (listener->released && !listener->status && forgotten))) {
-        NOTE("outcome: excused, no return within 2 s of a hang-up");
-        return true;
-    }
-    /* A refusal on every address is final. A host refuses while its iWARP device is away, and
-     * while a stalled listener has yet to listen again on a device that is back. */
-    if ((!strncmp(scenario.address, "rdma:", 5) || !strncmp(scenario.address, "rdma-xrc:", 9)) &&
-        (faults.removed_iwarp || (faults.removed && faults.stalled)) &&
-        (refused || (dialler->released && !dialler->status && listener->status))) {
-        NOTE("outcome: excused, refused for want of a device");
-        return true;
-    }
-    return false;
-}
-
 static void check_success(const struct end *end)
 {
     const struct flow *flow = &end->talk->flows[!end->side];
@@ -90,8 +62,10 @@ static void check_talk(const struct end *dialler)
 {
     const struct end *listener = dialler->peer;
     REQUIRE(listener, "end %d never connects: %s", dialler->number, dialler->error);
-    if (is_excused(dialler, listener))
+    if (lost_a_shared_initiator(dialler, listener)) {
+        NOTE("outcome: excused, XRC's shared queue pair fails with resuming off");
         return;
+    }
     bool dialler_first =
         dialler->status && (!listener->status || dialler->closed_at < listener->closed_at);
     const struct end *first = dialler_first ? dialler : listener;
@@ -104,10 +78,26 @@ static void check_talk(const struct end *dialler)
         COUNT("outcome: had to complete, with no fault");
 }
 
+/* Where nothing went wrong, a close that comes early fails only the end whose bytes it dropped. */
+static void check_early_close(const struct end *end)
+{
+    const struct end *peer = end->peer;
+    if (faults.struck || scenario.impatient || !end->connected_at || !peer || !peer->connected_at ||
+        end->aborted || peer->aborted || !end->status)
+        return;
+    REQUIRE(end->status == -EPIPE, "end %d fails though its peer only closed: %s", end->number,
+            end->error);
+    REQUIRE(peer->got_bytes < end->sent_bytes || peer->got < end->sent ||
+                (peer->options->confirm_eof && strstr(end->error, "before the peer confirmed")),
+            "end %d fails though its peer got everything: %s", end->number, end->error);
+    COUNT("outcome: an early close drops bytes, and that is reported");
+}
+
 void verdict(void)
 {
     for (const struct end *end = scenario.ends; end; end = end->next) {
         check_delivery(end);
+        check_early_close(end);
         if (end->status)
             COUNT("outcome: an error is reported");
     }

@@ -32,7 +32,7 @@ static int expose(struct vbl_path *path, struct vbl_piece piece, int rights,
 {
     (void)rights;
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    if (piece.region->fd < 0 || !shm->same_user)
+    if (piece.region->fd < 0 || !path->same_user)
         return -ENOTSUP;
     struct vbl_window *made = calloc(1, sizeof *made);
     if (!made || !vbl_shm_give_memory(shm, piece.region->fd)) {
@@ -75,7 +75,7 @@ static bool conceal(struct vbl_path *path, struct vbl_window *window)
 void vbl_shm_map(struct vbl_shm *shm, int memory)
 {
     uint32_t key = shm->taken++;
-    size_t size = shm->same_user ? vbl_shm_safe_size(memory) : 0;
+    size_t size = shm->path.same_user ? vbl_shm_safe_size(memory) : 0;
     if (!size || shm->mapping_count == MOST_MAPPINGS || size > MOST_MAPPED - shm->mapped)
         return;
     struct mapping *mapping = malloc(sizeof *mapping);

@@ -1,10 +1,10 @@
 /* Finding the peer by an abstract Unix socket, and passing it the rings in a sealed memfd. */
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "path/shm/shm.h"
 #include "path/socket_door.h"
 
@@ -26,10 +26,17 @@ static void check_user(struct vbl_shm *shm, const struct vbl_endpoint *end)
     struct ucred peer = {.uid = (uid_t)-1};
     socklen_t size = sizeof peer;
     getsockopt(shm->io.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-    shm->same_user = peer.uid == geteuid();
-    if (end->same_user && !shm->same_user)
-        vbl_path_fail(&shm->path, -EPERM,
-                      "the peer runs as another user (share memory with it by shm://NAME)");
+    bool mapped = vbl_user_is_mapped(peer.uid);
+    shm->path.same_user = mapped && peer.uid == geteuid();
+    if (shm->path.same_user || (end->named && end->keyed) || vbl_users_have(end->users, peer.uid))
+        return;
+    char who[64] = "unknown in this user namespace";
+    if (mapped)
+        vbl_print(who, sizeof who, "%u", peer.uid);
+    vbl_path_fail(&shm->path, -EPERM,
+                  "the peer runs as another user, whose id is %s (%shave each end allow the other "
+                  "with --users or VERBLINE_USERS)",
+                  who, end->named ? "give both ends a key, or " : "");
 }
 
 static void map_rings(struct vbl_shm *shm, int memory, bool dialler)
@@ -45,14 +52,10 @@ static void map_rings(struct vbl_shm *shm, int memory, bool dialler)
 
 static void give_rings(struct vbl_shm *shm)
 {
-    int memory = memfd_create("verbline", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (memory < 0) {
-        vbl_error_errno(&shm->path.error, "make shared memory");
+    int memory = vbl_memfd_open("shared memory", VBL_SHM_BYTES, &shm->path.error);
+    if (memory < 0)
         return;
-    }
-    if (ftruncate(memory, VBL_SHM_BYTES) ||
-        fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) ||
-        !vbl_shm_give_memory(shm, memory))
+    if (!vbl_shm_give_memory(shm, memory))
         vbl_path_fail_errno(&shm->path, errno);
     else
         map_rings(shm, memory, true);
@@ -96,7 +99,7 @@ int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     vbl_path_set_stage(*path, "connect");
     if (number == EAGAIN)
         vbl_path_fail(*path, -EBUSY, "the backlog of shm://%s is full (try again)", to->name);
-    else if (number == ECONNREFUSED && to->same_user)
+    else if (number == ECONNREFUSED && !to->named)
         vbl_path_fail(*path, -ENODEV,
                       "the peer is on another host or in another network namespace");
     else if (number)

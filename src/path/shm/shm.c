@@ -62,6 +62,7 @@ static void rest(struct vbl_poller *poller)
     atomic_thread_fence(memory_order_seq_cst);
     poll_rings(poller);
     vbl_alarm_in(shm->path.loop, &shm->second_look, SECOND_LOOK);
+    vbl_shm_trim_later(shm);
 }
 
 static void look_again(struct vbl_alarm *alarm)
@@ -197,6 +198,7 @@ static void shm_close(struct vbl_path *path)
     vbl_shm_direct_ops.halt(path);
     vbl_list_remove(&shm->poller.node);
     vbl_alarm_stop(path->loop, &shm->second_look);
+    vbl_alarm_stop(path->loop, &shm->trim);
     /* The peer must hear of it even if a forked child still has the descriptor. */
     shutdown(shm->io.fd, SHUT_WR);
     vbl_io_close(path->loop, &shm->io);
@@ -211,6 +213,7 @@ static void shm_move(struct vbl_path *path, struct vbl_loop *to)
     if (!to) {
         vbl_list_remove(&shm->poller.node);
         vbl_alarm_stop(path->loop, &shm->second_look);
+        vbl_alarm_stop(path->loop, &shm->trim);
         vbl_io_stop(path->loop, &shm->io);
         return;
     }

@@ -24,8 +24,12 @@ struct vbl_shm {
     struct vbl_alarm second_look;
     struct vbl_ring *rings;
 
+    /* trim.c */
+    struct vbl_alarm trim;
+    uint64_t trimmed_at; /* the position up to which our ring's pages have been given back */
+    uint64_t seen_at;    /* our position when that alarm was set */
+
     /* mapped.c */
-    bool same_user;
     struct vbl_list windows, mappings;
     uint32_t given, taken; /* descriptors */
     uint32_t copies, heard_closed;
@@ -41,6 +45,10 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
 void vbl_shm_start(struct vbl_shm *shm, struct vbl_ring *rings, bool dialler);
 /* The listener's end: maps the rings if the dialler's descriptor has come. */
 void vbl_shm_take_rings(struct vbl_shm *shm);
+
+/* trim.c */
+/* Gives our ring's pages back once it is little used. */
+void vbl_shm_trim_later(struct vbl_shm *shm);
 
 /* socket.c */
 /* As recv. *memory is a descriptor, -ENOENT if none came, or -EMFILE if one was lost. */

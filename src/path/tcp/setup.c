@@ -35,6 +35,7 @@ bool vbl_tcp_connected(struct vbl_path *path, int fd)
 static void configure(int fd, const struct vbl_endpoint *end)
 {
     vbl_set_socket_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    vbl_set_socket_int(fd, SOL_SOCKET, SO_OOBINLINE, 1); /* or an urgent byte would be dropped */
     if (!end->options->tos)
         return;
     vbl_set_socket_int(fd, IPPROTO_IP, IP_TOS, end->options->tos);
@@ -48,6 +49,14 @@ static int open_socket(const struct vbl_endpoint *end, struct vbl_error *error)
         return vbl_error_errno(error, "open a TCP socket");
     configure(fd, end);
     return fd;
+}
+
+/* A raw peer must not take a stream that our death cuts short for a whole one. */
+static void set_raw(struct vbl_tcp *tcp, bool raw)
+{
+    if (raw != tcp->path.raw)
+        vbl_tcp_reset_on_close(tcp->io.fd, raw);
+    tcp->path.raw = raw;
 }
 
 static int bind_socket(void *fd, union vbl_ip *ip)
@@ -81,7 +90,7 @@ int vbl_tcp_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
         return error->code;
     }
     *path = &tcp->path;
-    tcp->path.raw = to->raw;
+    set_raw(tcp, to->raw);
     vbl_path_set_ips(*path, NULL, &to->ip.any);
     vbl_path_set_stage(*path, "connect");
     if (number)
@@ -103,7 +112,7 @@ int vbl_tcp_take(struct vbl_loop *loop, int fd, struct vbl_span bytes,
     configure(fd, at);
     name_ends(&tcp->path, fd);
     tcp->early = early;
-    tcp->path.raw = at->raw;
+    set_raw(tcp, at->raw);
     tcp->path.up = tcp->readable = true;
     *path = &tcp->path;
     return 0;
@@ -113,6 +122,7 @@ int vbl_tcp_give_up(struct vbl_path *path)
 {
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     int fd = tcp->io.fd;
+    set_raw(tcp, false);
     vbl_io_stop(path->loop, &tcp->io);
     vbl_disown(fd);
     tcp->io.fd = -1;

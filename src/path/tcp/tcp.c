@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
+#define EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
 /* After a direct read, more large messages are likely: buffer little more than a header. */
 #define PEEK_SIZE 512
 /* Up to here, copying a send together is cheaper than having the kernel gather it. */
@@ -22,8 +22,8 @@ static void ready(struct vbl_io *io, uint32_t events)
     struct vbl_tcp *tcp = VBL_OWNER(io, struct vbl_tcp, io);
     if (!tcp->path.up && !tcp->path.error.code)
         tcp->path.up = vbl_tcp_connected(&tcp->path, io->fd);
-    tcp->hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
-    tcp->readable |= (events & EPOLLIN) || tcp->hung_up;
+    tcp->has_mark |= (events & (EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+    tcp->readable |= (events & EPOLLIN) || tcp->has_mark;
     tcp->path.doomed |= (events & EPOLLERR) != 0;
     /* Past the end of the stream, no read would find it. */
     if (tcp->path.eof && tcp->path.doomed)
@@ -78,13 +78,14 @@ static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
         return 0;
     ssize_t got = recv(tcp->io.fd, to, size, MSG_DONTWAIT);
     if (got > 0) {
-        /* Epoll is edge-triggered, and a hang-up behind the data makes no second edge. */
-        tcp->readable = (size_t)got == size || tcp->hung_up;
+        /* Epoll is edge-triggered, and what a read stops short of makes no second edge. */
+        tcp->readable = (size_t)got == size || tcp->has_mark;
         tcp->unanswered += (size_t)got;
         note_read(tcp);
         return (size_t)got;
     }
     tcp->readable = false;
+    tcp->path.fin = got == 0 && !tcp->reset;
     if (got == 0 && tcp->path.raw && !tcp->path.doomed)
         tcp->path.eof = true;
     else if (got == 0 || errno != EAGAIN)
@@ -168,7 +169,8 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
         vbl_path_fail_errno(path, number);
     } else if (number != EAGAIN) {
         /* The peer's last bytes may be waiting. Reading finds them, and then the end. */
-        tcp->readable = tcp->hung_up = path->doomed = true;
+        tcp->readable = tcp->has_mark = path->doomed = true;
+        tcp->reset |= number == ECONNRESET; /* it is EPIPE if a FIN came first */
         vbl_path_notify(path);
     }
     return 0;
@@ -191,7 +193,10 @@ static void tcp_watch(struct vbl_path *path, int liveness_ms)
 
 static void tcp_shut(struct vbl_path *path)
 {
-    shutdown(((struct vbl_tcp *)path)->io.fd, SHUT_WR);
+    int fd = ((struct vbl_tcp *)path)->io.fd;
+    if (path->raw)
+        vbl_tcp_reset_on_close(fd, false);
+    shutdown(fd, SHUT_WR);
 }
 
 static void stop_polling(struct vbl_tcp *tcp)
@@ -224,9 +229,10 @@ static void tcp_close(struct vbl_path *path)
     tcp_release(path, false);
     free(tcp->early);
     stop_polling(tcp);
-    /* The peer must hear of it even if a forked child still has the descriptor. A raw one must
-     * not take a stream that was cut off for a whole one, so it gets a reset. */
-    if (tcp->io.fd >= 0 && path->raw && !path->ending)
+    /* The peer must hear of it even if a forked child still has the descriptor. Only a
+     * connection that is over ends with a FIN: a raw peer takes that for a whole stream, and any
+     * other for proof that it need not resume. */
+    if (tcp->io.fd >= 0 && !path->ending)
         (void)connect(tcp->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
                       sizeof(struct sockaddr));
     else if (tcp->io.fd >= 0)

@@ -18,7 +18,7 @@ struct cluster {
     int listening, connected; /* the latter counts ends */
     bool talking;             /* until then, connections only stay open */
     bool complete[RANKS][RANKS];
-    int moves, redials, excused;
+    int moves, redials;
 };
 
 extern struct cluster cluster;

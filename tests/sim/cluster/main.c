@@ -113,9 +113,8 @@ static void run_seed(uint64_t number)
     for (int host = 0; host < HOSTS; host++)
         REQUIRE(!all_qps_on(host), "queue pairs are left on host %d", host);
     REQUIRE(cluster.moves, "no fault reached a connection");
-    printf("ok cluster_%s_seed_%" PRIu64 " (%d of %d pairs; %d changes of path, %d dials again, %d "
-           "ends excused)\n",
-           xrc ? "xrc" : "rc", seed, pairs, PAIRS, cluster.moves, cluster.redials, cluster.excused);
+    printf("ok cluster_%s_seed_%" PRIu64 " (%d of %d pairs; %d changes of path, %d dials again)\n",
+           xrc ? "xrc" : "rc", seed, pairs, PAIRS, cluster.moves, cluster.redials);
     fflush(stdout);
 }
 

@@ -1,5 +1,5 @@
 /* Each end sends a message now and then, so that there is traffic for as long as there are faults.
- * A pair whose connection fails with an excuse starts again. */
+ * A pair whose connection fails while it is being made starts again. */
 #include <stdio.h>
 #include <verbline/verbline.h>
 
@@ -102,25 +102,14 @@ static void take_message(struct end *end, const struct vbl_event *event)
     cluster.complete[end->them][end->us] |= ++end->got == MESSAGES;
 }
 
-/* The cases of verdict.c. The death of a third process, or a failed queue pair, is none. */
-static bool is_excused(const char *error)
-{
-    return (faults.lasted && (strstr(error, "within 2 s") || strstr(error, "no longer knows"))) ||
-           (faults.removed && strstr(error, "every address refuses"));
-}
-
 static void take_closed(struct rank *rank, struct end *end, int status)
 {
     const char *error = info_of(end).error;
     bool held_to_it =
         end->connected_in_calm && end->peer->connected_in_calm && !cluster.ranks[end->them]->killed;
     REQUIRE(!status || faults.struck, "rank %d fails with rank %d: %s", end->us, end->them, error);
-    if (status && held_to_it) {
-        /* A listener whose dialler gave up with an excuse waits out its window. */
-        REQUIRE(is_excused(error) || (!end->dialled && !end->peer->conn && faults.lasted),
-                "rank %d loses rank %d for no good reason: %s", end->us, end->them, error);
-        cluster.excused++;
-    }
+    REQUIRE(!status || !held_to_it, "rank %d loses rank %d for no good reason: %s", end->us,
+            end->them, error);
     REQUIRE(status || end->got == MESSAGES, "an orderly end leaves messages missing");
     vbl_close(end->conn);
     end->conn = NULL;

@@ -13,7 +13,8 @@ isolate(verbline_objects ${CMAKE_CURRENT_BINARY_DIR}/tests.o)
 # The harness stays outside the simulation, under the names that the tests then have for it.
 add_library(sim_harness OBJECT bridge.c ../../check.c)
 target_include_directories(sim_harness PRIVATE ../..)
-foreach(name check_at_most check_equal check_text earlier_runs excuse fail mark note skip)
+foreach(name check_at_most check_equal check_text earlier_runs excuse_stalls_of fail mark note
+             skip)
   target_compile_definitions(sim_harness PRIVATE ${name}=sim_${name})
 endforeach()
 

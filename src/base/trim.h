@@ -1,0 +1,25 @@
+/* Giving memory back to the system after a burst. */
+#ifndef VBL_TRIM_H
+#define VBL_TRIM_H
+
+#include "base/loop.h"
+
+/* Less than this is not worth waking up for. */
+#define VBL_TRIM_LEAST VBL_MIB
+#define VBL_TRIM_EVERY (1000 * VBL_MS)
+
+void vbl_trim_start(struct vbl_loop *loop);
+
+/* Sets the loop's alarm for it, if there is anything to give back. */
+static inline void vbl_trim_consider(struct vbl_loop *loop)
+{
+    const struct vbl_blocks *blocks = &loop->blocks;
+    if (blocks->standard_bytes + blocks->large_bytes + blocks->freed >= VBL_TRIM_LEAST &&
+        !loop->trim.alarm.at)
+        vbl_trim_start(loop);
+}
+
+/* The loop is closing, and its cache has been freed. */
+void vbl_trim_finish(struct vbl_loop *loop);
+
+#endif

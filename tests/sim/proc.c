@@ -1,0 +1,68 @@
+/* What a process can find out about its host, and about the others on it. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/types.h>
+
+#include "sim.h"
+
+struct pidfd {
+    struct file file;
+    const struct process *process;
+};
+
+const char *proc_text(const char *name)
+{
+    static char boot[40];
+    snprintf(boot, sizeof boot, "%036d\n", self->host);
+    if (!strcmp(name, "/proc/sys/kernel/random/boot_id"))
+        return boot;
+    if (!strcmp(name, "/proc/sys/kernel/overflowuid"))
+        return "65534\n";
+    if (!strcmp(name, "/proc/self/uid_map"))
+        return "0 0 4294967295\n";
+    return strcmp(name, "/proc/self/ns/pid") != 0 ? NULL : "";
+}
+
+static const struct process *find(pid_t pid)
+{
+    const struct process *each = processes;
+    while (each && (each->pid != pid || each->host != self->host))
+        each = each->next;
+    return each;
+}
+
+pid_t sim_getpid(void)
+{
+    return self->pid;
+}
+
+int sim_kill(pid_t pid, int signal)
+{
+    REQUIRE(!signal, "the library sends a signal");
+    return find(pid) ? 0 : refuse(ESRCH);
+}
+
+static uint32_t poll_pidfd(struct file *file)
+{
+    return ((struct pidfd *)file)->process->ended ? EPOLLIN : 0;
+}
+
+long sim_syscall(long number, ...)
+{
+    static const struct file_kind kind = {.name = "pidfd", .poll = poll_pidfd};
+    REQUIRE(number == SYS_pidfd_open, "system call %ld is not simulated", number);
+    va_list arguments;
+    va_start(arguments, number);
+    const struct process *process = find(va_arg(arguments, pid_t));
+    va_end(arguments);
+    if (FAILS(EMFILE))
+        return -1;
+    /* Its parent may have waited for it, or not. */
+    if (!process || (process->ended && one_in(2)))
+        return refuse(ESRCH);
+    struct pidfd *pidfd = NEW(struct pidfd);
+    pidfd->process = process;
+    return file_install(&pidfd->file, &kind, false);
+}
