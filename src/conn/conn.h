@@ -46,6 +46,7 @@ struct vbl_conn {
     bool awaits_flush; /* raise VBL_WRITABLE once the whole queue has left */
     bool lent;         /* the user has messages of this batch */
     bool more_to_read; /* the last turn stopped early */
+    bool crowded;      /* its messages filled the batch, so its other events go first next time */
     bool again;        /* another turn is due after this batch */
     bool large_told, eof_told, closed_told;
     bool shut; /* VBL_RECORD_END is queued */

@@ -272,9 +272,12 @@ static bool decide(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)
         vbl_conn_give_up(conn, "the peer has been restarted with another key");
         return false;
     }
-    /* The steps come often enough, since every address is tried again and again. */
-    if (vbl_conn_is_resuming(conn) && now >= dialler->looked_up_at + LOOK_UP_EVERY)
-        vbl_dial_refresh(dialler);
+    if (vbl_conn_is_resuming(conn) && dialler->has_name) {
+        if (now >= dialler->looked_up_at + LOOK_UP_EVERY)
+            vbl_dial_refresh(dialler);
+        if (!dialler->lookup)
+            *wake_at = VBL_MIN(*wake_at, dialler->looked_up_at + LOOK_UP_EVERY);
+    }
     if (conn->state != VBL_CONN_DIALLING)
         return true;
     bool hope = has_hope(dialler);

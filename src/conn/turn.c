@@ -298,13 +298,20 @@ static bool raise_news_of_receiving(vbl_conn *conn)
     return true;
 }
 
+static void raise_unordered(vbl_conn *conn)
+{
+    while (!vbl_batch_full(&conn->loop->batch) &&
+           (raise_resuming(conn) || raise_news_of_sending(conn)))
+        ;
+}
+
 /* Returns whether to come back after this batch. */
 static bool raise_the_rest(vbl_conn *conn)
 {
     struct vbl_batch *batch = &conn->loop->batch;
     const struct vbl_inbox *inbox = &conn->stream.inbox;
-    while (!vbl_batch_full(batch) && (raise_resuming(conn) || raise_news_of_sending(conn)))
-        ;
+    conn->crowded = vbl_batch_full(batch);
+    raise_unordered(conn);
     if (vbl_batch_full(batch))
         return true;
     if (conn->lent)
@@ -326,8 +333,11 @@ static void take_turn(struct vbl_task *task)
 {
     vbl_conn *conn = VBL_OWNER(task, vbl_conn, turn);
     struct vbl_stream *stream = &conn->stream;
-    if (conn->due) {
+    if (conn->due || conn->crowded) {
         raise_news_of_path(conn);
+        if (conn->crowded)
+            raise_unordered(conn);
+        conn->crowded = false;
         if (vbl_batch_full(&conn->loop->batch)) {
             vbl_schedule(conn->loop, task);
             return;

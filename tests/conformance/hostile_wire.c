@@ -202,6 +202,7 @@ static int join(const struct ticket *ticket, size_t proof_size, uint8_t wanted)
 TEST_ON(ON_TCP &UNKEYED, joining_takes_a_fresh_proof_of_the_secret)
 {
     struct ticket ticket;
+    paths_may_fail = true;
     int fd = shake_hands(&server);
     overhear(fd, LOOP, ticket.loop, sizeof ticket.loop);
     overhear(fd, ID, ticket.id, sizeof ticket.id);

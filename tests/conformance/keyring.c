@@ -70,6 +70,7 @@ TEST_ON(ONCE, peers_take_a_key_from_a_pipe)
     open_pair(TABLE(.connection = OPTIONS(.key_file = piped_key('1'))),
               TABLE(.connection = OPTIONS(.key_file = key_of('1'))));
     ADDRESSES(&to_b, node_b.address);
+    vbl_peer_dial(to_b.handle);
     converse(&to_b, &to_a);
     CHECK(info_of(to_b.conn).encrypted);
 }

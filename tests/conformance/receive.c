@@ -284,7 +284,7 @@ TEST(pause_does_not_defeat_the_reassembly_budget)
     start(&server, LOOP_OPTIONS(.reassembly_budget = size));
     listen_with(OPTIONS(.window = 32 * KIB));
     for (size_t i = 0; i < count; i++) {
-        dial_with(NULL);
+        dial_with(OPTIONS(.send_queue = 2 * size));
         establish();
         senders[i] = client.conn;
     }

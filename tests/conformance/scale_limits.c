@@ -147,6 +147,7 @@ TEST_ON(ON_TCP_PORT | ON_SHM, scale_listener_says_so_with_no_descriptor_left)
 /* With the limit lowered, even the descriptor that its lost path frees is one of the last. */
 TEST_ON(ON_TCP, scale_connection_resumes_at_a_listener_out_of_descriptors)
 {
+    paths_may_fail = true;
     pid_t listener = spawn_echo_server(NULL);
     char direct[VBL_ADDRESS_MAX];
     memcpy(direct, server.address, sizeof direct);
