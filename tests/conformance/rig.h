@@ -206,7 +206,8 @@ int kernel_queue_pairs(void);
 int kernel_shared_queues(void);
 int64_t heap_bytes(void);
 int64_t mapped_bytes(void);
-int64_t resident_bytes(void);
+int64_t private_bytes(void); /* these two count what is resident */
+int64_t shared_bytes(void);
 int64_t cpu_us(void);
 /* 0 is this process, and the highest limit allowed. */
 void limit_descriptors(pid_t process, size_t count);

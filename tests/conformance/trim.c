@@ -32,17 +32,17 @@ TEST_ON(ONCE, memory_returns_after_a_burst_of_connections)
     vbl_conn *survivor = client.conn;
     bytes(0, 100 * KIB);
     client.handler = server.handler = count_ends;
-    int64_t before = resident_bytes();
+    int64_t before = private_bytes();
     for (size_t i = 0; i < CONNS; i++) {
         dial_with(NULL);
         OK(vbl_send(conns[i] = client.conn, bytes(0, 100 * KIB), 100 * KIB, 0));
     }
-    CHECK(resident_bytes() > before + 30 * (int64_t)MIB);
+    CHECK(private_bytes() > before + 30 * (int64_t)MIB);
     void *above = malloc(100 * KIB); /* free() gives back only the top of the heap */
     for (size_t i = 0; i < CONNS; i++)
         vbl_close(conns[i]);
     UNTIL(ended == 2 * (size_t)CONNS);
-    UNTIL(resident_bytes() < before + 3 * (int64_t)MIB);
+    UNTIL(private_bytes() < before + 3 * (int64_t)MIB);
     free(above);
     client.handler = server.handler = NULL;
     client.conn = survivor;
@@ -51,15 +51,13 @@ TEST_ON(ONCE, memory_returns_after_a_burst_of_connections)
 
 TEST_ON(ON_SHM, memory_of_an_idle_ring_returns)
 {
-    need_plain_malloc();
     connect_with(NULL, NULL);
-    bytes(0, MIB);
-    int64_t before = resident_bytes();
+    int64_t before = shared_bytes();
     for (int burst = 0; burst < 2; burst++) {
         for (int i = 0; i < 12; i++)
             exchange(500 * KIB);
-        CHECK(resident_bytes() > before + 4 * (int64_t)MIB);
-        UNTIL(resident_bytes() < before + 2 * (int64_t)MIB);
+        CHECK(shared_bytes() > before + (int64_t)MIB);
+        UNTIL(shared_bytes() < before + 200 * (int64_t)KIB);
     }
 }
 

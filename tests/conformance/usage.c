@@ -107,16 +107,26 @@ int64_t mapped_bytes(void)
 }
 
 /* What the process has touched of its heap and of shared memory, less what it has given back. */
-int64_t resident_bytes(void)
+static int64_t status_bytes(const char *field)
 {
     FILE *status = fopen("/proc/self/status", "r");
     CHECK(status);
     int64_t total = 0;
     for (char line[256]; fgets(line, sizeof line, status);)
-        if (!strncmp(line, "RssAnon:", 8) || !strncmp(line, "RssShmem:", 9))
-            total += strtoll(strchr(line, ':') + 1, NULL, 10) * 1024;
+        if (!strncmp(line, field, strlen(field)))
+            total = strtoll(line + strlen(field), NULL, 10) * 1024;
     fclose(status);
     return total;
+}
+
+int64_t private_bytes(void)
+{
+    return status_bytes("RssAnon:");
+}
+
+int64_t shared_bytes(void)
+{
+    return status_bytes("RssShmem:");
 }
 
 int64_t cpu_us(void)
