@@ -52,7 +52,7 @@ def main() -> None:
     port = int(read_until(reader, rb"(?m)^listening on \S*:(\d+)\s")[1])
 
     for _ in range(20000):
-        if not select.select([], [log], [], 0)[1]:
+        if not select.select([], [log], [], 0.2)[1]:
             break
         visit(port)
     else:
