@@ -7,7 +7,7 @@
 
 #include "report.h"
 
-enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME, NAME, ADDRESS, ADDRESSES, NETWORKS };
+enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME, NAME, USERS, ADDRESS, ADDRESSES, NETWORKS };
 
 static const struct {
     const char *placeholder, *expected;
@@ -18,6 +18,7 @@ static const struct {
     [TIME] = {" T", "a time such as 500ms or 2s"},
     [FILE_NAME] = {" F", "the name of a file"},
     [NAME] = {" NAME", "a name"},
+    [USERS] = {" LIST", "user names or ids such as alice,1001, or any"},
     [ADDRESS] = {" ADDR", "an address such as localhost:9471"},
     [ADDRESSES] = {" ADDR", "an address, and may be given up to 32 times"},
     [NETWORKS] = {" NET", "a network such as 10.0.0.0/8, and may be given up to 32 times"},
@@ -67,9 +68,13 @@ static const struct option {
     [OPT_TIMEOUT] = {"timeout", 0, true, TIME, FIELD(timeout_ms),
                      "how long connecting may take (5s)"},
     [OPT_KEY_FILE] = {"key-file", 0, false, FILE_NAME, FIELD(key_file),
-                      "talk only to peers that hold this key"},
+                      "talk only to peers that hold this key, and encrypt"},
     [OPT_ENCRYPT] = {"encrypt", 0, false, FLAG, FIELD(encrypt),
-                     "with --key-file: encrypt the data"},
+                     "with --key-file: encrypt shared memory too"},
+    [OPT_TRUST_NETWORK] = {"trust-network", 0, false, FLAG, FIELD(trust_network),
+                           "with --key-file: no encryption, if both ends say so"},
+    [OPT_USERS] = {"users", 0, false, USERS, FIELD(users),
+                   "other local users to share memory with, or any"},
     [OPT_LIVENESS] = {"liveness", 0, false, TIME, FIELD(liveness_ms),
                       "silence after which a path is lost (5s; 0: never)"},
     [OPT_RESUME] = {"resume", 0, false, TIME, FIELD(resume_ms),
@@ -118,7 +123,8 @@ static bool store(struct args *args, const struct option *option, const char *te
     }
     if (!text)
         return false;
-    if (option->kind == FILE_NAME || option->kind == NAME || option->kind == ADDRESS) {
+    if (option->kind == FILE_NAME || option->kind == NAME || option->kind == USERS ||
+        option->kind == ADDRESS) {
         *(const char **)field = text;
         return *text || option->kind == NAME;
     }
@@ -178,8 +184,11 @@ int args_parse(struct args *args, int argc, char **argv)
                           option->positive ? ", above zero" : "");
         args->given |= 1U << (option - options);
     }
-    if (args->encrypt && !args->key_file)
-        return misuse("--encrypt needs --key-file (make a key with verbline keygen)");
+    if (args->encrypt && args->trust_network)
+        return misuse("--encrypt and --trust-network exclude each other");
+    if ((args->encrypt || args->trust_network) && !args->key_file)
+        return misuse("--%s needs --key-file (make a key with verbline keygen)",
+                      args->encrypt ? "encrypt" : "trust-network");
     return STATUS_OK;
 }
 
@@ -205,7 +214,7 @@ void args_help(FILE *out, unsigned set, const char *command)
             continue;
         char letter[] = {'-', option->letter, ',', 0};
         fprintf(out, "  %3s --%s%-*s%s\n", option->letter ? letter : "", option->name,
-                14 - (int)strlen(option->name), kinds[option->kind].placeholder,
+                15 - (int)strlen(option->name), kinds[option->kind].placeholder,
                 help_for(id, command));
     }
 }

@@ -29,6 +29,8 @@ enum option_id {
     OPT_TIMEOUT,
     OPT_KEY_FILE,
     OPT_ENCRYPT,
+    OPT_TRUST_NETWORK,
+    OPT_USERS,
     OPT_LIVENESS,
     OPT_RESUME,
     OPT_METRICS,
@@ -42,7 +44,9 @@ _Static_assert(OPTION_COUNT <= 32, "a set of options is an unsigned");
 
 /* Sets of options: OPT(SIZE) | OPT(TIME). */
 #define OPT(name) (1U << OPT_##name)
-#define LINK_OPTIONS (OPT(TIMEOUT) | OPT(KEY_FILE) | OPT(ENCRYPT) | OPT(LIVENESS) | OPT(RESUME))
+#define LINK_OPTIONS                                                                               \
+    (OPT(TIMEOUT) | OPT(KEY_FILE) | OPT(ENCRYPT) | OPT(TRUST_NETWORK) | OPT(USERS) |               \
+     OPT(LIVENESS) | OPT(RESUME))
 #define COMMON_OPTIONS (OPT(VERBOSE) | OPT(HELP) | OPT(VERSION))
 
 /* Of an option that may be repeated. */
@@ -58,9 +62,9 @@ struct args {
     const char *target;  /* the one after that */
     char **operands;     /* all of them */
     int operand_count;
-    const char *key_file, *metrics;
+    const char *key_file, *users, *metrics;
     unsigned given;
-    bool echo, batch, json, encrypt, verbose, help, version;
+    bool echo, batch, json, encrypt, trust_network, verbose, help, version;
     int count, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
     size_t size, msize;
     struct values listen, allow;

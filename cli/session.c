@@ -83,11 +83,11 @@ int session_open(struct session *session, const struct args *args, void (*step)(
         .args = args,
         .address = args->address,
         .step = step,
-        .options =
-            VBL_INIT(session->options, .timeout_ms = args->timeout_ms, .key_file = args->key_file,
-                     .encrypt = args->encrypt,
-                     .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
-                     .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),
+        .options = VBL_INIT(
+            session->options, .timeout_ms = args->timeout_ms, .key_file = args->key_file,
+            .encrypt = args->encrypt, .trust_network = args->trust_network, .users = args->users,
+            .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
+            .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),
     };
     if ((args->given & OPT(CPU)) && pin(args->cpu) != STATUS_OK)
         return STATUS_FAILED;

@@ -79,6 +79,32 @@ falls_to_tcp() {
     has server.log '^  not rdma: .'
 }
 
+with_file_limit() {
+    ulimit -f 1000 && exec "$@"
+}
+
+# The dialler makes the shared memory, which counts as a file.
+file_limit_means_tcp() {
+    serve listen "$best" --echo
+    exits 0 with_file_limit "$verbline" ping "$address" -i 100ms
+    has client.log '^connected via tcp '
+    has client.log '^  not shm: .*ulimit -f'
+}
+
+# Root listens, and another user dials.
+names_other_users() {
+    [ "$UID" = 0 ] || skip "changing user takes root"
+    local other=(setpriv --reuid 12345 --regid 12345 --clear-groups "$verbline" ping)
+    serve listen "$shm-closed" --echo
+    exits 1 "${other[@]}" "$address" --users root
+    serve listen "$shm-open" --echo --users 54321,12345
+    exits 1 "${other[@]}" "$address"
+    has client.log user
+    exits 0 "${other[@]}" "$address" --users root
+    has client.log '^connected via shm '
+    refuses no-such-user listen "$shm" --users no-such-user
+}
+
 no_device_here() {
     ! compgen -G '/sys/class/infiniband/*' >/dev/null || skip "this machine has an RDMA device"
 }
@@ -534,6 +560,7 @@ for address in "$shm" "$tcp"; do
     run interrupted_"$path" cut_short "$address" INT
     run killed_"$path" cut_short "$address" KILL
 done
+run file_limit_means_tcp file_limit_means_tcp
 run hung_up cut_short "$tcp" HUP
 for kind in pipe socket; do
     run connect_ends_its_$kind ends_its_output $kind connect
@@ -551,7 +578,7 @@ for test in no_device_means_tcp no_device_fails_rdma address_in_use silent_liste
     connect_shows_progress bench_shows_progress typed_input ping_json ping_sums_up_when_stopped \
     ping_checks_the_echo ping_needs_an_echo bench_needs_its_server bench_limits bench_pins \
     bench_holds_one_descriptor_each doctor_without_device doctor_tries_each_path json_parses \
-    idle_commands_sleep; do
+    idle_commands_sleep names_other_users; do
     run $test $test
 done
 finish

@@ -8,6 +8,7 @@ raw='tcp+raw://127.0.0.1:0'
 tcp=tcp://127.0.0.1:0
 best=127.0.0.1:0
 key=$work/key
+relay=$(realpath "$(dirname "$0")/relay.py")
 "$verbline" keygen "$key" || exit 1
 
 # ---- Keys ----
@@ -38,6 +39,8 @@ wrong_usage() {
     refuses 'keygen needs the name' keygen
     refuses 'keygen has no option --resume' keygen new --resume 1s
     refuses 'encrypt needs --key-file' listen "$best" --encrypt
+    refuses 'trust-network needs --key-file' listen "$best" --trust-network
+    refuses 'exclude each other' listen "$best" --key-file "$key" --trust-network --encrypt
     refuses 'key-file takes the name' listen "$best" --key-file ''
     refuses 'short is too short: it has 20 ' listen "$best" --key-file short
     refuses 'liveness takes a time' listen "$best" --liveness soon
@@ -56,11 +59,54 @@ encrypting() {
     with_key "$@" --encrypt
 }
 
-# keyed_transfer ADDRESS PATH CLIENT_WAY WORD
+trusting() {
+    with_key "$@" --trust-network
+}
+
+# keyed_transfer ADDRESS PATH CLIENT_WAY WORD [SERVER_WAY]
 keyed_transfer() {
-    transfer "$1" "$2" with_key "$3"
+    transfer "$1" "$2" "${5:-with_key}" "$3"
     has client.log "connected via $2 .*, $4$"
     has server.log "connected via $2 .*, $4$"
+}
+
+# relay [up|down]: stands in front of $address and records each direction in a file of that name.
+# In the one that is named, it flips a bit.
+relay() {
+    python3 "$relay" "${address##*:}" "$@" >relay.log 2>&1 &
+    await relay.log '^tcp://' $!
+    address=$(<relay.log)
+}
+
+# on_the_wire WAY
+on_the_wire() {
+    start /dev/null server.out "$1" "$verbline" listen "$tcp"
+    relay
+    exits 0 "$1" "$verbline" connect "$address" <<<'attack at dawn'
+    ends 0 "$server" server.log
+    has server.out '^attack at dawn$'
+}
+
+key_alone_encrypts() {
+    on_the_wire with_key
+    [ -s up ] || die "nothing was recorded"
+    ! grep -aq 'attack at dawn' up || die "the data crossed in the clear"
+}
+
+trusted_network_does_not() {
+    on_the_wire trusting
+    has up 'attack at dawn'
+}
+
+# flipped_bit_fails up|down RECEIVER
+flipped_bit_fails() {
+    local -A input=([server]=$down [client]=$down [$2]=/dev/null)
+    start "${input[server]}" server.out with_key "$verbline" listen "$tcp"
+    relay "$1"
+    exits 1 with_key "$verbline" connect "$address" <"${input[client]}"
+    ends 1 "$server" server.log
+    has "$2.log" '^verbline: .*changed on the way'
+    same "$2.out" <(head -c "$(stat -c %s "$2.out")" "$down")
 }
 
 strangers_do_not_take_the_one_connection() {
@@ -304,13 +350,19 @@ resume_0_does_not() {
     ends 1 "$server" server.log
 }
 
-run file_with_key keyed_transfer $tcp tcp with_key keyed
+run file_with_key keyed_transfer $tcp tcp with_key encrypted
+run file_with_key_over_shm keyed_transfer $best shm with_key keyed
+run file_when_both_trust keyed_transfer $tcp tcp trusting keyed trusting
+run file_when_dialler_trusts keyed_transfer $tcp tcp trusting encrypted
+run file_when_listener_trusts keyed_transfer $tcp tcp with_key encrypted trusting
 run file_encrypted keyed_transfer $tcp tcp encrypting encrypted
 run file_encrypted_over_shm keyed_transfer $best shm encrypting encrypted
+run flipped_bit_to_listener flipped_bit_fails up server
+run flipped_bit_to_dialler flipped_bit_fails down client
 run file_over_raw_tcp transfer $raw tcp
 run forward_over_tcp carries_files $tcp tcp
 run forward_over_shm carries_files "shm://verbline-test-$$" shm
-run forward_encrypted carries_files $tcp tcp --key-file "$key" --encrypt
+run forward_encrypted carries_files $tcp tcp --key-file "$key"
 run forward_passes_on_clients_abort abort_is_passed_on client server
 run forward_passes_on_targets_abort abort_is_passed_on server client
 run forward_aborts_when_stopped abort_is_passed_on far client
@@ -319,7 +371,7 @@ for test in half_close carries_http many_connections back_pressure dead_target_h
     run forward_$test $test
 done
 for test in keygen wrong_usage strangers_do_not_take_the_one_connection tools_take_a_key \
-    says_the_new_path resume_0_does_not; do
+    key_alone_encrypts trusted_network_does_not says_the_new_path resume_0_does_not; do
     run $test $test
 done
 finish
