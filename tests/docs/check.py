@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(sys.argv[1]).resolve()
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # The reference is made from the headers, which are compiled anyway.
 WRITTEN = [page for page in PAGES if not page.name.startswith("api")]
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("VERBLINE_")}
