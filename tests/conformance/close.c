@@ -179,10 +179,11 @@ TEST(loop_close_aborts_open_connections)
 /* SIGPIPE keeps its default action here, so raising it would end the test. */
 TEST(killed_peer_is_reported)
 {
-    pid_t peer = spawn_echo_server(NULL);
-    dial_with(NULL);
+    pid_t peer = spawn_echo_server(OPTIONS(.resume_ms = 600000));
+    dial_with(OPTIONS(.resume_ms = 600000));
     await_connected(target.path);
     exchange(100);
+    paths_may_fail = true;
     EQUAL(kill(peer, SIGKILL), 0);
     EQUAL(waitpid(peer, NULL, 0), peer);
     for (int i = 0; i < 5; i++) {

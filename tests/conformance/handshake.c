@@ -103,15 +103,9 @@ TEST_ON(ON_TCP, handshake_listener_without_descriptors_does_not_spin)
     int stranger = plain_dial(listener_info().port), free_fd = dup(0);
     close(free_fd);
     limit_descriptors(0, (size_t)free_fd);
-    /* Stolen time is charged to whoever was running, but a loop that spins reads high every time.
-     */
-    int64_t used = INT64_MAX;
-    for (int tries = 0; tries < 3 && used > 25000; tries++) {
-        int64_t before = cpu_us();
-        run_for(500);
-        used = cpu_us() - before;
-    }
-    AT_MOST(used, 25000);
+    int64_t before = begin_cpu_count();
+    run_for(500);
+    AT_MOST(cpu_us() - before, 25000);
     limit_descriptors(0, 0);
     close(stranger);
     dial_with(NULL);

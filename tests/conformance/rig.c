@@ -74,6 +74,12 @@ void need_no_stall_of(int ms)
     excuse_stalls_of(ms);
 }
 
+int64_t begin_cpu_count(void)
+{
+    excuse_stalls_of(1);
+    return cpu_us();
+}
+
 /* A slow machine may rise from TCP late in any test. */
 static void check_move(struct end *end, const struct vbl_event *event)
 {

@@ -124,6 +124,9 @@ int hurry(int ms);
 void end_hurry(void);
 /* From here on, the rig must never be held up for so long. */
 void need_no_stall_of(int ms);
+/* Returns cpu_us(). A virtual machine charges the time that it loses to whoever was running, so any
+ * stall from here on earns another run. */
+int64_t begin_cpu_count(void);
 
 /* ---- Connecting and talking (talk.c) ---- */
 

@@ -169,20 +169,16 @@ static int64_t cpu_of_a_wait(const struct vbl_loop_options *options)
     start(&client, options);
     connect_with(NULL, NULL);
     exchange(10);
-    int64_t before = cpu_us();
+    int64_t before = begin_cpu_count();
     EQUAL(turn(&client, 300), 0);
     int64_t used = cpu_us() - before;
     finish_both();
     return used;
 }
 
-/* Stolen time is charged to whoever was running, but a wait that spins reads high every time. */
 static void check_wait_sleeps(const struct vbl_loop_options *options)
 {
-    int64_t used = INT64_MAX;
-    for (int tries = 0; tries < 3 && used > 5000; tries++)
-        used = cpu_of_a_wait(options);
-    AT_MOST(used, 5000);
+    AT_MOST(cpu_of_a_wait(options), 5000);
 }
 
 TEST_ON(ON_SHM, spin_time_is_settable)

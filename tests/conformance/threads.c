@@ -255,6 +255,7 @@ TEST(threads_may_end_before_the_listener)
 TEST(threads_any_end_may_close_during_the_hand_over)
 {
     struct served served;
+    paths_may_fail = true; /* one that is on its way has nobody to say goodbye on it */
     for (int round = 0; round < SCALED(90, 12); round++) {
         note("round %d", round);
         start_worker(workers);

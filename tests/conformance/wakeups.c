@@ -55,21 +55,16 @@ TEST(wakeups_reach_a_sleeping_wait)
     OK(vbl_sock_close(sock));
 }
 
-/* In thousandths of a core. A virtual machine's stolen time is charged to whoever was running,
- * so a high reading is taken again; a loop that spins reads high every time. */
+/* In thousandths of a core. */
 static int64_t idle_share(bool embedded)
 {
     const int ms = SCALED(500, 1500);
-    int64_t share = 1000;
-    for (int tries = 0; tries < 3 && share >= 10; tries++) {
-        int64_t before = cpu_us();
-        if (embedded)
-            run_for(ms);
-        else
-            EQUAL(turn(&client, ms), 0);
-        share = (cpu_us() - before) / ms;
-    }
-    return share;
+    int64_t before = begin_cpu_count();
+    if (embedded)
+        run_for(ms);
+    else
+        EQUAL(turn(&client, ms), 0);
+    return (cpu_us() - before) / ms;
 }
 
 TEST(wakeups_leave_an_idle_loop_asleep)

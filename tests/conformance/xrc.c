@@ -73,6 +73,7 @@ TEST_ON(ON_XRC, xrc_target_outlives_the_connection_that_made_it)
 
 TEST_ON(ON_XRC, xrc_killed_process_costs_the_others_no_data)
 {
+    paths_may_fail = true;
     pid_t victim = spawn_server(0);
     spawn_server(1);
     vbl_conn *doomed = connect_to(0), *other = connect_to(1);

@@ -5,9 +5,12 @@
 #include <net/if.h>
 #include <netdb.h>
 
+#include "cm.h"
 #include "faults.h"
+#include "socket.h"
 
 #define NARROW_MTU 1024
+#define FIRST_FREE_PORT 10000
 
 int host_count = 2;
 struct port ports[HOSTS][CABLES];
@@ -15,12 +18,14 @@ struct port ports[HOSTS][CABLES];
 static const uint8_t networks[CABLES][3] = {{198, 51, 100}, {203, 0, 113}};
 static uint64_t latency;
 static uint16_t next_port;
+static bool wrapped, taken[UINT16_MAX + 1]; /* when the ports last started again */
 
 void net_begin(void)
 {
     memset(ports, 0, sizeof ports);
     latency = spread(2 * US, 500 * US);
-    next_port = 10000;
+    next_port = FIRST_FREE_PORT;
+    wrapped = false;
 }
 
 uint64_t net_send(struct route route, enum traffic traffic, size_t size, uint64_t *last)
@@ -114,9 +119,28 @@ bool address_covers(const union address *bound, const union address *to)
            (same_ip(bound, to) || (family && address_is_wildcard(bound)));
 }
 
+static void wrap_ports(void)
+{
+    memset(taken, 0, sizeof taken);
+    for (const struct socket *each = sockets; each; each = each->next)
+        taken[ntohs(each->local.v4.sin_port)] = true;
+    for (const struct id *each = ids; each; each = each->next)
+        taken[ntohs(each->local.v4.sin_port)] = true;
+    wrapped = true;
+    next_port = FIRST_FREE_PORT;
+}
+
 uint16_t address_free_port(void)
 {
-    REQUIRE(next_port, "the ports have run out");
+    for (int laps = 0; !next_port || (wrapped && taken[next_port]);) {
+        REQUIRE(laps < 2, "the ports have run out");
+        if (next_port) {
+            next_port++;
+        } else {
+            wrap_ports();
+            laps++;
+        }
+    }
     return htons(next_port++);
 }
 
