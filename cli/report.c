@@ -16,14 +16,15 @@ void report_never_wait(void)
     never_waits = true;
 }
 
-/* A signal ends this wait, where it would only restart a write. */
+/* A signal ends this wait, where it would only restart a write. Any that is caught means stop. */
 static bool await_room(int fd)
 {
+    static atomic_bool interrupted;
     struct pollfd output = {.fd = fd, .events = POLLOUT};
     int ready;
-    do
-        ready = poll(&output, 1, session_signal() ? 0 : -1);
-    while (ready < 0 && errno == EINTR);
+    while ((ready = poll(&output, 1, interrupted || session_signal() ? 0 : -1)) < 0 &&
+           errno == EINTR)
+        interrupted = true;
     return ready != 0;
 }
 
