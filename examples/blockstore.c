@@ -13,6 +13,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -169,6 +171,13 @@ static void hear_node(vbl_conn *conn, int node, const struct message *message)
             count_answer(request, node, &message->copy);
 }
 
+/* A node must not stop serving because nobody reads its log. */
+static void report(int node, const char *state, const char *why)
+{
+    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) > 0)
+        fprintf(stderr, "node %d is %s%s\n", node, state, why);
+}
+
 static void handle(const struct vbl_event *event)
 {
     struct message message;
@@ -201,10 +210,10 @@ static void handle(const struct vbl_event *event)
                 send_round(&requests[i]);
         break;
     case VBL_PEER_UP:
-        fprintf(stderr, "node %d is up\n", node);
+        report(node, "up", "");
         break;
     case VBL_PEER_DOWN:
-        fprintf(stderr, "node %d is down: %s\n", node, (const char *)event->data);
+        report(node, "down: ", event->data);
         break;
     default:
         break;
@@ -238,6 +247,7 @@ int main(int argc, char **argv)
     /* The sync: a process that was killed may have left a rename that is not on the disk yet. */
     if (chdir(argv[1]) < 0 || (folder = open(".", O_RDONLY)) < 0 || fsync(folder) < 0)
         die(argv[1], strerror(errno));
+    signal(SIGPIPE, SIG_IGN); /* the log's reader may go away */
 
     vbl_loop *loop;
     check(vbl_loop_open(&loop, NULL));

@@ -125,6 +125,24 @@ needs_a_majority() {
     [ "$(read_block 2 7)" = new ] || die "node 2 missed the put, and did not catch up"
 }
 
+# Node 0 has a full pipe for a log, and then one with no reader. It is needed for a majority.
+outlives_its_log() {
+    start_cluster ''
+    kill_nodes 0 1 2
+    mkfifo log
+    "$store" disk0 0 "${addresses[@]}" 2>log &
+    exec 3<log
+    read -r _ <&3
+    dd if=/dev/zero of=log oflag=nonblock bs=1 2>/dev/null
+    start_nodes 1 3<&-
+    exits 0 "$client" put "${addresses[0]}" 7 <<<full
+    exec 3<&-
+    kill_nodes 1
+    start_nodes 2
+    exits 0 "$client" put "${addresses[0]}" 7 <<<gone
+}
+
+run outlives_its_log outlives_its_log
 run needs_a_majority needs_a_majority
 run no_write_is_lost_over_tcp no_write_is_lost tcp://
 run no_write_is_lost_over_shm no_write_is_lost ''
