@@ -89,6 +89,7 @@ file_limit_means_tcp() {
     exits 0 with_file_limit "$verbline" ping "$address" -i 100ms
     has client.log '^connected via tcp '
     has client.log '^  not shm: .*ulimit -f'
+    exits 0 with_file_limit "$build/examples/blocking_client" "$address" # it does not ignore SIGXFSZ
 }
 
 # Root listens, and another user dials.
@@ -224,17 +225,20 @@ wakes() {
     for pid; do cat /proc/"$pid"/task/*/status; done | awk '/^voluntary/ { n += $2 } END { print n }'
 }
 
-# Without liveness probes, nothing at all has to be done. A terminal shows progress, and then rests.
+# The kernel checks an idle path, so nothing has to be done. A terminal shows progress, then rests.
 idle_commands_sleep() {
     local all=() command words now=0 last=-1
-    export VERBLINE_LIVENESS=0
     for command in 'listen --echo --threads 2' 'bench serve' "9p serve $work --read-only --listen" \
         'listen --metrics 127.0.0.1:0'; do
         read -ra words <<<"$command"
         serve "${words[@]}" "$best"
         all+=("$server")
+        [[ $command == *echo* ]] || continue
+        "$verbline" ping "$address" -i 60m >ping.out 2>ping.log &
+        all+=($!)
+        await ping.out seq=1 $!
     done
-    serve forward "$best" "$address"
+    serve forward "$tcp" "$address"
     mkfifo input
     { echo hello && sleep "$patience"; } >input &
     on_terminal "echo \$\$ >pid; exec $verbline connect $address <input" 'sent [0-9.]+ MiB'
