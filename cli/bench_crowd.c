@@ -28,6 +28,8 @@ int crowd_open(struct crowd *crowd, struct session *session, size_t count)
             say("%zu of %zu idle connections were made", ready, count);
             return fail_closed(event);
         }
+        if (event->type == VBL_RESUMING)
+            session_say_path(session, event);
         if (event->type == VBL_CONNECTED && !carries(event, BENCH_ECHO))
             return fail(BENCH_STRANGER);
         if (event->type == VBL_CONNECTED && vbl_send(event->conn, message, sizeof message, 0) < 0)

@@ -162,7 +162,9 @@ int run_bench_serve(struct session *session)
     struct sinks sinks = LIST_HEAD_INITIALIZER(sinks);
     struct vbl_event *event;
     while ((event = session_next(session, -1))) {
-        if (event->user)
+        if (event->type == VBL_RESUMING)
+            session_say_path(session, event);
+        else if (event->user)
             serve(session, event->user, event);
         else if (event->type == VBL_REQUEST)
             answer(session->loop, &sinks, event);

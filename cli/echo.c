@@ -47,7 +47,7 @@ int run_echo(struct session *session)
     while ((event = session_next(session, -1))) {
         if (event->type == VBL_REQUEST)
             vbl_accept(event->conn, NULL, 0);
-        else if (event->type == VBL_CONNECTED || event->type == VBL_PATH)
+        else if (is_news_of_path(event))
             session_say_path(session, event);
         else
             echo(session, event);

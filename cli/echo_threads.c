@@ -33,7 +33,7 @@ static void *work(void *argument)
             metrics_answer(session);
         for (session->next = 0; session->next < session->count;) {
             struct vbl_event *event = &session->events[session->next++];
-            if (event->type == VBL_CONNECTED || event->type == VBL_PATH)
+            if (is_news_of_path(event))
                 session_say_path(session, event);
             else
                 echo(session, event);

@@ -158,6 +158,7 @@ static void on_event(struct session *session, struct side *side, struct vbl_even
     switch (event->type) {
     case VBL_CONNECTED:
     case VBL_PATH:
+    case VBL_RESUMING:
         if (!is_raw(side->address))
             session_say_path(facing(session, side->address), event);
         if (!side->pair->joined)

@@ -192,6 +192,7 @@ static int on_event(struct pipe *pipe, const struct vbl_event *event)
         return pipe->connected ? write_output(pipe) : GO_ON;
     case VBL_CLOSED:
         return on_closed(pipe, event);
+    case VBL_RESUMING:
     case VBL_PATH:
         session_say_path(pipe->session, event);
         tick_soon(pipe);

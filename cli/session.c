@@ -153,6 +153,10 @@ void session_say_path(struct session *session, const struct vbl_event *event)
 {
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(event->conn, &info);
+    if (event->type == VBL_RESUMING) {
+        say("resuming the connection to %s", info.remote);
+        return;
+    }
     say("%sconnected via %s to %s%s%s%s", event->type == VBL_PATH ? "now " : "",
         vbl_path_name(info.path), info.remote, *info.device ? " on " : "", info.device,
         info.encrypted ? ", encrypted"
@@ -205,7 +209,7 @@ struct vbl_event *session_await(struct session *session, enum vbl_event_type typ
 {
     struct vbl_event *event;
     while ((event = session_next(session, timeout_ms)) && event->type != type) {
-        if (event->type == VBL_PATH)
+        if (event->type == VBL_PATH || event->type == VBL_RESUMING)
             session_say_path(session, event);
         if (event->type == VBL_CLOSED) {
             fail_closed(event);

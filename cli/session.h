@@ -43,7 +43,12 @@ int session_dial(struct session *session, vbl_conn **conn);
 /* Turns a request down, with the reason if its path can carry one. */
 void turn_down(vbl_conn *conn, const char *reason);
 
-/* For VBL_CONNECTED and VBL_PATH: says the path, and why each better one was passed over. */
+static inline bool is_news_of_path(const struct vbl_event *event)
+{
+    return event->type == VBL_CONNECTED || event->type == VBL_PATH || event->type == VBL_RESUMING;
+}
+
+/* For those events: says the path and why each better one was passed over, or that it is lost. */
 void session_say_path(struct session *session, const struct vbl_event *event);
 
 /* A connection may start on TCP while RDMA is still being tried. No event tells if that fails. */

@@ -34,6 +34,8 @@ void probe_serve(struct mesh *mesh, const struct vbl_event *event)
     } else if (event->type == VBL_MESSAGE && event->size <= SHORT_SIZE) {
         if (vbl_send(event->conn, event->data, event->size, 0) < 0)
             vbl_abort(event->conn);
+    } else if (event->type == VBL_RESUMING) {
+        session_say_path(mesh->session, event);
     } else if (event->type == VBL_CLOSED) {
         vbl_close(event->conn);
     }
@@ -61,7 +63,7 @@ static const struct vbl_event *next_of(struct probe *probe, enum vbl_event_type 
     if (ms < 0 || end > probe->deadline)
         end = probe->deadline;
     for (const struct vbl_event *event; now < end && (event = session_next_by(session, end));) {
-        if (event->conn != probe->conn) {
+        if (event->conn != probe->conn || event->type == VBL_RESUMING) {
             probe_serve(probe->mesh, event);
         } else if (event->type == VBL_CLOSED) {
             give_up(probe, event->status ? event->status : -EPIPE,
