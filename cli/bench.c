@@ -376,7 +376,9 @@ static int run_bench(struct session *session, struct bench *bench)
     if (session->args->batch)
         bench->flags |= VBL_MORE;
     take_all_descriptors();
-    int status = crowd_open(&bench->idle, session, (size_t)session->args->idle);
+    int status = session_keep_key(session);
+    if (status == STATUS_OK)
+        status = crowd_open(&bench->idle, session, (size_t)session->args->idle);
     if (status == STATUS_OK)
         status = connect_and_measure(session, bench);
     crowd_close(&bench->idle, status == STATUS_OK);

@@ -149,9 +149,12 @@ static int try_paths(struct session *session)
 
 int run_doctor(struct session *session)
 {
+    int status = session_keep_key(session);
+    if (status != STATUS_OK)
+        return status;
     json_open(NULL, '{');
     json_string("version", vbl_version());
-    int status = check_machine() ? STATUS_OK : STATUS_FAILED;
+    status = check_machine() ? STATUS_OK : STATUS_FAILED;
     if (session->args->address) {
         json_open("paths", '[');
         status = try_paths(session);

@@ -42,7 +42,7 @@ static bool is_raw(const char *address)
 static struct session *facing(struct session *session, const char *address)
 {
     session->address = address;
-    session->options.key_file = is_raw(address) ? NULL : session->args->key_file;
+    session->options.keyring = is_raw(address) ? NULL : session->keyring;
     session->options.encrypt = !is_raw(address) && session->args->encrypt;
     return session;
 }
@@ -189,10 +189,13 @@ static int start(struct session *session)
         return misuse("--key-file would protect nothing: both addresses are raw");
     take_all_descriptors();               /* each pair has several */
     session->options.linger_ms = INT_MAX; /* a reader may be as slow as it likes */
+    int status = session_keep_key(session);
+    if (status != STATUS_OK)
+        return status;
 
-    /* This finds a bad target or key file now. Nothing is sent before the loop runs. */
+    /* This finds a bad target now. Nothing is sent before the loop runs. */
     vbl_conn *trial;
-    int status = session_dial(facing(session, args->target), &trial);
+    status = session_dial(facing(session, args->target), &trial);
     if (status != STATUS_OK)
         return status;
     vbl_abort(trial);

@@ -104,11 +104,23 @@ void session_close(struct session *session)
     metrics_stop();
     progress_clear();
     vbl_loop_close(session->loop);
+    vbl_keyring_close(session->keyring);
 }
 
 static int refused(int error)
 {
     return error == -EINVAL ? misuse("%s", vbl_last_error()) : fail("%s", vbl_last_error());
+}
+
+int session_keep_key(struct session *session)
+{
+    const char *file = session->args->key_file;
+    int error = file ? vbl_keyring_open(&session->keyring, file) : 0;
+    if (error < 0)
+        return refused(error);
+    session->options.key_file = NULL;
+    session->options.keyring = session->keyring;
+    return STATUS_OK;
 }
 
 static bool names_its_path(const struct session *session)

@@ -15,6 +15,7 @@ struct session {
     vbl_loop *loop;
     const char *address; /* a command may change these two before it listens or dials */
     struct vbl_options options;
+    vbl_keyring *keyring;
     void (*step)(const char *line); /* if set, gets the library's whole log */
     bool stopped;                   /* by SIGINT, SIGTERM or SIGHUP */
     bool broken;                    /* the loop failed, and that has been said */
@@ -33,6 +34,9 @@ void session_close(struct session *session);
 
 /* The signal that has told the command to stop, or 0. */
 int session_signal(void);
+
+/* For a command that uses its key more than once: the file may be a pipe, or may change. */
+int session_keep_key(struct session *session);
 
 /* Listens on the session's address, and on that of --metrics, and says so. */
 int session_listen(struct session *session);

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "../report.h"
 #include "mesh.h"
 
 static void name_host(struct card *card)
@@ -95,6 +96,11 @@ void card_make(struct mesh *mesh)
         return;
     }
     snprintf(card->token, sizeof card->token, "%016" PRIx64 "%016" PRIx64, token[0], token[1]);
+
+    if (session_keep_key(mesh->session) != STATUS_OK) {
+        note_failure(card, -ENOKEY, vbl_last_error());
+        return;
+    }
 
     char address[4 * VBL_ADDRESS_MAX];
     choose_address(mesh, address, sizeof address);
