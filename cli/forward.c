@@ -14,7 +14,8 @@ struct side {
     const char *address;
     vbl_conn *conn; /* NULL after VBL_CLOSED */
     size_t passed;  /* of a message that was put back */
-    bool at_eof;
+    bool shut;      /* it has taken all that it will be sent */
+    bool lost_data; /* some of what it sent came too late for the other side */
 };
 
 struct pair {
@@ -112,22 +113,53 @@ static void pass_on(const struct session *session, struct side *from, struct vbl
     else
         from->passed = 0;
     /* After -EPIPE the other side's VBL_CLOSED says how this one is to end. */
+    from->lost_data |= error == -EPIPE;
     if (error < 0 && error != -EPIPE) {
         fail("%s", vbl_last_error());
         abort_pair(from->pair);
     }
 }
 
+static void close_if_done(struct pair *pair)
+{
+    if (!pair->client.shut || !pair->target.shut)
+        return;
+    vbl_close(pair->client.conn);
+    vbl_close(pair->target.conn);
+}
+
 static void on_eof(struct side *side)
 {
     struct side *other = opposite(side);
-    side->at_eof = true;
-    if (other->conn && vbl_shutdown(other->conn) == -ENOMEM) {
+    int error = other->conn ? vbl_shutdown(other->conn) : 0;
+    if (error == -ENOMEM) {
         abort_pair(side->pair);
-    } else if (other->at_eof) {
-        vbl_close(side->conn);
-        vbl_close(other->conn);
+    } else if (error == -ENOTSUP) { /* raw RDMA, where only a close can tell it */
+        other->shut = true;
+        close_if_done(side->pair);
     }
+}
+
+/* An end of stream is confirmed only once the other side has, so a sender hears of the far end. */
+static void on_shutdown(struct side *side)
+{
+    struct side *other = opposite(side);
+    side->shut = true;
+    if (!other->conn && side->lost_data) {
+        vbl_abort(side->conn);
+    } else if (other->conn) {
+        vbl_confirm_eof(other->conn);
+        close_if_done(side->pair);
+    }
+}
+
+/* A close would confirm what was lost. Such a side gets all that is for it, and then an abort. */
+static void close_after_opposite(struct side *side)
+{
+    if (!side->lost_data || is_raw(side->address))
+        vbl_close(side->conn);
+    else if (side->shut || vbl_shutdown(side->conn) == -ENOMEM)
+        vbl_abort(side->conn);
 }
 
 static void on_closed(struct side *side, int status)
@@ -142,7 +174,7 @@ static void on_closed(struct side *side, int status)
     if (!other)
         LIST_REMOVE(pair, node);
     else if (status == 0)
-        vbl_close(other);
+        close_after_opposite(opposite(side));
     else if (!pair->joined && side == &pair->target)
         turn_down(other, info.error);
     else
@@ -174,6 +206,9 @@ static void on_event(struct session *session, struct side *side, struct vbl_even
     case VBL_EOF:
         on_eof(side);
         break;
+    case VBL_SHUTDOWN:
+        on_shutdown(side);
+        break;
     case VBL_CLOSED:
         on_closed(side, event->status);
         break;
@@ -189,6 +224,7 @@ static int start(struct session *session)
         return misuse("--key-file would protect nothing: both addresses are raw");
     take_all_descriptors();               /* each pair has several */
     session->options.linger_ms = INT_MAX; /* a reader may be as slow as it likes */
+    session->options.confirm_eof = true;
     int status = session_keep_key(session);
     if (status != STATUS_OK)
         return status;

@@ -20,7 +20,8 @@ struct pipe {
     vbl_timer *timer; /* runs only while there may be something new to say */
     struct writer writer;
     size_t chunk;
-    bool connected, input_ended, output_ended, closed, failed, shows_progress, to_terminal, ticking;
+    bool connected, input_ended, input_confirmed, output_ended, closed, failed, shows_progress,
+        to_terminal, ticking;
     uint64_t sent, received, start_ns;
 };
 
@@ -71,8 +72,7 @@ static int send_input(struct pipe *pipe)
     if (size == 0) {
         pipe->input_ended = true;
         ignore_input(pipe);
-        vbl_shutdown(pipe->conn);
-        return GO_ON;
+        return vbl_shutdown(pipe->conn) == -ENOMEM ? fail("%s", vbl_last_error()) : GO_ON;
     }
     if (vbl_commit(pipe->conn, (size_t)size, 0) < 0)
         return fail("%s", vbl_last_error());
@@ -89,6 +89,7 @@ static int write_output(struct pipe *pipe)
         return fail("cannot write to standard output: %s", strerror(pipe->writer.error));
     if (pipe->writer.ended) {
         pipe->output_ended = true;
+        vbl_confirm_eof(pipe->conn);
         return GO_ON;
     }
 
@@ -192,6 +193,9 @@ static int on_event(struct pipe *pipe, const struct vbl_event *event)
         return pipe->connected ? write_output(pipe) : GO_ON;
     case VBL_CLOSED:
         return on_closed(pipe, event);
+    case VBL_SHUTDOWN:
+        pipe->input_confirmed = true;
+        return GO_ON;
     case VBL_RESUMING:
     case VBL_PATH:
         session_say_path(pipe->session, event);
@@ -218,7 +222,7 @@ static int pump(struct pipe *pipe)
             return status;
         if (pipe->output_ended && pipe->closed)
             return pipe->failed ? STATUS_FAILED : STATUS_OK;
-        if (pipe->output_ended && pipe->input_ended)
+        if (pipe->output_ended && pipe->input_confirmed)
             vbl_close(pipe->conn);
     }
     /* A server with no client has lost nothing. */
@@ -237,6 +241,7 @@ static int run_pipe(struct session *session, bool listening)
         return fail("cannot start a thread: %s", strerror(error));
 
     session->options.stream = true;
+    session->options.confirm_eof = true;  /* once the output is written and closed */
     session->options.linger_ms = INT_MAX; /* the peer's output may be a pager */
     int status = listening ? session_listen(session) : session_dial(session, &pipe.conn);
     if (status == STATUS_OK)

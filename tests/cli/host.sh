@@ -561,8 +561,16 @@ for address in "$shm" "$tcp"; do
     done
     run echo_holds_back_"$path" echo_holds_back "$verbline" listen --echo "$address"
     run example_holds_back_"$path" echo_holds_back "$build/examples/echo_server" "$address"
+    for end in server client; do
+        for way in full_disk dead_pipe failing_close; do
+            run ${way}_of_${end}_"$path" sender_hears_of $way $end "$address"
+        done
+    done
     run interrupted_"$path" cut_short "$address" INT
     run killed_"$path" cut_short "$address" KILL
+done
+for end in server client; do
+    run size_limit_of_$end sender_hears_of size_limit $end $tcp
 done
 run file_limit_means_tcp file_limit_means_tcp
 run hung_up cut_short "$tcp" HUP

@@ -253,6 +253,38 @@ transfer() {
     server_got_file "$2"
 }
 
+# ---- Ways for an end's output to fail. The first two do so only with the last byte. ----
+
+size_limit() {
+    exec prlimit --fsize=$(($(stat -c %s "$down") - 1)) "$@"
+}
+
+failing_close() {
+    LD_PRELOAD=$build/tests/cli/libfailing_close.so exec "$@"
+}
+
+full_disk() {
+    exec "$@" >/dev/full
+}
+
+dead_pipe() {
+    exec "$@" > >(exec head -c 1 >/dev/null)
+}
+
+# sender_hears_of WAY RECEIVER ADDRESS [COMMAND...]: the output of the receiver, server or client,
+# fails. The command may put something in front of $address.
+sender_hears_of() {
+    local -A way=([server]=plainly [client]=plainly [$2]=$1)
+    local -A input=([server]=sent [client]=sent [$2]=/dev/null)
+    # So little that it is all acknowledged before the first write.
+    if [ "$1" = full_disk ]; then echo hello >sent; else ln "$down" sent; fi
+    start "${input[server]}" server.out "${way[server]}" "$verbline" listen "$3" "${patient[@]}"
+    "${@:4}"
+    exits 1 "${way[client]}" "$verbline" connect "$address" "${patient[@]}" <"${input[client]}"
+    ends 1 "$server" server.log
+    has "$2.log" '^verbline: cannot write to standard output: '
+}
+
 # echoes ADDRESS PATH
 echoes() {
     serve listen "$1" --echo "${patient[@]}"

@@ -73,6 +73,8 @@ run file_rises_to_rdma rises without_shm
 run echo echoes "$rdma" rdma
 run bench benchmarks "$rdma" rdma
 run examples examples "$rdma" rdma
+run full_disk_of_server sender_hears_of full_disk server "$rdma"
+run failing_close_of_client sender_hears_of failing_close client "$rdma"
 run listener_hidden_means_tcp falls_to_tcp without_device_files without_shm "$no_device"
 run dialler_hidden_means_tcp falls_to_tcp without_shm without_device_files "$no_device"
 run listener_hidden_fails_rdma listener_without_device
