@@ -109,6 +109,17 @@ flipped_bit_fails() {
     same "$2.out" <(head -c "$(stat -c %s "$2.out")" "$down")
 }
 
+# Each of these dials more than once.
+key_may_be_a_pipe() {
+    serve bench serve "$best" --key-file <(cat "$key")
+    exits 0 "$verbline" doctor "$address" --key-file <(cat "$key")
+    doctor_says tcp 'works: '
+    exits 0 "$verbline" bench connect "$address" --time 20ms --key-file <(cat "$key")
+    forwarder far "$best" --key-file <(cat "$key")
+    exits 0 with_key "$verbline" ping "$address"
+    exits 0 with_key "$verbline" ping "$address"
+}
+
 strangers_do_not_take_the_one_connection() {
     "$verbline" keygen other
     listen_for_file "$tcp" tcp with_key
@@ -268,6 +279,99 @@ abort_is_passed_on() {
     has "$2.log" '^verbline: .* hung up'
 }
 
+# A plain program that reads until the end, and says what kind of end it was.
+reader='
+import socket, sys
+if sys.argv[1:]:
+    peer = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+else:
+    door = socket.create_server(("127.0.0.1", 0))
+    print("listening on tcp+raw://127.0.0.1:%d" % door.getsockname()[1], file=sys.stderr)
+    peer = door.accept()[0]
+peer.sendall(b"half")
+try:
+    while peer.recv(100):
+        print("data", flush=True)
+    print("clean end")
+except ConnectionResetError:
+    print("reset")'
+
+# death_is_a_reset VICTIM SIGNAL: for the programs at both ends of the tunnel.
+death_is_a_reset() {
+    start /dev/null server.out python3 -c "$reader"
+    tunnel "$tcp"
+    python3 -c "$reader" "${address##*:}" >client.out 2>client.log &
+    client=$!
+    await client.out data "$client"
+    await server.out data "$server"
+    kill "-$2" "${!1}"
+    ends 0 "$client" client.log
+    ends 0 "$server" server.log
+    has client.out '^reset$'
+    has server.out '^reset$'
+}
+
+# Two forwarders with no raw side, so that word of the output's fate has to cross three connections.
+relays() {
+    forwarder far "shm://verbline-test-$$"
+    forwarder near "$tcp"
+}
+
+relays_carry_files() {
+    listen_for_file "$tcp" tcp plainly
+    relays
+    send_file tcp plainly
+    server_got_file tcp
+    has near.log "^connected via shm "
+    ! grep '^verbline: ' near.log far.log || exit 1
+}
+
+picks_up_a_changed_key() {
+    "$verbline" keygen changing
+    serve listen "$tcp" --echo --key-file "$key"
+    forwarder near "$raw" --key-file changing
+    exits 1 "$verbline" ping "$address"
+    await near.log 'different key' "$forwarder"
+    cp "$key" new && mv new changing
+    exits 0 "$verbline" ping "$address"
+    rm changing
+    exits 0 "$verbline" ping "$address"
+}
+
+# resident PID: in MiB.
+resident() {
+    awk '/^VmRSS/ { print int($2 / 1024) }' "/proc/$1/status"
+}
+
+# Many clients send while the target is stopped, and then stay connected and idle.
+gives_memory_back() {
+    local before fd fds=() senders=() size
+    size=$(stat -c %s "$up")
+    serve listen "$tcp" --echo
+    forwarder near "$raw"
+    before=$(resident "$forwarder")
+    while [ ${#fds[@]} -lt 24 ]; do
+        open_socket
+        echoed hello
+        exec {fd}<&3
+        fds+=("$fd")
+    done
+    kill -STOP "$server"
+    for fd in "${fds[@]}"; do cat "$up" >&"$fd" & done
+    until (($(resident "$forwarder") > before + 64)); do sleep 0.1; done
+    kill -CONT "$server"
+    for fd in "${fds[@]}"; do
+        head -c "$size" <&"$fd" | cmp - "$up" &
+        senders+=($!)
+    done
+    for fd in "${senders[@]}"; do wait "$fd" || exit 1; done
+    for _ in {1..300}; do
+        (($(resident "$forwarder") > before + 12)) || return 0
+        sleep 0.1
+    done
+    die "it holds $(resident "$forwarder") MiB, and began with $before"
+}
+
 # A plain listen takes one connection, so the target is there for the first client only.
 dead_target_harms_nobody_else() {
     serve listen "$tcp"
@@ -315,25 +419,30 @@ keeps_messages_whole() {
 
 # ---- Resuming: the path is a raw forwarder, which is killed and started again. ----
 
-# replace_path CLIENT_OPTION...
-replace_path() {
-    serve listen "$tcp"
-    local behind=tcp+raw://${address#*//} front
-    address=$behind
+lay_path() {
+    behind=tcp+raw://${address#*//} address=tcp+raw://${address#*//}
     forwarder path "tcp+raw://$own_ip:0"
     front=$address address=tcp://${address#*//}
-    hold_open "$@"
-    # Stopped meanwhile, or the client would find the port closed and give up.
-    kill -STOP "$client" "$server"
+}
+
+cut_path() {
     kill -KILL "$forwarder"
     wait "$forwarder" 2>/dev/null
-    address=$behind
-    forwarder path "$front" 4>&-
-    kill -CONT "$client" "$server"
+}
+
+both_say_resuming() {
+    await client.log '^resuming the connection to ' "$client"
+    await server.log '^resuming the connection to ' "$server"
 }
 
 says_the_new_path() {
-    replace_path
+    serve listen "$tcp"
+    lay_path
+    hold_open
+    cut_path
+    both_say_resuming
+    address=$behind
+    forwarder path "$front" 4>&-
     await client.log '^now connected via tcp ' "$client"
     await server.log '^now connected via tcp ' "$server"
     echo second >&4
@@ -343,8 +452,41 @@ says_the_new_path() {
     same server.out <(printf 'first\nsecond\n')
 }
 
+# says_resuming SERVER CLIENT: each is a command and its options.
+says_resuming() {
+    local words
+    read -ra words <<<"$1"
+    serve "${words[@]}" "$tcp" -v
+    lay_path
+    read -ra words <<<"$2"
+    "$verbline" "${words[@]}" "$address" >client.out 2>client.log &
+    client=$!
+    await client.log '^connected via' "$client"
+    await server.log 'connected to' "$server"
+    cut_path
+    both_say_resuming
+}
+
+forward_says_resuming() {
+    serve listen "$tcp" --echo
+    lay_path
+    local path=$forwarder
+    forwarder client "$raw"
+    client=$forwarder forwarder=$path
+    open_socket
+    echoed before
+    cut_path
+    both_say_resuming
+    address=$behind
+    forwarder path "$front"
+    echoed after
+}
+
 resume_0_does_not() {
-    replace_path --resume 0
+    serve listen "$tcp"
+    lay_path
+    hold_open --resume 0
+    cut_path
     ends 1 "$client" client.log
     has client.log 'hung up; .* bytes were acknowledged'
     ends 1 "$server" server.log
@@ -366,12 +508,24 @@ run forward_encrypted carries_files $tcp tcp --key-file "$key"
 run forward_passes_on_clients_abort abort_is_passed_on client server
 run forward_passes_on_targets_abort abort_is_passed_on server client
 run forward_aborts_when_stopped abort_is_passed_on far client
+for signal in KILL HUP; do
+    run forward_resets_on_${signal}_near death_is_a_reset near $signal
+    run forward_resets_on_${signal}_far death_is_a_reset far $signal
+done
+for way in full_disk dead_pipe size_limit failing_close; do
+    run forward_tells_of_servers_$way sender_hears_of $way server $tcp relays
+    run forward_tells_of_clients_$way sender_hears_of $way client $tcp relays
+done
 for test in half_close carries_http many_connections back_pressure dead_target_harms_nobody_else \
-    outlives_its_target tells_why_the_target_is_dead keeps_messages_whole; do
+    outlives_its_target tells_why_the_target_is_dead keeps_messages_whole relays_carry_files \
+    picks_up_a_changed_key gives_memory_back; do
     run forward_$test $test
 done
 for test in keygen wrong_usage strangers_do_not_take_the_one_connection tools_take_a_key \
-    key_alone_encrypts trusted_network_does_not says_the_new_path resume_0_does_not; do
+    key_alone_encrypts trusted_network_does_not key_may_be_a_pipe says_the_new_path \
+    forward_says_resuming resume_0_does_not; do
     run $test $test
 done
+run ping_says_resuming says_resuming 'listen --echo --threads 2' 'ping -i 60m'
+run bench_says_resuming says_resuming 'bench serve' 'bench latency --time 60m'
 finish
