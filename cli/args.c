@@ -56,6 +56,8 @@ static const struct option {
                   "act as this user (yourself; a root server: nobody)"},
     [OPT_MULTI_USER] = {"multi-user", 0, false, FLAG, FIELD(multi_user),
                         "act as the user that each client claims to be (root only)"},
+    [OPT_ATOMIC_APPEND] = {"atomic-append", 0, false, FLAG, FIELD(atomic_append),
+                           "every O_APPEND is atomic; no mount may have a cache"},
     [OPT_ALLOW] = {"allow", 0, false, NETWORKS, FIELD(allow),
                    "take clients from this network only"},
     [OPT_ANAME] = {"aname", 0, false, NAME, FIELD(aname),

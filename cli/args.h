@@ -21,6 +21,7 @@ enum option_id {
     OPT_READ_ONLY,
     OPT_USER,
     OPT_MULTI_USER,
+    OPT_ATOMIC_APPEND,
     OPT_ALLOW,
     OPT_ANAME,
     OPT_MSIZE,
@@ -69,7 +70,7 @@ struct args {
     size_t size, msize;
     struct values listen, allow;
     const char *user, *aname;
-    bool read_only, multi_user, long_form, recursive;
+    bool read_only, multi_user, atomic_append, long_form, recursive;
 };
 
 /* Options may come anywhere. Returns a status, and has said what is wrong. */

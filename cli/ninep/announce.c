@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "remote.h"
 
@@ -75,8 +76,13 @@ static void announce_own(const struct args *args, const struct vbl_listener_info
     say("listening on %s", info->address);
     if (!scheme && *info->why_not_rdma)
         say("  without rdma: %s", info->why_not_rdma);
-    say("  verbline forward tcp+raw://127.0.0.1:" FORWARDED_PORT " %s%s%s &", address,
-        args->key_file ? " --key-file " : "", args->key_file ? args->key_file : "");
+    /* Whoever mounts is root, and takes another user's shm:// only if told to. */
+    char users[32] = "";
+    if (!info->port && args->users && geteuid())
+        snprintf(users, sizeof users, " --users %u", geteuid());
+    say("  verbline forward tcp+raw://127.0.0.1:" FORWARDED_PORT " %s%s%s%s%s &", address,
+        args->key_file ? " --key-file " : "", args->key_file ? args->key_file : "",
+        args->trust_network ? " --trust-network" : "", users);
     say_mount(args, "tcp", FORWARDED_PORT, "127.0.0.1");
 }
 

@@ -14,6 +14,7 @@
 #include "copy.h"
 
 #define CLEAN_SECONDS 10
+#define USUAL_RESUME_MS 30000
 #define RETRY_MS 100
 
 /* In memory that both processes share. */
@@ -40,12 +41,22 @@ static int remove_left(struct copy *copy, const char *above)
     return code;
 }
 
+/* A server that has no proof of the copy's death waits for it to resume. */
+static unsigned resume_seconds(const struct session *session)
+{
+    const char *variable = getenv("VERBLINE_RESUME");
+    int ms = session->options.resume_ms ? session->options.resume_ms : USUAL_RESUME_MS;
+    if (variable && *variable)
+        vbl_parse_time(variable, &ms);
+    return vbl_9p_is_standard(session->address) || ms < 0 ? 0 : (unsigned)ms / 1000;
+}
+
 static void clean(struct copy *copy, const struct session *session)
 {
     char *above = path_above(copy->cleaner->target);
     int code = -ENOTCONN;
     if (above && (copy->to == &local_side || remote_open(&copy->remote, session) == STATUS_OK)) {
-        alarm(CLEAN_SECONDS);
+        alarm(CLEAN_SECONDS + resume_seconds(session));
         code = remove_left(copy, above);
         vbl_9p_client_close(copy->remote.client);
     }

@@ -13,7 +13,7 @@ static const struct operands paths = {2, INT_MAX, "ADDRESS PATH...", "an address
 const struct command ninep_commands[] = {
     {"9p serve", run_9p_serve,
      LINK_OPTIONS | OPT(LISTEN) | OPT(READ_ONLY) | OPT(USER) | OPT(MULTI_USER) | OPT(ALLOW) |
-         OPT(MSIZE) | OPT(THREADS) | OPT(METRICS),
+         OPT(ATOMIC_APPEND) | OPT(MSIZE) | OPT(THREADS) | OPT(METRICS),
      &directory, "export a directory over 9P, for Linux to mount",
      "  verbline 9p serve /srv/data --listen rdma://0.0.0.0:5640 --listen tcp://0.0.0.0:564\n"},
     {"9p ls", run_9p_ls, CLIENT_OPTIONS | OPT(LONG) | OPT(RECURSIVE), &maybe_paths,

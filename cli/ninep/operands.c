@@ -165,8 +165,12 @@ static int run_copy(struct session *session, const struct side *from, const stru
     const char *target = args->operand_count > 2 ? args->operands[count + 1] : default_target;
     /* The umask must not keep us out of our own new directories. */
     struct copy copy = {.from = from, .to = to, .umask = umask(0)};
+    /* The cleaner dials too. A standard wire takes no key, as remote_open will say. */
+    int status = vbl_9p_is_standard(args->address) ? STATUS_OK : session_keep_key(session);
+    if (status != STATUS_OK)
+        return status;
     cleaner_start(&copy, session);
-    int status = remote_open(&copy.remote, session);
+    status = remote_open(&copy.remote, session);
     if (status == STATUS_OK) {
         copy.remote.shows_progress = isatty(STDERR_FILENO);
         copy_operands(&copy, args->operands + 1, count, target);

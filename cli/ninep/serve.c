@@ -2,8 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,7 +13,6 @@ struct serving {
     struct session *session;
     vbl_9p_directory *directory;
     vbl_9p_server *server;
-    char key_file[32]; /* a copy that the server's user can read */
     struct vbl_listener_info listeners[sizeof(struct values) / sizeof(char *)];
 };
 
@@ -36,30 +33,9 @@ static void raise_limit(int resource)
         setrlimit(resource, &limit);
 }
 
-static int copy_key(struct serving *serving, const char *file)
+static int refused_by_library(int code)
 {
-    char bytes[4096];
-    FILE *in = fopen(file, "re");
-    size_t size = in ? fread(bytes, 1, sizeof bytes, in) : 0;
-    int copy = in && !ferror(in) ? memfd_create("key", MFD_CLOEXEC) : -1;
-    bool copied = copy >= 0 && write(copy, bytes, size) == (ssize_t)size;
-    int status =
-        copied ? STATUS_OK : fail("cannot read the key file %s: %s", file, strerror(errno));
-    explicit_bzero(bytes, sizeof bytes);
-    if (in)
-        fclose(in);
-    snprintf(serving->key_file, sizeof serving->key_file, "/proc/self/fd/%d", copy);
-    return status;
-}
-
-static int refused_by_library(const struct serving *serving, int code)
-{
-    const char *why = vbl_last_error();
-    const char *copy = *serving->key_file ? strstr(why, serving->key_file) : NULL;
-    if (copy)
-        return fail("%.*s%s%s", (int)(copy - why), why, serving->session->args->key_file,
-                    copy + strlen(serving->key_file));
-    return code == -EINVAL ? misuse("%s", why) : fail("%s", why);
+    return code == -EINVAL ? misuse("%s", vbl_last_error()) : fail("%s", vbl_last_error());
 }
 
 static int check_usage(const struct args *args)
@@ -93,7 +69,8 @@ static int create(struct serving *serving)
     struct vbl_9p_server_options options =
         VBL_INIT(options, .operations = vbl_9p_directory_operations(), .read_only = args->read_only,
                  .user = args->user, .multi_user = args->multi_user, .allow = allow,
-                 .threads = args->threads, .msize = args->msize, .loop = &loop);
+                 .threads = args->threads, .msize = args->msize, .loop = &loop,
+                 .atomic_append = args->atomic_append);
     int code = vbl_9p_directory_open(&serving->directory, args->operands[0]);
     if (!code && !args->multi_user)
         code = vbl_9p_become(args->user);
@@ -101,19 +78,20 @@ static int create(struct serving *serving)
     if (!code)
         code = vbl_9p_server_open(&serving->server, &options);
     free(allow);
-    return code ? refused_by_library(serving, code) : STATUS_OK;
+    return code ? refused_by_library(code) : STATUS_OK;
 }
 
 static int listen_on(struct serving *serving, int index)
 {
     const char *address = serving->session->args->listen.at[index];
     struct vbl_options options = serving->session->options;
-    bool keyed = options.key_file && !vbl_9p_is_standard(address);
-    options.key_file = keyed ? serving->key_file : NULL;
-    options.encrypt &= keyed;
+    if (vbl_9p_is_standard(address)) {
+        options.keyring = NULL;
+        options.encrypt = options.trust_network = false;
+    }
     serving->listeners[index].size = sizeof serving->listeners[index];
     int code = vbl_9p_server_listen(serving->server, address, &options, &serving->listeners[index]);
-    return code ? refused_by_library(serving, code) : STATUS_OK;
+    return code ? refused_by_library(code) : STATUS_OK;
 }
 
 /* Otherwise the first that anybody hears of it is "Permission denied" on a client. */
@@ -145,8 +123,8 @@ int run_9p_serve(struct session *session)
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
     umask(0);
-    if (status == STATUS_OK && args->key_file)
-        status = copy_key(&serving, args->key_file);
+    if (status == STATUS_OK)
+        status = session_keep_key(session); /* the server's user may be unable to read it */
     if (status == STATUS_OK)
         status = create(&serving);
     for (int i = 0; i < args->listen.count && status == STATUS_OK; i++)

@@ -200,6 +200,9 @@ struct vbl_9p_server_options {
     size_t msize;      /* the most to agree to; VBL_9P_MSIZE_MAX */
     /* Its log is called on the server's threads, one at a time, and gets the server's lines too. */
     const struct vbl_loop_options *loop;
+    /* O_APPEND holds for files that are open for reading too. Set it only if no client mounts with
+     * a write-back cache, whose pages would be appended as well. */
+    bool atomic_append;
 };
 
 /* Makes this thread, and those that it starts, act on files as `user` (NULL as above) for good. It

@@ -41,9 +41,34 @@ static const char *objection(const vbl_9p_server *server, const vbl_conn *conn)
     return atomic_load(&server->stopping) ? "the server is shutting down" : NULL;
 }
 
+void vbl_9p_doubt_all(vbl_9p_server *server)
+{
+    for (struct session *session = LIST_FIRST(&server->sessions); session;
+         session = LIST_NEXT(session, node))
+        session->doubted = true;
+}
+
+/* A host that mounts again may have been restarted. */
+static void doubt_same_host(vbl_9p_server *server, const vbl_conn *conn)
+{
+    struct vbl_conn_info new = VBL_INIT(new), old = VBL_INIT(old);
+    vbl_conn_info(conn, &new);
+    const char *port = strrchr(new.remote, ':');
+    for (struct session *session = LIST_FIRST(&server->sessions); session && port;
+         session = LIST_NEXT(session, node))
+        if (session->door->wire == WIRE_RDMA && session->conn &&
+            !vbl_conn_info(session->conn, &old))
+            session->doubted |=
+                strncmp(old.remote, new.remote, (size_t)(port + 1 - new.remote)) == 0;
+}
+
 static struct session *admit(vbl_9p_server *server, const struct door *door, vbl_conn *conn)
 {
     const char *why = objection(server, conn);
+    if (server->session_count >= server->options.max_clients)
+        vbl_9p_doubt_all(server);
+    else if (!why)
+        doubt_same_host(server, conn);
     struct session *session = why ? NULL : malloc(sizeof *session);
     if (!session) {
         turn_down(&(struct session){.server = server, .door = door, .conn = conn},
@@ -116,6 +141,7 @@ static void probe(struct session *session)
 {
     vbl_9p_server *server = session->server;
     session->quiet_s = 0;
+    session->doubted = false;
     if (!session->probing &&
         (server->probe || !vbl_region_open(server->loop, &server->batch, 1, 0, &server->probe)))
         session->probing =
@@ -123,9 +149,20 @@ static void probe(struct session *session)
                                                                     .local = &server->batch});
 }
 
+/* A probe that meets an outage ends the mount, and Linux never reconnects. So an idle client is
+ * left alone, unless its death would matter to someone. */
+static bool needs_probe(const struct session *session)
+{
+    int period_s = session->door->liveness_ms / 1000 + 1;
+    if (session->door->wire != WIRE_RDMA || session->door->liveness_ms <= 0 ||
+        session->quiet_s < period_s)
+        return false;
+    return session->doubted ||
+           (session->quiet_s % period_s == 0 && vbl_9p_fids_have_locked(&session->fids));
+}
+
 static void look_after(struct session *session)
 {
-    const struct door *door = session->door;
     struct vbl_conn_info info = VBL_INIT(info);
     session->quiet_s += session->quiet_s < INT_MAX;
     /* A pause holds back the news that the connection has ended. */
@@ -135,8 +172,7 @@ static void look_after(struct session *session)
         vbl_9p_log(session, VBL_LOG_WARNING, "is dropped: it agreed on no version within %d s",
                    VERSION_WITHIN_S);
         vbl_9p_end_session(session, false);
-    } else if (session->msize && door->wire == WIRE_RDMA && door->liveness_ms > 0 &&
-               session->quiet_s > door->liveness_ms / 1000) {
+    } else if (session->msize && needs_probe(session)) {
         probe(session);
     }
 }

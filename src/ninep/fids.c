@@ -75,6 +75,15 @@ struct fid *vbl_9p_fids_take_idle(struct fids *fids)
     return taken;
 }
 
+bool vbl_9p_fids_have_locked(const struct fids *fids)
+{
+    for (size_t i = 0; i < fids->size; i++)
+        for (const struct fid *fid = fids->buckets[i]; fid; fid = fid->next)
+            if (fid->has_locked)
+                return true;
+    return false;
+}
+
 void vbl_9p_fid_free(struct fid *fid)
 {
     if (fid->identity && !--fid->identity->users)

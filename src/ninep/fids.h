@@ -2,6 +2,8 @@
 #ifndef VBL_9P_FIDS_H
 #define VBL_9P_FIDS_H
 
+#include <stdatomic.h>
+
 #include "identity.h"
 
 /* A value that a fid reads, or gathers until it is clunked. */
@@ -26,6 +28,7 @@ struct fid {
     struct identity *identity; /* with multi_user */
     void *file;
     bool has_file, is_directory, reads, writes;
+    atomic_bool has_locked;
     struct xattr *xattr;
 };
 
@@ -41,6 +44,7 @@ struct fid *vbl_9p_fid_add(struct fids *fids, uint32_t number);
 void vbl_9p_fid_take(struct fids *fids, struct fid *fid);
 /* Takes those that no request is using, as a list. */
 struct fid *vbl_9p_fids_take_idle(struct fids *fids);
+bool vbl_9p_fids_have_locked(const struct fids *fids);
 void vbl_9p_fid_free(struct fid *fid);
 
 #endif

@@ -189,8 +189,9 @@ static int sweep(struct request *request)
 
 /* ---- Opening, reading and writing ---- */
 
-static int open_flags(uint32_t wire)
+static int open_flags(const struct request *request)
 {
+    uint32_t wire = request->in.flags;
     static const int pairs[][2] = {
         {VBL_9P_O_EXCL, O_EXCL},     {VBL_9P_O_TRUNC, O_TRUNC},
         {VBL_9P_O_APPEND, O_APPEND}, {VBL_9P_O_NONBLOCK, O_NONBLOCK},
@@ -200,13 +201,19 @@ static int open_flags(uint32_t wire)
     int flags = (int)(wire & O_ACCMODE);
     for (size_t i = 0; i < COUNT(pairs); i++)
         flags |= wire & (uint32_t)pairs[i][0] ? pairs[i][1] : 0;
-    /* A client that caches opens for reading too, and writes whole pages back at their offsets.
-     * Appending those would repeat what the file has. */
-    return (flags & O_ACCMODE) == O_WRONLY ? flags : flags & ~O_APPEND;
+    /* A Linux that caches opens for reading too, and writes pages back at their offsets through any
+     * such fid. Appending those would repeat what the file has, and nothing on the wire tells them
+     * from a write(2), or that mount from one without a cache. */
+    bool appends =
+        (flags & O_ACCMODE) == O_WRONLY || request->session->server->options.atomic_append;
+    return appends ? flags : flags & ~O_APPEND;
 }
 
-static void mark_open(struct fid *fid, int flags)
+static void mark_open(struct request *request, int flags)
 {
+    struct fid *fid = request->fid;
+    if (flags & O_APPEND)
+        request->out.qid.version = 0; /* Linux then caches none of this fid's own writes. */
     fid->reads = (flags & O_ACCMODE) != O_WRONLY;
     fid->writes = (flags & O_ACCMODE) != O_RDONLY;
 }
@@ -214,7 +221,7 @@ static void mark_open(struct fid *fid, int flags)
 static int open_fid(struct request *request)
 {
     struct fid *fid = request->fid;
-    int flags = open_flags(request->in.flags) & ~O_EXCL;
+    int flags = open_flags(request) & ~O_EXCL;
     if (is_open(fid))
         return -EBADF;
     if (request->call.read_only && (flags & (O_ACCMODE | O_TRUNC)))
@@ -229,7 +236,7 @@ static int open_fid(struct request *request)
         request->out.qid = attr.qid;
     }
     if (!code)
-        mark_open(fid, flags);
+        mark_open(request, flags);
     return code;
 }
 
@@ -237,14 +244,14 @@ static int create(struct request *request)
 {
     const struct vbl_9p_message *in = &request->in;
     struct fid *fid = request->fid;
-    int flags = open_flags(in->flags) & ~O_DIRECTORY;
+    int flags = open_flags(request) & ~O_DIRECTORY;
     int code = is_open(fid) ? -EBADF : check_entry(fid, in->name);
     void *file = NULL;
     if (code || (code = CALL(request, create, fid->file, in->name, flags, in->mode & ALLPERMS,
                              &file, &request->out.qid)))
         return code;
     point(request, fid, file, false);
-    mark_open(fid, flags);
+    mark_open(request, flags);
     return 0;
 }
 
@@ -446,6 +453,8 @@ static int lock(struct request *request)
     int code = check_lock(request);
     if (!code)
         code = CALL(request, lock, request->fid->file, &request->in.lock);
+    if (!code && request->in.lock.type != VBL_9P_UNLOCK)
+        request->fid->has_locked = true;
     request->out.status = code == -EAGAIN ? VBL_9P_LOCK_BLOCKED : VBL_9P_LOCK_DONE;
     return code == -EAGAIN ? 0 : code;
 }

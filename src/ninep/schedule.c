@@ -195,6 +195,9 @@ void vbl_9p_finish(struct request *request)
         request->state = WAITING;
         return;
     }
+    if (request->out.type == VBL_9P_ERROR &&
+        (request->out.error == EMFILE || request->out.error == ENFILE))
+        vbl_9p_doubt_all(session->server);
     if (request->fid2)
         let_go(session, request->fid2);
     request->fid->forsaken -= request->forsakes;

@@ -65,6 +65,16 @@ int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_option
     return code;
 }
 
+/* The device tries a probe eight times, 4.096 us << timeout apart. Together they last as long as
+ * the liveness, within limits that suit a lost reply too: from 9 to 69 s. */
+static int ack_timeout_for(int liveness_ms)
+{
+    int timeout = 18;
+    while (timeout < 21 && (UINT64_C(8) * 4096 << timeout) < (uint64_t)liveness_ms * MS)
+        timeout++;
+    return timeout;
+}
+
 static void suit(struct vbl_options *options, struct door *door, size_t msize)
 {
     options->user = door;
@@ -77,6 +87,9 @@ static void suit(struct vbl_options *options, struct door *door, size_t msize)
     door->liveness_ms = options->liveness_ms;
     if (door->wire != WIRE_RDMA)
         return;
+    options->liveness_ms = VBL_OFF; /* clients.c decides whom to probe */
+    if (door->liveness_ms > 0 && !options->rdma_ack_timeout)
+        options->rdma_ack_timeout = ack_timeout_for(door->liveness_ms);
     options->rdma_recv_size = msize;
     options->rdma_recv_depth = RECEIVES;
     options->rdma_read_depth = options->rdma_responder_depth = VBL_OFF;

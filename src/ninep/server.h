@@ -112,6 +112,7 @@ struct session {
     int arrivals;
     int quiet_s;
     bool probing;
+    bool doubted; /* since it last spoke, there has been a reason to ask whether it lives */
 };
 
 /* Another thread's, for the leader. */
@@ -155,6 +156,8 @@ void vbl_9p_make_ready(struct session *session);
 void vbl_9p_hear_dial(vbl_9p_server *server, struct vbl_event *event, struct vbl_event *end);
 void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event);
 void vbl_9p_forget(struct session *session);
+/* For when the server has run short of something that dead clients may hold. */
+void vbl_9p_doubt_all(vbl_9p_server *server);
 void vbl_9p_tick(vbl_9p_server *server);
 void vbl_9p_stop(vbl_9p_server *server);
 __attribute__((format(printf, 3, 4))) void

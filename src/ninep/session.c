@@ -244,8 +244,10 @@ static size_t post_receives(struct session *session, size_t wanted)
     size_t size = wanted;
     struct sentence why;
     while (vbl_resize_receives(session->conn, size, RECEIVES) < 0) {
-        if (size == wanted)
+        if (size == wanted) {
             why = vbl_9p_keep_error();
+            vbl_9p_doubt_all(session->server);
+        }
         if (size == VBL_9P_MSIZE_MIN)
             return 0;
         size = MAX(size / 2, VBL_9P_MSIZE_MIN);
@@ -357,7 +359,9 @@ void vbl_9p_hear(struct session *session, struct vbl_event *event)
         vbl_9p_log(session, VBL_LOG_WARNING, "is dropped: %s", why);
         vbl_9p_end_session(session, false);
     }
-    if (session->msize)
+    if (session->msize) {
         session->quiet_s = 0;
+        session->doubted = false;
+    }
     vbl_9p_make_ready(session);
 }

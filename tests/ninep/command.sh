@@ -69,7 +69,7 @@ diods_clients() {
 
 several_listeners_and_a_key() {
     "$verbline" keygen key 2>/dev/null && mkdir -m 777 export && echo text >export/file || exit 1
-    serve 9p serve export --listen 127.0.0.1:0 --listen tcp://127.0.0.1:0 --key-file key --encrypt
+    serve 9p serve export --listen 127.0.0.1:0 --listen tcp://127.0.0.1:0 --key-file key
     await server.log 'takes no key' "$server"
     local own standard
     read -r own standard < <(sed -n 's/^listening on //p' server.log | xargs)
@@ -86,6 +86,66 @@ several_listeners_and_a_key() {
     start /dev/null forward.out "$verbline" forward tcp+raw://127.0.0.1:0 "$own" --key-file key
     exits 0 "$diod/diodcat" -s "${address#*://}" -a / copy
     same "$down" client.out
+}
+
+# The relay records what crosses it. The keys come from pipes, which can be read only once.
+a_key_encrypts_unless_both_trust_the_network() {
+    export VERBLINE_PATHS=tcp
+    "$verbline" keygen key 2>/dev/null && mkdir -m 777 export || exit 1
+    echo confidential >export/file
+    serve 9p serve export --listen 127.0.0.1:0 --listen 127.0.0.1:0 --listen tcp://127.0.0.1:0 \
+        --key-file <(cat key) --trust-network
+    await server.log 'takes no key' "$server"
+    has server.log '^  verbline forward .* --trust-network &$'
+    address=$(sed -n 's/^listening on 127.0.0.1://p' server.log | tail -n 1)
+    python3 "$here/../cli/relay.py" "$address" >relay.out &
+    await relay.out '^tcp://' $!
+    address=$(sed 's|tcp://||' relay.out)
+    exits 0 "$verbline" 9p cat "$address" file --key-file <(cat key)
+    same client.out export/file
+    ! grep -q confidential down || die "the file crossed in the clear"
+    exits 0 "$verbline" 9p cat "$address" file --key-file key --trust-network
+    has down confidential
+}
+
+as_stranger() {
+    exec setpriv --reuid 12345 --regid 12345 --clear-groups "$@"
+}
+
+# roots_export_is_closed_to_other_users OPTION...
+roots_export_is_closed_to_other_users() {
+    [ "$UID" = 0 ] || skip "changing user takes root"
+    local name=shm://ninep-$BASHPID
+    mkdir -m 777 export && echo secret >export/file
+    serve 9p serve export --listen "$name" "$@"
+    exits 0 "$verbline" 9p put -v "$name" export/file copy
+    has client.log '^connected via shm'
+    exits 1 as_stranger "$verbline" 9p cat "$name" file --users root
+    has client.log 'another user'
+    # The server acts as this user, but it is root's.
+    exits 1 unprivileged "$(ulimit -l)" env VERBLINE_PATHS=shm "$verbline" 9p cat "$name" file --users root
+    has client.log 'another user'
+    exits 0 "$verbline" 9p cat "$name" file
+
+    serve 9p serve export --listen "$name-open" --users 12345 "$@"
+    await server.log '^  mount ' "$server"
+    has server.log "^  verbline forward \S+ $name-open &$"
+    exits 0 as_stranger "$verbline" 9p cat "$name-open" file --users root
+    same client.out export/file
+    exits 0 "$verbline" 9p cat "$name-open" file
+}
+
+another_users_export_is_not_taken_for_ours() {
+    [ "$UID" = 0 ] || skip "changing user takes root"
+    mkdir -m 777 export && echo secret >file
+    start /dev/null server.out as_stranger \
+        "$verbline" 9p serve export --listen "shm://ninep-$BASHPID" --users root
+    exits 1 "$verbline" 9p put "$address" file
+    has client.log 'another user'
+    holds export
+    has server.log "^  verbline forward \S+ $address --users 12345 &$"
+    exits 0 "$verbline" 9p put "$address" file --users 12345
+    same file export/file
 }
 
 a_lost_path_is_resumed() {
@@ -204,10 +264,12 @@ the_example_serves_its_tree() {
 run copies_over_tcp copies_over tcp://127.0.0.1:0 tcp
 run copies_over_shm_with_small_messages copies_over 127.0.0.1:0 shm --msize 4k
 for test in copies_with_diod diods_clients several_listeners_and_a_key a_lost_path_is_resumed \
-    failures_are_told_and_lose_nothing misuse \
+    a_key_encrypts_unless_both_trust_the_network roots_export_is_closed_to_other_users \
+    another_users_export_is_not_taken_for_ours failures_are_told_and_lose_nothing misuse \
     terminals_get_escapes_and_progress get_stays_inside_its_target get_keeps_what_its_target_is \
     the_example_serves_its_tree; do
     run $test $test
 done
+run roots_multi_user_export_is_closed_too roots_export_is_closed_to_other_users --multi-user
 run_copies
 finish

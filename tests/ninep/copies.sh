@@ -44,10 +44,10 @@ copies_as_cp_does() {
     "${plain_user[@]}" python3 "$here/like_cp.py" "$verbline" "$PWD/export" "$address"
 }
 
-# start_put TARGET: a put that has written something, and waits for more on descriptor 3.
+# start_put TARGET [OPTION...]: a put that has written something, and waits for more on descriptor 3.
 start_put() {
     rm -f pipe && mkfifo pipe
-    nine put pipe "$1" 2>put.log &
+    nine put pipe "$@" 2>put.log &
     put=$!
     exec 3>pipe && echo unfinished >&3
     until grep -rqs unfinished export; do
@@ -119,6 +119,24 @@ a_cut_put_leaves_nothing() {
     has server.log '^cut$'
     holds export file
     has export/file '^old$'
+}
+
+# Behind a relay and among other processes, the server cannot tell that put has died, and keeps its
+# lock for the whole window. The key can be read only once.
+a_killed_put_outwaits_the_resume_window() {
+    export VERBLINE_PATHS=tcp
+    "$verbline" keygen key 2>/dev/null && mkdir export || exit 1
+    start /dev/null server.out unshare --map-root-user --pid --mount-proc --kill-child \
+        "$verbline" 9p serve export --user root --listen 127.0.0.1:0 --key-file key
+    python3 "$here/../cli/relay.py" "${address##*:}" >relay.out &
+    await relay.out '^tcp://' $!
+    address=$(sed 's|tcp://||' relay.out)
+    start_put file --key-file <(cat key) --resume 12s
+    kill -KILL $put
+    until [ -z "$(ls -A export)" ]; do
+        ! grep 'could not remove' put.log || die "$(<put.log)"
+        sleep 0.1
+    done
 }
 
 the_next_put_removes_what_a_crash_left() {
@@ -199,6 +217,7 @@ run_copies() {
             run ${test}_with_$peer with $peer $test
         done
     done
+    run a_killed_put_outwaits_the_resume_window a_killed_put_outwaits_the_resume_window
     run a_cut_put_leaves_nothing with ours a_cut_put_leaves_nothing
     run a_failed_get_leaves_nothing with ours a_failed_get_leaves_nothing plainly '#*'
     run a_failed_get_removes_its_temporary_name \

@@ -121,6 +121,32 @@ TEST_ON(ON_TCP, identity_of_a_file_survives_rename_and_unlink)
     SAME_TEXT(text_of("e/g (deleted)"), "a decoy");
 }
 
+/* Two clients open a log, and each writes a line where it last saw the end. */
+static const char *log_after_two_lines(uint32_t access)
+{
+    put_file("log", "");
+    uint32_t first = open_path("log", access | VBL_9P_O_APPEND), second = walk_to("");
+    DO(CREATE, .fid = second, .name = "log", .flags = access | VBL_9P_O_APPEND);
+    DO(WRITE, .fid = first, .count = 4, .data = "one\n");
+    DO(WRITE, .fid = second, .count = 4, .data = "two\n");
+    return text_of("log");
+}
+
+TEST_ON(ON_TCP, appending_leaves_room_for_a_write_back_by_default)
+{
+    SERVE();
+    SAME_TEXT(log_after_two_lines(VBL_9P_O_WRONLY), "one\ntwo\n");
+    SAME_TEXT(log_after_two_lines(RW), "two\n");
+}
+
+TEST_ON(ON_TCP, appending_is_atomic_for_readers_too_if_the_export_says_so)
+{
+    SERVE(.atomic_append = true);
+    SAME_TEXT(log_after_two_lines(RW), "one\ntwo\n");
+    open_path("log", RW | VBL_9P_O_APPEND);
+    EQUAL(reply.qid.version, 0);
+}
+
 /* ---- Staying inside ---- */
 
 TEST_ON(ON_TCP, walk_stops_at_the_root_and_takes_one_name_at_a_time)

@@ -105,6 +105,20 @@ interrupted_reader() {
     echo again >"$d/new" && has "$e/new" '^again$'
 }
 
+replaced_name() {
+    local held
+    head -c 300000 /dev/urandom >old && cp old "$e/file" && exec {held}<"$d/file" || exit 1
+    echo new >"$e/next" && mv "$e/next" "$e/file"
+    [ "$(stat -c %s "$d/file")" = 4 ] || die "the name has the old file's size"
+    echo more >>"$d/file"
+    same "$d/file" <(printf '%s\n' new more)
+    mv "$e/file" "$e/rotated" && echo fresh >>"$d/file" || exit 1
+    same "$e/file" <(echo fresh)
+    same "$e/rotated" <(printf '%s\n' new more)
+    cat <&"$held" >seen && exec {held}<&-
+    same seen old
+}
+
 random_operations() {
     mkdir local
     "$probe" random "$d" local "${SEED:-1}" "$steps" || exit 1
@@ -158,6 +172,67 @@ cached_appends() {
     same "$e/log" <(printf '%s\n' one two three)
 }
 
+# Linux writes the page back through the fid that it opened with O_APPEND.
+mapped_append() {
+    local first=$m
+    echo text >"$e/file"
+    attach "$transport" default cache=mmap
+    "$probe" map "$m/$name/file" && umount "$m" && m=$first || exit 1
+    same "$e/file" <(echo Xext)
+}
+
+cached_hard_links() {
+    local first=$m
+    echo one >"$e/a" && ln "$e/a" "$e/b" || exit 1
+    attach "$transport" default cache=loose
+    echo two >>"$m/$name/a" && sync "$m/$name/a" && echo three >>"$m/$name/b" &&
+        echo four >>"$m/$name/a" && umount "$m" && m=$first || exit 1
+    same "$e/a" <(printf '%s\n' one two three four)
+}
+
+# The kernel mounts tracefs on debugfs's "tracing" when that is first entered.
+automount_point() {
+    local debug
+    debug=$(mktemp -d -p "$mounts")
+    mount -t debugfs none "$debug" || exit 1
+    export_directory "$debug" --user root --read-only
+    attach tcp default
+    ls "$m/tracing" >listed
+    has listed '^README$'
+    umount "$m"
+}
+
+# systemd runs as the first process of namespaces of its own, with no units but these.
+service_waits_for_its_mount() {
+    local units=$PWD/units
+    mkdir "$units" 'my files' disk && echo mounted >disk/note || exit 1
+    sed -e "s|^ExecStart=verbline|ExecStart=$verbline|" -e "s|/etc/verbline|$PWD|" \
+        "$top/packaging/verbline-9p@.service" >"$units/verbline-9p@.service"
+    printf '%s\n' "DIRECTORY=$PWD/my files" 'OPTIONS=--listen tcp://127.0.0.1:5642 --user root' >data.conf
+    printf '%s\n' '[Mount]' "What=$PWD/disk" "Where=$PWD/my files" Options=bind \
+        >"$units/$(systemd-escape -p --suffix mount "$PWD/my files")"
+    echo '[Unit]' | tee "$units"/{sysinit,basic,local-fs}.target >/dev/null
+    mount -t cgroup2 none /sys/fs/cgroup || exit 1
+    container=lab SYSTEMD_UNIT_PATH=$units:/run/systemd/transient SYSTEMD_GENERATOR_PATH=/nowhere \
+        unshare --pid --mount-proc --cgroup --kill-child \
+        /lib/systemd/systemd --system --unit verbline-9p@data.service --log-target console \
+        >systemd.log 2>&1 &
+    until "$verbline" 9p ls tcp://127.0.0.1:5642 >listed 2>ls.log; do sleep 0.5; done
+    has listed '^note$'
+}
+
+atomic_append() {
+    mkdir shared && touch shared/log
+    export_directory shared --user root --atomic-append
+    attach rdma default
+    local first=$m
+    attach tcp default
+    "$probe" append "$first/log" "$m/log" || exit 1
+    same shared/log <(printf '%s\n' one two)
+    same "$first/log" shared/log
+    umount "$first" "$m"
+}
+
 squashed_and_full() {
     local disk
     disk=$(mktemp -d -p "$mounts")
@@ -181,6 +256,10 @@ each_user() {
     same <(stat -c %u:%g shared/theirs shared/roots) <(printf '%s\n' 1234:1234 0:0)
     exits 1 setpriv --reuid 1235 --regid 1235 --clear-groups cat "$m/theirs"
     has client.log 'Permission denied'
+    mkdir -m 711 shared/bin && install -m 711 /bin/true shared/bin || exit 1
+    exits 0 setpriv --reuid 1234 --regid 1234 --clear-groups \
+        sh -c "$m/bin/true && ! cat $m/bin/true && mkdir -m 2775 $m/team"
+    same <(stat -c %a:%g shared/team) <(echo 2775:1234)
     umount "$m"
 }
 
@@ -222,12 +301,15 @@ little_locked_memory() {
 
 # ---- Two hosts ----
 
-# Host A: says in the export whether the file "held" is locked.
+# Host A: says in the export what the file's checksum is, and when it no longer has "open" open.
 serve_the_pair() {
     "$verbline" 9p serve "$exported" --user root --liveness 2s --listen rdma://$ip \
         --listen tcp://$ip &
     until [ -e "$exported/sent" ]; do sleep 0.5; done
     (cd "$exported" && cksum file >sum.new && mv sum.new sum)
+    until [ -s "$exported/open" ]; do sleep 0.5; done
+    until [ "$(descriptors $! '*/open')" = 0 ]; do sleep 0.5; done
+    touch "$exported/closed"
     wait
 }
 
@@ -244,19 +326,39 @@ file_between_hosts() {
     "$probe" locks "$first/locked" "$m/locked" && umount "$first" "$m"
 }
 
-# An idle mount is probed and lives. Once its packets are lost, its lock goes.
+cut_roce() {
+    nft -f - <<<'table ip cut { chain in { type filter hook input priority 0; udp dport 4791 drop; }; }' ||
+        exit 1
+}
+
+# The outage is longer than the liveness and all the retries of a probe together.
+idle_mount_outlives_an_outage() {
+    attach rdma default
+    cut_roce
+    sleep 15
+    nft delete table ip cut
+    timeout -s KILL 30 touch "$m/after" || die "the mount has ended"
+    umount "$m"
+}
+
+# A mount with a lock is probed and lives. Once its packets are lost, its lock goes. One that only
+# has a file open goes when its host comes again.
 vanished_client() {
+    attach rdma default
+    (echo in use && exec sleep 1000) >"$m/open" &
     attach rdma default
     local first=$m
     "$probe" hold "$m/held" >holder.log &
     await holder.log locked $!
     attach tcp default
-    sleep 5
+    sleep 8
     exits 1 "$probe" is-free "$m/held"
     echo alive >"$first/alive" || exit 1
-    nft -f - <<<'table ip cut { chain in { type filter hook input priority 0; udp dport 4791 drop; }; }' ||
-        exit 1
+    cut_roce
     until "$probe" is-free "$m/held"; do sleep 0.5; done
+    [ ! -e "$m/closed" ] || die "a mount without locks was ended"
+    attach tcp default
+    until [ -e "$m/closed" ]; do sleep 0.5; done
 }
 
 # ---- The suites ----
@@ -278,8 +380,10 @@ quick)
     run source_tree_rdma on rdma default source_tree
     run random_operations_rdma_8k on rdma 8192 random_operations
     run locks_rdma on rdma default locks
+    run replaced_name_rdma on rdma default replaced_name
     run interrupted_reader_rdma on rdma default interrupted_reader
     run flush_of_a_waiting_read_rdma flush_of_a_waiting_read rdma
+    run atomic_append atomic_append
     run squashed_and_full squashed_and_full
     run each_user each_user
     run own_client own_client
@@ -288,6 +392,10 @@ more)
     shared_server
     run many_at_once_rdma on rdma default many_at_once
     run cached_appends_rdma on rdma default cached_appends
+    run mapped_append_rdma on rdma default mapped_append
+    run cached_hard_links_rdma on rdma default cached_hard_links
+    run automount_point automount_point
+    run service_waits_for_its_mount service_waits_for_its_mount
     run flush_of_a_waiting_read_tcp flush_of_a_waiting_read tcp
     run fsync_reaches_the_disk fsync_reaches_the_disk
     run little_locked_memory little_locked_memory
@@ -303,7 +411,10 @@ serve) serve_the_pair ;;
 pair)
     port=([rdma]=5640 [tcp]=564)
     run file_between_hosts file_between_hosts
-    [ ! -e /sys/class/infiniband/rxe0 ] || run vanished_client vanished_client
+    if [ -e /sys/class/infiniband/rxe0 ]; then
+        run idle_mount_outlives_an_outage idle_mount_outlives_an_outage
+        run vanished_client vanished_client
+    fi
     ;;
 esac
 finish

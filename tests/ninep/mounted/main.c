@@ -2,6 +2,8 @@
  * mounted locks FILE SAME_FILE_ON_ANOTHER_MOUNT
  * mounted hold FILE      takes a lock, says "locked", and stays
  * mounted is-free FILE   fails while the file has a lock
+ * mounted append FILE SAME_FILE_ON_ANOTHER_MOUNT   writes "one" and "two", with O_RDWR
+ * mounted map FILE       makes its first byte an X through a mapping, with O_APPEND
  * mounted fill DIRECTORY COUNT */
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -78,6 +81,21 @@ static void check_locks(const char *first, const char *second)
     close(b);
 }
 
+static void append(const char *first, const char *second)
+{
+    int a = open(first, O_RDWR | O_APPEND), b = open(second, O_RDWR | O_APPEND);
+    HOLDS(write(a, "one\n", 4) == 4 && write(b, "two\n", 4) == 4 && !close(a) && !close(b));
+}
+
+static void change_through_a_mapping(const char *path)
+{
+    int fd = open(path, O_RDWR | O_APPEND);
+    char *bytes = mmap(NULL, 1, PROT_WRITE, MAP_SHARED, fd, 0);
+    HOLDS(bytes != MAP_FAILED);
+    *bytes = 'X';
+    HOLDS(!msync(bytes, 1, MS_SYNC));
+}
+
 static void fill(const char *path, int count)
 {
     int directory = open(path, O_PATH);
@@ -99,6 +117,10 @@ int main(int argc, char **argv)
         compare_operations(argv[2], argv[3], (unsigned)number(argv[4]), number(argv[5]));
     } else if (argc == 4 && strcmp(argv[1], "locks") == 0) {
         check_locks(argv[2], argv[3]);
+    } else if (argc == 4 && strcmp(argv[1], "append") == 0) {
+        append(argv[2], argv[3]);
+    } else if (argc == 3 && strcmp(argv[1], "map") == 0) {
+        change_through_a_mapping(argv[2]);
     } else if (argc == 4 && strcmp(argv[1], "fill") == 0) {
         fill(argv[2], number(argv[3]));
     } else if (argc == 3 && strcmp(argv[1], "is-free") == 0) {
