@@ -39,6 +39,13 @@ struct vbl_rpc_binding {
     size_t result_count;     /* marks the u_int among the arguments that bounds the result item */
     size_t max_item;         /* without result_count: that bound; the options' max_results */
     size_t max_results;      /* the encoded results, less a marked item; the options' */
+
+    /* In place of the three marks, for an item that has no fixed place, as in NFSv4's COMPOUND. The
+     * first two return the address of its `char *`, or NULL if there is none. find_result is also
+     * called on results that are partly decoded, and zeroed from there on. */
+    char **(*find_argument)(void *arguments);
+    char **(*find_result)(void *results);
+    size_t (*count_result)(void *arguments); /* 0 if this call has no result item */
 };
 
 /* Everything that it points to is copied, but for log_context. */

@@ -41,7 +41,7 @@ static struct request *new_request(struct caller *caller)
     return request;
 }
 
-static void free_request(struct request *request)
+void vbl_rpc_request_free(struct request *request)
 {
     list_remove(&request->node);
     vbl_rpc_chunks_release(request);
@@ -58,17 +58,27 @@ static void retire(struct request *request)
     if (request->transfers)
         list_add(&caller->pushing, &request->node);
     else
-        free_request(request);
+        vbl_rpc_request_free(request);
 }
 
-/* Without a reply. On rdma:// a header must go all the same, or the client would lose a credit. */
-static void decline(struct request *request, uint32_t error)
+/* On rdma://, answers with an error, or if `error` is 0 returns the credit of a one-way call. */
+static void settle(struct request *request, uint32_t error)
 {
     struct link *link = &request->caller->link;
-    if (error)
-        vbl_rpc_complain(request->caller->server, link->conn, "refused a call from");
-    if (request->header && !link->ended && vbl_rpc_chunks_decline(request, error))
+    if (!request->header || link->ended || request->settled ||
+        (!error && request->header->credits != ONE_WAY_CREDITS))
+        return;
+    request->settled = true;
+    if (vbl_rpc_chunks_decline(request, error))
         cut_off(link, 0);
+}
+
+static void decline(struct request *request, uint32_t error)
+{
+    if (error)
+        vbl_rpc_complain(request->caller->server, request->caller->link.conn,
+                         "refused a call from");
+    settle(request, error);
     retire(request);
 }
 
@@ -90,18 +100,24 @@ static void take_back(struct request *request)
         schedule(caller);
 }
 
-struct request *vbl_rpc_revive(struct caller *caller, uint32_t xid)
+void vbl_rpc_shelve(struct request *request)
 {
-    struct request *request = new_request(caller);
-    if (request) {
-        request->public.xid = xid;
-        hold(request);
-    }
-    return request;
+    take_back(request);
+    request->caller->unanswered--;
+    request->arguments = NULL;
+    settle(request, 0);
+}
+
+void vbl_rpc_unshelve(struct request *request)
+{
+    request->caller->unanswered++;
+    hold(request);
 }
 
 void vbl_rpc_drop(struct vbl_rpc_request *request)
 {
+    if (is_inherited(((struct request *)request)->caller->link.rpc))
+        return;
     take_back((struct request *)request);
     decline((struct request *)request, 0);
 }
@@ -123,14 +139,15 @@ static int encode(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
         head.acpted_rply.ar_results.proc = vbl_rpc_nothing;
     bool encoded = xdr_replymsg(&encoder.xdr, &head);
     if (encoded && success) {
-        xdrproc_t code = reply->acpted_rply.ar_results.proc;
         void *results = reply->acpted_rply.ar_results.where;
+        xdrproc_t code =
+            vbl_rpc_encoder_body(&encoder, reply->acpted_rply.ar_results.proc, results);
         if (request->header && request->header->write_count)
-            encoder.mark = marked(
-                results, vbl_rpc_binding_of(settings, call->program, call->version, call->procedure)
-                             ->result);
-        encoded = !code || (auth ? SVCAUTH_WRAP(auth, &encoder.xdr, code, results)
-                                 : code(&encoder.xdr, results));
+            encoder.mark = result_item(
+                vbl_rpc_binding_of(settings, call->program, call->version, call->procedure),
+                results);
+        encoded = auth ? SVCAUTH_WRAP(auth, &encoder.xdr, code, (char *)&encoder)
+                       : code(&encoder.xdr, &encoder);
     }
     request->item = encoder.item;
     return vbl_rpc_encoder_end(&encoder, encoded, "results");
@@ -193,11 +210,15 @@ static int deliver(struct request *request, const struct buffer *reply)
     return code;
 }
 
-int vbl_rpc_answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
+static int answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
 {
     struct caller *caller = request->caller;
     vbl_rpc *rpc = caller->link.rpc;
     take_back(request);
+    if (request->settled) {
+        retire(request);
+        return 0;
+    }
     int unencoded = encode(request, reply, auth);
     if (unencoded && encode_failure(request)) {
         decline(request, 0);
@@ -212,6 +233,16 @@ int vbl_rpc_answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth
         request->message = take_outgoing(rpc);
     list_add(&caller->unsent, &request->node);
     return unencoded;
+}
+
+int vbl_rpc_answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
+{
+    struct last_error before;
+    keep_error(&before);
+    int code = vbl_rpc_check_process(request->caller->link.rpc);
+    if (!code && !(code = answer(request, reply, auth)))
+        restore_error(&before);
+    return code;
 }
 
 void vbl_rpc_refuse(struct vbl_rpc_request *request, enum accept_stat why)
@@ -261,9 +292,12 @@ static void dispatch(struct request *request, struct bytes message)
         request->public.version = call.rm_call.cb_vers;
         request->public.procedure = call.rm_call.cb_proc;
         request->arguments = &xdr;
+        request->call = message;
         server->info.calls++;
         server->current = request;
+        restore_error(&server->rpc->error);
         server->serve(request, &call);
+        keep_error(&server->rpc->error);
         if (server->current) {
             server->current->arguments = NULL;
             server->current->public.sys = NULL;
@@ -275,7 +309,8 @@ static void dispatch(struct request *request, struct bytes message)
 static bool may_dispatch(const struct caller *caller)
 {
     return list_empty(&caller->unsent) && caller->pushed < PINNED_MOST &&
-           caller->held_count < caller->server->settings.options.credits;
+           caller->held_count < caller->server->settings.options.credits &&
+           !is_inherited(caller->link.rpc);
 }
 
 static void hear_message(struct link *link, struct bytes message)
@@ -372,7 +407,7 @@ void vbl_rpc_caller_free(struct caller *caller)
     struct list *lists[] = {&caller->queued, &caller->held, &caller->unsent, &caller->pushing};
     for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
         for (struct list *node; (node = list_pop(lists[i]));)
-            free_request(request_of(node));
+            vbl_rpc_request_free(request_of(node));
     if (caller->server->forget)
         caller->server->forget(caller);
     if (!--caller->server->caller_count)
@@ -392,6 +427,8 @@ static void run(struct task *task)
             break;
     }
     dispatch_queued(caller);
+    if (is_inherited(link->rpc))
+        return;
     start_pulls(caller);
     if (!link->ended && list_empty(&caller->queued))
         vbl_unpause(link->conn);
@@ -418,7 +455,7 @@ static void hear_done(struct caller *caller, struct request *request, int status
     if (--request->transfers)
         return;
     if (request->charged == &caller->pushed)
-        free_request(request);
+        vbl_rpc_request_free(request);
     else if (!caller->link.ended)
         vbl_rpc_chunks_unpin(request);
     schedule(caller);

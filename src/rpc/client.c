@@ -42,6 +42,8 @@ static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err out
 {
     struct channel *channel = call->channel;
     list_remove(&call->node);
+    if (channel && answered && call->number >= channel->one_way)
+        channel->one_way = channel->batched = 0;
     if (channel) {
         answered |= !free_credit(call);
         channel->calls--;
@@ -56,8 +58,12 @@ static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err out
         vbl_rpc_schedule(client->rpc, &client->task);
     struct vbl_rpc_call given = call->given;
     free_call(call);
-    if (given.done)
-        given.done(given.context, &outcome);
+    if (!given.done)
+        return;
+    if (outcome.re_status == RPC_SUCCESS)
+        restore_error(&client->rpc->error);
+    given.done(given.context, &outcome);
+    keep_error(&client->rpc->error);
 }
 
 static struct rpc_err failure(enum clnt_stat status, int code)
@@ -120,29 +126,36 @@ static struct call *find(struct channel *channel, uint32_t xid)
     return NULL;
 }
 
+static bool decode_with_item(const struct call *call, XDR *xdr, struct bytes placed)
+{
+    struct decoder decoder = {.code = call->given.decode,
+                              .results = call->given.results,
+                              .binding = call->binding,
+                              .buffer = call->item_buffer,
+                              .buffer_size = call->item_bound,
+                              .placed = placed};
+    return AUTH_UNWRAP(call->given.auth, xdr, (xdrproc_t)vbl_rpc_decode_results, (char *)&decoder);
+}
+
 static struct rpc_err decode(struct call *call, struct bytes message, struct bytes placed)
 {
     const struct vbl_rpc_call *given = &call->given;
-    struct decoder decoder;
+    XDR xdr;
     char verifier[MAX_AUTH_BYTES];
     struct rpc_msg reply = {
         .acpted_rply = {.ar_verf.oa_base = verifier, .ar_results.proc = vbl_rpc_nothing}};
     struct rpc_err outcome = {.re_status = RPC_CANTDECODERES};
-    vbl_rpc_decoder_init(&decoder, message);
-    if (!xdr_replymsg(&decoder.xdr, &reply) || reply.rm_xid != call->xid ||
-        reply.rm_direction != REPLY)
+    xdrmem_create(&xdr, (char *)message.data, (u_int)message.size, XDR_DECODE);
+    if (!xdr_replymsg(&xdr, &reply) || reply.rm_xid != call->xid || reply.rm_direction != REPLY)
         return outcome;
     _seterr_reply(&reply, &outcome);
     if (outcome.re_status != RPC_SUCCESS)
         return outcome;
     if (!AUTH_VALIDATE(given->auth, &reply.acpted_rply.ar_verf))
         return (struct rpc_err){.re_status = RPC_AUTHERROR, .re_why = AUTH_INVALIDRESP};
-    char **mark = marked(given->results, call->binding->result);
-    if (mark)
-        vbl_rpc_decoder_expect(&decoder, mark, call->item_buffer ? call->item_bound : SIZE_MAX,
-                               placed);
-    if (!AUTH_UNWRAP(given->auth, &decoder.xdr, given->decode, given->results) ||
-        decoder.placed.size)
+    if (placed.size || call->item_buffer
+            ? !decode_with_item(call, &xdr, placed)
+            : !AUTH_UNWRAP(given->auth, &xdr, given->decode, given->results))
         outcome.re_status = RPC_CANTDECODERES;
     return outcome;
 }
@@ -225,8 +238,8 @@ static void let_go(struct channel *channel)
     struct link *link = &channel->link;
     /* An orderly close would wait for a server that may be stuck, which is worth it only for calls
      * whose delivery nothing else confirms. On tcp:// it does not wait. */
-    vbl_rpc_link_end(link, channel->owes || (link->wire == WIRE_RECORDS && link->conn &&
-                                             channel->up && !vbl_queued(link->conn)));
+    vbl_rpc_link_end(link, channel->one_way || (link->wire == WIRE_RECORDS && link->conn &&
+                                                channel->up && !vbl_queued(link->conn)));
     list_remove(&channel->node);
     vbl_rpc_landings_free(channel);
     if (channel->client->channel == channel)
@@ -239,52 +252,115 @@ static void note_failure(vbl_rpc_client *client, int code)
     (void)snprintf(client->why, sizeof client->why, "%s", vbl_last_error());
 }
 
-/* vbl_last_error() has the reason. */
-static void lose(struct link *link, int code)
+/* `orderly`: the server hung up, which a TCP socket with unread bytes cannot do. */
+static bool may_lose_calls(const struct channel *channel, const vbl_conn *conn, bool orderly)
 {
-    struct channel *channel = (struct channel *)link;
+    if (!channel->one_way)
+        return false;
+    if (channel->link.wire == WIRE_CHUNKS)
+        return true;
+    /* A batch may have left only after the server did. */
+    return vbl_queued(conn) ||
+           (channel->link.wire == WIRE_RECORDS && (!orderly || channel->batched));
+}
+
+/* Calls that never left may take one new connection, unless they would vouch for lost ones. */
+static void doom_waiting(vbl_rpc_client *client, bool all)
+{
+    for (struct list *node = client->waiting.next, *next; node != &client->waiting; node = next) {
+        next = node->next;
+        if (all || !call_of(node)->may_redial) {
+            list_remove(node);
+            list_add(&client->failing, node);
+        }
+        call_of(node)->may_redial = false;
+    }
+    vbl_rpc_schedule(client->rpc, &client->task);
+}
+
+/* vbl_last_error() has the reason. */
+static void lose(struct channel *channel, int code, bool loses_calls)
+{
     vbl_rpc_client *client = channel->client;
     doom(client, &client->sent, channel, NEVER);
     if (channel == client->channel)
-        doom(client, &client->waiting, NULL, NEVER);
+        doom_waiting(client, loses_calls);
+    for (struct list *node = client->failing.next; node != &client->failing; node = node->next)
+        loses_calls |= !call_of(node)->given.done;
+    client->lost_calls |= loses_calls;
     note_failure(client, code);
-    channel->owes = false;
+    channel->one_way = 0;
     let_go(channel);
     finish_failing(client, failure(RPC_CANTRECV, code), client->why);
+}
+
+static void hear_nonsense(struct link *link, int code)
+{
+    struct channel *channel = (struct channel *)link;
+    lose(channel, code, channel->one_way);
+}
+
+static int dial(vbl_rpc_client *client, bool may_reserve);
+
+/* Returns whether it failed for its reserved port, and another dial has taken its place. */
+static bool dial_from_any_port(struct channel *channel, int status)
+{
+    vbl_rpc_client *client = channel->client;
+    if (!channel->reserved || channel->up ||
+        (status != -EPERM && status != -EADDRINUSE && status != -EADDRNOTAVAIL))
+        return false;
+    client->unprivileged = status == -EPERM;
+    if (dial(client, false))
+        return false;
+    let_go(channel);
+    return true;
+}
+
+static void hear_news(struct channel *channel, const struct vbl_event *event)
+{
+    vbl_rpc_client *client = channel->client;
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(event->conn, &info);
+    channel->resuming = info.resuming;
+    if (event->type == VBL_CONNECTED) {
+        channel->up = true;
+        channel->link.sizes =
+            vbl_rpc_greeting_read(our_sizes(&client->settings), event->data, event->size);
+        client->info.connections++;
+    }
+    if (event->type != VBL_EOF && event->type != VBL_CLOSED) {
+        vbl_rpc_schedule(client->rpc, &client->task);
+    } else if (!dial_from_any_port(channel, event->status)) {
+        int code = vbl_fail(event->status ? event->status : -ECONNRESET, "%s",
+                            *info.error ? info.error : "the server closed the connection");
+        lose(channel, code, may_lose_calls(channel, event->conn, event->type == VBL_EOF));
+    }
 }
 
 static void hear_event(struct link *link, const struct vbl_event *event)
 {
     struct channel *channel = (struct channel *)link;
-    vbl_rpc_client *client = channel->client;
-    bool ours = !list_empty(&channel->node);
-    if (ours && event->type == VBL_CONNECTED) {
-        channel->up = true;
-        link->sizes = vbl_rpc_greeting_read(our_sizes(&client->settings), event->data, event->size);
-        client->info.connections++;
-    }
-    if (ours && (event->type == VBL_CONNECTED || event->type == VBL_WRITABLE))
-        vbl_rpc_schedule(client->rpc, &client->task);
-    if (ours && (event->type == VBL_EOF || event->type == VBL_CLOSED)) {
-        struct vbl_conn_info info = VBL_INIT(info);
-        vbl_conn_info(event->conn, &info);
-        lose(link, vbl_fail(event->status ? event->status : -ECONNRESET, "%s",
-                            *info.error ? info.error : "the server closed the connection"));
-    }
+    if (!list_empty(&channel->node))
+        hear_news(channel, event);
     if (event->type == VBL_CLOSED)
         free(channel);
 }
 
-static int dial(vbl_rpc_client *client)
+/* As libtirpc does, it takes a reserved port if it can: NFS exports want one by default. */
+static int dial(vbl_rpc_client *client, bool may_reserve)
 {
-    static const struct link_ops ops = {hear_message, lose, hear_event};
+    static const struct link_ops ops = {hear_message, hear_nonsense, hear_event};
     struct settings *settings = &client->settings;
     struct channel *channel = calloc(1, sizeof *channel);
     if (!channel)
         return no_memory();
+    struct vbl_options options = settings->core;
+    channel->reserved = may_reserve && settings->wire != WIRE_NATIVE && !options.privileged_port &&
+                        !client->unprivileged;
+    options.privileged_port |= channel->reserved;
     vbl_conn *conn;
-    int code = vbl_rpc_error_out(
-        vbl_dial(client->rpc->loop, settings->core_address, &settings->core, &conn));
+    int code =
+        vbl_rpc_error_out(vbl_dial(client->rpc->loop, settings->core_address, &options, &conn));
     if (code || (code = vbl_rpc_link_open(&channel->link, client->rpc, conn, settings, &ops))) {
         free(channel);
         return code;
@@ -303,7 +379,7 @@ static int dial(vbl_rpc_client *client)
 static int transmit(vbl_rpc_client *client, struct call *call, const struct buffer *message)
 {
     struct channel *channel = client->channel;
-    if (!channel->up || channel->in_flight >= channel->credits)
+    if (!channel->up || channel->resuming || channel->in_flight >= channel->credits)
         return -EAGAIN;
     bool chunks = channel->link.wire == WIRE_CHUNKS;
     int code = chunks ? vbl_rpc_offer_send(channel, call)
@@ -311,8 +387,11 @@ static int transmit(vbl_rpc_client *client, struct call *call, const struct buff
     /* The reason for -EPIPE is on its way. */
     if (code)
         return code == -EPIPE ? -EAGAIN : code;
-    client->info.calls++;
-    channel->owes |= !call->given.done;
+    call->number = ++client->info.calls;
+    if (!call->given.done)
+        channel->one_way = call->number;
+    if (!call->given.done && call->given.flags)
+        channel->batched = call->number;
     if (!call->given.done && !chunks) {
         free_call(call);
         return 0;
@@ -332,13 +411,14 @@ static void send_waiting(vbl_rpc_client *client)
 {
     for (struct list *node; (node = list_pop(&client->waiting));) {
         struct call *call = call_of(node);
-        int code = client->channel ? 0 : dial(client);
+        int code = client->channel ? 0 : dial(client, true);
         if (!code && (code = transmit(client, call, &call->message)) == -EAGAIN) {
             list_put_back(&client->waiting, node);
             return;
         }
         if (code) {
             note_failure(client, code);
+            client->lost_calls |= !call->given.done;
             finish(client, call, failure(RPC_CANTSEND, code), false);
         }
     }
@@ -351,31 +431,45 @@ static int encode(vbl_rpc_client *client, struct call *call)
     vbl_rpc_encoder_init(&encoder, &client->rpc->outgoing, client->settings.options.max_message);
     /* Without `done`, the program cannot know when the item is its own again. */
     if (client->settings.wire == WIRE_CHUNKS && given->done) {
-        encoder.mark = marked(given->arguments, call->binding->argument);
+        encoder.mark = argument_item(call->binding, given->arguments);
         encoder.leave_from = LEAVE_FROM;
     }
     XDR *xdr = &encoder.xdr;
     struct rpc_msg head = {.rm_xid = call->xid,
                            .rm_call = {.cb_prog = client->program, .cb_vers = client->version}};
-    bool encoded = xdr_callhdr(xdr, &head) && xdr_rpcproc(xdr, &given->procedure) &&
-                   AUTH_MARSHALL(given->auth, xdr) &&
-                   AUTH_WRAP(given->auth, xdr, given->encode, given->arguments);
+    bool encoded =
+        xdr_callhdr(xdr, &head) && xdr_rpcproc(xdr, &given->procedure) &&
+        AUTH_MARSHALL(given->auth, xdr) &&
+        AUTH_WRAP(given->auth, xdr, vbl_rpc_encoder_body(&encoder, given->encode, given->arguments),
+                  (char *)&encoder);
     call->item = encoder.item;
+    call->wrapped = encoder.wrapped;
     return vbl_rpc_encoder_end(&encoder, encoded, "arguments");
 }
 
 static void bound_result(const vbl_rpc_client *client, struct call *call)
 {
     const struct vbl_rpc_binding *binding = call->binding;
-    char **result = marked(call->given.results, binding->result);
-    const u_int *count = (u_int *)marked(call->given.arguments, binding->result_count);
-    if (result && count) {
-        call->item_bound = *count;
-        call->item_buffer = *result;
-    } else if (result) {
+    void *arguments = call->given.arguments;
+    char **result = result_item(binding, call->given.results);
+    const u_int *count = (u_int *)marked(arguments, binding->result_count);
+    if (!call->given.results || !(binding->result || binding->find_result))
+        return;
+    if (count || (arguments && binding->count_result)) {
+        call->item_bound = count ? *count : binding->count_result(arguments);
+        call->item_buffer = result ? *result : NULL;
+    } else {
         call->item_bound =
             binding->max_item ? binding->max_item : client->settings.options.max_results;
     }
+}
+
+static bool awaits_reply(struct list *calls, const AUTH *auth)
+{
+    for (struct list *node = calls->next; node != calls; node = node->next)
+        if (call_of(node)->given.auth == auth && call_of(node)->given.done)
+            return true;
+    return false;
 }
 
 static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_rpc_call *theirs)
@@ -388,7 +482,11 @@ static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_r
     if (client->closed)
         return vbl_fail(-EPIPE, "the client has been closed");
     given->auth = given->auth ? given->auth : client->no_auth;
-    given->encode = given->encode ? given->encode : vbl_rpc_nothing;
+    /* libtirpc checks a reply against the sequence number of the context's latest call. */
+    if (given->auth->ah_cred.oa_flavor == RPCSEC_GSS &&
+        (awaits_reply(&client->sent, given->auth) || awaits_reply(&client->waiting, given->auth)))
+        return vbl_fail(-EBUSY, "an RPCSEC_GSS context takes one call at a time (wait for the "
+                                "last, or make a context for each call in flight)");
     given->decode = given->decode && given->done ? given->decode : vbl_rpc_nothing;
     call->xid = ++client->xid;
     call->binding =
@@ -403,7 +501,7 @@ static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_r
     return encode(client, call);
 }
 
-int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
+static int start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
 {
     struct call *made = malloc(sizeof *made);
     if (!made)
@@ -412,7 +510,8 @@ int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
     list_init(&made->node);
     int code = prepare(client, made, call);
     if (!code && !client->channel)
-        code = dial(client);
+        code = dial(client, true);
+    made->may_redial = !code && client->channel->up;
     if (!code && client->settings.wire == WIRE_CHUNKS)
         made->message = take_outgoing(client->rpc);
     if (!code)
@@ -427,6 +526,33 @@ int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
     if (code)
         free_call(made);
     return code;
+}
+
+int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
+{
+    struct last_error before;
+    keep_error(&before);
+    int code = vbl_rpc_check_process(client->rpc);
+    if (!code && !(code = start(client, call)))
+        restore_error(&before);
+    return code;
+}
+
+void vbl_rpc_newest_set_deadline(vbl_rpc_client *client, uint64_t deadline)
+{
+    struct list *calls = list_empty(&client->waiting) ? &client->sent : &client->waiting;
+    call_of(calls->previous)->deadline = deadline;
+    vbl_rpc_expire_by(client->rpc, deadline);
+}
+
+bool vbl_rpc_newest_withdraw(vbl_rpc_client *client)
+{
+    if (list_empty(&client->waiting))
+        return false;
+    struct list *node = client->waiting.previous;
+    list_remove(node);
+    free_call(call_of(node));
+    return true;
 }
 
 /* ---- The client ---- */
@@ -456,7 +582,7 @@ static void run(struct task *task)
 
 void vbl_rpc_client_close(vbl_rpc_client *client)
 {
-    if (!client || client->closed)
+    if (!client || client->closed || is_inherited(client->rpc))
         return;
     client->closed = true;
     doom(client, &client->sent, NULL, NEVER);
@@ -497,7 +623,7 @@ int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t
     list_add(&rpc->members, &made->member.node);
     int code = made->no_auth ? vbl_rpc_settings_read(&made->settings, address, options, false)
                              : no_memory();
-    if (code || (code = dial(made)))
+    if (code || (code = dial(made, true)))
         destroy(&made->member);
     else
         *client = made;

@@ -15,7 +15,11 @@ struct channel {
     int calls;              /* that were sent on it and have not ended */
     int credits, in_flight; /* those of them that hold a credit */
     bool up;
-    bool owes;            /* it has carried calls that expect no reply */
+    bool resuming; /* calls wait, so that they can take another connection if this one ends */
+    bool reserved; /* it is dialled from a reserved port, which the program did not ask for */
+    /* The number of the last call that expects no reply, and of the last such call in a batch. They
+     * are 0 once a later call has its reply. */
+    uint64_t one_way, batched;
     struct list landings; /* idle ones */
 };
 
@@ -47,11 +51,14 @@ struct call {
     struct vbl_rpc_call given;
     const struct vbl_rpc_binding *binding;
     uint32_t xid;
+    uint64_t number; /* in the order of sending, from 1 */
+    bool may_redial; /* it was started on a connection that had been made already */
     uint64_t deadline;
     struct buffer message; /* while it waits, or the server may read it */
     struct item item;
     size_t item_bound; /* of the results' marked item, or 0 */
     char *item_buffer; /* the program's, or NULL */
+    bool wrapped;      /* as for the encoder; its results will be too */
     struct offer offer;
 };
 
@@ -69,9 +76,20 @@ struct vbl_rpc_client {
     struct list waiting, sent, buckets[BUCKETS];
     struct list failing; /* whose callbacks are about to run */
     bool closed;
+    bool unprivileged; /* it may not bind a reserved port */
+    bool lost_calls;   /* a connection ended with one-way calls that may not have arrived */
     struct vbl_rpc_info info;
     char why[RPC_TEXT_MAX];
 };
+
+/* ---- client.c, for a handle, whose newest call is the one that it is busy with ---- */
+
+void vbl_rpc_newest_set_deadline(vbl_rpc_client *client, uint64_t deadline);
+
+/* Forgets it if it has not been sent, and returns whether it did. Its `done` does not run. */
+bool vbl_rpc_newest_withdraw(vbl_rpc_client *client);
+
+/* ---- offer.c ---- */
 
 /* Sends a call with its chunks. After a failure none is open. */
 int vbl_rpc_offer_send(struct channel *channel, struct call *call);

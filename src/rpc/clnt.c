@@ -7,6 +7,8 @@
 
 #define AUTH_TRIES 3
 #define FLUSH_MS 25000
+#define SEND_MS 1000               /* that a call has to leave, however short its timeout */
+#define STALE_NS 100000            /* a call this long after the last looks for news first */
 #define SURELY_GONE (32 * RPC_KIB) /* what a native path takes without another wait */
 
 struct handle {
@@ -20,6 +22,9 @@ struct handle {
     struct rpc_err outcome;
     char why[RPC_TEXT_MAX]; /* the rest of a batch may replace the thread's sentence */
     struct endpoint server;
+    uint64_t called_at;
+    bool sends; /* it has made one-way calls, and is among the senders */
+    struct list node;
 };
 
 static bool is_valid(struct timeval time)
@@ -54,66 +59,192 @@ static void done(void *user, const struct rpc_err *outcome)
         (void)snprintf(handle->why, sizeof handle->why, "%s", vbl_last_error());
 }
 
-static enum clnt_stat call_and_wait(struct handle *handle, struct vbl_rpc_call *call)
-{
-    call->done = done;
-    call->context = handle;
-    call->timeout_ms = in_ms(handle->timeout);
-    handle->finished = false;
-    int code = vbl_rpc_start(handle->client, call);
-    if (code)
-        return not_started(handle, code);
-    /* In this process a wait cannot fail. */
-    while (!handle->finished)
-        vbl_rpc_turn(handle->rpc, -1);
-    if (handle->outcome.re_status != RPC_SUCCESS)
-        vbl_fail(-EIO, "%s", handle->why);
-    return handle->outcome.re_status;
-}
+/* ---- Waiting for calls to get somewhere ---- */
 
 enum progress { TAKEN, LEFT, CONFIRMED };
 
 static bool has_come_to(const vbl_rpc_client *client, enum progress progress)
 {
     const struct channel *channel = client->channel;
+    enum wire wire = client->settings.wire;
     if (!list_empty(&client->waiting) || (progress == CONFIRMED && !list_empty(&client->sent)))
         return false;
-    return progress != LEFT || !channel || client->settings.wire == WIRE_CHUNKS ||
-           vbl_queued(channel->link.conn) <=
-               (client->settings.wire == WIRE_NATIVE ? SURELY_GONE : 0);
+    if (progress == TAKEN || !channel || wire == WIRE_CHUNKS)
+        return true;
+    size_t queued = vbl_queued(channel->link.conn);
+    if (progress == LEFT)
+        return queued <= (wire == WIRE_NATIVE ? SURELY_GONE : 0);
+    return !channel->one_way || (wire == WIRE_NATIVE && !queued);
 }
 
-/* For calls that expect no reply. No event tells that a queue has drained. */
-static bool flush(struct handle *handle, enum progress progress)
+static uint64_t in_time(int ms)
+{
+    return ms == VBL_OFF ? NEVER : vbl_rpc_now() + (uint64_t)ms * NS_PER_MS;
+}
+
+/* No event tells that a queue has drained. */
+static void flush(struct handle *handle, enum progress progress, int ms)
 {
     if (has_come_to(handle->client, progress))
-        return true;
-    int ms =
-        handle->timeout_set && timerisset(&handle->timeout) ? in_ms(handle->timeout) : FLUSH_MS;
-    uint64_t deadline = ms == VBL_OFF ? NEVER : vbl_rpc_now() + (uint64_t)ms * NS_PER_MS;
-    while (!has_come_to(handle->client, progress) && vbl_rpc_now() < deadline)
+        return;
+    uint64_t deadline = in_time(ms);
+    while (!has_come_to(handle->client, progress) && !handle->finished && vbl_rpc_now() < deadline)
         vbl_rpc_turn(handle->rpc, 1);
-    return has_come_to(handle->client, progress);
 }
 
-/* A timeout of zero: without results a batched call, and with them one that times out at once. */
-static enum clnt_stat call_and_go(struct handle *handle, struct vbl_rpc_call *call)
+static int patience(const struct handle *handle)
+{
+    int ms =
+        handle->timeout_set && timerisset(&handle->timeout) ? in_ms(handle->timeout) : FLUSH_MS;
+    return ms == VBL_OFF ? ms : MAX(ms, SEND_MS);
+}
+
+static void catch_up(struct handle *handle)
+{
+    for (int turns = 0; turns < 16 && vbl_rpc_turn(handle->rpc, 0) > 0; turns++)
+        ;
+}
+
+/* ---- One-way calls at the end ---- */
+
+/* A socket's calls outlive its process, but these are in our memory, or would be reset. */
+static void deliver_the_rest(struct handle *handle)
+{
+    const struct channel *channel = handle->client->channel;
+    /* The server hangs up in turn, once it has read everything. */
+    if (channel && channel->one_way && channel->link.wire == WIRE_RECORDS)
+        vbl_shutdown(channel->link.conn);
+    handle->finished = false;
+    flush(handle, CONFIRMED, patience(handle));
+}
+
+static pthread_mutex_t senders_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list senders = {&senders, &senders};
+
+static void deliver_at_exit(void)
+{
+    pthread_mutex_lock(&senders_lock);
+    for (struct list *node = senders.next; node != &senders; node = node->next) {
+        struct handle *handle = RPC_OWNER(node, struct handle, node);
+        if (pthread_mutex_trylock(&handle->lock))
+            continue;
+        deliver_the_rest(handle);
+        pthread_mutex_unlock(&handle->lock);
+    }
+    pthread_mutex_unlock(&senders_lock);
+}
+
+static void forget_senders(void)
+{
+    pthread_mutex_init(&senders_lock, NULL);
+    list_init(&senders);
+}
+
+static void watch_for_exit(void)
+{
+    pthread_atfork(NULL, NULL, forget_senders);
+    (void)atexit(deliver_at_exit);
+}
+
+static void set_sender(struct handle *handle, bool sends)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (handle->sends == sends)
+        return;
+    handle->sends = sends;
+    pthread_once(&once, watch_for_exit);
+    pthread_mutex_lock(&senders_lock);
+    if (sends)
+        list_add(&senders, &handle->node);
+    else
+        list_remove(&handle->node);
+    pthread_mutex_unlock(&senders_lock);
+}
+
+/* ---- Calls ---- */
+
+static enum clnt_stat not_taken(struct handle *handle)
+{
+    return conclude(handle, RPC_CANTSEND,
+                    vbl_fail(-ETIMEDOUT, "the call was not sent: the server is out of reach, or "
+                                         "is taking no more calls"));
+}
+
+static enum clnt_stat call_and_wait(struct handle *handle, struct vbl_rpc_call call)
 {
     vbl_rpc_client *client = handle->client;
-    bool batched = !call->decode;
-    call->flags = batched ? VBL_MORE : 0;
-    client->info.status = 0;
-    int code = vbl_rpc_start(client, call);
+    call.done = done;
+    call.context = handle;
+    call.timeout_ms = in_ms(handle->timeout);
+    int code = vbl_rpc_start(client, &call);
     if (code)
         return not_started(handle, code);
-    if (!flush(handle, batched ? TAKEN : LEFT))
-        return conclude(handle, RPC_CANTSEND,
-                        vbl_fail(-ETIMEDOUT, "the server is taking no more calls"));
-    if (client->info.status)
-        return conclude(handle, RPC_CANTSEND, vbl_fail(client->info.status, "%s", client->why));
+    /* libtirpc's timeout starts once the call has left, so a tiny one makes a one-way call. */
+    if (call.timeout_ms > 0 && call.timeout_ms < SEND_MS && !has_come_to(client, LEFT)) {
+        vbl_rpc_newest_set_deadline(client, NEVER);
+        flush(handle, LEFT, SEND_MS);
+        if (!handle->finished && vbl_rpc_newest_withdraw(client))
+            return not_taken(handle);
+        if (!handle->finished)
+            vbl_rpc_newest_set_deadline(client, in_time(call.timeout_ms));
+    }
+    /* In this process a wait cannot fail. */
+    while (!handle->finished)
+        vbl_rpc_turn(handle->rpc, -1);
+    enum clnt_stat status = handle->outcome.re_status;
+    /* The server holds the reply until it is acknowledged, and we may not be back for long. */
+    if (client->settings.wire == WIRE_NATIVE)
+        catch_up(handle);
+    if (status != RPC_SUCCESS)
+        vbl_fail(-EIO, "%s", handle->why);
+    client->lost_calls &= status != RPC_CANTSEND && status != RPC_CANTRECV;
+    return status;
+}
+
+static enum clnt_stat report_lost_calls(struct handle *handle)
+{
+    vbl_rpc_client *client = handle->client;
+    client->lost_calls = false;
+    return conclude(handle, RPC_CANTSEND,
+                    vbl_fail(client->info.status,
+                             "calls that expect no reply may not have arrived: %s", client->why));
+}
+
+/* A batched call may wait for the next. Any other leaves now, and times out at once. */
+static enum clnt_stat call_and_go(struct handle *handle, struct vbl_rpc_call call, bool batched)
+{
+    vbl_rpc_client *client = handle->client;
+    call.flags = batched ? VBL_MORE : 0;
+    set_sender(handle, true);
+    int code = vbl_rpc_start(client, &call);
+    if (code)
+        return not_started(handle, code);
+    flush(handle, batched ? TAKEN : LEFT, patience(handle));
+    if (vbl_rpc_newest_withdraw(client))
+        return not_taken(handle);
+    if (client->lost_calls)
+        return report_lost_calls(handle);
     if (!batched)
         vbl_fail(-ETIMEDOUT, "the call was sent, and its timeout of zero left no time for a reply");
     return conclude(handle, batched ? RPC_SUCCESS : RPC_TIMEDOUT, 0);
+}
+
+static enum clnt_stat call_locked(struct handle *handle, const struct vbl_rpc_call *call,
+                                  struct timeval timeout)
+{
+    if (!handle->timeout_set && is_valid(timeout))
+        handle->timeout = timeout;
+    /* The server may have closed the connection meanwhile, and this call can still take another. */
+    uint64_t now = vbl_rpc_now();
+    if (now - handle->called_at > STALE_NS)
+        catch_up(handle);
+    handle->called_at = now;
+    handle->finished = false;
+    if (handle->client->lost_calls)
+        return report_lost_calls(handle);
+    if (timerisset(&timeout) && timerisset(&handle->timeout))
+        return call_and_wait(handle, *call);
+    return call_and_go(handle, *call, !call->decode && !timerisset(&timeout));
 }
 
 static enum clnt_stat make_call(CLIENT *public, rpcproc_t procedure, xdrproc_t encode,
@@ -127,19 +258,23 @@ static enum clnt_stat make_call(CLIENT *public, rpcproc_t procedure, xdrproc_t e
     int code = vbl_rpc_check_process(handle->rpc);
     if (code)
         return not_started(handle, code);
-    pthread_mutex_lock(&handle->lock);
-    if (!handle->timeout_set && is_valid(timeout))
-        handle->timeout = timeout;
-    enum clnt_stat status;
+    struct last_error before;
+    keep_error(&before);
     for (int tries = 1;; tries++) {
-        status = timerisset(&timeout) ? call_and_wait(handle, &call) : call_and_go(handle, &call);
-        if (status != RPC_AUTHERROR || handle->outcome.re_why == AUTH_INVALIDRESP ||
-            tries == AUTH_TRIES || !call.auth || !AUTH_REFRESH(call.auth, &(struct rpc_msg){0}))
-            break;
+        pthread_mutex_lock(&handle->lock);
+        enum clnt_stat status = call_locked(handle, &call, timeout);
+        bool refused = status == RPC_AUTHERROR && handle->outcome.re_why != AUTH_INVALIDRESP;
+        pthread_mutex_unlock(&handle->lock);
+        if (status == RPC_SUCCESS)
+            restore_error(&before);
+        /* RPCSEC_GSS refreshes with calls on this handle. */
+        if (!refused || tries == AUTH_TRIES || !call.auth ||
+            !AUTH_REFRESH(call.auth, &(struct rpc_msg){0}))
+            return status;
     }
-    pthread_mutex_unlock(&handle->lock);
-    return status;
 }
+
+/* ---- The handle ---- */
 
 static void cancel(CLIENT *public)
 {
@@ -160,8 +295,10 @@ static bool_t free_results(CLIENT *public, xdrproc_t decode, void *results)
 static void destroy(CLIENT *public)
 {
     struct handle *handle = public->cl_private;
-    if (!vbl_rpc_check_process(handle->rpc))
-        flush(handle, CONFIRMED);
+    if (!is_inherited(handle->rpc)) {
+        set_sender(handle, false);
+        deliver_the_rest(handle);
+    }
     vbl_rpc_close_alone(handle->rpc);
     pthread_mutex_destroy(&handle->lock);
     free(handle);

@@ -6,11 +6,11 @@
 
 #define BATCH 64
 
-static unsigned forks;
+unsigned vbl_rpc_forks;
 
 static void count_fork(void)
 {
-    forks++;
+    vbl_rpc_forks++;
 }
 
 static void watch_forks(void)
@@ -20,7 +20,7 @@ static void watch_forks(void)
 
 int vbl_rpc_check_process(const vbl_rpc *rpc)
 {
-    if (rpc->forks == forks)
+    if (!is_inherited(rpc))
         return 0;
     return vbl_fail(-ECHILD, "the handle belongs to the parent process (create it after the fork)");
 }
@@ -98,7 +98,9 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
 {
     bool rang = false;
     rpc->handling = true;
-    for (int i = 0; i < count; i++) {
+    keep_error(&rpc->error);
+    /* A callback may fork, and return in the child too. */
+    for (int i = 0; i < count && !is_inherited(rpc); i++) {
         struct vbl_event *event = &events[i];
         rpc->next = event + 1;
         rpc->end = events + count;
@@ -112,13 +114,14 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
     }
     rpc->next = rpc->end = NULL;
     /* After the batch, which may hold the replies. */
-    if (rang)
+    if (rang && !is_inherited(rpc))
         expire(rpc);
-    for (struct list *node; (node = list_pop(&rpc->tasks));) {
+    for (struct list *node; !is_inherited(rpc) && (node = list_pop(&rpc->tasks));) {
         struct task *task = RPC_OWNER(node, struct task, node);
         task->run(task);
     }
     rpc->handling = false;
+    restore_error(&rpc->error);
 }
 
 int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms)
@@ -144,7 +147,7 @@ int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc)
         return code;
     }
     made->loop = loop;
-    made->forks = forks;
+    made->forks = vbl_rpc_forks;
     made->timer_at = NEVER;
     list_init(&made->members);
     list_init(&made->tasks);
@@ -154,7 +157,7 @@ int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc)
 
 void vbl_rpc_close(vbl_rpc *rpc)
 {
-    if (!rpc || rpc->forks != forks)
+    if (!rpc || is_inherited(rpc))
         return;
     for (struct list *node = rpc->members.next; node != &rpc->members; node = node->next) {
         struct member *member = RPC_OWNER(node, struct member, node);

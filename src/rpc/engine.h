@@ -41,7 +41,16 @@ struct vbl_rpc {
     struct vbl_event *next, *end; /* the rest of the batch */
     struct buffer outgoing;       /* the message being encoded */
     struct buffer incoming;       /* a private copy of the one being decoded */
+    struct last_error error;      /* as the program last saw it, while a batch is handled */
 };
+
+extern unsigned vbl_rpc_forks;
+
+/* In a child of the process that opened it, which must leave the connections alone. */
+static inline bool is_inherited(const vbl_rpc *rpc)
+{
+    return rpc->forks != vbl_rpc_forks;
+}
 
 int vbl_rpc_own(vbl_rpc *rpc, struct owner *owner);
 void vbl_rpc_disown(vbl_rpc *rpc, struct owner *owner);
@@ -52,7 +61,7 @@ void vbl_rpc_route(vbl_rpc *rpc, vbl_conn *conn, struct owner *owner);
 /* Runs the task at the end of this batch, or of the next. */
 void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task);
 
-/* -ECHILD in a child of the process that opened it, which must leave the connections alone. */
+/* -ECHILD if it is inherited. */
 int vbl_rpc_check_process(const vbl_rpc *rpc);
 
 uint64_t vbl_rpc_now(void);

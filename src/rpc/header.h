@@ -12,6 +12,10 @@
 #define INLINE_LEAST RPC_KIB
 #define INLINE_MOST (256 * RPC_KIB)
 #define GREETING_SIZE 8
+/* What our client asks for as credits in a call that expects no reply. Any server takes that as a
+ * wish for many. Ours also returns the call's credit if the program does not answer, with an
+ * RDMA_NOMSG that has no chunks, which other clients would take for a bad reply. */
+#define ONE_WAY_CREDITS 0x7631
 
 enum header_type { RDMA_MSG, RDMA_NOMSG, RDMA_MSGP, RDMA_DONE, RDMA_ERROR };
 enum header_error { ERR_VERS = 1, ERR_CHUNK };

@@ -4,7 +4,7 @@ static void hear_records(struct link *link, struct bytes input, bool more)
 {
     struct bytes message;
     int got = 0;
-    while (!link->ended &&
+    while (!link->ended && !is_inherited(link->rpc) &&
            (got = vbl_rpc_records_next(&link->records, &input, link->max_message, &message)) > 0) {
         link->more = more || input.size;
         link->ops->message(link, message);
@@ -55,6 +55,7 @@ static void hear(struct owner *owner, const struct vbl_event *event)
         struct vbl_conn_info info = VBL_INIT(info);
         vbl_conn_info(link->conn, &info);
         link->shared |= info.path == VBL_SHM;
+        link->on_device |= info.path == VBL_RDMA;
     } else if (event->type == VBL_CLOSED) {
         vbl_close(link->conn);
         link->conn = NULL;

@@ -26,9 +26,10 @@ struct link {
     size_t max_message;
     struct inline_sizes sizes;
     struct records records;
-    bool shared; /* the peer can change a message while we read it */
-    bool more;   /* other bytes follow the message being delivered */
-    bool ended;  /* nothing more is sent or delivered */
+    bool shared;    /* the peer can change a message while we read it */
+    bool on_device; /* a message may lie in memory that a child does not inherit */
+    bool more;      /* other bytes follow the message being delivered */
+    bool ended;     /* nothing more is sent or delivered */
 };
 
 /* Takes the connection, which it aborts if it fails. */

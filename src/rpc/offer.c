@@ -3,6 +3,7 @@
 
 #define CHUNK_SEGMENTS ((size_t)16)          /* as many as every NFS server takes (RFC 8267) */
 #define REPLY_OVERHEAD (24 + MAX_AUTH_BYTES) /* before the results */
+#define WRAP_OVERHEAD (12 + MAX_AUTH_BYTES)  /* two lengths, a sequence number and a checksum */
 #define LEAST_GUESS (64 * RPC_KIB)
 
 /* ---- Landings ---- */
@@ -127,8 +128,13 @@ static int offer_sinks(struct channel *channel, struct call *call, size_t guess,
     if (returns_nothing(call->given.decode))
         return 0;
     size_t results = call->binding->max_results ? call->binding->max_results : guess;
-    size_t rest = MIN(REPLY_OVERHEAD + MIN(results, options->max_message), options->max_message);
+    size_t rest = REPLY_OVERHEAD + MIN(results, options->max_message);
     size_t item = MIN(call->item_bound, options->max_message);
+    if (call->wrapped) {
+        rest += WRAP_OVERHEAD + RNDUP(item);
+        item = 0;
+    }
+    rest = MIN(rest, options->max_message);
     int code;
     if (item && HEADER_LEAST + rest + item + padding(item) > channel->link.sizes.recv) {
         offer->item = (struct sink){.bytes = call->item_buffer, .size = item};
@@ -208,8 +214,8 @@ static int send_header(struct channel *channel, const struct call *call,
 static int try_offer(struct channel *channel, struct call *call, size_t guess)
 {
     struct header header;
-    vbl_rpc_header_init(&header, call->xid, (uint32_t)channel->client->settings.options.credits,
-                        RDMA_MSG);
+    int credits = call->given.done ? channel->client->settings.options.credits : ONE_WAY_CREDITS;
+    vbl_rpc_header_init(&header, call->xid, (uint32_t)credits, RDMA_MSG);
     int code;
     if ((code = offer_sinks(channel, call, guess, &header)) ||
         (code = offer_sources(channel, call, &header)) ||

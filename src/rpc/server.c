@@ -46,7 +46,7 @@ static void hear_listener(struct owner *owner, const struct vbl_event *event)
 
 void vbl_rpc_server_close(vbl_rpc_server *server)
 {
-    if (!server || !server->listener)
+    if (!server || !server->listener || is_inherited(server->rpc))
         return;
     vbl_listener_close(server->listener);
     server->listener = NULL;

@@ -20,9 +20,9 @@ struct caller {
     size_t pulled, pushed; /* bytes of calls, and of replies, that go through chunks */
     int pins;
     long flushed_at;
-    bool hung_up;    /* the client sends no more */
-    bool dismissed;  /* we serve no more */
-    void *transport; /* svc.c's */
+    bool hung_up;   /* the client sends no more */
+    bool dismissed; /* we serve no more */
+    void *context;  /* transport.c's */
 };
 
 struct request {
@@ -32,12 +32,14 @@ struct request {
     struct buffer message; /* the call while it is queued, the reply while it waits or is pushed */
     struct item item;      /* of the reply */
     XDR *arguments;        /* while the handler runs */
+    struct bytes call;     /* what they read */
     /* For rdma://. */
     size_t to_pull; /* the call's size, until its reads are under way */
     struct pin *pin;
     size_t *charged; /* the caller's count that has the message's bytes, or NULL */
     int transfers;
     struct header *header;
+    bool settled; /* its credit has gone back, so nothing else may */
 };
 
 struct vbl_rpc_server {
@@ -55,6 +57,7 @@ struct vbl_rpc_server {
     struct request *current; /* whose handler is running, until it is ended */
     void (*serve)(struct request *request, const struct rpc_msg *call);
     void (*forget)(struct caller *caller); /* or NULL */
+    void *context;                         /* svc.c's */
     struct buffer programs;                /* programs.c's */
 };
 
@@ -77,8 +80,11 @@ void vbl_rpc_caller_free(struct caller *caller);
 /* Ends a request. `auth`, if given, wraps the results. */
 int vbl_rpc_answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth);
 
-/* Makes a held request for a call that was dropped, to answer it after all. Not on rdma://. */
-struct request *vbl_rpc_revive(struct caller *caller, uint32_t xid);
+/* Takes a request that may never be answered off its connection's books. Before the caller is
+ * freed, it must be put back to be answered, or freed. */
+void vbl_rpc_shelve(struct request *request);
+void vbl_rpc_unshelve(struct request *request);
+void vbl_rpc_request_free(struct request *request);
 
 /* Serves no more calls, and closes the connection once the replies are on their way. */
 void vbl_rpc_dismiss(struct caller *caller);

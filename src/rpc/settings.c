@@ -37,6 +37,19 @@ static bool copy_all(struct settings *settings)
            (!core->data || (core->data = copy_bytes(settings, core->data, core->data_size)));
 }
 
+/* The file may be a pipe, or out of reach by the next dial. With a keyring as well, it stays in the
+ * options, which the dial refuses. */
+static int keep_key(struct settings *settings)
+{
+    struct vbl_options *core = &settings->core;
+    if (!core->key_file || core->keyring)
+        return 0;
+    int code = vbl_keyring_open(&settings->keyring, core->key_file);
+    core->key_file = NULL;
+    core->keyring = settings->keyring;
+    return code;
+}
+
 static int read_address(struct settings *settings, const char *address)
 {
     static const struct {
@@ -138,13 +151,15 @@ int vbl_rpc_settings_read(struct settings *settings, const char *address,
         (code = vbl_rpc_sized_in(core, sizeof *core, o->connection)) || (code = read_limits(o)) ||
         (code = read_bindings(settings)) || (code = read_address(settings, address)))
         return code;
-    if (settings->wire != WIRE_NATIVE && (core->key_file || core->encrypt))
+    if (settings->wire != WIRE_NATIVE && (core->key_file || core->keyring || core->encrypt))
         return vbl_fail(-EINVAL, "tcp:// and rdma:// are RPC's standard wires, which have no keys "
                                  "(use HOST:PORT at both ends)");
+    if (!server && (code = keep_key(settings)))
+        return code;
     if (!copy_all(settings))
         return no_memory();
     o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;
-    core->stream = false;
+    core->stream = core->confirm_eof = false;
     core->large = 0;
     core->max_message =
         MIN(o->max_message + (settings->wire == WIRE_RECORDS ? 4 : 0), 1024 * RPC_MIB);
@@ -155,8 +170,14 @@ int vbl_rpc_settings_read(struct settings *settings, const char *address,
 
 void vbl_rpc_settings_free(struct settings *settings)
 {
-    while (settings->copy_count)
-        free(settings->copies[--settings->copy_count]);
+    vbl_keyring_close(settings->keyring);
+    while (settings->copy_count) {
+        /* The hello's data may be a token. */
+        void *copy = settings->copies[--settings->copy_count];
+        if (copy && copy == settings->core.data)
+            explicit_bzero(copy, settings->core.data_size);
+        free(copy);
+    }
 }
 
 const struct vbl_rpc_binding *vbl_rpc_binding_of(const struct settings *settings, rpcprog_t program,

@@ -15,6 +15,7 @@ struct settings {
     const char *address, *core_address;
     struct vbl_rpc_options options;
     struct vbl_options core;
+    vbl_keyring *keyring; /* a client's, made of its key_file */
     uint8_t greeting[GREETING_SIZE];
     void *copies[12]; /* of all that the above point to */
     size_t copy_count;

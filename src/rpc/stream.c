@@ -79,8 +79,14 @@ static bool_t set_position(XDR *xdr, u_int position)
         at -= left_out(encoder);
     else if (at >= encoder->item.position)
         return FALSE;
-    if (at > encoder->buffer->size)
-        return FALSE;
+    /* RPCSEC_GSS skips a length, which it fills in later. */
+    if (at > encoder->buffer->size) {
+        size_t gap = at - (encoder->at = encoder->buffer->size);
+        char *skipped = advance(encoder, gap);
+        if (!skipped)
+            return FALSE;
+        memset(skipped, 0, gap);
+    }
     encoder->at = at;
     return TRUE;
 }
@@ -105,6 +111,22 @@ void vbl_rpc_encoder_init(struct encoder *encoder, struct buffer *buffer, size_t
                                 .leave_from = SIZE_MAX};
 }
 
+static bool_t encode_body(XDR *xdr, struct encoder *encoder)
+{
+    encoder->wrapped = xdr != &encoder->xdr || encoder->at != encoder->body_at;
+    if (encoder->wrapped)
+        encoder->mark = NULL;
+    return encoder->code(xdr, encoder->object);
+}
+
+xdrproc_t vbl_rpc_encoder_body(struct encoder *encoder, xdrproc_t code, void *object)
+{
+    encoder->code = code ? code : vbl_rpc_nothing;
+    encoder->object = object;
+    encoder->body_at = encoder->at;
+    return (xdrproc_t)encode_body;
+}
+
 int vbl_rpc_encoder_end(struct encoder *encoder, bool encoded, const char *what)
 {
     encoder->buffer->size = encoder->at;
@@ -125,11 +147,10 @@ static bool_t get_bytes(XDR *xdr, char *to, u_int size)
     decoder->unwanted = 0;
     if (size == unwanted)
         return TRUE;
-    if (to != *decoder->mark)
-        return decoder->get_bytes(xdr, to, size);
-    if (size > decoder->item_room)
+    if (to == decoder->buffer && size > decoder->buffer_size)
         return FALSE;
-    if (!decoder->placed.size)
+    char **mark = decoder->placed.size ? result_item(decoder->binding, decoder->results) : NULL;
+    if (!mark || to != *mark)
         return decoder->get_bytes(xdr, to, size);
     /* Some servers count the padding. */
     if (size != decoder->placed.size && size + padding(size) != decoder->placed.size)
@@ -141,21 +162,16 @@ static bool_t get_bytes(XDR *xdr, char *to, u_int size)
     return TRUE;
 }
 
-void vbl_rpc_decoder_init(struct decoder *decoder, struct bytes message)
+bool_t vbl_rpc_decode_results(XDR *xdr, struct decoder *decoder)
 {
-    xdrmem_create(&decoder->xdr, (char *)message.data, (u_int)message.size, XDR_DECODE);
-    decoder->placed.size = 0;
-}
-
-void vbl_rpc_decoder_expect(struct decoder *decoder, char *const *mark, size_t item_room,
-                            struct bytes placed)
-{
-    decoder->ops = *decoder->xdr.x_ops;
-    decoder->get_bytes = decoder->ops.x_getbytes;
+    const struct xdr_ops *theirs = xdr->x_ops;
+    decoder->ops = *theirs;
     decoder->ops.x_getbytes = get_bytes;
+    decoder->get_bytes = theirs->x_getbytes;
+    decoder->xdr = *xdr;
     decoder->xdr.x_ops = &decoder->ops;
-    decoder->mark = mark;
-    decoder->item_room = item_room;
-    decoder->placed = placed;
-    decoder->unwanted = 0;
+    bool_t decoded = decoder->code(&decoder->xdr, decoder->results);
+    *xdr = decoder->xdr;
+    xdr->x_ops = theirs;
+    return decoded && !decoder->placed.size;
 }

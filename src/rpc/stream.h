@@ -11,6 +11,18 @@ static inline char **marked(void *object, size_t mark)
     return object && mark ? (char **)((char *)object + mark - 1) : NULL;
 }
 
+static inline char **argument_item(const struct vbl_rpc_binding *binding, void *arguments)
+{
+    return arguments && binding->find_argument ? binding->find_argument(arguments)
+                                               : marked(arguments, binding->argument);
+}
+
+static inline char **result_item(const struct vbl_rpc_binding *binding, void *results)
+{
+    return results && binding->find_result ? binding->find_result(results)
+                                           : marked(results, binding->result);
+}
+
 struct item {
     size_t position; /* in the whole message; 0 if there is no item */
     size_t size;
@@ -27,27 +39,38 @@ struct encoder {
     struct item item;
     size_t unwanted; /* bytes of that padding to come */
     int error;
+    /* The arguments or results. */
+    xdrproc_t code;
+    void *object;
+    size_t body_at;
+    bool wrapped; /* they are signed or encrypted, so no item can leave them (RFC 8166, 8.2.2) */
 };
 
 void vbl_rpc_encoder_init(struct encoder *encoder, struct buffer *buffer, size_t most);
 
+/* Says what follows the header. Returns the routine that AUTH_WRAP is to run on the encoder. */
+xdrproc_t vbl_rpc_encoder_body(struct encoder *encoder, xdrproc_t code, void *object);
+
 /* Takes what the XDR routines returned. Returns 0, -EINVAL, -EMSGSIZE or -ENOMEM. */
 int vbl_rpc_encoder_end(struct encoder *encoder, bool encoded, const char *what);
 
-/* libtirpc's memory stream, with an item that may have come apart from the message. */
+/* Decodes results whose item may have come apart from the message, or goes in the program's buffer.
+ * The caller sets the fields from `code` on. */
 struct decoder {
     XDR xdr;
     struct xdr_ops ops;
     bool_t (*get_bytes)(XDR *xdr, char *to, u_int size);
-    char *const *mark;
-    size_t item_room;
-    struct bytes placed; /* empty once it is taken */
     size_t unwanted;
+    xdrproc_t code;
+    void *results;
+    const struct vbl_rpc_binding *binding;
+    const char *buffer; /* or NULL */
+    size_t buffer_size;
+    struct bytes placed; /* empty once it is taken */
 };
 
-void vbl_rpc_decoder_init(struct decoder *decoder, struct bytes message);
-void vbl_rpc_decoder_expect(struct decoder *decoder, char *const *mark, size_t item_room,
-                            struct bytes placed);
+/* The routine for AUTH_UNWRAP, which may run it on a stream of its own. */
+bool_t vbl_rpc_decode_results(XDR *xdr, struct decoder *decoder);
 
 /* xdr_void, in a type that may be called as an xdrproc_t. */
 bool_t vbl_rpc_nothing(XDR *xdr, ...);

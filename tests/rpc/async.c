@@ -339,17 +339,6 @@ TEST(a_reply_cannot_overrun_the_callers_buffer)
     free(buffer);
 }
 
-/* Resets every TCP connection of this process. */
-static void cut(void)
-{
-    for (int fd = 3; fd < 256; fd++) {
-        struct sockaddr_in6 peer = {0};
-        if (!getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) &&
-            peer.sin6_family != AF_UNIX)
-            (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
-    }
-}
-
 TEST_ON(ON_NATIVE_TCP, calls_survive_lost_paths_and_run_once)
 {
     enum { CALLS = 300, CUTS = 5 };

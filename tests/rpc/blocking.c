@@ -5,27 +5,6 @@
 
 #include "rig.h"
 
-static struct rpc_err error_of(CLIENT *client)
-{
-    struct rpc_err error;
-    clnt_geterr(client, &error);
-    return error;
-}
-
-static enum clnt_stat ping(CLIENT *client, rpcproc_t procedure)
-{
-    return clnt_call(client, procedure, NULL, NULL, NULL, NULL, PATIENT);
-}
-
-static u_int tally_of(CLIENT *client)
-{
-    view *got = look_2(NULL, client);
-    CHECK(got);
-    u_int tally = got->tally;
-    CHECK(clnt_freeres(client, (xdrproc_t)xdr_view, (char *)got));
-    return tally;
-}
-
 TEST(payloads_from_nothing_to_4_mib)
 {
     static const u_int sizes[] = {0, 1, 2, 3, 1023, 1024, 1025, 65535, 65537, MIB + 1, 4 * MIB};
@@ -217,59 +196,6 @@ TEST(a_late_reply_is_not_taken_for_the_next)
     }
 }
 
-static void send_tallies(CLIENT *client, u_int from, u_int to, xdrproc_t decode)
-{
-    for (u_int i = from; i < to; i++) {
-        blob call = make_blob(i, i % 10 ? i : SCALED(200000, 20000), 0);
-        EQUAL(clnt_call(client, TALLY, (xdrproc_t)xdr_blob, (char *)&call, decode, NULL,
-                        (struct timeval){0}),
-              decode ? RPC_TIMEDOUT : RPC_SUCCESS);
-        free_blob(&call);
-    }
-}
-
-TEST(calls_without_replies_all_run_in_order)
-{
-    u_int count = SCALED(400, 100);
-    start_service(NULL);
-    CLIENT *client = dial(), *watcher = dial();
-    send_tallies(client, 0, count, NULL);
-    EQUAL(tally_of(client), count);
-
-    /* These leave without a later call. */
-    send_tallies(client, count, count + 11, (xdrproc_t)xdr_u_int);
-    while (HERE(tally_of(watcher)) != count + 11)
-        ;
-    send_tallies(client, count + 11, 2 * count, NULL);
-    clnt_destroy(client);
-    while (HERE(tally_of(watcher)) != 2 * count)
-        ;
-    clnt_destroy(watcher);
-}
-
-static void *ask_for_later(void *client)
-{
-    u_int *answer = answer_later_2(NULL, client);
-    CHECK(answer && *answer == 42);
-    return NULL;
-}
-
-TEST_ON(ON_RECORDS | ON_NATIVE, a_reply_may_follow_its_dispatcher)
-{
-    start_service(NULL);
-    CLIENT *first = dial(), *second = dial();
-    pthread_t thread;
-    EQUAL(pthread_create(&thread, NULL, ask_for_later, first), 0);
-    while (!tally_of(second))
-        ;
-    CHECK(answer_now_2(NULL, second));
-    EQUAL(pthread_join(thread, NULL), 0);
-    CHECK(answer_now_2(NULL, second));
-    EQUAL(tally_of(second), 2); /* only once */
-    clnt_destroy(first);
-    clnt_destroy(second);
-}
-
 static void *swap_often(void *client)
 {
     for (u_int i = 0; i < SCALED(300U, 30U); i++)
@@ -308,18 +234,6 @@ TEST(svc_exit_ends_svc_run_though_clients_are_idle)
     CHECK(ping(idle, NULLPROC) != RPC_SUCCESS);
     clnt_destroy(client);
     clnt_destroy(idle);
-}
-
-TEST(the_call_after_a_lost_connection_dials_again)
-{
-    start_service(NULL);
-    CLIENT *client = dial();
-    CHECK(clnt_control(client, CLSET_TIMEOUT, (char *)&PATIENT));
-    EQUAL(ping(client, HANG_UP), RPC_CANTRECV);
-    EQUAL(error_of(client).re_errno, ECONNRESET);
-    swap(client, SWAP_PLAIN, 5, 5);
-    EQUAL(info_of(client).connections, 2);
-    clnt_destroy(client);
 }
 
 TEST(no_call_is_served_on_a_destroyed_transport)
@@ -546,25 +460,5 @@ TEST_ON(ON_RECORDS, a_scheme_may_be_typed_loosely)
     CHECK(client);
     SAME_TEXT(client->cl_netid, "tcp");
     swap(client, SWAP_PLAIN, 5, 5);
-    clnt_destroy(client);
-}
-
-TEST_ON(ON_NATIVE_TCP, a_key_admits_and_encrypts)
-{
-    char folder[] = "/tmp/verbline-rpc-XXXXXX", key[64];
-    CHECK(mkdtemp(folder));
-    snprintf(key, sizeof key, "%s/key", folder);
-    OK(vbl_keygen(key));
-    connection.key_file = key;
-    connection.encrypt = true;
-    start_service(NULL);
-    CLIENT *client = dial();
-    CHECK(unlink(key) == 0 && rmdir(folder) == 0);
-    swap(client, SWAP_PLAIN, 100000, 100000);
-    struct vbl_conn_info about = VBL_INIT(about);
-    vbl_conn_info(info_of(client).conn, &about);
-    CHECK(about.encrypted);
-    CHECK(!vbl_clnt_create(service.address, PROBE, PROBE_2, NULL));
-    EQUAL(rpc_createerr.cf_error.re_errno, ENOKEY);
     clnt_destroy(client);
 }

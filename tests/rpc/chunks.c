@@ -239,6 +239,20 @@ TEST_ON(ON_CHUNKS, a_client_without_private_data_gets_1024_bytes)
     GOT(XID, 1, CREDITS, ERROR, ERR_CHUNK);
 }
 
+/* Linux fails a call with EIO if it gets an RDMA_NOMSG without a reply chunk. */
+TEST_ON(ON_CHUNKS, a_dropped_call_of_another_client_gets_nothing)
+{
+    meet_server();
+    struct words message = {0};
+    PUT(&message, XID + 1, 1, CREDITS, MSG, 0, 0, 0);
+    put_call_head(&message, XID + 1, TALLY);
+    PUT(&message, 3, 0, 0, ~3U);
+    raw_send(&message);
+    null_call_works(CREDITS);
+    EQUAL(rig.served, 2);
+    EQUAL(raw.messages, 1);
+}
+
 static void others_are_served(void)
 {
     rig.holds = false;

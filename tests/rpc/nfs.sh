@@ -23,10 +23,11 @@ start_nfsd() (
     { cat /etc/passwd && echo '_rpc:x:65533:65534::/:/bin/false'; } >"$work/passwd"
     mount --bind "$work/passwd" /etc/passwd
     rpcbind
-    exportfs -i -o rw,fsid=1,insecure,no_root_squash,no_subtree_check "$host:$export"
-    rpc.mountd -N 4 -p 20048
+    exportfs -i -o rw,fsid=0,secure,no_root_squash,no_subtree_check "$host:$export"
+    rpc.mountd -p 20048
     echo 1048576 >/proc/fs/nfsd/max_block_size # the default follows the size of memory
-    rpc.nfsd -N 4 2
+    rpc.nfsd 2
+    echo Y >/proc/fs/nfsd/v4_end_grace
     echo 'rdma 20049' >/proc/fs/nfsd/portlist
 )
 

@@ -9,6 +9,7 @@
 
 #include "check.h"
 #include "nfs3_bindings.h"
+#include "nfs4.h"
 #include "pattern.h"
 
 #define INLINE 4096
@@ -227,6 +228,73 @@ TEST(sizes_from_nothing_to_past_the_least_inline_limit)
     write_and_read_sizes(0, KIB + 64);
     EQUAL(info().send_size, KIB);
     CHECK(info().long_calls && info().read_chunks && info().write_chunks);
+}
+
+static char **find_written(void *arguments)
+{
+    const nfs4_call *call = arguments;
+    for (u_int i = 0; i < call->operations.operations_len; i++)
+        if (call->operations.operations_val[i].code == NFS4_WRITE)
+            return &call->operations.operations_val[i].nfs4_operation_u.write.data.data_val;
+    return NULL;
+}
+
+static char **find_read(void *results)
+{
+    const nfs4_reply *reply = results;
+    for (u_int i = 0; i < reply->outcomes.outcomes_len; i++)
+        if (reply->outcomes.outcomes_val[i].code == NFS4_READ)
+            return &reply->outcomes.outcomes_val[i].nfs4_outcome_u.got.data.data_val;
+    return NULL;
+}
+
+static size_t count_read(void *arguments)
+{
+    const nfs4_call *call = arguments;
+    for (u_int i = 0; i < call->operations.operations_len; i++)
+        if (call->operations.operations_val[i].code == NFS4_READ)
+            return call->operations.operations_val[i].nfs4_operation_u.read.count;
+    return 0;
+}
+
+/* Another operation follows, so that the item lies in the midst of both messages. */
+static nfs4_outcome *on_file(char *name, nfs4_operation operation)
+{
+    nfs4_operation list[] = {
+        {NFS4_PUTROOTFH, {0}}, {NFS4_LOOKUP, {name}}, operation, {NFS4_PUTROOTFH, {0}}};
+    nfs4_call call = {"", 0, {COUNT(list), list}};
+    nfs4_reply *reply = HERE(answered(nfs4_compound_4(&call, client)));
+    EQUAL(reply->outcomes.outcomes_len, COUNT(list));
+    EQUAL(reply->outcomes.outcomes_val[3].code, NFS4_PUTROOTFH);
+    return &reply->outcomes.outcomes_val[2];
+}
+
+TEST(nfs4_places_write_and_read_directly)
+{
+    static const u_int sizes[] = {9000, 65537, 65538, MIB - 1};
+    const struct vbl_rpc_binding binding = VBL_INIT(
+        binding, NFS4, NFS4_4, NFS4_COMPOUND, .max_results = KIB, .find_argument = find_written,
+        .find_result = find_read, .count_result = count_read);
+    struct vbl_rpc_options options = VBL_INIT(options, .bindings = &binding, .binding_count = 1);
+    client = dial(nfs_address, NFS4, &options);
+    CHECK(clnt_control(client, CLSET_VERS, (char *)&(rpcvers_t){NFS4_4}));
+    EQUAL(chdir(folder), 0);
+    close(make_file("four"));
+    for (u_int i = 0; i < COUNT(sizes); i++) {
+        u_int size = sizes[i];
+        note("%u bytes", size);
+        char *sent = pattern(size, size);
+        nfs4_operation put = {NFS4_WRITE, {.write = {.data = {size, sent}}}};
+        EQUAL(on_file("four", put)->nfs4_outcome_u.written.count, size);
+        nfs4_operation get = {NFS4_READ, {.read.count = size}};
+        const nfs4_got *got = &on_file("four", get)->nfs4_outcome_u.got;
+        EQUAL(got->data.data_len, size);
+        CHECK(memcmp(got->data.data_val, sent, size) == 0);
+        free(sent);
+    }
+    EQUAL(info().read_chunks, COUNT(sizes));
+    EQUAL(info().write_chunks, COUNT(sizes));
+    EQUAL(info().long_calls + info().long_replies, 0);
 }
 
 int main(int argc, char **argv)

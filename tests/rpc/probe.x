@@ -8,6 +8,13 @@ struct blob {
     unsigned int tail; /* ~seed, so that a misplaced item shows */
 };
 
+union step switch (bool has_blob) {
+case TRUE: blob given;
+case FALSE: unsigned int number;
+};
+
+typedef step steps<>;
+
 struct view {
     unsigned int tally;
     int uid; /* -1 without AUTH_SYS */

@@ -174,6 +174,16 @@ struct vbl_rpc_info server_info(void)
     return info;
 }
 
+void cut(void)
+{
+    for (int fd = 3; fd < 256; fd++) {
+        struct sockaddr_in6 peer = {0};
+        if (!getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) &&
+            peer.sin6_family != AF_UNIX)
+            (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    }
+}
+
 /* ---- The raw peer ---- */
 
 static struct vbl_part raw_greeting;

@@ -41,6 +41,9 @@ extern struct vbl_options connection;
 
 const char *listen_address(void);
 
+/* Resets every TCP connection of this process. */
+void cut(void);
+
 /* ---- Blobs ---- */
 
 blob make_blob(u_int seed, u_int size, u_int count);
@@ -58,16 +61,27 @@ extern struct service {
     unsigned short plain_port; /* of libtirpc's own TCP transport, in the same svc_run */
 } service;
 
+/* rpcgen's, which is the service's unless a test puts its own in front. */
+void probe_2(struct svc_req *request, SVCXPRT *transport);
+extern void (*dispatcher)(struct svc_req *request, SVCXPRT *transport);
+
 /* NULL for listen_address(). */
 void start_service(const char *address);
 void open_gate(void);
+void wait_at_gate(void);
 /* Waits until it has ended by itself, and well. */
 void await_service(void);
 void kill_service(void);
 
 /* Connects to the service, on the target's path. */
 CLIENT *dial(void);
+/* Starts the service where it can start again, and returns a client that has made a call. */
+CLIENT *dial_own_port(void);
+void start_service_again(CLIENT *client);
 struct vbl_rpc_info info_of(CLIENT *client);
+struct rpc_err error_of(CLIENT *client);
+enum clnt_stat ping(CLIENT *client, rpcproc_t procedure);
+u_int tally_of(CLIENT *client);
 enum clnt_stat try_swap(CLIENT *client, rpcproc_t procedure, u_int size, u_int count,
                         struct timeval timeout);
 void swap(CLIENT *client, rpcproc_t procedure, u_int size, u_int count);

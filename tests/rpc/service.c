@@ -1,6 +1,7 @@
 /* The rpcgen server that tests call, and a blocking client's side of it. */
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -11,7 +12,7 @@ static int gate[2];
 static u_int tally;
 static SVCXPRT *waiting;
 
-void probe_2(struct svc_req *request, SVCXPRT *transport);
+void (*dispatcher)(struct svc_req *request, SVCXPRT *transport) = probe_2;
 
 blob make_blob(u_int seed, u_int size, u_int count)
 {
@@ -65,7 +66,7 @@ blob *swap_marked_2_svc(blob *call, struct svc_req *request)
 
 blob *swap_at_gate_2_svc(blob *call, struct svc_req *request)
 {
-    EQUAL(read(gate[0], &(char){0}, 1), 1);
+    wait_at_gate();
     return swap_plain_2_svc(call, request);
 }
 
@@ -147,8 +148,8 @@ static void serve(const char *address, int report)
     SVCXPRT *ours = vbl_svc_create(address, &options), *plain = plain_transport();
     if (!ours)
         fail("%s", vbl_last_error());
-    CHECK(plain && svc_reg(ours, PROBE, PROBE_2, probe_2, NULL) &&
-          svc_reg(plain, PROBE, PROBE_2, probe_2, NULL));
+    CHECK(plain && svc_reg(ours, PROBE, PROBE_2, dispatcher, NULL) &&
+          svc_reg(plain, PROBE, PROBE_2, dispatcher, NULL));
     OK(vbl_svc_info(ours, &info));
     EQUAL(vbl_svc_info(plain, &(struct vbl_rpc_info){.size = sizeof info}), -EINVAL);
     if (target.bits & ON_IP)
@@ -182,6 +183,11 @@ void open_gate(void)
     EQUAL(write(gate[1], "", 1), 1);
 }
 
+void wait_at_gate(void)
+{
+    EQUAL(read(gate[0], &(char){0}, 1), 1);
+}
+
 static int reap(void)
 {
     int status;
@@ -211,6 +217,27 @@ struct vbl_rpc_info info_of(CLIENT *client)
     struct vbl_rpc_info info = VBL_INIT(info);
     OK(vbl_clnt_info(client, &info));
     return info;
+}
+
+struct rpc_err error_of(CLIENT *client)
+{
+    struct rpc_err error;
+    clnt_geterr(client, &error);
+    return error;
+}
+
+enum clnt_stat ping(CLIENT *client, rpcproc_t procedure)
+{
+    return clnt_call(client, procedure, NULL, NULL, NULL, NULL, PATIENT);
+}
+
+u_int tally_of(CLIENT *client)
+{
+    view *got = look_2(NULL, client);
+    CHECK(got);
+    u_int tally = got->tally;
+    CHECK(clnt_freeres(client, (xdrproc_t)xdr_view, (char *)got));
+    return tally;
 }
 
 CLIENT *dial(void)
@@ -245,4 +272,31 @@ void swap(CLIENT *client, rpcproc_t procedure, u_int size, u_int count)
 {
     if (try_swap(client, procedure, size, count, PATIENT) != RPC_SUCCESS)
         fail("%u bytes for %u: %s", size, count, vbl_last_error());
+}
+
+/* Until the client's loop has news, which nothing reads. */
+static void await_news(CLIENT *client)
+{
+    struct pollfd news = {.events = POLLIN};
+    CHECK(clnt_control(client, CLGET_FD, (char *)&news.fd));
+    EQUAL(poll(&news, 1, -1), 1);
+    usleep(SCALED(20000, 500000));
+}
+
+CLIENT *dial_own_port(void)
+{
+    if (!strcmp(host, "127.0.0.1"))
+        host = "127.74.72.2"; /* where no other suite takes the port */
+    start_service(NULL);
+    CLIENT *client = dial();
+    swap(client, SWAP_PLAIN, 5, 5);
+    return client;
+}
+
+void start_service_again(CLIENT *client)
+{
+    char address[VBL_ADDRESS_MAX];
+    snprintf(address, sizeof address, "%s", service.address);
+    start_service(address);
+    await_news(client);
 }
