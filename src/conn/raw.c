@@ -94,6 +94,25 @@ static void take_completions(vbl_conn *conn)
     acknowledge(conn, completed == conn->raw_posted ? conn->stream.queue.sent : completed);
 }
 
+/* The mark stays in the queue, and so unacknowledged, until the path has done with the close. */
+static bool post_close(vbl_conn *conn)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    struct vbl_path *path = conn->link->path;
+    if (conn->settings.options.stream && !conn->shut && conn->raw_posted <= queue->sent) {
+        if (!path->ops->messages->room(path, 0))
+            return false;
+        conn->raw_posted = queue->sent + VBL_RECORD_HEAD;
+        path->ops->messages->post(path, &(struct vbl_work){.kind = VBL_WORK_MESSAGE},
+                                  conn->raw_posted);
+    }
+    path->ops->shut(path);
+    if (!path->ops->drained(path))
+        return false;
+    vbl_sendq_advance(queue, VBL_RECORD_HEAD);
+    return true;
+}
+
 static bool post_record(vbl_conn *conn)
 {
     struct vbl_sendq *queue = &conn->stream.queue;
@@ -101,13 +120,12 @@ static bool post_record(vbl_conn *conn)
     struct iovec part;
     vbl_sendq_gather(queue, &part, 1, &(size_t){VBL_RECORD_HEAD});
     uint32_t word = vbl_get32(part.iov_base);
+    if (word == VBL_RECORD_CLOSE)
+        return post_close(conn);
     struct vbl_work work = {.kind = VBL_WORK_MESSAGE, .size = word <= VBL_MESSAGE_MOST ? word : 0};
-    /* In a stream an empty SEND is the end, so it stands for the first mark and for nothing else.
-     */
-    bool stream = conn->settings.options.stream,
-         posts = word <= VBL_MESSAGE_MOST ? word || !stream
-                                          : word == VBL_RECORD_WORK ||
-                                                (stream && (word == VBL_RECORD_END || !conn->shut));
+    /* In a stream an empty SEND is the end, so it stands for that mark and for nothing else. */
+    bool stream = conn->settings.options.stream;
+    bool posts = word == VBL_RECORD_END ? stream : word || !stream;
     uint8_t *room = posts ? path->ops->messages->room(path, work.size) : NULL;
     if (posts && !room)
         return false;
@@ -162,7 +180,7 @@ bool vbl_raw_refill(vbl_conn *conn)
     }
     if (got >= 0)
         return got;
-    /* On RDMA, hanging up is the only way to close. */
+    /* On RDMA a close is a hang-up. The path has another error for one that it knows was none. */
     bool closed = path->ops->messages && got == -ECONNRESET && (conn->raw_ended || !stream);
     vbl_conn_lose_link(conn);
     if (closed)

@@ -81,12 +81,13 @@ TEST_ON(ON_RAW, raw_receives_can_be_large)
 /* The device takes `depth` messages by itself, and no more until the receiver's loop runs. */
 static void check_depth(size_t depth, size_t size)
 {
-    turn(&server, 0); /* posts the used receives again */
+    depth += on_iwarp(); /* there, one more shows whether a peer keeps within the depth */
+    turn(&server, 0);    /* posts the used receives again */
     server.stopped = true;
     for (size_t i = 0; i < depth; i++)
         SEND(&client, i, size);
     UNTIL(vbl_queued(client.conn) == 0);
-    if (!on_iwarp()) { /* there, one too many ends the connection */
+    if (!is_simulated()) { /* which takes a wait for a receive for a fault */
         SEND(&client, depth++, size);
         QUIET(&client);
         CHECK(vbl_queued(client.conn) > 0);
@@ -110,7 +111,7 @@ TEST_ON(ON_RAW, raw_depth_is_the_number_of_receives)
 static void resize_server(size_t size, int depth)
 {
     OK(vbl_resize_receives(server.conn, size, depth));
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < 8 + on_iwarp(); i++)
         exchange(100);
 }
 
@@ -133,8 +134,8 @@ TEST_ON(ON_RAW, raw_receives_can_be_resized)
 
 TEST_ON(ON_RAW, raw_paused_reader_holds_its_sender_back)
 {
-    if (on_iwarp())
-        skip("iWARP does not wait for a receive");
+    if (is_simulated())
+        skip("the simulation does not wait for a receive");
     connect_raw(OPTIONS(.send_queue = 256 * KIB), OPTIONS(.rdma_recv_depth = 4));
     client.handler = ignore_writable;
     OK(vbl_pause(server.conn, NULL));
@@ -144,6 +145,27 @@ TEST_ON(ON_RAW, raw_paused_reader_holds_its_sender_back)
     vbl_unpause(server.conn);
     for (size_t i = 0; i < count; i++)
         RECEIVE(&server, i, 50000);
+    hang_up();
+}
+
+/* More than the 256 at which the count of credit wraps, and to a listener that sends first. */
+TEST_ON(ON_RAW, raw_sender_never_overruns_the_receives)
+{
+    if (is_simulated())
+        skip("the simulation does not wait for a receive");
+    struct vbl_options *options = OPTIONS(.rdma_recv_size = KIB, .rdma_recv_depth = 200);
+    connect_raw(options, options);
+    for (int i = 0; i < 2; i++) {
+        struct end *sender = i ? &client : &server, *reader = i ? &server : &client;
+        reader->stopped = true;
+        for (size_t n = 0; n < 300; n++)
+            SEND(sender, n, 100);
+        UNTIL(vbl_queued(sender->conn) <= 100 * (100 + sizeof(uint32_t)));
+        QUIET(sender);
+        reader->stopped = false;
+        for (size_t n = 0; n < 300; n++)
+            RECEIVE(reader, n, 100);
+    }
     hang_up();
 }
 
@@ -159,12 +181,13 @@ static vbl_conn *request_with(size_t size)
     dial_with(OPTIONS(.data = bytes(1, size), .data_size = size));
     struct vbl_event *request = EXPECT(&server, VBL_REQUEST);
     check_private_data(request, 1, size);
+    CHECK(request->size == size || !on_iwarp());
     return server.conn = request->conn;
 }
 
 TEST_ON(ON_RAW_CM, raw_private_data_goes_both_ways)
 {
-    static const size_t sizes[][2] = {{0, 0}, {8, 8}, {56, 196}};
+    static const size_t sizes[][2] = {{0, 0}, {8, 8}, {56, 196}, {0, 172}, {0, 173}};
     go_raw();
     listen_with(NULL);
     FAILS(vbl_dial(server.loop, server.address, OPTIONS(.data = bytes(1, 57), .data_size = 57),

@@ -71,6 +71,20 @@ TEST_ON(ON_RAW, raw_send_arrives_after_the_write_before_it)
     }
 }
 
+/* The listener then takes its queue pair through its states by itself. */
+TEST_ON(ON_RAW_CM, raw_transfers_work_for_a_dialler_with_few_retries)
+{
+    connect_raw(OPTIONS(.rdma_retries = 6), NULL);
+    open_regions(BOTH);
+    OK(move(true, span(0, 1000)));
+    OK(move(false, span(500, 1000)));
+    await_done(0);
+    await_done(500);
+    CHECK(memcmp(near, far, 1500) == 0 && untouched(1000, SIZE) && !untouched(0, 1000));
+    exchange(1000);
+    hang_up();
+}
+
 /* There are more of them than the send queue or the READ depth holds. */
 TEST_ON(ON_RAW, raw_transfers_complete_once_and_in_order)
 {
@@ -109,8 +123,6 @@ TEST_ON(ON_RAW, raw_read_is_refused_without_a_read_depth)
 
 TEST_ON(ON_RAW_CM, raw_read_is_refused_if_the_listener_allows_none)
 {
-    if (on_iwarp())
-        skip("Soft-iWARP does not tell a dialler");
     connect_raw(NULL, OPTIONS(.rdma_responder_depth = VBL_OFF));
     expect_no_reads();
 }
@@ -122,7 +134,7 @@ static void expect_refusal(bool writing, struct vbl_transfer transfer)
     OK(move(writing, transfer));
     int status = EXPECT(&client, VBL_DONE)->status;
     CHECK(status < 0 || (writing && on_iwarp()));
-    CHECK(EXPECT(&client, VBL_CLOSED)->status < 0 || status == 0);
+    CHECK(EXPECT(&client, VBL_CLOSED)->status < 0);
     EXPECT(&server, VBL_CLOSED);
     CHECK(untouched(0, SIZE));
     CHECK(memcmp(near, bytes(1, SIZE), SIZE) == 0);

@@ -193,6 +193,7 @@ static void use_up_locked_memory(void)
     MENTIONS(why, "ulimit -l");
     check_the_others_are_unharmed();
     check_recovery();
+    finish_both();
 }
 
 TEST_ON(ON_VERBS, scale_listener_out_of_locked_memory_says_so)

@@ -93,7 +93,7 @@ void check_nothing_stays_after(void (*cycle)(int number), int count)
     }
     struct holdings after = at_rest();
     EQUAL(after.descriptors, before.descriptors);
-    EQUAL(after.pinned, before.pinned);
+    AT_MOST(after.pinned, before.pinned);
     /* The allocator caches small blocks, and a pool's pages become resident with use. */
     AT_MOST(after.heap - before.heap, 24 * KIB);
     AT_MOST(after.mapped - before.mapped, 256 * KIB);

@@ -75,3 +75,63 @@ TEST_ON(ON_SHM &UNKEYED, memory_of_a_ring_keeps_what_is_unread)
             RECEIVE(&server, round + i, 60000);
     }
 }
+
+static bool pins_at_most(size_t size)
+{
+    return totals_of(&client).pinned_bytes <= size && totals_of(&server).pinned_bytes <= size;
+}
+
+static bool echo_and_count_ends(struct end *end, struct vbl_event *event)
+{
+    return event->type == VBL_CLOSED ? count_ends(end, event) : echo(end, event);
+}
+
+/* Those that stay have their buffers in every part of the pool, and say nothing meanwhile. */
+TEST_ON((ON_RDMA | ON_XRC) & UNKEYED, memory_that_a_burst_of_connections_pinned_returns)
+{
+    static vbl_conn *conns[1200]; /* more than one SRQ takes */
+    const size_t count = is_simulated() ? COUNT(conns) : 120, stay_every = count / 6;
+    listen_with(NULL);
+    server.handler = echo_and_count_ends;
+    for (size_t i = 0; i < count; i++) {
+        dial_with(NULL);
+        await_connected(VBL_RDMA);
+        exchange(100);
+        conns[i] = client.conn;
+    }
+    CHECK(!pins_at_most(count * 24 * KIB));
+    client.handler = count_ends;
+    for (size_t i = 0; i < count; i++)
+        if ((i + 1) % stay_every)
+            vbl_close(conns[i]);
+    UNTIL(ended == 2 * (count - 6));
+    UNTIL(pins_at_most(2 * MIB));
+    client.handler = NULL;
+    for (size_t i = stay_every - 1; i < count; i += stay_every) {
+        client.conn = conns[i];
+        exchange(100000);
+    }
+}
+
+TEST_ON(ON_VERBS &UNKEYED, memory_that_a_burst_of_messages_pinned_returns)
+{
+    vbl_conn *conns[8];
+    listen_with(NULL);
+    server.handler = echo;
+    for (size_t i = 0; i < COUNT(conns); i++) {
+        dial_with(NULL);
+        await_connected(VBL_RDMA);
+        conns[i] = client.conn;
+    }
+    for (int burst = 0; burst < 2; burst++) {
+        for (size_t i = 0; i < 20 * COUNT(conns); i++)
+            OK(vbl_send(conns[i % COUNT(conns)], bytes(1, 40000), 40000, 0));
+        bool grew = false;
+        for (size_t i = 0; i < 20 * COUNT(conns); i++) {
+            RECEIVE(&client, 1, 40000);
+            grew |= !pins_at_most(2 * MIB);
+        }
+        CHECK(grew);
+        UNTIL(pins_at_most(2 * MIB));
+    }
+}

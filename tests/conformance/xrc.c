@@ -37,7 +37,7 @@ TEST_ON(ON_XRC, xrc_dials_queue_behind_one_physical_connect)
     listen_with(NULL);
     server.handler = echo;
     for (size_t i = 0; i < COUNT(conns); i++) {
-        dial_with(OPTIONS(.user = &conns[i], .resume_ms = VBL_OFF));
+        dial_with(OPTIONS(.user = &conns[i]));
         conns[i] = client.conn;
     }
     for (size_t i = 0; i < COUNT(conns); i++)
@@ -94,14 +94,45 @@ TEST_ON(ON_XRC, xrc_killed_process_costs_the_others_no_data)
     EQUAL(info_of(other).epoch, 2); /* it did share the initiator that failed */
 }
 
-/* Without resuming, a failure of the shared queue pairs would end the other connection. */
+/* Either end may be the one that has resuming off, and the dials may come at once or in turn. */
+TEST_ON(ON_XRC, xrc_killed_process_ends_no_other_connection_that_cannot_resume)
+{
+    char resuming[VBL_ADDRESS_MAX];
+    paths_may_fail = true;
+    spawn_echo_server(NULL);
+    memcpy(resuming, server.address, sizeof resuming);
+    spawn_echo_server(NO_RESUME);
+    memcpy(addresses[1], server.address, sizeof server.address);
+    pid_t victim = spawn_server(0);
+    vbl_conn *conns[4];
+    dial_to(addresses[1], NULL);
+    conns[0] = client.conn;
+    dial_to(addresses[0], NULL);
+    vbl_conn *doomed = client.conn;
+    EXPECT(&client, VBL_CONNECTED);
+    EXPECT(&client, VBL_CONNECTED);
+    conns[1] = connect_to(1);
+    for (size_t i = 2; i < COUNT(conns); i++) {
+        dial_to(i == 2 ? resuming : addresses[1], NO_RESUME);
+        await_connected(VBL_RDMA);
+        conns[i] = client.conn;
+    }
+    EQUAL(kill(victim, SIGKILL), 0);
+    EQUAL(waitpid(victim, NULL, 0), victim);
+    OK(vbl_send(doomed, "x", 1, 0));
+    CHECK(EXPECT(&client, VBL_CLOSED)->conn == doomed);
+    for (size_t i = 0; i < COUNT(conns); i++) {
+        client.conn = conns[i];
+        exchange(20000);
+    }
+}
+
+/* The rig would see the other connection lose its path. */
 TEST_ON(ON_XRC, xrc_loop_that_closes_under_traffic_disturbs_nobody)
 {
     spawn_server(0);
-    dial_to(addresses[0], NO_RESUME);
-    await_connected(VBL_RDMA);
-    vbl_conn *other = client.conn;
-    connect_with(NO_RESUME, NULL);
+    vbl_conn *other = connect_to(0);
+    connect_with(NULL, NULL);
     SEND(&client, 1, 3000);
     finish(&server);
     CLOSED(&client, -ECONNRESET);

@@ -174,6 +174,24 @@ small_mtu_at() {
 small_mtu_at_listener() { small_mtu_at a; }
 small_mtu_at_dialler() { small_mtu_at b; }
 
+# idle_raw_ends_after FAULT...: with nothing to send, only a probe can tell.
+idle_raw_ends_after() {
+    liveness=5s
+    connects "${ips[0]}"
+    on ab eventually logged 'connected via rdma'
+    on ab fault "$@"
+    on ab ends_with 1
+    on ab eventually logged 'not answer|stopped answering|without a close'
+}
+
+raw_peer_vanishes() { idle_raw_ends_after cut 0; }
+
+# The socket of the exchange is alive all the while, and brings the news to the slower end.
+raw_peer_loses_roce() {
+    on ab fault pass-roce
+    idle_raw_ends_after drop-roce
+}
+
 redis=tcp+raw://127.0.0.1:6379
 
 # The server is one of the names of this program, whose package starts no service.

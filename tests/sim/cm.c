@@ -330,7 +330,10 @@ int sim_rdma_connect(struct rdma_cm_id *cm, const struct rdma_conn_param *param)
     if (!cm->qp && !id->datagrams)
         check_own_qp(id, param->qp_num);
     id->state = CONNECTS;
+    id->dials = true;
     id->param = *param;
+    if (cm->qp)
+        id->param.qp_num = cm->qp->qp_num;
     id_say(id, REQUEST, 0, param->private_data, param->private_data_len);
     /* The answer can come before the call returns. */
     if (id->device->iwarp)
@@ -350,6 +353,8 @@ int sim_rdma_accept(struct rdma_cm_id *cm, const struct rdma_conn_param *param)
         check_own_qp(id, param->qp_num);
     id->state = REPLIED;
     id->param = *param;
+    if (cm->qp)
+        id->param.qp_num = cm->qp->qp_num;
     id_connect_qp(id, id->peer);
     id_say(id, REPLY, 0, param->private_data, param->private_data_len);
     if (id->device->iwarp)
@@ -367,11 +372,13 @@ int sim_rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *to, int *ma
         return refuse(EINVAL);
     REQUIRE(id->device && (to->qp_state == IBV_QPS_INIT || id->state >= ASKED),
             "a queue pair's attributes are asked for before they are known");
-    *to = (struct ibv_qp_attr){.qp_state = to->qp_state, .port_num = 1};
+    *to = (struct ibv_qp_attr){.qp_state = to->qp_state,
+                               .port_num = 1,
+                               .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
     *mask = to->qp_state == IBV_QPS_INIT ? TO_INIT : to->qp_state == IBV_QPS_RTR ? TO_RTR : TO_RTS;
     if (to->qp_state == IBV_QPS_INIT)
         return 0;
-    const struct id *caller = id->state == ANSWERED ? id : id->peer;
+    const struct id *caller = id->dials ? id : id->peer;
     unsigned gid = gid_index_of(id->local.any.sa_family);
     to->ah_attr = (struct ibv_ah_attr){.grh = {.dgid = device_gid(id->peer->device, gid),
                                                .sgid_index = (uint8_t)gid,

@@ -34,7 +34,7 @@ struct id {
     struct device *device;
     struct listing *listing;
     enum id_state state;
-    bool listens, destroyed, datagrams, removed, told_down, one_family;
+    bool dials, listens, destroyed, datagrams, removed, told_down, one_family;
     int unacknowledged;
     union address local, remote;
     struct route route;

@@ -63,6 +63,7 @@ void id_tell(struct id *id, enum rdma_cm_event_type type, int status, const stru
     event->cm = (struct rdma_cm_event){.id = &id->cm, .event = type, .status = status};
     if (message) {
         event->cm.param.conn.qp_num = message->from->param.qp_num;
+        event->cm.param.conn.retry_count = message->from->param.retry_count;
         event->cm.param.conn.initiator_depth = message->from->param.responder_resources;
         event->cm.param.conn.responder_resources = message->from->param.initiator_depth;
     }
@@ -196,7 +197,9 @@ void id_connect_qp(struct id *id, const struct id *caller)
     if (!qp || qp->state != IBV_QPS_INIT)
         return;
     qp->state = IBV_QPS_RTS;
-    qp->peer = id->peer->qp;
+    qp->peer = id->peer->qp ? id->peer->qp : qp_find(id->peer->device, id->peer->param.qp_num);
+    qp->receive_psn = id->psn;
+    qp->send_psn = id->peer->psn;
     qp->route = id->route;
     qp->ack_timeout = id->ack_timeout;
     qp->retry_limit = caller->param.retry_count;

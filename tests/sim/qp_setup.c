@@ -92,7 +92,7 @@ struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
     qp_enlist(qp, 0);
     qp->verbs.qp_num = qp->number;
     qp->type = attributes->qp_type;
-    qp->own = (struct receives){.depth = cap->max_recv_wr, .pd = pd, .process = self};
+    qp->own = (struct receives){.depth = cap->max_recv_wr, .own = true, .pd = pd, .process = self};
     if (attributes->srq)
         qp->receives = srq_receives(attributes->srq);
     qp->cap = *cap;
@@ -212,7 +212,9 @@ int sim_ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attributes)
         return ENOMEM;
     const struct qp *qp = (struct qp *)object_of(verbs);
     qp = qp->target ? qp->target : qp;
-    *attributes = (struct ibv_qp_attr){
-        .qp_state = qp->state, .dest_qp_num = qp->peer_number, .ah_attr = qp->aimed_at};
+    *attributes = (struct ibv_qp_attr){.qp_state = qp->state,
+                                       .timeout = (uint8_t)qp->ack_timeout,
+                                       .dest_qp_num = qp->peer_number,
+                                       .ah_attr = qp->aimed_at};
     return 0;
 }

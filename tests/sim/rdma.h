@@ -98,6 +98,7 @@ struct work {
 struct receives {
     struct work *first, *last;
     unsigned count, depth; /* one counts until its completion has been polled */
+    bool own;              /* a queue pair's */
     struct ibv_pd *pd;
     const struct process *process;
     struct ibv_cq *cq; /* XRC's; otherwise each queue pair names one */

@@ -93,6 +93,13 @@ void receives_cut_short(struct qp *qp)
     }
 }
 
+/* Posting fills a buffer with junk. A queue pair's own keeps its first bytes, by which a raw path
+ * tells whether a message has begun. */
+static size_t kept_of(const struct receives *queue, const struct work *receive)
+{
+    return queue->own ? LEAST(receive->part.length, 8) : 0;
+}
+
 void receives_take(struct receives *queue, struct qp *qp, const struct work *send)
 {
     const struct work *receive = queue->first;
@@ -102,8 +109,10 @@ void receives_take(struct receives *queue, struct qp *qp, const struct work *sen
     region_check(queue->pd, receive->part.lkey, receive->part.addr, receive->part.length,
                  IBV_ACCESS_LOCAL_WRITE);
     uint8_t *to = (uint8_t *)(uintptr_t)receive->part.addr;
+    size_t kept = kept_of(queue, receive), junk = receive->part.length - kept;
     REQUIRE(queue->process->hostile ||
-                (*to == JUNK && !memcmp(to, to + 1, receive->part.length - 1)),
+                (!memcmp(to, receive->bytes, kept) &&
+                 (!junk || (to[kept] == JUNK && !memcmp(to + kept, to + kept + 1, junk - 1)))),
             "a receive's buffer is written while it is posted");
     memcpy(to, send->bytes, send->part.length);
     if (queue != &qp->own && !qp->domain)
@@ -125,7 +134,10 @@ static void post(struct receives *queue, const struct ibv_recv_wr *request)
         region_check(queue->pd, work->part.lkey, work->part.addr, work->part.length,
                      IBV_ACCESS_LOCAL_WRITE);
         /* From here on the device may write it. */
-        memset((void *)(uintptr_t)work->part.addr, JUNK, work->part.length);
+        uint8_t *buffer = (uint8_t *)(uintptr_t)work->part.addr;
+        size_t kept = kept_of(queue, work);
+        work->bytes = kept ? memcpy(run_bytes(kept), buffer, kept) : buffer;
+        memset(buffer + kept, JUNK, work->part.length - kept);
         *(queue->first ? &queue->last->next : &queue->first) = work;
         queue->last = work;
     }

@@ -32,7 +32,7 @@ struct socket *socket_new(int family, int host)
     socket->next = sockets;
     socket->family = family;
     socket->host = host;
-    socket->options = (struct socket_options){0, 7200, 75, 9, 120000};
+    socket->options = (struct socket_options){0, 7200, 75, 9, 120000, false};
     socket->window_end = socket->told_window_end = socket_buffer;
     socket->reset_at = NEVER;
     return sockets = socket;
@@ -106,7 +106,7 @@ static void hang_up(struct socket *socket)
         transmit(socket);
         socket->peer->state = DEAD;
         socket->peer->error = unread(socket) ? ECONNRESET : 0;
-    } else if (socket->state == OPEN && !unread(socket)) {
+    } else if (socket->state == OPEN && !unread(socket) && !socket->options.resets) {
         transmit(socket);
     } else if (socket->state == OPEN || socket->state == HALF_OPEN) {
         tcp_abort(socket);
@@ -367,6 +367,8 @@ int sim_setsockopt(int fd, int level, int name, const int *value)
     struct socket *socket = socket_of(fd);
     if (level == SOL_SOCKET && name == SO_KEEPALIVE)
         socket->options.keepalive = *value;
+    if (level == SOL_SOCKET && name == SO_LINGER)
+        socket->options.resets = value[0] && !value[1];
     if (level == IPPROTO_TCP && name == TCP_KEEPIDLE)
         socket->options.keep_idle = *value;
     if (level == IPPROTO_TCP && name == TCP_KEEPINTVL)

@@ -11,6 +11,7 @@ enum socket_state { UNUSED, LISTENING, CONNECTING, HALF_OPEN, OPEN, DEAD };
 struct socket_options {
     int keepalive, keep_idle, keep_interval, keep_count;
     int longest_retry_ms;
+    bool resets; /* a close does, by SO_LINGER with no time */
 };
 
 struct socket {

@@ -38,19 +38,6 @@ static bool must_succeed(const struct talk *talk)
            dialler->peer->connected_in_calm;
 }
 
-/* A closing loop waits only briefly for a stalled XRC peer, whose next SEND to it then stops the
- * queue pair that it shares with the other client's connections. */
-static bool lost_a_shared_initiator(const struct end *dialler, const struct end *listener)
-{
-    bool resumes =
-        dialler->options->resume_ms != VBL_OFF && listener->options->resume_ms != VBL_OFF;
-    bool other_left = false;
-    for (const struct end *end = scenario.ends; end; end = end->next)
-        other_left |= end->side == DIALLER && end->process != dialler->process &&
-                      (end->released || end->closed_at < listener->closed_at);
-    return faults.stalled && !resumes && other_left && strstr(listener->error, "share failed");
-}
-
 static void check_success(const struct end *end)
 {
     const struct flow *flow = &end->talk->flows[!end->side];
@@ -62,10 +49,6 @@ static void check_talk(const struct end *dialler)
 {
     const struct end *listener = dialler->peer;
     REQUIRE(listener, "end %d never connects: %s", dialler->number, dialler->error);
-    if (lost_a_shared_initiator(dialler, listener)) {
-        NOTE("outcome: excused, XRC's shared queue pair fails with resuming off");
-        return;
-    }
     bool dialler_first =
         dialler->status && (!listener->status || dialler->closed_at < listener->closed_at);
     const struct end *first = dialler_first ? dialler : listener;

@@ -3,7 +3,12 @@
 
 #include <stdlib.h>
 
+#include "path/verbs/raw.h"
+
 #define EVENTS_PER_TURN 64
+/* The room for private data on RoCE and InfiniBand. iWARP has more. */
+#define REQUEST_FIELD 56
+#define REPLY_FIELD 196
 
 struct rdma_event_channel *vbl_cm_channel(struct vbl_error *error)
 {
@@ -25,6 +30,7 @@ bool vbl_cm_next_event(struct rdma_event_channel *channel, struct vbl_cm_event *
     event->status = theirs->status;
     event->reads = theirs->param.conn.initiator_depth;
     event->responses = theirs->param.conn.responder_resources;
+    event->retries = theirs->param.conn.retry_count;
     event->size = theirs->param.conn.private_data ? theirs->param.conn.private_data_len : 0;
     vbl_copy(event->data, theirs->param.conn.private_data, event->size);
     rdma_ack_cm_event(theirs);
@@ -73,8 +79,9 @@ void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
         if (!path->up && !path->asks)
             vbl_cm_dial_event(cm, event);
         else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
-            vbl_path_fail(path, -ECONNRESET, "the RDMA connection with %s broke off: %s",
-                          path->facts.remote, rdma_event_str(event->type));
+            vbl_path_fail(path, path->raw ? -ECONNABORTED : -ECONNRESET,
+                          "the RDMA connection with %s broke off: %s", path->facts.remote,
+                          rdma_event_str(event->type));
         else
             dialler_is_ready(&cm->qp);
     }
@@ -161,9 +168,41 @@ void vbl_cm_move(struct vbl_qp *qp, struct vbl_loop *to)
     cm->id = NULL;
 }
 
+int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_state state)
+{
+    struct ibv_qp_attr attributes = {.qp_state = state};
+    int mask;
+    if (rdma_init_qp_attr(cm->id, &attributes, &mask))
+        return -1;
+    attributes.max_dest_rd_atomic = cm->param.responder_resources;
+    attributes.max_rd_atomic = cm->param.initiator_depth;
+    attributes.retry_cnt = cm->param.retry_count;
+    errno = ibv_modify_qp(verbs, &attributes, mask);
+    return errno ? -1 : 0;
+}
+
+static int create_by_hand(struct vbl_cm_path *cm, struct ibv_qp_init_attr *attributes)
+{
+    struct ibv_qp *made = ibv_create_qp(cm->qp.nic->user.device->pd, attributes);
+    if (!made)
+        return -1;
+    if (vbl_cm_modify_qp(cm, made, IBV_QPS_INIT)) {
+        int number = errno;
+        ibv_destroy_qp(made);
+        errno = number;
+        return -1;
+    }
+    cm->qp.verbs = made;
+    cm->param.qp_num = made->qp_num;
+    return 0;
+}
+
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
-    struct rdma_cm_id *id = ((struct vbl_cm_path *)qp)->id;
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    struct rdma_cm_id *id = cm->id;
+    if (cm->by_hand)
+        return create_by_hand(cm, attributes);
     /* librdmacm makes it in the id's context, which must be the protection domain's. */
     struct ibv_context *theirs = id->verbs;
     id->verbs = qp->nic->user.device->context;
@@ -175,12 +214,15 @@ static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 
 static void destroy_qp(struct vbl_qp *qp)
 {
-    struct rdma_cm_id *id = ((struct vbl_cm_path *)qp)->id;
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     if (qp->path.up) {
-        rdma_disconnect(id);
+        rdma_disconnect(cm->id);
         vbl_qp_quiesce(qp);
     }
-    rdma_destroy_qp(id);
+    if (cm->by_hand)
+        ibv_destroy_qp(qp->verbs);
+    else
+        rdma_destroy_qp(cm->id);
 }
 
 static void data_came_first(struct vbl_qp *qp)
@@ -247,7 +289,14 @@ bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     if (!cm->qp.path.raw)
         return vbl_qp_read_greeting(&cm->qp, event->data, event->size);
-    cm->qp.path.note = (struct vbl_span){memcpy(cm->theirs, event->data, event->size), event->size};
+    size_t size = event->size;
+    memcpy(cm->theirs, event->data, size);
+    /* A reply has a greeting only if our request had. */
+    if (!cm->dialled || cm->qp.raw->board)
+        size = vbl_raw_read_greeting(&cm->qp, cm->theirs, size,
+                                     cm->dialled ? REPLY_FIELD : REQUEST_FIELD);
+    bool pads = cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
+    cm->qp.path.note = (struct vbl_span){cm->theirs, pads ? event->size : size};
     return true;
 }
 
@@ -283,13 +332,20 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
         cm->param.private_data_len = VBL_QP_GREETING_SIZE;
     }
     const struct ibv_device_attr *limits = &qp->nic->user.device->limits;
-    cm->param.private_data = cm->param.private_data_len ? cm->ours : NULL;
     cm->param.initiator_depth = (uint8_t)VBL_MIN(VBL_MIN(options->rdma_read_depth, cm->most_reads),
                                                  limits->max_qp_init_rd_atom);
     cm->param.responder_resources = (uint8_t)VBL_MIN(
         VBL_MIN(options->rdma_responder_depth, cm->most_responses), limits->max_qp_rd_atom);
-    qp->path.may_read = cm->param.initiator_depth > 0;
+    qp->path.may_read &= cm->param.initiator_depth > 0;
     cm->param.retry_count = (uint8_t)options->rdma_retries;
     cm->param.rnr_retry_count = (uint8_t)options->rdma_rnr_retries;
+    /* A dial that has data of its own is left as it is: its peer may check the length. */
+    bool greets = cm->dialled ? !cm->param.private_data_len : vbl_raw_peer_is_verbline(qp);
+    if (qp->path.raw && greets &&
+        vbl_raw_write_greeting(qp, cm->ours, &cm->param.private_data_len,
+                               cm->dialled ? REQUEST_FIELD : REPLY_FIELD,
+                               cm->param.responder_resources > 0))
+        return qp->path.error.code;
+    cm->param.private_data = cm->param.private_data_len ? cm->ours : NULL;
     return 0;
 }

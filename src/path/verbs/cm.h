@@ -37,6 +37,8 @@ struct vbl_cm_path {
     struct rdma_conn_param param;
     uint8_t ours[UINT8_MAX], theirs[UINT8_MAX]; /* private data */
     uint8_t most_reads, most_responses;         /* that the dialler can live with */
+    bool dialled;
+    bool by_hand; /* we take the queue pair through its states, and librdmacm does not know it */
 
     /* Dialling. */
     union vbl_ip sought;
@@ -58,7 +60,7 @@ struct vbl_cm_event {
     int status;
     uint8_t data[UINT8_MAX];
     size_t size;
-    uint8_t reads, responses;
+    uint8_t reads, responses, retries;
 };
 
 /* RC and XRC are dialled, and come in at a door, in the same way. */
@@ -92,6 +94,8 @@ void vbl_cm_set_note(struct vbl_cm_path *cm, struct vbl_span note);
 bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
 /* With the device known: makes the queue pair and fills `param`. A failure is the path's. */
 int vbl_cm_prepare(struct vbl_cm_path *cm);
+/* Takes a queue pair that is `by_hand` to a state. Fails with -1 and errno. */
+int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_state state);
 void vbl_cm_set_tos(struct rdma_cm_id *id, const struct vbl_options *options);
 void vbl_cm_set_ack_timeout(struct vbl_cm_path *cm);
 void vbl_cm_close(struct vbl_qp *qp);

@@ -2,6 +2,7 @@
  * device and the GID from the route. */
 #include "path/verbs/cm.h"
 
+#include "path/verbs/raw.h"
 #include "path/verbs/refusal.h"
 
 #define IB_NO_LISTENER 8
@@ -164,10 +165,14 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
         fail_as_foreign(path);
         return;
     }
-    /* The listener may have granted no READs. On iWARP the event does not reliably say. */
-    if (path->raw && !cm->qp.nic->user.device->iwarp && !event->reads)
+    /* The listener may have granted no READs. Soft-iWARP has the two depths the other way round,
+     * and an iWARP card does not reliably say. */
+    const struct vbl_device *device = cm->qp.nic->user.device;
+    if (path->raw && (device->soft_iwarp ? !event->responses : !device->iwarp && !event->reads))
         path->may_read = false;
     path->up = cm->qp.may_send = true;
+    if (path->raw)
+        vbl_raw_answered(&cm->qp);
     vbl_qp_await_first_answer(&cm->qp);
     vbl_path_notify(path);
 }
@@ -245,6 +250,7 @@ int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
     struct vbl_cm_path *cm = scheme->new_path(home, to);
     if (!cm)
         return vbl_error_set(error, -ENOMEM, "out of memory");
+    cm->dialled = true;
     *path = &cm->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
     vbl_path_set_stage(*path, "resolve address");

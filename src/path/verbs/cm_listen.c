@@ -40,6 +40,10 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
               ibv_get_device_name(cm->id->verbs->device));
     cm->most_reads = request->reads;
     cm->most_responses = request->responses;
+    /* librdmacm would give our queue pair the dialler's retry count. That of Linux's 9P client is
+     * 0, with which one lost packet ends the connection. */
+    cm->by_hand = path->raw && request->retries < cm->qp.options.rdma_retries &&
+                  cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
     path->asks = true;
     if (!scheme->take_request(cm, request))
         fail_as_foreign(path, scheme, request);
@@ -62,8 +66,9 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
         return;
     vbl_cm_set_note(cm, data);
     if (accept && !vbl_cm_prepare(cm)) {
-        path->up = !rdma_accept(cm->id, &cm->param);
-
+        bool ready = !cm->by_hand || (!vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTR) &&
+                                      !vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTS));
+        path->up = ready && !rdma_accept(cm->id, &cm->param);
         if (path->up)
             return;
         vbl_error_errno(&path->error, "accept an RDMA connection");

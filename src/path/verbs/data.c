@@ -11,6 +11,7 @@
 #define ACTIVE_TARGET 8U   /* credit for a peer that is neither idle nor hungry */
 #define CASUAL_LEASES 256U /* past so many, a peer must first show that it is active */
 #define CHAIN 16U          /* work requests per doorbell */
+#define OWN_BUFFERS (VBL_OWN_SLOTS + 1)
 #define IDLE_AFTER (100 * VBL_MS)
 
 /* ---- Sending ---- */
@@ -206,6 +207,11 @@ static void qp_publish(struct vbl_path *path, size_t size)
     vbl_qp_ring(qp);
 }
 
+static bool qp_drained(struct vbl_path *path)
+{
+    return !((struct vbl_qp *)path)->send_count;
+}
+
 /* An idle end uses up its surplus credit, so that the peer can give the buffers back. */
 static void check_idle(struct vbl_alarm *alarm)
 {
@@ -266,6 +272,18 @@ static void restock(struct vbl_qp *qp)
         vbl_fifo_push(spare, buffer);
     }
     vbl_qp_post_receives(qp, spare);
+}
+
+unsigned vbl_qp_stir(struct vbl_qp *qp, unsigned count)
+{
+    if (!qp->live || qp->path.error.code || qp->path.ending || !qp->may_send || !qp->has_token ||
+        qp->target != 1)
+        return 0;
+    unsigned before = qp->granted;
+    qp->target = VBL_MIN(1 + count, qp->recv_depth - 1);
+    restock(qp);
+    grant(qp, true);
+    return qp->granted - before;
 }
 
 static void set_target(struct vbl_qp *qp, uint32_t flags)
@@ -386,6 +404,7 @@ static int acquire(struct vbl_qp *qp)
 {
     struct vbl_error *error = &qp->path.error;
     qp->own_buffer = vbl_pool_take(&qp->nic->pool, error);
+    qp->nic->pool.owned += qp->own_buffer ? OWN_BUFFERS : 0;
     while (!error->code && qp->spent.count < VBL_OWN_SLOTS) {
         struct vbl_buffer *buffer = vbl_pool_take(&qp->nic->pool, error);
         if (buffer)
@@ -419,8 +438,11 @@ static void give_back(struct vbl_qp *qp)
         while (fifos[i]->count)
             vbl_pool_give(&qp->nic->pool, vbl_fifo_pop(fifos[i]), false);
     retire_sends(qp, qp->send_count);
-    if (qp->own_buffer)
-        vbl_pool_give(&qp->nic->pool, qp->own_buffer, false);
+    if (!qp->own_buffer)
+        return;
+    vbl_pool_give(&qp->nic->pool, qp->own_buffer, false);
+    qp->nic->pool.owned -= OWN_BUFFERS;
+    vbl_pool_trim_later(&qp->nic->pool);
 }
 
 const struct vbl_qp_traffic vbl_credit_traffic = {acquire, start,     vbl_qp_received,
@@ -432,7 +454,7 @@ const struct vbl_path_ops vbl_qp_ops = {
     .release = qp_release,
     .close = vbl_qp_path_close,
     .watch = vbl_qp_watch,
-    .drained = vbl_qp_drained,
+    .drained = qp_drained,
     .answer = vbl_qp_answer,
     .move = vbl_qp_move,
     .claim = qp_claim,

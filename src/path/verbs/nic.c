@@ -190,6 +190,7 @@ static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_e
         return error->code;
     struct vbl_device *device = nic->user.device;
     vbl_pool_init(&nic->pool, nic->loop, device);
+    nic->pool.trim.ring = vbl_nic_trim;
     nic->channel = ibv_create_comp_channel(device->context);
     if (nic->channel) {
         vbl_set_nonblocking(nic->channel->fd);

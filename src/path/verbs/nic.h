@@ -57,6 +57,9 @@ void vbl_nic_free(struct vbl_nic *nic);
 /* Fails every queue pair, and frees the nic once they have gone. */
 void vbl_nic_break(struct vbl_nic *nic);
 
+/* The pool's alarm (trim.c). */
+void vbl_nic_trim(struct vbl_alarm *alarm);
+
 /* A CQ with room for `entries` more completions, now reserved. */
 struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error);
 void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries);

@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "base/units.h"
 #include "path/tcp/socket.h"
+#include "path/verbs/raw.h"
 
 #define PREAMBLE (VBL_QP_GREETING_SIZE + 4)
 #define MOST_REPEATS 8
@@ -38,6 +39,13 @@ static void say_record(struct vbl_oob *oob, bool first)
     say(oob, bytes + start, sizeof bytes - start);
 }
 
+/* A raw peer tells an orderly end from any other by whether the socket is closed or reset. */
+static void reset_on_close(const struct vbl_oob *oob, bool resets)
+{
+    (void)setsockopt(oob->io.fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = resets},
+                     sizeof(struct linger));
+}
+
 static int open_qp(struct vbl_oob *oob)
 {
     struct vbl_path *path = &oob->qp.path;
@@ -46,6 +54,8 @@ static int open_qp(struct vbl_oob *oob)
         vbl_path_notify(path);
         return path->error.code;
     }
+    if (path->raw)
+        reset_on_close(oob, true);
     oob->ours.psn &= 0xffffff;
     oob->ours.lid = oob->port.lid;
     oob->ours.qpn = oob->qp.verbs->qp_num;
@@ -225,6 +235,10 @@ static bool read_more(struct vbl_oob *oob)
                       "the peer at %s hung up in place of sending its record (it refused, or takes "
                       "no rdma-oob)",
                       path->facts.remote);
+    else if (got < 0 && errno == ECONNRESET && path->raw && path->up)
+        vbl_path_fail(path, -ECONNABORTED,
+                      "the connection with %s ended without a close (it died or aborted)",
+                      path->facts.remote);
     else if (got == 0 || errno != EAGAIN)
         vbl_path_fail_errno(path, got ? errno : ECONNRESET);
     return got > 0;
@@ -278,15 +292,28 @@ static void destroy_qp(struct vbl_qp *qp)
     ibv_destroy_qp(qp->verbs);
 }
 
+/* The peer must hear of it even if a forked child still has the descriptor. */
+static void hang_up(struct vbl_oob *oob)
+{
+    struct vbl_qp *qp = &oob->qp;
+    if (qp->raw && !vbl_raw_drained(&qp->path)) {
+        (void)connect(oob->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                      sizeof(struct sockaddr));
+        return;
+    }
+    if (qp->raw)
+        reset_on_close(oob, false);
+    shutdown(oob->io.fd, SHUT_WR);
+}
+
 static void oob_close(struct vbl_qp *qp)
 {
     struct vbl_oob *oob = (struct vbl_oob *)qp;
     oob->closed = true;
     vbl_cancel(&oob->task);
     vbl_alarm_stop(qp->path.loop, &oob->deadline);
-    /* The peer must hear of it even if a forked child still has the descriptor. */
     if (oob->io.fd >= 0)
-        shutdown(oob->io.fd, SHUT_WR);
+        hang_up(oob);
     vbl_io_close(qp->path.loop, &oob->io);
     if (oob->in_job)
         return;

@@ -6,7 +6,6 @@
 #include "path/verbs/srq.h"
 
 #define LARGEST_MTU 4096
-#define PROBES 1U /* on the send queue, beside the SENDs */
 
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
@@ -46,9 +45,17 @@ int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *d
                          what, device, vbl_size_words(limit).text);
 }
 
-static unsigned clamp_depth(int wanted, const struct ibv_device_attr *limits)
+/* On the send queue, beside the SENDs. */
+static unsigned probes(const struct vbl_qp *qp)
 {
-    return (unsigned)VBL_MIN(wanted, VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) - (int)PROBES);
+    return qp->path.raw ? 2 : 1;
+}
+
+static unsigned clamp_depth(const struct vbl_qp *qp, int wanted)
+{
+    const struct ibv_device_attr *limits = &qp->nic->user.device->limits;
+    return (unsigned)VBL_MIN(wanted,
+                             VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) - (int)probes(qp));
 }
 
 /* No query tells the largest inline size, so try smaller ones until the device takes it. */
@@ -75,7 +82,7 @@ static int attach_own(struct vbl_qp *qp)
     if (!qp->path.raw && vbl_device_has_srq(&qp->nic->user.device->limits))
         vbl_srq_join(qp, NULL, &unused);
     struct vbl_srq *srq = qp->srq;
-    unsigned sends = qp->send_depth + PROBES, receives = srq ? 0 : qp->recv_depth;
+    unsigned sends = qp->send_depth + probes(qp), receives = srq ? 0 : qp->recv_depth;
     qp->cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
     if (!qp->cq)
         return qp->path.error.code;
@@ -110,11 +117,11 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
      * SEND has completed. Signalled ones it copies. */
     qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
-    qp->send_depth = clamp_depth(qp->options.rdma_send_depth, &device->limits);
+    qp->send_depth = clamp_depth(qp, qp->options.rdma_send_depth);
     /* Devices round up to a power of two, so the probe would double a deep queue. */
     if (!qp->path.raw && qp->send_depth >= 32)
-        qp->send_depth -= PROBES;
-    qp->recv_depth = clamp_depth(qp->options.rdma_recv_depth, &device->limits);
+        qp->send_depth -= probes(qp);
+    qp->recv_depth = clamp_depth(qp, qp->options.rdma_recv_depth) + vbl_qp_extra_receives(qp);
 
     qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
     if (!qp->sends)

@@ -147,6 +147,10 @@ int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *d
 
 void vbl_qp_data_came_first(struct vbl_qp *qp);
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
+/* Grants an idle peer up to so much credit, which it will use up at once. Returns how much. */
+unsigned vbl_qp_stir(struct vbl_qp *qp, unsigned count);
+/* vbl_pool_exchange, for each. */
+void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers);
 void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
 /* The same, but a refusal is only returned, as an errno. */
 int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
@@ -159,7 +163,6 @@ void vbl_qp_fail_for_credit(struct vbl_qp *qp);
 
 /* What both kinds of path do alike. */
 int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
-bool vbl_qp_drained(struct vbl_path *path);
 void vbl_qp_path_close(struct vbl_path *path);
 void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
 void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to);
@@ -216,6 +219,12 @@ static inline void *vbl_wr_owner(uint64_t wr_id)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
     return (void *)(uintptr_t)(wr_id & ~(uint64_t)VBL_WR_MASK);
+}
+
+/* Beyond the depth that a raw peer may use; see fault_in_hang_up() in raw.c. */
+static inline unsigned vbl_qp_extra_receives(const struct vbl_qp *qp)
+{
+    return qp->path.raw && qp->nic->user.device->iwarp;
 }
 
 /* Work has been posted, and an answer is likely. */

@@ -18,6 +18,7 @@ struct vbl_srq {
     uint32_t number;
     struct vbl_list buffers; /* those posted, oldest first */
     unsigned posted, slots, doubts, members;
+    unsigned to_stir, stirs_left; /* receives that trim.c may have used up: now, and in all */
     struct vbl_qp *by_key[VBL_SRQ_BUCKETS];
 };
 

@@ -70,6 +70,8 @@ static int post_to_own_queue(struct vbl_qp *qp, struct vbl_fifo *buffers)
 
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
 {
+    if (VBL_RARELY(qp->nic->pool.shrinks))
+        vbl_fifo_exchange(&qp->nic->pool, buffers);
     qp->slots += buffers->count;
     int number = qp->srq          ? vbl_srq_post(qp->srq, buffers)
                  : buffers->count ? post_to_own_queue(qp, buffers)
@@ -102,11 +104,6 @@ int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes)
     if (qp->unread)
         return lend(qp, bytes);
     return path->error.code ? recv_after_failure(qp, bytes) : 0;
-}
-
-bool vbl_qp_drained(struct vbl_path *path)
-{
-    return !((struct vbl_qp *)path)->send_count;
 }
 
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)

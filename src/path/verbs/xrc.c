@@ -83,8 +83,11 @@ static void send_request(struct vbl_xrc *xrc)
 static void request(struct vbl_xrc *xrc)
 {
     struct vbl_path *path = vbl_xrc_path(xrc);
-    if (xrc->initiator && xrc->initiator->state == VBL_INITIATOR_BROKEN)
+    if (xrc->initiator &&
+        (xrc->initiator->state == VBL_INITIATOR_BROKEN || xrc->initiator->alone)) {
+        xrc->waits += xrc->initiator->alone;
         vbl_initiator_leave(xrc);
+    }
     if (!xrc->initiator && vbl_initiator_join(xrc)) {
         vbl_path_notify(path);
         return;
@@ -203,7 +206,10 @@ static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_note *note, uint
 {
     const struct vbl_error *error = &vbl_xrc_path(xrc)->error;
     reads = (uint8_t)VBL_MIN(reads, xrc->cm.qp.nic->user.device->limits.max_qp_rd_atom);
-    int number = note->target ? vbl_target_open(xrc, note) : vbl_target_create(xrc, reads);
+    /* A dialler does not know yet that we cannot resume, and must be sent to a new initiator. */
+    int number = !note->target                            ? vbl_target_create(xrc, reads)
+                 : !xrc->dialler && vbl_xrc_is_alone(xrc) ? ENOENT
+                                                          : vbl_target_open(xrc, note);
     if (!number && note->target && !(xrc->reserved_in = vbl_xrc_reserve(xrc)))
         number = errno;
     if (!number) {

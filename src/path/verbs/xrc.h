@@ -27,6 +27,7 @@ enum vbl_xrc_kind {
 struct vbl_xrc_note {
     enum vbl_xrc_kind kind;
     uint16_t port;
+    bool alone;                 /* the sender cannot resume, so neither end shares its initiator */
     uint32_t target, initiator; /* queue pairs; a request with no target asks for a new one */
     uint32_t srq, tag;          /* where the sender receives */
     uint32_t peer_tag;
@@ -50,7 +51,8 @@ struct vbl_initiator {
     struct vbl_list node;
     struct vbl_nic *nic;
     enum { VBL_INITIATOR_CONNECTS, VBL_INITIATOR_UP, VBL_INITIATOR_BROKEN } state;
-    bool slow; /* nobody else is to queue for it */
+    bool slow;  /* nobody else is to queue for it */
+    bool alone; /* nor to use it */
     uint64_t serial;
     struct ibv_qp *verbs;
     struct vbl_cq *cq;
@@ -94,6 +96,12 @@ struct vbl_xrc {
 static inline struct vbl_path *vbl_xrc_path(struct vbl_xrc *xrc)
 {
     return &xrc->cm.qp.path;
+}
+
+/* An initiator that stops ends the connections that cannot resume, so those share none. */
+static inline bool vbl_xrc_is_alone(const struct vbl_xrc *xrc)
+{
+    return !xrc->cm.qp.options.resume_ms || xrc->peer.alone;
 }
 
 /* xrc.c */

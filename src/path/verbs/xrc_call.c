@@ -8,6 +8,7 @@ static void write_note(const struct vbl_xrc_note *note, uint8_t bytes[VBL_XRC_NO
     memcpy(bytes, VBL_XRC_MAGIC, sizeof VBL_XRC_MAGIC);
     bytes[3] = (uint8_t)note->kind;
     vbl_put32(bytes + 4, note->port);
+    bytes[6] = note->alone;
     vbl_put32(bytes + 8, note->target);
     vbl_put32(bytes + 12, note->initiator);
     vbl_put32(bytes + 16, note->srq);
@@ -23,6 +24,7 @@ bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *no
         return false;
     *note = (struct vbl_xrc_note){.kind = bytes[3],
                                   .port = (uint16_t)vbl_get32(bytes + 4),
+                                  .alone = bytes[6] & 1,
                                   .target = vbl_get32(bytes + 8),
                                   .initiator = vbl_get32(bytes + 12),
                                   .srq = vbl_get32(bytes + 16),
@@ -35,8 +37,9 @@ struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kin
                                       uint32_t initiator)
 {
     const struct vbl_qp *qp = &xrc->cm.qp;
-    write_note(&(struct vbl_xrc_note){kind, vbl_ip_port(&xrc->port->ip), target, initiator,
-                                      qp->srq->number, qp->srq_key, xrc->peer.tag},
+    write_note(&(struct vbl_xrc_note){kind, vbl_ip_port(&xrc->port->ip), !qp->options.resume_ms,
+                                      target, initiator, qp->srq->number, qp->srq_key,
+                                      xrc->peer.tag},
                xrc->cm.ours);
     return (struct rdma_conn_param){.private_data = xrc->cm.ours,
                                     .private_data_len = VBL_XRC_NOTE_SIZE + VBL_QP_GREETING_SIZE,

@@ -171,6 +171,7 @@ static int make_new(struct vbl_xrc *xrc)
     made->handler.complete = complete;
     made->nic = qp->nic;
     made->depth = depth;
+    made->alone = vbl_xrc_is_alone(xrc);
     made->serial = ++xrc->port->last_serial;
     vbl_list_init(&made->users);
     vbl_list_init(&made->backlog);
@@ -189,7 +190,7 @@ static int make_new(struct vbl_xrc *xrc)
 static bool suits(const struct vbl_initiator *initiator, const struct vbl_xrc *xrc)
 {
     const struct vbl_qp *ours = &xrc->cm.qp, *theirs = &user_at(initiator->users.next)->cm.qp;
-    return initiator->serial > xrc->tried &&
+    return initiator->serial > xrc->tried && !initiator->alone && !vbl_xrc_is_alone(xrc) &&
            vbl_ip_same_host(&theirs->path.peer, &ours->path.peer) &&
            theirs->options.tos == ours->options.tos &&
            theirs->options.rdma_ack_timeout == ours->options.rdma_ack_timeout &&
@@ -225,6 +226,7 @@ int vbl_initiator_connect(struct vbl_xrc *xrc, uint32_t target, uint8_t reads)
         return number;
     initiator->target = target;
     initiator->state = VBL_INITIATOR_UP;
+    initiator->alone = vbl_xrc_is_alone(xrc); /* a dialler has only now heard from its peer */
     wake_users(initiator);
     return 0;
 }

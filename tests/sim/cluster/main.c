@@ -39,7 +39,6 @@ static void break_qp(struct timer *timer)
     qp_break_one();
 }
 
-/* Every other time, nothing goes wrong that would excuse a failure between the survivors. */
 static void start_faults(struct timer *timer)
 {
     (void)timer;
