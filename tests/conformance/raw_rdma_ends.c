@@ -1,6 +1,7 @@
 /* Raw RDMA: peers that die, and hang-ups that are no orderly end. */
 #include "raw_rdma.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
 #include <signal.h>
@@ -43,13 +44,12 @@ static void connect_ninep(const struct vbl_options *listening)
 {
     if (on_iwarp())
         skip("an iWARP queue pair cannot fall silent by itself");
-    if (is_simulated())
-        skip("the simulation allows no blocking channel");
     go_raw();
     listen_with(listening);
     struct addrinfo *found;
     EQUAL(getaddrinfo(host, strrchr(server.address, ':') + 1, &(struct addrinfo){0}, &found), 0);
     CHECK((ninep.channel = rdma_create_event_channel()));
+    EQUAL(fcntl(ninep.channel->fd, F_SETFL, O_NONBLOCK), 0);
     EQUAL(rdma_create_id(ninep.channel, &ninep.id, NULL, RDMA_PS_TCP), 0);
     EQUAL(rdma_resolve_addr(ninep.id, NULL, found->ai_addr, 30000), 0);
     freeaddrinfo(found);
