@@ -1,5 +1,6 @@
 #include "rpc/client.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/random.h>
 
@@ -598,6 +599,19 @@ static void close_member(struct member *member)
     vbl_rpc_client_close(RPC_OWNER(member, vbl_rpc_client, member));
 }
 
+/* The process has one, which libtirpc leaks if two threads ask for it first. */
+static AUTH *no_auth(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static AUTH *_Atomic made;
+    if (!made) {
+        pthread_mutex_lock(&lock);
+        made = authnone_create();
+        pthread_mutex_unlock(&lock);
+    }
+    return made;
+}
+
 int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t version,
                  const struct vbl_rpc_options *options, vbl_rpc_client **client)
 {
@@ -610,7 +624,7 @@ int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t
                          .rpc = rpc,
                          .program = program,
                          .version = version,
-                         .no_auth = authnone_create()};
+                         .no_auth = no_auth()};
     struct list *lists[] = {&made->task.node, &made->channels, &made->waiting, &made->sent,
                             &made->failing};
     for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)

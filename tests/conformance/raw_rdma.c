@@ -134,8 +134,6 @@ TEST_ON(ON_RAW, raw_receives_can_be_resized)
 
 TEST_ON(ON_RAW, raw_paused_reader_holds_its_sender_back)
 {
-    if (is_simulated())
-        skip("the simulation does not wait for a receive");
     connect_raw(OPTIONS(.send_queue = 256 * KIB), OPTIONS(.rdma_recv_depth = 4));
     client.handler = ignore_writable;
     OK(vbl_pause(server.conn, NULL));
@@ -151,8 +149,6 @@ TEST_ON(ON_RAW, raw_paused_reader_holds_its_sender_back)
 /* More than the 256 at which the count of credit wraps, and to a listener that sends first. */
 TEST_ON(ON_RAW, raw_sender_never_overruns_the_receives)
 {
-    if (is_simulated())
-        skip("the simulation does not wait for a receive");
     struct vbl_options *options = OPTIONS(.rdma_recv_size = KIB, .rdma_recv_depth = 200);
     connect_raw(options, options);
     for (int i = 0; i < 2; i++) {
@@ -244,6 +240,8 @@ TEST_ON(ON_RAW, raw_dial_from_a_source_and_a_privileged_port)
 {
     if (geteuid() != 0)
         skip("it takes root");
+    if (is_simulated())
+        skip("a simulated dialler does not keep the port that it binds");
     connect_raw(OPTIONS(.source = host), NULL);
     CHECK(port_of(info_of(server.conn).remote) >= 1024);
     for (int i = 0; i < 3; i++) { /* each finds the ports before it taken */

@@ -47,7 +47,10 @@ static void connect_ninep(const struct vbl_options *listening)
     go_raw();
     listen_with(listening);
     struct addrinfo *found;
-    EQUAL(getaddrinfo(host, strrchr(server.address, ':') + 1, &(struct addrinfo){0}, &found), 0);
+    EQUAL(getaddrinfo(host, NULL, &(struct addrinfo){0}, &found), 0);
+    /* Both families keep the port in the same place. */
+    ((struct sockaddr_in *)found->ai_addr)->sin_port =
+        htons((uint16_t)strtol(strrchr(server.address, ':') + 1, NULL, 10));
     CHECK((ninep.channel = rdma_create_event_channel()));
     EQUAL(fcntl(ninep.channel->fd, F_SETFL, O_NONBLOCK), 0);
     EQUAL(rdma_create_id(ninep.channel, &ninep.id, NULL, RDMA_PS_TCP), 0);
@@ -153,8 +156,6 @@ TEST_ON(ON_RAW, raw_probes_need_nothing_of_the_peers_program)
 
 TEST_ON(ON_RAW, raw_peer_that_posts_no_receive_is_not_taken_for_dead)
 {
-    if (is_simulated())
-        skip("the simulation does not wait for a receive");
     need_no_stall_of(500);
     /* The ack timeout is 67 ms, so that it is liveness which would run out. */
     connect_raw(OPTIONS(.liveness_ms = 1000, .rdma_ack_timeout = 14),

@@ -283,8 +283,9 @@ static enum ibv_wc_status take(struct qp *qp, struct work *work)
         return IBV_WC_REM_INV_REQ_ERR;
     }
     /* A sender that missed a hang-up spends credit that the receiver has written off. */
-    if (qp->domain && work->opcode == IBV_WR_SEND && !queue->first && faults.struck) {
-        NOTE("xrc: RNR retry");
+    bool may_wait = qp->domain ? faults.struck : peers_are_raw && !is_iwarp(qp);
+    if (work->opcode == IBV_WR_SEND && !queue->first && may_wait) {
+        NOTE("rdma: RNR retry");
         qp->peer->retries = 0;
         return IBV_WC_SUCCESS;
     }
@@ -303,7 +304,7 @@ static enum ibv_wc_status take(struct qp *qp, struct work *work)
     if (work->opcode == CLOSE) {
         qp_stop(qp);
     } else if (work->opcode == IBV_WR_SEND) {
-        receives_take(queue, qp, work);
+        return receives_take(queue, qp, work);
     } else if (work->part.length) {
         if (!remote_allows(qp, queue->pd, work))
             return IBV_WC_REM_ACCESS_ERR;

@@ -190,8 +190,8 @@ int sim_ibv_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
 
 /* regions.c */
 /* A key that is gone always earns the peer a remote access error. A key that is misused in any
- * other way fails the run, unless the workload has set this. */
-extern bool peers_may_trespass;
+ * other way, or a SEND that no receive fits, fails the run. Raw peers get what a device does. */
+extern bool peers_are_raw;
 
 void regions_begin(void);
 void regions_release(const struct process *process);
@@ -238,7 +238,8 @@ void srqs_release(const struct process *process);
 struct receives *srq_receives(struct ibv_srq *verbs);
 /* Those of the XRC SRQ with this number in the target's domain, or NULL. */
 struct receives *srq_find(const struct qp *target, uint32_t number);
-void receives_take(struct receives *queue, struct qp *qp, const struct work *send);
+/* Returns what the sender is to hear. */
+enum ibv_wc_status receives_take(struct receives *queue, struct qp *qp, const struct work *send);
 void receives_flush(struct qp *qp);
 /* The queue pair stops in the middle of a SEND, whose receive it has taken from an SRQ. */
 void receives_cut_short(struct qp *qp);

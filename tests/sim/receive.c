@@ -100,12 +100,17 @@ static size_t kept_of(const struct receives *queue, const struct work *receive)
     return queue->own ? LEAST(receive->part.length, 8) : 0;
 }
 
-void receives_take(struct receives *queue, struct qp *qp, const struct work *send)
+enum ibv_wc_status receives_take(struct receives *queue, struct qp *qp, const struct work *send)
 {
     const struct work *receive = queue->first;
     REQUIRE(receive, "a SEND finds no receive posted, which %s",
             qp->object.context->device->iwarp ? "ends an iWARP connection" : "leans on RNR retry");
-    REQUIRE(send->part.length <= receive->part.length, "a SEND is longer than its receive");
+    if (send->part.length > receive->part.length) {
+        REQUIRE(peers_are_raw, "a SEND is longer than its receive");
+        complete(queue, qp,
+                 (struct ibv_wc){.status = IBV_WC_LOC_LEN_ERR, .opcode = JUNK, .byte_len = JUNK});
+        return IBV_WC_REM_INV_REQ_ERR;
+    }
     region_check(queue->pd, receive->part.lkey, receive->part.addr, receive->part.length,
                  IBV_ACCESS_LOCAL_WRITE);
     uint8_t *to = (uint8_t *)(uintptr_t)receive->part.addr;
@@ -122,6 +127,7 @@ void receives_take(struct receives *queue, struct qp *qp, const struct work *sen
                              .byte_len = send->part.length,
                              .imm_data = send->has_immediate ? send->immediate : JUNK,
                              .wc_flags = send->has_immediate ? IBV_WC_WITH_IMM : 0});
+    return IBV_WC_SUCCESS;
 }
 
 /* ---- What the library calls ---- */

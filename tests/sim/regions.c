@@ -26,7 +26,7 @@ struct window {
     struct ibv_mw_bind_info range;
 };
 
-bool peers_may_trespass;
+bool peers_are_raw;
 
 static struct region *regions, *recent[1024]; /* by key: a cluster has hundreds */
 static struct window *windows;
@@ -38,7 +38,7 @@ void regions_begin(void)
     memset(recent, 0, sizeof recent);
     windows = NULL;
     last_key = 0;
-    peers_may_trespass = false;
+    peers_are_raw = false;
 }
 
 static struct region **recent_place(uint32_t key)
@@ -246,7 +246,7 @@ void window_invalidate(const struct qp *qp, uint32_t key)
 
 static bool trespass(const char *what)
 {
-    REQUIRE(peers_may_trespass, "a remote access %s", what);
+    REQUIRE(peers_are_raw, "a remote access %s", what);
     NOTE("rdma: a remote access goes beyond its key");
     return false;
 }

@@ -1,6 +1,7 @@
 #include "bridge.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "check.h"
 
@@ -23,7 +24,7 @@ void sim_add_test(struct test *test)
 
 static void run_current(void)
 {
-    simulate(current->run, after);
+    simulate(current->run, after, strncmp(current->name, "raw_", 4) == 0);
 }
 
 /* The harness knows of one test, which stands for each in turn. */

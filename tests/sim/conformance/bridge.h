@@ -4,8 +4,10 @@
 #ifndef SIM_BRIDGE_H
 #define SIM_BRIDGE_H
 
+#include <stdbool.h>
+
 /* Runs both in one simulated process, and then kills its children. */
-void simulate(void (*run)(void), void (*after)(void));
+void simulate(void (*run)(void), void (*after)(void), bool raw);
 void skip_for(const char *function);
 
 #endif

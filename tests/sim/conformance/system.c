@@ -50,7 +50,7 @@ static void *run_test(void *unused)
     return unused;
 }
 
-void simulate(void (*run)(void), void (*after)(void))
+void simulate(void (*run)(void), void (*after)(void), bool raw)
 {
     const char *number = getenv("SEED");
     test = run;
@@ -63,6 +63,7 @@ void simulate(void (*run)(void), void (*after)(void))
     net_begin();
     sockets_begin();
     devices_begin();
+    peers_are_raw = raw;
     longest_cm_delay = 10 * US; /* as in the lab, requests do not overtake by much */
     for (int cable = 0; cable < CABLES; cable++)
         device_fit_plain(&devices[0][cable]);
@@ -282,9 +283,12 @@ void sim_test_connect(void)
     skip_for("a blocking socket");
 }
 
-void sim_test_fcntl(void)
+int sim_test_fcntl(int fd, int command, int value)
 {
-    skip_for("FD_CLOEXEC");
+    if (command != F_SETFL)
+        skip_for("FD_CLOEXEC");
+    file_get(fd, NULL)->nonblocking = value & O_NONBLOCK;
+    return 0;
 }
 
 /* ---- In place of the harness's clock, and of usage.c ---- */
