@@ -42,7 +42,7 @@ says_why_it_is_on_tcp() {
 says_a_late_reason() {
     VERBLINE_LOG=info start /dev/null server.out "$echo_server" 127.0.0.1:0
     python3 - "${address##*:}" <<'END' || exit 1
-import socket, struct, sys
+import contextlib, socket, struct, sys
 def packet(kind, *fields):
     body = b"".join(struct.pack("<HH", tag, len(value)) + value for tag, value in fields)
     return struct.pack("<I", len(body) << 8 | kind) + b"verbline" + body
@@ -53,8 +53,9 @@ peer.sendall(packet(1, number(1, 1), number(3, 100), number(4, 4096), number(5, 
 peer.recv(1)
 note = packet(6, (39, b"dialler: late"))
 peer.sendall(packet(5, number(8, 1)) + note + note + packet(7))
-while peer.recv(4096):
-    pass
+with contextlib.suppress(ConnectionResetError):
+    while peer.recv(4096):
+        pass
 END
     in_order server.log 'via tcp' 'passed over rdma: dialler: late'
     [ "$(grep -c 'dialler: late' server.log)" = 1 ] || die "not said once: $(<server.log)"

@@ -4,6 +4,7 @@
 It must go on serving. In the test `stops` it must then obey SIGTERM. In `counts` the log is read
 again, and must say how many lines it lacks.
 """
+import contextlib
 import fcntl
 import os
 import re
@@ -28,8 +29,9 @@ def visit(port: int) -> None:
         if not peer.recv(4096):
             sys.exit("the server hung up")
         peer.sendall(packet(5, (8, 1)) + packet(7))
-        while peer.recv(4096):
-            pass
+        with contextlib.suppress(ConnectionResetError):  # a FIN would mean that it has died
+            while peer.recv(4096):
+                pass
 
 
 def read_until(fd: int, pattern: bytes) -> re.Match[bytes]:
