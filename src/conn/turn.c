@@ -77,7 +77,7 @@ static bool read_payload_directly(vbl_conn *conn)
 {
     struct vbl_link *link = conn->link;
     if (link->wire.in_body <= DIRECT_READ || !link->path->ops->recv_into || link->tls ||
-        !conn->access->to)
+        !conn->access || !conn->access->to)
         return false;
     size_t size = link->path->ops->recv_into(link->path, conn->access->to, link->wire.in_body - 1);
     vbl_access_filled(conn->access, size);

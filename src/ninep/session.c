@@ -186,8 +186,8 @@ static void flush(struct request *request)
     } else if (old->state == WAITING && !frees_fid(old)) {
         drop(old);
         vbl_9p_answer(request);
-    } else if (new_fid(old) ||
-               ((old->rule->flags & HARMLESS) && !session->server->operations.interrupt)) {
+    } else if (old->fid && (new_fid(old) || ((old->rule->flags & HARMLESS) &&
+                                             !session->server->operations.interrupt))) {
         forsake(old);
         vbl_9p_answer(request);
     } else {

@@ -105,7 +105,8 @@ int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context,
         if (errno == EACCES)
             return vbl_error_set(error, -EPERM,
                                  "a port below 1024 needs root or CAP_NET_BIND_SERVICE");
-        if (errno != EADDRINUSE || port <= 665)
+        /* RDMA-CM says EADDRNOTAVAIL for a port in use, if either address is a wildcard. */
+        if ((errno != EADDRINUSE && errno != EADDRNOTAVAIL) || port <= 665)
             return vbl_error_errno(error, "dial from %s", vbl_ip_host_text(&ip).text);
     }
 }

@@ -255,14 +255,13 @@ static struct transport *choose(struct caller *caller, uint64_t procedure, bool 
     }
     if (alike >= PER_PROCEDURE * credits)
         return oldest_alike;
-    if (connection->count >= PER_CONNECTION * credits)
+    if (!list_empty(all) && connection->count >= PER_CONNECTION * credits)
         return transport_of(all->next);
     return open_transport(connection);
 }
 
-static bool enrol(struct transport *transport)
+static bool enrol(struct connection *connection, struct transport *transport)
 {
-    struct connection *connection = transport->connection;
     if (connection->registered == transport)
         return true;
     /* To register a transport now would undo svc_exit. */
@@ -314,7 +313,7 @@ void vbl_rpc_transport_serve(struct request *request, const struct rpc_msg *call
                  errno == EMFILE ? " (raise the limit with ulimit -n)" : "");
         vbl_rpc_complain(caller->server, caller->link.conn, "failed a call from");
     }
-    if (!transport || !enrol(transport)) {
+    if (!transport || !enrol(caller->context, transport)) {
         vbl_rpc_refuse(&request->public, SYSTEM_ERR);
         return;
     }

@@ -19,7 +19,7 @@ slow_reader_gets_everything() {
     start /dev/null output "$verbline" listen "$1://$host:0" "${patient[@]}"
     exits 0 "$verbline" connect "$address" "${patient[@]}" <"$up"
     ends 0 "$server" server.log
-    wait $reader
+    wait "$reader"
     same "$up" server.out
 }
 

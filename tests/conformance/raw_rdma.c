@@ -244,8 +244,8 @@ TEST_ON(ON_RAW, raw_dial_from_a_source_and_a_privileged_port)
         skip("a simulated dialler does not keep the port that it binds");
     connect_raw(OPTIONS(.source = host), NULL);
     CHECK(port_of(info_of(server.conn).remote) >= 1024);
-    for (int i = 0; i < 3; i++) { /* each finds the ports before it taken */
-        dial_with(OPTIONS(.source = i ? host : NULL, .privileged_port = true));
+    for (int i = 0; i < 4; i++) { /* each finds the ports before it taken */
+        dial_with(OPTIONS(.source = i % 3 ? host : NULL, .privileged_port = true));
         establish();
         exchange(100);
         MENTIONS(info_of(server.conn).remote, host);

@@ -43,7 +43,7 @@ static int socket_of(const struct end *end)
 {
     int port = (int)strtol(strrchr(info_of(end->conn).remote, ':') + 1, NULL, 10);
     for (int fd = 0; fd < 100; fd++) {
-        uint8_t address[128];
+        uint8_t address[128] = {0};
         if (!getpeername(fd, (struct sockaddr *)address, &(socklen_t){sizeof address}) &&
             (address[2] << 8 | address[3]) == port)
             return fd;

@@ -233,7 +233,7 @@ bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to)
     } else {
         vbl_cm_set_tos(cm->id, to->options);
         int code = vbl_bind_source(to, bind_id, cm->id, &error);
-        if (code == -ENODEV || code == -EADDRNOTAVAIL)
+        if (to->source.any.sa_family && (code == -ENODEV || code == -EADDRNOTAVAIL))
             vbl_no_device_for(&error, &to->source);
     }
     if (error.code)
