@@ -156,7 +156,7 @@ long_packets_dropped() {
     on ab fault drop-long-roce
     connects "${ips[0]}"
     settles_on tcp
-    on b eventually logged 'not rdma: [^#]*MTU'
+    on b eventually logged 'not rdma: [[:print:]]*MTU'
     starts_sending
     flows
     completes
@@ -228,7 +228,7 @@ redis_across_cut() {
     on b forwards "$redis" "$(address "${ips[0]}")"
     on b start_benchmark
     on a eventually counter_is -gt 100
-    on ab eventually logged "connected via rdma [^#]* on (rxe|siw)0"
+    on ab eventually logged "connected via rdma [[:print:]]* on (rxe|siw)0"
     on ab fault cut 0
     on a counter_is -lt 2500
     on b benchmark_succeeds

@@ -56,8 +56,13 @@ record() {
     while IFS= read -r line; do echo "$EPOCHREALTIME $line"; done >>"$log"
 }
 
+# The steps in the log quote what they look for, so they must not count.
 logged() {
-    [[ $(<"$log") =~ $1 ]]
+    local line text=''
+    while IFS= read -r line; do
+        [[ $line == '#'* ]] || text+=$line$'\n'
+    done <"$log"
+    [[ $text =~ $1 ]]
 }
 
 # ---- Paths, named by kind and link: rdma0, rdma1, tcp0, tcp1 ----
@@ -83,7 +88,7 @@ is_on() {
 
 reaches() {
     on ab eventually is_on "$1"
-    [[ $paths != *rdma? ]] || eventually logged "connected via rdma [^#]* on (rxe|siw)${paths: -1}"
+    [[ $paths != *rdma? ]] || eventually logged "connected via rdma [[:print:]]* on (rxe|siw)${paths: -1}"
 }
 
 has_moved() {

@@ -27,7 +27,7 @@ start_nfsd() (
     rpc.mountd -p 20048
     echo 1048576 >/proc/fs/nfsd/max_block_size # the default follows the size of memory
     rpc.nfsd 2
-    echo Y >/proc/fs/nfsd/v4_end_grace
+    grep -q Y /proc/fs/nfsd/v4_end_grace || echo Y >/proc/fs/nfsd/v4_end_grace
     echo 'rdma 20049' >/proc/fs/nfsd/portlist
 )
 
