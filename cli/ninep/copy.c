@@ -74,13 +74,14 @@ static void copy_child(struct copy *copy, const struct source *parent, const str
     free(to_path);
 }
 
-/* A new directory is private until it is full. An old one keeps its mode. */
+/* An old directory keeps its mode. So a new one gets its own at once, in case we fail, but for the
+ * owner's rights. */
 static void copy_directory(struct copy *copy, const struct source *from, struct target *to,
                            int depth)
 {
     struct remote *remote = &copy->remote;
     if (!to->exists) {
-        int made = copy->to->make(remote, to->in, to->name, S_IFDIR | 0700, NULL);
+        int made = copy->to->make(remote, to->in, to->name, mode_for(copy, from) | S_IRWXU, NULL);
         to->exists = made == -EEXIST; /* another copy has just made it */
         int code = made && !to->exists ? made : copy->to->find(remote, to->in, to->name, &to->old);
         if (code || !S_ISDIR(to->old.status.st_mode)) {

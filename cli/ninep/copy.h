@@ -51,8 +51,8 @@ struct side {
 
 extern const struct side local_side, server_side;
 
-/* Whether it is a name such as /dev/stdin, which stands for something that is already open. */
-bool names_descriptor(const char *path);
+/* The open descriptor that a name such as /dev/stdin stands for, or -1. */
+int descriptor_named(const char *path);
 
 struct copy {
     struct remote remote;
@@ -84,6 +84,7 @@ struct target {
 void copy_entry(struct copy *copy, struct source *from, struct target *to, int depth);
 
 /* store.c */
+mode_t mode_for(const struct copy *copy, const struct source *from);
 int store_file(struct copy *copy, struct source *from, struct target *to);
 int store_node(struct copy *copy, const struct source *from, const struct target *to);
 int store_link(struct copy *copy, const struct file *file, const struct target *to);

@@ -20,11 +20,26 @@ static int result(long value)
     return value < 0 ? -errno : 0;
 }
 
-bool names_descriptor(const char *path)
+int descriptor_named(const char *path)
 {
-    return strcmp(path, "/dev/stdin") == 0 || strcmp(path, "/dev/stdout") == 0 ||
-           strcmp(path, "/dev/stderr") == 0 || strncmp(path, "/dev/fd/", strlen("/dev/fd/")) == 0 ||
-           strncmp(path, DESCRIPTORS, strlen(DESCRIPTORS)) == 0;
+    static const char *const standard[] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
+    static const char *const folders[] = {"/dev/fd/", DESCRIPTORS};
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (strcmp(path, standard[fd]) == 0)
+            return fd;
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+        size_t size = strlen(folders[i]);
+        char *end;
+        long fd = strncmp(path, folders[i], size) == 0 ? strtol(path + size, &end, 10) : -1;
+        if (fd >= 0 && end > path + size && !*end)
+            return (int)fd;
+    }
+    return -1;
+}
+
+static bool names_descriptor(const char *path)
+{
+    return descriptor_named(path) >= 0;
 }
 
 /* Takes the result of a call that opens. */

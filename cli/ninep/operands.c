@@ -74,12 +74,19 @@ static void copy_into(struct copy *copy, char *const *paths, int count, const ch
 
 /* ---- Under another name ---- */
 
+/* What the shell has appended to, or has written already, stays. */
+static int append_or_truncate(int fd)
+{
+    return (fcntl(fd, F_GETFL) & O_APPEND) || lseek(fd, 0, SEEK_CUR) ? O_APPEND : O_TRUNC;
+}
+
 /* A target such as /dev/null is written to, not replaced. */
 static void pour(struct copy *copy, struct source *from, const char *target, mode_t type)
 {
     struct remote *remote = &copy->remote;
     struct extent extent = {.size = (uint64_t)from->file.status.st_size};
-    int fd = open(target, O_WRONLY | O_NOCTTY | O_CLOEXEC | (S_ISREG(type) ? O_APPEND : 0));
+    int flags = S_ISREG(type) ? append_or_truncate(descriptor_named(target)) : 0;
+    int fd = open(target, flags | O_WRONLY | O_NOCTTY | O_CLOEXEC);
     if (fd < 0) {
         remote_fail(remote, -errno, "open", target);
         return;

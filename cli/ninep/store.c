@@ -16,7 +16,7 @@ struct temporary {
     struct file file;
 };
 
-static mode_t mode_for(const struct copy *copy, const struct source *from)
+mode_t mode_for(const struct copy *copy, const struct source *from)
 {
     mode_t mode = from->file.status.st_mode;
     return mode & (S_IFMT | S_ISVTX | ACCESSPERMS) & ~copy->umask;
@@ -124,8 +124,7 @@ static int settle(struct copy *copy, const struct target *to, struct temporary *
     int missing = find_again(copy, to->in, temporary->name, &temporary->file, &named);
     if (!code && (code = missing ? missing : side->rename(remote, &named, to->in, to->name)))
         remote_fail(remote, code, "store", to->path);
-    if (code && missing != -ENOENT && (missing || side->remove(remote, &named)) &&
-        !remote_is_cut_off(remote))
+    if (code && (missing || side->remove(remote, &named)) && !remote_is_cut_off(remote))
         say_left(to->path, temporary->name);
     side->release(remote, &named);
     return code;

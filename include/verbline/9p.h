@@ -101,7 +101,8 @@ struct vbl_9p_call {
     uint64_t client; /* differs for each connection */
     uint32_t uid;    /* whom the thread acts as */
     bool read_only;
-    /* In an open, the client's VBL_9P_O_ flags. With CREAT, it may make a name that has gone. */
+    /* In an open or a create, the client's VBL_9P_O_ flags. With CREAT, an open may make a name
+     * that has gone. */
     uint64_t open_flags;
 };
 

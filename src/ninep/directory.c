@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -179,12 +180,16 @@ static int open_to_run(const vbl_9p_directory *directory, const struct file *fil
     return fd;
 }
 
+static bool client_asks(const struct vbl_9p_call *call, uint64_t flag)
+{
+    return call->size >= sizeof *call && (call->open_flags & flag);
+}
+
 static int open_by_name(struct vbl_9p_call *call, struct file *file, int flags)
 {
     int code = vbl_9p_follow(call->tree, file);
     /* While a name is in use, Linux takes it to exist, and sends an open in place of a create. */
-    bool creates =
-        call->size >= sizeof *call && (call->open_flags & VBL_9P_O_CREAT) && !call->read_only;
+    bool creates = client_asks(call, VBL_9P_O_CREAT) && !call->read_only;
     for (int tries = CREATE_TRIES; code == -ENOENT && creates && tries; tries--) {
         int fd = vbl_9p_create_again(call->tree, file, flags);
         if (fd != -EEXIST)
@@ -214,6 +219,7 @@ static int open_file(struct vbl_9p_call *call, void *handle, int flags, struct v
     }
     file->opened = fd;
     file->access = flags & O_ACCMODE;
+    file->appends = client_asks(call, VBL_9P_O_APPEND);
     *qid = qid_of(call->tree, file, &status);
     return 0;
 }
@@ -249,6 +255,7 @@ static int create(struct vbl_9p_call *call, void *parent, const char *name, int 
     struct file *file = *handle;
     file->opened = file->path;
     file->access = flags & O_ACCMODE;
+    file->appends = client_asks(call, VBL_9P_O_APPEND);
     return 0;
 }
 
@@ -263,7 +270,12 @@ static ssize_t write_file(struct vbl_9p_call *call, void *handle, const void *da
                           uint64_t offset)
 {
     (void)call;
-    return vbl_9p_result(pwrite(((struct file *)handle)->opened, data, size, (off_t)offset));
+    const struct file *file = handle;
+    /* Linux appends at the size that it last saw under the name, which may be another file's now.
+     */
+    bool astray = file->appends && file->name && file->name->inode != file->inode;
+    return vbl_9p_result(pwritev2(file->opened, &(struct iovec){(void *)data, size}, 1,
+                                  (off_t)offset, astray ? RWF_APPEND : 0));
 }
 
 static int sync_file(struct vbl_9p_call *call, void *handle, bool data_only)

@@ -30,7 +30,8 @@ struct name {
     struct name *parent; /* NULL for the root, and once the client has removed it */
     char *text;
     size_t users;
-    int changing; /* renames and removals that are under way */
+    int changing;        /* renames and removals that are under way */
+    _Atomic ino_t inode; /* that the client was last given for it */
 };
 
 struct client {
@@ -55,6 +56,7 @@ struct file {
     int path;   /* O_PATH, unless it was created */
     int opened; /* or -1; may be `path` */
     int access;
+    bool appends; /* the client opened it so, whether or not `opened` does */
     mode_t type;
     /* Until the file is open, these and what `path` refers to change with its name's meaning. */
     _Atomic dev_t device;
@@ -106,7 +108,7 @@ int vbl_9p_check_inside(const vbl_9p_directory *directory, const struct file *fi
 int vbl_9p_follow(const vbl_9p_directory *directory, struct file *file);
 /* Whether its name still means this file. */
 bool vbl_9p_has_its_name(const vbl_9p_directory *directory, const struct file *file);
-/* Makes an empty file under a name that is gone, with the permissions of the one that had it. */
+/* Makes an empty file under a name that is gone. It is private, since an open names no mode. */
 int vbl_9p_create_again(const vbl_9p_directory *directory, const struct file *file, int flags);
 
 /* ---- directory_clients.c ---- */

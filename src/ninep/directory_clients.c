@@ -269,6 +269,8 @@ static int set_inode(struct file *file, const struct stat *status, int fd)
         file->known = known;
         file->device = status->st_dev;
         file->inode = status->st_ino;
+        if (file->name)
+            file->name->inode = status->st_ino;
     }
     return code;
 }

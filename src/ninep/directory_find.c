@@ -168,7 +168,7 @@ int vbl_9p_create_again(const vbl_9p_directory *directory, const struct file *fi
     if (parent < 0)
         return parent;
     int fd = vbl_9p_result(openat(parent, last_name(path), flags | O_CREAT | O_EXCL | O_CLOEXEC,
-                                  old.st_mode & ACCESSPERMS));
+                                  old.st_mode & S_IRWXU));
     close(parent);
     return fd;
 }

@@ -247,6 +247,7 @@ static int create(struct request *request)
     int flags = open_flags(request) & ~O_DIRECTORY;
     int code = is_open(fid) ? -EBADF : check_entry(fid, in->name);
     void *file = NULL;
+    request->call.open_flags = in->flags;
     if (code || (code = CALL(request, create, fid->file, in->name, flags, in->mode & ALLPERMS,
                              &file, &request->out.qid)))
         return code;

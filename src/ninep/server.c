@@ -79,6 +79,7 @@ static void suit(struct vbl_options *options, struct door *door, size_t msize)
 {
     options->user = door;
     options->stream = false;
+    options->framed = true;
     options->large = 0;
     options->max_message = door->wire == WIRE_RDMA ? msize : (size_t)VBL_9P_MSIZE_MAX;
     options->linger_ms = options->linger_ms ? options->linger_ms : LINGER_MS;

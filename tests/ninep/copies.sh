@@ -190,6 +190,31 @@ a_failed_get_leaves_nothing() {
     same "$down" target/file
 }
 
+descriptors_are_written_as_by_cp() {
+    mkdir folder && echo new >export/file && echo 'old and longer' | tee folder/file open >/dev/null
+    exits 0 nine get file /dev/fd/4/file 4<folder
+    same export/file folder/file
+    exits 0 nine get file /dev/fd/4 4<>open
+    same export/file open
+}
+
+a_directory_has_its_mode_before_it_is_full() {
+    mkdir -m 755 tree && truncate -s 1T tree/file && mv tree export
+    umask 022
+    nine get tree . --msize 4k 2>client.log &
+    until [ -d tree ]; do sleep 0.01; done
+    kill -KILL $!
+    same <(stat -c %a tree) <(echo 755)
+}
+
+a_put_names_what_it_could_not_remove() {
+    mkdir export/current
+    start_put current/file
+    mv export/current export/previous && mkdir export/current && exec 3>&-
+    ends 1 $put put.log
+    has put.log 'could not remove the unfinished .*\.verbline-'
+}
+
 owners_set_id_bits_and_devices_stay_behind() {
     mkdir -m 2777 export/tree && install -m 6777 /dev/null export/tree/program
     mkdir -m 700 private
@@ -218,7 +243,10 @@ run_copies() {
         done
     done
     run a_killed_put_outwaits_the_resume_window a_killed_put_outwaits_the_resume_window
-    run a_cut_put_leaves_nothing with ours a_cut_put_leaves_nothing
+    for test in a_cut_put_leaves_nothing descriptors_are_written_as_by_cp \
+        a_directory_has_its_mode_before_it_is_full a_put_names_what_it_could_not_remove; do
+        run $test with ours $test
+    done
     run a_failed_get_leaves_nothing with ours a_failed_get_leaves_nothing plainly '#*'
     run a_failed_get_removes_its_temporary_name \
         with ours a_failed_get_leaves_nothing without_proc '.verbline-*'

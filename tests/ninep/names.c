@@ -120,10 +120,25 @@ TEST_ON(ON_TCP, names_that_are_gone_open_nothing_unless_they_create)
     DO(WRITE, .fid = open_clone(name, RW | VBL_9P_O_CREAT), .count = 5, .data = "fresh");
     SAME_TEXT(text_of("log"), "fresh");
     SAME_TEXT(text_of("archive/log"), "old");
-    EQUAL(attr_of(name).mode, S_IFREG | 0640);
+    EQUAL(attr_of(name).mode, S_IFREG | 0600);
 
     CHECK(!unlink("log") && !mkfifo("log", 0666));
     EQUAL(CALL(OPEN, .fid = clone_of(name), .flags = RW | VBL_9P_O_CREAT), -ESTALE);
+}
+
+/* Linux takes the offset from the name's size. */
+TEST_ON(ON_TCP, names_that_are_rotated_do_not_mislead_an_appender)
+{
+    SERVE();
+    put_file("log", "one\ntwo\n");
+    uint32_t name = walk_to("log"), log = open_clone(name, RW | VBL_9P_O_APPEND);
+    CHECK(!rename("log", "log.1"));
+    put_file("log", "");
+    uint64_t size = attr_of(name).size;
+    EQUAL(size, 0);
+    DO(WRITE, .fid = log, .offset = size, .count = 6, .data = "three\n");
+    SAME_TEXT(text_of("log.1"), "one\ntwo\nthree\n");
+    SAME_TEXT(text_of("log"), "");
 }
 
 TEST_ON(ON_TCP, names_are_not_created_again_on_a_read_only_export)
