@@ -238,6 +238,9 @@ struct vbl_options {
     vbl_keyring *keyring; /* in place of key_file */
     bool trust_network;   /* with a key: leave TCP and RDMA unencrypted, if both ends say so */
     bool confirm_eof;     /* see vbl_confirm_eof */
+    /* tcp+raw: the protocol shows by itself what is cut short. So if the process ends without a
+     * close, the kernel delivers what it has, where it would otherwise reset the connection. */
+    bool framed;
 };
 
 /* Listens; each dialler raises VBL_REQUEST.
@@ -332,8 +335,9 @@ enum {
 };
 
 /* Queues one whole message, or none of it:
- *   -EAGAIN    the queue is full; VBL_WRITABLE follows, and room is then kept for the longest
- *              message that was refused. An empty queue takes any allowed size
+ *   -EAGAIN    the queue is full; VBL_WRITABLE follows, and room is then kept for one message
+ *              about as long as the longest that was refused, or longer. An empty queue takes any
+ *              allowed size
  *   -EMSGSIZE  longer than max_message
  *   -EPIPE     the connection is shut down, closed or has ended
  *   -ENOTCONN  the request has not been accepted yet
@@ -454,7 +458,8 @@ int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key);
 int vbl_shutdown(vbl_conn *conn);
 
 /* Tells the peer that this program has dealt with all that it sent, as by writing it to a file.
- * -EINVAL until the end of the stream has been read. After that, vbl_close confirms it too.
+ * -EINVAL until the end of the stream has been read. vbl_close confirms too, if the program has
+ * been handed all that the peer sent. One that could not deal with it calls vbl_abort.
  *
  * With the confirm_eof option, VBL_SHUTDOWN follows vbl_shutdown. If the peer has that option too,
  * the event comes once the peer's program has confirmed, and the connection cannot end with status

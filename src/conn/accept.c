@@ -57,7 +57,7 @@ static void use_guest(vbl_conn *conn, struct vbl_link *link, const struct vbl_co
     conn->first = NULL;
     conn->listener->unchosen -= conn->state == VBL_CONN_ACCEPTED;
     vbl_conn_take_reasons(conn, use);
-    conn->peer_confirmed |= use->confirmed;
+    conn->peer_confirmed = VBL_MAX(conn->peer_confirmed, use->confirmed);
     vbl_conn_use(conn, link, &(struct vbl_control){.epoch = use->epoch});
     vbl_conn_drop_former(conn);
     if (vbl_stream_expect(&conn->stream, use->offset))

@@ -2,8 +2,8 @@
  * A connection holds it for one message, and while others wait, only for so long.
  *
  * A pause is the user's, so it has no time limit, and should keep nobody else waiting. A paused
- * message gives its buffer up if no more than a window of it has come; otherwise it goes on
- * counting. */
+ * message gives its buffer up when others need the room. From then on it counts only with the bytes
+ * that have come, and not at all if they are no more than a window. */
 #include "base/units.h"
 #include "conn/conn.h"
 
@@ -70,19 +70,49 @@ void vbl_budget_unpause(vbl_conn *conn)
     struct vbl_hub *hub = vbl_hub_of(conn->loop);
     if (!conn->budget_held)
         return;
-    move_to(conn, &hub->budget.holders);
+    move_to(conn, conn->budget_shrunk ? &hub->budget.waiters : &hub->budget.holders);
     watch_holders(hub);
+}
+
+static size_t least_held(const vbl_conn *conn)
+{
+    size_t have = conn->stream.inbox.size - conn->stream.inbox.left;
+    return have > conn->stream.window ? have : 0;
+}
+
+static void hold(vbl_conn *conn, size_t size, bool shrunk)
+{
+    vbl_hub_of(conn->loop)->budget.used += size - conn->budget_held;
+    conn->budget_held = size;
+    conn->budget_shrunk = shrunk;
+}
+
+/* A message that took the loop over its budget keeps its buffer for as long as the loop would stay
+ * over. It could not be given another, and nothing else could finish. */
+static void shrink_paused(struct vbl_hub *hub, size_t size)
+{
+    size_t budget = hub->loop.options.reassembly_budget, least = hub->budget.used;
+    VBL_EACH (node, &hub->budget.paused) {
+        const vbl_conn *conn = VBL_OWNER(node, vbl_conn, budget_node);
+        least -= conn->budget_held - least_held(conn);
+    }
+    VBL_EACH (node, &hub->budget.paused) {
+        vbl_conn *conn = VBL_OWNER(node, vbl_conn, budget_node);
+        if (least > budget || hub->budget.used + size <= budget)
+            return;
+        if (conn->budget_shrunk || !vbl_inbox_shrink(&conn->stream.inbox))
+            continue;
+        hold(conn, least_held(conn), true);
+        if (!conn->budget_held)
+            vbl_budget_leave(conn);
+    }
 }
 
 static bool make_room(struct vbl_hub *hub, size_t size)
 {
     size_t budget = hub->loop.options.reassembly_budget;
-    VBL_EACH (node, &hub->budget.paused) {
-        vbl_conn *conn = VBL_OWNER(node, vbl_conn, budget_node);
-        if (hub->budget.used + size > budget &&
-            vbl_inbox_shrink(&conn->stream.inbox, conn->stream.window))
-            vbl_budget_leave(conn);
-    }
+    if (hub->budget.used + size > budget)
+        shrink_paused(hub, size);
     /* One message may go over the budget, since waiting for those that are paused could be in
      * vain. */
     bool few_paused =
@@ -101,10 +131,11 @@ int vbl_budget_ask(vbl_conn *conn)
     if (!vbl_listed(&conn->budget_node))
         conn->budget_since = conn->loop->now;
     vbl_list_add(&hub->budget.waiters, &conn->budget_node);
-    bool granted = first(&hub->budget.waiters) == conn && make_room(hub, inbox->size);
+    bool granted =
+        first(&hub->budget.waiters) == conn && make_room(hub, inbox->size - conn->budget_held);
     if (granted) {
         move_to(conn, &hub->budget.holders);
-        hub->budget.used += conn->budget_held = inbox->size;
+        hold(conn, inbox->size, false);
         call_next(hub);
     }
     watch_holders(hub);
@@ -117,7 +148,6 @@ void vbl_budget_leave(vbl_conn *conn)
     if (!vbl_listed(&conn->budget_node))
         return;
     vbl_list_remove(&conn->budget_node);
-    hub->budget.used -= conn->budget_held;
-    conn->budget_held = 0;
+    hold(conn, 0, false);
     call_next(hub);
 }

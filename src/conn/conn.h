@@ -55,8 +55,10 @@ struct vbl_conn {
     bool released; /* the user has called vbl_close or vbl_abort */
     bool judged;   /* `error` is final, whatever is still to be read */
 
-    bool awaits_shutdown;           /* VBL_SHUTDOWN has yet to be raised */
-    bool confirmed, peer_confirmed; /* the end of the other's stream */
+    bool awaits_shutdown; /* VBL_SHUTDOWN has yet to be raised */
+    bool confirmed_eof;
+    uint64_t confirmed,
+        peer_confirmed; /* one past the other's bytes that a program has dealt with */
 
     size_t max_message, longest_sent;
     size_t refused;      /* stream bytes of the longest send that awaits VBL_WRITABLE */
@@ -80,6 +82,7 @@ struct vbl_conn {
 
     struct vbl_list budget_node;
     size_t budget_held;
+    bool budget_shrunk; /* it holds only what has come, and must ask for the rest */
     uint64_t budget_since;
 
     struct vbl_list node, id_node;
@@ -165,11 +168,12 @@ static inline bool vbl_conn_has_unsent(const vbl_conn *conn)
 static inline bool vbl_conn_awaits_confirmation(const vbl_conn *conn)
 {
     return conn->shut && conn->settings.options.confirm_eof &&
-           (conn->peer_features & VBL_CONFIRMS_EOF) && !conn->peer_confirmed;
+           (conn->peer_features & VBL_CONFIRMS_EOF) &&
+           conn->peer_confirmed <= conn->stream.queue.end - conn->marks;
 }
 
 /* Confirms the end of the peer's stream, if the user has seen it. Returns whether it has. */
-bool vbl_conn_confirm(vbl_conn *conn);
+void vbl_conn_confirm(vbl_conn *conn);
 bool vbl_conn_shutdown_is_due(const vbl_conn *conn);
 
 /* end.c */

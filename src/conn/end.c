@@ -103,7 +103,7 @@ void vbl_conn_give_up(vbl_conn *conn, const char *why)
 static void queue_close_mark(vbl_conn *conn)
 {
     if (conn->state == VBL_CONN_ENDED || vbl_has_transfers(conn) ||
-        (conn->confirmed && vbl_conn_awaits_confirmation(conn)) ||
+        (conn->confirmed_eof && vbl_conn_awaits_confirmation(conn)) ||
         (vbl_queued(conn) && (!conn->link || vbl_conn_can_resume(conn))))
         return;
     conn->close_queued = !vbl_conn_send_mark(conn, VBL_RECORD_CLOSE);

@@ -87,9 +87,11 @@ void vbl_conn_promise_room(vbl_conn *conn)
     conn->refused = 0;
 }
 
+/* A message that is built anew may have changed its size. If it has shrunk by more, it is refused
+ * once more, and has the next promise. */
 static bool take_room(vbl_conn *conn, size_t size)
 {
-    if (size != conn->promised)
+    if (!conn->promised || size < conn->promised - conn->promised / 8)
         return fits(conn, conn->stream.queue.end, size);
     set_promise(conn, 0);
     return true;

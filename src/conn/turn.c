@@ -32,7 +32,7 @@ static int hear_control(vbl_conn *conn, const struct vbl_packet *packet)
         return 0;
     if (vbl_control_read(packet, &control))
         return -EPROTO;
-    conn->peer_confirmed |= control.confirmed;
+    conn->peer_confirmed = VBL_MAX(conn->peer_confirmed, control.confirmed);
     switch (packet->type) {
     case VBL_PACKET_USE:
         vbl_conn_drop_former(conn);
@@ -188,7 +188,7 @@ VBL_APART static void receive(vbl_conn *conn)
         code = vbl_inbox_read(inbox, NULL, &(size_t){0});
     if (code)
         vbl_conn_garbled(conn, code);
-    if (conn->budget_held && inbox->state != VBL_INBOX_BODY)
+    if (conn->budget_held && !conn->budget_shrunk && inbox->state != VBL_INBOX_BODY)
         vbl_budget_leave(conn);
 }
 

@@ -89,6 +89,12 @@ bool vbl_door_has_caller(const struct vbl_door *door)
     return poll(&(struct pollfd){.fd = door->io.fd, .events = POLLIN}, 1, 0) > 0;
 }
 
+/* Daemons listen on these, so libtirpc leaves them too (Debian's /etc/bindresvport.blacklist). */
+static bool is_a_service(uint16_t port)
+{
+    return port == 995 || port == 993 || port == 921 || port == 873 || port == 783 || port == 774;
+}
+
 int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context, union vbl_ip *ip),
                     void *context, struct vbl_error *error)
 {
@@ -99,6 +105,8 @@ int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context,
     ip.any.sa_family = to->ip.any.sa_family;
     /* The range that Linux's own clients use. */
     for (uint16_t port = privileged ? 1023 : 0;; port--) {
+        if (is_a_service(port))
+            continue;
         vbl_ip_set_port(&ip, port);
         if (!bind_to(context, &ip))
             return 0;

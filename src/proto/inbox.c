@@ -82,10 +82,10 @@ int vbl_inbox_assemble(struct vbl_inbox *inbox)
     return assemble_in(inbox, inbox->size);
 }
 
-bool vbl_inbox_shrink(struct vbl_inbox *inbox, size_t most)
+bool vbl_inbox_shrink(struct vbl_inbox *inbox)
 {
     struct vbl_span have = {inbox->start, inbox->size - inbox->left};
-    struct vbl_block *kept = have.size <= most ? vbl_block_copy(have) : NULL;
+    struct vbl_block *kept = vbl_block_copy(have);
     if (!kept)
         return false;
     vbl_block_put(inbox->cache, inbox->block);

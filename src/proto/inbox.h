@@ -81,8 +81,8 @@ int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes);
 int vbl_inbox_feed_raw(struct vbl_inbox *inbox, struct vbl_span *bytes, uint32_t mark);
 /* Leaves NO_ROOM with a buffer of our own. */
 int vbl_inbox_assemble(struct vbl_inbox *inbox);
-/* Goes back to NO_ROOM and keeps only what has come, unless that is more than `most` bytes. */
-bool vbl_inbox_shrink(struct vbl_inbox *inbox, size_t most);
+/* Goes back to NO_ROOM and keeps only what has come. False without memory for that. */
+bool vbl_inbox_shrink(struct vbl_inbox *inbox);
 /* Stream mode: copies up to *size bytes and sets *size. Reads the marks that follow, too. */
 int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size);
 /* Holds the connection's messages among these events, which become VBL_NONE. */

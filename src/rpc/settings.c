@@ -160,6 +160,7 @@ int vbl_rpc_settings_read(struct settings *settings, const char *address,
         return no_memory();
     o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;
     core->stream = core->confirm_eof = false;
+    core->framed = true;
     core->large = 0;
     core->max_message =
         MIN(o->max_message + (settings->wire == WIRE_RECORDS ? 4 : 0), 1024 * RPC_MIB);

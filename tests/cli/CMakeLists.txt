@@ -1,3 +1,5 @@
 add_library(failing_close MODULE failing_close.c)
 add_executable(names names.c)
 target_link_libraries(names PRIVATE verbline_static)
+add_executable(greeter greeter.c)
+target_link_libraries(greeter PRIVATE verbline_static)

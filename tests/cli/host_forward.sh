@@ -326,6 +326,21 @@ relays_carry_files() {
     ! grep '^verbline: ' near.log far.log || exit 1
 }
 
+# The target's close and the client's half-close cross somewhere on the way.
+early_close_is_no_failure() {
+    start /dev/null server.out "$build/tests/cli/greeter"
+    relays
+    local crossed=0
+    while [ $crossed -lt 200 ]; do
+        if "$verbline" connect "$address" </dev/null >client.out 2>client.log; then
+            crossed=$((crossed + 1))
+        else # it had not yet read the end of its input
+            has client.log 'closed the connection early'
+        fi
+        has client.out '^ok$'
+    done
+}
+
 picks_up_a_changed_key() {
     "$verbline" keygen changing
     serve listen "$tcp" --echo --key-file "$key"
@@ -518,7 +533,7 @@ for way in full_disk dead_pipe size_limit failing_close; do
 done
 for test in half_close carries_http many_connections back_pressure dead_target_harms_nobody_else \
     outlives_its_target tells_why_the_target_is_dead keeps_messages_whole relays_carry_files \
-    picks_up_a_changed_key gives_memory_back; do
+    early_close_is_no_failure picks_up_a_changed_key gives_memory_back; do
     run forward_$test $test
 done
 for test in keygen wrong_usage strangers_do_not_take_the_one_connection tools_take_a_key \

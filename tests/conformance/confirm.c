@@ -12,6 +12,12 @@ static void send_all(struct end *from, struct end *to)
     UNTIL(!vbl_queued(from->conn));
 }
 
+static bool ignore_shutdown(struct end *end, struct vbl_event *event)
+{
+    (void)end;
+    return event->type == VBL_SHUTDOWN;
+}
+
 TEST(confirm_raises_shutdown_at_the_peer)
 {
     connect_with(CONFIRMING, CONFIRMING);
@@ -46,6 +52,24 @@ TEST(confirm_decides_how_the_peers_close_ends)
         (confirms ? vbl_close : vbl_abort)(server.conn);
         CLOSED(&client, confirms ? 0 : -ECONNRESET);
         CLOSED(&server, confirms ? 0 : -ECANCELED);
+    }
+}
+
+TEST(confirm_covers_a_half_close_that_crosses_the_close)
+{
+    for (int sends_more = 0; sends_more < 2; sends_more++) {
+        connect_with(CONFIRMING, CONFIRMING);
+        SEND(&client, 1, 100);
+        RECEIVE(&server, 1, 100);
+        client.stopped = true;
+        vbl_close(server.conn);
+        if (sends_more)
+            SEND(&client, 2, 0);
+        OK(vbl_shutdown(client.conn));
+        client.stopped = false;
+        client.handler = ignore_shutdown;
+        CLOSED(&client, sends_more ? -EPIPE : 0);
+        CLOSED(&server, 0);
     }
 }
 

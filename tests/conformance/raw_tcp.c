@@ -236,7 +236,7 @@ RAW_TEST(raw_urgent_byte_is_one_like_any_other)
 }
 
 /* The child dials the port, or listens there, and dies in the midst of its stream or at its end. */
-static int ending_after_death(bool listens, bool shuts)
+static int ending_after_death(bool listens, bool shuts, bool framed)
 {
     int port, fd, listener = plain_listen(&port), told[2];
     EQUAL(pipe(told), 0);
@@ -244,12 +244,12 @@ static int ending_after_death(bool listens, bool shuts)
     if (!child) {
         struct end *end = listens ? &server : &client;
         if (listens) {
-            listen_at(text("tcp+raw://%s:0", host), NULL);
+            listen_at(text("tcp+raw://%s:0", host), OPTIONS(.framed = framed));
             port = listener_info().port;
             EQUAL(write(told[1], &port, sizeof port), sizeof port);
             accept_request();
         } else {
-            dial_to(text("tcp+raw://%s:%d", host, port), NULL);
+            dial_to(text("tcp+raw://%s:%d", host, port), OPTIONS(.framed = framed));
         }
         EXPECT(end, VBL_CONNECTED);
         SEND(end, 1, 100);
@@ -267,7 +267,8 @@ static int ending_after_death(bool listens, bool shuts)
 TEST_ON(ONCE, raw_stream_that_a_death_cuts_short_is_reset)
 {
     for (int listens = 0; listens < 2; listens++) {
-        EQUAL(ending_after_death(listens, false), ECONNRESET);
-        EQUAL(ending_after_death(listens, true), 0);
+        EQUAL(ending_after_death(listens, false, false), ECONNRESET);
+        EQUAL(ending_after_death(listens, true, false), 0);
+        EQUAL(ending_after_death(listens, false, true), 0);
     }
 }

@@ -305,7 +305,31 @@ TEST(pause_does_not_defeat_the_reassembly_budget)
     }
 }
 
-/* Too much of each has come to be set aside. */
+/* Together their sizes are far over the budget, but what has come of them is not. */
+TEST_ON(ON_TCP | ON_SHM, pause_in_mid_message_holds_up_nobody_else)
+{
+    const size_t size = 4 * MIB;
+    vbl_conn *receivers[5];
+    start(&server, LOOP_OPTIONS(.reassembly_budget = 2 * size));
+    listen_with(OPTIONS(.window = 32 * KIB));
+    for (size_t i = 0; i < COUNT(receivers); i++) {
+        dial_with(NULL);
+        establish();
+        OK(vbl_send(client.conn, bytes(1, size), size, VBL_BORROW));
+        UNTIL(vbl_queued(client.conn) < size - 200 * KIB);
+        OK(vbl_pause(receivers[i] = server.conn, NULL));
+    }
+    dial_with(NULL);
+    establish();
+    SEND(&client, 2, 100000);
+    RECEIVE(&server, 2, 100000);
+    for (size_t i = 0; i < COUNT(receivers); i++)
+        vbl_unpause(receivers[i]);
+    for (size_t i = 0; i < COUNT(receivers); i++)
+        RECEIVE(&server, 1, size);
+}
+
+/* Two of them fill the budget with what has come. */
 TEST_ON(ON_TCP | ON_SHM, pause_in_mid_message_counts_against_the_budget)
 {
     const size_t size = 4 * MIB;
@@ -319,7 +343,7 @@ TEST_ON(ON_TCP | ON_SHM, pause_in_mid_message_counts_against_the_budget)
         establish();
         OK(vbl_send(client.conn, bytes(1, size), size, VBL_BORROW));
         /* One more than the budget holds gets under way, so that a pause starves nobody. */
-        UNTIL(vbl_queued(client.conn) < size - (i < 2 ? 200 * KIB : 0));
+        UNTIL(vbl_queued(client.conn) < (i < 2 ? MIB : size));
         run_for(i < 2 ? 0 : 50);
         OK(vbl_pause(receivers[i] = server.conn, NULL));
     }

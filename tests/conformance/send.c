@@ -279,13 +279,13 @@ TEST_ON(ON_TCP | ON_SHM, long_message_is_acknowledged_in_the_wait_that_delivers_
 }
 
 /* Short messages never let the queue run empty, and take what room there is before each retry. */
-TEST(long_message_is_not_starved_by_short_ones)
+static void retry_after_short_ones(size_t refused, size_t size)
 {
-    const size_t limit = 64 * KIB, size = 200 * KIB;
+    const size_t limit = 64 * KIB;
     connect_with(OPTIONS(.send_queue = limit), NULL);
     server.stopped = true;
     SEND(&client, 0, 100);
-    FAILS(vbl_send(client.conn, bytes(1, size), size, 0), EAGAIN);
+    FAILS(vbl_send(client.conn, bytes(1, refused), refused, 0), EAGAIN);
     server.stopped = false;
     RECEIVE(&server, 0, 100);
     EXPECT(&client, VBL_WRITABLE);
@@ -299,6 +299,21 @@ TEST(long_message_is_not_starved_by_short_ones)
     for (size_t i = 0; i < sent; i++)
         RECEIVE(&server, i, 1000);
     RECEIVE(&server, 1, size);
+}
+
+TEST(long_message_is_not_starved_by_short_ones)
+{
+    retry_after_short_ones(200 * KIB, 200 * KIB);
+}
+
+TEST(long_message_is_not_starved_if_it_has_grown)
+{
+    retry_after_short_ones(200 * KIB, 300 * KIB);
+}
+
+TEST(long_message_is_not_starved_if_it_has_shrunk)
+{
+    retry_after_short_ones(200 * KIB, 190 * KIB);
 }
 
 static bool send_at_each_echo(struct end *end, struct vbl_event *event)

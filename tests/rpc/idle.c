@@ -174,6 +174,15 @@ TEST_ON(ON_RECORDS | ON_CHUNKS, root_dials_from_a_reserved_port_and_others_from_
     EQUAL(seteuid(0), 0);
 }
 
+TEST_ON(ON_RECORDS, root_leaves_the_ports_of_known_services_alone)
+{
+    enter_own_network();
+    start_service(NULL);
+    for (uint16_t port = 994; port < 1024; port++)
+        CHECK(port == 995 || take_port(port) >= 0);
+    EQUAL(port_seen_by_the_server(), 992);
+}
+
 TEST_ON(ON_RECORDS, root_dials_from_any_port_when_the_reserved_ones_are_taken)
 {
     enter_own_network();

@@ -123,6 +123,24 @@ TEST(one_way_calls_outlive_the_process_that_made_them)
     }
 }
 
+/* The kernel has them, as it would libtirpc's. */
+TEST_ON(ON_RECORDS, one_way_calls_outlive_a_process_that_runs_no_exit_handler)
+{
+    dispatcher = serve_slowly;
+    start_service(NULL);
+    pid_t child = fork();
+    if (!child) {
+        flood(no_time);
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CLIENT *watcher = dial();
+    while (HERE(tally_of(watcher)) != FLOOD)
+        ;
+    clnt_destroy(watcher);
+}
+
 TEST_ON(ON_RECORDS | ON_NATIVE, one_way_calls_that_are_refused_never_run)
 {
     const struct timeval brief = {.tv_usec = 1000};

@@ -52,11 +52,11 @@ static int open_socket(const struct vbl_endpoint *end, struct vbl_error *error)
 }
 
 /* A raw peer must not take a stream that our death cuts short for a whole one. */
-static void set_raw(struct vbl_tcp *tcp, bool raw)
+static void set_raw(struct vbl_tcp *tcp, const struct vbl_endpoint *end)
 {
-    if (raw != tcp->path.raw)
-        vbl_tcp_reset_on_close(tcp->io.fd, raw);
-    tcp->path.raw = raw;
+    tcp->path.raw = end->raw;
+    if (end->raw && !end->options->framed)
+        vbl_tcp_reset_on_close(tcp->io.fd, true);
 }
 
 static int bind_socket(void *fd, union vbl_ip *ip)
@@ -90,7 +90,7 @@ int vbl_tcp_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
         return error->code;
     }
     *path = &tcp->path;
-    set_raw(tcp, to->raw);
+    set_raw(tcp, to);
     vbl_path_set_ips(*path, NULL, &to->ip.any);
     vbl_path_set_stage(*path, "connect");
     if (number)
@@ -112,7 +112,7 @@ int vbl_tcp_take(struct vbl_loop *loop, int fd, struct vbl_span bytes,
     configure(fd, at);
     name_ends(&tcp->path, fd);
     tcp->early = early;
-    set_raw(tcp, at->raw);
+    set_raw(tcp, at);
     tcp->path.up = tcp->readable = true;
     *path = &tcp->path;
     return 0;
@@ -122,7 +122,8 @@ int vbl_tcp_give_up(struct vbl_path *path)
 {
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     int fd = tcp->io.fd;
-    set_raw(tcp, false);
+    if (path->raw)
+        vbl_tcp_reset_on_close(fd, false);
     vbl_io_stop(path->loop, &tcp->io);
     vbl_disown(fd);
     tcp->io.fd = -1;
