@@ -26,8 +26,8 @@ start_nfsd() (
     exportfs -i -o rw,fsid=0,secure,no_root_squash,no_subtree_check "$host:$export"
     rpc.mountd -p 20048
     echo 1048576 >/proc/fs/nfsd/max_block_size # the default follows the size of memory
-    rpc.nfsd 2
-    grep -q Y /proc/fs/nfsd/v4_end_grace || echo Y >/proc/fs/nfsd/v4_end_grace
+    rpc.nfsd --grace-time 10 --lease-time 10 2        # the least that it takes
+    until grep -q Y /proc/fs/nfsd/v4_end_grace; do sleep 1; done
     echo 'rdma 20049' >/proc/fs/nfsd/portlist
 )
 
