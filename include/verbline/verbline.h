@@ -205,7 +205,7 @@ struct vbl_options {
 
     int tos;              /* type of service, 0 to 255 [VERBLINE_TOS] */
     int rdma_ack_timeout; /* 4.096 us * 2^n, n from 1 to 31 [VERBLINE_RDMA_ACK_TIMEOUT] */
-    int rdma_retries;     /* 7 [VERBLINE_RDMA_RETRIES] */
+    int rdma_retries;     /* 7; on a raw path 6 [VERBLINE_RDMA_RETRIES] */
     int rdma_rnr_retries; /* 7 [VERBLINE_RDMA_RNR_RETRIES] */
     int rdma_send_depth;  /* from 2 up, clamped to the device; 64 [VERBLINE_RDMA_SEND_DEPTH] */
     int rdma_recv_depth;  /* likewise [VERBLINE_RDMA_RECV_DEPTH] */

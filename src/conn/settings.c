@@ -221,7 +221,8 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
         {"max_pending", NULL, &o->max_pending, 256, 1, INT_MAX},
         {"tos", "VERBLINE_TOS", &o->tos, 0, 0, UINT8_MAX},
         {"rdma_ack_timeout", "VERBLINE_RDMA_ACK_TIMEOUT", &o->rdma_ack_timeout, 0, 0, 31},
-        {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, 7, 0, 7},
+        /* Soft-RoCE takes 7 for ever, and nothing else tells a busy raw sender of a dead peer. */
+        {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, raw_rdma ? 6 : 7, 0, 7},
         {"rdma_rnr_retries", "VERBLINE_RDMA_RNR_RETRIES", &o->rdma_rnr_retries, 7, 0, 7},
         {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, 64, 2, INT_MAX},
         {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, raw_rdma ? 32 : 64,

@@ -65,12 +65,12 @@ int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_option
     return code;
 }
 
-/* The device tries a probe eight times, 4.096 us << timeout apart. Together they last as long as
- * the liveness, within limits that suit a lost reply too: from 9 to 69 s. */
+/* The device tries a probe seven times, 4.096 us << timeout apart. Together they last as long as
+ * the liveness, within limits that suit a lost reply too: from 8 to 60 s. */
 static int ack_timeout_for(int liveness_ms)
 {
     int timeout = 18;
-    while (timeout < 21 && (UINT64_C(8) * 4096 << timeout) < (uint64_t)liveness_ms * MS)
+    while (timeout < 21 && (UINT64_C(7) * 4096 << timeout) < (uint64_t)liveness_ms * MS)
         timeout++;
     return timeout;
 }

@@ -186,6 +186,21 @@ idle_raw_ends_after() {
 
 raw_peer_vanishes() { idle_raw_ends_after cut 0; }
 
+# No probe leaves behind other work, so the device must give up.
+busy_raw_peer_vanishes() {
+    connects "${ips[0]}"
+    on ab eventually logged 'connected via rdma'
+    starts_sending
+    on ab eventually has_received_some
+    on ab fault cut 0
+    on ab ends_with 1
+    on ab eventually logged 'not answer|stopped answering|without a close'
+}
+
+has_received_some() {
+    read -r _ received <"/proc/$received_sum/io" && [ "$received" -gt 500000 ]
+}
+
 # The socket of the exchange is alive all the while, and brings the news to the slower end.
 raw_peer_loses_roce() {
     on ab fault pass-roce

@@ -41,8 +41,8 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     cm->most_reads = request->reads;
     cm->most_responses = request->responses;
     /* librdmacm would give our queue pair the dialler's retry count. That of Linux's 9P client is
-     * 0, with which one lost packet ends the connection. */
-    cm->by_hand = path->raw && request->retries < cm->qp.options.rdma_retries &&
+     * 0, with which one lost packet ends the connection, and with 7 Soft-RoCE never gives up. */
+    cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
                   cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
     path->asks = true;
     if (!scheme->take_request(cm, request))
