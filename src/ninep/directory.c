@@ -4,6 +4,7 @@
 #include "directory.h"
 
 #include <dirent.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -173,10 +174,10 @@ static int open_to_run(const vbl_9p_directory *directory, const struct file *fil
 {
     if (!S_ISREG(file->type) || (flags & (O_ACCMODE | O_TRUNC)) ||
         syscall(SYS_faccessat2, file->path, "", X_OK, AT_EMPTY_PATH | AT_EACCESS) ||
-        !vbl_9p_identity_read_any(true))
+        !vbl_9p_identity_grant(CAP_DAC_READ_SEARCH, true))
         return -EACCES;
     int fd = vbl_9p_reopen(directory, file->path, flags);
-    vbl_9p_identity_read_any(false);
+    vbl_9p_identity_grant(CAP_DAC_READ_SEARCH, false);
     return fd;
 }
 
@@ -340,6 +341,23 @@ static int set_times(const char *path, const struct vbl_9p_attr *attr)
     return code == -EPERM && implied ? 0 : code;
 }
 
+/* Before a write, Linux asks for the set-id bits to be cleared, whoever the writer is. */
+static int set_mode(const struct file *file, const char *path, mode_t mode)
+{
+    struct stat old;
+    int code = S_ISLNK(file->type) ? -EOPNOTSUPP : vbl_9p_result(chmod(path, mode));
+    if (code != -EPERM || !S_ISREG(file->type) || fstat(file->path, &old))
+        return code;
+    mode_t changed = (old.st_mode ^ mode) & ALLPERMS;
+    if (!changed || (changed & ~(old.st_mode & (S_ISUID | S_ISGID))) ||
+        syscall(SYS_faccessat2, file->path, "", W_OK, AT_EMPTY_PATH | AT_EACCESS) ||
+        !vbl_9p_identity_grant(CAP_FOWNER, true))
+        return code;
+    code = vbl_9p_result(chmod(path, mode));
+    vbl_9p_identity_grant(CAP_FOWNER, false);
+    return code;
+}
+
 static int setattr(struct vbl_9p_call *call, void *handle, const struct vbl_9p_attr *attr)
 {
     struct file *file = handle;
@@ -355,8 +373,7 @@ static int setattr(struct vbl_9p_call *call, void *handle, const struct vbl_9p_a
                                  ? ftruncate(file->opened, (off_t)attr->size)
                                  : truncate(link.path, (off_t)attr->size));
     if (!code && (valid & VBL_9P_SET_MODE))
-        code = S_ISLNK(file->type) ? -EOPNOTSUPP
-                                   : vbl_9p_result(chmod(link.path, attr->mode & ALLPERMS));
+        code = set_mode(file, link.path, attr->mode & ALLPERMS);
     if (!code && (valid & (VBL_9P_SET_ATIME | VBL_9P_SET_MTIME)))
         code = set_times(link.path, attr);
     return code;

@@ -142,11 +142,11 @@ int vbl_9p_identity_assume(const struct identity *identity, uint32_t gid)
     return code;
 }
 
-bool vbl_9p_identity_read_any(bool on)
+bool vbl_9p_identity_grant(unsigned capability, bool on)
 {
     if (!assumed.limited_claim)
         return false;
-    bool set = !set_rights(KEPT_RIGHTS | (on ? 1U << CAP_DAC_READ_SEARCH : 0), false);
+    bool set = !set_rights(KEPT_RIGHTS | (on ? 1U << capability : 0), false);
     if (!set)
         assumed.serial = 0; /* The next request starts afresh. */
     return set;

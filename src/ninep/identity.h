@@ -28,7 +28,7 @@ bool vbl_9p_identity_has_group(const struct identity *identity, gid_t gid);
 /* The thread's own group, which new files get, is `gid`; VBL_9P_NONE is the user's. */
 int vbl_9p_identity_assume(const struct identity *identity, uint32_t gid);
 
-/* Lets this thread read any file, or ends that. False unless it acts as a claimed user. */
-bool vbl_9p_identity_read_any(bool on);
+/* Gives this thread one more capability, or ends that. False unless it acts as a claimed user. */
+bool vbl_9p_identity_grant(unsigned capability, bool on);
 
 #endif

@@ -598,6 +598,29 @@ TEST_ON(ON_TCP, multi_user_lets_an_owner_use_the_groups_of_the_client)
     EQUAL(CALL(MKDIR, .fid = walk_as_user("team"), .name = "d", .gid = 4003), -EACCES);
 }
 
+static int chmod_as_user(const char *path, uint32_t mode)
+{
+    return CALL(SETATTR, .fid = walk_as_user(path),
+                .attr = {.valid = VBL_9P_SET_MODE, .mode = mode});
+}
+
+TEST_ON(ON_TCP, multi_user_lets_a_writer_clear_set_id_bits_and_no_more)
+{
+    need_root();
+    SERVE(.multi_user = true);
+    put_file("open", "");
+    put_file("closed", "");
+    CHECK(!chmod("open", 06776) && !chmod("closed", 06755));
+    attach_as(4001);
+    EQUAL(chmod_as_user("closed", 0755), -EPERM);
+    EQUAL(chmod_as_user("open", 0777), -EPERM);
+    EQUAL(chmod_as_user("open", 0776), 0);
+    struct stat status;
+    CHECK(!stat("open", &status));
+    EQUAL(status.st_mode, S_IFREG | 0776);
+    EQUAL(chmod_as_user("open", 04776), -EPERM);
+}
+
 TEST_ON(ON_TCP, multi_user_searches_and_runs_what_it_may_not_read)
 {
     need_root();
