@@ -388,6 +388,10 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from);
 /* Lets delivery go on, starting with what was put back. */
 void vbl_unpause(vbl_conn *conn);
 
+/* Acknowledges what has arrived, as the loop does before it sleeps. A program that may not call
+ * vbl_wait again for long needs this, or its peer cannot close meanwhile. */
+void vbl_acknowledge(vbl_conn *conn);
+
 /* ---- Reading and writing a peer's memory ---- */
 
 enum { VBL_REMOTE_READ = 1, VBL_REMOTE_WRITE = 2, VBL_LOCAL_WRITE = 4 /* the sink of a read */ };

@@ -220,8 +220,6 @@ static inline void vbl_conn_consult(vbl_conn *conn)
 
 /* turn.c */
 void vbl_conn_init_tasks(vbl_conn *conn);
-/* For a caller that may not wait again for long: acknowledges all that the link has brought. */
-void vbl_conn_acknowledge_now(vbl_conn *conn);
 
 /* send.c */
 void vbl_conn_transmit(vbl_conn *conn, bool ack);

@@ -35,7 +35,7 @@ static bool next_event(vbl_sock *sock, uint64_t deadline)
     if (!vbl_wait(sock->loop, &sock->event, 1, timeout_ms))
         return false;
     /* The loop does not run between calls, and the peer may be waiting to close. */
-    vbl_conn_acknowledge_now(sock->conn);
+    vbl_acknowledge(sock->conn);
     sock->ended |= sock->event.type == VBL_EOF;
     if (sock->event.type == VBL_CLOSED) {
         sock->closed = true;

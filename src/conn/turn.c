@@ -398,14 +398,16 @@ static void acknowledge(struct vbl_task *task)
     vbl_conn_transmit(conn, true);
 }
 
-void vbl_conn_acknowledge_now(vbl_conn *conn)
+void vbl_acknowledge(vbl_conn *conn)
 {
+    if (conn->settings.raw)
+        return;
     /* What has been read from the path is set aside, so that one acknowledgement covers it all. */
     struct vbl_inbox *inbox = &conn->stream.inbox;
     bool paused = inbox->paused;
     int code = 0;
     inbox->paused = true;
-    while (!code && conn->link && conn->link->wire.in.size && !conn->access && !conn->settings.raw)
+    while (!code && conn->link && conn->link->wire.in.size && !conn->access)
         code = parse(conn);
     inbox->paused = paused;
     if (code)

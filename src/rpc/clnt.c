@@ -193,8 +193,8 @@ static enum clnt_stat call_and_wait(struct handle *handle, struct vbl_rpc_call c
         vbl_rpc_turn(handle->rpc, -1);
     enum clnt_stat status = handle->outcome.re_status;
     /* The server holds the reply until it is acknowledged, and we may not be back for long. */
-    if (client->settings.wire == WIRE_NATIVE)
-        catch_up(handle);
+    if (client->channel)
+        vbl_acknowledge(client->channel->link.conn);
     if (status != RPC_SUCCESS)
         vbl_fail(-EIO, "%s", handle->why);
     client->lost_calls &= status != RPC_CANTSEND && status != RPC_CANTRECV;

@@ -209,6 +209,22 @@ TEST(reservation_is_dropped_by_another_call)
     hang_up();
 }
 
+TEST(acknowledge_needs_no_further_wait)
+{
+    struct vbl_event event = {0};
+    connect_with(NULL, NULL);
+    exchange(10);
+    server.stopped = true;
+    SEND(&client, 1, 100);
+    UNTIL(vbl_wait(server.loop, &event, 1, 0) == 1);
+    EQUAL(event.type, VBL_MESSAGE);
+    QUIET(&client);
+    CHECK(vbl_queued(client.conn) > 0);
+    vbl_acknowledge(server.conn);
+    UNTIL(vbl_queued(client.conn) == 0);
+    server.stopped = false;
+}
+
 TEST(queued_counts_until_acknowledged)
 {
     connect_with(NULL, NULL);
