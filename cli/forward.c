@@ -154,18 +154,15 @@ static void on_shutdown(struct side *side)
 }
 
 /* A close would confirm what was lost. Such a side gets all that is for it, and then an abort. */
-static void close_after_opposite(const struct session *session, struct side *side)
+static void close_after_opposite(struct side *side)
 {
-    for (int i = session->next; i < session->count; i++)
-        side->lost_data |=
-            session->events[i].type == VBL_MESSAGE && session->events[i].conn == side->conn;
     if (!side->lost_data || is_raw(side->address))
         vbl_close(side->conn);
     else if (side->shut || vbl_shutdown(side->conn) == -ENOMEM)
         vbl_abort(side->conn);
 }
 
-static void on_closed(const struct session *session, struct side *side, int status)
+static void on_closed(struct side *side, int status)
 {
     struct pair *pair = side->pair;
     vbl_conn *other = opposite(side)->conn;
@@ -177,7 +174,7 @@ static void on_closed(const struct session *session, struct side *side, int stat
     if (!other)
         LIST_REMOVE(pair, node);
     else if (status == 0)
-        close_after_opposite(session, opposite(side));
+        close_after_opposite(opposite(side));
     else if (!pair->joined && side == &pair->target)
         turn_down(other, info.error);
     else
@@ -213,7 +210,7 @@ static void on_event(struct session *session, struct side *side, struct vbl_even
         on_shutdown(side);
         break;
     case VBL_CLOSED:
-        on_closed(session, side, event->status);
+        on_closed(side, event->status);
         break;
     default:
         break;

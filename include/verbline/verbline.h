@@ -462,8 +462,9 @@ int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key);
 int vbl_shutdown(vbl_conn *conn);
 
 /* Tells the peer that this program has dealt with all that it sent, as by writing it to a file.
- * -EINVAL until the end of the stream has been read. vbl_close confirms too, if the program has
- * been handed all that the peer sent. One that could not deal with it calls vbl_abort.
+ * -EINVAL until the end of the stream has been read. After that vbl_close confirms it too, and so
+ * it does earlier if all of the peer's messages came before the last vbl_wait. A program that could
+ * not deal with them calls vbl_abort.
  *
  * With the confirm_eof option, VBL_SHUTDOWN follows vbl_shutdown. If the peer has that option too,
  * the event comes once the peer's program has confirmed, and the connection cannot end with status

@@ -15,7 +15,10 @@ void vbl_conn_confirm(vbl_conn *conn)
     if (conn->confirmed_eof || conn->released)
         return;
     conn->confirmed_eof = has_read_eof(conn);
-    conn->confirmed = conn->stream.received - inbox->backlog + (inbox->state == VBL_INBOX_BETWEEN);
+    /* The program may not have come to the messages in this batch yet. */
+    if (!conn->confirmed_eof && (conn->lent || inbox->state != VBL_INBOX_BETWEEN))
+        return;
+    conn->confirmed = conn->stream.received - inbox->backlog + 1;
     if (conn->link && (conn->peer_features & VBL_CONFIRMS_EOF)) {
         vbl_link_say(conn->link, VBL_PACKET_NOTE,
                      &(struct vbl_control){.confirmed = conn->confirmed});

@@ -61,6 +61,7 @@ TEST(confirm_covers_a_half_close_that_crosses_the_close)
         connect_with(CONFIRMING, CONFIRMING);
         SEND(&client, 1, 100);
         RECEIVE(&server, 1, 100);
+        QUIET(&server);
         client.stopped = true;
         vbl_close(server.conn);
         if (sends_more)
@@ -71,6 +72,21 @@ TEST(confirm_covers_a_half_close_that_crosses_the_close)
         CLOSED(&client, sends_more ? -EPIPE : 0);
         CLOSED(&server, 0);
     }
+}
+
+TEST(confirm_leaves_out_the_messages_of_the_batch_at_hand)
+{
+    struct vbl_event event;
+    connect_with(CONFIRMING, CONFIRMING);
+    exchange(10);
+    server.stopped = true;
+    SEND(&client, 1, 100);
+    OK(vbl_shutdown(client.conn));
+    UNTIL(vbl_wait(server.loop, &event, 1, 0) == 1);
+    EQUAL(event.type, VBL_MESSAGE);
+    vbl_close(server.conn);
+    server.stopped = false;
+    CLOSED(&client, -EPIPE);
 }
 
 TEST(confirm_that_never_comes_is_an_error)
