@@ -94,6 +94,7 @@ static bool take_room(vbl_conn *conn, size_t size)
     if (!conn->promised || size < conn->promised - conn->promised / 8)
         return fits(conn, conn->stream.queue.end, size);
     set_promise(conn, 0);
+    conn->refused_at = conn->stream.queue.end + size; /* only one at a time goes past the limit */
     return true;
 }
 

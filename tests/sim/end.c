@@ -184,7 +184,7 @@ static size_t or_default(size_t size)
 static void check_bounds(const struct end *end)
 {
     size_t one = outflow(end)->largest + FRAMING;
-    size_t queue = MOST(or_default(end->options->send_queue), one) + end->promised;
+    size_t queue = MOST(or_default(end->options->send_queue), one) + (end->was_refused ? one : 0);
     size_t window = LEAST(or_default(end->options->window), or_default(peer_options(end)->window));
     REQUIRE(vbl_queued(end->conn) <= queue, "end %d has %zu bytes queued, with room for %zu",
             end->number, vbl_queued(end->conn), queue);
@@ -210,7 +210,7 @@ static void send_next(struct end *end)
     if (end->refused)
         COUNT("send: refused");
     if (taken == -EAGAIN)
-        end->promised = MOST(end->promised, size + MOST_UNUSED + FRAMING);
+        end->was_refused = true;
     if (taken < 0)
         return;
     end->sent_bytes += (size_t)taken;

@@ -61,7 +61,7 @@ struct end {
 
     size_t sent, sent_bytes, written; /* the last is of a message that went in pieces */
     size_t acked_bytes;
-    size_t promised; /* the room that may be kept, beyond the queue, for a send that was refused */
+    bool was_refused; /* so room may be kept for one message beyond the queue */
     bool refused, naps, shut, shutdown_told;
     int shutdown_code;
     struct loan *loans;
