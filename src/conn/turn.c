@@ -316,7 +316,7 @@ static bool raise_the_rest(vbl_conn *conn)
         return true;
     if (conn->lent)
         return conn->state == VBL_CONN_ENDED || conn->stream.queue.freed ||
-               inbox->ended != conn->eof_told;
+               inbox->ended != conn->eof_told || (inbox->stream && inbox->backlog);
     return raise_news_of_receiving(conn) || raise_closed(conn);
 }
 
