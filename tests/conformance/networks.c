@@ -145,3 +145,22 @@ TEST_ON(ON_IP, networks_make_a_peer_table_skip_addresses)
     converse(&to_b, &to_a);
     EQUAL(to_b.downs + from_outside.ups, 0);
 }
+
+/* The budget has room for one slab. A dial that fails for that makes the idle device free its own.
+ */
+TEST_ON(ON_RDMA, idle_device_gives_up_its_pinned_memory_to_another)
+{
+    start(&client, LOOP_OPTIONS(.pinned_budget = 255 * KIB));
+    listen_at(address_of("0.0.0.0", 0), NULL);
+    int port = listener_info().port;
+    const char *second = strdupa(address_of(second_ip(), port));
+    dial_to(address_of(host, port), NULL);
+    establish();
+    hang_up();
+    run_for(1000); /* until its queue pair has gone */
+    dial_to(second, NULL);
+    CLOSED(&client, -ENOMEM);
+    dial_to(second, NULL);
+    establish();
+    exchange(100000);
+}

@@ -136,8 +136,25 @@ void vbl_nic_break(struct vbl_nic *nic)
 static void sweep(struct vbl_task *task)
 {
     struct vbl_nic *nic = VBL_OWNER(task, struct vbl_nic, sweep);
-    if (vbl_list_empty(&nic->qps))
+    if (!vbl_list_empty(&nic->qps))
+        return;
+    if (atomic_load(&nic->user.broken)) {
         vbl_nic_free(nic);
+        return;
+    }
+    VBL_EACH (node, &nic->srqs)
+        vbl_srq_free(VBL_OWNER(node, struct vbl_srq, node));
+    vbl_pool_free(&nic->pool);
+    vbl_pool_init(&nic->pool, nic->loop, nic->user.device, vbl_nic_trim);
+}
+
+void vbl_nic_ask_for_memory(const struct vbl_nic *nic)
+{
+    VBL_EACH (node, &((struct vbl_rdma *)nic->loop->verbs)->nics) {
+        struct vbl_nic *other = VBL_OWNER(node, struct vbl_nic, node);
+        if (other != nic)
+            vbl_schedule(other->loop, &other->sweep);
+    }
 }
 
 static void free_cq(struct vbl_cq *cq)
@@ -189,8 +206,7 @@ static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_e
     if (vbl_device_get(listed, &nic->user, error))
         return error->code;
     struct vbl_device *device = nic->user.device;
-    vbl_pool_init(&nic->pool, nic->loop, device);
-    nic->pool.trim.ring = vbl_nic_trim;
+    vbl_pool_init(&nic->pool, nic->loop, device, vbl_nic_trim);
     nic->channel = ibv_create_comp_channel(device->context);
     if (nic->channel) {
         vbl_set_nonblocking(nic->channel->fd);

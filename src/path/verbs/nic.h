@@ -57,6 +57,9 @@ void vbl_nic_free(struct vbl_nic *nic);
 /* Fails every queue pair, and frees the nic once they have gone. */
 void vbl_nic_break(struct vbl_nic *nic);
 
+/* After a failure to pin: the loop's other devices free their pools, if they have no queue pair. */
+void vbl_nic_ask_for_memory(const struct vbl_nic *nic);
+
 /* The pool's alarm (trim.c). */
 void vbl_nic_trim(struct vbl_alarm *alarm);
 

@@ -16,9 +16,10 @@ static size_t allowance(const struct vbl_pool *pool)
     return VBL_MIN(pool->loop->options.pinned_budget, vbl_locked_memory_limit() / 2);
 }
 
-void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device)
+void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device,
+                   void (*trim)(struct vbl_alarm *))
 {
-    *pool = (struct vbl_pool){.loop = loop, .device = device};
+    *pool = (struct vbl_pool){.loop = loop, .device = device, .trim.ring = trim};
 }
 
 static uint8_t *map_aligned(size_t size)

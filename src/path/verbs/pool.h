@@ -46,7 +46,8 @@ struct vbl_pool {
     struct vbl_alarm trim;
 };
 
-void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device);
+void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device,
+                   void (*trim)(struct vbl_alarm *));
 void vbl_pool_free(struct vbl_pool *pool);
 
 /* A slab that is not the pool's, though it counts against the same budget. */

@@ -126,7 +126,11 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
     if (!qp->sends)
         return vbl_error_set(error, -ENOMEM, "out of memory");
-    if (qp->traffic->acquire(qp) || (qp->manager->attach ? qp->manager->attach : attach_own)(qp))
+    if (qp->traffic->acquire(qp)) {
+        vbl_nic_ask_for_memory(nic);
+        return error->code;
+    }
+    if ((qp->manager->attach ? qp->manager->attach : attach_own)(qp))
         return error->code;
     qp->recv_cq = qp->srq ? qp->srq->cq : qp->cq;
     qp->live = true;
