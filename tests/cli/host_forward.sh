@@ -331,7 +331,7 @@ early_close_is_no_failure() {
     start /dev/null server.out "$build/tests/cli/greeter"
     relays
     local crossed=0
-    while [ $crossed -lt 200 ]; do
+    while [ "$crossed" -lt 200 ]; do
         if "$verbline" connect "$address" </dev/null >client.out 2>client.log; then
             crossed=$((crossed + 1))
         else # it had not yet read the end of its input

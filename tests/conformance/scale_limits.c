@@ -98,6 +98,7 @@ TEST_ON(ON_BEST_SHM &UNKEYED, scale_idle_connection_on_tcp_rises_only_when_used)
     limit_descriptors(listener, 0);
     exchange(100);
     await_path(client.conn, VBL_SHM);
+    exchange(100); /* so that the listener has moved too */
 }
 
 static void fill_the_listener(void)
