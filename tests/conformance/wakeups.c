@@ -41,6 +41,7 @@ TEST(wakeups_reach_a_sleeping_wait)
     spawn_echo_server(NULL);
     dial_with(NULL);
     await_connected(target.path);
+    exchange(10);
     finish(&client);
 
     vbl_sock *sock;
