@@ -57,8 +57,8 @@ struct vbl_conn {
 
     bool awaits_shutdown; /* VBL_SHUTDOWN has yet to be raised */
     bool confirmed_eof;
-    uint64_t confirmed,
-        peer_confirmed; /* one past the other's bytes that a program has dealt with */
+    /* One past the other end's bytes that a program has dealt with, or 0. */
+    uint64_t confirmed, peer_confirmed;
 
     size_t max_message, longest_sent;
     size_t refused;      /* stream bytes of the longest send that awaits VBL_WRITABLE */
@@ -172,7 +172,7 @@ static inline bool vbl_conn_awaits_confirmation(const vbl_conn *conn)
            conn->peer_confirmed <= conn->stream.queue.end - conn->marks;
 }
 
-/* Confirms the end of the peer's stream, if the user has seen it. Returns whether it has. */
+/* Confirms as much of the peer's stream as the user has surely seen. */
 void vbl_conn_confirm(vbl_conn *conn);
 bool vbl_conn_shutdown_is_due(const vbl_conn *conn);
 

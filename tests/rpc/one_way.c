@@ -99,6 +99,16 @@ TEST_ON(ON_RECORDS | ON_NATIVE, one_way_calls_by_a_tiny_timeout_all_run)
     all_have_run(flood((struct timeval){.tv_usec = 1}));
 }
 
+static void all_run_after_the_end_of(pid_t child)
+{
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CLIENT *watcher = dial();
+    while (HERE(tally_of(watcher)) != FLOOD)
+        ;
+    clnt_destroy(watcher);
+}
+
 TEST(one_way_calls_outlive_the_process_that_made_them)
 {
     dispatcher = serve_and_answer;
@@ -113,12 +123,7 @@ TEST(one_way_calls_outlive_the_process_that_made_them)
                 clnt_destroy(client);
             exit(0);
         }
-        int status;
-        CHECK(waitpid(child, &status, 0) == child && status == 0);
-        CLIENT *watcher = dial();
-        while (HERE(tally_of(watcher)) != FLOOD)
-            ;
-        clnt_destroy(watcher);
+        all_run_after_the_end_of(child);
         kill_service();
     }
 }
@@ -133,12 +138,7 @@ TEST_ON(ON_RECORDS, one_way_calls_outlive_a_process_that_runs_no_exit_handler)
         flood(no_time);
         _exit(0);
     }
-    int status;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
-    CLIENT *watcher = dial();
-    while (HERE(tally_of(watcher)) != FLOOD)
-        ;
-    clnt_destroy(watcher);
+    all_run_after_the_end_of(child);
 }
 
 TEST_ON(ON_RECORDS | ON_NATIVE, one_way_calls_that_are_refused_never_run)
