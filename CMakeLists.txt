@@ -7,12 +7,11 @@ include(GNUInstallDirs)
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(VERBLINE_9P "Build libverbline-9p" ON)
 option(VERBLINE_RPC "Build libverbline-rpc, if libtirpc is there" ON)
-option(VERBLINE_OPENSSL "Offer keys and encryption" ON)
 option(VERBLINE_PMIX "Let verbline mesh find its peers through PMIx, if its headers are there" ON)
 option(VERBLINE_COMMAND "Build the command" ${top_level})
 option(VERBLINE_INSTALL "Take part in cmake --install" ${top_level})
 cmake_dependent_option(VERBLINE_TESTS "Build the tests and examples" ${top_level}
-                       "VERBLINE_9P;VERBLINE_OPENSSL;VERBLINE_COMMAND" OFF)
+                       "VERBLINE_9P;VERBLINE_COMMAND" OFF)
 option(VERBLINE_WERROR "Treat warnings as errors" OFF)
 set(VERBLINE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

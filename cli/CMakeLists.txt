@@ -6,5 +6,5 @@ target_compile_options(verbline_command PRIVATE -Wconversion -Wshadow)
 target_link_libraries(verbline_command PRIVATE verbline_static Threads::Threads)
 
 # A folder here adds its commands to the target, if what they need is being built.
-target_include_directories(verbline_command PRIVATE .)
+target_include_directories(verbline_command PRIVATE . ../src)
 add_subfolders()

@@ -164,7 +164,7 @@ services_command_serves() {
 # build_without PART...: into ./lean. One folder serves them all, so that little is compiled twice.
 build_without() {
     local part options=()
-    for part in 9P RPC OPENSSL PMIX; do options+=("-DVERBLINE_$part=ON"); done
+    for part in 9P RPC PMIX; do options+=("-DVERBLINE_$part=ON"); done
     for part; do options+=("-DVERBLINE_$part=OFF"); done
     exits 0 cmake -S "$top" -B "$work/lean" -DCMAKE_BUILD_TYPE=None -DVERBLINE_TESTS=OFF \
         -DVERBLINE_WERROR=ON "${options[@]}"
@@ -175,9 +175,9 @@ build_without() {
 }
 
 without_anything() {
-    build_without 9P RPC OPENSSL PMIX
-    lacks contents '[-/_](9p|rpc)|verbline (9p|rpc)|libssl|libcrypto'
-    lacks <(find "$work/lean" -name '*.o.d' -exec cat {} +) '/openssl/|/tirpc/|/pmix\.h'
+    build_without 9P RPC PMIX
+    lacks contents '[-/_](9p|rpc)|verbline (9p|rpc)'
+    lacks <(find "$work/lean" -name '*.o.d' -exec cat {} +) '/tirpc/|/pmix\.h'
     exits 1 lean/bin/verbline mesh
     has client.log 'built without it'
     copy_user
@@ -186,22 +186,6 @@ without_anything() {
     moves_a_message env LD_LIBRARY_PATH="$(echo lean/lib*)" ./a.out
     exits 1 cmake -B build -DCMAKE_PREFIX_PATH="$PWD/lean"
     has client.log 'built without (9p|rpc)'
-}
-
-without_openssl() {
-    build_without OPENSSL
-    lacks contents 'libssl|libcrypto'
-    exits 1 lean/bin/verbline listen 127.0.0.1:0 --key-file key
-    has client.log 'built without OpenSSL'
-    exits 1 lean/bin/verbline connect 127.0.0.1:1 --key-file key --encrypt
-    has client.log 'built without OpenSSL'
-
-    # Shared memory is reached only if each end accepts the other's HMAC.
-    verbline=lean/bin/verbline listen_for_file 127.0.0.1:0 shm plainly
-    exits 1 "$verbline" connect "$address" --key-file key
-    has client.log 'has no key'
-    send_file shm plainly
-    server_got_file shm
 }
 
 without_9p() {
@@ -228,5 +212,5 @@ check optimised_by_default only_the_headers_functions_are_exported abi_is_as_rel
     every_function_has_a_manual_page manual_page_covers_the_help completion_covers_the_help \
     service_file_is_valid services_command_serves
 run abi_check_tells_additions_from_breaks python3 "$top/tests/install/abi_changes.py"
-check without_anything without_9p without_rpc without_pmix without_openssl
+check without_anything without_9p without_rpc without_pmix
 finish

@@ -12,7 +12,8 @@ function(verbline_library part)
   add_library(${target}_objects OBJECT ${ARGN})
   set_target_properties(${target}_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
                         C_VISIBILITY_PRESET hidden)
-  target_include_directories(${target}_objects PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${target}_objects PRIVATE ${PROJECT_SOURCE_DIR}/include
+                             ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(${target}_objects PRIVATE -Wconversion -Wshadow
                          -fno-semantic-interposition)
 

@@ -5,16 +5,15 @@
 
 #include "base/process.h"
 #include "conn/conn.h"
-#include "proto/hmac.h"
 
 uint64_t vbl_host_id(void)
 {
     /* Hashed, since the boot id is nobody else's business. */
     struct vbl_pid_space space;
-    uint8_t hash[VBL_HMAC_SIZE];
+    uint8_t hash[VBL_PROOF_SIZE];
     memset(&space, 0, sizeof space);
     return vbl_pid_space_read(&space) &&
-                   vbl_hmac((const uint8_t[VBL_HMAC_SIZE]){"verbline"}, &space, sizeof space, hash)
+                   vbl_hmac((const uint8_t[VBL_SECRET_SIZE]){"verbline"}, &space, sizeof space, hash)
                ? vbl_get64(hash)
                : 0;
 }

@@ -1,6 +1,13 @@
 #include "proto/proof.h"
 
-#include "proto/hmac.h"
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+
+bool vbl_hmac(const uint8_t key[VBL_SECRET_SIZE], const void *data, size_t size,
+              uint8_t to[VBL_PROOF_SIZE])
+{
+    return HMAC(EVP_sha256(), key, VBL_SECRET_SIZE, data, size, to, NULL) != NULL;
+}
 
 struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
                           unsigned step, uint8_t to[VBL_PROOF_SIZE])
@@ -14,13 +21,8 @@ bool vbl_proof_holds(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge
                      unsigned step, struct vbl_span proof)
 {
     uint8_t right[VBL_PROOF_SIZE];
-    if (proof.size != sizeof right || !vbl_prove(secret, challenge, step, right).size)
-        return false;
-    /* The time taken must not tell how much of it was right. */
-    volatile uint8_t difference = 0;
-    for (size_t i = 0; i < sizeof right; i++)
-        difference |= right[i] ^ proof.data[i];
-    return !difference;
+    return proof.size == sizeof right && vbl_prove(secret, challenge, step, right).size &&
+           !CRYPTO_memcmp(right, proof.data, sizeof right);
 }
 
 void vbl_proof_warm_up(void)

@@ -15,6 +15,10 @@ struct vbl_challenge {
     uint8_t bond[VBL_SECRET_SIZE]; /* from the path's TLS session; zeros without one */
 };
 
+/* Computes HMAC-SHA-256, and returns whether it could. */
+bool vbl_hmac(const uint8_t key[VBL_SECRET_SIZE], const void *data, size_t size,
+              uint8_t to[VBL_PROOF_SIZE]);
+
 /* Takes OpenSSL's slow first call out of the first handshake. */
 void vbl_proof_warm_up(void);
 

@@ -6,7 +6,6 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 verbline_library(rpc ${sources})
-target_include_directories(verbline_rpc_objects PRIVATE ..)
 target_link_libraries(verbline_rpc_objects PRIVATE PkgConfig::TIRPC)
 verbline_needs(verbline_rpc PUBLIC PkgConfig::TIRPC ${TIRPC_LDFLAGS})
 foreach(library verbline_rpc verbline_rpc_static)
