@@ -3,8 +3,8 @@
  * Errors.  A call that fails returns a negative errno, and vbl_last_error() has a sentence with
  * the cause and the cure. A failed call raises no event and keeps none of its arguments.
  *
- * Threads.  A loop and everything made from it belong to one thread at a time. Only vbl_wake may
- * be called from elsewhere, and vbl_accept_on may name another thread's loop.
+ * Threads.  A loop and everything made from it belong to one thread at a time. Only vbl_wake and
+ * vbl_loop_post may be called from elsewhere, and vbl_accept_on may name another thread's loop.
  *
  * Forks.  Loops stay with the parent. The child may exit, exec, or open loops of its own; with the
  * inherited ones it may only call vbl_loop_close, which does nothing there.
@@ -114,6 +114,8 @@ struct vbl_event {
  * log to standard error. Otherwise the library prints nothing. */
 enum vbl_log_level { VBL_LOG_ERROR = 1, VBL_LOG_WARNING, VBL_LOG_INFO, VBL_LOG_DEBUG };
 
+enum { VBL_INTERRUPTIBLE = 1 /* a signal ends a wait: see vbl_wait */ };
+
 struct vbl_loop_options {
     size_t size;
     size_t pinned_budget;      /* RDMA buffers; 256 MiB [VERBLINE_PINNED_BUDGET] */
@@ -124,6 +126,7 @@ struct vbl_loop_options {
     void (*log)(void *context, enum vbl_log_level level, const char *line);
     void *log_context;
     enum vbl_log_level log_level; /* the most detailed level to pass on; VBL_LOG_INFO */
+    uint64_t flags;               /* 0 or VBL_INTERRUPTIBLE */
 };
 
 /* Makes a loop: the engine for one thread's listeners, connections, timers and watches. */
@@ -134,8 +137,11 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options);
 void vbl_loop_close(vbl_loop *loop);
 
 /* Does the loop's work and returns up to `max` events: 0 after timeout_ms (-1 waits for ever).
- * VBL_SPIN polls for spin_us, and returns where another wait would sleep. A signal does not end the
- * wait; a handler can call vbl_wake. */
+ * VBL_SPIN polls for spin_us, and returns where another wait would sleep.
+ *
+ * A signal does not end the wait, unless the loop is VBL_INTERRUPTIBLE. Then one that interrupts
+ * the sleep gives -EINTR, as in poll(2), if there is no event to return. One that is handled while
+ * the loop is awake goes unnoticed, so a handler that must never be missed calls vbl_wake. */
 int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms);
 
 /* A descriptor that is readable whenever vbl_wait(..., 0) has work, timers included. Watch it
@@ -145,6 +151,12 @@ int vbl_loop_fd(vbl_loop *loop);
 
 /* Raises VBL_WAKE, from any thread or a signal handler. The loop must stay open meanwhile. */
 void vbl_wake(vbl_loop *loop);
+
+/* Has the loop's thread call `function` once, inside vbl_wait or vbl_loop_close. Any thread may
+ * post, but not a signal handler, and the loop must stay open meanwhile. Functions run in the order
+ * in which they were posted. They may call anything but vbl_wait and vbl_loop_close on this loop,
+ * and the wait goes on afterwards unless they call vbl_wake. -ESHUTDOWN if the loop is closing. */
+int vbl_loop_post(vbl_loop *loop, void (*function)(void *context), void *context);
 
 /* For a child that lives on after fork(): closes the library's descriptors that it inherited, so
  * that it keeps no port or connection of the parent's open. Call it before closing any yourself. */
@@ -241,7 +253,22 @@ struct vbl_options {
     /* tcp+raw: the protocol shows by itself what is cut short. So if the process ends without a
      * close, the kernel delivers what it has, where it would otherwise reset the connection. */
     bool framed;
+    void *owner; /* see vbl_event_owner */
 };
+
+struct vbl_address_info {
+    size_t size;
+    char scheme[32];         /* in lower case, such as "rdma+raw"; "" for HOST:PORT */
+    enum vbl_path_kind path; /* the one that the scheme names, or 0 */
+    bool raw;                /* the scheme ends in +raw */
+    char host[256];          /* without brackets; "" for every address; on shm:// the name */
+    int port;                /* 0 on shm:// */
+    char endpoint[272];      /* what follows the scheme, such as "[::1]:564" */
+};
+
+/* Takes an address apart as vbl_listen and vbl_dial do, and looks nothing up. One without a port
+ * gets `default_port`, or is refused if that is VBL_OFF. -EINVAL for a bad address. */
+int vbl_parse_address(const char *text, int default_port, struct vbl_address_info *info);
 
 /* Listens; each dialler raises VBL_REQUEST.
  *
@@ -490,8 +517,14 @@ void vbl_abort(vbl_conn *conn);
 
 /* ---- Asking ---- */
 
-/* Sets the `user` of the connection's events from now on. */
+/* Sets the `user` of the connection's events, also of those that the last vbl_wait returned. If
+ * that returned any, their array must still exist. */
 void vbl_set_user(vbl_conn *conn, void *user);
+
+/* The `owner` option of the event's connection, or NULL if it has no connection on this loop. A
+ * library that shares a loop with its program sets that option, and so can pick out its own events
+ * from those that the last vbl_wait returned. */
+void *vbl_event_owner(const vbl_loop *loop, const struct vbl_event *event);
 
 struct vbl_conn_info {
     size_t size;

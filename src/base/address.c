@@ -6,6 +6,8 @@
 #include <netdb.h>
 #include <strings.h>
 
+#include "common/sized.h"
+
 const char *vbl_path_name(enum vbl_path_kind path)
 {
     return path == VBL_SHM ? "shm" : path == VBL_RDMA ? "rdma" : path == VBL_TCP ? "tcp" : "none";
@@ -76,7 +78,7 @@ static const char *parse_port(const char *text, uint16_t *port)
                                                          : NULL;
 }
 
-static const char *parse(char *text, struct vbl_address *address)
+static const char *parse(char *text, int default_port, struct vbl_address *address)
 {
     const char *wrong = parse_scheme(&text, address);
     if (wrong)
@@ -88,22 +90,26 @@ static const char *parse(char *text, struct vbl_address *address)
         return length ? parse_host(text, VBL_SHM_NAME_MAX, address) : "write shm://NAME";
 
     char *colon = strrchr(text, ':');
-    if (!colon || strchr(colon, ']'))
+    bool has_port = colon && !strchr(colon, ']');
+    if (!has_port && default_port < 0)
         return "it has no port; write HOST:PORT";
-    *colon = '\0';
-    if (*text == '[' && colon[-1] == ']') {
-        colon[-1] = '\0';
+    char *end = has_port ? colon : text + length;
+    *end = '\0';
+    if (*text == '[' && end[-1] == ']') {
+        end[-1] = '\0';
         if (!strchr(++text, ':'))
             return "only an IPv6 address goes in brackets";
     } else if (strchr(text, ':')) {
         return "an IPv6 address goes in brackets, as in [::1]:7471";
     }
-    wrong = parse_port(colon + 1, &address->port);
+    address->port = (uint16_t)default_port;
+    wrong = has_port ? parse_port(colon + 1, &address->port) : NULL;
     return wrong ? wrong
                  : parse_host(strcmp(text, "*") ? text : "", sizeof address->host - 1, address);
 }
 
-int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_error *error)
+static int parse_text(const char *text, int default_port, struct vbl_address *address,
+                      struct vbl_error *error)
 {
     *address = (struct vbl_address){0};
     text = text ? text : "";
@@ -118,12 +124,37 @@ int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_
     if (length < sizeof copy) {
         memcpy(copy, text, length);
         copy[length] = '\0';
-        wrong = parse(copy, address);
+        wrong = parse(copy, default_port, address);
     }
     if (!wrong)
         return 0;
     return vbl_error_set(error, -EINVAL, "bad address '%.*s': %s", (int)VBL_MIN(length, 100), text,
                          wrong);
+}
+
+int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_error *error)
+{
+    return parse_text(text, VBL_OFF, address, error);
+}
+
+int vbl_parse_address(const char *text, int default_port, struct vbl_address_info *info)
+{
+    struct vbl_address address;
+    if (default_port < VBL_OFF || default_port > UINT16_MAX)
+        return VBL_FAIL(-EINVAL, "the default port is neither VBL_OFF nor a number up to 65535");
+    if (parse_text(text, default_port, &address, vbl_thread_error()))
+        return -EINVAL;
+    struct vbl_address_info ours = {
+        .path = address.scheme, .raw = address.flavour & VBL_RAW, .port = address.port};
+    const char *scheme = vbl_scheme_text(&address);
+    vbl_print(ours.scheme, sizeof ours.scheme, "%.*s", (int)strcspn(scheme, ":"), scheme);
+    vbl_print(ours.host, sizeof ours.host, "%s", address.host);
+    vbl_print(ours.endpoint, sizeof ours.endpoint,
+              address.scheme == VBL_SHM   ? "%s"
+              : strchr(address.host, ':') ? "[%s]:%d"
+                                          : "%s:%d",
+              address.host, ours.port);
+    return vbl_sized_out(info, &ours, sizeof ours);
 }
 
 int vbl_address_parse_remote(const char *text, struct vbl_address *address, struct vbl_error *error)

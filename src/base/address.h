@@ -1,6 +1,5 @@
 /* Addresses as users write them, and as sockets take them. */
-#ifndef VBL_ADDRESS_H
-#define VBL_ADDRESS_H
+#pragma once
 
 #include <netinet/in.h>
 #include <verbline/verbline.h>
@@ -74,5 +73,3 @@ struct in6_addr vbl_ip_as_v6(const union vbl_ip *ip);
 struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip);
 /* HOST:PORT */
 struct vbl_ip_text vbl_ip_text(const union vbl_ip *ip);
-
-#endif

@@ -1,6 +1,5 @@
 /* Deadlines in an intrusive pairing heap: setting one cannot fail. */
-#ifndef VBL_ALARM_H
-#define VBL_ALARM_H
+#pragma once
 
 #include "base/util.h"
 
@@ -16,5 +15,3 @@ struct vbl_alarm {
 /* `*heap` is the earliest alarm, or NULL. */
 void vbl_heap_add(struct vbl_alarm **heap, struct vbl_alarm *alarm, uint64_t at);
 void vbl_heap_remove(struct vbl_alarm **heap, struct vbl_alarm *alarm);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef VBL_BATCH_H
-#define VBL_BATCH_H
+#pragma once
 
 #include <verbline/verbline.h>
 
@@ -7,6 +6,7 @@
 struct vbl_batch {
     struct vbl_event *events;
     int count, max;
+    uint64_t serial; /* It counts the waits, from 1. */
 };
 
 static inline bool vbl_batch_full(const struct vbl_batch *batch)
@@ -22,5 +22,3 @@ static inline struct vbl_event *vbl_emit(struct vbl_batch *batch, enum vbl_event
     *event = (struct vbl_event){.type = type, .conn = conn, .user = user};
     return event;
 }
-
-#endif

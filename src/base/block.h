@@ -1,6 +1,5 @@
 /* Heap buffers, cached per loop so that steady traffic allocates nothing. */
-#ifndef VBL_BLOCK_H
-#define VBL_BLOCK_H
+#pragma once
 
 #include "base/util.h"
 
@@ -57,5 +56,3 @@ static inline void vbl_chain_add(struct vbl_chain *chain, struct vbl_block *bloc
     *(chain->head ? &chain->tail->next : &chain->head) = block;
     chain->tail = block;
 }
-
-#endif

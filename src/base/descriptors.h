@@ -1,6 +1,5 @@
 /* What lets a listener say no, with the reason, when the process runs out of descriptors. */
-#ifndef VBL_DESCRIPTORS_H
-#define VBL_DESCRIPTORS_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -12,5 +11,3 @@ bool vbl_descriptors_are_short(void);
  * hear a newcomer out. */
 void vbl_spares_take(struct vbl_loop *loop);
 void vbl_spares_release(struct vbl_loop *loop);
-
-#endif

@@ -64,18 +64,6 @@ struct vbl_error *vbl_thread_error(void)
     return &last;
 }
 
-struct vbl_error vbl_error_save(void)
-{
-    struct vbl_error saved;
-    vbl_error_set(&saved, 0, "%s", vbl_last_error());
-    return saved;
-}
-
-void vbl_error_restore(const struct vbl_error *saved)
-{
-    vbl_error_set(&last, 0, "%s", saved->text);
-}
-
 int vbl_refuse(int code, const char *text)
 {
     last_constant = text;

@@ -1,6 +1,5 @@
 /* An error is a negative errno and a sentence. */
-#ifndef VBL_ERROR_H
-#define VBL_ERROR_H
+#pragma once
 
 #include <errno.h>
 
@@ -22,10 +21,6 @@ int vbl_error_errno(struct vbl_error *error, const char *doing, ...) VBL_PRINTF(
 /* What vbl_last_error() reports on this thread. */
 struct vbl_error *vbl_thread_error(void);
 
-/* For a call that succeeds though a step of it fails, and so must leave that sentence as it was. */
-struct vbl_error vbl_error_save(void);
-void vbl_error_restore(const struct vbl_error *saved);
-
 #define VBL_FAIL(code, ...) (vbl_error_set(vbl_thread_error(), code, __VA_ARGS__), (code))
 #define VBL_NO_MEMORY() (vbl_refuse(-ENOMEM, "out of memory"), -ENOMEM)
 
@@ -38,5 +33,3 @@ void vbl_print(char *to, size_t size, const char *format, ...) VBL_PRINTF(3);
 
 /* For text from a peer, which ends up on terminals and in logs. */
 void vbl_make_printable(char *text);
-
-#endif

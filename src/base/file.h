@@ -1,6 +1,5 @@
 /* The few files that the library reads or makes. */
-#ifndef VBL_FILE_H
-#define VBL_FILE_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -15,5 +14,3 @@ int vbl_check_file_size(const char *what, size_t size, struct vbl_error *error);
 
 /* Returns a descriptor for zeroed memory that can neither shrink nor grow, or an error. */
 int vbl_memfd_open(const char *what, size_t size, struct vbl_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What keeps a forked child from disturbing its parent. */
-#ifndef VBL_FORK_H
-#define VBL_FORK_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -22,5 +21,3 @@ void vbl_global_register(struct vbl_global *global);
 void vbl_own(int fd);
 void vbl_disown(int fd);
 bool vbl_owns(int fd);
-
-#endif

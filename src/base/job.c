@@ -25,8 +25,7 @@ __attribute__((constructor)) static void prepare_for_forks(void)
 /* With the loop's lock held. */
 static void finish_all(struct vbl_loop *loop)
 {
-    for (struct vbl_list *node; (node = vbl_list_pop(&loop->finished));) {
-        struct vbl_job *job = VBL_OWNER(node, struct vbl_job, node);
+    for (struct vbl_job *job; (job = VBL_POP(struct vbl_job, &loop->finished, node));) {
         loop->jobs--;
         job->done(job);
     }
@@ -58,9 +57,8 @@ static void *serve(void *unused)
 {
     (void)unused;
     pthread_mutex_lock(&helpers.lock);
-    for (struct vbl_list *node; (node = vbl_list_pop(&queue));) {
+    for (struct vbl_job *job; (job = VBL_POP(struct vbl_job, &queue, node));) {
         pthread_mutex_unlock(&helpers.lock);
-        struct vbl_job *job = VBL_OWNER(node, struct vbl_job, node);
         job->work(job);
         hand_back(job);
         pthread_mutex_lock(&helpers.lock);

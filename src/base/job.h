@@ -1,6 +1,5 @@
 /* Calls that block run on helper threads. */
-#ifndef VBL_JOB_H
-#define VBL_JOB_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -12,5 +11,3 @@ void vbl_jobs_collect(struct vbl_loop *loop);
 /* The caller leaves the loop for good. A blocked call cannot be cut short, so whoever finishes
  * last frees the loop. */
 void vbl_jobs_abandon(struct vbl_loop *loop);
-
-#endif

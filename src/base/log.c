@@ -91,8 +91,7 @@ static void report_loss(void)
 static void *write_queue(void *unused)
 {
     pthread_mutex_lock(&guard.lock);
-    for (struct vbl_list *node; (node = vbl_list_pop(&queue.lines)) || queue.refused;) {
-        struct line *line = node ? VBL_OWNER(node, struct line, node) : NULL;
+    for (struct line *line; (line = VBL_POP(struct line, &queue.lines, node)) || queue.refused;) {
         if (line) {
             queue.size -= strlen(line->text);
         } else {

@@ -68,7 +68,7 @@ void vbl_wake(vbl_loop *loop)
 static void wake_ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_loop *loop = VBL_OWNER(io, struct vbl_loop, wake);
+    struct vbl_loop *loop = CONTAINER_OF(io, struct vbl_loop, wake);
     eventfd_t count;
     eventfd_read(io->fd, &count);
     vbl_schedule(loop, &loop->wake_task);
@@ -76,7 +76,7 @@ static void wake_ready(struct vbl_io *io, uint32_t events)
 
 static void wake_run(struct vbl_task *task)
 {
-    struct vbl_loop *loop = VBL_OWNER(task, struct vbl_loop, wake_task);
+    struct vbl_loop *loop = CONTAINER_OF(task, struct vbl_loop, wake_task);
     if (atomic_exchange(&loop->woken, false))
         vbl_emit(&loop->batch, VBL_WAKE, NULL, NULL);
     vbl_jobs_collect(loop);
@@ -94,6 +94,7 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
     loop->chores_turn.run = vbl_run_chores;
     vbl_list_init(&loop->finished);
     vbl_list_init(&loop->mail.parcels);
+    vbl_list_init(&loop->posts.due);
     loop->fork_depth = vbl_fork_depth;
     pthread_mutex_init(&loop->lock, NULL);
     loop->outer.epoll_fd = loop->outer.signal_fd = loop->outer.timer_fd = -1;

@@ -2,8 +2,7 @@
  *
  * Descriptor handlers and pollers only note what happened and schedule a task. Tasks do the work
  * and are the only source of events, so nothing is freed under a caller's feet. */
-#ifndef VBL_LOOP_H
-#define VBL_LOOP_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,7 +14,6 @@
 #include "base/block.h"
 #include "base/error.h"
 #include "base/fork.h"
-#include "base/list.h"
 
 struct vbl_loop;
 
@@ -64,6 +62,7 @@ struct vbl_loop {
     struct vbl_alarm *alarms;
     struct vbl_blocks blocks;
 
+    bool interrupted;
     bool moved;        /* bytes moved since the clock was read */
     bool must_signal;  /* the outer descriptor is quiet, and new work has to say so */
     unsigned passes;   /* since the clock was read */
@@ -110,6 +109,12 @@ struct vbl_loop {
         unsigned count;
     } mail;
 
+    struct {
+        struct vbl_list due;
+        struct vbl_task task;
+        bool running;
+    } posts;
+
     struct vbl_resident *verbs;
     struct vbl_poller *last_socket; /* the one that was read last */
     struct vbl_loop_options options;
@@ -125,6 +130,7 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 void vbl_loop_destroy(struct vbl_loop *loop);
 void vbl_loop_free(struct vbl_loop *loop);
 
+void vbl_posts_run(struct vbl_task *task);
 /* The task of chores_turn. */
 void vbl_run_chores(struct vbl_task *turn);
 
@@ -212,5 +218,3 @@ static inline void vbl_alarm_stop(struct vbl_loop *loop, struct vbl_alarm *alarm
 {
     vbl_heap_remove(&loop->alarms, alarm);
 }
-
-#endif

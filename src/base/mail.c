@@ -38,12 +38,11 @@ void vbl_mailbox_collect(struct vbl_loop *loop)
 {
     for (;;) {
         pthread_mutex_lock(&post.lock);
-        struct vbl_list *node = vbl_list_pop(&loop->mail.parcels);
-        loop->mail.count -= node != NULL;
+        struct vbl_parcel *parcel = VBL_POP(struct vbl_parcel, &loop->mail.parcels, node);
+        loop->mail.count -= parcel != NULL;
         pthread_mutex_unlock(&post.lock);
-        if (!node)
+        if (!parcel)
             return;
-        struct vbl_parcel *parcel = VBL_OWNER(node, struct vbl_parcel, node);
         parcel->open(parcel, loop);
     }
 }
@@ -52,8 +51,7 @@ bool vbl_mail(uint64_t loop_id, struct vbl_parcel *parcel, bool refusable)
 {
     bool sent = false;
     pthread_mutex_lock(&post.lock);
-    VBL_EACH (node, &loops) {
-        struct vbl_loop *loop = VBL_OWNER(node, struct vbl_loop, mail.node);
+    VBL_EACH (loop, struct vbl_loop, &loops, mail.node) {
         if (loop->id != loop_id || (refusable && loop->mail.count >= MOST_UNOPENED))
             continue;
         vbl_list_add(&loop->mail.parcels, &parcel->node);

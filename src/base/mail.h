@@ -1,6 +1,5 @@
 /* Handing things to another thread's loop, which is named by its id and may be gone. */
-#ifndef VBL_MAIL_H
-#define VBL_MAIL_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -17,5 +16,3 @@ void vbl_mailbox_collect(struct vbl_loop *loop);
 /* Returns whether the parcel is the other loop's now. One that a peer can cause is `refusable`:
  * it is not delivered to a loop that has fallen far behind. */
 bool vbl_mail(uint64_t loop_id, struct vbl_parcel *parcel, bool refusable);
-
-#endif

@@ -1,6 +1,5 @@
 /* An allow-list of networks. */
-#ifndef VBL_NETWORK_H
-#define VBL_NETWORK_H
+#pragma once
 
 #include "base/address.h"
 
@@ -21,5 +20,3 @@ int vbl_networks_parse(const char *text, struct vbl_networks *networks, struct v
 /* Fails with -EPERM. No address at all, as on shared memory, is allowed. */
 int vbl_networks_check(const struct vbl_networks *networks, const union vbl_ip *ip,
                        struct vbl_error *error);
-
-#endif

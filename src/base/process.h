@@ -1,6 +1,5 @@
 /* Whether a peer that runs on this host is still there. */
-#ifndef VBL_PROCESS_H
-#define VBL_PROCESS_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -19,5 +18,3 @@ bool vbl_pid_space_read(struct vbl_pid_space *space);
 
 /* True only with proof. A process that its parent has yet to wait for has ended. */
 bool vbl_process_has_ended(pid_t pid);
-
-#endif

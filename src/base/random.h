@@ -1,5 +1,4 @@
-#ifndef VBL_RANDOM_H
-#define VBL_RANDOM_H
+#pragma once
 
 #include <sys/random.h>
 
@@ -10,5 +9,3 @@ static inline int vbl_random(void *to, size_t size, struct vbl_error *error)
 {
     return getrandom(to, size, 0) < 0 ? vbl_error_errno(error, "get random bytes") : 0;
 }
-
-#endif

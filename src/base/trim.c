@@ -6,7 +6,7 @@
  * it. Trimming walks the whole heap, and so waits until the rate of freeing has fallen. */
 static void trim(struct vbl_alarm *alarm)
 {
-    struct vbl_loop *loop = VBL_OWNER(alarm, struct vbl_loop, trim.alarm);
+    struct vbl_loop *loop = CONTAINER_OF(alarm, struct vbl_loop, trim.alarm);
     struct vbl_blocks *blocks = &loop->blocks;
     size_t lately = blocks->freed - loop->trim.freed;
     loop->trim.peak = VBL_MAX(loop->trim.peak, lately);

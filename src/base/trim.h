@@ -1,6 +1,5 @@
 /* Giving memory back to the system after a burst. */
-#ifndef VBL_TRIM_H
-#define VBL_TRIM_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -21,5 +20,3 @@ static inline void vbl_trim_consider(struct vbl_loop *loop)
 
 /* The loop is closing, and its cache has been freed. */
 void vbl_trim_finish(struct vbl_loop *loop);
-
-#endif

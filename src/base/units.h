@@ -1,6 +1,5 @@
 /* Sizes and times as people write them. The parsers are public. */
-#ifndef VBL_UNITS_H
-#define VBL_UNITS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -11,5 +10,3 @@ struct vbl_words {
 
 struct vbl_words vbl_size_words(uint64_t bytes);
 struct vbl_words vbl_time_words(int ms);
-
-#endif

@@ -1,6 +1,5 @@
 /* The local users that a connection may share memory with, besides its own. */
-#ifndef VBL_USERS_H
-#define VBL_USERS_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -20,5 +19,3 @@ bool vbl_users_have(const struct vbl_users *users, uid_t user);
 
 /* False for the id that stands for every user whom this user namespace does not map. */
 bool vbl_user_is_mapped(uid_t user);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small things that every layer uses. */
-#ifndef VBL_UTIL_H
-#define VBL_UTIL_H
+#pragma once
 
 #include <endian.h>
 #include <stdbool.h>
@@ -8,7 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#define VBL_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#include "common/list.h"
+
 #define VBL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define VBL_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
 /* For the rare branch of a hot function, which would otherwise save registers for it every time. */
@@ -105,5 +105,3 @@ static inline bool vbl_span_fill(struct vbl_span *span, uint8_t *to, size_t *hav
     }
     return *have == want;
 }
-
-#endif

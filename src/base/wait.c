@@ -13,16 +13,17 @@
 #define TICK VBL_MS                /* lazy tasks run, and quiet pollers rest */
 #define CHORES_TURN (100 * VBL_US) /* after which no further chore is begun */
 
-static void run(struct vbl_list *node)
+static void run_first(struct vbl_list *list)
 {
-    struct vbl_task *task = VBL_OWNER(node, struct vbl_task, node);
+    struct vbl_task *task = CONTAINER_OF(list->next, struct vbl_task, node);
+    vbl_list_unlink(&task->node);
     task->run(task);
 }
 
 static void run_all(struct vbl_list *list)
 {
-    for (struct vbl_list *node; (node = vbl_list_pop(list));)
-        run(node);
+    while (!vbl_list_empty(list))
+        run_first(list);
 }
 
 /* Each task that is ready now gets one turn, while there is room for events. */
@@ -33,18 +34,18 @@ static void run_tasks(struct vbl_loop *loop)
     struct vbl_list end = {0};
     vbl_list_add(&loop->tasks, &end);
     while (loop->tasks.next != &end && !vbl_batch_full(&loop->batch))
-        run(vbl_list_pop(&loop->tasks));
+        run_first(&loop->tasks);
     vbl_list_remove(&end);
 }
 
 void vbl_run_chores(struct vbl_task *turn)
 {
-    struct vbl_loop *loop = VBL_OWNER(turn, struct vbl_loop, chores_turn);
+    struct vbl_loop *loop = CONTAINER_OF(turn, struct vbl_loop, chores_turn);
     uint64_t until = vbl_clock() + CHORES_TURN;
     struct vbl_list end = {0};
     vbl_list_add(&loop->chores, &end);
     while (loop->chores.next != &end && !vbl_batch_full(&loop->batch)) {
-        run(vbl_list_pop(&loop->chores));
+        run_first(&loop->chores);
         if (vbl_clock() >= until)
             break;
     }
@@ -56,13 +57,12 @@ void vbl_run_chores(struct vbl_task *turn)
 
 static void rest_pollers(struct vbl_loop *loop, bool all)
 {
-    VBL_EACH (node, &loop->pollers) {
-        struct vbl_poller *poller = VBL_OWNER(node, struct vbl_poller, node);
+    VBL_EACH (poller, struct vbl_poller, &loop->pollers, node) {
         if (all || !poller->busy) {
-            vbl_list_remove(node);
+            vbl_list_remove(&poller->node);
             poller->rest(poller);
             /* Resting may find news and start it again, at the end of the list. */
-            if (vbl_listed(node))
+            if (vbl_listed(&poller->node))
                 break;
         }
         poller->busy = false;
@@ -74,6 +74,7 @@ static void ask_epoll(struct vbl_loop *loop, int timeout_ms)
     struct epoll_event events[64];
     int count = epoll_wait(loop->epoll_fd, events, (int)VBL_COUNT(events), timeout_ms);
     if (timeout_ms) {
+        loop->interrupted = count < 0 && (loop->options.flags & VBL_INTERRUPTIBLE);
         loop->now = vbl_clock();
         loop->woke_soon = loop->now - loop->moved_at < loop->long_spin;
     }
@@ -184,8 +185,7 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
         if (looked)
             look_around(loop, must_ask, sleep_ms);
         sleep_ms = 0;
-        VBL_EACH (node, &loop->pollers) {
-            struct vbl_poller *poller = VBL_OWNER(node, struct vbl_poller, node);
+        VBL_EACH (poller, struct vbl_poller, &loop->pollers, node) {
             poller->poll(poller);
         }
         run_tasks(loop);
@@ -201,6 +201,8 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
 
         if (!deadline)
             deadline = loop->now + vbl_ms(timeout_ms);
+        if (loop->interrupted)
+            return;
         if (loop->now >= deadline) {
             /* Finish what is under way, but do not let a busy peer hold the caller. */
             if (asked && (!has_tasks(loop) || loop->now >= deadline + TICK))
@@ -221,8 +223,11 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
         return VBL_FAIL(-EINVAL, "vbl_wait needs room for at least one event");
     if (loop->fork_depth != vbl_fork_depth)
         return VBL_FAIL(-ECHILD, "the loop belongs to the parent process (open it after the fork)");
-    loop->must_signal = false;
-    loop->batch = (struct vbl_batch){.events = events, .max = max};
+    if (loop->posts.running)
+        return vbl_refuse(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
+    loop->must_signal = loop->interrupted = false;
+    loop->batch =
+        (struct vbl_batch){.events = events, .max = max, .serial = loop->batch.serial + 1};
     run_until_events(loop, timeout_ms);
 
     int count = loop->batch.count;
@@ -236,5 +241,6 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
         loop->outer.signalled &= count > 0;
         vbl_loop_signal(loop);
     }
-    return count;
+    return count || !loop->interrupted ? count
+                                       : vbl_refuse(-EINTR, "a signal interrupted the wait");
 }

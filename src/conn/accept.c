@@ -12,8 +12,7 @@ static struct vbl_list *bucket(struct vbl_loop *loop, uint64_t id)
 
 vbl_conn *vbl_find_conn(struct vbl_loop *loop, struct vbl_ticket ticket)
 {
-    VBL_EACH (node, bucket(loop, ticket.id)) {
-        vbl_conn *conn = VBL_OWNER(node, vbl_conn, id_node);
+    VBL_EACH (conn, vbl_conn, bucket(loop, ticket.id), id_node) {
         if (conn->id == ticket.id && ticket.loop == loop->id)
             return conn;
     }
@@ -66,7 +65,7 @@ static void use_guest(vbl_conn *conn, struct vbl_link *link, const struct vbl_co
 
 static void attend(struct vbl_task *task)
 {
-    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
+    struct vbl_link *link = CONTAINER_OF(task, struct vbl_link, task);
     vbl_conn *conn = link->owner;
     struct vbl_control control;
     char text[VBL_TEXT_MAX], theirs[VBL_TEXT_MAX];
@@ -92,10 +91,10 @@ static void attend(struct vbl_task *task)
 void vbl_add_guest(vbl_conn *conn, struct vbl_link *link)
 {
     size_t count = 0;
-    VBL_EACH (node, &conn->guests)
+    VBL_EACH (guest, struct vbl_link, &conn->guests, node)
         count++;
     if (count == MAX_GUESTS)
-        vbl_link_close(VBL_OWNER(conn->guests.next, struct vbl_link, node));
+        vbl_link_close(CONTAINER_OF(conn->guests.next, struct vbl_link, node));
     link->owner = conn;
     link->task.run = attend;
     if (link != conn->first)
@@ -108,8 +107,8 @@ void vbl_listener_forget(vbl_conn *conn, enum vbl_bye reason)
     listener->requests -= conn->state == VBL_CONN_REQUESTED;
     listener->unchosen -= conn->state == VBL_CONN_ACCEPTED;
     vbl_list_remove(&conn->id_node);
-    VBL_EACH (node, &conn->guests)
-        vbl_link_close(VBL_OWNER(node, struct vbl_link, node));
+    VBL_EACH (link, struct vbl_link, &conn->guests, node)
+        vbl_link_close(link);
     if (conn->first && conn->settings.raw)
         vbl_link_close(conn->first);
     else if (conn->first)
@@ -216,7 +215,7 @@ int vbl_reject(vbl_conn *conn, const void *data, size_t size)
 
 static void time_out(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, deadline);
     conn->counters.handshake_errors++;
     vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
                  conn->state == VBL_CONN_REQUESTED ? "the request was not answered within %s"

@@ -6,8 +6,7 @@
  *   grant.c     what we have granted            serve.c     the peer's reads and writes of it
  *   handle.c    what we have been granted       transfer.c  our reads and writes of that
  *   offer.c     large messages that the receiver reads from the sender's memory */
-#ifndef VBL_ACCESS_H
-#define VBL_ACCESS_H
+#pragma once
 
 #include "conn/conn.h"
 
@@ -211,5 +210,3 @@ int vbl_offers_hear_answer(struct vbl_access *access);
 /* Lets go of those whose bytes the queue has let go of. */
 void vbl_offers_trim(struct vbl_access *access);
 void vbl_offers_leave(struct vbl_access *access);
-
-#endif

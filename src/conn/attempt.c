@@ -77,7 +77,7 @@ static void ask(struct vbl_dialler *dialler, struct vbl_link *link)
 /* Between the welcome and the choice, the listener has nothing to say but BYE. */
 static void watch_first(struct vbl_task *task)
 {
-    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
+    struct vbl_link *link = CONTAINER_OF(task, struct vbl_link, task);
     struct vbl_dialler *dialler = ((struct vbl_candidate *)link->owner)->dialler;
     struct vbl_control control;
     if (vbl_link_hear(link, &control))
@@ -202,7 +202,7 @@ static struct vbl_error with_hint(struct vbl_link *link)
 
 static void run(struct vbl_task *task)
 {
-    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
+    struct vbl_link *link = CONTAINER_OF(task, struct vbl_link, task);
     struct vbl_candidate *candidate = link->owner;
     vbl_schedule(link->path->loop, &candidate->dialler->step);
     /* The user may ask how far an exchange has come. */
@@ -217,7 +217,7 @@ static void run(struct vbl_task *task)
 
 static void time_out(struct vbl_alarm *alarm)
 {
-    struct vbl_link *link = VBL_OWNER(alarm, struct vbl_link, alarm);
+    struct vbl_link *link = CONTAINER_OF(alarm, struct vbl_link, alarm);
     struct vbl_candidate *candidate = link->owner;
     struct vbl_path *path = link->path;
     vbl_path_fail(

@@ -9,7 +9,7 @@
 
 static vbl_conn *first(const struct vbl_list *list)
 {
-    return vbl_list_empty(list) ? NULL : VBL_OWNER(list->next, vbl_conn, budget_node);
+    return vbl_list_empty(list) ? NULL : CONTAINER_OF(list->next, vbl_conn, budget_node);
 }
 
 static void review(struct vbl_alarm *alarm);
@@ -29,7 +29,7 @@ static void watch_holders(struct vbl_hub *hub)
 
 static void review(struct vbl_alarm *alarm)
 {
-    struct vbl_hub *hub = VBL_OWNER(alarm, struct vbl_hub, budget.alarm);
+    struct vbl_hub *hub = CONTAINER_OF(alarm, struct vbl_hub, budget.alarm);
     vbl_conn *holder = first(&hub->budget.holders);
     vbl_conn_end(
         holder, VBL_BYE_ABORTED, -ETIMEDOUT,
@@ -92,12 +92,10 @@ static void hold(vbl_conn *conn, size_t size, bool shrunk)
 static void shrink_paused(struct vbl_hub *hub, size_t size)
 {
     size_t budget = hub->loop.options.reassembly_budget, least = hub->budget.used;
-    VBL_EACH (node, &hub->budget.paused) {
-        const vbl_conn *conn = VBL_OWNER(node, vbl_conn, budget_node);
+    VBL_EACH (conn, vbl_conn, &hub->budget.paused, budget_node) {
         least -= conn->budget_held - least_held(conn);
     }
-    VBL_EACH (node, &hub->budget.paused) {
-        vbl_conn *conn = VBL_OWNER(node, vbl_conn, budget_node);
+    VBL_EACH (conn, vbl_conn, &hub->budget.paused, budget_node) {
         if (least > budget || hub->budget.used + size <= budget)
             return;
         if (conn->budget_shrunk || !vbl_inbox_shrink(&conn->stream.inbox))

@@ -9,8 +9,7 @@
  *   accept.c   the user's answer           hand.c     to another thread's loop
  *   remote.c   reads and writes            access.h   the files behind those
  *   hello.c    what the two ends agree on  confirm.c  the end of a stream, confirmed */
-#ifndef VBL_CONN_H
-#define VBL_CONN_H
+#pragma once
 
 #include "conn/link.h"
 #include "conn/settings.h"
@@ -99,6 +98,7 @@ struct vbl_conn {
     struct vbl_link *first; /* the listener's end: where the hello came, until a path is chosen */
     struct vbl_list guests; /* and the links that may be chosen */
 
+    uint64_t last_batch;
     vbl_steward *steward;
     void *steward_data;
 
@@ -207,6 +207,7 @@ void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *tex
 
 static inline struct vbl_event *vbl_conn_emit(vbl_conn *conn, enum vbl_event_type type)
 {
+    conn->last_batch = conn->loop->batch.serial;
     return vbl_emit(&conn->loop->batch, type, conn, conn->stream.inbox.user);
 }
 
@@ -250,5 +251,3 @@ void vbl_budget_leave(vbl_conn *conn);
 /* The connection has been paused, or unpaused. */
 void vbl_budget_pause(vbl_conn *conn);
 void vbl_budget_unpause(vbl_conn *conn);
-
-#endif

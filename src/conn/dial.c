@@ -219,7 +219,7 @@ void vbl_dial_refresh(struct vbl_dialler *dialler)
 
 static void time_out(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, deadline);
     struct vbl_dialler *dialler = conn->dialler;
     if (dialler->first && (dialler->paths & dialler->first->path->facts.kind)) {
         /* No time is left to wait for a better path. */

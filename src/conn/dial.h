@@ -1,6 +1,5 @@
 /* The dialler's end of a connection: the addresses that it knows, and its attempts on them. */
-#ifndef VBL_DIAL_H
-#define VBL_DIAL_H
+#pragma once
 
 #include "conn/conn.h"
 
@@ -92,5 +91,3 @@ void vbl_attempt_start(struct vbl_candidate *candidate);
 void vbl_attempts_drop(struct vbl_candidate *candidate);
 /* Whether the hello has gone out on any attempt. */
 bool vbl_hello_is_out(const struct vbl_dialler *dialler);
-
-#endif

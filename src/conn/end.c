@@ -29,7 +29,7 @@ static void say_bye(vbl_conn *conn, enum vbl_bye reason)
 
 static void stop_waiting_for_farewell(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, deadline);
     if (conn->farewell)
         conn->farewell->holder = NULL;
     conn->farewell = NULL;
@@ -134,7 +134,7 @@ void vbl_conn_check_done(vbl_conn *conn)
 
 static void check_progress(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, progress);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, progress);
     const struct vbl_options *options = &conn->settings.options;
     uint64_t now = conn->loop->now;
     size_t queued = vbl_queued(conn);

@@ -21,7 +21,7 @@ void vbl_gate_let_go(struct vbl_link *link)
 
 static void stranger_times_out(struct vbl_alarm *alarm)
 {
-    struct vbl_link *link = VBL_OWNER(alarm, struct vbl_link, alarm);
+    struct vbl_link *link = CONTAINER_OF(alarm, struct vbl_link, alarm);
     const struct vbl_gate *gate = link->owner;
     vbl_path_fail(link->path, -ETIMEDOUT, "%s did not finish its hello within %s",
                   link->path->facts.remote,
@@ -60,7 +60,7 @@ static void make_room(struct vbl_gate *gate)
     vbl_alarm_at(loop, &gate->alarm, now + RETRY_ACCEPT);
     if (vbl_list_empty(&gate->strangers))
         return;
-    struct vbl_link *oldest = VBL_OWNER(gate->strangers.next, struct vbl_link, node);
+    struct vbl_link *oldest = CONTAINER_OF(gate->strangers.next, struct vbl_link, node);
     if (now < oldest->since + GRACE || vbl_listed(&oldest->task.node))
         return;
     vbl_handshake_failed(loop, NULL, "a silent client was dropped to make room for a new one");
@@ -135,7 +135,7 @@ static bool admit_one(struct vbl_gate *gate)
 
 static void admit(struct vbl_task *task)
 {
-    struct vbl_gate *gate = VBL_OWNER(task, struct vbl_gate, task);
+    struct vbl_gate *gate = CONTAINER_OF(task, struct vbl_gate, task);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++)
         if (!mend_door(gate) || !admit_one(gate))
             return;
@@ -144,7 +144,7 @@ static void admit(struct vbl_task *task)
 
 static void wake_gate(struct vbl_alarm *alarm)
 {
-    struct vbl_gate *gate = VBL_OWNER(alarm, struct vbl_gate, alarm);
+    struct vbl_gate *gate = CONTAINER_OF(alarm, struct vbl_gate, alarm);
     vbl_schedule(gate->listener->loop, &gate->task);
 }
 
@@ -157,8 +157,8 @@ void vbl_gate_init(struct vbl_gate *gate, vbl_listener *listener)
 
 void vbl_gate_close(struct vbl_gate *gate)
 {
-    VBL_EACH (node, &gate->strangers)
-        vbl_link_close(VBL_OWNER(node, struct vbl_link, node));
+    VBL_EACH (link, struct vbl_link, &gate->strangers, node)
+        vbl_link_close(link);
     gate->stranger_count = 0;
     gate->reopens = false;
     close_door(gate);

@@ -89,7 +89,7 @@ void vbl_grants_tell(struct vbl_access *access)
     if (!vbl_access_may_say(access))
         return;
     if (!vbl_list_empty(&access->notices)) {
-        struct vbl_grant *grant = VBL_OWNER(access->notices.next, struct vbl_grant, notice);
+        struct vbl_grant *grant = CONTAINER_OF(access->notices.next, struct vbl_grant, notice);
         if (grant->revoked)
             vbl_access_say(access,
                            (struct vbl_note){.kind = VBL_NOTE_REVOKE, .handle = grant->handle});
@@ -134,10 +134,10 @@ static void try_to_close(struct vbl_access *access, struct vbl_grant *grant, uin
 
 static void look_at_closing(struct vbl_alarm *alarm)
 {
-    struct vbl_access *access = VBL_OWNER(alarm, struct vbl_access, alarm);
+    struct vbl_access *access = CONTAINER_OF(alarm, struct vbl_access, alarm);
     uint64_t now = vbl_clock();
-    VBL_EACH (node, &access->closing)
-        try_to_close(access, VBL_OWNER(node, struct vbl_grant, node), now);
+    VBL_EACH (grant, struct vbl_grant, &access->closing, node)
+        try_to_close(access, grant, now);
 }
 
 static struct vbl_grant *find(const struct vbl_access *access, uint64_t handle)
@@ -205,9 +205,8 @@ void vbl_grants_leave(struct vbl_access *access, bool peer_is_quiet)
 
 void vbl_grants_end(struct vbl_access *access)
 {
-    VBL_EACH (node, &access->notices) {
-        struct vbl_grant *grant = VBL_OWNER(node, struct vbl_grant, notice);
-        vbl_list_remove(node);
+    VBL_EACH (grant, struct vbl_grant, &access->notices, notice) {
+        vbl_list_remove(&grant->notice);
         grant->revoked = true;
         closed(access, grant);
     }
@@ -215,10 +214,9 @@ void vbl_grants_end(struct vbl_access *access)
 
 bool vbl_grants_raise(struct vbl_access *access)
 {
-    struct vbl_list *node = vbl_list_pop(&access->closed);
-    if (!node)
+    struct vbl_grant *grant = VBL_POP(struct vbl_grant, &access->closed, node);
+    if (!grant)
         return false;
-    struct vbl_grant *grant = VBL_OWNER(node, struct vbl_grant, node);
     struct vbl_event *event = vbl_conn_emit(access->conn, VBL_REVOKED);
     event->status = grant->status;
     event->data = grant->piece.bytes;

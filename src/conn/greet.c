@@ -67,8 +67,7 @@ static vbl_conn *raise_request(vbl_listener *listener, struct vbl_link *link, st
                  : link->keyed   ? ", keyed"
                                  : "");
 
-    struct vbl_event *event =
-        vbl_emit(&conn->loop->batch, VBL_REQUEST, conn, conn->stream.inbox.user);
+    struct vbl_event *event = vbl_conn_emit(conn, VBL_REQUEST);
     vbl_copy(conn->answer->bytes, data.data, data.size);
     event->data = conn->answer->bytes;
     event->size = data.size;
@@ -203,7 +202,7 @@ static void greet_raw(vbl_listener *listener, struct vbl_link *link)
 
 void vbl_greet(struct vbl_task *link_task)
 {
-    struct vbl_link *link = VBL_OWNER(link_task, struct vbl_link, task);
+    struct vbl_link *link = CONTAINER_OF(link_task, struct vbl_link, task);
     vbl_listener *listener = ((struct vbl_gate *)link->owner)->listener;
     if (!vbl_screen(listener, link))
         return;

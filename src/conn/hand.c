@@ -12,7 +12,7 @@
 
 static void arrive(struct vbl_parcel *parcel, struct vbl_loop *loop)
 {
-    vbl_listener *stand_in = VBL_OWNER(parcel, vbl_listener, parcel);
+    vbl_listener *stand_in = CONTAINER_OF(parcel, vbl_listener, parcel);
     vbl_conn *conn = stand_in->handed;
     stand_in->loop = conn->loop = loop;
     conn->stream.queue.cache = conn->stream.inbox.cache = &loop->blocks;
@@ -28,7 +28,7 @@ static void arrive(struct vbl_parcel *parcel, struct vbl_loop *loop)
 static void come_home(struct vbl_parcel *parcel, struct vbl_loop *loop)
 {
     (void)loop;
-    vbl_listener *stand_in = VBL_OWNER(parcel, vbl_listener, parcel);
+    vbl_listener *stand_in = CONTAINER_OF(parcel, vbl_listener, parcel);
     vbl_listener_put(stand_in->origin);
     free(stand_in);
 }
@@ -69,6 +69,7 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
     else
         vbl_link_move(conn->first, NULL);
     origin->requests--;
+    conn->last_batch = 0;
     vbl_list_remove(&conn->node);
     vbl_alarm_stop(home, &conn->deadline);
     vbl_cancel(&conn->turn);
@@ -95,7 +96,7 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
 
 static void link_arrives(struct vbl_parcel *parcel, struct vbl_loop *loop)
 {
-    struct vbl_link *link = VBL_OWNER(parcel, struct vbl_link, parcel);
+    struct vbl_link *link = CONTAINER_OF(parcel, struct vbl_link, parcel);
     vbl_link_move(link, loop);
     if (!link->path->asks) {
         /* Its JOIN is still the last packet that it read. */

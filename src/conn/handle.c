@@ -68,7 +68,7 @@ void vbl_handles_consent(struct vbl_access *access)
 {
     if (vbl_list_empty(&access->consents) || !vbl_access_may_say(access))
         return;
-    struct vbl_handle *handle = VBL_OWNER(access->consents.next, struct vbl_handle, node);
+    struct vbl_handle *handle = CONTAINER_OF(access->consents.next, struct vbl_handle, node);
     if (access->conn->link->path->completed < handle->cookie)
         return;
     vbl_access_say(access, (struct vbl_note){.kind = VBL_NOTE_REVOKED, .handle = handle->number});

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/mail.h"
-#include "base/sized.h"
+#include "common/sized.h"
 #include "conn/conn.h"
 #include "conn/listener.h"
 #include "conn/peers.h"
@@ -16,7 +16,7 @@ const char *vbl_version(void)
 
 static void tidy(struct vbl_task *task)
 {
-    struct vbl_hub *hub = VBL_OWNER(task, struct vbl_hub, tidy);
+    struct vbl_hub *hub = CONTAINER_OF(task, struct vbl_hub, tidy);
     vbl_block_put_all(&hub->loop.blocks, &hub->texts);
 }
 
@@ -63,20 +63,20 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
 
 void vbl_loop_close(vbl_loop *loop)
 {
-    if (!loop || loop->fork_depth != vbl_fork_depth)
+    if (!loop || loop->fork_depth != vbl_fork_depth || loop->posts.running)
         return;
     struct vbl_hub *hub = vbl_hub_of(loop);
-    vbl_hub_close_watches(hub);
     vbl_mailbox_close(loop);
-    VBL_EACH (node, &hub->conns) {
-        vbl_conn *conn = VBL_OWNER(node, vbl_conn, node);
+    vbl_posts_run(&loop->posts.task);
+    vbl_hub_close_watches(hub);
+    VBL_EACH (conn, vbl_conn, &hub->conns, node) {
         if (!conn->released)
             vbl_abort(conn);
     }
-    VBL_EACH (node, &hub->tables)
-        vbl_peers_close(VBL_OWNER(node, vbl_peers, node));
-    VBL_EACH (node, &hub->listeners)
-        vbl_listener_close(VBL_OWNER(node, vbl_listener, node));
+    VBL_EACH (table, vbl_peers, &hub->tables, node)
+        vbl_peers_close(table);
+    VBL_EACH (listener, vbl_listener, &hub->listeners, node)
+        vbl_listener_close(listener);
 
     /* Everything left ends by itself, with a deadline, and not always with an event. */
     struct vbl_event events[64];
@@ -85,10 +85,10 @@ void vbl_loop_close(vbl_loop *loop)
                          ? 0
                          : VBL_MIN(timeout_ms + 2, 250);
     /* Those that other loops' connections still count on. */
-    VBL_EACH (node, &hub->listeners)
-        vbl_listener_free(VBL_OWNER(node, vbl_listener, node));
-    VBL_EACH (node, &hub->regions)
-        vbl_region_close(VBL_OWNER(node, vbl_region, node));
+    VBL_EACH (listener, vbl_listener, &hub->listeners, node)
+        vbl_listener_free(listener);
+    VBL_EACH (region, vbl_region, &hub->regions, node)
+        vbl_region_close(region);
     tidy(&hub->tidy);
     vbl_loop_destroy(loop);
 }
@@ -97,8 +97,8 @@ int vbl_loop_counters(const vbl_loop *loop, struct vbl_counters *counters)
 {
     const struct vbl_hub *hub = (const struct vbl_hub *)loop;
     struct vbl_counters sum = loop->counters;
-    VBL_EACH (node, &hub->conns) {
-        vbl_conn_add_traffic(VBL_OWNER(node, vbl_conn, node), &sum);
+    VBL_EACH (conn, vbl_conn, &hub->conns, node) {
+        vbl_conn_add_traffic(conn, &sum);
         sum.connections++;
     }
     return vbl_sized_out(counters, &sum, sizeof sum);

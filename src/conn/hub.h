@@ -1,6 +1,5 @@
 /* A loop, with what this layer keeps per loop. */
-#ifndef VBL_HUB_H
-#define VBL_HUB_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -32,5 +31,3 @@ const void *vbl_hub_lend(struct vbl_hub *hub, const void *data, size_t size);
 
 /* Closes the user's timers and watches. */
 void vbl_hub_close_watches(struct vbl_hub *hub);
-
-#endif

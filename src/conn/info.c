@@ -1,10 +1,27 @@
 /* What a user can ask about a connection. */
-#include "base/sized.h"
+#include "common/sized.h"
 #include "conn/conn.h"
 
 void vbl_set_user(vbl_conn *conn, void *user)
 {
+    const struct vbl_batch *batch = &conn->loop->batch;
+    bool in_batch = conn->lent || conn->last_batch == batch->serial;
+    for (int i = 0; in_batch && i < batch->count; i++)
+        if (batch->events[i].conn == conn && batch->events[i].user == conn->stream.inbox.user)
+            batch->events[i].user = user;
     conn->stream.inbox.user = user;
+}
+
+void *vbl_event_owner(const vbl_loop *loop, const struct vbl_event *event)
+{
+    const struct vbl_list *conns = &((const struct vbl_hub *)loop)->conns, *node = conns->prev;
+    if (!event->conn)
+        return NULL;
+    /* A request may be another thread's by now. If it is not, it is among our newest. */
+    for (; event->type == VBL_REQUEST && node != &event->conn->node; node = node->prev)
+        if (node == conns)
+            return NULL;
+    return event->conn->settings.options.owner;
 }
 
 static const char *why_not(const vbl_conn *conn, enum vbl_path_kind path, const char *reason)

@@ -162,7 +162,7 @@ int vbl_link_hear(struct vbl_link *link, struct vbl_control *control)
 
 static void leave(struct vbl_task *task)
 {
-    struct vbl_link *link = VBL_OWNER(task, struct vbl_link, task);
+    struct vbl_link *link = CONTAINER_OF(task, struct vbl_link, task);
     struct vbl_path *path = link->path;
     /* The peer may have to finish sending before it reads. */
     int got = 1;
@@ -181,7 +181,7 @@ static void leave(struct vbl_task *task)
 
 static void check_leaving(struct vbl_alarm *alarm)
 {
-    vbl_path_notify(VBL_OWNER(alarm, struct vbl_link, alarm)->path);
+    vbl_path_notify(CONTAINER_OF(alarm, struct vbl_link, alarm)->path);
 }
 
 void vbl_link_dismiss(struct vbl_link *link, uint64_t patience, struct vbl_link **holder)

@@ -1,7 +1,6 @@
 /* A path that speaks verbline's packets. It is passed from owner to owner: the dialler or the
  * listener greets on it, a connection uses it, and at last it is dismissed. */
-#ifndef VBL_LINK_H
-#define VBL_LINK_H
+#pragma once
 
 #include "base/mail.h"
 #include "conn/hub.h"
@@ -115,5 +114,3 @@ static inline bool vbl_link_has_unsent(const struct vbl_link *link)
     return link->wire.said || link->wire.out_head_left || link->wire.out_payload ||
            (link->tls && link->tls->out);
 }
-
-#endif

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "base/sized.h"
+#include "common/sized.h"
 
 static vbl_listen_fn *const listen_by_kind[] = {
     [VBL_SHM] = vbl_shm_listen, [VBL_RDMA] = vbl_rdma_listen, [VBL_TCP] = vbl_tcp_listen};
@@ -109,8 +109,7 @@ static void close_doors(vbl_listener *listener)
 static bool evict_closed(vbl_listener *listener, uint16_t port)
 {
     bool any = false;
-    VBL_EACH (node, &vbl_hub_of(listener->loop)->listeners) {
-        vbl_listener *old = VBL_OWNER(node, vbl_listener, node);
+    VBL_EACH (old, vbl_listener, &vbl_hub_of(listener->loop)->listeners, node) {
         if (old->closed && !old->origin &&
             (port ? vbl_ip_port(&old->ip) == port : !strcmp(old->shm_name, listener->shm_name))) {
             close_doors(old);

@@ -1,6 +1,5 @@
 /* A listener: a door for each kind of path, and the strangers who have come through. */
-#ifndef VBL_LISTENER_H
-#define VBL_LISTENER_H
+#pragma once
 
 #include "conn/conn.h"
 
@@ -97,5 +96,3 @@ void vbl_listener_forget(vbl_conn *conn, enum vbl_bye reason);
 bool vbl_forward_link(struct vbl_link *link, struct vbl_ticket ticket);
 /* Frees a stand-in, and tells its origin. */
 void vbl_stand_in_return(vbl_listener *stand_in);
-
-#endif

@@ -144,8 +144,7 @@ void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
     vbl_loop_counters(loop, &counters);
     for (const struct family *family = families; family < families + VBL_COUNT(families); family++)
         *value_in(&metrics->sum, family) += *value_in(&counters, family);
-    VBL_EACH (node, &((const struct vbl_hub *)loop)->conns) {
-        const vbl_conn *conn = VBL_OWNER(node, vbl_conn, node);
+    VBL_EACH (conn, vbl_conn, &((const struct vbl_hub *)loop)->conns, node) {
         if (conn->state == VBL_CONN_OPEN)
             add_conn(metrics, conn);
     }

@@ -27,8 +27,7 @@ static struct vbl_link *take_link(vbl_conn *conn)
 
 void vbl_conn_drop_retired(vbl_conn *conn)
 {
-    VBL_EACH (node, &conn->retired) {
-        struct vbl_link *link = VBL_OWNER(node, struct vbl_link, node);
+    VBL_EACH (link, struct vbl_link, &conn->retired, node) {
         if (!link->path->ending) {
             vbl_link_close(link);
         } else if (conn->error.code && conn->error.code != -EPIPE) {
@@ -54,8 +53,8 @@ static void retire(vbl_conn *conn, struct vbl_link *link)
 
 void vbl_conn_drop_former(vbl_conn *conn)
 {
-    VBL_EACH (node, &conn->former)
-        retire(conn, VBL_OWNER(node, struct vbl_link, node));
+    VBL_EACH (link, struct vbl_link, &conn->former, node)
+        retire(conn, link);
 }
 
 void vbl_conn_retire_link(vbl_conn *conn)
@@ -115,7 +114,7 @@ static void set_next_look(vbl_conn *conn, uint64_t now)
 
 static void look_for_peer(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = VBL_OWNER(alarm, vbl_conn, deadline);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, deadline);
     int window = conn->settings.options.resume_ms;
     char why[VBL_TEXT_MAX];
     if (conn->peer_pid && vbl_process_has_ended(conn->peer_pid)) {

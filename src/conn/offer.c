@@ -42,8 +42,7 @@ void vbl_offer_consider(vbl_conn *conn, const void *data, size_t size)
 
 static struct offer *next_offer(const struct vbl_access *access)
 {
-    VBL_EACH (node, &access->offers) {
-        struct offer *offer = VBL_OWNER(node, struct offer, node);
+    VBL_EACH (offer, struct offer, &access->offers, node) {
         if (!offer->passed && offer->at >= access->conn->stream.queue.sent)
             return offer;
     }
@@ -94,12 +93,11 @@ static void act_on_answer(struct vbl_access *access)
 
 void vbl_offers_trim(struct vbl_access *access)
 {
-    VBL_EACH (node, &access->offers) {
-        struct offer *offer = VBL_OWNER(node, struct offer, node);
+    VBL_EACH (offer, struct offer, &access->offers, node) {
         if (offer->at >= access->conn->stream.queue.base)
             return;
         offer->piece.region->users--;
-        vbl_list_remove(node);
+        vbl_list_remove(&offer->node);
         free(offer);
     }
 }
@@ -194,6 +192,6 @@ void vbl_offers_leave(struct vbl_access *access)
     access->pull.open = false;
     access->offered = NULL;
     access->answer = VBL_UNANSWERED;
-    VBL_EACH (node, &access->offers)
-        VBL_OWNER(node, struct offer, node)->passed = false;
+    VBL_EACH (offer, struct offer, &access->offers, node)
+        offer->passed = false;
 }

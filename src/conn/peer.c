@@ -94,12 +94,13 @@ static void come_up(vbl_peer *peer, struct vbl_event *event)
     peer->up_at = conn->loop->now;
     vbl_unpause(conn);
     *event = (struct vbl_event){.type = VBL_PEER_UP, .conn = conn, .user = peer->user};
-    struct vbl_error saved = vbl_error_save();
+    struct vbl_saved_error saved;
+    vbl_save_error(&saved);
     for (const struct vbl_block *block = peer->queue.head; block; block = block->next) {
         int code = vbl_send(conn, block->span.data, block->span.size, block->next ? VBL_MORE : 0);
         if (code) {
             vbl_conn_end(conn, VBL_BYE_ABORTED, code, "%s", vbl_last_error());
-            vbl_error_restore(&saved);
+            vbl_restore_error(&saved);
             return;
         }
         peer->queued -= VBL_RECORD_HEAD + block->span.size;
@@ -251,19 +252,20 @@ static bool dial_next(vbl_peer *peer)
         options.data_size = sizeof card;
     }
     vbl_conn *conn;
-    struct vbl_error saved = vbl_error_save();
+    struct vbl_saved_error saved;
+    vbl_save_error(&saved);
     int code = vbl_dial(peer->table->loop, address, &options, &conn);
     if (code)
         vbl_error_set(&peer->error, code, "%s", vbl_last_error());
     else
         adopt(peer, conn, true);
-    vbl_error_restore(&saved);
+    vbl_restore_error(&saved);
     return !code;
 }
 
 static void step(struct vbl_task *task)
 {
-    vbl_peer *peer = VBL_OWNER(task, vbl_peer, task);
+    vbl_peer *peer = CONTAINER_OF(task, vbl_peer, task);
     struct vbl_batch *batch = &peer->table->loop->batch;
     if (!peer->conn && peer->pending_ready)
         come_up(peer, vbl_emit(batch, VBL_NONE, NULL, NULL));
@@ -282,7 +284,7 @@ static void step(struct vbl_task *task)
 
 static void wake(struct vbl_alarm *alarm)
 {
-    vbl_peer *peer = VBL_OWNER(alarm, vbl_peer, alarm);
+    vbl_peer *peer = CONTAINER_OF(alarm, vbl_peer, alarm);
     vbl_schedule(peer->table->loop, &peer->task);
 }
 

@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
-#include "base/sized.h"
+#include "common/sized.h"
 
-_Static_assert(sizeof(struct vbl_options) ==
-                   offsetof(struct vbl_options, keyring) + 2 * sizeof(void *),
+_Static_assert(sizeof(struct vbl_options) == offsetof(struct vbl_options, owner) + sizeof(void *),
                "vbl_options has grown: if by a pointer, copy it in strings_of");
 
 /* vbl_peers_connection replaces the other pointers. */
@@ -85,10 +84,9 @@ void vbl_peers_close(vbl_peers *peers)
 {
     if (!peers)
         return;
-    VBL_EACH (node, &peers->peers)
-        vbl_peer_remove(VBL_OWNER(node, vbl_peer, node));
-    VBL_EACH (node, &vbl_hub_of(peers->loop)->listeners) {
-        vbl_listener *listener = VBL_OWNER(node, vbl_listener, node);
+    VBL_EACH (peer, vbl_peer, &peers->peers, node)
+        vbl_peer_remove(peer);
+    VBL_EACH (listener, vbl_listener, &vbl_hub_of(peers->loop)->listeners, node) {
         if (listener->steward_data != peers)
             continue;
         listener->steward = NULL;
@@ -127,9 +125,9 @@ int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **liste
 
 vbl_peer *vbl_peer_find(const vbl_peers *peers, const char *id)
 {
-    VBL_EACH (node, &peers->peers)
-        if (id && !strcmp(VBL_OWNER(node, vbl_peer, node)->id, id))
-            return VBL_OWNER(node, vbl_peer, node);
+    VBL_EACH (peer, vbl_peer, &peers->peers, node)
+        if (id && !strcmp(peer->id, id))
+            return peer;
     return NULL;
 }
 
@@ -172,13 +170,14 @@ static int check_address(const vbl_peer *peer, const char *address)
     struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
     struct vbl_address parsed;
     VBL_WIPED struct vbl_settings settings;
-    struct vbl_error saved = vbl_error_save();
+    struct vbl_saved_error saved;
+    vbl_save_error(&saved);
     int code = vbl_address_parse_remote(address, &parsed, vbl_thread_error());
     code = code ? code : vbl_settings_read(&settings, &options, &parsed, NULL);
     /* A forbidden path is passed over like any that fails. */
     if (code != -EPERM)
         return code;
-    vbl_error_restore(&saved);
+    vbl_restore_error(&saved);
     return 0;
 }
 

@@ -1,7 +1,7 @@
 /* The peer table. peers.c keeps the table, and peer.c each peer's connection. */
-#ifndef VBL_PEERS_H
-#define VBL_PEERS_H
+#pragma once
 
+#include "common/last_error.h"
 #include "conn/listener.h"
 
 #define VBL_PEER_ADDRESSES 16
@@ -48,5 +48,3 @@ void vbl_peer_start_over(vbl_peer *peer);
 /* Lets go of its connections and its queue. */
 void vbl_peer_stop(vbl_peer *peer);
 vbl_steward vbl_peer_request;
-
-#endif

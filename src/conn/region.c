@@ -67,8 +67,7 @@ int vbl_region_close(vbl_region *region)
 
 vbl_region *vbl_region_find(vbl_loop *loop, const void *bytes, size_t size, int rights)
 {
-    VBL_EACH (node, &vbl_hub_of(loop)->regions) {
-        vbl_region *region = VBL_OWNER(node, vbl_region, node);
+    VBL_EACH (region, vbl_region, &vbl_hub_of(loop)->regions, node) {
         if (vbl_region_holds(region, bytes, size) && (region->rights & rights) == rights)
             return region;
     }

@@ -298,7 +298,7 @@ static bool decide(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)
 
 static void step(struct vbl_task *task)
 {
-    struct vbl_dialler *dialler = VBL_OWNER(task, struct vbl_dialler, step);
+    struct vbl_dialler *dialler = CONTAINER_OF(task, struct vbl_dialler, step);
     struct vbl_loop *loop = dialler->conn->loop;
     uint64_t now = loop->now = vbl_clock(), wake_at = VBL_NEVER;
     task->chore = false; /* dials begin in turn, and one that has begun goes ahead of those */
@@ -316,7 +316,7 @@ static void step(struct vbl_task *task)
 
 static void wake(struct vbl_alarm *alarm)
 {
-    struct vbl_dialler *dialler = VBL_OWNER(alarm, struct vbl_dialler, alarm);
+    struct vbl_dialler *dialler = CONTAINER_OF(alarm, struct vbl_dialler, alarm);
     vbl_schedule(dialler->conn->loop, &dialler->step);
 }
 

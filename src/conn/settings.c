@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/sized.h"
 #include "base/units.h"
+#include "common/sized.h"
 #include "proto/stream.h"
 #include "proto/tls.h"
 
@@ -266,6 +266,8 @@ int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_opt
     };
     if (vbl_sized_in(o, sizeof *o, given) || read_numbers(numbers, VBL_COUNT(numbers)))
         return -EINVAL;
+    if (o->flags & ~(uint64_t)VBL_INTERRUPTIBLE)
+        return VBL_FAIL(-EINVAL, "a loop takes no flag but VBL_INTERRUPTIBLE");
     o->reassembly_budget = o->reassembly_budget ? o->reassembly_budget : 256 * VBL_MIB;
     o->pinned_budget = o->pinned_budget ? o->pinned_budget : 256 * VBL_MIB;
     o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;

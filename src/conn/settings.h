@@ -1,6 +1,5 @@
 /* Options as they hold: the caller's, then the environment's, then the defaults, all checked. */
-#ifndef VBL_SETTINGS_H
-#define VBL_SETTINGS_H
+#pragma once
 
 #include "base/network.h"
 #include "path/path.h"
@@ -53,5 +52,3 @@ int vbl_check_data(const struct vbl_settings *settings, unsigned type, const voi
 
 /* The part of an endpoint that the settings tell. It points into them. */
 struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings);
-
-#endif

@@ -26,7 +26,7 @@ static const int errors[] = {
 
 static struct item *first(const struct vbl_list *list)
 {
-    return vbl_list_empty(list) ? NULL : VBL_OWNER(list->next, struct item, node);
+    return vbl_list_empty(list) ? NULL : CONTAINER_OF(list->next, struct item, node);
 }
 
 static void put(struct vbl_list *list, struct item *item)
@@ -258,11 +258,11 @@ uint64_t vbl_transfers_start(struct vbl_access *access, bool may_say)
 void vbl_transfers_leave(struct vbl_access *access)
 {
     finish_moves(access);
-    VBL_EACH (node, &access->waiting)
-        put(&access->started, VBL_OWNER(node, struct item, node));
-    VBL_EACH (node, &access->started) {
-        forget_start(access, VBL_OWNER(node, struct item, node));
-        put(&access->waiting, VBL_OWNER(node, struct item, node));
+    VBL_EACH (item, struct item, &access->waiting, node)
+        put(&access->started, item);
+    VBL_EACH (item, struct item, &access->started, node) {
+        forget_start(access, item);
+        put(&access->waiting, item);
     }
 }
 
@@ -272,8 +272,7 @@ void vbl_transfers_hear_ready(struct vbl_access *access)
 {
     uint64_t received = access->note.offset, last_refused = access->note.size;
     struct item *last = NULL;
-    VBL_EACH (node, &access->waiting) {
-        struct item *item = VBL_OWNER(node, struct item, node);
+    VBL_EACH (item, struct item, &access->waiting, node) {
         last = !item->reads && item->at < received ? item : last;
     }
     for (struct item *item = NULL; item != last;) {
@@ -308,6 +307,6 @@ bool vbl_transfers_raise(struct vbl_access *access)
 
 void vbl_transfers_free(struct vbl_access *access)
 {
-    VBL_EACH (node, &access->spare)
-        free(VBL_OWNER(node, struct item, node));
+    VBL_EACH (item, struct item, &access->spare, node)
+        free(item);
 }

@@ -331,7 +331,7 @@ static bool is_at_ease(const vbl_conn *conn)
 
 static void take_turn(struct vbl_task *task)
 {
-    vbl_conn *conn = VBL_OWNER(task, vbl_conn, turn);
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, turn);
     struct vbl_stream *stream = &conn->stream;
     if (conn->due || conn->crowded) {
         raise_news_of_path(conn);
@@ -368,7 +368,7 @@ static void take_turn(struct vbl_task *task)
 
 static void tidy(struct vbl_task *task)
 {
-    vbl_conn *conn = VBL_OWNER(task, vbl_conn, tidy);
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tidy);
     struct vbl_stream *stream = &conn->stream;
     conn->lent = false;
     conn->reserved = 0;
@@ -393,7 +393,7 @@ static void tidy(struct vbl_task *task)
 
 static void acknowledge(struct vbl_task *task)
 {
-    vbl_conn *conn = VBL_OWNER(task, vbl_conn, ack);
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, ack);
     vbl_stream_trim(&conn->stream);
     vbl_conn_transmit(conn, true);
 }

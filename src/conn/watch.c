@@ -24,7 +24,7 @@ struct vbl_watch {
 
 static void timer_ring(struct vbl_alarm *alarm)
 {
-    vbl_timer *timer = VBL_OWNER(alarm, vbl_timer, alarm);
+    vbl_timer *timer = CONTAINER_OF(alarm, vbl_timer, alarm);
     vbl_schedule(timer->loop, &timer->task);
     if (!timer->repeat)
         return;
@@ -35,7 +35,7 @@ static void timer_ring(struct vbl_alarm *alarm)
 
 static void timer_run(struct vbl_task *task)
 {
-    vbl_timer *timer = VBL_OWNER(task, vbl_timer, task);
+    vbl_timer *timer = CONTAINER_OF(task, vbl_timer, task);
     vbl_emit(&timer->loop->batch, VBL_TIMER, NULL, timer->user);
 }
 
@@ -73,7 +73,7 @@ void vbl_timer_close(vbl_timer *timer)
 
 static void watch_ready(struct vbl_io *io, uint32_t events)
 {
-    vbl_watch *watch = VBL_OWNER(io, vbl_watch, io);
+    vbl_watch *watch = CONTAINER_OF(io, vbl_watch, io);
     watch->ready = events & (EPOLLERR | EPOLLHUP)
                        ? watch->wanted
                        : (events & EPOLLIN ? VBL_IN : 0) | (events & EPOLLOUT ? VBL_OUT : 0);
@@ -82,7 +82,7 @@ static void watch_ready(struct vbl_io *io, uint32_t events)
 
 static void watch_run(struct vbl_task *task)
 {
-    vbl_watch *watch = VBL_OWNER(task, vbl_watch, task);
+    vbl_watch *watch = CONTAINER_OF(task, vbl_watch, task);
     vbl_emit(&watch->loop->batch, VBL_READY, NULL, watch->user)->status = watch->ready;
     if (watch->is_file)
         vbl_schedule(watch->loop, task);
@@ -145,8 +145,8 @@ void vbl_watch_close(vbl_watch *watch)
 
 void vbl_hub_close_watches(struct vbl_hub *hub)
 {
-    VBL_EACH (node, &hub->timers)
-        vbl_timer_close(VBL_OWNER(node, vbl_timer, node));
-    VBL_EACH (node, &hub->watches)
-        vbl_watch_close(VBL_OWNER(node, vbl_watch, node));
+    VBL_EACH (timer, vbl_timer, &hub->timers, node)
+        vbl_timer_close(timer);
+    VBL_EACH (watch, vbl_watch, &hub->watches, node)
+        vbl_watch_close(watch);
 }

@@ -1,6 +1,5 @@
 /* Regions, and what a path can do with them without help from the peer's loop. */
-#ifndef VBL_DIRECT_H
-#define VBL_DIRECT_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -57,5 +56,3 @@ struct vbl_direct_ops {
     /* A device does the work, and a move through a closed window fails the path. */
     bool by_device;
 };
-
-#endif

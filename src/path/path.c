@@ -74,7 +74,7 @@ void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
 static void door_ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_door *door = VBL_OWNER(io, struct vbl_door, io);
+    struct vbl_door *door = CONTAINER_OF(io, struct vbl_door, io);
     vbl_schedule(door->loop, door->task);
 }
 

@@ -2,8 +2,7 @@
  *
  * Neither calls its owner. It schedules the owner's task when it has come up, has failed, has
  * bytes, or has room again after a short send. */
-#ifndef VBL_PATH_H
-#define VBL_PATH_H
+#pragma once
 
 #include <sys/uio.h>
 
@@ -243,5 +242,3 @@ static inline void vbl_gather_copy(struct vbl_gather *gather, uint8_t *to, size_
         memcpy(to, span.data, span.size);
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The ACCESS packet: grants, reads and writes. docs/protocol.md has the format. */
-#ifndef VBL_PROTO_ACCESS_H
-#define VBL_PROTO_ACCESS_H
+#pragma once
 
 #include "base/util.h"
 
@@ -62,5 +61,3 @@ static inline enum vbl_outcome vbl_allows(uint64_t size, int rights, int needed,
         return VBL_BAD_RIGHTS;
     return offset > size || length > size - offset ? VBL_BAD_RANGE : VBL_GOOD;
 }
-
-#endif

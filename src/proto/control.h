@@ -1,6 +1,5 @@
 /* The body of a control packet: tagged fields, of which a reader skips those it does not know. */
-#ifndef VBL_CONTROL_H
-#define VBL_CONTROL_H
+#pragma once
 
 #include "base/address.h"
 #include "proto/proof.h"
@@ -63,5 +62,3 @@ void vbl_span_text(struct vbl_span span, char *to, size_t size);
 
 struct vbl_span vbl_ips_pack(const struct vbl_ips *ips, uint8_t to[VBL_MAX_IPS * VBL_PACKED_IP]);
 void vbl_ips_unpack(struct vbl_span packed, struct vbl_ips *ips);
-
-#endif

@@ -3,8 +3,7 @@
  * A message that is whole in the bytes at hand is lent where it lies; any other is assembled.
  * Bytes that cannot be delivered yet are copied to the spill, so that the path keeps flowing.
  * Messages that the user put back are held, and go before the spill. */
-#ifndef VBL_INBOX_H
-#define VBL_INBOX_H
+#pragma once
 
 #include "base/batch.h"
 #include "base/block.h"
@@ -104,5 +103,3 @@ static inline void vbl_inbox_release(struct vbl_inbox *inbox)
     if (inbox->lent)
         vbl_block_put_all(inbox->cache, &inbox->lent);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A pre-shared key, and its text in a key file. */
-#ifndef VBL_KEY_H
-#define VBL_KEY_H
+#pragma once
 
 #include "base/error.h"
 
@@ -15,5 +14,3 @@ struct vbl_key {
 /* Hexadecimal digits in either case, in UTF-8 or in UTF-16 with its byte-order mark; white space
  * does not count. Fails with -EINVAL and a phrase that follows the file's name. */
 int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *error);
-
-#endif

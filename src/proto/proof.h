@@ -1,7 +1,6 @@
 /* Proof that a new path belongs to a connection: HMAC-SHA-256 under the connection's secret. Both
  * ends add a nonce, so a proof is good for one path only. */
-#ifndef VBL_PROOF_H
-#define VBL_PROOF_H
+#pragma once
 
 #include "base/util.h"
 
@@ -27,5 +26,3 @@ struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_chal
                           unsigned step, uint8_t to[VBL_PROOF_SIZE]);
 bool vbl_proof_holds(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
                      unsigned step, struct vbl_span proof);
-
-#endif

@@ -1,6 +1,5 @@
 /* A stream is a row of records: a word with a message's size and then the message, or a mark. */
-#ifndef VBL_RECORD_H
-#define VBL_RECORD_H
+#pragma once
 
 #include <stddef.h>
 
@@ -9,5 +8,3 @@
 #define VBL_RECORD_CLOSE 0x80000002U /* and none are read any more */
 #define VBL_RECORD_WORK 0x80000003U  /* raw RDMA only, and never sent: a vbl_work follows */
 #define VBL_MESSAGE_MOST ((size_t)1 << 30)
-
-#endif

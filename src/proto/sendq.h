@@ -1,7 +1,6 @@
 /* The send queue, which is also the replay log: segments of the outgoing stream, ours or borrowed,
  * tied to no path. They stay until they are trimmed, so any path can send them again. */
-#ifndef VBL_SENDQ_H
-#define VBL_SENDQ_H
+#pragma once
 
 #include <sys/uio.h>
 
@@ -96,5 +95,3 @@ void vbl_sendq_drop(struct vbl_sendq *queue, uint64_t acked, int status);
 /* Takes the first of `freed`. */
 struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue);
 void vbl_sendq_free(struct vbl_sendq *queue);
-
-#endif

@@ -1,6 +1,5 @@
 /* A connection's two streams: offsets, acknowledgements and the byte window. They outlive paths. */
-#ifndef VBL_STREAM_H
-#define VBL_STREAM_H
+#pragma once
 
 #include "proto/inbox.h"
 #include "proto/sendq.h"
@@ -154,5 +153,3 @@ static inline void vbl_stream_write_direct(struct vbl_stream *stream, uint8_t *t
     vbl_put32(to + VBL_PACKET_HEAD, (uint32_t)size);
     memcpy(to + VBL_PACKET_HEAD + VBL_RECORD_HEAD, data, size);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* TLS 1.3 with an external pre-shared key, from OpenSSL, over buffers. */
-#ifndef VBL_TLS_H
-#define VBL_TLS_H
+#pragma once
 
 #include "base/block.h"
 #include "proto/key.h"
@@ -48,5 +47,3 @@ static inline bool vbl_is_tls(const uint8_t start[2])
 {
     return (start[0] == VBL_TLS_ALERT || start[0] == VBL_TLS_HANDSHAKE) && start[1] == 3;
 }
-
-#endif

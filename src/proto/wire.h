@@ -1,6 +1,5 @@
 /* Packets on one path. docs/protocol.md has the formats. */
-#ifndef VBL_WIRE_H
-#define VBL_WIRE_H
+#pragma once
 
 #include <errno.h>
 
@@ -89,5 +88,3 @@ void vbl_wire_note(struct vbl_wire *wire, const struct vbl_note *note, struct vb
 /* So many bytes of `said` have been sent. */
 void vbl_wire_said(struct vbl_wire *wire, size_t size);
 void vbl_wire_free(struct vbl_wire *wire);
-
-#endif

@@ -225,6 +225,25 @@ TEST_ON(ONCE, signal_ends_a_wait_only_through_wake)
     timer_delete(timer);
 }
 
+TEST_ON(ONCE, signal_ends_an_interruptible_wait)
+{
+    timer_t timer;
+    struct sigevent delivery = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+    struct itimerspec every_10_ms = {{0, 10000000}, {0, 10000000}};
+    vbl_loop *loop;
+    FAILS(vbl_loop_open(&loop, LOOP_OPTIONS(.flags = 2)), EINVAL);
+    start(&client, LOOP_OPTIONS(.flags = VBL_INTERRUPTIBLE));
+    signals = 5;
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = wake_on_the_fifth, .sa_flags = SA_RESTART},
+              NULL);
+    EQUAL(timer_create(CLOCK_MONOTONIC, &delivery, &timer), 0);
+    EQUAL(timer_settime(timer, 0, &every_10_ms, NULL), 0);
+    FAILS(vbl_wait(client.loop, client.events, 1, -1), EINTR);
+    CHECK(signals > 5);
+    timer_delete(timer);
+    EQUAL(turn(&client, 20), 0);
+}
+
 static void *fail_differently(void *unused)
 {
     int ms;

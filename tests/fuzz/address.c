@@ -10,25 +10,27 @@
 
 #define TEXT_MOST 400
 
-static bool same_address(const char *text, const struct vbl_address *address)
+static bool same_address(const char *text, const struct vbl_address_info *address)
 {
-    struct vbl_address again;
-    struct vbl_error error;
-    return !vbl_address_parse(text, &again, &error) && again.scheme == address->scheme &&
-           again.flavour == address->flavour && again.port == address->port &&
-           !strcmp(again.host, address->host);
+    struct vbl_address_info again = VBL_INIT(again);
+    return !vbl_parse_address(text, VBL_OFF, &again) && !strcmp(again.scheme, address->scheme) &&
+           again.port == address->port && !strcmp(again.host, address->host) &&
+           !strcmp(again.endpoint, address->endpoint);
 }
 
 static void check_address(const char *text)
 {
-    struct vbl_address address;
-    struct vbl_error error;
-    if (vbl_address_parse(text, &address, &error)) {
-        HOLDS(error.code == -EINVAL && !strncmp(error.text, "bad address", 11));
+    struct vbl_address_info address = VBL_INIT(address), other = VBL_INIT(other);
+    int code = vbl_parse_address(text, VBL_OFF, &address);
+    /* A default port lets no other kind of address through, and changes none. */
+    if (!vbl_parse_address(text, 564, &other))
+        HOLDS(code ? other.port == 564 : same_address(text, &other));
+    if (code) {
+        HOLDS(code == -EINVAL && !strncmp(vbl_last_error(), "bad address", 11));
         return;
     }
     const char *host = address.host, *scheme_end = strstr(text, "://");
-    HOLDS(strstr(text, host) && !address.scheme == !scheme_end);
+    HOLDS(strstr(text, host) && !*address.scheme == !scheme_end);
     for (const char *each = host; *each; each++)
         HOLDS(!isspace((unsigned char)*each) && !iscntrl((unsigned char)*each));
 
@@ -36,12 +38,12 @@ static void check_address(const char *text)
     char again[2 * TEXT_MOST] = " ", *end = again + 1;
     for (const char *each = text; scheme_end && each < scheme_end + 3; each++)
         *end++ = (char)(isupper((unsigned char)*each) ? tolower(*each) : toupper(*each));
-    if (address.scheme == VBL_SHM) {
+    if (address.path == VBL_SHM) {
         HOLDS(*host && strlen(host) <= VBL_SHM_NAME_MAX);
         snprintf(end, TEXT_MOST, "%s/\n", host);
     } else {
-        HOLDS(strtoul(strrchr(text, ':') + 1, NULL, 10) == address.port);
-        snprintf(end, TEXT_MOST, strchr(host, ':') ? "[%s]:%u/\n" : "%s:%u/\n", host, address.port);
+        HOLDS(strtoul(strrchr(text, ':') + 1, NULL, 10) == (unsigned)address.port);
+        snprintf(end, TEXT_MOST, strchr(host, ':') ? "[%s]:%d/\n" : "%s:%d/\n", host, address.port);
     }
     HOLDS(same_address(again, &address));
 }

@@ -9,30 +9,38 @@
 TEST(good_addresses_are_taken_apart)
 {
     static const struct {
-        const char *text;
-        enum vbl_path_kind scheme;
+        const char *text, *scheme;
+        enum vbl_path_kind path;
         const char *host;
         int port;
+        const char *endpoint;
     } cases[] = {
-        {"node-1.example:7471", 0, "node-1.example", 7471},
-        {"127.0.0.1:0", 0, "127.0.0.1", 0},
-        {"[::1]:65535", 0, "::1", 65535},
-        {"[fe80::1%lab0]:1", 0, "fe80::1%lab0", 1},
-        {"*:7471", 0, "", 7471},
-        {":7471", 0, "", 7471},
-        {"tcp://a:1", VBL_TCP, "a", 1},
-        {" RDMA://[::]:2/\r\n", VBL_RDMA, "::", 2},
-        {"rdma-XRC://a:3", VBL_RDMA, "a", 3},
-        {"Shm://Name:1/", VBL_SHM, "Name:1", 0},
+        {"node-1.example:7471", "", 0, "node-1.example", 7471, "node-1.example:7471"},
+        {"127.0.0.1:0", "", 0, "127.0.0.1", 0, "127.0.0.1:0"},
+        {"[::1]:65535", "", 0, "::1", 65535, "[::1]:65535"},
+        {"[fe80::1%lab0]:1", "", 0, "fe80::1%lab0", 1, "[fe80::1%lab0]:1"},
+        {"*:7471", "", 0, "", 7471, ":7471"},
+        {":7471", "", 0, "", 7471, ":7471"},
+        {"tcp://a:1", "tcp", VBL_TCP, "a", 1, "a:1"},
+        {" RDMA://[::]:2/\r\n", "rdma", VBL_RDMA, "::", 2, "[::]:2"},
+        {"rdma-XRC://a:3", "rdma-xrc", VBL_RDMA, "a", 3, "a:3"},
+        {"RDMA-oob+Raw://a:3", "rdma-oob+raw", VBL_RDMA, "a", 3, "a:3"},
+        {"Shm://Name:1/", "shm", VBL_SHM, "Name:1", 0, "Name:1"},
+        {"tcp+raw://a/", "tcp+raw", VBL_TCP, "a", 564, "a:564"},
+        {"rdma://[::1]", "rdma", VBL_RDMA, "::1", 564, "[::1]:564"},
+        {"tcp://", "tcp", VBL_TCP, "", 564, ":564"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
-        struct vbl_address address;
-        struct vbl_error error;
+        struct vbl_address_info info = VBL_INIT(info);
         note("%s", cases[i].text);
-        EQUAL(vbl_address_parse(cases[i].text, &address, &error), 0);
-        EQUAL(address.scheme, cases[i].scheme);
-        SAME_TEXT(address.host, cases[i].host);
-        EQUAL(address.port, cases[i].port);
+        EQUAL(vbl_parse_address(cases[i].text, 564, &info), 0);
+        SAME_TEXT(info.scheme, cases[i].scheme);
+        EQUAL(info.path, cases[i].path);
+        EQUAL(info.raw, strchr(cases[i].scheme, '+') != NULL);
+        SAME_TEXT(info.host, cases[i].host);
+        EQUAL(info.port, cases[i].port);
+        SAME_TEXT(info.endpoint, cases[i].endpoint);
+        EQUAL(vbl_parse_address(cases[i].text, VBL_OFF, &info), info.port == 564 ? -EINVAL : 0);
     }
 }
 
@@ -46,11 +54,10 @@ TEST(bad_addresses_say_what_is_wrong)
         {"://host:80", "scheme"}, {"shm:///", "shm://NAME"}, {"rdma-xrc+raw://a:1", "scheme"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
-        struct vbl_address address;
-        struct vbl_error error;
+        struct vbl_address_info info = VBL_INIT(info);
         note("case %zu", i);
-        EQUAL(vbl_address_parse(cases[i][0], &address, &error), -EINVAL);
-        MENTIONS(error.text, cases[i][1]);
+        EQUAL(vbl_parse_address(cases[i][0], VBL_OFF, &info), -EINVAL);
+        MENTIONS(vbl_last_error(), cases[i][1]);
     }
 }
 
@@ -58,13 +65,12 @@ TEST(long_names_are_refused_not_cut)
 {
     char text[600] = "shm://";
     for (size_t length = 1; length < 500; length++) {
-        struct vbl_address address;
-        struct vbl_error error;
+        struct vbl_address_info info = VBL_INIT(info);
         memset(text + 6, 'a', length);
         text[6 + length] = '\0';
-        EQUAL(vbl_address_parse(text, &address, &error), length <= VBL_SHM_NAME_MAX ? 0 : -EINVAL);
+        EQUAL(vbl_parse_address(text, VBL_OFF, &info), length <= 90 ? 0 : -EINVAL);
         memcpy(text + 6 + length, ":1", 3);
-        EQUAL(vbl_address_parse(text + 6, &address, &error), length <= 255 ? 0 : -EINVAL);
+        EQUAL(vbl_parse_address(text + 6, VBL_OFF, &info), length <= 255 ? 0 : -EINVAL);
     }
 }
 

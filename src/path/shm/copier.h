@@ -3,8 +3,7 @@
  * Cores that share a cache are best served through it. Between those that do not, every line has
  * to be won back from the reader, and stores that bypass the cache are several times as fast. So
  * the first two stretches of each lap are written one way each, and timed. */
-#ifndef VBL_COPIER_H
-#define VBL_COPIER_H
+#pragma once
 
 #include "path/path.h"
 
@@ -26,5 +25,3 @@ static inline bool vbl_copier_is_plain(const struct vbl_copier *copier, size_t o
     return offset >= 2 * VBL_COPIER_TRIAL && !copier->bypasses &&
            !(copier->bytes[0] && copier->bytes[1]);
 }
-
-#endif

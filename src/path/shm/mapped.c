@@ -97,9 +97,9 @@ static struct mapping *find(struct vbl_shm *shm, uint32_t key)
     for (unsigned i = 0; i < MOST_MAPPINGS && (int32_t)(key - shm->taken) >= 0; i++)
         if (!vbl_shm_read_socket(shm))
             break;
-    VBL_EACH (node, &shm->mappings)
-        if (VBL_OWNER(node, struct mapping, node)->key == key)
-            return VBL_OWNER(node, struct mapping, node);
+    VBL_EACH (mapping, struct mapping, &shm->mappings, node)
+        if (mapping->key == key)
+            return mapping;
     return NULL;
 }
 
@@ -148,10 +148,10 @@ static bool halt(struct vbl_path *path)
     /* A peer that has hung up is not copying, whatever its count says. */
     bool quiet =
         vbl_list_empty(&shm->windows) || shut_out(shm) % 2 == 0 || path->error.code == -ECONNRESET;
-    VBL_EACH (node, &shm->windows)
-        free_window(VBL_OWNER(node, struct vbl_window, node));
-    VBL_EACH (node, &shm->mappings)
-        unmap(shm, VBL_OWNER(node, struct mapping, node));
+    VBL_EACH (window, struct vbl_window, &shm->windows, node)
+        free_window(window);
+    VBL_EACH (mapping, struct mapping, &shm->mappings, node)
+        unmap(shm, mapping);
     return quiet;
 }
 

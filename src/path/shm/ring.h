@@ -6,8 +6,7 @@
  * read once, then checked.
  *
  * A record is never split: the last of a lap runs on past the ring's end. */
-#ifndef VBL_RING_H
-#define VBL_RING_H
+#pragma once
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -167,5 +166,3 @@ static inline void vbl_ring_release(struct vbl_ring_reader *reader, bool keep_la
     atomic_store_explicit(&reader->ring->released, keep_last ? reader->last : reader->at,
                           memory_order_release);
 }
-
-#endif

@@ -41,7 +41,7 @@ static void touch(struct vbl_shm *shm)
 
 static void poll_rings(struct vbl_poller *poller)
 {
-    struct vbl_shm *shm = VBL_OWNER(poller, struct vbl_shm, poller);
+    struct vbl_shm *shm = CONTAINER_OF(poller, struct vbl_shm, poller);
     if (shm->full && vbl_ring_room(&shm->out, 1)) {
         shm->full = false;
         vbl_path_notify(&shm->path);
@@ -53,7 +53,7 @@ static void poll_rings(struct vbl_poller *poller)
 
 static void rest(struct vbl_poller *poller)
 {
-    struct vbl_shm *shm = VBL_OWNER(poller, struct vbl_shm, poller);
+    struct vbl_shm *shm = CONTAINER_OF(poller, struct vbl_shm, poller);
     shm->resting = true;
     shm->out.paused = !shm->full;
     atomic_store(&shm->in.ring->reader_sleeps, 1);
@@ -67,13 +67,13 @@ static void rest(struct vbl_poller *poller)
 
 static void look_again(struct vbl_alarm *alarm)
 {
-    poll_rings(&VBL_OWNER(alarm, struct vbl_shm, second_look)->poller);
+    poll_rings(&CONTAINER_OF(alarm, struct vbl_shm, second_look)->poller);
 }
 
 static void ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_shm *shm = VBL_OWNER(io, struct vbl_shm, io);
+    struct vbl_shm *shm = CONTAINER_OF(io, struct vbl_shm, io);
     if (shm->rings) {
         vbl_shm_read_socket(shm);
         touch(shm);

@@ -1,6 +1,5 @@
 /* The shared-memory path: a ring each way, and a Unix socket for wake-ups and the hang-up. */
-#ifndef VBL_SHM_H
-#define VBL_SHM_H
+#pragma once
 
 #include "path/shm/copier.h"
 #include "path/shm/ring.h"
@@ -60,5 +59,3 @@ bool vbl_shm_give_memory(struct vbl_shm *shm, int memory);
 size_t vbl_shm_safe_size(int memory);
 /* Counts a region's descriptor, which may be negative, and maps it if it can. */
 void vbl_shm_map(struct vbl_shm *shm, int memory);
-
-#endif

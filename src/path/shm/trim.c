@@ -23,7 +23,7 @@ static void punch(struct vbl_ring *ring, size_t from, size_t to)
 
 static void trim(struct vbl_alarm *alarm)
 {
-    struct vbl_shm *shm = VBL_OWNER(alarm, struct vbl_shm, trim);
+    struct vbl_shm *shm = CONTAINER_OF(alarm, struct vbl_shm, trim);
     struct vbl_ring_writer *out = &shm->out;
     if (out->at - shm->seen_at >= BUSY) {
         vbl_shm_trim_later(shm);

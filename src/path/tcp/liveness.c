@@ -26,7 +26,7 @@ static bool is_waiting(const struct tcp_info *info)
 
 static void check(struct vbl_alarm *alarm)
 {
-    struct vbl_tcp_watch *watch = VBL_OWNER(alarm, struct vbl_tcp_watch, alarm);
+    struct vbl_tcp_watch *watch = CONTAINER_OF(alarm, struct vbl_tcp_watch, alarm);
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
     if (getsockopt(watch->fd, IPPROTO_TCP, TCP_INFO, &info, &size))

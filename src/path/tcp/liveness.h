@@ -1,7 +1,6 @@
 /* Whether a TCP peer's host lives: keepalive while the socket is idle, and the age of the last
  * acknowledgement while it is not. TCP_USER_TIMEOUT would kill a live peer whose window is shut. */
-#ifndef VBL_TCP_LIVENESS_H
-#define VBL_TCP_LIVENESS_H
+#pragma once
 
 #include "path/tcp/socket.h"
 
@@ -26,5 +25,3 @@ static inline void vbl_set_socket_int(int fd, int level, int name, int value)
 {
     (void)setsockopt(fd, level, name, &value, sizeof value);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the TCP path shares with the exchange of queue pairs over TCP. */
-#ifndef VBL_TCP_SOCKET_H
-#define VBL_TCP_SOCKET_H
+#pragma once
 
 #include "path/path.h"
 
@@ -10,5 +9,3 @@ int vbl_tcp_connect(const struct vbl_endpoint *to, int *number, struct vbl_error
 void vbl_tcp_keep_alive(int fd, int liveness_ms);
 /* Names the ends of a socket that has connected, or fails the path. Returns whether it is good. */
 bool vbl_tcp_connected(struct vbl_path *path, int fd);
-
-#endif

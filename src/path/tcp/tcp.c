@@ -19,7 +19,7 @@
 
 static void ready(struct vbl_io *io, uint32_t events)
 {
-    struct vbl_tcp *tcp = VBL_OWNER(io, struct vbl_tcp, io);
+    struct vbl_tcp *tcp = CONTAINER_OF(io, struct vbl_tcp, io);
     if (!tcp->path.up && !tcp->path.error.code)
         tcp->path.up = vbl_tcp_connected(&tcp->path, io->fd);
     tcp->has_mark |= (events & (EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
@@ -34,7 +34,7 @@ static void ready(struct vbl_io *io, uint32_t events)
 
 static void poll_socket(struct vbl_poller *poller)
 {
-    struct vbl_tcp *tcp = VBL_OWNER(poller, struct vbl_tcp, poller);
+    struct vbl_tcp *tcp = CONTAINER_OF(poller, struct vbl_tcp, poller);
     tcp->readable = true;
     vbl_path_notify(&tcp->path);
 }
@@ -48,7 +48,7 @@ static void return_to_epoll(struct vbl_tcp *tcp)
 
 static void rest(struct vbl_poller *poller)
 {
-    struct vbl_tcp *tcp = VBL_OWNER(poller, struct vbl_tcp, poller);
+    struct vbl_tcp *tcp = CONTAINER_OF(poller, struct vbl_tcp, poller);
     tcp->io.polled = false;
     return_to_epoll(tcp);
 }

@@ -1,5 +1,4 @@
-#ifndef VBL_TCP_H
-#define VBL_TCP_H
+#pragma once
 
 #include "path/tcp/liveness.h"
 
@@ -27,5 +26,3 @@ static inline void vbl_tcp_reset_on_close(int fd, bool on)
 
 /* Takes the socket, unless it fails. */
 struct vbl_tcp *vbl_tcp_wrap(struct vbl_loop *loop, int fd, struct vbl_error *error);
-
-#endif

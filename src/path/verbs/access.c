@@ -94,7 +94,7 @@ void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send)
 {
     qp->path.at_work = ++qp->access.done < qp->access.posted;
     struct vbl_list *sinks = &qp->access.sinks;
-    struct vbl_window *sink = VBL_OWNER(sinks->next, struct vbl_window, node);
+    struct vbl_window *sink = CONTAINER_OF(sinks->next, struct vbl_window, node);
     if (!vbl_list_empty(sinks) && sink->open_after == qp->access.done)
         close_window(sink);
     qp->heard |= send->cookie != 0;
@@ -221,15 +221,15 @@ static bool halt(struct vbl_path *path)
         qp->verbs && (path->at_work || (path->error.code && !vbl_list_empty(&qp->access.windows)));
     if (moving)
         ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    VBL_EACH (node, &qp->access.windows)
-        close_window(VBL_OWNER(node, struct vbl_window, node));
+    VBL_EACH (window, struct vbl_window, &qp->access.windows, node)
+        close_window(window);
     qp->access.unconfirmed = 0;
     if (moving) {
         vbl_path_fail(path, -ECANCELED, "the path was left with reads or writes under way");
         vbl_qp_destroy(qp);
     }
-    VBL_EACH (node, &qp->access.sinks)
-        close_window(VBL_OWNER(node, struct vbl_window, node));
+    VBL_EACH (window, struct vbl_window, &qp->access.sinks, node)
+        close_window(window);
     return true;
 }
 

@@ -54,7 +54,7 @@ void vbl_cm_device_removed(struct vbl_cm *home, struct vbl_nic *nic)
 
 void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
 {
-    struct vbl_cm_path *cm = VBL_OWNER(ear, struct vbl_cm_path, ear);
+    struct vbl_cm_path *cm = CONTAINER_OF(ear, struct vbl_cm_path, ear);
     struct vbl_path *path = &cm->qp.path;
     if (event->id == cm->id && event->type != RDMA_CM_EVENT_ADDR_CHANGE)
         cm->unanswered = false;
@@ -89,7 +89,7 @@ void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
 
 static void read_events(struct vbl_task *task)
 {
-    struct vbl_cm *home = VBL_OWNER(task, struct vbl_cm, task);
+    struct vbl_cm *home = CONTAINER_OF(task, struct vbl_cm, task);
     struct vbl_cm_event event;
     for (int i = 0; i < EVENTS_PER_TURN && vbl_cm_next_event(home->channel, &event); i++) {
         struct vbl_cm_ear *ear = event.id->context;
@@ -100,7 +100,7 @@ static void read_events(struct vbl_task *task)
 static void ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_cm *home = VBL_OWNER(io, struct vbl_cm, io);
+    struct vbl_cm *home = CONTAINER_OF(io, struct vbl_cm, io);
     vbl_schedule(home->rdma->loop, &home->task);
 }
 
@@ -116,8 +116,7 @@ static void destroy(struct vbl_resident *resident)
 {
     struct vbl_cm *home = (struct vbl_cm *)resident;
     vbl_xrc_finish_all(home);
-    VBL_EACH (node, &home->limbo) {
-        struct vbl_cm_path *cm = VBL_OWNER(node, struct vbl_cm_path, node);
+    VBL_EACH (cm, struct vbl_cm_path, &home->limbo, node) {
         cm->unanswered = false;
         vbl_cm_close(&cm->qp);
     }

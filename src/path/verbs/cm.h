@@ -1,6 +1,5 @@
 /* RDMA-CM, the first connection manager. */
-#ifndef VBL_CM_H
-#define VBL_CM_H
+#pragma once
 
 #include <rdma/rdma_cma.h>
 
@@ -117,5 +116,3 @@ void vbl_cm_stop_knocking(struct vbl_cm_path *cm);
 
 /* xrc_close.c: the loop is closing. Waits a moment for peers to confirm their hang-ups. */
 void vbl_xrc_finish_all(struct vbl_cm *home);
-
-#endif

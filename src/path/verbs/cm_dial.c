@@ -28,7 +28,7 @@ void vbl_cm_stop_knocking(struct vbl_cm_path *cm)
 
 static void knock(struct vbl_alarm *alarm)
 {
-    struct vbl_cm_path *cm = VBL_OWNER(alarm, struct vbl_cm_path, silence);
+    struct vbl_cm_path *cm = CONTAINER_OF(alarm, struct vbl_cm_path, silence);
     struct vbl_path *path = &cm->qp.path;
     if (cm->knocks == VBL_COUNT(cm->knock)) {
         vbl_path_fail(path, -EHOSTUNREACH,
@@ -86,13 +86,13 @@ static bool resolve_address(struct vbl_cm_path *cm)
 
 static void connect_blocking(struct vbl_job *job)
 {
-    struct vbl_cm_path *cm = VBL_OWNER(job, struct vbl_cm_path, job);
+    struct vbl_cm_path *cm = CONTAINER_OF(job, struct vbl_cm_path, job);
     cm->job_errno = rdma_connect(cm->id, &cm->param) ? errno : 0;
 }
 
 static void connect_returned(struct vbl_job *job)
 {
-    struct vbl_cm_path *cm = VBL_OWNER(job, struct vbl_cm_path, job);
+    struct vbl_cm_path *cm = CONTAINER_OF(job, struct vbl_cm_path, job);
     cm->in_job = cm->qp.path.blocks = false;
     if (cm->job_errno)
         cm->unanswered = false;

@@ -215,7 +215,7 @@ static bool qp_drained(struct vbl_path *path)
 /* An idle end uses up its surplus credit, so that the peer can give the buffers back. */
 static void check_idle(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, idle);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, idle);
     while (!qp->sent_lately && !qp->full && qp->credit > 1 && send_empty(qp, SURPLUS))
         qp->credit--;
     qp->sent_lately = false;
@@ -227,7 +227,7 @@ static void check_idle(struct vbl_alarm *alarm)
  * between until more do. So a dialler that hears nothing sends what it can spare, one at a time. */
 static void nudge(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, nudge);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, nudge);
     if (qp->has_token && send_empty(qp, GRANT_ONLY))
         qp->has_token = false;
     else if (qp->credit > 1 && send_empty(qp, SURPLUS))

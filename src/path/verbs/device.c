@@ -156,9 +156,9 @@ int vbl_device_get(struct ibv_device *listed, struct vbl_device_user *user, stru
 {
     struct vbl_device *device = NULL;
     pthread_mutex_lock(&shared.lock);
-    VBL_EACH (node, &devices)
-        if (VBL_OWNER(node, struct vbl_device, node)->context->device == listed)
-            device = VBL_OWNER(node, struct vbl_device, node);
+    VBL_EACH (each, struct vbl_device, &devices, node)
+        if (each->context->device == listed)
+            device = each;
     user->device = device ? device : open_device(listed, error);
     if (user->device)
         vbl_list_add(&user->device->users, &user->node);
@@ -182,8 +182,7 @@ void vbl_device_put(struct vbl_device_user *user)
 static void report(struct vbl_device *device, const void *only, int port)
 {
     pthread_mutex_lock(&shared.lock);
-    VBL_EACH (node, &device->users) {
-        struct vbl_device_user *user = VBL_OWNER(node, struct vbl_device_user, node);
+    VBL_EACH (user, struct vbl_device_user, &device->users, node) {
         if (user->bell_fd < 0 || (only && only != user))
             continue;
         if (port)

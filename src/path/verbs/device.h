@@ -1,8 +1,7 @@
 /* What a process's loops share of an RDMA device: its context and protection domain.
  * The context is our own, not RDMA-CM's, so a forked child or another library shares no events
  * with us, and it lasts exactly as long as we need it. */
-#ifndef VBL_DEVICE_H
-#define VBL_DEVICE_H
+#pragma once
 
 #include <infiniband/verbs.h>
 
@@ -56,5 +55,3 @@ static inline int vbl_mtu_bytes(enum ibv_mtu mtu)
 }
 
 void vbl_set_nonblocking(int fd);
-
-#endif

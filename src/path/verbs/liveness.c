@@ -42,7 +42,7 @@ void vbl_qp_rouse(struct vbl_qp *qp)
 
 static void rouse_first(struct vbl_qp *sentry, bool must_probe)
 {
-    struct vbl_qp *sleeper = VBL_OWNER(sentry->sleepers.next, struct vbl_qp, post);
+    struct vbl_qp *sleeper = CONTAINER_OF(sentry->sleepers.next, struct vbl_qp, post);
     if (must_probe)
         sleeper->proven_up_to = UNPROVEN;
     vbl_qp_rouse(sleeper);
@@ -67,8 +67,7 @@ static bool try_to_sleep(struct vbl_qp *qp)
 {
     if (vbl_listed(&qp->post) || qp->proven_up_to != qp->path.doorbells)
         return false;
-    VBL_EACH (node, &qp->nic->sentries) {
-        struct vbl_qp *sentry = VBL_OWNER(node, struct vbl_qp, post);
+    VBL_EACH (sentry, struct vbl_qp, &qp->nic->sentries, post) {
         if (!have_one_peer(sentry, qp))
             continue;
         if (sentry->in_doubt)
@@ -107,7 +106,7 @@ void vbl_qp_unwatch(struct vbl_qp *qp)
 
 static void look(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, watch);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, watch);
     uint64_t now = qp->path.loop->now;
     if (qp->probed_at && !qp->heard)
         vbl_qp_drain(qp);

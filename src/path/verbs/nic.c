@@ -46,10 +46,9 @@ static void rest_cq(struct vbl_cq *cq)
 
 static void poll_cqs(struct vbl_poller *poller)
 {
-    struct vbl_nic *nic = VBL_OWNER(poller, struct vbl_nic, poller);
+    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
     bool several = nic->active.next != nic->active.prev;
-    VBL_EACH (node, &nic->active) {
-        struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, active);
+    VBL_EACH (cq, struct vbl_cq, &nic->active, active) {
         if (several && ++cq->empty_polls > QUIET_POLLS)
             rest_cq(cq);
         else
@@ -59,9 +58,9 @@ static void poll_cqs(struct vbl_poller *poller)
 
 static void rest(struct vbl_poller *poller)
 {
-    struct vbl_nic *nic = VBL_OWNER(poller, struct vbl_nic, poller);
-    VBL_EACH (node, &nic->active)
-        rest_cq(VBL_OWNER(node, struct vbl_cq, active));
+    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
+    VBL_EACH (cq, struct vbl_cq, &nic->active, active)
+        rest_cq(cq);
 }
 
 static bool take_cq_event(struct vbl_nic *nic)
@@ -79,9 +78,9 @@ static bool take_cq_event(struct vbl_nic *nic)
 
 static void completions_ready(struct vbl_io *io, uint32_t events)
 {
-    struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, completions);
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, completions);
     /* Each CQ has at most one event, and asking for one too many is a system call. */
-    VBL_EACH (node, &nic->cqs) {
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
         if (take_cq_event(nic))
             continue;
         if (errno != EAGAIN || (events & (EPOLLHUP | EPOLLERR)))
@@ -94,7 +93,7 @@ static void completions_ready(struct vbl_io *io, uint32_t events)
 
 static void events_ready(struct vbl_io *io, uint32_t events)
 {
-    struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, events);
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, events);
     vbl_device_events(nic->user.device, nic->loop);
     if (events & (EPOLLHUP | EPOLLERR))
         vbl_nic_break(nic);
@@ -103,12 +102,11 @@ static void events_ready(struct vbl_io *io, uint32_t events)
 static void bell_ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_nic *nic = VBL_OWNER(io, struct vbl_nic, bell);
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, bell);
     eventfd_t count;
     eventfd_read(io->fd, &count);
     unsigned down = atomic_exchange(&nic->user.ports_down, 0);
-    VBL_EACH (node, &nic->qps) {
-        struct vbl_qp *qp = VBL_OWNER(node, struct vbl_qp, node);
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
         if (atomic_exchange(&qp->stopped, false) && qp->live) {
             vbl_qp_drain(qp); /* a completion may have the reason */
             vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
@@ -127,31 +125,29 @@ void vbl_nic_break(struct vbl_nic *nic)
     atomic_store(&nic->user.broken, true);
     vbl_io_stop(nic->loop, &nic->completions);
     vbl_io_stop(nic->loop, &nic->events);
-    VBL_EACH (node, &nic->qps)
-        vbl_path_fail(&VBL_OWNER(node, struct vbl_qp, node)->path, -ENODEV,
-                      "%s failed or was removed", nic->user.device->name);
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node)
+        vbl_path_fail(&qp->path, -ENODEV, "%s failed or was removed", nic->user.device->name);
     vbl_schedule(nic->loop, &nic->sweep);
 }
 
 static void sweep(struct vbl_task *task)
 {
-    struct vbl_nic *nic = VBL_OWNER(task, struct vbl_nic, sweep);
+    struct vbl_nic *nic = CONTAINER_OF(task, struct vbl_nic, sweep);
     if (!vbl_list_empty(&nic->qps))
         return;
     if (atomic_load(&nic->user.broken)) {
         vbl_nic_free(nic);
         return;
     }
-    VBL_EACH (node, &nic->srqs)
-        vbl_srq_free(VBL_OWNER(node, struct vbl_srq, node));
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
+        vbl_srq_free(srq);
     vbl_pool_free(&nic->pool);
     vbl_pool_init(&nic->pool, nic->loop, nic->user.device, vbl_nic_trim);
 }
 
 void vbl_nic_ask_for_memory(const struct vbl_nic *nic)
 {
-    VBL_EACH (node, &((struct vbl_rdma *)nic->loop->verbs)->nics) {
-        struct vbl_nic *other = VBL_OWNER(node, struct vbl_nic, node);
+    VBL_EACH (other, struct vbl_nic, &((struct vbl_rdma *)nic->loop->verbs)->nics, node) {
         if (other != nic)
             vbl_schedule(other->loop, &other->sweep);
     }
@@ -167,8 +163,7 @@ static void free_cq(struct vbl_cq *cq)
 
 struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
 {
-    VBL_EACH (node, &nic->cqs) {
-        struct vbl_cq *cq = VBL_OWNER(node, struct vbl_cq, node);
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
         if (cq->size - cq->reserved >= entries) {
             cq->reserved += entries;
             return cq;
@@ -223,8 +218,7 @@ struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *lis
 {
     if (!loop->verbs)
         return NULL;
-    VBL_EACH (node, &((struct vbl_rdma *)loop->verbs)->nics) {
-        struct vbl_nic *nic = VBL_OWNER(node, struct vbl_nic, node);
+    VBL_EACH (nic, struct vbl_nic, &((struct vbl_rdma *)loop->verbs)->nics, node) {
         if (nic->user.device->context->device == listed && !atomic_load(&nic->user.broken))
             return nic;
     }
@@ -269,8 +263,8 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
 
 void vbl_nic_free(struct vbl_nic *nic)
 {
-    VBL_EACH (node, &nic->srqs)
-        vbl_srq_free(VBL_OWNER(node, struct vbl_srq, node));
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
+        vbl_srq_free(srq);
     if (nic->xrc_domain)
         ibv_close_xrcd(nic->xrc_domain);
     vbl_list_remove(&nic->node);
@@ -278,8 +272,8 @@ void vbl_nic_free(struct vbl_nic *nic)
     vbl_cancel(&nic->sweep);
     vbl_io_stop(nic->loop, &nic->completions);
     vbl_io_stop(nic->loop, &nic->events);
-    VBL_EACH (node, &nic->cqs)
-        free_cq(VBL_OWNER(node, struct vbl_cq, node));
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node)
+        free_cq(cq);
     vbl_disown(nic->completions.fd);
     if (nic->channel)
         ibv_destroy_comp_channel(nic->channel);

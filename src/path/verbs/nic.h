@@ -1,6 +1,5 @@
 /* One loop's use of one device: completion queues, shared receive queues and the buffer pool. */
-#ifndef VBL_NIC_H
-#define VBL_NIC_H
+#pragma once
 
 #include "path/verbs/pool.h"
 
@@ -80,5 +79,3 @@ static inline void vbl_cq_touch(struct vbl_cq *cq)
     vbl_list_add(&cq->nic->active, &cq->active);
     vbl_poller_touch(cq->nic->loop, &cq->nic->poller);
 }
-
-#endif

@@ -86,13 +86,13 @@ static void refuse(struct vbl_oob *oob)
 
 static void go_to_rtr(struct vbl_job *job)
 {
-    struct vbl_oob *oob = VBL_OWNER(job, struct vbl_oob, job);
+    struct vbl_oob *oob = CONTAINER_OF(job, struct vbl_oob, job);
     oob->rtr_errno = vbl_oob_to_rtr(oob);
 }
 
 static void go_to_rts(struct vbl_job *job)
 {
-    struct vbl_oob *oob = VBL_OWNER(job, struct vbl_oob, job);
+    struct vbl_oob *oob = CONTAINER_OF(job, struct vbl_oob, job);
     struct vbl_path *path = &oob->qp.path;
     oob->in_job = false;
     if (oob->closed) {
@@ -246,7 +246,7 @@ static bool read_more(struct vbl_oob *oob)
 
 static void run(struct vbl_task *task)
 {
-    struct vbl_oob *oob = VBL_OWNER(task, struct vbl_oob, task);
+    struct vbl_oob *oob = CONTAINER_OF(task, struct vbl_oob, task);
     struct vbl_path *path = &oob->qp.path;
     if (oob->step == VBL_OOB_CONNECTING && !path->error.code &&
         vbl_tcp_connected(path, oob->io.fd) && !open_qp(oob)) {
@@ -274,13 +274,13 @@ static void run(struct vbl_task *task)
 static void ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_oob *oob = VBL_OWNER(io, struct vbl_oob, io);
+    struct vbl_oob *oob = CONTAINER_OF(io, struct vbl_oob, io);
     vbl_schedule(oob->qp.path.loop, &oob->task);
 }
 
 static void time_out(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = &VBL_OWNER(alarm, struct vbl_oob, deadline)->qp;
+    struct vbl_qp *qp = &CONTAINER_OF(alarm, struct vbl_oob, deadline)->qp;
     vbl_path_fail(&qp->path, -ETIMEDOUT, "%s did not send its last record within %s",
                   qp->path.facts.remote, vbl_time_words(qp->options.timeout_ms).text);
 }

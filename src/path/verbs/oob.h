@@ -2,8 +2,7 @@
  *
  *   oob.c       the exchange                oob_qp.c  the queue pair's steps to RTS
  *   oob_port.c  device, port and GID        oob_record.c  the record's text */
-#ifndef VBL_OOB_H
-#define VBL_OOB_H
+#pragma once
 
 #include "base/job.h"
 #include "path/verbs/oob_record.h"
@@ -62,5 +61,3 @@ static inline enum ibv_mtu vbl_mtu_within(uint32_t bytes)
         mtu--;
     return mtu;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The record in which one end names its queue pair, as Ceph writes it: 64 characters and a NUL. */
-#ifndef VBL_OOB_RECORD_H
-#define VBL_OOB_RECORD_H
+#pragma once
 
 #include "base/util.h"
 
@@ -14,5 +13,3 @@ struct vbl_oob_record {
 void vbl_oob_record_write(const struct vbl_oob_record *record, char text[VBL_OOB_RECORD_SIZE]);
 /* Returns whether it is well formed. */
 bool vbl_oob_record_read(const char text[VBL_OOB_RECORD_SIZE], struct vbl_oob_record *record);
-
-#endif

@@ -22,8 +22,7 @@ static unsigned access_for(const struct vbl_device *device, int rights, bool raw
 
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error)
 {
-    VBL_EACH (node, &region->pins) {
-        struct pin *pin = VBL_OWNER(node, struct pin, in_region);
+    VBL_EACH (pin, struct pin, &region->pins, in_region) {
         if (pin->nic == nic && pin->raw == raw)
             return pin->registered;
     }
@@ -58,12 +57,12 @@ static void unpin(struct pin *pin)
 
 void vbl_region_unpin(vbl_region *region)
 {
-    VBL_EACH (node, &region->pins)
-        unpin(VBL_OWNER(node, struct pin, in_region));
+    VBL_EACH (pin, struct pin, &region->pins, in_region)
+        unpin(pin);
 }
 
 void vbl_nic_unpin(struct vbl_nic *nic)
 {
-    VBL_EACH (node, &nic->pins)
-        unpin(VBL_OWNER(node, struct pin, in_nic));
+    VBL_EACH (pin, struct pin, &nic->pins, in_nic)
+        unpin(pin);
 }

@@ -1,6 +1,5 @@
 /* A region's registration with one device. It lasts until the region or the nic goes. */
-#ifndef VBL_PIN_H
-#define VBL_PIN_H
+#pragma once
 
 #include "path/direct.h"
 #include "path/verbs/nic.h"
@@ -19,5 +18,3 @@ static inline bool vbl_has_windows(const struct vbl_device *device)
 {
     return device->limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
 }
-
-#endif

@@ -3,8 +3,7 @@
  * A queue pair owns a few and leases more. Leases are capped, so that busy connections cannot
  * take what a newcomer needs. After a burst the newest slabs are unwanted, and each goes once its
  * buffers are back (trim.c). */
-#ifndef VBL_POOL_H
-#define VBL_POOL_H
+#pragma once
 
 #include "path/verbs/device.h"
 
@@ -74,5 +73,3 @@ static inline void vbl_pool_give(struct vbl_pool *pool, struct vbl_buffer *buffe
     *list = buffer;
     pool->leased -= leased;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* The RDMA path: a reliable queue pair that carries bytes in SENDs.
  * qp.c gives it its resources, data.c moves the bytes (raw.c for a peer that is not verbline), and
  * a connection manager connects it. */
-#ifndef VBL_QP_H
-#define VBL_QP_H
+#pragma once
 
 #include "path/path.h"
 #include "path/verbs/nic.h"
@@ -291,5 +290,3 @@ static inline void vbl_qp_arrive(struct vbl_qp *qp, struct vbl_buffer *buffer)
         qp->unread = buffer;
     vbl_path_notify(&qp->path);
 }
-
-#endif

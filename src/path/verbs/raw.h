@@ -3,8 +3,7 @@
  *   raw.c        its buffers, its work, and what a hang-up means
  *   raw_probe.c  work of our own, which the peer's program never sees, and liveness
  *   raw_board.c  what two verbline ends tell each other beside the messages */
-#ifndef VBL_RAW_H
-#define VBL_RAW_H
+#pragma once
 
 #include "path/verbs/qp.h"
 
@@ -91,5 +90,3 @@ void vbl_raw_take_credit(struct vbl_qp *qp);
 void vbl_raw_shut(struct vbl_path *path);
 bool vbl_raw_drained(struct vbl_path *path);
 void vbl_raw_free_board(struct vbl_qp *qp);
-
-#endif

@@ -113,7 +113,7 @@ static void retry_later(struct vbl_qp *qp)
 
 static void retry(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, idle);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, idle);
     if (qp->may_send && needs_credit(qp) && !credit(qp->raw) && !qp->path.error.code)
         vbl_raw_read(qp);
     else

@@ -91,13 +91,13 @@ static bool succeeded(struct vbl_qp *qp, const struct ibv_wc *completion, bool a
 
 static void written(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    struct vbl_raw_qp *raw = VBL_OWNER(handler, struct vbl_raw_qp, written);
+    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, written);
     raw->writing = !succeeded(raw->qp, completion, !probes_by_reading(raw->qp));
 }
 
 static void has_read(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    struct vbl_raw_qp *raw = VBL_OWNER(handler, struct vbl_raw_qp, read);
+    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, read);
     raw->reading = !succeeded(raw->qp, completion, true);
     if (!raw->reading && vbl_raw_peer_is_verbline(raw->qp))
         vbl_raw_take_credit(raw->qp);
@@ -112,7 +112,7 @@ void vbl_raw_probe_init(struct vbl_raw_qp *raw)
 /* See nudge() in data.c. */
 void vbl_raw_qp_nudge(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, nudge);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, nudge);
     if (qp->path.error.code)
         return;
     write_nothing(qp);
@@ -160,7 +160,7 @@ static uint64_t least_wait(const struct vbl_qp *qp)
 
 static void look(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = VBL_OWNER(alarm, struct vbl_qp, watch);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, watch);
     uint64_t now = qp->path.loop->now, half = qp->liveness / 2, next = now + half;
     vbl_qp_drain(qp);
     if (qp->path.error.code)

@@ -18,14 +18,14 @@ static bool is_listed(struct ibv_device **list, const struct vbl_nic *nic)
 
 static void take_census(struct vbl_alarm *alarm)
 {
-    struct vbl_rdma *rdma = VBL_OWNER(alarm, struct vbl_rdma, census);
+    struct vbl_rdma *rdma = CONTAINER_OF(alarm, struct vbl_rdma, census);
     vbl_alarm_in(rdma->loop, alarm, CENSUS_EVERY);
     struct ibv_device **list = ibv_get_device_list(NULL);
     if (!list)
         return;
-    VBL_EACH (node, &rdma->nics)
-        if (!is_listed(list, VBL_OWNER(node, struct vbl_nic, node)))
-            vbl_nic_break(VBL_OWNER(node, struct vbl_nic, node));
+    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
+        if (!is_listed(list, nic))
+            vbl_nic_break(nic);
     uintptr_t before = rdma->devices;
     rdma->devices = 0;
     for (struct ibv_device **each = list; *each; each++)
@@ -51,8 +51,8 @@ static void destroy_rdma(struct vbl_resident *resident)
     struct vbl_rdma *rdma = (struct vbl_rdma *)resident;
     if (rdma->cm)
         rdma->cm->destroy(rdma->cm);
-    VBL_EACH (node, &rdma->nics)
-        vbl_nic_free(VBL_OWNER(node, struct vbl_nic, node));
+    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
+        vbl_nic_free(nic);
     free(rdma);
 }
 

@@ -1,6 +1,5 @@
 /* A listener that cannot make a queue pair says why in place of its answer. */
-#ifndef VBL_REFUSAL_H
-#define VBL_REFUSAL_H
+#pragma once
 
 #include "base/error.h"
 
@@ -32,5 +31,3 @@ static inline bool vbl_read_refusal(const uint8_t *data, size_t size, struct vbl
     vbl_make_printable(error->text);
     return true;
 }
-
-#endif

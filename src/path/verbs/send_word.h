@@ -1,6 +1,5 @@
 /* The word that each SEND starts with: the receives newly granted to the peer, and flags. */
-#ifndef VBL_SEND_WORD_H
-#define VBL_SEND_WORD_H
+#pragma once
 
 #define HEAD 4
 #define GRANT_MASK 0xffffU
@@ -8,5 +7,3 @@
 #define TOKEN (1U << 17)      /* gives the peer's token back */
 #define HUNGRY (1U << 18)     /* more is waiting: grant all you can */
 #define SURPLUS (1U << 19)    /* empty, to use up a credit: a posted receive cannot be recalled */
-
-#endif

@@ -19,7 +19,7 @@ bool vbl_device_has_srq(const struct ibv_device_attr *limits)
 
 static struct vbl_buffer *buffer_at(struct vbl_list *node)
 {
-    return VBL_OWNER(node, struct vbl_buffer, node);
+    return CONTAINER_OF(node, struct vbl_buffer, node);
 }
 
 /* Marks the newest buffer before `node` that has no mark, if there is one. */
@@ -185,8 +185,8 @@ void vbl_srq_free(struct vbl_srq *srq)
         ibv_destroy_srq(srq->verbs);
     srq->verbs = NULL;
     vbl_cq_drain(srq->cq);
-    for (struct vbl_list *node; (node = vbl_list_pop(&srq->buffers));)
-        vbl_pool_give(&srq->nic->pool, buffer_at(node), false);
+    for (struct vbl_buffer *buffer; (buffer = VBL_POP(struct vbl_buffer, &srq->buffers, node));)
+        vbl_pool_give(&srq->nic->pool, buffer, false);
     vbl_cq_unreserve(srq->nic, srq->cq, SRQ_SIZE);
     free(srq);
 }
@@ -199,8 +199,7 @@ static bool has_room(const struct vbl_srq *srq)
 
 int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error)
 {
-    VBL_EACH (node, &qp->nic->srqs) {
-        struct vbl_srq *srq = VBL_OWNER(node, struct vbl_srq, node);
+    VBL_EACH (srq, struct vbl_srq, &qp->nic->srqs, node) {
         if (!qp->srq && srq->xrc == (domain != NULL) && has_room(srq))
             qp->srq = srq;
     }
@@ -220,8 +219,7 @@ void vbl_srq_enrol(struct vbl_qp *qp, uint32_t key)
 
 struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key)
 {
-    VBL_EACH (node, &nic->srqs) {
-        struct vbl_srq *srq = VBL_OWNER(node, struct vbl_srq, node);
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
         if (srq->xrc && *place_of(srq, key))
             return *place_of(srq, key);
     }

@@ -2,8 +2,7 @@
  * keeps at least as many receives posted as all its members have slots.
  *
  * A posted receive cannot be recalled, so those that a closed path leaves serve the next slots. */
-#ifndef VBL_SRQ_H
-#define VBL_SRQ_H
+#pragma once
 
 #include "path/verbs/qp.h"
 
@@ -36,5 +35,3 @@ struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key);
 int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers);
 void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion);
 void vbl_srq_free(struct vbl_srq *srq);
-
-#endif

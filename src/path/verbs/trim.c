@@ -14,9 +14,9 @@ void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers)
 static unsigned srq_backlog(struct vbl_srq *srq)
 {
     unsigned count = 0, backlog = 0;
-    VBL_EACH (node, &srq->buffers) {
+    VBL_EACH (buffer, struct vbl_buffer, &srq->buffers, node) {
         count++;
-        if (VBL_OWNER(node, struct vbl_buffer, node)->slab->unwanted)
+        if (buffer->slab->unwanted)
             backlog = count;
     }
     return backlog;
@@ -61,16 +61,14 @@ static void move_out(struct vbl_qp *qp, unsigned *room)
 
 static void move_all_out(struct vbl_nic *nic, bool afresh)
 {
-    VBL_EACH (node, &nic->srqs) {
-        struct vbl_srq *srq = VBL_OWNER(node, struct vbl_srq, node);
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
         if (srq->members)
             plan(srq, afresh);
         else
             vbl_srq_free(srq);
     }
     unsigned room = VBL_POOL_SLACK;
-    VBL_EACH (node, &nic->qps) {
-        struct vbl_qp *qp = VBL_OWNER(node, struct vbl_qp, node);
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
         if (qp->own_buffer)
             move_out(qp, &room);
     }
@@ -78,7 +76,7 @@ static void move_all_out(struct vbl_nic *nic, bool afresh)
 
 void vbl_nic_trim(struct vbl_alarm *alarm)
 {
-    struct vbl_nic *nic = VBL_OWNER(alarm, struct vbl_nic, pool.trim);
+    struct vbl_nic *nic = CONTAINER_OF(alarm, struct vbl_nic, pool.trim);
     struct vbl_pool *pool = &nic->pool;
     bool afresh = vbl_pool_trim(pool);
     const struct vbl_buffer *returned = pool->last_resort;

@@ -106,7 +106,7 @@ static void request(struct vbl_xrc *xrc)
 /* The initiator has come up or broken. */
 static void request_again(struct vbl_task *task)
 {
-    struct vbl_xrc *xrc = VBL_OWNER(task, struct vbl_xrc, task);
+    struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
     if (xrc->queued && !vbl_xrc_path(xrc)->error.code)
         request(xrc);
 }
@@ -114,7 +114,7 @@ static void request_again(struct vbl_task *task)
 /* The physical connect may be with a process that is busy, and ours need not be. */
 static void lose_patience(struct vbl_alarm *alarm)
 {
-    struct vbl_xrc *xrc = VBL_OWNER(alarm, struct vbl_xrc, alarm);
+    struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
     if (vbl_xrc_path(xrc)->error.code)
         return;
     if (xrc->initiator->state == VBL_INITIATOR_CONNECTS) {
@@ -173,7 +173,7 @@ static bool retry(struct vbl_xrc *xrc, const struct vbl_cm_event *reject)
 
 static void hear_our_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc *xrc = VBL_OWNER(ear, struct vbl_xrc, cm.ear);
+    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, cm.ear);
     struct vbl_path *path = vbl_xrc_path(xrc);
     bool ours = event->id == xrc->cm.id && !path->asks && !path->error.code;
     if (ours && event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
@@ -188,7 +188,7 @@ static void hear_our_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *eve
 
 static void hear_their_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc *xrc = VBL_OWNER(ear, struct vbl_xrc, ear);
+    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, ear);
     if (event->type == RDMA_CM_EVENT_ADDR_CHANGE)
         return;
     vbl_xrc_drop_incoming(xrc);

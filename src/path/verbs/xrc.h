@@ -6,8 +6,7 @@
  *   xrc_initiator.c  the queue pair through which a loop sends to one host
  *   xrc_target.c     the domain, and the queue pairs through which a host receives
  *   xrc_port.c       where a loop is called back */
-#ifndef VBL_XRC_H
-#define VBL_XRC_H
+#pragma once
 
 #include "path/verbs/cm.h"
 
@@ -156,5 +155,3 @@ int vbl_initiator_connect(struct vbl_xrc *xrc, uint32_t target, uint8_t reads);
 /* If the path has work in flight, this is the end of the initiator for all. */
 void vbl_initiator_leave(struct vbl_xrc *xrc);
 int vbl_initiator_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
-
-#endif

@@ -44,7 +44,7 @@ static void wind_down(struct vbl_xrc *xrc)
 /* A call that fails is made again at the next tick. */
 static void hear_while_closed(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc *xrc = VBL_OWNER(ear, struct vbl_xrc, cm.ear);
+    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, cm.ear);
     struct vbl_cm_path *cm = &xrc->cm;
     if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
         !rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
@@ -60,7 +60,7 @@ static void hear_while_closed(struct vbl_cm_ear *ear, const struct vbl_cm_event 
 
 static void tick(struct vbl_alarm *alarm)
 {
-    struct vbl_xrc *xrc = VBL_OWNER(alarm, struct vbl_xrc, alarm);
+    struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
     if (!--xrc->ticks_left) {
         finish(xrc);
         return;
@@ -72,7 +72,7 @@ static void tick(struct vbl_alarm *alarm)
 
 static void tend(struct vbl_task *task)
 {
-    struct vbl_xrc *xrc = VBL_OWNER(task, struct vbl_xrc, task);
+    struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
     if (xrc->closed)
         wind_down(xrc);
     else if (!xrc->in_flight)
@@ -124,12 +124,11 @@ void vbl_xrc_finish_all(struct vbl_cm *home)
     while (!vbl_list_empty(&home->lingering) && vbl_clock() < deadline) {
         poll(&(struct pollfd){.fd = home->channel->fd, .events = POLLIN}, 1, 1);
         home->task.run(&home->task);
-        VBL_EACH (node, &home->lingering) {
-            struct vbl_xrc *xrc = VBL_OWNER(node, struct vbl_xrc, cm.node);
+        VBL_EACH (xrc, struct vbl_xrc, &home->lingering, cm.node) {
             vbl_qp_drain(&xrc->cm.qp);
             wind_down(xrc);
         }
     }
-    VBL_EACH (node, &home->lingering)
-        finish(VBL_OWNER(node, struct vbl_xrc, cm.node));
+    VBL_EACH (xrc, struct vbl_xrc, &home->lingering, cm.node)
+        finish(xrc);
 }

@@ -18,13 +18,13 @@ struct waiting {
 
 static struct vbl_xrc *user_at(const struct vbl_list *node)
 {
-    return VBL_OWNER(node, struct vbl_xrc, user);
+    return CONTAINER_OF(node, struct vbl_xrc, user);
 }
 
 static void wake_users(struct vbl_initiator *initiator)
 {
-    VBL_EACH (node, &initiator->users)
-        vbl_schedule(initiator->nic->loop, &user_at(node)->task);
+    VBL_EACH (xrc, struct vbl_xrc, &initiator->users, user)
+        vbl_schedule(initiator->nic->loop, &xrc->task);
 }
 
 /* Those that are only queued for it will find another. */
@@ -32,9 +32,9 @@ static void break_off(struct vbl_initiator *initiator, const char *why)
 {
     initiator->state = VBL_INITIATOR_BROKEN;
     vbl_list_remove(&initiator->node);
-    VBL_EACH (node, &initiator->users) {
-        struct vbl_path *path = &user_at(node)->cm.qp.path;
-        if (!user_at(node)->queued)
+    VBL_EACH (xrc, struct vbl_xrc, &initiator->users, user) {
+        struct vbl_path *path = &xrc->cm.qp.path;
+        if (!xrc->queued)
             vbl_path_fail(path, -EIO,
                           "the queue pair on %s that all connections to %s share failed: %s",
                           path->facts.device, vbl_ip_host_text(&path->peer).text, why);
@@ -107,7 +107,7 @@ int vbl_initiator_post(struct vbl_qp *qp, struct ibv_send_wr *requests)
 static void post_backlog(struct vbl_initiator *initiator)
 {
     while (initiator->count < initiator->depth && !vbl_list_empty(&initiator->backlog)) {
-        struct waiting *work = VBL_OWNER(vbl_list_pop(&initiator->backlog), struct waiting, node);
+        struct waiting *work = VBL_POP(struct waiting, &initiator->backlog, node);
         struct vbl_qp *qp = &work->xrc->cm.qp;
         int number = qp->path.error.code ? 0 : post_now(work->xrc, &work->request);
         if (number)
@@ -118,7 +118,7 @@ static void post_backlog(struct vbl_initiator *initiator)
 
 static void complete(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    struct vbl_initiator *initiator = VBL_OWNER(handler, struct vbl_initiator, handler);
+    struct vbl_initiator *initiator = CONTAINER_OF(handler, struct vbl_initiator, handler);
     if (!initiator->verbs)
         return;
     struct vbl_initiator_slot slot = initiator->posted[initiator->first];
@@ -199,8 +199,7 @@ static bool suits(const struct vbl_initiator *initiator, const struct vbl_xrc *x
 
 int vbl_initiator_join(struct vbl_xrc *xrc)
 {
-    VBL_EACH (node, &xrc->port->initiators) {
-        struct vbl_initiator *each = VBL_OWNER(node, struct vbl_initiator, node);
+    VBL_EACH (each, struct vbl_initiator, &xrc->port->initiators, node) {
         if (suits(each, xrc) &&
             (each->state == VBL_INITIATOR_UP || (!each->slow && xrc->waits < MOST_WAITS))) {
             add_user(each, xrc);
@@ -238,8 +237,8 @@ static void destroy_qp(struct vbl_initiator *initiator)
     if (verbs)
         ibv_destroy_qp(verbs);
     vbl_cq_drain(initiator->cq);
-    VBL_EACH (node, &initiator->users)
-        user_at(node)->in_flight = 0;
+    VBL_EACH (xrc, struct vbl_xrc, &initiator->users, user)
+        xrc->in_flight = 0;
 }
 
 void vbl_initiator_leave(struct vbl_xrc *xrc)
@@ -249,10 +248,9 @@ void vbl_initiator_leave(struct vbl_xrc *xrc)
         return;
     bool ends = xrc->in_flight || vbl_initiator_is_ours_to_connect(xrc);
     vbl_list_remove(&xrc->user);
-    VBL_EACH (node, &initiator->backlog) {
-        struct waiting *work = VBL_OWNER(node, struct waiting, node);
+    VBL_EACH (work, struct waiting, &initiator->backlog, node) {
         if (work->xrc == xrc) {
-            vbl_list_remove(node);
+            vbl_list_remove(&work->node);
             free(work);
         }
     }

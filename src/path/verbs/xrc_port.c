@@ -24,7 +24,7 @@ static bool pass_on(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
 
 static void hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc_port *port = VBL_OWNER(ear, struct vbl_xrc_port, ear);
+    struct vbl_xrc_port *port = CONTAINER_OF(ear, struct vbl_xrc_port, ear);
     if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         vbl_cm_device_removed(port->home, port->nic);
     } else if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST && !pass_on(port, event)) {
@@ -37,8 +37,7 @@ struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc)
 {
     struct vbl_qp *qp = &xrc->cm.qp;
     struct vbl_cm *home = xrc->cm.home;
-    VBL_EACH (node, &home->xrc_ports) {
-        struct vbl_xrc_port *port = VBL_OWNER(node, struct vbl_xrc_port, node);
+    VBL_EACH (port, struct vbl_xrc_port, &home->xrc_ports, node) {
         if (port->nic == qp->nic && vbl_ip_same_host(&port->ip, &qp->path.local)) {
             port->users++;
             return port;
