@@ -4,10 +4,10 @@
 #include "base/util.h"
 
 struct vbl_alarm {
-    void (*ring)(struct vbl_alarm *alarm);
+    void (*fire)(struct vbl_alarm *alarm);
     uint64_t at; /* 0 while it is not set */
     /* It judges a peer. The loop may have been away, so first it gets a moment to read. */
-    bool patient, postponed;
+    bool lenient, postponed;
     struct vbl_alarm *child, *sibling;
     struct vbl_alarm **holder; /* the pointer that points here */
 };

@@ -22,6 +22,7 @@ int vbl_error_set(struct vbl_error *error, int code, const char *format, ...)
     va_start(arguments, format);
     set_text(error, format, arguments);
     va_end(arguments);
+    error->from_listener = false;
     return error->code = code;
 }
 
@@ -64,7 +65,7 @@ struct vbl_error *vbl_thread_error(void)
     return &last;
 }
 
-int vbl_refuse(int code, const char *text)
+int vbl_fail_const(int code, const char *text)
 {
     last_constant = text;
     return code;

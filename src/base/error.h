@@ -9,6 +9,7 @@
 
 struct vbl_error {
     int code;
+    bool from_listener; /* The listener sent the sentence, and the text says so. */
     char text[VBL_TEXT_MAX];
 };
 
@@ -22,11 +23,11 @@ int vbl_error_errno(struct vbl_error *error, const char *doing, ...) VBL_PRINTF(
 struct vbl_error *vbl_thread_error(void);
 
 #define VBL_FAIL(code, ...) (vbl_error_set(vbl_thread_error(), code, __VA_ARGS__), (code))
-#define VBL_NO_MEMORY() (vbl_refuse(-ENOMEM, "out of memory"), -ENOMEM)
+#define VBL_NO_MEMORY() (vbl_fail_const(-ENOMEM, "out of memory"), -ENOMEM)
 
 /* The same with a constant sentence, cheap enough for every -EAGAIN. The one before it is
  * left as it is, and can be passed here to take this one back. */
-int vbl_refuse(int code, const char *text);
+int vbl_fail_const(int code, const char *text);
 
 /* snprintf that is meant to cut what does not fit. */
 void vbl_print(char *to, size_t size, const char *format, ...) VBL_PRINTF(3);

@@ -34,7 +34,7 @@ int vbl_check_file_size(const char *what, size_t size, struct vbl_error *error)
     return vbl_error_set(error, -EFBIG,
                          "%s takes %s, and the limit on a file's size is %s (raise it with "
                          "ulimit -f)",
-                         what, vbl_size_words(size).text, vbl_size_words(limit.rlim_cur).text);
+                         what, vbl_size_text(size).text, vbl_size_text(limit.rlim_cur).text);
 }
 
 int vbl_memfd_open(const char *what, size_t size, struct vbl_error *error)

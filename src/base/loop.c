@@ -1,61 +1,14 @@
-/* A loop's life and its descriptors. wait.c runs it. */
+/* Makes, wakes and frees a loop. wait.c runs it. */
 #include "base/loop.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/timerfd.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "base/descriptors.h"
 #include "base/job.h"
 #include "base/mail.h"
 #include "base/random.h"
 #include "base/trim.h"
-
-uint64_t vbl_clock(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000 * VBL_MS + (uint64_t)time.tv_nsec;
-}
-
-int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
-{
-    struct epoll_event event = {.events = events, .data.ptr = io};
-    return epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, io->fd, &event) ? -errno : 0;
-}
-
-int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
-{
-    int code = vbl_io_start(loop, io, events);
-    if (!code)
-        vbl_own(io->fd);
-    return code;
-}
-
-void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io)
-{
-    epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, io->fd, NULL);
-}
-
-static void close_fd(int *fd)
-{
-    if (*fd < 0)
-        return;
-    vbl_disown(*fd);
-    close(*fd);
-    *fd = -1;
-}
-
-void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io)
-{
-    if (io->fd < 0)
-        return;
-    /* Closing alone leaves it in epoll while a forked child has a copy. */
-    vbl_io_stop(loop, io);
-    close_fd(&io->fd);
-}
 
 void vbl_wake(vbl_loop *loop)
 {
@@ -86,15 +39,13 @@ static void wake_run(struct vbl_task *task)
 int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 {
     loop->options = *options;
-    vbl_list_init(&loop->tasks);
-    vbl_list_init(&loop->deferred);
-    vbl_list_init(&loop->lazy);
-    vbl_list_init(&loop->pollers);
-    vbl_list_init(&loop->chores);
-    loop->chores_turn.run = vbl_run_chores;
-    vbl_list_init(&loop->finished);
-    vbl_list_init(&loop->mail.parcels);
-    vbl_list_init(&loop->posts.due);
+    struct vbl_list *lists[] = {
+        &loop->tasks,    &loop->deferred,   &loop->idle,      &loop->background, &loop->pollers,
+        &loop->finished, &loop->mail.items, &loop->posts.due, &loop->timers,     &loop->watches,
+        &loop->regions,  &loop->draining,   &loop->listeners, &loop->peer_tables};
+    for (size_t i = 0; i < VBL_COUNT(lists); i++)
+        vbl_list_init(lists[i]);
+    loop->background_task.run = vbl_run_background;
     loop->fork_depth = vbl_fork_depth;
     pthread_mutex_init(&loop->lock, NULL);
     loop->outer.epoll_fd = loop->outer.signal_fd = loop->outer.timer_fd = -1;
@@ -108,19 +59,13 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
     return vbl_random(&loop->id, sizeof loop->id, vbl_thread_error());
 }
 
-static void close_outer(struct vbl_loop *loop)
-{
-    close_fd(&loop->outer.epoll_fd);
-    close_fd(&loop->outer.signal_fd);
-    close_fd(&loop->outer.timer_fd);
-}
-
 void vbl_loop_free(struct vbl_loop *loop)
 {
     if (loop->verbs)
         loop->verbs->destroy(loop->verbs);
-    close_fd(&loop->wake.fd);
-    close_fd(&loop->epoll_fd);
+    vbl_close_fd(&loop->wake.fd);
+    vbl_close_fd(&loop->epoll_fd);
+    vbl_block_put_all(&loop->blocks, &loop->lent.blocks);
     vbl_blocks_free(&loop->blocks);
     vbl_trim_finish(loop);
     pthread_mutex_destroy(&loop->lock);
@@ -129,7 +74,7 @@ void vbl_loop_free(struct vbl_loop *loop)
 
 void vbl_loop_destroy(struct vbl_loop *loop)
 {
-    close_outer(loop);
+    vbl_loop_close_outer(loop);
     vbl_spares_release(loop);
     loop->must_signal = false;
     loop->options.log = NULL;
@@ -137,51 +82,20 @@ void vbl_loop_destroy(struct vbl_loop *loop)
     vbl_jobs_abandon(loop);
 }
 
-/* The outer descriptor is an epoll of its own, around the loop's. Work that no descriptor stands
- * for shows through signal_fd and timer_fd, which the loop's own sleep never sees. */
-int vbl_loop_fd(vbl_loop *loop)
+static void take_back(struct vbl_task *task)
 {
-    if (loop->outer.epoll_fd >= 0)
-        return loop->outer.epoll_fd;
-    loop->outer.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    loop->outer.signal_fd = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
-    loop->outer.timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    loop->outer.signalled = true;
-    const int inner[] = {loop->epoll_fd, loop->outer.signal_fd, loop->outer.timer_fd};
-    for (size_t i = 0; i < VBL_COUNT(inner); i++) {
-        struct epoll_event event = {.events = EPOLLIN};
-        if (loop->outer.epoll_fd < 0 || inner[i] < 0 ||
-            epoll_ctl(loop->outer.epoll_fd, EPOLL_CTL_ADD, inner[i], &event)) {
-            int code = vbl_error_errno(vbl_thread_error(), "make the loop's descriptor");
-            close_outer(loop);
-            return code;
-        }
-        vbl_own(inner[i]);
-    }
-    vbl_own(loop->outer.epoll_fd);
-    return loop->outer.epoll_fd;
+    struct vbl_loop *loop = CONTAINER_OF(task, struct vbl_loop, lent.task);
+    vbl_block_put_all(&loop->blocks, &loop->lent.blocks);
 }
 
-void vbl_loop_signal(struct vbl_loop *loop)
+const void *vbl_loop_lend(struct vbl_loop *loop, const void *data, size_t size)
 {
-    loop->must_signal = false;
-    if (!loop->outer.signalled)
-        eventfd_write(loop->outer.signal_fd, 1);
-    loop->outer.signalled = true;
-}
-
-void vbl_loop_hush(struct vbl_loop *loop)
-{
-    eventfd_t count;
-    if (loop->outer.signalled)
-        eventfd_read(loop->outer.signal_fd, &count);
-    loop->outer.signalled = false;
-    loop->must_signal = true;
-
-    uint64_t at = loop->alarms ? loop->alarms->at : 0, second = 1000 * VBL_MS;
-    if (at == loop->outer.timer_at)
-        return;
-    struct itimerspec when = {.it_value = {(time_t)(at / second), (long)(at % second)}};
-    timerfd_settime(loop->outer.timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
-    loop->outer.timer_at = at;
+    struct vbl_block *block = vbl_block_copy((struct vbl_span){data, size});
+    if (!block)
+        return NULL;
+    block->next = loop->lent.blocks;
+    loop->lent.blocks = block;
+    loop->lent.task.run = take_back;
+    vbl_defer(loop, &loop->lent.task);
+    return block->bytes;
 }

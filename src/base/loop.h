@@ -21,7 +21,7 @@ struct vbl_task {
     struct vbl_list node;
     void (*run)(struct vbl_task *task);
     /* Work that comes in storms. All chores share one short turn per pass, first come first. */
-    bool chore;
+    bool background;
 };
 
 /* See job.h. */
@@ -44,12 +44,12 @@ struct vbl_poller {
     bool busy;
     void (*poll)(struct vbl_poller *poller);
     /* Polling has stopped: from now on, news must come through a descriptor. */
-    void (*rest)(struct vbl_poller *poller);
+    void (*arm)(struct vbl_poller *poller);
 };
 
 /* State that a path keeps per loop, made on first use. */
-struct vbl_resident {
-    void (*destroy)(struct vbl_resident *resident);
+struct vbl_extension {
+    void (*destroy)(struct vbl_extension *extension);
     unsigned slow; /* things in it whose destruction would block */
 };
 
@@ -57,20 +57,20 @@ struct vbl_loop {
     struct vbl_batch batch;
     struct vbl_list tasks;    /* to run in the next pass */
     struct vbl_list deferred; /* to run once the caller is done with the last events */
-    struct vbl_list lazy;     /* to run before sleeping, or within a tick */
+    struct vbl_list idle;     /* to run before sleeping, or within a tick */
     struct vbl_list pollers;
     struct vbl_alarm *alarms;
     struct vbl_blocks blocks;
 
     bool interrupted;
-    bool moved;        /* bytes moved since the clock was read */
+    bool active;       /* bytes moved since the clock was read */
     bool must_signal;  /* the outer descriptor is quiet, and new work has to say so */
     unsigned passes;   /* since the clock was read */
     uint64_t now;      /* as last read */
     long coarse_clock; /* tells cheaply that the caller was away for long */
-    uint64_t moved_at, asked_at, heard_at, ticked_at;
+    uint64_t active_at, polled_at, heard_at, ticked_at;
     uint64_t long_spin; /* how long a slow device is worth polling, or 0 */
-    uint64_t crowded_until;
+    uint64_t no_yield_until;
     bool woke_soon; /* polling for so long would have spared the last sleep */
 
     int epoll_fd;
@@ -86,8 +86,8 @@ struct vbl_loop {
         size_t freed, peak; /* at the last ring, and the most between two */
     } trim;
 
-    struct vbl_list chores;
-    struct vbl_task chores_turn;
+    struct vbl_list background;
+    struct vbl_task background_task;
 
     int spares[2]; /* see descriptors.h; shared memory comes as a socket and a file */
     size_t spare_count;
@@ -105,7 +105,7 @@ struct vbl_loop {
     uint64_t id; /* random */
     unsigned fork_depth;
     struct {
-        struct vbl_list node, parcels;
+        struct vbl_list node, items;
         unsigned count;
     } mail;
 
@@ -115,7 +115,16 @@ struct vbl_loop {
         bool running;
     } posts;
 
-    struct vbl_resident *verbs;
+    struct {
+        struct vbl_block *blocks;
+        struct vbl_task task;
+    } lent; /* See vbl_loop_lend. */
+
+    /* What has been made from the loop, so that vbl_loop_close can end it. */
+    struct vbl_list timers, watches, regions, listeners, peer_tables;
+    struct vbl_list draining; /* These links are sending their last bytes. */
+
+    struct vbl_extension *verbs;
     struct vbl_poller *last_socket; /* the one that was read last */
     struct vbl_loop_options options;
     enum vbl_log_level shown_level; /* VERBLINE_LOG, or 0 */
@@ -130,14 +139,33 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 void vbl_loop_destroy(struct vbl_loop *loop);
 void vbl_loop_free(struct vbl_loop *loop);
 
+/* Returns a copy, for an event, that lasts until the next wait; or NULL. */
+const void *vbl_loop_lend(struct vbl_loop *loop, const void *data, size_t size);
+/* Closes the program's timers and watches. */
+void vbl_close_watches(struct vbl_loop *loop);
+/* Runs the functions that have been posted. */
 void vbl_posts_run(struct vbl_task *task);
-/* The task of chores_turn. */
-void vbl_run_chores(struct vbl_task *turn);
+/* The task of background_task. */
+void vbl_run_background(struct vbl_task *turn);
 
 /* Makes the outer descriptor readable. */
 void vbl_loop_signal(struct vbl_loop *loop);
 /* Makes it quiet until there is work or an alarm is due. */
-void vbl_loop_hush(struct vbl_loop *loop);
+void vbl_loop_clear_signal(struct vbl_loop *loop);
+
+void vbl_loop_close_outer(struct vbl_loop *loop);
+/* Closes one of the library's descriptors, unless it is -1, and sets it to -1. */
+void vbl_close_fd(int *fd);
+
+/* The simulation and the sanitized builds link tests/invariants.c, which has these. */
+struct vbl_state;
+void vbl_check_transition(const struct vbl_state *table, unsigned from, unsigned to);
+void vbl_check_invariants(struct vbl_loop *loop);
+#ifdef VBL_CHECKED
+#define VBL_CHECK(call) (call)
+#else
+#define VBL_CHECK(call) ((void)0)
+#endif
 
 /* log.c */
 #define VBL_LOG_LINE_MAX (2 * VBL_TEXT_MAX)
@@ -173,9 +201,9 @@ static inline void vbl_schedule(struct vbl_loop *loop, struct vbl_task *task)
 {
     if (vbl_listed(&task->node))
         return;
-    if (VBL_RARELY(task->chore)) {
-        vbl_list_append(&loop->chores, &task->node);
-        task = &loop->chores_turn;
+    if (VBL_UNLIKELY(task->background)) {
+        vbl_list_append(&loop->background, &task->node);
+        task = &loop->background_task;
     }
     vbl_loop_enlist(loop, &loop->tasks, &task->node);
 }
@@ -185,9 +213,9 @@ static inline void vbl_defer(struct vbl_loop *loop, struct vbl_task *task)
     vbl_loop_enlist(loop, &loop->deferred, &task->node);
 }
 
-static inline void vbl_postpone(struct vbl_loop *loop, struct vbl_task *task)
+static inline void vbl_schedule_idle(struct vbl_loop *loop, struct vbl_task *task)
 {
-    vbl_loop_enlist(loop, &loop->lazy, &task->node);
+    vbl_loop_enlist(loop, &loop->idle, &task->node);
 }
 
 static inline void vbl_cancel(struct vbl_task *task)
@@ -198,7 +226,7 @@ static inline void vbl_cancel(struct vbl_task *task)
 /* Bytes moved here: poll it, and keep the loop awake. */
 static inline void vbl_poller_touch(struct vbl_loop *loop, struct vbl_poller *poller)
 {
-    poller->busy = loop->moved = true;
+    poller->busy = loop->active = true;
     vbl_loop_enlist(loop, &loop->pollers, &poller->node);
 }
 

@@ -38,23 +38,23 @@ void vbl_mailbox_collect(struct vbl_loop *loop)
 {
     for (;;) {
         pthread_mutex_lock(&post.lock);
-        struct vbl_parcel *parcel = VBL_POP(struct vbl_parcel, &loop->mail.parcels, node);
-        loop->mail.count -= parcel != NULL;
+        struct vbl_mail *mail = VBL_POP(struct vbl_mail, &loop->mail.items, node);
+        loop->mail.count -= mail != NULL;
         pthread_mutex_unlock(&post.lock);
-        if (!parcel)
+        if (!mail)
             return;
-        parcel->open(parcel, loop);
+        mail->deliver(mail, loop);
     }
 }
 
-bool vbl_mail(uint64_t loop_id, struct vbl_parcel *parcel, bool refusable)
+bool vbl_mail_send(uint64_t loop_id, struct vbl_mail *mail, bool refusable)
 {
     bool sent = false;
     pthread_mutex_lock(&post.lock);
     VBL_EACH (loop, struct vbl_loop, &loops, mail.node) {
         if (loop->id != loop_id || (refusable && loop->mail.count >= MOST_UNOPENED))
             continue;
-        vbl_list_add(&loop->mail.parcels, &parcel->node);
+        vbl_list_add(&loop->mail.items, &mail->node);
         loop->mail.count++;
         eventfd_write(loop->wake.fd, 1);
         sent = true;

@@ -3,9 +3,9 @@
 
 #include "base/loop.h"
 
-struct vbl_parcel {
+struct vbl_mail {
     struct vbl_list node;
-    void (*open)(struct vbl_parcel *parcel, struct vbl_loop *loop); /* raises no event */
+    void (*deliver)(struct vbl_mail *mail, struct vbl_loop *loop); /* raises no event */
 };
 
 void vbl_mailbox_open(struct vbl_loop *loop);
@@ -15,4 +15,4 @@ void vbl_mailbox_collect(struct vbl_loop *loop);
 
 /* Returns whether the parcel is the other loop's now. One that a peer can cause is `refusable`:
  * it is not delivered to a loop that has fallen far behind. */
-bool vbl_mail(uint64_t loop_id, struct vbl_parcel *parcel, bool refusable);
+bool vbl_mail_send(uint64_t loop_id, struct vbl_mail *mail, bool refusable);

@@ -11,7 +11,7 @@ static void trim(struct vbl_alarm *alarm)
     size_t lately = blocks->freed - loop->trim.freed;
     loop->trim.peak = VBL_MAX(loop->trim.peak, lately);
     vbl_blocks_shrink(blocks);
-    if (blocks->freed >= VBL_TRIM_LEAST && lately <= loop->trim.peak / 4) {
+    if (blocks->freed >= VBL_TRIM_MIN && lately <= loop->trim.peak / 4) {
         malloc_trim(0);
         blocks->freed = loop->trim.peak = 0;
     }
@@ -21,13 +21,13 @@ static void trim(struct vbl_alarm *alarm)
 
 void vbl_trim_start(struct vbl_loop *loop)
 {
-    loop->trim.alarm.ring = trim;
+    loop->trim.alarm.fire = trim;
     vbl_alarm_at(loop, &loop->trim.alarm, loop->now + VBL_TRIM_EVERY);
 }
 
 void vbl_trim_finish(struct vbl_loop *loop)
 {
     /* More than a full cache, so that short-lived loops do not pay for it. */
-    if (loop->blocks.freed >= 16 * VBL_TRIM_LEAST)
+    if (loop->blocks.freed >= 16 * VBL_TRIM_MIN)
         malloc_trim(0);
 }

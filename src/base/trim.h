@@ -4,7 +4,7 @@
 #include "base/loop.h"
 
 /* Less than this is not worth waking up for. */
-#define VBL_TRIM_LEAST VBL_MIB
+#define VBL_TRIM_MIN VBL_MIB
 #define VBL_TRIM_EVERY (1000 * VBL_MS)
 
 void vbl_trim_start(struct vbl_loop *loop);
@@ -13,7 +13,7 @@ void vbl_trim_start(struct vbl_loop *loop);
 static inline void vbl_trim_consider(struct vbl_loop *loop)
 {
     const struct vbl_blocks *blocks = &loop->blocks;
-    if (blocks->standard_bytes + blocks->large_bytes + blocks->freed >= VBL_TRIM_LEAST &&
+    if (blocks->standard_bytes + blocks->large_bytes + blocks->freed >= VBL_TRIM_MIN &&
         !loop->trim.alarm.at)
         vbl_trim_start(loop);
 }

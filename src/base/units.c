@@ -79,20 +79,20 @@ int vbl_parse_time(const char *text, int *ms)
     return 0;
 }
 
-struct vbl_words vbl_size_words(uint64_t bytes)
+struct vbl_text vbl_size_text(uint64_t bytes)
 {
     static const char *const names[] = {"bytes", "KiB", "MiB", "GiB"};
     size_t unit = 0;
     for (; unit + 1 < VBL_COUNT(names) && bytes && bytes % 1024 == 0; unit++)
         bytes /= 1024;
-    struct vbl_words words;
+    struct vbl_text words;
     vbl_print(words.text, sizeof words.text, "%" PRIu64 " %s", bytes, names[unit]);
     return words;
 }
 
-struct vbl_words vbl_time_words(int ms)
+struct vbl_text vbl_time_text(int ms)
 {
-    struct vbl_words words;
+    struct vbl_text words;
     vbl_print(words.text, sizeof words.text, ms % 1000 ? "%d ms" : "%d s",
               ms % 1000 ? ms : ms / 1000);
     return words;

@@ -4,9 +4,9 @@
 #include <stdint.h>
 
 /* Returned by value, so that it can be an argument of printf. */
-struct vbl_words {
+struct vbl_text {
     char text[32];
 };
 
-struct vbl_words vbl_size_words(uint64_t bytes);
-struct vbl_words vbl_time_words(int ms);
+struct vbl_text vbl_size_text(uint64_t bytes);
+struct vbl_text vbl_time_text(int ms);

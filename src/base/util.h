@@ -12,8 +12,8 @@
 #define VBL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define VBL_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
 /* For the rare branch of a hot function, which would otherwise save registers for it every time. */
-#define VBL_APART __attribute__((noinline))
-#define VBL_RARELY(condition) __builtin_expect(!!(condition), 0)
+#define VBL_NOINLINE __attribute__((noinline))
+#define VBL_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define VBL_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define VBL_MAX(a, b) ((a) > (b) ? (a) : (b))
 

@@ -10,10 +10,10 @@ static struct vbl_list *bucket(struct vbl_loop *loop, uint64_t id)
     return &vbl_hub_of(loop)->by_id[id % VBL_ID_BUCKETS];
 }
 
-vbl_conn *vbl_find_conn(struct vbl_loop *loop, struct vbl_ticket ticket)
+vbl_conn *vbl_find_conn(struct vbl_loop *loop, struct vbl_conn_ref conn_ref)
 {
-    VBL_EACH (conn, vbl_conn, bucket(loop, ticket.id), id_node) {
-        if (conn->id == ticket.id && ticket.loop == loop->id)
+    VBL_EACH (conn, vbl_conn, bucket(loop, conn_ref.id), id_node) {
+        if (conn->id == conn_ref.id && conn_ref.loop == loop->id)
             return conn;
     }
     return NULL;
@@ -45,8 +45,8 @@ static bool may_use(const vbl_conn *conn, const struct vbl_link *link,
 {
     /* What went over shared memory is in no log. */
     return conn->state != VBL_CONN_REQUESTED && use->epoch > conn->epoch &&
-           (conn->settings.options.paths & link->path->facts.kind) &&
-           (!conn->link || conn->facts.kind != VBL_SHM);
+           (conn->settings.options.paths & link->path->info.kind) &&
+           (!conn->link || conn->info.kind != VBL_SHM);
 }
 
 static void use_guest(vbl_conn *conn, struct vbl_link *link, const struct vbl_control *use)
@@ -71,7 +71,7 @@ static void attend(struct vbl_task *task)
     char text[VBL_TEXT_MAX], theirs[VBL_TEXT_MAX];
     int type = vbl_link_hear(link, &control);
     if (type == VBL_PACKET_USE && link != conn->first &&
-        !vbl_proof_holds(conn->secret, &link->challenge, VBL_PACKET_USE, control.proof)) {
+        !vbl_proof_verify(conn->secret, &link->challenge, VBL_PACKET_USE, control.proof)) {
         vbl_turn_away(link, VBL_BYE_BAD_PROOF,
                       "its proof of the connection's secret is wrong, or replayed");
     } else if (type == VBL_PACKET_USE && may_use(conn, link, &control)) {
@@ -136,7 +136,7 @@ void vbl_say_welcome(vbl_conn *conn, const struct vbl_loop *owner, struct vbl_sp
     uint8_t ips[3][VBL_MAX_IPS * VBL_PACKED_IP];
     struct vbl_control welcome = vbl_conn_hello(conn);
     welcome.loop = owner->id;
-    welcome.rejoin = owner != conn->loop && !vbl_path_can_move(conn->first->path);
+    welcome.rejoin = owner != conn->loop && !vbl_path_can_migrate(conn->first->path);
     welcome.id = conn->id;
     if (!conn->first->keyed)
         welcome.secret = (struct vbl_span){conn->secret, sizeof conn->secret};
@@ -159,7 +159,7 @@ void vbl_settle_in(vbl_conn *conn, struct vbl_span data)
     struct vbl_link *link = conn->first;
     conn->state = VBL_CONN_ACCEPTED;
     conn->listener->unchosen++;
-    conn->stage = "choose path";
+    conn->stage = VBL_STAGE_CHOOSE_PATH;
     vbl_conn_log(conn, VBL_LOG_DEBUG, "accepted");
     conn->may_send = true;
     vbl_list_add(bucket(conn->loop, conn->id), &conn->id_node);
@@ -171,7 +171,7 @@ void vbl_settle_in(vbl_conn *conn, struct vbl_span data)
         vbl_link_flush(link);
         return;
     }
-    if (link->path->asks)
+    if (link->path->state == VBL_PATH_REQUESTED)
         link->path->ops->answer(link->path, true, data);
     struct vbl_error error = link->path->error;
     if (error.code && link->path->ops->messages) {
@@ -205,7 +205,7 @@ int vbl_reject(vbl_conn *conn, const void *data, size_t size)
         vbl_link_refuse(conn->first, VBL_BYE_REJECTED, "the connection was rejected",
                         (struct vbl_span){data, size});
         conn->first = NULL;
-    } else if (path->asks) {
+    } else if (path->state == VBL_PATH_REQUESTED) {
         path->ops->answer(path, false, (struct vbl_span){data, size});
     }
     vbl_conn_end(conn, VBL_BYE_REJECTED, -ECANCELED, "the connection was rejected here");
@@ -220,11 +220,11 @@ static void time_out(struct vbl_alarm *alarm)
     vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
                  conn->state == VBL_CONN_REQUESTED ? "the request was not answered within %s"
                                                    : "the dialler chose no path within %s",
-                 vbl_time_words(conn->settings.options.timeout_ms).text);
+                 vbl_time_text(conn->settings.options.timeout_ms).text);
 }
 
 void vbl_await_dialler(vbl_conn *conn)
 {
-    conn->deadline.ring = time_out;
+    conn->deadline.fire = time_out;
     vbl_alarm_in(conn->loop, &conn->deadline, vbl_ms(conn->settings.options.timeout_ms));
 }

@@ -4,15 +4,15 @@
 
 void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number)
 {
-    size_t slot = number % VBL_GRANTS_MOST;
+    size_t slot = number % VBL_GRANTS_MAX;
     return slot < slots->size ? slots->at[slot] : NULL;
 }
 
 bool vbl_slot_set(struct vbl_slots *slots, uint64_t number, void *item)
 {
-    size_t slot = number % VBL_GRANTS_MOST;
+    size_t slot = number % VBL_GRANTS_MAX;
     if (slot >= slots->size) {
-        size_t size = VBL_MIN(2 * slot + 8, VBL_GRANTS_MOST);
+        size_t size = VBL_MIN(2 * slot + 8, VBL_GRANTS_MAX);
         void **at = realloc(slots->at, size * sizeof *at);
         if (!at)
             return false;
@@ -62,8 +62,8 @@ static bool stream_can_send(const struct vbl_access *access)
 {
     const struct vbl_stream *stream = &access->conn->stream;
     bool crowded = access->owed_count || !vbl_list_empty(&access->waiting);
-    return vbl_stream_sendable(stream) || vbl_stream_must_tell(stream) ||
-           (crowded && stream->received != stream->told_received);
+    return vbl_stream_sendable(stream) || vbl_stream_ack_is_due(stream) ||
+           (crowded && stream->received != stream->advertised_ack);
 }
 
 bool vbl_access_step(struct vbl_access *access)
@@ -95,39 +95,39 @@ bool vbl_access_step(struct vbl_access *access)
 
 static int finish_packet(struct vbl_access *access)
 {
-    access->conn->link->wire.in_access = false;
-    if (access->note.kind == VBL_NOTE_WRITE)
+    access->conn->link->wire.in_rma = false;
+    if (access->note.kind == VBL_RMA_WRITE)
         return vbl_serve_written(access);
-    return access->note.kind == VBL_NOTE_RESULT ? vbl_transfers_heard_result(access) : 0;
+    return access->note.kind == VBL_RMA_RESULT ? vbl_transfers_heard_result(access) : 0;
 }
 
 static int hear_note(struct vbl_access *access, size_t payload)
 {
     switch (access->note.kind) {
-    case VBL_NOTE_GRANT:
+    case VBL_RMA_GRANT:
         return vbl_handles_hear_grant(access);
-    case VBL_NOTE_READY:
+    case VBL_RMA_READY:
         if (access->heard_ready)
             return -EPROTO;
         vbl_handles_hear_ready(access);
         vbl_transfers_hear_ready(access);
         return 0;
-    case VBL_NOTE_REVOKE:
+    case VBL_RMA_REVOKE:
         vbl_handles_hear_revoke(access);
         return 0;
-    case VBL_NOTE_REVOKED:
+    case VBL_RMA_REVOKED:
         vbl_grants_hear_consent(access);
         return 0;
-    case VBL_NOTE_READ:
+    case VBL_RMA_READ:
         return vbl_serve_read(access);
-    case VBL_NOTE_WRITE:
+    case VBL_RMA_WRITE:
         vbl_serve_write(access, payload);
         return 0;
-    case VBL_NOTE_RESULT:
+    case VBL_RMA_RESULT:
         return vbl_transfers_hear_result(access, payload);
-    case VBL_NOTE_OFFER:
+    case VBL_RMA_OFFER:
         return vbl_offers_hear(access);
-    case VBL_NOTE_ANSWER:
+    case VBL_RMA_ANSWER:
         return vbl_offers_hear_answer(access);
     default:
         return 0;
@@ -136,12 +136,12 @@ static int hear_note(struct vbl_access *access, size_t payload)
 
 int vbl_access_hear(vbl_conn *conn, const struct vbl_packet *packet)
 {
-    if (!conn->stream.in_step)
+    if (!conn->stream.synced)
         return -EPROTO;
     struct vbl_access *access = vbl_access_of(conn);
     if (!access)
         return -ENOMEM;
-    access->note = vbl_note_read(packet->body);
+    access->note = vbl_rma_header_read(packet->body);
     access->to = NULL;
     int code = hear_note(access, packet->size);
     return code || packet->size ? code : finish_packet(access);
@@ -151,7 +151,7 @@ void vbl_access_filled(struct vbl_access *access, size_t size)
 {
     access->to = access->to ? access->to + size : NULL;
     access->conn->link->wire.in_body -= size;
-    access->steps += access->note.kind == VBL_NOTE_RESULT;
+    access->steps += access->note.kind == VBL_RMA_RESULT;
 }
 
 int vbl_access_take_payload(struct vbl_access *access)
@@ -176,7 +176,7 @@ void vbl_access_leave(struct vbl_access *access)
     /* A software device may go on reading a closed window, and the message would look whole. */
     if (access->offered)
         vbl_path_fail(path, -ECANCELED, "the path was left while a message was on offer");
-    bool peer_is_quiet = !direct || direct->halt(path);
+    bool peer_is_quiet = !direct || direct->stop_all(path);
     access->owed_count = 0;
     access->written = NULL;
     access->write_outcome = VBL_GOOD;

@@ -10,7 +10,7 @@
 
 #include "conn/conn.h"
 
-#define VBL_PAYLOAD_MOST (256 * VBL_KIB) /* that we put in one packet */
+#define VBL_PAYLOAD_MAX (256 * VBL_KIB) /* that we put in one packet */
 
 /* Grants or handles, by the low bits of their numbers. */
 struct vbl_slots {
@@ -20,9 +20,9 @@ struct vbl_slots {
 
 struct vbl_grant {
     uint64_t handle;
-    struct vbl_piece piece;
+    struct vbl_range range;
     int rights;
-    struct vbl_window *window;
+    struct vbl_export *window;
     bool told; /* on this path */
     bool revoked, consented, raised;
     int status;
@@ -43,7 +43,7 @@ struct vbl_handle {
     int rights;
     bool told, direct; /* on this path */
     bool revoked;
-    struct vbl_far far;
+    struct vbl_remote remote;
     uint64_t cookie;      /* of our last move through it */
     struct vbl_list node; /* while the peer waits for our consent */
 };
@@ -51,8 +51,8 @@ struct vbl_handle {
 /* The peer's offer, until we have answered it. */
 struct vbl_pull {
     bool open, taken;
-    struct vbl_piece piece; /* has a region while we read */
-    struct vbl_far far;
+    struct vbl_range range; /* has a region while we read */
+    struct vbl_remote remote;
     size_t started;
     uint64_t cookie;
 };
@@ -63,9 +63,9 @@ struct vbl_access {
     uint64_t steps;   /* grows while transfers make progress */
     unsigned turn;    /* who may send a payload next */
 
-    struct vbl_note note; /* of the packet that is coming in */
-    uint8_t *to;          /* where the rest of its payload goes, or NULL to drop it */
-    const void *source;   /* the grant or transfer whose bytes were last put on the wire */
+    struct vbl_rma_header note; /* of the packet that is coming in */
+    uint8_t *to;                /* where the rest of its payload goes, or NULL to drop it */
+    const void *source;         /* the grant or transfer whose bytes were last put on the wire */
 
     /* grant.c */
     struct vbl_slots grants;
@@ -76,7 +76,7 @@ struct vbl_access {
     struct vbl_alarm alarm;
 
     /* serve.c */
-    struct vbl_owed owed[VBL_ASKED_MOST];
+    struct vbl_owed owed[VBL_REQUESTS_MAX];
     unsigned first_owed, owed_count;
     struct vbl_grant *written; /* by the packet that is coming in */
     enum vbl_outcome write_outcome;
@@ -96,7 +96,7 @@ struct vbl_access {
 
     /* offer.c */
     struct vbl_list offers;
-    struct vbl_window *offered;
+    struct vbl_export *offered;
     enum { VBL_UNANSWERED, VBL_TAKEN, VBL_DECLINED } answer;
     struct vbl_pull pull;
 };
@@ -132,12 +132,12 @@ static inline const struct vbl_direct_ops *vbl_direct(const vbl_conn *conn)
 static inline bool vbl_access_may_say(const struct vbl_access *access)
 {
     const struct vbl_wire *wire = &access->conn->link->wire;
-    return !wire->said && !vbl_wire_in_packet(wire);
+    return !wire->control_out && !vbl_wire_in_packet(wire);
 }
 
-static inline void vbl_access_say(struct vbl_access *access, struct vbl_note note)
+static inline void vbl_access_say(struct vbl_access *access, struct vbl_rma_header note)
 {
-    vbl_wire_note(&access->conn->link->wire, &note, (struct vbl_span){0});
+    vbl_wire_start_rma(&access->conn->link->wire, &note, (struct vbl_span){0});
 }
 
 static inline bool vbl_access_is_sending(const struct vbl_access *access, const void *source)
@@ -156,7 +156,7 @@ static inline bool vbl_access_is_moving(const struct vbl_access *access)
 {
     const struct vbl_link *link = access ? access->conn->link : NULL;
     return link &&
-           (access->offered || link->path->at_work || link->path->completed < access->cookies);
+           (access->offered || link->path->transferring || link->path->completed < access->cookies);
 }
 
 /* region.c */
@@ -200,7 +200,7 @@ bool vbl_transfers_raise(struct vbl_access *access);
 void vbl_transfers_free(struct vbl_access *access);
 
 /* offer.c */
-#define VBL_OFFER_LEAST (256 * VBL_KIB)
+#define VBL_OFFER_MIN (256 * VBL_KIB)
 /* These borrowed bytes have just joined the stream. */
 void vbl_offer_consider(vbl_conn *conn, const void *data, size_t size);
 /* Takes and returns the offset at which the stream must wait. */

@@ -62,8 +62,8 @@ static void ask(struct vbl_dialler *dialler, struct vbl_link *link)
     if (dialler->welcomed_at) {
         say_join(dialler, link);
     } else if (!vbl_hello_is_out(dialler)) {
-        dialler->conn->facts = link->path->facts;
-        dialler->conn->stage = "hello";
+        dialler->conn->info = link->path->info;
+        dialler->conn->stage = VBL_STAGE_HELLO;
         vbl_dial_say_hello(dialler, link);
     } else {
         link->waits = true;
@@ -71,7 +71,7 @@ static void ask(struct vbl_dialler *dialler, struct vbl_link *link)
     }
     link->waits = false;
     link->asked = true;
-    vbl_path_set_stage(link->path, "hello");
+    vbl_path_set_stage(link->path, VBL_STAGE_HELLO);
 }
 
 /* Between the welcome and the choice, the listener has nothing to say but BYE. */
@@ -83,7 +83,7 @@ static void watch_first(struct vbl_task *task)
     if (vbl_link_hear(link, &control))
         vbl_conn_end(dialler->conn, VBL_BYE_ABORTED, -ECONNRESET,
                      "the peer at %s accepted the connection, then dropped it",
-                     link->path->facts.remote);
+                     link->path->info.remote);
 }
 
 static void hear_welcome(struct vbl_candidate *candidate, struct vbl_link *link,
@@ -112,10 +112,10 @@ static int hear_joined(struct vbl_candidate *candidate, struct vbl_link *link,
     if (link->path->error.code)
         return link->path->error.code;
     vbl_copy(challenge->listener, joined->nonce.data, joined->nonce.size);
-    if (!vbl_proof_holds(secret, challenge, VBL_PACKET_JOINED, joined->proof))
+    if (!vbl_proof_verify(secret, challenge, VBL_PACKET_JOINED, joined->proof))
         return vbl_error_set(&link->error, -EKEYREJECTED,
                              "the peer at %s does not know the connection's secret",
-                             link->path->facts.remote);
+                             link->path->info.remote);
     detach(candidate, link);
     vbl_seek_found(
         candidate, link,
@@ -149,7 +149,7 @@ static int advance(struct vbl_candidate *candidate, struct vbl_link *link)
     struct vbl_dialler *dialler = candidate->dialler;
     int ready = vbl_link_ready(link);
     if (link->path->raw)
-        vbl_dial_keep_answer(dialler->conn, link->path->note);
+        vbl_dial_keep_answer(dialler->conn, link->path->private_data);
     if (ready <= 0)
         return ready;
     if (vbl_networks_check(&dialler->conn->settings.networks, &link->path->local, &link->error))
@@ -174,7 +174,7 @@ static int advance(struct vbl_candidate *candidate, struct vbl_link *link)
     if (type != VBL_PACKET_WELCOME || dialler->welcomed_at)
         return vbl_error_set(&link->error, -EPROTO,
                              "the peer at %s does not answer as a verbline listener",
-                             link->path->facts.remote);
+                             link->path->info.remote);
     hear_welcome(candidate, link, &control);
     return 0;
 }
@@ -187,16 +187,16 @@ static struct vbl_error with_hint(struct vbl_link *link)
     if (link->error.code)
         return error;
     /* The hello is the first full-size packet, which one end may be unable to send or take. */
-    if (link->asked && path->probe_size)
+    if (link->asked && path->hello_size)
         vbl_error_set(&error, error.code,
                       "%.150s (it came up, but failed at full size: give both ends and the "
                       "network the same MTU)",
                       path->error.text);
-    else if (path->facts.kind == VBL_SHM && !path->same_user && error.code == -ECONNRESET)
+    else if (path->info.kind == VBL_SHM && !path->same_user && error.code == -ECONNRESET)
         vbl_error_set(&error, -EPERM,
                       "the peer at %s runs as another user, and hung up (it must allow ours with "
                       "--users or VERBLINE_USERS)",
-                      path->facts.remote);
+                      path->info.remote);
     return error;
 }
 
@@ -207,7 +207,7 @@ static void run(struct vbl_task *task)
     vbl_schedule(link->path->loop, &candidate->dialler->step);
     /* The user may ask how far an exchange has come. */
     if (candidate->oob && !candidate->dialler->welcomed_at)
-        candidate->dialler->conn->facts = link->path->facts;
+        candidate->dialler->conn->info = link->path->info;
     if (vbl_seek_wants(candidate) && advance(candidate, link)) {
         struct vbl_error error = with_hint(link);
         vbl_seek_failed(candidate, &error, link->path->stage);
@@ -220,9 +220,10 @@ static void time_out(struct vbl_alarm *alarm)
     struct vbl_link *link = CONTAINER_OF(alarm, struct vbl_link, alarm);
     struct vbl_candidate *candidate = link->owner;
     struct vbl_path *path = link->path;
-    vbl_path_fail(
-        path, -ETIMEDOUT, "no answer from %s within %s, at the step '%s'", path->facts.remote,
-        vbl_time_words(candidate->dialler->conn->settings.options.timeout_ms).text, path->stage);
+    vbl_path_fail(path, -ETIMEDOUT, "no answer from %s within %s, at the step '%s'",
+                  path->info.remote,
+                  vbl_time_text(candidate->dialler->conn->settings.options.timeout_ms).text,
+                  vbl_stage_names[path->stage]);
 }
 
 static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_error *error)
@@ -232,8 +233,8 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     struct vbl_endpoint to = vbl_settings_endpoint(&conn->settings);
     to.ip = candidate->ip;
     to.name = dialler->shm_name;
-    to.note = dialler->data->span;
-    to.ticket = (struct vbl_ticket){dialler->listener_loop, conn->id};
+    to.private_data = dialler->data->span;
+    to.conn_ref = (struct vbl_conn_ref){dialler->listener_loop, conn->id};
     if (vbl_networks_check(&conn->settings.networks, &to.ip, error) ||
         vbl_networks_check(&conn->settings.networks, &to.source, error))
         return NULL;
@@ -270,15 +271,15 @@ void vbl_attempt_start(struct vbl_candidate *candidate)
                                                 : vbl_ip_text(&candidate->ip).text);
     struct vbl_link *link = open_link(candidate, &error);
     if (!link) {
-        vbl_seek_failed(candidate, &error, "open device");
+        vbl_seek_failed(candidate, &error, VBL_STAGE_OPEN_DEVICE);
         return;
     }
     candidate->attempts[candidate->attempts[0] != NULL] = link;
     if (candidate->dialler->welcomed_at) {
-        link->alarm.ring = time_out;
+        link->alarm.fire = time_out;
         vbl_alarm_in(conn->loop, &link->alarm, vbl_ms(conn->settings.options.timeout_ms));
     } else {
-        conn->facts = link->path->facts;
+        conn->info = link->path->info;
         conn->stage = link->path->stage;
     }
 }

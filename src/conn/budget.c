@@ -18,8 +18,8 @@ static void watch_holders(struct vbl_hub *hub)
 {
     const vbl_conn *holder = first(&hub->budget.holders), *waiter = first(&hub->budget.waiters);
     int timeout_ms = hub->loop.options.reassembly_timeout_ms;
-    hub->budget.alarm.ring = review;
-    hub->budget.alarm.patient = true;
+    hub->budget.alarm.fire = review;
+    hub->budget.alarm.lenient = true;
     if (holder && waiter && timeout_ms)
         vbl_alarm_at(&hub->loop, &hub->budget.alarm,
                      VBL_MAX(holder->budget_since, waiter->budget_since) + vbl_ms(timeout_ms));
@@ -34,7 +34,7 @@ static void review(struct vbl_alarm *alarm)
     vbl_conn_end(
         holder, VBL_BYE_ABORTED, -ETIMEDOUT,
         "a message of %zu bytes was not whole after %s, while others waited for its memory",
-        holder->budget_held, vbl_time_words(hub->loop.options.reassembly_timeout_ms).text);
+        holder->budget_held, vbl_time_text(hub->loop.options.reassembly_timeout_ms).text);
     vbl_inbox_cut(&holder->stream.inbox);
     vbl_budget_leave(holder);
 }

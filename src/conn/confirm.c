@@ -33,7 +33,8 @@ int vbl_confirm_eof(vbl_conn *conn)
     /* A peer that has closed waits for nothing. */
     if (conn->confirmed_eof || conn->stream.inbox.closed)
         return 0;
-    return vbl_refuse(-EINVAL, "the end of the peer's stream has not been read (wait for VBL_EOF)");
+    return vbl_fail_const(-EINVAL,
+                          "the end of the peer's stream has not been read (wait for VBL_EOF)");
 }
 
 bool vbl_conn_shutdown_is_due(const vbl_conn *conn)

@@ -17,8 +17,8 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
     conn->settings = *settings;
     conn->max_message = options->max_message;
     conn->quick_limit = options->send_queue;
-    conn->stage = "hello";
-    conn->deadline.patient = conn->progress.patient = true;
+    conn->stage = VBL_STAGE_HELLO;
+    conn->deadline.lenient = conn->progress.lenient = true;
     conn->stream.hold = UINT64_MAX;
     conn->stream.queue.cache = &loop->blocks;
     conn->stream.inbox = (struct vbl_inbox){.stream = options->stream,
@@ -28,7 +28,7 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
                                             .conn = conn,
                                             .user = options->user};
     if (settings->raw)
-        vbl_stream_start(&conn->stream, options->window, VBL_MESSAGE_MOST);
+        vbl_stream_start(&conn->stream, options->window, VBL_MESSAGE_MAX);
     vbl_list_init(&conn->former);
     vbl_list_init(&conn->retired);
     vbl_list_init(&conn->guests);

@@ -103,10 +103,10 @@ struct vbl_conn {
     void *steward_data;
 
     struct vbl_block *answer; /* data that came with the accept or the reject */
-    const char *stage;
+    enum vbl_stage stage;
     char peer_node[VBL_NODE_MAX + 1];
     char why_not_shm[VBL_TEXT_MAX], why_not_rdma[VBL_TEXT_MAX];
-    struct vbl_path_facts facts;
+    struct vbl_path_info info;
     struct vbl_error error;
     struct vbl_error lost; /* why the last link was */
     struct vbl_settings settings;
@@ -149,7 +149,7 @@ void vbl_conn_retire_link(vbl_conn *conn);
 
 static inline bool vbl_conn_can_resume(const vbl_conn *conn)
 {
-    return conn->settings.options.resume_ms && conn->facts.kind != VBL_SHM && !conn->settings.raw;
+    return conn->settings.options.resume_ms && conn->info.kind != VBL_SHM && !conn->settings.raw;
 }
 
 static inline bool vbl_conn_is_resuming(const vbl_conn *conn)

@@ -44,7 +44,7 @@ void vbl_dial_refused(struct vbl_dialler *dialler, const struct vbl_control *bye
         vbl_dial_fail_for_paths(conn);
     else
         vbl_conn_end(conn, VBL_BYE_ABORTED, vbl_bye_errno(bye->reason), "%s refused: %s",
-                     conn->facts.remote, *text ? text : "it aborted the connection");
+                     conn->info.remote, *text ? text : "it aborted the connection");
 }
 
 void vbl_dial_fail_for_paths(vbl_conn *conn)
@@ -70,7 +70,7 @@ static void add_announced(struct vbl_dialler *dialler, enum vbl_path_kind kind, 
     struct vbl_ips ips;
     vbl_ips_unpack(packed, &ips);
     /* Where we came by a proxy, a NAT or loopback, its own addresses are not meant for us. */
-    if (kind == dialler->first->path->facts.kind && !has_endpoint(&ips, reached))
+    if (kind == dialler->first->path->info.kind && !has_endpoint(&ips, reached))
         return;
     for (size_t i = 0; i < ips.count; i++) {
         union vbl_ip ip = *reached; /* which has the scope */
@@ -113,7 +113,7 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
         vbl_conn_end(conn, VBL_BYE_PROTOCOL, -EPROTO, "%s", fault ? fault : "the hello is damaged");
         return;
     }
-    vbl_conn_log(conn, VBL_LOG_DEBUG, "accepted by %s", conn->facts.remote);
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "accepted by %s", conn->info.remote);
     vbl_conn_agree(conn, welcome);
     const char *wanted = conn->settings.peer_node;
     vbl_dial_keep_answer(conn, welcome->data);
@@ -121,17 +121,17 @@ void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ENOMEM, "out of memory");
     } else if (*wanted && strcmp(wanted, conn->peer_node) != 0) {
         vbl_conn_end(conn, VBL_BYE_WRONG_NODE, -ESTALE, "%s is not the node '%s'",
-                     conn->facts.remote, wanted);
+                     conn->info.remote, wanted);
     } else if (conn->longest_sent > conn->max_message) {
         vbl_conn_end(conn, VBL_BYE_ABORTED, -EMSGSIZE,
                      "a queued message of %zu bytes is over the listener's limit of %s",
-                     conn->longest_sent, vbl_size_words(conn->max_message).text);
+                     conn->longest_sent, vbl_size_text(conn->max_message).text);
     } else {
         conn->id = welcome->id;
         conn->encrypted = link->tls != NULL;
-        memcpy(conn->secret, link->keyed ? link->challenge.bond : welcome->secret.data,
+        memcpy(conn->secret, link->keyed ? link->challenge.exporter : welcome->secret.data,
                sizeof conn->secret);
-        conn->stage = "choose path";
+        conn->stage = VBL_STAGE_CHOOSE_PATH;
         dialler->listener_loop = welcome->loop;
         dialler->paths = (unsigned)(welcome->paths & conn->settings.options.paths);
         dialler->welcomed_at = vbl_clock();
@@ -203,7 +203,7 @@ static int find_addresses(struct vbl_dialler *dialler)
         vbl_seek_rename(dialler, &ips);
         return 0;
     }
-    dialler->conn->stage = "look up name";
+    dialler->conn->stage = VBL_STAGE_LOOK_UP_NAME;
     dialler->has_name = true;
     return start_lookup(dialler) ? vbl_error_errno(vbl_thread_error(), "start to look up the name")
                                  : 0;
@@ -221,7 +221,7 @@ static void time_out(struct vbl_alarm *alarm)
 {
     vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, deadline);
     struct vbl_dialler *dialler = conn->dialler;
-    if (dialler->first && (dialler->paths & dialler->first->path->facts.kind)) {
+    if (dialler->first && (dialler->paths & dialler->first->path->info.kind)) {
         /* No time is left to wait for a better path. */
         dialler->welcomed_at = 1;
         vbl_schedule(conn->loop, &dialler->step);
@@ -234,8 +234,9 @@ static void time_out(struct vbl_alarm *alarm)
     vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
                  "no answer from %s within %s, at the step '%s' (check that it is up and that no "
                  "firewall is in the way)",
-                 *conn->facts.remote ? conn->facts.remote : dialler->address.host,
-                 vbl_time_words(conn->settings.options.timeout_ms).text, conn->stage);
+                 *conn->info.remote ? conn->info.remote : dialler->address.host,
+                 vbl_time_text(conn->settings.options.timeout_ms).text,
+                 vbl_stage_names[conn->stage]);
 }
 
 void vbl_dialler_free(struct vbl_dialler *dialler)
@@ -293,7 +294,7 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
         return code;
     }
     made->may_send = true;
-    made->deadline.ring = time_out;
+    made->deadline.fire = time_out;
     vbl_alarm_in(loop, &made->deadline, vbl_ms(settings.options.timeout_ms));
     *conn = made;
     return 0;

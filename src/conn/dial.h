@@ -83,7 +83,7 @@ void vbl_seek_stop(struct vbl_dialler *dialler);
 void vbl_seek_found(struct vbl_candidate *candidate, struct vbl_link *link,
                     struct vbl_control *use);
 void vbl_seek_failed(struct vbl_candidate *candidate, const struct vbl_error *error,
-                     const char *stage);
+                     enum vbl_stage stage);
 bool vbl_seek_wants(const struct vbl_candidate *candidate);
 
 /* attempt.c */

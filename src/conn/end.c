@@ -13,10 +13,11 @@ static void say_bye(vbl_conn *conn, enum vbl_bye reason)
     struct vbl_link *link = conn->link;
     if (conn->settings.raw) {
         /* A queue pair must go at once: it may have work in the user's memory. */
-        link->path->ending = !conn->error.code && !link->path->ops->messages;
+        if (!conn->error.code && !link->path->ops->messages)
+            vbl_path_drain(link->path);
     } else if (!vbl_stream_detach(&conn->stream, &link->wire)) {
         const char *text = conn->error.code == -ECANCELED ? "" : conn->error.text;
-        link->path->ending = true;
+        vbl_path_drain(link->path);
         vbl_link_say(link, VBL_PACKET_BYE,
                      &(struct vbl_control){.reason = reason,
                                            .offset = conn->stream.received,
@@ -38,7 +39,7 @@ static void stop_waiting_for_farewell(struct vbl_alarm *alarm)
 
 void vbl_conn_wait_for_farewell(vbl_conn *conn)
 {
-    conn->deadline.ring = stop_waiting_for_farewell;
+    conn->deadline.fire = stop_waiting_for_farewell;
     if (!conn->deadline.at)
         vbl_alarm_in(conn->loop, &conn->deadline, VBL_BRIEF_PATIENCE);
 }
@@ -140,11 +141,11 @@ static void check_progress(struct vbl_alarm *alarm)
     size_t queued = vbl_queued(conn);
     bool transfers = vbl_has_transfers(conn);
     uint64_t mark = conn->stream.acked + (conn->access ? conn->access->steps : 0);
-    bool moved = mark != conn->progress_mark;
+    bool active = mark != conn->progress_mark;
     conn->progress_mark = mark;
-    if (moved || !conn->progress_at)
+    if (active || !conn->progress_at)
         conn->progress_at = now;
-    if (moved || (options->linger_ms && conn->state == VBL_CONN_DIALLING))
+    if (active || (options->linger_ms && conn->state == VBL_CONN_DIALLING))
         conn->closing_at = now;
 
     bool late =
@@ -152,12 +153,12 @@ static void check_progress(struct vbl_alarm *alarm)
     bool lingers = !conn->closing || now < conn->closing_at + vbl_ms(options->linger_ms);
     if (transfers && !queued && (late || !lingers))
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ETIMEDOUT, "a read or write made no progress for %s",
-                     vbl_time_words(late ? options->ack_deadline_ms : options->linger_ms).text);
+                     vbl_time_text(late ? options->ack_deadline_ms : options->linger_ms).text);
     else if (queued && late)
         vbl_conn_end(
             conn, VBL_BYE_ABORTED, -ETIMEDOUT,
             "the peer acknowledged nothing for %s; delivery of the last %zu bytes is unknown",
-            vbl_time_words(options->ack_deadline_ms).text, queued);
+            vbl_time_text(options->ack_deadline_ms).text, queued);
     else if (!queued && !transfers && !conn->closing)
         conn->dozes = true;
     else if (lingers)
@@ -166,11 +167,11 @@ static void check_progress(struct vbl_alarm *alarm)
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ETIMEDOUT,
                      "delivery of the last %zu bytes is unknown: the peer did not "
                      "acknowledge them within the linger of %s",
-                     queued, vbl_time_words(options->linger_ms).text);
+                     queued, vbl_time_text(options->linger_ms).text);
     else if (vbl_conn_awaits_confirmation(conn))
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ETIMEDOUT,
                      "the peer did not confirm the end of the stream within the linger of %s",
-                     vbl_time_words(options->linger_ms).text);
+                     vbl_time_text(options->linger_ms).text);
     else
         vbl_conn_end(conn, VBL_BYE_DONE, 0, "%s", "");
     if (!queued && !transfers)
@@ -186,7 +187,7 @@ void vbl_conn_watch_progress(vbl_conn *conn)
         limit = VBL_MIN(limit, vbl_ms(options->linger_ms));
     if (limit == VBL_NEVER)
         return;
-    conn->progress.ring = check_progress;
+    conn->progress.fire = check_progress;
     uint64_t at = vbl_clock() + limit / 8;
     if (!conn->progress.at || at < conn->progress.at)
         vbl_alarm_at(conn->loop, &conn->progress, at);

@@ -13,7 +13,7 @@ void vbl_gate_let_go(struct vbl_link *link)
     struct vbl_gate *gate = link->owner;
     vbl_list_remove(&link->node);
     vbl_alarm_stop(gate->listener->loop, &link->alarm);
-    link->task.chore = false;
+    link->task.background = false;
     if (gate->stranger_count-- == gate->listener->settings.options.max_pending || link->scarce ||
         gate->alarm.at)
         vbl_schedule(gate->listener->loop, &gate->task);
@@ -24,19 +24,19 @@ static void stranger_times_out(struct vbl_alarm *alarm)
     struct vbl_link *link = CONTAINER_OF(alarm, struct vbl_link, alarm);
     const struct vbl_gate *gate = link->owner;
     vbl_path_fail(link->path, -ETIMEDOUT, "%s did not finish its hello within %s",
-                  link->path->facts.remote,
-                  vbl_time_words(gate->listener->settings.options.timeout_ms).text);
+                  link->path->info.remote,
+                  vbl_time_text(gate->listener->settings.options.timeout_ms).text);
 }
 
 void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link)
 {
     link->owner = gate;
     link->task.run = vbl_greet;
-    link->task.chore = true;
+    link->task.background = true;
     vbl_link_hand_over(link, &link->task);
     vbl_list_add(&gate->strangers, &link->node);
     gate->stranger_count++;
-    link->alarm.ring = stranger_times_out;
+    link->alarm.fire = stranger_times_out;
     vbl_alarm_at(gate->listener->loop, &link->alarm,
                  link->since + vbl_ms(gate->listener->settings.options.timeout_ms));
 }
@@ -83,23 +83,23 @@ bool vbl_gate_find_room(struct vbl_gate *gate)
 
 static void close_door(struct vbl_gate *gate)
 {
-    if (gate->door)
-        gate->door->close(gate->door);
-    gate->door = NULL;
+    if (gate->listening)
+        gate->listening->close(gate->listening);
+    gate->listening = NULL;
 }
 
 /* Returns whether the gate has a door. */
 static bool mend_door(struct vbl_gate *gate)
 {
-    if (gate->door && gate->door->gone) {
+    if (gate->listening && gate->listening->gone) {
         close_door(gate);
         gate->reopens = true;
     }
-    if (!gate->door && gate->reopens)
+    if (!gate->listening && gate->reopens)
         vbl_listener_check_rdma(gate->listener);
-    if (!gate->door && gate->reopens)
+    if (!gate->listening && gate->reopens)
         vbl_alarm_in(gate->listener->loop, &gate->alarm, VBL_RECHECK);
-    return gate->door != NULL;
+    return gate->listening != NULL;
 }
 
 /* Returns whether another may be waiting. Short of descriptors, strangers come in one at a time,
@@ -112,7 +112,7 @@ static bool admit_one(struct vbl_gate *gate)
         vbl_spares_take(listener->loop);
     bool scarce = takes_descriptors && vbl_descriptors_are_short();
     bool full = gate->stranger_count >= (scarce ? 1 : listener->settings.options.max_pending);
-    if ((scarce || full) && !vbl_door_has_caller(gate->door))
+    if ((scarce || full) && !vbl_listen_socket_has_client(gate->listening))
         return false;
     if (full) {
         make_room(gate);
@@ -122,7 +122,7 @@ static bool admit_one(struct vbl_gate *gate)
         vbl_spares_release(listener->loop);
     struct vbl_path *path;
     struct vbl_error error;
-    int got = gate->door->accept(gate->door, &path, &error);
+    int got = gate->listening->accept(gate->listening, &path, &error);
     if (got < 0 && got != gate->last_error)
         vbl_log(listener->loop, VBL_LOG_WARNING, "%s: %s", listener->address, error.text);
     gate->last_error = got;
@@ -151,7 +151,7 @@ static void wake_gate(struct vbl_alarm *alarm)
 void vbl_gate_init(struct vbl_gate *gate, vbl_listener *listener)
 {
     *gate = (struct vbl_gate){
-        .listener = listener, .task = {.run = admit, .chore = true}, .alarm.ring = wake_gate};
+        .listener = listener, .task = {.run = admit, .background = true}, .alarm.fire = wake_gate};
     vbl_list_init(&gate->strangers);
 }
 

@@ -12,7 +12,7 @@ static void free_if_over(struct vbl_access *access, struct vbl_grant *grant)
 {
     if (!grant->raised || vbl_listed(&grant->notice))
         return;
-    size_t slot = grant->handle % VBL_GRANTS_MOST;
+    size_t slot = grant->handle % VBL_GRANTS_MAX;
     access->grants.at[slot] = NULL;
     access->next_slot = VBL_MIN(access->next_slot, slot);
     access->grant_count--;
@@ -23,17 +23,18 @@ static int check(vbl_conn *conn, const vbl_region *region, const void *memory, s
                  int rights)
 {
     if (conn->settings.raw)
-        return vbl_refuse(-ENOTSUP, "a raw peer takes no grant (give it vbl_region_key)");
+        return vbl_fail_const(-ENOTSUP, "a raw peer takes no grant (give it vbl_region_key)");
     if (!region || region->loop != conn->loop || !size || !vbl_region_holds(region, memory, size))
-        return vbl_refuse(-EINVAL, "the bytes are not inside a region of this loop");
-    if (!rights || (rights & ~(region->rights & VBL_NOTE_RIGHTS)))
-        return vbl_refuse(-EINVAL, "a grant takes VBL_REMOTE_READ, VBL_REMOTE_WRITE or both, and "
-                                   "only those that its region has");
+        return vbl_fail_const(-EINVAL, "the bytes are not inside a region of this loop");
+    if (!rights || (rights & ~(region->rights & VBL_RMA_RIGHTS)))
+        return vbl_fail_const(-EINVAL,
+                              "a grant takes VBL_REMOTE_READ, VBL_REMOTE_WRITE or both, and "
+                              "only those that its region has");
     if (!conn->may_send)
         return vbl_conn_refuse(conn, 0);
-    if (conn->access && conn->access->grant_count == VBL_GRANTS_MOST)
+    if (conn->access && conn->access->grant_count == VBL_GRANTS_MAX)
         return VBL_FAIL(-ENOSPC, "a connection takes at most %u grants (revoke some)",
-                        VBL_GRANTS_MOST);
+                        VBL_GRANTS_MAX);
     return 0;
 }
 
@@ -58,9 +59,9 @@ int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int
         return VBL_NO_MEMORY();
     }
     access->serial = (serial + 1) | 1ULL << 63;
-    *handle = (access->serial * VBL_GRANTS_MOST + access->next_slot) | 1ULL << 63;
+    *handle = (access->serial * VBL_GRANTS_MAX + access->next_slot) | 1ULL << 63;
     *grant =
-        (struct vbl_grant){.handle = *handle, .piece = {region, memory, size}, .rights = rights};
+        (struct vbl_grant){.handle = *handle, .range = {region, memory, size}, .rights = rights};
     region->users++;
     access->grant_count++;
     vbl_list_add(&access->notices, &grant->notice);
@@ -72,15 +73,15 @@ int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int
 static bool tell_of_grant(struct vbl_access *access, struct vbl_grant *grant)
 {
     const struct vbl_direct_ops *direct = vbl_direct(access->conn);
-    struct vbl_far far = {0};
-    if (direct && direct->expose(access->conn->link->path, grant->piece, grant->rights,
-                                 &grant->window, &far) == -EAGAIN)
+    struct vbl_remote remote = {0};
+    if (direct && direct->export(access->conn->link->path, grant->range, grant->rights,
+                                 &grant->window, &remote) == -EAGAIN)
         return false;
     grant->told = true;
-    vbl_access_say(
-        access, (struct vbl_note){VBL_NOTE_GRANT,
-                                  (uint8_t)(grant->rights | (grant->window ? VBL_NOTE_DIRECT : 0)),
-                                  far.key, grant->handle, far.address, grant->piece.size});
+    vbl_access_say(access, (struct vbl_rma_header){
+                               VBL_RMA_GRANT,
+                               (uint8_t)(grant->rights | (grant->window ? VBL_RMA_DIRECT : 0)),
+                               remote.key, grant->handle, remote.address, grant->range.size});
     return true;
 }
 
@@ -91,17 +92,17 @@ void vbl_grants_tell(struct vbl_access *access)
     if (!vbl_list_empty(&access->notices)) {
         struct vbl_grant *grant = CONTAINER_OF(access->notices.next, struct vbl_grant, notice);
         if (grant->revoked)
-            vbl_access_say(access,
-                           (struct vbl_note){.kind = VBL_NOTE_REVOKE, .handle = grant->handle});
+            vbl_access_say(
+                access, (struct vbl_rma_header){.kind = VBL_RMA_REVOKE, .handle = grant->handle});
         else if (!tell_of_grant(access, grant))
             return;
         vbl_list_remove(&grant->notice);
         free_if_over(access, grant);
     } else if (access->serial && !access->said_ready) {
         access->said_ready = true;
-        vbl_access_say(access, (struct vbl_note){.kind = VBL_NOTE_READY,
-                                                 .offset = access->conn->stream.received,
-                                                 .size = access->last_refused});
+        vbl_access_say(access, (struct vbl_rma_header){.kind = VBL_RMA_READY,
+                                                       .offset = access->conn->stream.received,
+                                                       .size = access->last_refused});
     }
 }
 
@@ -122,12 +123,12 @@ static void try_to_close(struct vbl_access *access, struct vbl_grant *grant, uin
     vbl_conn *conn = access->conn;
     const struct vbl_direct_ops *direct = vbl_direct(conn);
     bool waits = direct->by_device && !grant->consented && now < grant->deadline;
-    if (!waits && direct->conceal(conn->link->path, grant->window)) {
+    if (!waits && direct->unexport(conn->link->path, grant->window)) {
         closed(access, grant);
         return;
     }
     uint64_t at = waits ? grant->deadline : now + LOOK_AGAIN;
-    access->alarm.ring = look_at_closing;
+    access->alarm.fire = look_at_closing;
     if (!access->alarm.at || at < access->alarm.at)
         vbl_alarm_at(conn->loop, &access->alarm, at);
 }
@@ -153,7 +154,7 @@ int vbl_revoke(vbl_conn *conn, uint64_t handle)
     if (conn->state == VBL_CONN_ENDED)
         return 0; /* its event is on the way, or in the batch at hand */
     if (!grant)
-        return vbl_refuse(-EBADF, "the handle is not one of this connection's grants");
+        return vbl_fail_const(-EBADF, "the handle is not one of this connection's grants");
     if (grant->revoked)
         return 0;
     grant->revoked = true;
@@ -219,9 +220,9 @@ bool vbl_grants_raise(struct vbl_access *access)
         return false;
     struct vbl_event *event = vbl_conn_emit(access->conn, VBL_REVOKED);
     event->status = grant->status;
-    event->data = grant->piece.bytes;
-    event->size = grant->piece.size;
-    grant->piece.region->users--;
+    event->data = grant->range.bytes;
+    event->size = grant->range.size;
+    grant->range.region->users--;
     grant->raised = true;
     free_if_over(access, grant);
     return true;

@@ -12,7 +12,7 @@ static const char NO_DESCRIPTORS[] =
 static void turn_away(struct vbl_link *link, struct vbl_control *bye, const char *text)
 {
     char line[VBL_TEXT_MAX];
-    vbl_print(line, sizeof line, "%s was turned away: %s", link->path->facts.remote, text);
+    vbl_print(line, sizeof line, "%s was turned away: %s", link->path->info.remote, text);
     vbl_handshake_failed(link->path->loop, NULL, line);
     bye->text = vbl_span_of(text);
     vbl_link_say(link, VBL_PACKET_BYE, bye);
@@ -50,10 +50,10 @@ static vbl_conn *raise_request(vbl_listener *listener, struct vbl_link *link, st
         return NULL;
     }
     if (link->keyed)
-        memcpy(conn->secret, link->challenge.bond, sizeof conn->secret);
+        memcpy(conn->secret, link->challenge.exporter, sizeof conn->secret);
     conn->state = VBL_CONN_REQUESTED;
     conn->encrypted = link->tls != NULL;
-    conn->facts = link->path->facts;
+    conn->info = link->path->info;
     conn->listener = listener;
     conn->first = link;
     listener->conns++;
@@ -61,8 +61,8 @@ static vbl_conn *raise_request(vbl_listener *listener, struct vbl_link *link, st
     conn->steward = listener->steward;
     conn->steward_data = listener->steward_data;
     vbl_await_dialler(conn);
-    vbl_conn_log(conn, VBL_LOG_DEBUG, "request from %s over %s%s", conn->facts.remote,
-                 vbl_path_name(conn->facts.kind),
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "request from %s over %s%s", conn->info.remote,
+                 vbl_path_name(conn->info.kind),
                  conn->encrypted ? ", encrypted"
                  : link->keyed   ? ", keyed"
                                  : "");
@@ -138,7 +138,7 @@ static void hear_hello(vbl_listener *listener, struct vbl_link *link,
 /* Whether the connection has a path, and would only like this one better. */
 static bool only_rises(const vbl_conn *conn, const struct vbl_link *link)
 {
-    return (conn->link || conn->first) && link->path->facts.kind < conn->facts.kind;
+    return (conn->link || conn->first) && link->path->info.kind < conn->info.kind;
 }
 
 /* A replayed JOIN gets as far as being a guest. Its USE cannot answer our new nonce. */
@@ -148,7 +148,7 @@ void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
     struct vbl_challenge *challenge = &link->challenge;
     struct vbl_error error;
     uint8_t proof[VBL_PROOF_SIZE];
-    vbl_conn *conn = vbl_find_conn(loop, (struct vbl_ticket){join->loop, join->id});
+    vbl_conn *conn = vbl_find_conn(loop, (struct vbl_conn_ref){join->loop, join->id});
     vbl_copy(challenge->dialler, join->nonce.data, join->nonce.size);
     if (!conn) {
         turn_away(link,
@@ -156,7 +156,7 @@ void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
                   "it does not know the connection");
     } else if (link->keyed != (conn->settings.key.size > 0) ||
                (link->keyed && !link->tls && vbl_settings_encrypt(&conn->settings, link->path)) ||
-               !vbl_proof_holds(conn->secret, challenge, VBL_PACKET_JOIN, join->proof)) {
+               !vbl_proof_verify(conn->secret, challenge, VBL_PACKET_JOIN, join->proof)) {
         vbl_turn_away(link, VBL_BYE_BAD_PROOF,
                       "its proof of the connection's secret is wrong, or replayed");
     } else if (link->scarce && only_rises(conn, link)) {
@@ -165,7 +165,7 @@ void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join)
         vbl_turn_away(link, VBL_BYE_BUSY, error.text);
     } else {
         vbl_conn_log(conn, VBL_LOG_DEBUG, "the dialler has joined over %s",
-                     vbl_path_name(link->path->facts.kind));
+                     vbl_path_name(link->path->info.kind));
         vbl_add_guest(conn, link);
         vbl_link_greet(link, VBL_PACKET_JOINED,
                        &(struct vbl_control){
@@ -179,7 +179,7 @@ void vbl_drop_stranger(struct vbl_link *link, const char *text)
 {
     vbl_handshake_failed(link->path->loop, NULL, text);
     /* TLS's alert tells the dialler what was wrong. */
-    if (link->wire.said)
+    if (link->wire.control_out)
         vbl_link_dismiss(link, VBL_BRIEF_PATIENCE, NULL);
     else
         vbl_link_close(link);
@@ -188,14 +188,14 @@ void vbl_drop_stranger(struct vbl_link *link, const char *text)
 static void greet_raw(vbl_listener *listener, struct vbl_link *link)
 {
     struct vbl_path *path = link->path;
-    if (!path->up && !path->asks && !path->error.code)
+    if (!vbl_path_is_up(path) && path->state != VBL_PATH_REQUESTED && !path->error.code)
         return;
     vbl_gate_let_go(link);
     vbl_link_hand_over(link, NULL);
     if (link->scarce)
         vbl_drop_stranger(link, NO_DESCRIPTORS);
     else if (path->error.code || listener->closed || has_too_many_requests(listener) ||
-             !raise_request(listener, link, path->note))
+             !raise_request(listener, link, path->private_data))
         vbl_drop_stranger(link,
                           path->error.code ? path->error.text : "a raw connection was turned away");
 }
@@ -218,7 +218,7 @@ void vbl_greet(struct vbl_task *link_task)
     if (type == VBL_PACKET_HELLO) {
         hear_hello(listener, link, &control);
     } else if (type == VBL_PACKET_JOIN) {
-        if (!vbl_forward_link(link, (struct vbl_ticket){control.loop, control.id}))
+        if (!vbl_forward_link(link, (struct vbl_conn_ref){control.loop, control.id}))
             vbl_hear_join(link, &control);
     } else if (type > 0) {
         vbl_turn_away(link, VBL_BYE_PROTOCOL, "the first packet is not a hello");

@@ -10,9 +10,9 @@
 
 /* ---- Connections ---- */
 
-static void arrive(struct vbl_parcel *parcel, struct vbl_loop *loop)
+static void arrive(struct vbl_mail *mail, struct vbl_loop *loop)
 {
-    vbl_listener *stand_in = CONTAINER_OF(parcel, vbl_listener, parcel);
+    vbl_listener *stand_in = CONTAINER_OF(mail, vbl_listener, mail);
     vbl_conn *conn = stand_in->handed;
     stand_in->loop = conn->loop = loop;
     conn->stream.queue.cache = conn->stream.inbox.cache = &loop->blocks;
@@ -25,18 +25,18 @@ static void arrive(struct vbl_parcel *parcel, struct vbl_loop *loop)
     vbl_settle_in(conn, data);
 }
 
-static void come_home(struct vbl_parcel *parcel, struct vbl_loop *loop)
+static void come_home(struct vbl_mail *mail, struct vbl_loop *loop)
 {
     (void)loop;
-    vbl_listener *stand_in = CONTAINER_OF(parcel, vbl_listener, parcel);
+    vbl_listener *stand_in = CONTAINER_OF(mail, vbl_listener, mail);
     vbl_listener_put(stand_in->origin);
     free(stand_in);
 }
 
 void vbl_stand_in_return(vbl_listener *stand_in)
 {
-    stand_in->parcel.open = come_home;
-    if (!vbl_mail(stand_in->origin_loop, &stand_in->parcel, false))
+    stand_in->mail.deliver = come_home;
+    if (!vbl_mail_send(stand_in->origin_loop, &stand_in->mail, false))
         free(stand_in);
 }
 
@@ -63,7 +63,7 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
 
     /* A queue pair stays here, to carry the welcome; the dialler then comes again. */
     struct vbl_link *staying =
-        vbl_path_can_move(conn->first->path) || conn->settings.raw ? NULL : conn->first;
+        vbl_path_can_migrate(conn->first->path) || conn->settings.raw ? NULL : conn->first;
     if (staying)
         conn->first = NULL;
     else
@@ -80,10 +80,10 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
     stand_in->origin = origin;
     stand_in->origin_loop = home->id;
     stand_in->handed = conn;
-    stand_in->parcel.open = arrive;
-    if (!vbl_mail(loop->id, &stand_in->parcel, false)) {
+    stand_in->mail.deliver = arrive;
+    if (!vbl_mail_send(loop->id, &stand_in->mail, false)) {
         /* The caller's fault, but nothing need be lost. */
-        arrive(&stand_in->parcel, home);
+        arrive(&stand_in->mail, home);
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ESHUTDOWN,
                      "the loop that was to take the connection has closed");
     }
@@ -94,11 +94,11 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
 
 /* ---- Links ---- */
 
-static void link_arrives(struct vbl_parcel *parcel, struct vbl_loop *loop)
+static void link_arrives(struct vbl_mail *mail, struct vbl_loop *loop)
 {
-    struct vbl_link *link = CONTAINER_OF(parcel, struct vbl_link, parcel);
+    struct vbl_link *link = CONTAINER_OF(mail, struct vbl_link, mail);
     vbl_link_move(link, loop);
-    if (!link->path->asks) {
+    if (link->path->state != VBL_PATH_REQUESTED) {
         /* Its JOIN is still the last packet that it read. */
         struct vbl_control join;
         vbl_control_read(
@@ -108,7 +108,7 @@ static void link_arrives(struct vbl_parcel *parcel, struct vbl_loop *loop)
         vbl_hear_join(link, &join);
         return;
     }
-    vbl_conn *conn = vbl_find_conn(loop, link->path->ticket);
+    vbl_conn *conn = vbl_find_conn(loop, link->path->conn_ref);
     struct vbl_gate *gate = conn ? vbl_gate_of(conn->listener, VBL_RDMA) : NULL;
     if (gate && gate->stranger_count < MOST_FORWARDED)
         vbl_gate_take(gate, link);
@@ -116,14 +116,14 @@ static void link_arrives(struct vbl_parcel *parcel, struct vbl_loop *loop)
         vbl_link_close(link);
 }
 
-bool vbl_forward_link(struct vbl_link *link, struct vbl_ticket ticket)
+bool vbl_forward_link(struct vbl_link *link, struct vbl_conn_ref conn_ref)
 {
     struct vbl_loop *loop = link->path->loop;
-    if (ticket.loop == loop->id || !vbl_path_can_move(link->path))
+    if (conn_ref.loop == loop->id || !vbl_path_can_migrate(link->path))
         return false;
     vbl_link_move(link, NULL);
-    link->parcel.open = link_arrives;
-    if (vbl_mail(ticket.loop, &link->parcel, true))
+    link->mail.deliver = link_arrives;
+    if (vbl_mail_send(conn_ref.loop, &link->mail, true))
         return true;
     vbl_link_move(link, loop);
     vbl_link_hand_over(link, &link->task);

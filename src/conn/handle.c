@@ -12,14 +12,14 @@ struct vbl_handle *vbl_handle_find(const struct vbl_access *access, uint64_t num
 
 static void drop(struct vbl_access *access, struct vbl_handle *handle)
 {
-    access->handles.at[handle->number % VBL_GRANTS_MOST] = NULL;
+    access->handles.at[handle->number % VBL_GRANTS_MAX] = NULL;
     vbl_list_remove(&handle->node);
     free(handle);
 }
 
 int vbl_handles_hear_grant(struct vbl_access *access)
 {
-    const struct vbl_note *note = &access->note;
+    const struct vbl_rma_header *note = &access->note;
     struct vbl_handle *handle = vbl_slot_get(&access->handles, note->handle);
     if (handle)
         drop(access, handle);
@@ -31,10 +31,10 @@ int vbl_handles_hear_grant(struct vbl_access *access)
     *handle =
         (struct vbl_handle){.number = note->handle,
                             .size = note->size,
-                            .rights = note->flags & VBL_NOTE_RIGHTS,
+                            .rights = note->flags & VBL_RMA_RIGHTS,
                             .told = true,
-                            .direct = (note->flags & VBL_NOTE_DIRECT) && vbl_direct(access->conn),
-                            .far = {note->offset, note->word}};
+                            .direct = (note->flags & VBL_RMA_DIRECT) && vbl_direct(access->conn),
+                            .remote = {note->offset, note->word}};
     return 0;
 }
 
@@ -45,7 +45,7 @@ void vbl_handles_hear_revoke(struct vbl_access *access)
         return;
     const struct vbl_direct_ops *direct = vbl_direct(access->conn);
     if (handle->direct && direct->forget)
-        direct->forget(access->conn->link->path, handle->far);
+        direct->forget(access->conn->link->path, handle->remote);
     handle->revoked = true;
     if (handle->direct && direct->by_device)
         vbl_list_add(&access->consents, &handle->node);
@@ -71,7 +71,8 @@ void vbl_handles_consent(struct vbl_access *access)
     struct vbl_handle *handle = CONTAINER_OF(access->consents.next, struct vbl_handle, node);
     if (access->conn->link->path->completed < handle->cookie)
         return;
-    vbl_access_say(access, (struct vbl_note){.kind = VBL_NOTE_REVOKED, .handle = handle->number});
+    vbl_access_say(access,
+                   (struct vbl_rma_header){.kind = VBL_RMA_REVOKED, .handle = handle->number});
     drop(access, handle);
 }
 

@@ -12,8 +12,8 @@ uint64_t vbl_host_id(void)
     struct vbl_pid_space space;
     uint8_t hash[VBL_PROOF_SIZE];
     memset(&space, 0, sizeof space);
-    return vbl_pid_space_read(&space) &&
-                   vbl_hmac((const uint8_t[VBL_SECRET_SIZE]){"verbline"}, &space, sizeof space, hash)
+    return vbl_pid_space_read(&space) && vbl_hmac((const uint8_t[VBL_SECRET_SIZE]){"verbline"},
+                                                  &space, sizeof space, hash)
                ? vbl_get64(hash)
                : 0;
 }
@@ -49,7 +49,7 @@ const char *vbl_hello_fault(const struct vbl_control *hello)
 {
     if (hello->version < VBL_PROTOCOL || hello->oldest_version > VBL_PROTOCOL)
         return "the two ends have no protocol version in common (upgrade the older one)";
-    if (!hello->max_message || hello->window < VBL_WINDOW_LEAST)
+    if (!hello->max_message || hello->window < VBL_WINDOW_MIN)
         return "the hello's limits are out of range";
     return NULL;
 }
@@ -72,7 +72,7 @@ void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello)
 
 void vbl_conn_log_reason(vbl_conn *conn, enum vbl_path_kind path)
 {
-    if (conn->link && path < conn->facts.kind && !conn->settings.scheme)
+    if (conn->link && path < conn->info.kind && !conn->settings.scheme)
         vbl_conn_log(conn, VBL_LOG_INFO, "passed over %s: %s", vbl_path_name(path),
                      vbl_conn_why_not(conn, path));
 }

@@ -41,8 +41,7 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
     struct vbl_hub *hub = calloc(1, sizeof *hub);
     if (!hub)
         return VBL_NO_MEMORY();
-    struct vbl_list *lists[] = {&hub->conns,         &hub->listeners,      &hub->timers,
-                                &hub->watches,       &hub->leaving,        &hub->regions,
+    struct vbl_list *lists[] = {&hub->conns,         &hub->listeners,      &hub->leaving,
                                 &hub->tables,        &hub->budget.holders, &hub->budget.paused,
                                 &hub->budget.waiters};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
@@ -68,7 +67,7 @@ void vbl_loop_close(vbl_loop *loop)
     struct vbl_hub *hub = vbl_hub_of(loop);
     vbl_mailbox_close(loop);
     vbl_posts_run(&loop->posts.task);
-    vbl_hub_close_watches(hub);
+    vbl_close_watches(loop);
     VBL_EACH (conn, vbl_conn, &hub->conns, node) {
         if (!conn->released)
             vbl_abort(conn);
@@ -87,7 +86,7 @@ void vbl_loop_close(vbl_loop *loop)
     /* Those that other loops' connections still count on. */
     VBL_EACH (listener, vbl_listener, &hub->listeners, node)
         vbl_listener_free(listener);
-    VBL_EACH (region, vbl_region, &hub->regions, node)
+    VBL_EACH (region, vbl_region, &loop->regions, node)
         vbl_region_close(region);
     tidy(&hub->tidy);
     vbl_loop_destroy(loop);

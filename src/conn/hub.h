@@ -8,7 +8,7 @@
 struct vbl_hub {
     struct vbl_loop loop;
 
-    struct vbl_list conns, listeners, timers, watches, regions, tables;
+    struct vbl_list conns, listeners, tables;
     struct vbl_list leaving;               /* links that are saying their last words */
     struct vbl_list by_id[VBL_ID_BUCKETS]; /* accepted connections */
     struct {
@@ -28,6 +28,3 @@ static inline struct vbl_hub *vbl_hub_of(vbl_loop *loop)
 
 /* A copy that lasts until the next wait, or NULL. */
 const void *vbl_hub_lend(struct vbl_hub *hub, const void *data, size_t size);
-
-/* Closes the user's timers and watches. */
-void vbl_hub_close_watches(struct vbl_hub *hub);

@@ -26,37 +26,37 @@ void *vbl_event_owner(const vbl_loop *loop, const struct vbl_event *event)
 
 static const char *why_not(const vbl_conn *conn, enum vbl_path_kind path, const char *reason)
 {
-    return conn->paths_used && conn->facts.kind <= path ? "" : reason;
+    return conn->paths_used && conn->info.kind <= path ? "" : reason;
 }
 
 int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
 {
     /* An exchange of queue pairs may be going on. The strings must outlast its link. */
     const struct vbl_link *link = conn->link ? conn->link : conn->first;
-    struct vbl_path_facts *facts = &((vbl_conn *)conn)->facts;
-    if (link && link->path->facts.qp_state)
-        *facts = link->path->facts;
+    struct vbl_path_info *p = &((vbl_conn *)conn)->info;
+    if (link && link->path->info.qp_state)
+        *p = link->path->info;
     struct vbl_conn_info ours = {
-        .path = conn->paths_used ? conn->facts.kind : 0,
+        .path = conn->paths_used ? conn->info.kind : 0,
         .epoch = conn->paths_used,
-        .local = conn->facts.local,
-        .remote = conn->facts.remote,
-        .device = conn->facts.device,
+        .local = conn->info.local,
+        .remote = conn->info.remote,
+        .device = conn->info.device,
         .peer_node = conn->peer_node,
         .why_not_shm = why_not(conn, VBL_SHM, conn->why_not_shm),
         .why_not_rdma = why_not(conn, VBL_RDMA, conn->why_not_rdma),
-        .stage = conn->stage,
+        .stage = vbl_stage_names[conn->stage],
         .error = conn->error.text,
         .max_message = conn->max_message,
         .acknowledged = conn->stream.queue.end - conn->marks - vbl_queued(conn),
         .resuming = vbl_conn_is_resuming(conn),
         .keyed = conn->settings.key.size > 0,
         .encrypted = conn->encrypted,
-        .manager = facts->manager ? facts->manager : "",
-        .qp_state = facts->qp_state ? facts->qp_state : "",
-        .local_record = facts->local_record,
-        .remote_record = facts->remote_record,
-        .mtu = facts->mtu,
+        .manager = p->manager ? p->manager : "",
+        .qp_state = p->qp_state ? p->qp_state : "",
+        .local_record = p->local_record,
+        .remote_record = p->remote_record,
+        .mtu = p->mtu,
     };
     return vbl_sized_out(info, &ours, sizeof ours);
 }
@@ -76,7 +76,7 @@ void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum)
 
 int vbl_conn_counters(const vbl_conn *conn, struct vbl_counters *counters)
 {
-    struct vbl_counters ours = {.queue_pairs = conn->link && conn->facts.kind == VBL_RDMA};
+    struct vbl_counters ours = {.queue_pairs = conn->link && conn->info.kind == VBL_RDMA};
     vbl_conn_add_traffic(conn, &ours);
     return vbl_sized_out(counters, &ours, sizeof ours);
 }

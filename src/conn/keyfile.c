@@ -43,7 +43,7 @@ int vbl_key_read(const char *file, struct vbl_key *key)
 int vbl_keyring_open(vbl_keyring **keyring, const char *file)
 {
     if (!file)
-        return vbl_refuse(-EINVAL, "a keyring takes the name of a key file");
+        return vbl_fail_const(-EINVAL, "a keyring takes the name of a key file");
     vbl_keyring *made = calloc(1, sizeof *made);
     if (!made)
         return VBL_NO_MEMORY();
@@ -87,7 +87,7 @@ void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key)
 
 int vbl_keygen(const char *file)
 {
-    uint8_t key[VBL_KEY_LEAST];
+    uint8_t key[VBL_KEY_MIN];
     char text[2 * sizeof key + 1];
     int code = vbl_check_file_size("a key file", sizeof text, vbl_thread_error());
     if (code || (code = vbl_random(key, sizeof key, vbl_thread_error())))

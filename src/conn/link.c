@@ -17,7 +17,7 @@ struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key,
                               .task.run = run,
                               .owner = owner,
                               .since = vbl_clock(),
-                              .alarm.patient = true,
+                              .alarm.lenient = true,
                               .keyed = key->size > 0};
 
     if (link->keyed && !(link->tls = vbl_tls_open(key, encrypt, dialler, &path->loop->blocks)))
@@ -40,7 +40,7 @@ void vbl_link_move(struct vbl_link *link, struct vbl_loop *to)
 {
     if (!to)
         vbl_link_hand_over(link, NULL);
-    link->path->ops->move(link->path, to);
+    link->path->ops->migrate(link->path, to);
     if (to && link->tls)
         link->tls->cache = &to->blocks;
 }
@@ -63,7 +63,7 @@ void vbl_link_close(struct vbl_link *link)
 void vbl_link_say(struct vbl_link *link, enum vbl_packet_type type,
                   const struct vbl_control *control)
 {
-    if (vbl_control_say(&link->wire, type, control))
+    if (vbl_control_write(&link->wire, type, control))
         vbl_path_fail(link->path, -ENOMEM, "out of memory");
 }
 
@@ -77,8 +77,9 @@ static struct vbl_span pack_ends(const union vbl_ip *sender, const union vbl_ip 
 static void hear_greeting(struct vbl_link *link, const struct vbl_control *control)
 {
     struct vbl_path *path = link->path;
-    if (control->beacon_address)
-        path->peer_beacon = (struct vbl_beacon){control->beacon_address, control->beacon_key};
+    if (control->probe_address)
+        path->peer_probe_target =
+            (struct vbl_probe_target){control->probe_address, control->probe_key};
     if (control->ends.size) {
         uint8_t bytes[VBL_MAX_IPS * VBL_PACKED_IP];
         struct vbl_span ends = pack_ends(&path->peer, &path->local, bytes);
@@ -91,11 +92,11 @@ void vbl_link_greet(struct vbl_link *link, enum vbl_packet_type type, struct vbl
 {
     static const uint8_t zeros[VBL_CONTROL_MAX / 2];
     uint8_t ends[VBL_MAX_IPS * VBL_PACKED_IP];
-    if (link->path->facts.kind == VBL_TCP)
+    if (link->path->info.kind == VBL_TCP)
         control->ends = pack_ends(&link->path->local, &link->path->peer, ends);
-    control->beacon_address = link->path->beacon.address;
-    control->beacon_key = link->path->beacon.key;
-    control->padding = (struct vbl_span){zeros, VBL_MIN(link->path->probe_size, sizeof zeros)};
+    control->probe_address = link->path->probe_target.address;
+    control->probe_key = link->path->probe_target.key;
+    control->padding = (struct vbl_span){zeros, VBL_MIN(link->path->hello_size, sizeof zeros)};
     vbl_link_say(link, type, control);
     control->ends = (struct vbl_span){0};
     vbl_path_notify(link->path);
@@ -104,14 +105,15 @@ void vbl_link_greet(struct vbl_link *link, enum vbl_packet_type type, struct vbl
 void vbl_link_flush(struct vbl_link *link)
 {
     struct vbl_wire *wire = &link->wire;
-    if (!link->path->up)
+    if (!vbl_path_is_up(link->path))
         return;
     if (link->tls)
         vbl_secure_push(link);
-    if (!wire->said)
+    if (!wire->control_out)
         return;
-    struct iovec part = {wire->said + wire->said_done, wire->said_size - wire->said_done};
-    vbl_wire_said(wire, vbl_link_send(link, &part, 1));
+    struct iovec part = {wire->control_out + wire->control_out_sent,
+                         wire->control_out_size - wire->control_out_sent};
+    vbl_wire_control_sent(wire, vbl_link_send(link, &part, 1));
 }
 
 /* Returns as recv does. Nothing is lent from such a link, so used bytes go back at once. */
@@ -151,10 +153,10 @@ int vbl_link_hear(struct vbl_link *link, struct vbl_control *control)
             return vbl_error_set(
                 &link->error, -ENOKEY,
                 "the peer at %s has a key, and this end has none (give both the same key file)",
-                path->facts.remote);
+                path->info.remote);
         return vbl_error_set(&link->error, -EPROTO,
                              "the peer at %s does not speak verbline (check the port)",
-                             path->facts.remote);
+                             path->info.remote);
     }
     vbl_path_notify(path);
     return 0;
@@ -172,7 +174,7 @@ static void leave(struct vbl_task *task)
     }
     vbl_link_flush(link);
     uint64_t now = vbl_clock();
-    if (path->error.code || !path->up || now >= link->deadline ||
+    if (path->error.code || !vbl_path_is_up(path) || now >= link->deadline ||
         (!vbl_link_has_unsent(link) && (!path->ops->drained || path->ops->drained(path))))
         vbl_link_close(link);
     else
@@ -188,9 +190,9 @@ void vbl_link_dismiss(struct vbl_link *link, uint64_t patience, struct vbl_link 
 {
     vbl_link_hand_over(link, &link->task);
     vbl_list_add(&vbl_hub_of(link->path->loop)->leaving, &link->node);
-    link->path->ending = true;
+    vbl_path_drain(link->path);
     link->task.run = leave;
-    link->alarm = (struct vbl_alarm){.ring = check_leaving};
+    link->alarm = (struct vbl_alarm){.fire = check_leaving};
     link->deadline = vbl_clock() + patience;
     link->holder = holder;
     if (holder)

@@ -5,7 +5,7 @@
 #include "base/mail.h"
 #include "conn/hub.h"
 #include "conn/settings.h"
-#include "path/path.h"
+#include "path/drivers.h"
 #include "proto/control.h"
 #include "proto/tls.h"
 
@@ -28,7 +28,7 @@ struct vbl_link {
     bool asked;   /* the dialler has said HELLO or JOIN */
     bool sniffed; /* the listener has seen what kind of stream it is */
     bool scarce;  /* it came in on one of the process's last descriptors */
-    struct vbl_parcel parcel;
+    struct vbl_mail mail;
     bool waits; /* or would have, but for another link's hello */
 
     struct vbl_link **holder; /* while leaving: who wants to know when it has gone */
@@ -111,6 +111,6 @@ static inline void vbl_link_release(struct vbl_link *link)
 /* Whether it has bytes of its own that the path has yet to take. */
 static inline bool vbl_link_has_unsent(const struct vbl_link *link)
 {
-    return link->wire.said || link->wire.out_head_left || link->wire.out_payload ||
+    return link->wire.control_out || link->wire.out_head_left || link->wire.out_payload ||
            (link->tls && link->tls->out);
 }

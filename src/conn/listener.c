@@ -20,9 +20,9 @@ static int open_door(vbl_listener *listener, enum vbl_path_kind kind, const unio
     at.ip = *ip;
     at.name = listener->shm_name;
     vbl_listen_fn *open = listener->settings.xrc ? vbl_xrc_listen : listen_by_kind[kind];
-    int code = open(listener->loop, &at, &gate->door, error);
+    int code = open(listener->loop, &at, &gate->listening, error);
     if (!code)
-        gate->door->task = &gate->task;
+        gate->listening->task = &gate->task;
     if (kind != VBL_RDMA)
         vbl_print(gate->why_not, VBL_TEXT_MAX, "%s", code ? error->text : "");
     return code;
@@ -35,7 +35,7 @@ static int find_cm_addresses(vbl_listener *listener, struct vbl_error *error)
     /* Diallers know the port that it had before. */
     if (listener->rdma_port)
         vbl_ip_set_port(&ip, listener->rdma_port);
-    int code = gate->door ? 0 : open_door(listener, VBL_RDMA, &ip, error);
+    int code = gate->listening ? 0 : open_door(listener, VBL_RDMA, &ip, error);
     /* iWARP takes its ports from TCP, where we have this one already. */
     vbl_ip_set_port(&ip, 0);
     for (int tries = 0; code == -EADDRINUSE && !listener->rdma_port && tries < 8; tries++)
@@ -43,15 +43,10 @@ static int find_cm_addresses(vbl_listener *listener, struct vbl_error *error)
     listener->rdma_ips.count = 0;
     if (code)
         return code;
-    listener->rdma_port = vbl_ip_port(&gate->door->ip);
-    if (listener->settings.xrc)
-        return vbl_xrc_addresses(listener->loop, &gate->door->ip, &listener->rdma_ips, error);
-    vbl_rdma_addresses(listener->loop, &gate->door->ip, &listener->rdma_ips);
-    if (listener->rdma_ips.count)
-        return 0;
-    return vbl_error_set(error, -ENODEV,
-                         "no RDMA device has an address that %s covers (see verbline doctor)",
-                         vbl_ip_host_text(&ip).text);
+    listener->rdma_port = vbl_ip_port(&gate->listening->ip);
+    struct vbl_endpoint at = {.ip = gate->listening->ip};
+    return (listener->settings.xrc ? vbl_xrc_addresses : vbl_rdma_addresses)(
+        listener->loop, &at, &listener->rdma_ips, error);
 }
 
 /* Finds where RDMA can be offered now, by either connection manager. */
@@ -60,15 +55,10 @@ int vbl_listener_check_rdma(vbl_listener *listener)
     const struct vbl_settings *settings = &listener->settings;
     struct vbl_error error = {0}, second;
     int code = settings->oob ? -1 : find_cm_addresses(listener, &error);
-    if (!settings->scheme && !code) {
-        /* The same addresses, without opening every device to find them. */
-        listener->oob_ips =
-            vbl_oob_check_devices(&second) ? (struct vbl_ips){0} : listener->rdma_ips;
-        for (size_t i = 0; i < listener->oob_ips.count; i++)
-            vbl_ip_set_port(&listener->oob_ips.at[i], vbl_ip_port(&listener->ip));
-    } else if (settings->oob || !settings->scheme) {
+    if (settings->oob || !settings->scheme) {
         struct vbl_endpoint at = vbl_settings_endpoint(settings);
         at.ip = listener->ip;
+        at.known_ips = code ? NULL : &listener->rdma_ips;
         if (!vbl_oob_addresses(listener->loop, &at, &listener->oob_ips,
                                settings->oob ? &error : &second))
             code = 0;
@@ -146,7 +136,7 @@ static int open_main_door(vbl_listener *listener, const struct vbl_address *addr
     }
     if (code)
         return code;
-    listener->ip = vbl_gate_of(listener, kind)->door->ip;
+    listener->ip = vbl_gate_of(listener, kind)->listening->ip;
     vbl_print(listener->address, sizeof listener->address, "%s%s", vbl_scheme_text(address),
               kind == VBL_SHM ? listener->shm_name : vbl_ip_text(&listener->ip).text);
     code = address->scheme == VBL_RDMA ? vbl_listener_check_rdma(listener) : 0;

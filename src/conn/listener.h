@@ -7,7 +7,7 @@
 
 struct vbl_gate {
     vbl_listener *listener;
-    struct vbl_door *door;
+    struct vbl_listen_socket *listening;
     struct vbl_task task;
     struct vbl_alarm alarm;
     struct vbl_list strangers; /* links that have not said who they are, oldest first */
@@ -36,7 +36,7 @@ struct vbl_listener {
     void *steward_data;
 
     /* A connection that was handed to another loop has a stand-in there, with no doors. */
-    struct vbl_parcel parcel;
+    struct vbl_mail mail;
     vbl_listener *origin;
     uint64_t origin_loop;
     vbl_conn *handed;
@@ -81,7 +81,7 @@ void vbl_drop_stranger(struct vbl_link *link, const char *text);
 
 /* accept.c */
 void vbl_add_guest(vbl_conn *conn, struct vbl_link *link);
-vbl_conn *vbl_find_conn(struct vbl_loop *loop, struct vbl_ticket ticket);
+vbl_conn *vbl_find_conn(struct vbl_loop *loop, struct vbl_conn_ref conn_ref);
 int vbl_check_answer(const vbl_conn *conn, unsigned type, const void *data, size_t size);
 /* Queues the welcome, for a connection that will be `owner`'s. */
 void vbl_say_welcome(vbl_conn *conn, const struct vbl_loop *owner, struct vbl_span data);
@@ -93,6 +93,6 @@ void vbl_listener_forget(vbl_conn *conn, enum vbl_bye reason);
 
 /* hand.c */
 /* Passes on a link that is for another loop's connection. Returns whether it has. */
-bool vbl_forward_link(struct vbl_link *link, struct vbl_ticket ticket);
+bool vbl_forward_link(struct vbl_link *link, struct vbl_conn_ref conn_ref);
 /* Frees a stand-in, and tells its origin. */
 void vbl_stand_in_return(vbl_listener *stand_in);

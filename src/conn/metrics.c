@@ -122,10 +122,10 @@ static struct group *group_for(vbl_metrics *metrics, const char *labels)
 
 static void add_conn(vbl_metrics *metrics, const vbl_conn *conn)
 {
-    enum vbl_path_kind path = conn->link ? conn->facts.kind : 0;
+    enum vbl_path_kind path = conn->link ? conn->info.kind : 0;
     metrics->by_path[path]++;
     char labels[LABELS_MAX], *to = labels;
-    to = put_label(to, "host=", host_of(conn->facts.remote));
+    to = put_label(to, "host=", host_of(conn->info.remote));
     to = put_label(to, ",node=", vbl_span_of(conn->peer_node));
     to = put_label(to, ",path=", vbl_span_of(vbl_path_name(path)));
     put_label(to, ",why_not_rdma=", vbl_span_of(path == VBL_TCP ? conn->why_not_rdma : ""));

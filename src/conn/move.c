@@ -19,8 +19,8 @@ static struct vbl_link *take_link(vbl_conn *conn)
     conn->link = NULL;
     conn->claimable = NULL;
     conn->counters.doorbells += link->path->doorbells;
-    if (link->path->facts.kind == VBL_RDMA)
-        conn->facts = link->path->facts;
+    if (link->path->info.kind == VBL_RDMA)
+        conn->info = link->path->info;
     vbl_link_hand_over(link, NULL);
     return link;
 }
@@ -28,7 +28,7 @@ static struct vbl_link *take_link(vbl_conn *conn)
 void vbl_conn_drop_retired(vbl_conn *conn)
 {
     VBL_EACH (link, struct vbl_link, &conn->retired, node) {
-        if (!link->path->ending) {
+        if (link->path->state != VBL_PATH_DRAINING) {
             vbl_link_close(link);
         } else if (conn->error.code && conn->error.code != -EPIPE) {
             vbl_link_dismiss(link, VBL_BRIEF_PATIENCE, NULL);
@@ -64,8 +64,8 @@ void vbl_conn_retire_link(vbl_conn *conn)
 
 static void log_path(vbl_conn *conn)
 {
-    vbl_conn_log(conn, VBL_LOG_INFO, "connected to %s via %s", conn->facts.remote,
-                 vbl_path_name(conn->facts.kind));
+    vbl_conn_log(conn, VBL_LOG_INFO, "connected to %s via %s", conn->info.remote,
+                 vbl_path_name(conn->info.kind));
     vbl_conn_log_reason(conn, VBL_SHM);
     vbl_conn_log_reason(conn, VBL_RDMA);
 }
@@ -80,25 +80,25 @@ void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use
     conn->epoch = use->epoch;
     conn->encrypted = link->tls != NULL;
     /* Shared memory that was found by an IP address keeps that: its own name tells nothing. */
-    if (path->facts.kind == VBL_SHM && *conn->facts.remote)
-        conn->facts.kind = VBL_SHM;
+    if (path->info.kind == VBL_SHM && *conn->info.remote)
+        conn->info.kind = VBL_SHM;
     else
-        conn->facts = path->facts;
+        conn->info = path->info;
     if (!conn->due)
         conn->due = conn->paths_used ? VBL_PATH : VBL_CONNECTED;
     conn->paths_used++;
     conn->state = VBL_CONN_OPEN;
-    conn->stage = "connected";
+    conn->stage = VBL_STAGE_CONNECTED;
     vbl_conn_stop_awaiting(conn);
     vbl_link_hand_over(link, &conn->turn);
     vbl_link_release(link); /* what the greeting came in */
     log_path(conn);
 
     path->replaceable = vbl_conn_can_resume(conn);
-    if (path->ops->watch && conn->settings.options.liveness_ms)
-        path->ops->watch(path, conn->settings.options.liveness_ms);
+    if (path->ops->monitor && conn->settings.options.liveness_ms)
+        path->ops->monitor(path, conn->settings.options.liveness_ms);
     vbl_conn_watch_progress(conn);
-    use->offset = vbl_stream_rewind(&conn->stream, conn->claimable && path->facts.kind == VBL_SHM);
+    use->offset = vbl_stream_rewind(&conn->stream, conn->claimable && path->info.kind == VBL_SHM);
     use->confirmed = conn->confirmed;
     if (!conn->settings.raw)
         vbl_link_say(link, VBL_PACKET_USE, use);
@@ -125,7 +125,7 @@ static void look_for_peer(struct vbl_alarm *alarm)
         vbl_print(why, sizeof why,
                   conn->dialler ? "no other path was found within %s"
                                 : "it did not come back within %s",
-                  vbl_time_words(window).text);
+                  vbl_time_text(window).text);
         vbl_conn_give_up(conn, why);
     }
 }
@@ -134,7 +134,7 @@ void vbl_conn_await_link(vbl_conn *conn)
 {
     awaiting += !conn->dialler;
     conn->lost_at = vbl_clock();
-    conn->deadline.ring = look_for_peer;
+    conn->deadline.fire = look_for_peer;
     set_next_look(conn, conn->lost_at);
 }
 
@@ -158,7 +158,8 @@ void vbl_conn_lose_link(vbl_conn *conn)
     *lost = *vbl_link_error(link);
     bool peer_at_fault = link->error.code || lost->code == -EPROTO;
     bool peer_has_gone = vbl_link_peer_has_gone(link);
-    link->path->ending = lost->code == -EBADMSG; /* so that the alert gets out */
+    if (lost->code == -EBADMSG)
+        vbl_path_drain(link->path); /* so that the alert gets out */
     if (peer_at_fault)
         conn->error.code = lost->code;
     vbl_conn_retire_link(conn);
@@ -168,9 +169,9 @@ void vbl_conn_lose_link(vbl_conn *conn)
     } else if (peer_has_gone || !vbl_conn_can_resume(conn)) {
         vbl_conn_give_up(conn, "");
     } else {
-        vbl_conn_log(conn, VBL_LOG_WARNING, "lost the %s path: %s", vbl_path_name(conn->facts.kind),
+        vbl_conn_log(conn, VBL_LOG_WARNING, "lost the %s path: %s", vbl_path_name(conn->info.kind),
                      lost->text);
-        conn->stage = "resume";
+        conn->stage = VBL_STAGE_RESUME;
         vbl_conn_await_link(conn);
         if (conn->dialler)
             vbl_seek_again(conn->dialler);

@@ -10,7 +10,7 @@
 
 struct offer {
     struct vbl_list node;
-    struct vbl_piece piece;
+    struct vbl_range range;
     uint64_t at; /* in the stream */
     bool passed; /* on this path */
 };
@@ -33,7 +33,7 @@ void vbl_offer_consider(vbl_conn *conn, const void *data, size_t size)
         if (!offer)
             return;
         *offer = (struct offer){
-            .piece = {region, (uint8_t *)data + done, VBL_MIN(size - done, OFFER_MOST)},
+            .range = {region, (uint8_t *)data + done, VBL_MIN(size - done, OFFER_MOST)},
             .at = conn->stream.queue.end - size + done};
         region->users++;
         vbl_list_add(&conn->access->offers, &offer->node);
@@ -54,15 +54,15 @@ static bool make_offer(struct vbl_access *access, struct offer *offer)
 {
     struct vbl_stream *stream = &access->conn->stream;
     struct vbl_path *path = access->conn->link->path;
-    struct vbl_far far;
-    int code = path->direct->expose(path, offer->piece, VBL_REMOTE_READ, &access->offered, &far);
+    struct vbl_remote remote;
+    int code = path->direct->export(path, offer->range, VBL_REMOTE_READ, &access->offered, &remote);
     if (code) {
         offer->passed = code != -EAGAIN;
         return !offer->passed;
     }
-    vbl_access_say(access, (struct vbl_note){VBL_NOTE_OFFER, 0, far.key, offer->at, far.address,
-                                             offer->piece.size});
-    stream->sent_most = VBL_MAX(stream->sent_most, offer->at + offer->piece.size);
+    vbl_access_say(access, (struct vbl_rma_header){VBL_RMA_OFFER, 0, remote.key, offer->at,
+                                                   remote.address, offer->range.size});
+    stream->sent_max = VBL_MAX(stream->sent_max, offer->at + offer->range.size);
     return true;
 }
 
@@ -70,7 +70,7 @@ int vbl_offers_hear_answer(struct vbl_access *access)
 {
     if (!access->offered || access->answer)
         return -EPROTO;
-    access->answer = access->note.flags & VBL_NOTE_DIRECT ? VBL_TAKEN : VBL_DECLINED;
+    access->answer = access->note.flags & VBL_RMA_DIRECT ? VBL_TAKEN : VBL_DECLINED;
     return 0;
 }
 
@@ -78,13 +78,13 @@ static void act_on_answer(struct vbl_access *access)
 {
     vbl_conn *conn = access->conn;
     struct vbl_path *path = conn->link->path;
-    if (!path->direct->conceal(path, access->offered))
+    if (!path->direct->unexport(path, access->offered))
         return;
     struct offer *offer = next_offer(access);
     offer->passed = true;
     if (access->answer == VBL_TAKEN) {
-        conn->counters.direct_bytes += offer->piece.size;
-        vbl_sendq_advance(&conn->stream.queue, offer->piece.size);
+        conn->counters.direct_bytes += offer->range.size;
+        vbl_sendq_advance(&conn->stream.queue, offer->range.size);
         (void)vbl_stream_ack(&conn->stream, conn->stream.acked);
     }
     access->offered = NULL;
@@ -96,7 +96,7 @@ void vbl_offers_trim(struct vbl_access *access)
     VBL_EACH (offer, struct offer, &access->offers, node) {
         if (offer->at >= access->conn->stream.queue.base)
             return;
-        offer->piece.region->users--;
+        offer->range.region->users--;
         vbl_list_remove(&offer->node);
         free(offer);
     }
@@ -107,18 +107,18 @@ void vbl_offers_trim(struct vbl_access *access)
 int vbl_offers_hear(struct vbl_access *access)
 {
     vbl_conn *conn = access->conn;
-    const struct vbl_note *note = &access->note;
+    const struct vbl_rma_header *note = &access->note;
     const struct vbl_inbox *inbox = &conn->stream.inbox;
     if (access->pull.open || note->handle != conn->stream.received - conn->stream.repeats)
         return -EPROTO;
     bool named = inbox->state == VBL_INBOX_BODY && !inbox->block && !inbox->discard &&
                  !vbl_inbox_stalled(inbox) && !inbox->backlog && !conn->stream.repeats;
-    access->pull = (struct vbl_pull){.open = true, .far = {note->offset, note->word}};
+    access->pull = (struct vbl_pull){.open = true, .remote = {note->offset, note->word}};
     if (!named || !has_device(conn) || !note->size || note->size > inbox->left)
         return 0;
     size_t size = (size_t)note->size;
     vbl_region *region = vbl_region_find(conn->loop, inbox->to, size, VBL_LOCAL_WRITE);
-    access->pull.piece = (struct vbl_piece){region, inbox->to, size};
+    access->pull.range = (struct vbl_range){region, inbox->to, size};
     if (region)
         region->users++;
     return 0;
@@ -126,9 +126,9 @@ int vbl_offers_hear(struct vbl_access *access)
 
 static void stop_pulling(struct vbl_pull *pull)
 {
-    if (pull->piece.region)
-        pull->piece.region->users--;
-    pull->piece.region = NULL;
+    if (pull->range.region)
+        pull->range.region->users--;
+    pull->range.region = NULL;
 }
 
 static void go_on_pulling(struct vbl_access *access)
@@ -136,11 +136,11 @@ static void go_on_pulling(struct vbl_access *access)
     struct vbl_pull *pull = &access->pull;
     vbl_conn *conn = access->conn;
     struct vbl_path *path = conn->link->path;
-    while (pull->started < pull->piece.size) {
-        struct vbl_piece rest = {pull->piece.region, pull->piece.bytes + pull->started,
-                                 pull->piece.size - pull->started};
-        struct vbl_far far = {pull->far.address + pull->started, pull->far.key};
-        ssize_t size = path->direct->move(path, true, rest, far, access->cookies + 1);
+    while (pull->started < pull->range.size) {
+        struct vbl_range rest = {pull->range.region, pull->range.bytes + pull->started,
+                                 pull->range.size - pull->started};
+        struct vbl_remote remote = {pull->remote.address + pull->started, pull->remote.key};
+        ssize_t size = path->direct->transfer(path, true, rest, remote, access->cookies + 1);
         if (size < 0 && size != -EAGAIN && path->completed >= pull->cookie)
             stop_pulling(pull); /* all of it comes again, as a copy */
         if (size < 0)
@@ -151,10 +151,10 @@ static void go_on_pulling(struct vbl_access *access)
     if (path->completed < pull->cookie)
         return;
     struct vbl_stream *stream = &conn->stream;
-    vbl_inbox_filled(&stream->inbox, pull->piece.size);
-    stream->received += pull->piece.size;
+    vbl_inbox_filled(&stream->inbox, pull->range.size);
+    stream->received += pull->range.size;
     stream->limit = VBL_MAX(stream->limit, stream->received);
-    conn->counters.direct_bytes += pull->piece.size;
+    conn->counters.direct_bytes += pull->range.size;
     pull->taken = true;
     stop_pulling(pull);
     vbl_schedule(conn->loop, &conn->turn);
@@ -165,12 +165,12 @@ static void go_on_pulling(struct vbl_access *access)
 uint64_t vbl_offers_step(struct vbl_access *access, uint64_t hold)
 {
     struct vbl_pull *pull = &access->pull;
-    if (pull->piece.region)
+    if (pull->range.region)
         go_on_pulling(access);
-    if (pull->open && !pull->piece.region && vbl_access_may_say(access)) {
+    if (pull->open && !pull->range.region && vbl_access_may_say(access)) {
         pull->open = false;
-        vbl_access_say(access, (struct vbl_note){.kind = VBL_NOTE_ANSWER,
-                                                 .flags = pull->taken ? VBL_NOTE_DIRECT : 0});
+        vbl_access_say(access, (struct vbl_rma_header){.kind = VBL_RMA_ANSWER,
+                                                       .flags = pull->taken ? VBL_RMA_DIRECT : 0});
     }
     if (access->answer)
         act_on_answer(access);

@@ -291,7 +291,7 @@ static void wake(struct vbl_alarm *alarm)
 void vbl_peer_init(vbl_peer *peer)
 {
     peer->task.run = step;
-    peer->alarm.ring = wake;
+    peer->alarm.fire = wake;
 }
 
 void vbl_peer_start_over(vbl_peer *peer)
@@ -314,7 +314,7 @@ int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags)
 {
     const vbl_peers *table = peer->table;
     if (flags & ~VBL_MORE)
-        return vbl_refuse(-EINVAL, "vbl_peer_send takes no flag but VBL_MORE");
+        return vbl_fail_const(-EINVAL, "vbl_peer_send takes no flag but VBL_MORE");
     if (peer->conn && peer->conn->state != VBL_CONN_ENDED)
         return vbl_send(peer->conn, data, size, flags);
     if (peer->conn || peer->down)
@@ -324,7 +324,7 @@ int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags)
         return VBL_FAIL(-EMSGSIZE, "a message of %zu bytes is over the limit (raise max_message)",
                         size);
     if (peer->queued && peer->queued + VBL_RECORD_HEAD + size > table->send_queue)
-        return vbl_refuse(-EAGAIN, "the peer's queue is full (wait for VBL_PEER_UP)");
+        return vbl_fail_const(-EAGAIN, "the peer's queue is full (wait for VBL_PEER_UP)");
     struct vbl_block *block = vbl_block_copy((struct vbl_span){data, size});
     if (!block)
         return VBL_NO_MEMORY();

@@ -33,7 +33,7 @@ static void walk_records(const vbl_conn *conn, size_t most, struct walk *walk)
                 walk->left -= step;
             } else {
                 uint32_t word = vbl_get32(bytes.data);
-                walk->mark = word > VBL_MESSAGE_MOST ? word : 0;
+                walk->mark = word > VBL_MESSAGE_MAX ? word : 0;
                 walk->left = walk->mark ? 0 : word;
                 step = VBL_RECORD_HEAD;
             }
@@ -122,7 +122,7 @@ static bool post_record(vbl_conn *conn)
     uint32_t word = vbl_get32(part.iov_base);
     if (word == VBL_RECORD_CLOSE)
         return post_close(conn);
-    struct vbl_work work = {.kind = VBL_WORK_MESSAGE, .size = word <= VBL_MESSAGE_MOST ? word : 0};
+    struct vbl_work work = {.kind = VBL_WORK_MESSAGE, .size = word <= VBL_MESSAGE_MAX ? word : 0};
     /* In a stream an empty SEND is the end, so it stands for that mark and for nothing else. */
     bool stream = conn->settings.options.stream;
     bool posts = word == VBL_RECORD_END ? stream : word || !stream;
@@ -163,7 +163,7 @@ bool vbl_raw_refill(vbl_conn *conn)
     bool stream = conn->settings.options.stream;
     /* A failed path is read to its end, which is near: the sender must hear of the failure. */
     if (conn->stream.inbox.backlog >= VBL_MIN(conn->stream.window, MOST_UNREAD) &&
-        !path->error.code && !path->doomed)
+        !path->error.code && !path->failing)
         return false;
     int got = vbl_link_recv(link);
     bool empty = got > 0 && !link->wire.in.size;

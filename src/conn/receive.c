@@ -5,7 +5,7 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
     if (!inbox->stream)
-        return vbl_refuse(-EINVAL, "vbl_read needs an open connection with the stream option");
+        return vbl_fail_const(-EINVAL, "vbl_read needs an open connection with the stream option");
     size_t got = size;
     int code = vbl_inbox_read(inbox, buffer, &got);
     if (code)
@@ -14,7 +14,7 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
         /* Nothing is lent in this mode, so the peer can have its credit now. */
         vbl_inbox_release(inbox);
         vbl_stream_open_window(&conn->stream);
-        if (vbl_stream_must_tell(&conn->stream))
+        if (vbl_stream_ack_is_due(&conn->stream))
             vbl_conn_transmit(conn, false);
         vbl_schedule(conn->loop, &conn->turn);
     }
@@ -22,13 +22,14 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
         return (ssize_t)got;
     if (conn->state == VBL_CONN_ENDED)
         return VBL_FAIL(conn->error.code, "%s", conn->error.text);
-    return vbl_refuse(-EAGAIN, "there is nothing to read (wait for VBL_READABLE)");
+    return vbl_fail_const(-EAGAIN, "there is nothing to read (wait for VBL_READABLE)");
 }
 
 int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip)
 {
     if (conn->stream.inbox.state != VBL_INBOX_LARGE || !conn->large_told)
-        return vbl_refuse(-EINVAL, "no message is waiting for a buffer: call it after VBL_LARGE");
+        return vbl_fail_const(-EINVAL,
+                              "no message is waiting for a buffer: call it after VBL_LARGE");
     if (!buffer || skip > VBL_HEAD_SIZE)
         return VBL_FAIL(-EINVAL, "it takes a buffer, and skips at most %d bytes", VBL_HEAD_SIZE);
     conn->large_told = false;
@@ -43,8 +44,9 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
     const struct vbl_batch *batch = &conn->loop->batch;
     size_t index = ((uintptr_t)from - (uintptr_t)batch->events) / sizeof *from;
     if (from && (index >= (size_t)batch->count || from->conn != conn))
-        return vbl_refuse(-EINVAL, "the event is not this connection's in the array that the last "
-                                   "vbl_wait filled");
+        return vbl_fail_const(-EINVAL,
+                              "the event is not this connection's in the array that the last "
+                              "vbl_wait filled");
     if (conn->released)
         return 0;
     if (from && vbl_inbox_put_back(inbox, from, (size_t)batch->count - index))

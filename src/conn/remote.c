@@ -10,9 +10,9 @@ static struct vbl_path *raw_rdma(const vbl_conn *conn, int *code)
     if (conn->link && conn->link->path->ops->messages && conn->link->path->has_device)
         return conn->link->path;
     if (conn->state == VBL_CONN_ENDED && conn->settings.raw && conn->settings.scheme == VBL_RDMA)
-        *code = vbl_refuse(-EPIPE, "the connection has ended");
+        *code = vbl_fail_const(-EPIPE, "the connection has ended");
     else
-        *code = vbl_refuse(-ENOTSUP, "this call needs a raw RDMA connection that is up");
+        *code = vbl_fail_const(-ENOTSUP, "this call needs a raw RDMA connection that is up");
     return NULL;
 }
 
@@ -24,8 +24,8 @@ int vbl_resize_receives(vbl_conn *conn, size_t size, int depth)
     struct vbl_path *path = asks ? conn->first->path : raw_rdma(conn, &code);
     if (!path)
         return code;
-    if (!size || size > VBL_MESSAGE_MOST || depth < 1)
-        return vbl_refuse(-EINVAL, "it takes at least one receive, of 1 byte to 1 GiB");
+    if (!size || size > VBL_MESSAGE_MAX || depth < 1)
+        return vbl_fail_const(-EINVAL, "it takes at least one receive, of 1 byte to 1 GiB");
     struct vbl_error error;
     code = path->ops->messages->resize(path, size, (unsigned)depth, &error);
     return code ? VBL_FAIL(code, "%s", error.text) : 0;
@@ -38,7 +38,7 @@ int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key)
     if (!path)
         return code;
     if (!region || region->loop != conn->loop)
-        return vbl_refuse(-EINVAL, "the region is not one of this loop");
+        return vbl_fail_const(-EINVAL, "the region is not one of this loop");
     uint32_t local_key;
     return path->ops->messages->pin(path, region, &local_key, key, vbl_thread_error());
 }
@@ -50,11 +50,11 @@ static int start_raw(vbl_conn *conn, const struct vbl_transfer *transfer, bool r
     if (!path)
         return code;
     if (reads && !path->may_read)
-        return vbl_refuse(-EINVAL,
-                          "the connection was made with no READs (it takes an rdma_read_depth "
-                          "here, and a responder depth at the peer)");
+        return vbl_fail_const(-EINVAL,
+                              "the connection was made with no READs (it takes an rdma_read_depth "
+                              "here, and a responder depth at the peer)");
     if (transfer->handle > UINT32_MAX)
-        return vbl_refuse(-EINVAL, "on raw RDMA the handle is the peer's key, of 32 bits");
+        return vbl_fail_const(-EINVAL, "on raw RDMA the handle is the peer's key, of 32 bits");
     uint32_t local_key, key;
     code = path->ops->messages->pin(path, transfer->region, &local_key, &key, vbl_thread_error());
     if (code)
@@ -76,12 +76,13 @@ static int start_raw(vbl_conn *conn, const struct vbl_transfer *transfer, bool r
 static int start(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
 {
     const vbl_region *region = transfer->region;
-    if (!region || region->loop != conn->loop || transfer->size > VBL_MESSAGE_MOST ||
+    if (!region || region->loop != conn->loop || transfer->size > VBL_MESSAGE_MAX ||
         !vbl_region_holds(region, transfer->local, transfer->size))
-        return vbl_refuse(-EINVAL, "the local bytes are not inside a region of this loop, or are "
-                                   "over 1 GiB");
+        return vbl_fail_const(-EINVAL,
+                              "the local bytes are not inside a region of this loop, or are "
+                              "over 1 GiB");
     if (reads && !(region->rights & VBL_LOCAL_WRITE))
-        return vbl_refuse(-EINVAL, "a read needs a region with VBL_LOCAL_WRITE");
+        return vbl_fail_const(-EINVAL, "a read needs a region with VBL_LOCAL_WRITE");
     return conn->settings.raw ? start_raw(conn, transfer, reads)
                               : vbl_transfer_add(conn, transfer, reads);
 }

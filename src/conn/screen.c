@@ -7,14 +7,7 @@
 static void turn_to_rdma(vbl_listener *listener, struct vbl_link *link, struct vbl_span bytes)
 {
     struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
-    struct vbl_path *tcp = link->path;
-    int fd = vbl_tcp_give_up(tcp);
-    if (vbl_oob_take(tcp->loop, fd, bytes, &at, &link->path, &link->error)) {
-        close(fd);
-        return;
-    }
-    link->path->task = &link->task;
-    tcp->ops->close(tcp);
+    vbl_oob_upgrade(&link->path, bytes, &at, &link->error);
 }
 
 /* Looks at a TCP stream's first bytes. Returns whether to go on. */
@@ -23,7 +16,7 @@ static bool sniff(vbl_listener *listener, struct vbl_link *link)
     const struct vbl_settings *settings = &listener->settings;
     struct vbl_span *bytes = link->tls ? &link->tls->in : &link->wire.in, first = {0};
     bool may_be_rdma = settings->oob || (!settings->scheme && (settings->options.paths & VBL_RDMA));
-    if (!may_be_rdma || link->path->facts.kind != VBL_TCP)
+    if (!may_be_rdma || link->path->info.kind != VBL_TCP)
         return true;
     int got = link->path->ops->recv(link->path, &first);
     if (got > 0 && (settings->oob || first.data[0] == VBL_OOB_FIRST_BYTE))
@@ -48,13 +41,13 @@ bool vbl_screen(vbl_listener *listener, struct vbl_link *link)
         vbl_drop_stranger(link, link->error.text);
         return false;
     }
-    if (!path->asks || path->raw)
+    if (path->state != VBL_PATH_REQUESTED || path->raw)
         return true;
     /* A queue pair cannot leave the loop that made it, so it is made on the right one. */
     struct vbl_gate *gate = link->owner;
-    if (path->ticket.loop && path->ticket.loop != path->loop->id) {
+    if (path->conn_ref.loop && path->conn_ref.loop != path->loop->id) {
         vbl_gate_let_go(link);
-        if (vbl_forward_link(link, path->ticket))
+        if (vbl_forward_link(link, path->conn_ref))
             return false;
         vbl_gate_take(gate, link);
     }

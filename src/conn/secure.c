@@ -44,7 +44,7 @@ static int fail_handshake(struct vbl_link *link, int code)
     if (code == -ENOMEM)
         return vbl_error_set(&link->error, code, "out of memory");
     return vbl_error_set(
-        &link->error, code, "the peer at %s %s", link->path->facts.remote,
+        &link->error, code, "the peer at %s %s", link->path->info.remote,
         code == -ENOKEY ? "has no key, and this end has one (give both the same key file)"
         : code == -EKEYREJECTED
             ? "has a different key (give both ends the same key file)"
@@ -54,10 +54,10 @@ static int fail_handshake(struct vbl_link *link, int code)
 int vbl_link_ready(struct vbl_link *link)
 {
     struct vbl_tls *tls = link->tls;
-    if (link->error.code || !link->path->up)
+    if (link->error.code || !vbl_path_is_up(link->path))
         return vbl_link_error(link)->code;
     for (int i = 0; tls && !tls->done; i++) {
-        int code = vbl_tls_shake(tls, link->challenge.bond);
+        int code = vbl_tls_handshake(tls, link->challenge.exporter);
         if (code)
             return fail_handshake(link, code);
         vbl_secure_push(link);
@@ -105,7 +105,7 @@ static void unseal(struct vbl_link *link, struct vbl_block *block)
         return;
     vbl_error_set(&link->error, -EBADMSG,
                   "encrypted data %s %s was changed on the way, and was refused",
-                  code == -EBADMSG ? "from" : "for", link->path->facts.remote);
+                  code == -EBADMSG ? "from" : "for", link->path->info.remote);
     vbl_secure_push(link); /* the alert */
 }
 

@@ -28,7 +28,7 @@ static bool is_better(const struct vbl_candidate *candidate)
     /* The peer may be about to leave the old path, with the close's acknowledgement on it. */
     if (conn->link && conn->close_queued)
         return false;
-    return candidate->kind < (conn->link ? conn->link : dialler->first)->path->facts.kind;
+    return candidate->kind < (conn->link ? conn->link : dialler->first)->path->info.kind;
 }
 
 /* RDMA-CM goes first. An exchange over TCP is for an address where that has failed. */
@@ -75,8 +75,8 @@ static void give_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *tex
     memcpy(vbl_conn_why_not(conn, kind), reason, strlen(reason) + 1);
     vbl_conn_log_reason(conn, kind);
     /* Not to a peer that has stopped reading: they would pile up. */
-    if (conn->link && !conn->link->wire.said) {
-        struct vbl_control note = with_reasons(conn, conn->facts.kind, (struct vbl_control){0});
+    if (conn->link && !conn->link->wire.control_out) {
+        struct vbl_control note = with_reasons(conn, conn->info.kind, (struct vbl_control){0});
         vbl_link_say(conn->link, VBL_PACKET_NOTE, &note);
         vbl_conn_transmit(conn, false);
     }
@@ -131,7 +131,7 @@ static uint64_t retry_time(const struct vbl_candidate *candidate, int code)
 }
 
 void vbl_seek_failed(struct vbl_candidate *candidate, const struct vbl_error *error,
-                     const char *stage)
+                     enum vbl_stage stage)
 {
     struct vbl_dialler *dialler = candidate->dialler;
     vbl_conn *conn = dialler->conn;
@@ -196,7 +196,7 @@ static uint64_t due_time(const struct vbl_candidate *candidate)
     if (!older)
         return candidate->retry_at;
     /* The kernel repeats a lost request only after seconds, so send a new one beside it. */
-    if (older->path->blocks || (newer && (newer->path->up || newer->path->blocks)))
+    if (older->path->blocks || (newer && (vbl_path_is_up(newer->path) || newer->path->blocks)))
         return VBL_NEVER;
     return candidate->started_at + REDIAL_MOST;
 }
@@ -281,7 +281,7 @@ static bool decide(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)
     if (conn->state != VBL_CONN_DIALLING)
         return true;
     bool hope = has_hope(dialler);
-    if (first && (dialler->paths & first->path->facts.kind)) {
+    if (first && (dialler->paths & first->path->info.kind)) {
         if (!hope || now >= dialler->welcomed_at + VBL_HEAD_START)
             vbl_seek_found(first->owner, first, &(struct vbl_control){0});
         else
@@ -301,7 +301,7 @@ static void step(struct vbl_task *task)
     struct vbl_dialler *dialler = CONTAINER_OF(task, struct vbl_dialler, step);
     struct vbl_loop *loop = dialler->conn->loop;
     uint64_t now = loop->now = vbl_clock(), wake_at = VBL_NEVER;
-    task->chore = false; /* dials begin in turn, and one that has begun goes ahead of those */
+    task->background = false; /* dials begin in turn, and one that has begun goes ahead of those */
     for (size_t i = 0; i < dialler->count; i++) {
         uint64_t at = tend(dialler->candidates[i], now);
         wake_at = VBL_MIN(wake_at, at);
@@ -322,8 +322,8 @@ static void wake(struct vbl_alarm *alarm)
 
 void vbl_seek_init(struct vbl_dialler *dialler)
 {
-    dialler->step = (struct vbl_task){.run = step, .chore = true};
-    dialler->alarm.ring = wake;
+    dialler->step = (struct vbl_task){.run = step, .background = true};
+    dialler->alarm.fire = wake;
     vbl_error_set(&dialler->error, -ENOMEM, "out of memory"); /* if no candidate can be added */
 }
 

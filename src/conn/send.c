@@ -44,7 +44,8 @@ void vbl_conn_transmit(vbl_conn *conn, bool ack)
         transmit_packets(conn, ack);
     conn->backed_up = stream->queue.sent < stream->queue.end;
     conn->flush_at = stream->queue.end + path->batch;
-    bool stalled = conn->backed_up && (stream->queue.sent == stream->peer_limit || path->starved);
+    bool stalled =
+        conn->backed_up && (stream->queue.sent == stream->peer_limit || path->out_of_credit);
     conn->counters.credit_stalls += stalled && !conn->out_of_credit;
     conn->out_of_credit = stalled;
     if (stream->queue.freed || (conn->awaits_flush && !vbl_conn_has_unsent(conn)) ||
@@ -108,23 +109,23 @@ static void note_refusal(vbl_conn *conn, size_t size)
 static int refuse_for_now(vbl_conn *conn, size_t size)
 {
     note_refusal(conn, size);
-    return vbl_refuse(-EAGAIN, "the send queue is full (wait for VBL_WRITABLE)");
+    return vbl_fail_const(-EAGAIN, "the send queue is full (wait for VBL_WRITABLE)");
 }
 
 int vbl_conn_refuse(vbl_conn *conn, size_t size)
 {
     if (conn->state == VBL_CONN_REQUESTED)
-        return vbl_refuse(-ENOTCONN, "the request has not been accepted yet");
+        return vbl_fail_const(-ENOTCONN, "the request has not been accepted yet");
     if (conn->state == VBL_CONN_ENDED)
         return VBL_FAIL(-EPIPE, "the connection has ended: %s",
                         conn->error.code ? conn->error.text : "it was closed");
     if (!conn->may_send)
-        return vbl_refuse(-EPIPE, "the connection has been shut down or closed");
+        return vbl_fail_const(-EPIPE, "the connection has been shut down or closed");
     if (size > conn->max_message)
         return VBL_FAIL(-EMSGSIZE,
                         "a message of %zu bytes is over the limit of %s (raise max_message on "
                         "both ends)",
-                        size, vbl_size_words(conn->max_message).text);
+                        size, vbl_size_text(conn->max_message).text);
     return refuse_for_now(conn, VBL_RECORD_HEAD + size);
 }
 
@@ -187,16 +188,17 @@ static int send_long(vbl_conn *conn, const void *data, size_t size)
 
 static int check_flags(int flags, int allowed)
 {
-    return flags & ~allowed ? vbl_refuse(-EINVAL, "a flag is set that this call does not take") : 0;
+    return flags & ~allowed ? vbl_fail_const(-EINVAL, "a flag is set that this call does not take")
+                            : 0;
 }
 
-VBL_APART static int send_as_part(vbl_conn *conn, const void *data, size_t size, int flags)
+VBL_NOINLINE static int send_as_part(vbl_conn *conn, const void *data, size_t size, int flags)
 {
     return vbl_sendv(conn, &(struct vbl_part){data, size, flags & ~VBL_MORE}, 1, (void *)data,
                      flags & VBL_MORE);
 }
 
-VBL_APART static int send_by_queue(vbl_conn *conn, const void *data, size_t size, int flags)
+VBL_NOINLINE static int send_by_queue(vbl_conn *conn, const void *data, size_t size, int flags)
 {
     if (size >= LONG_MESSAGE && !flags && conn->link && !conn->settings.raw)
         return send_long(conn, data, size);
@@ -221,7 +223,7 @@ __attribute__((always_inline)) static inline bool send_direct(vbl_conn *conn, co
 }
 
 /* The copy for the log is made while the message is on its way. */
-VBL_APART static int send_logged(vbl_conn *conn, const void *data, size_t size)
+VBL_NOINLINE static int send_logged(vbl_conn *conn, const void *data, size_t size)
 {
     struct vbl_stream *stream = &conn->stream;
     if (!vbl_sendq_prepare(&stream->queue, VBL_RECORD_HEAD + size, 0) ||
@@ -232,7 +234,7 @@ VBL_APART static int send_logged(vbl_conn *conn, const void *data, size_t size)
     return 0;
 }
 
-VBL_APART static int send_unlogged(vbl_conn *conn, const void *data, size_t size)
+VBL_NOINLINE static int send_unlogged(vbl_conn *conn, const void *data, size_t size)
 {
     if (!send_direct(conn, data, size))
         return send_by_queue(conn, data, size, 0);
@@ -244,7 +246,7 @@ VBL_APART static int send_unlogged(vbl_conn *conn, const void *data, size_t size
 
 /* Most messages of a batch only lengthen the last segment. The copy comes last, so that nothing has
  * to be kept across the call. */
-VBL_APART static int send_in_batch(vbl_conn *conn, const void *data, size_t size)
+VBL_NOINLINE static int send_in_batch(vbl_conn *conn, const void *data, size_t size)
 {
     struct vbl_sendq *queue = &conn->stream.queue;
     size_t whole = VBL_RECORD_HEAD + size;
@@ -269,13 +271,13 @@ static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, i
     return conn->stream.lossless ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
 }
 
-VBL_APART static int send_or_refuse(vbl_conn *conn, const void *data, size_t size, int flags)
+VBL_NOINLINE static int send_or_refuse(vbl_conn *conn, const void *data, size_t size, int flags)
 {
     return admits(conn, size) ? send_admitted(conn, data, size, flags)
                               : vbl_conn_refuse(conn, size);
 }
 
-VBL_APART int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
+VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
 {
     if (flags & ~VBL_MORE)
         return send_as_part(conn, data, size, flags);
@@ -310,7 +312,7 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
             struct vbl_segment *segment = vbl_sendq_borrow(queue, part->data, part->size);
             segment->notify = --borrowed ? VBL_NONE : VBL_SENT;
             segment->token = token;
-            if (part->size >= VBL_OFFER_LEAST)
+            if (part->size >= VBL_OFFER_MIN)
                 vbl_offer_consider(conn, part->data, part->size);
         } else if (part->size) {
             memcpy(queue->room, part->data, part->size);
@@ -370,7 +372,7 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
     /* A short write is a refusal of the rest. */
     if (done && done < size) {
         note_refusal(conn, VBL_RECORD_HEAD + 1);
-        vbl_refuse(0, last_error);
+        vbl_fail_const(0, last_error);
     }
     if (done && !(flags & VBL_MORE))
         vbl_conn_transmit(conn, false);
@@ -414,7 +416,7 @@ int vbl_shutdown(vbl_conn *conn)
     if (conn->shut)
         return 0;
     if (conn->settings.raw && conn->settings.scheme == VBL_RDMA && !conn->settings.options.stream)
-        return vbl_refuse(-ENOTSUP, "raw RDMA has a half-close only with the stream option");
+        return vbl_fail_const(-ENOTSUP, "raw RDMA has a half-close only with the stream option");
     int code = conn->may_send ? vbl_conn_send_mark(conn, VBL_RECORD_END) : vbl_conn_refuse(conn, 0);
     conn->shut = !code;
     conn->awaits_shutdown = conn->shut && conn->settings.options.confirm_eof;

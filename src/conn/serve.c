@@ -4,12 +4,12 @@
 static enum vbl_outcome judge(const struct vbl_access *access, int right, uint64_t size,
                               struct vbl_grant **grant)
 {
-    const struct vbl_note *note = &access->note;
+    const struct vbl_rma_header *note = &access->note;
     struct vbl_grant *found = vbl_slot_get(&access->grants, note->handle);
     if (!found || found->handle != note->handle || found->revoked)
         return VBL_BAD_HANDLE;
     enum vbl_outcome outcome =
-        vbl_allows(found->piece.size, found->rights, right, note->offset, size);
+        vbl_allows(found->range.size, found->rights, right, note->offset, size);
     if (!outcome)
         *grant = found;
     return outcome;
@@ -17,12 +17,12 @@ static enum vbl_outcome judge(const struct vbl_access *access, int right, uint64
 
 static struct vbl_owed *owed_at(struct vbl_access *access, unsigned index)
 {
-    return &access->owed[(access->first_owed + index) % VBL_ASKED_MOST];
+    return &access->owed[(access->first_owed + index) % VBL_REQUESTS_MAX];
 }
 
 static int owe(struct vbl_access *access, struct vbl_owed owed)
 {
-    if (access->owed_count == VBL_ASKED_MOST)
+    if (access->owed_count == VBL_REQUESTS_MAX)
         return -EPROTO;
     *owed_at(access, access->owed_count++) = owed;
     return 0;
@@ -33,7 +33,7 @@ int vbl_serve_read(struct vbl_access *access)
     struct vbl_owed owed = {0};
     owed.outcome = judge(access, VBL_REMOTE_READ, access->note.size, &owed.grant);
     if (!owed.outcome) {
-        owed.from = owed.grant->piece.bytes + access->note.offset;
+        owed.from = owed.grant->range.bytes + access->note.offset;
         owed.left = (size_t)access->note.size;
     }
     return owe(access, owed);
@@ -55,14 +55,14 @@ void vbl_serve_write(struct vbl_access *access, size_t payload)
     if (outcome)
         refuse_write(access, outcome);
     else
-        access->to = access->written->piece.bytes + access->note.offset;
+        access->to = access->written->range.bytes + access->note.offset;
 }
 
 /* Once for each write, though it may come again on another path. */
 static int raise_refused(struct vbl_access *access)
 {
     vbl_conn *conn = access->conn;
-    const struct vbl_note *note = &access->note;
+    const struct vbl_rma_header *note = &access->note;
     if (!access->serial || note->size <= access->last_raised || conn->released)
         return 0;
     const void *handle = vbl_hub_lend(vbl_hub_of(conn->loop), &note->handle, sizeof note->handle);
@@ -78,7 +78,7 @@ static int raise_refused(struct vbl_access *access)
 int vbl_serve_written(struct vbl_access *access)
 {
     access->written = NULL;
-    if (!(access->note.flags & VBL_NOTE_LAST))
+    if (!(access->note.flags & VBL_RMA_LAST))
         return 0;
     struct vbl_owed owed = {.outcome = access->write_outcome};
     access->write_outcome = VBL_GOOD;
@@ -91,11 +91,11 @@ void vbl_serve_answer(struct vbl_access *access)
     if (!access->owed_count)
         return;
     struct vbl_owed *owed = owed_at(access, 0);
-    struct vbl_span payload = {owed->from, VBL_MIN(owed->left, VBL_PAYLOAD_MOST)};
+    struct vbl_span payload = {owed->from, VBL_MIN(owed->left, VBL_PAYLOAD_MAX)};
     owed->left -= payload.size;
-    struct vbl_note note = {
-        .kind = VBL_NOTE_RESULT, .flags = owed->left ? 0 : VBL_NOTE_LAST, .word = owed->outcome};
-    vbl_wire_note(&access->conn->link->wire, &note, payload);
+    struct vbl_rma_header note = {
+        .kind = VBL_RMA_RESULT, .flags = owed->left ? 0 : VBL_RMA_LAST, .word = owed->outcome};
+    vbl_wire_start_rma(&access->conn->link->wire, &note, payload);
     access->source = owed->grant;
     if (owed->left) {
         owed->from += payload.size;

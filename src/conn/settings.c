@@ -51,8 +51,8 @@ static int read_size(const char *name, size_t *value, size_t usual, size_t least
         *value = usual;
     if (*value >= least && *value <= most)
         return 0;
-    return VBL_FAIL(-EINVAL, "%s must be from %s to %s", name, vbl_size_words(least).text,
-                    vbl_size_words(most).text);
+    return VBL_FAIL(-EINVAL, "%s must be from %s to %s", name, vbl_size_text(least).text,
+                    vbl_size_text(most).text);
 }
 
 static int read_paths(struct vbl_settings *settings)
@@ -236,10 +236,10 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
     };
     if (vbl_sized_in(o, sizeof *o, given) || read_time("VERBLINE_LIVENESS", &o->liveness_ms) ||
         read_time("VERBLINE_RESUME", &o->resume_ms) || read_numbers(numbers, VBL_COUNT(numbers)) ||
-        read_size("rdma_recv_size", &o->rdma_recv_size, 128 * VBL_KIB, 1, VBL_MESSAGE_MOST) ||
+        read_size("rdma_recv_size", &o->rdma_recv_size, 128 * VBL_KIB, 1, VBL_MESSAGE_MAX) ||
         read_size("max_message", &o->max_message, raw_rdma ? o->rdma_recv_size : 64 * VBL_MIB, 1,
-                  VBL_MESSAGE_MOST) ||
-        read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_LEAST, VBL_WINDOW_MOST) ||
+                  VBL_MESSAGE_MAX) ||
+        read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_MIN, VBL_WINDOW_MAX) ||
         read_node("node", &o->node, settings->node) ||
         read_node("peer_node", &o->peer_node, settings->peer_node) || read_source(settings) ||
         read_texts(settings) || vbl_check_data(settings, VBL_PACKET_HELLO, o->data, o->data_size))

@@ -40,7 +40,7 @@ const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_p
 static inline bool vbl_settings_encrypt(const struct vbl_settings *settings,
                                         const struct vbl_path *path)
 {
-    bool trusted = path->facts.kind == VBL_SHM ? path->same_user : settings->options.trust_network;
+    bool trusted = path->info.kind == VBL_SHM ? path->same_user : settings->options.trust_network;
     return settings->options.encrypt || !trusted;
 }
 

@@ -20,8 +20,8 @@ static uint64_t deadline_in(int timeout_ms)
 static bool is_inherited(const vbl_sock *sock)
 {
     return sock->loop->fork_depth != vbl_fork_depth &&
-           vbl_refuse(-ECHILD,
-                      "the connection belongs to the parent process (dial after the fork)");
+           vbl_fail_const(-ECHILD,
+                          "the connection belongs to the parent process (dial after the fork)");
 }
 
 /* Waits for one event. Returns false if the deadline comes first. */
@@ -87,7 +87,7 @@ static int send_when_there_is_room(vbl_sock *sock, const void *data, size_t size
     while (code == -EAGAIN && next_event(sock, deadline))
         code = vbl_send(sock->conn, data, size, 0);
     free(copy);
-    return code == -EAGAIN ? vbl_refuse(-ETIMEDOUT, "the peer took no more in time") : code;
+    return code == -EAGAIN ? vbl_fail_const(-ETIMEDOUT, "the peer took no more in time") : code;
 }
 
 int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
@@ -100,7 +100,7 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
     const char *last_error = vbl_last_error();
     int code = vbl_send(conn, data, size, 0);
     if (code == -EAGAIN && !(code = send_when_there_is_room(sock, data, size, deadline)))
-        vbl_refuse(0, last_error);
+        vbl_fail_const(0, last_error);
     if (code)
         return code;
     conn->awaits_flush = vbl_conn_has_unsent(conn);
@@ -121,7 +121,7 @@ int vbl_sock_recv(vbl_sock *sock, const void **data, size_t *size, int timeout_m
     vbl_unpause(sock->conn);
     while (!sock->ended && !sock->closed) {
         if (!next_event(sock, deadline))
-            return vbl_refuse(-ETIMEDOUT, "no message came in time");
+            return vbl_fail_const(-ETIMEDOUT, "no message came in time");
         if (sock->event.type == VBL_MESSAGE) {
             *data = sock->event.data;
             *size = sock->event.size;

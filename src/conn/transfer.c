@@ -41,8 +41,8 @@ static int check(vbl_conn *conn, const struct vbl_transfer *wish, bool reads)
         return vbl_conn_refuse(conn, 0);
     const struct vbl_handle *handle = vbl_handle_find(conn->access, wish->handle);
     if (!handle)
-        return vbl_refuse(-EBADF, "the handle has been revoked, or was not granted on this "
-                                  "connection");
+        return vbl_fail_const(-EBADF, "the handle has been revoked, or was not granted on this "
+                                      "connection");
     enum vbl_outcome outcome =
         vbl_allows(handle->size, handle->rights, reads ? VBL_REMOTE_READ : VBL_REMOTE_WRITE,
                    wish->remote, wish->size);
@@ -54,7 +54,8 @@ static int check(vbl_conn *conn, const struct vbl_transfer *wish, bool reads)
                         " that the handle covers",
                         wish->size, wish->remote, handle->size);
     if (conn->access->transfer_count == QUEUED_MOST)
-        return vbl_refuse(-EAGAIN, "too many reads and writes are under way (wait for VBL_DONE)");
+        return vbl_fail_const(-EAGAIN,
+                              "too many reads and writes are under way (wait for VBL_DONE)");
     return 0;
 }
 
@@ -122,7 +123,7 @@ int vbl_transfers_heard_result(struct vbl_access *access)
 {
     struct item *item = first(&access->started);
     uint32_t outcome = access->note.word;
-    if (!(access->note.flags & VBL_NOTE_LAST))
+    if (!(access->note.flags & VBL_RMA_LAST))
         return 0;
     if (!outcome && item->reads && item->received < item->wish.size)
         return -EPROTO;
@@ -164,10 +165,11 @@ static int start_moves(struct vbl_access *access, struct item *item, struct vbl_
     const struct vbl_transfer *wish = &item->wish;
     struct vbl_path *path = access->conn->link->path;
     while (item->started < wish->size) {
-        struct vbl_piece rest = {wish->region, (uint8_t *)wish->local + item->started,
+        struct vbl_range rest = {wish->region, (uint8_t *)wish->local + item->started,
                                  wish->size - item->started};
-        struct vbl_far far = {handle->far.address + wish->remote + item->started, handle->far.key};
-        ssize_t size = path->direct->move(path, item->reads, rest, far, access->cookies + 1);
+        struct vbl_remote remote = {handle->remote.address + wish->remote + item->started,
+                                    handle->remote.key};
+        ssize_t size = path->direct->transfer(path, item->reads, rest, remote, access->cookies + 1);
         if (size < 0)
             return size == -EAGAIN ? 0 : (int)size;
         count_as_begun(access, item, true);
@@ -185,25 +187,25 @@ static bool say_next(struct vbl_access *access, struct item *item, bool revoked)
     const struct vbl_transfer *wish = &item->wish;
     if (revoked)
         item->started = wish->size;
-    struct vbl_note note = {.kind = VBL_NOTE_READ,
-                            .flags = VBL_NOTE_LAST,
-                            .handle = wish->handle,
-                            .offset = wish->remote + item->started,
-                            .size = wish->size};
+    struct vbl_rma_header note = {.kind = VBL_RMA_READ,
+                                  .flags = VBL_RMA_LAST,
+                                  .handle = wish->handle,
+                                  .offset = wish->remote + item->started,
+                                  .size = wish->size};
     struct vbl_span payload = {0};
     if (!item->reads) {
         payload = (struct vbl_span){(uint8_t *)wish->local + item->started,
-                                    VBL_MIN(wish->size - item->started, VBL_PAYLOAD_MOST)};
+                                    VBL_MIN(wish->size - item->started, VBL_PAYLOAD_MAX)};
         item->started += payload.size;
-        note.kind = VBL_NOTE_WRITE;
-        note.flags = item->started == wish->size ? VBL_NOTE_LAST : 0;
+        note.kind = VBL_RMA_WRITE;
+        note.flags = item->started == wish->size ? VBL_RMA_LAST : 0;
         note.size = item->serial;
     }
-    vbl_wire_note(&access->conn->link->wire, &note, payload);
+    vbl_wire_start_rma(&access->conn->link->wire, &note, payload);
     access->source = item;
     access->steps++;
     count_as_begun(access, item, false);
-    return note.flags == VBL_NOTE_LAST;
+    return note.flags == VBL_RMA_LAST;
 }
 
 /* Returns whether the transfer has left `waiting`. Moves and packets are not under way together,
@@ -235,7 +237,7 @@ static bool start(struct vbl_access *access, struct item *item, bool may_say)
         forget_start(access, item);
     }
     if (!may_say || !vbl_access_may_say(access) ||
-        (!in_packets && access->started_count == VBL_ASKED_MOST) ||
+        (!in_packets && access->started_count == VBL_REQUESTS_MAX) ||
         !say_next(access, item, !handle))
         return false;
     put(&access->started, item);

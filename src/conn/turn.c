@@ -54,7 +54,7 @@ static int parse(vbl_conn *conn)
     struct vbl_wire *wire = &conn->link->wire;
     if (conn->link->path->raw)
         return vbl_inbox_feed_raw(&conn->stream.inbox, &wire->in, 0);
-    if (wire->in_access)
+    if (wire->in_rma)
         return vbl_access_take_payload(conn->access);
     if (!wire->in_body) {
         struct vbl_packet packet;
@@ -109,12 +109,12 @@ static bool refill(vbl_conn *conn)
         vbl_inbox_release(&conn->stream.inbox);
         /* A message longer than the window needs credit as it goes. */
         vbl_stream_open_window(&conn->stream);
-        if (vbl_stream_must_tell(&conn->stream))
+        if (vbl_stream_ack_is_due(&conn->stream))
             vbl_conn_transmit(conn, false);
     }
     if (conn->link->path->raw)
         return vbl_raw_refill(conn);
-    if (conn->link->wire.in_access ? read_payload_directly(conn) : read_directly(conn))
+    if (conn->link->wire.in_rma ? read_payload_directly(conn) : read_directly(conn))
         return true;
     int got = vbl_link_recv(conn->link);
     if (got < 0)
@@ -150,7 +150,7 @@ static bool receive_singles(vbl_conn *conn)
     return !got;
 }
 
-VBL_APART static void receive(vbl_conn *conn)
+VBL_NOINLINE static void receive(vbl_conn *conn)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
     struct vbl_batch *batch = &conn->loop->batch;
@@ -326,7 +326,7 @@ static bool is_at_ease(const vbl_conn *conn)
     const struct vbl_wire *wire = &conn->link->wire;
     return !(conn->closing | conn->backed_up | conn->awaits_flush | conn->awaits_shutdown) &&
            !(conn->refused | (uintptr_t)conn->access | (uintptr_t)conn->stream.queue.freed |
-             (uintptr_t)wire->said | wire->out_head_left);
+             (uintptr_t)wire->control_out | wire->out_head_left);
 }
 
 static void take_turn(struct vbl_task *task)
@@ -347,7 +347,7 @@ static void take_turn(struct vbl_task *task)
     if (!receive_singles(conn)) {
         receive(conn);
     } else if (conn->lent && is_at_ease(conn)) {
-        vbl_postpone(conn->loop, &conn->ack);
+        vbl_schedule_idle(conn->loop, &conn->ack);
         vbl_defer(conn->loop, &conn->tidy);
         return;
     }
@@ -356,10 +356,10 @@ static void take_turn(struct vbl_task *task)
     if (!conn->lent)
         vbl_stream_open_window(stream);
     if (conn->link && (conn->backed_up || conn->settings.raw || conn->access ||
-                       vbl_link_has_unsent(conn->link) || vbl_stream_must_tell(stream)))
+                       vbl_link_has_unsent(conn->link) || vbl_stream_ack_is_due(stream)))
         vbl_conn_transmit(conn, false);
-    if (stream->received != stream->told_received)
-        vbl_postpone(conn->loop, &conn->ack);
+    if (stream->received != stream->advertised_ack)
+        vbl_schedule_idle(conn->loop, &conn->ack);
 
     conn->again = raise_the_rest(conn) || conn->more_to_read;
     if (conn->again || conn->lent || stream->inbox.lent)
@@ -383,7 +383,7 @@ static void tidy(struct vbl_task *task)
     if (conn->link) {
         vbl_link_release(conn->link);
         vbl_stream_open_window(stream);
-        if (stream->queue.sent < stream->queue.end || vbl_stream_must_tell(stream))
+        if (stream->queue.sent < stream->queue.end || vbl_stream_ack_is_due(stream))
             vbl_conn_transmit(conn, false);
     }
     if (conn->again)
@@ -412,7 +412,7 @@ void vbl_acknowledge(vbl_conn *conn)
     inbox->paused = paused;
     if (code)
         vbl_conn_garbled(conn, code);
-    if (conn->stream.received != conn->stream.told_received)
+    if (conn->stream.received != conn->stream.advertised_ack)
         vbl_conn_transmit(conn, true);
 }
 

@@ -4,6 +4,38 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/state.h"
+
+const char *const vbl_stage_names[] = {
+    [VBL_STAGE_HELLO] = "hello",
+    [VBL_STAGE_LOOK_UP_NAME] = "look up name",
+    [VBL_STAGE_OPEN_DEVICE] = "open device",
+    [VBL_STAGE_RESOLVE_ADDRESS] = "resolve address",
+    [VBL_STAGE_RESOLVE_ROUTE] = "resolve route",
+    [VBL_STAGE_CREATE_QP] = "create queue pair",
+    [VBL_STAGE_EXCHANGE_RECORDS] = "exchange records",
+    [VBL_STAGE_WAIT_FOR_SHARED_QP] = "wait for the shared queue pair",
+    [VBL_STAGE_CONNECT] = "connect",
+    [VBL_STAGE_RECIPROCAL_CONNECT] = "reciprocal connect",
+    [VBL_STAGE_CHOOSE_PATH] = "choose path",
+    [VBL_STAGE_CONNECTED] = "connected",
+    [VBL_STAGE_RESUME] = "resume",
+};
+
+static const struct vbl_state states[] = {
+    [VBL_PATH_CONNECTING] = {"connecting", VBL_TO(VBL_PATH_REQUESTED) | VBL_TO(VBL_PATH_UP)},
+    [VBL_PATH_REQUESTED] = {"requested", VBL_TO(VBL_PATH_CONNECTING)},
+    [VBL_PATH_UP] = {"up", VBL_TO(VBL_PATH_DRAINING)},
+    [VBL_PATH_DRAINING] = {"draining", 0},
+};
+
+void vbl_path_set_state(struct vbl_path *path, enum vbl_path_state state)
+{
+    vbl_transition(path->loop, states, path->state, state, "%s path to %s", path->info.name,
+                   path->info.remote);
+    path->state = state;
+}
+
 void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...)
 {
     vbl_path_notify(path);
@@ -18,7 +50,7 @@ void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...)
 
 void vbl_path_fail_errno(struct vbl_path *path, int number)
 {
-    const char *remote = path->facts.remote, *kind = vbl_path_name(path->facts.kind);
+    const char *remote = path->info.remote, *kind = path->info.name;
     switch (number) {
     case ECONNREFUSED:
         vbl_path_fail(path, -ECONNREFUSED,
@@ -51,11 +83,11 @@ void vbl_path_fail_errno(struct vbl_path *path, int number)
     }
 }
 
-void vbl_path_set_stage(struct vbl_path *path, const char *stage)
+void vbl_path_set_stage(struct vbl_path *path, enum vbl_stage stage)
 {
     path->stage = stage;
-    vbl_log(path->loop, VBL_LOG_DEBUG, "%s %s: %s", vbl_path_name(path->facts.kind),
-            path->facts.remote, stage);
+    vbl_log(path->loop, VBL_LOG_DEBUG, "%s %s: %s", path->info.name, path->info.remote,
+            vbl_stage_names[stage]);
 }
 
 void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
@@ -63,30 +95,30 @@ void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
 {
     if (local) {
         path->local = vbl_ip_from(local);
-        vbl_print(path->facts.local, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&path->local).text);
+        vbl_print(path->info.local, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&path->local).text);
     }
     if (remote) {
         path->peer = vbl_ip_from(remote);
-        vbl_print(path->facts.remote, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&path->peer).text);
+        vbl_print(path->info.remote, VBL_ADDRESS_MAX, "%s", vbl_ip_text(&path->peer).text);
     }
 }
 
 static void door_ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_door *door = CONTAINER_OF(io, struct vbl_door, io);
-    vbl_schedule(door->loop, door->task);
+    struct vbl_listen_socket *listening = CONTAINER_OF(io, struct vbl_listen_socket, io);
+    vbl_schedule(listening->loop, listening->task);
 }
 
-int vbl_door_watch(struct vbl_door *door, int fd)
+int vbl_listen_socket_start(struct vbl_listen_socket *listening, int fd)
 {
-    door->io = (struct vbl_io){.fd = fd, .ready = door_ready};
-    return vbl_io_adopt(door->loop, &door->io, EPOLLIN | EPOLLET);
+    listening->io = (struct vbl_io){.fd = fd, .ready = door_ready};
+    return vbl_io_adopt(listening->loop, &listening->io, EPOLLIN | EPOLLET);
 }
 
-bool vbl_door_has_caller(const struct vbl_door *door)
+bool vbl_listen_socket_has_client(const struct vbl_listen_socket *listening)
 {
-    return poll(&(struct pollfd){.fd = door->io.fd, .events = POLLIN}, 1, 0) > 0;
+    return poll(&(struct pollfd){.fd = listening->io.fd, .events = POLLIN}, 1, 0) > 0;
 }
 
 /* Daemons listen on these, so libtirpc leaves them too (Debian's /etc/bindresvport.blacklist). */

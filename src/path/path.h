@@ -1,6 +1,7 @@
-/* A path is a reliable pipe of bytes; a door is where paths come in.
+/* A path is a reliable pipe of bytes, and paths come in at a listening socket. The folders beside
+ * this file implement both, and transport/transport.c lists them.
  *
- * Neither calls its owner. It schedules the owner's task when it has come up, has failed, has
+ * Neither calls its owner. A path schedules the owner's task when it has come up, has failed, has
  * bytes, or has room again after a short send. */
 #pragma once
 
@@ -11,15 +12,41 @@
 #include "base/users.h"
 #include "path/direct.h"
 
-struct vbl_path;
+/* A path can fail in any state. It then has an error, and its state says how far it got. */
+enum vbl_path_state {
+    VBL_PATH_CONNECTING,
+    VBL_PATH_REQUESTED, /* It has come in, and takes no resources until `answer`. */
+    VBL_PATH_UP,
+    VBL_PATH_DRAINING, /* Its connection is over, and its last bytes are leaving. */
+};
 
-/* What lets a peer find out, below our application, that this end lives. */
-struct vbl_beacon {
+/* The steps of connecting. Errors, the log and vbl_conn_info show them, and nothing acts on them.
+ */
+enum vbl_stage {
+    VBL_STAGE_HELLO,
+    VBL_STAGE_LOOK_UP_NAME,
+    VBL_STAGE_OPEN_DEVICE,
+    VBL_STAGE_RESOLVE_ADDRESS,
+    VBL_STAGE_RESOLVE_ROUTE,
+    VBL_STAGE_CREATE_QP,
+    VBL_STAGE_EXCHANGE_RECORDS,
+    VBL_STAGE_WAIT_FOR_SHARED_QP,
+    VBL_STAGE_CONNECT,
+    VBL_STAGE_RECIPROCAL_CONNECT,
+    VBL_STAGE_CHOOSE_PATH,
+    VBL_STAGE_CONNECTED,
+    VBL_STAGE_RESUME,
+};
+
+extern const char *const vbl_stage_names[];
+
+/* A byte that the peer's device can read, to learn that this host is alive. */
+struct vbl_probe_target {
     uint64_t address, key;
 };
 
-/* Which connection a new path is for, so that it can reach its loop before it takes resources. */
-struct vbl_ticket {
+/* Names the connection that a new path is for, so that the path can go to that one's loop. */
+struct vbl_conn_ref {
     uint64_t loop, id;
 };
 
@@ -30,17 +57,18 @@ struct vbl_work {
     struct vbl_transfer transfer;
 };
 
+/* A raw RDMA path takes work requests in place of bytes. */
 struct vbl_message_ops {
-    /* Where the next message goes, or NULL until a completion. Other work asks for 0 bytes. */
+    /* Returns where the next message goes, or NULL until a completion. Other work takes 0 bytes. */
     uint8_t *(*room)(struct vbl_path *path, size_t size);
-    /* Once it has completed, the path's `completed` is `cookie`. */
+    /* Once the work has completed, the path's `completed` is `cookie`. */
     void (*post)(struct vbl_path *path, const struct vbl_work *work, uint64_t cookie);
     int (*resize)(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error);
     int (*pin)(struct vbl_path *path, vbl_region *region, uint32_t *local_key, uint32_t *key,
                struct vbl_error *error);
 };
 
-#define VBL_RECV_LAST 2 /* for 1, if asking again would give 0 */
+#define VBL_RECV_LAST 2 /* recv may return this for 1, if the next call would return 0. */
 
 struct vbl_path_ops {
     /* Copies what there is room for and returns how much. A failed path takes nothing. */
@@ -54,144 +82,143 @@ struct vbl_path_ops {
 
     /* The rest may be NULL. */
 
-    /* From now on, fail with -ETIMEDOUT after so much silence from the peer's host. */
-    void (*watch)(struct vbl_path *path, int liveness_ms);
-    /* For a raw peer: tells it that nothing more comes. */
+    /* From now on, the path fails with -ETIMEDOUT after so much silence from the peer's host. */
+    void (*monitor)(struct vbl_path *path, int liveness_ms);
+    /* Tells a raw peer that nothing more comes. */
     void (*shut)(struct vbl_path *path);
-    /* For a path that `asks`. The data is for a raw peer. Closing it unanswered refuses too. */
+    /* Answers a REQUESTED path, with private data for a raw peer. Closing it refuses too. */
     void (*answer)(struct vbl_path *path, bool accept, struct vbl_span data);
-    /* Leaves its loop if `to` is NULL, and otherwise joins that one, on its thread. Only a path
-     * for which vbl_path_can_move holds. */
-    void (*move)(struct vbl_path *path, struct vbl_loop *to);
-    /* Raw RDMA has these in place of send. */
+    /* Leaves the path's loop if `to` is NULL, and otherwise joins that one, on its thread. */
+    void (*migrate)(struct vbl_path *path, struct vbl_loop *to);
     const struct vbl_message_ops *messages;
 
-    /* Whether closing would lose nothing that was sent since `ending` was set. */
+    /* Returns whether closing would lose nothing that was sent while the path was DRAINING. */
     bool (*drained)(struct vbl_path *path);
     /* Receives straight into the caller's memory. If that gives 0, recv has the reason. */
     size_t (*recv_into)(struct vbl_path *path, void *to, size_t size);
-    /* Room for `size` bytes in the path's own memory, or NULL; publish sends them. */
+    /* Returns room for `size` bytes in the path's own memory, or NULL. publish sends them. */
     uint8_t *(*claim)(struct vbl_path *path, size_t size);
     void (*publish)(struct vbl_path *path, size_t size);
 };
 
-/* What a user can ask about a path, kept after it has gone. */
-struct vbl_path_facts {
+/* What a program can ask about a path. The connection keeps a copy after the path has gone. */
+struct vbl_path_info {
     enum vbl_path_kind kind;
+    bool changes; /* It changes while the path connects, so a copy has to be renewed. */
+    const char *name;
     char local[VBL_ADDRESS_MAX], remote[VBL_ADDRESS_MAX];
     char device[64];
-    const char *manager, *qp_state; /* or NULL */
+    const char *manager, *qp_state; /* These may be NULL. */
     char local_record[65], remote_record[65];
     int mtu;
 };
 
 struct vbl_path {
     const struct vbl_path_ops *ops;
-    const struct vbl_direct_ops *direct; /* or NULL */
+    const struct vbl_direct_ops *direct; /* It may be NULL. */
     struct vbl_loop *loop;
-    struct vbl_task *task; /* the owner's */
-    size_t batch;          /* marked sends leave once this much has gathered */
-    uint64_t doorbells;
-    bool up, ending;
-    bool raw; /* the peer's half-close sets `eof`, and is no failure */
-    bool eof;
-    bool fin;          /* TCP: what failed it was a FIN, not a reset */
-    bool same_user;    /* shared memory: the peer is known to run as our user */
-    bool doomed;       /* recv will fail, once it has lent what is left */
-    bool replaceable;  /* the owner can go on without it, so it may fail early */
-    bool blocks;       /* connecting holds a helper thread */
-    size_t probe_size; /* a packet must be this long to prove that long ones get through */
-    struct vbl_beacon beacon, peer_beacon;
-    bool starved; /* the last send ran out of the credit that the peer grants */
-    const char *stage;
+    enum vbl_path_state state;
+    enum vbl_stage stage;
+
+    /* The owner sets these. */
+    struct vbl_task *task;
+    bool replaceable; /* The owner can go on without the path, so that may fail early. */
+    struct vbl_probe_target peer_probe_target;
+
+    /* What kind of path it is. */
+    bool raw;           /* The peer is not verbline, and its half-close sets `eof`. */
+    bool fin_ends;      /* A connection that is over ends with a FIN, and all else with a reset. */
+    bool bound_to_loop; /* Once it has been answered, it cannot migrate. */
+    bool same_user;     /* The peer is known to run as our user. */
+    bool may_read;      /* Both ends allow our READs. */
+    size_t batch;       /* Sends with VBL_MORE leave once this much has gathered. */
+    size_t hello_size;  /* A hello of this size proves that long packets get through. */
     union vbl_ip local, peer;
-    bool asks; /* it has come in, and waits for `answer` */
-    struct vbl_ticket ticket;
-    struct vbl_span note; /* what a raw peer sent with its request or its answer */
-    uint64_t completed;
-    bool at_work;    /* its device has yet to finish a move, or to open a window */
-    bool may_read;   /* both ends allow our READs */
-    bool has_device; /* raw RDMA: it has been opened */
-    struct vbl_path_facts facts;
-    struct vbl_error error; /* the first one; -ECONNRESET means that the peer hung up */
+    struct vbl_probe_target probe_target;
+    struct vbl_conn_ref conn_ref;
+    struct vbl_span private_data; /* A raw peer sent it with its request or its answer. */
+
+    /* What it has to report. */
+    bool eof;
+    bool fin;           /* What failed it was a FIN. */
+    bool failing;       /* recv will fail, once it has lent what is left. */
+    bool blocks;        /* Connecting holds a helper thread. */
+    bool has_device;    /* Its device has been opened. */
+    bool out_of_credit; /* The last send used up the credit that the peer grants. */
+    bool transferring;  /* Its device has yet to finish a transfer or an export. */
+    uint64_t completed, doorbells;
+    struct vbl_path_info info;
+    struct vbl_error error; /* This is the first one. -ECONNRESET means that the peer hung up. */
 };
 
 /* Where to dial or listen, and how. */
 struct vbl_endpoint {
-    union vbl_ip ip;
-    const char *name; /* shared memory */
-    bool named;       /* the user gave this address, and no listener offered it */
-    bool keyed;
+    union vbl_ip ip, source;
+    const char *name; /* A transport within the host has this in place of an IP address. */
+    bool named;       /* The program gave this address, and no listener offered it. */
+    bool keyed, raw;
     const struct vbl_users *users;
-    union vbl_ip source;
-    bool raw;
-    struct vbl_span note; /* for a raw peer */
-    struct vbl_ticket ticket;
+    struct vbl_span private_data;
+    struct vbl_conn_ref conn_ref;
     const struct vbl_networks *networks;
-    const char *device;                /* to force, or "" */
-    const struct vbl_options *options; /* with defaults filled in, and VBL_OFF as 0 */
+    const struct vbl_ips *known_ips;   /* Another transport of this kind is reached there. */
+    const char *device;                /* It is "" unless one is forced. */
+    const struct vbl_options *options; /* Defaults are filled in, and VBL_OFF is 0. */
 };
 
-struct vbl_door {
-    /* Returns 1 with a path, 0 if nobody waits, or an error; after -EMFILE and its like the
-     * newcomer is still waiting. */
-    int (*accept)(struct vbl_door *door, struct vbl_path **path, struct vbl_error *error);
-    void (*close)(struct vbl_door *door);
-    struct vbl_io io; /* readable while someone waits */
+struct vbl_listen_socket {
+    /* Returns 1 with a path, 0 if nobody waits, or an error. After -EMFILE and its like, the client
+     * is still waiting. */
+    int (*accept)(struct vbl_listen_socket *listening, struct vbl_path **path,
+                  struct vbl_error *error);
+    void (*close)(struct vbl_listen_socket *listening);
+    struct vbl_io io; /* It is readable while a client waits. */
     struct vbl_loop *loop;
     struct vbl_task *task;
-    union vbl_ip ip; /* as bound */
-    bool gone;       /* with its device */
+    union vbl_ip ip; /* This is where it is bound. */
+    bool gone;       /* Its device has gone. */
 };
 
-/* The owner sets `task` in what these return before the loop runs again. */
+/* A transport's entry points. The owner sets `task` in what they return before the loop runs. */
 typedef int vbl_dial_fn(struct vbl_loop *loop, const struct vbl_endpoint *to,
                         struct vbl_path **path, struct vbl_error *error);
 typedef int vbl_listen_fn(struct vbl_loop *loop, const struct vbl_endpoint *at,
-                          struct vbl_door **door, struct vbl_error *error);
+                          struct vbl_listen_socket **listening, struct vbl_error *error);
+/* Finds the addresses at which a socket that is bound to `at` can be reached. Fails if none. */
+typedef int vbl_addresses_fn(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                             struct vbl_ips *ips, struct vbl_error *error);
+/* Makes a path of an accepted socket, which it takes unless it fails, and of the bytes that have
+ * been read from that. */
+typedef int vbl_adopt_fn(struct vbl_loop *loop, int fd, struct vbl_span bytes,
+                         const struct vbl_endpoint *at, struct vbl_path **path,
+                         struct vbl_error *error);
+/* Replaces an accepted path, from which these bytes have been read, by one that runs over it. */
+typedef int vbl_upgrade_fn(struct vbl_path **path, struct vbl_span bytes,
+                           const struct vbl_endpoint *at, struct vbl_error *error);
 
-vbl_dial_fn vbl_tcp_dial, vbl_shm_dial, vbl_rdma_dial, vbl_oob_dial, vbl_xrc_dial;
-vbl_listen_fn vbl_tcp_listen, vbl_shm_listen, vbl_rdma_listen, vbl_xrc_listen;
+void vbl_path_set_state(struct vbl_path *path, enum vbl_path_state state);
+void vbl_path_set_stage(struct vbl_path *path, enum vbl_stage stage);
+void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
+                      const struct sockaddr *remote);
+void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...) VBL_PRINTF(3);
+/* Fails with the error that a user expects for this errno from connecting or transferring. */
+void vbl_path_fail_errno(struct vbl_path *path, int number);
 
-/* The addresses at which an RDMA door bound to `bound` can be reached. */
-void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips);
-
-/* The same for an XRC door. Fails if there are none. */
-int vbl_xrc_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips,
-                      struct vbl_error *error);
-
-/* The same for a TCP door's, with queue pairs exchanged over it. Fails if there are none. */
-int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
-                      struct vbl_error *error);
-
-/* Fails if this host has no device on which that could work. */
-int vbl_oob_check_devices(struct vbl_error *error);
-
-/* Whether a TCP stream that starts with this byte asks for such an exchange. */
-#define VBL_OOB_FIRST_BYTE 'v'
-
-/* These make a path of an accepted socket, which is theirs unless they fail, and of the bytes
- * that were read from it. */
-typedef int vbl_take_fn(struct vbl_loop *loop, int fd, struct vbl_span bytes,
-                        const struct vbl_endpoint *at, struct vbl_path **path,
-                        struct vbl_error *error);
-vbl_take_fn vbl_tcp_take, vbl_oob_take;
-
-/* Takes a TCP path's socket from it. All that is left to do with the path is to close it. */
-int vbl_tcp_give_up(struct vbl_path *path);
-
-/* Binds the address to dial from, if `to` asks for one. `bind_to` fails with -1 and errno. */
-int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context, union vbl_ip *ip),
-                    void *context, struct vbl_error *error);
-
-static inline bool vbl_path_can_move(const struct vbl_path *path)
+static inline bool vbl_path_is_up(const struct vbl_path *path)
 {
-    return path->facts.kind != VBL_RDMA || path->asks;
+    return path->state >= VBL_PATH_UP;
 }
 
-/* Watches `fd` as the door's. */
-int vbl_door_watch(struct vbl_door *door, int fd);
-bool vbl_door_has_caller(const struct vbl_door *door);
+static inline void vbl_path_drain(struct vbl_path *path)
+{
+    if (path->state == VBL_PATH_UP)
+        vbl_path_set_state(path, VBL_PATH_DRAINING);
+}
+
+static inline bool vbl_path_can_migrate(const struct vbl_path *path)
+{
+    return !path->bound_to_loop || path->state == VBL_PATH_REQUESTED;
+}
 
 static inline void vbl_path_notify(struct vbl_path *path)
 {
@@ -199,12 +226,13 @@ static inline void vbl_path_notify(struct vbl_path *path)
         vbl_schedule(path->loop, path->task);
 }
 
-void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...) VBL_PRINTF(3);
-/* Fails with the error that a user expects for this errno from connecting or transferring. */
-void vbl_path_fail_errno(struct vbl_path *path, int number);
-void vbl_path_set_stage(struct vbl_path *path, const char *stage);
-void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
-                      const struct sockaddr *remote);
+/* Has the loop watch `fd` as the listening socket's. */
+int vbl_listen_socket_start(struct vbl_listen_socket *listening, int fd);
+bool vbl_listen_socket_has_client(const struct vbl_listen_socket *listening);
+
+/* Binds the address to dial from, if `to` asks for one. `bind_to` fails with -1 and errno. */
+int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context, union vbl_ip *ip),
+                    void *context, struct vbl_error *error);
 
 /* A place in an array of buffers. */
 struct vbl_gather {

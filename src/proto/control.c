@@ -20,8 +20,8 @@ static const struct field {
     {9, NUMBER(offset)},
     {10, NUMBER(reason)},
     {11, NUMBER(resume_ms)},
-    {12, NUMBER(beacon_address)},
-    {13, NUMBER(beacon_key)},
+    {12, NUMBER(probe_address)},
+    {13, NUMBER(probe_key)},
     {14, NUMBER(rejoin)},
     {15, NUMBER(features)},
     {16, NUMBER(confirmed)},
@@ -65,10 +65,10 @@ static size_t encode(const struct vbl_control *control, uint8_t *to)
     return size;
 }
 
-int vbl_control_say(struct vbl_wire *wire, enum vbl_packet_type type,
-                    const struct vbl_control *control)
+int vbl_control_write(struct vbl_wire *wire, enum vbl_packet_type type,
+                      const struct vbl_control *control)
 {
-    uint8_t *body = vbl_wire_say(wire, type, encode(control, NULL));
+    uint8_t *body = vbl_wire_add_control(wire, type, encode(control, NULL));
     if (!body)
         return -ENOMEM;
     encode(control, body);

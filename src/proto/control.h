@@ -35,7 +35,7 @@ struct vbl_control {
     uint64_t version, oldest_version;
     uint64_t max_message, window, paths;
     uint64_t loop, id, epoch, offset;
-    uint64_t reason, resume_ms, beacon_address, beacon_key, rejoin;
+    uint64_t reason, resume_ms, probe_address, probe_key, rejoin;
     uint64_t features, confirmed, host, pid;
     struct vbl_span secret, node, peer_node, data;
     struct vbl_span shm_name, rdma_ips, oob_ips, tcp_ips, ends;
@@ -44,8 +44,8 @@ struct vbl_control {
 };
 
 /* Queues it on the wire. Fails only with -ENOMEM. */
-int vbl_control_say(struct vbl_wire *wire, enum vbl_packet_type type,
-                    const struct vbl_control *control);
+int vbl_control_write(struct vbl_wire *wire, enum vbl_packet_type type,
+                      const struct vbl_control *control);
 /* The spans point into the packet. Fails with -EPROTO. */
 int vbl_control_read(const struct vbl_packet *packet, struct vbl_control *control);
 

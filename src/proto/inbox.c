@@ -33,7 +33,7 @@ static int read_mark(struct vbl_inbox *inbox, uint32_t word)
     else if (word == VBL_RECORD_CLOSE)
         inbox->closed = true;
     else
-        return word <= VBL_MESSAGE_MOST && !inbox->ended ? -EMSGSIZE : -EPROTO;
+        return word <= VBL_MESSAGE_MAX && !inbox->ended ? -EMSGSIZE : -EPROTO;
     return 0;
 }
 
@@ -133,7 +133,7 @@ static void finish_message(struct vbl_inbox *inbox)
     if (inbox->discard)
         return;
     vbl_inbox_emit(inbox, inbox->start, (size_t)(inbox->to - inbox->start));
-    inbox->bulky = !inbox->block || inbox->size > VBL_BLOCK_SIZE;
+    inbox->gave_large = !inbox->block || inbox->size > VBL_BLOCK_SIZE;
     if (inbox->block)
         inbox->block->span.size = inbox->size;
     else

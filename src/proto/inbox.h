@@ -10,10 +10,11 @@
 #include "proto/record.h"
 
 enum vbl_inbox_state {
-    VBL_INBOX_BETWEEN, /* before or in a record's first word */
-    VBL_INBOX_PREVIEW, /* gathering what VBL_LARGE shows */
-    VBL_INBOX_LARGE,   /* waiting for the user to name a buffer, or not */
-    VBL_INBOX_NO_ROOM, /* waiting for the loop's budget */
+    VBL_INBOX_BETWEEN,   /* before or in a record's first word */
+    VBL_INBOX_PREVIEW,   /* gathering what VBL_LARGE shows */
+    VBL_INBOX_LARGE,     /* VBL_LARGE is due */
+    VBL_INBOX_ANNOUNCED, /* waiting for the user to name a buffer, or not */
+    VBL_INBOX_NO_ROOM,   /* waiting for the loop's budget */
     VBL_INBOX_BODY,
 };
 
@@ -21,7 +22,7 @@ struct vbl_inbox {
     enum vbl_inbox_state state;
     bool paused, stream, discard;
     bool ended, closed; /* the marks that have been read */
-    bool bulky;         /* a large message went out in this batch: that is enough for one */
+    bool gave_large;    /* a large message went out in this batch: that is enough for one */
     size_t max_message, large;
 
     uint8_t word[VBL_RECORD_HEAD];
@@ -51,7 +52,8 @@ static inline bool vbl_inbox_stalled(const struct vbl_inbox *inbox)
 /* Whether new bytes must wait for the next batch. */
 static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
 {
-    return vbl_batch_full(inbox->batch) || inbox->bulky || inbox->state == VBL_INBOX_LARGE;
+    return vbl_batch_full(inbox->batch) || inbox->gave_large || inbox->state == VBL_INBOX_LARGE ||
+           inbox->state == VBL_INBOX_ANNOUNCED;
 }
 
 static inline void vbl_inbox_emit_at(struct vbl_inbox *inbox, struct vbl_event *event,
@@ -87,7 +89,7 @@ int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size);
 /* Holds the connection's messages among these events, which become VBL_NONE. */
 int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t count);
 
-/* Leaves LARGE with the user's buffer. */
+/* Leaves ANNOUNCED with the user's buffer. */
 void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip);
 /* So many bytes of the body were written at `to` directly. */
 void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);
@@ -98,7 +100,7 @@ void vbl_inbox_cut(struct vbl_inbox *inbox);
 /* The user is done with the last batch. */
 static inline void vbl_inbox_release(struct vbl_inbox *inbox)
 {
-    inbox->bulky = false;
+    inbox->gave_large = false;
     inbox->last_user_buffer = NULL;
     if (inbox->lent)
         vbl_block_put_all(inbox->cache, &inbox->lent);

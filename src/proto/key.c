@@ -34,17 +34,17 @@ int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *e
             return vbl_error_set(error, -EINVAL,
                                  "has something other than a hexadecimal digit after %zu digits",
                                  digits);
-        if (digits / 2 == VBL_KEY_MOST)
+        if (digits / 2 == VBL_KEY_MAX)
             return vbl_error_set(error, -EINVAL,
                                  "is too long: a key has at most %d hexadecimal digits",
-                                 2 * VBL_KEY_MOST);
+                                 2 * VBL_KEY_MAX);
         key->bytes[digits / 2] |= (uint8_t)(digits % 2 ? value : value << 4);
         digits++;
     }
-    if (digits / 2 < VBL_KEY_LEAST)
+    if (digits / 2 < VBL_KEY_MIN)
         return vbl_error_set(error, -EINVAL,
                              "is too short: it has %zu hexadecimal digits, and a key needs %d",
-                             digits, 2 * VBL_KEY_LEAST);
+                             digits, 2 * VBL_KEY_MIN);
     if (digits % 2)
         return vbl_error_set(error, -EINVAL, "has an odd number of hexadecimal digits");
     key->size = digits / 2;

@@ -3,12 +3,12 @@
 
 #include "base/error.h"
 
-#define VBL_KEY_LEAST 32
-#define VBL_KEY_MOST 64
+#define VBL_KEY_MIN 32
+#define VBL_KEY_MAX 64
 
 struct vbl_key {
     size_t size; /* 0 for none */
-    uint8_t bytes[VBL_KEY_MOST];
+    uint8_t bytes[VBL_KEY_MAX];
 };
 
 /* Hexadecimal digits in either case, in UTF-8 or in UTF-16 with its byte-order mark; white space

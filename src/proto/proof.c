@@ -17,8 +17,8 @@ struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_chal
     return (struct vbl_span){to, made ? VBL_PROOF_SIZE : 0};
 }
 
-bool vbl_proof_holds(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
-                     unsigned step, struct vbl_span proof)
+bool vbl_proof_verify(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
+                      unsigned step, struct vbl_span proof)
 {
     uint8_t right[VBL_PROOF_SIZE];
     return proof.size == sizeof right && vbl_prove(secret, challenge, step, right).size &&

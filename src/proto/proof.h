@@ -11,7 +11,7 @@
 struct vbl_challenge {
     uint8_t step; /* the type of the packet that carries the proof */
     uint8_t dialler[VBL_NONCE_SIZE], listener[VBL_NONCE_SIZE];
-    uint8_t bond[VBL_SECRET_SIZE]; /* from the path's TLS session; zeros without one */
+    uint8_t exporter[VBL_SECRET_SIZE]; /* from the path's TLS session; zeros without one */
 };
 
 /* Computes HMAC-SHA-256, and returns whether it could. */
@@ -24,5 +24,5 @@ void vbl_proof_warm_up(void);
 /* Returns it in `to`; the span is empty if it could not be made. */
 struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
                           unsigned step, uint8_t to[VBL_PROOF_SIZE]);
-bool vbl_proof_holds(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
-                     unsigned step, struct vbl_span proof);
+bool vbl_proof_verify(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
+                      unsigned step, struct vbl_span proof);

@@ -3,7 +3,7 @@
 void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_message)
 {
     stream->window = window;
-    stream->peer_limit = stream->limit = stream->told_limit = window;
+    stream->peer_limit = stream->limit = stream->advertised_limit = window;
     stream->inbox.max_message = max_message;
 }
 
@@ -15,29 +15,29 @@ void vbl_stream_trim(struct vbl_stream *stream)
 
 uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless)
 {
-    stream->sent_most = VBL_MAX(stream->sent_most, stream->queue.sent);
+    stream->sent_max = VBL_MAX(stream->sent_max, stream->queue.sent);
     vbl_sendq_seek(&stream->queue, stream->acked);
     stream->lossless = lossless;
     vbl_stream_trim(stream);
-    stream->in_step = false;
+    stream->synced = false;
     /* What we told on the old path may not have arrived. */
-    stream->told_received = 0;
-    stream->told_limit = stream->window;
+    stream->advertised_ack = 0;
+    stream->advertised_limit = stream->window;
     return stream->acked;
 }
 
 int vbl_stream_expect(struct vbl_stream *stream, uint64_t offset)
 {
-    if (stream->in_step || offset > stream->received)
+    if (stream->synced || offset > stream->received)
         return -EPROTO;
     stream->repeats = stream->received - offset;
-    stream->in_step = true;
+    stream->synced = true;
     return 0;
 }
 
 int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked)
 {
-    if (acked < stream->acked || acked > VBL_MAX(stream->sent_most, stream->queue.sent))
+    if (acked < stream->acked || acked > VBL_MAX(stream->sent_max, stream->queue.sent))
         return -EPROTO;
     stream->acked = acked;
     vbl_stream_trim(stream);
@@ -94,17 +94,18 @@ bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ac
         }
         return true;
     }
-    if (wire->said) {
-        output->size = wire->said_size - wire->said_done;
-        output->parts[output->count++] = (struct iovec){wire->said + wire->said_done, output->size};
+    if (wire->control_out) {
+        output->size = wire->control_out_size - wire->control_out_sent;
+        output->parts[output->count++] =
+            (struct iovec){wire->control_out + wire->control_out_sent, output->size};
         return true;
     }
     uint64_t size = vbl_stream_sendable(stream);
-    if (!size && !vbl_stream_must_tell(stream) &&
-        !(ack && stream->received != stream->told_received))
+    if (!size && !vbl_stream_ack_is_due(stream) &&
+        !(ack && stream->received != stream->advertised_ack))
         return false;
     add_head(wire, VBL_PACKET_HEAD, output);
-    vbl_packet_head(wire->out_head + VBL_NOTE_SIZE,
+    vbl_packet_head(wire->out_head + VBL_RMA_HEADER_SIZE,
                     add_body(stream, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
                     stream->received, stream->limit);
     return true;
@@ -116,15 +117,15 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
     if (!size)
         return;
     if (!vbl_wire_in_packet(wire)) {
-        if (wire->said) {
-            vbl_wire_said(wire, size);
+        if (wire->control_out) {
+            vbl_wire_control_sent(wire, size);
             return;
         }
         /* With its first byte out, the packet is settled. */
         wire->out_head_left = VBL_PACKET_HEAD;
         wire->out_body = output->size - VBL_PACKET_HEAD;
-        stream->told_received = stream->received;
-        stream->told_limit = stream->limit;
+        stream->advertised_ack = stream->received;
+        stream->advertised_limit = stream->limit;
     }
     size_t head = VBL_MIN(size, wire->out_head_left);
     wire->out_head_left -= head;
@@ -141,12 +142,12 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
 
 int vbl_stream_detach(struct vbl_stream *stream, struct vbl_wire *wire)
 {
-    size_t rest = wire->out_head_left + wire->out_body, waiting = wire->said_size;
+    size_t rest = wire->out_head_left + wire->out_body, waiting = wire->control_out_size;
     if (!rest)
         return 0;
     if (!vbl_wire_append(wire, rest))
         return -ENOMEM;
-    uint8_t *to = wire->said;
+    uint8_t *to = wire->control_out;
     memmove(to + rest, to, waiting);
     while (vbl_wire_in_packet(wire)) {
         struct vbl_output output;

@@ -5,9 +5,9 @@
 #include "proto/sendq.h"
 #include "proto/wire.h"
 
-#define VBL_WINDOW_LEAST (4 * VBL_KIB)
+#define VBL_WINDOW_MIN (4 * VBL_KIB)
 #define VBL_ACK_EVERY (256 * VBL_KIB)
-#define VBL_WINDOW_MOST ((size_t)1 << 30) /* offsets travel as their low 32 bits */
+#define VBL_WINDOW_MAX ((size_t)1 << 30) /* offsets travel as their low 32 bits */
 #define VBL_OUTPUT_PARTS 64
 
 struct vbl_stream {
@@ -15,13 +15,13 @@ struct vbl_stream {
     uint64_t acked;      /* the peer has taken this much */
     uint64_t peer_limit; /* and allows this much */
     uint64_t hold;       /* bytes from here on wait for something that must go first */
-    uint64_t sent_most;  /* on earlier paths, or offered */
+    uint64_t sent_max;   /* on earlier paths, or offered */
     bool lossless;       /* the path needs no log */
 
     uint64_t received, limit;
-    uint64_t told_received, told_limit;
+    uint64_t advertised_ack, advertised_limit;
     uint64_t repeats; /* bytes that the path will bring a second time */
-    bool in_step;     /* the peer has said where its stream goes on */
+    bool synced;      /* the peer has said where its stream goes on */
     size_t window;
     struct vbl_inbox inbox;
 };
@@ -49,7 +49,7 @@ static inline int vbl_stream_head(struct vbl_stream *stream, const struct vbl_pa
 {
     uint32_t acked = packet->ack - (uint32_t)stream->acked;
     uint32_t allowed = packet->limit - (uint32_t)stream->peer_limit;
-    if (!stream->in_step || allowed > INT32_MAX ||
+    if (!stream->synced || allowed > INT32_MAX ||
         stream->received - stream->repeats + packet->size > stream->limit)
         return -EPROTO;
     stream->peer_limit += allowed;
@@ -61,7 +61,7 @@ static inline bool vbl_stream_is_between(const struct vbl_stream *stream,
                                          const struct vbl_wire *wire)
 {
     const struct vbl_inbox *inbox = &stream->inbox;
-    return stream->in_step &&
+    return stream->synced &&
            !(wire->in_body | wire->in_head_size | stream->repeats | inbox->state |
              inbox->word_size | inbox->backlog) &&
            !(inbox->paused | inbox->stream | inbox->discard | inbox->ended | inbox->closed);
@@ -110,13 +110,14 @@ static inline void vbl_stream_open_window(struct vbl_stream *stream)
 
 /* Whether the peer should hear from us now, not only before we sleep. In the midst of a long
  * message it could free nothing yet, and at the end it may be waiting to. */
-static inline bool vbl_stream_must_tell(const struct vbl_stream *stream)
+static inline bool vbl_stream_ack_is_due(const struct vbl_stream *stream)
 {
     const struct vbl_inbox *inbox = &stream->inbox;
-    uint64_t untold = stream->received - stream->told_received;
+    uint64_t untold = stream->received - stream->advertised_ack;
     return (untold >= VBL_ACK_EVERY && (!inbox->left || inbox->size < VBL_ACK_EVERY)) ||
-           (inbox->bulky && untold && inbox->size >= VBL_ACK_EVERY) ||
-           untold >= stream->window / 4 || stream->limit - stream->told_limit >= stream->window / 4;
+           (inbox->gave_large && untold && inbox->size >= VBL_ACK_EVERY) ||
+           untold >= stream->window / 4 ||
+           stream->limit - stream->advertised_limit >= stream->window / 4;
 }
 
 static inline uint64_t vbl_stream_sendable(const struct vbl_stream *stream)
@@ -141,15 +142,16 @@ static inline bool vbl_stream_is_direct(const struct vbl_stream *stream,
 {
     uint64_t end = stream->queue.end + VBL_RECORD_HEAD + size;
     return stream->queue.sent == stream->queue.end && end <= stream->peer_limit &&
-           end <= stream->hold && !((uintptr_t)wire->said | wire->out_head_left | wire->out_body);
+           end <= stream->hold &&
+           !((uintptr_t)wire->control_out | wire->out_head_left | wire->out_body);
 }
 
 /* Writes that packet, in memory that the path is about to send. `data` is not NULL. */
 static inline void vbl_stream_write_direct(struct vbl_stream *stream, uint8_t *to, const void *data,
                                            size_t size)
 {
-    vbl_packet_head(to, VBL_RECORD_HEAD + size, stream->told_received = stream->received,
-                    stream->told_limit = stream->limit);
+    vbl_packet_head(to, VBL_RECORD_HEAD + size, stream->advertised_ack = stream->received,
+                    stream->advertised_limit = stream->limit);
     vbl_put32(to + VBL_PACKET_HEAD, (uint32_t)size);
     memcpy(to + VBL_PACKET_HEAD + VBL_RECORD_HEAD, data, size);
 }

@@ -191,7 +191,7 @@ static int why_shaking_failed(const struct vbl_tls *tls)
                : -EPROTO;
 }
 
-int vbl_tls_shake(struct vbl_tls *tls, uint8_t bond[VBL_SECRET_SIZE])
+int vbl_tls_handshake(struct vbl_tls *tls, uint8_t exporter[VBL_SECRET_SIZE])
 {
     static const char label[] = "EXPORTER-verbline";
     ERR_clear_error();
@@ -205,8 +205,8 @@ int vbl_tls_shake(struct vbl_tls *tls, uint8_t bond[VBL_SECRET_SIZE])
     bool encrypt = size == PROTOCOL_SIZE - 1 && !memcmp(protocol, ENCRYPTED + 1, size);
     if (!SSL_session_reused(tls->ssl) || !size || (tls->encrypt && !encrypt))
         return -EPROTO;
-    if (SSL_export_keying_material(tls->ssl, bond, VBL_SECRET_SIZE, label, sizeof label - 1, NULL,
-                                   0, 0) != 1)
+    if (SSL_export_keying_material(tls->ssl, exporter, VBL_SECRET_SIZE, label, sizeof label - 1,
+                                   NULL, 0, 0) != 1)
         return -ENOMEM;
     tls->encrypt = encrypt;
     tls->done = true;

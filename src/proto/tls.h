@@ -29,7 +29,7 @@ void vbl_tls_close(struct vbl_tls *tls);
 
 /* Goes on with the handshake, and fills `bond` when it is done. Returns 0, -ENOKEY if the peer
  * speaks verbline in the clear, -EKEYREJECTED, -EPROTO or -ENOMEM. */
-int vbl_tls_shake(struct vbl_tls *tls, uint8_t bond[VBL_SECRET_SIZE]);
+int vbl_tls_handshake(struct vbl_tls *tls, uint8_t exporter[VBL_SECRET_SIZE]);
 
 /* Whether `out` takes another record. */
 bool vbl_tls_has_room(const struct vbl_tls *tls);

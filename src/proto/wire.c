@@ -16,13 +16,13 @@ static void wipe_and_free(uint8_t *bytes, size_t size)
 static int begin_access(struct vbl_wire *wire, struct vbl_packet *packet)
 {
     size_t size = vbl_get32(wire->in_head) >> 8;
-    if (size < VBL_NOTE_SIZE)
+    if (size < VBL_RMA_HEADER_SIZE)
         return -EPROTO;
     if (!vbl_span_fill(&wire->in, wire->in_head, &wire->in_head_size, sizeof wire->in_head))
         return 0;
     wire->in_head_size = 0;
-    wire->in_body = size - VBL_NOTE_SIZE;
-    wire->in_access = true;
+    wire->in_body = size - VBL_RMA_HEADER_SIZE;
+    wire->in_rma = true;
     *packet = (struct vbl_packet){
         .type = VBL_PACKET_ACCESS, .size = wire->in_body, .body = wire->in_head + VBL_PACKET_HEAD};
     return 1;
@@ -67,17 +67,17 @@ int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
 
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size)
 {
-    uint8_t *said = malloc(wire->said_size + size);
-    if (!said)
+    uint8_t *control_out = malloc(wire->control_out_size + size);
+    if (!control_out)
         return NULL;
-    vbl_copy(said, wire->said, wire->said_size);
-    wipe_and_free(wire->said, wire->said_size);
-    wire->said = said;
-    wire->said_size += size;
-    return said + wire->said_size - size;
+    vbl_copy(control_out, wire->control_out, wire->control_out_size);
+    wipe_and_free(wire->control_out, wire->control_out_size);
+    wire->control_out = control_out;
+    wire->control_out_size += size;
+    return control_out + wire->control_out_size - size;
 }
 
-uint8_t *vbl_wire_say(struct vbl_wire *wire, enum vbl_packet_type type, size_t size)
+uint8_t *vbl_wire_add_control(struct vbl_wire *wire, enum vbl_packet_type type, size_t size)
 {
     uint8_t *head = vbl_wire_append(wire, VBL_PACKET_HEAD + size);
     if (!head)
@@ -87,28 +87,30 @@ uint8_t *vbl_wire_say(struct vbl_wire *wire, enum vbl_packet_type type, size_t s
     return head + VBL_PACKET_HEAD;
 }
 
-void vbl_wire_note(struct vbl_wire *wire, const struct vbl_note *note, struct vbl_span payload)
+void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *note,
+                        struct vbl_span payload)
 {
-    vbl_put32(wire->out_head, (uint32_t)(VBL_NOTE_SIZE + payload.size) << 8 | VBL_PACKET_ACCESS);
+    vbl_put32(wire->out_head,
+              (uint32_t)(VBL_RMA_HEADER_SIZE + payload.size) << 8 | VBL_PACKET_ACCESS);
     memcpy(wire->out_head + 4, MAGIC, sizeof MAGIC);
-    vbl_note_write(wire->out_head + VBL_PACKET_HEAD, note);
+    vbl_rma_header_write(wire->out_head + VBL_PACKET_HEAD, note);
     wire->out_head_left = sizeof wire->out_head;
     wire->out_body = payload.size;
     wire->out_payload = payload.size ? payload.data : NULL;
 }
 
-void vbl_wire_said(struct vbl_wire *wire, size_t size)
+void vbl_wire_control_sent(struct vbl_wire *wire, size_t size)
 {
-    wire->said_done += size;
-    if (wire->said_done < wire->said_size)
+    wire->control_out_sent += size;
+    if (wire->control_out_sent < wire->control_out_size)
         return;
-    wipe_and_free(wire->said, wire->said_size);
-    wire->said = NULL;
-    wire->said_size = wire->said_done = 0;
+    wipe_and_free(wire->control_out, wire->control_out_size);
+    wire->control_out = NULL;
+    wire->control_out_size = wire->control_out_sent = 0;
 }
 
 void vbl_wire_free(struct vbl_wire *wire)
 {
     wipe_and_free(wire->control, wire->control_size);
-    wipe_and_free(wire->said, wire->said_size);
+    wipe_and_free(wire->control_out, wire->control_out_size);
 }

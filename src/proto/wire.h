@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "proto/access.h"
+#include "proto/rma.h"
 
 #define VBL_PACKET_HEAD 12
 #define VBL_PACKET_MAX (2 * VBL_MIB) /* what we send; the format allows 16 MiB less a byte */
@@ -31,16 +31,16 @@ struct vbl_packet {
 struct vbl_wire {
     struct vbl_span in; /* lent by the path, and not yet parsed */
     size_t in_body;     /* bytes left of a DATA packet's body, or of a payload */
-    bool in_access;     /* it is a payload */
+    bool in_rma;        /* it is a payload */
     size_t in_head_size, control_size;
-    uint8_t in_head[VBL_PACKET_HEAD + VBL_NOTE_SIZE];
+    uint8_t in_head[VBL_PACKET_HEAD + VBL_RMA_HEADER_SIZE];
     uint8_t *control;
 
-    uint8_t out_head[VBL_NOTE_SIZE + VBL_PACKET_HEAD]; /* ends where the array does */
-    size_t out_head_left, out_body;                    /* of a packet that is partly sent */
+    uint8_t out_head[VBL_RMA_HEADER_SIZE + VBL_PACKET_HEAD]; /* ends where the array does */
+    size_t out_head_left, out_body;                          /* of a packet that is partly sent */
     const uint8_t *out_payload; /* the rest of its body, unless that is the stream's */
-    uint8_t *said;              /* control packets to send */
-    size_t said_size, said_done;
+    uint8_t *control_out;       /* control packets to send */
+    size_t control_out_size, control_out_sent;
 };
 
 static inline void vbl_packet_head(uint8_t *to, size_t size, uint64_t ack, uint64_t limit)
@@ -82,9 +82,10 @@ static inline bool vbl_wire_in_packet(const struct vbl_wire *wire)
 /* Room for bytes after the control packets that wait, or NULL. */
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size);
 /* Queues a control packet and returns where its body goes, or NULL. */
-uint8_t *vbl_wire_say(struct vbl_wire *wire, enum vbl_packet_type type, size_t size);
+uint8_t *vbl_wire_add_control(struct vbl_wire *wire, enum vbl_packet_type type, size_t size);
 /* Starts an ACCESS packet, when nothing else is being sent. The payload stays where it is. */
-void vbl_wire_note(struct vbl_wire *wire, const struct vbl_note *note, struct vbl_span payload);
+void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *note,
+                        struct vbl_span payload);
 /* So many bytes of `said` have been sent. */
-void vbl_wire_said(struct vbl_wire *wire, size_t size);
+void vbl_wire_control_sent(struct vbl_wire *wire, size_t size);
 void vbl_wire_free(struct vbl_wire *wire);

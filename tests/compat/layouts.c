@@ -94,8 +94,8 @@ TEST(rdma_greeting)
     EQUAL(sizeof written, 28);
     CHECK(vbl_qp_read_greeting(&qp, (const uint8_t *)greeting, 28));
     EQUAL(qp.credit, 7);
-    EQUAL(qp.path.ticket.loop, 0x0807060504030201);
-    EQUAL(qp.path.ticket.id, 0x100f0e0d0c0b0a09);
+    EQUAL(qp.path.conn_ref.loop, 0x0807060504030201);
+    EQUAL(qp.path.conn_ref.id, 0x100f0e0d0c0b0a09);
     qp.slots = 8;
     vbl_qp_write_greeting(&qp, written);
     SAME_BYTES(written, greeting);
@@ -112,7 +112,7 @@ TEST(rdma_refusal)
         {"vblMno", -ENOMEM}, {"vblDno", -ENODEV}, {"vblPno", -EPROTO}, {"vblBno", -EBUSY}};
     for (size_t i = 0; i < COUNT(refusals); i++) {
         char data[VBL_REFUSAL_SIZE];
-        struct vbl_error error = {refusals[i].code, "no"};
+        struct vbl_error error = {.code = refusals[i].code, .text = "no"};
         vbl_write_refusal(data, &error);
         SAME_TEXT(data, refusals[i].text);
         CHECK(vbl_read_refusal((const uint8_t *)data, 148, &error));
@@ -141,17 +141,17 @@ TEST(record_of_an_exchange)
 TEST(access_packet)
 {
     struct vbl_wire wire = {0};
-    struct vbl_note note = {VBL_NOTE_WRITE, VBL_NOTE_LAST, .word = 1,
-                            .handle = 2,    .offset = 3,   .size = 4};
-    vbl_wire_note(&wire, &note, vbl_span_of("data"));
+    struct vbl_rma_header note = {VBL_RMA_WRITE, VBL_RMA_LAST, .word = 1,
+                                  .handle = 2,   .offset = 3,  .size = 4};
+    vbl_wire_start_rma(&wire, &note, vbl_span_of("data"));
     SAME_BYTES(wire.out_head, "\10\44\0\0verbline\6\10\0\0\1\0\0\0"
                               "\2\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0\4\0\0\0\0\0\0\0");
-    COUNTS_FROM(1, VBL_NOTE_GRANT, VBL_NOTE_READY, VBL_NOTE_REVOKE, VBL_NOTE_REVOKED, VBL_NOTE_READ,
-                VBL_NOTE_WRITE, VBL_NOTE_RESULT, VBL_NOTE_OFFER, VBL_NOTE_ANSWER);
+    COUNTS_FROM(1, VBL_RMA_GRANT, VBL_RMA_READY, VBL_RMA_REVOKE, VBL_RMA_REVOKED, VBL_RMA_READ,
+                VBL_RMA_WRITE, VBL_RMA_RESULT, VBL_RMA_OFFER, VBL_RMA_ANSWER);
     COUNTS_FROM(0, VBL_GOOD, VBL_BAD_HANDLE, VBL_BAD_RANGE, VBL_BAD_RIGHTS);
-    COUNTS_FROM(1, VBL_REMOTE_READ, VBL_REMOTE_WRITE, VBL_NOTE_RIGHTS, VBL_NOTE_DIRECT);
-    EQUAL(VBL_GRANTS_MOST, 4096);
-    EQUAL(VBL_ASKED_MOST, 64);
+    COUNTS_FROM(1, VBL_REMOTE_READ, VBL_REMOTE_WRITE, VBL_RMA_RIGHTS, VBL_RMA_DIRECT);
+    EQUAL(VBL_GRANTS_MAX, 4096);
+    EQUAL(VBL_REQUESTS_MAX, 64);
 }
 
 TEST(reasons_for_a_bye)
@@ -171,7 +171,7 @@ TEST(tags_of_a_control_packet)
     struct vbl_control read;
     struct vbl_packet packet = {.size = sizeof body - 1, .body = (const uint8_t *)body};
     EQUAL(vbl_control_read(&packet, &read), 0);
-    COUNTS_FROM(1, (int)read.beacon_address, (int)read.beacon_key, (int)read.rejoin);
+    COUNTS_FROM(1, (int)read.probe_address, (int)read.probe_key, (int)read.rejoin);
     COUNTS_FROM('a', *read.shm_name.data, *read.why_not_shm.data, *read.why_not_rdma.data,
                 *read.text.data, *read.tcp_ips.data, *read.padding.data, *read.oob_ips.data);
     struct vbl_ips ips;

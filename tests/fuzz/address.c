@@ -109,7 +109,7 @@ static void check_units(const char *text)
     }
     if (!vbl_parse_time(text, &ms)) {
         HOLDS(ms >= 0 && is_scaled(text, (uint64_t)ms, (long double[]){1, 1e3, 6e4, 36e5}));
-        HOLDS(!vbl_parse_time(vbl_time_words(ms).text, &again) && again == ms);
+        HOLDS(!vbl_parse_time(vbl_time_text(ms).text, &again) && again == ms);
     }
 }
 

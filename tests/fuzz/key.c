@@ -32,9 +32,9 @@ static bool find_digits(struct vbl_span file, char *digits)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct vbl_span file = {data, VBL_MIN(size, FILE_MOST)};
-    char digits[FILE_MOST + 1], written[2 * VBL_KEY_MOST + 1] = "";
+    char digits[FILE_MOST + 1], written[2 * VBL_KEY_MAX + 1] = "";
     size_t count = find_digits(file, digits) ? strlen(digits) : 0;
-    bool good = count % 2 == 0 && count / 2 >= VBL_KEY_LEAST && count / 2 <= VBL_KEY_MOST;
+    bool good = count % 2 == 0 && count / 2 >= VBL_KEY_MIN && count / 2 <= VBL_KEY_MAX;
 
     struct vbl_key key;
     struct vbl_error error;

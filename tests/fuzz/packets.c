@@ -48,16 +48,16 @@ static void check_control(const struct vbl_packet *packet)
     check_fields(&control);
     struct vbl_wire first = {0}, second = {0};
     struct vbl_packet heard;
-    HOLDS(!vbl_control_say(&first, packet->type, &control));
-    first.in = (struct vbl_span){first.said, first.said_size};
+    HOLDS(!vbl_control_write(&first, packet->type, &control));
+    first.in = (struct vbl_span){first.control_out, first.control_out_size};
     HOLDS(vbl_wire_next(&first, &heard) == 1 && !first.in.size);
     HOLDS(heard.type == packet->type && heard.size <= packet->size);
     HOLDS(!vbl_control_read(&heard, &again));
     HOLDS(again.id == control.id && again.offset == control.offset &&
           same_bytes(again.data, control.data));
-    HOLDS(!vbl_control_say(&second, packet->type, &again));
-    HOLDS(same_bytes((struct vbl_span){first.said, first.said_size},
-                     (struct vbl_span){second.said, second.said_size}));
+    HOLDS(!vbl_control_write(&second, packet->type, &again));
+    HOLDS(same_bytes((struct vbl_span){first.control_out, first.control_out_size},
+                     (struct vbl_span){second.control_out, second.control_out_size}));
     vbl_wire_free(&first);
     vbl_wire_free(&second);
 }
@@ -79,7 +79,7 @@ static int parse_piece(struct vbl_wire *wire, uint64_t *digest)
         if (packet.type == VBL_PACKET_DATA)
             continue;
         if (packet.type == VBL_PACKET_ACCESS) {
-            *digest = mix(*digest, packet.body, VBL_NOTE_SIZE);
+            *digest = mix(*digest, packet.body, VBL_RMA_HEADER_SIZE);
             continue;
         }
         HOLDS(packet.size <= VBL_CONTROL_MAX);

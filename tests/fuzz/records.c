@@ -131,7 +131,7 @@ static void check_rest(struct rig *rig, int code)
         else if (size == VBL_RECORD_CLOSE && !closed)
             closed = true;
         else
-            expected = size <= VBL_MESSAGE_MOST && !ended && !closed ? -EMSGSIZE : -EPROTO;
+            expected = size <= VBL_MESSAGE_MAX && !ended && !closed ? -EMSGSIZE : -EPROTO;
     }
     HOLDS(code == expected && rig->inbox.ended == ended && rig->inbox.closed == closed);
 }

@@ -96,9 +96,10 @@ int main(int argc, char **argv)
 {
     uint64_t count = 1, first = 1;
     tracing = argc == 3 && !strcmp(argv[1], "-v");
-    if (argc < 2 || argc > 3 || (!tracing && !read_number(argv[1], &count)) || !count ||
-        (argc == 3 && !read_number(argv[2], &first))) {
-        fputs("usage: sim COUNT [FIRST_SEED]\n       sim -v SEED\n", stderr);
+    bool digests = argc == 3 && !strcmp(argv[1], "-d");
+    if (argc < 2 || argc > 3 || (!tracing && !read_number(argv[1 + digests], &count)) || !count ||
+        (argc == 3 && !digests && !read_number(argv[2], &first))) {
+        fputs("usage: sim COUNT [FIRST_SEED]\n       sim -v SEED\n       sim -d COUNT\n", stderr);
         return 2;
     }
     /* Giving memory back to the kernel after each seed would take longer than the seed. */
@@ -107,6 +108,8 @@ int main(int argc, char **argv)
     catch_crashes();
     for (uint64_t number = first; number - first < count; number++) {
         uint64_t digest = run_seed(number);
+        if (digests)
+            printf("digest %" PRIu64 " %016" PRIx64 "\n", number, digest);
         if (number % REPLAY_EVERY == 0 && !tracing)
             REQUIRE(run_seed(number) == digest, "a replay goes another way");
     }

@@ -12,7 +12,7 @@
 #define MOST_MAPPINGS 256U
 #define MOST_MAPPED ((size_t)1 << 38) /* bytes of address space */
 
-struct vbl_window {
+struct vbl_export {
     struct vbl_list node;
     bool closing;
     uint32_t copies; /* the peer's, when it began to close */
@@ -27,20 +27,20 @@ struct mapping {
 
 /* ---- The owner ---- */
 
-static int expose(struct vbl_path *path, struct vbl_piece piece, int rights,
-                  struct vbl_window **window, struct vbl_far *far)
+static int export(struct vbl_path *path, struct vbl_range range, int rights,
+                  struct vbl_export **window, struct vbl_remote *remote)
 {
     (void)rights;
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    if (piece.region->fd < 0 || !path->same_user)
+    if (range.region->fd < 0 || !path->same_user)
         return -ENOTSUP;
-    struct vbl_window *made = calloc(1, sizeof *made);
-    if (!made || !vbl_shm_give_memory(shm, piece.region->fd)) {
+    struct vbl_export *made = calloc(1, sizeof *made);
+    if (!made || !vbl_shm_give_memory(shm, range.region->fd)) {
         free(made);
         return -ENOMEM;
     }
     vbl_list_add(&shm->windows, &made->node);
-    *far = (struct vbl_far){(uint64_t)(piece.bytes - piece.region->memory), shm->given++};
+    *remote = (struct vbl_remote){(uint64_t)(range.bytes - range.region->memory), shm->given++};
     *window = made;
     return 0;
 }
@@ -52,13 +52,13 @@ static uint32_t shut_out(struct vbl_shm *shm)
     return atomic_load(&shm->in.ring->copies);
 }
 
-static void free_window(struct vbl_window *window)
+static void free_window(struct vbl_export *window)
 {
     vbl_list_remove(&window->node);
     free(window);
 }
 
-static bool conceal(struct vbl_path *path, struct vbl_window *window)
+static bool unexport(struct vbl_path *path, struct vbl_export *window)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
     if (!window->closing)
@@ -112,20 +112,20 @@ static void unmap(struct vbl_shm *shm, struct mapping *mapping)
     free(mapping);
 }
 
-static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, struct vbl_far far,
-                    uint64_t cookie)
+static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
+                    struct vbl_remote remote, uint64_t cookie)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    const struct mapping *mapping = find(shm, far.key);
-    if (!mapping || far.address > mapping->size || piece.size > mapping->size - far.address)
+    const struct mapping *mapping = find(shm, remote.key);
+    if (!mapping || remote.address > mapping->size || range.size > mapping->size - remote.address)
         return -ENOTSUP;
     /* In steps, so that a closing window waits only briefly. */
-    size_t size = VBL_MIN(piece.size, VBL_MIB);
-    uint8_t *theirs = mapping->bytes + far.address;
+    size_t size = VBL_MIN(range.size, VBL_MIB);
+    uint8_t *theirs = mapping->bytes + remote.address;
     atomic_store(&shm->out.ring->copies, ++shm->copies);
     bool open = atomic_load(&shm->in.ring->closed) == shm->heard_closed;
     if (open)
-        memcpy(reads ? piece.bytes : theirs, reads ? theirs : piece.bytes, size);
+        memcpy(reads ? range.bytes : theirs, reads ? theirs : range.bytes, size);
     atomic_store_explicit(&shm->out.ring->copies, ++shm->copies, memory_order_release);
     if (!open)
         return -ESTALE;
@@ -133,26 +133,26 @@ static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, s
     return (ssize_t)size;
 }
 
-static void forget(struct vbl_path *path, struct vbl_far far)
+static void forget(struct vbl_path *path, struct vbl_remote remote)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    struct mapping *mapping = find(shm, far.key);
+    struct mapping *mapping = find(shm, remote.key);
     if (mapping)
         unmap(shm, mapping);
     shm->heard_closed++;
 }
 
-static bool halt(struct vbl_path *path)
+static bool stop_all(struct vbl_path *path)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
     /* A peer that has hung up is not copying, whatever its count says. */
     bool quiet =
         vbl_list_empty(&shm->windows) || shut_out(shm) % 2 == 0 || path->error.code == -ECONNRESET;
-    VBL_EACH (window, struct vbl_window, &shm->windows, node)
+    VBL_EACH (window, struct vbl_export, &shm->windows, node)
         free_window(window);
     VBL_EACH (mapping, struct mapping, &shm->mappings, node)
         unmap(shm, mapping);
     return quiet;
 }
 
-const struct vbl_direct_ops vbl_shm_direct_ops = {expose, conceal, move, halt, forget, false};
+const struct vbl_direct_ops vbl_shm_direct_ops = {export, unexport, move, stop_all, forget, false};

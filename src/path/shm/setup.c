@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "path/shm/shm.h"
-#include "path/socket_door.h"
+#include "path/socket_listen.h"
 
 static socklen_t socket_name(const char *name, struct sockaddr_un *address)
 {
@@ -96,7 +96,7 @@ int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
         return error->code;
     }
     *path = &shm->path;
-    vbl_path_set_stage(*path, "connect");
+    vbl_path_set_stage(*path, VBL_STAGE_CONNECT);
     if (number == EAGAIN)
         vbl_path_fail(*path, -EBUSY, "the backlog of shm://%s is full (try again)", to->name);
     else if (number == ECONNREFUSED && !to->named)
@@ -125,8 +125,8 @@ static int take(struct vbl_loop *loop, int fd, struct vbl_span bytes, const stru
     return 0;
 }
 
-int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
-                   struct vbl_error *error)
+int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                   struct vbl_listen_socket **listening, struct vbl_error *error)
 {
     int fd = open_socket();
     if (fd < 0)
@@ -138,5 +138,5 @@ int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct 
         close(fd);
         return code;
     }
-    return vbl_socket_door_open(loop, fd, at, take, door, error);
+    return vbl_socket_listen(loop, fd, at, take, listening, error);
 }

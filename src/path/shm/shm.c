@@ -105,7 +105,7 @@ static inline void publish(struct vbl_shm *shm, size_t size)
 /* The next record is likely to be as long, so its lines are fetched meanwhile. In a conversation
  * that pays only after a gap, for the reader's processor reads on past the end of a record, and
  * would take them away again. In a stream it was measured to pay only at some sizes. */
-VBL_APART static void publish_long(struct vbl_shm *shm, size_t size)
+VBL_NOINLINE static void publish_long(struct vbl_shm *shm, size_t size)
 {
     bool answers = shm->answers;
     uint64_t start = shm->out.at;
@@ -195,7 +195,7 @@ static void shm_release(struct vbl_path *path, bool keep_last)
 static void shm_close(struct vbl_path *path)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    vbl_shm_direct_ops.halt(path);
+    vbl_shm_direct_ops.stop_all(path);
     vbl_list_remove(&shm->poller.node);
     vbl_alarm_stop(path->loop, &shm->second_look);
     vbl_alarm_stop(path->loop, &shm->trim);
@@ -229,7 +229,7 @@ static const struct vbl_path_ops ops = {
     .recv = shm_recv,
     .release = shm_release,
     .close = shm_close,
-    .move = shm_move,
+    .migrate = shm_move,
     .claim = shm_claim,
     .publish = shm_publish,
 };
@@ -240,10 +240,13 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
     struct vbl_shm *shm = malloc(sizeof *shm);
     if (shm)
         *shm = (struct vbl_shm){
-            .path = {.ops = &ops, .loop = loop, .batch = 8 * VBL_KIB, .facts.kind = VBL_SHM},
-            .poller = {.poll = poll_rings, .rest = rest},
+            .path = {.ops = &ops,
+                     .loop = loop,
+                     .batch = 8 * VBL_KIB,
+                     .info = {.kind = VBL_SHM, .name = "shm"}},
+            .poller = {.poll = poll_rings, .arm = rest},
             .io = {.fd = fd, .ready = ready, .polled = true},
-            .second_look.ring = look_again,
+            .second_look.fire = look_again,
         };
     if (!shm || vbl_io_adopt(loop, &shm->io, EPOLLIN)) {
         vbl_error_errno(error, "set up a shared-memory path");
@@ -253,8 +256,8 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
     shm->path.direct = &vbl_shm_direct_ops;
     vbl_list_init(&shm->windows);
     vbl_list_init(&shm->mappings);
-    vbl_print(shm->path.facts.local, VBL_ADDRESS_MAX, "shm://%s", name);
-    vbl_print(shm->path.facts.remote, VBL_ADDRESS_MAX, "shm://%s", name);
+    vbl_print(shm->path.info.local, VBL_ADDRESS_MAX, "shm://%s", name);
+    vbl_print(shm->path.info.remote, VBL_ADDRESS_MAX, "shm://%s", name);
     return shm;
 }
 
@@ -263,7 +266,7 @@ void vbl_shm_start(struct vbl_shm *shm, struct vbl_ring *rings, bool dialler)
     shm->rings = rings;
     shm->out = (struct vbl_ring_writer){.ring = &rings[!dialler], .limit = VBL_RING_SIZE};
     shm->in = (struct vbl_ring_reader){.ring = &rings[dialler]};
-    shm->path.up = true;
+    vbl_path_set_state(&shm->path, VBL_PATH_UP);
     touch(shm);
     vbl_path_notify(&shm->path);
 }

@@ -48,6 +48,6 @@ void vbl_shm_trim_later(struct vbl_shm *shm)
     if (shm->trim.at || shm->out.at - shm->trimmed_at < LEAST)
         return;
     shm->seen_at = shm->out.at;
-    shm->trim.ring = trim;
+    shm->trim.fire = trim;
     vbl_alarm_in(shm->path.loop, &shm->trim, VBL_TRIM_EVERY);
 }

@@ -57,7 +57,7 @@ void vbl_tcp_watch_start(struct vbl_tcp_watch *watch, struct vbl_path *path, int
                          int liveness_ms)
 {
     *watch = (struct vbl_tcp_watch){
-        .alarm.ring = check, .path = path, .fd = fd, .liveness_ms = liveness_ms};
+        .alarm.fire = check, .path = path, .fd = fd, .liveness_ms = liveness_ms};
     vbl_tcp_keep_alive(fd, liveness_ms);
     /* A host's probes to itself are lost only when thousands at once overflow its receive queue,
      * and a peer that has gone is found by the reset that answers one. */

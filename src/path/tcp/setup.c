@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "path/socket_door.h"
+#include "path/socket_listen.h"
 #include "path/tcp/tcp.h"
 
 static void name_ends(struct vbl_path *path, int fd)
@@ -25,7 +25,7 @@ bool vbl_tcp_connected(struct vbl_path *path, int fd)
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &size);
     name_ends(path, fd);
     /* Dialling a free local port can meet itself. */
-    if (!number && !strcmp(path->facts.local, path->facts.remote))
+    if (!number && !strcmp(path->info.local, path->info.remote))
         number = ECONNREFUSED;
     if (number)
         vbl_path_fail_errno(path, number);
@@ -92,14 +92,14 @@ int vbl_tcp_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     *path = &tcp->path;
     set_raw(tcp, to);
     vbl_path_set_ips(*path, NULL, &to->ip.any);
-    vbl_path_set_stage(*path, "connect");
+    vbl_path_set_stage(*path, VBL_STAGE_CONNECT);
     if (number)
         vbl_path_fail_errno(*path, number);
     return 0;
 }
 
-int vbl_tcp_take(struct vbl_loop *loop, int fd, struct vbl_span bytes,
-                 const struct vbl_endpoint *at, struct vbl_path **path, struct vbl_error *error)
+int vbl_tcp_adopt(struct vbl_loop *loop, int fd, struct vbl_span bytes,
+                  const struct vbl_endpoint *at, struct vbl_path **path, struct vbl_error *error)
 {
     struct vbl_block *early = bytes.size ? vbl_block_copy(bytes) : NULL;
     if (bytes.size && !early)
@@ -113,12 +113,13 @@ int vbl_tcp_take(struct vbl_loop *loop, int fd, struct vbl_span bytes,
     name_ends(&tcp->path, fd);
     tcp->early = early;
     set_raw(tcp, at);
-    tcp->path.up = tcp->readable = true;
+    tcp->readable = true;
+    vbl_path_set_state(&tcp->path, VBL_PATH_UP);
     *path = &tcp->path;
     return 0;
 }
 
-int vbl_tcp_give_up(struct vbl_path *path)
+int vbl_tcp_detach(struct vbl_path *path)
 {
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     int fd = tcp->io.fd;
@@ -130,8 +131,8 @@ int vbl_tcp_give_up(struct vbl_path *path)
     return fd;
 }
 
-int vbl_tcp_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
-                   struct vbl_error *error)
+int vbl_tcp_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                   struct vbl_listen_socket **listening, struct vbl_error *error)
 {
     int fd = open_socket(at, error);
     if (fd < 0)
@@ -146,5 +147,13 @@ int vbl_tcp_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct 
         close(fd);
         return code;
     }
-    return vbl_socket_door_open(loop, fd, &bound, vbl_tcp_take, door, error);
+    return vbl_socket_listen(loop, fd, &bound, vbl_tcp_adopt, listening, error);
+}
+
+int vbl_tcp_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                      struct vbl_error *error)
+{
+    (void)loop, (void)error;
+    vbl_local_ips(&at->ip, NULL, NULL, ips);
+    return 0; /* With none to offer, a dialler still has the address that it reached. */
 }

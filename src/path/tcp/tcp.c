@@ -20,13 +20,14 @@
 static void ready(struct vbl_io *io, uint32_t events)
 {
     struct vbl_tcp *tcp = CONTAINER_OF(io, struct vbl_tcp, io);
-    if (!tcp->path.up && !tcp->path.error.code)
-        tcp->path.up = vbl_tcp_connected(&tcp->path, io->fd);
+    if (!vbl_path_is_up(&tcp->path) && !tcp->path.error.code &&
+        vbl_tcp_connected(&tcp->path, io->fd))
+        vbl_path_set_state(&tcp->path, VBL_PATH_UP);
     tcp->has_mark |= (events & (EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     tcp->readable |= (events & EPOLLIN) || tcp->has_mark;
-    tcp->path.doomed |= (events & EPOLLERR) != 0;
+    tcp->path.failing |= (events & EPOLLERR) != 0;
     /* Past the end of the stream, no read would find it. */
-    if (tcp->path.eof && tcp->path.doomed)
+    if (tcp->path.eof && tcp->path.failing)
         vbl_path_fail_errno(&tcp->path, ECONNRESET);
     tcp->full &= !(events & EPOLLOUT);
     vbl_path_notify(&tcp->path);
@@ -69,7 +70,7 @@ static void note_read(struct vbl_tcp *tcp)
         rest(loop->last_socket);
     }
     loop->last_socket = &tcp->poller;
-    loop->moved = true;
+    loop->active = true;
 }
 
 static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
@@ -86,7 +87,7 @@ static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
     }
     tcp->readable = false;
     tcp->path.fin = got == 0 && !tcp->reset;
-    if (got == 0 && tcp->path.raw && !tcp->path.doomed)
+    if (got == 0 && tcp->path.raw && !tcp->path.failing)
         tcp->path.eof = true;
     else if (got == 0 || errno != EAGAIN)
         vbl_path_fail_errno(&tcp->path, got ? errno : ECONNRESET);
@@ -161,7 +162,7 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
         return_to_epoll(tcp);
     if (sent >= 0) {
         path->doorbells++;
-        path->loop->moved = true;
+        path->loop->active = true;
         vbl_tcp_watch_sent(&tcp->watch);
         return (size_t)sent;
     }
@@ -169,7 +170,7 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
         vbl_path_fail_errno(path, number);
     } else if (number != EAGAIN) {
         /* The peer's last bytes may be waiting. Reading finds them, and then the end. */
-        tcp->readable = tcp->has_mark = path->doomed = true;
+        tcp->readable = tcp->has_mark = path->failing = true;
         tcp->reset |= number == ECONNRESET; /* it is EPIPE if a FIN came first */
         vbl_path_notify(path);
     }
@@ -232,7 +233,7 @@ static void tcp_close(struct vbl_path *path)
     /* The peer must hear of it even if a forked child still has the descriptor. Only a
      * connection that is over ends with a FIN: a raw peer takes that for a whole stream, and any
      * other for proof that it need not resume. */
-    if (tcp->io.fd >= 0 && !path->ending)
+    if (tcp->io.fd >= 0 && path->state != VBL_PATH_DRAINING)
         (void)connect(tcp->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
                       sizeof(struct sockaddr));
     else if (tcp->io.fd >= 0)
@@ -246,8 +247,8 @@ static const struct vbl_path_ops ops = {
     .recv = tcp_recv,
     .release = tcp_release,
     .close = tcp_close,
-    .move = tcp_move,
-    .watch = tcp_watch,
+    .migrate = tcp_move,
+    .monitor = tcp_watch,
     .shut = tcp_shut,
     .drained = tcp_drained,
     .recv_into = tcp_recv_into,
@@ -258,9 +259,13 @@ struct vbl_tcp *vbl_tcp_wrap(struct vbl_loop *loop, int fd, struct vbl_error *er
     struct vbl_tcp *tcp = malloc(sizeof *tcp);
     if (tcp)
         *tcp = (struct vbl_tcp){
-            .path = {.ops = &ops, .loop = loop, .batch = 60 * VBL_KIB, .facts.kind = VBL_TCP},
+            .path = {.ops = &ops,
+                     .loop = loop,
+                     .batch = 60 * VBL_KIB,
+                     .fin_ends = true,
+                     .info = {.kind = VBL_TCP, .name = "tcp"}},
             .io = {.fd = fd, .ready = ready},
-            .poller = {.poll = poll_socket, .rest = rest},
+            .poller = {.poll = poll_socket, .arm = rest},
         };
     if (!tcp || vbl_io_adopt(loop, &tcp->io, EVENTS)) {
         vbl_error_errno(error, "set up a TCP path");

@@ -9,14 +9,14 @@
 #define MOST_AT_ONCE VBL_MIB
 #define MOST_BOUND ((size_t)1 << 31) /* a card may refuse a longer memory window */
 
-struct vbl_window {
+struct vbl_export {
     struct vbl_list node;
     struct ibv_mw *bound;
     struct ibv_mr *registered;
     uint64_t open_after; /* so many completions; a sink closes then */
 };
 
-static void close_window(struct vbl_window *window)
+static void close_window(struct vbl_export *window)
 {
     if (window->bound)
         ibv_dealloc_mw(window->bound);
@@ -26,17 +26,17 @@ static void close_window(struct vbl_window *window)
     free(window);
 }
 
-static bool register_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl_piece piece,
+static bool register_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
                             int rights, uint32_t *key, struct vbl_error *error)
 {
     const struct vbl_device *device = qp->nic->user.device;
     unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
     window->registered =
-        ibv_reg_mr(device->pd, piece.bytes, piece.size, local | vbl_remote_access(rights));
+        ibv_reg_mr(device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
     if (window->registered)
         *key = window->registered->rkey;
     else
-        vbl_cannot_pin(device->name, piece.size, error);
+        vbl_cannot_pin(device->name, range.size, error);
     return window->registered != NULL;
 }
 
@@ -58,16 +58,16 @@ static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie
     request->send_flags = IBV_SEND_SIGNALED;
     vbl_qp_signalled(qp);
     qp->access.posted++;
-    qp->path.at_work = true;
+    qp->path.transferring = true;
     vbl_qp_post_sends(qp, request);
     vbl_poller_touch(qp->path.loop, &qp->nic->poller);
 }
 
 static void post_move(struct vbl_qp *qp, enum ibv_wr_opcode opcode, struct ibv_sge part,
-                      struct vbl_far far, uint64_t cookie)
+                      struct vbl_remote remote, uint64_t cookie)
 {
     struct ibv_send_wr request = {
-        .sg_list = &part, .num_sge = 1, .opcode = opcode, .wr.rdma = {far.address, far.key}};
+        .sg_list = &part, .num_sge = 1, .opcode = opcode, .wr.rdma = {remote.address, remote.key}};
     post(qp, &request, cookie);
 }
 
@@ -77,9 +77,10 @@ static void confirm(struct vbl_qp *qp)
     if (!qp->access.unconfirmed || !has_slot(qp))
         return;
     const struct ibv_mr *sink = qp->nic->user.device->sink;
-    struct vbl_beacon beacon = qp->path.peer_beacon;
+    struct vbl_probe_target probe_target = qp->path.peer_probe_target;
     post_move(qp, IBV_WR_RDMA_READ, (struct ibv_sge){(uintptr_t)sink->addr, 1, sink->lkey},
-              (struct vbl_far){beacon.address, (uint32_t)beacon.key}, qp->access.unconfirmed);
+              (struct vbl_remote){probe_target.address, (uint32_t)probe_target.key},
+              qp->access.unconfirmed);
     qp->access.unconfirmed = 0;
 }
 
@@ -92,9 +93,9 @@ void vbl_qp_slot_freed(struct vbl_qp *qp)
 
 void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send)
 {
-    qp->path.at_work = ++qp->access.done < qp->access.posted;
+    qp->path.transferring = ++qp->access.done < qp->access.posted;
     struct vbl_list *sinks = &qp->access.sinks;
-    struct vbl_window *sink = CONTAINER_OF(sinks->next, struct vbl_window, node);
+    struct vbl_export *sink = CONTAINER_OF(sinks->next, struct vbl_export, node);
     if (!vbl_list_empty(sinks) && sink->open_after == qp->access.done)
         close_window(sink);
     qp->heard |= send->cookie != 0;
@@ -112,45 +113,45 @@ static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
 
 /* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is a window
  * for just these bytes, for just as long as it takes. */
-static ssize_t read_into_window(struct vbl_qp *qp, struct vbl_piece piece, struct vbl_far far,
+static ssize_t read_into_window(struct vbl_qp *qp, struct vbl_range range, struct vbl_remote remote,
                                 uint64_t cookie)
 {
     struct vbl_error error;
     error.code = 0;
     uint32_t key;
-    struct vbl_window *sink = calloc(1, sizeof *sink);
-    if (!sink || !register_window(qp, sink, piece, VBL_REMOTE_WRITE, &key, &error)) {
+    struct vbl_export *sink = calloc(1, sizeof *sink);
+    if (!sink || !register_window(qp, sink, range, VBL_REMOTE_WRITE, &key, &error)) {
         free(sink);
         return do_without(qp, &error);
     }
     vbl_list_add(&qp->access.sinks, &sink->node);
     post_move(
         qp, IBV_WR_RDMA_READ,
-        (struct ibv_sge){(uintptr_t)piece.bytes, (uint32_t)piece.size, sink->registered->lkey}, far,
-        cookie);
+        (struct ibv_sge){(uintptr_t)range.bytes, (uint32_t)range.size, sink->registered->lkey},
+        remote, cookie);
     sink->open_after = qp->access.posted;
-    return (ssize_t)piece.size;
+    return (ssize_t)range.size;
 }
 
-static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, struct vbl_far far,
-                    uint64_t cookie)
+static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
+                    struct vbl_remote remote, uint64_t cookie)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
     bool confirms = !reads && qp->nic->user.device->iwarp;
-    if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_beacon.address))
+    if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_probe_target.address))
         return -ENOTSUP;
     if (!has_slot(qp))
         return -EAGAIN;
-    uint32_t size = (uint32_t)(piece.size = VBL_MIN(piece.size, MOST_AT_ONCE));
+    uint32_t size = (uint32_t)(range.size = VBL_MIN(range.size, MOST_AT_ONCE));
     if (reads && qp->nic->user.device->iwarp)
-        return read_into_window(qp, piece, far, cookie);
+        return read_into_window(qp, range, remote, cookie);
     struct vbl_error error;
     error.code = 0;
-    const struct ibv_mr *registered = vbl_pin(qp->nic, piece.region, false, &error);
+    const struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, &error);
     if (!registered)
         return do_without(qp, &error);
     post_move(qp, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-              (struct ibv_sge){(uintptr_t)piece.bytes, size, registered->lkey}, far,
+              (struct ibv_sge){(uintptr_t)range.bytes, size, registered->lkey}, remote,
               confirms ? 0 : cookie);
     if (confirms) {
         qp->access.unconfirmed = cookie;
@@ -159,11 +160,11 @@ static ssize_t move(struct vbl_path *path, bool reads, struct vbl_piece piece, s
     return size;
 }
 
-static bool bind_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl_piece piece,
+static bool bind_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
                         int rights, uint32_t *key, struct vbl_error *error)
 {
     const struct vbl_device *device = qp->nic->user.device;
-    struct ibv_mr *registered = vbl_pin(qp->nic, piece.region, false, error);
+    struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
     if (!registered)
         return false;
     window->bound = ibv_alloc_mw(device->pd, IBV_MW_TYPE_2);
@@ -178,34 +179,34 @@ static bool bind_window(struct vbl_qp *qp, struct vbl_window *window, struct vbl
         .opcode = IBV_WR_BIND_MW,
         .bind_mw = {window->bound,
                     *key,
-                    {registered, (uintptr_t)piece.bytes, piece.size, vbl_remote_access(rights)}}};
+                    {registered, (uintptr_t)range.bytes, range.size, vbl_remote_access(rights)}}};
     post(qp, &request, 0);
     window->open_after = qp->access.posted;
     return true;
 }
 
-static int expose(struct vbl_path *path, struct vbl_piece piece, int rights,
-                  struct vbl_window **window, struct vbl_far *far)
+static int export(struct vbl_path *path, struct vbl_range range, int rights,
+                  struct vbl_export **window, struct vbl_remote *remote)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool binds = vbl_has_windows(qp->nic->user.device) && piece.size <= MOST_BOUND;
+    bool binds = vbl_has_windows(qp->nic->user.device) && range.size <= MOST_BOUND;
     if (path->error.code || (binds && !has_slot(qp)))
         return -EAGAIN;
     struct vbl_error error;
     error.code = 0;
-    struct vbl_window *made = calloc(1, sizeof *made);
+    struct vbl_export *made = calloc(1, sizeof *made);
     if (!made ||
-        !(binds ? bind_window : register_window)(qp, made, piece, rights, &far->key, &error)) {
+        !(binds ? bind_window : register_window)(qp, made, range, rights, &remote->key, &error)) {
         free(made);
         return do_without(qp, &error);
     }
     vbl_list_add(&qp->access.windows, &made->node);
-    far->address = (uintptr_t)piece.bytes;
+    remote->address = (uintptr_t)range.bytes;
     *window = made;
     return 0;
 }
 
-static bool conceal(struct vbl_path *path, struct vbl_window *window)
+static bool unexport(struct vbl_path *path, struct vbl_export *window)
 {
     if (((struct vbl_qp *)path)->access.done < window->open_after)
         return false;
@@ -214,23 +215,23 @@ static bool conceal(struct vbl_path *path, struct vbl_window *window)
 }
 
 /* Windows go before the queue pair, which they hold on to. */
-static bool halt(struct vbl_path *path)
+static bool stop_all(struct vbl_path *path)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool moving =
-        qp->verbs && (path->at_work || (path->error.code && !vbl_list_empty(&qp->access.windows)));
+    bool moving = qp->verbs && (path->transferring ||
+                                (path->error.code && !vbl_list_empty(&qp->access.windows)));
     if (moving)
         ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    VBL_EACH (window, struct vbl_window, &qp->access.windows, node)
+    VBL_EACH (window, struct vbl_export, &qp->access.windows, node)
         close_window(window);
     qp->access.unconfirmed = 0;
     if (moving) {
         vbl_path_fail(path, -ECANCELED, "the path was left with reads or writes under way");
         vbl_qp_destroy(qp);
     }
-    VBL_EACH (window, struct vbl_window, &qp->access.sinks, node)
+    VBL_EACH (window, struct vbl_export, &qp->access.sinks, node)
         close_window(window);
     return true;
 }
 
-const struct vbl_direct_ops vbl_qp_direct_ops = {expose, conceal, move, halt, NULL, true};
+const struct vbl_direct_ops vbl_qp_direct_ops = {export, unexport, move, stop_all, NULL, true};

@@ -40,7 +40,7 @@ bool vbl_cm_next_event(struct rdma_event_channel *channel, struct vbl_cm_event *
 /* Only now can it receive. A native one speaks first in any case, and so must any on iWARP. */
 static void dialler_is_ready(struct vbl_qp *qp)
 {
-    qp->may_send |= qp->path.up && qp->path.raw && !qp->nic->user.device->iwarp;
+    qp->may_send |= vbl_path_is_up(&qp->path) && qp->path.raw && !qp->nic->user.device->iwarp;
     vbl_path_notify(&qp->path);
 }
 
@@ -64,7 +64,7 @@ void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
     }
     switch (event->type) {
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
-        vbl_path_fail(path, -ENODEV, "the RDMA device %s was removed", path->facts.device);
+        vbl_path_fail(path, -ENODEV, "the RDMA device %s was removed", path->info.device);
         vbl_cm_device_removed(cm->home, cm->qp.nic);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
@@ -76,11 +76,11 @@ void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
     default:
         if (path->error.code)
             break;
-        if (!path->up && !path->asks)
+        if (!vbl_path_is_up(path) && path->state != VBL_PATH_REQUESTED)
             vbl_cm_dial_event(cm, event);
         else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
             vbl_path_fail(path, path->raw ? -ECONNABORTED : -ECONNRESET,
-                          "the RDMA connection with %s broke off: %s", path->facts.remote,
+                          "the RDMA connection with %s broke off: %s", path->info.remote,
                           rdma_event_str(event->type));
         else
             dialler_is_ready(&cm->qp);
@@ -112,9 +112,9 @@ void vbl_cm_channel_close(struct vbl_loop *loop, struct rdma_event_channel *chan
     rdma_destroy_event_channel(channel);
 }
 
-static void destroy(struct vbl_resident *resident)
+static void destroy(struct vbl_extension *extension)
 {
-    struct vbl_cm *home = (struct vbl_cm *)resident;
+    struct vbl_cm *home = (struct vbl_cm *)extension;
     vbl_xrc_finish_all(home);
     VBL_EACH (cm, struct vbl_cm_path, &home->limbo, node) {
         cm->unanswered = false;
@@ -134,7 +134,7 @@ struct vbl_cm *vbl_cm_get(struct vbl_loop *loop, struct vbl_error *error)
         return NULL;
     struct vbl_cm *home = malloc(sizeof *home);
     if (home)
-        *home = (struct vbl_cm){.resident.destroy = destroy,
+        *home = (struct vbl_cm){.extension.destroy = destroy,
                                 .rdma = rdma,
                                 .channel = channel,
                                 .io = {.fd = channel->fd, .ready = ready},
@@ -149,7 +149,7 @@ struct vbl_cm *vbl_cm_get(struct vbl_loop *loop, struct vbl_error *error)
     vbl_list_init(&home->xrc_ports);
     vbl_list_init(&home->lingering);
     vbl_rdma_watch_devices(rdma);
-    rdma->cm = &home->resident;
+    rdma->cm = &home->extension;
     return home;
 }
 
@@ -214,7 +214,7 @@ static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 static void destroy_qp(struct vbl_qp *qp)
 {
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
-    if (qp->path.up) {
+    if (vbl_path_is_up(&qp->path)) {
         rdma_disconnect(cm->id);
         vbl_qp_quiesce(qp);
     }
@@ -235,11 +235,11 @@ void vbl_cm_close(struct vbl_qp *qp)
     cm->closed = true;
     vbl_cm_stop_knocking(cm);
     if (vbl_listed(&cm->node))
-        cm->home->rdma->resident.slow--;
+        cm->home->rdma->extension.slow--;
     vbl_list_remove(&cm->node);
     if (cm->in_job || cm->unanswered) {
         vbl_list_add(&cm->home->limbo, &cm->node);
-        cm->home->rdma->resident.slow++;
+        cm->home->rdma->extension.slow++;
         return;
     }
     vbl_qp_close(qp);
@@ -265,7 +265,7 @@ void vbl_cm_path_init(struct vbl_cm_path *cm, struct vbl_cm *home,
     cm->ear.hear = vbl_cm_hear;
     cm->home = home;
     cm->most_reads = cm->most_responses = UINT8_MAX;
-    vbl_cm_set_note(cm, end->note);
+    vbl_cm_set_note(cm, end->private_data);
 }
 
 static struct vbl_cm_path *new_path(struct vbl_cm *home, const struct vbl_endpoint *end)
@@ -295,7 +295,7 @@ bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
         size = vbl_raw_read_greeting(&cm->qp, cm->theirs, size,
                                      cm->dialled ? REPLY_FIELD : REQUEST_FIELD);
     bool pads = cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
-    cm->qp.path.note = (struct vbl_span){cm->theirs, pads ? event->size : size};
+    cm->qp.path.private_data = (struct vbl_span){cm->theirs, pads ? event->size : size};
     return true;
 }
 

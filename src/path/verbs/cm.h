@@ -18,7 +18,7 @@ struct vbl_cm_ear {
 
 /* A loop's event channel. */
 struct vbl_cm {
-    struct vbl_resident resident;
+    struct vbl_extension extension;
     struct vbl_rdma *rdma;
     struct vbl_list limbo; /* closed paths that the kernel is still connecting */
     struct rdma_event_channel *channel;
@@ -101,7 +101,8 @@ void vbl_cm_close(struct vbl_qp *qp);
 
 /* cm_listen.c */
 int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
-                  const struct vbl_endpoint *at, struct vbl_door **door, struct vbl_error *error);
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
+                  struct vbl_error *error);
 void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data);
 
 /* cm_dial.c */

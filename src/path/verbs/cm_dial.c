@@ -34,7 +34,7 @@ static void knock(struct vbl_alarm *alarm)
         vbl_path_fail(path, -EHOSTUNREACH,
                       "no RDMA device answers at %s (the peer has none on that address, or a "
                       "firewall drops UDP port 4791)",
-                      path->facts.remote);
+                      path->info.remote);
         return;
     }
     union vbl_ip source = vbl_ip_from(rdma_get_local_addr(cm->id));
@@ -48,7 +48,7 @@ static void knock(struct vbl_alarm *alarm)
 
 void vbl_cm_await_answer(struct vbl_cm_path *cm)
 {
-    cm->silence = (struct vbl_alarm){.ring = knock, .patient = true};
+    cm->silence = (struct vbl_alarm){.fire = knock, .lenient = true};
     vbl_alarm_in(cm->qp.path.loop, &cm->silence, silence_step(cm));
 }
 
@@ -105,12 +105,12 @@ static void connect_returned(struct vbl_job *job)
 static void start_connecting(struct vbl_cm_path *cm)
 {
     struct vbl_path *path = &cm->qp.path;
-    vbl_path_set_stage(path, "create queue pair");
+    vbl_path_set_stage(path, VBL_STAGE_CREATE_QP);
     if (vbl_cm_prepare(cm)) {
         vbl_path_notify(path);
         return;
     }
-    vbl_path_set_stage(path, "connect");
+    vbl_path_set_stage(path, VBL_STAGE_CONNECT);
     if (cm->qp.nic->user.device->iwarp) {
         /* Soft-iWARP connects its TCP socket inside the call. */
         cm->job = (struct vbl_job){.work = connect_blocking, .done = connect_returned};
@@ -129,7 +129,7 @@ static void fail_as_foreign(struct vbl_path *path)
     vbl_path_fail(path, -EPROTO,
                   "the peer at %s is not a verbline RDMA listener (check the port; on iWARP, RDMA "
                   "and TCP cannot share one)",
-                  path->facts.remote);
+                  path->info.remote);
 }
 
 static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
@@ -139,7 +139,7 @@ static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
         (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET ||
          (event->status == -ECONNREFUSED && event->size)) &&
         vbl_cm_take_note(cm, event))
-        vbl_path_fail(path, -EACCES, "%s refused: the connection was rejected", path->facts.remote);
+        vbl_path_fail(path, -EACCES, "%s refused: the connection was rejected", path->info.remote);
     else if (vbl_read_refusal(event->data, event->size, &path->error))
         vbl_path_notify(path);
     else if (event->status == IB_NO_LISTENER || event->status == -ECONNREFUSED)
@@ -149,12 +149,12 @@ static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
         vbl_path_fail(
             path, -ECONNREFUSED,
             "nobody is listening for rdma at %s, or it is not verbline (check the address)",
-            path->facts.remote);
+            path->info.remote);
     else if (event->status == -ECONNRESET)
         fail_as_foreign(path);
     else
         vbl_path_fail(path, -ECONNRESET, "the RDMA device at %s refused, with reason %d",
-                      path->facts.remote, event->status);
+                      path->info.remote, event->status);
 }
 
 static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
@@ -170,7 +170,8 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
     const struct vbl_device *device = cm->qp.nic->user.device;
     if (path->raw && (device->soft_iwarp ? !event->responses : !device->iwarp && !event->reads))
         path->may_read = false;
-    path->up = cm->qp.may_send = true;
+    cm->qp.may_send = true;
+    vbl_path_set_state(path, VBL_PATH_UP);
     if (path->raw)
         vbl_raw_answered(&cm->qp);
     vbl_qp_await_first_answer(&cm->qp);
@@ -186,7 +187,7 @@ void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
     }
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        vbl_path_set_stage(path, "resolve route");
+        vbl_path_set_stage(path, VBL_STAGE_RESOLVE_ROUTE);
         if (rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
             fail_to_resolve(path, errno);
         break;
@@ -253,7 +254,7 @@ int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
     cm->dialled = true;
     *path = &cm->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
-    vbl_path_set_stage(*path, "resolve address");
+    vbl_path_set_stage(*path, VBL_STAGE_RESOLVE_ADDRESS);
     vbl_cm_resolve(cm, to);
     return 0;
 }

@@ -7,7 +7,7 @@
 #include "path/verbs/refusal.h"
 
 struct cm_door {
-    struct vbl_door door;
+    struct vbl_listen_socket listening;
     const struct vbl_cm_scheme *scheme;
     struct vbl_cm *home;
     struct vbl_endpoint at;
@@ -26,9 +26,9 @@ static void fail_as_foreign(struct vbl_path *path, const struct vbl_cm_scheme *s
 {
     if (starts_with(request, scheme == &vbl_rc_scheme ? VBL_XRC_MAGIC : "verbline"))
         vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
-                      scheme->name, path->facts.remote);
+                      scheme->name, path->info.remote);
     else
-        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->facts.remote);
+        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->info.remote);
 }
 
 static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
@@ -36,7 +36,7 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
 {
     struct vbl_path *path = &cm->qp.path;
     vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
-    vbl_print(path->facts.device, sizeof path->facts.device, "%s",
+    vbl_print(path->info.device, sizeof path->info.device, "%s",
               ibv_get_device_name(cm->id->verbs->device));
     cm->most_reads = request->reads;
     cm->most_responses = request->responses;
@@ -44,7 +44,7 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
      * 0, with which one lost packet ends the connection, and with 7 Soft-RoCE never gives up. */
     cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
                   cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
-    path->asks = true;
+    vbl_path_set_state(path, VBL_PATH_REQUESTED);
     if (!scheme->take_request(cm, request))
         fail_as_foreign(path, scheme, request);
     else if (rdma_migrate_id(cm->id, cm->home->channel))
@@ -68,9 +68,10 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     if (accept && !vbl_cm_prepare(cm)) {
         bool ready = !cm->by_hand || (!vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTR) &&
                                       !vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTS));
-        path->up = ready && !rdma_accept(cm->id, &cm->param);
-        if (path->up)
+        if (ready && !rdma_accept(cm->id, &cm->param)) {
+            vbl_path_set_state(path, VBL_PATH_UP);
             return;
+        }
         vbl_error_errno(&path->error, "accept an RDMA connection");
     }
     char refusal[VBL_REFUSAL_SIZE];
@@ -81,13 +82,14 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     rdma_reject(cm->id, data.data, (uint8_t)(accept && path->raw ? 0 : data.size));
 }
 
-static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl_error *error)
+static int door_accept(struct vbl_listen_socket *listening, struct vbl_path **path,
+                       struct vbl_error *error)
 {
-    struct cm_door *self = (struct cm_door *)door;
+    struct cm_door *self = (struct cm_door *)listening;
     struct vbl_cm_event event;
     while (vbl_cm_next_event(self->channel, &event)) {
         if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
-            door->gone = true;
+            listening->gone = true;
             return vbl_error_set(error, -ENODEV, "the listener's RDMA device or address has gone");
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
@@ -108,13 +110,13 @@ static int door_accept(struct vbl_door *door, struct vbl_path **path, struct vbl
     return 0;
 }
 
-static void door_close(struct vbl_door *door)
+static void door_close(struct vbl_listen_socket *listening)
 {
-    struct cm_door *self = (struct cm_door *)door;
+    struct cm_door *self = (struct cm_door *)listening;
     while (self->count)
         rdma_destroy_id(self->ids[--self->count]);
     if (self->channel)
-        vbl_cm_channel_close(door->loop, self->channel, &door->io);
+        vbl_cm_channel_close(listening->loop, self->channel, &listening->io);
     free(self);
 }
 
@@ -137,12 +139,12 @@ static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *e
 
 static int open_door(struct cm_door *self, struct vbl_error *error)
 {
-    union vbl_ip *ip = &self->door.ip;
-    self->home = vbl_cm_get(self->door.loop, error);
+    union vbl_ip *ip = &self->listening.ip;
+    self->home = vbl_cm_get(self->listening.loop, error);
     self->channel = self->home ? vbl_cm_channel(error) : NULL;
     if (!self->channel)
         return error->code;
-    if (vbl_door_watch(&self->door, self->channel->fd))
+    if (vbl_listen_socket_start(&self->listening, self->channel->fd))
         return vbl_error_errno(error, "listen for RDMA");
     /* The kernel would bind a loopback address to no device, and listen on them all. */
     if (vbl_ip_is_loopback(ip))
@@ -156,27 +158,28 @@ static int open_door(struct cm_door *self, struct vbl_error *error)
 }
 
 int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
-                  const struct vbl_endpoint *at, struct vbl_door **door, struct vbl_error *error)
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
+                  struct vbl_error *error)
 {
     struct cm_door *self = calloc(1, sizeof *self);
     if (!self)
         return vbl_error_set(error, -ENOMEM, "out of memory");
-    self->door = (struct vbl_door){
+    self->listening = (struct vbl_listen_socket){
         .accept = door_accept, .close = door_close, .io.fd = -1, .loop = loop, .ip = at->ip};
     self->scheme = scheme;
     self->at = *at;
     int code = open_door(self, error);
     if (code)
-        door_close(&self->door);
+        door_close(&self->listening);
     else
-        *door = &self->door;
+        *listening = &self->listening;
     return code;
 }
 
-int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
-                    struct vbl_error *error)
+int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                    struct vbl_listen_socket **listening, struct vbl_error *error)
 {
-    return vbl_cm_listen(&vbl_rc_scheme, loop, at, door, error);
+    return vbl_cm_listen(&vbl_rc_scheme, loop, at, listening, error);
 }
 
 static bool has_device(void *context, union vbl_ip ip)
@@ -190,7 +193,13 @@ static bool has_device(void *context, union vbl_ip ip)
     return found;
 }
 
-void vbl_rdma_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips)
+int vbl_rdma_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                       struct vbl_error *error)
 {
-    vbl_local_ips(bound, has_device, ((struct vbl_rdma *)loop->verbs)->cm, ips);
+    vbl_local_ips(&at->ip, has_device, ((struct vbl_rdma *)loop->verbs)->cm, ips);
+    if (ips->count)
+        return 0;
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device has an address that %s covers (see verbline doctor)",
+                         vbl_ip_host_text(&at->ip).text);
 }

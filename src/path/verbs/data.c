@@ -58,7 +58,7 @@ static inline uint32_t take_news(struct vbl_qp *qp)
 {
     uint32_t news = ungranted(qp);
     qp->granted += news;
-    if (VBL_RARELY(qp->owes_token)) {
+    if (VBL_UNLIKELY(qp->owes_token)) {
         qp->owes_token = false;
         news |= TOKEN;
     }
@@ -104,7 +104,8 @@ static void start_chain(struct chain *chain)
 
 static void post_chain(struct vbl_qp *qp, struct chain *chain)
 {
-    if (chain->holds_buffers || chain->count >= qp->until_signal || qp->path.ending) {
+    if (chain->holds_buffers || chain->count >= qp->until_signal ||
+        qp->path.state == VBL_PATH_DRAINING) {
         chain->requests[chain->count - 1].send_flags |= IBV_SEND_SIGNALED;
         vbl_qp_signalled(qp);
     } else {
@@ -150,7 +151,7 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
         post_chain(qp, &chain);
     qp->sent_lately |= gather.left < total;
     qp->full = gather.left > 0;
-    path->starved = qp->full && !qp->credit;
+    path->out_of_credit = qp->full && !qp->credit;
     return total - gather.left;
 }
 
@@ -161,7 +162,7 @@ static inline uint8_t *small_room(struct vbl_qp *qp)
                : NULL;
 }
 
-VBL_APART static uint8_t *look_for_room(struct vbl_qp *qp)
+VBL_NOINLINE static uint8_t *look_for_room(struct vbl_qp *qp)
 {
     vbl_qp_drain(qp);
     return small_room(qp);
@@ -176,7 +177,7 @@ static uint8_t *qp_claim(struct vbl_path *path, size_t size)
     return room ? room : look_for_room(qp);
 }
 
-VBL_APART static void publish_signalled(struct vbl_qp *qp)
+VBL_NOINLINE static void publish_signalled(struct vbl_qp *qp)
 {
     struct vbl_posted_send *send = vbl_qp_push_send(qp);
     struct ibv_send_wr request = qp->small.request;
@@ -239,7 +240,7 @@ static void nudge(struct vbl_alarm *alarm)
 
 void vbl_qp_await_first_answer(struct vbl_qp *qp)
 {
-    qp->nudge.ring = qp->path.raw ? vbl_raw_qp_nudge : nudge;
+    qp->nudge.fire = qp->path.raw ? vbl_raw_qp_nudge : nudge;
     if (qp->nic->user.device->soft_iwarp)
         vbl_alarm_in(qp->path.loop, &qp->nudge, IDLE_AFTER);
 }
@@ -276,8 +277,8 @@ static void restock(struct vbl_qp *qp)
 
 unsigned vbl_qp_stir(struct vbl_qp *qp, unsigned count)
 {
-    if (!qp->live || qp->path.error.code || qp->path.ending || !qp->may_send || !qp->has_token ||
-        qp->target != 1)
+    if (!qp->live || qp->path.error.code || qp->path.state == VBL_PATH_DRAINING || !qp->may_send ||
+        !qp->has_token || qp->target != 1)
         return 0;
     unsigned before = qp->granted;
     qp->target = VBL_MIN(1 + count, qp->recv_depth - 1);
@@ -298,7 +299,7 @@ static void set_target(struct vbl_qp *qp, uint32_t flags)
         qp->target = flags & HUNGRY ? most : VBL_MAX(qp->target, usual);
 }
 
-VBL_APART static void restock_and_grant(struct vbl_qp *qp)
+VBL_NOINLINE static void restock_and_grant(struct vbl_qp *qp)
 {
     restock(qp);
     grant(qp, false);
@@ -323,7 +324,7 @@ static void qp_release(struct vbl_path *path, bool keep_last)
 
 /* ---- Completions ---- */
 
-VBL_APART static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffer)
+VBL_NOINLINE static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
     uint32_t size = buffer->size, word = size < HEAD ? 0 : vbl_get32(buffer->bytes);
     bool paid = word & GRANT_ONLY ? !qp->owes_token && size == HEAD : qp->granted > 0;
@@ -394,7 +395,7 @@ static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
         ((unsigned)(send - qp->sends) + qp->send_depth - qp->first_send) % qp->send_depth;
     retire_sends(qp, VBL_MIN(before + 1, qp->send_count));
     grant(qp, qp->target == 1);
-    if (qp->full || qp->path.ending)
+    if (qp->full || qp->path.state == VBL_PATH_DRAINING)
         vbl_path_notify(&qp->path);
 }
 
@@ -424,7 +425,7 @@ static void start(struct vbl_qp *qp)
     qp->small.part.addr = (uintptr_t)qp->small.bytes;
     qp->has_token = true;
     vbl_qp_signalled(qp);
-    qp->idle.ring = check_idle;
+    qp->idle.fire = check_idle;
     set_target(qp, 0);
     restock(qp);
 }
@@ -453,10 +454,10 @@ const struct vbl_path_ops vbl_qp_ops = {
     .recv = vbl_qp_recv,
     .release = qp_release,
     .close = vbl_qp_path_close,
-    .watch = vbl_qp_watch,
+    .monitor = vbl_qp_watch,
     .drained = qp_drained,
     .answer = vbl_qp_answer,
-    .move = vbl_qp_move,
+    .migrate = vbl_qp_move,
     .claim = qp_claim,
     .publish = qp_publish,
 };

@@ -65,11 +65,11 @@ int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error)
 {
     size_t limit = vbl_locked_memory_limit();
     if ((errno != ENOMEM && errno != EPERM) || limit == SIZE_MAX)
-        return vbl_error_errno(error, "pin %s on %s", vbl_size_words(size).text, device);
+        return vbl_error_errno(error, "pin %s on %s", vbl_size_text(size).text, device);
     return vbl_error_set(error, -ENOMEM,
                          "cannot pin %s on %s: the locked-memory limit is %s (raise it with "
                          "ulimit -l)",
-                         vbl_size_words(size).text, device, vbl_size_words(limit).text);
+                         vbl_size_text(size).text, device, vbl_size_text(limit).text);
 }
 
 static size_t page_size(void)
@@ -81,8 +81,8 @@ static void close_device(struct vbl_device *device)
 {
     if (device->filler)
         ibv_destroy_cq(device->filler);
-    if (device->beacon)
-        ibv_dereg_mr(device->beacon);
+    if (device->probe_target)
+        ibv_dereg_mr(device->probe_target);
     if (device->sink)
         ibv_dereg_mr(device->sink);
     if (device->page)
@@ -105,8 +105,8 @@ static bool make_beacon(struct vbl_device *device)
     madvise(page, page_size(), MADV_DONTFORK);
     /* On iWARP, the answer to a READ comes as a remote write. */
     unsigned sink = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
-    device->beacon = ibv_reg_mr(device->pd, device->page, 1, IBV_ACCESS_REMOTE_READ);
-    device->sink = device->beacon ? ibv_reg_mr(device->pd, device->page + 64, 1, sink) : NULL;
+    device->probe_target = ibv_reg_mr(device->pd, device->page, 1, IBV_ACCESS_REMOTE_READ);
+    device->sink = device->probe_target ? ibv_reg_mr(device->pd, device->page + 64, 1, sink) : NULL;
     return device->sink != NULL;
 }
 

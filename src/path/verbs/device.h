@@ -19,7 +19,7 @@ struct vbl_device {
     struct vbl_list users;
     /* For liveness: a byte that peers read, and one where our reads of theirs land. */
     uint8_t *page;
-    struct ibv_mr *beacon, *sink;
+    struct ibv_mr *probe_target, *sink;
 };
 
 /* A loop's hold on a device. Any loop may read an event that concerns them all, so it sets

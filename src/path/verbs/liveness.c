@@ -17,7 +17,7 @@ static void probe(struct vbl_qp *qp)
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_READ,
         .send_flags = IBV_SEND_SIGNALED,
-        .wr.rdma = {qp->path.peer_beacon.address, (uint32_t)qp->path.peer_beacon.key},
+        .wr.rdma = {qp->path.peer_probe_target.address, (uint32_t)qp->path.peer_probe_target.key},
     };
     /* If it is refused, it goes unanswered. */
     (void)vbl_qp_try_to_post(qp, &request);
@@ -55,9 +55,9 @@ static bool has_sleepers(const struct vbl_qp *qp)
 
 static bool have_one_peer(const struct vbl_qp *a, const struct vbl_qp *b)
 {
-    return a->path.peer_beacon.address == b->path.peer_beacon.address &&
-           a->path.peer_beacon.key == b->path.peer_beacon.key && a->liveness == b->liveness &&
-           a->manager == b->manager && a->port == b->port &&
+    return a->path.peer_probe_target.address == b->path.peer_probe_target.address &&
+           a->path.peer_probe_target.key == b->path.peer_probe_target.key &&
+           a->liveness == b->liveness && a->manager == b->manager && a->port == b->port &&
            vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
            vbl_ip_same_host(&a->path.local, &b->path.local);
 }
@@ -137,10 +137,10 @@ static void look(struct vbl_alarm *alarm)
 void vbl_qp_watch(struct vbl_path *path, int liveness_ms)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (!path->peer_beacon.address)
+    if (!path->peer_probe_target.address)
         return;
     qp->liveness = vbl_ms(liveness_ms);
     qp->looked_at = qp->heard_at = vbl_clock();
-    qp->watch.ring = look;
+    qp->watch.fire = look;
     vbl_alarm_at(path->loop, &qp->watch, qp->looked_at + qp->liveness / 8);
 }

@@ -114,7 +114,7 @@ static void bell_ready(struct vbl_io *io, uint32_t events)
         /* A connection that cannot resume is better off waiting for the link to come back. */
         if (qp->path.replaceable && (down >> (qp->port % 32) & 1))
             vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
-                          qp->path.facts.device);
+                          qp->path.info.device);
     }
     if (atomic_load(&nic->user.broken))
         vbl_nic_break(nic);
@@ -242,7 +242,7 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
         .completions = {.fd = -1, .ready = completions_ready, .polled = true},
         .events = {.fd = -1, .ready = events_ready},
         .bell.ready = bell_ready,
-        .poller = {.poll = poll_cqs, .rest = rest},
+        .poller = {.poll = poll_cqs, .arm = rest},
         .sweep.run = sweep,
         .inline_size = VBL_INLINE_MAX,
     };

@@ -33,10 +33,10 @@ struct vbl_nic {
 
 /* A loop's RDMA state. */
 struct vbl_rdma {
-    struct vbl_resident resident;
+    struct vbl_extension extension;
     struct vbl_loop *loop;
     struct vbl_list nics;
-    struct vbl_resident *cm; /* RDMA-CM's part, once it is used */
+    struct vbl_extension *cm; /* RDMA-CM's part, once it is used */
     struct vbl_alarm census;
     uintptr_t devices; /* a digest of those that the last one found */
 };

@@ -34,8 +34,8 @@ static void say_record(struct vbl_oob *oob, bool first)
         vbl_put32(bytes + VBL_QP_GREETING_SIZE, (uint32_t)vbl_mtu_bytes(oob->port.mtu));
     }
     oob->ours.peer_qpn = oob->theirs.qpn;
-    vbl_oob_record_write(&oob->ours, path->facts.local_record);
-    memcpy(bytes + PREAMBLE, path->facts.local_record, VBL_OOB_RECORD_SIZE);
+    vbl_oob_record_write(&oob->ours, path->info.local_record);
+    memcpy(bytes + PREAMBLE, path->info.local_record, VBL_OOB_RECORD_SIZE);
     say(oob, bytes + start, sizeof bytes - start);
 }
 
@@ -49,7 +49,7 @@ static void reset_on_close(const struct vbl_oob *oob, bool resets)
 static int open_qp(struct vbl_oob *oob)
 {
     struct vbl_path *path = &oob->qp.path;
-    vbl_path_set_stage(path, "create queue pair");
+    vbl_path_set_stage(path, VBL_STAGE_CREATE_QP);
     if (vbl_random(&oob->ours.psn, sizeof oob->ours.psn, &path->error) || vbl_oob_open_qp(oob)) {
         vbl_path_notify(path);
         return path->error.code;
@@ -60,14 +60,15 @@ static int open_qp(struct vbl_oob *oob)
     oob->ours.lid = oob->port.lid;
     oob->ours.qpn = oob->qp.verbs->qp_num;
     memcpy(oob->ours.gid, oob->port.gid, sizeof oob->ours.gid);
-    vbl_path_set_stage(path, "exchange records");
+    vbl_path_set_stage(path, VBL_STAGE_EXCHANGE_RECORDS);
     return 0;
 }
 
 static void come_up(struct vbl_oob *oob)
 {
     oob->step = VBL_OOB_DONE;
-    oob->qp.path.up = oob->qp.may_send = true;
+    oob->qp.may_send = true;
+    vbl_path_set_state(&oob->qp.path, VBL_PATH_UP);
     vbl_alarm_stop(oob->qp.path.loop, &oob->deadline);
     vbl_path_notify(&oob->qp.path);
 }
@@ -101,20 +102,20 @@ static void go_to_rts(struct vbl_job *job)
     }
     int number = oob->rtr_errno;
     if (!number) {
-        path->facts.qp_state = "RTR";
+        path->info.qp_state = "RTR";
         number = vbl_oob_to_rts(oob);
     }
     if (number) {
         vbl_path_fail(path, -EHOSTUNREACH,
                       "the queue pair on %s cannot go to %s for %s: %s (check that both ends' GIDs "
                       "are on one fabric)",
-                      path->facts.device, oob->rtr_errno ? "RTR" : "RTS", path->facts.remote,
+                      path->info.device, oob->rtr_errno ? "RTR" : "RTS", path->info.remote,
                       strerror(number));
         refuse(oob);
         return;
     }
-    path->facts.qp_state = "RTS";
-    path->facts.mtu = vbl_mtu_bytes(oob->port.mtu);
+    path->info.qp_state = "RTS";
+    path->info.mtu = vbl_mtu_bytes(oob->port.mtu);
     say_record(oob, !oob->dialler);
     oob->step = VBL_OOB_AWAITS_ACK;
     if (oob->dialler)
@@ -180,7 +181,7 @@ static const char *take_first(struct vbl_oob *oob, const struct vbl_oob_record *
     if (oob->dialler) {
         connect_qp(oob);
     } else {
-        path->asks = true;
+        vbl_path_set_state(path, VBL_PATH_REQUESTED);
         vbl_path_notify(path);
     }
     return NULL;
@@ -194,7 +195,7 @@ static const char *take_record(struct vbl_oob *oob)
         return "a malformed record";
     bool first = oob->step == VBL_OOB_AWAITS_SYN || oob->step == VBL_OOB_AWAITS_REPLY;
     if (first || record.peer_qpn)
-        memcpy(oob->qp.path.facts.remote_record, text, VBL_OOB_RECORD_SIZE);
+        memcpy(oob->qp.path.info.remote_record, text, VBL_OOB_RECORD_SIZE);
     if (first)
         return take_first(oob, &record);
 
@@ -234,11 +235,11 @@ static bool read_more(struct vbl_oob *oob)
         vbl_path_fail(path, path->raw ? -EACCES : -ECONNRESET,
                       "the peer at %s hung up in place of sending its record (it refused, or takes "
                       "no rdma-oob)",
-                      path->facts.remote);
-    else if (got < 0 && errno == ECONNRESET && path->raw && path->up)
+                      path->info.remote);
+    else if (got < 0 && errno == ECONNRESET && path->raw && vbl_path_is_up(path))
         vbl_path_fail(path, -ECONNABORTED,
                       "the connection with %s ended without a close (it died or aborted)",
-                      path->facts.remote);
+                      path->info.remote);
     else if (got == 0 || errno != EAGAIN)
         vbl_path_fail_errno(path, got ? errno : ECONNRESET);
     return got > 0;
@@ -264,7 +265,7 @@ static void run(struct vbl_task *task)
         else if (wrong || (wrong = take_record(oob)))
             vbl_path_fail(path, -EPROTO,
                           "the peer at %s does not exchange queue pairs as expected: it sent %s",
-                          path->facts.remote, wrong);
+                          path->info.remote, wrong);
         oob->in_size = 0;
     }
 }
@@ -282,12 +283,12 @@ static void time_out(struct vbl_alarm *alarm)
 {
     struct vbl_qp *qp = &CONTAINER_OF(alarm, struct vbl_oob, deadline)->qp;
     vbl_path_fail(&qp->path, -ETIMEDOUT, "%s did not send its last record within %s",
-                  qp->path.facts.remote, vbl_time_words(qp->options.timeout_ms).text);
+                  qp->path.info.remote, vbl_time_text(qp->options.timeout_ms).text);
 }
 
 static void destroy_qp(struct vbl_qp *qp)
 {
-    if (qp->path.up || !((struct vbl_oob *)qp)->dialler)
+    if (vbl_path_is_up(&qp->path) || !((struct vbl_oob *)qp)->dialler)
         vbl_qp_quiesce(qp);
     ibv_destroy_qp(qp->verbs);
 }
@@ -354,7 +355,7 @@ static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes
     if (oob)
         *oob = (struct vbl_oob){.io = {.fd = fd, .ready = ready},
                                 .task.run = run,
-                                .deadline = {.ring = time_out, .patient = true},
+                                .deadline = {.fire = time_out, .lenient = true},
                                 .peer_mtu = IBV_MTU_4096,
                                 .networks = *end->networks,
                                 .early = vbl_block_copy(bytes)};
@@ -366,7 +367,8 @@ static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes
         return NULL;
     }
     vbl_qp_init(&oob->qp, loop, &manager, end);
-    oob->qp.path.facts.qp_state = "RESET";
+    oob->qp.path.info.qp_state = "RESET";
+    oob->qp.path.info.changes = true;
     vbl_print(oob->device, sizeof oob->device, "%s", end->device);
     return oob;
 }
@@ -385,21 +387,27 @@ int vbl_oob_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     oob->dialler = true;
     *path = &oob->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
-    vbl_path_set_stage(*path, "connect");
+    vbl_path_set_stage(*path, VBL_STAGE_CONNECT);
     if (number)
         vbl_path_fail_errno(*path, number);
     return 0;
 }
 
-int vbl_oob_take(struct vbl_loop *loop, int fd, struct vbl_span bytes,
-                 const struct vbl_endpoint *at, struct vbl_path **path, struct vbl_error *error)
+int vbl_oob_upgrade(struct vbl_path **path, struct vbl_span bytes, const struct vbl_endpoint *at,
+                    struct vbl_error *error)
 {
-    struct vbl_oob *oob = wrap(loop, fd, bytes, at, error);
-    if (!oob)
+    struct vbl_path *tcp = *path;
+    int fd = vbl_tcp_detach(tcp);
+    struct vbl_oob *oob = wrap(tcp->loop, fd, bytes, at, error);
+    if (!oob) {
+        close(fd);
         return error->code;
+    }
     oob->step = VBL_OOB_AWAITS_SYN;
     *path = &oob->qp.path;
     vbl_tcp_connected(*path, fd);
-    vbl_schedule(loop, &oob->task);
+    vbl_schedule(tcp->loop, &oob->task);
+    (*path)->task = tcp->task;
+    tcp->ops->close(tcp);
     return 0;
 }

@@ -164,8 +164,14 @@ int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, stru
     ips->count = 0;
     if (!search.list)
         return error->code;
-    if (vbl_ip_is_wildcard(&at->ip) || has_port(&search, at->ip))
+    if (at->known_ips) {
+        /* They are the same, and finding them again would open every device. */
+        *ips = *at->known_ips;
+        for (size_t i = 0; i < ips->count; i++)
+            vbl_ip_set_port(&ips->at[i], vbl_ip_port(&at->ip));
+    } else if (vbl_ip_is_wildcard(&at->ip) || has_port(&search, at->ip)) {
         vbl_local_ips(&at->ip, has_port, &search, ips);
+    }
     ibv_free_device_list(search.list);
     return ips->count ? 0 : no_port(&search, &at->ip, error);
 }

@@ -21,7 +21,7 @@ int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
         return -1;
     }
     qp->verbs = made;
-    qp->path.facts.qp_state = "INIT";
+    qp->path.info.qp_state = "INIT";
     return 0;
 }
 

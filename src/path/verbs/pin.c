@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 struct pin {
-    struct vbl_list in_region, in_nic;
+    struct vbl_pin base;
+    struct vbl_list in_nic;
     struct vbl_nic *nic;
     struct ibv_mr *registered; /* NULL after a failure, which is not tried again */
     bool raw;
@@ -20,9 +21,19 @@ static unsigned access_for(const struct vbl_device *device, int rights, bool raw
     return access | vbl_remote_access(rights);
 }
 
+static void unpin(struct vbl_pin *base)
+{
+    struct pin *pin = (struct pin *)base;
+    if (pin->registered)
+        ibv_dereg_mr(pin->registered);
+    vbl_list_remove(&pin->base.node);
+    vbl_list_remove(&pin->in_nic);
+    free(pin);
+}
+
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error)
 {
-    VBL_EACH (pin, struct pin, &region->pins, in_region) {
+    VBL_EACH (pin, struct pin, &region->pins, base.node) {
         if (pin->nic == nic && pin->raw == raw)
             return pin->registered;
     }
@@ -32,7 +43,7 @@ struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct
         return NULL;
     }
     const struct vbl_device *device = nic->user.device;
-    *pin = (struct pin){.nic = nic, .raw = raw};
+    *pin = (struct pin){.base.release = unpin, .nic = nic, .raw = raw};
     pin->registered = ibv_reg_mr(device->pd, region->memory, region->size,
                                  access_for(device, region->rights, raw));
     if (!pin->registered)
@@ -41,28 +52,13 @@ struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct
         free(pin);
         return NULL;
     }
-    vbl_list_add(&region->pins, &pin->in_region);
+    vbl_list_add(&region->pins, &pin->base.node);
     vbl_list_add(&nic->pins, &pin->in_nic);
     return pin->registered;
-}
-
-static void unpin(struct pin *pin)
-{
-    if (pin->registered)
-        ibv_dereg_mr(pin->registered);
-    vbl_list_remove(&pin->in_region);
-    vbl_list_remove(&pin->in_nic);
-    free(pin);
-}
-
-void vbl_region_unpin(vbl_region *region)
-{
-    VBL_EACH (pin, struct pin, &region->pins, in_region)
-        unpin(pin);
 }
 
 void vbl_nic_unpin(struct vbl_nic *nic)
 {
     VBL_EACH (pin, struct pin, &nic->pins, in_nic)
-        unpin(pin);
+        unpin(&pin->base);
 }

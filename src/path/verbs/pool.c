@@ -19,7 +19,7 @@ static size_t allowance(const struct vbl_pool *pool)
 void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device,
                    void (*trim)(struct vbl_alarm *))
 {
-    *pool = (struct vbl_pool){.loop = loop, .device = device, .trim.ring = trim};
+    *pool = (struct vbl_pool){.loop = loop, .device = device, .trim.fire = trim};
 }
 
 static uint8_t *map_aligned(size_t size)
@@ -52,7 +52,7 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
         vbl_error_set(error, -ENOMEM,
                       "cannot pin %s on %s: the pinned-memory budget is %s (raise it with "
                       "VERBLINE_PINNED_BUDGET)",
-                      vbl_size_words(pinned).text, pool->device->name, vbl_size_words(budget).text);
+                      vbl_size_text(pinned).text, pool->device->name, vbl_size_text(budget).text);
         return NULL;
     }
     struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);

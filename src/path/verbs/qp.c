@@ -12,13 +12,15 @@ static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
                  const struct vbl_endpoint *end)
 {
-    qp->path = (struct vbl_path){.ops = end->raw ? &vbl_raw_qp_ops : &vbl_qp_ops,
-                                 .loop = loop,
-                                 .batch = 32 * VBL_KIB,
-                                 .raw = end->raw,
-                                 .probe_size = LARGEST_MTU,
-                                 .ticket = end->ticket,
-                                 .facts = {.kind = VBL_RDMA, .manager = manager->name}};
+    qp->path =
+        (struct vbl_path){.ops = end->raw ? &vbl_raw_qp_ops : &vbl_qp_ops,
+                          .loop = loop,
+                          .batch = 32 * VBL_KIB,
+                          .raw = end->raw,
+                          .hello_size = LARGEST_MTU,
+                          .conn_ref = end->conn_ref,
+                          .bound_to_loop = true,
+                          .info = {.kind = VBL_RDMA, .name = "rdma", .manager = manager->name}};
     qp->path.direct = end->raw ? NULL : &vbl_qp_direct_ops;
     vbl_list_init(&qp->access.windows);
     vbl_list_init(&qp->access.sinks);
@@ -42,7 +44,7 @@ int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *d
     return vbl_error_set(error, -ENOMEM,
                          "cannot create %s on %s: the device has no more, or the locked-memory "
                          "limit of %s is used up (raise it with ulimit -l)",
-                         what, device, vbl_size_words(limit).text);
+                         what, device, vbl_size_text(limit).text);
 }
 
 /* On the send queue, beside the SENDs. */
@@ -71,7 +73,7 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
             return 0;
         }
         if ((errno && errno != EINVAL) || !size) /* some drivers refuse without an errno */
-            return vbl_qp_blame_memory(&qp->path.error, "a queue pair", qp->path.facts.device);
+            return vbl_qp_blame_memory(&qp->path.error, "a queue pair", qp->path.info.device);
     }
 }
 
@@ -112,8 +114,9 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     const struct vbl_device *device = nic->user.device;
     qp->nic = nic;
     vbl_list_add(&nic->qps, &qp->node);
-    vbl_print(qp->path.facts.device, sizeof qp->path.facts.device, "%s", device->name);
-    qp->path.beacon = (struct vbl_beacon){(uintptr_t)device->beacon->addr, device->beacon->rkey};
+    vbl_print(qp->path.info.device, sizeof qp->path.info.device, "%s", device->name);
+    qp->path.probe_target = (struct vbl_probe_target){(uintptr_t)device->probe_target->addr,
+                                                      device->probe_target->rkey};
     /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
      * SEND has completed. Signalled ones it copies. */
     qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
@@ -186,8 +189,8 @@ void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_S
     qp->granted = qp->slots - 1;
     memcpy(greeting, MAGIC, sizeof MAGIC);
     vbl_put32(greeting + sizeof MAGIC, qp->granted);
-    vbl_put64(greeting + 12, qp->path.ticket.loop);
-    vbl_put64(greeting + 20, qp->path.ticket.id);
+    vbl_put64(greeting + 12, qp->path.conn_ref.loop);
+    vbl_put64(greeting + 20, qp->path.conn_ref.id);
 }
 
 bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t size)
@@ -195,7 +198,7 @@ bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t siz
     if (size < VBL_QP_GREETING_SIZE || memcmp(greeting, MAGIC, sizeof MAGIC) != 0)
         return false;
     qp->credit = vbl_get32(greeting + sizeof MAGIC);
-    qp->path.ticket = (struct vbl_ticket){vbl_get64(greeting + 12), vbl_get64(greeting + 20)};
+    qp->path.conn_ref = (struct vbl_conn_ref){vbl_get64(greeting + 12), vbl_get64(greeting + 20)};
     return qp->credit > 0 && qp->credit <= UINT16_MAX;
 }
 
@@ -208,7 +211,7 @@ void vbl_qp_data_came_first(struct vbl_qp *qp)
 void vbl_qp_path_close(struct vbl_path *path)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (path->asks)
+    if (path->state == VBL_PATH_REQUESTED)
         vbl_qp_answer(path, false, (struct vbl_span){0});
     path->task = NULL;
     qp->manager->close(qp);
@@ -217,7 +220,7 @@ void vbl_qp_path_close(struct vbl_path *path)
 void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    path->asks = false;
+    vbl_path_set_state(path, VBL_PATH_CONNECTING);
     qp->manager->answer(qp, accept && !path->error.code, data);
     vbl_path_notify(path);
 }

@@ -3,7 +3,7 @@
  * a connection manager connects it. */
 #pragma once
 
-#include "path/path.h"
+#include "path/drivers.h"
 #include "path/verbs/nic.h"
 
 /* Receive buffers that a queue pair owns: one for data, one for grants. */

@@ -90,9 +90,9 @@ static int raw_recv(struct vbl_path *path, struct vbl_span *bytes)
 {
     int got = vbl_qp_recv(path, bytes);
     const char *fault =
-        got == -ECONNRESET && path->up ? fault_in_hang_up((struct vbl_qp *)path) : NULL;
+        got == -ECONNRESET && vbl_path_is_up(path) ? fault_in_hang_up((struct vbl_qp *)path) : NULL;
     return fault ? vbl_error_set(&path->error, -ECONNABORTED, "the connection with %s ended %s",
-                                 path->facts.remote, fault)
+                                 path->info.remote, fault)
                  : got;
 }
 
@@ -255,10 +255,10 @@ const struct vbl_path_ops vbl_raw_qp_ops = {
     .recv = raw_recv,
     .release = raw_release,
     .close = vbl_qp_path_close,
-    .watch = vbl_raw_watch,
+    .monitor = vbl_raw_watch,
     .shut = vbl_raw_shut,
     .drained = vbl_raw_drained,
     .answer = vbl_qp_answer,
-    .move = vbl_qp_move,
+    .migrate = vbl_qp_move,
     .messages = &message_ops,
 };

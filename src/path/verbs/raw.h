@@ -35,7 +35,7 @@ struct vbl_raw_qp {
     unsigned ahead; /* work that is queued before the probe */
     size_t longest; /* of the work since the queue was empty */
 
-    /* A verbline peer, whose board is at path.peer_beacon. */
+    /* A verbline peer, whose board is at path.peer_probe_target. */
     struct vbl_slab *board;
     uint8_t sent, allowed; /* SENDs, modulo 256 */
     uint8_t ask_at;        /* the credit at which to look for more */
@@ -50,7 +50,7 @@ static inline bool vbl_raw_is_iwarp(const struct vbl_qp *qp)
 
 static inline bool vbl_raw_peer_is_verbline(const struct vbl_qp *qp)
 {
-    return qp->path.peer_beacon.address != 0;
+    return qp->path.peer_probe_target.address != 0;
 }
 
 static inline volatile uint8_t *vbl_board(const struct vbl_qp *qp)

@@ -23,7 +23,7 @@ int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size
 {
     struct vbl_raw_qp *raw = qp->raw;
     if (*size > field - GREETING) {
-        qp->path.peer_beacon.address = 0;
+        qp->path.peer_probe_target.address = 0;
         return 0;
     }
     raw->board = vbl_slab_new(&qp->nic->pool, 1, VBL_BOARD_SIZE,
@@ -34,7 +34,7 @@ int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size
     vbl_raw_publish_receives(qp);
     raw->allowed = (uint8_t)qp->credit;
     raw->ask_at = raw->allowed / 2;
-    qp->idle.ring = retry;
+    qp->idle.fire = retry;
 
     uint8_t *greeting = data + field - GREETING;
     memset(data + *size, 0, field - *size);
@@ -53,8 +53,8 @@ size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size
     uint8_t *greeting = data + field - GREETING;
     if (size < field || memcmp(greeting + NAME, MAGIC, sizeof MAGIC) != 0)
         return size;
-    qp->path.peer_beacon =
-        (struct vbl_beacon){vbl_get64(greeting + ADDRESS), vbl_get32(greeting + KEY)};
+    qp->path.peer_probe_target =
+        (struct vbl_probe_target){vbl_get64(greeting + ADDRESS), vbl_get32(greeting + KEY)};
     qp->credit = greeting[CREDIT];
     qp->path.may_read &= greeting[READS] != 0;
     size = VBL_MIN(greeting[DATA_SIZE], field - GREETING);

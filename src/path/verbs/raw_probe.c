@@ -27,8 +27,8 @@ static struct ibv_sge board_byte(const struct vbl_qp *qp, unsigned offset)
 
 static void aim_at_board(const struct vbl_qp *qp, struct ibv_send_wr *request, unsigned offset)
 {
-    request->wr.rdma.remote_addr = qp->path.peer_beacon.address + offset;
-    request->wr.rdma.rkey = (uint32_t)qp->path.peer_beacon.key;
+    request->wr.rdma.remote_addr = qp->path.peer_probe_target.address + offset;
+    request->wr.rdma.rkey = (uint32_t)qp->path.peer_probe_target.key;
 }
 
 static void write_nothing(struct vbl_qp *qp)
@@ -188,6 +188,6 @@ void vbl_raw_watch(struct vbl_path *path, int liveness_ms)
         qp->manager->watch(qp, liveness_ms);
     qp->liveness = vbl_ms(liveness_ms);
     qp->heard_at = vbl_clock();
-    qp->watch.ring = look;
+    qp->watch.fire = look;
     vbl_alarm_at(path->loop, &qp->watch, qp->heard_at + qp->liveness / 2);
 }

@@ -41,14 +41,14 @@ static void take_census(struct vbl_alarm *alarm)
 
 void vbl_rdma_watch_devices(struct vbl_rdma *rdma)
 {
-    rdma->census.ring = take_census;
+    rdma->census.fire = take_census;
     if (!rdma->census.at)
         take_census(&rdma->census);
 }
 
-static void destroy_rdma(struct vbl_resident *resident)
+static void destroy_rdma(struct vbl_extension *extension)
 {
-    struct vbl_rdma *rdma = (struct vbl_rdma *)resident;
+    struct vbl_rdma *rdma = (struct vbl_rdma *)extension;
     if (rdma->cm)
         rdma->cm->destroy(rdma->cm);
     VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
@@ -66,8 +66,8 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
         vbl_error_set(error, -ENOMEM, "out of memory");
         return NULL;
     }
-    *rdma = (struct vbl_rdma){.resident.destroy = destroy_rdma, .loop = loop};
+    *rdma = (struct vbl_rdma){.extension.destroy = destroy_rdma, .loop = loop};
     vbl_list_init(&rdma->nics);
-    loop->verbs = &rdma->resident;
+    loop->verbs = &rdma->extension;
     return rdma;
 }

@@ -28,6 +28,7 @@ static inline bool vbl_read_refusal(const uint8_t *data, size_t size, struct vbl
                   : data[3] == 'P' ? -EPROTO
                                    : -EBUSY,
                   "listener: %.*s", (int)size - 4, (const char *)data + 4);
+    error->from_listener = true;
     vbl_make_printable(error->text);
     return true;
 }

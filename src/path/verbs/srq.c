@@ -82,21 +82,21 @@ int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
 static struct vbl_qp **place_of(struct vbl_srq *srq, uint32_t key)
 {
     struct vbl_qp **link = &srq->by_key[key % VBL_SRQ_BUCKETS];
-    while (*link && VBL_RARELY((*link)->srq_key != key))
+    while (*link && VBL_UNLIKELY((*link)->srq_key != key))
         link = &(*link)->next_in_srq;
     return link;
 }
 
 static inline struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc *completion)
 {
-    if (!VBL_RARELY(srq->xrc))
+    if (!VBL_UNLIKELY(srq->xrc))
         return *place_of(srq, completion->qp_num);
     bool named = completion->status == IBV_WC_SUCCESS && (completion->wc_flags & IBV_WC_WITH_IMM);
     return named ? *place_of(srq, be32toh(completion->imm_data)) : NULL;
 }
 
 /* Nobody takes it. */
-VBL_APART static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
+VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
 {
     struct vbl_srq *srq = buffer->srq;
     struct vbl_qp *qp = addressee(srq, completion);
@@ -119,8 +119,8 @@ void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion
     }
     take_back(srq, buffer);
     struct vbl_qp *qp = addressee(srq, completion);
-    if (VBL_RARELY(!qp || !qp->live || !qp->slots || completion->status != IBV_WC_SUCCESS ||
-                   completion->opcode != IBV_WC_RECV)) {
+    if (VBL_UNLIKELY(!qp || !qp->live || !qp->slots || completion->status != IBV_WC_SUCCESS ||
+                     completion->opcode != IBV_WC_RECV)) {
         drop(buffer, completion);
         return;
     }

@@ -8,13 +8,13 @@
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number)
 {
     vbl_path_fail(&qp->path, -EIO, "the queue pair to %s on %s takes no more work: %s",
-                  qp->path.facts.remote, qp->path.facts.device, strerror(number));
+                  qp->path.info.remote, qp->path.info.device, strerror(number));
 }
 
 void vbl_qp_fail_for_credit(struct vbl_qp *qp)
 {
     vbl_path_fail(&qp->path, -EPROTO, "the peer at %s broke the rules of credit",
-                  qp->path.facts.remote);
+                  qp->path.info.remote);
     qp->granted = 0; /* nothing after this is taken */
     qp->owes_token = true;
 }
@@ -70,7 +70,7 @@ static int post_to_own_queue(struct vbl_qp *qp, struct vbl_fifo *buffers)
 
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
 {
-    if (VBL_RARELY(qp->nic->pool.shrinks))
+    if (VBL_UNLIKELY(qp->nic->pool.shrinks))
         vbl_fifo_exchange(&qp->nic->pool, buffers);
     qp->slots += buffers->count;
     int number = qp->srq          ? vbl_srq_post(qp->srq, buffers)
@@ -91,7 +91,7 @@ static inline int lend(struct vbl_qp *qp, struct vbl_span *bytes)
 }
 
 /* News of a failure can overtake the last completions. */
-VBL_APART static int recv_after_failure(struct vbl_qp *qp, struct vbl_span *bytes)
+VBL_NOINLINE static int recv_after_failure(struct vbl_qp *qp, struct vbl_span *bytes)
 {
     if (qp->live)
         vbl_qp_drain(qp);
@@ -116,17 +116,17 @@ void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)
         vbl_path_fail(path, -ETIMEDOUT,
                       "%s does not answer on %s (it is down, or packets are lost: check the "
                       "link, the MTU and firewalls)",
-                      path->facts.remote, path->facts.device);
+                      path->info.remote, path->info.device);
     else if (status != IBV_WC_WR_FLUSH_ERR)
-        vbl_path_fail(path, -EIO, "a transfer with %s on %s failed: %s", path->facts.remote,
-                      path->facts.device, ibv_wc_status_str(status));
-    else if (!path->up)
+        vbl_path_fail(path, -EIO, "a transfer with %s on %s failed: %s", path->info.remote,
+                      path->info.device, ibv_wc_status_str(status));
+    else if (!vbl_path_is_up(path))
         return; /* only the echo of what the connection manager will report */
     else if (qp->nic->user.device->iwarp)
         vbl_path_fail_errno(path, ECONNRESET); /* there a hang-up flushes by itself */
     else
-        vbl_path_fail(path, -EIO, "%s stopped the queue pair to %s", path->facts.device,
-                      path->facts.remote);
+        vbl_path_fail(path, -EIO, "%s stopped the queue pair to %s", path->info.device,
+                      path->info.remote);
 }
 
 static void receive(struct vbl_qp *qp, const struct ibv_wc *completion)

@@ -16,9 +16,9 @@ static void fail_to(struct vbl_xrc *xrc, const char *what, int number)
     struct vbl_path *path = vbl_xrc_path(xrc);
     if (number == ENOMEM && !path->error.code) {
         errno = number;
-        vbl_qp_blame_memory(&path->error, "a queue pair", path->facts.device);
+        vbl_qp_blame_memory(&path->error, "a queue pair", path->info.device);
     }
-    vbl_path_fail(path, -ECONNRESET, "cannot %s for XRC with %s: %s", what, path->facts.remote,
+    vbl_path_fail(path, -ECONNRESET, "cannot %s for XRC with %s: %s", what, path->info.remote,
                   strerror(number));
 }
 
@@ -39,7 +39,8 @@ static void check_up(struct vbl_xrc *xrc)
 {
     if (!xrc->sends || !xrc->receives)
         return;
-    vbl_xrc_path(xrc)->up = true;
+    if (!vbl_path_is_up(vbl_xrc_path(xrc)))
+        vbl_path_set_state(vbl_xrc_path(xrc), VBL_PATH_UP);
     xrc->cm.qp.may_send |= xrc->dialler;
     vbl_path_notify(vbl_xrc_path(xrc));
 }
@@ -63,7 +64,7 @@ static void send_request(struct vbl_xrc *xrc)
 {
     struct vbl_cm_path *cm = &xrc->cm;
     const struct vbl_initiator *initiator = xrc->initiator;
-    vbl_path_set_stage(vbl_xrc_path(xrc), "connect");
+    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_CONNECT);
     vbl_cm_set_ack_timeout(cm);
     cm->param = vbl_xrc_saying(xrc, xrc->dialler ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
                                initiator->target, initiator->verbs->qp_num);
@@ -98,7 +99,7 @@ static void request(struct vbl_xrc *xrc)
         vbl_alarm_stop(path->loop, &xrc->alarm);
         send_request(xrc);
     } else if (!xrc->alarm.at) {
-        vbl_path_set_stage(path, "wait for the shared queue pair");
+        vbl_path_set_stage(path, VBL_STAGE_WAIT_FOR_SHARED_QP);
         vbl_alarm_in(path->loop, &xrc->alarm, QUEUE_PATIENCE);
     }
 }
@@ -141,7 +142,7 @@ static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
     if (!vbl_xrc_read_note(event, &note) || note.kind != VBL_XRC_ACCEPT || !note.target ||
         !meet_peer(xrc, event, &note)) {
         vbl_path_fail(vbl_xrc_path(xrc), -EPROTO, "the peer at %s is not a verbline XRC listener",
-                      vbl_xrc_path(xrc)->facts.remote);
+                      vbl_xrc_path(xrc)->info.remote);
         return;
     }
     uint8_t reads = VBL_MIN(event->reads, xrc->cm.param.initiator_depth);
@@ -153,7 +154,7 @@ static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
     }
     vbl_xrc_end_call(xrc);
     xrc->sends = true;
-    vbl_path_set_stage(vbl_xrc_path(xrc), "reciprocal connect");
+    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_RECIPROCAL_CONNECT);
     check_up(xrc);
 }
 
@@ -175,7 +176,7 @@ static void hear_our_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *eve
 {
     struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, cm.ear);
     struct vbl_path *path = vbl_xrc_path(xrc);
-    bool ours = event->id == xrc->cm.id && !path->asks && !path->error.code;
+    bool ours = event->id == xrc->cm.id && path->state != VBL_PATH_REQUESTED && !path->error.code;
     if (ours && event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
         routed(xrc);
     else if (ours && event->type == RDMA_CM_EVENT_CONNECT_RESPONSE)
@@ -196,7 +197,7 @@ static void hear_their_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *e
     if (event->type == RDMA_CM_EVENT_ESTABLISHED || event->type == RDMA_CM_EVENT_DISCONNECTED) {
         xrc->receives = true;
         check_up(xrc);
-    } else if (!vbl_xrc_path(xrc)->up) {
+    } else if (!vbl_path_is_up(vbl_xrc_path(xrc))) {
         vbl_path_fail_errno(vbl_xrc_path(xrc), ECONNRESET);
     }
 }
@@ -253,7 +254,7 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
         vbl_xrc_start_call(xrc);
     else
         vbl_path_fail(&qp->path, -ECONNRESET, "%s was asked to connect another XRC queue pair",
-                      qp->path.facts.remote);
+                      qp->path.info.remote);
 }
 
 bool vbl_xrc_called_back(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
@@ -308,7 +309,7 @@ static struct vbl_cm_path *new_path(struct vbl_cm *home, const struct vbl_endpoi
     xrc->cm.ear.hear = hear_our_call;
     xrc->ear.hear = hear_their_call;
     xrc->task.run = request_again;
-    xrc->alarm = (struct vbl_alarm){.ring = lose_patience, .patient = true};
+    xrc->alarm = (struct vbl_alarm){.fire = lose_patience, .lenient = true};
     xrc->dialler = true;
     return &xrc->cm;
 }
@@ -330,8 +331,8 @@ int vbl_xrc_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     return vbl_cm_dial(&scheme, loop, to, path, error);
 }
 
-int vbl_xrc_listen(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_door **door,
-                   struct vbl_error *error)
+int vbl_xrc_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                   struct vbl_listen_socket **listening, struct vbl_error *error)
 {
-    return vbl_cm_listen(&scheme, loop, at, door, error);
+    return vbl_cm_listen(&scheme, loop, at, listening, error);
 }

@@ -85,7 +85,7 @@ void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
     vbl_xrc_hold_incoming(xrc, call);
     xrc->peer_gone = true;
     if (broken)
-        vbl_path_fail(path, -EIO, "the XRC path failed at the end of %s", path->facts.remote);
+        vbl_path_fail(path, -EIO, "the XRC path failed at the end of %s", path->info.remote);
     vbl_path_fail_errno(path, ECONNRESET);
     xrc->task.run = tend;
     vbl_schedule(path->loop, &xrc->task);
@@ -101,7 +101,7 @@ void vbl_xrc_close(struct vbl_qp *qp)
     }
     vbl_qp_unwatch(qp);
     xrc->closed = true;
-    xrc->failed = qp->path.up && qp->path.error.code;
+    xrc->failed = vbl_path_is_up(&qp->path) && qp->path.error.code;
     vbl_path_fail(&qp->path, -ECANCELED, "the path is closed");
     xrc->cm.ear.hear = hear_while_closed;
     xrc->task.run = tend;
@@ -109,8 +109,9 @@ void vbl_xrc_close(struct vbl_qp *qp)
     vbl_xrc_end_call(xrc);
     if (!xrc->in_flight)
         vbl_initiator_leave(xrc);
-    xrc->ticks_left = qp->path.up && home->lingering_count < MOST_LINGERING ? LINGER_TICKS : 1;
-    xrc->alarm.ring = tick;
+    xrc->ticks_left =
+        vbl_path_is_up(&qp->path) && home->lingering_count < MOST_LINGERING ? LINGER_TICKS : 1;
+    xrc->alarm.fire = tick;
     vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
     vbl_list_add(&home->lingering, &xrc->cm.node);
     home->lingering_count++;

@@ -37,7 +37,7 @@ static void break_off(struct vbl_initiator *initiator, const char *why)
         if (!xrc->queued)
             vbl_path_fail(path, -EIO,
                           "the queue pair on %s that all connections to %s share failed: %s",
-                          path->facts.device, vbl_ip_host_text(&path->peer).text, why);
+                          path->info.device, vbl_ip_host_text(&path->peer).text, why);
     }
     wake_users(initiator);
 }

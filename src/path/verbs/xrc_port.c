@@ -93,9 +93,10 @@ static bool has_xrc(void *context, union vbl_ip ip)
     return found;
 }
 
-int vbl_xrc_addresses(struct vbl_loop *loop, const union vbl_ip *bound, struct vbl_ips *ips,
+int vbl_xrc_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
                       struct vbl_error *error)
 {
+    const union vbl_ip *bound = &at->ip;
     struct search search = {(struct vbl_cm *)((struct vbl_rdma *)loop->verbs)->cm, error};
     union vbl_ip any_port = *bound;
     vbl_ip_set_port(&any_port, 0);

@@ -1,7 +1,7 @@
 /* The caller's own timers and descriptors. */
 #include <stdlib.h>
 
-#include "conn/hub.h"
+#include "base/loop.h"
 
 struct vbl_timer {
     struct vbl_list node;
@@ -45,8 +45,8 @@ int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer)
     if (!made)
         return VBL_NO_MEMORY();
     *made =
-        (vbl_timer){.loop = loop, .alarm.ring = timer_ring, .task.run = timer_run, .user = user};
-    vbl_list_add(&vbl_hub_of(loop)->timers, &made->node);
+        (vbl_timer){.loop = loop, .alarm.fire = timer_ring, .task.run = timer_run, .user = user};
+    vbl_list_add(&loop->timers, &made->node);
     *timer = made;
     return 0;
 }
@@ -129,7 +129,7 @@ int vbl_watch_open(vbl_loop *loop, int fd, int events, void *user, vbl_watch **w
         free(made);
         return code;
     }
-    vbl_list_add(&vbl_hub_of(loop)->watches, &made->node);
+    vbl_list_add(&loop->watches, &made->node);
     *watch = made;
     return 0;
 }
@@ -143,10 +143,10 @@ void vbl_watch_close(vbl_watch *watch)
     free(watch);
 }
 
-void vbl_hub_close_watches(struct vbl_hub *hub)
+void vbl_close_watches(struct vbl_loop *loop)
 {
-    VBL_EACH (timer, vbl_timer, &hub->timers, node)
+    VBL_EACH (timer, vbl_timer, &loop->timers, node)
         vbl_timer_close(timer);
-    VBL_EACH (watch, vbl_watch, &hub->watches, node)
+    VBL_EACH (watch, vbl_watch, &loop->watches, node)
         vbl_watch_close(watch);
 }

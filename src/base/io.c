@@ -1,0 +1,107 @@
+/* The clock, the descriptors that a loop watches, and the one that vbl_loop_fd gives out. */
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/loop.h"
+
+uint64_t vbl_clock(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000 * VBL_MS + (uint64_t)time.tv_nsec;
+}
+
+int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
+{
+    struct epoll_event event = {.events = events, .data.ptr = io};
+    return epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, io->fd, &event) ? -errno : 0;
+}
+
+int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
+{
+    int code = vbl_io_start(loop, io, events);
+    if (!code)
+        vbl_own(io->fd);
+    return code;
+}
+
+void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io)
+{
+    epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, io->fd, NULL);
+}
+
+void vbl_close_fd(int *fd)
+{
+    if (*fd < 0)
+        return;
+    vbl_disown(*fd);
+    close(*fd);
+    *fd = -1;
+}
+
+void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io)
+{
+    if (io->fd < 0)
+        return;
+    /* Closing alone leaves it in epoll while a forked child has a copy. */
+    vbl_io_stop(loop, io);
+    vbl_close_fd(&io->fd);
+}
+
+void vbl_loop_close_outer(struct vbl_loop *loop)
+{
+    vbl_close_fd(&loop->outer.epoll_fd);
+    vbl_close_fd(&loop->outer.signal_fd);
+    vbl_close_fd(&loop->outer.timer_fd);
+}
+
+/* The outer descriptor is an epoll of its own, around the loop's. Work that no descriptor stands
+ * for shows through signal_fd and timer_fd, which the loop's own sleep never sees. */
+int vbl_loop_fd(vbl_loop *loop)
+{
+    if (loop->outer.epoll_fd >= 0)
+        return loop->outer.epoll_fd;
+    loop->outer.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    loop->outer.signal_fd = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+    loop->outer.timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    loop->outer.signalled = true;
+    const int inner[] = {loop->epoll_fd, loop->outer.signal_fd, loop->outer.timer_fd};
+    for (size_t i = 0; i < VBL_COUNT(inner); i++) {
+        struct epoll_event event = {.events = EPOLLIN};
+        if (loop->outer.epoll_fd < 0 || inner[i] < 0 ||
+            epoll_ctl(loop->outer.epoll_fd, EPOLL_CTL_ADD, inner[i], &event)) {
+            int code = vbl_error_errno(vbl_thread_error(), "make the loop's descriptor");
+            vbl_loop_close_outer(loop);
+            return code;
+        }
+        vbl_own(inner[i]);
+    }
+    vbl_own(loop->outer.epoll_fd);
+    return loop->outer.epoll_fd;
+}
+
+void vbl_loop_signal(struct vbl_loop *loop)
+{
+    loop->must_signal = false;
+    if (!loop->outer.signalled)
+        eventfd_write(loop->outer.signal_fd, 1);
+    loop->outer.signalled = true;
+}
+
+void vbl_loop_clear_signal(struct vbl_loop *loop)
+{
+    eventfd_t count;
+    if (loop->outer.signalled)
+        eventfd_read(loop->outer.signal_fd, &count);
+    loop->outer.signalled = false;
+    loop->must_signal = true;
+
+    uint64_t at = loop->alarms ? loop->alarms->at : 0, second = 1000 * VBL_MS;
+    if (at == loop->outer.timer_at)
+        return;
+    struct itimerspec when = {.it_value = {(time_t)(at / second), (long)(at % second)}};
+    timerfd_settime(loop->outer.timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+    loop->outer.timer_at = at;
+}

@@ -1,0 +1,63 @@
+/* The ACCESS packet: grants, reads and writes. docs/protocol.md has the format. */
+#pragma once
+
+#include "base/util.h"
+
+#define VBL_RMA_HEADER_SIZE 32
+#define VBL_GRANTS_MAX 4096U /* per connection; a handle's low bits are its slot */
+#define VBL_REQUESTS_MAX 64U /* reads and writes that await their RESULT */
+
+enum vbl_rma_kind {
+    VBL_RMA_GRANT = 1,
+    VBL_RMA_READY, /* every grant has been told on this path */
+    VBL_RMA_REVOKE,
+    VBL_RMA_REVOKED,
+    VBL_RMA_READ,
+    VBL_RMA_WRITE,
+    VBL_RMA_RESULT,
+    VBL_RMA_OFFER, /* the stream's next bytes can be read from a window */
+    VBL_RMA_ANSWER,
+};
+
+enum {
+    VBL_RMA_RIGHTS = 3, /* VBL_REMOTE_READ and VBL_REMOTE_WRITE */
+    VBL_RMA_DIRECT = 4, /* GRANT: it has a window. ANSWER: the bytes were read */
+    VBL_RMA_LAST = 8,   /* of a write or a result */
+};
+
+enum vbl_outcome { VBL_GOOD, VBL_BAD_HANDLE, VBL_BAD_RANGE, VBL_BAD_RIGHTS };
+
+/* What an ACCESS packet says before its payload. */
+struct vbl_rma_header {
+    uint8_t kind, flags;
+    uint32_t word; /* a key or an outcome */
+    uint64_t handle, offset, size;
+};
+
+static inline void vbl_rma_header_write(uint8_t *to, const struct vbl_rma_header *note)
+{
+    vbl_put32(to, note->kind | (uint32_t)note->flags << 8);
+    vbl_put32(to + 4, note->word);
+    vbl_put64(to + 8, note->handle);
+    vbl_put64(to + 16, note->offset);
+    vbl_put64(to + 24, note->size);
+}
+
+static inline struct vbl_rma_header vbl_rma_header_read(const uint8_t *from)
+{
+    return (struct vbl_rma_header){from[0],
+                                   from[1],
+                                   vbl_get32(from + 4),
+                                   vbl_get64(from + 8),
+                                   vbl_get64(from + 16),
+                                   vbl_get64(from + 24)};
+}
+
+/* Whether a grant of `size` bytes with these rights allows the access. */
+static inline enum vbl_outcome vbl_allows(uint64_t size, int rights, int needed, uint64_t offset,
+                                          uint64_t length)
+{
+    if (!(rights & needed))
+        return VBL_BAD_RIGHTS;
+    return offset > size || length > size - offset ? VBL_BAD_RANGE : VBL_GOOD;
+}
