@@ -1,5 +1,5 @@
-#include "conn/access.h"
-#include "conn/dial.h"
+#include "dial/dialler.h"
+#include "rma/rma.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -11,8 +11,8 @@
  *   hello.c    what the two ends agree on  confirm.c  the end of a stream, confirmed */
 #pragma once
 
-#include "conn/link.h"
-#include "conn/settings.h"
+#include "link/link.h"
+#include "options/settings.h"
 #include "proto/stream.h"
 
 enum vbl_conn_state {

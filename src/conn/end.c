@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "base/units.h"
-#include "conn/access.h"
-#include "conn/dial.h"
-#include "conn/listener.h"
+#include "dial/dialler.h"
+#include "listen/listener.h"
+#include "rma/rma.h"
 
 static void say_bye(vbl_conn *conn, enum vbl_bye reason)
 {

@@ -1,6 +1,6 @@
 /* Queueing messages, and handing the queue to the link. */
 #include "base/units.h"
-#include "conn/access.h"
+#include "rma/rma.h"
 
 /* So that a peer that reads our memory without end cannot hold the loop. */
 #define BYTES_PER_TURN (8 * VBL_MIB)

@@ -1,0 +1,340 @@
+/* One peer's connection: dialling its addresses in turn, taking its dials, and telling the user.
+ *
+ * Each end has at most one connection in the making. When two dials cross, the end with the lower
+ * id keeps its own if that has reached the other, and tells the other to yield. */
+#include <stdlib.h>
+
+#include "api/peers.h"
+#include "base/random.h"
+#include "dial/dialler.h"
+
+/* The data of a dial, an accept and a reject: a tag, then our version and our oldest. */
+#define CARD_SIZE 12
+#define CARD "vblP"
+#define YIELD "vblY"
+#define AFTER_YIELD_MS 50
+
+static void write_card(const vbl_peers *table, const char *tag, uint8_t card[CARD_SIZE])
+{
+    memcpy(card, tag, 4);
+    vbl_put32(card + 4, table->options.version);
+    vbl_put32(card + 8, table->options.oldest_version);
+}
+
+static bool is_card(const struct vbl_event *event, const char *tag)
+{
+    return event->size >= CARD_SIZE && !memcmp(event->data, tag, 4);
+}
+
+/* A peer that shows no card counts as version 0. */
+static int check_version(const vbl_peer *peer, const struct vbl_event *event,
+                         struct vbl_error *error)
+{
+    const struct vbl_peers_options *ours = &peer->table->options;
+    const uint8_t *card = is_card(event, CARD) ? event->data : NULL;
+    uint32_t version = card ? vbl_get32(card + 4) : 0, oldest = card ? vbl_get32(card + 8) : 0;
+    if (version >= ours->oldest_version && oldest <= ours->version)
+        return 0;
+    return vbl_error_set(
+        error, -EPROTO,
+        "the peer '%s' speaks versions %u to %u, and we speak %u to %u (upgrade the older one)",
+        peer->id, oldest, version, ours->oldest_version, ours->version);
+}
+
+/* ---- Letting go ---- */
+
+static bool ignore(vbl_conn *conn, struct vbl_event *event)
+{
+    (void)conn, (void)event;
+    return false;
+}
+
+static void let_go(vbl_conn **conn, void (*end)(vbl_conn *))
+{
+    if (!*conn)
+        return;
+    (*conn)->steward = ignore;
+    end(*conn);
+    *conn = NULL;
+}
+
+static void drop_pending(vbl_peer *peer)
+{
+    let_go(&peer->pending, vbl_abort);
+    peer->pending_ready = false;
+}
+
+/* Returns how many bytes it held. */
+static size_t drop_queue(vbl_peer *peer)
+{
+    size_t queued = peer->queued;
+    vbl_block_put_all(&peer->table->loop->blocks, &peer->queue.head);
+    peer->queued = 0;
+    return queued;
+}
+
+void vbl_peer_stop(vbl_peer *peer)
+{
+    let_go(&peer->conn, vbl_close);
+    drop_pending(peer);
+    drop_queue(peer);
+    vbl_cancel(&peer->task);
+    vbl_alarm_stop(peer->table->loop, &peer->alarm);
+}
+
+/* ---- Up and down ---- */
+
+static void come_up(vbl_peer *peer, struct vbl_event *event)
+{
+    vbl_conn *conn = peer->conn = peer->pending;
+    peer->pending = NULL;
+    peer->pending_ready = peer->down = false;
+    peer->wanted = true;
+    peer->next = 0;
+    peer->up_at = conn->loop->now;
+    vbl_unpause(conn);
+    *event = (struct vbl_event){.type = VBL_PEER_UP, .conn = conn, .user = peer->user};
+    struct vbl_saved_error saved;
+    vbl_save_error(&saved);
+    for (const struct vbl_block *block = peer->queue.head; block; block = block->next) {
+        int code = vbl_send(conn, block->span.data, block->span.size, block->next ? VBL_MORE : 0);
+        if (code) {
+            vbl_conn_end(conn, VBL_BYE_ABORTED, code, "%s", vbl_last_error());
+            vbl_restore_error(&saved);
+            return;
+        }
+        peer->queued -= VBL_RECORD_HEAD + block->span.size;
+    }
+    drop_queue(peer);
+}
+
+static void go_down(vbl_peer *peer, size_t lost, struct vbl_event *event)
+{
+    peer->down = true;
+    *event = (struct vbl_event){.type = VBL_PEER_DOWN,
+                                .status = peer->error.code,
+                                .conn = event->conn,
+                                .user = peer->user,
+                                .size = lost + drop_queue(peer)};
+    /* The sentence outlives the peer, should that be removed before the batch is read. */
+    struct vbl_hub *hub = vbl_hub_of(peer->table->loop);
+    const char *text = vbl_hub_lend(hub, peer->error.text, strlen(peer->error.text) + 1);
+    event->data = text ? text : "out of memory";
+}
+
+/* Between half of it and all, so that peers who fell together do not come back together. */
+static void dial_after(vbl_peer *peer, uint64_t delay)
+{
+    uint32_t dice = 0;
+    struct vbl_error unused;
+    vbl_random(&dice, sizeof dice, &unused);
+    vbl_alarm_in(peer->table->loop, &peer->alarm, delay / 2 + delay / 2 / 1024 * (dice % 1024));
+}
+
+static void back_off(vbl_peer *peer)
+{
+    const struct vbl_peers_options *options = &peer->table->options;
+    uint64_t delay = vbl_ms(options->backoff_ms) << VBL_MIN(peer->rounds, 12);
+    peer->rounds++;
+    peer->next = 0;
+    dial_after(peer, VBL_MIN(delay, vbl_ms(options->max_backoff_ms)));
+}
+
+static void pending_ended(vbl_peer *peer, const struct vbl_event *event)
+{
+    vbl_conn *conn = peer->pending;
+    if (!peer->pending_is_ours) {
+        vbl_schedule(conn->loop, &peer->task);
+    } else if (is_card(event, YIELD)) {
+        dial_after(peer, vbl_ms(AFTER_YIELD_MS));
+    } else {
+        if (!is_card(event, CARD) || !check_version(peer, event, &peer->error))
+            peer->error = conn->error;
+        peer->next++;
+        vbl_schedule(conn->loop, &peer->task);
+    }
+    drop_pending(peer);
+}
+
+static bool pending_connected(vbl_peer *peer, struct vbl_event *event)
+{
+    vbl_conn *conn = peer->pending;
+    struct vbl_error error;
+    if (peer->pending_is_ours && !conn->settings.raw && check_version(peer, event, &error)) {
+        vbl_conn_end(conn, VBL_BYE_ABORTED, error.code, "%s", error.text);
+        vbl_inbox_discard(&conn->stream.inbox);
+        return false;
+    }
+    if (!peer->conn) {
+        come_up(peer, event);
+        return true;
+    }
+    /* The peer has given the old one up. The user hears its last messages and its end first. */
+    vbl_conn_end(peer->conn, VBL_BYE_ABORTED, -ECONNRESET, "the peer '%s' has connected anew",
+                 peer->id);
+    vbl_pause(conn, NULL);
+    peer->pending_ready = true;
+    return false;
+}
+
+static bool steward(vbl_conn *conn, struct vbl_event *event)
+{
+    vbl_peer *peer = conn->steward_data;
+    if (event->type == VBL_PATH || event->type == VBL_RESUMING)
+        return conn == peer->conn;
+    if (event->type == VBL_CONNECTED)
+        return pending_connected(peer, event);
+    if (conn == peer->pending) {
+        pending_ended(peer, event);
+        return false;
+    }
+    peer->error = conn->error;
+    if (!peer->error.code)
+        vbl_error_set(&peer->error, -ECONNRESET, "the peer '%s' closed the connection", peer->id);
+    go_down(peer, vbl_queued(conn), event);
+    /* One that keeps falling as soon as it is up is not dialled ever faster. */
+    if (conn->loop->now - peer->up_at >= vbl_ms(peer->table->options.max_backoff_ms))
+        peer->rounds = 0;
+    back_off(peer);
+    if (peer->pending_ready)
+        vbl_schedule(conn->loop, &peer->task);
+    let_go(&peer->conn, vbl_close);
+    return true;
+}
+
+static void adopt(vbl_peer *peer, vbl_conn *conn, bool ours)
+{
+    peer->pending = conn;
+    peer->pending_is_ours = ours;
+    conn->steward = steward;
+    conn->steward_data = peer;
+    vbl_set_user(conn, peer->user);
+}
+
+/* ---- Its dials ---- */
+
+bool vbl_peer_request(vbl_conn *conn, struct vbl_event *event)
+{
+    vbl_peers *table = conn->steward_data;
+    vbl_peer *peer = is_card(event, CARD) ? vbl_peer_find(table, conn->peer_node) : NULL;
+    conn->steward = peer ? ignore : NULL;
+    if (!peer)
+        return true;
+    const struct vbl_dialler *ours = peer->pending ? peer->pending->dialler : NULL;
+    bool keeps_own = ours && strcmp(table->connection.node, peer->id) < 0 &&
+                     (ours->welcomed_at || vbl_hello_is_out(ours));
+    struct vbl_error error;
+    uint8_t card[CARD_SIZE];
+    int mismatch = check_version(peer, event, &error);
+    write_card(table, keeps_own && !mismatch ? YIELD : CARD, card);
+    if (mismatch)
+        vbl_handshake_failed(conn->loop, NULL, error.text);
+    if (mismatch || keeps_own) {
+        vbl_reject(conn, card, sizeof card);
+        return false;
+    }
+    drop_pending(peer);
+    adopt(peer, conn, false);
+    vbl_accept(conn, card, sizeof card);
+    return false;
+}
+
+/* ---- Ours ---- */
+
+static bool dial_next(vbl_peer *peer)
+{
+    const char *address = peer->addresses[peer->next];
+    struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
+    uint8_t card[CARD_SIZE];
+    write_card(peer->table, CARD, card);
+    if (options.peer_node) {
+        options.data = card;
+        options.data_size = sizeof card;
+    }
+    vbl_conn *conn;
+    struct vbl_saved_error saved;
+    vbl_save_error(&saved);
+    int code = vbl_dial(peer->table->loop, address, &options, &conn);
+    if (code)
+        vbl_error_set(&peer->error, code, "%s", vbl_last_error());
+    else
+        adopt(peer, conn, true);
+    vbl_restore_error(&saved);
+    return !code;
+}
+
+static void step(struct vbl_task *task)
+{
+    vbl_peer *peer = CONTAINER_OF(task, vbl_peer, task);
+    struct vbl_batch *batch = &peer->table->loop->batch;
+    if (!peer->conn && peer->pending_ready)
+        come_up(peer, vbl_emit(batch, VBL_NONE, NULL, NULL));
+    if (peer->conn || peer->pending || !peer->wanted || peer->alarm.at)
+        return;
+    for (; peer->next < peer->count; peer->next++)
+        if (dial_next(peer))
+            return;
+    if (!peer->count)
+        vbl_error_set(&peer->error, -EDESTADDRREQ, "the peer '%s' has no address", peer->id);
+    else
+        back_off(peer);
+    if (!peer->down)
+        go_down(peer, 0, vbl_emit(batch, VBL_NONE, NULL, NULL));
+}
+
+static void wake(struct vbl_alarm *alarm)
+{
+    vbl_peer *peer = CONTAINER_OF(alarm, vbl_peer, alarm);
+    vbl_schedule(peer->table->loop, &peer->task);
+}
+
+void vbl_peer_init(vbl_peer *peer)
+{
+    peer->task.run = step;
+    peer->alarm.fire = wake;
+}
+
+void vbl_peer_start_over(vbl_peer *peer)
+{
+    if (peer->pending && peer->pending_is_ours)
+        drop_pending(peer);
+    peer->next = peer->rounds = 0;
+    vbl_alarm_stop(peer->table->loop, &peer->alarm);
+    vbl_schedule(peer->table->loop, &peer->task);
+}
+
+void vbl_peer_dial(vbl_peer *peer)
+{
+    if (!peer->wanted)
+        vbl_schedule(peer->table->loop, &peer->task);
+    peer->wanted = true;
+}
+
+int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags)
+{
+    const vbl_peers *table = peer->table;
+    if (flags & ~VBL_MORE)
+        return vbl_fail_const(-EINVAL, "vbl_peer_send takes no flag but VBL_MORE");
+    if (peer->conn && peer->conn->state != VBL_CONN_ENDED)
+        return vbl_send(peer->conn, data, size, flags);
+    if (peer->conn || peer->down)
+        return VBL_FAIL(-EHOSTDOWN, "the peer '%s' is down: %s", peer->id,
+                        (peer->conn ? &peer->conn->error : &peer->error)->text);
+    if (size > table->max_message)
+        return VBL_FAIL(-EMSGSIZE, "a message of %zu bytes is over the limit (raise max_message)",
+                        size);
+    if (peer->queued && peer->queued + VBL_RECORD_HEAD + size > table->send_queue)
+        return vbl_fail_const(-EAGAIN, "the peer's queue is full (wait for VBL_PEER_UP)");
+    struct vbl_block *block = vbl_block_copy((struct vbl_span){data, size});
+    if (!block)
+        return VBL_NO_MEMORY();
+    vbl_chain_add(&peer->queue, block);
+    peer->queued += VBL_RECORD_HEAD + size;
+    vbl_peer_dial(peer);
+    return 0;
+}
+
+vbl_conn *vbl_peer_conn(const vbl_peer *peer)
+{
+    return peer->conn;
+}

@@ -1,0 +1,112 @@
+/* Reading, keeping and making key files. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/random.h"
+#include "options/settings.h"
+
+struct vbl_keyring {
+    pthread_mutex_t lock; /* over the key */
+    struct vbl_key key;
+    char
+        file[2 * PATH_MAX]; /* absolute, with its links unresolved: they may be pointed elsewhere */
+};
+
+/* `fd` is negative, with errno, if the file could not be opened. It is closed. */
+static int take_key(int fd, const char *file, struct vbl_key *key, struct vbl_error *error)
+{
+    uint8_t text[4096];
+    struct vbl_error fault = {.text = "is too long"};
+    ssize_t size = fd < 0 ? -1 : vbl_read_all(fd, text, sizeof text);
+    int code = 0;
+    if (size < 0)
+        code = vbl_error_errno(error, "read the key file %s", file);
+    else if (size == sizeof text ||
+             vbl_key_parse((struct vbl_span){text, (size_t)size}, key, &fault))
+        code = vbl_error_set(error, -EINVAL, "the key file %s %s (make one with verbline keygen)",
+                             file, fault.text);
+    if (fd >= 0)
+        close(fd);
+    explicit_bzero(text, sizeof text);
+    return code;
+}
+
+int vbl_key_read(const char *file, struct vbl_key *key)
+{
+    return take_key(open(file, O_RDONLY | O_CLOEXEC), file, key, vbl_thread_error());
+}
+
+int vbl_keyring_open(vbl_keyring **keyring, const char *file)
+{
+    if (!file)
+        return vbl_fail_const(-EINVAL, "a keyring takes the name of a key file");
+    vbl_keyring *made = calloc(1, sizeof *made);
+    if (!made)
+        return VBL_NO_MEMORY();
+    pthread_mutex_init(&made->lock, NULL);
+    char folder[PATH_MAX] = "";
+    int code = vbl_key_read(file, &made->key);
+    if (!code && *file != '/' && !getcwd(folder, sizeof folder))
+        code = vbl_error_errno(vbl_thread_error(), "find the folder of the key file %s", file);
+    if (code) {
+        vbl_keyring_close(made);
+        return code;
+    }
+    vbl_print(made->file, sizeof made->file, "%s%s%s", folder, *folder ? "/" : "", file);
+    *keyring = made;
+    return 0;
+}
+
+void vbl_keyring_close(vbl_keyring *keyring)
+{
+    if (!keyring)
+        return;
+    pthread_mutex_destroy(&keyring->lock);
+    explicit_bzero(&keyring->key, sizeof keyring->key);
+    free(keyring);
+}
+
+void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key)
+{
+    /* A pipe has been used up, and opening or reading one again could block. */
+    struct stat status;
+    struct vbl_error unused;
+    bool fresh = !stat(keyring->file, &status) && S_ISREG(status.st_mode) &&
+                 !take_key(open(keyring->file, O_RDONLY | O_CLOEXEC), "", key, &unused);
+    pthread_mutex_lock(&keyring->lock);
+    if (fresh)
+        keyring->key = *key;
+    else
+        *key = keyring->key;
+    pthread_mutex_unlock(&keyring->lock);
+}
+
+int vbl_keygen(const char *file)
+{
+    uint8_t key[VBL_KEY_MIN];
+    char text[2 * sizeof key + 1];
+    int code = vbl_check_file_size("a key file", sizeof text, vbl_thread_error());
+    if (code || (code = vbl_random(key, sizeof key, vbl_thread_error())))
+        return code;
+    for (size_t i = 0; i < sizeof key; i++)
+        vbl_print(&text[2 * i], 3, "%02x", key[i]);
+    text[sizeof text - 1] = '\n';
+
+    int fd = open(file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        errno = ENOSPC; /* what a short write means */
+    if (fd < 0 || write(fd, text, sizeof text) != sizeof text || fsync(fd))
+        code = vbl_error_errno(vbl_thread_error(), "write a new key to %s", file);
+    if (fd >= 0) {
+        close(fd);
+        if (code)
+            unlink(file);
+    }
+    explicit_bzero(key, sizeof key);
+    explicit_bzero(text, sizeof text);
+    return code;
+}

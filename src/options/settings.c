@@ -1,0 +1,292 @@
+#include "options/settings.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "common/sized.h"
+#include "proto/stream.h"
+#include "proto/tls.h"
+
+struct number {
+    const char *name, *variable;
+    int *value;
+    int usual, least, most;
+};
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name)
+{
+    const char *text = name ? secure_getenv(name) : NULL;
+    return text && text[strspn(text, " \t\r\n")] ? text : NULL;
+}
+
+static int read_numbers(const struct number *numbers, size_t count)
+{
+    for (const struct number *number = numbers; number < numbers + count; number++) {
+        long value = *number->value == VBL_OFF ? 0
+                     : *number->value          ? *number->value
+                                               : number->usual;
+        const char *text = variable(number->variable);
+        if (text) {
+            char *end;
+            value = strtol(text, &end, strpbrk(text, "xX") ? 16 : 10);
+            if (end == text || end[strspn(end, " \t\r\n")])
+                value = LONG_MIN;
+        }
+        if (value < number->least || value > number->most)
+            return VBL_FAIL(-EINVAL, "%s must be a number from %d to %d",
+                            text ? number->variable : number->name, number->least, number->most);
+        *number->value = (int)value;
+    }
+    return 0;
+}
+
+static int read_size(const char *name, size_t *value, size_t usual, size_t least, size_t most)
+{
+    if (!*value)
+        *value = usual;
+    if (*value >= least && *value <= most)
+        return 0;
+    return VBL_FAIL(-EINVAL, "%s must be from %s to %s", name, vbl_size_text(least).text,
+                    vbl_size_text(most).text);
+}
+
+static int read_paths(struct vbl_settings *settings)
+{
+    unsigned *paths = &settings->options.paths;
+    if (*paths & ~(unsigned)VBL_ALL_PATHS)
+        return VBL_FAIL(-EINVAL, "paths takes VBL_SHM, VBL_RDMA and VBL_TCP only");
+    settings->program_paths = *paths = *paths ? *paths : VBL_ALL_PATHS;
+
+    static const char separators[] = ", \t\r\n";
+    const char *text = variable("VERBLINE_PATHS");
+    unsigned listed = text ? 0 : VBL_ALL_PATHS;
+    while (text && *(text += strspn(text, separators))) {
+        size_t length = strcspn(text, separators);
+        unsigned path = VBL_TCP;
+        while (path && (strlen(vbl_path_name(path)) != length ||
+                        strncasecmp(text, vbl_path_name(path), length) != 0))
+            path >>= 1;
+        if (!path)
+            return VBL_FAIL(-EINVAL, "VERBLINE_PATHS has '%.*s': it takes shm, rdma and tcp",
+                            (int)length, text);
+        listed |= path;
+        text += length;
+    }
+    *paths &= listed & (settings->scheme ? settings->scheme : VBL_ALL_PATHS);
+    if (*paths)
+        return 0;
+    if (settings->scheme)
+        return VBL_FAIL(-EPERM, "%s:// cannot be used: %s", vbl_path_name(settings->scheme),
+                        vbl_settings_why_not(settings, settings->scheme));
+    return VBL_FAIL(-EPERM, "VERBLINE_PATHS leaves none of the paths that the program allows");
+}
+
+const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path)
+{
+    if (settings->scheme && settings->scheme != path)
+        return "the address names another path";
+    return settings->program_paths & path ? "VERBLINE_PATHS leaves it out"
+                                          : "the paths option leaves it out";
+}
+
+static int read_node(const char *name, const char **given, char *to)
+{
+    const char *text = *given ? *given : "";
+    *given = NULL;
+    size_t length = strlen(text);
+    if (length > VBL_NODE_MAX)
+        return VBL_FAIL(-EINVAL, "%s is longer than %d bytes", name, VBL_NODE_MAX);
+    memcpy(to, text, length + 1);
+    return 0;
+}
+
+static int read_source(struct vbl_settings *settings)
+{
+    const char *text = variable("VERBLINE_SOURCE");
+    const char *name = text ? "VERBLINE_SOURCE" : "source";
+    text = text ? text : settings->options.source;
+    settings->options.source = NULL;
+    if (!text || !*text)
+        return 0;
+    char host[80];
+    const char *start = text + strspn(text, " \t[");
+    vbl_print(host, sizeof host, "%.*s", (int)strcspn(start, " \t\r\n]"), start);
+    struct vbl_ips ips;
+    if (vbl_resolve(host, 0, true, &ips, vbl_thread_error()))
+        return VBL_FAIL(-EINVAL, "%s is '%s', which is not an IP address", name, text);
+    settings->source = ips.at[0];
+    return 0;
+}
+
+static int read_time(const char *name, int *ms)
+{
+    const char *text = variable(name);
+    if (text && vbl_parse_time(text, ms))
+        return VBL_FAIL(-EINVAL, "%s: %s", name, vbl_last_error());
+    if (text && !*ms)
+        *ms = VBL_OFF;
+    return 0;
+}
+
+static int read_key(struct vbl_settings *settings)
+{
+    const char *file = settings->options.key_file;
+    vbl_keyring *keyring = settings->options.keyring;
+    bool keyed = file || keyring;
+    settings->options.key_file = NULL;
+    settings->options.keyring = NULL;
+    if (file && keyring)
+        return VBL_FAIL(-EINVAL, "key_file and keyring are both set: give one");
+    if (settings->options.encrypt && settings->options.trust_network)
+        return VBL_FAIL(-EINVAL, "encrypt and trust_network contradict each other: give one");
+    if (settings->raw && (keyed || settings->options.encrypt || *settings->peer_node))
+        return VBL_FAIL(-EINVAL, "a raw address has no hello: no key, encryption or peer_node");
+    if (!keyed && settings->options.encrypt)
+        return VBL_FAIL(-EINVAL, "encryption needs a key file (make one with verbline keygen)");
+    if (!settings->raw) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, vbl_proof_warm_up);
+    }
+    if (!keyed)
+        return 0;
+    if (keyring)
+        vbl_keyring_read(keyring, &settings->key);
+    int code = file ? vbl_key_read(file, &settings->key) : 0;
+    return code ? code : vbl_tls_prepare(vbl_thread_error());
+}
+
+static int read_texts(struct vbl_settings *settings)
+{
+    struct vbl_options *o = &settings->options;
+    const char *device = variable("VERBLINE_RDMA_DEVICE"),
+               *networks = variable("VERBLINE_NETWORKS"), *users = variable("VERBLINE_USERS");
+    device = device ? device : o->rdma_device;
+    networks = networks ? networks : o->networks;
+    users = users ? users : o->users;
+    o->rdma_device = o->networks = o->users = NULL;
+    vbl_print(settings->device, sizeof settings->device, "%s", device ? device : "");
+    if (users && vbl_users_parse(users, &settings->users, vbl_thread_error()))
+        return -EINVAL;
+    return networks ? vbl_networks_parse(networks, &settings->networks, vbl_thread_error()) : 0;
+}
+
+int vbl_check_data(const struct vbl_settings *settings, unsigned type, const void *data,
+                   size_t size)
+{
+    size_t most = settings->raw ? 0 : VBL_DATA_MAX;
+    /* RDMA-CM's private data on InfiniBand, which has the least. */
+    if (settings->raw && settings->scheme == VBL_RDMA && !settings->oob)
+        most = type == VBL_PACKET_HELLO ? 56 : type == VBL_PACKET_WELCOME ? 196 : 148;
+    if (size > most)
+        return VBL_FAIL(
+            -EINVAL,
+            "%zu bytes of data are too many: on this kind of address there is room for %zu", size,
+            most);
+    return size && !data ? VBL_FAIL(-EINVAL, "the data is NULL, but its size is not 0") : 0;
+}
+
+struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings)
+{
+    return (struct vbl_endpoint){.named = settings->scheme != 0,
+                                 .keyed = settings->key.size > 0,
+                                 .users = &settings->users,
+                                 .source = settings->source,
+                                 .raw = settings->raw,
+                                 .device = settings->device,
+                                 .networks = &settings->networks,
+                                 .options = &settings->options};
+}
+
+int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
+                      const struct vbl_address *address, struct vbl_span *data)
+{
+    *settings = (struct vbl_settings){.scheme = address->scheme,
+                                      .raw = address->flavour & VBL_RAW,
+                                      .oob = address->flavour & VBL_OOB,
+                                      .xrc = address->flavour & VBL_XRC};
+    bool raw_rdma = settings->raw && settings->scheme == VBL_RDMA;
+    struct vbl_options *o = &settings->options;
+    const struct number numbers[] = {
+        {"timeout_ms", NULL, &o->timeout_ms, 5000, 1, INT_MAX},
+        {"linger_ms", NULL, &o->linger_ms, 30000, 0, INT_MAX},
+        {"liveness_ms", NULL, &o->liveness_ms, 5000, 0, INT_MAX},
+        {"resume_ms", NULL, &o->resume_ms, 30000, 0, INT_MAX},
+        {"ack_deadline_ms", NULL, &o->ack_deadline_ms, 0, 0, INT_MAX},
+        {"backlog", NULL, &o->backlog, 1024, 1, INT_MAX},
+        {"max_pending", NULL, &o->max_pending, 256, 1, INT_MAX},
+        {"tos", "VERBLINE_TOS", &o->tos, 0, 0, UINT8_MAX},
+        {"rdma_ack_timeout", "VERBLINE_RDMA_ACK_TIMEOUT", &o->rdma_ack_timeout, 0, 0, 31},
+        /* Soft-RoCE takes 7 for ever, and nothing else tells a busy raw sender of a dead peer. */
+        {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, raw_rdma ? 6 : 7, 0, 7},
+        {"rdma_rnr_retries", "VERBLINE_RDMA_RNR_RETRIES", &o->rdma_rnr_retries, 7, 0, 7},
+        {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, 64, 2, INT_MAX},
+        {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, raw_rdma ? 32 : 64,
+         raw_rdma ? 1 : 2, INT_MAX},
+        {"rdma_read_depth", NULL, &o->rdma_read_depth, 1, !settings->raw, UINT8_MAX},
+        {"rdma_responder_depth", NULL, &o->rdma_responder_depth, 1, !settings->raw, UINT8_MAX},
+        {"rdma_device_port", "VERBLINE_RDMA_DEVICE_PORT", &o->rdma_device_port, 0, 0, UINT8_MAX},
+        {"rdma_gid_index", "VERBLINE_RDMA_GID_INDEX", &o->rdma_gid_index, -1, -1, UINT8_MAX},
+        {"rdma_service_level", "VERBLINE_RDMA_SERVICE_LEVEL", &o->rdma_service_level, 0, 0, 15},
+        {"rdma_mtu", "VERBLINE_RDMA_MTU", &o->rdma_mtu, 0, 0, 4096},
+    };
+    if (vbl_sized_in(o, sizeof *o, given) || read_time("VERBLINE_LIVENESS", &o->liveness_ms) ||
+        read_time("VERBLINE_RESUME", &o->resume_ms) || read_numbers(numbers, VBL_COUNT(numbers)) ||
+        read_size("rdma_recv_size", &o->rdma_recv_size, 128 * VBL_KIB, 1, VBL_MESSAGE_MAX) ||
+        read_size("max_message", &o->max_message, raw_rdma ? o->rdma_recv_size : 64 * VBL_MIB, 1,
+                  VBL_MESSAGE_MAX) ||
+        read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_MIN, VBL_WINDOW_MAX) ||
+        read_node("node", &o->node, settings->node) ||
+        read_node("peer_node", &o->peer_node, settings->peer_node) || read_source(settings) ||
+        read_texts(settings) || vbl_check_data(settings, VBL_PACKET_HELLO, o->data, o->data_size))
+        return -EINVAL;
+    if (o->rdma_mtu && (o->rdma_mtu < 256 || (o->rdma_mtu & (o->rdma_mtu - 1))))
+        return VBL_FAIL(-EINVAL,
+                        "rdma_mtu (VERBLINE_RDMA_MTU) must be 256, 512, 1024, 2048 or 4096");
+    o->send_queue = o->send_queue ? o->send_queue : 4 * VBL_MIB;
+    o->large = o->large && !settings->raw ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
+    if (data)
+        *data = (struct vbl_span){o->data, o->data_size};
+    o->data = NULL;
+    int code = read_paths(settings);
+    return code ? code : read_key(settings);
+}
+
+int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_options *given)
+{
+    /* With one CPU, spinning only keeps the peer from running. */
+    int spin_us = sysconf(_SC_NPROCESSORS_ONLN) > 1 ? 50 : 0;
+    const struct number numbers[] = {
+        {"reassembly_timeout_ms", NULL, &o->reassembly_timeout_ms, 30000, 0, INT_MAX},
+        {"spin_us", "VERBLINE_SPIN_US", &o->spin_us, spin_us, 0, INT_MAX},
+    };
+    if (vbl_sized_in(o, sizeof *o, given) || read_numbers(numbers, VBL_COUNT(numbers)))
+        return -EINVAL;
+    if (o->flags & ~(uint64_t)VBL_INTERRUPTIBLE)
+        return VBL_FAIL(-EINVAL, "a loop takes no flag but VBL_INTERRUPTIBLE");
+    o->reassembly_budget = o->reassembly_budget ? o->reassembly_budget : 256 * VBL_MIB;
+    o->pinned_budget = o->pinned_budget ? o->pinned_budget : 256 * VBL_MIB;
+    o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;
+    const char *budget = variable("VERBLINE_PINNED_BUDGET");
+    if (budget && vbl_parse_size(budget, &o->pinned_budget))
+        return VBL_FAIL(-EINVAL, "VERBLINE_PINNED_BUDGET: %s", vbl_last_error());
+    return 0;
+}
+
+int vbl_shown_level_read(enum vbl_log_level *level)
+{
+    const char *text = variable("VERBLINE_LOG"), *word = text ? text : "off";
+    word += strspn(word, " \t\r\n");
+    for (*level = 0; *level <= VBL_LOG_DEBUG; ++*level) {
+        size_t length = strlen(vbl_log_levels[*level]);
+        if (!strncasecmp(word, vbl_log_levels[*level], length) &&
+            !word[length + strspn(word + length, " \t\r\n")])
+            return 0;
+    }
+    return VBL_FAIL(-EINVAL, "VERBLINE_LOG is '%s': it takes off, error, warning, info or debug",
+                    text);
+}
