@@ -10,6 +10,24 @@ target_compile_definitions(verbline_objects PRIVATE VBL_VERSION="${PROJECT_VERSI
 verbline_needs(verbline PRIVATE PkgConfig::RDMA ${RDMA_LDFLAGS})
 verbline_needs(verbline PRIVATE OpenSSL::SSL ${OPENSSL_LIBRARIES})
 
+# The simulation and the sanitized tests hold the state machines to their rules after every step.
+if(VERBLINE_TESTS AND VERBLINE_SANITIZE)
+  set(checked verbline_objects)
+elseif(VERBLINE_TESTS)
+  set(checked verbline_checked)
+  add_library(${checked} OBJECT EXCLUDE_FROM_ALL ${sources})
+  foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_OPTIONS C_VISIBILITY_PRESET
+                   POSITION_INDEPENDENT_CODE LINK_LIBRARIES)
+    get_target_property(value verbline_objects ${property})
+    set_property(TARGET ${checked} PROPERTY ${property} ${value})
+  endforeach()
+endif()
+if(checked)
+  target_sources(${checked} PRIVATE ../tests/invariants.c)
+  target_compile_definitions(${checked} PRIVATE VBL_CHECKED)
+  set(checked_library ${checked} PARENT_SCOPE)
+endif()
+
 if(VERBLINE_9P)
   add_subdirectory(ninep)
 endif()

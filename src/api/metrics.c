@@ -4,11 +4,11 @@
 
 #include "conn/conn.h"
 
-#define MOST_PEERS 256 /* peers choose their own names, so there could be any number */
+#define MAX_PEERS 256 /* Peers choose their own names, so there could be any number. */
 /* A byte of a label takes at most 5 in the text. */
 #define LABELS_MAX (64 + 5 * (VBL_ADDRESS_MAX + VBL_NODE_MAX + VBL_TEXT_MAX))
-#define LINE_EXTRA 64   /* a peer's line, less its labels */
-#define FIXED_TEXT 4096 /* all the other lines */
+#define LINE_EXTRA 64   /* A peer's line takes this beyond its labels. */
+#define FIXED_TEXT 4096 /* All the other lines fit in this. */
 
 /* The open connections that have the same labels. */
 struct group {
@@ -18,11 +18,11 @@ struct group {
 
 struct vbl_metrics {
     struct vbl_counters sum;
-    uint64_t by_path[VBL_TCP + 1]; /* 0 is for those that are resuming */
+    uint64_t by_rank[VBL_KINDS + 1]; /* The last is for those that are resuming. */
     uint64_t unlisted;
     size_t count;
-    uint32_t hashes[MOST_PEERS];
-    struct group *groups[MOST_PEERS];
+    uint32_t hashes[MAX_PEERS];
+    struct group *groups[MAX_PEERS];
     char *text;
 };
 
@@ -94,7 +94,7 @@ static char *put_label(char *to, const char *before, struct vbl_span value)
     return to;
 }
 
-/* Without the port, which is another for each connection. */
+/* Leaves out the port, which differs for each connection. */
 static struct vbl_span host_of(const char *address)
 {
     const char *colon = strstr(address, "://") ? NULL : strrchr(address, ':');
@@ -102,7 +102,7 @@ static struct vbl_span host_of(const char *address)
                              colon ? (size_t)(colon - address) : strlen(address)};
 }
 
-/* NULL if there is no room for another. */
+/* Returns NULL if there is no room for another. */
 static struct group *group_for(vbl_metrics *metrics, const char *labels)
 {
     uint32_t hash = 0;
@@ -112,7 +112,7 @@ static struct group *group_for(vbl_metrics *metrics, const char *labels)
         if (metrics->hashes[i] == hash && !strcmp(metrics->groups[i]->labels, labels))
             return metrics->groups[i];
     size_t size = strlen(labels) + 1;
-    struct group *group = metrics->count < MOST_PEERS ? calloc(1, sizeof *group + size) : NULL;
+    struct group *group = metrics->count < MAX_PEERS ? calloc(1, sizeof *group + size) : NULL;
     if (!group)
         return NULL;
     memcpy(group->labels, labels, size);
@@ -122,13 +122,16 @@ static struct group *group_for(vbl_metrics *metrics, const char *labels)
 
 static void add_conn(vbl_metrics *metrics, const vbl_conn *conn)
 {
-    enum vbl_path_kind path = conn->link ? conn->info.kind : 0;
-    metrics->by_path[path]++;
+    enum vbl_path_kind path = conn->links.active ? conn->diag.path.kind : 0;
+    metrics->by_rank[vbl_rank(path)]++;
     char labels[LABELS_MAX], *to = labels;
-    to = put_label(to, "host=", host_of(conn->info.remote));
-    to = put_label(to, ",node=", vbl_span_of(conn->peer_node));
+    to = put_label(to, "host=", host_of(conn->diag.path.remote));
+    to = put_label(to, ",node=", vbl_span_of(conn->hello.peer_node));
     to = put_label(to, ",path=", vbl_span_of(vbl_path_name(path)));
-    put_label(to, ",why_not_rdma=", vbl_span_of(path == VBL_TCP ? conn->why_not_rdma : ""));
+    put_label(to, ",why_not_rdma=",
+              vbl_span_of(path && vbl_is_better(VBL_RDMA, path)
+                              ? conn->diag.why_not[vbl_rank(VBL_RDMA)]
+                              : ""));
     struct group *group = group_for(metrics, labels);
     if (!group) {
         metrics->unlisted++;
@@ -144,8 +147,8 @@ void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
     vbl_loop_counters(loop, &counters);
     for (const struct family *family = families; family < families + VBL_COUNT(families); family++)
         *value_in(&metrics->sum, family) += *value_in(&counters, family);
-    VBL_EACH (conn, vbl_conn, &((const struct vbl_hub *)loop)->conns, node) {
-        if (conn->state == VBL_CONN_OPEN)
+    VBL_EACH (conn, vbl_conn, &vbl_table_of(loop)->conns, node) {
+        if (conn->life.state == VBL_CONN_OPEN || conn->life.state == VBL_CONN_RESUMING)
             add_conn(metrics, conn);
     }
 }
@@ -154,7 +157,7 @@ void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
 
 struct page {
     char *at, *end;
-    char name[64]; /* of the family that is being written */
+    char name[64]; /* This family is being written. */
 };
 
 static void put_head(struct page *page, const char *name, bool gauge, const char *help)
@@ -174,12 +177,11 @@ static void put_value(struct page *page, const char *labels, uint64_t value)
 
 static void put_connections(struct page *page, const vbl_metrics *metrics)
 {
-    static const enum vbl_path_kind paths[] = {VBL_SHM, VBL_RDMA, VBL_TCP, 0};
     put_head(page, "path_connections", true, "Open connections by path; none while resuming.");
-    for (size_t i = 0; i < VBL_COUNT(paths); i++) {
+    for (unsigned rank = 0; rank <= VBL_KINDS; rank++) {
         char label[16];
-        put_label(label, "path=", vbl_span_of(vbl_path_name(paths[i])));
-        put_value(page, label, metrics->by_path[paths[i]]);
+        put_label(label, "path=", vbl_span_of(vbl_path_name(vbl_kind_at(rank))));
+        put_value(page, label, metrics->by_rank[rank]);
     }
     put_head(page, "peer_connections", true, "Open connections by peer and path.");
     for (size_t i = 0; i < metrics->count; i++)

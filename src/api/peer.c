@@ -6,33 +6,61 @@
 
 #include "api/peers.h"
 #include "base/random.h"
+#include "base/state.h"
 #include "dial/dialler.h"
 
-/* The data of a dial, an accept and a reject: a tag, then our version and our oldest. */
-#define CARD_SIZE 12
-#define CARD "vblP"
+/* The data of a dial, an accept and a reject is a tag, then our version and our oldest. */
+#define DATA_SIZE 12
+#define VERSIONS "vblP"
 #define YIELD "vblY"
 #define AFTER_YIELD_MS 50
 
-static void write_card(const vbl_peers *table, const char *tag, uint8_t card[CARD_SIZE])
+struct vbl_options vbl_peers_connection(const vbl_peers *table, const char *address, const char *id)
 {
-    memcpy(card, tag, 4);
-    vbl_put32(card + 4, table->options.version);
-    vbl_put32(card + 8, table->options.oldest_version);
+    struct vbl_options options = table->connection;
+    struct vbl_address parsed;
+    bool has_hello = vbl_address_parse(address, false, &parsed) ||
+                     vbl_framing_of(parsed.framing)->rules.has_hello;
+    options.peer_node = has_hello ? id : NULL;
+    options.data = NULL;
+    options.data_size = 0;
+    return options;
 }
 
-static bool is_card(const struct vbl_event *event, const char *tag)
+#define TO(state) VBL_TO(VBL_PEER_STATE_##state)
+
+static const struct vbl_state states[] = {
+    [VBL_PEER_STATE_IDLE] = {"idle", TO(DIALLING) | TO(UP)},
+    [VBL_PEER_STATE_DIALLING] = {"dialling", TO(UP) | TO(DOWN)},
+    [VBL_PEER_STATE_UP] = {"up", TO(DOWN)},
+    [VBL_PEER_STATE_DOWN] = {"down", TO(UP)},
+};
+
+static void set_state(vbl_peer *peer, enum vbl_peer_state state)
 {
-    return event->size >= CARD_SIZE && !memcmp(event->data, tag, 4);
+    vbl_transition(peer->table->loop, states, peer->state, state, "peer '%s'", peer->id);
+    peer->state = state;
 }
 
-/* A peer that shows no card counts as version 0. */
+static void write_tag(const vbl_peers *table, const char *tag, uint8_t bytes[DATA_SIZE])
+{
+    memcpy(bytes, tag, 4);
+    vbl_put32(bytes + 4, table->options.version);
+    vbl_put32(bytes + 8, table->options.oldest_version);
+}
+
+static bool has_tag(const struct vbl_event *event, const char *tag)
+{
+    return event->size >= DATA_SIZE && !memcmp(event->data, tag, 4);
+}
+
+/* A peer that sends no versions counts as version 0. */
 static int check_version(const vbl_peer *peer, const struct vbl_event *event,
                          struct vbl_error *error)
 {
     const struct vbl_peers_options *ours = &peer->table->options;
-    const uint8_t *card = is_card(event, CARD) ? event->data : NULL;
-    uint32_t version = card ? vbl_get32(card + 4) : 0, oldest = card ? vbl_get32(card + 8) : 0;
+    const uint8_t *bytes = has_tag(event, VERSIONS) ? event->data : NULL;
+    uint32_t version = bytes ? vbl_get32(bytes + 4) : 0, oldest = bytes ? vbl_get32(bytes + 8) : 0;
     if (version >= ours->oldest_version && oldest <= ours->version)
         return 0;
     return vbl_error_set(
@@ -41,26 +69,26 @@ static int check_version(const vbl_peer *peer, const struct vbl_event *event,
         peer->id, oldest, version, ours->oldest_version, ours->version);
 }
 
-/* ---- Letting go ---- */
+/* ---- Dropping connections ---- */
 
-static bool ignore(vbl_conn *conn, struct vbl_event *event)
+static bool ignore(void *context, vbl_conn *conn, struct vbl_event *event)
 {
-    (void)conn, (void)event;
+    (void)context, (void)conn, (void)event;
     return false;
 }
 
-static void let_go(vbl_conn **conn, void (*end)(vbl_conn *))
+static void detach(vbl_conn **conn, void (*end)(vbl_conn *))
 {
     if (!*conn)
         return;
-    (*conn)->steward = ignore;
+    vbl_events_set_filter(*conn, (struct vbl_event_filter){.keep = ignore});
     end(*conn);
     *conn = NULL;
 }
 
 static void drop_pending(vbl_peer *peer)
 {
-    let_go(&peer->pending, vbl_abort);
+    detach(&peer->pending, vbl_abort);
     peer->pending_ready = false;
 }
 
@@ -75,7 +103,7 @@ static size_t drop_queue(vbl_peer *peer)
 
 void vbl_peer_stop(vbl_peer *peer)
 {
-    let_go(&peer->conn, vbl_close);
+    detach(&peer->conn, vbl_close);
     drop_pending(peer);
     drop_queue(peer);
     vbl_cancel(&peer->task);
@@ -84,12 +112,12 @@ void vbl_peer_stop(vbl_peer *peer)
 
 /* ---- Up and down ---- */
 
-static void come_up(vbl_peer *peer, struct vbl_event *event)
+static void go_up(vbl_peer *peer, struct vbl_event *event)
 {
     vbl_conn *conn = peer->conn = peer->pending;
     peer->pending = NULL;
-    peer->pending_ready = peer->down = false;
-    peer->wanted = true;
+    peer->pending_ready = false;
+    set_state(peer, VBL_PEER_STATE_UP);
     peer->next = 0;
     peer->up_at = conn->loop->now;
     vbl_unpause(conn);
@@ -110,19 +138,20 @@ static void come_up(vbl_peer *peer, struct vbl_event *event)
 
 static void go_down(vbl_peer *peer, size_t lost, struct vbl_event *event)
 {
-    peer->down = true;
+    set_state(peer, VBL_PEER_STATE_DOWN);
     *event = (struct vbl_event){.type = VBL_PEER_DOWN,
                                 .status = peer->error.code,
                                 .conn = event->conn,
                                 .user = peer->user,
                                 .size = lost + drop_queue(peer)};
     /* The sentence outlives the peer, should that be removed before the batch is read. */
-    struct vbl_hub *hub = vbl_hub_of(peer->table->loop);
-    const char *text = vbl_hub_lend(hub, peer->error.text, strlen(peer->error.text) + 1);
+    const char *text =
+        vbl_loop_lend(peer->table->loop, peer->error.text, strlen(peer->error.text) + 1);
     event->data = text ? text : "out of memory";
 }
 
-/* Between half of it and all, so that peers who fell together do not come back together. */
+/* Waits for between half of the delay and all, so that peers who fell together do not come back
+ * together. */
 static void dial_after(vbl_peer *peer, uint64_t delay)
 {
     uint32_t dice = 0;
@@ -143,13 +172,13 @@ static void back_off(vbl_peer *peer)
 static void pending_ended(vbl_peer *peer, const struct vbl_event *event)
 {
     vbl_conn *conn = peer->pending;
-    if (!peer->pending_is_ours) {
+    if (!peer->pending->role->dials) {
         vbl_schedule(conn->loop, &peer->task);
-    } else if (is_card(event, YIELD)) {
+    } else if (has_tag(event, YIELD)) {
         dial_after(peer, vbl_ms(AFTER_YIELD_MS));
     } else {
-        if (!is_card(event, CARD) || !check_version(peer, event, &peer->error))
-            peer->error = conn->error;
+        if (!has_tag(event, VERSIONS) || !check_version(peer, event, &peer->error))
+            peer->error = conn->life.error;
         peer->next++;
         vbl_schedule(conn->loop, &peer->task);
     }
@@ -160,13 +189,14 @@ static bool pending_connected(vbl_peer *peer, struct vbl_event *event)
 {
     vbl_conn *conn = peer->pending;
     struct vbl_error error;
-    if (peer->pending_is_ours && !conn->settings.raw && check_version(peer, event, &error)) {
+    if (peer->pending->role->dials && conn->framing->rules.has_hello &&
+        check_version(peer, event, &error)) {
         vbl_conn_end(conn, VBL_BYE_ABORTED, error.code, "%s", error.text);
         vbl_inbox_discard(&conn->stream.inbox);
         return false;
     }
     if (!peer->conn) {
-        come_up(peer, event);
+        go_up(peer, event);
         return true;
     }
     /* The peer has given the old one up. The user hears its last messages and its end first. */
@@ -177,9 +207,9 @@ static bool pending_connected(vbl_peer *peer, struct vbl_event *event)
     return false;
 }
 
-static bool steward(vbl_conn *conn, struct vbl_event *event)
+static bool filter(void *context, vbl_conn *conn, struct vbl_event *event)
 {
-    vbl_peer *peer = conn->steward_data;
+    vbl_peer *peer = context;
     if (event->type == VBL_PATH || event->type == VBL_RESUMING)
         return conn == peer->conn;
     if (event->type == VBL_CONNECTED)
@@ -188,7 +218,7 @@ static bool steward(vbl_conn *conn, struct vbl_event *event)
         pending_ended(peer, event);
         return false;
     }
-    peer->error = conn->error;
+    peer->error = conn->life.error;
     if (!peer->error.code)
         vbl_error_set(&peer->error, -ECONNRESET, "the peer '%s' closed the connection", peer->id);
     go_down(peer, vbl_queued(conn), event);
@@ -198,58 +228,56 @@ static bool steward(vbl_conn *conn, struct vbl_event *event)
     back_off(peer);
     if (peer->pending_ready)
         vbl_schedule(conn->loop, &peer->task);
-    let_go(&peer->conn, vbl_close);
+    detach(&peer->conn, vbl_close);
     return true;
 }
 
-static void adopt(vbl_peer *peer, vbl_conn *conn, bool ours)
+static void set_pending(vbl_peer *peer, vbl_conn *conn)
 {
     peer->pending = conn;
-    peer->pending_is_ours = ours;
-    conn->steward = steward;
-    conn->steward_data = peer;
+    vbl_events_set_filter(conn, (struct vbl_event_filter){filter, peer});
     vbl_set_user(conn, peer->user);
 }
 
-/* ---- Its dials ---- */
+/* ---- The peer's dials ---- */
 
-bool vbl_peer_request(vbl_conn *conn, struct vbl_event *event)
+bool vbl_peer_on_request(void *context, vbl_conn *conn, struct vbl_event *event)
 {
-    vbl_peers *table = conn->steward_data;
-    vbl_peer *peer = is_card(event, CARD) ? vbl_peer_find(table, conn->peer_node) : NULL;
-    conn->steward = peer ? ignore : NULL;
+    vbl_peers *table = context;
+    vbl_peer *peer = has_tag(event, VERSIONS) ? vbl_peer_find(table, conn->hello.peer_node) : NULL;
+    vbl_events_set_filter(conn, (struct vbl_event_filter){.keep = peer ? ignore : NULL});
     if (!peer)
         return true;
     const struct vbl_dialler *ours = peer->pending ? peer->pending->dialler : NULL;
     bool keeps_own = ours && strcmp(table->connection.node, peer->id) < 0 &&
-                     (ours->welcomed_at || vbl_hello_is_out(ours));
+                     (vbl_dialler_is_welcomed(ours) || vbl_candidates_have_sent_hello(ours));
     struct vbl_error error;
-    uint8_t card[CARD_SIZE];
+    uint8_t bytes[DATA_SIZE];
     int mismatch = check_version(peer, event, &error);
-    write_card(table, keeps_own && !mismatch ? YIELD : CARD, card);
+    write_tag(table, keeps_own && !mismatch ? YIELD : VERSIONS, bytes);
     if (mismatch)
         vbl_handshake_failed(conn->loop, NULL, error.text);
     if (mismatch || keeps_own) {
-        vbl_reject(conn, card, sizeof card);
+        vbl_reject(conn, bytes, sizeof bytes);
         return false;
     }
     drop_pending(peer);
-    adopt(peer, conn, false);
-    vbl_accept(conn, card, sizeof card);
+    set_pending(peer, conn);
+    vbl_accept(conn, bytes, sizeof bytes);
     return false;
 }
 
-/* ---- Ours ---- */
+/* ---- Our dials ---- */
 
 static bool dial_next(vbl_peer *peer)
 {
     const char *address = peer->addresses[peer->next];
     struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
-    uint8_t card[CARD_SIZE];
-    write_card(peer->table, CARD, card);
+    uint8_t bytes[DATA_SIZE];
+    write_tag(peer->table, VERSIONS, bytes);
     if (options.peer_node) {
-        options.data = card;
-        options.data_size = sizeof card;
+        options.data = bytes;
+        options.data_size = sizeof bytes;
     }
     vbl_conn *conn;
     struct vbl_saved_error saved;
@@ -258,18 +286,18 @@ static bool dial_next(vbl_peer *peer)
     if (code)
         vbl_error_set(&peer->error, code, "%s", vbl_last_error());
     else
-        adopt(peer, conn, true);
+        set_pending(peer, conn);
     vbl_restore_error(&saved);
     return !code;
 }
 
-static void step(struct vbl_task *task)
+static void run(struct vbl_task *task)
 {
     vbl_peer *peer = CONTAINER_OF(task, vbl_peer, task);
     struct vbl_batch *batch = &peer->table->loop->batch;
     if (!peer->conn && peer->pending_ready)
-        come_up(peer, vbl_emit(batch, VBL_NONE, NULL, NULL));
-    if (peer->conn || peer->pending || !peer->wanted || peer->alarm.at)
+        go_up(peer, vbl_emit(batch, VBL_NONE, NULL, NULL));
+    if (peer->conn || peer->pending || peer->state == VBL_PEER_STATE_IDLE || peer->alarm.at)
         return;
     for (; peer->next < peer->count; peer->next++)
         if (dial_next(peer))
@@ -278,11 +306,11 @@ static void step(struct vbl_task *task)
         vbl_error_set(&peer->error, -EDESTADDRREQ, "the peer '%s' has no address", peer->id);
     else
         back_off(peer);
-    if (!peer->down)
+    if (peer->state != VBL_PEER_STATE_DOWN)
         go_down(peer, 0, vbl_emit(batch, VBL_NONE, NULL, NULL));
 }
 
-static void wake(struct vbl_alarm *alarm)
+static void on_alarm(struct vbl_alarm *alarm)
 {
     vbl_peer *peer = CONTAINER_OF(alarm, vbl_peer, alarm);
     vbl_schedule(peer->table->loop, &peer->task);
@@ -290,13 +318,13 @@ static void wake(struct vbl_alarm *alarm)
 
 void vbl_peer_init(vbl_peer *peer)
 {
-    peer->task.run = step;
-    peer->alarm.fire = wake;
+    peer->task.run = run;
+    peer->alarm.fire = on_alarm;
 }
 
 void vbl_peer_start_over(vbl_peer *peer)
 {
-    if (peer->pending && peer->pending_is_ours)
+    if (peer->pending && peer->pending->role->dials)
         drop_pending(peer);
     peer->next = peer->rounds = 0;
     vbl_alarm_stop(peer->table->loop, &peer->alarm);
@@ -305,9 +333,10 @@ void vbl_peer_start_over(vbl_peer *peer)
 
 void vbl_peer_dial(vbl_peer *peer)
 {
-    if (!peer->wanted)
-        vbl_schedule(peer->table->loop, &peer->task);
-    peer->wanted = true;
+    if (peer->state != VBL_PEER_STATE_IDLE)
+        return;
+    set_state(peer, VBL_PEER_STATE_DIALLING);
+    vbl_schedule(peer->table->loop, &peer->task);
 }
 
 int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags)
@@ -315,11 +344,11 @@ int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags)
     const vbl_peers *table = peer->table;
     if (flags & ~VBL_MORE)
         return vbl_fail_const(-EINVAL, "vbl_peer_send takes no flag but VBL_MORE");
-    if (peer->conn && peer->conn->state != VBL_CONN_ENDED)
+    if (peer->conn && !vbl_conn_has_ended(peer->conn))
         return vbl_send(peer->conn, data, size, flags);
-    if (peer->conn || peer->down)
+    if (peer->conn || peer->state == VBL_PEER_STATE_DOWN)
         return VBL_FAIL(-EHOSTDOWN, "the peer '%s' is down: %s", peer->id,
-                        (peer->conn ? &peer->conn->error : &peer->error)->text);
+                        (peer->conn ? &peer->conn->life.error : &peer->error)->text);
     if (size > table->max_message)
         return VBL_FAIL(-EMSGSIZE, "a message of %zu bytes is over the limit (raise max_message)",
                         size);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/sized.h"
+#include "listen/listener.h"
 
 _Static_assert(sizeof(struct vbl_options) == offsetof(struct vbl_options, owner) + sizeof(void *),
                "vbl_options has grown: if by a pointer, copy it in strings_of");
@@ -35,8 +36,8 @@ static int configure(vbl_peers *table, const char *key_file)
     int code = key_file ? vbl_keyring_open(&table->keyring, key_file) : 0;
     if (table->keyring)
         table->connection.keyring = table->keyring;
-    if (code ||
-        (code = vbl_settings_read(&settings, &table->connection, &(struct vbl_address){0}, NULL)))
+    if (code || (code = vbl_settings_read(&settings, &table->connection, &(struct vbl_address){0},
+                                          &vbl_native_framing.rules, NULL)))
         return code;
     if (!*settings.node)
         return VBL_FAIL(-EINVAL, "a peer table needs our own id: set connection->node");
@@ -55,7 +56,6 @@ int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_
     if (vbl_sized_in(&table.options, sizeof table.options, options) ||
         vbl_sized_in(&table.connection, sizeof table.connection, table.options.connection))
         return -EINVAL;
-    table.connection.size = sizeof table.connection;
     /* With a keyring as well, the file stays in the options, which are then refused. */
     const char *key_file = table.connection.keyring ? NULL : table.connection.key_file;
     if (key_file)
@@ -75,7 +75,7 @@ int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_
         return code;
     }
     vbl_list_init(&made->peers);
-    vbl_list_add(&vbl_hub_of(loop)->tables, &made->node);
+    vbl_list_add(&loop->peer_tables, &made->node);
     *peers = made;
     return 0;
 }
@@ -86,27 +86,14 @@ void vbl_peers_close(vbl_peers *peers)
         return;
     VBL_EACH (peer, vbl_peer, &peers->peers, node)
         vbl_peer_remove(peer);
-    VBL_EACH (listener, vbl_listener, &vbl_hub_of(peers->loop)->listeners, node) {
-        if (listener->steward_data != peers)
+    VBL_EACH (listener, vbl_listener, &peers->loop->listeners, node) {
+        if (listener->filter.context != peers)
             continue;
-        listener->steward = NULL;
-        listener->steward_data = NULL;
+        listener->filter = (struct vbl_event_filter){0};
         vbl_listener_close(listener);
     }
     vbl_list_remove(&peers->node);
     free_table(peers);
-}
-
-struct vbl_options vbl_peers_connection(const vbl_peers *table, const char *address, const char *id)
-{
-    struct vbl_options options = table->connection;
-    struct vbl_address parsed;
-    struct vbl_error error;
-    bool raw = !vbl_address_parse(address, &parsed, &error) && (parsed.flavour & VBL_RAW);
-    options.peer_node = raw ? NULL : id;
-    options.data = NULL;
-    options.data_size = 0;
-    return options;
 }
 
 int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **listener)
@@ -116,8 +103,7 @@ int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **liste
     int code = vbl_listen(peers->loop, address, &options, &made);
     if (code)
         return code;
-    made->steward = made->settings.raw ? NULL : vbl_peer_request;
-    made->steward_data = peers;
+    made->filter = (struct vbl_event_filter){vbl_peer_on_request, peers};
     if (listener)
         *listener = made;
     return 0;
@@ -172,8 +158,7 @@ static int check_address(const vbl_peer *peer, const char *address)
     VBL_WIPED struct vbl_settings settings;
     struct vbl_saved_error saved;
     vbl_save_error(&saved);
-    int code = vbl_address_parse_remote(address, &parsed, vbl_thread_error());
-    code = code ? code : vbl_settings_read(&settings, &options, &parsed, NULL);
+    int code = vbl_read_arguments(address, &options, &parsed, &settings, &(struct vbl_span){0});
     /* A forbidden path is passed over like any that fails. */
     if (code != -EPERM)
         return code;

@@ -1,8 +1,8 @@
 /* The peer table. peers.c keeps the table, and peer.c each peer's connection. */
 #pragma once
 
+#include "api/api.h"
 #include "common/last_error.h"
-#include "listen/listener.h"
 
 #define VBL_PEER_ADDRESSES 16
 
@@ -11,40 +11,48 @@ struct vbl_peers {
     struct vbl_loop *loop;
     struct vbl_list peers;
     struct vbl_peers_options options;
-    struct vbl_options connection; /* its strings are ours */
-    vbl_keyring *keyring;          /* made of its key_file */
+    struct vbl_options connection; /* Its strings are our copies. */
+    vbl_keyring *keyring;          /* It is made from the key_file. */
     size_t max_message, send_queue;
+};
+
+enum vbl_peer_state {
+    VBL_PEER_STATE_IDLE,
+    VBL_PEER_STATE_DIALLING, /* It is being dialled for the first time, and its messages queue. */
+    VBL_PEER_STATE_UP,
+    VBL_PEER_STATE_DOWN, /* It is dialled again and again, and refuses messages. */
 };
 
 struct vbl_peer {
     struct vbl_list node;
     vbl_peers *table;
+    enum vbl_peer_state state;
     char id[VBL_NODE_MAX + 1];
     void *user;
     char *addresses[VBL_PEER_ADDRESSES];
-    size_t count, next; /* the one to try */
+    size_t count, next;
 
-    vbl_conn *conn;    /* it is up */
-    vbl_conn *pending; /* being made, or made and waiting for `conn` to end */
-    bool pending_ready, pending_is_ours;
+    vbl_conn *conn;     /* It is set while the peer is UP. */
+    vbl_conn *pending;  /* This one is being made. */
+    bool pending_ready; /* It has been made, and waits for `conn` to end. */
     uint64_t up_at;
-    bool wanted, down;
-    unsigned rounds; /* of dialling that have failed */
+    unsigned rounds; /* So many rounds of dialling have failed. */
     struct vbl_task task;
     struct vbl_alarm alarm;
 
-    struct vbl_chain queue; /* messages, while it is first dialled */
+    struct vbl_chain queue;
     size_t queued;
     struct vbl_error error;
 };
 
-/* The caller's options for a connection to or from this address. `id` may be NULL. */
+/* Returns the caller's options for a connection to or from this address. `id` may be NULL. */
 struct vbl_options vbl_peers_connection(const vbl_peers *table, const char *address,
                                         const char *id);
 
 void vbl_peer_init(vbl_peer *peer);
 /* Its addresses have changed. */
 void vbl_peer_start_over(vbl_peer *peer);
-/* Lets go of its connections and its queue. */
+/* Drops its connections and its queue. */
 void vbl_peer_stop(vbl_peer *peer);
-vbl_steward vbl_peer_request;
+/* This is the event filter of the table's listeners, with the table as its context. */
+bool vbl_peer_on_request(void *context, vbl_conn *conn, struct vbl_event *event);

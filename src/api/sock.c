@@ -46,7 +46,7 @@ static bool next_event(vbl_sock *sock, uint64_t deadline)
 
 static int outcome(const vbl_sock *sock)
 {
-    return sock->status ? VBL_FAIL(sock->status, "%s", sock->conn->error.text) : 0;
+    return sock->status ? VBL_FAIL(sock->status, "%s", sock->conn->life.error.text) : 0;
 }
 
 static int finish(vbl_sock *sock, int code)
@@ -78,7 +78,7 @@ static int send_when_there_is_room(vbl_sock *sock, const void *data, size_t size
 {
     /* It may be the message that we lent, which the next wait takes back. */
     void *copy = NULL;
-    if (sock->conn->lent && size) {
+    if (sock->conn->rx.lent && size) {
         if (!(copy = malloc(size)))
             return VBL_NO_MEMORY();
         data = memcpy(copy, data, size);
@@ -103,13 +103,13 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
         vbl_fail_const(0, last_error);
     if (code)
         return code;
-    conn->awaits_flush = vbl_conn_has_unsent(conn);
-    bool waited = conn->awaits_flush;
-    while (conn->awaits_flush && next_event(sock, deadline))
+    bool waited = vbl_conn_has_unsent(conn);
+    vbl_tx_want_flush(conn, waited);
+    while (conn->tx.wants_flush && next_event(sock, deadline))
         ;
-    conn->awaits_flush = false;
-    if (waited && conn->error.code && vbl_queued(conn))
-        return VBL_FAIL(-EPIPE, "the connection has ended: %s", conn->error.text);
+    vbl_tx_want_flush(conn, false);
+    if (waited && conn->life.error.code && vbl_queued(conn))
+        return VBL_FAIL(-EPIPE, "the connection has ended: %s", conn->life.error.text);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-/* Addresses as users write them, and as sockets take them. */
+/* IP addresses. */
 #pragma once
 
 #include <netinet/in.h>
@@ -6,20 +6,7 @@
 
 #include "base/error.h"
 
-#define VBL_ALL_PATHS (VBL_SHM | VBL_RDMA | VBL_TCP)
-#define VBL_SHM_NAME_MAX 90 /* what fits a Unix socket's name after our prefix */
-#define VBL_MAX_IPS 8       /* kept of a name's addresses, or of a listener's */
-
-/* Of a scheme. */
-enum { VBL_RAW = 1, VBL_OOB = 2, VBL_XRC = 4 };
-
-struct vbl_address {
-    enum vbl_path_kind scheme; /* 0 for HOST:PORT */
-
-    char host[256]; /* without brackets; "" is the wildcard; shm://'s name */
-    uint16_t port;
-    unsigned flavour;
-};
+#define VBL_MAX_IPS 8 /* So many are kept of a name's addresses, or of a listener's. */
 
 /* An IP address with its port. The family is 0 if there is none. */
 union vbl_ip {
@@ -37,15 +24,7 @@ struct vbl_ip_text {
     char text[80];
 };
 
-int vbl_address_parse(const char *text, struct vbl_address *address, struct vbl_error *error);
-/* The same for one that is to be dialled. */
-int vbl_address_parse_remote(const char *text, struct vbl_address *address,
-                             struct vbl_error *error);
-
-/* "rdma-oob+raw://", say; "" for HOST:PORT. */
-const char *vbl_scheme_text(const struct vbl_address *address);
-
-/* Blocks, unless `numeric`; then a name gives -ENXIO. */
+/* Looks the host up, which blocks. With `numeric` it does not, and a name gives -ENXIO. */
 int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *ips,
                 struct vbl_error *error);
 
@@ -62,14 +41,14 @@ bool vbl_ip_is_link_local(const union vbl_ip *ip);
 void vbl_ips_add(struct vbl_ips *ips, const union vbl_ip *ip);
 
 bool vbl_ips_have(const struct vbl_ips *ips, const union vbl_ip *ip);
-/* The addresses, with its port, that a socket bound to `bound` has: all but loopback for a
- * wildcard. `keep` may be NULL. */
+/* Finds the addresses, with its port, that a socket bound to `bound` has. A wildcard has all but
+ * loopback. `keep` may be NULL. */
 void vbl_local_ips(const union vbl_ip *bound, bool (*keep)(void *context, union vbl_ip ip),
                    void *context, struct vbl_ips *ips);
 
-/* IPv4 as an IPv4-mapped address. */
+/* IPv4 becomes an IPv4-mapped address. */
 struct in6_addr vbl_ip_as_v6(const union vbl_ip *ip);
 
 struct vbl_ip_text vbl_ip_host_text(const union vbl_ip *ip);
-/* HOST:PORT */
+/* Gives HOST:PORT. */
 struct vbl_ip_text vbl_ip_text(const union vbl_ip *ip);

@@ -4,41 +4,40 @@
 
 static bool has_read_eof(const vbl_conn *conn)
 {
-    return conn->eof_told || (conn->stream.inbox.stream && conn->stream.inbox.ended);
+    return conn->events.eof_raised || (conn->stream.inbox.stream && conn->stream.inbox.ended);
 }
 
 /* It names an offset, so a close that crosses the peer's half-close confirms that too, unless there
  * are bytes between the two that the program never saw. */
-void vbl_conn_confirm(vbl_conn *conn)
+void vbl_confirm_seen(vbl_conn *conn)
 {
     const struct vbl_inbox *inbox = &conn->stream.inbox;
-    if (conn->confirmed_eof || conn->released)
+    if (conn->confirm.eof || conn->life.released)
         return;
-    conn->confirmed_eof = has_read_eof(conn);
+    conn->confirm.eof = has_read_eof(conn);
     /* The program may not have come to the messages in this batch yet. */
-    if (!conn->confirmed_eof && (conn->lent || inbox->state != VBL_INBOX_BETWEEN))
+    if (!conn->confirm.eof && (conn->rx.lent || inbox->state != VBL_INBOX_BETWEEN))
         return;
-    conn->confirmed = conn->stream.received - inbox->backlog + 1;
-    if (conn->link && (conn->peer_features & VBL_CONFIRMS_EOF)) {
-        vbl_link_say(conn->link, VBL_PACKET_NOTE,
-                     &(struct vbl_control){.confirmed = conn->confirmed});
-        vbl_conn_transmit(conn, true);
+    conn->confirm.ours = conn->stream.received - inbox->backlog + 1;
+    if (conn->links.active && (conn->hello.peer_features & VBL_CONFIRMS_EOF)) {
+        vbl_link_queue(conn->links.active, VBL_PACKET_NOTE,
+                       &(struct vbl_control){.confirmed = conn->confirm.ours});
+        vbl_tx_transmit(conn, true);
     }
 }
 
 int vbl_confirm_eof(vbl_conn *conn)
 {
     if (has_read_eof(conn))
-        vbl_conn_confirm(conn);
+        vbl_confirm_seen(conn);
     /* A peer that has closed waits for nothing. */
-    if (conn->confirmed_eof || conn->stream.inbox.closed)
+    if (conn->confirm.eof || conn->stream.inbox.closed)
         return 0;
     return vbl_fail_const(-EINVAL,
                           "the end of the peer's stream has not been read (wait for VBL_EOF)");
 }
 
-bool vbl_conn_shutdown_is_due(const vbl_conn *conn)
+void vbl_confirm_take(vbl_conn *conn, const struct vbl_control *control)
 {
-    return conn->awaits_shutdown && !conn->released && !conn->closed_told &&
-           !vbl_conn_awaits_confirmation(conn) && conn->stream.acked == conn->stream.queue.end;
+    conn->confirm.theirs = VBL_MAX(conn->confirm.theirs, control->confirmed);
 }

@@ -1,253 +1,388 @@
 /* A connection: two streams, and the link that carries them just now.
  *
- *   conn.c     made and freed              move.c     from link to link
- *   turn.c     reading, and raising events end.c      closing and ending
- *   send.c     the calls that send         receive.c  the calls that steer receiving
- *   dial.c     the dialler's hello         seek.c     the dialler's search for paths
- *   greet.c    the listener's hello        budget.c   memory for reassembly
- *   raw.c      a peer that is not verbline info.c     what a user can ask
- *   accept.c   the user's answer           hand.c     to another thread's loop
- *   remote.c   reads and writes            access.h   the files behind those
- *   hello.c    what the two ends agree on  confirm.c  the end of a stream, confirmed */
+ * It is made of parts, and only the file that a part is named after writes that part. The files'
+ * functions are declared below from the bottom up: each file calls only those before it. */
 #pragma once
 
-#include "link/link.h"
 #include "options/settings.h"
-#include "proto/stream.h"
+#include "rma/rma.h"
 
 enum vbl_conn_state {
     VBL_CONN_DIALLING,
-    VBL_CONN_REQUESTED, /* the user has yet to answer */
-    VBL_CONN_ACCEPTED,  /* the dialler has yet to choose a path */
+    VBL_CONN_REQUESTED, /* The program has yet to accept it. */
+    VBL_CONN_ACCEPTED,  /* The dialler has yet to choose a path. */
     VBL_CONN_OPEN,
-    VBL_CONN_ENDED, /* what was received may still be waiting for the user */
+    VBL_CONN_RESUMING, /* It has lost its link, and waits for another. */
+    VBL_CONN_ENDED,    /* What was received may still be waiting for the program. */
+    VBL_CONN_CLOSED,   /* VBL_CLOSED has been raised. */
 };
 
-/* Sees a connection's VBL_REQUEST, CONNECTED, PATH and CLOSED first. It may change the event,
- * and returns whether the user gets it. */
-typedef bool vbl_steward(vbl_conn *conn, struct vbl_event *event);
+/* The sending side. From SHUTTING on, it has work in each of the connection's turns. */
+enum vbl_tx_state {
+    VBL_TX_HELD, /* The request has not been accepted. */
+    VBL_TX_OPEN,
+    VBL_TX_STOPPED,      /* The connection ended while it was in one of those two. */
+    VBL_TX_SHUT,         /* The END mark is queued. */
+    VBL_TX_SHUTTING,     /* It is too, and VBL_SHUTDOWN has yet to be raised. */
+    VBL_TX_CLOSING,      /* vbl_close has been called, and the CLOSE mark has to wait. */
+    VBL_TX_CLOSE_QUEUED, /* The CLOSE mark is queued. */
+};
+
+/* What a connection needs from the dialler or the listener that made it. */
+struct vbl_role {
+    bool dials;
+    void (*on_link_lost)(vbl_conn *conn); /* It has begun to wait for another link. */
+    void (*on_busy)(vbl_conn *conn);      /* It was idle, and is in use again. This may be NULL. */
+    void (*on_end)(vbl_conn *conn, enum vbl_bye reason); /* It is about to become ENDED. */
+};
+
+/* Sees a connection's VBL_REQUEST, CONNECTED, RESUMING, PATH and CLOSED before the program does.
+ * It may change the event, and returns whether the program gets it. */
+struct vbl_event_filter {
+    bool (*keep)(void *context, vbl_conn *conn, struct vbl_event *event);
+    void *context;
+};
+
+struct vbl_life {
+    enum vbl_conn_state state;
+    enum vbl_stage stage;
+    bool idle;                 /* Its periodic work is off until it is used again. */
+    bool released;             /* The program has called vbl_close or vbl_abort. */
+    bool error_is_final;       /* Nothing that is still to be read can change the error. */
+    unsigned number;           /* The log calls it by this. */
+    struct vbl_alarm deadline; /* It belongs to the state, and stops with it. */
+    struct vbl_alarm watchdog; /* It fires in watchdog.c. */
+    struct vbl_error error;
+};
+
+/* What the two ends have agreed on. */
+struct vbl_hello {
+    size_t max_message;
+    uint64_t id;
+    uint8_t secret[VBL_SECRET_SIZE];
+    pid_t peer_pid; /* It is 0 unless the peer runs on this host. */
+    unsigned peer_features;
+    char peer_node[VBL_NODE_MAX + 1];
+};
+
+/* What the program can ask. */
+struct vbl_diag {
+    struct vbl_path_info path; /* This is the path in use, or the last one used or tried. */
+    bool encrypted;
+    char why_not[VBL_KINDS - 1][VBL_TEXT_MAX]; /* They are indexed by rank. */
+};
+
+struct vbl_links {
+    struct vbl_link *active;
+    struct vbl_path *claimable; /* It is the active path, if packets can be written into that. */
+    struct vbl_list superseded, retired;
+    struct vbl_link *draining; /* It has our BYE, and VBL_CLOSED waits a moment for it. */
+    struct vbl_link_owner owner;
+    uint64_t epoch; /* The dialler numbers the links that it uses. */
+    unsigned count; /* So many have been active. */
+};
+
+struct vbl_tx {
+    enum vbl_tx_state state;
+    enum { VBL_FLOWING, VBL_BACKED_UP, VBL_OUT_OF_CREDIT } flow; /* The last transmit ended so. */
+    bool wants_flush;  /* VBL_WRITABLE is to be raised once the whole queue has left. */
+    uint64_t flush_at; /* Sends with VBL_MORE may gather up to this offset. */
+    uint64_t marks;    /* So many bytes at the end of our stream are not messages. */
+};
+
+/* Admission to the send queue. Sizes are in stream bytes. */
+struct vbl_send {
+    size_t quick_limit;  /* It is send_queue, or 0 while there is a promise to look at. */
+    size_t reserved;     /* This is vbl_reserve's room. */
+    size_t refused;      /* This is the longest send that waits for VBL_WRITABLE. */
+    size_t promised;     /* Room is kept for the send that it was raised for. */
+    uint64_t refused_at; /* The stream ended here at the first of those refusals. */
+    size_t longest;      /* This is the longest message that was queued while there was no link. */
+};
+
+struct vbl_rx {
+    bool lent; /* The program has messages of this batch. */
+};
+
+struct vbl_events {
+    enum vbl_event_type path_event; /* VBL_CONNECTED or VBL_PATH is due, unless this is VBL_NONE. */
+    bool starved; /* Its messages filled the last batch, so its other events go first. */
+    bool eof_raised;
+    unsigned lost_link; /* VBL_RESUMING was last raised for the link with this count. */
+    struct vbl_event_filter filter;
+    struct vbl_block *data; /* It came with the dial, the accept or the reject. */
+};
+
+struct vbl_failover {
+    uint64_t lost_at;      /* It is 0 unless the connection waits for a link. */
+    struct vbl_error lost; /* This is why the last link was lost. */
+};
+
+/* Each offset is one past the bytes that a program has dealt with, or 0. */
+struct vbl_confirm {
+    uint64_t ours, theirs;
+    bool eof; /* Ours covers the end of the peer's stream. */
+};
+
+struct vbl_watchdog {
+    uint64_t progress, progress_at, linger_from;
+};
+
+struct vbl_budget {
+    struct vbl_list node;
+    size_t held;
+    bool shrunk; /* It holds only what has come, and must ask for the rest. */
+    uint64_t since;
+};
+
+struct vbl_tasks {
+    struct vbl_task turn, after_batch, ack;
+    bool repeat; /* Another turn is due after this batch. */
+};
+
+/* A framing that puts no records on the wire keeps its place here. */
+struct vbl_framer {
+    size_t left;     /* So much of the current message is unsent. */
+    uint64_t posted; /* The last work request ends at this offset. */
+    bool eof;        /* The peer's stream has ended. */
+};
 
 struct vbl_conn {
     struct vbl_loop *loop;
-    struct vbl_link *link;
-    struct vbl_path *claimable; /* the link's, if a packet can be written straight into it */
-    struct vbl_access *access;  /* NULL until it is used */
-    struct vbl_task turn;
-    struct vbl_task tidy; /* once the user is done with a batch */
-    struct vbl_task ack;
-    enum vbl_conn_state state;
-    enum vbl_event_type due; /* VBL_CONNECTED, VBL_PATH or VBL_NONE */
+    const struct vbl_framing *framing;
+    const struct vbl_role *role;
+    struct vbl_rma *rma;         /* It is NULL until it is used. */
+    struct vbl_dialler *dialler; /* Only dial/ uses it. */
+    struct vbl_list node;
 
-    bool may_send;
-    bool backed_up; /* the link or the peer's window took less than we had */
-    bool out_of_credit;
-    bool dozes;        /* it is idle, and has put off what it would do now and then */
-    bool awaits_flush; /* raise VBL_WRITABLE once the whole queue has left */
-    bool lent;         /* the user has messages of this batch */
-    bool more_to_read; /* the last turn stopped early */
-    bool crowded;      /* its messages filled the batch, so its other events go first next time */
-    bool again;        /* another turn is due after this batch */
-    bool large_told, eof_told, closed_told;
-    bool shut; /* VBL_RECORD_END is queued */
-    bool closing, close_queued;
-    bool raw_ended, encrypted;
-    bool released; /* the user has called vbl_close or vbl_abort */
-    bool judged;   /* `error` is final, whatever is still to be read */
-
-    bool awaits_shutdown; /* VBL_SHUTDOWN has yet to be raised */
-    bool confirmed_eof;
-    /* One past the other end's bytes that a program has dealt with, or 0. */
-    uint64_t confirmed, peer_confirmed;
-
-    size_t max_message, longest_sent;
-    size_t refused;      /* stream bytes of the longest send that awaits VBL_WRITABLE */
-    size_t promised;     /* likewise of the one that it was raised for, until that is sent */
-    size_t reserved;     /* likewise of vbl_reserve's room */
-    size_t quick_limit;  /* send_queue, or 0 while a promise has to be looked at */
-    uint64_t refused_at; /* where the stream ended at the first of those refusals */
-    uint64_t flush_at;
-    uint64_t marks; /* bytes at the end of our stream that are not messages */
+    struct vbl_links links;
+    struct vbl_tasks tasks;
+    struct vbl_tx tx;
+    struct vbl_send send;
+    struct vbl_rx rx;
+    struct vbl_events events;
     struct vbl_counters counters;
     struct vbl_stream stream;
-
-    struct vbl_alarm deadline; /* for coming up, resuming or the farewell */
-    struct vbl_alarm progress; /* for the linger and the deadline for acknowledgements */
-    uint64_t progress_mark, progress_at, closing_at;
-    size_t raw_left;           /* of the message that is being sent */
-    uint64_t raw_posted;       /* where the last work that was posted ends */
-    struct vbl_list former;    /* links that are kept until the peer has left them too */
-    struct vbl_list retired;   /* links that are kept until the user is done with a batch */
-    struct vbl_link *farewell; /* VBL_CLOSED waits a moment for it to go */
-
-    struct vbl_list budget_node;
-    size_t budget_held;
-    bool budget_shrunk; /* it holds only what has come, and must ask for the rest */
-    uint64_t budget_since;
-
-    struct vbl_list node, id_node;
-    uint64_t id, epoch;
-    unsigned paths_used;
-    unsigned losses_told; /* how many of those VBL_RESUMING has been raised for, or passed over */
-    uint64_t lost_at;     /* when the connection was left with no link, or 0 */
-    pid_t peer_pid;       /* 0 unless the peer runs on this host */
-    unsigned peer_features;
-    unsigned number; /* in this process, for the log */
-    uint8_t secret[VBL_SECRET_SIZE];
-    struct vbl_dialler *dialler;
-    vbl_listener *listener;
-    struct vbl_link *first; /* the listener's end: where the hello came, until a path is chosen */
-    struct vbl_list guests; /* and the links that may be chosen */
-
-    uint64_t last_batch;
-    vbl_steward *steward;
-    void *steward_data;
-
-    struct vbl_block *answer; /* data that came with the accept or the reject */
-    enum vbl_stage stage;
-    char peer_node[VBL_NODE_MAX + 1];
-    char why_not_shm[VBL_TEXT_MAX], why_not_rdma[VBL_TEXT_MAX];
-    struct vbl_path_info info;
-    struct vbl_error error;
-    struct vbl_error lost; /* why the last link was */
+    struct vbl_hello hello;
+    struct vbl_life life;
+    struct vbl_failover failover;
+    struct vbl_confirm confirm;
+    struct vbl_watchdog watchdog;
+    struct vbl_budget budget;
+    struct vbl_framer framer;
+    struct vbl_diag diag;
     struct vbl_settings settings;
 };
 
-vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings);
-void vbl_conn_free(vbl_conn *conn);
+#define VBL_ID_BUCKETS 256
 
-/* hello.c */
-/* What both ends put in their hello. */
-struct vbl_control vbl_conn_hello(const vbl_conn *conn);
-/* The same for two processes that see each other's pids, or 0 if that cannot be known. */
-uint64_t vbl_host_id(void);
-/* Returns what is wrong with the peer's, or NULL. */
-const char *vbl_hello_fault(const struct vbl_control *hello);
-/* Takes the peer's id and the smaller limits. */
-void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello);
-/* If the connection is on a worse path. */
-void vbl_conn_log_reason(vbl_conn *conn, enum vbl_path_kind path);
-/* Takes the reasons that the packet has. */
-void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control);
+/* Every loop is the first member of one of these. */
+struct vbl_conn_table {
+    struct vbl_loop loop;
+    struct vbl_list conns;
+    struct vbl_list by_id[VBL_ID_BUCKETS]; /* listen/ keeps the accepted ones here. */
+    uint64_t host_id;
+    struct {
+        size_t used;
+        struct vbl_list holders, paused, waiters; /* The oldest connection is first in each. */
+        struct vbl_alarm alarm;
+    } reassembly;
+};
 
-/* move.c */
-/* The streams go on over this link. `use` has the epoch, and what else the peer is to be told. */
-void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use);
-/* The peer has moved too. */
-void vbl_conn_drop_former(vbl_conn *conn);
-/* Closes or dismisses the retired links. */
-void vbl_conn_drop_retired(vbl_conn *conn);
-/* The link has failed: the connection waits for another, or ends. */
-void vbl_conn_lose_link(vbl_conn *conn);
-/* Starts the time within which another link must come, after `lost`. */
-void vbl_conn_await_link(vbl_conn *conn);
-/* A link has come, or the connection is ending. */
-void vbl_conn_stop_awaiting(vbl_conn *conn);
-/* How many of this process's accepted connections are waiting for a link. */
-size_t vbl_conns_awaiting(void);
-/* Takes the link out of use, to be dismissed if it is `ending` and closed otherwise. */
-void vbl_conn_retire_link(vbl_conn *conn);
-
-static inline bool vbl_conn_can_resume(const vbl_conn *conn)
+static inline struct vbl_conn_table *vbl_table_of(const vbl_loop *loop)
 {
-    return conn->settings.options.resume_ms && conn->info.kind != VBL_SHM && !conn->settings.raw;
+    return (struct vbl_conn_table *)loop;
 }
 
-static inline bool vbl_conn_is_resuming(const vbl_conn *conn)
+static inline void vbl_conn_schedule(vbl_conn *conn)
 {
-    return conn->state == VBL_CONN_OPEN && !conn->link;
+    vbl_schedule(conn->loop, &conn->tasks.turn);
+}
+
+static inline bool vbl_conn_has_ended(const vbl_conn *conn)
+{
+    return conn->life.state >= VBL_CONN_ENDED;
+}
+
+static inline bool vbl_conn_may_send(const vbl_conn *conn)
+{
+    return conn->tx.state == VBL_TX_OPEN;
+}
+
+static inline bool vbl_conn_is_closing(const vbl_conn *conn)
+{
+    return conn->tx.state >= VBL_TX_CLOSING;
+}
+
+/* Returns whether the END mark has been queued. */
+static inline bool vbl_conn_is_shut(const vbl_conn *conn)
+{
+    return conn->tx.marks > (conn->tx.state == VBL_TX_CLOSE_QUEUED ? VBL_RECORD_HEAD : 0);
 }
 
 static inline bool vbl_conn_has_unsent(const vbl_conn *conn)
 {
     return conn->stream.queue.sent < conn->stream.queue.end ||
-           (conn->link && vbl_link_has_unsent(conn->link));
+           (conn->links.active && vbl_link_has_unsent(conn->links.active));
 }
 
-/* confirm.c */
-/* Whether the connection cannot end well until the peer's program confirms our stream's end. */
+/* What goes over a local path is in no replay log. */
+static inline bool vbl_conn_is_local(const vbl_conn *conn)
+{
+    return vbl_transport_of(conn->diag.path.kind)->local;
+}
+
+static inline bool vbl_conn_can_resume(const vbl_conn *conn)
+{
+    return conn->settings.options.resume_ms && !vbl_conn_is_local(conn);
+}
+
+/* Returns whether it cannot end well until the peer's program confirms the end of our stream. */
 static inline bool vbl_conn_awaits_confirmation(const vbl_conn *conn)
 {
-    return conn->shut && conn->settings.options.confirm_eof &&
-           (conn->peer_features & VBL_CONFIRMS_EOF) &&
-           conn->peer_confirmed <= conn->stream.queue.end - conn->marks;
+    return vbl_conn_is_shut(conn) && conn->settings.options.confirm_eof &&
+           (conn->hello.peer_features & VBL_CONFIRMS_EOF) &&
+           conn->confirm.theirs <= conn->stream.queue.end - conn->tx.marks;
 }
 
-/* Confirms as much of the peer's stream as the user has surely seen. */
-void vbl_conn_confirm(vbl_conn *conn);
-bool vbl_conn_shutdown_is_due(const vbl_conn *conn);
-
-/* end.c */
-/* Ends it for want of a link; `why` follows the cause of the loss, and may be "". */
-void vbl_conn_give_up(vbl_conn *conn, const char *why);
-void vbl_conn_watch_progress(vbl_conn *conn);
-
-/* Ends it, unless it has ended. The peer is told `reason`, with the sentence. */
-void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *format, ...)
-    VBL_PRINTF(4);
-/* Ends it because the incoming stream cannot be followed; `code` is the inbox's. */
-void vbl_conn_garbled(vbl_conn *conn, int code);
-/* Limits how long VBL_CLOSED waits for `farewell`. */
-void vbl_conn_wait_for_farewell(vbl_conn *conn);
-/* Takes a close a step further, and ends the connection if the marks say that it is over. */
-void vbl_conn_check_done(vbl_conn *conn);
-
-static inline char *vbl_conn_why_not(vbl_conn *conn, enum vbl_path_kind path)
-{
-    return path == VBL_SHM ? conn->why_not_shm : conn->why_not_rdma;
-}
-
-/* conn.c */
-void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
-/* It has been dozing, and is in use again. */
-void vbl_conn_rouse(vbl_conn *conn);
+/* life.c has the connection's state machine, its error and its log. */
+void vbl_life_init(vbl_conn *conn, void (*watchdog)(struct vbl_alarm *alarm));
+void vbl_conn_set_state(vbl_conn *conn, enum vbl_conn_state state);
+void vbl_conn_set_stage(vbl_conn *conn, enum vbl_stage stage);
+void vbl_conn_set_deadline(vbl_conn *conn, uint64_t at, void (*fire)(struct vbl_alarm *alarm));
+/* Replaces the error, unless that is final. */
+void vbl_conn_set_error(vbl_conn *conn, const struct vbl_error *error, bool final);
+void vbl_conn_set_released(vbl_conn *conn);
+void vbl_conn_set_idle(vbl_conn *conn);
+void vbl_conn_set_busy(vbl_conn *conn);
+/* Starts the watchdog, if the connection has a limit to keep. */
+void vbl_conn_arm_watchdog(vbl_conn *conn);
 void vbl_conn_log(const vbl_conn *conn, enum vbl_log_level level, const char *format, ...)
     VBL_PRINTF(3);
+
+/* diag.c keeps what vbl_conn_info reports. */
+void vbl_diag_set_path(vbl_conn *conn, const struct vbl_path *path);
+void vbl_diag_set_link(vbl_conn *conn, const struct vbl_link *link);
+/* Records why this kind of path is not in use, and returns whether that is news. */
+bool vbl_diag_set_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *text);
+void vbl_diag_take_reasons(vbl_conn *conn, const struct vbl_control *control);
+/* Puts the reasons in a packet, for the kinds that are better than this one, or all for 0. */
+void vbl_diag_give_reasons(const vbl_conn *conn, enum vbl_path_kind kind,
+                           struct vbl_control *control);
+void vbl_diag_log_path(vbl_conn *conn);
+void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
 /* Logs and counts a path that did not come up. `conn` may be NULL. */
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
 
-static inline struct vbl_event *vbl_conn_emit(vbl_conn *conn, enum vbl_event_type type)
+/* hello.c has what both ends say in the HELLO and the WELCOME. */
+void vbl_hello_init(vbl_conn *conn);
+struct vbl_control vbl_hello_make(const vbl_conn *conn);
+/* Returns what is wrong with the peer's, or NULL. */
+const char *vbl_hello_fault(const struct vbl_control *hello);
+/* Takes the peer's id and the smaller limits, and starts the streams. */
+void vbl_hello_agree(vbl_conn *conn, const struct vbl_control *hello);
+/* The listener draws the connection's id and secret, and the dialler takes them. */
+int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link);
+void vbl_hello_take_secret(vbl_conn *conn, const struct vbl_link *link,
+                           const struct vbl_control *welcome);
+/* It is the same for two processes that see each other's pids, or 0 if that cannot be known. */
+uint64_t vbl_host_id(void);
+
+/* links.c keeps the links that the connection uses or has used. */
+void vbl_links_init(vbl_conn *conn);
+/* The link that was active, if there was one, is superseded. */
+void vbl_links_activate(vbl_conn *conn, struct vbl_link *link, uint64_t epoch);
+/* Keeps a link open until the peer has switched to the active one. */
+void vbl_links_supersede(vbl_conn *conn, struct vbl_link *link);
+void vbl_links_retire_active(vbl_conn *conn);
+void vbl_links_retire_superseded(vbl_conn *conn);
+/* Closes each retired link, or drains it if its path is DRAINING. */
+void vbl_links_drop_retired(vbl_conn *conn);
+/* Returns whether VBL_CLOSED has to wait for the last link, which it then does only briefly. */
+bool vbl_links_await_drain(vbl_conn *conn);
+/* Makes conn->rma at its first use. Returns NULL if there is no memory. */
+struct vbl_rma *vbl_conn_rma(vbl_conn *conn);
+
+/* tx.c has the sending side's state machine, and hands the send queue to the link. */
+void vbl_tx_set_state(vbl_conn *conn, enum vbl_tx_state state);
+/* Sends what can go. With `ack`, that may be a bare acknowledgement. */
+void vbl_tx_transmit(vbl_conn *conn, bool ack);
+/* Queues the END or the CLOSE mark, and goes to the state that says so. Fails with -ENOMEM. */
+int vbl_tx_queue_mark(vbl_conn *conn, uint32_t mark, enum vbl_tx_state state);
+void vbl_tx_want_flush(vbl_conn *conn, bool wanted);
+bool vbl_tx_shutdown_is_due(const vbl_conn *conn);
+
+/* send.c has the calls that queue messages. The first fails the call, with the reason why a message
+ * of this size cannot be sent now. */
+int vbl_send_refuse(vbl_conn *conn, size_t size);
+void vbl_send_init(vbl_conn *conn);
+/* Queues a record that points to `work`, which stays where it is until its VBL_DONE. */
+int vbl_send_work(vbl_conn *conn, const struct vbl_work *work);
+/* Returns whether VBL_WRITABLE is due, and if so keeps the room for the send that was refused. */
+bool vbl_send_take_writable(vbl_conn *conn);
+
+static inline void vbl_send_drop_reservation(vbl_conn *conn)
 {
-    conn->last_batch = conn->loop->batch.serial;
-    return vbl_emit(&conn->loop->batch, type, conn, conn->stream.inbox.user);
+    conn->send.reserved = 0;
 }
 
-/* Shows the last event, which is the connection's, to its steward. */
-static inline void vbl_conn_consult(vbl_conn *conn)
-{
-    struct vbl_batch *batch = &conn->loop->batch;
-    if (conn->steward && !conn->steward(conn, &batch->events[batch->count - 1]))
-        batch->count--;
-}
+/* end.c ends a connection, unless that has ended. The peer is told `reason` and the sentence. The
+ * error of the first may yet give way to what is still to be read; that of the second is final. */
+void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *format, ...)
+    VBL_PRINTF(4);
+void vbl_conn_end_finally(vbl_conn *conn, enum vbl_bye reason, const struct vbl_error *error);
 
-/* turn.c */
-void vbl_conn_init_tasks(vbl_conn *conn);
-
-/* send.c */
-void vbl_conn_transmit(vbl_conn *conn, bool ack);
-/* Fails the call, with the reason why a message of this size cannot be sent now. */
-int vbl_conn_refuse(vbl_conn *conn, size_t size);
-int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark);
-/* Queues a read or a write, which stays where it is until its VBL_DONE. */
-int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work);
-/* Whether the sends that were refused have their room. */
-bool vbl_conn_is_writable(const vbl_conn *conn);
-/* VBL_WRITABLE is being raised: keeps that room, whatever else is sent first. */
-void vbl_conn_promise_room(vbl_conn *conn);
-
-/* raw.c */
-void vbl_raw_transmit(vbl_conn *conn);
-void vbl_raw_post(vbl_conn *conn);
-/* Returns whether there is more to deliver. */
-bool vbl_raw_refill(vbl_conn *conn);
-
-/* remote.c */
-/* Makes a VBL_DONE event of one whose data is a vbl_work, and frees that. */
-void vbl_work_done(struct vbl_event *event);
-
-/* budget.c */
-/* Gives the current message a buffer, or queues the connection for one. Fails with -ENOMEM. */
+/* budget.c shares out the loop's memory for reassembly. The first gives the current message a
+ * buffer, or queues the connection for one. It fails with -ENOMEM. */
 int vbl_budget_ask(vbl_conn *conn);
 void vbl_budget_leave(vbl_conn *conn);
-/* The connection has been paused, or unpaused. */
 void vbl_budget_pause(vbl_conn *conn);
 void vbl_budget_unpause(vbl_conn *conn);
+
+/* events.c raises every event but VBL_MESSAGE, which the inbox raises. */
+/* Raises VBL_REQUEST with the data that has been kept, through the filter. */
+void vbl_events_raise_request(vbl_conn *conn, struct vbl_event_filter filter);
+void vbl_events_set_filter(vbl_conn *conn, struct vbl_event_filter filter);
+/* Copies the data of a dial, an accept or a reject. Returns false if there is no memory. */
+bool vbl_events_keep_data(vbl_conn *conn, struct vbl_span data);
+/* A link has become active. */
+void vbl_events_on_path(vbl_conn *conn);
+/* These raise what goes before and after a turn's messages. The second returns whether more is due
+ * after this batch; `unread` says that the turn has left bytes unread. */
+void vbl_events_raise_first(vbl_conn *conn);
+bool vbl_events_raise_last(vbl_conn *conn, bool unread);
+
+/* failover.c goes from link to link. `use` has the epoch, and what else the peer is to be told. */
+void vbl_failover_switch(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use);
+/* The active link has failed, so the connection waits for another or ends. */
+void vbl_failover_on_link_error(vbl_conn *conn);
+/* Starts the time within which another link must come. */
+void vbl_failover_wait(vbl_conn *conn, const struct vbl_error *cause);
+/* Ends the connection for want of a link. `why` follows the cause of the loss, and may be "". */
+void vbl_failover_give_up(vbl_conn *conn, const char *why);
+
+/* confirm.c. The first confirms as much of the peer's stream as the program has surely seen. */
+void vbl_confirm_seen(vbl_conn *conn);
+void vbl_confirm_take(vbl_conn *conn, const struct vbl_control *control);
+
+/* watchdog.c ends a connection that passes its linger or its deadline for acknowledgements. */
+void vbl_watchdog_fire(struct vbl_alarm *alarm);
+void vbl_watchdog_start_linger(vbl_conn *conn);
+
+/* close.c. The first is vbl_close for any connection but a request. The second takes a close a
+ * step further, and ends the connection if the marks say that it is over. */
+void vbl_close_start(vbl_conn *conn);
+void vbl_close_continue(vbl_conn *conn);
+
+/* rx.c reads the link and delivers messages. The first returns whether it has left bytes unread. */
+bool vbl_rx_receive(vbl_conn *conn);
+/* Ends the connection because its incoming stream cannot be followed. `code` is the inbox's. */
+void vbl_rx_fail(vbl_conn *conn, int code);
+
+/* tasks.c runs the connection in its loop, and makes and frees it. `size` is that of a struct that
+ * starts with the connection. */
+vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings,
+                       const struct vbl_framing *framing, const struct vbl_role *role, size_t size);
+void vbl_conn_free(vbl_conn *conn);
+/* Leaves its loop if `to` is NULL, and otherwise joins that one. It has carried nothing yet. */
+void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to);

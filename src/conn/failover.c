@@ -1,179 +1,101 @@
-/* A connection's way from link to link. Rising to a better path and failing over are the same
- * switch: each end says USE on the new link, and sends again from the last acknowledged byte. */
+/* Going from link to link. An upgrade to a better path and a failover are the same switch: each end
+ * sends USE on the new link, and then sends again from the last acknowledged byte. */
+#include <inttypes.h>
+
 #include "base/process.h"
 #include "base/units.h"
-#include "dial/dialler.h"
-#include "rma/rma.h"
+#include "conn/framing.h"
 
-/* Between looks at a peer on this host. Its sockets close a moment before it counts as ended. */
-#define LOOK_FIRST (2 * VBL_MS)
-#define LOOK_MOST (500 * VBL_MS)
+/* A peer on this host is checked again and again, since its sockets close before it has ended. */
+#define FIRST_CHECK (2 * VBL_MS)
+#define MAX_CHECK_INTERVAL (500 * VBL_MS)
 
-static atomic_size_t awaiting;
-
-static struct vbl_link *take_link(vbl_conn *conn)
-{
-    struct vbl_link *link = conn->link;
-    if (conn->access)
-        vbl_access_leave(conn->access);
-    conn->link = NULL;
-    conn->claimable = NULL;
-    conn->counters.doorbells += link->path->doorbells;
-    if (link->path->info.kind == VBL_RDMA)
-        conn->info = link->path->info;
-    vbl_link_hand_over(link, NULL);
-    return link;
-}
-
-void vbl_conn_drop_retired(vbl_conn *conn)
-{
-    VBL_EACH (link, struct vbl_link, &conn->retired, node) {
-        if (link->path->state != VBL_PATH_DRAINING) {
-            vbl_link_close(link);
-        } else if (conn->error.code && conn->error.code != -EPIPE) {
-            vbl_link_dismiss(link, VBL_BRIEF_PATIENCE, NULL);
-        } else {
-            /* The peer's close waits for our last acknowledgement. */
-            link->owner = &conn->turn;
-            vbl_link_dismiss(link,
-                             VBL_MAX(vbl_ms(conn->settings.options.linger_ms), VBL_BRIEF_PATIENCE),
-                             &conn->farewell);
-        }
-    }
-}
-
-static void retire(vbl_conn *conn, struct vbl_link *link)
-{
-    vbl_list_remove(&link->node);
-    vbl_list_add(&conn->retired, &link->node);
-    /* Messages may lie in the link's memory. If so, `tidy` is due and drops it. */
-    if (!conn->lent)
-        vbl_conn_drop_retired(conn);
-}
-
-void vbl_conn_drop_former(vbl_conn *conn)
-{
-    VBL_EACH (link, struct vbl_link, &conn->former, node)
-        retire(conn, link);
-}
-
-void vbl_conn_retire_link(vbl_conn *conn)
-{
-    retire(conn, take_link(conn));
-}
-
-static void log_path(vbl_conn *conn)
-{
-    vbl_conn_log(conn, VBL_LOG_INFO, "connected to %s via %s", conn->info.remote,
-                 vbl_path_name(conn->info.kind));
-    vbl_conn_log_reason(conn, VBL_SHM);
-    vbl_conn_log_reason(conn, VBL_RDMA);
-}
-
-void vbl_conn_use(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use)
+void vbl_failover_switch(vbl_conn *conn, struct vbl_link *link, struct vbl_control *use)
 {
     struct vbl_path *path = link->path;
-    if (conn->link)
-        vbl_list_add(&conn->former, &take_link(conn)->node);
-    conn->link = link;
-    conn->claimable = path->ops->claim && !link->tls ? path : NULL;
-    conn->epoch = use->epoch;
-    conn->encrypted = link->tls != NULL;
-    /* Shared memory that was found by an IP address keeps that: its own name tells nothing. */
-    if (path->info.kind == VBL_SHM && *conn->info.remote)
-        conn->info.kind = VBL_SHM;
-    else
-        conn->info = path->info;
-    if (!conn->due)
-        conn->due = conn->paths_used ? VBL_PATH : VBL_CONNECTED;
-    conn->paths_used++;
-    conn->state = VBL_CONN_OPEN;
-    conn->stage = VBL_STAGE_CONNECTED;
-    vbl_conn_stop_awaiting(conn);
-    vbl_link_hand_over(link, &conn->turn);
-    vbl_link_release(link); /* what the greeting came in */
-    log_path(conn);
+    conn->failover.lost_at = 0;
+    vbl_links_activate(conn, link, use->epoch);
+    vbl_conn_set_state(conn, VBL_CONN_OPEN);
+    vbl_events_on_path(conn);
+    vbl_diag_log_path(conn);
 
     path->replaceable = vbl_conn_can_resume(conn);
     if (path->ops->monitor && conn->settings.options.liveness_ms)
         path->ops->monitor(path, conn->settings.options.liveness_ms);
-    vbl_conn_watch_progress(conn);
-    use->offset = vbl_stream_rewind(&conn->stream, conn->claimable && path->info.kind == VBL_SHM);
-    use->confirmed = conn->confirmed;
-    if (!conn->settings.raw)
-        vbl_link_say(link, VBL_PACKET_USE, use);
-    vbl_conn_transmit(conn, true);
+    vbl_conn_arm_watchdog(conn);
+    use->offset =
+        vbl_stream_rewind(&conn->stream, conn->links.claimable && vbl_conn_is_local(conn));
+    use->confirmed = conn->confirm.ours;
+    if (conn->framing->on_link)
+        conn->framing->on_link(conn, use);
+    vbl_tx_transmit(conn, true);
 }
 
-static void set_next_look(vbl_conn *conn, uint64_t now)
+void vbl_failover_give_up(vbl_conn *conn, const char *why)
 {
-    uint64_t end = conn->lost_at + vbl_ms(conn->settings.options.resume_ms);
-    uint64_t next = now + VBL_MIN(now - conn->lost_at + LOOK_FIRST, LOOK_MOST);
-    vbl_alarm_at(conn->loop, &conn->deadline, conn->peer_pid ? VBL_MIN(next, end) : end);
+    uint64_t sent = conn->stream.queue.end - conn->tx.marks;
+    if (vbl_conn_is_closing(conn) && !vbl_queued(conn) && !vbl_rma_has_transfers(conn->rma) &&
+        !vbl_conn_awaits_confirmation(conn))
+        vbl_conn_end(conn, VBL_BYE_DONE, 0, "%s", "");
+    else
+        vbl_conn_end(conn, VBL_BYE_ABORTED, -ECONNRESET,
+                     "%.180s%s%s; %" PRIu64 " of %" PRIu64 " bytes were acknowledged",
+                     conn->failover.lost.text, *why ? ", and " : "", why, sent - vbl_queued(conn),
+                     sent);
 }
 
-static void look_for_peer(struct vbl_alarm *alarm)
+static void on_deadline(struct vbl_alarm *alarm);
+
+static void check_later(vbl_conn *conn, uint64_t now)
 {
-    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, deadline);
-    int window = conn->settings.options.resume_ms;
+    uint64_t end = conn->failover.lost_at + vbl_ms(conn->settings.options.resume_ms);
+    uint64_t next = now + VBL_MIN(now - conn->failover.lost_at + FIRST_CHECK, MAX_CHECK_INTERVAL);
+    vbl_conn_set_deadline(conn, conn->hello.peer_pid ? VBL_MIN(next, end) : end, on_deadline);
+}
+
+static void on_deadline(struct vbl_alarm *alarm)
+{
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, life.deadline);
+    int resume_ms = conn->settings.options.resume_ms;
     char why[VBL_TEXT_MAX];
-    if (conn->peer_pid && vbl_process_has_ended(conn->peer_pid)) {
-        vbl_conn_give_up(conn, "its process has ended");
-    } else if (conn->loop->now < conn->lost_at + vbl_ms(window)) {
-        set_next_look(conn, conn->loop->now);
+    if (conn->hello.peer_pid && vbl_process_has_ended(conn->hello.peer_pid)) {
+        vbl_failover_give_up(conn, "its process has ended");
+    } else if (conn->loop->now < conn->failover.lost_at + vbl_ms(resume_ms)) {
+        check_later(conn, conn->loop->now);
     } else {
         vbl_print(why, sizeof why,
-                  conn->dialler ? "no other path was found within %s"
-                                : "it did not come back within %s",
-                  vbl_time_text(window).text);
-        vbl_conn_give_up(conn, why);
+                  conn->role->dials ? "no other path was found within %s"
+                                    : "it did not come back within %s",
+                  vbl_time_text(resume_ms).text);
+        vbl_failover_give_up(conn, why);
     }
 }
 
-void vbl_conn_await_link(vbl_conn *conn)
+void vbl_failover_wait(vbl_conn *conn, const struct vbl_error *cause)
 {
-    awaiting += !conn->dialler;
-    conn->lost_at = vbl_clock();
-    conn->deadline.fire = look_for_peer;
-    set_next_look(conn, conn->lost_at);
+    conn->failover = (struct vbl_failover){vbl_clock(), *cause};
+    check_later(conn, conn->failover.lost_at);
+    conn->role->on_link_lost(conn);
 }
 
-void vbl_conn_stop_awaiting(vbl_conn *conn)
+void vbl_failover_on_link_error(vbl_conn *conn)
 {
-    if (conn->lost_at && !conn->dialler)
-        awaiting--;
-    conn->lost_at = 0;
-    vbl_alarm_stop(conn->loop, &conn->deadline);
-}
-
-size_t vbl_conns_awaiting(void)
-{
-    return awaiting;
-}
-
-void vbl_conn_lose_link(vbl_conn *conn)
-{
-    struct vbl_link *link = conn->link;
-    struct vbl_error *lost = &conn->lost;
-    *lost = *vbl_link_error(link);
-    bool peer_at_fault = link->error.code || lost->code == -EPROTO;
+    struct vbl_link *link = conn->links.active;
+    struct vbl_error lost = conn->failover.lost = *vbl_link_error(link);
+    bool peer_at_fault = link->error.code || lost.code == -EPROTO;
     bool peer_has_gone = vbl_link_peer_has_gone(link);
-    if (lost->code == -EBADMSG)
-        vbl_path_drain(link->path); /* so that the alert gets out */
-    if (peer_at_fault)
-        conn->error.code = lost->code;
-    vbl_conn_retire_link(conn);
-    vbl_conn_drop_former(conn);
+    if (lost.code == -EBADMSG)
+        vbl_path_drain(link->path); /* TLS's alert has to get out. */
+    vbl_links_retire_active(conn);
+    vbl_links_retire_superseded(conn);
     if (peer_at_fault) {
-        vbl_conn_end(conn, VBL_BYE_ABORTED, lost->code, "%s", lost->text);
+        vbl_conn_end(conn, VBL_BYE_ABORTED, lost.code, "%s", lost.text);
     } else if (peer_has_gone || !vbl_conn_can_resume(conn)) {
-        vbl_conn_give_up(conn, "");
+        vbl_failover_give_up(conn, "");
     } else {
-        vbl_conn_log(conn, VBL_LOG_WARNING, "lost the %s path: %s", vbl_path_name(conn->info.kind),
-                     lost->text);
-        conn->stage = VBL_STAGE_RESUME;
-        vbl_conn_await_link(conn);
-        if (conn->dialler)
-            vbl_seek_again(conn->dialler);
+        vbl_conn_log(conn, VBL_LOG_WARNING, "lost the %s path: %s", conn->diag.path.name,
+                     lost.text);
+        vbl_conn_set_state(conn, VBL_CONN_RESUMING);
+        vbl_failover_wait(conn, &lost);
     }
 }

@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "base/random.h"
 #include "conn/conn.h"
 
 uint64_t vbl_host_id(void)
 {
-    /* Hashed, since the boot id is nobody else's business. */
+    /* It is hashed, since the boot id is nobody else's business. */
     struct vbl_pid_space space;
     uint8_t hash[VBL_PROOF_SIZE];
     memset(&space, 0, sizeof space);
@@ -18,10 +19,10 @@ uint64_t vbl_host_id(void)
                : 0;
 }
 
-struct vbl_control vbl_conn_hello(const vbl_conn *conn)
+struct vbl_control vbl_hello_make(const vbl_conn *conn)
 {
     const struct vbl_settings *settings = &conn->settings;
-    bool may_be_near = conn->dialler || conn->peer_pid;
+    bool may_be_near = conn->role->dials || conn->hello.peer_pid;
     return (struct vbl_control){.version = VBL_PROTOCOL,
                                 .oldest_version = VBL_PROTOCOL,
                                 .max_message = settings->options.max_message,
@@ -30,16 +31,16 @@ struct vbl_control vbl_conn_hello(const vbl_conn *conn)
                                 .resume_ms = (uint64_t)settings->options.resume_ms,
                                 .features = VBL_ENCRYPTS_BY_PATH |
                                             (settings->options.confirm_eof ? VBL_CONFIRMS_EOF : 0),
-                                .host = may_be_near ? vbl_hub_of(conn->loop)->host : 0,
+                                .host = may_be_near ? vbl_table_of(conn->loop)->host_id : 0,
                                 .pid = may_be_near ? (uint64_t)getpid() : 0,
                                 .node = vbl_span_of(settings->node)};
 }
 
-/* The peer's pid, or 0 if it is not on this host. Copies of a running virtual machine have the same
- * host id, so the process must be seen here too. */
+/* Returns the peer's pid, or 0 if it is not on this host. Copies of a running virtual machine have
+ * the same host id, so the process must be seen here too. */
 static pid_t find_process(const vbl_conn *conn, const struct vbl_control *hello)
 {
-    uint64_t host = vbl_hub_of(conn->loop)->host;
+    uint64_t host = vbl_table_of(conn->loop)->host_id;
     if (!host || hello->host != host || !hello->pid || hello->pid > INT_MAX)
         return 0;
     return !kill((pid_t)hello->pid, 0) || errno == EPERM ? (pid_t)hello->pid : 0;
@@ -54,41 +55,43 @@ const char *vbl_hello_fault(const struct vbl_control *hello)
     return NULL;
 }
 
-void vbl_conn_agree(vbl_conn *conn, const struct vbl_control *hello)
+void vbl_hello_agree(vbl_conn *conn, const struct vbl_control *hello)
 {
-    vbl_copy(conn->peer_node, hello->node.data, hello->node.size);
-    conn->peer_pid = find_process(conn, hello);
-    conn->peer_features = (unsigned)hello->features;
+    vbl_copy(conn->hello.peer_node, hello->node.data, hello->node.size);
+    conn->hello.peer_pid = find_process(conn, hello);
+    conn->hello.peer_features = (unsigned)hello->features;
     int *resume_ms = &conn->settings.options.resume_ms;
     *resume_ms = (int)VBL_MIN((uint64_t)*resume_ms, hello->resume_ms);
-    conn->max_message = (size_t)VBL_MIN(conn->max_message, hello->max_message);
+    conn->hello.max_message = (size_t)VBL_MIN(conn->hello.max_message, hello->max_message);
     vbl_stream_start(&conn->stream, (size_t)VBL_MIN(conn->settings.options.window, hello->window),
-                     conn->max_message);
+                     conn->hello.max_message);
     vbl_conn_log(
         conn, VBL_LOG_DEBUG,
         "agreed with node '%s': messages of %zu bytes, a window of %zu, resuming for %d ms",
-        conn->peer_node, conn->max_message, (size_t)conn->stream.window, *resume_ms);
+        conn->hello.peer_node, conn->hello.max_message, (size_t)conn->stream.window, *resume_ms);
 }
 
-void vbl_conn_log_reason(vbl_conn *conn, enum vbl_path_kind path)
+void vbl_hello_init(vbl_conn *conn)
 {
-    if (conn->link && path < conn->info.kind && !conn->settings.scheme)
-        vbl_conn_log(conn, VBL_LOG_INFO, "passed over %s: %s", vbl_path_name(path),
-                     vbl_conn_why_not(conn, path));
+    conn->hello.max_message = conn->settings.options.max_message;
 }
 
-static void take_reason(vbl_conn *conn, enum vbl_path_kind path, struct vbl_span reason)
+/* With a key, the secret is never sent: both ends take it from their TLS session. */
+int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link)
 {
-    char text[VBL_TEXT_MAX];
-    vbl_span_text(reason, text, sizeof text);
-    if (!*text || !strcmp(text, vbl_conn_why_not(conn, path)))
-        return;
-    memcpy(vbl_conn_why_not(conn, path), text, strlen(text) + 1);
-    vbl_conn_log_reason(conn, path);
+    struct vbl_error error;
+    if (vbl_random(&conn->hello.id, sizeof conn->hello.id, &error) ||
+        vbl_random(conn->hello.secret, VBL_SECRET_SIZE, &error))
+        return error.code;
+    if (link->keyed)
+        memcpy(conn->hello.secret, link->challenge.exporter, VBL_SECRET_SIZE);
+    return 0;
 }
 
-void vbl_conn_take_reasons(vbl_conn *conn, const struct vbl_control *control)
+void vbl_hello_take_secret(vbl_conn *conn, const struct vbl_link *link,
+                           const struct vbl_control *welcome)
 {
-    take_reason(conn, VBL_SHM, control->why_not_shm);
-    take_reason(conn, VBL_RDMA, control->why_not_rdma);
+    conn->hello.id = welcome->id;
+    memcpy(conn->hello.secret, link->keyed ? link->challenge.exporter : welcome->secret.data,
+           VBL_SECRET_SIZE);
 }

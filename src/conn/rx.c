@@ -1,5 +1,83 @@
-/* The calls with which a user steers receiving. */
-#include "conn/conn.h"
+/* Reading the link and delivering messages, and the calls with which a program steers that.
+ *
+ * The link is read even while the program is not reading, so that acknowledgements flow. What
+ * cannot be delivered is copied aside, and the window bounds that. */
+#include "conn/framing.h"
+
+#define SPANS_PER_TURN 256 /* This keeps one busy connection from holding the loop. */
+
+void vbl_rx_fail(vbl_conn *conn, int code)
+{
+    struct vbl_error error;
+    vbl_error_set(&error, code == -ENOMEM ? code : -EPROTO, "%s",
+                  code == -ENOMEM     ? "out of memory for an incoming message"
+                  : code == -EMSGSIZE ? "the peer sent a message over the agreed limit"
+                                      : "the peer broke the protocol");
+    vbl_conn_end_finally(conn, code == -ENOMEM ? VBL_BYE_ABORTED : VBL_BYE_PROTOCOL, &error);
+    vbl_inbox_cut(&conn->stream.inbox);
+    vbl_budget_leave(conn);
+}
+
+/* Returns whether the link brought more. */
+static bool refill(vbl_conn *conn)
+{
+    if (!conn->rx.lent) {
+        vbl_link_release(conn->links.active);
+        vbl_inbox_release(&conn->stream.inbox);
+        /* A message longer than the window needs credit as it goes. */
+        vbl_stream_open_window(&conn->stream);
+        if (vbl_stream_ack_is_due(&conn->stream))
+            vbl_tx_transmit(conn, false);
+    }
+    return conn->framing->read(conn);
+}
+
+bool vbl_rx_receive(vbl_conn *conn)
+{
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    struct vbl_batch *batch = &conn->loop->batch;
+    int first = batch->count, code = 0;
+    bool unread = false;
+    /* The program has had a chance to name a buffer. */
+    if (inbox->state == VBL_INBOX_ANNOUNCED && !inbox->paused)
+        inbox->state = VBL_INBOX_NO_ROOM;
+    for (int spans = 0; !code;) {
+        if (inbox->state == VBL_INBOX_NO_ROOM && !inbox->paused && (code = vbl_budget_ask(conn)))
+            break;
+        bool flows = !vbl_inbox_stalled(inbox);
+        bool held = inbox->held.head && !inbox->paused && !vbl_batch_full(batch);
+        /* Even while it is paused, a write that we refuse raises an event. */
+        bool yields = flows ? vbl_inbox_yields(inbox) : conn->rma && vbl_batch_full(batch);
+        unread = !held && (yields || spans == SPANS_PER_TURN);
+        if (unread)
+            break;
+        if (held || (flows && inbox->backlog)) {
+            code = vbl_inbox_deliver_backlog(inbox);
+        } else if (flows && inbox->state == VBL_INBOX_BODY && !inbox->left) {
+            code = vbl_inbox_feed(inbox, &(struct vbl_span){inbox->word, 0});
+        } else if (conn->links.active && conn->links.active->wire.in.size) {
+            code = conn->framing->parse(conn);
+        } else if (conn->links.active && refill(conn)) {
+            spans++;
+        } else {
+            break;
+        }
+        conn->rx.lent |= batch->count > first;
+    }
+    if (!code && inbox->stream)
+        code = vbl_inbox_read(inbox, NULL, &(size_t){0});
+    if (code)
+        vbl_rx_fail(conn, code);
+    if (conn->budget.held && !conn->budget.shrunk && inbox->state != VBL_INBOX_BODY)
+        vbl_budget_leave(conn);
+    return unread;
+}
+
+void vbl_acknowledge(vbl_conn *conn)
+{
+    if (conn->framing->acknowledge)
+        conn->framing->acknowledge(conn);
+}
 
 ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
 {
@@ -9,32 +87,31 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
     size_t got = size;
     int code = vbl_inbox_read(inbox, buffer, &got);
     if (code)
-        vbl_conn_garbled(conn, code);
+        vbl_rx_fail(conn, code);
     if (got) {
         /* Nothing is lent in this mode, so the peer can have its credit now. */
         vbl_inbox_release(inbox);
         vbl_stream_open_window(&conn->stream);
         if (vbl_stream_ack_is_due(&conn->stream))
-            vbl_conn_transmit(conn, false);
-        vbl_schedule(conn->loop, &conn->turn);
+            vbl_tx_transmit(conn, false);
+        vbl_conn_schedule(conn);
     }
     if (got || !size || inbox->ended || inbox->closed)
         return (ssize_t)got;
-    if (conn->state == VBL_CONN_ENDED)
-        return VBL_FAIL(conn->error.code, "%s", conn->error.text);
+    if (vbl_conn_has_ended(conn))
+        return VBL_FAIL(conn->life.error.code, "%s", conn->life.error.text);
     return vbl_fail_const(-EAGAIN, "there is nothing to read (wait for VBL_READABLE)");
 }
 
 int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip)
 {
-    if (conn->stream.inbox.state != VBL_INBOX_LARGE || !conn->large_told)
+    if (conn->stream.inbox.state != VBL_INBOX_ANNOUNCED)
         return vbl_fail_const(-EINVAL,
                               "no message is waiting for a buffer: call it after VBL_LARGE");
     if (!buffer || skip > VBL_HEAD_SIZE)
         return VBL_FAIL(-EINVAL, "it takes a buffer, and skips at most %d bytes", VBL_HEAD_SIZE);
-    conn->large_told = false;
     vbl_inbox_use_buffer(&conn->stream.inbox, buffer, skip);
-    vbl_schedule(conn->loop, &conn->turn);
+    vbl_conn_schedule(conn);
     return 0;
 }
 
@@ -47,12 +124,12 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
         return vbl_fail_const(-EINVAL,
                               "the event is not this connection's in the array that the last "
                               "vbl_wait filled");
-    if (conn->released)
+    if (conn->life.released)
         return 0;
     if (from && vbl_inbox_put_back(inbox, from, (size_t)batch->count - index))
         return VBL_NO_MEMORY();
-    if (from && from->type == VBL_LARGE && conn->large_told) {
-        conn->large_told = false;
+    if (from && from->type == VBL_LARGE && inbox->state == VBL_INBOX_ANNOUNCED) {
+        inbox->state = VBL_INBOX_LARGE;
         from->type = VBL_NONE;
     }
     inbox->paused = true;
@@ -66,5 +143,5 @@ void vbl_unpause(vbl_conn *conn)
         return;
     conn->stream.inbox.paused = false;
     vbl_budget_unpause(conn);
-    vbl_schedule(conn->loop, &conn->turn);
+    vbl_conn_schedule(conn);
 }

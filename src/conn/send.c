@@ -1,152 +1,110 @@
-/* Queueing messages, and handing the queue to the link. */
+/* The calls that queue messages, and the rules that admit them to the send queue. A short message
+ * with nothing before it skips the queue: it is written straight into the path's memory. */
 #include "base/units.h"
-#include "rma/rma.h"
+#include "conn/framing.h"
 
-/* So that a peer that reads our memory without end cannot hold the loop. */
-#define BYTES_PER_TURN (8 * VBL_MIB)
+/* From this size on, a message leaves from the caller's buffer. */
 #define LONG_MESSAGE (4 * VBL_KIB - VBL_PACKET_HEAD - VBL_RECORD_HEAD)
 
-static void transmit_packets(vbl_conn *conn, bool ack)
-{
-    struct vbl_stream *stream = &conn->stream;
-    struct vbl_link *link = conn->link;
-    struct vbl_output output;
-    if (link->tls)
-        vbl_secure_push(link);
-    for (size_t total = 0;; total += output.size) {
-        bool streams_turn = conn->access && vbl_access_step(conn->access);
-        if (!vbl_stream_output(stream, &link->wire, ack || streams_turn, &output))
-            break;
-        if (conn->access && total >= BYTES_PER_TURN) {
-            vbl_schedule(conn->loop, &conn->turn);
-            break;
-        }
-        size_t taken = vbl_link_send(link, output.parts, output.count);
-        vbl_stream_wrote(stream, &link->wire, &output, taken);
-        if (taken < output.size)
-            break;
-    }
-}
-
-void vbl_conn_transmit(vbl_conn *conn, bool ack)
-{
-    if (conn->dozes)
-        vbl_conn_rouse(conn);
-    if (!conn->link)
-        return;
-    struct vbl_stream *stream = &conn->stream;
-    struct vbl_path *path = conn->link->path;
-    if (path->ops->messages)
-        vbl_raw_post(conn);
-    else if (path->raw)
-        vbl_raw_transmit(conn);
-    else
-        transmit_packets(conn, ack);
-    conn->backed_up = stream->queue.sent < stream->queue.end;
-    conn->flush_at = stream->queue.end + path->batch;
-    bool stalled =
-        conn->backed_up && (stream->queue.sent == stream->peer_limit || path->out_of_credit);
-    conn->counters.credit_stalls += stalled && !conn->out_of_credit;
-    conn->out_of_credit = stalled;
-    if (stream->queue.freed || (conn->awaits_flush && !vbl_conn_has_unsent(conn)) ||
-        (conn->awaits_shutdown && vbl_conn_shutdown_is_due(conn)))
-        vbl_schedule(conn->loop, &conn->turn);
-}
-
-size_t vbl_queued(const vbl_conn *conn)
-{
-    uint64_t end = conn->stream.queue.end - conn->marks;
-    return (size_t)(end - VBL_MIN(end, conn->stream.acked));
-}
-
-/* Whether `size` more bytes fit behind the unacknowledged ones before `end`. */
+/* Returns whether `size` more bytes fit behind the unacknowledged ones before `end`. */
 static bool fits(const vbl_conn *conn, uint64_t end, size_t size)
 {
     return end <= conn->stream.acked ||
            end - conn->stream.acked + size <= conn->settings.options.send_queue;
 }
 
-bool vbl_conn_is_writable(const vbl_conn *conn)
+static bool is_writable(const vbl_conn *conn)
 {
-    if (conn->awaits_flush)
+    if (conn->tx.wants_flush)
         return !vbl_conn_has_unsent(conn);
     /* What was sent since the refusal does not count, or short messages could starve a long one. A
      * quarter is to be free, so that the next few sends fit too. */
-    return !conn->may_send || fits(conn, conn->refused_at,
-                                   VBL_MAX(conn->refused, conn->settings.options.send_queue / 4));
+    return !vbl_conn_may_send(conn) ||
+           fits(conn, conn->send.refused_at,
+                VBL_MAX(conn->send.refused, conn->settings.options.send_queue / 4));
 }
 
 static void set_promise(vbl_conn *conn, size_t size)
 {
-    conn->promised = size;
-    conn->quick_limit = size ? 0 : conn->settings.options.send_queue;
+    conn->send.promised = size;
+    conn->send.quick_limit = size ? 0 : conn->settings.options.send_queue;
 }
 
-void vbl_conn_promise_room(vbl_conn *conn)
+void vbl_send_init(vbl_conn *conn)
 {
-    set_promise(conn, conn->refused);
-    conn->refused = 0;
+    set_promise(conn, 0);
+}
+
+bool vbl_send_take_writable(vbl_conn *conn)
+{
+    if (conn->life.released || !is_writable(conn))
+        return false;
+    set_promise(conn, conn->send.refused);
+    conn->send.refused = 0;
+    vbl_tx_want_flush(conn, false);
+    return true;
 }
 
 /* A message that is built anew may have changed its size. If it has shrunk by more, it is refused
  * once more, and has the next promise. */
 static bool take_room(vbl_conn *conn, size_t size)
 {
-    if (!conn->promised || size < conn->promised - conn->promised / 8)
+    if (!conn->send.promised || size < conn->send.promised - conn->send.promised / 8)
         return fits(conn, conn->stream.queue.end, size);
     set_promise(conn, 0);
-    conn->refused_at = conn->stream.queue.end + size; /* only one at a time goes past the limit */
+    conn->send.refused_at = conn->stream.queue.end + size; /* Only one goes past the limit. */
     return true;
 }
 
-static void note_refusal(vbl_conn *conn, size_t size)
+static void record_refusal(vbl_conn *conn, size_t size)
 {
-    if (!conn->refused)
-        conn->refused_at = conn->stream.queue.end;
-    conn->refused = VBL_MAX(conn->refused, size);
+    if (!conn->send.refused)
+        conn->send.refused_at = conn->stream.queue.end;
+    conn->send.refused = VBL_MAX(conn->send.refused, size);
 }
 
 static int refuse_for_now(vbl_conn *conn, size_t size)
 {
-    note_refusal(conn, size);
+    record_refusal(conn, size);
     return vbl_fail_const(-EAGAIN, "the send queue is full (wait for VBL_WRITABLE)");
 }
 
-int vbl_conn_refuse(vbl_conn *conn, size_t size)
+int vbl_send_refuse(vbl_conn *conn, size_t size)
 {
-    if (conn->state == VBL_CONN_REQUESTED)
+    if (conn->life.state == VBL_CONN_REQUESTED)
         return vbl_fail_const(-ENOTCONN, "the request has not been accepted yet");
-    if (conn->state == VBL_CONN_ENDED)
+    if (vbl_conn_has_ended(conn))
         return VBL_FAIL(-EPIPE, "the connection has ended: %s",
-                        conn->error.code ? conn->error.text : "it was closed");
-    if (!conn->may_send)
+                        conn->life.error.code ? conn->life.error.text : "it was closed");
+    if (!vbl_conn_may_send(conn))
         return vbl_fail_const(-EPIPE, "the connection has been shut down or closed");
-    if (size > conn->max_message)
+    if (size > conn->hello.max_message)
         return VBL_FAIL(-EMSGSIZE,
                         "a message of %zu bytes is over the limit of %s (raise max_message on "
                         "both ends)",
-                        size, vbl_size_text(conn->max_message).text);
+                        size, vbl_size_text(conn->hello.max_message).text);
     return refuse_for_now(conn, VBL_RECORD_HEAD + size);
 }
 
 static inline bool admits_quickly(vbl_conn *conn, size_t size)
 {
-    conn->reserved = 0;
-    return conn->may_send && size <= conn->max_message &&
+    conn->send.reserved = 0;
+    return vbl_conn_may_send(conn) && size <= conn->hello.max_message &&
            conn->stream.queue.end - conn->stream.acked + VBL_RECORD_HEAD + size <=
-               conn->quick_limit;
+               conn->send.quick_limit;
 }
 
 static inline bool admits(vbl_conn *conn, size_t size)
 {
     return admits_quickly(conn, size) ||
-           (conn->may_send && size <= conn->max_message && take_room(conn, VBL_RECORD_HEAD + size));
+           (vbl_conn_may_send(conn) && size <= conn->hello.max_message &&
+            take_room(conn, VBL_RECORD_HEAD + size));
 }
 
 static inline void count(vbl_conn *conn, size_t size)
 {
-    if (conn->dozes)
-        vbl_conn_rouse(conn);
+    if (conn->life.idle)
+        vbl_conn_set_busy(conn);
     conn->counters.messages_sent++;
     conn->counters.bytes_sent += size;
 }
@@ -154,12 +112,12 @@ static inline void count(vbl_conn *conn, size_t size)
 static inline int queued(vbl_conn *conn, size_t size, int flags)
 {
     count(conn, size);
-    if (!conn->link)
-        conn->longest_sent = VBL_MAX(conn->longest_sent, size);
-    else if (conn->stream.queue.end >= conn->flush_at || !((flags & VBL_MORE) || conn->backed_up))
-        vbl_conn_transmit(conn, false);
+    if (!conn->links.active)
+        conn->send.longest = VBL_MAX(conn->send.longest, size);
+    else if (conn->stream.queue.end >= conn->tx.flush_at || !((flags & VBL_MORE) || conn->tx.flow))
+        vbl_tx_transmit(conn, false);
     else
-        vbl_defer(conn->loop, &conn->tidy);
+        vbl_defer(conn->loop, &conn->tasks.after_batch);
     return 0;
 }
 
@@ -180,7 +138,7 @@ static int send_long(vbl_conn *conn, const void *data, size_t size)
     vbl_sendq_commit(queue, VBL_RECORD_HEAD);
     vbl_sendq_borrow(queue, data, size);
     count(conn, size);
-    vbl_conn_transmit(conn, false);
+    vbl_tx_transmit(conn, false);
     if (queue->head)
         vbl_sendq_own_tail(queue, conn->stream.lossless ? queue->sent : 0);
     return 0;
@@ -200,7 +158,7 @@ VBL_NOINLINE static int send_as_part(vbl_conn *conn, const void *data, size_t si
 
 VBL_NOINLINE static int send_by_queue(vbl_conn *conn, const void *data, size_t size, int flags)
 {
-    if (size >= LONG_MESSAGE && !flags && conn->link && !conn->settings.raw)
+    if (size >= LONG_MESSAGE && !flags && conn->links.active && conn->framing->sends_in_place)
         return send_long(conn, data, size);
     struct vbl_sendq *queue = &conn->stream.queue;
     if (!vbl_sendq_prepare(queue, VBL_RECORD_HEAD + size, 0))
@@ -212,7 +170,7 @@ VBL_NOINLINE static int send_by_queue(vbl_conn *conn, const void *data, size_t s
 __attribute__((always_inline)) static inline bool send_direct(vbl_conn *conn, const void *data,
                                                               size_t size)
 {
-    struct vbl_path *path = conn->claimable;
+    struct vbl_path *path = conn->links.claimable;
     size_t whole = VBL_PACKET_HEAD + VBL_RECORD_HEAD + size;
     uint8_t *to = path->ops->claim(path, whole);
     if (!to)
@@ -251,12 +209,12 @@ VBL_NOINLINE static int send_in_batch(vbl_conn *conn, const void *data, size_t s
     struct vbl_sendq *queue = &conn->stream.queue;
     size_t whole = VBL_RECORD_HEAD + size;
     uint8_t *record = queue->room;
-    if (!vbl_sendq_extends(queue, whole) || queue->end + whole >= conn->flush_at || conn->dozes ||
-        !conn->link)
+    if (!vbl_sendq_extends(queue, whole) || queue->end + whole >= conn->tx.flush_at ||
+        conn->life.idle || !conn->links.active)
         return send_by_queue(conn, data, size, VBL_MORE);
     vbl_sendq_commit(queue, whole);
     count(conn, size);
-    vbl_defer(conn->loop, &conn->tidy);
+    vbl_defer(conn->loop, &conn->tasks.after_batch);
     vbl_put32(record, (uint32_t)size);
     vbl_copy(record + VBL_RECORD_HEAD, data, size);
     return 0;
@@ -266,7 +224,8 @@ static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, i
 {
     if (flags)
         return send_in_batch(conn, data, size);
-    if (!data || !conn->claimable || !vbl_stream_is_direct(&conn->stream, &conn->link->wire, size))
+    if (!data || !conn->links.claimable ||
+        !vbl_stream_is_direct(&conn->stream, &conn->links.active->wire, size))
         return send_by_queue(conn, data, size, 0);
     return conn->stream.lossless ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
 }
@@ -274,7 +233,7 @@ static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, i
 VBL_NOINLINE static int send_or_refuse(vbl_conn *conn, const void *data, size_t size, int flags)
 {
     return admits(conn, size) ? send_admitted(conn, data, size, flags)
-                              : vbl_conn_refuse(conn, size);
+                              : vbl_send_refuse(conn, size);
 }
 
 VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
@@ -284,6 +243,16 @@ VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int fla
     if (!admits_quickly(conn, size))
         return send_or_refuse(conn, data, size, flags);
     return send_admitted(conn, data, size, flags);
+}
+
+/* Borrowed bytes in a region are offered to the peer's device, which may read them in place. */
+static void offer(vbl_conn *conn, const struct vbl_part *part)
+{
+    if (part->size < VBL_OFFER_MIN || !vbl_link_has_device(conn->links.active))
+        return;
+    vbl_region *region = vbl_region_find(conn->loop, part->data, part->size, 0);
+    if (region && vbl_conn_rma(conn))
+        vbl_offer_add(conn->rma, region, part->data, part->size);
 }
 
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags)
@@ -300,7 +269,7 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
             copied += parts[i].size;
     }
     if (code || !admits(conn, size))
-        return code ? code : vbl_conn_refuse(conn, size);
+        return code ? code : vbl_send_refuse(conn, size);
     struct vbl_sendq *queue = &conn->stream.queue;
     if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD + copied, 0, 2 * borrowed + 1))
         return VBL_NO_MEMORY();
@@ -312,8 +281,7 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
             struct vbl_segment *segment = vbl_sendq_borrow(queue, part->data, part->size);
             segment->notify = --borrowed ? VBL_NONE : VBL_SENT;
             segment->token = token;
-            if (part->size >= VBL_OFFER_MIN)
-                vbl_offer_consider(conn, part->data, part->size);
+            offer(conn, part);
         } else if (part->size) {
             memcpy(queue->room, part->data, part->size);
             vbl_sendq_commit(queue, part->size);
@@ -325,12 +293,12 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
 int vbl_reserve(vbl_conn *conn, size_t size, void **room)
 {
     if (!admits(conn, size))
-        return vbl_conn_refuse(conn, size);
+        return vbl_send_refuse(conn, size);
     /* With as much slack again, short commits cannot leave blocks mostly empty. */
     if (!vbl_sendq_prepare(&conn->stream.queue, VBL_RECORD_HEAD + size, size))
         return VBL_NO_MEMORY();
-    conn->reserved = VBL_RECORD_HEAD + size;
-    vbl_defer(conn->loop, &conn->tidy);
+    conn->send.reserved = VBL_RECORD_HEAD + size;
+    vbl_defer(conn->loop, &conn->tasks.after_batch);
     *room = conn->stream.queue.room + VBL_RECORD_HEAD;
     return 0;
 }
@@ -339,12 +307,13 @@ int vbl_commit(vbl_conn *conn, size_t size, int flags)
 {
     if (check_flags(flags, VBL_MORE))
         return -EINVAL;
-    if (!conn->may_send)
-        return vbl_conn_refuse(conn, size);
+    if (!vbl_conn_may_send(conn))
+        return vbl_send_refuse(conn, size);
     size_t room = (size_t)(conn->stream.queue.room_end - conn->stream.queue.room);
-    if (!conn->reserved || size > conn->reserved - VBL_RECORD_HEAD || room < conn->reserved)
+    if (!conn->send.reserved || size > conn->send.reserved - VBL_RECORD_HEAD ||
+        room < conn->send.reserved)
         return VBL_FAIL(-EINVAL, "%zu bytes are not reserved: call vbl_reserve just before", size);
-    conn->reserved = 0;
+    conn->send.reserved = 0;
     return commit(conn, size, flags);
 }
 
@@ -353,38 +322,38 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
     if (check_flags(flags, VBL_MORE))
         return -EINVAL;
     if (!size)
-        return conn->may_send ? 0 : vbl_conn_refuse(conn, size);
+        return vbl_conn_may_send(conn) ? 0 : vbl_send_refuse(conn, size);
     size_t limit = conn->settings.options.send_queue, done = 0;
-    /* In records that fit a block. */
-    size_t most = VBL_MIN(conn->max_message, VBL_BLOCK_SIZE - VBL_RECORD_HEAD);
+    /* The bytes go in records that fit a block. */
+    size_t max = VBL_MIN(conn->hello.max_message, VBL_BLOCK_SIZE - VBL_RECORD_HEAD);
     const char *last_error = vbl_last_error();
     int code = 0;
     while (done < size && !code) {
         size_t used = vbl_queued(conn) + VBL_RECORD_HEAD;
         if (done && used >= limit)
             break;
-        size_t step = VBL_MIN(VBL_MIN(size - done, most), used < limit ? limit - used : 1);
+        size_t step = VBL_MIN(VBL_MIN(size - done, max), used < limit ? limit - used : 1);
         code = vbl_send(conn, (const char *)data + done, step, VBL_MORE);
         done += code ? 0 : step;
     }
-    if (done && conn->promised == VBL_RECORD_HEAD + 1)
+    if (done && conn->send.promised == VBL_RECORD_HEAD + 1)
         set_promise(conn, 0);
     /* A short write is a refusal of the rest. */
     if (done && done < size) {
-        note_refusal(conn, VBL_RECORD_HEAD + 1);
+        record_refusal(conn, VBL_RECORD_HEAD + 1);
         vbl_fail_const(0, last_error);
     }
     if (done && !(flags & VBL_MORE))
-        vbl_conn_transmit(conn, false);
+        vbl_tx_transmit(conn, false);
     return done ? (ssize_t)done : code;
 }
 
-int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work)
+int vbl_send_work(vbl_conn *conn, const struct vbl_work *work)
 {
     struct vbl_sendq *queue = &conn->stream.queue;
-    conn->reserved = 0;
-    if (!conn->may_send)
-        return vbl_conn_refuse(conn, 0);
+    conn->send.reserved = 0;
+    if (!vbl_conn_may_send(conn))
+        return vbl_send_refuse(conn, 0);
     if (!take_room(conn, VBL_RECORD_HEAD + sizeof *work))
         return refuse_for_now(conn, VBL_RECORD_HEAD + sizeof *work);
     if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD, 0, 2))
@@ -394,33 +363,6 @@ int vbl_conn_send_work(vbl_conn *conn, const struct vbl_work *work)
     struct vbl_segment *segment = vbl_sendq_borrow(queue, work, sizeof *work);
     segment->notify = VBL_DONE;
     segment->token = work;
-    vbl_conn_transmit(conn, false);
+    vbl_tx_transmit(conn, false);
     return 0;
-}
-
-int vbl_conn_send_mark(vbl_conn *conn, uint32_t mark)
-{
-    struct vbl_sendq *queue = &conn->stream.queue;
-    if (!vbl_sendq_prepare(queue, VBL_RECORD_HEAD, 0))
-        return VBL_NO_MEMORY();
-    vbl_put32(queue->room, mark);
-    vbl_sendq_commit(queue, VBL_RECORD_HEAD);
-    conn->marks += VBL_RECORD_HEAD;
-    conn->may_send = false;
-    vbl_conn_transmit(conn, false);
-    return 0;
-}
-
-int vbl_shutdown(vbl_conn *conn)
-{
-    if (conn->shut)
-        return 0;
-    if (conn->settings.raw && conn->settings.scheme == VBL_RDMA && !conn->settings.options.stream)
-        return vbl_fail_const(-ENOTSUP, "raw RDMA has a half-close only with the stream option");
-    int code = conn->may_send ? vbl_conn_send_mark(conn, VBL_RECORD_END) : vbl_conn_refuse(conn, 0);
-    conn->shut = !code;
-    conn->awaits_shutdown = conn->shut && conn->settings.options.confirm_eof;
-    if (conn->awaits_shutdown)
-        vbl_schedule(conn->loop, &conn->turn);
-    return code;
 }

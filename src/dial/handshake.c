@@ -1,301 +1,234 @@
-/* vbl_dial: the name, the hello and the listener's answer. seek.c makes the paths. */
+/* The dialler's half of the native handshake. The first link to come up carries HELLO and brings
+ * WELCOME. Every later one carries JOIN and brings JOINED, which prove that both ends know the
+ * connection's secret. */
+#include "base/random.h"
+#include "base/units.h"
 #include "dial/dialler.h"
 
-#include <stdlib.h>
+/* ---- Asking ---- */
 
-#include "base/job.h"
-#include "base/units.h"
-
-struct vbl_lookup {
-    struct vbl_job job;
-    struct vbl_dialler *dialler; /* NULL once nobody cares */
-    struct vbl_address address;
-    struct vbl_ips ips;
-    struct vbl_error error;
-};
-
-void vbl_dial_keep_answer(vbl_conn *conn, struct vbl_span data)
-{
-    free(conn->answer);
-    conn->answer = vbl_block_copy(data);
-}
-
-/* ---- The listener's answer ---- */
-
-void vbl_dial_say_hello(struct vbl_dialler *dialler, struct vbl_link *link)
+static void send_hello(struct vbl_dialler *dialler, struct vbl_link *link)
 {
     vbl_conn *conn = dialler->conn;
-    struct vbl_control hello = vbl_conn_hello(conn);
+    struct vbl_control hello = vbl_hello_make(conn);
     hello.peer_node = vbl_span_of(conn->settings.peer_node);
     hello.data = dialler->data->span;
-    hello.why_not_shm = vbl_span_of(conn->why_not_shm);
-    hello.why_not_rdma = vbl_span_of(conn->why_not_rdma);
-    vbl_link_greet(link, VBL_PACKET_HELLO, &hello);
+    vbl_diag_give_reasons(conn, 0, &hello);
+    vbl_diag_set_path(conn, link->path);
+    vbl_conn_set_stage(conn, VBL_STAGE_HELLO);
+    vbl_link_queue_first(link, VBL_PACKET_HELLO, &hello);
 }
 
-void vbl_dial_refused(struct vbl_dialler *dialler, const struct vbl_control *bye)
+static void send_join(struct vbl_dialler *dialler, struct vbl_link *link)
 {
-    vbl_conn *conn = dialler->conn;
-    char text[VBL_TEXT_MAX];
-    vbl_span_text(bye->text, text, sizeof text);
-    vbl_conn_take_reasons(conn, bye);
-    vbl_dial_keep_answer(conn, bye->data);
-    if (bye->reason == VBL_BYE_NO_PATH)
-        vbl_dial_fail_for_paths(conn);
-    else
-        vbl_conn_end(conn, VBL_BYE_ABORTED, vbl_bye_errno(bye->reason), "%s refused: %s",
-                     conn->info.remote, *text ? text : "it aborted the connection");
+    const struct vbl_hello *hello = &dialler->conn->hello;
+    struct vbl_challenge *challenge = &link->challenge;
+    uint8_t proof[VBL_PROOF_SIZE];
+    if (vbl_random(challenge->dialler, sizeof challenge->dialler, &link->error))
+        return;
+    vbl_link_queue_first(link, VBL_PACKET_JOIN,
+                         &(struct vbl_control){
+                             .loop = dialler->listener_loop,
+                             .id = hello->id,
+                             .nonce = {challenge->dialler, sizeof challenge->dialler},
+                             .proof = vbl_prove(hello->secret, challenge, VBL_PACKET_JOIN, proof),
+                         });
 }
 
-void vbl_dial_fail_for_paths(vbl_conn *conn)
+/* Returns whether it has asked. Only one HELLO is out at a time, since each makes a connection. */
+static bool ask(struct vbl_dialler *dialler, struct vbl_link *link)
 {
-    unsigned paths = conn->settings.options.paths;
-    bool shm = paths & VBL_SHM, rdma = paths & VBL_RDMA;
-    vbl_conn_end(conn, VBL_BYE_NO_PATH, -ENOPROTOOPT, "%s forbids tcp%s%s%s%s",
-                 paths & VBL_TCP ? "the listener" : "the dialler", rdma ? "; no rdma: " : "",
-                 rdma ? conn->why_not_rdma : "", shm ? "; no shm: " : "",
-                 shm ? conn->why_not_shm : "");
+    bool welcomed = vbl_dialler_is_welcomed(dialler);
+    if (!welcomed && vbl_candidates_have_sent_hello(dialler)) {
+        if (link->state != VBL_LINK_QUEUED)
+            vbl_link_set_state(link, VBL_LINK_QUEUED, link->owner);
+        return false;
+    }
+    (welcomed ? send_join : send_hello)(dialler, link);
+    vbl_link_set_state(link, VBL_LINK_ASKING, link->owner);
+    vbl_path_set_stage(link->path, VBL_STAGE_HELLO);
+    return true;
 }
 
-static bool has_endpoint(const struct vbl_ips *ips, const union vbl_ip *ip)
-{
-    return vbl_ips_have(ips, ip) && vbl_ip_port(&ips->at[0]) == vbl_ip_port(ip);
-}
+/* ---- The WELCOME ---- */
 
 /* The address that we reached is the likeliest to work, so it goes first. */
-static void add_announced(struct vbl_dialler *dialler, enum vbl_path_kind kind, bool oob,
+static void add_addresses(struct vbl_dialler *dialler, const struct vbl_transport *transport,
                           struct vbl_span packed)
 {
     const union vbl_ip *reached = &dialler->first->path->peer;
     struct vbl_ips ips;
     vbl_ips_unpack(packed, &ips);
-    /* Where we came by a proxy, a NAT or loopback, its own addresses are not meant for us. */
-    if (kind == dialler->first->path->info.kind && !has_endpoint(&ips, reached))
+    /* If we came by a proxy, a NAT or loopback, the listener's own addresses are not meant for us.
+     */
+    if (transport->kind == dialler->first->path->info.kind &&
+        !(vbl_ips_have(&ips, reached) && vbl_ip_port(&ips.at[0]) == vbl_ip_port(reached)))
         return;
     for (size_t i = 0; i < ips.count; i++) {
-        union vbl_ip ip = *reached; /* which has the scope */
+        union vbl_ip ip = *reached; /* Ours has the scope. */
         vbl_ip_set_port(&ip, vbl_ip_port(&ips.at[i]));
         if (vbl_ip_same_host(&ips.at[i], reached))
-            vbl_seek_add(dialler, kind, oob, &ip);
+            vbl_candidates_add(dialler, transport, &ip);
     }
     for (size_t i = 0; i < ips.count; i++)
         if (!vbl_ip_same_host(&ips.at[i], reached) && !vbl_ip_is_link_local(&ips.at[i]))
-            vbl_seek_add(dialler, kind, oob, &ips.at[i]);
+            vbl_candidates_add(dialler, transport, &ips.at[i]);
 }
 
 static void add_offers(struct vbl_dialler *dialler, const struct vbl_control *welcome)
 {
     vbl_conn *conn = dialler->conn;
-    bool rises = !dialler->address.scheme;
-    vbl_conn_take_reasons(conn, welcome);
-    if (rises && (dialler->paths & VBL_SHM)) {
-        vbl_span_text(welcome->shm_name, dialler->shm_name, sizeof dialler->shm_name);
-        vbl_seek_add(dialler, VBL_SHM, false, NULL);
+    bool automatic = !conn->settings.transport;
+    vbl_diag_take_reasons(conn, welcome);
+    VBL_EACH_TRANSPORT (row) {
+        if (!(dialler->paths & row->kind) || !vbl_settings_allow(&conn->settings, row))
+            continue;
+        if (!row->local) {
+            add_addresses(dialler, row, welcome->offers[row->offer]);
+        } else if (automatic) {
+            vbl_span_text(welcome->offers[row->offer], dialler->local_name,
+                          sizeof dialler->local_name);
+            vbl_candidates_add(dialler, row, &(union vbl_ip){.v6.sin6_family = 0});
+        }
+        /* This stands unless a candidate has been added, and is tried. */
+        if (automatic && !row->local)
+            vbl_diag_set_reason(
+                conn, row->kind,
+                "dialler: none of the listener's addresses for it can be dialled from here");
     }
-    if (rises && (dialler->paths & VBL_RDMA))
-        vbl_print(conn->why_not_rdma, VBL_TEXT_MAX,
-                  "dialler: none of the listener's RDMA addresses can be dialled from here");
-    if ((dialler->paths & VBL_RDMA) && !conn->settings.oob)
-        add_announced(dialler, VBL_RDMA, false, welcome->rdma_ips);
-    if ((dialler->paths & VBL_RDMA) && (rises || conn->settings.oob))
-        add_announced(dialler, VBL_RDMA, true, welcome->oob_ips);
-    if (dialler->paths & VBL_TCP)
-        add_announced(dialler, VBL_TCP, false, welcome->tcp_ips);
 }
 
-void vbl_dial_welcomed(struct vbl_dialler *dialler, struct vbl_link *link,
-                       const struct vbl_control *welcome)
+/* Returns whether the connection can go on. If not, it has ended. */
+static bool agree(vbl_conn *conn, const struct vbl_link *link, const struct vbl_control *welcome)
 {
-    vbl_conn *conn = dialler->conn;
-    dialler->first = link;
-    const char *fault = vbl_hello_fault(welcome);
-    if (fault || (!link->keyed && welcome->secret.size != sizeof conn->secret)) {
+    const char *fault = vbl_hello_fault(welcome), *wanted = conn->settings.peer_node;
+    if (fault || (!link->keyed && welcome->secret.size != VBL_SECRET_SIZE)) {
         vbl_conn_end(conn, VBL_BYE_PROTOCOL, -EPROTO, "%s", fault ? fault : "the hello is damaged");
-        return;
+        return false;
     }
-    vbl_conn_log(conn, VBL_LOG_DEBUG, "accepted by %s", conn->info.remote);
-    vbl_conn_agree(conn, welcome);
-    const char *wanted = conn->settings.peer_node;
-    vbl_dial_keep_answer(conn, welcome->data);
-    if (!conn->answer) {
+    vbl_diag_set_link(conn, link);
+    vbl_conn_log(conn, VBL_LOG_DEBUG, "accepted by %s", conn->diag.path.remote);
+    vbl_hello_agree(conn, welcome);
+    if (!vbl_events_keep_data(conn, welcome->data))
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ENOMEM, "out of memory");
-    } else if (*wanted && strcmp(wanted, conn->peer_node) != 0) {
+    else if (*wanted && strcmp(wanted, conn->hello.peer_node) != 0)
         vbl_conn_end(conn, VBL_BYE_WRONG_NODE, -ESTALE, "%s is not the node '%s'",
-                     conn->info.remote, wanted);
-    } else if (conn->longest_sent > conn->max_message) {
+                     conn->diag.path.remote, wanted);
+    else if (conn->send.longest > conn->hello.max_message)
         vbl_conn_end(conn, VBL_BYE_ABORTED, -EMSGSIZE,
                      "a queued message of %zu bytes is over the listener's limit of %s",
-                     conn->longest_sent, vbl_size_text(conn->max_message).text);
-    } else {
-        conn->id = welcome->id;
-        conn->encrypted = link->tls != NULL;
-        memcpy(conn->secret, link->keyed ? link->challenge.exporter : welcome->secret.data,
-               sizeof conn->secret);
-        conn->stage = VBL_STAGE_CHOOSE_PATH;
-        dialler->listener_loop = welcome->loop;
-        dialler->paths = (unsigned)(welcome->paths & conn->settings.options.paths);
-        dialler->welcomed_at = vbl_clock();
-        add_offers(dialler, welcome);
-        /* The connection is another loop's over there, and this link cannot follow it. */
-        if (welcome->rejoin) {
-            dialler->first = NULL;
-            vbl_link_close(link);
-            vbl_schedule(conn->loop, &dialler->step);
-        }
+                     conn->send.longest, vbl_size_text(conn->hello.max_message).text);
+    return !vbl_conn_has_ended(conn);
+}
+
+static void on_welcome(struct vbl_candidate *candidate, struct vbl_link *link,
+                       const struct vbl_control *welcome)
+{
+    struct vbl_dialler *dialler = candidate->dialler;
+    vbl_conn *conn = dialler->conn;
+    vbl_candidate_detach(link);
+    vbl_candidate_answered(candidate);
+    for (size_t i = 0; i < dialler->count; i++)
+        vbl_candidate_drop_all(dialler->candidates[i]);
+    vbl_link_set_state(link, VBL_LINK_WELCOMED, link->owner);
+    vbl_dialler_set_state(dialler, VBL_DIALLER_CHOOSING);
+    dialler->first = link;
+    if (!agree(conn, link, welcome))
+        return;
+    vbl_hello_take_secret(conn, link, welcome);
+    vbl_conn_set_stage(conn, VBL_STAGE_CHOOSE_PATH);
+    dialler->next_start = 0;
+    dialler->error_from = NULL;
+    dialler->listener_loop = welcome->loop;
+    dialler->paths = (unsigned)(welcome->paths & conn->settings.options.paths);
+    dialler->choose_at = vbl_clock() + VBL_HEAD_START;
+    add_offers(dialler, welcome);
+    /* The connection is another loop's over there, and this link cannot follow it. */
+    if (welcome->rejoin) {
+        vbl_dialler_set_state(dialler, VBL_DIALLER_REJOINING);
+        dialler->first = NULL;
+        vbl_link_close(link);
     }
 }
 
-/* ---- The name ---- */
+/* ---- The other answers. Each returns 0 if it has disposed of the link, or the link's error. ----
+ */
 
-static void look_up(struct vbl_job *job)
+static int on_joined(struct vbl_candidate *candidate, struct vbl_link *link,
+                     const struct vbl_control *joined)
 {
-    struct vbl_lookup *lookup = (struct vbl_lookup *)job;
-    vbl_resolve(lookup->address.host, lookup->address.port, false, &lookup->ips, &lookup->error);
-}
-
-static void looked_up(struct vbl_job *job)
-{
-    struct vbl_lookup *lookup = (struct vbl_lookup *)job;
-    struct vbl_dialler *dialler = lookup->dialler;
-    if (dialler) {
-        dialler->lookup = NULL;
-        vbl_conn_log(dialler->conn, VBL_LOG_DEBUG, "looked up %s: %zu found", lookup->address.host,
-                     lookup->ips.count);
-        if (!dialler->count && lookup->error.code)
-            dialler->error = lookup->error;
-        dialler->looked_up_at = vbl_clock();
-        if (lookup->ips.count)
-            vbl_seek_rename(dialler, &lookup->ips);
-        vbl_schedule(dialler->conn->loop, &dialler->step);
-    }
-    free(lookup);
-}
-
-/* Fails with -1 and errno. */
-static int start_lookup(struct vbl_dialler *dialler)
-{
-    struct vbl_lookup *lookup = malloc(sizeof *lookup);
-    if (!lookup)
-        return -1;
-    *lookup = (struct vbl_lookup){.job = {.work = look_up, .done = looked_up},
-                                  .dialler = dialler,
-                                  .address = dialler->address};
-    if (vbl_job_start(dialler->conn->loop, &lookup->job)) {
-        free(lookup);
-        return -1;
-    }
-    dialler->lookup = lookup;
+    const uint8_t *secret = candidate->dialler->conn->hello.secret;
+    struct vbl_challenge *challenge = &link->challenge;
+    uint8_t proof[VBL_PROOF_SIZE];
+    /* It has timed out or died since, and switching would cost the path that works. */
+    if (link->path->error.code)
+        return link->path->error.code;
+    vbl_copy(challenge->listener, joined->nonce.data, joined->nonce.size);
+    if (!vbl_proof_verify(secret, challenge, VBL_PACKET_JOINED, joined->proof))
+        return vbl_error_set(&link->error, -EKEYREJECTED,
+                             "the peer at %s does not know the connection's secret",
+                             link->path->info.remote);
+    vbl_dial_use(
+        candidate, link,
+        &(struct vbl_control){.proof = vbl_prove(secret, challenge, VBL_PACKET_USE, proof)});
     return 0;
 }
 
-static int find_addresses(struct vbl_dialler *dialler)
+static int on_hello_refused(vbl_conn *conn, const struct vbl_control *bye, const char *text)
 {
-    struct vbl_address *address = &dialler->address;
-    struct vbl_ips ips;
-    struct vbl_error not_numeric;
-    if (address->scheme == VBL_SHM) {
-        memcpy(dialler->shm_name, address->host, sizeof dialler->shm_name);
-        vbl_seek_add(dialler, VBL_SHM, false, NULL);
-        return 0;
-    }
-    if (!vbl_resolve(*address->host ? address->host : "127.0.0.1", address->port, true, &ips,
-                     &not_numeric)) {
-        vbl_seek_rename(dialler, &ips);
-        return 0;
-    }
-    dialler->conn->stage = VBL_STAGE_LOOK_UP_NAME;
-    dialler->has_name = true;
-    return start_lookup(dialler) ? vbl_error_errno(vbl_thread_error(), "start to look up the name")
-                                 : 0;
-}
-
-void vbl_dial_refresh(struct vbl_dialler *dialler)
-{
-    if (dialler->has_name && !dialler->lookup && start_lookup(dialler))
-        dialler->looked_up_at = vbl_clock();
-}
-
-/* ---- The dial ---- */
-
-static void time_out(struct vbl_alarm *alarm)
-{
-    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, deadline);
-    struct vbl_dialler *dialler = conn->dialler;
-    if (dialler->first && (dialler->paths & dialler->first->path->info.kind)) {
-        /* No time is left to wait for a better path. */
-        dialler->welcomed_at = 1;
-        vbl_schedule(conn->loop, &dialler->step);
-        return;
-    }
-    for (size_t i = 0; i < dialler->count; i++)
-        if (dialler->candidates[i]->attempts[0])
-            conn->stage = dialler->candidates[i]->attempts[0]->path->stage;
     conn->counters.handshake_errors++;
-    vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
-                 "no answer from %s within %s, at the step '%s' (check that it is up and that no "
-                 "firewall is in the way)",
-                 *conn->info.remote ? conn->info.remote : dialler->address.host,
-                 vbl_time_text(conn->settings.options.timeout_ms).text,
-                 vbl_stage_names[conn->stage]);
+    vbl_diag_take_reasons(conn, bye);
+    vbl_events_keep_data(conn, bye->data);
+    if (bye->reason == VBL_BYE_NO_PATH)
+        vbl_dial_fail_for_paths(conn);
+    else
+        vbl_conn_end(conn, VBL_BYE_ABORTED, vbl_bye_errno(bye->reason), "%s refused: %s",
+                     conn->diag.path.remote, *text ? text : "it aborted the connection");
+    return 0;
 }
 
-void vbl_dialler_free(struct vbl_dialler *dialler)
+static int on_bye(struct vbl_candidate *candidate, struct vbl_link *link,
+                  const struct vbl_control *bye)
 {
-    vbl_seek_stop(dialler);
-    if (dialler->lookup)
-        dialler->lookup->dialler = NULL;
-    if (dialler->first)
-        vbl_link_refuse(dialler->first, VBL_BYE_ABORTED, dialler->conn->error.text,
-                        (struct vbl_span){0});
-    dialler->conn->dialler = NULL;
-    free(dialler->data);
-    free(dialler);
-}
-
-static int start(vbl_conn *conn, const struct vbl_address *address, struct vbl_span data)
-{
-    struct vbl_dialler *dialler = calloc(1, sizeof *dialler);
-    if (!dialler)
-        return VBL_NO_MEMORY();
-    conn->dialler = dialler;
-    dialler->conn = conn;
-    dialler->address = *address;
-    dialler->data = vbl_block_copy(data);
-    vbl_seek_init(dialler);
-    for (unsigned path = VBL_SHM; path < VBL_TCP; path <<= 1)
-        if (!(conn->settings.options.paths & path))
-            vbl_print(vbl_conn_why_not(conn, path), VBL_TEXT_MAX, "dialler: %s",
-                      vbl_settings_why_not(&conn->settings, path));
-    int code = dialler->data ? find_addresses(dialler) : VBL_NO_MEMORY();
-    if (code)
-        vbl_dialler_free(dialler);
-    return code;
-}
-
-int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
-             vbl_conn **conn)
-{
-    struct vbl_address parsed;
-    VBL_WIPED struct vbl_settings settings;
-    struct vbl_span data;
-    struct vbl_error error;
-    if (vbl_address_parse_remote(address, &parsed, &error))
-        return VBL_FAIL(error.code, "%s", error.text);
-    int code = vbl_settings_read(&settings, options, &parsed, &data);
-    if (code)
-        return code;
-    vbl_conn *made = vbl_conn_new(loop, &settings);
-    if (!made)
-        return VBL_NO_MEMORY();
-    vbl_conn_log(made, VBL_LOG_DEBUG, "dialling %s", address);
-    code = start(made, &parsed, data);
-    if (code) {
-        vbl_conn_free(made);
-        return code;
+    struct vbl_dialler *dialler = candidate->dialler;
+    bool unknown = bye->reason == VBL_BYE_UNKNOWN_CONNECTION,
+         same_loop = bye->loop == dialler->listener_loop;
+    char text[VBL_TEXT_MAX];
+    vbl_span_text(bye->text, text, sizeof text);
+    if (!vbl_dialler_is_welcomed(dialler))
+        return on_hello_refused(dialler->conn, bye, text);
+    if (unknown && dialler->state == VBL_DIALLER_RECONNECTING &&
+        (same_loop || vbl_candidate_is_peer(candidate))) {
+        vbl_failover_give_up(dialler->conn, same_loop ? "the peer no longer knows the connection"
+                                                      : "the peer has been restarted since");
+        return 0;
     }
-    made->may_send = true;
-    made->deadline.fire = time_out;
-    vbl_alarm_in(loop, &made->deadline, vbl_ms(settings.options.timeout_ms));
-    *conn = made;
+    vbl_error_set(&link->error, unknown ? -ECONNREFUSED : vbl_bye_errno(bye->reason),
+                  "listener: %s", text);
+    link->error.from_listener = true;
+    return link->error.code;
+}
+
+int vbl_dial_handshake(struct vbl_candidate *candidate, struct vbl_link *link)
+{
+    bool welcomed = vbl_dialler_is_welcomed(candidate->dialler);
+    struct vbl_control control;
+    int ready = vbl_attempt_ready(candidate, link);
+    if (ready <= 0)
+        return ready;
+    if (link->state != VBL_LINK_ASKING && !ask(candidate->dialler, link))
+        return link->path->error.code;
+    int type = vbl_link_read_control(link, &control);
+    if (type <= 0)
+        return type;
+    if (type == VBL_PACKET_BYE)
+        return on_bye(candidate, link, &control);
+    if (type == VBL_PACKET_JOINED && welcomed)
+        return on_joined(candidate, link, &control);
+    if (type != VBL_PACKET_WELCOME || welcomed)
+        return vbl_error_set(&link->error, -EPROTO,
+                             "the peer at %s does not answer as a verbline listener",
+                             link->path->info.remote);
+    on_welcome(candidate, link, &control);
     return 0;
 }

@@ -1,72 +1,102 @@
-/* A path that speaks verbline's packets. It is passed from owner to owner: the dialler or the
- * listener greets on it, a connection uses it, and at last it is dismissed. */
+/* A link is a path with its packet parser and, if there is a key, its TLS session. It passes from
+ * owner to owner: a dialler or a listener does the handshake on it, a connection sends its streams
+ * over it, and at last it drains. */
 #pragma once
 
 #include "base/mail.h"
-#include "conn/table.h"
-#include "options/settings.h"
-#include "path/drivers.h"
+#include "path/path.h"
 #include "proto/control.h"
 #include "proto/tls.h"
+
+enum vbl_link_state {
+    /* A dialler's candidate owns it. */
+    VBL_LINK_CONNECTING, /* Its path or its TLS session is not ready. */
+    VBL_LINK_QUEUED,     /* It is ready, but the HELLO is out on another link. */
+    VBL_LINK_ASKING,     /* It has sent HELLO or JOIN. */
+    VBL_LINK_WELCOMED,   /* It has brought the WELCOME, and a better path may still be chosen. */
+    /* A listener's acceptor owns it. */
+    VBL_LINK_INCOMING, /* Its network and its transport have yet to be checked. */
+    VBL_LINK_PENDING,  /* Its first packet has yet to come. */
+    /* Nobody owns it. */
+    VBL_LINK_MIGRATING,
+    /* A connection owns it. */
+    VBL_LINK_STANDBY,    /* The listener has answered on it, and the dialler may send USE. */
+    VBL_LINK_ACTIVE,     /* It carries the streams. */
+    VBL_LINK_SUPERSEDED, /* We have switched to another, and the peer may not have. */
+    VBL_LINK_RETIRED,    /* It is out of use, but the program may hold messages in its memory. */
+    /* The loop owns it. */
+    VBL_LINK_DRAINING, /* It is closed once its last bytes have left. */
+};
+
+struct vbl_link;
+
+/* An owner embeds this. It may leave out what cannot happen to its links. */
+struct vbl_link_owner {
+    void (*on_ready)(struct vbl_link *link);   /* The path has news. */
+    void (*on_timeout)(struct vbl_link *link); /* The link's alarm has fired. */
+    void (*on_drained)(struct vbl_link *link); /* A DRAINING link is being closed. */
+};
 
 struct vbl_link {
     struct vbl_path *path;
     struct vbl_wire wire;
-    struct vbl_tls *tls;         /* during the handshake with a key, and after it if we encrypt */
-    struct vbl_block *plaintext; /* lent, newest first */
+    struct vbl_tls *tls;         /* It lasts beyond the handshake only if the link is encrypted. */
+    struct vbl_block *plaintext; /* These blocks are lent, the newest first. */
     bool keyed;
-    bool fin_is_final; /* no proxy or NAT is on the way, and the peer leaves a path by a reset */
+    bool fin_is_final; /* No proxy or NAT is on the way, so a FIN comes from the peer itself. */
+    bool short_of_fds; /* It came in on one of the process's last descriptors. */
     struct vbl_challenge challenge;
-    struct vbl_error error; /* in what the peer said; the path may still be good */
+    struct vbl_error error; /* It is a fault in what the peer sent. The path may still be good. */
 
-    /* The owner's. */
-    struct vbl_list node;
-    struct vbl_task task;
+    enum vbl_link_state state;
+    struct vbl_link_owner *owner;
+    struct vbl_list node; /* The owner may use this and the alarm. */
     struct vbl_alarm alarm;
-    void *owner;
-    uint64_t since;
-    bool asked;   /* the dialler has said HELLO or JOIN */
-    bool sniffed; /* the listener has seen what kind of stream it is */
-    bool scarce;  /* it came in on one of the process's last descriptors */
+    struct vbl_task task;
     struct vbl_mail mail;
-    bool waits; /* or would have, but for another link's hello */
-
-    struct vbl_link **holder; /* while leaving: who wants to know when it has gone */
-    uint64_t deadline;
+    uint64_t opened_at, drain_until;
 };
 
-/* Takes the path, and closes it on failure. `run` gets a first turn. */
-struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key, bool encrypt,
-                               bool dialler, void (*run)(struct vbl_task *), void *owner);
-/* Takes it from its owner. News of the path goes to `task`, which may be NULL. */
-void vbl_link_hand_over(struct vbl_link *link, struct vbl_task *task);
-void vbl_link_close(struct vbl_link *link);
-/* As a path's move. It has no owner on the way. */
-void vbl_link_move(struct vbl_link *link, struct vbl_loop *to);
+#define VBL_BRIEF_DRAIN (500 * VBL_MS)
 
-/* Queues a control packet. A failure is the path's. */
-void vbl_link_say(struct vbl_link *link, enum vbl_packet_type type,
-                  const struct vbl_control *control);
-/* The same for either end's first packet, which shows our beacon and tries the path at full size.
- * It leaves in the link's next turn at the latest. */
-void vbl_link_greet(struct vbl_link *link, enum vbl_packet_type type, struct vbl_control *control);
-/* Sends what it can of those. Only for a link that carries no stream. */
+/* Takes the path, and closes it on failure. The link starts out CONNECTING or INCOMING. */
+struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key, bool encrypt,
+                               enum vbl_link_state state, struct vbl_link_owner *owner);
+void vbl_link_set_state(struct vbl_link *link, enum vbl_link_state state,
+                        struct vbl_link_owner *owner);
+/* Takes it off its list and stops its alarm. The path's news now goes to `task`, which is the
+ * link's own to reach `on_ready`, or may be NULL. */
+void vbl_link_route(struct vbl_link *link, struct vbl_task *task);
+/* Leaves the link's loop if `to` is NULL, and otherwise joins that one, on its thread. */
+void vbl_link_migrate(struct vbl_link *link, struct vbl_loop *to);
+/* Closes the link once its bytes have left, or after `timeout`. `owner` may be NULL. */
+void vbl_link_drain(struct vbl_link *link, uint64_t timeout, struct vbl_link_owner *owner);
+void vbl_link_close(struct vbl_link *link);
+
+/* control.c. A failure to queue a packet fails the path. */
+void vbl_link_queue(struct vbl_link *link, enum vbl_packet_type type,
+                    const struct vbl_control *control);
+/* Queues either end's first packet, which names our probe target and tries the path at full size.
+ */
+void vbl_link_queue_first(struct vbl_link *link, enum vbl_packet_type type,
+                          struct vbl_control *control);
+/* Flushes, then reads a control packet. Returns its type, 0 if none has come, or the link's error.
+ * The packet's spans last until the next one. */
+int vbl_link_read_control(struct vbl_link *link, struct vbl_control *control);
+/* Sends BYE, and drains the link. */
+void vbl_link_refuse(struct vbl_link *link, const struct vbl_control *bye);
+
+/* tls.c. The first returns 1 once packets can flow, 0, or the link's error. */
+int vbl_link_ready(struct vbl_link *link);
+void vbl_secure_flush(struct vbl_link *link);
+size_t vbl_secure_send(struct vbl_link *link, const struct iovec *parts, size_t count);
+int vbl_secure_recv(struct vbl_link *link);
+void vbl_secure_release(struct vbl_link *link, bool keep_last);
+
+/* Sends what it can of the control packets, on a link that carries no stream. */
 void vbl_link_flush(struct vbl_link *link);
 
-/* Flushes, then reads a control packet: returns its type, 0 if none has come, or the link's error.
- * The packet's spans last until the next one. */
-int vbl_link_hear(struct vbl_link *link, struct vbl_control *control);
-
-/* Closes the link once what it has said is on its way, or after `patience`. If `holder` is not
- * NULL, *holder is the link until then and NULL after, and link->owner is a task to schedule. */
-void vbl_link_dismiss(struct vbl_link *link, uint64_t patience, struct vbl_link **holder);
-/* Says BYE, and dismisses it. */
-void vbl_link_refuse(struct vbl_link *link, enum vbl_bye reason, const char *text,
-                     struct vbl_span data);
-
-#define VBL_BRIEF_PATIENCE (500 * VBL_MS)
-
-/* Whether the way in which its path failed proves that the peer has gone. */
+/* Returns whether the way in which its path failed proves that the peer has gone. */
 static inline bool vbl_link_peer_has_gone(const struct vbl_link *link)
 {
     return link->path->fin && link->fin_is_final;
@@ -77,15 +107,7 @@ static inline const struct vbl_error *vbl_link_error(const struct vbl_link *link
     return link->error.code ? &link->error : &link->path->error;
 }
 
-/* secure.c */
-/* Returns 1 once packets can flow, 0, or the link's error. */
-int vbl_link_ready(struct vbl_link *link);
-void vbl_secure_push(struct vbl_link *link);
-size_t vbl_secure_send(struct vbl_link *link, const struct iovec *parts, size_t count);
-int vbl_secure_recv(struct vbl_link *link);
-void vbl_secure_release(struct vbl_link *link, bool keep_last);
-
-/* The path's calls, through TLS if there is any. */
+/* These are the path's calls, through TLS if there is any. */
 
 static inline size_t vbl_link_send(struct vbl_link *link, const struct iovec *parts, size_t count)
 {
@@ -108,7 +130,7 @@ static inline void vbl_link_release(struct vbl_link *link)
         link->path->ops->release(link->path, link->wire.in.size > 0);
 }
 
-/* Whether it has bytes of its own that the path has yet to take. */
+/* Returns whether it has bytes of its own that the path has yet to take. */
 static inline bool vbl_link_has_unsent(const struct vbl_link *link)
 {
     return link->wire.control_out || link->wire.out_head_left || link->wire.out_payload ||

@@ -3,7 +3,7 @@
 
 #define SPANS_PER_CALL 64
 
-void vbl_secure_push(struct vbl_link *link)
+void vbl_secure_flush(struct vbl_link *link)
 {
     const struct vbl_block *out = link->tls->out;
     if (out)
@@ -60,7 +60,7 @@ int vbl_link_ready(struct vbl_link *link)
         int code = vbl_tls_handshake(tls, link->challenge.exporter);
         if (code)
             return fail_handshake(link, code);
-        vbl_secure_push(link);
+        vbl_secure_flush(link);
         if (tls->done && !tls->encrypt) {
             drop_tls(link);
             break;
@@ -88,12 +88,12 @@ size_t vbl_secure_send(struct vbl_link *link, const struct iovec *parts, size_t 
     struct vbl_tls *tls = link->tls;
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
-    vbl_secure_push(link);
+    vbl_secure_flush(link);
     while (gather.left && !tls->out && !vbl_link_error(link)->code) {
         while (gather.left && vbl_tls_has_room(tls) && !link->path->error.code)
             if (seal_record(tls, &gather))
                 vbl_path_fail(link->path, -ENOMEM, "out of memory");
-        vbl_secure_push(link);
+        vbl_secure_flush(link);
     }
     return total - gather.left;
 }
@@ -106,7 +106,7 @@ static void unseal(struct vbl_link *link, struct vbl_block *block)
     vbl_error_set(&link->error, -EBADMSG,
                   "encrypted data %s %s was changed on the way, and was refused",
                   code == -EBADMSG ? "from" : "for", link->path->info.remote);
-    vbl_secure_push(link); /* the alert */
+    vbl_secure_flush(link); /* This sends the alert. */
 }
 
 int vbl_secure_recv(struct vbl_link *link)

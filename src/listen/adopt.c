@@ -20,26 +20,26 @@ int vbl_sniff(const void *data, size_t size)
 
 int vbl_adopt(vbl_listener *listener, int fd, const void *data, size_t size)
 {
-    struct vbl_gate *gate = vbl_gate_of(listener, VBL_TCP);
+    struct vbl_acceptor *acceptor = vbl_acceptor_of(listener, VBL_TCP);
     int protocol = 0;
     if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol}))
         return vbl_error_errno(vbl_thread_error(), "adopt descriptor %d", fd);
     int listens = 0;
     getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
-    if (protocol != IPPROTO_TCP || listens || !gate->listening || size > VBL_BLOCK_SIZE ||
+    if (protocol != IPPROTO_TCP || listens || !acceptor->socket || size > VBL_BLOCK_SIZE ||
         (size && !data))
         return VBL_FAIL(
             -EINVAL,
             "it takes a TCP socket, at most 64 KiB read from it, and a listener that takes TCP");
-    if (!vbl_gate_find_room(gate))
-        return VBL_FAIL(-EBUSY, "too many connections are half made (try again)");
+    if (!vbl_acceptor_find_room(acceptor))
+        return vbl_fail_const(-EBUSY, VBL_TOO_MANY_PENDING);
     struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
     struct vbl_path *path;
-    int code = vbl_tcp_adopt(listener->loop, fd, (struct vbl_span){data, size}, &at, &path,
-                             vbl_thread_error());
+    int code = acceptor->transport->adopt(listener->loop, fd, (struct vbl_span){data, size}, &at,
+                                          &path, vbl_thread_error());
     if (code)
         return code;
     fcntl(fd, F_SETFD, FD_CLOEXEC);
-    vbl_gate_take_path(gate, path, false);
+    vbl_pending_add_path(acceptor, path, false);
     return 0;
 }

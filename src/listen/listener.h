@@ -1,98 +1,135 @@
-/* A listener: a door for each kind of path, and the strangers who have come through. */
+/* The listener's end. A listener has an acceptor for each kind of path. A link that comes in is a
+ * pending client until its first packet says what it wants: a new connection, or to be a standby
+ * link of one that exists.
+ *
+ * The files' functions are declared below from the bottom up. */
 #pragma once
 
-#include "conn/conn.h"
+#include "conn/framing.h"
 
-#define VBL_RECHECK (500 * VBL_MS) /* devices and addresses come and go */
+#define VBL_RECHECK (500 * VBL_MS) /* Devices and addresses come and go. */
+#define VBL_NO_DESCRIPTORS "the listener is out of descriptors (raise its limit with ulimit -n)"
+#define VBL_TOO_MANY_PENDING "too many connections are half made (try again)"
+#define VBL_BAD_PROOF "its proof of the connection's secret is wrong, or replayed"
 
-struct vbl_gate {
+struct vbl_acceptor {
+    struct vbl_link_owner owner;
     vbl_listener *listener;
-    struct vbl_listen_socket *listening;
+    const struct vbl_transport *transport; /* It opens the socket with this. */
+    struct vbl_listen_socket *socket;
+    uint16_t port; /* Diallers know it, so the socket keeps it when it is opened again. */
+    bool reopens;  /* The socket has gone with its device. */
     struct vbl_task task;
     struct vbl_alarm alarm;
-    struct vbl_list strangers; /* links that have not said who they are, oldest first */
-    int stranger_count;
-    int last_error; /* of its door, so that a lasting one is logged once */
-    bool reopens;   /* its door went with a device */
-    char why_not[VBL_TEXT_MAX];
+    struct vbl_list pending; /* The oldest link is first. */
+    int pending_count;
+    int last_error;           /* This is the socket's, so that a lasting one is logged once. */
+    struct vbl_error why_not; /* Its code is 0 while this kind of path is offered. */
 };
 
 struct vbl_listener {
     struct vbl_list node;
     struct vbl_loop *loop;
+    const struct vbl_framing *framing;
     struct vbl_settings settings;
-    struct vbl_gate gates[3];
+    struct vbl_acceptor acceptors[VBL_KINDS];
     union vbl_ip ip;
     char address[VBL_ADDRESS_MAX];
-    char shm_name[VBL_SHM_NAME_MAX + 1];
-    struct vbl_ips rdma_ips, oob_ips, tcp_ips;
-    uint16_t rdma_port;
+    char local_name[VBL_SHM_NAME_MAX + 1];
+    struct vbl_ips offers[VBL_OFFERS];
     uint64_t checked_at;
-    int requests; /* that the user has yet to answer */
-    int unchosen; /* accepted, and the dialler has yet to choose a path */
-    size_t conns; /* its doors stay open for their new paths */
+    int requested, accepted; /* So many of its connections are in these two states. */
+    size_t conns;            /* Its sockets stay open while it has any, for their new paths. */
     bool closed;
-    vbl_steward *steward; /* for its connections */
-    void *steward_data;
+    struct vbl_event_filter filter; /* Its connections start with this. */
 
-    /* A connection that was handed to another loop has a stand-in there, with no doors. */
-    struct vbl_mail mail;
-    vbl_listener *origin;
-    uint64_t origin_loop;
-    vbl_conn *handed;
+    /* A connection that is handed to another loop has a proxy for its listener there. */
+    struct vbl_proxy {
+        vbl_listener *origin;
+        uint64_t origin_loop;
+        vbl_conn *conn;
+        struct vbl_mail mail;
+    } proxy;
 };
 
-static inline struct vbl_gate *vbl_gate_of(vbl_listener *listener, enum vbl_path_kind kind)
+/* A connection that a listener has made. */
+struct vbl_accepted {
+    vbl_conn conn;
+    vbl_listener *listener;  /* It is NULL once the connection has ended. */
+    struct vbl_link *first;  /* The request came on this standby link. */
+    struct vbl_list standby; /* These are the others, the oldest first. */
+    struct vbl_link_owner owner;
+    struct vbl_list id_node;
+};
+
+static inline struct vbl_accepted *vbl_accepted_of(const vbl_conn *conn)
 {
-    return &listener->gates[kind >> 1];
+    return (struct vbl_accepted *)conn;
 }
 
-/* The paths that it can offer, with its addresses brought up to date. */
-unsigned vbl_listener_offers(vbl_listener *listener);
-int vbl_listener_check_rdma(vbl_listener *listener);
-/* One with no doors yet. */
-vbl_listener *vbl_listener_new(struct vbl_loop *loop, const struct vbl_settings *settings);
+static inline struct vbl_acceptor *vbl_acceptor_of(vbl_listener *listener, enum vbl_path_kind kind)
+{
+    return &listener->acceptors[vbl_rank(kind)];
+}
+
+/* offers.c opens the sockets, and finds where each kind of path can be offered. */
+int vbl_offer_open(struct vbl_acceptor *acceptor, const union vbl_ip *ip);
+/* Brings one kind up to date, and returns the code of its `why_not`. */
+int vbl_offer_refresh(struct vbl_acceptor *acceptor);
+/* These return the kinds that are offered. The second first looks again, if it is time to. */
+unsigned vbl_offered(const vbl_listener *listener);
+unsigned vbl_offered_now(vbl_listener *listener);
+
+/* pending.c keeps the pending clients. */
+void vbl_pending_init(struct vbl_acceptor *acceptor);
+void vbl_pending_add(struct vbl_acceptor *acceptor, struct vbl_link *link);
+void vbl_pending_add_path(struct vbl_acceptor *acceptor, struct vbl_path *path, bool short_of_fds);
+void vbl_pending_remove(struct vbl_link *link);
+/* These log and count a client that is on no list, and dispose of it. The second sends `bye`. */
+void vbl_pending_drop(struct vbl_link *link, const char *text);
+void vbl_pending_refuse(struct vbl_link *link, struct vbl_control bye, const char *text);
+
+/* acceptor.c takes paths from a socket, a limited number at a time. */
+void vbl_acceptor_init(struct vbl_acceptor *acceptor, vbl_listener *listener,
+                       enum vbl_path_kind kind);
+void vbl_acceptor_close(struct vbl_acceptor *acceptor);
+/* Returns whether another pending client fits, if need be in the place of a silent one. */
+bool vbl_acceptor_find_room(struct vbl_acceptor *acceptor);
+
+/* listener.c. The first makes one with no sockets, and the second fails as vbl_listen does. */
+vbl_listener *vbl_listener_new(struct vbl_loop *loop, const struct vbl_settings *settings,
+                               const struct vbl_framing *framing);
+int vbl_listener_open(vbl_listener *listener, const struct vbl_address *address);
 /* One of its connections has ended. */
 void vbl_listener_put(vbl_listener *listener);
 void vbl_listener_free(vbl_listener *listener);
+/* Returns whether it has as many connections in the making as it takes. */
+bool vbl_listener_is_full(const vbl_listener *listener);
 
-/* gate.c */
-void vbl_gate_init(struct vbl_gate *gate, vbl_listener *listener);
-void vbl_gate_close(struct vbl_gate *gate);
-/* A link joins the gate's strangers, or leaves them. */
-void vbl_gate_take(struct vbl_gate *gate, struct vbl_link *link);
-void vbl_gate_let_go(struct vbl_link *link);
-/* Makes a stranger of a new path. `scarce`: descriptors are short. */
-void vbl_gate_take_path(struct vbl_gate *gate, struct vbl_path *path, bool scarce);
-/* Whether another stranger fits, if need be in the place of a silent one. */
-bool vbl_gate_find_room(struct vbl_gate *gate);
+/* standby.c keeps the links on which the listener has answered, until the dialler uses one. */
+void vbl_standby_add(vbl_conn *conn, struct vbl_link *link);
+void vbl_standby_use(vbl_conn *conn, struct vbl_link *link, uint64_t epoch);
+/* These count the accepted connections in this process that wait for a link. */
+void vbl_standby_on_link_lost(vbl_conn *conn);
+size_t vbl_standby_waiting(void);
+/* The connection is ending, so its standby links go. */
+void vbl_standby_end(vbl_conn *conn, enum vbl_bye reason);
 
-/* screen.c */
-/* Returns whether it is time to hear the stranger, who is still ours. */
-bool vbl_screen(vbl_listener *listener, struct vbl_link *link);
+/* accepted.c has a request, and the program's answer. The first returns NULL for want of memory. */
+vbl_conn *vbl_accepted_new(vbl_listener *listener, struct vbl_link *link, struct vbl_span data);
+vbl_conn *vbl_accepted_find(struct vbl_loop *loop, struct vbl_conn_ref ref);
+int vbl_accepted_check_answer(const vbl_conn *conn, enum vbl_data_use use, const void *data,
+                              size_t size);
+/* Does the part of accepting that belongs on the connection's own loop. */
+void vbl_accepted_start(vbl_conn *conn, struct vbl_span data);
 
-/* greet.c */
-void vbl_greet(struct vbl_task *link_task);
-void vbl_hear_join(struct vbl_link *link, const struct vbl_control *join);
-/* Logs and counts it, says BYE and dismisses the link. */
-void vbl_turn_away(struct vbl_link *link, enum vbl_bye reason, const char *text);
-/* The same with no BYE. */
-void vbl_drop_stranger(struct vbl_link *link, const char *text);
+/* join.c answers a JOIN. */
+void vbl_join(struct vbl_link *link, const struct vbl_control *join);
 
-/* accept.c */
-void vbl_add_guest(vbl_conn *conn, struct vbl_link *link);
-vbl_conn *vbl_find_conn(struct vbl_loop *loop, struct vbl_conn_ref conn_ref);
-int vbl_check_answer(const vbl_conn *conn, unsigned type, const void *data, size_t size);
-/* Queues the welcome, for a connection that will be `owner`'s. */
-void vbl_say_welcome(vbl_conn *conn, const struct vbl_loop *owner, struct vbl_span data);
-/* The rest of accepting, on the connection's loop. `data` is for a raw peer. */
-void vbl_settle_in(vbl_conn *conn, struct vbl_span data);
-void vbl_await_dialler(vbl_conn *conn);
-/* The connection is ending: sends its unused links away, and leaves its listener. */
-void vbl_listener_forget(vbl_conn *conn, enum vbl_bye reason);
+/* handoff.c. This passes on a link that is for another loop's connection, and says if it has. */
+bool vbl_handoff_link(struct vbl_link *link, struct vbl_conn_ref ref);
 
-/* hand.c */
-/* Passes on a link that is for another loop's connection. Returns whether it has. */
-bool vbl_forward_link(struct vbl_link *link, struct vbl_conn_ref conn_ref);
-/* Frees a stand-in, and tells its origin. */
-void vbl_stand_in_return(vbl_listener *stand_in);
+/* handshake.c has the native framing's `serve`, `welcome` and `accept`. */
+void vbl_listen_handshake(vbl_listener *listener, struct vbl_link *link);
+void vbl_listen_queue_welcome(vbl_conn *conn, const struct vbl_loop *loop, struct vbl_span data);
+void vbl_listen_send_welcome(vbl_conn *conn, struct vbl_link *link, struct vbl_span data);

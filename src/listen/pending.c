@@ -1,56 +1,119 @@
-/* Before a stranger is heard: its network, its kind of path, and the loop that it is for. */
-#include <unistd.h>
-
+/* Pending clients: links that have come in, and have yet to say what they want. Each is checked for
+ * its network and its transport, and then the framing serves it. */
+#include "base/units.h"
 #include "listen/listener.h"
 
-/* The socket becomes the side channel of an RDMA path. */
-static void turn_to_rdma(vbl_listener *listener, struct vbl_link *link, struct vbl_span bytes)
+static struct vbl_acceptor *acceptor_of(const struct vbl_link *link)
 {
-    struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
-    vbl_oob_upgrade(&link->path, bytes, &at, &link->error);
+    return CONTAINER_OF(link->owner, struct vbl_acceptor, owner);
 }
 
-/* Looks at a TCP stream's first bytes. Returns whether to go on. */
-static bool sniff(vbl_listener *listener, struct vbl_link *link)
+void vbl_pending_add(struct vbl_acceptor *acceptor, struct vbl_link *link)
 {
-    const struct vbl_settings *settings = &listener->settings;
-    struct vbl_span *bytes = link->tls ? &link->tls->in : &link->wire.in, first = {0};
-    bool may_be_rdma = settings->oob || (!settings->scheme && (settings->options.paths & VBL_RDMA));
-    if (!may_be_rdma || link->path->info.kind != VBL_TCP)
+    const vbl_listener *listener = acceptor->listener;
+    if (link->state == VBL_LINK_MIGRATING)
+        vbl_link_set_state(link, VBL_LINK_PENDING, &acceptor->owner);
+    link->task.background = true;
+    vbl_link_route(link, &link->task);
+    vbl_list_add(&acceptor->pending, &link->node);
+    acceptor->pending_count++;
+    vbl_alarm_at(listener->loop, &link->alarm,
+                 link->opened_at + vbl_ms(listener->settings.options.timeout_ms));
+}
+
+void vbl_pending_add_path(struct vbl_acceptor *acceptor, struct vbl_path *path, bool short_of_fds)
+{
+    const struct vbl_settings *settings = &acceptor->listener->settings;
+    struct vbl_link *link =
+        vbl_link_open(path, &settings->key, vbl_settings_encrypt(settings, path), VBL_LINK_INCOMING,
+                      &acceptor->owner);
+    if (!link)
+        return;
+    link->short_of_fds = short_of_fds;
+    vbl_pending_add(acceptor, link);
+}
+
+void vbl_pending_remove(struct vbl_link *link)
+{
+    struct vbl_acceptor *acceptor = acceptor_of(link);
+    const vbl_listener *listener = acceptor->listener;
+    vbl_list_remove(&link->node);
+    vbl_alarm_stop(listener->loop, &link->alarm);
+    link->task.background = false;
+    if (acceptor->pending_count-- == listener->settings.options.max_pending || link->short_of_fds ||
+        acceptor->alarm.at)
+        vbl_schedule(listener->loop, &acceptor->task);
+}
+
+void vbl_pending_drop(struct vbl_link *link, const char *text)
+{
+    vbl_handshake_failed(link->path->loop, NULL, text);
+    /* TLS's alert tells the dialler what was wrong. */
+    if (link->wire.control_out)
+        vbl_link_drain(link, VBL_BRIEF_DRAIN, NULL);
+    else
+        vbl_link_close(link);
+}
+
+void vbl_pending_refuse(struct vbl_link *link, struct vbl_control bye, const char *text)
+{
+    char line[VBL_TEXT_MAX];
+    vbl_print(line, sizeof line, "%s was turned away: %s", link->path->info.remote, text);
+    vbl_handshake_failed(link->path->loop, NULL, line);
+    bye.text = vbl_span_of(text);
+    vbl_link_refuse(link, &bye);
+}
+
+/* Upgrades the path if its first byte asks for a transport that it carries. Returns false if that
+ * byte has yet to come. */
+static bool detect_transport(const struct vbl_settings *settings, struct vbl_link *link)
+{
+    const struct vbl_transport *row = vbl_transports;
+    while (row->name &&
+           (row->carrier != link->path->info.kind || !vbl_settings_allow(settings, row)))
+        row++;
+    if (!row->name)
         return true;
+    struct vbl_endpoint at = vbl_settings_endpoint(settings);
+    struct vbl_span first = {0};
     int got = link->path->ops->recv(link->path, &first);
-    if (got > 0 && (settings->oob || first.data[0] == VBL_OOB_FIRST_BYTE))
-        turn_to_rdma(listener, link, first);
+    if (got > 0 && (settings->transport || first.data[0] == row->first_byte))
+        row->upgrade(&link->path, first, &at, &link->error);
     else if (got > 0)
-        *bytes = first;
+        *(link->tls ? &link->tls->in : &link->wire.in) = first;
     else if (link->path->eof)
         vbl_path_fail_errno(link->path, ECONNRESET);
     return got || link->path->eof;
 }
 
-bool vbl_screen(vbl_listener *listener, struct vbl_link *link)
+static void on_ready(struct vbl_link *link)
 {
+    vbl_listener *listener = acceptor_of(link)->listener;
     const struct vbl_networks *networks = &listener->settings.networks;
-    if (!link->sniffed && !vbl_networks_check(networks, &link->path->peer, &link->error) &&
-        !vbl_networks_check(networks, &link->path->local, &link->error) && !sniff(listener, link))
-        return false;
-    link->sniffed = true;
-    struct vbl_path *path = link->path;
+    if (link->state == VBL_LINK_INCOMING) {
+        if (!vbl_networks_check(networks, &link->path->peer, &link->error) &&
+            !vbl_networks_check(networks, &link->path->local, &link->error) &&
+            !detect_transport(&listener->settings, link))
+            return;
+        vbl_link_set_state(link, VBL_LINK_PENDING, link->owner);
+    }
     if (link->error.code) {
-        vbl_gate_let_go(link);
-        vbl_drop_stranger(link, link->error.text);
-        return false;
+        vbl_pending_remove(link);
+        vbl_pending_drop(link, link->error.text);
+    } else {
+        listener->framing->serve(listener, link);
     }
-    if (path->state != VBL_PATH_REQUESTED || path->raw)
-        return true;
-    /* A queue pair cannot leave the loop that made it, so it is made on the right one. */
-    struct vbl_gate *gate = link->owner;
-    if (path->conn_ref.loop && path->conn_ref.loop != path->loop->id) {
-        vbl_gate_let_go(link);
-        if (vbl_forward_link(link, path->conn_ref))
-            return false;
-        vbl_gate_take(gate, link);
-    }
-    path->ops->answer(path, true, (struct vbl_span){0});
-    return true;
+}
+
+static void on_timeout(struct vbl_link *link)
+{
+    vbl_path_fail(link->path, -ETIMEDOUT, "%s did not finish its hello within %s",
+                  link->path->info.remote,
+                  vbl_time_text(acceptor_of(link)->listener->settings.options.timeout_ms).text);
+}
+
+void vbl_pending_init(struct vbl_acceptor *acceptor)
+{
+    acceptor->owner = (struct vbl_link_owner){.on_ready = on_ready, .on_timeout = on_timeout};
+    vbl_list_init(&acceptor->pending);
 }

@@ -10,10 +10,9 @@
 #include "options/settings.h"
 
 struct vbl_keyring {
-    pthread_mutex_t lock; /* over the key */
+    pthread_mutex_t lock; /* It guards the key. */
     struct vbl_key key;
-    char
-        file[2 * PATH_MAX]; /* absolute, with its links unresolved: they may be pointed elsewhere */
+    char file[2 * PATH_MAX]; /* It is absolute, and its links stay links, since they may change. */
 };
 
 /* `fd` is negative, with errno, if the file could not be opened. It is closed. */
@@ -98,7 +97,7 @@ int vbl_keygen(const char *file)
 
     int fd = open(file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0)
-        errno = ENOSPC; /* what a short write means */
+        errno = ENOSPC; /* This is what a short write means. */
     if (fd < 0 || write(fd, text, sizeof text) != sizeof text || fsync(fd))
         code = vbl_error_errno(vbl_thread_error(), "write a new key to %s", file);
     if (fd >= 0) {

@@ -14,7 +14,7 @@
 struct number {
     const char *name, *variable;
     int *value;
-    int usual, least, most;
+    int fallback, min, max;
 };
 
 /* An empty variable counts as unset. */
@@ -29,7 +29,7 @@ static int read_numbers(const struct number *numbers, size_t count)
     for (const struct number *number = numbers; number < numbers + count; number++) {
         long value = *number->value == VBL_OFF ? 0
                      : *number->value          ? *number->value
-                                               : number->usual;
+                                               : number->fallback;
         const char *text = variable(number->variable);
         if (text) {
             char *end;
@@ -37,58 +37,60 @@ static int read_numbers(const struct number *numbers, size_t count)
             if (end == text || end[strspn(end, " \t\r\n")])
                 value = LONG_MIN;
         }
-        if (value < number->least || value > number->most)
+        if (value < number->min || value > number->max)
             return VBL_FAIL(-EINVAL, "%s must be a number from %d to %d",
-                            text ? number->variable : number->name, number->least, number->most);
+                            text ? number->variable : number->name, number->min, number->max);
         *number->value = (int)value;
     }
     return 0;
 }
 
-static int read_size(const char *name, size_t *value, size_t usual, size_t least, size_t most)
+static int read_size(const char *name, size_t *value, size_t fallback, size_t min, size_t max)
 {
     if (!*value)
-        *value = usual;
-    if (*value >= least && *value <= most)
+        *value = fallback;
+    if (*value >= min && *value <= max)
         return 0;
-    return VBL_FAIL(-EINVAL, "%s must be from %s to %s", name, vbl_size_text(least).text,
-                    vbl_size_text(most).text);
+    return VBL_FAIL(-EINVAL, "%s must be from %s to %s", name, vbl_size_text(min).text,
+                    vbl_size_text(max).text);
 }
 
 static int read_paths(struct vbl_settings *settings)
 {
     unsigned *paths = &settings->options.paths;
-    if (*paths & ~(unsigned)VBL_ALL_PATHS)
+    unsigned all = vbl_all_paths(), named = settings->transport ? settings->transport->kind : 0;
+    if (*paths & ~all)
         return VBL_FAIL(-EINVAL, "paths takes VBL_SHM, VBL_RDMA and VBL_TCP only");
-    settings->program_paths = *paths = *paths ? *paths : VBL_ALL_PATHS;
+    settings->program_paths = *paths = *paths ? *paths : all;
 
     static const char separators[] = ", \t\r\n";
     const char *text = variable("VERBLINE_PATHS");
-    unsigned listed = text ? 0 : VBL_ALL_PATHS;
+    unsigned listed = text ? 0 : all;
     while (text && *(text += strspn(text, separators))) {
         size_t length = strcspn(text, separators);
-        unsigned path = VBL_TCP;
-        while (path && (strlen(vbl_path_name(path)) != length ||
-                        strncasecmp(text, vbl_path_name(path), length) != 0))
-            path >>= 1;
+        unsigned path = 0;
+        VBL_EACH_TRANSPORT (row) {
+            const char *name = vbl_path_name(row->kind);
+            path |= strlen(name) == length && !strncasecmp(text, name, length) ? row->kind : 0;
+        }
         if (!path)
             return VBL_FAIL(-EINVAL, "VERBLINE_PATHS has '%.*s': it takes shm, rdma and tcp",
                             (int)length, text);
         listed |= path;
         text += length;
     }
-    *paths &= listed & (settings->scheme ? settings->scheme : VBL_ALL_PATHS);
+    *paths &= listed & (named ? named : all);
     if (*paths)
         return 0;
-    if (settings->scheme)
-        return VBL_FAIL(-EPERM, "%s:// cannot be used: %s", vbl_path_name(settings->scheme),
-                        vbl_settings_why_not(settings, settings->scheme));
+    if (named)
+        return VBL_FAIL(-EPERM, "%s:// cannot be used: %s", vbl_path_name(named),
+                        vbl_settings_why_not(settings, named));
     return VBL_FAIL(-EPERM, "VERBLINE_PATHS leaves none of the paths that the program allows");
 }
 
 const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path)
 {
-    if (settings->scheme && settings->scheme != path)
+    if (settings->transport && settings->transport->kind != path)
         return "the address names another path";
     return settings->program_paths & path ? "VERBLINE_PATHS leaves it out"
                                           : "the paths option leaves it out";
@@ -144,11 +146,11 @@ static int read_key(struct vbl_settings *settings)
         return VBL_FAIL(-EINVAL, "key_file and keyring are both set: give one");
     if (settings->options.encrypt && settings->options.trust_network)
         return VBL_FAIL(-EINVAL, "encrypt and trust_network contradict each other: give one");
-    if (settings->raw && (keyed || settings->options.encrypt || *settings->peer_node))
+    if (!settings->rules->has_hello && (keyed || settings->options.encrypt || *settings->peer_node))
         return VBL_FAIL(-EINVAL, "a raw address has no hello: no key, encryption or peer_node");
     if (!keyed && settings->options.encrypt)
         return VBL_FAIL(-EINVAL, "encryption needs a key file (make one with verbline keygen)");
-    if (!settings->raw) {
+    if (settings->rules->has_hello) {
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, vbl_proof_warm_up);
     }
@@ -175,41 +177,36 @@ static int read_texts(struct vbl_settings *settings)
     return networks ? vbl_networks_parse(networks, &settings->networks, vbl_thread_error()) : 0;
 }
 
-int vbl_check_data(const struct vbl_settings *settings, unsigned type, const void *data,
+int vbl_check_data(const struct vbl_settings *settings, enum vbl_data_use use, const void *data,
                    size_t size)
 {
-    size_t most = settings->raw ? 0 : VBL_DATA_MAX;
-    /* RDMA-CM's private data on InfiniBand, which has the least. */
-    if (settings->raw && settings->scheme == VBL_RDMA && !settings->oob)
-        most = type == VBL_PACKET_HELLO ? 56 : type == VBL_PACKET_WELCOME ? 196 : 148;
-    if (size > most)
+    size_t max = settings->rules->has_hello ? VBL_DATA_MAX : settings->transport->private_data[use];
+    if (size > max)
         return VBL_FAIL(
             -EINVAL,
             "%zu bytes of data are too many: on this kind of address there is room for %zu", size,
-            most);
+            max);
     return size && !data ? VBL_FAIL(-EINVAL, "the data is NULL, but its size is not 0") : 0;
 }
 
 struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings)
 {
-    return (struct vbl_endpoint){.named = settings->scheme != 0,
+    return (struct vbl_endpoint){.named = settings->transport != NULL,
                                  .keyed = settings->key.size > 0,
                                  .users = &settings->users,
                                  .source = settings->source,
-                                 .raw = settings->raw,
+                                 .raw = settings->framing != VBL_FRAMING_NATIVE,
                                  .device = settings->device,
                                  .networks = &settings->networks,
                                  .options = &settings->options};
 }
 
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
-                      const struct vbl_address *address, struct vbl_span *data)
+                      const struct vbl_address *address, const struct vbl_option_rules *rules,
+                      struct vbl_span *data)
 {
-    *settings = (struct vbl_settings){.scheme = address->scheme,
-                                      .raw = address->flavour & VBL_RAW,
-                                      .oob = address->flavour & VBL_OOB,
-                                      .xrc = address->flavour & VBL_XRC};
-    bool raw_rdma = settings->raw && settings->scheme == VBL_RDMA;
+    *settings = (struct vbl_settings){
+        .transport = address->transport, .framing = address->framing, .rules = rules};
     struct vbl_options *o = &settings->options;
     const struct number numbers[] = {
         {"timeout_ms", NULL, &o->timeout_ms, 5000, 1, INT_MAX},
@@ -221,14 +218,13 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
         {"max_pending", NULL, &o->max_pending, 256, 1, INT_MAX},
         {"tos", "VERBLINE_TOS", &o->tos, 0, 0, UINT8_MAX},
         {"rdma_ack_timeout", "VERBLINE_RDMA_ACK_TIMEOUT", &o->rdma_ack_timeout, 0, 0, 31},
-        /* Soft-RoCE takes 7 for ever, and nothing else tells a busy raw sender of a dead peer. */
-        {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, raw_rdma ? 6 : 7, 0, 7},
+        {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, rules->rdma_retries, 0, 7},
         {"rdma_rnr_retries", "VERBLINE_RDMA_RNR_RETRIES", &o->rdma_rnr_retries, 7, 0, 7},
         {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, 64, 2, INT_MAX},
-        {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, raw_rdma ? 32 : 64,
-         raw_rdma ? 1 : 2, INT_MAX},
-        {"rdma_read_depth", NULL, &o->rdma_read_depth, 1, !settings->raw, UINT8_MAX},
-        {"rdma_responder_depth", NULL, &o->rdma_responder_depth, 1, !settings->raw, UINT8_MAX},
+        {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, rules->rdma_recv_depth,
+         rules->min_recv_depth, INT_MAX},
+        {"rdma_read_depth", NULL, &o->rdma_read_depth, 1, rules->has_hello, UINT8_MAX},
+        {"rdma_responder_depth", NULL, &o->rdma_responder_depth, 1, rules->has_hello, UINT8_MAX},
         {"rdma_device_port", "VERBLINE_RDMA_DEVICE_PORT", &o->rdma_device_port, 0, 0, UINT8_MAX},
         {"rdma_gid_index", "VERBLINE_RDMA_GID_INDEX", &o->rdma_gid_index, -1, -1, UINT8_MAX},
         {"rdma_service_level", "VERBLINE_RDMA_SERVICE_LEVEL", &o->rdma_service_level, 0, 0, 15},
@@ -237,18 +233,20 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
     if (vbl_sized_in(o, sizeof *o, given) || read_time("VERBLINE_LIVENESS", &o->liveness_ms) ||
         read_time("VERBLINE_RESUME", &o->resume_ms) || read_numbers(numbers, VBL_COUNT(numbers)) ||
         read_size("rdma_recv_size", &o->rdma_recv_size, 128 * VBL_KIB, 1, VBL_MESSAGE_MAX) ||
-        read_size("max_message", &o->max_message, raw_rdma ? o->rdma_recv_size : 64 * VBL_MIB, 1,
+        read_size("max_message", &o->max_message,
+                  rules->max_message ? rules->max_message : o->rdma_recv_size, 1,
                   VBL_MESSAGE_MAX) ||
         read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_MIN, VBL_WINDOW_MAX) ||
         read_node("node", &o->node, settings->node) ||
         read_node("peer_node", &o->peer_node, settings->peer_node) || read_source(settings) ||
-        read_texts(settings) || vbl_check_data(settings, VBL_PACKET_HELLO, o->data, o->data_size))
+        read_texts(settings) || vbl_check_data(settings, VBL_DATA_DIAL, o->data, o->data_size))
         return -EINVAL;
     if (o->rdma_mtu && (o->rdma_mtu < 256 || (o->rdma_mtu & (o->rdma_mtu - 1))))
         return VBL_FAIL(-EINVAL,
                         "rdma_mtu (VERBLINE_RDMA_MTU) must be 256, 512, 1024, 2048 or 4096");
     o->send_queue = o->send_queue ? o->send_queue : 4 * VBL_MIB;
-    o->large = o->large && !settings->raw ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
+    o->large = o->large && rules->has_hello ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
+    o->resume_ms = rules->has_hello ? o->resume_ms : 0;
     if (data)
         *data = (struct vbl_span){o->data, o->data_size};
     o->data = NULL;

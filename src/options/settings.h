@@ -1,18 +1,25 @@
-/* Options as they hold: the caller's, then the environment's, then the defaults, all checked. */
+/* The options in force: the caller's, overridden by the environment, completed by the defaults, and
+ * all checked. */
 #pragma once
 
-#include "base/network.h"
-#include "path/path.h"
 #include "proto/key.h"
+#include "transport/address.h"
 
-/* In `options`, VBL_OFF has become 0 and the pointers to text and data are NULL. */
+/* The defaults and limits that depend on the framing. */
+struct vbl_option_rules {
+    bool has_hello; /* Without one there is no key, node id, VBL_LARGE or resuming. */
+    int rdma_retries, rdma_recv_depth, min_recv_depth;
+    size_t max_message; /* If it is 0, the default is rdma_recv_size. */
+};
+
 struct vbl_settings {
-    struct vbl_options options;
+    struct vbl_options options; /* VBL_OFF has become 0, and text and data have become NULL. */
+    const struct vbl_transport *transport; /* It is NULL for HOST:PORT. */
+    enum vbl_framing_id framing;
+    const struct vbl_option_rules *rules;
     char node[VBL_NODE_MAX + 1], peer_node[VBL_NODE_MAX + 1];
     union vbl_ip source;
-    unsigned program_paths; /* before the environment and the address took any away */
-    enum vbl_path_kind scheme;
-    bool raw, oob, xrc;
+    unsigned program_paths; /* The environment and the address may have taken some of these away. */
     char device[64];
     struct vbl_networks networks;
     struct vbl_users users;
@@ -24,31 +31,37 @@ static inline void vbl_settings_wipe(struct vbl_settings *settings)
     explicit_bzero(&settings->key, sizeof settings->key);
 }
 
-/* For a local variable, so that no key stays behind on the stack. */
+/* Marks a local variable, so that no key stays behind on the stack. */
 #define VBL_WIPED __attribute__((cleanup(vbl_settings_wipe)))
 
-/* These fail as public calls do. `data` may be NULL; else it gets the caller's dial data. */
+/* These fail as public calls do. `data` may be NULL, and otherwise gets the caller's dial data. */
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
-                      const struct vbl_address *address, struct vbl_span *data);
+                      const struct vbl_address *address, const struct vbl_option_rules *rules,
+                      struct vbl_span *data);
 int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_loop_options *given);
 int vbl_shown_level_read(enum vbl_log_level *level);
+int vbl_check_data(const struct vbl_settings *settings, enum vbl_data_use use, const void *data,
+                   size_t size);
+int vbl_key_read(const char *file, struct vbl_key *key);
+void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key);
 
-/* Why the settings rule a path out. */
+/* Says why the settings rule a kind of path out. */
 const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path);
+/* Returns the part of an endpoint that follows from the settings. It points into them. */
+struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings);
 
-/* Whether this end wants a keyed link over this path to be encrypted. */
+static inline bool vbl_settings_allow(const struct vbl_settings *settings,
+                                      const struct vbl_transport *transport)
+{
+    return (settings->options.paths & transport->kind) &&
+           (settings->transport ? settings->transport == transport : transport->automatic);
+}
+
+/* Returns whether this end wants a keyed link over this path to be encrypted. */
 static inline bool vbl_settings_encrypt(const struct vbl_settings *settings,
                                         const struct vbl_path *path)
 {
-    bool trusted = path->info.kind == VBL_SHM ? path->same_user : settings->options.trust_network;
-    return settings->options.encrypt || !trusted;
+    bool local = vbl_transport_of(path->info.kind)->local;
+    return settings->options.encrypt ||
+           !(local ? path->same_user : settings->options.trust_network);
 }
-
-int vbl_key_read(const char *file, struct vbl_key *key);
-void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key);
-/* Whether the data fits the packet that carries it: VBL_PACKET_HELLO, WELCOME or BYE. */
-int vbl_check_data(const struct vbl_settings *settings, unsigned type, const void *data,
-                   size_t size);
-
-/* The part of an endpoint that the settings tell. It points into them. */
-struct vbl_endpoint vbl_settings_endpoint(const struct vbl_settings *settings);

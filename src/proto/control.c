@@ -7,7 +7,7 @@
 static const struct field {
     uint16_t tag;
     size_t offset;
-    size_t max; /* 0 for a number */
+    size_t max; /* It is 0 for a number. */
 } fields[] = {
     {1, NUMBER(version)},
     {2, NUMBER(oldest_version)},
@@ -31,16 +31,16 @@ static const struct field {
     {33, BYTES(node, VBL_NODE_MAX)},
     {34, BYTES(peer_node, VBL_NODE_MAX)},
     {35, BYTES(data, VBL_DATA_MAX)},
-    {36, BYTES(shm_name, VBL_SHM_NAME_MAX)},
-    {37, BYTES(rdma_ips, VBL_CONTROL_MAX)},
-    {38, BYTES(why_not_shm, VBL_CONTROL_MAX)},
-    {39, BYTES(why_not_rdma, VBL_CONTROL_MAX)},
+    {36, BYTES(offers[VBL_OFFER_SHM], VBL_SHM_NAME_MAX)},
+    {37, BYTES(offers[VBL_OFFER_RDMA_CM], VBL_CONTROL_MAX)},
+    {38, BYTES(why_not[0], VBL_CONTROL_MAX)},
+    {39, BYTES(why_not[1], VBL_CONTROL_MAX)},
     {40, BYTES(text, VBL_CONTROL_MAX)},
-    {41, BYTES(tcp_ips, VBL_CONTROL_MAX)},
+    {41, BYTES(offers[VBL_OFFER_TCP], VBL_CONTROL_MAX)},
     {42, BYTES(nonce, VBL_NONCE_SIZE)},
     {43, BYTES(proof, VBL_PROOF_SIZE)},
     {44, BYTES(padding, VBL_CONTROL_MAX)},
-    {45, BYTES(oob_ips, VBL_CONTROL_MAX)},
+    {45, BYTES(offers[VBL_OFFER_OOB], VBL_CONTROL_MAX)},
     {46, BYTES(ends, VBL_CONTROL_MAX)},
 };
 
@@ -140,7 +140,7 @@ void vbl_span_text(struct vbl_span span, char *to, size_t size)
     vbl_make_printable(to);
 }
 
-/* An IPv6 or IPv4-mapped address and a port, both in network order. */
+/* Each is an IPv6 or IPv4-mapped address and a port, both in network order. */
 struct vbl_span vbl_ips_pack(const struct vbl_ips *ips, uint8_t to[VBL_MAX_IPS * VBL_PACKED_IP])
 {
     for (size_t i = 0; i < ips->count; i++) {

@@ -7,8 +7,13 @@
 
 #define VBL_PROTOCOL 1
 #define VBL_PACKED_IP 18
+#define VBL_SHM_NAME_MAX 90 /* This fits a Unix socket's name after our prefix. */
+#define VBL_KINDS 3         /* There are so many kinds of path. */
 
-/* Why a BYE was said. Not errno values, which differ between machines. */
+/* A WELCOME says in these fields where each transport can be dialled. */
+enum vbl_offer { VBL_OFFER_SHM, VBL_OFFER_RDMA_CM, VBL_OFFER_OOB, VBL_OFFER_TCP, VBL_OFFERS };
+
+/* The reasons in a BYE. They are not errno values, which differ between machines. */
 enum vbl_bye {
     VBL_BYE_DONE,
     VBL_BYE_ABORTED,
@@ -24,9 +29,9 @@ enum vbl_bye {
     VBL_BYE_BAD_PROOF,
 };
 
-/* What an end says in its hello that it does. */
+/* The features that an end names in its hello. */
 enum {
-    VBL_ENCRYPTS_BY_PATH = 1, /* it takes a path that is not encrypted as the first one was */
+    VBL_ENCRYPTS_BY_PATH = 1, /* A later path need not be encrypted as the first one was. */
     VBL_CONFIRMS_EOF = 2,
 };
 
@@ -38,9 +43,8 @@ struct vbl_control {
     uint64_t reason, resume_ms, probe_address, probe_key, rejoin;
     uint64_t features, confirmed, host, pid;
     struct vbl_span secret, node, peer_node, data;
-    struct vbl_span shm_name, rdma_ips, oob_ips, tcp_ips, ends;
-    struct vbl_span nonce, proof, padding;
-    struct vbl_span why_not_shm, why_not_rdma, text;
+    struct vbl_span offers[VBL_OFFERS], ends, nonce, proof, padding, text;
+    struct vbl_span why_not[VBL_KINDS - 1]; /* These say why better kinds were passed over. */
 };
 
 /* Queues it on the wire. Fails only with -ENOMEM. */
@@ -49,7 +53,7 @@ int vbl_control_write(struct vbl_wire *wire, enum vbl_packet_type type,
 /* The spans point into the packet. Fails with -EPROTO. */
 int vbl_control_read(const struct vbl_packet *packet, struct vbl_control *control);
 
-/* The errno that a user sees for a BYE. */
+/* Returns the errno that a user sees for a BYE. */
 int vbl_bye_errno(uint64_t reason);
 
 static inline struct vbl_span vbl_span_of(const char *text)

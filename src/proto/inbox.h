@@ -41,6 +41,7 @@ struct vbl_inbox {
     struct vbl_batch *batch;
     vbl_conn *conn;
     void *user;
+    uint64_t last_batch; /* This is the serial of the last with an event other than a message. */
 };
 
 /* Whether new bytes must go to the spill. */
@@ -54,6 +55,13 @@ static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
 {
     return vbl_batch_full(inbox->batch) || inbox->gave_large || inbox->state == VBL_INBOX_LARGE ||
            inbox->state == VBL_INBOX_ANNOUNCED;
+}
+
+/* Raises any other event of the connection. */
+static inline struct vbl_event *vbl_inbox_raise(struct vbl_inbox *inbox, enum vbl_event_type type)
+{
+    inbox->last_batch = inbox->batch->serial;
+    return vbl_emit(inbox->batch, type, inbox->conn, inbox->user);
 }
 
 static inline void vbl_inbox_emit_at(struct vbl_inbox *inbox, struct vbl_event *event,

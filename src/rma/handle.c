@@ -4,86 +4,85 @@
 
 #include "rma/rma.h"
 
-struct vbl_handle *vbl_handle_find(const struct vbl_access *access, uint64_t number)
+struct vbl_handle *vbl_handle_find(const struct vbl_rma *rma, uint64_t number)
 {
-    struct vbl_handle *handle = access ? vbl_slot_get(&access->handles, number) : NULL;
+    struct vbl_handle *handle = rma ? vbl_slot_get(&rma->handles, number) : NULL;
     return handle && handle->number == number && !handle->revoked ? handle : NULL;
 }
 
-static void drop(struct vbl_access *access, struct vbl_handle *handle)
+static void drop(struct vbl_rma *rma, struct vbl_handle *handle)
 {
-    access->handles.at[handle->number % VBL_GRANTS_MAX] = NULL;
+    rma->handles.at[handle->number % VBL_GRANTS_MAX] = NULL;
     vbl_list_remove(&handle->node);
     free(handle);
 }
 
-int vbl_handles_hear_grant(struct vbl_access *access)
+int vbl_handles_on_grant(struct vbl_rma *rma)
 {
-    const struct vbl_rma_header *note = &access->note;
-    struct vbl_handle *handle = vbl_slot_get(&access->handles, note->handle);
+    const struct vbl_rma_header *header = &rma->header;
+    struct vbl_handle *handle = vbl_slot_get(&rma->handles, header->handle);
     if (handle)
-        drop(access, handle);
+        drop(rma, handle);
     handle = malloc(sizeof *handle);
-    if (!handle || !vbl_slot_set(&access->handles, note->handle, handle)) {
+    if (!handle || !vbl_slot_set(&rma->handles, header->handle, handle)) {
         free(handle);
         return -ENOMEM;
     }
-    *handle =
-        (struct vbl_handle){.number = note->handle,
-                            .size = note->size,
-                            .rights = note->flags & VBL_RMA_RIGHTS,
-                            .told = true,
-                            .direct = (note->flags & VBL_RMA_DIRECT) && vbl_direct(access->conn),
-                            .remote = {note->offset, note->word}};
+    *handle = (struct vbl_handle){.number = header->handle,
+                                  .size = header->size,
+                                  .rights = header->flags & VBL_RMA_RIGHTS,
+                                  .announced = true,
+                                  .direct = (header->flags & VBL_RMA_DIRECT) &&
+                                            vbl_direct_ops_of(rma->link),
+                                  .remote = {header->offset, header->word}};
     return 0;
 }
 
-void vbl_handles_hear_revoke(struct vbl_access *access)
+void vbl_handles_on_revoke(struct vbl_rma *rma)
 {
-    struct vbl_handle *handle = vbl_handle_find(access, access->note.handle);
+    struct vbl_handle *handle = vbl_handle_find(rma, rma->header.handle);
     if (!handle)
         return;
-    const struct vbl_direct_ops *direct = vbl_direct(access->conn);
+    const struct vbl_direct_ops *direct = vbl_direct_ops_of(rma->link);
     if (handle->direct && direct->forget)
-        direct->forget(access->conn->link->path, handle->remote);
+        direct->forget(rma->link->path, handle->remote);
     handle->revoked = true;
     if (handle->direct && direct->by_device)
-        vbl_list_add(&access->consents, &handle->node);
+        vbl_list_add(&rma->to_confirm, &handle->node);
     else
-        drop(access, handle);
+        drop(rma, handle);
 }
 
-/* Those that were not told again were revoked while there was no path. */
-void vbl_handles_hear_ready(struct vbl_access *access)
+/* Those that were not announced again were revoked while there was no path. */
+void vbl_handles_on_ready(struct vbl_rma *rma)
 {
-    access->heard_ready = true;
-    for (size_t i = 0; i < access->handles.size; i++) {
-        struct vbl_handle *handle = access->handles.at[i];
-        if (handle && !handle->told)
-            drop(access, handle);
+    rma->got_ready = true;
+    for (size_t i = 0; i < rma->handles.size; i++) {
+        struct vbl_handle *handle = rma->handles.at[i];
+        if (handle && !handle->announced)
+            drop(rma, handle);
     }
 }
 
-void vbl_handles_consent(struct vbl_access *access)
+void vbl_handles_confirm_revoked(struct vbl_rma *rma)
 {
-    if (vbl_list_empty(&access->consents) || !vbl_access_may_say(access))
+    if (vbl_list_empty(&rma->to_confirm) || !vbl_rma_wire_is_free(rma))
         return;
-    struct vbl_handle *handle = CONTAINER_OF(access->consents.next, struct vbl_handle, node);
-    if (access->conn->link->path->completed < handle->cookie)
+    struct vbl_handle *handle = CONTAINER_OF(rma->to_confirm.next, struct vbl_handle, node);
+    if (rma->link->path->completed < handle->cookie)
         return;
-    vbl_access_say(access,
-                   (struct vbl_rma_header){.kind = VBL_RMA_REVOKED, .handle = handle->number});
-    drop(access, handle);
+    vbl_rma_send(rma, (struct vbl_rma_header){.kind = VBL_RMA_REVOKED, .handle = handle->number});
+    drop(rma, handle);
 }
 
-void vbl_handles_leave(struct vbl_access *access)
+void vbl_handles_detach(struct vbl_rma *rma)
 {
-    access->heard_ready = false;
-    for (size_t i = 0; i < access->handles.size; i++) {
-        struct vbl_handle *handle = access->handles.at[i];
+    rma->got_ready = false;
+    for (size_t i = 0; i < rma->handles.size; i++) {
+        struct vbl_handle *handle = rma->handles.at[i];
         if (handle && handle->revoked)
-            drop(access, handle);
+            drop(rma, handle);
         else if (handle)
-            handle->told = handle->direct = false;
+            handle->announced = handle->direct = false;
     }
 }

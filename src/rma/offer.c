@@ -1,100 +1,91 @@
 /* Large messages with no copy. When the stream comes to borrowed bytes in a region, the sender
- * offers them through a window and waits. If the receiver has named a buffer in a region of its
+ * exports them, offers them and waits. If the receiver has named a buffer in a region of its
  * own, its device reads them there; otherwise it declines, and they travel as any others do. */
 #include <stdlib.h>
 
 #include "rma/rma.h"
 
-/* So that acknowledgements keep coming, and a new path does not start all over. */
-#define OFFER_MOST (8 * VBL_MIB)
+/* The limit keeps acknowledgements coming, and spares a new path from starting all over. */
+#define MAX_OFFER (8 * VBL_MIB)
 
 struct offer {
     struct vbl_list node;
     struct vbl_range range;
-    uint64_t at; /* in the stream */
-    bool passed; /* on this path */
+    uint64_t at; /* This is its offset in the stream. */
+    bool passed; /* The stream need not wait for it on this link. */
 };
-
-static bool has_device(const vbl_conn *conn)
-{
-    return vbl_direct(conn) && vbl_direct(conn)->by_device;
-}
 
 /* ---- The sender ---- */
 
-void vbl_offer_consider(vbl_conn *conn, const void *data, size_t size)
+void vbl_offer_add(struct vbl_rma *rma, vbl_region *region, const void *data, size_t size)
 {
-    vbl_region *region = has_device(conn) ? vbl_region_find(conn->loop, data, size, 0) : NULL;
-    if (!region || !vbl_access_of(conn))
-        return;
     /* The receiver wants to see the first bytes before it names a buffer. */
-    for (size_t done = VBL_HEAD_SIZE; done < size; done += OFFER_MOST) {
+    for (size_t done = VBL_HEAD_SIZE; done < size; done += MAX_OFFER) {
         struct offer *offer = malloc(sizeof *offer);
         if (!offer)
             return;
         *offer = (struct offer){
-            .range = {region, (uint8_t *)data + done, VBL_MIN(size - done, OFFER_MOST)},
-            .at = conn->stream.queue.end - size + done};
+            .range = {region, (uint8_t *)data + done, VBL_MIN(size - done, MAX_OFFER)},
+            .at = rma->stream->queue.end - size + done};
         region->users++;
-        vbl_list_add(&conn->access->offers, &offer->node);
+        vbl_list_add(&rma->offers, &offer->node);
     }
 }
 
-static struct offer *next_offer(const struct vbl_access *access)
+static struct offer *next_offer(const struct vbl_rma *rma)
 {
-    VBL_EACH (offer, struct offer, &access->offers, node) {
-        if (!offer->passed && offer->at >= access->conn->stream.queue.sent)
+    VBL_EACH (offer, struct offer, &rma->offers, node) {
+        if (!offer->passed && offer->at >= rma->stream->queue.sent)
             return offer;
     }
     return NULL;
 }
 
 /* Returns whether the stream has to wait for it. */
-static bool make_offer(struct vbl_access *access, struct offer *offer)
+static bool make_offer(struct vbl_rma *rma, struct offer *offer)
 {
-    struct vbl_stream *stream = &access->conn->stream;
-    struct vbl_path *path = access->conn->link->path;
+    struct vbl_stream *stream = rma->stream;
+    struct vbl_path *path = rma->link->path;
     struct vbl_remote remote;
-    int code = path->direct->export(path, offer->range, VBL_REMOTE_READ, &access->offered, &remote);
+    int code = path->direct->export(path, offer->range, VBL_REMOTE_READ, &rma->on_offer, &remote);
     if (code) {
         offer->passed = code != -EAGAIN;
         return !offer->passed;
     }
-    vbl_access_say(access, (struct vbl_rma_header){VBL_RMA_OFFER, 0, remote.key, offer->at,
-                                                   remote.address, offer->range.size});
+    vbl_rma_send(rma, (struct vbl_rma_header){VBL_RMA_OFFER, 0, remote.key, offer->at,
+                                              remote.address, offer->range.size});
     stream->sent_max = VBL_MAX(stream->sent_max, offer->at + offer->range.size);
     return true;
 }
 
-int vbl_offers_hear_answer(struct vbl_access *access)
+int vbl_offers_on_answer(struct vbl_rma *rma)
 {
-    if (!access->offered || access->answer)
+    if (!rma->on_offer || rma->answer)
         return -EPROTO;
-    access->answer = access->note.flags & VBL_RMA_DIRECT ? VBL_TAKEN : VBL_DECLINED;
+    rma->answer = rma->header.flags & VBL_RMA_DIRECT ? VBL_TAKEN : VBL_DECLINED;
     return 0;
 }
 
-static void act_on_answer(struct vbl_access *access)
+static void act_on_answer(struct vbl_rma *rma)
 {
-    vbl_conn *conn = access->conn;
-    struct vbl_path *path = conn->link->path;
-    if (!path->direct->unexport(path, access->offered))
+    struct vbl_path *path = rma->link->path;
+    if (!path->direct->unexport(path, rma->on_offer))
         return;
-    struct offer *offer = next_offer(access);
+    struct offer *offer = next_offer(rma);
     offer->passed = true;
-    if (access->answer == VBL_TAKEN) {
-        conn->counters.direct_bytes += offer->range.size;
-        vbl_sendq_advance(&conn->stream.queue, offer->range.size);
-        (void)vbl_stream_ack(&conn->stream, conn->stream.acked);
+    if (rma->answer == VBL_TAKEN) {
+        rma->counters->direct_bytes += offer->range.size;
+        vbl_sendq_advance(&rma->stream->queue, offer->range.size);
+        (void)vbl_stream_ack(rma->stream, rma->stream->acked);
     }
-    access->offered = NULL;
-    access->answer = VBL_UNANSWERED;
+    rma->on_offer = NULL;
+    rma->answer = VBL_UNANSWERED;
 }
 
-void vbl_offers_trim(struct vbl_access *access)
+void vbl_offers_trim(struct vbl_rma *rma)
 {
-    VBL_EACH (offer, struct offer, &access->offers, node) {
-        if (offer->at >= access->conn->stream.queue.base)
+    VBL_EACH (offer, struct offer, &rma->offers, node) {
+        if (offer->at >= rma->stream->queue.base)
             return;
         offer->range.region->users--;
         vbl_list_remove(&offer->node);
@@ -104,94 +95,92 @@ void vbl_offers_trim(struct vbl_access *access)
 
 /* ---- The receiver ---- */
 
-int vbl_offers_hear(struct vbl_access *access)
+int vbl_offers_on_offer(struct vbl_rma *rma)
 {
-    vbl_conn *conn = access->conn;
-    const struct vbl_rma_header *note = &access->note;
-    const struct vbl_inbox *inbox = &conn->stream.inbox;
-    if (access->pull.open || note->handle != conn->stream.received - conn->stream.repeats)
+    const struct vbl_rma_header *header = &rma->header;
+    const struct vbl_inbox *inbox = &rma->stream->inbox;
+    if (rma->pull.open || header->handle != rma->stream->received - rma->stream->repeats)
         return -EPROTO;
     bool named = inbox->state == VBL_INBOX_BODY && !inbox->block && !inbox->discard &&
-                 !vbl_inbox_stalled(inbox) && !inbox->backlog && !conn->stream.repeats;
-    access->pull = (struct vbl_pull){.open = true, .remote = {note->offset, note->word}};
-    if (!named || !has_device(conn) || !note->size || note->size > inbox->left)
+                 !vbl_inbox_stalled(inbox) && !inbox->backlog && !rma->stream->repeats;
+    rma->pull = (struct vbl_pull){.open = true, .remote = {header->offset, header->word}};
+    if (!named || !vbl_link_has_device(rma->link) || !header->size || header->size > inbox->left)
         return 0;
-    size_t size = (size_t)note->size;
-    vbl_region *region = vbl_region_find(conn->loop, inbox->to, size, VBL_LOCAL_WRITE);
-    access->pull.range = (struct vbl_range){region, inbox->to, size};
+    size_t size = (size_t)header->size;
+    vbl_region *region = vbl_region_find(rma->loop, inbox->to, size, VBL_LOCAL_WRITE);
+    rma->pull.range = (struct vbl_range){region, inbox->to, size};
     if (region)
         region->users++;
     return 0;
 }
 
-static void stop_pulling(struct vbl_pull *pull)
+static void stop_pull(struct vbl_pull *pull)
 {
     if (pull->range.region)
         pull->range.region->users--;
     pull->range.region = NULL;
 }
 
-static void go_on_pulling(struct vbl_access *access)
+static void continue_pull(struct vbl_rma *rma)
 {
-    struct vbl_pull *pull = &access->pull;
-    vbl_conn *conn = access->conn;
-    struct vbl_path *path = conn->link->path;
+    struct vbl_pull *pull = &rma->pull;
+    struct vbl_path *path = rma->link->path;
     while (pull->started < pull->range.size) {
         struct vbl_range rest = {pull->range.region, pull->range.bytes + pull->started,
                                  pull->range.size - pull->started};
         struct vbl_remote remote = {pull->remote.address + pull->started, pull->remote.key};
-        ssize_t size = path->direct->transfer(path, true, rest, remote, access->cookies + 1);
+        ssize_t size = path->direct->transfer(path, true, rest, remote, rma->cookies + 1);
         if (size < 0 && size != -EAGAIN && path->completed >= pull->cookie)
-            stop_pulling(pull); /* all of it comes again, as a copy */
+            stop_pull(pull); /* All of it comes again, as a copy. */
         if (size < 0)
             return;
-        pull->cookie = ++access->cookies;
+        pull->cookie = ++rma->cookies;
         pull->started += (size_t)size;
     }
     if (path->completed < pull->cookie)
         return;
-    struct vbl_stream *stream = &conn->stream;
+    struct vbl_stream *stream = rma->stream;
     vbl_inbox_filled(&stream->inbox, pull->range.size);
     stream->received += pull->range.size;
     stream->limit = VBL_MAX(stream->limit, stream->received);
-    conn->counters.direct_bytes += pull->range.size;
+    rma->counters->direct_bytes += pull->range.size;
     pull->taken = true;
-    stop_pulling(pull);
-    vbl_schedule(conn->loop, &conn->turn);
+    stop_pull(pull);
+    vbl_schedule(rma->loop, rma->task);
 }
 
 /* ---- Both ---- */
 
-uint64_t vbl_offers_step(struct vbl_access *access, uint64_t hold)
+uint64_t vbl_offers_step(struct vbl_rma *rma, uint64_t hold)
 {
-    struct vbl_pull *pull = &access->pull;
+    struct vbl_pull *pull = &rma->pull;
     if (pull->range.region)
-        go_on_pulling(access);
-    if (pull->open && !pull->range.region && vbl_access_may_say(access)) {
+        continue_pull(rma);
+    if (pull->open && !pull->range.region && vbl_rma_wire_is_free(rma)) {
         pull->open = false;
-        vbl_access_say(access, (struct vbl_rma_header){.kind = VBL_RMA_ANSWER,
-                                                       .flags = pull->taken ? VBL_RMA_DIRECT : 0});
+        vbl_rma_send(rma, (struct vbl_rma_header){.kind = VBL_RMA_ANSWER,
+                                                  .flags = pull->taken ? VBL_RMA_DIRECT : 0});
     }
-    if (access->answer)
-        act_on_answer(access);
+    if (rma->answer)
+        act_on_answer(rma);
 
     /* A peer that has closed takes nothing more. */
-    if (access->conn->stream.inbox.closed)
-        hold = VBL_MIN(hold, access->conn->stream.queue.sent);
+    if (rma->stream->inbox.closed)
+        hold = VBL_MIN(hold, rma->stream->queue.sent);
     struct offer *offer;
-    while (has_device(access->conn) && (offer = next_offer(access)) && offer->at < hold)
-        if (access->offered || offer->at > access->conn->stream.queue.sent ||
-            !vbl_access_may_say(access) || make_offer(access, offer))
+    while (vbl_link_has_device(rma->link) && (offer = next_offer(rma)) && offer->at < hold)
+        if (rma->on_offer || offer->at > rma->stream->queue.sent || !vbl_rma_wire_is_free(rma) ||
+            make_offer(rma, offer))
             return offer->at;
-    return access->offered ? VBL_MIN(hold, access->conn->stream.queue.sent) : hold;
+    return rma->on_offer ? VBL_MIN(hold, rma->stream->queue.sent) : hold;
 }
 
-void vbl_offers_leave(struct vbl_access *access)
+void vbl_offers_detach(struct vbl_rma *rma)
 {
-    stop_pulling(&access->pull);
-    access->pull.open = false;
-    access->offered = NULL;
-    access->answer = VBL_UNANSWERED;
-    VBL_EACH (offer, struct offer, &access->offers, node)
+    stop_pull(&rma->pull);
+    rma->pull.open = false;
+    rma->on_offer = NULL;
+    rma->answer = VBL_UNANSWERED;
+    VBL_EACH (offer, struct offer, &rma->offers, node)
         offer->passed = false;
 }

@@ -2,90 +2,64 @@
 
 #include <stdlib.h>
 
-void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number)
+struct vbl_rma *vbl_rma_new(struct vbl_loop *loop, struct vbl_stream *stream, struct vbl_task *task,
+                            struct vbl_counters *counters)
 {
-    size_t slot = number % VBL_GRANTS_MAX;
-    return slot < slots->size ? slots->at[slot] : NULL;
-}
-
-bool vbl_slot_set(struct vbl_slots *slots, uint64_t number, void *item)
-{
-    size_t slot = number % VBL_GRANTS_MAX;
-    if (slot >= slots->size) {
-        size_t size = VBL_MIN(2 * slot + 8, VBL_GRANTS_MAX);
-        void **at = realloc(slots->at, size * sizeof *at);
-        if (!at)
-            return false;
-        memset(at + slots->size, 0, (size - slots->size) * sizeof *at);
-        *slots = (struct vbl_slots){at, size};
-    }
-    slots->at[slot] = item;
-    return true;
-}
-
-static void free_slots(struct vbl_slots *slots)
-{
-    for (size_t i = 0; i < slots->size; i++)
-        free(slots->at[i]);
-    free(slots->at);
-}
-
-struct vbl_access *vbl_access_of(vbl_conn *conn)
-{
-    if (conn->access)
-        return conn->access;
-    struct vbl_access *access = calloc(1, sizeof *access);
-    if (!access)
+    struct vbl_rma *rma = calloc(1, sizeof *rma);
+    if (!rma)
         return NULL;
-    struct vbl_list *lists[] = {&access->notices,  &access->closing, &access->closed,
-                                &access->consents, &access->waiting, &access->started,
-                                &access->done,     &access->spare,   &access->offers};
+    struct vbl_list *lists[] = {&rma->to_announce, &rma->closing, &rma->closed,
+                                &rma->to_confirm,  &rma->waiting, &rma->started,
+                                &rma->done,        &rma->spare,   &rma->offers};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
         vbl_list_init(lists[i]);
-    access->conn = conn;
-    return conn->access = access;
+    rma->loop = loop;
+    rma->stream = stream;
+    rma->task = task;
+    rma->counters = counters;
+    return rma;
 }
 
-void vbl_access_free(struct vbl_access *access)
+void vbl_rma_free(struct vbl_rma *rma)
 {
-    vbl_alarm_stop(access->conn->loop, &access->alarm);
-    vbl_transfers_free(access);
-    free_slots(&access->grants);
-    free_slots(&access->handles);
-    free(access);
+    vbl_alarm_stop(rma->loop, &rma->alarm);
+    vbl_transfers_free(rma);
+    vbl_slots_free(&rma->grants);
+    vbl_slots_free(&rma->handles);
+    free(rma);
 }
 
 /* ---- Sending ---- */
 
 /* Behind an endless row of payloads, an acknowledgement would never find the wire idle. */
-static bool stream_can_send(const struct vbl_access *access)
+static bool stream_can_send(const struct vbl_rma *rma)
 {
-    const struct vbl_stream *stream = &access->conn->stream;
-    bool crowded = access->owed_count || !vbl_list_empty(&access->waiting);
+    const struct vbl_stream *stream = rma->stream;
+    bool contended = rma->result_count || !vbl_list_empty(&rma->waiting);
     return vbl_stream_sendable(stream) || vbl_stream_ack_is_due(stream) ||
-           (crowded && stream->received != stream->advertised_ack);
+           (contended && stream->received != stream->advertised_ack);
 }
 
-bool vbl_access_step(struct vbl_access *access)
+bool vbl_rma_transmit(struct vbl_rma *rma)
 {
-    struct vbl_stream *stream = &access->conn->stream;
-    vbl_grants_tell(access);
-    vbl_handles_consent(access);
+    struct vbl_stream *stream = rma->stream;
+    vbl_grants_announce(rma);
+    vbl_handles_confirm_revoked(rma);
     /* A handle must be known before the message that carries it. */
-    bool tells = !vbl_list_empty(&access->notices);
-    uint64_t hold = vbl_transfers_start(access, false);
-    stream->hold = vbl_offers_step(access, tells ? 0 : hold);
+    bool announcing = !vbl_list_empty(&rma->to_announce);
+    uint64_t hold = vbl_transfers_start(rma, false);
+    stream->hold = vbl_offers_step(rma, announcing ? 0 : hold);
 
     /* Our transfers, the peer's and the stream take turns at the wire. */
-    for (int i = 0; i < 3 && vbl_access_may_say(access); i++) {
-        access->turn = (access->turn + 1) % 3;
-        if (access->turn == 0) {
-            hold = vbl_transfers_start(access, true);
-            stream->hold = vbl_offers_step(access, tells ? 0 : hold);
-        } else if (access->turn == 1 && stream_can_send(access)) {
+    for (int i = 0; i < 3 && vbl_rma_wire_is_free(rma); i++) {
+        rma->turn = (rma->turn + 1) % 3;
+        if (rma->turn == 0) {
+            hold = vbl_transfers_start(rma, true);
+            stream->hold = vbl_offers_step(rma, announcing ? 0 : hold);
+        } else if (rma->turn == 1 && stream_can_send(rma)) {
             return true;
-        } else if (access->turn == 2) {
-            vbl_serve_answer(access);
+        } else if (rma->turn == 2) {
+            vbl_serve_answer(rma);
         }
     }
     return false;
@@ -93,109 +67,106 @@ bool vbl_access_step(struct vbl_access *access)
 
 /* ---- Receiving ---- */
 
-static int finish_packet(struct vbl_access *access)
+static int finish_packet(struct vbl_rma *rma)
 {
-    access->conn->link->wire.in_rma = false;
-    if (access->note.kind == VBL_RMA_WRITE)
-        return vbl_serve_written(access);
-    return access->note.kind == VBL_RMA_RESULT ? vbl_transfers_heard_result(access) : 0;
+    rma->link->wire.in_rma = false;
+    if (rma->header.kind == VBL_RMA_WRITE)
+        return vbl_serve_written(rma);
+    return rma->header.kind == VBL_RMA_RESULT ? vbl_transfers_end_result(rma) : 0;
 }
 
-static int hear_note(struct vbl_access *access, size_t payload)
+static int dispatch(struct vbl_rma *rma, size_t payload)
 {
-    switch (access->note.kind) {
+    switch (rma->header.kind) {
     case VBL_RMA_GRANT:
-        return vbl_handles_hear_grant(access);
+        return vbl_handles_on_grant(rma);
     case VBL_RMA_READY:
-        if (access->heard_ready)
+        if (rma->got_ready)
             return -EPROTO;
-        vbl_handles_hear_ready(access);
-        vbl_transfers_hear_ready(access);
+        vbl_handles_on_ready(rma);
+        vbl_transfers_on_ready(rma);
         return 0;
     case VBL_RMA_REVOKE:
-        vbl_handles_hear_revoke(access);
+        vbl_handles_on_revoke(rma);
         return 0;
     case VBL_RMA_REVOKED:
-        vbl_grants_hear_consent(access);
+        vbl_grants_on_revoked(rma);
         return 0;
     case VBL_RMA_READ:
-        return vbl_serve_read(access);
+        return vbl_serve_read(rma);
     case VBL_RMA_WRITE:
-        vbl_serve_write(access, payload);
+        vbl_serve_write(rma, payload);
         return 0;
     case VBL_RMA_RESULT:
-        return vbl_transfers_hear_result(access, payload);
+        return vbl_transfers_on_result(rma, payload);
     case VBL_RMA_OFFER:
-        return vbl_offers_hear(access);
+        return vbl_offers_on_offer(rma);
     case VBL_RMA_ANSWER:
-        return vbl_offers_hear_answer(access);
+        return vbl_offers_on_answer(rma);
     default:
         return 0;
     }
 }
 
-int vbl_access_hear(vbl_conn *conn, const struct vbl_packet *packet)
+int vbl_rma_on_header(struct vbl_rma *rma, const struct vbl_packet *packet)
 {
-    if (!conn->stream.synced)
-        return -EPROTO;
-    struct vbl_access *access = vbl_access_of(conn);
-    if (!access)
-        return -ENOMEM;
-    access->note = vbl_rma_header_read(packet->body);
-    access->to = NULL;
-    int code = hear_note(access, packet->size);
-    return code || packet->size ? code : finish_packet(access);
+    rma->header = vbl_rma_header_read(packet->body);
+    rma->to = NULL;
+    int code = dispatch(rma, packet->size);
+    return code || packet->size ? code : finish_packet(rma);
 }
 
-void vbl_access_filled(struct vbl_access *access, size_t size)
+void vbl_rma_filled(struct vbl_rma *rma, size_t size)
 {
-    access->to = access->to ? access->to + size : NULL;
-    access->conn->link->wire.in_body -= size;
-    access->steps += access->note.kind == VBL_RMA_RESULT;
+    rma->to = rma->to ? rma->to + size : NULL;
+    rma->link->wire.in_body -= size;
+    rma->progress += rma->header.kind == VBL_RMA_RESULT;
 }
 
-int vbl_access_take_payload(struct vbl_access *access)
+int vbl_rma_take_payload(struct vbl_rma *rma)
 {
-    struct vbl_wire *wire = &access->conn->link->wire;
+    struct vbl_wire *wire = &rma->link->wire;
     size_t size = VBL_MIN(wire->in.size, wire->in_body);
     if (size) {
-        if (access->to)
-            memcpy(access->to, wire->in.data, size);
+        if (rma->to)
+            memcpy(rma->to, wire->in.data, size);
         vbl_span_skip(&wire->in, size);
-        vbl_access_filled(access, size);
+        vbl_rma_filled(rma, size);
     }
-    return wire->in_body ? 0 : finish_packet(access);
+    return wire->in_body ? 0 : finish_packet(rma);
 }
 
 /* ---- Ending ---- */
 
-void vbl_access_leave(struct vbl_access *access)
+void vbl_rma_detach(struct vbl_rma *rma)
 {
-    const struct vbl_direct_ops *direct = vbl_direct(access->conn);
-    struct vbl_path *path = access->conn->link->path;
-    /* A software device may go on reading a closed window, and the message would look whole. */
-    if (access->offered)
+    const struct vbl_direct_ops *direct = vbl_direct_ops_of(rma->link);
+    struct vbl_path *path = rma->link->path;
+    /* A software device may go on reading a range whose export has ended, and the message would
+     * look whole. */
+    if (rma->on_offer)
         vbl_path_fail(path, -ECANCELED, "the path was left while a message was on offer");
     bool peer_is_quiet = !direct || direct->stop_all(path);
-    access->owed_count = 0;
-    access->written = NULL;
-    access->write_outcome = VBL_GOOD;
-    vbl_grants_leave(access, peer_is_quiet);
-    vbl_handles_leave(access);
-    vbl_transfers_leave(access);
-    vbl_offers_leave(access);
-    access->cookies = 0;
-    vbl_schedule(access->conn->loop, &access->conn->turn);
+    rma->result_count = 0;
+    rma->written = NULL;
+    rma->write_outcome = VBL_GOOD;
+    vbl_grants_detach(rma, peer_is_quiet);
+    vbl_handles_detach(rma);
+    vbl_transfers_detach(rma);
+    vbl_offers_detach(rma);
+    rma->cookies = 0;
+    rma->link = NULL;
+    vbl_schedule(rma->loop, rma->task);
 }
 
-void vbl_access_end(struct vbl_access *access, int status)
+void vbl_rma_end(struct vbl_rma *rma, int status)
 {
-    vbl_grants_end(access);
-    vbl_transfers_end(access, status);
+    vbl_grants_end(rma);
+    vbl_transfers_end(rma, status);
 }
 
-bool vbl_access_raise(struct vbl_access *access)
+bool vbl_rma_raise(struct vbl_rma *rma)
 {
-    vbl_offers_trim(access);
-    return vbl_transfers_raise(access) || vbl_grants_raise(access);
+    vbl_offers_trim(rma);
+    return vbl_transfers_raise(rma) || vbl_grants_raise(rma);
 }

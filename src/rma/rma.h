@@ -1,92 +1,97 @@
-/* One-sided access on a connection. A path that can, does it by itself; otherwise it travels in
- * ACCESS packets beside the stream, so a paused reader does not hold it up. Those packets belong
- * to one path. On the next, grants are told again and unfinished transfers start again.
- *
- *   access.c    the parts' turn on the link     region.c    the user's memory
- *   grant.c     what we have granted            serve.c     the peer's reads and writes of it
- *   handle.c    what we have been granted       transfer.c  our reads and writes of that
- *   offer.c     large messages that the receiver reads from the sender's memory */
+/* Remote memory access for one connection. A path that can do it directly does so. Otherwise it
+ * travels in ACCESS packets beside the stream, so a paused reader does not hold it up. Those
+ * packets belong to one link. On the next, grants are announced again and unfinished transfers
+ * restart. */
 #pragma once
 
-#include "conn/conn.h"
+#include "link/link.h"
+#include "proto/stream.h"
 
-#define VBL_PAYLOAD_MAX (256 * VBL_KIB) /* that we put in one packet */
+#define VBL_PAYLOAD_MAX (256 * VBL_KIB) /* We put at most this much in one packet. */
+#define VBL_OFFER_MIN (256 * VBL_KIB)
 
-/* Grants or handles, by the low bits of their numbers. */
+/* Grants or handles, indexed by the low bits of their numbers. */
 struct vbl_slots {
     void **at;
     size_t size;
 };
 
+/* What we let the peer read or write. */
 struct vbl_grant {
     uint64_t handle;
     struct vbl_range range;
     int rights;
-    struct vbl_export *window;
-    bool told; /* on this path */
-    bool revoked, consented, raised;
+    struct vbl_export *exported;
+    bool announced;                  /* The peer has been told of it on this link. */
+    bool revoked, confirmed, raised; /* We revoke, the peer confirms, and VBL_REVOKED is raised. */
     int status;
-    uint64_t deadline;      /* for the peer's consent */
-    struct vbl_list notice; /* while the peer has yet to hear of it, or of its end */
-    struct vbl_list node;   /* in `closing`, then in `closed` */
+    uint64_t deadline;            /* The peer has until then to confirm. */
+    struct vbl_list announcement; /* It is listed until the peer is told of it, or of its end. */
+    struct vbl_list node;         /* It is in `closing`, and then in `closed`. */
 };
 
-struct vbl_owed {
-    struct vbl_grant *grant; /* of a read that has bytes left to send */
+/* An answer that we owe to a read or a write of the peer's. */
+struct vbl_result {
+    struct vbl_grant *grant; /* It is set while a read has bytes left to send. */
     const uint8_t *from;
     size_t left;
     enum vbl_outcome outcome;
 };
 
+/* What the peer lets us read or write. */
 struct vbl_handle {
     uint64_t number, size;
     int rights;
-    bool told, direct; /* on this path */
+    bool announced, direct; /* These hold for this link. */
     bool revoked;
     struct vbl_remote remote;
-    uint64_t cookie;      /* of our last move through it */
-    struct vbl_list node; /* while the peer waits for our consent */
+    uint64_t cookie;      /* This is that of our last direct transfer through it. */
+    struct vbl_list node; /* It is listed until we have confirmed its revocation. */
 };
 
 /* The peer's offer, until we have answered it. */
 struct vbl_pull {
     bool open, taken;
-    struct vbl_range range; /* has a region while we read */
+    struct vbl_range range; /* It has a region while we read. */
     struct vbl_remote remote;
     size_t started;
     uint64_t cookie;
 };
 
-struct vbl_access {
-    vbl_conn *conn;
-    uint64_t cookies; /* moves on this path */
-    uint64_t steps;   /* grows while transfers make progress */
-    unsigned turn;    /* who may send a payload next */
+struct vbl_rma {
+    /* These are the connection's. `link` is its active one, or NULL. */
+    struct vbl_loop *loop;
+    struct vbl_stream *stream;
+    struct vbl_link *link;
+    struct vbl_task *task;
+    struct vbl_counters *counters;
 
-    struct vbl_rma_header note; /* of the packet that is coming in */
-    uint8_t *to;                /* where the rest of its payload goes, or NULL to drop it */
-    const void *source;         /* the grant or transfer whose bytes were last put on the wire */
+    uint64_t cookies;             /* It counts the direct transfers on this link. */
+    uint64_t progress;            /* It grows while transfers make progress. */
+    unsigned turn;                /* It says who may send a payload next. */
+    struct vbl_rma_header header; /* This is that of the packet that is coming in. */
+    uint8_t *to;        /* The rest of its payload goes here, or is dropped if this is NULL. */
+    const void *source; /* The last payload that we sent came from this grant or transfer. */
 
     /* grant.c */
     struct vbl_slots grants;
     size_t grant_count, next_slot;
-    uint64_t serial; /* 0 until the first grant */
-    struct vbl_list notices, closing, closed;
-    bool said_ready;
+    uint64_t serial; /* It is 0 until the first grant. */
+    struct vbl_list to_announce, closing, closed;
+    bool sent_ready;
     struct vbl_alarm alarm;
 
     /* serve.c */
-    struct vbl_owed owed[VBL_REQUESTS_MAX];
-    unsigned first_owed, owed_count;
-    struct vbl_grant *written; /* by the packet that is coming in */
+    struct vbl_result results[VBL_REQUESTS_MAX];
+    unsigned first_result, result_count;
+    struct vbl_grant *written; /* The packet that is coming in writes to it. */
     enum vbl_outcome write_outcome;
-    uint64_t last_refused; /* the serial number of a write */
-    uint64_t last_raised;  /* likewise, of the last VBL_REFUSED */
+    uint64_t last_refused, last_raised; /* These are serial numbers of the peer's writes. */
 
     /* handle.c */
     struct vbl_slots handles;
-    struct vbl_list consents;
-    bool heard_ready;
+    struct vbl_list to_confirm;
+    bool got_ready;
 
     /* transfer.c */
     struct vbl_list waiting, started, done, spare;
@@ -96,117 +101,121 @@ struct vbl_access {
 
     /* offer.c */
     struct vbl_list offers;
-    struct vbl_export *offered;
+    struct vbl_export *on_offer;
     enum { VBL_UNANSWERED, VBL_TAKEN, VBL_DECLINED } answer;
     struct vbl_pull pull;
 };
 
-/* access.c */
-/* Makes it at its first use. Returns NULL if there is no memory. */
-struct vbl_access *vbl_access_of(vbl_conn *conn);
+/* rma.c joins the other files to the link. */
+struct vbl_rma *vbl_rma_new(struct vbl_loop *loop, struct vbl_stream *stream, struct vbl_task *task,
+                            struct vbl_counters *counters);
 /* Starts what can start, puts at most one packet on the wire, and sets how far the stream may go.
  * Returns true if it is the stream's turn, even for a bare acknowledgement. */
-bool vbl_access_step(struct vbl_access *access);
-/* The head of an ACCESS packet, then its payload. These return 0, -EPROTO or -ENOMEM. */
-int vbl_access_hear(vbl_conn *conn, const struct vbl_packet *packet);
-int vbl_access_take_payload(struct vbl_access *access);
+bool vbl_rma_transmit(struct vbl_rma *rma);
+/* These take the head of an ACCESS packet and its payload. They return 0, -EPROTO or -ENOMEM. */
+int vbl_rma_on_header(struct vbl_rma *rma, const struct vbl_packet *packet);
+int vbl_rma_take_payload(struct vbl_rma *rma);
 /* So many bytes of payload were written at `to` directly. */
-void vbl_access_filled(struct vbl_access *access, size_t size);
-/* The link is about to be left. Afterwards nothing on it touches the user's memory. */
-void vbl_access_leave(struct vbl_access *access);
-/* The connection has ended. */
-void vbl_access_end(struct vbl_access *access, int status);
+void vbl_rma_filled(struct vbl_rma *rma, size_t size);
+/* Leaves the link. Afterwards nothing on that touches the program's memory. */
+void vbl_rma_detach(struct vbl_rma *rma);
+void vbl_rma_end(struct vbl_rma *rma, int status);
 /* Raises one event if one is due, and returns whether it did. */
-bool vbl_access_raise(struct vbl_access *access);
-void vbl_access_free(struct vbl_access *access);
+bool vbl_rma_raise(struct vbl_rma *rma);
+void vbl_rma_free(struct vbl_rma *rma);
 
-void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number);
-bool vbl_slot_set(struct vbl_slots *slots, uint64_t number, void *item);
-
-/* What the link can do by itself, or NULL. Nothing may bypass encryption. */
-static inline const struct vbl_direct_ops *vbl_direct(const vbl_conn *conn)
-{
-    return conn->link && !conn->link->tls ? conn->link->path->direct : NULL;
-}
-
-static inline bool vbl_access_may_say(const struct vbl_access *access)
-{
-    const struct vbl_wire *wire = &access->conn->link->wire;
-    return !wire->control_out && !vbl_wire_in_packet(wire);
-}
-
-static inline void vbl_access_say(struct vbl_access *access, struct vbl_rma_header note)
-{
-    vbl_wire_start_rma(&access->conn->link->wire, &note, (struct vbl_span){0});
-}
-
-static inline bool vbl_access_is_sending(const struct vbl_access *access, const void *source)
-{
-    return access->source == source && access->conn->link && access->conn->link->wire.out_payload;
-}
-
-static inline bool vbl_has_transfers(const vbl_conn *conn)
-{
-    const struct vbl_access *access = conn->access;
-    return access && !(vbl_list_empty(&access->waiting) && vbl_list_empty(&access->started));
-}
-
-/* Whether leaving the link now would cost its device the last packets, acknowledgements too. */
-static inline bool vbl_access_is_moving(const struct vbl_access *access)
-{
-    const struct vbl_link *link = access ? access->conn->link : NULL;
-    return link &&
-           (access->offered || link->path->transferring || link->path->completed < access->cookies);
-}
-
-/* region.c */
-/* The loop's region with these bytes and rights, or NULL. */
+/* region.c has the program's memory. This returns a region with these bytes and rights, or NULL. */
 vbl_region *vbl_region_find(vbl_loop *loop, const void *bytes, size_t size, int rights);
 
-/* grant.c */
-void vbl_grants_tell(struct vbl_access *access);
-void vbl_grants_hear_consent(struct vbl_access *access);
-void vbl_grants_leave(struct vbl_access *access, bool peer_is_quiet);
-void vbl_grants_end(struct vbl_access *access);
-bool vbl_grants_raise(struct vbl_access *access);
+/* grant.c has what we have granted. The first two fail as public calls do, and the second returns
+ * 1 if the grant was still in force, or -ENOMEM if the connection cannot go on. */
+int vbl_grant_add(struct vbl_rma *rma, struct vbl_range range, int rights, uint64_t *handle);
+int vbl_grant_revoke(struct vbl_rma *rma, uint64_t handle);
+void vbl_grants_announce(struct vbl_rma *rma);
+void vbl_grants_on_revoked(struct vbl_rma *rma);
+void vbl_grants_detach(struct vbl_rma *rma, bool peer_is_quiet);
+void vbl_grants_end(struct vbl_rma *rma);
+bool vbl_grants_raise(struct vbl_rma *rma);
 
-/* serve.c */
-int vbl_serve_read(struct vbl_access *access);
-void vbl_serve_write(struct vbl_access *access, size_t payload);
-int vbl_serve_written(struct vbl_access *access);
-void vbl_serve_answer(struct vbl_access *access);
-/* Nothing that is under way touches this grant's memory again. */
-void vbl_serve_stop(struct vbl_access *access, const struct vbl_grant *grant);
+/* serve.c has the peer's reads and writes of that. */
+int vbl_serve_read(struct vbl_rma *rma);
+void vbl_serve_write(struct vbl_rma *rma, size_t payload);
+int vbl_serve_written(struct vbl_rma *rma);
+void vbl_serve_answer(struct vbl_rma *rma);
+/* Keeps what is under way from touching this grant's memory again. Fails with -ENOMEM. */
+int vbl_serve_stop(struct vbl_rma *rma, const struct vbl_grant *grant);
 
-/* handle.c */
-/* NULL unless the peer has granted it, and not revoked it. */
-struct vbl_handle *vbl_handle_find(const struct vbl_access *access, uint64_t number);
-int vbl_handles_hear_grant(struct vbl_access *access);
-void vbl_handles_hear_revoke(struct vbl_access *access);
-void vbl_handles_hear_ready(struct vbl_access *access);
-void vbl_handles_consent(struct vbl_access *access);
-void vbl_handles_leave(struct vbl_access *access);
+/* handle.c has what we have been granted. The first returns NULL unless that is in force. */
+struct vbl_handle *vbl_handle_find(const struct vbl_rma *rma, uint64_t number);
+int vbl_handles_on_grant(struct vbl_rma *rma);
+void vbl_handles_on_revoke(struct vbl_rma *rma);
+void vbl_handles_on_ready(struct vbl_rma *rma);
+void vbl_handles_confirm_revoked(struct vbl_rma *rma);
+void vbl_handles_detach(struct vbl_rma *rma);
 
-/* transfer.c */
-int vbl_transfer_add(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads);
+/* transfer.c has our reads and writes of that. The first fails as a public call does. */
+int vbl_transfer_add(struct vbl_rma *rma, const struct vbl_transfer *transfer, bool reads);
 /* Returns the offset at which the stream must wait. */
-uint64_t vbl_transfers_start(struct vbl_access *access, bool may_say);
-int vbl_transfers_hear_result(struct vbl_access *access, size_t payload);
-int vbl_transfers_heard_result(struct vbl_access *access);
-void vbl_transfers_hear_ready(struct vbl_access *access);
-void vbl_transfers_leave(struct vbl_access *access);
-void vbl_transfers_end(struct vbl_access *access, int status);
-bool vbl_transfers_raise(struct vbl_access *access);
-void vbl_transfers_free(struct vbl_access *access);
+uint64_t vbl_transfers_start(struct vbl_rma *rma, bool may_send);
+int vbl_transfers_on_result(struct vbl_rma *rma, size_t payload);
+int vbl_transfers_end_result(struct vbl_rma *rma);
+void vbl_transfers_on_ready(struct vbl_rma *rma);
+void vbl_transfers_detach(struct vbl_rma *rma);
+void vbl_transfers_end(struct vbl_rma *rma, int status);
+bool vbl_transfers_raise(struct vbl_rma *rma);
+void vbl_transfers_free(struct vbl_rma *rma);
 
-/* offer.c */
-#define VBL_OFFER_MIN (256 * VBL_KIB)
-/* These borrowed bytes have just joined the stream. */
-void vbl_offer_consider(vbl_conn *conn, const void *data, size_t size);
+/* offer.c has large messages that the receiver reads from the sender's memory. The first is for
+ * borrowed bytes that have just joined the stream. */
+void vbl_offer_add(struct vbl_rma *rma, vbl_region *region, const void *data, size_t size);
 /* Takes and returns the offset at which the stream must wait. */
-uint64_t vbl_offers_step(struct vbl_access *access, uint64_t hold);
-int vbl_offers_hear(struct vbl_access *access);
-int vbl_offers_hear_answer(struct vbl_access *access);
-/* Lets go of those whose bytes the queue has let go of. */
-void vbl_offers_trim(struct vbl_access *access);
-void vbl_offers_leave(struct vbl_access *access);
+uint64_t vbl_offers_step(struct vbl_rma *rma, uint64_t hold);
+int vbl_offers_on_offer(struct vbl_rma *rma);
+int vbl_offers_on_answer(struct vbl_rma *rma);
+/* Frees those whose bytes have left the send queue. */
+void vbl_offers_trim(struct vbl_rma *rma);
+void vbl_offers_detach(struct vbl_rma *rma);
+
+/* slots.c */
+void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number);
+bool vbl_slot_set(struct vbl_slots *slots, uint64_t number, void *item);
+void vbl_slots_free(struct vbl_slots *slots);
+
+/* Returns what the link can do directly, or NULL. Nothing may bypass encryption. */
+static inline const struct vbl_direct_ops *vbl_direct_ops_of(const struct vbl_link *link)
+{
+    return link && !link->tls ? link->path->direct : NULL;
+}
+
+static inline bool vbl_link_has_device(const struct vbl_link *link)
+{
+    return vbl_direct_ops_of(link) && vbl_direct_ops_of(link)->by_device;
+}
+
+static inline bool vbl_rma_wire_is_free(const struct vbl_rma *rma)
+{
+    return !rma->link->wire.control_out && !vbl_wire_in_packet(&rma->link->wire);
+}
+
+static inline void vbl_rma_send(struct vbl_rma *rma, struct vbl_rma_header header)
+{
+    vbl_wire_start_rma(&rma->link->wire, &header, (struct vbl_span){0});
+}
+
+static inline bool vbl_rma_is_sending(const struct vbl_rma *rma, const void *source)
+{
+    return rma->source == source && rma->link && rma->link->wire.out_payload;
+}
+
+/* The last two take NULL for a connection that has never used remote memory. */
+static inline bool vbl_rma_has_transfers(const struct vbl_rma *rma)
+{
+    return rma && !(vbl_list_empty(&rma->waiting) && vbl_list_empty(&rma->started));
+}
+
+/* Leaving the link then would cost its device the last packets, acknowledgements too. */
+static inline bool vbl_rma_device_is_busy(const struct vbl_rma *rma)
+{
+    const struct vbl_path *path = rma && rma->link ? rma->link->path : NULL;
+    return path && (rma->on_offer || path->transferring || path->completed < rma->cookies);
+}

@@ -1,118 +1,115 @@
 /* The reads and writes that the peer sends in packets, with the checks that a device would make. */
 #include "rma/rma.h"
 
-static enum vbl_outcome judge(const struct vbl_access *access, int right, uint64_t size,
-                              struct vbl_grant **grant)
+static enum vbl_outcome check_request(const struct vbl_rma *rma, int right, uint64_t size,
+                                      struct vbl_grant **grant)
 {
-    const struct vbl_rma_header *note = &access->note;
-    struct vbl_grant *found = vbl_slot_get(&access->grants, note->handle);
-    if (!found || found->handle != note->handle || found->revoked)
+    const struct vbl_rma_header *header = &rma->header;
+    struct vbl_grant *found = vbl_slot_get(&rma->grants, header->handle);
+    if (!found || found->handle != header->handle || found->revoked)
         return VBL_BAD_HANDLE;
     enum vbl_outcome outcome =
-        vbl_allows(found->range.size, found->rights, right, note->offset, size);
+        vbl_allows(found->range.size, found->rights, right, header->offset, size);
     if (!outcome)
         *grant = found;
     return outcome;
 }
 
-static struct vbl_owed *owed_at(struct vbl_access *access, unsigned index)
+static struct vbl_result *result_at(struct vbl_rma *rma, unsigned index)
 {
-    return &access->owed[(access->first_owed + index) % VBL_REQUESTS_MAX];
+    return &rma->results[(rma->first_result + index) % VBL_REQUESTS_MAX];
 }
 
-static int owe(struct vbl_access *access, struct vbl_owed owed)
+static int queue_result(struct vbl_rma *rma, struct vbl_result result)
 {
-    if (access->owed_count == VBL_REQUESTS_MAX)
+    if (rma->result_count == VBL_REQUESTS_MAX)
         return -EPROTO;
-    *owed_at(access, access->owed_count++) = owed;
+    *result_at(rma, rma->result_count++) = result;
     return 0;
 }
 
-int vbl_serve_read(struct vbl_access *access)
+int vbl_serve_read(struct vbl_rma *rma)
 {
-    struct vbl_owed owed = {0};
-    owed.outcome = judge(access, VBL_REMOTE_READ, access->note.size, &owed.grant);
-    if (!owed.outcome) {
-        owed.from = owed.grant->range.bytes + access->note.offset;
-        owed.left = (size_t)access->note.size;
+    struct vbl_result result = {0};
+    result.outcome = check_request(rma, VBL_REMOTE_READ, rma->header.size, &result.grant);
+    if (!result.outcome) {
+        result.from = result.grant->range.bytes + rma->header.offset;
+        result.left = (size_t)rma->header.size;
     }
-    return owe(access, owed);
+    return queue_result(rma, result);
 }
 
-static void refuse_write(struct vbl_access *access, enum vbl_outcome outcome)
+static void refuse_write(struct vbl_rma *rma, enum vbl_outcome outcome)
 {
-    access->write_outcome = outcome;
-    access->last_refused = access->note.size;
-    access->written = NULL;
-    access->to = NULL;
+    rma->write_outcome = outcome;
+    rma->last_refused = rma->header.size;
+    rma->written = NULL;
+    rma->to = NULL;
 }
 
-void vbl_serve_write(struct vbl_access *access, size_t payload)
+void vbl_serve_write(struct vbl_rma *rma, size_t payload)
 {
-    if (access->write_outcome)
+    if (rma->write_outcome)
         return;
-    enum vbl_outcome outcome = judge(access, VBL_REMOTE_WRITE, payload, &access->written);
+    enum vbl_outcome outcome = check_request(rma, VBL_REMOTE_WRITE, payload, &rma->written);
     if (outcome)
-        refuse_write(access, outcome);
+        refuse_write(rma, outcome);
     else
-        access->to = access->written->range.bytes + access->note.offset;
+        rma->to = rma->written->range.bytes + rma->header.offset;
 }
 
-/* Once for each write, though it may come again on another path. */
-static int raise_refused(struct vbl_access *access)
+/* It is raised once for each write, though it may come again on another path. */
+static int raise_refused(struct vbl_rma *rma)
 {
-    vbl_conn *conn = access->conn;
-    const struct vbl_rma_header *note = &access->note;
-    if (!access->serial || note->size <= access->last_raised || conn->released)
+    const struct vbl_rma_header *header = &rma->header;
+    if (!rma->serial || header->size <= rma->last_raised || rma->stream->inbox.discard)
         return 0;
-    const void *handle = vbl_hub_lend(vbl_hub_of(conn->loop), &note->handle, sizeof note->handle);
+    const void *handle = vbl_loop_lend(rma->loop, &header->handle, sizeof header->handle);
     if (!handle)
         return -ENOMEM;
-    access->last_raised = note->size;
-    struct vbl_event *event = vbl_conn_emit(conn, VBL_REFUSED);
+    rma->last_raised = header->size;
+    struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_REFUSED);
     event->data = handle;
-    event->size = sizeof note->handle;
+    event->size = sizeof header->handle;
     return 0;
 }
 
-int vbl_serve_written(struct vbl_access *access)
+int vbl_serve_written(struct vbl_rma *rma)
 {
-    access->written = NULL;
-    if (!(access->note.flags & VBL_RMA_LAST))
+    rma->written = NULL;
+    if (!(rma->header.flags & VBL_RMA_LAST))
         return 0;
-    struct vbl_owed owed = {.outcome = access->write_outcome};
-    access->write_outcome = VBL_GOOD;
-    int code = owed.outcome == VBL_BAD_HANDLE ? raise_refused(access) : 0;
-    return code ? code : owe(access, owed);
+    struct vbl_result result = {.outcome = rma->write_outcome};
+    rma->write_outcome = VBL_GOOD;
+    int code = result.outcome == VBL_BAD_HANDLE ? raise_refused(rma) : 0;
+    return code ? code : queue_result(rma, result);
 }
 
-void vbl_serve_answer(struct vbl_access *access)
+void vbl_serve_answer(struct vbl_rma *rma)
 {
-    if (!access->owed_count)
+    if (!rma->result_count)
         return;
-    struct vbl_owed *owed = owed_at(access, 0);
-    struct vbl_span payload = {owed->from, VBL_MIN(owed->left, VBL_PAYLOAD_MAX)};
-    owed->left -= payload.size;
-    struct vbl_rma_header note = {
-        .kind = VBL_RMA_RESULT, .flags = owed->left ? 0 : VBL_RMA_LAST, .word = owed->outcome};
-    vbl_wire_start_rma(&access->conn->link->wire, &note, payload);
-    access->source = owed->grant;
-    if (owed->left) {
-        owed->from += payload.size;
+    struct vbl_result *result = result_at(rma, 0);
+    struct vbl_span payload = {result->from, VBL_MIN(result->left, VBL_PAYLOAD_MAX)};
+    result->left -= payload.size;
+    struct vbl_rma_header header = {
+        .kind = VBL_RMA_RESULT, .flags = result->left ? 0 : VBL_RMA_LAST, .word = result->outcome};
+    vbl_wire_start_rma(&rma->link->wire, &header, payload);
+    rma->source = result->grant;
+    if (result->left) {
+        result->from += payload.size;
     } else {
-        access->first_owed++;
-        access->owed_count--;
+        rma->first_result++;
+        rma->result_count--;
     }
 }
 
-void vbl_serve_stop(struct vbl_access *access, const struct vbl_grant *grant)
+int vbl_serve_stop(struct vbl_rma *rma, const struct vbl_grant *grant)
 {
-    if (access->written == grant)
-        refuse_write(access, VBL_BAD_HANDLE);
-    for (unsigned i = 0; i < access->owed_count; i++)
-        if (owed_at(access, i)->grant == grant)
-            *owed_at(access, i) = (struct vbl_owed){.outcome = VBL_BAD_HANDLE};
-    vbl_conn *conn = access->conn;
-    if (vbl_access_is_sending(access, grant) && vbl_stream_detach(&conn->stream, &conn->link->wire))
-        vbl_conn_end(conn, VBL_BYE_ABORTED, -ENOMEM, "out of memory");
+    if (rma->written == grant)
+        refuse_write(rma, VBL_BAD_HANDLE);
+    for (unsigned i = 0; i < rma->result_count; i++)
+        if (result_at(rma, i)->grant == grant)
+            *result_at(rma, i) = (struct vbl_result){.outcome = VBL_BAD_HANDLE};
+    return vbl_rma_is_sending(rma, grant) ? vbl_stream_detach(rma->stream, &rma->link->wire) : 0;
 }

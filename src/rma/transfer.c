@@ -1,314 +1,294 @@
 /* Our reads and writes. They start and finish in order, and hold back the messages that were sent
- * after them until they have started, from when the path keeps the order. */
+ * after them until they have started. From then on the path keeps the order. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "rma/rma.h"
 
-#define QUEUED_MOST 1024U
-#define SPARE_MOST 64U
+#define MAX_QUEUED 1024U
+#define MAX_SPARE 64U
 
 struct item {
     struct vbl_list node;
-    struct vbl_transfer wish;
+    struct vbl_transfer request;
     bool reads;
     uint64_t serial;
-    uint64_t at;     /* where the stream ended when it was asked for */
-    size_t started;  /* bytes, on this path */
-    bool begun;      /* it is among the `started_count`, though it may still be `waiting` */
-    size_t received; /* of a read, in packets */
-    uint64_t cookie; /* of its last move */
+    uint64_t at;     /* The stream ended here when it was asked for. */
+    size_t started;  /* So many bytes have started on this link. */
+    bool begun;      /* It is among the `started_count`, though it may still be `waiting`. */
+    size_t received; /* So many bytes of a read have come in packets. */
+    uint64_t cookie; /* This is that of its last direct transfer. */
     int status;
 };
 
 static const int errors[] = {
     [VBL_BAD_HANDLE] = -EBADF, [VBL_BAD_RANGE] = -ERANGE, [VBL_BAD_RIGHTS] = -EACCES};
 
-static struct item *first(const struct vbl_list *list)
+static int check(const struct vbl_rma *rma, const struct vbl_transfer *request, bool reads)
 {
-    return vbl_list_empty(list) ? NULL : CONTAINER_OF(list->next, struct item, node);
-}
-
-static void put(struct vbl_list *list, struct item *item)
-{
-    vbl_list_remove(&item->node);
-    vbl_list_add(list, &item->node);
-}
-
-static int check(vbl_conn *conn, const struct vbl_transfer *wish, bool reads)
-{
-    if (!conn->may_send)
-        return vbl_conn_refuse(conn, 0);
-    const struct vbl_handle *handle = vbl_handle_find(conn->access, wish->handle);
+    const struct vbl_handle *handle = vbl_handle_find(rma, request->handle);
     if (!handle)
         return vbl_fail_const(-EBADF, "the handle has been revoked, or was not granted on this "
                                       "connection");
     enum vbl_outcome outcome =
         vbl_allows(handle->size, handle->rights, reads ? VBL_REMOTE_READ : VBL_REMOTE_WRITE,
-                   wish->remote, wish->size);
+                   request->remote, request->size);
     if (outcome == VBL_BAD_RIGHTS)
         return VBL_FAIL(-EACCES, "the handle gives no right to %s", reads ? "read" : "write");
     if (outcome)
         return VBL_FAIL(-ERANGE,
                         "%zu bytes at offset %" PRIu64 " are outside the %" PRIu64
                         " that the handle covers",
-                        wish->size, wish->remote, handle->size);
-    if (conn->access->transfer_count == QUEUED_MOST)
+                        request->size, request->remote, handle->size);
+    if (rma->transfer_count == MAX_QUEUED)
         return vbl_fail_const(-EAGAIN,
                               "too many reads and writes are under way (wait for VBL_DONE)");
     return 0;
 }
 
-int vbl_transfer_add(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
+int vbl_transfer_add(struct vbl_rma *rma, const struct vbl_transfer *transfer, bool reads)
 {
-    int code = check(conn, transfer, reads);
+    int code = check(rma, transfer, reads);
     if (code)
         return code;
-    struct vbl_access *access = conn->access;
-    struct item *item = first(&access->spare);
-    if (item)
-        vbl_list_remove(&item->node);
-    else if (!(item = malloc(sizeof *item)))
+    struct item *item = VBL_POP(struct item, &rma->spare, node);
+    if (!item && !(item = malloc(sizeof *item)))
         return VBL_NO_MEMORY();
-    *item = (struct item){.wish = *transfer,
+    *item = (struct item){.request = *transfer,
                           .reads = reads,
-                          .serial = ++access->transfers,
-                          .at = conn->stream.queue.end};
-    vbl_list_add(&access->waiting, &item->node);
-    access->transfer_count++;
+                          .serial = ++rma->transfers,
+                          .at = rma->stream->queue.end};
+    vbl_list_add(&rma->waiting, &item->node);
+    rma->transfer_count++;
     transfer->region->users++;
-    vbl_conn_transmit(conn, false);
     return 0;
 }
 
 /* ---- Finishing ---- */
 
-static void finish(struct vbl_access *access, struct item *item, int status)
+static void finish(struct vbl_rma *rma, struct item *item, int status)
 {
-    vbl_conn *conn = access->conn;
     if (item->begun) {
-        access->started_count--;
-        access->started_reads -= item->reads;
+        rma->started_count--;
+        rma->started_reads -= item->reads;
     }
     if (!status)
-        conn->counters.transfers++;
-    if (!status && item->begun && access->started_direct)
-        conn->counters.direct_bytes += item->wish.size;
+        rma->counters->transfers++;
+    if (!status && item->begun && rma->started_direct)
+        rma->counters->direct_bytes += item->request.size;
     item->status = status;
-    access->steps++;
-    put(&access->done, item);
-    vbl_schedule(conn->loop, &conn->turn);
+    rma->progress++;
+    vbl_list_move(&rma->done, &item->node);
+    vbl_schedule(rma->loop, rma->task);
 }
 
-static void finish_moves(struct vbl_access *access)
+static void finish_direct(struct vbl_rma *rma)
 {
-    uint64_t completed = access->conn->link->path->completed;
-    for (struct item *item;
-         access->started_direct && (item = first(&access->started)) && item->cookie <= completed;)
-        finish(access, item, 0);
+    uint64_t completed = rma->link->path->completed;
+    for (struct item *item; rma->started_direct &&
+                            (item = VBL_FIRST(struct item, &rma->started, node)) &&
+                            item->cookie <= completed;)
+        finish(rma, item, 0);
 }
 
-int vbl_transfers_hear_result(struct vbl_access *access, size_t payload)
+int vbl_transfers_on_result(struct vbl_rma *rma, size_t payload)
 {
-    struct item *item = first(&access->started);
-    if (!item || access->started_direct || vbl_access_is_sending(access, item) ||
-        payload > (item->reads ? item->wish.size - item->received : 0))
+    struct item *item = VBL_FIRST(struct item, &rma->started, node);
+    if (!item || rma->started_direct || vbl_rma_is_sending(rma, item) ||
+        payload > (item->reads ? item->request.size - item->received : 0))
         return -EPROTO;
-    access->to = (uint8_t *)item->wish.local + item->received;
+    rma->to = (uint8_t *)item->request.local + item->received;
     item->received += payload;
     return 0;
 }
 
-int vbl_transfers_heard_result(struct vbl_access *access)
+int vbl_transfers_end_result(struct vbl_rma *rma)
 {
-    struct item *item = first(&access->started);
-    uint32_t outcome = access->note.word;
-    if (!(access->note.flags & VBL_RMA_LAST))
+    struct item *item = VBL_FIRST(struct item, &rma->started, node);
+    uint32_t outcome = rma->header.word;
+    if (!(rma->header.flags & VBL_RMA_LAST))
         return 0;
-    if (!outcome && item->reads && item->received < item->wish.size)
+    if (!outcome && item->reads && item->received < item->request.size)
         return -EPROTO;
-    finish(access, item, outcome < VBL_COUNT(errors) ? errors[outcome] : -EIO);
+    finish(rma, item, outcome < VBL_COUNT(errors) ? errors[outcome] : -EIO);
     return 0;
 }
 
 /* ---- Starting ---- */
 
-static void count_as_begun(struct vbl_access *access, struct item *item, bool direct)
+static void count_as_begun(struct vbl_rma *rma, struct item *item, bool direct)
 {
     if (item->begun)
         return;
     item->begun = true;
-    access->started_count++;
-    access->started_reads += item->reads;
-    access->started_direct = direct;
+    rma->started_count++;
+    rma->started_reads += item->reads;
+    rma->started_direct = direct;
 }
 
-static void forget_start(struct vbl_access *access, struct item *item)
+static void forget_start(struct vbl_rma *rma, struct item *item)
 {
-    access->started_count -= item->begun;
-    access->started_reads -= item->begun && item->reads;
+    rma->started_count -= item->begun;
+    rma->started_reads -= item->begun && item->reads;
     item->begun = false;
     item->started = item->received = 0;
 }
 
-/* Whether nothing that was started before this one is unfinished. */
-static bool is_alone(const struct vbl_access *access, const struct item *item)
+/* Returns whether nothing that was started before this one is unfinished. */
+static bool is_alone(const struct vbl_rma *rma, const struct item *item)
 {
-    return vbl_list_empty(&access->started) &&
-           (!item->begun || !access->started_direct ||
-            item->cookie <= access->conn->link->path->completed);
+    return vbl_list_empty(&rma->started) &&
+           (!item->begun || !rma->started_direct || item->cookie <= rma->link->path->completed);
 }
 
 /* Returns 1 when the whole has started, 0 to wait, or an error if packets must do it. */
-static int start_moves(struct vbl_access *access, struct item *item, struct vbl_handle *handle)
+static int start_direct(struct vbl_rma *rma, struct item *item, struct vbl_handle *handle)
 {
-    const struct vbl_transfer *wish = &item->wish;
-    struct vbl_path *path = access->conn->link->path;
-    while (item->started < wish->size) {
-        struct vbl_range rest = {wish->region, (uint8_t *)wish->local + item->started,
-                                 wish->size - item->started};
-        struct vbl_remote remote = {handle->remote.address + wish->remote + item->started,
+    const struct vbl_transfer *request = &item->request;
+    struct vbl_path *path = rma->link->path;
+    while (item->started < request->size) {
+        struct vbl_range rest = {request->region, (uint8_t *)request->local + item->started,
+                                 request->size - item->started};
+        struct vbl_remote remote = {handle->remote.address + request->remote + item->started,
                                     handle->remote.key};
-        ssize_t size = path->direct->transfer(path, item->reads, rest, remote, access->cookies + 1);
+        ssize_t size = path->direct->transfer(path, item->reads, rest, remote, rma->cookies + 1);
         if (size < 0)
             return size == -EAGAIN ? 0 : (int)size;
-        count_as_begun(access, item, true);
-        item->cookie = handle->cookie = ++access->cookies;
+        count_as_begun(rma, item, true);
+        item->cookie = handle->cookie = ++rma->cookies;
         item->started += (size_t)size;
-        access->steps++;
+        rma->progress++;
     }
     return 1;
 }
 
 /* Returns whether the whole has started. A write whose handle is `revoked` goes with no bytes: the
  * owner has to refuse it, since our next message may say that it is done. */
-static bool say_next(struct vbl_access *access, struct item *item, bool revoked)
+static bool send_next(struct vbl_rma *rma, struct item *item, bool revoked)
 {
-    const struct vbl_transfer *wish = &item->wish;
+    const struct vbl_transfer *request = &item->request;
     if (revoked)
-        item->started = wish->size;
-    struct vbl_rma_header note = {.kind = VBL_RMA_READ,
-                                  .flags = VBL_RMA_LAST,
-                                  .handle = wish->handle,
-                                  .offset = wish->remote + item->started,
-                                  .size = wish->size};
+        item->started = request->size;
+    struct vbl_rma_header header = {.kind = VBL_RMA_READ,
+                                    .flags = VBL_RMA_LAST,
+                                    .handle = request->handle,
+                                    .offset = request->remote + item->started,
+                                    .size = request->size};
     struct vbl_span payload = {0};
     if (!item->reads) {
-        payload = (struct vbl_span){(uint8_t *)wish->local + item->started,
-                                    VBL_MIN(wish->size - item->started, VBL_PAYLOAD_MAX)};
+        payload = (struct vbl_span){(uint8_t *)request->local + item->started,
+                                    VBL_MIN(request->size - item->started, VBL_PAYLOAD_MAX)};
         item->started += payload.size;
-        note.kind = VBL_RMA_WRITE;
-        note.flags = item->started == wish->size ? VBL_RMA_LAST : 0;
-        note.size = item->serial;
+        header.kind = VBL_RMA_WRITE;
+        header.flags = item->started == request->size ? VBL_RMA_LAST : 0;
+        header.size = item->serial;
     }
-    vbl_wire_start_rma(&access->conn->link->wire, &note, payload);
-    access->source = item;
-    access->steps++;
-    count_as_begun(access, item, false);
-    return note.flags == VBL_RMA_LAST;
+    vbl_wire_start_rma(&rma->link->wire, &header, payload);
+    rma->source = item;
+    rma->progress++;
+    count_as_begun(rma, item, false);
+    return header.flags == VBL_RMA_LAST;
 }
 
-/* Returns whether the transfer has left `waiting`. Moves and packets are not under way together,
- * and a write waits for earlier reads, because nothing else would keep their order. */
-static bool start(struct vbl_access *access, struct item *item, bool may_say)
+/* Returns whether the transfer has left `waiting`. Direct transfers and packets are not under way
+ * together, and a write waits for earlier reads, because nothing else would keep their order. */
+static bool start(struct vbl_rma *rma, struct item *item, bool may_send)
 {
-    bool in_packets = item->begun && !access->started_direct;
-    struct vbl_handle *handle = vbl_handle_find(access, item->wish.handle);
+    bool in_packets = item->begun && !rma->started_direct;
+    struct vbl_handle *handle = vbl_handle_find(rma, item->request.handle);
     if (!handle && item->reads) {
-        if (!is_alone(access, item))
+        if (!is_alone(rma, item))
             return false;
-        finish(access, item, -EBADF);
+        finish(rma, item, -EBADF);
         return true;
     }
-    if (!item->reads && access->started_reads)
+    if (!item->reads && rma->started_reads)
         return false;
-    if (!in_packets && handle && handle->direct && item->wish.size) {
-        if (access->started_count && !access->started_direct)
+    if (!in_packets && handle && handle->direct && item->request.size) {
+        if (rma->started_count && !rma->started_direct)
             return false;
-        int result = start_moves(access, item, handle);
+        int result = start_direct(rma, item, handle);
         if (result > 0)
-            put(&access->started, item);
+            vbl_list_move(&rma->started, &item->node);
         if (result >= 0)
             return result;
     }
-    if (!in_packets && access->started_direct) {
-        if (!is_alone(access, item))
+    if (!in_packets && rma->started_direct) {
+        if (!is_alone(rma, item))
             return false;
-        forget_start(access, item);
+        forget_start(rma, item);
     }
-    if (!may_say || !vbl_access_may_say(access) ||
-        (!in_packets && access->started_count == VBL_REQUESTS_MAX) ||
-        !say_next(access, item, !handle))
+    if (!may_send || !vbl_rma_wire_is_free(rma) ||
+        (!in_packets && rma->started_count == VBL_REQUESTS_MAX) || !send_next(rma, item, !handle))
         return false;
-    put(&access->started, item);
+    vbl_list_move(&rma->started, &item->node);
     return true;
 }
 
-uint64_t vbl_transfers_start(struct vbl_access *access, bool may_say)
+uint64_t vbl_transfers_start(struct vbl_rma *rma, bool may_send)
 {
     struct item *item;
     do {
-        finish_moves(access);
-        item = first(&access->waiting);
-    } while (item && access->heard_ready && !access->conn->stream.inbox.closed &&
-             start(access, item, may_say));
+        finish_direct(rma);
+        item = VBL_FIRST(struct item, &rma->waiting, node);
+    } while (item && rma->got_ready && !rma->stream->inbox.closed && start(rma, item, may_send));
     return item ? item->at : UINT64_MAX;
 }
 
 /* ---- Changing path ---- */
 
-void vbl_transfers_leave(struct vbl_access *access)
+void vbl_transfers_detach(struct vbl_rma *rma)
 {
-    finish_moves(access);
-    VBL_EACH (item, struct item, &access->waiting, node)
-        put(&access->started, item);
-    VBL_EACH (item, struct item, &access->started, node) {
-        forget_start(access, item);
-        put(&access->waiting, item);
+    finish_direct(rma);
+    VBL_EACH (item, struct item, &rma->waiting, node)
+        vbl_list_move(&rma->started, &item->node);
+    VBL_EACH (item, struct item, &rma->started, node) {
+        forget_start(rma, item);
+        vbl_list_move(&rma->waiting, &item->node);
     }
 }
 
 /* A write that a later message has followed to the peer must not be repeated: the peer may have
  * put the memory to other use. It landed, unless the peer refused it. */
-void vbl_transfers_hear_ready(struct vbl_access *access)
+void vbl_transfers_on_ready(struct vbl_rma *rma)
 {
-    uint64_t received = access->note.offset, last_refused = access->note.size;
+    uint64_t received = rma->header.offset, last_refused = rma->header.size;
     struct item *last = NULL;
-    VBL_EACH (item, struct item, &access->waiting, node) {
+    VBL_EACH (item, struct item, &rma->waiting, node) {
         last = !item->reads && item->at < received ? item : last;
     }
     for (struct item *item = NULL; item != last;) {
-        item = first(&access->waiting);
-        bool landed = item->serial > last_refused || vbl_handle_find(access, item->wish.handle);
-        finish(access, item, item->reads ? -EIO : landed ? 0 : -EBADF);
+        item = VBL_FIRST(struct item, &rma->waiting, node);
+        bool landed = item->serial > last_refused || vbl_handle_find(rma, item->request.handle);
+        finish(rma, item, item->reads ? -EIO : landed ? 0 : -EBADF);
     }
 }
 
-void vbl_transfers_end(struct vbl_access *access, int status)
+void vbl_transfers_end(struct vbl_rma *rma, int status)
 {
-    for (struct item *item; (item = first(&access->waiting));)
-        finish(access, item, status);
+    for (struct item *item; (item = VBL_FIRST(struct item, &rma->waiting, node));)
+        finish(rma, item, status);
 }
 
-bool vbl_transfers_raise(struct vbl_access *access)
+bool vbl_transfers_raise(struct vbl_rma *rma)
 {
-    struct item *item = first(&access->done);
+    struct item *item = VBL_FIRST(struct item, &rma->done, node);
     if (!item)
         return false;
-    struct vbl_event *event = vbl_conn_emit(access->conn, VBL_DONE);
+    struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_DONE);
     event->status = item->status;
-    event->data = item->wish.token;
-    item->wish.region->users--;
+    event->data = item->request.token;
+    item->request.region->users--;
     vbl_list_remove(&item->node);
-    if (--access->transfer_count < SPARE_MOST)
-        vbl_list_add(&access->spare, &item->node);
+    if (--rma->transfer_count < MAX_SPARE)
+        vbl_list_add(&rma->spare, &item->node);
     else
         free(item);
     return true;
 }
 
-void vbl_transfers_free(struct vbl_access *access)
+void vbl_transfers_free(struct vbl_rma *rma)
 {
-    VBL_EACH (item, struct item, &access->spare, node)
+    VBL_EACH (item, struct item, &rma->spare, node)
         free(item);
 }

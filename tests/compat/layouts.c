@@ -172,10 +172,11 @@ TEST(tags_of_a_control_packet)
     struct vbl_packet packet = {.size = sizeof body - 1, .body = (const uint8_t *)body};
     EQUAL(vbl_control_read(&packet, &read), 0);
     COUNTS_FROM(1, (int)read.probe_address, (int)read.probe_key, (int)read.rejoin);
-    COUNTS_FROM('a', *read.shm_name.data, *read.why_not_shm.data, *read.why_not_rdma.data,
-                *read.text.data, *read.tcp_ips.data, *read.padding.data, *read.oob_ips.data);
+    COUNTS_FROM('a', *read.offers[VBL_OFFER_SHM].data, *read.why_not[0].data, *read.why_not[1].data,
+                *read.text.data, *read.offers[VBL_OFFER_TCP].data, *read.padding.data,
+                *read.offers[VBL_OFFER_OOB].data);
     struct vbl_ips ips;
-    vbl_ips_unpack(read.rdma_ips, &ips);
+    vbl_ips_unpack(read.offers[VBL_OFFER_RDMA_CM], &ips);
     EQUAL(ips.count, 1);
     SAME_TEXT(vbl_ip_text(&ips.at[0]).text, "198.51.100.1:7471");
 }

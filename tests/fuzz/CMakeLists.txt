@@ -24,6 +24,6 @@ endforeach()
 
 add_library(stranger OBJECT stranger.c)
 target_include_directories(stranger PRIVATE ${PROJECT_SOURCE_DIR}/src ${RDMA_INCLUDE_DIRS})
-isolate(verbline_objects stranger)
+isolate(${checked_library} stranger)
 add_fuzzer(peer library.o variables.c)
 target_link_libraries(fuzz_peer PRIVATE fabric)

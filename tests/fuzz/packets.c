@@ -30,14 +30,15 @@ static void check_fields(const struct vbl_control *control)
 {
     HOLDS(control->secret.size <= VBL_SECRET_SIZE && control->nonce.size <= VBL_NONCE_SIZE);
     HOLDS(control->node.size <= VBL_NODE_MAX && control->peer_node.size <= VBL_NODE_MAX);
-    HOLDS(control->data.size <= VBL_DATA_MAX && control->shm_name.size <= VBL_SHM_NAME_MAX);
+    HOLDS(control->data.size <= VBL_DATA_MAX &&
+          control->offers[VBL_OFFER_SHM].size <= VBL_SHM_NAME_MAX);
     HOLDS(vbl_bye_errno(control->reason) < 0);
     char text[VBL_TEXT_MAX];
     vbl_span_text(control->text, text, sizeof text);
     HOLDS(is_printable(text));
-    check_ips(control->rdma_ips);
-    check_ips(control->tcp_ips);
-    check_ips(control->oob_ips);
+    check_ips(control->offers[VBL_OFFER_RDMA_CM]);
+    check_ips(control->offers[VBL_OFFER_TCP]);
+    check_ips(control->offers[VBL_OFFER_OOB]);
 }
 
 static void check_control(const struct vbl_packet *packet)

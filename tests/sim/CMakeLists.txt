@@ -25,7 +25,7 @@ if(VERBLINE_SANITIZE MATCHES address)
   target_compile_definitions(fabric PUBLIC SANITIZED)
 endif()
 
-isolate(verbline_objects)
+isolate(${checked_library})
 add_executable(sim main.c library.o variables.c)
 target_link_libraries(sim PRIVATE fabric)
 

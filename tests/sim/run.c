@@ -49,6 +49,16 @@ void fail(const char *format, ...)
     _exit(1);
 }
 
+/* One of the library's invariants, from tests/invariants.c. */
+void sim_assert_fail(const char *what, const char *file, unsigned line,
+                     const char *function) __asm__("sim___assert_fail");
+
+void sim_assert_fail(const char *what, const char *file, unsigned line, const char *function)
+{
+    (void)file;
+    fail("%s, line %u: it is not true that %s", function, line, what);
+}
+
 static void fail_as_not_simulated(const char *function)
 {
     fail("%s is not simulated", function);

@@ -8,7 +8,7 @@ add_custom_command(
           "$<FILTER:$<TARGET_OBJECTS:conformance>,EXCLUDE,/usage.c>"
   DEPENDS embed.sh sim_system conformance $<TARGET_OBJECTS:sim_system>
   COMMAND_EXPAND_LISTS VERBATIM)
-isolate(verbline_objects ${CMAKE_CURRENT_BINARY_DIR}/tests.o)
+isolate(${checked_library} ${CMAKE_CURRENT_BINARY_DIR}/tests.o)
 
 # The harness stays outside the simulation, under the names that the tests then have for it.
 add_library(sim_harness OBJECT bridge.c ../../check.c)

@@ -1,0 +1,53 @@
+/* The public calls that start and close a connection. Those on the path of a message are in
+ * conn/send.c and conn/rx.c, and the answers to a request are in listen/accepted.c. */
+#include "api/api.h"
+#include "dial/dialler.h"
+#include "listen/listener.h"
+
+int vbl_read_arguments(const char *text, const struct vbl_options *options,
+                       struct vbl_address *address, struct vbl_settings *settings,
+                       struct vbl_span *data)
+{
+    int code = vbl_address_parse(text, data != NULL, address);
+    return code ? code
+                : vbl_settings_read(settings, options, address,
+                                    &vbl_framing_of(address->framing)->rules, data);
+}
+
+int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
+             vbl_conn **conn)
+{
+    struct vbl_address parsed;
+    VBL_WIPED struct vbl_settings settings;
+    struct vbl_span data;
+    int code = vbl_read_arguments(address, options, &parsed, &settings, &data);
+    if (!code && !(code = vbl_dialler_start(loop, &parsed, &settings,
+                                            vbl_framing_of(parsed.framing), data, conn)))
+        vbl_conn_log(*conn, VBL_LOG_DEBUG, "dialling %s", address);
+    return code;
+}
+
+int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *options,
+               vbl_listener **listener)
+{
+    struct vbl_address parsed;
+    VBL_WIPED struct vbl_settings settings;
+    int code = vbl_read_arguments(address, options, &parsed, &settings, NULL);
+    if (code)
+        return code;
+    vbl_listener *made = vbl_listener_new(loop, &settings, vbl_framing_of(parsed.framing));
+    code = made ? vbl_listener_open(made, &parsed) : VBL_NO_MEMORY();
+    if (code)
+        vbl_listener_close(made);
+    else
+        *listener = made;
+    return code;
+}
+
+void vbl_close(vbl_conn *conn)
+{
+    if (conn && conn->life.state == VBL_CONN_REQUESTED)
+        vbl_reject(conn, NULL, 0);
+    else if (conn && !conn->life.released)
+        vbl_close_start(conn);
+}

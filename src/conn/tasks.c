@@ -1,0 +1,147 @@
+/* A connection in its loop. It has three tasks: its turn, in which it reads, sends and raises
+ * events; the clean-up after a batch; and the acknowledgement that leaves before the loop sleeps.
+ */
+#include <stdlib.h>
+
+#include "conn/framing.h"
+#include "conn/rx.h"
+
+/* Returns whether a turn that has delivered messages can leave the rest until after the batch. */
+static bool has_no_other_work(const vbl_conn *conn)
+{
+    const struct vbl_wire *wire = &conn->links.active->wire;
+    return conn->tx.state < VBL_TX_SHUTTING &&
+           !(conn->tx.flow | conn->tx.wants_flush | conn->send.refused | (uintptr_t)conn->rma |
+             (uintptr_t)conn->stream.queue.freed | (uintptr_t)wire->control_out |
+             wire->out_head_left);
+}
+
+/* A connection has at most one turn with messages in each batch, so it cannot starve the others. */
+static void take_turn(struct vbl_task *task)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.turn);
+    struct vbl_stream *stream = &conn->stream;
+    if (conn->events.path_event || conn->events.starved) {
+        vbl_events_raise_first(conn);
+        if (vbl_batch_full(&conn->loop->batch)) {
+            vbl_conn_schedule(conn);
+            return;
+        }
+    }
+    bool unread = false;
+    if (!vbl_rx_receive_singles(conn)) {
+        unread = vbl_rx_receive(conn);
+    } else if (conn->rx.lent && has_no_other_work(conn)) {
+        vbl_schedule_idle(conn->loop, &conn->tasks.ack);
+        vbl_defer(conn->loop, &conn->tasks.after_batch);
+        return;
+    }
+    if (stream->inbox.closed || vbl_conn_is_closing(conn))
+        vbl_close_continue(conn);
+    if (!conn->rx.lent)
+        vbl_stream_open_window(stream);
+    const struct vbl_link *link = conn->links.active;
+    if (link && (conn->tx.flow || conn->framing->always_transmits || conn->rma ||
+                 vbl_link_has_unsent(link) || vbl_stream_ack_is_due(stream)))
+        vbl_tx_transmit(conn, false);
+    if (stream->received != stream->advertised_ack)
+        vbl_schedule_idle(conn->loop, &conn->tasks.ack);
+
+    conn->tasks.repeat = vbl_events_raise_last(conn, unread) || unread;
+    if (conn->tasks.repeat || conn->rx.lent || stream->inbox.lent)
+        vbl_defer(conn->loop, &conn->tasks.after_batch);
+}
+
+/* Nothing that an event points to is freed before this. */
+static void after_batch(struct vbl_task *task)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.after_batch);
+    struct vbl_stream *stream = &conn->stream;
+    vbl_rx_take_back(conn);
+    vbl_send_drop_reservation(conn);
+    if (!vbl_list_empty(&conn->links.retired))
+        vbl_links_drop_retired(conn);
+    if (conn->links.active) {
+        vbl_link_release(conn->links.active);
+        vbl_stream_open_window(stream);
+        if (stream->queue.sent < stream->queue.end || vbl_stream_ack_is_due(stream))
+            vbl_tx_transmit(conn, false);
+    } else if (conn->life.state == VBL_CONN_CLOSED) {
+        if (conn->life.released)
+            vbl_conn_free(conn);
+        return;
+    }
+    if (conn->tasks.repeat) {
+        conn->tasks.repeat = false;
+        vbl_conn_schedule(conn);
+    }
+}
+
+/* Acknowledgements ride on data. This sends the one that no data has carried, before the loop
+ * sleeps or within a millisecond. vbl_stream_ack_is_due says when one cannot wait for that. */
+static void acknowledge(struct vbl_task *task)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.ack);
+    vbl_stream_trim(&conn->stream);
+    vbl_tx_transmit(conn, true);
+}
+
+void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
+{
+    if (!to) {
+        vbl_list_remove(&conn->node);
+        vbl_alarm_stop(conn->loop, &conn->life.deadline);
+        vbl_cancel(&conn->tasks.turn);
+        vbl_cancel(&conn->tasks.after_batch);
+        vbl_cancel(&conn->tasks.ack);
+        return;
+    }
+    conn->loop = to;
+    conn->stream.queue.cache = conn->stream.inbox.cache = &to->blocks;
+    conn->stream.inbox.batch = &to->batch;
+    conn->stream.inbox.last_batch = 0;
+    vbl_list_add(&vbl_table_of(to)->conns, &conn->node);
+}
+
+vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings,
+                       const struct vbl_framing *framing, const struct vbl_role *role, size_t size)
+{
+    const struct vbl_options *options = &settings->options;
+    vbl_conn *conn = calloc(1, size);
+    if (!conn)
+        return NULL;
+    conn->framing = framing;
+    conn->role = role;
+    conn->settings = *settings;
+    conn->tasks = (struct vbl_tasks){
+        .turn.run = take_turn, .after_batch.run = after_batch, .ack.run = acknowledge};
+    conn->stream.hold = UINT64_MAX;
+    conn->stream.inbox = (struct vbl_inbox){
+        .stream = options->stream, .large = options->large, .conn = conn, .user = options->user};
+    vbl_conn_migrate(conn, loop);
+    vbl_life_init(conn, vbl_watchdog_fire);
+    vbl_hello_init(conn);
+    vbl_links_init(conn);
+    vbl_send_init(conn);
+    if (framing->init)
+        framing->init(conn);
+    return conn;
+}
+
+void vbl_conn_free(vbl_conn *conn)
+{
+    vbl_conn_add_traffic(conn, &conn->loop->counters);
+    vbl_budget_leave(conn);
+    vbl_inbox_discard(&conn->stream.inbox);
+    vbl_inbox_cut(&conn->stream.inbox);
+    vbl_inbox_release(&conn->stream.inbox);
+    vbl_sendq_free(&conn->stream.queue);
+    if (conn->rma)
+        vbl_rma_free(conn->rma);
+    vbl_conn_migrate(conn, NULL);
+    free(conn->events.data);
+    vbl_settings_wipe(&conn->settings);
+    explicit_bzero(conn->hello.secret, sizeof conn->hello.secret);
+    conn->loop->blocks.freed += sizeof *conn;
+    free(conn);
+}

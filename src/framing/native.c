@@ -1,0 +1,210 @@
+/* verbline's own protocol on an active link: DATA packets with acknowledgements and credit, ACCESS
+ * packets and control packets. dial/handshake.c and listen/handshake.c have its handshake. */
+#include "dial/dialler.h"
+#include "framing/framing.h"
+#include "listen/listener.h"
+
+/* The limit keeps a peer that reads our memory without end from holding the loop. */
+#define BYTES_PER_TURN (8 * VBL_MIB)
+/* From this size on, a read straight into the message is worth a system call of its own. */
+#define DIRECT_READ (16 * VBL_KIB)
+
+/* ---- Sending ---- */
+
+static void send_use(vbl_conn *conn, const struct vbl_control *use)
+{
+    vbl_link_queue(conn->links.active, VBL_PACKET_USE, use);
+}
+
+static void transmit(vbl_conn *conn, bool ack)
+{
+    struct vbl_stream *stream = &conn->stream;
+    struct vbl_link *link = conn->links.active;
+    struct vbl_output output;
+    if (link->tls)
+        vbl_secure_flush(link);
+    for (size_t total = 0;; total += output.size) {
+        bool streams_turn = conn->rma && vbl_rma_transmit(conn->rma);
+        if (!vbl_stream_output(stream, &link->wire, ack || streams_turn, &output))
+            break;
+        if (conn->rma && total >= BYTES_PER_TURN) {
+            vbl_conn_schedule(conn);
+            break;
+        }
+        size_t taken = vbl_link_send(link, output.parts, output.count);
+        vbl_stream_wrote(stream, &link->wire, &output, taken);
+        if (taken < output.size)
+            break;
+    }
+}
+
+static void send_bye(vbl_conn *conn, enum vbl_bye reason)
+{
+    struct vbl_link *link = conn->links.active;
+    const struct vbl_error *error = &conn->life.error;
+    if (vbl_stream_detach(&conn->stream, &link->wire))
+        return;
+    vbl_path_drain(link->path);
+    vbl_link_queue(
+        link, VBL_PACKET_BYE,
+        &(struct vbl_control){.reason = reason,
+                              .offset = conn->stream.received,
+                              .confirmed = conn->confirm.ours,
+                              .text = vbl_span_of(error->code == -ECANCELED ? "" : error->text)});
+    vbl_link_flush(link);
+}
+
+static int start_transfer(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
+{
+    int code = vbl_conn_may_send(conn) ? vbl_transfer_add(conn->rma, transfer, reads)
+                                       : vbl_send_refuse(conn, 0);
+    if (!code)
+        vbl_tx_transmit(conn, false);
+    return code;
+}
+
+/* ---- Receiving ---- */
+
+static void on_bye(vbl_conn *conn, const struct vbl_control *bye)
+{
+    char text[VBL_TEXT_MAX];
+    vbl_span_text(bye->text, text, sizeof text);
+    (void)vbl_stream_ack(&conn->stream, bye->offset);
+    struct vbl_error *error = &conn->links.active->error;
+    if (bye->reason == VBL_BYE_DONE)
+        vbl_error_set(error, -ECONNRESET, "the peer closed the connection");
+    else
+        vbl_error_set(error, -ECONNRESET, "the peer aborted the connection%s%s", *text ? ": " : "",
+                      text);
+    vbl_failover_on_link_error(conn);
+}
+
+static int on_control(vbl_conn *conn, const struct vbl_packet *packet)
+{
+    struct vbl_control control;
+    if (packet->type > VBL_PACKET_BYE)
+        return 0;
+    if (vbl_control_read(packet, &control))
+        return -EPROTO;
+    vbl_confirm_take(conn, &control);
+    switch (packet->type) {
+    case VBL_PACKET_USE:
+        vbl_links_retire_superseded(conn);
+        return control.epoch == conn->links.epoch ? vbl_stream_expect(&conn->stream, control.offset)
+                                                  : -EPROTO;
+    case VBL_PACKET_NOTE:
+        vbl_diag_take_reasons(conn, &control);
+        return 0;
+    case VBL_PACKET_BYE:
+        on_bye(conn, &control);
+        return 0;
+    default:
+        return -EPROTO;
+    }
+}
+
+static int on_access(vbl_conn *conn, const struct vbl_packet *packet)
+{
+    if (!conn->stream.synced)
+        return -EPROTO;
+    return vbl_conn_rma(conn) ? vbl_rma_on_header(conn->rma, packet) : -ENOMEM;
+}
+
+static int parse(vbl_conn *conn)
+{
+    struct vbl_wire *wire = &conn->links.active->wire;
+    if (wire->in_rma)
+        return vbl_rma_take_payload(conn->rma);
+    if (!wire->in_body) {
+        struct vbl_packet packet;
+        int got = vbl_wire_next(wire, &packet);
+        if (got <= 0)
+            return got;
+        if (packet.type == VBL_PACKET_ACCESS)
+            return on_access(conn, &packet);
+        if (packet.type != VBL_PACKET_DATA)
+            return on_control(conn, &packet);
+        if ((packet.size && conn->rma && conn->rma->pull.open) ||
+            vbl_stream_head(&conn->stream, &packet))
+            return -EPROTO;
+    }
+    return vbl_stream_body(&conn->stream, wire);
+}
+
+/* It leaves the last byte to the usual way, which finishes the packet. */
+static bool read_payload_directly(vbl_conn *conn)
+{
+    struct vbl_link *link = conn->links.active;
+    if (link->wire.in_body <= DIRECT_READ || !link->path->ops->recv_into || link->tls ||
+        !conn->rma || !conn->rma->to)
+        return false;
+    size_t size = link->path->ops->recv_into(link->path, conn->rma->to, link->wire.in_body - 1);
+    vbl_rma_filled(conn->rma, size);
+    return size > 0;
+}
+
+static bool read_directly(vbl_conn *conn)
+{
+    struct vbl_stream *stream = &conn->stream;
+    struct vbl_inbox *inbox = &stream->inbox;
+    struct vbl_link *link = conn->links.active;
+    size_t size = VBL_MIN(link->wire.in_body, inbox->left);
+    if (size < DIRECT_READ || !link->path->ops->recv_into || link->tls ||
+        inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) || inbox->discard ||
+        stream->repeats)
+        return false;
+    size = link->path->ops->recv_into(link->path, inbox->to, size);
+    vbl_inbox_filled(inbox, size);
+    link->wire.in_body -= size;
+    stream->received += size;
+    return size > 0;
+}
+
+/* A path that fails, as by a reset or by silence, reports that here, after its last bytes. */
+static bool read_link(vbl_conn *conn)
+{
+    if (conn->links.active->wire.in_rma ? read_payload_directly(conn) : read_directly(conn))
+        return true;
+    int got = vbl_link_recv(conn->links.active);
+    if (got < 0)
+        vbl_failover_on_link_error(conn);
+    return got > 0;
+}
+
+static void acknowledge(vbl_conn *conn)
+{
+    /* What has been read from the path is set aside, so that one acknowledgement covers it all. */
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    bool paused = inbox->paused;
+    int code = 0;
+    inbox->paused = true;
+    while (!code && conn->links.active && conn->links.active->wire.in.size && !conn->rma)
+        code = parse(conn);
+    inbox->paused = paused;
+    if (code)
+        vbl_rx_fail(conn, code);
+    if (conn->stream.received != conn->stream.advertised_ack)
+        vbl_tx_transmit(conn, true);
+}
+
+const struct vbl_framing vbl_native_framing = {
+    .rules = {.has_hello = true,
+              .rdma_retries = 7,
+              .rdma_recv_depth = 64,
+              .min_recv_depth = 2,
+              .max_message = 64 * VBL_MIB},
+    .has_grants = true,
+    .sends_in_place = true,
+    .dial = vbl_dial_handshake,
+    .serve = vbl_listen_handshake,
+    .welcome = vbl_listen_queue_welcome,
+    .accept = vbl_listen_send_welcome,
+    .refuse = vbl_link_refuse,
+    .on_link = send_use,
+    .transmit = transmit,
+    .read = read_link,
+    .parse = parse,
+    .acknowledge = acknowledge,
+    .finish = send_bye,
+    .transfer = start_transfer,
+};

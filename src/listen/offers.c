@@ -1,0 +1,80 @@
+/* Which kinds of path a listener can offer, and at which addresses. */
+#include "listen/listener.h"
+
+static struct vbl_endpoint endpoint_at(const vbl_listener *listener, const union vbl_ip *ip)
+{
+    struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
+    at.ip = *ip;
+    at.name = listener->local_name;
+    return at;
+}
+
+int vbl_offer_open(struct vbl_acceptor *acceptor, const union vbl_ip *ip)
+{
+    vbl_listener *listener = acceptor->listener;
+    struct vbl_endpoint at = endpoint_at(listener, ip);
+    int code =
+        acceptor->transport->listen(listener->loop, &at, &acceptor->socket, &acceptor->why_not);
+    if (code)
+        return code;
+    acceptor->socket->task = &acceptor->task;
+    acceptor->port = vbl_ip_port(&acceptor->socket->ip);
+    return vbl_error_set(&acceptor->why_not, 0, "%s", "");
+}
+
+static int open_beside_main(struct vbl_acceptor *acceptor)
+{
+    union vbl_ip ip = acceptor->listener->ip;
+    if (acceptor->port)
+        vbl_ip_set_port(&ip, acceptor->port);
+    int code = vbl_offer_open(acceptor, &ip);
+    /* iWARP takes its ports from TCP, where we have this one already. */
+    vbl_ip_set_port(&ip, 0);
+    for (int tries = 0; code == -EADDRINUSE && !acceptor->port && tries < 8; tries++)
+        code = vbl_offer_open(acceptor, &ip);
+    return code;
+}
+
+/* A kind is offered if any of its transports is. If none is, the first one's error says why. */
+int vbl_offer_refresh(struct vbl_acceptor *acceptor)
+{
+    vbl_listener *listener = acceptor->listener;
+    const struct vbl_ips *known = NULL;
+    struct vbl_error later, *error = &acceptor->why_not;
+    VBL_EACH_TRANSPORT (row) {
+        if (row->kind != acceptor->transport->kind || !vbl_settings_allow(&listener->settings, row))
+            continue;
+        struct vbl_ips *ips = &listener->offers[row->offer];
+        ips->count = 0;
+        if (!row->listen || acceptor->socket || !open_beside_main(acceptor)) {
+            struct vbl_endpoint at =
+                endpoint_at(listener, row->listen ? &acceptor->socket->ip : &listener->ip);
+            at.known_ips = known;
+            if (row->local || !row->addresses(listener->loop, &at, ips, error))
+                known = ips;
+        }
+        error = &later;
+    }
+    return known ? vbl_error_set(&acceptor->why_not, 0, "%s", "") : acceptor->why_not.code;
+}
+
+unsigned vbl_offered(const vbl_listener *listener)
+{
+    unsigned paths = 0;
+    for (size_t i = 0; i < VBL_KINDS; i++)
+        if (!listener->acceptors[i].why_not.code)
+            paths |= listener->acceptors[i].transport->kind;
+    return paths & listener->settings.options.paths;
+}
+
+unsigned vbl_offered_now(vbl_listener *listener)
+{
+    uint64_t now = vbl_clock();
+    if (now - listener->checked_at > VBL_RECHECK) {
+        listener->checked_at = now;
+        for (size_t i = 0; i < VBL_KINDS; i++)
+            if (!listener->acceptors[i].transport->local)
+                vbl_offer_refresh(&listener->acceptors[i]);
+    }
+    return vbl_offered(listener);
+}

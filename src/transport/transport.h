@@ -1,0 +1,52 @@
+/* The table of transports. A transport is one way to make a path, and has a scheme. Several may
+ * make the same kind of path, as RDMA's three connection managers do. */
+#pragma once
+
+#include "path/path.h"
+#include "proto/control.h"
+
+/* The rows of the table in framing/framing.h. */
+enum vbl_framing_id { VBL_FRAMING_NATIVE, VBL_FRAMING_RAW_STREAM, VBL_FRAMING_RAW_RDMA };
+
+enum vbl_data_use { VBL_DATA_DIAL, VBL_DATA_ACCEPT, VBL_DATA_REJECT };
+
+struct vbl_transport {
+    const char *name; /* Its scheme is NAME://. */
+    enum vbl_path_kind kind;
+    enum vbl_offer offer;    /* This field of the WELCOME says where to dial it. */
+    enum vbl_framing_id raw; /* NAME+raw:// has this framing, unless it is 0. */
+    uint8_t private_data[3]; /* A raw peer can be sent so many bytes, by vbl_data_use. */
+    bool automatic;          /* HOST:PORT may choose it. */
+    bool local;        /* Its address is a name on this host, and it fails only if an end does. */
+    bool needs_device; /* Devices come and go, and its paths take no descriptors. */
+    /* It is dialled only at an address where this one has failed. */
+    const struct vbl_transport *fallback_for;
+
+    vbl_dial_fn *dial;
+    vbl_listen_fn *listen;
+    vbl_addresses_fn *addresses; /* It is NULL for a local one. */
+    vbl_adopt_fn *adopt;         /* It may be NULL. */
+
+    /* One with no `listen` comes in as a path of this kind whose stream starts with this byte. */
+    enum vbl_path_kind carrier;
+    uint8_t first_byte;
+    vbl_upgrade_fn *upgrade;
+};
+
+/* The best kind comes first, and the last row is empty. */
+extern const struct vbl_transport vbl_transports[];
+
+#define VBL_EACH_TRANSPORT(row)                                                                    \
+    for (const struct vbl_transport *(row) = vbl_transports; (row)->name; (row)++)
+
+/* Returns the first transport that makes this kind of path, or the empty row. */
+const struct vbl_transport *vbl_transport_of(enum vbl_path_kind kind);
+/* Kinds are ranked from 0, which is the best, to VBL_KINDS - 1. */
+unsigned vbl_rank(enum vbl_path_kind kind);
+enum vbl_path_kind vbl_kind_at(unsigned rank);
+unsigned vbl_all_paths(void);
+
+static inline bool vbl_is_better(enum vbl_path_kind kind, enum vbl_path_kind than)
+{
+    return vbl_rank(kind) < vbl_rank(than);
+}
