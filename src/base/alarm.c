@@ -1,13 +1,13 @@
 #include "base/alarm.h"
 
-static void hang(struct vbl_alarm **holder, struct vbl_alarm *alarm)
+static void link_at(struct vbl_alarm **link, struct vbl_alarm *alarm)
 {
-    *holder = alarm;
+    *link = alarm;
     if (alarm)
-        alarm->holder = holder;
+        alarm->link = link;
 }
 
-/* Joins two heaps. The result has no sibling. */
+/* Merges two heaps and returns the root, which has no sibling. */
 static struct vbl_alarm *meld(struct vbl_alarm *a, struct vbl_alarm *b)
 {
     if (!a || (b && b->at < a->at)) {
@@ -16,15 +16,15 @@ static struct vbl_alarm *meld(struct vbl_alarm *a, struct vbl_alarm *b)
         b = later;
     }
     if (b) {
-        hang(&b->sibling, a->child);
-        hang(&a->child, b);
+        link_at(&b->sibling, a->child);
+        link_at(&a->child, b);
     }
     if (a)
         a->sibling = NULL;
     return a;
 }
 
-/* Two passes, pairs first: that is what keeps the heap shallow. */
+/* Merges siblings in two passes, pairs first, because that keeps the heap shallow. */
 static struct vbl_alarm *meld_siblings(struct vbl_alarm *next)
 {
     struct vbl_alarm *pairs = NULL, *heap = NULL;
@@ -48,7 +48,7 @@ void vbl_heap_add(struct vbl_alarm **heap, struct vbl_alarm *alarm, uint64_t at)
     alarm->at = VBL_MAX(at, 1);
     alarm->postponed = false;
     alarm->child = NULL;
-    hang(heap, meld(*heap, alarm));
+    link_at(heap, meld(*heap, alarm));
 }
 
 void vbl_heap_remove(struct vbl_alarm **heap, struct vbl_alarm *alarm)
@@ -56,6 +56,6 @@ void vbl_heap_remove(struct vbl_alarm **heap, struct vbl_alarm *alarm)
     if (!alarm->at)
         return;
     alarm->at = 0;
-    hang(alarm->holder, alarm->sibling);
-    hang(heap, meld(*heap, meld_siblings(alarm->child)));
+    link_at(alarm->link, alarm->sibling);
+    link_at(heap, meld(*heap, meld_siblings(alarm->child)));
 }

@@ -2,7 +2,7 @@
 
 #include <verbline/verbline.h>
 
-/* The events of the running, or the last, vbl_wait. */
+/* A batch holds the events of the current vbl_wait, or of the last one. */
 struct vbl_batch {
     struct vbl_event *events;
     int count, max;
@@ -14,7 +14,7 @@ static inline bool vbl_batch_full(const struct vbl_batch *batch)
     return batch->count == batch->max;
 }
 
-/* A task starts with room for at least one event. */
+/* Appends an event. A task always starts with room for at least one. */
 static inline struct vbl_event *vbl_emit(struct vbl_batch *batch, enum vbl_event_type type,
                                          vbl_conn *conn, void *user)
 {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* Of each kind: a default send queue and a little more. */
+/* For each kind of block, the cache holds a default send queue and a little more. */
 #define CACHE_BYTES (6 * VBL_MIB)
 
 static struct vbl_block *reset(struct vbl_block *block)
@@ -46,11 +46,11 @@ struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
             return vbl_block_new(VBL_BLOCK_SIZE);
         cache->standard = block->next;
         cache->standard_bytes -= VBL_BLOCK_SIZE;
-        cache->least_standard = VBL_MIN(cache->least_standard, cache->standard_bytes);
+        cache->min_standard = VBL_MIN(cache->min_standard, cache->standard_bytes);
         return reset(block);
     }
     cache->large_used = true;
-    /* Misfits go, so that the cache follows the sizes in use. */
+    /* Blocks of the wrong size are freed, so that the cache follows the sizes in use. */
     while (cache->large) {
         struct vbl_block *block = cache->large;
         cache->large = block->next;
@@ -98,10 +98,10 @@ static void free_first(struct vbl_blocks *cache, struct vbl_block **chain, size_
 
 void vbl_blocks_shrink(struct vbl_blocks *cache)
 {
-    free_first(cache, &cache->standard, &cache->standard_bytes, cache->least_standard);
+    free_first(cache, &cache->standard, &cache->standard_bytes, cache->min_standard);
     if (!cache->large_used)
         free_first(cache, &cache->large, &cache->large_bytes, cache->large_bytes);
-    cache->least_standard = cache->standard_bytes;
+    cache->min_standard = cache->standard_bytes;
     cache->large_used = false;
 }
 

@@ -1,4 +1,4 @@
-/* Heap buffers, cached per loop so that steady traffic allocates nothing. */
+/* Blocks are heap buffers. Each loop caches them, so that steady traffic allocates nothing. */
 #pragma once
 
 #include "base/util.h"
@@ -8,9 +8,9 @@
 struct vbl_block {
     struct vbl_block *next;
     size_t capacity;
-    struct vbl_span span; /* the bytes in use; starts out empty, at `bytes` */
+    struct vbl_span span; /* These bytes are in use. It starts out empty, at `bytes`. */
     size_t users;
-    size_t unused; /* keeps `bytes` as aligned as malloc's result */
+    size_t padding; /* This keeps `bytes` as aligned as malloc's result. */
     uint8_t bytes[];
 };
 
@@ -21,25 +21,25 @@ struct vbl_chain {
 struct vbl_blocks {
     struct vbl_block *standard, *large;
     size_t standard_bytes, large_bytes;
-    size_t least_standard; /* of standard_bytes, since the cache was last shrunk */
-    bool large_used;       /* likewise */
-    size_t freed;          /* bytes that the loop has given to free(), for trim.c */
+    size_t min_standard; /* This is the low-water mark of standard_bytes since the last shrink. */
+    bool large_used;     /* A large block has been requested since the last shrink. */
+    size_t freed;        /* This counts the bytes that were passed to free(), for trim.c. */
 };
 
-/* A block of at least `size` bytes and at least VBL_BLOCK_SIZE, or NULL. */
+/* Returns a block of at least `size` bytes and at least VBL_BLOCK_SIZE, or NULL. */
 struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size);
-/* A block of just `size` bytes, or NULL. */
+/* Returns a block of exactly `size` bytes, or NULL. */
 struct vbl_block *vbl_block_new(size_t size);
-/* A block with just these bytes, or NULL. */
+/* Returns a block that holds a copy of exactly these bytes, or NULL. */
 struct vbl_block *vbl_block_copy(struct vbl_span bytes);
 void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block);
-/* Puts a chain of blocks and empties it. */
+/* Returns every block of a chain to the cache, and empties the chain. */
 void vbl_block_put_all(struct vbl_blocks *cache, struct vbl_block **chain);
 /* Frees what has not been needed since the last call. */
 void vbl_blocks_shrink(struct vbl_blocks *cache);
 void vbl_blocks_free(struct vbl_blocks *cache);
 
-/* Where the next byte would go, and how many fit there. */
+/* These return where the next byte would go, and how many bytes fit there. */
 static inline uint8_t *vbl_block_end(struct vbl_block *block)
 {
     return block->bytes + (block->span.data - block->bytes) + block->span.size;

@@ -4,9 +4,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define HEADROOM 16U /* or a quarter of a very low limit */
+#define HEADROOM 16U /* A very low limit leaves a quarter of itself instead. */
 
-/* The kernel hands out the lowest free number, so one tells how many are in use. */
+/* The kernel hands out the lowest free number, so a new descriptor shows how many are in use. */
 bool vbl_descriptors_are_short(void)
 {
     int next = eventfd(0, EFD_CLOEXEC);

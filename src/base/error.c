@@ -35,7 +35,7 @@ int vbl_fail(int error, const char *format, ...)
     return last.code = error;
 }
 
-static const char *cure(int number)
+static const char *advice(int number)
 {
     switch (number) {
     case EMFILE:
@@ -57,7 +57,7 @@ int vbl_error_errno(struct vbl_error *error, const char *doing, ...)
     va_start(arguments, doing);
     (void)vsnprintf(text, sizeof text, doing, arguments);
     va_end(arguments);
-    return vbl_error_set(error, -number, "cannot %s: %s%s", text, strerror(number), cure(number));
+    return vbl_error_set(error, -number, "cannot %s: %s%s", text, strerror(number), advice(number));
 }
 
 struct vbl_error *vbl_thread_error(void)

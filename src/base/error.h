@@ -16,21 +16,21 @@ struct vbl_error {
 /* Returns `code`. The arguments may point into `error`. */
 int vbl_error_set(struct vbl_error *error, int code, const char *format, ...) VBL_PRINTF(3);
 
-/* For a failed system call: "cannot DOING: what errno says, and the cure if one is known". */
+/* Reports a failed system call as "cannot DOING: errno's text", with advice if there is any. */
 int vbl_error_errno(struct vbl_error *error, const char *doing, ...) VBL_PRINTF(2);
 
-/* What vbl_last_error() reports on this thread. */
+/* Returns the error that vbl_last_error() reports on this thread. */
 struct vbl_error *vbl_thread_error(void);
 
 #define VBL_FAIL(code, ...) (vbl_error_set(vbl_thread_error(), code, __VA_ARGS__), (code))
 #define VBL_NO_MEMORY() (vbl_fail_const(-ENOMEM, "out of memory"), -ENOMEM)
 
-/* The same with a constant sentence, cheap enough for every -EAGAIN. The one before it is
- * left as it is, and can be passed here to take this one back. */
+/* Sets the thread's error to a constant string, which is cheap enough for every -EAGAIN. The
+ * previous text is not overwritten, so passing it here restores it. */
 int vbl_fail_const(int code, const char *text);
 
-/* snprintf that is meant to cut what does not fit. */
+/* Works like snprintf, for callers that intend to truncate. */
 void vbl_print(char *to, size_t size, const char *format, ...) VBL_PRINTF(3);
 
-/* For text from a peer, which ends up on terminals and in logs. */
+/* Replaces unprintable characters, because text from a peer ends up on terminals and in logs. */
 void vbl_make_printable(char *text);

@@ -1,4 +1,4 @@
-/* The few files that the library reads or makes. */
+/* These helpers read and create the few files that the library uses. */
 #pragma once
 
 #include <sys/types.h>

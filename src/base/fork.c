@@ -4,19 +4,19 @@
 #include <unistd.h>
 #include <verbline/verbline.h>
 
-#define MOST_FDS (1U << 20) /* the kernel's usual ceiling */
+#define MAX_FDS (1U << 20) /* This is the kernel's usual limit. */
 
 unsigned vbl_fork_depth;
 static struct vbl_global *globals;
-/* Bit sets, whose pages cost nothing until they are used. */
-static _Atomic uint64_t owned[MOST_FDS / 64];
-static uint64_t inherited[MOST_FDS / 64];
+/* The pages of these bit sets cost nothing until they are used. */
+static _Atomic uint64_t owned[MAX_FDS / 64];
+static uint64_t inherited[MAX_FDS / 64];
 static atomic_uint words_used;
 
 void vbl_own(int fd)
 {
     unsigned word = (unsigned)fd / 64, used = atomic_load(&words_used);
-    if ((unsigned)fd >= MOST_FDS)
+    if ((unsigned)fd >= MAX_FDS)
         return;
     while (used <= word && !atomic_compare_exchange_weak(&words_used, &used, word + 1))
         ;
@@ -25,13 +25,13 @@ void vbl_own(int fd)
 
 void vbl_disown(int fd)
 {
-    if ((unsigned)fd < MOST_FDS)
+    if ((unsigned)fd < MAX_FDS)
         atomic_fetch_and(&owned[fd / 64], ~((uint64_t)1 << fd % 64));
 }
 
 bool vbl_owns(int fd)
 {
-    return (unsigned)fd < MOST_FDS && (atomic_load(&owned[fd / 64]) >> fd % 64 & 1);
+    return (unsigned)fd < MAX_FDS && (atomic_load(&owned[fd / 64]) >> fd % 64 & 1);
 }
 
 void vbl_drop_inherited(void)
@@ -55,7 +55,7 @@ static void unlock_all(void)
         pthread_mutex_unlock(&each->lock);
 }
 
-static void in_child(void)
+static void reset_in_child(void)
 {
     vbl_fork_depth++;
     for (unsigned word = 0; word < atomic_load(&words_used); word++)
@@ -68,7 +68,7 @@ static void in_child(void)
 void vbl_global_register(struct vbl_global *global)
 {
     if (!globals)
-        pthread_atfork(lock_all, unlock_all, in_child);
+        pthread_atfork(lock_all, unlock_all, reset_in_child);
     global->next = globals;
     globals = global;
 }

@@ -1,13 +1,13 @@
-/* What keeps a forked child from disturbing its parent. */
+/* This module keeps a forked child from disturbing its parent. */
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
 
-/* One more in each child than in its parent. */
+/* This is one higher in each child than in its parent. */
 extern unsigned vbl_fork_depth;
 
-/* A lock over process-wide state, and what a child does to start that state afresh. */
+/* `lock` guards some process-wide state, and a forked child calls `forget` to reset that state. */
 struct vbl_global {
     pthread_mutex_t lock;
     void (*forget)(void);
@@ -17,7 +17,7 @@ struct vbl_global {
 /* Call it before main, from a constructor. */
 void vbl_global_register(struct vbl_global *global);
 
-/* The library's descriptors, for vbl_drop_inherited. Disown one before closing it. */
+/* These track the library's descriptors for vbl_drop_inherited. Disown one before closing it. */
 void vbl_own(int fd);
 void vbl_disown(int fd);
 bool vbl_owns(int fd);

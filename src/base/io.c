@@ -1,4 +1,4 @@
-/* The clock, the descriptors that a loop watches, and the one that vbl_loop_fd gives out. */
+/* This file has the clock, the descriptors that a loop watches, and vbl_loop_fd. */
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <time.h>
@@ -57,8 +57,8 @@ void vbl_loop_close_outer(struct vbl_loop *loop)
     vbl_close_fd(&loop->outer.timer_fd);
 }
 
-/* The outer descriptor is an epoll of its own, around the loop's. Work that no descriptor stands
- * for shows through signal_fd and timer_fd, which the loop's own sleep never sees. */
+/* The outer descriptor is a second epoll around the loop's, made only on request. Work that has no
+ * descriptor shows through signal_fd and timer_fd, which the loop's own sleep never sees. */
 int vbl_loop_fd(vbl_loop *loop)
 {
     if (loop->outer.epoll_fd >= 0)

@@ -3,26 +3,26 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 
-/* A thread per job, so that one dead peer does not hold up the others; past this they queue. */
+/* Each job gets a thread, so that one dead peer does not delay the others. Further jobs queue. */
 #define MAX_THREADS 64
 
 static struct vbl_list queue = {&queue, &queue};
 static int threads;
 
-static void forget(void)
+static void reset_in_child(void)
 {
     vbl_list_init(&queue);
     threads = 0;
 }
 
-static struct vbl_global helpers = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+static struct vbl_global helpers = {PTHREAD_MUTEX_INITIALIZER, reset_in_child, NULL};
 
 __attribute__((constructor)) static void prepare_for_forks(void)
 {
     vbl_global_register(&helpers);
 }
 
-/* With the loop's lock held. */
+/* The caller holds the loop's lock. */
 static void finish_all(struct vbl_loop *loop)
 {
     for (struct vbl_job *job; (job = VBL_POP(struct vbl_job, &loop->finished, node));) {
@@ -40,7 +40,7 @@ static void finish_abandoned_and_unlock(struct vbl_loop *loop)
         vbl_loop_free(loop);
 }
 
-static void hand_back(struct vbl_job *job)
+static void return_to_loop(struct vbl_job *job)
 {
     struct vbl_loop *loop = job->loop;
     pthread_mutex_lock(&loop->lock);
@@ -53,14 +53,14 @@ static void hand_back(struct vbl_job *job)
     pthread_mutex_unlock(&loop->lock);
 }
 
-static void *serve(void *unused)
+static void *run_jobs(void *unused)
 {
     (void)unused;
     pthread_mutex_lock(&helpers.lock);
     for (struct vbl_job *job; (job = VBL_POP(struct vbl_job, &queue, node));) {
         pthread_mutex_unlock(&helpers.lock);
         job->work(job);
-        hand_back(job);
+        return_to_loop(job);
         pthread_mutex_lock(&helpers.lock);
     }
     threads--;
@@ -68,14 +68,14 @@ static void *serve(void *unused)
     return NULL;
 }
 
-/* The program's signals are not ours to take. */
+/* Starts a helper thread with all signals blocked, because they belong to the program. */
 static int spawn(void)
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int failure = pthread_create(&thread, NULL, serve, NULL);
+    int failure = pthread_create(&thread, NULL, run_jobs, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!failure) {
         pthread_detach(thread);
@@ -88,15 +88,15 @@ int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)
 {
     pthread_mutex_lock(&helpers.lock);
     int failure = threads < MAX_THREADS ? spawn() : 0;
-    bool served = threads > 0;
-    if (served) {
+    bool has_thread = threads > 0;
+    if (has_thread) {
         job->loop = loop;
         loop->jobs++;
         vbl_list_add(&queue, &job->node);
     }
     pthread_mutex_unlock(&helpers.lock);
     errno = failure;
-    return served ? 0 : -failure;
+    return has_thread ? 0 : -failure;
 }
 
 void vbl_jobs_collect(struct vbl_loop *loop)

@@ -1,4 +1,5 @@
-/* Calls that block run on helper threads. */
+/* Helper threads run blocking calls: name look-ups, iWARP's rdma_connect, and a queue pair's
+ * transition to RTR when that must find its peer. */
 #pragma once
 
 #include "base/loop.h"
@@ -8,6 +9,6 @@ int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job);
 /* Calls `done` for the jobs that have finished. */
 void vbl_jobs_collect(struct vbl_loop *loop);
 
-/* The caller leaves the loop for good. A blocked call cannot be cut short, so whoever finishes
- * last frees the loop. */
+/* Gives up the loop for good. A blocked call cannot be cancelled, so whichever thread finishes last
+ * frees the loop. */
 void vbl_jobs_abandon(struct vbl_loop *loop);

@@ -1,7 +1,7 @@
-/* A loop's log: to the program's function, and to standard error if VERBLINE_LOG asks for it.
+/* A loop logs to the program's callback, and to standard error if VERBLINE_LOG is set.
  *
- * A write there may block for ever, and O_NONBLOCK would change it for every process that shares
- * it. So lines are queued, and a thread writes them, which lives until the queue is empty. */
+ * A write to standard error may block for ever, and O_NONBLOCK would affect every process that
+ * shares it. So lines are queued for a writer thread, which exits when the queue is empty. */
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
@@ -15,9 +15,9 @@
 #include "base/fork.h"
 #include "base/loop.h"
 
-#define MOST_QUEUED (256 * VBL_KIB)
-#define LINE_PATIENCE (100 * VBL_MS)
-#define EXIT_PATIENCE (1000 * VBL_MS)
+#define MAX_QUEUED (256 * VBL_KIB)
+#define LINE_TIMEOUT (100 * VBL_MS)
+#define EXIT_TIMEOUT (1000 * VBL_MS)
 #define TEXT_MAX (VBL_LOG_LINE_MAX + 64)
 
 const char *const vbl_log_levels[] = {"off", "error", "warning", "info", "debug"};
@@ -30,26 +30,26 @@ struct line {
 static struct {
     struct vbl_list lines;
     size_t size;
-    uint64_t refused; /* lines since the queue was full; it takes none until it is empty */
-    uint64_t lost;    /* the writer's own: lines that it has yet to report as dropped */
+    uint64_t refused; /* These lines found the queue full. It takes none until it is empty. */
+    uint64_t lost; /* Only the writer uses this count of dropped lines that it has yet to report. */
     atomic_bool writing;
     pthread_cond_t written;
 } queue = {.lines = {&queue.lines, &queue.lines}, .written = PTHREAD_COND_INITIALIZER};
 
-static void forget(void)
+static void reset_in_child(void)
 {
     queue = (__typeof__(queue)){.lines = {&queue.lines, &queue.lines},
                                 .written = PTHREAD_COND_INITIALIZER};
 }
 
-static struct vbl_global guard = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+static struct vbl_global guard = {PTHREAD_MUTEX_INITIALIZER, reset_in_child, NULL};
 
 __attribute__((constructor)) static void prepare_for_forks(void)
 {
     vbl_global_register(&guard);
 }
 
-static void stamp(char text[TEXT_MAX], enum vbl_log_level level, const char *line)
+static void format_line(char text[TEXT_MAX], enum vbl_log_level level, const char *line)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -64,10 +64,10 @@ static bool has_room(int timeout_ms)
     return poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, timeout_ms) > 0;
 }
 
-/* A write for each line, so that processes can share the file. Signals are blocked here. */
-static bool put(const char *text)
+/* Uses one write per line, so that processes can share the file. Signals are blocked here. */
+static bool write_line(const char *text)
 {
-    /* In a program that has closed it, that number may be one of our sockets by now. */
+    /* If the program has closed standard error, that number may be one of our sockets by now. */
     while (*text && !vbl_owns(STDERR_FILENO)) {
         ssize_t size = write(STDERR_FILENO, text, strlen(text));
         if (size > 0)
@@ -80,11 +80,11 @@ static bool put(const char *text)
 
 static void report_loss(void)
 {
-    char note[80], text[TEXT_MAX];
-    vbl_print(note, sizeof note, "dropped %" PRIu64 " lines that standard error did not take",
+    char message[80], text[TEXT_MAX];
+    vbl_print(message, sizeof message, "dropped %" PRIu64 " lines that standard error did not take",
               queue.lost);
-    stamp(text, VBL_LOG_WARNING, note);
-    if (put(text))
+    format_line(text, VBL_LOG_WARNING, message);
+    if (write_line(text))
         queue.lost = 0;
 }
 
@@ -101,7 +101,7 @@ static void *write_queue(void *unused)
         pthread_mutex_unlock(&guard.lock);
         if (queue.lost)
             report_loss();
-        if (line && !put(line->text))
+        if (line && !write_line(line->text))
             queue.lost++;
         free(line);
         pthread_mutex_lock(&guard.lock);
@@ -112,9 +112,9 @@ static void *write_queue(void *unused)
     return unused;
 }
 
-static void await_writer(uint64_t patience)
+static void await_writer(uint64_t timeout)
 {
-    uint64_t end = vbl_clock() + patience, second = 1000 * VBL_MS;
+    uint64_t end = vbl_clock() + timeout, second = 1000 * VBL_MS;
     struct timespec deadline = {(time_t)(end / second), (long)(end % second)};
     pthread_mutex_lock(&guard.lock);
     while (queue.writing &&
@@ -123,14 +123,14 @@ static void await_writer(uint64_t patience)
     pthread_mutex_unlock(&guard.lock);
 }
 
-/* If there is room, it is only the writer that is slow, and that is worth a longer wait. */
+/* Flushes at exit. If standard error has room, only the writer is slow, so this waits longer. */
 __attribute__((destructor)) static void finish_writing(void)
 {
     for (int round = 0; round < 10 && queue.writing && (!round || has_room(0)); round++)
-        await_writer(EXIT_PATIENCE);
+        await_writer(EXIT_TIMEOUT);
 }
 
-/* For a process that can have no more threads. The SIGPIPE of a write must not reach it. */
+/* Writes on this thread if no other can be started, and keeps SIGPIPE from reaching the program. */
 static void write_queue_here(void)
 {
     sigset_t broken_pipe, pending;
@@ -142,8 +142,8 @@ static void write_queue_here(void)
         sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
 }
 
-/* While standard error has room, the line is out before the caller goes on. So it keeps its place
- * among the program's own lines, and a crash does not lose it. */
+/* While standard error has room, the caller waits until the line is written. So the line stays in
+ * order with the program's own output, and a crash does not lose it. */
 static void start_writer(void)
 {
     bool room = has_room(0);
@@ -156,20 +156,20 @@ static void start_writer(void)
     } else if (room) {
         write_queue_here();
     } else {
-        queue.writing = false; /* the next line tries again */
+        queue.writing = false; /* The next line tries again. */
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (room)
-        await_writer(LINE_PATIENCE);
+        await_writer(LINE_TIMEOUT);
 }
 
-static void show(enum vbl_log_level level, const char *words)
+static void queue_line(enum vbl_log_level level, const char *message)
 {
     char text[TEXT_MAX];
-    stamp(text, level, words);
+    format_line(text, level, message);
     size_t size = strlen(text);
     pthread_mutex_lock(&guard.lock);
-    bool fits = !queue.refused && queue.size + size <= MOST_QUEUED;
+    bool fits = !queue.refused && queue.size + size <= MAX_QUEUED;
     struct line *line = fits ? malloc(sizeof *line + size + 1) : NULL;
     if (line) {
         memcpy(line->text, text, size + 1);
@@ -196,7 +196,7 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
     va_end(arguments);
     vbl_make_printable(line);
     if (level <= loop->shown_level)
-        show(level, line);
+        queue_line(level, line);
     if (loop->options.log && level <= loop->options.log_level)
         loop->options.log(loop->options.log_context, level, line);
     errno = saved;

@@ -1,4 +1,4 @@
-/* Makes, wakes and frees a loop. wait.c runs it. */
+/* This file creates, wakes and frees a loop. wait.c runs it. */
 #include "base/loop.h"
 
 #include <stdlib.h>
@@ -82,7 +82,7 @@ void vbl_loop_destroy(struct vbl_loop *loop)
     vbl_jobs_abandon(loop);
 }
 
-static void take_back(struct vbl_task *task)
+static void release_lent(struct vbl_task *task)
 {
     struct vbl_loop *loop = CONTAINER_OF(task, struct vbl_loop, lent.task);
     vbl_block_put_all(&loop->blocks, &loop->lent.blocks);
@@ -95,7 +95,7 @@ const void *vbl_loop_lend(struct vbl_loop *loop, const void *data, size_t size)
         return NULL;
     block->next = loop->lent.blocks;
     loop->lent.blocks = block;
-    loop->lent.task.run = take_back;
+    loop->lent.task.run = release_lent;
     vbl_defer(loop, &loop->lent.task);
     return block->bytes;
 }

@@ -1,7 +1,7 @@
-/* One thread's engine: descriptors, pollers, alarms and tasks.
+/* A loop belongs to one thread, and drives descriptors, pollers, alarms and tasks.
  *
- * Descriptor handlers and pollers only note what happened and schedule a task. Tasks do the work
- * and are the only source of events, so nothing is freed under a caller's feet. */
+ * Descriptor handlers and pollers only record what happened and schedule a task. Only tasks do work
+ * and write events, straight into the caller's array, so nothing is freed while it is in use. */
 #pragma once
 
 #include <pthread.h>
@@ -20,7 +20,7 @@ struct vbl_loop;
 struct vbl_task {
     struct vbl_list node;
     void (*run)(struct vbl_task *task);
-    /* Work that comes in storms. All chores share one short turn per pass, first come first. */
+    /* Background tasks come in bursts, so they share one short time slice per pass, in order. */
     bool background;
 };
 
@@ -28,81 +28,81 @@ struct vbl_task {
 struct vbl_job {
     struct vbl_list node;
     struct vbl_loop *loop;
-    void (*work)(struct vbl_job *job); /* on a helper thread */
-    void (*done)(struct vbl_job *job); /* with the loop to itself; it may free the job */
+    void (*work)(struct vbl_job *job); /* It runs on a helper thread. */
+    void (*done)(struct vbl_job *job); /* It has the loop to itself, and may free the job. */
 };
 
 struct vbl_io {
     int fd;
-    bool polled; /* a poller covers it, so its events are no reason to ask epoll more often */
+    bool polled; /* A poller covers it, so its events do not make the loop call epoll more often. */
     void (*ready)(struct vbl_io *io, uint32_t events);
 };
 
-/* Something that is cheap to look at, for as long as it has been busy lately. */
+/* A poller busy-polls a ring, a completion queue or a socket while that has recent traffic. */
 struct vbl_poller {
     struct vbl_list node;
     bool busy;
     void (*poll)(struct vbl_poller *poller);
-    /* Polling has stopped: from now on, news must come through a descriptor. */
+    /* Polling has stopped, so from now on a descriptor must signal new work. */
     void (*arm)(struct vbl_poller *poller);
 };
 
-/* State that a path keeps per loop, made on first use. */
+/* An extension is state that a path keeps per loop. It is created on first use. */
 struct vbl_extension {
     void (*destroy)(struct vbl_extension *extension);
-    unsigned slow; /* things in it whose destruction would block */
+    unsigned slow; /* This counts the objects in it whose destruction would block. */
 };
 
 struct vbl_loop {
     struct vbl_batch batch;
-    struct vbl_list tasks;    /* to run in the next pass */
-    struct vbl_list deferred; /* to run once the caller is done with the last events */
-    struct vbl_list idle;     /* to run before sleeping, or within a tick */
+    struct vbl_list tasks;    /* These run in the next pass. */
+    struct vbl_list deferred; /* These run once the caller is done with the last events. */
+    struct vbl_list idle;     /* These run before the loop sleeps, or within a tick. */
     struct vbl_list pollers;
     struct vbl_alarm *alarms;
     struct vbl_blocks blocks;
 
     bool interrupted;
-    bool active;       /* bytes moved since the clock was read */
-    bool must_signal;  /* the outer descriptor is quiet, and new work has to say so */
-    unsigned passes;   /* since the clock was read */
-    uint64_t now;      /* as last read */
-    long coarse_clock; /* tells cheaply that the caller was away for long */
-    uint64_t active_at, polled_at, heard_at, ticked_at;
-    uint64_t long_spin; /* how long a slow device is worth polling, or 0 */
+    bool active;       /* Bytes have moved since the clock was read. */
+    bool must_signal;  /* The outer descriptor is not readable, so new work must signal it. */
+    unsigned passes;   /* This counts passes since the clock was read. */
+    uint64_t now;      /* This is the clock as it was last read. */
+    long coarse_clock; /* It shows cheaply that the caller has been away for long. */
+    uint64_t active_at, epoll_called_at, epoll_event_at, ticked_at;
+    uint64_t long_spin; /* A slow device is worth polling for this long. It may be 0. */
     uint64_t no_yield_until;
-    bool woke_soon; /* polling for so long would have spared the last sleep */
+    bool woke_soon; /* Polling for long_spin would have avoided the last sleep. */
 
     int epoll_fd;
-    bool epoll_has_more; /* than it gave; that makes no new edge on the outer descriptor */
+    bool epoll_has_more; /* epoll had more events, which make no edge on the outer descriptor. */
     struct {
         int epoll_fd, signal_fd, timer_fd;
         bool signalled;
         uint64_t timer_at;
-    } outer; /* for vbl_loop_fd */
+    } outer; /* See vbl_loop_fd. */
 
     struct {
         struct vbl_alarm alarm;
-        size_t freed, peak; /* at the last ring, and the most between two */
+        size_t freed, peak; /* These are blocks.freed at the last alarm, and its largest step. */
     } trim;
 
     struct vbl_list background;
     struct vbl_task background_task;
 
-    int spares[2]; /* see descriptors.h; shared memory comes as a socket and a file */
+    int spares[2]; /* See descriptors.h. A shared-memory client needs a socket and a file. */
     size_t spare_count;
 
     struct vbl_io wake;
     struct vbl_task wake_task;
     atomic_bool woken;
 
-    pthread_mutex_t lock; /* over finished and abandoned */
+    pthread_mutex_t lock; /* It guards `finished` and `abandoned`. */
     struct vbl_list finished;
     bool abandoned;
     struct vbl_job last_job;
     unsigned jobs;
 
-    uint64_t id; /* random */
+    uint64_t id; /* It is random. */
     unsigned fork_depth;
     struct {
         struct vbl_list node, items;
@@ -120,15 +120,15 @@ struct vbl_loop {
         struct vbl_task task;
     } lent; /* See vbl_loop_lend. */
 
-    /* What has been made from the loop, so that vbl_loop_close can end it. */
+    /* These list the objects that belong to the loop, so that vbl_loop_close can close them. */
     struct vbl_list timers, watches, regions, listeners, peer_tables;
     struct vbl_list draining; /* These links are sending their last bytes. */
 
     struct vbl_extension *verbs;
-    struct vbl_poller *last_socket; /* the one that was read last */
+    struct vbl_poller *last_socket; /* This socket was read last. */
     struct vbl_loop_options options;
-    enum vbl_log_level shown_level; /* VERBLINE_LOG, or 0 */
-    struct vbl_counters counters;   /* what no live connection accounts for */
+    enum vbl_log_level shown_level; /* It comes from VERBLINE_LOG, or is 0. */
+    struct vbl_counters counters;   /* These count what no live connection accounts for. */
 };
 
 uint64_t vbl_clock(void);
@@ -139,25 +139,25 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 void vbl_loop_destroy(struct vbl_loop *loop);
 void vbl_loop_free(struct vbl_loop *loop);
 
-/* Returns a copy, for an event, that lasts until the next wait; or NULL. */
+/* Returns a copy of an event's data that lasts until the next wait, or NULL. */
 const void *vbl_loop_lend(struct vbl_loop *loop, const void *data, size_t size);
 /* Closes the program's timers and watches. */
 void vbl_close_watches(struct vbl_loop *loop);
 /* Runs the functions that have been posted. */
 void vbl_posts_run(struct vbl_task *task);
-/* The task of background_task. */
+/* Runs background tasks for one time slice. It is the callback of background_task. */
 void vbl_run_background(struct vbl_task *turn);
 
 /* Makes the outer descriptor readable. */
 void vbl_loop_signal(struct vbl_loop *loop);
-/* Makes it quiet until there is work or an alarm is due. */
+/* Makes it unreadable until there is work or an alarm is due. */
 void vbl_loop_clear_signal(struct vbl_loop *loop);
 
 void vbl_loop_close_outer(struct vbl_loop *loop);
 /* Closes one of the library's descriptors, unless it is -1, and sets it to -1. */
 void vbl_close_fd(int *fd);
 
-/* The simulation and the sanitized builds link tests/invariants.c, which has these. */
+/* The simulation and the sanitized builds link tests/invariants.c, which defines these. */
 struct vbl_state;
 void vbl_check_transition(const struct vbl_state *table, unsigned from, unsigned to);
 void vbl_check_invariants(struct vbl_loop *loop);
@@ -167,7 +167,6 @@ void vbl_check_invariants(struct vbl_loop *loop);
 #define VBL_CHECK(call) ((void)0)
 #endif
 
-/* log.c */
 #define VBL_LOG_LINE_MAX (2 * VBL_TEXT_MAX)
 extern const char *const vbl_log_levels[VBL_LOG_DEBUG + 1];
 
@@ -176,15 +175,15 @@ static inline bool vbl_logs(const struct vbl_loop *loop, enum vbl_log_level leve
     return level <= loop->shown_level || (loop->options.log && level <= loop->options.log_level);
 }
 
-/* Never for a secret, a key or the user's data. */
+/* Never log a secret, a key or the user's data. */
 void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
     VBL_PRINTF(3);
 
 int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
-/* The same for a descriptor that is the library's own. */
+/* Does the same for a descriptor that the library owns. */
 int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
 void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io);
-/* Stops it and closes the descriptor, if it has one. */
+/* Stops watching the descriptor and closes it, if there is one. */
 void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io);
 
 static inline void vbl_loop_enlist(struct vbl_loop *loop, struct vbl_list *list,
@@ -223,7 +222,7 @@ static inline void vbl_cancel(struct vbl_task *task)
     vbl_list_remove(&task->node);
 }
 
-/* Bytes moved here: poll it, and keep the loop awake. */
+/* Records traffic on the poller, which keeps it polled and keeps the loop awake. */
 static inline void vbl_poller_touch(struct vbl_loop *loop, struct vbl_poller *poller)
 {
     poller->busy = loop->active = true;

@@ -2,45 +2,45 @@
 
 #include <sys/eventfd.h>
 
-#define MOST_UNOPENED 1024
+#define MAX_UNDELIVERED 1024
 
 static struct vbl_list loops = {&loops, &loops};
 
-static void forget(void)
+static void reset_in_child(void)
 {
     vbl_list_init(&loops);
 }
 
-/* Over `loops` and every loop's mailbox. */
-static struct vbl_global post = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+/* This lock guards `loops` and every loop's mailbox. */
+static struct vbl_global mailboxes = {PTHREAD_MUTEX_INITIALIZER, reset_in_child, NULL};
 
 __attribute__((constructor)) static void prepare_for_forks(void)
 {
-    vbl_global_register(&post);
+    vbl_global_register(&mailboxes);
 }
 
 void vbl_mailbox_open(struct vbl_loop *loop)
 {
-    pthread_mutex_lock(&post.lock);
+    pthread_mutex_lock(&mailboxes.lock);
     vbl_list_add(&loops, &loop->mail.node);
-    pthread_mutex_unlock(&post.lock);
+    pthread_mutex_unlock(&mailboxes.lock);
 }
 
 void vbl_mailbox_close(struct vbl_loop *loop)
 {
-    pthread_mutex_lock(&post.lock);
+    pthread_mutex_lock(&mailboxes.lock);
     vbl_list_remove(&loop->mail.node);
-    pthread_mutex_unlock(&post.lock);
+    pthread_mutex_unlock(&mailboxes.lock);
     vbl_mailbox_collect(loop);
 }
 
 void vbl_mailbox_collect(struct vbl_loop *loop)
 {
     for (;;) {
-        pthread_mutex_lock(&post.lock);
+        pthread_mutex_lock(&mailboxes.lock);
         struct vbl_mail *mail = VBL_POP(struct vbl_mail, &loop->mail.items, node);
         loop->mail.count -= mail != NULL;
-        pthread_mutex_unlock(&post.lock);
+        pthread_mutex_unlock(&mailboxes.lock);
         if (!mail)
             return;
         mail->deliver(mail, loop);
@@ -50,9 +50,9 @@ void vbl_mailbox_collect(struct vbl_loop *loop)
 bool vbl_mail_send(uint64_t loop_id, struct vbl_mail *mail, bool refusable)
 {
     bool sent = false;
-    pthread_mutex_lock(&post.lock);
+    pthread_mutex_lock(&mailboxes.lock);
     VBL_EACH (loop, struct vbl_loop, &loops, mail.node) {
-        if (loop->id != loop_id || (refusable && loop->mail.count >= MOST_UNOPENED))
+        if (loop->id != loop_id || (refusable && loop->mail.count >= MAX_UNDELIVERED))
             continue;
         vbl_list_add(&loop->mail.items, &mail->node);
         loop->mail.count++;
@@ -60,6 +60,6 @@ bool vbl_mail_send(uint64_t loop_id, struct vbl_mail *mail, bool refusable)
         sent = true;
         break;
     }
-    pthread_mutex_unlock(&post.lock);
+    pthread_mutex_unlock(&mailboxes.lock);
     return sent;
 }

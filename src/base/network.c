@@ -12,13 +12,13 @@ static bool parse_one(char *text, struct vbl_network *network)
     if (length > 2 && text[0] == '[' && text[length - 1] == ']')
         text++ [length - 1] = '\0';
     network->v6 = strchr(text, ':') != NULL;
-    long most = network->v6 ? 128 : 32, value = most;
+    long max = network->v6 ? 128 : 32, value = max;
     if (bits && (!*bits || bits[strspn(bits, "0123456789")]))
         return false;
     if (bits)
         value = strtol(bits, NULL, 10);
     network->bits = (uint8_t)value;
-    return value <= most && inet_pton(network->v6 ? AF_INET6 : AF_INET, text, network->bytes) == 1;
+    return value <= max && inet_pton(network->v6 ? AF_INET6 : AF_INET, text, network->bytes) == 1;
 }
 
 int vbl_networks_parse(const char *text, struct vbl_networks *networks, struct vbl_error *error)

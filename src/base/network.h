@@ -1,4 +1,4 @@
-/* An allow-list of networks. */
+/* This module parses and checks an allow-list of networks. */
 #pragma once
 
 #include "base/address.h"
@@ -15,8 +15,8 @@ struct vbl_networks {
     } at[VBL_MAX_NETWORKS];
 };
 
-/* "10.0.0.0/8, fd00::/8, 192.0.2.7". Fails with -EINVAL. */
+/* Parses text such as "10.0.0.0/8, fd00::/8, 192.0.2.7". Fails with -EINVAL. */
 int vbl_networks_parse(const char *text, struct vbl_networks *networks, struct vbl_error *error);
-/* Fails with -EPERM. No address at all, as on shared memory, is allowed. */
+/* Fails with -EPERM. A peer without an IP address, as on shared memory, is allowed. */
 int vbl_networks_check(const struct vbl_networks *networks, const union vbl_ip *ip,
                        struct vbl_error *error);

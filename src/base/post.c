@@ -1,5 +1,5 @@
-/* vbl_loop_post. The functions run while the batch is empty, so one that closes a timer or a
- * connection leaves no event for it behind that the program has yet to see. */
+/* This file implements vbl_loop_post. Posted functions run while the batch is empty, so one that
+ * closes a timer or a connection leaves no stale event for the program to see. */
 #include <stdlib.h>
 
 #include "base/mail.h"

@@ -1,4 +1,4 @@
-/* Whether a peer that runs on this host is still there. */
+/* These find out whether a peer process on this host is still running. */
 #pragma once
 
 #include <sys/types.h>
@@ -7,14 +7,14 @@
 
 #define VBL_BOOT_ID_SIZE 36
 
-/* What two processes have in common if a pid means the same to both. */
+/* A pid means the same to two processes if their pid spaces are equal. */
 struct vbl_pid_space {
     char boot[VBL_BOOT_ID_SIZE];
-    uint64_t inode; /* of the pid namespace */
+    uint64_t inode; /* It identifies the pid namespace. */
 };
 
-/* Returns false if it cannot be known. */
+/* Returns false if the pid space cannot be determined. */
 bool vbl_pid_space_read(struct vbl_pid_space *space);
 
-/* True only with proof. A process that its parent has yet to wait for has ended. */
+/* Returns true only if that is certain. A zombie counts as ended. */
 bool vbl_process_has_ended(pid_t pid);

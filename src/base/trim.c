@@ -2,16 +2,16 @@
 
 #include <malloc.h>
 
-/* free() returns only the top of the heap, so one allocation that outlives a burst keeps all below
- * it. Trimming walks the whole heap, and so waits until the rate of freeing has fallen. */
+/* free() returns only the top of the heap, so one allocation that outlives a burst pins all below
+ * it. malloc_trim walks the whole heap, so it is put off until the rate of freeing has fallen. */
 static void trim(struct vbl_alarm *alarm)
 {
     struct vbl_loop *loop = CONTAINER_OF(alarm, struct vbl_loop, trim.alarm);
     struct vbl_blocks *blocks = &loop->blocks;
-    size_t lately = blocks->freed - loop->trim.freed;
-    loop->trim.peak = VBL_MAX(loop->trim.peak, lately);
+    size_t recent = blocks->freed - loop->trim.freed;
+    loop->trim.peak = VBL_MAX(loop->trim.peak, recent);
     vbl_blocks_shrink(blocks);
-    if (blocks->freed >= VBL_TRIM_MIN && lately <= loop->trim.peak / 4) {
+    if (blocks->freed >= VBL_TRIM_MIN && recent <= loop->trim.peak / 4) {
         malloc_trim(0);
         blocks->freed = loop->trim.peak = 0;
     }
@@ -27,7 +27,7 @@ void vbl_trim_start(struct vbl_loop *loop)
 
 void vbl_trim_finish(struct vbl_loop *loop)
 {
-    /* More than a full cache, so that short-lived loops do not pay for it. */
+    /* The threshold is more than a full cache, so that short-lived loops do not pay for a trim. */
     if (loop->blocks.freed >= 16 * VBL_TRIM_MIN)
         malloc_trim(0);
 }

@@ -1,4 +1,4 @@
-/* Giving memory back to the system after a burst. */
+/* Trimming gives memory back to the system after a burst. */
 #pragma once
 
 #include "base/loop.h"
@@ -9,7 +9,7 @@
 
 void vbl_trim_start(struct vbl_loop *loop);
 
-/* Sets the loop's alarm for it, if there is anything to give back. */
+/* Sets the loop's trim alarm, if there is anything to give back. */
 static inline void vbl_trim_consider(struct vbl_loop *loop)
 {
     const struct vbl_blocks *blocks = &loop->blocks;
@@ -18,5 +18,5 @@ static inline void vbl_trim_consider(struct vbl_loop *loop)
         vbl_trim_start(loop);
 }
 
-/* The loop is closing, and its cache has been freed. */
+/* Call it when the loop closes, after its cache has been freed. */
 void vbl_trim_finish(struct vbl_loop *loop);

@@ -30,7 +30,7 @@ static const char *skip_space(const char *text)
     return text;
 }
 
-/* By hand, because strtod follows the locale. The result must be a whole number. */
+/* Parses by hand, because strtod depends on the locale. The result must be a whole number. */
 static bool parse(const char *text, const struct unit *units, uint64_t max, uint64_t *value)
 {
     uint64_t digits = 0, divisor = 1;
@@ -85,15 +85,15 @@ struct vbl_text vbl_size_text(uint64_t bytes)
     size_t unit = 0;
     for (; unit + 1 < VBL_COUNT(names) && bytes && bytes % 1024 == 0; unit++)
         bytes /= 1024;
-    struct vbl_text words;
-    vbl_print(words.text, sizeof words.text, "%" PRIu64 " %s", bytes, names[unit]);
-    return words;
+    struct vbl_text result;
+    vbl_print(result.text, sizeof result.text, "%" PRIu64 " %s", bytes, names[unit]);
+    return result;
 }
 
 struct vbl_text vbl_time_text(int ms)
 {
-    struct vbl_text words;
-    vbl_print(words.text, sizeof words.text, ms % 1000 ? "%d ms" : "%d s",
+    struct vbl_text result;
+    vbl_print(result.text, sizeof result.text, ms % 1000 ? "%d ms" : "%d s",
               ms % 1000 ? ms : ms / 1000);
-    return words;
+    return result;
 }

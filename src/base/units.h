@@ -1,9 +1,9 @@
-/* Sizes and times as people write them. The parsers are public. */
+/* These format sizes and times as people write them. The parsers are in the public header. */
 #pragma once
 
 #include <stdint.h>
 
-/* Returned by value, so that it can be an argument of printf. */
+/* It is returned by value, so that it can be an argument of printf. */
 struct vbl_text {
     char text[32];
 };

@@ -1,4 +1,4 @@
-/* The local users that a connection may share memory with, besides its own. */
+/* This list names the other local users with whom a connection may share memory. */
 #pragma once
 
 #include <sys/types.h>
@@ -13,9 +13,9 @@ struct vbl_users {
     uid_t at[VBL_MAX_USERS];
 };
 
-/* "alice, 1001" or "any". Fails with -EINVAL. */
+/* Parses text such as "alice, 1001" or "any". Fails with -EINVAL. */
 int vbl_users_parse(const char *text, struct vbl_users *users, struct vbl_error *error);
 bool vbl_users_have(const struct vbl_users *users, uid_t user);
 
-/* False for the id that stands for every user whom this user namespace does not map. */
+/* Returns false for the overflow uid, which stands for every user unmapped in this namespace. */
 bool vbl_user_is_mapped(uid_t user);

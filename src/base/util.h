@@ -1,4 +1,4 @@
-/* Small things that every layer uses. */
+/* Every layer uses these small helpers. */
 #pragma once
 
 #include <endian.h>
@@ -11,7 +11,7 @@
 
 #define VBL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define VBL_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
-/* For the rare branch of a hot function, which would otherwise save registers for it every time. */
+/* This keeps a rare branch out of a hot function, which would otherwise save registers for it. */
 #define VBL_NOINLINE __attribute__((noinline))
 #define VBL_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define VBL_MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -30,7 +30,7 @@ static inline uint64_t vbl_ms(int ms)
     return (uint64_t)ms * VBL_MS;
 }
 
-/* For a spinning loop: leaves the core to its other thread, which may be the peer. */
+/* Lets a spinning loop yield the core to its sibling hyperthread, which may be the peer. */
 static inline void vbl_relax(void)
 {
 #ifdef __SSE2__
@@ -40,7 +40,7 @@ static inline void vbl_relax(void)
 #endif
 }
 
-/* Without a flag for the processor, GCC would fetch the line only to read it. */
+/* Prefetches a line for writing. Without a -m flag, GCC would prefetch it only for reading. */
 static inline void vbl_fetch_to_write(const void *line)
 {
 #ifdef __x86_64__
@@ -75,14 +75,14 @@ static inline void vbl_put64(void *to, uint64_t value)
     memcpy(to, &value, sizeof value);
 }
 
-/* memcpy for callers' buffers, which may be NULL when empty. */
+/* Works like memcpy, but allows NULL for an empty buffer. */
 static inline void vbl_copy(void *to, const void *from, size_t size)
 {
     if (size)
         memcpy(to, from, size);
 }
 
-/* Bytes still to be read. */
+/* A span is a range of bytes that are still to be read. */
 struct vbl_span {
     const uint8_t *data;
     size_t size;
@@ -94,7 +94,7 @@ static inline void vbl_span_skip(struct vbl_span *span, size_t size)
     span->size -= size;
 }
 
-/* Moves bytes to `to` until it has `want`. Returns whether it has. */
+/* Moves bytes to `to` until *have reaches `want`, and returns whether it did. */
 static inline bool vbl_span_fill(struct vbl_span *span, uint8_t *to, size_t *have, size_t want)
 {
     size_t size = VBL_MIN(span->size, want - *have);

@@ -1,17 +1,17 @@
-/* vbl_wait: poll what is busy, ask epoll about the rest now and then, and sleep when idle. */
+/* vbl_wait polls what is busy, checks epoll for the rest now and then, and sleeps when idle. */
 #include <limits.h>
 #include <sched.h>
 #include <time.h>
 
 #include "base/trim.h"
 
-#define CLOCK_PASSES 32         /* passes between readings of the clock */
-#define EAGER_PASSES 64         /* with no pause, which is long beside a quick answer */
-#define ASK_EVERY (50 * VBL_US) /* between calls of epoll while pollers do the work */
-#define ASK_ALWAYS_FOR VBL_MS   /* epoll is asked on every pass for so long after it had news */
-#define PATIENCE (5 * VBL_MS)   /* of a patient alarm */
-#define TICK VBL_MS             /* lazy tasks run, and quiet pollers rest */
-#define BACKGROUND_SLICE (100 * VBL_US) /* after which no further chore is begun */
+#define CLOCK_PASSES 32           /* The clock is read once in this many passes. */
+#define EAGER_PASSES 64           /* These passes skip the CPU pause, to catch a quick reply. */
+#define EPOLL_EVERY (50 * VBL_US) /* epoll is called this often while pollers do the work. */
+#define EPOLL_BUSY_FOR VBL_MS     /* After an event, every pass calls epoll for this long. */
+#define ALARM_GRACE (5 * VBL_MS)  /* A lenient alarm is postponed by this much. */
+#define TICK VBL_MS               /* Each tick runs idle tasks and arms quiet pollers. */
+#define BACKGROUND_SLICE (100 * VBL_US) /* No background task starts after this long. */
 
 static void run_first(struct vbl_loop *loop, struct vbl_list *list)
 {
@@ -28,7 +28,7 @@ static void run_all(struct vbl_loop *loop, struct vbl_list *list)
         run_first(loop, list);
 }
 
-/* Each task that is ready now gets one turn, while there is room for events. */
+/* Each ready task runs once while the batch has room, so a busy one cannot starve the rest. */
 static void run_tasks(struct vbl_loop *loop)
 {
     if (vbl_list_empty(&loop->tasks))
@@ -54,16 +54,16 @@ void vbl_run_background(struct vbl_task *turn)
     vbl_list_remove(&end);
     if (!vbl_list_empty(&loop->background))
         vbl_schedule(loop, turn);
-    loop->passes = CLOCK_PASSES; /* this one was long */
+    loop->passes = CLOCK_PASSES; /* This pass was long, so the next one reads the clock. */
 }
 
-static void rest_pollers(struct vbl_loop *loop, bool all)
+static void arm_pollers(struct vbl_loop *loop, bool all)
 {
     VBL_EACH (poller, struct vbl_poller, &loop->pollers, node) {
         if (all || !poller->busy) {
             vbl_list_remove(&poller->node);
             poller->arm(poller);
-            /* Resting may find news and start it again, at the end of the list. */
+            /* Arming may find new work and restart the poller, at the end of the list. */
             if (vbl_listed(&poller->node))
                 break;
         }
@@ -71,7 +71,7 @@ static void rest_pollers(struct vbl_loop *loop, bool all)
     }
 }
 
-static void ask_epoll(struct vbl_loop *loop, int timeout_ms)
+static void run_epoll(struct vbl_loop *loop, int timeout_ms)
 {
     struct epoll_event events[64];
     int count = epoll_wait(loop->epoll_fd, events, (int)VBL_COUNT(events), timeout_ms);
@@ -80,35 +80,35 @@ static void ask_epoll(struct vbl_loop *loop, int timeout_ms)
         loop->now = vbl_clock();
         loop->woke_soon = loop->now - loop->active_at < loop->long_spin;
     }
-    loop->polled_at = loop->now;
+    loop->epoll_called_at = loop->now;
     loop->epoll_has_more = count == VBL_COUNT(events);
     for (int i = 0; i < count; i++) {
         struct vbl_io *io = events[i].data.ptr;
         if (!io->polled)
-            loop->heard_at = loop->now;
+            loop->epoll_event_at = loop->now;
         io->ready(io, events[i].events);
     }
 }
 
 static bool epoll_is_busy(const struct vbl_loop *loop)
 {
-    return vbl_list_empty(&loop->pollers) || loop->now - loop->heard_at < ASK_ALWAYS_FOR;
+    return vbl_list_empty(&loop->pollers) || loop->now - loop->epoll_event_at < EPOLL_BUSY_FOR;
 }
 
-/* Everything that needs the clock or a system call. */
-static void look_around(struct vbl_loop *loop, bool must_ask, int sleep_ms)
+/* Does the part of a pass that needs the clock or a system call. */
+static void run_slow_pass(struct vbl_loop *loop, bool must_epoll, int sleep_ms)
 {
     loop->passes = 0;
     loop->now = vbl_clock();
     if (loop->active)
         loop->active_at = loop->now;
     loop->active = false;
-    if (must_ask || epoll_is_busy(loop) || loop->now - loop->polled_at >= ASK_EVERY)
-        ask_epoll(loop, sleep_ms);
+    if (must_epoll || epoll_is_busy(loop) || loop->now - loop->epoll_called_at >= EPOLL_EVERY)
+        run_epoll(loop, sleep_ms);
     while (loop->alarms && loop->alarms->at <= loop->now) {
         struct vbl_alarm *alarm = loop->alarms;
         if (alarm->lenient && !alarm->postponed) {
-            vbl_alarm_at(loop, alarm, loop->now + PATIENCE);
+            vbl_alarm_at(loop, alarm, loop->now + ALARM_GRACE);
             alarm->postponed = true;
         } else {
             vbl_alarm_stop(loop, alarm);
@@ -119,7 +119,7 @@ static void look_around(struct vbl_loop *loop, bool must_ask, int sleep_ms)
     if (loop->now - loop->ticked_at >= TICK) {
         loop->ticked_at = loop->now;
         run_all(loop, &loop->idle);
-        rest_pollers(loop, false);
+        arm_pollers(loop, false);
         vbl_trim_consider(loop);
     }
 }
@@ -129,17 +129,17 @@ static bool has_tasks(const struct vbl_loop *loop)
     return !vbl_list_empty(&loop->tasks) || !vbl_list_empty(&loop->deferred);
 }
 
-/* Returns whether only a descriptor or an alarm can bring more work. */
-static bool settle(struct vbl_loop *loop)
+/* Runs idle tasks and arms all pollers. Returns whether only epoll or an alarm can bring work. */
+static bool go_idle(struct vbl_loop *loop)
 {
     run_all(loop, &loop->idle);
-    rest_pollers(loop, true);
+    arm_pollers(loop, true);
     vbl_trim_consider(loop);
-    loop->active = false; /* our own acknowledgements are nothing to stay up for */
+    loop->active = false; /* Our own acknowledgements are no reason to stay awake. */
     return !has_tasks(loop) && vbl_list_empty(&loop->pollers) && !loop->epoll_has_more;
 }
 
-/* Past spin_us it gives way, for a device in software needs the processor to bring the answer. */
+/* Any spinning past spin_us yields, because a software device needs the CPU to bring the reply. */
 static bool has_spun_enough(struct vbl_loop *loop)
 {
     uint64_t idle = loop->now - loop->active_at, spin = (uint64_t)loop->options.spin_us * VBL_US;
@@ -149,10 +149,10 @@ static bool has_spun_enough(struct vbl_loop *loop)
         !loop->counters.queue_pairs)
         return true;
     sched_yield();
-    /* A busy neighbour keeps the processor for its whole turn, but not from a sleeper. */
-    uint64_t back = vbl_clock();
-    if (back - loop->now > 2 * loop->long_spin)
-        loop->no_yield_until = back + 8 * (back - loop->now);
+    /* After a yield a busy thread keeps the CPU for its whole slice, but a sleeper preempts it. */
+    uint64_t resumed = vbl_clock();
+    if (resumed - loop->now > 2 * loop->long_spin)
+        loop->no_yield_until = resumed + 8 * (resumed - loop->now);
     return false;
 }
 
@@ -167,7 +167,7 @@ static int sleep_time(const struct vbl_loop *loop, uint64_t deadline)
     return (int)VBL_MIN((deadline - loop->now + VBL_MS - 1) / VBL_MS, INT_MAX);
 }
 
-static bool was_away(struct vbl_loop *loop)
+static bool coarse_clock_moved(struct vbl_loop *loop)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
@@ -179,14 +179,14 @@ static bool was_away(struct vbl_loop *loop)
 static void run_until_events(struct vbl_loop *loop, int timeout_ms)
 {
     uint64_t deadline = timeout_ms < 0 ? VBL_NEVER : 0;
-    bool must_ask = was_away(loop);
+    bool must_epoll = coarse_clock_moved(loop);
     int sleep_ms = 0, eager = EAGER_PASSES;
     for (;;) {
         run_all(loop, &loop->deferred);
-        bool asked = must_ask;
-        bool looked = must_ask || ++loop->passes >= CLOCK_PASSES || epoll_is_busy(loop);
-        if (looked)
-            look_around(loop, must_ask, sleep_ms);
+        bool did_epoll = must_epoll;
+        bool slow_pass = must_epoll || ++loop->passes >= CLOCK_PASSES || epoll_is_busy(loop);
+        if (slow_pass)
+            run_slow_pass(loop, must_epoll, sleep_ms);
         sleep_ms = 0;
         VBL_EACH (poller, struct vbl_poller, &loop->pollers, node) {
             poller->poll(poller);
@@ -194,12 +194,12 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
         run_tasks(loop);
         if (loop->batch.count)
             return;
-        must_ask = timeout_ms == 0;
+        must_epoll = timeout_ms == 0;
         if (eager)
             eager--;
         else
             vbl_relax();
-        if (!looked)
+        if (!slow_pass)
             continue;
 
         if (!deadline)
@@ -208,14 +208,14 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
             return;
         if (loop->now >= deadline) {
             /* Finish what is under way, but do not let a busy peer hold the caller. */
-            if (asked && (!has_tasks(loop) || loop->now >= deadline + TICK))
+            if (did_epoll && (!has_tasks(loop) || loop->now >= deadline + TICK))
                 return;
-            must_ask = true;
-        } else if (!has_tasks(loop) && !loop->active && has_spun_enough(loop) && settle(loop)) {
+            must_epoll = true;
+        } else if (!has_tasks(loop) && !loop->active && has_spun_enough(loop) && go_idle(loop)) {
             if (timeout_ms == VBL_SPIN)
                 return;
             sleep_ms = sleep_time(loop, deadline);
-            must_ask = true;
+            must_epoll = true;
         }
     }
 }
@@ -238,10 +238,10 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
     if (loop->outer.epoll_fd < 0) {
         if (!count)
             run_all(loop, &loop->idle);
-    } else if (!count && settle(loop)) {
+    } else if (!count && go_idle(loop)) {
         vbl_loop_clear_signal(loop);
     } else {
-        /* After no events, an edge-triggered watcher stops calling: it needs a new edge. */
+        /* An edge-triggered caller stops after a wait with no events, so it needs a new edge. */
         loop->outer.signalled &= count > 0;
         vbl_loop_signal(loop);
     }

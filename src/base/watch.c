@@ -1,4 +1,4 @@
-/* The caller's own timers and descriptors. */
+/* This file implements the program's own timers and descriptor watches. */
 #include <stdlib.h>
 
 #include "base/loop.h"
@@ -18,17 +18,17 @@ struct vbl_watch {
     struct vbl_io io;
     struct vbl_task task;
     int wanted, ready;
-    bool is_file; /* epoll does not take it */
+    bool is_file; /* epoll rejects it, so it counts as always ready. */
     void *user;
 };
 
-static void timer_ring(struct vbl_alarm *alarm)
+static void timer_fire(struct vbl_alarm *alarm)
 {
     vbl_timer *timer = CONTAINER_OF(alarm, vbl_timer, alarm);
     vbl_schedule(timer->loop, &timer->task);
     if (!timer->repeat)
         return;
-    /* Keeps the beat, and skips the ones that were missed. */
+    /* The timer stays on its schedule, and skips the periods that were missed. */
     timer->due += ((timer->loop->now - timer->due) / timer->repeat + 1) * timer->repeat;
     vbl_alarm_at(timer->loop, alarm, timer->due);
 }
@@ -41,13 +41,13 @@ static void timer_run(struct vbl_task *task)
 
 int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer)
 {
-    vbl_timer *made = malloc(sizeof *made);
-    if (!made)
+    vbl_timer *created = malloc(sizeof *created);
+    if (!created)
         return VBL_NO_MEMORY();
-    *made =
-        (vbl_timer){.loop = loop, .alarm.fire = timer_ring, .task.run = timer_run, .user = user};
-    vbl_list_add(&loop->timers, &made->node);
-    *timer = made;
+    *created =
+        (vbl_timer){.loop = loop, .alarm.fire = timer_fire, .task.run = timer_run, .user = user};
+    vbl_list_add(&loop->timers, &created->node);
+    *timer = created;
     return 0;
 }
 
@@ -104,7 +104,7 @@ int vbl_watch_set(vbl_watch *watch, int events)
         return VBL_FAIL(-EINVAL, "a watch takes VBL_IN and VBL_OUT only");
     if (events == watch->wanted)
         return 0;
-    /* Out of epoll altogether when nothing is wanted, or a hang-up would keep waking the loop. */
+    /* It leaves epoll when no events are wanted, or a hang-up would keep waking the loop. */
     vbl_cancel(&watch->task);
     if (watch->wanted && !watch->is_file)
         vbl_io_stop(watch->loop, &watch->io);
@@ -119,18 +119,18 @@ int vbl_watch_open(vbl_loop *loop, int fd, int events, void *user, vbl_watch **w
 {
     if (fd < 0)
         return VBL_FAIL(-EBADF, "cannot watch descriptor %d", fd);
-    vbl_watch *made = malloc(sizeof *made);
-    if (!made)
+    vbl_watch *created = malloc(sizeof *created);
+    if (!created)
         return VBL_NO_MEMORY();
-    *made = (vbl_watch){
+    *created = (vbl_watch){
         .loop = loop, .io = {.fd = fd, .ready = watch_ready}, .task.run = watch_run, .user = user};
-    int code = vbl_watch_set(made, events);
+    int code = vbl_watch_set(created, events);
     if (code) {
-        free(made);
+        free(created);
         return code;
     }
-    vbl_list_add(&loop->watches, &made->node);
-    *watch = made;
+    vbl_list_add(&loop->watches, &created->node);
+    *watch = created;
     return 0;
 }
 
