@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-/* Keeps a block until the next release. */
+/* Keeps a block alive until the next vbl_inbox_release. */
 static void lend(struct vbl_inbox *inbox, struct vbl_block *block)
 {
     if (!block)
@@ -18,7 +18,7 @@ static void lend_first(struct vbl_inbox *inbox, struct vbl_chain *chain)
     lend(inbox, block);
 }
 
-static void leave_block(struct vbl_inbox *inbox)
+static void retire_block(struct vbl_inbox *inbox)
 {
     lend(inbox, inbox->block);
     inbox->block = NULL;
@@ -56,12 +56,12 @@ static inline int read_word(struct vbl_inbox *inbox, struct vbl_span *bytes)
     return 1;
 }
 
-static void aim(struct vbl_inbox *inbox, uint8_t *start, size_t skip)
+static void set_destination(struct vbl_inbox *inbox, uint8_t *start, size_t skip)
 {
     size_t have = inbox->size - inbox->left - skip;
     if (inbox->block)
         vbl_copy(start, inbox->block->bytes + skip, have);
-    leave_block(inbox);
+    retire_block(inbox);
     inbox->start = start;
     inbox->to = start + have;
     inbox->state = VBL_INBOX_BODY;
@@ -72,7 +72,7 @@ static int assemble_in(struct vbl_inbox *inbox, size_t size)
     struct vbl_block *block = vbl_block_get(inbox->cache, size);
     if (!block)
         return -ENOMEM;
-    aim(inbox, block->bytes, 0);
+    set_destination(inbox, block->bytes, 0);
     inbox->block = block;
     return 0;
 }
@@ -96,7 +96,7 @@ bool vbl_inbox_shrink(struct vbl_inbox *inbox)
 
 void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip)
 {
-    aim(inbox, buffer, skip);
+    set_destination(inbox, buffer, skip);
 }
 
 static int begin_message(struct vbl_inbox *inbox)
@@ -115,9 +115,9 @@ void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size)
     inbox->left -= size;
 }
 
-static void copy_body(struct vbl_inbox *inbox, struct vbl_span *bytes, size_t most)
+static void copy_body(struct vbl_inbox *inbox, struct vbl_span *bytes, size_t max)
 {
-    size_t size = VBL_MIN(bytes->size, most);
+    size_t size = VBL_MIN(bytes->size, max);
     if (inbox->discard) {
         inbox->left -= size;
     } else {
@@ -138,23 +138,23 @@ static void finish_message(struct vbl_inbox *inbox)
         inbox->block->span.size = inbox->size;
     else
         inbox->last_user_buffer = inbox->start;
-    leave_block(inbox);
+    retire_block(inbox);
 }
 
-/* Lends the whole messages that come next. It works on copies, since any store to an event would
- * make the compiler read the inbox again. */
-static void lend_run(struct vbl_inbox *inbox, struct vbl_span *bytes)
+/* Emits the complete messages at the start of `bytes` without copying them. It works on local
+ * variables, since any store to an event would make the compiler reload the inbox. */
+static void emit_in_place(struct vbl_inbox *inbox, struct vbl_span *bytes)
 {
     struct vbl_batch *batch = inbox->batch;
     struct vbl_event *first = batch->events + batch->count, *end = batch->events + batch->max;
     struct vbl_event *event = first;
     struct vbl_event message = {.type = VBL_MESSAGE, .conn = inbox->conn, .user = inbox->user};
     struct vbl_span rest = *bytes;
-    size_t most = VBL_MIN(inbox->max_message, inbox->large - 1);
+    size_t max = VBL_MIN(inbox->max_message, inbox->large - 1);
     for (; event < end && rest.size >= VBL_RECORD_HEAD; event++) {
         message.data = rest.data + VBL_RECORD_HEAD;
         message.size = vbl_get32(rest.data);
-        if (message.size > most || message.size > rest.size - VBL_RECORD_HEAD)
+        if (message.size > max || message.size > rest.size - VBL_RECORD_HEAD)
             break;
         *event = message;
         vbl_span_skip(&rest, VBL_RECORD_HEAD + message.size);
@@ -171,7 +171,7 @@ int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
     while (!vbl_inbox_yields(inbox)) {
         if (inbox->state == VBL_INBOX_BETWEEN) {
             if (!inbox->word_size && !inbox->discard && !inbox->ended && !inbox->closed)
-                lend_run(inbox, bytes);
+                emit_in_place(inbox, bytes);
             if (!bytes->size || vbl_batch_full(inbox->batch))
                 break;
             int got = read_word(inbox, bytes);
@@ -199,7 +199,7 @@ int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
     return 0;
 }
 
-/* Runs after the first block of the spill, which had `before` bytes, has been read from. */
+/* Accounts for a read from the first block of the spill, which had `before` bytes. */
 static void spill_consumed(struct vbl_inbox *inbox, size_t before)
 {
     inbox->backlog -= before - inbox->spill.head->span.size;
@@ -289,8 +289,8 @@ int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size)
     return VBL_MIN(code, 0);
 }
 
-/* A block for a delivered message. A large one is not copied: its block comes off `lent`. */
-static struct vbl_block *hold(struct vbl_inbox *inbox, const struct vbl_event *event)
+/* Returns a block that holds a delivered message. A large one is taken from `lent`, not copied. */
+static struct vbl_block *hold_message(struct vbl_inbox *inbox, const struct vbl_event *event)
 {
     for (struct vbl_block **at = &inbox->lent; event->size > VBL_BLOCK_SIZE && *at;
          at = &(*at)->next) {
@@ -300,12 +300,12 @@ static struct vbl_block *hold(struct vbl_inbox *inbox, const struct vbl_event *e
             return block;
         }
     }
-    bool users = event->data == inbox->last_user_buffer;
-    struct vbl_block *block = vbl_block_new(users ? 0 : event->size);
+    bool by_user = event->data == inbox->last_user_buffer;
+    struct vbl_block *block = vbl_block_new(by_user ? 0 : event->size);
     if (!block)
         return NULL;
-    block->span = (struct vbl_span){users ? event->data : block->bytes, event->size};
-    if (!users)
+    block->span = (struct vbl_span){by_user ? event->data : block->bytes, event->size};
+    if (!by_user)
         vbl_copy(block->bytes, event->data, event->size);
     return block;
 }
@@ -321,7 +321,7 @@ int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t
     for (size_t i = 0; i < count; i++) {
         if (!is_our_message(inbox, &events[i]))
             continue;
-        struct vbl_block *block = hold(inbox, &events[i]);
+        struct vbl_block *block = hold_message(inbox, &events[i]);
         if (!block) {
             while (chain.head)
                 lend_first(inbox, &chain);
@@ -351,7 +351,7 @@ void vbl_inbox_discard(struct vbl_inbox *inbox)
     inbox->paused = inbox->stream = false;
     while (inbox->held.head)
         drop_first_held(inbox);
-    leave_block(inbox);
+    retire_block(inbox);
     if (inbox->state != VBL_INBOX_BETWEEN)
         inbox->state = VBL_INBOX_BODY;
 }
@@ -362,7 +362,7 @@ void vbl_inbox_cut(struct vbl_inbox *inbox)
         inbox->backlog -= inbox->spill.head->span.size;
         lend_first(inbox, &inbox->spill);
     }
-    leave_block(inbox);
+    retire_block(inbox);
     inbox->state = VBL_INBOX_BETWEEN;
     inbox->left = 0;
 }

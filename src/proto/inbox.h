@@ -1,8 +1,8 @@
-/* The incoming stream, from bytes to messages.
+/* The inbox turns the incoming byte stream into messages.
  *
- * A message that is whole in the bytes at hand is lent where it lies; any other is assembled.
- * Bytes that cannot be delivered yet are copied to the spill, so that the path keeps flowing.
- * Messages that the user put back are held, and go before the spill. */
+ * A message that lies whole in a path's buffer is lent there until the next wait, and any other is
+ * assembled. Bytes that cannot be delivered yet are copied to the spill, which the window bounds,
+ * so that acknowledgements still flow. Messages that the user put back are held, and go first. */
 #pragma once
 
 #include "base/batch.h"
@@ -10,31 +10,31 @@
 #include "proto/record.h"
 
 enum vbl_inbox_state {
-    VBL_INBOX_BETWEEN,   /* before or in a record's first word */
-    VBL_INBOX_PREVIEW,   /* gathering what VBL_LARGE shows */
-    VBL_INBOX_LARGE,     /* VBL_LARGE is due */
-    VBL_INBOX_ANNOUNCED, /* waiting for the user to name a buffer, or not */
-    VBL_INBOX_NO_ROOM,   /* waiting for the loop's budget */
+    VBL_INBOX_BETWEEN,   /* It is before or inside a record's first word. */
+    VBL_INBOX_PREVIEW,   /* It is gathering the bytes that VBL_LARGE shows. */
+    VBL_INBOX_LARGE,     /* VBL_LARGE is due. */
+    VBL_INBOX_ANNOUNCED, /* It is waiting to see whether the user supplies a buffer. */
+    VBL_INBOX_NO_ROOM,   /* It is waiting for the loop's reassembly budget. */
     VBL_INBOX_BODY,
 };
 
 struct vbl_inbox {
     enum vbl_inbox_state state;
     bool paused, stream, discard;
-    bool ended, closed; /* the marks that have been read */
-    bool gave_large;    /* a large message went out in this batch: that is enough for one */
+    bool ended, closed; /* The END and CLOSE marks have been read. */
+    bool gave_large;    /* This batch has had a large message, and gets no more. */
     size_t max_message, large;
 
     uint8_t word[VBL_RECORD_HEAD];
     size_t word_size;
-    size_t size, left;            /* of the current message */
-    uint8_t *start, *to;          /* where it is assembled */
-    struct vbl_block *block;      /* that holds it or its preview; NULL for the user's buffer */
-    const void *last_user_buffer; /* if one is in this batch */
+    size_t size, left;            /* These describe the current message. */
+    uint8_t *start, *to;          /* It is assembled here. */
+    struct vbl_block *block;      /* It holds the message or preview. A user's buffer has none. */
+    const void *last_user_buffer; /* It is set if this batch has a message in a user's buffer. */
 
     struct vbl_chain held, spill;
-    size_t backlog;         /* stream bytes in both */
-    struct vbl_block *lent; /* in the user's hands until the next wait */
+    size_t backlog;         /* This counts the stream bytes in both chains. */
+    struct vbl_block *lent; /* The user may read these until the next wait. */
     uint64_t messages, bytes;
 
     struct vbl_blocks *cache;
@@ -43,13 +43,13 @@ struct vbl_inbox {
     void *user;
 };
 
-/* Whether new bytes must go to the spill. */
+/* Returns whether new bytes must go to the spill. */
 static inline bool vbl_inbox_stalled(const struct vbl_inbox *inbox)
 {
     return inbox->paused || inbox->stream || inbox->state == VBL_INBOX_NO_ROOM;
 }
 
-/* Whether new bytes must wait for the next batch. */
+/* Returns whether new bytes must wait for the next batch. */
 static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
 {
     return vbl_batch_full(inbox->batch) || inbox->gave_large || inbox->state == VBL_INBOX_LARGE ||
@@ -78,26 +78,26 @@ static inline void vbl_inbox_emit(struct vbl_inbox *inbox, const void *data, siz
 int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes);
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox);
 int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes);
-/* For a peer without records: makes a message of the bytes, or a mark if `mark` is not 0. */
+/* Makes a message of a raw peer's bytes, which have no records, or a mark if `mark` is not 0. */
 int vbl_inbox_feed_raw(struct vbl_inbox *inbox, struct vbl_span *bytes, uint32_t mark);
-/* Leaves NO_ROOM with a buffer of our own. */
+/* Leaves the NO_ROOM state by allocating a buffer for the message. */
 int vbl_inbox_assemble(struct vbl_inbox *inbox);
-/* Goes back to NO_ROOM and keeps only what has come. False without memory for that. */
+/* Returns to NO_ROOM and keeps only the bytes that have arrived. Returns false if out of memory. */
 bool vbl_inbox_shrink(struct vbl_inbox *inbox);
-/* Stream mode: copies up to *size bytes and sets *size. Reads the marks that follow, too. */
+/* Copies up to *size bytes in stream mode, and sets *size. It also reads the marks that follow. */
 int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size);
-/* Holds the connection's messages among these events, which become VBL_NONE. */
+/* Takes back the connection's messages among these events, which become VBL_NONE. */
 int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t count);
 
-/* Leaves ANNOUNCED with the user's buffer. */
+/* Leaves the ANNOUNCED state, and assembles the message in the user's buffer. */
 void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip);
-/* So many bytes of the body were written at `to` directly. */
+/* Records that `size` bytes of the body were written directly at `to`. */
 void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);
 /* From now on messages are dropped, and only marks are read. */
 void vbl_inbox_discard(struct vbl_inbox *inbox);
-/* Forgets the spill and the message that was being assembled. */
+/* Drops the spill and the message that was being assembled. */
 void vbl_inbox_cut(struct vbl_inbox *inbox);
-/* The user is done with the last batch. */
+/* Releases what was lent, once the user is done with the last batch. */
 static inline void vbl_inbox_release(struct vbl_inbox *inbox)
 {
     inbox->gave_large = false;

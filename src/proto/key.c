@@ -8,10 +8,10 @@ static int digit_value(uint8_t character)
     return letter >= 'a' && letter <= 'f' ? letter - 'a' + 10 : -1;
 }
 
-static bool take_mark(struct vbl_span *text, const char *mark)
+static bool skip_prefix(struct vbl_span *text, const char *prefix)
 {
-    size_t size = strlen(mark);
-    bool found = text->size >= size && !memcmp(text->data, mark, size);
+    size_t size = strlen(prefix);
+    bool found = text->size >= size && !memcmp(text->data, prefix, size);
     if (found)
         vbl_span_skip(text, size);
     return found;
@@ -19,10 +19,10 @@ static bool take_mark(struct vbl_span *text, const char *mark)
 
 int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *error)
 {
-    bool little = take_mark(&text, "\xff\xfe"), big = !little && take_mark(&text, "\xfe\xff");
+    bool little = skip_prefix(&text, "\xff\xfe"), big = !little && skip_prefix(&text, "\xfe\xff");
     size_t width = little || big ? 2 : 1, digits = 0;
     if (width == 1)
-        take_mark(&text, "\xef\xbb\xbf");
+        skip_prefix(&text, "\xef\xbb\xbf");
     *key = (struct vbl_key){0};
     for (; text.size; vbl_span_skip(&text, width)) {
         bool ascii = width == 1 || (text.size >= 2 && !text.data[little]);

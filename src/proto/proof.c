@@ -20,9 +20,9 @@ struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_chal
 bool vbl_proof_verify(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
                       unsigned step, struct vbl_span proof)
 {
-    uint8_t right[VBL_PROOF_SIZE];
-    return proof.size == sizeof right && vbl_prove(secret, challenge, step, right).size &&
-           !CRYPTO_memcmp(right, proof.data, sizeof right);
+    uint8_t expected[VBL_PROOF_SIZE];
+    return proof.size == sizeof expected && vbl_prove(secret, challenge, step, expected).size &&
+           !CRYPTO_memcmp(expected, proof.data, sizeof expected);
 }
 
 void vbl_proof_warm_up(void)

@@ -1,5 +1,5 @@
-/* Proof that a new path belongs to a connection: HMAC-SHA-256 under the connection's secret. Both
- * ends add a nonce, so a proof is good for one path only. */
+/* A proof shows that a new path belongs to a connection. It is an HMAC-SHA-256 under the
+ * connection's secret. Both ends add a nonce, so a proof is valid for one path only. */
 #pragma once
 
 #include "base/util.h"
@@ -9,19 +9,19 @@
 #define VBL_PROOF_SIZE 32
 
 struct vbl_challenge {
-    uint8_t step; /* the type of the packet that carries the proof */
+    uint8_t step; /* This is the type of the packet that carries the proof. */
     uint8_t dialler[VBL_NONCE_SIZE], listener[VBL_NONCE_SIZE];
-    uint8_t exporter[VBL_SECRET_SIZE]; /* from the path's TLS session; zeros without one */
+    uint8_t exporter[VBL_SECRET_SIZE]; /* This is the TLS exporter secret, or zeros without TLS. */
 };
 
 /* Computes HMAC-SHA-256, and returns whether it could. */
 bool vbl_hmac(const uint8_t key[VBL_SECRET_SIZE], const void *data, size_t size,
               uint8_t to[VBL_PROOF_SIZE]);
 
-/* Takes OpenSSL's slow first call out of the first handshake. */
+/* Makes OpenSSL's slow first call now, so that the first handshake does not pay for it. */
 void vbl_proof_warm_up(void);
 
-/* Returns it in `to`; the span is empty if it could not be made. */
+/* Writes the proof to `to` and returns it. The span is empty on failure. */
 struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
                           unsigned step, uint8_t to[VBL_PROOF_SIZE]);
 bool vbl_proof_verify(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,

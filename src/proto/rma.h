@@ -1,46 +1,46 @@
-/* The ACCESS packet: grants, reads and writes. docs/protocol.md has the format. */
+/* The ACCESS packet carries grants, reads and writes. docs/protocol.md has the format. */
 #pragma once
 
 #include "base/util.h"
 
 #define VBL_RMA_HEADER_SIZE 32
-#define VBL_GRANTS_MAX 4096U /* per connection; a handle's low bits are its slot */
-#define VBL_REQUESTS_MAX 64U /* reads and writes that await their RESULT */
+#define VBL_GRANTS_MAX 4096U /* This is per connection. A handle's low bits are its slot. */
+#define VBL_REQUESTS_MAX 64U /* This many reads and writes may await their RESULT. */
 
 enum vbl_rma_kind {
     VBL_RMA_GRANT = 1,
-    VBL_RMA_READY, /* every grant has been told on this path */
+    VBL_RMA_READY, /* Every grant has been advertised on this path. */
     VBL_RMA_REVOKE,
     VBL_RMA_REVOKED,
     VBL_RMA_READ,
     VBL_RMA_WRITE,
     VBL_RMA_RESULT,
-    VBL_RMA_OFFER, /* the stream's next bytes can be read from a window */
+    VBL_RMA_OFFER, /* The stream's next bytes can be read from an export. */
     VBL_RMA_ANSWER,
 };
 
 enum {
-    VBL_RMA_RIGHTS = 3, /* VBL_REMOTE_READ and VBL_REMOTE_WRITE */
-    VBL_RMA_DIRECT = 4, /* GRANT: it has a window. ANSWER: the bytes were read */
-    VBL_RMA_LAST = 8,   /* of a write or a result */
+    VBL_RMA_RIGHTS = 3, /* These bits hold VBL_REMOTE_READ and VBL_REMOTE_WRITE. */
+    VBL_RMA_DIRECT = 4, /* A GRANT has an export, or an ANSWER says that the bytes were read. */
+    VBL_RMA_LAST = 8,   /* This is the last packet of a write or a result. */
 };
 
 enum vbl_outcome { VBL_GOOD, VBL_BAD_HANDLE, VBL_BAD_RANGE, VBL_BAD_RIGHTS };
 
-/* What an ACCESS packet says before its payload. */
+/* This header precedes the payload of an ACCESS packet. */
 struct vbl_rma_header {
     uint8_t kind, flags;
-    uint32_t word; /* a key or an outcome */
+    uint32_t word; /* It holds a key or an outcome. */
     uint64_t handle, offset, size;
 };
 
-static inline void vbl_rma_header_write(uint8_t *to, const struct vbl_rma_header *note)
+static inline void vbl_rma_header_write(uint8_t *to, const struct vbl_rma_header *header)
 {
-    vbl_put32(to, note->kind | (uint32_t)note->flags << 8);
-    vbl_put32(to + 4, note->word);
-    vbl_put64(to + 8, note->handle);
-    vbl_put64(to + 16, note->offset);
-    vbl_put64(to + 24, note->size);
+    vbl_put32(to, header->kind | (uint32_t)header->flags << 8);
+    vbl_put32(to + 4, header->word);
+    vbl_put64(to + 8, header->handle);
+    vbl_put64(to + 16, header->offset);
+    vbl_put64(to + 24, header->size);
 }
 
 static inline struct vbl_rma_header vbl_rma_header_read(const uint8_t *from)
@@ -53,7 +53,7 @@ static inline struct vbl_rma_header vbl_rma_header_read(const uint8_t *from)
                                    vbl_get64(from + 24)};
 }
 
-/* Whether a grant of `size` bytes with these rights allows the access. */
+/* Checks whether a grant of `size` bytes with these rights allows the access. */
 static inline enum vbl_outcome vbl_allows(uint64_t size, int rights, int needed, uint64_t offset,
                                           uint64_t length)
 {

@@ -2,18 +2,18 @@
 
 #include <stdlib.h>
 
-/* Segments kept for reuse while the queue is empty. */
+/* An empty queue keeps this many segments for reuse. */
 #define IDLE_SPARES 16
 
-static void let_go(struct vbl_sendq *queue, struct vbl_block *block)
+static void unref_block(struct vbl_sendq *queue, struct vbl_block *block)
 {
     if (block && !--block->users)
         vbl_block_put(queue->cache, block);
 }
 
-static void leave_block(struct vbl_sendq *queue)
+static void retire_block(struct vbl_sendq *queue)
 {
-    let_go(queue, queue->block);
+    unref_block(queue, queue->block);
     queue->block = NULL;
     queue->room = queue->room_end = NULL;
     queue->tail_grows = false;
@@ -47,7 +47,7 @@ bool vbl_sendq_stock(struct vbl_sendq *queue, size_t size, size_t slack, size_t 
     struct vbl_block *block = vbl_block_get(queue->cache, size + slack);
     if (!block)
         return false;
-    leave_block(queue);
+    retire_block(queue);
     block->users = 1;
     queue->block = block;
     queue->room = block->bytes;
@@ -137,7 +137,7 @@ static void pop(struct vbl_sendq *queue, int status)
         queue->cursor = segment->next;
         queue->cursor_offset = 0;
     }
-    let_go(queue, segment->block);
+    unref_block(queue, segment->block);
     if (!segment->notify) {
         keep_spare(queue, segment);
         return;
@@ -148,7 +148,7 @@ static void pop(struct vbl_sendq *queue, int status)
     queue->freed_tail = segment;
 }
 
-static void shed_spares(struct vbl_sendq *queue, size_t keep)
+static void free_spares(struct vbl_sendq *queue, size_t keep)
 {
     while (queue->spare_count > keep)
         free(take_spare(queue));
@@ -160,8 +160,8 @@ void vbl_sendq_trim(struct vbl_sendq *queue, uint64_t offset)
         pop(queue, 0);
     /* An idle connection holds no block. */
     if (!queue->head && queue->block) {
-        leave_block(queue);
-        shed_spares(queue, IDLE_SPARES);
+        retire_block(queue);
+        free_spares(queue, IDLE_SPARES);
     }
 }
 
@@ -170,7 +170,7 @@ void vbl_sendq_drop(struct vbl_sendq *queue, uint64_t acked, int status)
     while (queue->head)
         pop(queue, queue->base + queue->head->size <= acked ? 0 : status);
     queue->sent = queue->end;
-    leave_block(queue);
+    retire_block(queue);
 }
 
 struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue)
@@ -180,15 +180,14 @@ struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue)
     struct vbl_segment copy = *segment;
     keep_spare(queue, segment);
     if (!queue->head)
-        shed_spares(queue, IDLE_SPARES);
+        free_spares(queue, IDLE_SPARES);
     return copy;
 }
 
 void vbl_sendq_free(struct vbl_sendq *queue)
 {
     vbl_sendq_drop(queue, 0, 0);
-
     while (queue->freed)
         vbl_sendq_pop_freed(queue);
-    shed_spares(queue, 0);
+    free_spares(queue, 0);
 }

@@ -1,5 +1,5 @@
-/* The send queue, which is also the replay log: segments of the outgoing stream, ours or borrowed,
- * tied to no path. They stay until they are trimmed, so any path can send them again. */
+/* The send queue is also the replay log. It holds segments of the outgoing stream, copied or
+ * borrowed. They belong to no path and stay until they are trimmed, so any path can resend them. */
 #pragma once
 
 #include <sys/uio.h>
@@ -11,31 +11,31 @@ struct vbl_segment {
     struct vbl_segment *next;
     const uint8_t *data;
     size_t size;
-    struct vbl_block *block; /* NULL if borrowed */
-    uint8_t notify;          /* the type of the event that tells when it is free, or 0 */
+    struct vbl_block *block; /* It is NULL if the data is borrowed. */
+    uint8_t notify;          /* An event of this type reports that it is free. It may be 0. */
     int status;
     const void *token;
 };
 
 struct vbl_sendq {
-    uint64_t base, sent, end; /* stream offsets: of `head`, of the next to send, of the end */
+    uint64_t base, sent, end; /* These stream offsets mark `head`, the next to send, and the end. */
     struct vbl_segment *head, *tail;
-    struct vbl_segment *cursor; /* where `sent` is */
+    struct vbl_segment *cursor; /* This segment contains `sent`. */
     size_t cursor_offset;
-    uint8_t *room, *room_end; /* what is free of `block` */
+    uint8_t *room, *room_end; /* This is the free part of `block`. */
     struct vbl_block *block;
-    bool tail_grows; /* it ends at `room` */
+    bool tail_grows; /* The last segment ends at `room`. */
     struct vbl_segment *spare;
     size_t spare_count;
-    struct vbl_segment *freed, *freed_tail; /* those to notify of */
+    struct vbl_segment *freed, *freed_tail; /* These await their events. */
     struct vbl_blocks *cache;
 };
 
-/* Makes sure of `size` bytes at `room` and of `segments` more segments, so that a message is
- * queued whole or not at all. A new block has room for `slack` bytes more. */
+/* Reserves `size` bytes at `room` and `segments` more segments, so that a message is queued whole
+ * or not at all. A new block gets `slack` extra bytes. */
 bool vbl_sendq_stock(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments);
 
-/* Whether the last segment can grow by so much. */
+/* Returns whether the last segment can grow by `size` bytes. */
 static inline bool vbl_sendq_extends(const struct vbl_sendq *queue, size_t size)
 {
     return queue->tail_grows && (size_t)(queue->room_end - queue->room) >= size;
@@ -48,7 +48,7 @@ static inline bool vbl_sendq_prepare(struct vbl_sendq *queue, size_t size, size_
 
 void vbl_sendq_start_segment(struct vbl_sendq *queue);
 
-/* The first `size` bytes at `room` join the stream. */
+/* Appends the first `size` bytes at `room` to the stream. */
 static inline void vbl_sendq_commit(struct vbl_sendq *queue, size_t size)
 {
     if (!queue->tail_grows)
@@ -58,7 +58,7 @@ static inline void vbl_sendq_commit(struct vbl_sendq *queue, size_t size)
     queue->end += size;
 }
 
-/* Logs a message that has been sent, as has all before it. There must be room. */
+/* Logs a message that has been sent already, as have all before it. There must be room. */
 static inline void vbl_sendq_add_sent(struct vbl_sendq *queue, const void *data, size_t size)
 {
     if (!queue->tail_grows)
@@ -72,26 +72,26 @@ static inline void vbl_sendq_add_sent(struct vbl_sendq *queue, const void *data,
     memcpy(record + VBL_RECORD_HEAD, data, size);
 }
 
-/* Whether it has at most one segment, which nobody waits for. */
+/* Returns whether the queue has at most one segment, for which nobody waits. */
 static inline bool vbl_sendq_is_light(const struct vbl_sendq *queue)
 {
     return !queue->head || (queue->head == queue->tail && queue->tail_grows);
 }
 
 struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size);
-/* Copies the last segment, which is borrowed, to `room`: from the stream offset `from` on. */
+/* Copies the last segment, which is borrowed, to `room`, starting at stream offset `from`. */
 void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from);
 
-/* Describes up to *size unsent bytes in up to `max` parts. Returns the parts, and sets *size. */
+/* Describes up to *size unsent bytes in up to `max` parts. Returns their count, and sets *size. */
 size_t vbl_sendq_gather(const struct vbl_sendq *queue, struct iovec *parts, size_t max,
                         size_t *size);
 void vbl_sendq_advance(struct vbl_sendq *queue, size_t size);
-/* Sending goes on from `offset`, which is still in the queue. */
+/* Makes sending continue from `offset`, which is still in the queue. */
 void vbl_sendq_seek(struct vbl_sendq *queue, uint64_t offset);
-/* Lets go of the segments before `offset`, which is at most `sent`. */
+/* Releases the segments before `offset`, which is at most `sent`. */
 void vbl_sendq_trim(struct vbl_sendq *queue, uint64_t offset);
-/* Lets go of everything, sent or not. `status` is for what lies past `acked`. */
+/* Releases every segment, sent or not. Those that end past `acked` complete with `status`. */
 void vbl_sendq_drop(struct vbl_sendq *queue, uint64_t acked, int status);
-/* Takes the first of `freed`. */
+/* Removes and returns the first segment of `freed`. */
 struct vbl_segment vbl_sendq_pop_freed(struct vbl_sendq *queue);
 void vbl_sendq_free(struct vbl_sendq *queue);

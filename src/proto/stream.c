@@ -20,7 +20,7 @@ uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless)
     stream->lossless = lossless;
     vbl_stream_trim(stream);
     stream->synced = false;
-    /* What we told on the old path may not have arrived. */
+    /* What we advertised on the old path may not have arrived. */
     stream->advertised_ack = 0;
     stream->advertised_limit = stream->window;
     return stream->acked;
@@ -121,7 +121,7 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
             vbl_wire_control_sent(wire, size);
             return;
         }
-        /* With its first byte out, the packet is settled. */
+        /* Once its first byte is sent, the packet can no longer change. */
         wire->out_head_left = VBL_PACKET_HEAD;
         wire->out_body = output->size - VBL_PACKET_HEAD;
         stream->advertised_ack = stream->received;
@@ -135,7 +135,7 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
         return;
     }
     vbl_sendq_advance(&stream->queue, size - head);
-    /* While replaying, the acknowledgement can be ahead of us. */
+    /* During a replay, the acknowledgement can be ahead of what has been resent. */
     if (stream->lossless || stream->acked > stream->queue.base)
         vbl_stream_trim(stream);
 }

@@ -1,4 +1,4 @@
-/* A connection's two streams: offsets, acknowledgements and the byte window. They outlive paths. */
+/* A connection's two streams have offsets, acknowledgements and a window, which outlive paths. */
 #pragma once
 
 #include "proto/inbox.h"
@@ -7,44 +7,44 @@
 
 #define VBL_WINDOW_MIN (4 * VBL_KIB)
 #define VBL_ACK_EVERY (256 * VBL_KIB)
-#define VBL_WINDOW_MAX ((size_t)1 << 30) /* offsets travel as their low 32 bits */
+#define VBL_WINDOW_MAX ((size_t)1 << 30) /* Offsets travel as their low 32 bits. */
 #define VBL_OUTPUT_PARTS 64
 
 struct vbl_stream {
     struct vbl_sendq queue;
-    uint64_t acked;      /* the peer has taken this much */
-    uint64_t peer_limit; /* and allows this much */
-    uint64_t hold;       /* bytes from here on wait for something that must go first */
-    uint64_t sent_max;   /* on earlier paths, or offered */
-    bool lossless;       /* the path needs no log */
+    uint64_t acked;      /* The peer has acknowledged this much. */
+    uint64_t peer_limit; /* The peer's window ends here. */
+    uint64_t hold;       /* Bytes from here on wait for something that must go first. */
+    uint64_t sent_max;   /* This much was sent on earlier paths, or offered. */
+    bool lossless;       /* The path cannot fail while both ends live, so it needs no log. */
 
     uint64_t received, limit;
     uint64_t advertised_ack, advertised_limit;
-    uint64_t repeats; /* bytes that the path will bring a second time */
-    bool synced;      /* the peer has said where its stream goes on */
+    uint64_t repeats; /* The path will bring this many bytes a second time. */
+    bool synced;      /* The peer has said at which offset its stream continues. */
     size_t window;
     struct vbl_inbox inbox;
 };
 
-/* What to hand to the path next. */
+/* These are the buffers to pass to the path next. */
 struct vbl_output {
     struct iovec parts[VBL_OUTPUT_PARTS];
     size_t count, size;
 };
 
-/* With the limits that both ends have agreed. */
+/* Starts the streams with the limits that both ends have agreed. */
 void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_message);
 
-/* On a new path: returns the offset from which we send again. */
+/* Prepares for a new path, and returns the offset from which we resend. */
 uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless);
-/* The peer's bytes on this path start at `offset`. Fails with -EPROTO. */
+/* Records that the peer's bytes on this path start at `offset`. Fails with -EPROTO. */
 int vbl_stream_expect(struct vbl_stream *stream, uint64_t offset);
-/* Fails with -EPROTO if it covers bytes that were never sent. */
+/* Applies an acknowledgement. Fails with -EPROTO if it covers bytes that were never sent. */
 int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked);
-/* Lets go of what need not be sent again. */
+/* Releases what need not be sent again. */
 void vbl_stream_trim(struct vbl_stream *stream);
 
-/* Takes a DATA packet's head. Fails with -EPROTO. */
+/* Applies a DATA packet's header. Fails with -EPROTO. */
 static inline int vbl_stream_head(struct vbl_stream *stream, const struct vbl_packet *packet)
 {
     uint32_t acked = packet->ack - (uint32_t)stream->acked;
@@ -56,7 +56,7 @@ static inline int vbl_stream_head(struct vbl_stream *stream, const struct vbl_pa
     return acked ? vbl_stream_ack(stream, stream->acked + acked) : 0;
 }
 
-/* Whether the next bytes start a packet and a record, and a message could be delivered at once. */
+/* Returns whether the next bytes start a packet and a record, and could be delivered at once. */
 static inline bool vbl_stream_is_between(const struct vbl_stream *stream,
                                          const struct vbl_wire *wire)
 {
@@ -67,14 +67,14 @@ static inline bool vbl_stream_is_between(const struct vbl_stream *stream,
            !(inbox->paused | inbox->stream | inbox->discard | inbox->ended | inbox->closed);
 }
 
-/* Then takes the bytes at hand if they are just one good packet with one message.
- * It leaves the log's last block for the next send, so vbl_stream_trim must follow in time. */
+/* In that state, this consumes the input if it is exactly one valid packet with one message. It
+ * keeps the log's last block for the next send, so vbl_stream_trim must follow in time. */
 static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_wire *wire,
                                           struct vbl_event *event)
 {
     const size_t heads = VBL_PACKET_HEAD + VBL_RECORD_HEAD;
     const uint8_t *bytes = wire->in.data;
-    size_t size = wire->in.size - heads; /* huge if there is less */
+    size_t size = wire->in.size - heads; /* It wraps to a huge value if the input is shorter. */
     if (size > stream->inbox.max_message || size >= stream->inbox.large)
         return false;
     uint64_t received = stream->received + VBL_RECORD_HEAD + size;
@@ -97,10 +97,10 @@ static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_
     return true;
 }
 
-/* Takes what it can of the packet's body. Fails as the inbox does. */
+/* Consumes what it can of the packet's body. Fails as the inbox does. */
 int vbl_stream_body(struct vbl_stream *stream, struct vbl_wire *wire);
 
-/* Extends the peer's credit. Not while messages are lent, for they may yet be put back. */
+/* Extends the peer's credit. Do not call it while messages are lent, as they may be put back. */
 static inline void vbl_stream_open_window(struct vbl_stream *stream)
 {
     if (stream->inbox.backlog < stream->window)
@@ -108,15 +108,15 @@ static inline void vbl_stream_open_window(struct vbl_stream *stream)
             VBL_MAX(stream->limit, stream->received - stream->inbox.backlog + stream->window);
 }
 
-/* Whether the peer should hear from us now, not only before we sleep. In the midst of a long
- * message it could free nothing yet, and at the end it may be waiting to. */
+/* Returns whether to acknowledge now, rather than with data, on a tick or before sleeping. In the
+ * middle of a long message the peer could free nothing yet, and at its end it may be waiting to. */
 static inline bool vbl_stream_ack_is_due(const struct vbl_stream *stream)
 {
     const struct vbl_inbox *inbox = &stream->inbox;
-    uint64_t untold = stream->received - stream->advertised_ack;
-    return (untold >= VBL_ACK_EVERY && (!inbox->left || inbox->size < VBL_ACK_EVERY)) ||
-           (inbox->gave_large && untold && inbox->size >= VBL_ACK_EVERY) ||
-           untold >= stream->window / 4 ||
+    uint64_t unacked = stream->received - stream->advertised_ack;
+    return (unacked >= VBL_ACK_EVERY && (!inbox->left || inbox->size < VBL_ACK_EVERY)) ||
+           (inbox->gave_large && unacked && inbox->size >= VBL_ACK_EVERY) ||
+           unacked >= stream->window / 4 ||
            stream->limit - stream->advertised_limit >= stream->window / 4;
 }
 
@@ -129,14 +129,14 @@ static inline uint64_t vbl_stream_sendable(const struct vbl_stream *stream)
 /* Returns whether there is anything to send. With `ack`, a bare acknowledgement counts. */
 bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ack,
                        struct vbl_output *output);
-/* The path took the first `size` bytes of it. */
+/* Records that the path took the first `size` bytes of the output. */
 void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
                       const struct vbl_output *output, size_t size);
 
-/* Moves the rest of a half-sent packet to the wire, which then needs the stream no more. */
+/* Copies the rest of a half-sent packet into the wire, which then no longer needs the stream. */
 int vbl_stream_detach(struct vbl_stream *stream, struct vbl_wire *wire);
 
-/* Whether a message can go as a packet of its own, with nothing waiting before it. */
+/* Returns whether a message can go as a packet of its own, with nothing queued before it. */
 static inline bool vbl_stream_is_direct(const struct vbl_stream *stream,
                                         const struct vbl_wire *wire, size_t size)
 {
@@ -146,7 +146,7 @@ static inline bool vbl_stream_is_direct(const struct vbl_stream *stream,
            !((uintptr_t)wire->control_out | wire->out_head_left | wire->out_body);
 }
 
-/* Writes that packet, in memory that the path is about to send. `data` is not NULL. */
+/* Writes that packet straight into the path's ring or buffer. `data` is not NULL. */
 static inline void vbl_stream_write_direct(struct vbl_stream *stream, uint8_t *to, const void *data,
                                            size_t size)
 {

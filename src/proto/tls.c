@@ -7,19 +7,19 @@
 
 #include "proto/wire.h"
 
-#define RECORD_OVERHEAD 512 /* more than TLS adds, with an alert behind it */
+#define RECORD_OVERHEAD 512 /* This exceeds what TLS adds to a record, plus an alert. */
 
 static const uint8_t IDENTITY[] = "verbline";
 static const uint8_t AES_128_GCM_SHA256[] = {0x13, 0x01};
-/* Whether to encrypt is settled by ALPN, which the key protects. */
+/* ALPN negotiates whether to encrypt, and the key protects that negotiation. */
 static const uint8_t PROTOCOLS[] = "\012verbline-c\012verbline-e";
 #define PROTOCOL_SIZE 11
 #define ENCRYPTED (PROTOCOLS + PROTOCOL_SIZE)
 
 static SSL_CTX *context;
-static BIO_METHOD *buffers;
+static BIO_METHOD *bio_method;
 
-static int read_in(BIO *bio, char *to, size_t size, size_t *done)
+static int bio_read(BIO *bio, char *to, size_t size, size_t *done)
 {
     struct vbl_tls *tls = BIO_get_data(bio);
     struct vbl_span peek = tls->in;
@@ -32,7 +32,7 @@ static int read_in(BIO *bio, char *to, size_t size, size_t *done)
     return *done > 0;
 }
 
-static int write_out(BIO *bio, const char *data, size_t size, size_t *done)
+static int bio_write(BIO *bio, const char *data, size_t size, size_t *done)
 {
     struct vbl_tls *tls = BIO_get_data(bio);
     if (!tls->out)
@@ -44,7 +44,7 @@ static int write_out(BIO *bio, const char *data, size_t size, size_t *done)
     return 1;
 }
 
-static long control(BIO *bio, int command, long number, void *pointer)
+static long bio_control(BIO *bio, int command, long number, void *pointer)
 {
     (void)bio, (void)number, (void)pointer;
     return command == BIO_CTRL_FLUSH;
@@ -79,7 +79,7 @@ static int find_key(SSL *ssl, const uint8_t *identity, size_t size, SSL_SESSION 
     return *session != NULL;
 }
 
-/* What this end can live with, best first. */
+/* Returns the protocols that this end accepts, best first. */
 static struct vbl_span protocols(const struct vbl_tls *tls)
 {
     return tls->encrypt ? (struct vbl_span){ENCRYPTED, PROTOCOL_SIZE}
@@ -100,9 +100,10 @@ static int choose_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *size, cons
 static void set_up(void)
 {
     SSL_CTX *made = SSL_CTX_new(TLS_method());
-    buffers = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "verbline");
-    if (!made || !buffers || !BIO_meth_set_read_ex(buffers, read_in) ||
-        !BIO_meth_set_write_ex(buffers, write_out) || !BIO_meth_set_ctrl(buffers, control) ||
+    bio_method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "verbline");
+    if (!made || !bio_method || !BIO_meth_set_read_ex(bio_method, bio_read) ||
+        !BIO_meth_set_write_ex(bio_method, bio_write) ||
+        !BIO_meth_set_ctrl(bio_method, bio_control) ||
         !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
         !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") ||
         !SSL_CTX_set1_groups_list(made, "X25519") || !SSL_CTX_set_num_tickets(made, 0)) {
@@ -114,7 +115,6 @@ static void set_up(void)
     SSL_CTX_set_psk_use_session_callback(made, offer_key);
     SSL_CTX_set_psk_find_session_callback(made, find_key);
     SSL_CTX_set_alpn_select_cb(made, choose_protocol, NULL);
-
     context = made;
 }
 
@@ -136,9 +136,9 @@ struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool diall
     if (!tls)
         return NULL;
     *tls = (struct vbl_tls){.ssl = SSL_new(context), .cache = cache, .encrypt = encrypt};
-    tls->key = *key; /* not through a copy on the stack */
+    tls->key = *key; /* This avoids a copy of the key on the stack. */
     struct vbl_span offer = protocols(tls);
-    BIO *bio = tls->ssl ? BIO_new(buffers) : NULL;
+    BIO *bio = tls->ssl ? BIO_new(bio_method) : NULL;
     if (bio) {
         BIO_set_data(bio, tls);
         BIO_set_init(bio, 1);
@@ -166,7 +166,7 @@ void vbl_tls_close(struct vbl_tls *tls)
     free(tls);
 }
 
-/* Empties the thread's queue of errors, which the program may use too, and returns the first. */
+/* Empties the thread's error queue, which the program may use too, and returns the first reason. */
 static int take_reason(void)
 {
     int reason = ERR_GET_REASON(ERR_peek_error());
@@ -174,7 +174,7 @@ static int take_reason(void)
     return reason;
 }
 
-static int why_shaking_failed(const struct vbl_tls *tls)
+static int handshake_error(const struct vbl_tls *tls)
 {
     int reason = take_reason();
     if (tls->start_size < sizeof tls->start)
@@ -184,7 +184,7 @@ static int why_shaking_failed(const struct vbl_tls *tls)
                        tls->start[0] == VBL_PACKET_BYE
                    ? -ENOKEY
                    : -EPROTO;
-    /* OpenSSL's releases differ in the alert that they send for it. */
+    /* OpenSSL's releases differ in the alert that they send for a wrong key. */
     return reason == SSL_R_BINDER_DOES_NOT_VERIFY || reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR ||
                    reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER
                ? -EKEYREJECTED
@@ -197,7 +197,7 @@ int vbl_tls_handshake(struct vbl_tls *tls, uint8_t exporter[VBL_SECRET_SIZE])
     ERR_clear_error();
     int result = SSL_do_handshake(tls->ssl);
     if (result != 1)
-        return SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ ? 0 : why_shaking_failed(tls);
+        return SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ ? 0 : handshake_error(tls);
 
     const uint8_t *protocol;
     unsigned size;
@@ -238,7 +238,7 @@ void vbl_tls_sent(struct vbl_tls *tls, size_t size)
 
 int vbl_tls_unseal(struct vbl_tls *tls, struct vbl_block *block)
 {
-    /* Whole records only, so that OpenSSL keeps no plaintext back. */
+    /* Only whole records are read, so that OpenSSL buffers no plaintext. */
     size_t size;
     ERR_clear_error();
     while (vbl_block_room(block) >= VBL_TLS_RECORD) {

@@ -1,21 +1,21 @@
-/* TLS 1.3 with an external pre-shared key, from OpenSSL, over buffers. */
+/* This module runs OpenSSL's TLS 1.3 with an external pre-shared key, over memory buffers. */
 #pragma once
 
 #include "base/block.h"
 #include "proto/key.h"
 #include "proto/proof.h"
 
-#define VBL_TLS_RECORD (16 * VBL_KIB) /* of plaintext */
+#define VBL_TLS_RECORD (16 * VBL_KIB) /* A record holds at most this much plaintext. */
 
 struct vbl_tls {
     struct ssl_st *ssl;
-    struct vbl_span in;    /* the peer's bytes; no more is taken than a record needs */
-    struct vbl_block *out; /* ours to send, or NULL */
+    struct vbl_span in;    /* These are the peer's bytes. Only what a record needs is consumed. */
+    struct vbl_block *out; /* These bytes wait to be sent. It may be NULL. */
     struct vbl_blocks *cache;
     struct vbl_key key;
-    bool done;        /* with the handshake */
-    bool encrypt;     /* wanted by us, and once done, by either end */
-    uint8_t start[2]; /* of what the peer sent */
+    bool done;        /* The handshake is complete. */
+    bool encrypt;     /* We want encryption or, after the handshake, either end does. */
+    uint8_t start[2]; /* These are the first bytes that the peer sent. */
     size_t start_size;
     unsigned records;
 };
@@ -27,18 +27,18 @@ struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool diall
                              struct vbl_blocks *cache);
 void vbl_tls_close(struct vbl_tls *tls);
 
-/* Goes on with the handshake, and fills `bond` when it is done. Returns 0, -ENOKEY if the peer
+/* Continues the handshake, and fills `exporter` when it is done. Returns 0, -ENOKEY if the peer
  * speaks verbline in the clear, -EKEYREJECTED, -EPROTO or -ENOMEM. */
 int vbl_tls_handshake(struct vbl_tls *tls, uint8_t exporter[VBL_SECRET_SIZE]);
 
-/* Whether `out` takes another record. */
+/* Returns whether `out` has room for another record. */
 bool vbl_tls_has_room(const struct vbl_tls *tls);
-/* Adds one record to `out`. Fails with -ENOMEM. */
+/* Encrypts one record into `out`. Fails with -ENOMEM. */
 int vbl_tls_seal(struct vbl_tls *tls, const void *data, size_t size);
-/* So many bytes of `out` have been sent. */
+/* Records that `size` bytes of `out` have been sent. */
 void vbl_tls_sent(struct vbl_tls *tls, size_t size);
-/* Appends what `in` holds to the block. Fails with -EBADMSG, or with -ECONNABORTED if it was the
- * peer that found a fault. */
+/* Decrypts `in` and appends it to the block. Fails with -EBADMSG, or with -ECONNABORTED if the peer
+ * sent an alert. */
 int vbl_tls_unseal(struct vbl_tls *tls, struct vbl_block *block);
 
 enum { VBL_TLS_ALERT = 21, VBL_TLS_HANDSHAKE = 22 };

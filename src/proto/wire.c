@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* Stands where a DATA packet has its acknowledgement and limit. */
+/* Other packets have this where a DATA packet has its acknowledgement and limit. */
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
 /* A control packet may hold the connection's secret. */
@@ -34,7 +34,7 @@ int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet)
         return begin_access(wire, packet);
     bool had_head = wire->in_head_size == VBL_PACKET_HEAD;
     bool whole = vbl_span_fill(&wire->in, wire->in_head, &wire->in_head_size, VBL_PACKET_HEAD);
-    /* As soon as it shows, for a stranger may say little and then wait. */
+    /* The magic is checked as it arrives, as a foreign client may send little and then wait. */
     if (wire->in_head_size > 4 && wire->in_head[0] != VBL_PACKET_DATA &&
         memcmp(wire->in_head + 4, MAGIC, wire->in_head_size - 4) != 0)
         return -EPROTO;
@@ -87,13 +87,13 @@ uint8_t *vbl_wire_add_control(struct vbl_wire *wire, enum vbl_packet_type type, 
     return head + VBL_PACKET_HEAD;
 }
 
-void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *note,
+void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
                         struct vbl_span payload)
 {
     vbl_put32(wire->out_head,
               (uint32_t)(VBL_RMA_HEADER_SIZE + payload.size) << 8 | VBL_PACKET_ACCESS);
     memcpy(wire->out_head + 4, MAGIC, sizeof MAGIC);
-    vbl_rma_header_write(wire->out_head + VBL_PACKET_HEAD, note);
+    vbl_rma_header_write(wire->out_head + VBL_PACKET_HEAD, header);
     wire->out_head_left = sizeof wire->out_head;
     wire->out_body = payload.size;
     wire->out_payload = payload.size ? payload.data : NULL;

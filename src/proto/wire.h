@@ -1,4 +1,4 @@
-/* Packets on one path. docs/protocol.md has the formats. */
+/* A wire parses and frames the packets of one path. docs/protocol.md has the formats. */
 #pragma once
 
 #include <errno.h>
@@ -6,40 +6,40 @@
 #include "proto/rma.h"
 
 #define VBL_PACKET_HEAD 12
-#define VBL_PACKET_MAX (2 * VBL_MIB) /* what we send; the format allows 16 MiB less a byte */
+#define VBL_PACKET_MAX (2 * VBL_MIB) /* We send no more. The format allows 16 MiB less a byte. */
 #define VBL_CONTROL_MAX 8192
 
 enum vbl_packet_type {
     VBL_PACKET_DATA,
-    VBL_PACKET_HELLO,   /* dialler: a new connection */
-    VBL_PACKET_WELCOME, /* listener: accepted */
-    VBL_PACKET_JOIN,    /* dialler: another path for a connection */
-    VBL_PACKET_JOINED,  /* listener: it may be used */
-    VBL_PACKET_USE,     /* my stream goes on here, from this offset */
-    VBL_PACKET_NOTE,    /* dialler: why better paths were passed over */
-    VBL_PACKET_BYE,     /* the last packet: a refusal, an abort or an orderly end */
-    VBL_PACKET_ACCESS,  /* a note, and perhaps a payload */
+    VBL_PACKET_HELLO,   /* The dialler asks for a new connection. */
+    VBL_PACKET_WELCOME, /* The listener accepts it. */
+    VBL_PACKET_JOIN,    /* The dialler adds a path to a connection. */
+    VBL_PACKET_JOINED,  /* The listener allows that path to be used. */
+    VBL_PACKET_USE,     /* The sender's stream continues on this path, from this offset. */
+    VBL_PACKET_NOTE,    /* Either end confirms, or the dialler says why it skipped better paths. */
+    VBL_PACKET_BYE,     /* This last packet is a refusal, an abort or an orderly end. */
+    VBL_PACKET_ACCESS,  /* It has an RMA header, and perhaps a payload. */
 };
 
 struct vbl_packet {
     unsigned type;
-    size_t size;         /* ACCESS: of the payload, which is still to be read */
-    uint32_t ack, limit; /* DATA */
-    const uint8_t *body; /* the others: a private copy, good until the next packet */
+    size_t size;         /* For ACCESS, this is the size of the payload, which is still unread. */
+    uint32_t ack, limit; /* Only DATA has these. */
+    const uint8_t *body; /* The other types have this private copy, valid until the next packet. */
 };
 
 struct vbl_wire {
-    struct vbl_span in; /* lent by the path, and not yet parsed */
-    size_t in_body;     /* bytes left of a DATA packet's body, or of a payload */
-    bool in_rma;        /* it is a payload */
+    struct vbl_span in; /* The path has lent these bytes, and they are not parsed yet. */
+    size_t in_body;     /* This much is left of a DATA packet's body or an RMA payload. */
+    bool in_rma;        /* in_body counts an RMA payload. */
     size_t in_head_size, control_size;
     uint8_t in_head[VBL_PACKET_HEAD + VBL_RMA_HEADER_SIZE];
     uint8_t *control;
 
-    uint8_t out_head[VBL_RMA_HEADER_SIZE + VBL_PACKET_HEAD]; /* ends where the array does */
-    size_t out_head_left, out_body;                          /* of a packet that is partly sent */
-    const uint8_t *out_payload; /* the rest of its body, unless that is the stream's */
-    uint8_t *control_out;       /* control packets to send */
+    uint8_t out_head[VBL_RMA_HEADER_SIZE + VBL_PACKET_HEAD]; /* The header is at its end. */
+    size_t out_head_left, out_body; /* This much of the current packet is unsent. */
+    const uint8_t *out_payload;     /* This is the rest of its body, unless that is stream data. */
+    uint8_t *control_out;           /* These control packets wait to be sent. */
     size_t control_out_size, control_out_sent;
 };
 
@@ -60,8 +60,8 @@ static inline void vbl_wire_begin_data(struct vbl_wire *wire, uint32_t word, con
 
 int vbl_wire_next_slowly(struct vbl_wire *wire, struct vbl_packet *packet);
 
-/* With no DATA body left: returns 1 with the head of a DATA or ACCESS packet or with another whole,
- * 0 when `in` is used up, -EPROTO or -ENOMEM. */
+/* Call it between packet bodies. Returns 1 with the header of a DATA or ACCESS packet or with the
+ * whole of any other, 0 when `in` is used up, -EPROTO or -ENOMEM. */
 static inline int vbl_wire_next(struct vbl_wire *wire, struct vbl_packet *packet)
 {
     if (wire->in_head_size || wire->in.size < VBL_PACKET_HEAD)
@@ -79,13 +79,13 @@ static inline bool vbl_wire_in_packet(const struct vbl_wire *wire)
     return wire->out_head_left || wire->out_body;
 }
 
-/* Room for bytes after the control packets that wait, or NULL. */
+/* Returns room for `size` bytes after the queued control packets, or NULL. */
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size);
 /* Queues a control packet and returns where its body goes, or NULL. */
 uint8_t *vbl_wire_add_control(struct vbl_wire *wire, enum vbl_packet_type type, size_t size);
-/* Starts an ACCESS packet, when nothing else is being sent. The payload stays where it is. */
-void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *note,
+/* Starts an ACCESS packet, when nothing else is being sent. The payload is not copied. */
+void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
                         struct vbl_span payload);
-/* So many bytes of `said` have been sent. */
+/* Records that `size` bytes of `control_out` have been sent. */
 void vbl_wire_control_sent(struct vbl_wire *wire, size_t size);
 void vbl_wire_free(struct vbl_wire *wire);
