@@ -1,24 +1,24 @@
-/* Whether a TCP peer's host lives: keepalive while the socket is idle, and the age of the last
- * acknowledgement while it is not. TCP_USER_TIMEOUT would kill a live peer whose window is shut. */
+/* The monitor detects a dead host by keepalive while the socket is idle, and otherwise by the age
+ * of the last acknowledgement. TCP_USER_TIMEOUT would kill a live peer that has a zero window. */
 #pragma once
 
 #include "path/tcp/socket.h"
 
-struct vbl_tcp_watch {
-    struct vbl_alarm alarm; /* set while bytes may be on their way */
+struct vbl_tcp_monitor {
+    struct vbl_alarm alarm; /* It is set while bytes may be in flight. */
     struct vbl_path *path;
     int fd, liveness_ms;
     bool was_waiting;
 };
 
-void vbl_tcp_watch_start(struct vbl_tcp_watch *watch, struct vbl_path *path, int fd,
-                         int liveness_ms);
-void vbl_tcp_watch_later(struct vbl_tcp_watch *watch);
+void vbl_tcp_monitor_start(struct vbl_tcp_monitor *monitor, struct vbl_path *path, int fd,
+                           int liveness_ms);
+void vbl_tcp_monitor_later(struct vbl_tcp_monitor *monitor);
 
-static inline void vbl_tcp_watch_sent(struct vbl_tcp_watch *watch)
+static inline void vbl_tcp_monitor_sent(struct vbl_tcp_monitor *monitor)
 {
-    if (!watch->alarm.at && watch->liveness_ms)
-        vbl_tcp_watch_later(watch);
+    if (!monitor->alarm.at && monitor->liveness_ms)
+        vbl_tcp_monitor_later(monitor);
 }
 
 static inline void vbl_set_socket_int(int fd, int level, int name, int value)

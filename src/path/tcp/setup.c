@@ -1,4 +1,4 @@
-/* Dialling, listening and taking sockets. */
+/* This file dials, listens on and adopts TCP sockets. */
 #include <linux/tcp.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -7,7 +7,7 @@
 #include "path/socket_listen.h"
 #include "path/tcp/tcp.h"
 
-static void name_ends(struct vbl_path *path, int fd)
+static void record_addresses(struct vbl_path *path, int fd)
 {
     union vbl_ip ip;
     socklen_t size = sizeof ip;
@@ -23,8 +23,8 @@ bool vbl_tcp_connected(struct vbl_path *path, int fd)
     int number = 0;
     socklen_t size = sizeof number;
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &size);
-    name_ends(path, fd);
-    /* Dialling a free local port can meet itself. */
+    record_addresses(path, fd);
+    /* A socket that dials a free local port can connect to itself. */
     if (!number && !strcmp(path->info.local, path->info.remote))
         number = ECONNREFUSED;
     if (number)
@@ -35,7 +35,7 @@ bool vbl_tcp_connected(struct vbl_path *path, int fd)
 static void configure(int fd, const struct vbl_endpoint *end)
 {
     vbl_set_socket_int(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    vbl_set_socket_int(fd, SOL_SOCKET, SO_OOBINLINE, 1); /* or an urgent byte would be dropped */
+    vbl_set_socket_int(fd, SOL_SOCKET, SO_OOBINLINE, 1); /* Urgent bytes are lost otherwise. */
     if (!end->options->tos)
         return;
     vbl_set_socket_int(fd, IPPROTO_IP, IP_TOS, end->options->tos);
@@ -51,7 +51,7 @@ static int open_socket(const struct vbl_endpoint *end, struct vbl_error *error)
     return fd;
 }
 
-/* A raw peer must not take a stream that our death cuts short for a whole one. */
+/* If this process dies, a raw peer must not mistake the truncated stream for a complete one. */
 static void set_raw(struct vbl_tcp *tcp, const struct vbl_endpoint *end)
 {
     tcp->path.raw = end->raw;
@@ -110,7 +110,7 @@ int vbl_tcp_adopt(struct vbl_loop *loop, int fd, struct vbl_span bytes,
         return error->code;
     }
     configure(fd, at);
-    name_ends(&tcp->path, fd);
+    record_addresses(&tcp->path, fd);
     tcp->early = early;
     set_raw(tcp, at);
     tcp->readable = true;

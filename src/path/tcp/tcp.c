@@ -1,4 +1,4 @@
-/* The TCP path: one system call per batch, and the busiest socket is read without epoll. */
+/* The TCP path makes one system call per batch, and reads the busiest socket without epoll. */
 #include "path/tcp/tcp.h"
 
 #include <linux/sockios.h>
@@ -8,14 +8,14 @@
 #include <sys/socket.h>
 
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
-/* After a direct read, more large messages are likely: buffer little more than a header. */
+/* After a direct read more large messages are likely, so little more than a header is buffered. */
 #define PEEK_SIZE 512
-/* Up to here, copying a send together is cheaper than having the kernel gather it. */
+/* Up to this size, copying the parts together is cheaper than having the kernel gather them. */
 #define FLATTEN_SIZE 1024
-/* After so many reads without a rest, a socket leaves epoll, which costs each packet a wake-up. */
+/* A socket leaves epoll after this many reads while polled, which saves each packet a wake-up. */
 #define HOT_READS 16
-/* A short send after reading so much is taken for the acknowledgement of a stream. */
-#define LONG_SILENCE (128 * VBL_KIB)
+/* A short send after reading this much is assumed to acknowledge a one-way stream. */
+#define QUICKACK_AFTER (128 * VBL_KIB)
 
 static void ready(struct vbl_io *io, uint32_t events)
 {
@@ -23,10 +23,10 @@ static void ready(struct vbl_io *io, uint32_t events)
     if (!vbl_path_is_up(&tcp->path) && !tcp->path.error.code &&
         vbl_tcp_connected(&tcp->path, io->fd))
         vbl_path_set_state(&tcp->path, VBL_PATH_UP);
-    tcp->has_mark |= (events & (EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
-    tcp->readable |= (events & EPOLLIN) || tcp->has_mark;
+    tcp->hup_or_urgent |= (events & (EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+    tcp->readable |= (events & EPOLLIN) || tcp->hup_or_urgent;
     tcp->path.failing |= (events & EPOLLERR) != 0;
-    /* Past the end of the stream, no read would find it. */
+    /* After the end of the stream, no read would report the error. */
     if (tcp->path.eof && tcp->path.failing)
         vbl_path_fail_errno(&tcp->path, ECONNRESET);
     tcp->full &= !(events & EPOLLOUT);
@@ -47,15 +47,15 @@ static void return_to_epoll(struct vbl_tcp *tcp)
     tcp->hot_reads = 0;
 }
 
-static void rest(struct vbl_poller *poller)
+static void arm_socket(struct vbl_poller *poller)
 {
     struct vbl_tcp *tcp = CONTAINER_OF(poller, struct vbl_tcp, poller);
     tcp->io.polled = false;
     return_to_epoll(tcp);
 }
 
-/* Polling costs a system call, so only a socket that was read twice running gets it. */
-static void note_read(struct vbl_tcp *tcp)
+/* Polling costs a system call, so only a socket that was read twice in a row is polled. */
+static void track_read(struct vbl_tcp *tcp)
 {
     struct vbl_loop *loop = tcp->path.loop;
     if (loop->last_socket == &tcp->poller) {
@@ -67,7 +67,7 @@ static void note_read(struct vbl_tcp *tcp)
     }
     if (loop->last_socket) {
         vbl_list_remove(&loop->last_socket->node);
-        rest(loop->last_socket);
+        arm_socket(loop->last_socket);
     }
     loop->last_socket = &tcp->poller;
     loop->active = true;
@@ -79,10 +79,10 @@ static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
         return 0;
     ssize_t got = recv(tcp->io.fd, to, size, MSG_DONTWAIT);
     if (got > 0) {
-        /* Epoll is edge-triggered, and what a read stops short of makes no second edge. */
-        tcp->readable = (size_t)got == size || tcp->has_mark;
-        tcp->unanswered += (size_t)got;
-        note_read(tcp);
+        /* epoll is edge-triggered, and what a read stops short of makes no second edge. */
+        tcp->readable = (size_t)got == size || tcp->hup_or_urgent;
+        tcp->read_since_send += (size_t)got;
+        track_read(tcp);
         return (size_t)got;
     }
     tcp->readable = false;
@@ -153,25 +153,25 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
         sent = sendmsg(tcp->io.fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
     }
     int number = errno;
-    /* Linux takes any answer for a conversation and delays its ACKs, which holds the stream up. */
-    if (tcp->unanswered >= LONG_SILENCE && size <= FLATTEN_SIZE)
+    /* Linux takes any reply for interactive use and delays its ACKs, which stalls the stream. */
+    if (tcp->read_since_send >= QUICKACK_AFTER && size <= FLATTEN_SIZE)
         vbl_set_socket_int(tcp->io.fd, IPPROTO_TCP, TCP_QUICKACK, 1);
-    tcp->unanswered = 0;
+    tcp->read_since_send = 0;
     tcp->full = sent != (ssize_t)size;
     if (tcp->full)
         return_to_epoll(tcp);
     if (sent >= 0) {
         path->doorbells++;
         path->loop->active = true;
-        vbl_tcp_watch_sent(&tcp->watch);
+        vbl_tcp_monitor_sent(&tcp->monitor);
         return (size_t)sent;
     }
     if (number != EAGAIN && ((number != EPIPE && number != ECONNRESET) || path->eof)) {
         vbl_path_fail_errno(path, number);
     } else if (number != EAGAIN) {
         /* The peer's last bytes may be waiting. Reading finds them, and then the end. */
-        tcp->readable = tcp->has_mark = path->failing = true;
-        tcp->reset |= number == ECONNRESET; /* it is EPIPE if a FIN came first */
+        tcp->readable = tcp->hup_or_urgent = path->failing = true;
+        tcp->reset |= number == ECONNRESET; /* It is EPIPE if a FIN came first. */
         vbl_path_notify(path);
     }
     return 0;
@@ -186,10 +186,10 @@ static bool tcp_drained(struct vbl_path *path)
            !unsent;
 }
 
-static void tcp_watch(struct vbl_path *path, int liveness_ms)
+static void tcp_monitor(struct vbl_path *path, int liveness_ms)
 {
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
-    vbl_tcp_watch_start(&tcp->watch, path, tcp->io.fd, liveness_ms);
+    vbl_tcp_monitor_start(&tcp->monitor, path, tcp->io.fd, liveness_ms);
 }
 
 static void tcp_shut(struct vbl_path *path)
@@ -203,7 +203,7 @@ static void tcp_shut(struct vbl_path *path)
 static void stop_polling(struct vbl_tcp *tcp)
 {
     struct vbl_loop *loop = tcp->path.loop;
-    vbl_alarm_stop(loop, &tcp->watch.alarm);
+    vbl_alarm_stop(loop, &tcp->monitor.alarm);
     vbl_list_remove(&tcp->poller.node);
     tcp->io.polled = false;
     tcp->hot_reads = 0;
@@ -211,7 +211,7 @@ static void stop_polling(struct vbl_tcp *tcp)
         loop->last_socket = NULL;
 }
 
-static void tcp_move(struct vbl_path *path, struct vbl_loop *to)
+static void tcp_migrate(struct vbl_path *path, struct vbl_loop *to)
 {
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     if (!to) {
@@ -230,9 +230,9 @@ static void tcp_close(struct vbl_path *path)
     tcp_release(path, false);
     free(tcp->early);
     stop_polling(tcp);
-    /* The peer must hear of it even if a forked child still has the descriptor. Only a
-     * connection that is over ends with a FIN: a raw peer takes that for a whole stream, and any
-     * other for proof that it need not resume. */
+    /* The peer must see the close even if a forked child still has the descriptor. Only a finished
+     * connection ends with a FIN, because a raw peer takes that for a complete stream, and any
+     * other peer for proof that it need not resume. */
     if (tcp->io.fd >= 0 && path->state != VBL_PATH_DRAINING)
         (void)connect(tcp->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
                       sizeof(struct sockaddr));
@@ -247,8 +247,8 @@ static const struct vbl_path_ops ops = {
     .recv = tcp_recv,
     .release = tcp_release,
     .close = tcp_close,
-    .migrate = tcp_move,
-    .monitor = tcp_watch,
+    .migrate = tcp_migrate,
+    .monitor = tcp_monitor,
     .shut = tcp_shut,
     .drained = tcp_drained,
     .recv_into = tcp_recv_into,
@@ -265,7 +265,7 @@ struct vbl_tcp *vbl_tcp_wrap(struct vbl_loop *loop, int fd, struct vbl_error *er
                      .fin_ends = true,
                      .info = {.kind = VBL_TCP, .name = "tcp"}},
             .io = {.fd = fd, .ready = ready},
-            .poller = {.poll = poll_socket, .arm = rest},
+            .poller = {.poll = poll_socket, .arm = arm_socket},
         };
     if (!tcp || vbl_io_adopt(loop, &tcp->io, EVENTS)) {
         vbl_error_errno(error, "set up a TCP path");

@@ -6,23 +6,23 @@ struct vbl_tcp {
     struct vbl_path path;
     struct vbl_io io;
     struct vbl_poller poller;
-    struct vbl_tcp_watch watch;
-    struct vbl_block *lent;  /* newest first */
-    struct vbl_block *early; /* read before the socket was ours */
+    struct vbl_tcp_monitor monitor;
+    struct vbl_block *lent;  /* The newest comes first. */
+    struct vbl_block *early; /* These bytes were read before the socket was adopted. */
 
-    size_t unanswered; /* bytes read since the last send */
+    size_t read_since_send; /* This counts the bytes read since the last send. */
     unsigned hot_reads;
     bool readable, full, direct;
-    bool has_mark; /* a hang-up or an urgent byte has come, and a read stops short of either */
-    bool reset;    /* a send has taken its error, so a read will find only an end */
+    bool hup_or_urgent; /* A hang-up or an urgent byte has come, and reads stop short of it. */
+    bool reset;         /* A send has consumed the error, so a read will see only end-of-file. */
 };
 
-/* The kernel closes the sockets of a process that dies with a FIN, unless this is on. */
+/* Unless this is on, the kernel closes a dead process's sockets with a FIN. */
 static inline void vbl_tcp_reset_on_close(int fd, bool on)
 {
     (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = on},
                      sizeof(struct linger));
 }
 
-/* Takes the socket, unless it fails. */
+/* Takes ownership of the socket, unless it fails. */
 struct vbl_tcp *vbl_tcp_wrap(struct vbl_loop *loop, int fd, struct vbl_error *error);
