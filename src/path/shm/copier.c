@@ -1,12 +1,12 @@
 #include "path/shm/copier.h"
 
-#define MARGIN 3 /* for the reader, who then has to fetch from memory */
+#define MARGIN 3 /* Bypassing must win by this factor, as the reader then reads memory. */
 #define LINE 64
 
 #ifdef __SSE2__
 #include <emmintrin.h>
 
-static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
+static void copy_uncached(uint8_t *to, const uint8_t *from, size_t size)
 {
     size_t at = VBL_MIN(-(uintptr_t)to % LINE, size);
     memcpy(to, from, at);
@@ -17,10 +17,10 @@ static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
                              _mm_loadu_si128((const __m128i *)(from + at + i)));
     }
     memcpy(to + at, from + at, size - at);
-    _mm_sfence(); /* a release does not order these stores */
+    _mm_sfence(); /* A release store does not order these stores. */
 }
 #else
-#define copy_past_cache vbl_copy
+#define copy_uncached vbl_copy
 #endif
 
 static void copy(bool bypass, uint8_t *to, struct vbl_gather *gather, size_t size)
@@ -28,7 +28,7 @@ static void copy(bool bypass, uint8_t *to, struct vbl_gather *gather, size_t siz
     for (struct vbl_span span; size; to += span.size, size -= span.size) {
         span = vbl_gather_next(gather, size);
         if (bypass && span.size >= VBL_KIB)
-            copy_past_cache(to, span.data, span.size);
+            copy_uncached(to, span.data, span.size);
         else
             vbl_copy(to, span.data, span.size);
     }
@@ -38,7 +38,7 @@ void vbl_copier_copy(struct vbl_copier *copier, size_t offset, uint8_t *to,
                      struct vbl_gather *gather, size_t size)
 {
     size_t trial = offset / VBL_COPIER_TRIAL;
-    if (size < VBL_COPIER_LEAST) {
+    if (size < VBL_COPIER_MIN) {
         copy(false, to, gather, size);
     } else if (trial < 2) {
         uint64_t start = vbl_clock();

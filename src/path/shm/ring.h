@@ -1,11 +1,11 @@
-/* A ring of records in shared memory, with one writer and one reader.
+/* A ring holds records in shared memory, and has one writer and one reader.
  *
- * A record starts on a cache line with one word: a tag made from its position, the lines to skip
- * after it, and its size. The reader polls that word, so a message costs no line but its own. The
- * other process can write anything at any time: positions are kept privately, and a shared word is
- * read once, then checked.
+ * A record starts on a cache line with one word, which holds a tag made from its position, the
+ * lines to skip after it, and its size. The reader polls that word, so a message costs no line but
+ * its own. The other process can write anything at any time, so positions are kept privately, and a
+ * shared word is read once and then checked.
  *
- * A record is never split: the last of a lap runs on past the ring's end. */
+ * A record is never split: the last one of a lap runs on past the ring's end. */
 #pragma once
 
 #include <errno.h>
@@ -13,25 +13,25 @@
 
 #include "base/util.h"
 
-/* More than a core's own cache, so that a line has left the reader's before it is written again. */
+/* A ring exceeds a core's own cache, because winning a line back from the reader slows a copy. */
 #define VBL_RING_SIZE (2 * VBL_MIB)
-#define VBL_RING_RECORD (64 * VBL_KIB) /* at most, with its word */
+#define VBL_RING_RECORD (64 * VBL_KIB) /* This is the largest record, with its word. */
 #define VBL_RING_LINE ((size_t)64)
 #define VBL_RING_WORD sizeof(uint64_t)
 
-/* Only a steady stream gains from that. After a pause a lap that is this long ends early, so a
- * connection in light use leaves most of its ring untouched. */
+/* Only a steady stream gains from that size. After a pause, the writer wraps around early once it
+ * is past this offset, so a connection in light use leaves most of its ring untouched. */
 #define VBL_RING_SHORT_LAP (256 * VBL_KIB)
 
 /* A record of up to this size has three lines, which the reader polls together. */
 #define VBL_RING_SMALL (3 * VBL_RING_LINE - VBL_RING_WORD)
 
 struct vbl_ring {
-    _Alignas(128) _Atomic uint64_t released; /* by the reader */
+    _Alignas(128) _Atomic uint64_t released; /* The reader writes it. */
     _Alignas(128) _Atomic uint32_t reader_sleeps;
     _Alignas(128) _Atomic uint32_t writer_sleeps;
-    _Alignas(128) _Atomic uint32_t closed; /* by the writer: see mapped.c */
-    _Alignas(128) _Atomic uint32_t copies; /* likewise */
+    _Alignas(128) _Atomic uint32_t closed; /* The writer writes it. See mapped.c. */
+    _Alignas(128) _Atomic uint32_t copies; /* The writer writes this one too. */
     _Alignas(4096) uint8_t bytes[VBL_RING_SIZE + VBL_RING_RECORD];
 };
 
@@ -39,12 +39,12 @@ struct vbl_ring_writer {
     struct vbl_ring *ring;
     uint64_t at, limit;
     bool paused;
-    size_t gap; /* to leave after the next record, if there is room; whole lines */
+    size_t gap; /* These whole lines are skipped after the next record, if there is room. */
 };
 
 struct vbl_ring_reader {
     struct vbl_ring *ring;
-    uint64_t at, last; /* of the next record, and of the one lent last */
+    uint64_t at, last; /* These are the positions of the next record and of the one lent last. */
 };
 
 static inline _Atomic uint64_t *vbl_ring_word(struct vbl_ring *ring, uint64_t at)
@@ -52,12 +52,12 @@ static inline _Atomic uint64_t *vbl_ring_word(struct vbl_ring *ring, uint64_t at
     return (_Atomic uint64_t *)&ring->bytes[at % VBL_RING_SIZE];
 }
 
-/* Fetches what a record at `at` will need besides its first line, if it takes up `step` as the last
- * one did: the word after it, and a small one's other lines. Otherwise each is a miss of its own,
- * one after the other. A longer one's lines are left to the writer, who would have to win them
- * back. GCC drops a call that only prefetches, unless it is inlined first. */
-__attribute__((always_inline)) static inline void vbl_ring_look_ahead(struct vbl_ring *ring,
-                                                                      uint64_t at, size_t step)
+/* Prefetches the word after a record at `at`, and a small record's other lines, assuming that it
+ * takes up `step` as the last one did. Otherwise each would be a cache miss, one after the other. A
+ * longer record's lines are left to the writer, which would have to win them back. GCC drops a call
+ * that only prefetches, unless it is inlined first. */
+__attribute__((always_inline)) static inline void vbl_ring_prefetch(struct vbl_ring *ring,
+                                                                    uint64_t at, size_t step)
 {
     if (step <= VBL_RING_WORD + VBL_RING_SMALL) {
         __builtin_prefetch(vbl_ring_word(ring, at + VBL_RING_LINE));
@@ -66,7 +66,7 @@ __attribute__((always_inline)) static inline void vbl_ring_look_ahead(struct vbl
     __builtin_prefetch(vbl_ring_word(ring, at + step));
 }
 
-/* Never 0, and different on each lap. */
+/* A tag is never 0, and differs on each lap. */
 static inline uint32_t vbl_ring_tag(uint64_t at)
 {
     return (uint32_t)(at / VBL_RING_LINE) | 0x80000000U;
@@ -77,8 +77,8 @@ static inline size_t vbl_ring_stride(size_t size)
     return (VBL_RING_WORD + size + VBL_RING_LINE - 1) & ~(VBL_RING_LINE - 1);
 }
 
-/* The reader's line is looked at only if less than `want` is known to be free; nonsense there
- * reads as a full ring. */
+/* Returns the free space. It reads the reader's cache line only if less than `want` is known to be
+ * free, and an invalid position there counts as a full ring. */
 static inline size_t vbl_ring_free(struct vbl_ring_writer *writer, size_t want)
 {
     if (writer->limit - writer->at < want) {
@@ -89,7 +89,7 @@ static inline size_t vbl_ring_free(struct vbl_ring_writer *writer, size_t want)
     return writer->limit - writer->at;
 }
 
-/* The most that the next record can hold. */
+/* Returns the most bytes that the next record can hold. */
 static inline size_t vbl_ring_room(struct vbl_ring_writer *writer, size_t want)
 {
     size_t room = vbl_ring_free(writer, VBL_RING_WORD + want);
@@ -101,7 +101,7 @@ static inline uint8_t *vbl_ring_place(const struct vbl_ring_writer *writer)
     return &writer->ring->bytes[writer->at % VBL_RING_SIZE + VBL_RING_WORD];
 }
 
-/* What to leave out after the record that ends at writer->at. */
+/* Returns how many bytes to skip after the record that ends at writer->at. */
 static inline size_t vbl_ring_skip(struct vbl_ring_writer *writer)
 {
     size_t offset = writer->at % VBL_RING_SIZE;
@@ -121,15 +121,15 @@ static inline void vbl_ring_publish(struct vbl_ring_writer *writer, size_t size)
         writer->at += skip;
         word |= skip / VBL_RING_LINE << 16;
     }
-    /* The reader looks at the next word next. Old payload there must not pass for a record. */
+    /* The reader polls the following word next, so old payload there must not pass for a record. */
     _Atomic uint64_t *next = vbl_ring_word(writer->ring, writer->at);
     if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == vbl_ring_tag(writer->at))
         atomic_store_explicit(next, 0, memory_order_relaxed);
     atomic_store_explicit(vbl_ring_word(writer->ring, at), word, memory_order_release);
-    vbl_ring_look_ahead(writer->ring, writer->at, 2 * VBL_RING_LINE);
+    vbl_ring_prefetch(writer->ring, writer->at, 2 * VBL_RING_LINE);
 }
 
-/* Takes the further lines of the next record from the reader's cache, if they are free. */
+/* Takes the next record's later lines out of the reader's cache, if they are free. */
 static inline void vbl_ring_prepare(const struct vbl_ring_writer *writer, size_t size)
 {
     size = VBL_MIN(VBL_RING_WORD + size, writer->limit - writer->at);

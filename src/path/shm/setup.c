@@ -1,4 +1,4 @@
-/* Finding the peer by an abstract Unix socket, and passing it the rings in a sealed memfd. */
+/* The dialler finds its peer by an abstract Unix socket, and passes the rings in a sealed memfd. */
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -50,19 +50,19 @@ static void map_rings(struct vbl_shm *shm, int memory, bool dialler)
     vbl_shm_start(shm, rings, dialler);
 }
 
-static void give_rings(struct vbl_shm *shm)
+static void send_rings(struct vbl_shm *shm)
 {
     int memory = vbl_memfd_open("shared memory", VBL_SHM_BYTES, &shm->path.error);
     if (memory < 0)
         return;
-    if (!vbl_shm_give_memory(shm, memory))
+    if (!vbl_shm_send_fd(shm, memory))
         vbl_path_fail_errno(&shm->path, errno);
     else
         map_rings(shm, memory, true);
     close(memory);
 }
 
-void vbl_shm_take_rings(struct vbl_shm *shm)
+void vbl_shm_receive_rings(struct vbl_shm *shm)
 {
     uint8_t layout;
     int memory;
@@ -107,12 +107,12 @@ int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     else
         check_user(shm, to);
     if (!shm->path.error.code)
-        give_rings(shm);
+        send_rings(shm);
     return 0;
 }
 
-static int take(struct vbl_loop *loop, int fd, struct vbl_span bytes, const struct vbl_endpoint *at,
-                struct vbl_path **path, struct vbl_error *error)
+static int adopt(struct vbl_loop *loop, int fd, struct vbl_span bytes,
+                 const struct vbl_endpoint *at, struct vbl_path **path, struct vbl_error *error)
 {
     (void)bytes;
     struct vbl_shm *shm = vbl_shm_wrap(loop, fd, at->name, error);
@@ -121,7 +121,7 @@ static int take(struct vbl_loop *loop, int fd, struct vbl_span bytes, const stru
     *path = &shm->path;
     check_user(shm, at);
     if (!shm->path.error.code)
-        vbl_shm_take_rings(shm);
+        vbl_shm_receive_rings(shm);
     return 0;
 }
 
@@ -138,5 +138,5 @@ int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
         close(fd);
         return code;
     }
-    return vbl_socket_listen(loop, fd, at, take, listening, error);
+    return vbl_socket_listen(loop, fd, at, adopt, listening, error);
 }

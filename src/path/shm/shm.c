@@ -1,21 +1,22 @@
-/* Moving bytes through the rings, and sleeping. */
+/* This file moves bytes through the rings, and handles sleeping and waking. */
 #include "path/shm/shm.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-/* A writer publishes and then looks whether the reader sleeps, with no fence between: one would
- * cost more than the message. So each can miss the other's store while that is still on its way,
- * and whoever goes to sleep looks once more after this long. */
-#define SECOND_LOOK VBL_MS
+/* A writer publishes and then checks whether the reader sleeps, without a fence, which would cost
+ * more than the message. So each can miss the other's store while that is in flight, and an end
+ * that sleeps checks again after this long. Arm's hardware keeps within that, but its architecture
+ * does not promise to. A miss would delay a message until the next one, and never change it. */
+#define RECHECK_DELAY VBL_MS
 /* Long sends go in pieces, so that both cores copy at once. */
-#define LEAST_PIECE (8 * VBL_KIB)
-#define MOST_PIECE (32 * VBL_KIB)
-/* Further than the reader's processor reads ahead. */
+#define MIN_PIECE (8 * VBL_KIB)
+#define MAX_PIECE (32 * VBL_KIB)
+/* A gap between records is longer than the reader's processor prefetches. */
 #define GAP (4 * VBL_KIB)
-/* Were the whole ring lent at once, the two ends would only take turns. */
-#define MOST_LENT (VBL_RING_SIZE / 8)
+/* If the reader held the whole ring, the two ends would take turns instead of copying at once. */
+#define MAX_LENT (VBL_RING_SIZE / 8)
 
 static void wake_peer(struct vbl_shm *shm, _Atomic uint32_t *sleeps)
 {
@@ -23,7 +24,7 @@ static void wake_peer(struct vbl_shm *shm, _Atomic uint32_t *sleeps)
     if (!atomic_load_explicit(sleeps, memory_order_relaxed))
         return;
     atomic_store(sleeps, 0);
-    /* If the socket is full, the peer has wake-ups enough. */
+    /* If the socket is full, the peer already has wake-ups to read. */
     if (send(shm->io.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 &&
         (errno == ENOBUFS || errno == ENOMEM))
         vbl_path_fail_errno(&shm->path, errno);
@@ -32,9 +33,9 @@ static void wake_peer(struct vbl_shm *shm, _Atomic uint32_t *sleeps)
 static void touch(struct vbl_shm *shm)
 {
     vbl_poller_touch(shm->path.loop, &shm->poller);
-    if (!shm->resting)
+    if (!shm->armed)
         return;
-    shm->resting = false;
+    shm->armed = false;
     atomic_store_explicit(&shm->in.ring->reader_sleeps, 0, memory_order_relaxed);
     atomic_store_explicit(&shm->out.ring->writer_sleeps, 0, memory_order_relaxed);
 }
@@ -46,28 +47,28 @@ static void poll_rings(struct vbl_poller *poller)
         shm->full = false;
         vbl_path_notify(&shm->path);
     }
-    vbl_ring_look_ahead(shm->in.ring, shm->in.at, shm->in.at - shm->in.last);
+    vbl_ring_prefetch(shm->in.ring, shm->in.at, shm->in.at - shm->in.last);
     if (vbl_ring_has_record(&shm->in))
         vbl_path_notify(&shm->path);
 }
 
-static void rest(struct vbl_poller *poller)
+static void arm_rings(struct vbl_poller *poller)
 {
     struct vbl_shm *shm = CONTAINER_OF(poller, struct vbl_shm, poller);
-    shm->resting = true;
+    shm->armed = true;
     shm->out.paused = !shm->full;
     atomic_store(&shm->in.ring->reader_sleeps, 1);
     if (shm->full)
         atomic_store(&shm->out.ring->writer_sleeps, 1);
     atomic_thread_fence(memory_order_seq_cst);
     poll_rings(poller);
-    vbl_alarm_in(shm->path.loop, &shm->second_look, SECOND_LOOK);
+    vbl_alarm_in(shm->path.loop, &shm->recheck, RECHECK_DELAY);
     vbl_shm_trim_later(shm);
 }
 
-static void look_again(struct vbl_alarm *alarm)
+static void recheck_rings(struct vbl_alarm *alarm)
 {
-    poll_rings(&CONTAINER_OF(alarm, struct vbl_shm, second_look)->poller);
+    poll_rings(&CONTAINER_OF(alarm, struct vbl_shm, recheck)->poller);
 }
 
 static void ready(struct vbl_io *io, uint32_t events)
@@ -78,7 +79,7 @@ static void ready(struct vbl_io *io, uint32_t events)
         vbl_shm_read_socket(shm);
         touch(shm);
     } else if (!shm->path.error.code) {
-        vbl_shm_take_rings(shm);
+        vbl_shm_receive_rings(shm);
     }
     if (shm->path.error.code)
         vbl_io_stop(shm->path.loop, io);
@@ -88,35 +89,35 @@ static uint8_t *shm_claim(struct vbl_path *path, size_t size)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
     bool plain =
-        size < VBL_COPIER_LEAST || (size < LEAST_PIECE + LEAST_PIECE / 2 &&
-                                    vbl_copier_is_plain(&shm->copier, shm->out.at % VBL_RING_SIZE));
+        size < VBL_COPIER_MIN || (size < MIN_PIECE + MIN_PIECE / 2 &&
+                                  vbl_copier_is_plain(&shm->copier, shm->out.at % VBL_RING_SIZE));
     return plain && vbl_ring_room(&shm->out, size) >= size ? vbl_ring_place(&shm->out) : NULL;
 }
 
 static inline void publish(struct vbl_shm *shm, size_t size)
 {
     vbl_ring_publish(&shm->out, size);
-    shm->answers = false;
+    shm->replying = false;
     shm->path.doorbells++;
     wake_peer(shm, &shm->out.ring->reader_sleeps);
     touch(shm);
 }
 
-/* The next record is likely to be as long, so its lines are fetched meanwhile. In a conversation
- * that pays only after a gap, for the reader's processor reads on past the end of a record, and
- * would take them away again. In a stream it was measured to pay only at some sizes. */
+/* The next record is likely to be as long, so its lines are prefetched meanwhile. For requests and
+ * replies that pays only after a gap, because the reader's processor reads past the end of a record
+ * and would take them back. In a stream it was measured to pay only at some sizes. */
 VBL_NOINLINE static void publish_long(struct vbl_shm *shm, size_t size)
 {
-    bool answers = shm->answers;
+    bool replying = shm->replying;
     uint64_t start = shm->out.at;
-    shm->out.gap = answers ? GAP : 0;
+    shm->out.gap = replying ? GAP : 0;
     publish(shm, size);
-    if (!answers && size <= 512)
+    if (!replying && size <= 512)
         return;
     uint64_t step = shm->out.at - start;
     __builtin_prefetch(vbl_ring_word(shm->out.ring, shm->out.at + step));
-    if ((answers || size < 3 * VBL_KIB) && !shm->copier.bypasses)
-        vbl_ring_prepare(&shm->out, VBL_MIN(size, LEAST_PIECE));
+    if ((replying || size < 3 * VBL_KIB) && !shm->copier.bypasses)
+        vbl_ring_prepare(&shm->out, VBL_MIN(size, MIN_PIECE));
 }
 
 static void shm_publish(struct vbl_path *path, size_t size)
@@ -128,12 +129,12 @@ static void shm_publish(struct vbl_path *path, size_t size)
         publish(shm, size);
 }
 
-/* Each piece has a cost of its own, so the least serves only to start on a short answer sooner. */
-static size_t piece_size(size_t total, bool answers)
+/* Each piece has a fixed cost, so the smallest is used only to start a short reply sooner. */
+static size_t piece_size(size_t total, bool replying)
 {
-    if (total > 4 * MOST_PIECE)
-        return MOST_PIECE;
-    return answers && total < 3 * LEAST_PIECE ? LEAST_PIECE : 2 * LEAST_PIECE;
+    if (total > 4 * MAX_PIECE)
+        return MAX_PIECE;
+    return replying && total < 3 * MIN_PIECE ? MIN_PIECE : 2 * MIN_PIECE;
 }
 
 static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t count)
@@ -143,15 +144,15 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
         return 0;
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
-    bool answers = shm->answers;
-    size_t piece = piece_size(total, answers);
-    /* What a short lap skips is no use to this one. */
+    bool replying = shm->replying;
+    size_t piece = piece_size(total, replying);
+    /* A send this long needs the whole ring, so it does not wrap around early. */
     shm->out.paused &= total <= VBL_RING_SHORT_LAP;
     while (gather.left) {
         size_t want = gather.left < piece + piece / 2 ? gather.left : piece;
         size_t size = vbl_ring_room(&shm->out, want);
         if (!size) {
-            /* Polled again, so that resting asks the reader for a wake-up. */
+            /* Polling restarts, so that arming the poller asks the reader for a wake-up. */
             if (!shm->full)
                 touch(shm);
             shm->full = true;
@@ -160,7 +161,7 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
         size = VBL_MIN(size, want);
         vbl_copier_copy(&shm->copier, shm->out.at % VBL_RING_SIZE, vbl_ring_place(&shm->out),
                         &gather, size);
-        shm->answers = answers && !gather.left;
+        shm->replying = replying && !gather.left;
         shm_publish(path, size);
     }
     return total - gather.left;
@@ -169,11 +170,11 @@ static size_t shm_send(struct vbl_path *path, const struct iovec *parts, size_t 
 static int shm_recv(struct vbl_path *path, struct vbl_span *bytes)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    if (shm->in.at - shm->released >= MOST_LENT && !path->error.code)
-        return 0; /* the poller brings us back */
+    if (shm->in.at - shm->released >= MAX_LENT && !path->error.code)
+        return 0; /* The poller will notify the owner again. */
     int got = shm->rings ? vbl_ring_read(&shm->in, bytes) : 0;
     if (got > 0) {
-        shm->answers = true;
+        shm->replying = true;
         touch(shm);
         return vbl_ring_has_record(&shm->in) || path->error.code ? 1 : VBL_RECV_LAST;
     }
@@ -197,9 +198,9 @@ static void shm_close(struct vbl_path *path)
     struct vbl_shm *shm = (struct vbl_shm *)path;
     vbl_shm_direct_ops.stop_all(path);
     vbl_list_remove(&shm->poller.node);
-    vbl_alarm_stop(path->loop, &shm->second_look);
+    vbl_alarm_stop(path->loop, &shm->recheck);
     vbl_alarm_stop(path->loop, &shm->trim);
-    /* The peer must hear of it even if a forked child still has the descriptor. */
+    /* The peer must see the close even if a forked child still has the descriptor. */
     shutdown(shm->io.fd, SHUT_WR);
     vbl_io_close(path->loop, &shm->io);
     if (shm->rings)
@@ -207,12 +208,12 @@ static void shm_close(struct vbl_path *path)
     free(shm);
 }
 
-static void shm_move(struct vbl_path *path, struct vbl_loop *to)
+static void shm_migrate(struct vbl_path *path, struct vbl_loop *to)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
     if (!to) {
         vbl_list_remove(&shm->poller.node);
-        vbl_alarm_stop(path->loop, &shm->second_look);
+        vbl_alarm_stop(path->loop, &shm->recheck);
         vbl_alarm_stop(path->loop, &shm->trim);
         vbl_io_stop(path->loop, &shm->io);
         return;
@@ -229,7 +230,7 @@ static const struct vbl_path_ops ops = {
     .recv = shm_recv,
     .release = shm_release,
     .close = shm_close,
-    .migrate = shm_move,
+    .migrate = shm_migrate,
     .claim = shm_claim,
     .publish = shm_publish,
 };
@@ -244,9 +245,9 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
                      .loop = loop,
                      .batch = 8 * VBL_KIB,
                      .info = {.kind = VBL_SHM, .name = "shm"}},
-            .poller = {.poll = poll_rings, .arm = rest},
+            .poller = {.poll = poll_rings, .arm = arm_rings},
             .io = {.fd = fd, .ready = ready, .polled = true},
-            .second_look.fire = look_again,
+            .recheck.fire = recheck_rings,
         };
     if (!shm || vbl_io_adopt(loop, &shm->io, EPOLLIN)) {
         vbl_error_errno(error, "set up a shared-memory path");
@@ -254,7 +255,7 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
         return NULL;
     }
     shm->path.direct = &vbl_shm_direct_ops;
-    vbl_list_init(&shm->windows);
+    vbl_list_init(&shm->exports);
     vbl_list_init(&shm->mappings);
     vbl_print(shm->path.info.local, VBL_ADDRESS_MAX, "shm://%s", name);
     vbl_print(shm->path.info.remote, VBL_ADDRESS_MAX, "shm://%s", name);
