@@ -64,7 +64,7 @@ void vbl_path_fail_errno(struct vbl_path *path, int number)
         vbl_path_fail(path, -EHOSTUNREACH,
                       "no route to %s (check the address, the link and ip route)", remote);
         break;
-    case EACCES: /* the user's -EACCES means "rejected" */
+    case EACCES: /* To the user, -EACCES means "rejected". */
     case EPERM:
         vbl_path_fail(path, -EHOSTUNREACH, "no route to %s: a firewall or policy forbids it",
                       remote);
@@ -103,7 +103,7 @@ void vbl_path_set_ips(struct vbl_path *path, const struct sockaddr *local,
     }
 }
 
-static void door_ready(struct vbl_io *io, uint32_t events)
+static void listen_socket_ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
     struct vbl_listen_socket *listening = CONTAINER_OF(io, struct vbl_listen_socket, io);
@@ -112,7 +112,7 @@ static void door_ready(struct vbl_io *io, uint32_t events)
 
 int vbl_listen_socket_start(struct vbl_listen_socket *listening, int fd)
 {
-    listening->io = (struct vbl_io){.fd = fd, .ready = door_ready};
+    listening->io = (struct vbl_io){.fd = fd, .ready = listen_socket_ready};
     return vbl_io_adopt(listening->loop, &listening->io, EPOLLIN | EPOLLET);
 }
 
@@ -121,7 +121,7 @@ bool vbl_listen_socket_has_client(const struct vbl_listen_socket *listening)
     return poll(&(struct pollfd){.fd = listening->io.fd, .events = POLLIN}, 1, 0) > 0;
 }
 
-/* Daemons listen on these, so libtirpc leaves them too (Debian's /etc/bindresvport.blacklist). */
+/* Daemons listen on these, so libtirpc skips them too (Debian's /etc/bindresvport.blacklist). */
 static bool is_a_service(uint16_t port)
 {
     return port == 995 || port == 993 || port == 921 || port == 873 || port == 783 || port == 774;
@@ -135,7 +135,7 @@ int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context,
     if (!ip.any.sa_family && !privileged)
         return 0;
     ip.any.sa_family = to->ip.any.sa_family;
-    /* The range that Linux's own clients use. */
+    /* Linux's own clients use the same range of ports. */
     for (uint16_t port = privileged ? 1023 : 0;; port--) {
         if (is_a_service(port))
             continue;
