@@ -4,11 +4,11 @@
 
 #include "check.h"
 #include "path/shm/shm.h"
-#include "path/verbs/cm.h"
-#include "path/verbs/oob_record.h"
-#include "path/verbs/refusal.h"
-#include "path/verbs/send_word.h"
-#include "path/verbs/xrc.h"
+#include "path/verbs/cm/cm.h"
+#include "path/verbs/oob/record.h"
+#include "path/verbs/qp/credit.h"
+#include "path/verbs/qp/refusal.h"
+#include "path/verbs/xrc/xrc.h"
 #include "proto/control.h"
 
 #define SAME_BYTES(bytes, literal) CHECK(!memcmp(bytes, literal, sizeof(literal) - 1))

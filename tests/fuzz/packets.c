@@ -1,7 +1,7 @@
 /* Packets and their fields. How the bytes are cut up must not matter, and whatever is read must
  * come back the same when it is said again. */
 #include "fuzz.h"
-#include "path/verbs/refusal.h"
+#include "path/verbs/qp/refusal.h"
 #include "proto/control.h"
 
 static uint64_t mix(uint64_t digest, const void *data, size_t size)

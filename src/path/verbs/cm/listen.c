@@ -1,0 +1,205 @@
+/* Listening over RDMA-CM. A door has a channel of its own, so that the requests it has no room
+ * for wait in the kernel's backlog. */
+#include "path/verbs/cm/cm.h"
+
+#include <stdlib.h>
+
+#include "path/verbs/qp/refusal.h"
+
+struct cm_door {
+    struct vbl_listen_socket listening;
+    const struct vbl_cm_scheme *scheme;
+    struct vbl_cm *home;
+    struct vbl_endpoint at;
+    struct rdma_event_channel *channel;
+    struct rdma_cm_id *ids[2];
+    size_t count;
+};
+
+static bool starts_with(const struct vbl_cm_event *request, const char *magic)
+{
+    return request->size >= strlen(magic) && !memcmp(request->data, magic, strlen(magic));
+}
+
+static void fail_as_foreign(struct vbl_path *path, const struct vbl_cm_scheme *scheme,
+                            const struct vbl_cm_event *request)
+{
+    if (starts_with(request, scheme == &vbl_rc_scheme ? VBL_XRC_MAGIC : "verbline"))
+        vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
+                      scheme->name, path->info.remote);
+    else
+        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->info.remote);
+}
+
+static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
+                  const struct vbl_cm_event *request)
+{
+    struct vbl_path *path = &cm->qp.path;
+    vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
+    vbl_print(path->info.device, sizeof path->info.device, "%s",
+              ibv_get_device_name(cm->id->verbs->device));
+    cm->most_reads = request->reads;
+    cm->most_responses = request->responses;
+    /* librdmacm would give our queue pair the dialler's retry count. That of Linux's 9P client is
+     * 0, with which one lost packet ends the connection, and with 7 Soft-RoCE never gives up. */
+    cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
+                  cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
+    vbl_path_set_state(path, VBL_PATH_REQUESTED);
+    if (!scheme->take_request(cm, request))
+        fail_as_foreign(path, scheme, request);
+    else if (rdma_migrate_id(cm->id, cm->home->channel))
+        vbl_error_errno(&path->error, "take an RDMA connection");
+    /* An id that stays on the door's channel must not outlive this call. */
+    if (path->error.code) {
+        vbl_qp_answer(path, false, (struct vbl_span){0});
+        if (cm->id)
+            rdma_destroy_id(cm->id);
+        cm->id = NULL;
+    }
+}
+
+void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
+{
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    struct vbl_path *path = &qp->path;
+    if (!cm->id)
+        return;
+    vbl_cm_set_note(cm, data);
+    if (accept && !vbl_cm_prepare(cm)) {
+        bool ready = !cm->by_hand || (!vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTR) &&
+                                      !vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTS));
+        if (ready && !rdma_accept(cm->id, &cm->param)) {
+            vbl_path_set_state(path, VBL_PATH_UP);
+            return;
+        }
+        vbl_error_errno(&path->error, "accept an RDMA connection");
+    }
+    char refusal[VBL_REFUSAL_SIZE];
+    if (!path->raw && path->error.code) {
+        vbl_write_refusal(refusal, &path->error);
+        data = (struct vbl_span){(const uint8_t *)refusal, sizeof refusal};
+    }
+    rdma_reject(cm->id, data.data, (uint8_t)(accept && path->raw ? 0 : data.size));
+}
+
+static int door_accept(struct vbl_listen_socket *listening, struct vbl_path **path,
+                       struct vbl_error *error)
+{
+    struct cm_door *self = (struct cm_door *)listening;
+    struct vbl_cm_event event;
+    while (vbl_cm_next_event(self->channel, &event)) {
+        if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+            listening->gone = true;
+            return vbl_error_set(error, -ENODEV, "the listener's RDMA device or address has gone");
+        }
+        if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
+            continue;
+        struct vbl_cm_path *cm = self->scheme->new_path(self->home, &self->at);
+        if (!cm) {
+            vbl_error_set(error, -ENOMEM, "out of memory");
+            rdma_reject(event.id, NULL, 0);
+            rdma_destroy_id(event.id);
+            return error->code;
+        }
+        cm->id = event.id;
+        cm->id->context = &cm->ear;
+        admit(cm, self->scheme, &event);
+        *path = &cm->qp.path;
+        return 1;
+    }
+    return 0;
+}
+
+static void door_close(struct vbl_listen_socket *listening)
+{
+    struct cm_door *self = (struct cm_door *)listening;
+    while (self->count)
+        rdma_destroy_id(self->ids[--self->count]);
+    if (self->channel)
+        vbl_cm_channel_close(listening->loop, self->channel, &listening->io);
+    free(self);
+}
+
+/* Sets the port of `ip` to the one that was bound. */
+static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *error)
+{
+    if (rdma_create_id(self->channel, &self->ids[self->count], NULL, RDMA_PS_TCP))
+        return vbl_no_device(error, errno);
+    struct rdma_cm_id *id = self->ids[self->count++];
+    int one_family = 1;
+    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof one_family);
+    vbl_cm_set_tos(id, self->at.options);
+    if (rdma_bind_addr(id, &ip->any) || rdma_listen(id, self->at.options->backlog))
+        return errno == ENODEV
+                   ? vbl_no_device_for(error, ip)
+                   : vbl_error_errno(error, "listen for RDMA on %s", vbl_ip_text(ip).text);
+    vbl_ip_set_port(ip, be16toh(rdma_get_src_port(id)));
+    return 0;
+}
+
+static int open_door(struct cm_door *self, struct vbl_error *error)
+{
+    union vbl_ip *ip = &self->listening.ip;
+    self->home = vbl_cm_get(self->listening.loop, error);
+    self->channel = self->home ? vbl_cm_channel(error) : NULL;
+    if (!self->channel)
+        return error->code;
+    if (vbl_listen_socket_start(&self->listening, self->channel->fd))
+        return vbl_error_errno(error, "listen for RDMA");
+    /* The kernel would bind a loopback address to no device, and listen on them all. */
+    if (vbl_ip_is_loopback(ip))
+        return vbl_no_device_for(error, ip);
+    int code = listen_on(self, ip, error);
+    if (code || ip->any.sa_family != AF_INET6 || !vbl_ip_is_wildcard(ip))
+        return code;
+    /* iWARP cannot take IPv4 on an IPv6 listener. */
+    union vbl_ip v4 = {.v4 = {.sin_family = AF_INET, .sin_port = ip->v6.sin6_port}};
+    return listen_on(self, &v4, error);
+}
+
+int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
+                  struct vbl_error *error)
+{
+    struct cm_door *self = calloc(1, sizeof *self);
+    if (!self)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    self->listening = (struct vbl_listen_socket){
+        .accept = door_accept, .close = door_close, .io.fd = -1, .loop = loop, .ip = at->ip};
+    self->scheme = scheme;
+    self->at = *at;
+    int code = open_door(self, error);
+    if (code)
+        door_close(&self->listening);
+    else
+        *listening = &self->listening;
+    return code;
+}
+
+int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                    struct vbl_listen_socket **listening, struct vbl_error *error)
+{
+    return vbl_cm_listen(&vbl_rc_scheme, loop, at, listening, error);
+}
+
+static bool has_device(void *context, union vbl_ip ip)
+{
+    struct vbl_cm *home = context;
+    struct rdma_cm_id *id;
+    if (rdma_create_id(home->channel, &id, NULL, RDMA_PS_TCP))
+        return false;
+    bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
+    rdma_destroy_id(id);
+    return found;
+}
+
+int vbl_rdma_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                       struct vbl_error *error)
+{
+    vbl_local_ips(&at->ip, has_device, ((struct vbl_rdma *)loop->verbs)->cm, ips);
+    if (ips->count)
+        return 0;
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device has an address that %s covers (see verbline doctor)",
+                         vbl_ip_host_text(&at->ip).text);
+}

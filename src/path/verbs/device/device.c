@@ -1,0 +1,249 @@
+#include "path/verbs/device/device.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "path/verbs/qp/qp.h"
+
+#define SOFT_IWARP_VENDOR 0x626d74
+
+static struct vbl_list devices = {&devices, &devices};
+
+static void forget(void)
+{
+    vbl_list_init(&devices);
+}
+
+/* Over the list of devices and their lists of users. */
+static struct vbl_global shared = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    vbl_global_register(&shared);
+}
+
+void vbl_set_nonblocking(int fd)
+{
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+int vbl_no_device(struct vbl_error *error, int number)
+{
+    if (number == EMFILE || number == ENFILE || number == ENOMEM) {
+        errno = number;
+        return vbl_error_errno(error, "open the RDMA connection manager");
+    }
+    if (number == EACCES || number == EPERM)
+        return vbl_error_set(error, -ENODEV,
+                             "no RDMA device may be used by this user (allow reading and writing "
+                             "of /dev/infiniband/*; verbline doctor shows which)");
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device on this host (load its driver and rdma_ucm, or pass "
+                         "/dev/infiniband to the container; see verbline doctor)");
+}
+
+int vbl_no_device_for(struct vbl_error *error, const union vbl_ip *ip)
+{
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device for the address %s (use one on an RDMA interface; "
+                         "verbline doctor lists them)",
+                         vbl_ip_host_text(ip).text);
+}
+
+size_t vbl_locked_memory_limit(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_MEMLOCK, &limit) ? SIZE_MAX : (size_t)VBL_MIN(limit.rlim_cur, SIZE_MAX);
+}
+
+int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error)
+{
+    size_t limit = vbl_locked_memory_limit();
+    if ((errno != ENOMEM && errno != EPERM) || limit == SIZE_MAX)
+        return vbl_error_errno(error, "pin %s on %s", vbl_size_text(size).text, device);
+    return vbl_error_set(error, -ENOMEM,
+                         "cannot pin %s on %s: the locked-memory limit is %s (raise it with "
+                         "ulimit -l)",
+                         vbl_size_text(size).text, device, vbl_size_text(limit).text);
+}
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void close_device(struct vbl_device *device)
+{
+    if (device->filler)
+        ibv_destroy_cq(device->filler);
+    if (device->probe_target)
+        ibv_dereg_mr(device->probe_target);
+    if (device->sink)
+        ibv_dereg_mr(device->sink);
+    if (device->page)
+        munmap(device->page, page_size());
+    if (device->pd)
+        ibv_dealloc_pd(device->pd);
+    vbl_disown(device->context->async_fd);
+    vbl_disown(device->context->cmd_fd);
+    ibv_close_device(device->context);
+    free(device);
+}
+
+static bool make_beacon(struct vbl_device *device)
+{
+    void *page =
+        mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED)
+        return false;
+    device->page = page;
+    madvise(page, page_size(), MADV_DONTFORK);
+    /* On iWARP, the answer to a READ comes as a remote write. */
+    unsigned sink = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+    device->probe_target = ibv_reg_mr(device->pd, device->page, 1, IBV_ACCESS_REMOTE_READ);
+    device->sink = device->probe_target ? ibv_reg_mr(device->pd, device->page + 64, 1, sink) : NULL;
+    return device->sink != NULL;
+}
+
+static struct vbl_device *open_device(struct ibv_device *listed, struct vbl_error *error)
+{
+    const char *name = ibv_get_device_name(listed);
+    /* Before Linux 5.12, a fork can take registered pages from under the device. */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+        ibv_fork_init();
+    struct vbl_device *device = calloc(1, sizeof *device);
+    struct ibv_context *context = device ? ibv_open_device(listed) : NULL;
+    if (!context) {
+        vbl_error_errno(error, "open %s", name);
+        if (error->code == -EACCES || error->code == -ENOENT)
+            vbl_no_device(error, -error->code);
+        free(device);
+        return NULL;
+    }
+    device->context = context;
+    vbl_own(context->async_fd);
+    vbl_own(context->cmd_fd);
+    if ((errno = ibv_query_device(context, &device->limits)) ||
+        !(device->pd = ibv_alloc_pd(context))) {
+        vbl_error_errno(error, "open %s", name);
+        close_device(device);
+        return NULL;
+    }
+    device->name = name;
+    device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    if (!make_beacon(device)) {
+        vbl_cannot_pin(name, 2 * page_size(), error);
+        close_device(device);
+        return NULL;
+    }
+    /* Soft-iWARP's library takes a queue that the kernel maps at offset 0x90000 for a failure, and
+     * offsets are handed out lowest first. A large idle CQ covers that spot. */
+    device->soft_iwarp = device->iwarp && device->limits.vendor_id == SOFT_IWARP_VENDOR;
+    if (device->soft_iwarp)
+        device->filler = ibv_create_cq(context, 32768, NULL, NULL, 0);
+    vbl_list_init(&device->users);
+    vbl_list_add(&devices, &device->node);
+    vbl_set_nonblocking(context->async_fd);
+    return device;
+}
+
+int vbl_device_get(struct ibv_device *listed, struct vbl_device_user *user, struct vbl_error *error)
+{
+    struct vbl_device *device = NULL;
+    pthread_mutex_lock(&shared.lock);
+    VBL_EACH (each, struct vbl_device, &devices, node)
+        if (each->context->device == listed)
+            device = each;
+    user->device = device ? device : open_device(listed, error);
+    if (user->device)
+        vbl_list_add(&user->device->users, &user->node);
+    pthread_mutex_unlock(&shared.lock);
+    return user->device ? 0 : error->code;
+}
+
+void vbl_device_put(struct vbl_device_user *user)
+{
+    struct vbl_device *device = user->device;
+    pthread_mutex_lock(&shared.lock);
+    vbl_list_remove(&user->node);
+    if (vbl_list_empty(&device->users)) {
+        vbl_list_remove(&device->node);
+        close_device(device);
+    }
+    pthread_mutex_unlock(&shared.lock);
+}
+
+/* Tells one user, or all if `only` is NULL, that a port is down or, with port 0, all is lost. */
+static void report(struct vbl_device *device, const void *only, int port)
+{
+    pthread_mutex_lock(&shared.lock);
+    VBL_EACH (user, struct vbl_device_user, &device->users, node) {
+        if (user->bell_fd < 0 || (only && only != user))
+            continue;
+        if (port)
+            atomic_fetch_or(&user->ports_down, 1U << (port % 32));
+        else
+            atomic_store(&user->broken, true);
+        eventfd_write(user->bell_fd, 1);
+    }
+    pthread_mutex_unlock(&shared.lock);
+}
+
+/* With an SRQ, it has no receives to flush, which would tell its owner. */
+static void report_stop(struct vbl_qp *qp)
+{
+    if (!qp || !qp->srq)
+        return;
+    atomic_store(&qp->stopped, true);
+    eventfd_write(qp->nic->user.bell_fd, 1);
+}
+
+/* The object of an event may be another loop's. It lives until the acknowledgement, because
+ * destroying it waits for that. */
+void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
+{
+    struct ibv_async_event event;
+    while (!ibv_get_async_event(device->context, &event)) {
+        enum vbl_log_level level = VBL_LOG_WARNING;
+        switch (event.event_type) {
+        case IBV_EVENT_COMM_EST:
+            if (event.element.qp->qp_context)
+                vbl_qp_data_came_first(event.element.qp->qp_context);
+            level = VBL_LOG_DEBUG;
+            break;
+        case IBV_EVENT_CQ_ERR:
+            report(device, &((struct vbl_cq *)event.element.cq->cq_context)->nic->user, 0);
+            level = VBL_LOG_ERROR;
+            break;
+        case IBV_EVENT_SRQ_ERR:
+            report(device, event.element.srq->srq_context, 0);
+            level = VBL_LOG_ERROR;
+            break;
+        case IBV_EVENT_DEVICE_FATAL:
+            report(device, NULL, 0);
+            level = VBL_LOG_ERROR;
+            break;
+        case IBV_EVENT_PORT_ERR:
+            report(device, NULL, event.element.port_num);
+            break;
+        case IBV_EVENT_QP_FATAL:
+        case IBV_EVENT_QP_REQ_ERR:
+        case IBV_EVENT_QP_ACCESS_ERR:
+            report_stop(event.element.qp->qp_context);
+            break;
+        case IBV_EVENT_QP_LAST_WQE_REACHED:
+            report_stop(event.element.qp->qp_context);
+            level = VBL_LOG_DEBUG;
+            break;
+        default:
+            level = VBL_LOG_DEBUG;
+        }
+        ibv_ack_async_event(&event);
+        vbl_log(loop, level, "%s: %s", device->name, ibv_event_type_str(event.event_type));
+    }
+}

@@ -1,0 +1,287 @@
+#include "path/verbs/device/nic.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "path/verbs/device/pin.h"
+#include "path/verbs/qp/srq.h"
+
+#define CQ_SIZE 4096U
+#define POLL_BATCH 32
+#define QUIET_POLLS 256U /* after which a CQ rests, if another keeps the nic busy */
+
+static int poll_cq(struct vbl_cq *cq)
+{
+    struct ibv_wc completions[POLL_BATCH];
+    int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
+    cq->touched = false;
+    if (count < 0)
+        vbl_nic_break(cq->nic);
+    if (count > 0)
+        vbl_cq_touch(cq);
+    for (const struct ibv_wc *each = completions; each < completions + VBL_MAX(count, 0); each++) {
+        if ((each->wr_id & VBL_WR_MASK) == VBL_WR_SHARED)
+            vbl_srq_complete(vbl_wr_owner(each->wr_id), each);
+        else
+            vbl_qp_complete(each);
+    }
+    return count;
+}
+
+void vbl_cq_drain(struct vbl_cq *cq)
+{
+    for (unsigned done = 0; done < cq->size && poll_cq(cq) == POLL_BATCH;)
+        done += POLL_BATCH;
+}
+
+/* Arm, then poll: a completion from before the arming raises no event. */
+static void rest_cq(struct vbl_cq *cq)
+{
+    if (!cq->armed && ibv_req_notify_cq(cq->cq, 0))
+        vbl_nic_break(cq->nic);
+    cq->armed = true;
+    if (poll_cq(cq) <= 0)
+        vbl_list_remove(&cq->active);
+}
+
+static void poll_cqs(struct vbl_poller *poller)
+{
+    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
+    bool several = nic->active.next != nic->active.prev;
+    VBL_EACH (cq, struct vbl_cq, &nic->active, active) {
+        if (several && ++cq->empty_polls > QUIET_POLLS)
+            rest_cq(cq);
+        else
+            poll_cq(cq);
+    }
+}
+
+static void rest(struct vbl_poller *poller)
+{
+    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
+    VBL_EACH (cq, struct vbl_cq, &nic->active, active)
+        rest_cq(cq);
+}
+
+static bool take_cq_event(struct vbl_nic *nic)
+{
+    struct ibv_cq *fired;
+    void *context;
+    if (ibv_get_cq_event(nic->channel, &fired, &context))
+        return false;
+    ibv_ack_cq_events(fired, 1);
+    struct vbl_cq *cq = context;
+    cq->armed = false;
+    vbl_cq_touch(cq);
+    return true;
+}
+
+static void completions_ready(struct vbl_io *io, uint32_t events)
+{
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, completions);
+    /* Each CQ has at most one event, and asking for one too many is a system call. */
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
+        if (take_cq_event(nic))
+            continue;
+        if (errno != EAGAIN || (events & (EPOLLHUP | EPOLLERR)))
+            vbl_nic_break(nic);
+        return;
+    }
+    if (vbl_list_empty(&nic->cqs) && (events & (EPOLLHUP | EPOLLERR)))
+        vbl_nic_break(nic);
+}
+
+static void events_ready(struct vbl_io *io, uint32_t events)
+{
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, events);
+    vbl_device_events(nic->user.device, nic->loop);
+    if (events & (EPOLLHUP | EPOLLERR))
+        vbl_nic_break(nic);
+}
+
+static void bell_ready(struct vbl_io *io, uint32_t events)
+{
+    (void)events;
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, bell);
+    eventfd_t count;
+    eventfd_read(io->fd, &count);
+    unsigned down = atomic_exchange(&nic->user.ports_down, 0);
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
+        if (atomic_exchange(&qp->stopped, false) && qp->live) {
+            vbl_qp_drain(qp); /* a completion may have the reason */
+            vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
+        }
+        /* A connection that cannot resume is better off waiting for the link to come back. */
+        if (qp->path.replaceable && (down >> (qp->port % 32) & 1))
+            vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
+                          qp->path.info.device);
+    }
+    if (atomic_load(&nic->user.broken))
+        vbl_nic_break(nic);
+}
+
+void vbl_nic_break(struct vbl_nic *nic)
+{
+    atomic_store(&nic->user.broken, true);
+    vbl_io_stop(nic->loop, &nic->completions);
+    vbl_io_stop(nic->loop, &nic->events);
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node)
+        vbl_path_fail(&qp->path, -ENODEV, "%s failed or was removed", nic->user.device->name);
+    vbl_schedule(nic->loop, &nic->sweep);
+}
+
+static void sweep(struct vbl_task *task)
+{
+    struct vbl_nic *nic = CONTAINER_OF(task, struct vbl_nic, sweep);
+    if (!vbl_list_empty(&nic->qps))
+        return;
+    if (atomic_load(&nic->user.broken)) {
+        vbl_nic_free(nic);
+        return;
+    }
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
+        vbl_srq_free(srq);
+    vbl_pool_free(&nic->pool);
+    vbl_pool_init(&nic->pool, nic->loop, nic->user.device, vbl_nic_trim);
+}
+
+void vbl_nic_ask_for_memory(const struct vbl_nic *nic)
+{
+    VBL_EACH (other, struct vbl_nic, &((struct vbl_rdma *)nic->loop->verbs)->nics, node) {
+        if (other != nic)
+            vbl_schedule(other->loop, &other->sweep);
+    }
+}
+
+static void free_cq(struct vbl_cq *cq)
+{
+    vbl_list_remove(&cq->node);
+    vbl_list_remove(&cq->active);
+    ibv_destroy_cq(cq->cq);
+    free(cq);
+}
+
+struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
+{
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
+        if (cq->size - cq->reserved >= entries) {
+            cq->reserved += entries;
+            return cq;
+        }
+    }
+    struct vbl_device *device = nic->user.device;
+    unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
+    struct vbl_cq *cq = calloc(1, sizeof *cq);
+    if (cq)
+        cq->nic = nic;
+    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
+        vbl_qp_blame_memory(error, "a completion queue", device->name);
+        free(cq);
+        return NULL;
+    }
+    cq->size = size;
+    cq->reserved = entries;
+    vbl_list_add(&nic->cqs, &cq->node);
+    vbl_cq_touch(cq); /* resting arms it */
+    return cq;
+}
+
+void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries)
+{
+    cq->reserved -= entries;
+    if (!cq->reserved && nic->cqs.next != nic->cqs.prev)
+        free_cq(cq);
+}
+
+static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_error *error)
+{
+    nic->user.bell_fd = nic->bell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (nic->bell.fd < 0 || vbl_io_adopt(nic->loop, &nic->bell, EPOLLIN))
+        return vbl_error_errno(error, "open %s", ibv_get_device_name(listed));
+    if (vbl_device_get(listed, &nic->user, error))
+        return error->code;
+    struct vbl_device *device = nic->user.device;
+    vbl_pool_init(&nic->pool, nic->loop, device, vbl_nic_trim);
+    nic->channel = ibv_create_comp_channel(device->context);
+    if (nic->channel) {
+        vbl_set_nonblocking(nic->channel->fd);
+        nic->completions.fd = nic->channel->fd;
+        nic->events.fd = device->context->async_fd;
+    }
+    if (!nic->channel || vbl_io_adopt(nic->loop, &nic->completions, EPOLLIN) ||
+        vbl_io_start(nic->loop, &nic->events, EPOLLIN))
+        return vbl_error_errno(error, "watch %s", device->name);
+    return 0;
+}
+
+struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed)
+{
+    if (!loop->verbs)
+        return NULL;
+    VBL_EACH (nic, struct vbl_nic, &((struct vbl_rdma *)loop->verbs)->nics, node) {
+        if (nic->user.device->context->device == listed && !atomic_load(&nic->user.broken))
+            return nic;
+    }
+    return NULL;
+}
+
+struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
+                            struct vbl_error *error)
+{
+    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
+    struct vbl_nic *known = vbl_nic_find(loop, listed);
+    if (known || !rdma)
+        return known;
+    struct vbl_nic *nic = malloc(sizeof *nic);
+    if (!nic) {
+        vbl_error_set(error, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    *nic = (struct vbl_nic){
+        .loop = loop,
+        .completions = {.fd = -1, .ready = completions_ready, .polled = true},
+        .events = {.fd = -1, .ready = events_ready},
+        .bell.ready = bell_ready,
+        .poller = {.poll = poll_cqs, .arm = rest},
+        .sweep.run = sweep,
+        .inline_size = VBL_INLINE_MAX,
+    };
+    vbl_list_init(&nic->cqs);
+    vbl_list_init(&nic->active);
+    vbl_list_init(&nic->srqs);
+    vbl_list_init(&nic->qps);
+    vbl_list_init(&nic->sentries);
+    vbl_list_init(&nic->pins);
+    if (open_nic(nic, listed, error)) {
+        vbl_nic_free(nic);
+        return NULL;
+    }
+    vbl_list_add(&rdma->nics, &nic->node);
+    vbl_rdma_watch_devices(rdma);
+    return nic;
+}
+
+void vbl_nic_free(struct vbl_nic *nic)
+{
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
+        vbl_srq_free(srq);
+    if (nic->xrc_domain)
+        ibv_close_xrcd(nic->xrc_domain);
+    vbl_list_remove(&nic->node);
+    vbl_list_remove(&nic->poller.node);
+    vbl_cancel(&nic->sweep);
+    vbl_io_stop(nic->loop, &nic->completions);
+    vbl_io_stop(nic->loop, &nic->events);
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node)
+        free_cq(cq);
+    vbl_disown(nic->completions.fd);
+    if (nic->channel)
+        ibv_destroy_comp_channel(nic->channel);
+    vbl_nic_unpin(nic);
+    if (nic->user.device) {
+        vbl_pool_free(&nic->pool);
+        vbl_device_put(&nic->user);
+    }
+    vbl_io_close(nic->loop, &nic->bell);
+    free(nic);
+}

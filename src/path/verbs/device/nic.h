@@ -1,0 +1,81 @@
+/* One loop's use of one device: completion queues, shared receive queues and the buffer pool. */
+#pragma once
+
+#include "path/verbs/device/pool.h"
+
+struct vbl_cq {
+    struct vbl_list node, active;
+    struct vbl_nic *nic;
+    struct ibv_cq *cq;
+    unsigned size, reserved;
+    unsigned empty_polls;
+    bool armed;
+    bool touched; /* since it was last polled */
+};
+
+struct vbl_nic {
+    struct vbl_list node;
+    struct vbl_loop *loop;
+    struct vbl_device_user user;
+    struct vbl_pool pool;
+    struct vbl_list cqs, srqs, qps, pins;
+    struct vbl_list sentries; /* a queue pair for each peer; see liveness.c */
+    struct vbl_list active;   /* the CQs that are polled; the others are armed */
+    struct ibv_xrcd *xrc_domain;
+    struct ibv_comp_channel *channel;
+    struct vbl_io completions, events, bell;
+    struct vbl_poller poller;
+    struct vbl_task sweep;
+    uint64_t doorbell_time; /* the least of the first few */
+    unsigned doorbells_timed;
+    uint32_t inline_size; /* the most that the device has not refused */
+};
+
+/* A loop's RDMA state. */
+struct vbl_rdma {
+    struct vbl_extension extension;
+    struct vbl_loop *loop;
+    struct vbl_list nics;
+    struct vbl_extension *cm; /* RDMA-CM's part, once it is used */
+    struct vbl_alarm census;
+    uintptr_t devices; /* a digest of those that the last one found */
+};
+
+struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
+
+/* From now on, let go of devices that are removed. */
+void vbl_rdma_watch_devices(struct vbl_rdma *rdma);
+
+/* The loop's nic for the device, or NULL. */
+struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed);
+/* Finds it or makes it. */
+struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
+                            struct vbl_error *error);
+void vbl_nic_free(struct vbl_nic *nic);
+
+/* Fails every queue pair, and frees the nic once they have gone. */
+void vbl_nic_break(struct vbl_nic *nic);
+
+/* After a failure to pin: the loop's other devices free their pools, if they have no queue pair. */
+void vbl_nic_ask_for_memory(const struct vbl_nic *nic);
+
+/* The pool's alarm (trim.c). */
+void vbl_nic_trim(struct vbl_alarm *alarm);
+
+/* A CQ with room for `entries` more completions, now reserved. */
+struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error);
+void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries);
+
+/* Handles every completion that is in the CQ now. */
+void vbl_cq_drain(struct vbl_cq *cq);
+
+/* Completions are likely there: poll it. */
+static inline void vbl_cq_touch(struct vbl_cq *cq)
+{
+    if (cq->touched)
+        return;
+    cq->touched = true;
+    cq->empty_polls = 0;
+    vbl_list_add(&cq->nic->active, &cq->active);
+    vbl_poller_touch(cq->nic->loop, &cq->nic->poller);
+}

@@ -1,0 +1,218 @@
+#include "path/verbs/device/pool.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/trim.h"
+#include "base/units.h"
+
+#define HUGE_SLAB (2 * VBL_MIB)
+#define SMALL_SLAB (128 * VBL_KIB) /* where a limit leaves no room for a huge page */
+
+/* The most that may be there to pin. A card's own queues count against the limit too. */
+static size_t allowance(const struct vbl_pool *pool)
+{
+    return VBL_MIN(pool->loop->options.pinned_budget, vbl_locked_memory_limit() / 2);
+}
+
+void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device,
+                   void (*trim)(struct vbl_alarm *))
+{
+    *pool = (struct vbl_pool){.loop = loop, .device = device, .trim.fire = trim};
+}
+
+static uint8_t *map_aligned(size_t size)
+{
+    size_t spare = size >= HUGE_SLAB ? HUGE_SLAB : 0;
+    uint8_t *wide =
+        mmap(NULL, size + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (wide == MAP_FAILED)
+        return NULL;
+    size_t before = spare ? -(uintptr_t)wide % spare : 0;
+    if (before)
+        munmap(wide, before);
+    if (spare) {
+        munmap(wide + before + size, spare - before);
+        madvise(wide + before, size, MADV_HUGEPAGE);
+    }
+    /* After a fork, copy-on-write could leave the device with the child's pages. */
+    madvise(wide + before, size, MADV_DONTFORK);
+    return wide + before;
+}
+
+struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
+                              unsigned remote_access, struct vbl_error *error)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), stride = (size + 63) / 64 * 64;
+    size_t whole = (count * stride + page - 1) / page * page;
+    size_t pinned = pool->loop->counters.pinned_bytes + whole,
+           budget = pool->loop->options.pinned_budget;
+    if (pinned > budget) {
+        vbl_error_set(error, -ENOMEM,
+                      "cannot pin %s on %s: the pinned-memory budget is %s (raise it with "
+                      "VERBLINE_PINNED_BUDGET)",
+                      vbl_size_text(pinned).text, pool->device->name, vbl_size_text(budget).text);
+        return NULL;
+    }
+    struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);
+    uint8_t *bytes = slab ? map_aligned(whole) : NULL;
+    if (!bytes) {
+        free(slab);
+        vbl_error_set(error, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    *slab = (struct vbl_slab){.region = ibv_reg_mr(pool->device->pd, bytes, whole,
+                                                   IBV_ACCESS_LOCAL_WRITE | remote_access),
+                              .size = whole};
+    if (!slab->region) {
+        vbl_cannot_pin(pool->device->name, pinned, error);
+        munmap(bytes, whole);
+        free(slab);
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++)
+        slab->buffers[i] = (struct vbl_buffer){
+            .request = {.sg_list = &slab->buffers[i].part, .num_sge = 1},
+            .part = {(uintptr_t)(bytes + i * stride), (uint32_t)size, slab->region->lkey},
+            .bytes = bytes + i * stride,
+            .slab = slab};
+    pool->loop->counters.pinned_bytes = pinned;
+    return slab;
+}
+
+void vbl_slab_free(struct vbl_pool *pool, struct vbl_slab *slab)
+{
+    void *bytes = slab->region->addr;
+    ibv_dereg_mr(slab->region);
+    munmap(bytes, slab->size);
+    pool->loop->counters.pinned_bytes -= slab->size;
+    free(slab);
+}
+
+static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error)
+{
+    size_t count = size / VBL_BUFFER_SIZE;
+    struct vbl_slab *slab = vbl_slab_new(pool, count, VBL_BUFFER_SIZE, 0, error);
+    if (!slab)
+        return false;
+    while (count--)
+        vbl_pool_give(pool, &slab->buffers[count], false);
+    slab->next = pool->slabs;
+    pool->slabs = slab;
+    pool->pinned += size;
+    pool->lease_limit = VBL_MIN(allowance(pool) / 2 / VBL_BUFFER_SIZE, VBL_MOST_LEASES);
+    vbl_pool_trim_later(pool);
+    return true;
+}
+
+/* A huge slab leaves as much again, for the loop's other devices. */
+static bool grow(struct vbl_pool *pool, struct vbl_error *error)
+{
+    struct vbl_error unused;
+    return (pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= allowance(pool) &&
+            add_slab(pool, HUGE_SLAB, &unused)) ||
+           add_slab(pool, SMALL_SLAB, error);
+}
+
+struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error)
+{
+    if (!pool->free && !pool->last_resort && !grow(pool, error)) {
+        /* This is all there is, so asking again for every lease would be wasted. */
+        pool->lease_limit = VBL_MIN(pool->lease_limit, pool->pinned / VBL_BUFFER_SIZE / 2);
+        return NULL;
+    }
+    struct vbl_buffer **list = pool->free ? &pool->free : &pool->last_resort, *buffer = *list;
+    if (buffer)
+        *list = buffer->next;
+    return buffer;
+}
+
+struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool)
+{
+    struct vbl_error unused;
+    struct vbl_buffer *buffer =
+        pool->leased < pool->lease_limit ? vbl_pool_take(pool, &unused) : NULL;
+    pool->leased += buffer != NULL;
+    pool->most_leased = VBL_MAX(pool->most_leased, pool->leased);
+    return buffer;
+}
+
+/* ---- Shrinking ---- */
+
+struct vbl_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_buffer *buffer)
+{
+    struct vbl_buffer *other = pool->free;
+    if (!buffer->slab->unwanted || !other)
+        return buffer;
+    pool->free = other->next;
+    vbl_pool_give(pool, buffer, false);
+    return other;
+}
+
+void vbl_pool_trim_later(struct vbl_pool *pool)
+{
+    if (pool->pinned > HUGE_SLAB && !pool->trim.at)
+        vbl_alarm_in(pool->loop, &pool->trim, VBL_TRIM_EVERY);
+}
+
+/* Returns whether it has marked another. */
+static bool mark_unwanted(struct vbl_pool *pool)
+{
+    size_t need = pool->owned + VBL_MAX(pool->most_leased, pool->leased) + VBL_POOL_SLACK;
+    size_t keep = VBL_MAX(need * VBL_BUFFER_SIZE, HUGE_SLAB), older = pool->pinned;
+    bool more = false;
+    for (struct vbl_slab *slab = pool->slabs; slab; slab = slab->next) {
+        older -= slab->size;
+        more |= older >= keep && !slab->unwanted;
+        slab->unwanted = older >= keep;
+        slab->users = slab->size / VBL_BUFFER_SIZE;
+    }
+    return more;
+}
+
+/* Puts each buffer on its list afresh, unless its slab is about to go. */
+static void sort_buffers(struct vbl_pool *pool)
+{
+    struct vbl_buffer *lists[] = {pool->free, pool->last_resort};
+    pool->free = pool->last_resort = NULL;
+    for (size_t i = 0; i < VBL_COUNT(lists); i++)
+        for (const struct vbl_buffer *buffer = lists[i]; buffer; buffer = buffer->next)
+            buffer->slab->users--;
+    for (size_t i = 0; i < VBL_COUNT(lists); i++) {
+        for (struct vbl_buffer *buffer = lists[i], *next; buffer; buffer = next) {
+            next = buffer->next;
+            if (!buffer->slab->unwanted || buffer->slab->users)
+                vbl_pool_give(pool, buffer, false);
+        }
+    }
+}
+
+bool vbl_pool_trim(struct vbl_pool *pool)
+{
+    bool more = mark_unwanted(pool);
+    if (more || pool->shrinks)
+        sort_buffers(pool);
+    pool->shrinks = false;
+    for (struct vbl_slab **link = &pool->slabs, *slab; (slab = *link);) {
+        if (slab->unwanted && !slab->users) {
+            *link = slab->next;
+            pool->pinned -= slab->size;
+            vbl_slab_free(pool, slab);
+        } else {
+            pool->shrinks |= slab->unwanted;
+            link = &slab->next;
+        }
+    }
+    return more;
+}
+
+void vbl_pool_free(struct vbl_pool *pool)
+{
+    vbl_alarm_stop(pool->loop, &pool->trim);
+    while (pool->slabs) {
+        struct vbl_slab *slab = pool->slabs;
+        pool->slabs = slab->next;
+        vbl_slab_free(pool, slab);
+    }
+}

@@ -1,0 +1,73 @@
+/* A loop's RDMA state, and the census by which it notices that a device has gone.
+ *
+ * The removal of a software device waits until every process has closed it, and tells only those
+ * that have an RDMA-CM id on it. */
+#include <rdma/rdma_cma.h>
+#include <stdlib.h>
+
+#include "path/verbs/device/nic.h"
+
+#define CENSUS_EVERY (5000 * VBL_MS)
+
+static bool is_listed(struct ibv_device **list, const struct vbl_nic *nic)
+{
+    while (*list && *list != nic->user.device->context->device)
+        list++;
+    return *list;
+}
+
+static void take_census(struct vbl_alarm *alarm)
+{
+    struct vbl_rdma *rdma = CONTAINER_OF(alarm, struct vbl_rdma, census);
+    vbl_alarm_in(rdma->loop, alarm, CENSUS_EVERY);
+    struct ibv_device **list = ibv_get_device_list(NULL);
+    if (!list)
+        return;
+    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
+        if (!is_listed(list, nic))
+            vbl_nic_break(nic);
+    uintptr_t before = rdma->devices;
+    rdma->devices = 0;
+    for (struct ibv_device **each = list; *each; each++)
+        rdma->devices += (uintptr_t)*each;
+    ibv_free_device_list(list);
+
+    /* librdmacm closes a device that has gone only when it lists them. */
+    struct ibv_context **contexts =
+        rdma->cm && rdma->devices != before ? rdma_get_devices(NULL) : NULL;
+    if (contexts)
+        rdma_free_devices(contexts);
+}
+
+void vbl_rdma_watch_devices(struct vbl_rdma *rdma)
+{
+    rdma->census.fire = take_census;
+    if (!rdma->census.at)
+        take_census(&rdma->census);
+}
+
+static void destroy_rdma(struct vbl_extension *extension)
+{
+    struct vbl_rdma *rdma = (struct vbl_rdma *)extension;
+    if (rdma->cm)
+        rdma->cm->destroy(rdma->cm);
+    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
+        vbl_nic_free(nic);
+    free(rdma);
+}
+
+struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
+{
+    struct vbl_rdma *rdma = (struct vbl_rdma *)loop->verbs;
+    if (rdma)
+        return rdma;
+    rdma = malloc(sizeof *rdma);
+    if (!rdma) {
+        vbl_error_set(error, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    *rdma = (struct vbl_rdma){.extension.destroy = destroy_rdma, .loop = loop};
+    vbl_list_init(&rdma->nics);
+    loop->verbs = &rdma->extension;
+    return rdma;
+}

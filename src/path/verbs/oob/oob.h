@@ -1,0 +1,65 @@
+/* The second connection manager: queue pairs exchanged over TCP, out of band.
+ *
+ *   oob.c       the exchange                oob_qp.c  the queue pair's steps to RTS
+ *   oob_port.c  device, port and GID        oob_record.c  the record's text */
+#pragma once
+
+#include "base/job.h"
+#include "path/verbs/oob/record.h"
+#include "path/verbs/qp/qp.h"
+#include "path/verbs/qp/refusal.h"
+
+struct vbl_oob_port {
+    uint8_t number, gid_index;
+    uint16_t lid;
+    uint8_t gid[16];
+    enum ibv_mtu mtu;
+};
+
+struct vbl_oob {
+    struct vbl_qp qp;
+    struct vbl_io io;
+    struct vbl_task task;
+    struct vbl_alarm deadline;
+    enum {
+        VBL_OOB_CONNECTING,
+        VBL_OOB_AWAITS_SYN,
+        VBL_OOB_AWAITS_REPLY,
+        VBL_OOB_BUSY, /* waiting for the owner's answer, or on the way to RTS */
+        VBL_OOB_AWAITS_ACK,
+        VBL_OOB_DONE,
+    } step;
+    bool dialler;
+    char device[IBV_SYSFS_NAME_MAX]; /* to force, or "" */
+    struct vbl_oob_port port;
+    struct vbl_networks networks;
+    enum ibv_mtu peer_mtu;
+    struct vbl_oob_record ours, theirs;
+    unsigned repeats;
+    uint8_t in[VBL_REFUSAL_SIZE];
+    size_t in_size;
+    struct vbl_block *early; /* read before the socket was ours */
+
+    struct vbl_job job;
+    bool in_job, closed;
+    int rtr_errno;
+};
+
+/* Fails if this host has no device on which an exchange could work. */
+int vbl_oob_check_devices(struct vbl_error *error);
+/* Finds the port for the socket's local address, and makes the queue pair there. */
+int vbl_oob_open_qp(struct vbl_oob *oob);
+
+int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
+/* These return an errno. The first may block, to find the peer on the link. */
+int vbl_oob_to_rtr(struct vbl_oob *oob);
+int vbl_oob_to_rts(struct vbl_oob *oob);
+
+/* The largest that fits. */
+static inline enum ibv_mtu vbl_mtu_within(uint32_t bytes)
+{
+    enum ibv_mtu mtu = IBV_MTU_4096;
+    while (mtu > IBV_MTU_256 && (uint32_t)vbl_mtu_bytes(mtu) > bytes)
+        mtu--;
+    return mtu;
+}

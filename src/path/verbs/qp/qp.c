@@ -1,0 +1,234 @@
+#include "path/verbs/qp/qp.h"
+
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "path/verbs/qp/srq.h"
+
+#define LARGEST_MTU 4096
+
+static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
+
+void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
+                 const struct vbl_endpoint *end)
+{
+    qp->path =
+        (struct vbl_path){.ops = end->raw ? &vbl_raw_qp_ops : &vbl_qp_ops,
+                          .loop = loop,
+                          .batch = 32 * VBL_KIB,
+                          .raw = end->raw,
+                          .hello_size = LARGEST_MTU,
+                          .conn_ref = end->conn_ref,
+                          .bound_to_loop = true,
+                          .info = {.kind = VBL_RDMA, .name = "rdma", .manager = manager->name}};
+    qp->path.direct = end->raw ? NULL : &vbl_qp_direct_ops;
+    vbl_list_init(&qp->access.windows);
+    vbl_list_init(&qp->access.sinks);
+    qp->manager = manager;
+    qp->traffic = end->raw ? &vbl_raw_traffic : &vbl_credit_traffic;
+    qp->options = *end->options;
+    qp->path.may_read = end->options->rdma_read_depth > 0;
+}
+
+int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
+{
+    size_t limit = vbl_locked_memory_limit();
+    /* The rdma cgroup says EAGAIN. */
+    if (errno == EAGAIN || (errno == ENOMEM && limit == SIZE_MAX))
+        return vbl_error_set(error, -ENOMEM,
+                             "cannot create %s on %s: the device has no more (close some "
+                             "connections, or raise its limit or the rdma cgroup's)",
+                             what, device);
+    if (errno != ENOMEM)
+        return vbl_error_errno(error, "create %s on %s", what, device);
+    return vbl_error_set(error, -ENOMEM,
+                         "cannot create %s on %s: the device has no more, or the locked-memory "
+                         "limit of %s is used up (raise it with ulimit -l)",
+                         what, device, vbl_size_text(limit).text);
+}
+
+/* On the send queue, beside the SENDs. */
+static unsigned probes(const struct vbl_qp *qp)
+{
+    return qp->path.raw ? 2 : 1;
+}
+
+static unsigned clamp_depth(const struct vbl_qp *qp, int wanted)
+{
+    const struct ibv_device_attr *limits = &qp->nic->user.device->limits;
+    return (unsigned)VBL_MIN(wanted,
+                             VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) - (int)probes(qp));
+}
+
+/* No query tells the largest inline size, so try smaller ones until the device takes it. */
+int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
+                  int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *))
+{
+    for (uint32_t size = qp->nic->inline_size;; size = size > 32 ? size / 2 : 0) {
+        struct ibv_qp_init_attr copy = *attributes;
+        copy.cap.max_inline_data = size;
+        errno = 0;
+        if (!create(qp, &copy)) {
+            qp->inline_size = qp->nic->inline_size = size;
+            return 0;
+        }
+        if ((errno && errno != EINVAL) || !size) /* some drivers refuse without an errno */
+            return vbl_qp_blame_memory(&qp->path.error, "a queue pair", qp->path.info.device);
+    }
+}
+
+/* Where no SRQ can be had, a receive queue of its own does as well. */
+static int attach_own(struct vbl_qp *qp)
+{
+    struct vbl_error unused;
+    if (!qp->path.raw && vbl_device_has_srq(&qp->nic->user.device->limits))
+        vbl_srq_join(qp, NULL, &unused);
+    struct vbl_srq *srq = qp->srq;
+    unsigned sends = qp->send_depth + probes(qp), receives = srq ? 0 : qp->recv_depth;
+    qp->cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
+    if (!qp->cq)
+        return qp->path.error.code;
+    qp->cq_entries = sends + receives;
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = qp,
+        .send_cq = qp->cq->cq,
+        .recv_cq = srq ? srq->cq->cq : qp->cq->cq,
+        .srq = srq ? srq->verbs : NULL,
+        .qp_type = IBV_QPT_RC,
+        .cap = {.max_send_wr = sends,
+                .max_recv_wr = receives,
+                .max_send_sge = 1,
+                .max_recv_sge = !srq},
+    };
+    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq)
+        vbl_srq_enrol(qp, qp->verbs->qp_num);
+    return qp->path.error.code;
+}
+
+int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
+{
+    struct vbl_error *error = &qp->path.error;
+    struct vbl_nic *nic = vbl_nic_get(qp->path.loop, listed, error);
+    if (!nic)
+        return error->code;
+    const struct vbl_device *device = nic->user.device;
+    qp->nic = nic;
+    vbl_list_add(&nic->qps, &qp->node);
+    vbl_print(qp->path.info.device, sizeof qp->path.info.device, "%s", device->name);
+    qp->path.probe_target = (struct vbl_probe_target){(uintptr_t)device->probe_target->addr,
+                                                      device->probe_target->rkey};
+    /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
+     * SEND has completed. Signalled ones it copies. */
+    qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
+    qp->send_depth = clamp_depth(qp, qp->options.rdma_send_depth);
+    /* Devices round up to a power of two, so the probe would double a deep queue. */
+    if (!qp->path.raw && qp->send_depth >= 32)
+        qp->send_depth -= probes(qp);
+    qp->recv_depth = clamp_depth(qp, qp->options.rdma_recv_depth) + vbl_qp_extra_receives(qp);
+
+    qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
+    if (!qp->sends)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    if (qp->traffic->acquire(qp)) {
+        vbl_nic_ask_for_memory(nic);
+        return error->code;
+    }
+    if ((qp->manager->attach ? qp->manager->attach : attach_own)(qp))
+        return error->code;
+    qp->recv_cq = qp->srq ? qp->srq->cq : qp->cq;
+    qp->live = true;
+    qp->path.loop->counters.queue_pairs++;
+    qp->traffic->start(qp);
+    return error->code;
+}
+
+void vbl_qp_quiesce(struct vbl_qp *qp)
+{
+    if (!qp->srq)
+        return;
+    struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
+    qp->cut_short = ibv_modify_qp(qp->verbs, &stop, IBV_QP_STATE) ? qp->slots : 1;
+    vbl_cq_drain(qp->srq->cq);
+}
+
+/* Once the queue pair is destroyed the device has let go of its buffers, and the completions that
+ * it left are all in the CQ. Draining those takes no waiting, so a close cannot hang. */
+void vbl_qp_destroy(struct vbl_qp *qp)
+{
+    vbl_alarm_stop(qp->path.loop, &qp->idle);
+    vbl_alarm_stop(qp->path.loop, &qp->nudge);
+    vbl_qp_unwatch(qp);
+    if (!qp->live)
+        return;
+    qp->live = false;
+    if (qp->verbs)
+        qp->manager->destroy(qp);
+    qp->verbs = NULL;
+    qp->path.loop->counters.queue_pairs--;
+    vbl_qp_drain(qp);
+}
+
+void vbl_qp_close(struct vbl_qp *qp)
+{
+    if (!qp->nic)
+        return;
+    vbl_qp_destroy(qp);
+    qp->traffic->give_back(qp);
+    free(qp->sends);
+    vbl_list_remove(&qp->node);
+    if (qp->cq_entries)
+        vbl_cq_unreserve(qp->nic, qp->cq, qp->cq_entries);
+    if (qp->srq)
+        vbl_srq_leave(qp);
+    if (atomic_load(&qp->nic->user.broken))
+        vbl_schedule(qp->path.loop, &qp->nic->sweep);
+}
+
+void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_SIZE])
+{
+    qp->granted = qp->slots - 1;
+    memcpy(greeting, MAGIC, sizeof MAGIC);
+    vbl_put32(greeting + sizeof MAGIC, qp->granted);
+    vbl_put64(greeting + 12, qp->path.conn_ref.loop);
+    vbl_put64(greeting + 20, qp->path.conn_ref.id);
+}
+
+bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t size)
+{
+    if (size < VBL_QP_GREETING_SIZE || memcmp(greeting, MAGIC, sizeof MAGIC) != 0)
+        return false;
+    qp->credit = vbl_get32(greeting + sizeof MAGIC);
+    qp->path.conn_ref = (struct vbl_conn_ref){vbl_get64(greeting + 12), vbl_get64(greeting + 20)};
+    return qp->credit > 0 && qp->credit <= UINT16_MAX;
+}
+
+void vbl_qp_data_came_first(struct vbl_qp *qp)
+{
+    if (qp->manager->data_came_first)
+        qp->manager->data_came_first(qp);
+}
+
+void vbl_qp_path_close(struct vbl_path *path)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (path->state == VBL_PATH_REQUESTED)
+        vbl_qp_answer(path, false, (struct vbl_span){0});
+    path->task = NULL;
+    qp->manager->close(qp);
+}
+
+void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    vbl_path_set_state(path, VBL_PATH_CONNECTING);
+    qp->manager->answer(qp, accept && !path->error.code, data);
+    vbl_path_notify(path);
+}
+
+void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (to)
+        path->loop = to;
+    qp->manager->move(qp, to);
+}

@@ -1,0 +1,237 @@
+/* READ and WRITE between verbline's own ends. A window is a memory window, which only this queue
+ * pair's peer can use, or on a device without them a registration of its own. */
+#include <stdlib.h>
+
+#include "path/verbs/device/pin.h"
+#include "path/verbs/qp/qp.h"
+
+/* Per work request, so that completions keep showing that the peer lives. */
+#define MOST_AT_ONCE VBL_MIB
+#define MOST_BOUND ((size_t)1 << 31) /* a card may refuse a longer memory window */
+
+struct vbl_export {
+    struct vbl_list node;
+    struct ibv_mw *bound;
+    struct ibv_mr *registered;
+    uint64_t open_after; /* so many completions; a sink closes then */
+};
+
+static void close_window(struct vbl_export *window)
+{
+    if (window->bound)
+        ibv_dealloc_mw(window->bound);
+    else
+        ibv_dereg_mr(window->registered);
+    vbl_list_remove(&window->node);
+    free(window);
+}
+
+static bool register_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
+                            int rights, uint32_t *key, struct vbl_error *error)
+{
+    const struct vbl_device *device = qp->nic->user.device;
+    unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
+    window->registered =
+        ibv_reg_mr(device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
+    if (window->registered)
+        *key = window->registered->rkey;
+    else
+        vbl_cannot_pin(device->name, range.size, error);
+    return window->registered != NULL;
+}
+
+/* Half of the send queue is left for messages. */
+static bool has_slot(struct vbl_qp *qp)
+{
+    struct vbl_qp_access *access = &qp->access;
+    bool room = qp->send_count < qp->send_depth && qp->may_send && !qp->path.error.code &&
+                access->posted - access->done < qp->send_depth / 2;
+    access->waits |= !room;
+    return room;
+}
+
+static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie)
+{
+    struct vbl_posted_send *send = vbl_qp_push_send(qp);
+    *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie};
+    request->wr_id = (uintptr_t)send | VBL_WR_ACCESS;
+    request->send_flags = IBV_SEND_SIGNALED;
+    vbl_qp_signalled(qp);
+    qp->access.posted++;
+    qp->path.transferring = true;
+    vbl_qp_post_sends(qp, request);
+    vbl_poller_touch(qp->path.loop, &qp->nic->poller);
+}
+
+static void post_move(struct vbl_qp *qp, enum ibv_wr_opcode opcode, struct ibv_sge part,
+                      struct vbl_remote remote, uint64_t cookie)
+{
+    struct ibv_send_wr request = {
+        .sg_list = &part, .num_sge = 1, .opcode = opcode, .wr.rdma = {remote.address, remote.key}};
+    post(qp, &request, cookie);
+}
+
+/* On iWARP a WRITE completes when it has left. The answer to a later READ shows that it landed. */
+static void confirm(struct vbl_qp *qp)
+{
+    if (!qp->access.unconfirmed || !has_slot(qp))
+        return;
+    const struct ibv_mr *sink = qp->nic->user.device->sink;
+    struct vbl_probe_target probe_target = qp->path.peer_probe_target;
+    post_move(qp, IBV_WR_RDMA_READ, (struct ibv_sge){(uintptr_t)sink->addr, 1, sink->lkey},
+              (struct vbl_remote){probe_target.address, (uint32_t)probe_target.key},
+              qp->access.unconfirmed);
+    qp->access.unconfirmed = 0;
+}
+
+void vbl_qp_slot_freed(struct vbl_qp *qp)
+{
+    qp->access.waits = false;
+    confirm(qp);
+    vbl_path_notify(&qp->path);
+}
+
+void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send)
+{
+    qp->path.transferring = ++qp->access.done < qp->access.posted;
+    struct vbl_list *sinks = &qp->access.sinks;
+    struct vbl_export *sink = CONTAINER_OF(sinks->next, struct vbl_export, node);
+    if (!vbl_list_empty(sinks) && sink->open_after == qp->access.done)
+        close_window(sink);
+    qp->heard |= send->cookie != 0;
+    qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
+    qp->traffic->sent(qp, send);
+    vbl_qp_slot_freed(qp);
+}
+
+static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
+{
+    if (error->code)
+        vbl_log(qp->path.loop, VBL_LOG_WARNING, "a region's bytes will be copied: %s", error->text);
+    return -ENOMEM;
+}
+
+/* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is a window
+ * for just these bytes, for just as long as it takes. */
+static ssize_t read_into_window(struct vbl_qp *qp, struct vbl_range range, struct vbl_remote remote,
+                                uint64_t cookie)
+{
+    struct vbl_error error;
+    error.code = 0;
+    uint32_t key;
+    struct vbl_export *sink = calloc(1, sizeof *sink);
+    if (!sink || !register_window(qp, sink, range, VBL_REMOTE_WRITE, &key, &error)) {
+        free(sink);
+        return do_without(qp, &error);
+    }
+    vbl_list_add(&qp->access.sinks, &sink->node);
+    post_move(
+        qp, IBV_WR_RDMA_READ,
+        (struct ibv_sge){(uintptr_t)range.bytes, (uint32_t)range.size, sink->registered->lkey},
+        remote, cookie);
+    sink->open_after = qp->access.posted;
+    return (ssize_t)range.size;
+}
+
+static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
+                    struct vbl_remote remote, uint64_t cookie)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    bool confirms = !reads && qp->nic->user.device->iwarp;
+    if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_probe_target.address))
+        return -ENOTSUP;
+    if (!has_slot(qp))
+        return -EAGAIN;
+    uint32_t size = (uint32_t)(range.size = VBL_MIN(range.size, MOST_AT_ONCE));
+    if (reads && qp->nic->user.device->iwarp)
+        return read_into_window(qp, range, remote, cookie);
+    struct vbl_error error;
+    error.code = 0;
+    const struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, &error);
+    if (!registered)
+        return do_without(qp, &error);
+    post_move(qp, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+              (struct ibv_sge){(uintptr_t)range.bytes, size, registered->lkey}, remote,
+              confirms ? 0 : cookie);
+    if (confirms) {
+        qp->access.unconfirmed = cookie;
+        confirm(qp);
+    }
+    return size;
+}
+
+static bool bind_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
+                        int rights, uint32_t *key, struct vbl_error *error)
+{
+    const struct vbl_device *device = qp->nic->user.device;
+    struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
+    if (!registered)
+        return false;
+    window->bound = ibv_alloc_mw(device->pd, IBV_MW_TYPE_2);
+    if (!window->bound) {
+        vbl_error_errno(error, "make a memory window on %s", device->name);
+        return false;
+    }
+    /* The low byte is ours. Varying it keeps a stale key from fitting the next window. */
+    *key = (window->bound->rkey & ~0xffU) |
+           (uint8_t)(window->bound->rkey + 1 + qp->access.posted % 255);
+    struct ibv_send_wr request = {
+        .opcode = IBV_WR_BIND_MW,
+        .bind_mw = {window->bound,
+                    *key,
+                    {registered, (uintptr_t)range.bytes, range.size, vbl_remote_access(rights)}}};
+    post(qp, &request, 0);
+    window->open_after = qp->access.posted;
+    return true;
+}
+
+static int export(struct vbl_path *path, struct vbl_range range, int rights,
+                  struct vbl_export **window, struct vbl_remote *remote)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    bool binds = vbl_has_windows(qp->nic->user.device) && range.size <= MOST_BOUND;
+    if (path->error.code || (binds && !has_slot(qp)))
+        return -EAGAIN;
+    struct vbl_error error;
+    error.code = 0;
+    struct vbl_export *made = calloc(1, sizeof *made);
+    if (!made ||
+        !(binds ? bind_window : register_window)(qp, made, range, rights, &remote->key, &error)) {
+        free(made);
+        return do_without(qp, &error);
+    }
+    vbl_list_add(&qp->access.windows, &made->node);
+    remote->address = (uintptr_t)range.bytes;
+    *window = made;
+    return 0;
+}
+
+static bool unexport(struct vbl_path *path, struct vbl_export *window)
+{
+    if (((struct vbl_qp *)path)->access.done < window->open_after)
+        return false;
+    close_window(window);
+    return true;
+}
+
+/* Windows go before the queue pair, which they hold on to. */
+static bool stop_all(struct vbl_path *path)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    bool moving = qp->verbs && (path->transferring ||
+                                (path->error.code && !vbl_list_empty(&qp->access.windows)));
+    if (moving)
+        ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    VBL_EACH (window, struct vbl_export, &qp->access.windows, node)
+        close_window(window);
+    qp->access.unconfirmed = 0;
+    if (moving) {
+        vbl_path_fail(path, -ECANCELED, "the path was left with reads or writes under way");
+        vbl_qp_destroy(qp);
+    }
+    VBL_EACH (window, struct vbl_export, &qp->access.sinks, node)
+        close_window(window);
+    return true;
+}
+
+const struct vbl_direct_ops vbl_qp_direct_ops = {export, unexport, move, stop_all, NULL, true};

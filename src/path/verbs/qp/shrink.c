@@ -1,0 +1,89 @@
+/* After a burst, the connections that are left move out of the pool's unwanted slabs.
+ *
+ * A posted receive cannot be recalled. But an idle peer uses up spare credit with empty SENDs,
+ * which take the oldest receives, so granting it some brings those back. */
+#include "path/verbs/qp/srq.h"
+
+void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers)
+{
+    for (unsigned left = buffers->count; left; left--)
+        vbl_fifo_push(buffers, vbl_pool_exchange(pool, vbl_fifo_pop(buffers)));
+}
+
+/* How many of its receives must complete, up to the last in an unwanted slab. */
+static unsigned srq_backlog(struct vbl_srq *srq)
+{
+    unsigned count = 0, backlog = 0;
+    VBL_EACH (buffer, struct vbl_buffer, &srq->buffers, node) {
+        count++;
+        if (buffer->slab->unwanted)
+            backlog = count;
+    }
+    return backlog;
+}
+
+static unsigned own_backlog(const struct vbl_qp *qp)
+{
+    const struct vbl_buffer *buffer = qp->posted.head;
+    unsigned backlog = 0;
+    for (unsigned count = 1; count <= qp->posted.count; count++, buffer = buffer->next)
+        if (buffer->slab->unwanted)
+            backlog = count;
+    return backlog;
+}
+
+/* The device may have lost a receive (see srq.c), so each time the pool shrinks further there is
+ * only so much stirring. The first rounds may post unwanted buffers again, for want of others. */
+static void plan(struct vbl_srq *srq, bool afresh)
+{
+    if (afresh)
+        srq->stirs_left = 3 * srq->posted;
+    unsigned surplus = srq->posted - VBL_MIN(srq->posted, srq->slots + srq->doubts);
+    srq->to_stir = VBL_MIN(VBL_MIN(srq_backlog(srq), srq->stirs_left), surplus + VBL_POOL_SLACK);
+}
+
+/* `room` bounds the leases for queue pairs that have receives of their own. */
+static void move_out(struct vbl_qp *qp, unsigned *room)
+{
+    struct vbl_pool *pool = &qp->nic->pool;
+    if (!qp->own_in_use)
+        qp->own_buffer = vbl_pool_exchange(pool, qp->own_buffer);
+    vbl_fifo_exchange(pool, &qp->spent);
+    unsigned *left = qp->srq ? &qp->srq->to_stir : room;
+    unsigned wanted = qp->srq ? *left : VBL_MIN(own_backlog(qp), *left);
+    unsigned stirred = wanted ? vbl_qp_stir(qp, wanted) : 0;
+    *left -= VBL_MIN(stirred, *left);
+    if (qp->srq)
+        qp->srq->stirs_left -= VBL_MIN(stirred, qp->srq->stirs_left);
+    if (qp->own_in_use && qp->own_buffer->slab->unwanted)
+        vbl_pool_trim_later(pool);
+}
+
+static void move_all_out(struct vbl_nic *nic, bool afresh)
+{
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
+        if (srq->members)
+            plan(srq, afresh);
+        else
+            vbl_srq_free(srq);
+    }
+    unsigned room = VBL_POOL_SLACK;
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
+        if (qp->own_buffer)
+            move_out(qp, &room);
+    }
+}
+
+void vbl_nic_trim(struct vbl_alarm *alarm)
+{
+    struct vbl_nic *nic = CONTAINER_OF(alarm, struct vbl_nic, pool.trim);
+    struct vbl_pool *pool = &nic->pool;
+    bool afresh = vbl_pool_trim(pool);
+    const struct vbl_buffer *returned = pool->last_resort;
+    if (pool->shrinks)
+        move_all_out(nic, afresh);
+    /* There is more to do once leases end, or a path closes, which sets the alarm too. */
+    if (pool->most_leased || pool->leased || pool->last_resort != returned)
+        vbl_pool_trim_later(pool);
+    pool->most_leased = 0;
+}

@@ -1,0 +1,244 @@
+/* A queue pair that ends in the middle of a SEND may take a receive with it, and Soft-RoCE never
+ * reports that. So each close casts a doubt on the receives then posted, and one more is kept
+ * posted until they have all completed. A doubted buffer is never used again before its completion
+ * or the end of its SRQ: the device may still have it. */
+#include "path/verbs/qp/srq.h"
+
+#include <stdlib.h>
+
+#define SRQ_SIZE 4096U
+#define FEW_DOUBTS 16U /* not worth a new SRQ */
+
+bool vbl_device_has_srq(const struct ibv_device_attr *limits)
+{
+    return limits->max_srq > 0 && limits->max_srq_wr >= (int)SRQ_SIZE &&
+           limits->max_cqe >= 2 * (int)SRQ_SIZE;
+}
+
+/* ---- Receives ---- */
+
+static struct vbl_buffer *buffer_at(struct vbl_list *node)
+{
+    return CONTAINER_OF(node, struct vbl_buffer, node);
+}
+
+/* Marks the newest buffer before `node` that has no mark, if there is one. */
+static inline void cast_doubt(struct vbl_srq *srq, struct vbl_list *node)
+{
+    do
+        node = node->prev;
+    while (node != &srq->buffers && buffer_at(node)->doubted);
+    if (node == &srq->buffers)
+        return;
+    buffer_at(node)->doubted = true;
+    srq->doubts++;
+}
+
+static void take_back(struct vbl_srq *srq, struct vbl_buffer *buffer)
+{
+    vbl_list_unlink(&buffer->node);
+    srq->posted--;
+}
+
+static int post_all(struct vbl_srq *srq, struct vbl_fifo *buffers)
+{
+    for (struct vbl_buffer *buffer = buffers->head, *next; buffer; buffer = next) {
+        next = buffer->next;
+        buffer->request.wr_id = (uintptr_t)buffer | VBL_WR_SHARED;
+        buffer->request.next = (struct ibv_recv_wr *)next;
+        buffer->srq = srq;
+        buffer->doubted = false;
+        vbl_list_append(&srq->buffers, &buffer->node);
+    }
+    srq->posted += buffers->count;
+    buffers->count = 0;
+    struct ibv_recv_wr *refused = &buffers->head->request;
+    int number = ibv_post_srq_recv(srq->verbs, refused, &refused);
+    for (; number && refused; refused = refused->next) {
+        take_back(srq, (struct vbl_buffer *)refused);
+        vbl_pool_give(&srq->nic->pool, (struct vbl_buffer *)refused, false);
+    }
+    return number;
+}
+
+int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
+{
+    srq->slots += buffers->count;
+    unsigned enough = srq->slots + srq->doubts, wanted = enough - VBL_MIN(enough, srq->posted);
+    while (buffers->count > wanted)
+        vbl_pool_give(&srq->nic->pool, vbl_fifo_pop(buffers), false);
+    while (buffers->count < wanted) {
+        struct vbl_error unused;
+        struct vbl_buffer *buffer = vbl_pool_take(&srq->nic->pool, &unused);
+        if (!buffer)
+            break;
+        vbl_fifo_push(buffers, buffer);
+    }
+    int lack = buffers->count < wanted ? ENOMEM : 0;
+    int number = buffers->count ? post_all(srq, buffers) : 0;
+    return number ? number : lack;
+}
+
+static struct vbl_qp **place_of(struct vbl_srq *srq, uint32_t key)
+{
+    struct vbl_qp **link = &srq->by_key[key % VBL_SRQ_BUCKETS];
+    while (*link && VBL_UNLIKELY((*link)->srq_key != key))
+        link = &(*link)->next_in_srq;
+    return link;
+}
+
+static inline struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc *completion)
+{
+    if (!VBL_UNLIKELY(srq->xrc))
+        return *place_of(srq, completion->qp_num);
+    bool named = completion->status == IBV_WC_SUCCESS && (completion->wc_flags & IBV_WC_WITH_IMM);
+    return named ? *place_of(srq, be32toh(completion->imm_data)) : NULL;
+}
+
+/* Nobody takes it. */
+VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
+{
+    struct vbl_srq *srq = buffer->srq;
+    struct vbl_qp *qp = addressee(srq, completion);
+    if (qp && qp->live && completion->status != IBV_WC_SUCCESS)
+        vbl_qp_fail(qp, completion->status);
+    else if (qp && qp->live)
+        vbl_qp_fail_for_credit(qp);
+    vbl_pool_give(&srq->nic->pool, buffer, false);
+    if (srq->verbs) /* after a failure, the next to post tries again and answers for it */
+        (void)vbl_srq_post(srq, &(struct vbl_fifo){0});
+}
+
+void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion)
+{
+    struct vbl_srq *srq = buffer->srq;
+    /* It was not lost, so the doubt falls on the older ones. */
+    if (buffer->doubted) {
+        srq->doubts--;
+        cast_doubt(srq, &buffer->node);
+    }
+    take_back(srq, buffer);
+    struct vbl_qp *qp = addressee(srq, completion);
+    if (VBL_UNLIKELY(!qp || !qp->live || !qp->slots || completion->status != IBV_WC_SUCCESS ||
+                     completion->opcode != IBV_WC_RECV)) {
+        drop(buffer, completion);
+        return;
+    }
+    srq->slots--;
+    qp->slots--;
+    buffer->size = completion->byte_len;
+    vbl_qp_received(qp, buffer);
+}
+
+/* ---- Members ---- */
+
+static struct ibv_srq *create(struct vbl_srq *srq, struct ibv_xrcd *domain)
+{
+    struct vbl_device *device = srq->nic->user.device;
+    struct ibv_srq_init_attr basic = {&srq->nic->user, {.max_wr = SRQ_SIZE, .max_sge = 1}};
+    if (!domain)
+        return ibv_create_srq(device->pd, &basic);
+    struct ibv_srq_init_attr_ex xrc = {.srq_context = basic.srq_context,
+                                       .attr = basic.attr,
+                                       .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                                    IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                                       .srq_type = IBV_SRQT_XRC,
+                                       .pd = device->pd,
+                                       .xrcd = domain,
+                                       .cq = srq->cq->cq};
+    return ibv_create_srq_ex(device->context, &xrc);
+}
+
+static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *domain,
+                               struct vbl_error *error)
+{
+    struct vbl_srq *srq = calloc(1, sizeof *srq);
+    if (!srq) {
+        vbl_error_set(error, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    srq->nic = nic;
+    srq->xrc = domain != NULL;
+    vbl_list_init(&srq->buffers);
+    /* The first members' sends complete in the other half, so they have one CQ to poll. */
+    srq->cq = vbl_cq_reserve(nic, 2 * SRQ_SIZE, error);
+    if (!srq->cq) {
+        free(srq);
+        return NULL;
+    }
+    vbl_cq_unreserve(nic, srq->cq, SRQ_SIZE);
+    srq->verbs = create(srq, domain);
+    if (!srq->verbs || (domain && (errno = ibv_get_srq_num(srq->verbs, &srq->number)))) {
+        vbl_qp_blame_memory(error, "a shared receive queue", nic->user.device->name);
+        vbl_srq_free(srq);
+        return NULL;
+    }
+    vbl_list_add(&nic->srqs, &srq->node);
+    return srq;
+}
+
+void vbl_srq_free(struct vbl_srq *srq)
+{
+    vbl_list_remove(&srq->node);
+    vbl_cq_drain(srq->cq);
+    if (srq->verbs)
+        ibv_destroy_srq(srq->verbs);
+    srq->verbs = NULL;
+    vbl_cq_drain(srq->cq);
+    for (struct vbl_buffer *buffer; (buffer = VBL_POP(struct vbl_buffer, &srq->buffers, node));)
+        vbl_pool_give(&srq->nic->pool, buffer, false);
+    vbl_cq_unreserve(srq->nic, srq->cq, SRQ_SIZE);
+    free(srq);
+}
+
+/* Its members may hold all of the pool's leases. */
+static bool has_room(const struct vbl_srq *srq)
+{
+    return (srq->members + 1) * VBL_OWN_SLOTS + srq->doubts + VBL_MOST_LEASES <= SRQ_SIZE;
+}
+
+int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error)
+{
+    VBL_EACH (srq, struct vbl_srq, &qp->nic->srqs, node) {
+        if (!qp->srq && srq->xrc == (domain != NULL) && has_room(srq))
+            qp->srq = srq;
+    }
+    if (!qp->srq && !(qp->srq = new_srq(qp->nic, domain, error)))
+        return error->code;
+    qp->srq->members++;
+    return 0;
+}
+
+void vbl_srq_enrol(struct vbl_qp *qp, uint32_t key)
+{
+    struct vbl_qp **bucket = &qp->srq->by_key[key % VBL_SRQ_BUCKETS];
+    qp->srq_key = key;
+    qp->next_in_srq = *bucket;
+    *bucket = qp;
+}
+
+struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key)
+{
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
+        if (srq->xrc && *place_of(srq, key))
+            return *place_of(srq, key);
+    }
+    return NULL;
+}
+
+void vbl_srq_leave(struct vbl_qp *qp)
+{
+    struct vbl_srq *srq = qp->srq;
+    struct vbl_qp **link = &srq->by_key[qp->srq_key % VBL_SRQ_BUCKETS];
+    while (*link && *link != qp)
+        link = &(*link)->next_in_srq;
+    if (*link)
+        *link = qp->next_in_srq;
+    srq->slots -= qp->slots;
+    for (unsigned i = 0; i < VBL_MIN(qp->cut_short, qp->slots); i++)
+        cast_doubt(srq, &srq->buffers);
+    /* With no traffic to use them up, its receives could keep a newcomer from ever starting. */
+    bool hoards = (size_t)srq->posted * VBL_BUFFER_SIZE > srq->nic->pool.pinned / 2;
+    if (!--srq->members && (srq->doubts > FEW_DOUBTS || hoards))
+        vbl_srq_free(srq);
+}

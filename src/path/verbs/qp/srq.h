@@ -1,0 +1,37 @@
+/* Shared receive queues. A path counts its slots as it would with a queue of its own, and the SRQ
+ * keeps at least as many receives posted as all its members have slots.
+ *
+ * A posted receive cannot be recalled, so those that a closed path leaves serve the next slots. */
+#pragma once
+
+#include "path/verbs/qp/qp.h"
+
+#define VBL_SRQ_BUCKETS 512
+
+struct vbl_srq {
+    struct vbl_list node;
+    struct vbl_nic *nic;
+    struct ibv_srq *verbs;
+    struct vbl_cq *cq;
+    bool xrc; /* a SEND then names its path by immediate data, not by its queue pair */
+    uint32_t number;
+    struct vbl_list buffers; /* those posted, oldest first */
+    unsigned posted, slots, doubts, members;
+    unsigned to_stir, stirs_left; /* receives that trim.c may have used up: now, and in all */
+    struct vbl_qp *by_key[VBL_SRQ_BUCKETS];
+};
+
+bool vbl_device_has_srq(const struct ibv_device_attr *limits);
+
+/* Sets qp->srq, to an XRC one if there is a domain. */
+int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error);
+/* From now on, what comes with this key is the path's. */
+void vbl_srq_enrol(struct vbl_qp *qp, uint32_t key);
+void vbl_srq_leave(struct vbl_qp *qp);
+/* The member of any of the nic's XRC SRQs that has this key, or NULL. */
+struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key);
+
+/* Takes the buffers for as many more slots. Returns an errno. */
+int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers);
+void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion);
+void vbl_srq_free(struct vbl_srq *srq);

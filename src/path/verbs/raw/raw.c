@@ -1,0 +1,264 @@
+/* A raw queue pair has its own receive buffers, and a ring in which messages are staged. */
+#include "path/verbs/raw/raw.h"
+
+#include <stdlib.h>
+
+#include "path/verbs/device/pin.h"
+
+#define LEAST_RING (256 * VBL_KIB)
+
+/* What a posted receive starts with. No completion tells of a message that has only begun. */
+static const uint8_t UNTOUCHED[8] = {0x9e, 0x37, 0xf9, 0xb1, 0x7f, 0xca, 0x8c, 0x15};
+
+/* ---- Receiving ---- */
+
+static void let_go(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    if (!--buffer->slab->users)
+        vbl_slab_free(&qp->nic->pool, buffer->slab);
+}
+
+static void let_go_all(struct vbl_qp *qp, struct vbl_fifo *fifo)
+{
+    while (fifo->count)
+        let_go(qp, vbl_fifo_pop(fifo));
+}
+
+static int make_receives(struct vbl_qp *qp, size_t size, unsigned depth, struct vbl_error *error)
+{
+    struct vbl_raw_qp *raw = qp->raw;
+    struct vbl_slab *slab = vbl_slab_new(&qp->nic->pool, depth, size, 0, error);
+    if (!slab)
+        return error->code;
+    let_go_all(qp, &raw->spare);
+    raw->receives = slab;
+    raw->depth = depth;
+    for (; slab->users < depth; slab->users++)
+        vbl_fifo_push(&raw->spare, &slab->buffers[slab->users]);
+    return 0;
+}
+
+static bool is_touched(const struct vbl_buffer *buffer)
+{
+    return memcmp(buffer->bytes, UNTOUCHED, sizeof UNTOUCHED) != 0;
+}
+
+static void restock(struct vbl_qp *qp)
+{
+    struct vbl_raw_qp *raw = qp->raw;
+    struct vbl_fifo fresh = {0};
+    while (raw->spare.count && qp->posted.count + fresh.count < raw->depth &&
+           !qp->path.error.code) {
+        vbl_fifo_push(&fresh, vbl_fifo_pop(&raw->spare));
+        memcpy(fresh.tail->bytes, UNTOUCHED, sizeof UNTOUCHED);
+    }
+    const struct vbl_buffer *last = qp->posted.count ? qp->posted.tail : NULL;
+    uint64_t stock = raw->received + qp->posted.count;
+    vbl_qp_post_receives(qp, &fresh);
+    if (vbl_raw_is_iwarp(qp) && (!last || is_touched(last)))
+        raw->ran_out_at = stock;
+    vbl_raw_publish_receives(qp);
+}
+
+static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    qp->may_send = true;
+    qp->heard_at = qp->path.loop->now;
+    qp->raw->received++;
+    if (qp->nudge.at)
+        vbl_alarm_stop(qp->path.loop, &qp->nudge);
+    vbl_qp_arrive(qp, buffer);
+}
+
+/* Returns why a hang-up is no orderly end, or NULL. */
+static const char *fault_in_hang_up(const struct vbl_qp *qp)
+{
+    const struct vbl_raw_qp *raw = qp->raw;
+    if (vbl_raw_peer_is_verbline(qp))
+        return vbl_board(qp)[VBL_BOARD_PEER_CLOSED] ? NULL : "without a close (it died or aborted)";
+    if (qp->posted.count && is_touched(qp->posted.head))
+        return "in the middle of a message";
+    /* A device that finds no receive hangs up and says no more. We post one beyond the depth, so a
+     * peer that keeps within that never gets here. */
+    if (vbl_raw_is_iwarp(qp) && raw->received &&
+        (!qp->posted.count || raw->received == raw->ran_out_at))
+        return "after the peer had used up our receives (raise rdma_recv_depth)";
+    return NULL;
+}
+
+static int raw_recv(struct vbl_path *path, struct vbl_span *bytes)
+{
+    int got = vbl_qp_recv(path, bytes);
+    const char *fault =
+        got == -ECONNRESET && vbl_path_is_up(path) ? fault_in_hang_up((struct vbl_qp *)path) : NULL;
+    return fault ? vbl_error_set(&path->error, -ECONNABORTED, "the connection with %s ended %s",
+                                 path->info.remote, fault)
+                 : got;
+}
+
+static void raw_release(struct vbl_path *path, bool keep_last)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (qp->lent <= keep_last)
+        return;
+    for (; qp->lent > keep_last; qp->lent--) {
+        struct vbl_buffer *buffer = vbl_fifo_pop(&qp->arrived);
+        if (buffer->slab == qp->raw->receives)
+            vbl_fifo_push(&qp->raw->spare, buffer);
+        else
+            let_go(qp, buffer);
+    }
+    restock(qp);
+}
+
+static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    unsigned most = qp->raw ? qp->recv_depth - vbl_qp_extra_receives(qp)
+                            : (unsigned)qp->options.rdma_recv_depth;
+    if (depth > most)
+        return vbl_error_set(error, -EINVAL,
+                             "the connection was made for %u receives (raise rdma_recv_depth)",
+                             most);
+    if (!qp->raw) {
+        qp->options.rdma_recv_size = size;
+        qp->first_depth = depth;
+        return 0;
+    }
+    int code = make_receives(qp, size, depth + vbl_qp_extra_receives(qp), error);
+    restock(qp);
+    return code;
+}
+
+/* ---- Sending ---- */
+
+/* Where a message of this size would start: it does not wrap. */
+static uint64_t place(const struct vbl_raw_qp *raw, size_t size)
+{
+    size_t left = raw->ring->size - raw->ring_end % raw->ring->size;
+    return raw->ring_end + (size > left ? left : 0);
+}
+
+static uint8_t *address_of(const struct vbl_raw_qp *raw, uint64_t at)
+{
+    return raw->ring->buffers[0].bytes + at % raw->ring->size;
+}
+
+static uint8_t *room(struct vbl_path *path, size_t size)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (path->error.code || qp->send_count == qp->send_depth || !vbl_raw_may_send(qp) ||
+        !vbl_raw_has_credit(qp))
+        return NULL;
+    uint64_t at = place(qp->raw, size);
+    return at + size - qp->raw->ring_start <= qp->raw->ring->size ? address_of(qp->raw, at) : NULL;
+}
+
+static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t cookie)
+{
+    static const enum ibv_wr_opcode opcodes[] = {[VBL_WORK_MESSAGE] = IBV_WR_SEND,
+                                                 [VBL_WORK_READ] = IBV_WR_RDMA_READ,
+                                                 [VBL_WORK_WRITE] = IBV_WR_RDMA_WRITE};
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    struct vbl_raw_qp *raw = qp->raw;
+    raw->longest = VBL_MAX(qp->send_count ? raw->longest : 0, work->size);
+    struct vbl_posted_send *send = vbl_qp_push_send(qp);
+    struct ibv_sge part = {.length = (uint32_t)work->size};
+    struct ibv_send_wr request = {.wr_id = (uintptr_t)send | VBL_WR_SEND,
+                                  .sg_list = &part,
+                                  .num_sge = work->size > 0,
+                                  .opcode = opcodes[work->kind],
+                                  .send_flags = IBV_SEND_SIGNALED};
+    if (work->kind == VBL_WORK_MESSAGE) {
+        uint64_t at = place(raw, work->size);
+        raw->ring_end = at + work->size;
+        part.addr = (uintptr_t)address_of(raw, at);
+        part.lkey = raw->ring->buffers[0].part.lkey;
+        if (work->size && work->size <= qp->inline_size)
+            request.send_flags |= IBV_SEND_INLINE;
+    } else {
+        part.addr = (uintptr_t)work->transfer.local;
+        part.lkey = work->local_key;
+        request.wr.rdma.remote_addr = work->transfer.remote;
+        request.wr.rdma.rkey = (uint32_t)work->transfer.handle;
+    }
+    /* A device does not wait for a READ's answer before it starts on what follows. */
+    if (work->kind == VBL_WORK_READ)
+        raw->last_read = cookie;
+    else if (path->completed < raw->last_read)
+        request.send_flags |= IBV_SEND_FENCE;
+    *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie, .ring_end = raw->ring_end};
+    vbl_qp_post_sends(qp, &request);
+    if (work->kind == VBL_WORK_MESSAGE)
+        vbl_raw_spend_credit(qp);
+}
+
+static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
+{
+    vbl_qp_pop_send(qp);
+    qp->raw->ring_start = send->ring_end;
+    qp->path.completed = send->cookie;
+    vbl_raw_progress(qp);
+    vbl_path_notify(&qp->path);
+}
+
+static int pin(struct vbl_path *path, vbl_region *region, uint32_t *local_key, uint32_t *key,
+               struct vbl_error *error)
+{
+    const struct ibv_mr *registered = vbl_pin(((struct vbl_qp *)path)->nic, region, true, error);
+    if (!registered)
+        return error->code;
+    *local_key = registered->lkey;
+    *key = registered->rkey;
+    return 0;
+}
+
+/* ---- Buffers ---- */
+
+static int acquire(struct vbl_qp *qp)
+{
+    struct vbl_error *error = &qp->path.error;
+    qp->path.has_device = true;
+    qp->raw = calloc(1, sizeof *qp->raw);
+    if (!qp->raw)
+        return vbl_error_set(error, -ENOMEM, "out of memory");
+    qp->raw->qp = qp;
+    vbl_raw_probe_init(qp->raw);
+    /* Twice the longest message, so that one always fits an empty ring. */
+    qp->raw->ring =
+        vbl_slab_new(&qp->nic->pool, 1, VBL_MAX(2 * qp->options.max_message, LEAST_RING), 0, error);
+    unsigned depth = qp->first_depth
+                         ? VBL_MIN(qp->first_depth + vbl_qp_extra_receives(qp), qp->recv_depth)
+                         : qp->recv_depth;
+    return qp->raw->ring ? make_receives(qp, qp->options.rdma_recv_size, depth, error)
+                         : error->code;
+}
+
+static void give_back(struct vbl_qp *qp)
+{
+    if (!qp->raw)
+        return;
+    let_go_all(qp, &qp->posted);
+    let_go_all(qp, &qp->arrived);
+    let_go_all(qp, &qp->raw->spare);
+    if (qp->raw->ring)
+        vbl_slab_free(&qp->nic->pool, qp->raw->ring);
+    vbl_raw_free_board(qp);
+    free(qp->raw);
+}
+
+const struct vbl_qp_traffic vbl_raw_traffic = {acquire, restock, received, sent, give_back, 0};
+
+static const struct vbl_message_ops message_ops = {room, post, resize, pin};
+
+const struct vbl_path_ops vbl_raw_qp_ops = {
+    .recv = raw_recv,
+    .release = raw_release,
+    .close = vbl_qp_path_close,
+    .monitor = vbl_raw_watch,
+    .shut = vbl_raw_shut,
+    .drained = vbl_raw_drained,
+    .answer = vbl_qp_answer,
+    .migrate = vbl_qp_move,
+    .messages = &message_ops,
+};

@@ -1,0 +1,92 @@
+/* A queue pair to a peer with its own protocol: one message is one SEND, and nothing is added.
+ *
+ *   raw.c        its buffers, its work, and what a hang-up means
+ *   raw_probe.c  work of our own, which the peer's program never sees, and liveness
+ *   raw_board.c  what two verbline ends tell each other beside the messages */
+#pragma once
+
+#include "path/verbs/qp/qp.h"
+
+/* The bytes of a board. Each is one byte so that no READ can find it half written. */
+enum {
+    VBL_BOARD_POSTED,      /* receives that we have posted, modulo 256; the peer reads it */
+    VBL_BOARD_PEER_CLOSED, /* the peer writes these two */
+    VBL_BOARD_PEER_SPOKE,
+    VBL_BOARD_PEER_POSTED, /* where our READ lands */
+    VBL_BOARD_ONE,         /* what our WRITEs send */
+    VBL_BOARD_SIZE
+};
+
+struct vbl_raw_qp {
+    struct vbl_qp *qp;
+    struct vbl_slab *receives; /* the newest; an older one goes with its last buffer */
+    struct vbl_fifo spare;
+    unsigned depth;
+    uint64_t received;
+    uint64_t ran_out_at; /* `received` at which the device may have had no receive left */
+    struct vbl_slab *ring;
+    uint64_t ring_start, ring_end;
+    uint64_t last_read; /* its cookie */
+
+    /* Work of our own: a WRITE and a READ at a time. */
+    struct vbl_handler written, read;
+    bool writing, reading;
+    unsigned nudges;
+    unsigned ahead; /* work that is queued before the probe */
+    size_t longest; /* of the work since the queue was empty */
+
+    /* A verbline peer, whose board is at path.peer_probe_target. */
+    struct vbl_slab *board;
+    uint8_t sent, allowed; /* SENDs, modulo 256 */
+    uint8_t ask_at;        /* the credit at which to look for more */
+    uint64_t backoff;
+    enum { VBL_RAW_OPEN, VBL_RAW_CLOSING, VBL_RAW_CLOSE_WRITTEN, VBL_RAW_CLOSED } closing;
+};
+
+static inline bool vbl_raw_is_iwarp(const struct vbl_qp *qp)
+{
+    return qp->nic->user.device->iwarp;
+}
+
+static inline bool vbl_raw_peer_is_verbline(const struct vbl_qp *qp)
+{
+    return qp->path.peer_probe_target.address != 0;
+}
+
+static inline volatile uint8_t *vbl_board(const struct vbl_qp *qp)
+{
+    return qp->raw->board->buffers[0].bytes;
+}
+
+/* raw_probe.c */
+void vbl_raw_probe_init(struct vbl_raw_qp *raw);
+/* Sets a byte of the peer's board. No other WRITE of ours may be under way. */
+void vbl_raw_set_flag(struct vbl_qp *qp, unsigned flag);
+/* Unless one is under way. A verbline peer's answer has its VBL_BOARD_POSTED. */
+void vbl_raw_read(struct vbl_qp *qp);
+/* Work of the user's has completed. */
+void vbl_raw_progress(struct vbl_qp *qp);
+void vbl_raw_watch(struct vbl_path *path, int liveness_ms);
+
+/* raw_board.c */
+/* Adds ours to private data of `*size` bytes, which then has `field` bytes. A failure is the
+ * path's. */
+int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size_t field,
+                           bool answers_reads);
+/* Takes the peer's out of private data, if it is there. Returns the size of what its program gave,
+ * or `size`. */
+size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size_t field);
+/* The dialler has had its answer. */
+void vbl_raw_answered(struct vbl_qp *qp);
+void vbl_raw_publish_receives(struct vbl_qp *qp);
+/* Whether the rule that iWARP's dialler speaks first lets us send. */
+bool vbl_raw_may_send(struct vbl_qp *qp);
+/* Whether a SEND may leave now. If not, the path is notified when it is worth asking again. */
+bool vbl_raw_has_credit(struct vbl_qp *qp);
+void vbl_raw_spend_credit(struct vbl_qp *qp);
+/* A READ of the peer's board has completed. */
+void vbl_raw_take_credit(struct vbl_qp *qp);
+/* Takes an orderly close a step further. It is over when the path has drained. */
+void vbl_raw_shut(struct vbl_path *path);
+bool vbl_raw_drained(struct vbl_path *path);
+void vbl_raw_free_board(struct vbl_qp *qp);

@@ -1,0 +1,104 @@
+/* A call is an RDMA-CM connect that carries a note. It lasts only until it is answered: if the
+ * connection stayed, so would a queue pair for its number. */
+#include "path/verbs/qp/srq.h"
+#include "path/verbs/xrc/xrc.h"
+
+static void write_note(const struct vbl_xrc_note *note, uint8_t bytes[VBL_XRC_NOTE_SIZE])
+{
+    memcpy(bytes, VBL_XRC_MAGIC, sizeof VBL_XRC_MAGIC);
+    bytes[3] = (uint8_t)note->kind;
+    vbl_put32(bytes + 4, note->port);
+    bytes[6] = note->alone;
+    vbl_put32(bytes + 8, note->target);
+    vbl_put32(bytes + 12, note->initiator);
+    vbl_put32(bytes + 16, note->srq);
+    vbl_put32(bytes + 20, note->tag);
+    vbl_put32(bytes + 24, note->peer_tag);
+}
+
+bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note)
+{
+    const uint8_t *bytes = event->data;
+    if (event->size < VBL_XRC_NOTE_SIZE + VBL_QP_GREETING_SIZE ||
+        memcmp(bytes, VBL_XRC_MAGIC, strlen(VBL_XRC_MAGIC)) != 0)
+        return false;
+    *note = (struct vbl_xrc_note){.kind = bytes[3],
+                                  .port = (uint16_t)vbl_get32(bytes + 4),
+                                  .alone = bytes[6] & 1,
+                                  .target = vbl_get32(bytes + 8),
+                                  .initiator = vbl_get32(bytes + 12),
+                                  .srq = vbl_get32(bytes + 16),
+                                  .tag = vbl_get32(bytes + 20),
+                                  .peer_tag = vbl_get32(bytes + 24)};
+    return true;
+}
+
+struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kind, uint32_t target,
+                                      uint32_t initiator)
+{
+    const struct vbl_qp *qp = &xrc->cm.qp;
+    write_note(&(struct vbl_xrc_note){kind, vbl_ip_port(&xrc->port->ip), !qp->options.resume_ms,
+                                      target, initiator, qp->srq->number, qp->srq_key,
+                                      xrc->peer.tag},
+               xrc->cm.ours);
+    return (struct rdma_conn_param){.private_data = xrc->cm.ours,
+                                    .private_data_len = VBL_XRC_NOTE_SIZE + VBL_QP_GREETING_SIZE,
+                                    .retry_count = (uint8_t)qp->options.rdma_retries,
+                                    .rnr_retry_count = (uint8_t)qp->options.rdma_rnr_retries};
+}
+
+static void drop_id(struct rdma_cm_id **id, struct ibv_qp **reserved)
+{
+    if (*id)
+        rdma_destroy_id(*id);
+    if (*reserved)
+        ibv_destroy_qp(*reserved);
+    *id = NULL;
+    *reserved = NULL;
+}
+
+void vbl_xrc_end_call(struct vbl_xrc *xrc)
+{
+    vbl_cm_stop_knocking(&xrc->cm);
+    drop_id(&xrc->cm.id, &xrc->reserved_out);
+}
+
+void vbl_xrc_start_call(struct vbl_xrc *xrc)
+{
+    struct vbl_qp *qp = &xrc->cm.qp;
+    struct vbl_endpoint to = {
+        .ip = qp->path.peer, .source = qp->path.local, .options = &qp->options};
+    vbl_xrc_end_call(xrc);
+    if (!xrc->dialler || xrc->closed) {
+        vbl_ip_set_port(&to.ip, xrc->peer.port);
+        qp->options.privileged_port = false;
+    }
+    if (!vbl_cm_resolve(&xrc->cm, &to))
+        vbl_xrc_end_call(xrc);
+}
+
+int vbl_xrc_reserve_number(struct vbl_xrc *xrc)
+{
+    xrc->reserved_out = vbl_xrc_reserve(xrc);
+    if (!xrc->reserved_out)
+        return errno;
+    xrc->cm.param.qp_num = xrc->reserved_out->qp_num;
+    return 0;
+}
+
+bool vbl_xrc_is_on_our_device(const struct vbl_xrc *xrc)
+{
+    return xrc->cm.id->verbs->device == xrc->cm.qp.nic->user.device->context->device;
+}
+
+void vbl_xrc_drop_incoming(struct vbl_xrc *xrc)
+{
+    drop_id(&xrc->incoming, &xrc->reserved_in);
+}
+
+void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id)
+{
+    vbl_xrc_drop_incoming(xrc);
+    xrc->incoming = id;
+    id->context = &xrc->ear;
+}

@@ -1,0 +1,135 @@
+/* Ending. To hang up is a call, whose answer says that the peer has nothing more under way. */
+#include <poll.h>
+
+#include "path/verbs/xrc/xrc.h"
+
+#define TICK (1000 * VBL_MS)
+#define LINGER_TICKS 60U
+#define MOST_LINGERING 1024 /* past it, a path lingers for one tick */
+#define CLOSE_PATIENCE (250 * VBL_MS)
+
+static void finish(struct vbl_xrc *xrc)
+{
+    struct vbl_xrc_port *port = xrc->port;
+    vbl_xrc_end_call(xrc);
+    vbl_xrc_drop_incoming(xrc);
+    vbl_initiator_leave(xrc);
+    if (xrc->target)
+        ibv_destroy_qp(xrc->target);
+    if (port)
+        vbl_xrc_port_put(port);
+    vbl_xrc_path(xrc)->task = NULL;
+    vbl_cancel(&xrc->task);
+    vbl_alarm_stop(vbl_xrc_path(xrc)->loop, &xrc->alarm);
+    if (vbl_listed(&xrc->cm.node))
+        xrc->cm.home->lingering_count--;
+    vbl_list_remove(&xrc->cm.node);
+    vbl_cm_close(&xrc->cm.qp);
+}
+
+/* The device may still read a closed path's buffers, and the peer still spend its credit. */
+static void wind_down(struct vbl_xrc *xrc)
+{
+    struct vbl_nic *nic = xrc->cm.qp.nic;
+    if (!xrc->port || !xrc->knows_peer || atomic_load(&nic->user.broken) ||
+        (xrc->peer_gone && !xrc->in_flight)) {
+        finish(xrc);
+    } else if (!xrc->in_flight && !xrc->called) {
+        xrc->called = true;
+        vbl_initiator_leave(xrc);
+        vbl_xrc_start_call(xrc);
+    }
+}
+
+/* A call that fails is made again at the next tick. */
+static void hear_while_closed(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, cm.ear);
+    struct vbl_cm_path *cm = &xrc->cm;
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
+        !rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
+        return;
+    cm->param = vbl_xrc_saying(xrc, xrc->failed ? VBL_XRC_BREAK : VBL_XRC_HANG_UP, 0, 0);
+    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED && vbl_xrc_is_on_our_device(xrc) &&
+        !vbl_xrc_reserve_number(xrc) && !rdma_connect(cm->id, &cm->param))
+        return;
+    vbl_xrc_end_call(xrc);
+    xrc->peer_gone |= event->type == RDMA_CM_EVENT_REJECTED && event->status != VBL_IB_STALE;
+    wind_down(xrc);
+}
+
+static void tick(struct vbl_alarm *alarm)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
+    if (!--xrc->ticks_left) {
+        finish(xrc);
+        return;
+    }
+    vbl_alarm_in(vbl_xrc_path(xrc)->loop, alarm, TICK);
+    xrc->called = xrc->cm.id != NULL;
+    wind_down(xrc);
+}
+
+static void tend(struct vbl_task *task)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
+    if (xrc->closed)
+        wind_down(xrc);
+    else if (!xrc->in_flight)
+        vbl_xrc_drop_incoming(xrc); /* which answers the hang-up */
+}
+
+void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
+{
+    struct vbl_path *path = vbl_xrc_path(xrc);
+    vbl_xrc_hold_incoming(xrc, call);
+    xrc->peer_gone = true;
+    if (broken)
+        vbl_path_fail(path, -EIO, "the XRC path failed at the end of %s", path->info.remote);
+    vbl_path_fail_errno(path, ECONNRESET);
+    xrc->task.run = tend;
+    vbl_schedule(path->loop, &xrc->task);
+}
+
+void vbl_xrc_close(struct vbl_qp *qp)
+{
+    struct vbl_xrc *xrc = (struct vbl_xrc *)qp;
+    struct vbl_cm *home = xrc->cm.home;
+    if (!xrc->port) {
+        finish(xrc);
+        return;
+    }
+    vbl_qp_unwatch(qp);
+    xrc->closed = true;
+    xrc->failed = vbl_path_is_up(&qp->path) && qp->path.error.code;
+    vbl_path_fail(&qp->path, -ECANCELED, "the path is closed");
+    xrc->cm.ear.hear = hear_while_closed;
+    xrc->task.run = tend;
+    qp->path.task = &xrc->task;
+    vbl_xrc_end_call(xrc);
+    if (!xrc->in_flight)
+        vbl_initiator_leave(xrc);
+    xrc->ticks_left =
+        vbl_path_is_up(&qp->path) && home->lingering_count < MOST_LINGERING ? LINGER_TICKS : 1;
+    xrc->alarm.fire = tick;
+    vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
+    vbl_list_add(&home->lingering, &xrc->cm.node);
+    home->lingering_count++;
+    wind_down(xrc);
+}
+
+/* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
+void vbl_xrc_finish_all(struct vbl_cm *home)
+{
+    uint64_t deadline = vbl_list_empty(&home->lingering) ? 0 : vbl_clock() + CLOSE_PATIENCE;
+    while (!vbl_list_empty(&home->lingering) && vbl_clock() < deadline) {
+        poll(&(struct pollfd){.fd = home->channel->fd, .events = POLLIN}, 1, 1);
+        home->task.run(&home->task);
+        VBL_EACH (xrc, struct vbl_xrc, &home->lingering, cm.node) {
+            vbl_qp_drain(&xrc->cm.qp);
+            wind_down(xrc);
+        }
+    }
+    VBL_EACH (xrc, struct vbl_xrc, &home->lingering, cm.node)
+        finish(xrc);
+}

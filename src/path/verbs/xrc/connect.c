@@ -1,0 +1,338 @@
+/* Connecting. XRC goes one way, so each end calls the other. */
+#include "path/verbs/xrc/xrc.h"
+
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "path/verbs/qp/refusal.h"
+#include "path/verbs/qp/srq.h"
+
+#define MOST_STALE 4
+#define MOST_READS 16
+#define QUEUE_PATIENCE (500 * VBL_MS)
+
+static void fail_to(struct vbl_xrc *xrc, const char *what, int number)
+{
+    struct vbl_path *path = vbl_xrc_path(xrc);
+    if (number == ENOMEM && !path->error.code) {
+        errno = number;
+        vbl_qp_blame_memory(&path->error, "a queue pair", path->info.device);
+    }
+    vbl_path_fail(path, -ECONNRESET, "cannot %s for XRC with %s: %s", what, path->info.remote,
+                  strerror(number));
+}
+
+/* The answer and the reciprocal call both introduce the peer, in either order. */
+static bool meet_peer(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                      const struct vbl_xrc_note *note)
+{
+    if (xrc->knows_peer)
+        return note->tag == xrc->peer.tag;
+    xrc->peer = *note;
+    xrc->knows_peer =
+        vbl_qp_read_greeting(&xrc->cm.qp, event->data + VBL_XRC_NOTE_SIZE, VBL_QP_GREETING_SIZE);
+    return xrc->knows_peer;
+}
+
+/* The dialler is the last to come up, and speaks first. */
+static void check_up(struct vbl_xrc *xrc)
+{
+    if (!xrc->sends || !xrc->receives)
+        return;
+    if (!vbl_path_is_up(vbl_xrc_path(xrc)))
+        vbl_path_set_state(vbl_xrc_path(xrc), VBL_PATH_UP);
+    xrc->cm.qp.may_send |= xrc->dialler;
+    vbl_path_notify(vbl_xrc_path(xrc));
+}
+
+static int open_path(struct vbl_xrc *xrc)
+{
+    struct vbl_qp *qp = &xrc->cm.qp;
+    struct rdma_cm_id *id = xrc->cm.id;
+    vbl_path_set_ips(&qp->path, rdma_get_local_addr(id), rdma_get_peer_addr(id));
+    qp->port = id->port_num;
+    if (vbl_qp_open(qp, id->verbs->device))
+        vbl_path_notify(&qp->path);
+    else
+        vbl_qp_write_greeting(qp, xrc->cm.ours + VBL_XRC_NOTE_SIZE);
+    return qp->path.error.code;
+}
+
+/* ---- Our calls ---- */
+
+static void send_request(struct vbl_xrc *xrc)
+{
+    struct vbl_cm_path *cm = &xrc->cm;
+    const struct vbl_initiator *initiator = xrc->initiator;
+    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_CONNECT);
+    vbl_cm_set_ack_timeout(cm);
+    cm->param = vbl_xrc_saying(xrc, xrc->dialler ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
+                               initiator->target, initiator->verbs->qp_num);
+    cm->param.qp_num = initiator->verbs->qp_num;
+    cm->param.initiator_depth =
+        (uint8_t)VBL_MIN(MOST_READS, cm->qp.nic->user.device->limits.max_qp_init_rd_atom);
+    int number = vbl_initiator_is_ours_to_connect(xrc) ? 0 : vbl_xrc_reserve_number(xrc);
+    if (number)
+        fail_to(xrc, "reserve a queue-pair number", number);
+    else if (rdma_connect(cm->id, &cm->param))
+        vbl_path_fail_errno(vbl_xrc_path(xrc), errno);
+    else if (xrc->dialler)
+        vbl_cm_await_answer(cm);
+}
+
+/* With the route known: sends the request, or queues it behind the physical connect. */
+static void request(struct vbl_xrc *xrc)
+{
+    struct vbl_path *path = vbl_xrc_path(xrc);
+    if (xrc->initiator &&
+        (xrc->initiator->state == VBL_INITIATOR_BROKEN || xrc->initiator->alone)) {
+        xrc->waits += xrc->initiator->alone;
+        vbl_initiator_leave(xrc);
+    }
+    if (!xrc->initiator && vbl_initiator_join(xrc)) {
+        vbl_path_notify(path);
+        return;
+    }
+    xrc->queued =
+        xrc->initiator->state != VBL_INITIATOR_UP && !vbl_initiator_is_ours_to_connect(xrc);
+    if (!xrc->queued) {
+        vbl_alarm_stop(path->loop, &xrc->alarm);
+        send_request(xrc);
+    } else if (!xrc->alarm.at) {
+        vbl_path_set_stage(path, VBL_STAGE_WAIT_FOR_SHARED_QP);
+        vbl_alarm_in(path->loop, &xrc->alarm, QUEUE_PATIENCE);
+    }
+}
+
+/* The initiator has come up or broken. */
+static void request_again(struct vbl_task *task)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
+    if (xrc->queued && !vbl_xrc_path(xrc)->error.code)
+        request(xrc);
+}
+
+/* The physical connect may be with a process that is busy, and ours need not be. */
+static void lose_patience(struct vbl_alarm *alarm)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
+    if (vbl_xrc_path(xrc)->error.code)
+        return;
+    if (xrc->initiator->state == VBL_INITIATOR_CONNECTS) {
+        xrc->initiator->slow = true;
+        xrc->waits++;
+        vbl_initiator_leave(xrc);
+    }
+    request(xrc);
+}
+
+static void routed(struct vbl_xrc *xrc)
+{
+    if (!xrc->cm.qp.nic && open_path(xrc))
+        return;
+    if (vbl_xrc_is_on_our_device(xrc))
+        request(xrc);
+    else
+        fail_to(xrc, "keep to one device", ENODEV);
+}
+
+static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc_note note;
+    if (!vbl_xrc_read_note(event, &note) || note.kind != VBL_XRC_ACCEPT || !note.target ||
+        !meet_peer(xrc, event, &note)) {
+        vbl_path_fail(vbl_xrc_path(xrc), -EPROTO, "the peer at %s is not a verbline XRC listener",
+                      vbl_xrc_path(xrc)->info.remote);
+        return;
+    }
+    uint8_t reads = VBL_MIN(event->reads, xrc->cm.param.initiator_depth);
+    int number =
+        vbl_initiator_is_ours_to_connect(xrc) ? vbl_initiator_connect(xrc, note.target, reads) : 0;
+    if (number || rdma_establish(xrc->cm.id)) {
+        fail_to(xrc, "complete the connect", number ? number : errno);
+        return;
+    }
+    vbl_xrc_end_call(xrc);
+    xrc->sends = true;
+    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_RECIPROCAL_CONNECT);
+    check_up(xrc);
+}
+
+/* Returns whether it has tried again. */
+static bool retry(struct vbl_xrc *xrc, const struct vbl_cm_event *reject)
+{
+    struct vbl_xrc_note note;
+    if (vbl_xrc_read_note(reject, &note) && note.kind == VBL_XRC_NO_TARGET && xrc->reserved_out)
+        xrc->tried = xrc->initiator->serial;
+    else if (reject->status != VBL_IB_STALE || xrc->stale_rejects++ == MOST_STALE)
+        return false;
+    vbl_xrc_end_call(xrc);
+    vbl_initiator_leave(xrc);
+    vbl_xrc_start_call(xrc);
+    return true;
+}
+
+static void hear_our_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, cm.ear);
+    struct vbl_path *path = vbl_xrc_path(xrc);
+    bool ours = event->id == xrc->cm.id && path->state != VBL_PATH_REQUESTED && !path->error.code;
+    if (ours && event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
+        routed(xrc);
+    else if (ours && event->type == RDMA_CM_EVENT_CONNECT_RESPONSE)
+        accepted(xrc, event);
+    else if (!ours || event->type != RDMA_CM_EVENT_REJECTED || !retry(xrc, event))
+        vbl_cm_hear(ear, event);
+}
+
+/* ---- The peer's calls ---- */
+
+static void hear_their_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, ear);
+    if (event->type == RDMA_CM_EVENT_ADDR_CHANGE)
+        return;
+    vbl_xrc_drop_incoming(xrc);
+    /* The caller disconnects as soon as it has established. */
+    if (event->type == RDMA_CM_EVENT_ESTABLISHED || event->type == RDMA_CM_EVENT_DISCONNECTED) {
+        xrc->receives = true;
+        check_up(xrc);
+    } else if (!vbl_path_is_up(vbl_xrc_path(xrc))) {
+        vbl_path_fail_errno(vbl_xrc_path(xrc), ECONNRESET);
+    }
+}
+
+/* Returns whether it has accepted. If not, and the path has not failed, the peer will try again. */
+static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_note *note, uint8_t reads)
+{
+    const struct vbl_error *error = &vbl_xrc_path(xrc)->error;
+    reads = (uint8_t)VBL_MIN(reads, xrc->cm.qp.nic->user.device->limits.max_qp_rd_atom);
+    /* A dialler does not know yet that we cannot resume, and must be sent to a new initiator. */
+    int number = !note->target                            ? vbl_target_create(xrc, reads)
+                 : !xrc->dialler && vbl_xrc_is_alone(xrc) ? ENOENT
+                                                          : vbl_target_open(xrc, note);
+    if (!number && note->target && !(xrc->reserved_in = vbl_xrc_reserve(xrc)))
+        number = errno;
+    if (!number) {
+        struct rdma_conn_param param = vbl_xrc_saying(xrc, VBL_XRC_ACCEPT, xrc->target->qp_num, 0);
+        param.qp_num = (xrc->reserved_in ? xrc->reserved_in : xrc->target)->qp_num;
+        param.responder_resources = reads;
+        if (!rdma_accept(xrc->incoming, &param)) {
+            xrc->cm.qp.cut_short = 1;
+            return true;
+        }
+        number = errno;
+    }
+    if (number == ENOENT && note->target && !xrc->target) {
+        struct rdma_conn_param param = vbl_xrc_saying(xrc, VBL_XRC_NO_TARGET, 0, 0);
+        rdma_reject(xrc->incoming, param.private_data, param.private_data_len);
+    } else {
+        char refusal[VBL_REFUSAL_SIZE];
+        fail_to(xrc, "accept a connect", number);
+        vbl_write_refusal(refusal, error);
+        rdma_reject(xrc->incoming, refusal, sizeof refusal);
+    }
+    vbl_xrc_drop_incoming(xrc);
+    return false;
+}
+
+static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
+{
+    struct vbl_xrc *xrc = (struct vbl_xrc *)qp;
+    if (!xrc->cm.id)
+        return;
+    if (!accept || open_path(xrc)) {
+        vbl_cm_answer(qp, false, data);
+        vbl_xrc_end_call(xrc);
+    } else {
+        vbl_xrc_hold_incoming(xrc, xrc->cm.id);
+        xrc->cm.id = NULL;
+        xrc->receives = take_call(xrc, &xrc->peer, xrc->cm.most_responses);
+    }
+    xrc->peer_gone = !xrc->receives;
+    if (xrc->receives)
+        vbl_xrc_start_call(xrc);
+    else
+        vbl_path_fail(&qp->path, -ECONNRESET, "%s was asked to connect another XRC queue pair",
+                      qp->path.info.remote);
+}
+
+bool vbl_xrc_called_back(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                         const struct vbl_xrc_note *note)
+{
+    struct vbl_path *path = vbl_xrc_path(xrc);
+    if (note->kind != VBL_XRC_RECIPROCAL || !xrc->dialler || xrc->target || path->error.code ||
+        !meet_peer(xrc, event, note))
+        return false;
+    vbl_xrc_hold_incoming(xrc, event->id);
+    take_call(xrc, note, event->responses);
+    return true;
+}
+
+/* ---- The manager ---- */
+
+static int attach(struct vbl_qp *qp)
+{
+    struct vbl_xrc *xrc = (struct vbl_xrc *)qp;
+    struct vbl_error *error = &qp->path.error;
+    struct ibv_xrcd *domain = vbl_xrc_domain(qp->nic, error);
+    if (!domain || vbl_srq_join(qp, domain, error))
+        return error->code;
+    qp->cq = qp->srq->cq;
+    uint32_t tag;
+    do {
+        if (vbl_random(&tag, sizeof tag, error))
+            return error->code;
+    } while (vbl_srq_find_xrc(qp->nic, tag));
+    xrc->port = vbl_xrc_port_get(xrc);
+    if (xrc->port)
+        vbl_srq_enrol(qp, tag);
+    return error->code;
+}
+
+static const struct vbl_manager manager = {
+    .name = "xrc",
+    .attach = attach,
+    .post = vbl_initiator_post,
+    .close = vbl_xrc_close,
+    .answer = answer,
+    .move = vbl_cm_move,
+};
+
+static struct vbl_cm_path *new_path(struct vbl_cm *home, const struct vbl_endpoint *end)
+{
+    struct vbl_xrc *xrc = calloc(1, sizeof *xrc);
+    if (!xrc)
+        return NULL;
+    vbl_cm_path_init(&xrc->cm, home, &manager, end);
+    vbl_xrc_path(xrc)->direct = NULL;
+    xrc->cm.ear.hear = hear_our_call;
+    xrc->ear.hear = hear_their_call;
+    xrc->task.run = request_again;
+    xrc->alarm = (struct vbl_alarm){.fire = lose_patience, .lenient = true};
+    xrc->dialler = true;
+    return &xrc->cm;
+}
+
+static bool take_dial(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc *xrc = (struct vbl_xrc *)cm;
+    struct vbl_xrc_note note;
+    xrc->dialler = false;
+    return vbl_xrc_read_note(event, &note) && note.kind == VBL_XRC_DIAL &&
+           meet_peer(xrc, event, &note);
+}
+
+static const struct vbl_cm_scheme scheme = {"rdma-xrc://", new_path, take_dial};
+
+int vbl_xrc_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
+                 struct vbl_error *error)
+{
+    return vbl_cm_dial(&scheme, loop, to, path, error);
+}
+
+int vbl_xrc_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                   struct vbl_listen_socket **listening, struct vbl_error *error)
+{
+    return vbl_cm_listen(&scheme, loop, at, listening, error);
+}

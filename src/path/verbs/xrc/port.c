@@ -1,0 +1,108 @@
+#include <stdlib.h>
+
+#include "path/verbs/qp/srq.h"
+#include "path/verbs/xrc/xrc.h"
+
+#define BACKLOG 1024
+
+/* Only the host that a path is with, and only with its tag, is let in. */
+static bool pass_on(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc_note note;
+    if (!vbl_xrc_read_note(event, &note))
+        return false;
+    struct vbl_xrc *xrc = (struct vbl_xrc *)vbl_srq_find_xrc(port->nic, note.peer_tag);
+    union vbl_ip caller = vbl_ip_from(rdma_get_peer_addr(event->id));
+    if (!xrc || xrc->port != port || !vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) ||
+        (xrc->knows_peer && xrc->peer.tag != note.tag))
+        return false;
+    if (note.kind != VBL_XRC_HANG_UP && note.kind != VBL_XRC_BREAK)
+        return vbl_xrc_called_back(xrc, event, &note);
+    vbl_xrc_hung_up(xrc, event->id, note.kind == VBL_XRC_BREAK);
+    return true;
+}
+
+static void hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc_port *port = CONTAINER_OF(ear, struct vbl_xrc_port, ear);
+    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        vbl_cm_device_removed(port->home, port->nic);
+    } else if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST && !pass_on(port, event)) {
+        rdma_reject(event->id, NULL, 0);
+        rdma_destroy_id(event->id);
+    }
+}
+
+struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc)
+{
+    struct vbl_qp *qp = &xrc->cm.qp;
+    struct vbl_cm *home = xrc->cm.home;
+    VBL_EACH (port, struct vbl_xrc_port, &home->xrc_ports, node) {
+        if (port->nic == qp->nic && vbl_ip_same_host(&port->ip, &qp->path.local)) {
+            port->users++;
+            return port;
+        }
+    }
+    struct vbl_xrc_port *port = malloc(sizeof *port);
+    if (!port) {
+        vbl_error_set(&qp->path.error, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    *port = (struct vbl_xrc_port){
+        .ear.hear = hear, .home = home, .nic = qp->nic, .ip = qp->path.local, .users = 1};
+    vbl_list_init(&port->initiators);
+    vbl_ip_set_port(&port->ip, 0);
+    if (rdma_create_id(home->channel, &port->id, &port->ear, RDMA_PS_TCP) ||
+        rdma_bind_addr(port->id, &port->ip.any) || rdma_listen(port->id, BACKLOG)) {
+        vbl_error_errno(&qp->path.error, "listen for XRC's reciprocal connects on %s",
+                        vbl_ip_host_text(&port->ip).text);
+        vbl_xrc_port_put(port);
+        return NULL;
+    }
+    vbl_ip_set_port(&port->ip, be16toh(rdma_get_src_port(port->id)));
+    vbl_list_add(&home->xrc_ports, &port->node);
+    return port;
+}
+
+void vbl_xrc_port_put(struct vbl_xrc_port *port)
+{
+    if (--port->users)
+        return;
+    vbl_list_remove(&port->node);
+    if (port->id)
+        rdma_destroy_id(port->id);
+    free(port);
+}
+
+struct search {
+    struct vbl_cm *home;
+    struct vbl_error *error;
+};
+
+static bool has_xrc(void *context, union vbl_ip ip)
+{
+    struct search *search = context;
+    struct ibv_device_attr limits;
+    struct rdma_cm_id *id;
+    if (rdma_create_id(search->home->channel, &id, NULL, RDMA_PS_TCP))
+        return false;
+    bool found =
+        !rdma_bind_addr(id, &ip.any) && id->verbs && !ibv_query_device(id->verbs, &limits) &&
+        !vbl_xrc_check_device(&limits, ibv_get_device_name(id->verbs->device), search->error);
+    rdma_destroy_id(id);
+    return found;
+}
+
+int vbl_xrc_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                      struct vbl_error *error)
+{
+    const union vbl_ip *bound = &at->ip;
+    struct search search = {(struct vbl_cm *)((struct vbl_rdma *)loop->verbs)->cm, error};
+    union vbl_ip any_port = *bound;
+    vbl_ip_set_port(&any_port, 0);
+    vbl_no_device_for(error, bound);
+    ips->count = 0;
+    if (vbl_ip_is_wildcard(bound) || has_xrc(&search, any_port))
+        vbl_local_ips(bound, has_xrc, &search, ips);
+    return ips->count ? 0 : error->code;
+}

@@ -1,0 +1,157 @@
+/* The third connection manager: XRC. docs/xrc.md has the whole of it.
+ *
+ *   xrc.c            connecting a path, both ways
+ *   xrc_close.c      hanging up
+ *   xrc_call.c       the calls by which both are done, and what they say
+ *   xrc_initiator.c  the queue pair through which a loop sends to one host
+ *   xrc_target.c     the domain, and the queue pairs through which a host receives
+ *   xrc_port.c       where a loop is called back */
+#pragma once
+
+#include "path/verbs/cm/cm.h"
+
+#define VBL_XRC_NOTE_SIZE 28 /* the greeting follows */
+#define VBL_IB_STALE 10      /* the reason of a reject */
+
+enum vbl_xrc_kind {
+    VBL_XRC_DIAL = 1,
+    VBL_XRC_RECIPROCAL,
+    VBL_XRC_ACCEPT,
+    VBL_XRC_NO_TARGET, /* in a reject: it cannot be opened here, so use another initiator */
+    VBL_XRC_HANG_UP,
+    VBL_XRC_BREAK, /* the same, but the path has failed, and its connection may live on */
+};
+
+/* RDMA-CM's private data. */
+struct vbl_xrc_note {
+    enum vbl_xrc_kind kind;
+    uint16_t port;
+    bool alone;                 /* the sender cannot resume, so neither end shares its initiator */
+    uint32_t target, initiator; /* queue pairs; a request with no target asks for a new one */
+    uint32_t srq, tag;          /* where the sender receives */
+    uint32_t peer_tag;
+};
+
+/* What a loop has at one local address. It lasts as long as its paths. */
+struct vbl_xrc_port {
+    struct vbl_list node;
+    struct vbl_cm_ear ear;
+    struct vbl_cm *home;
+    struct vbl_nic *nic;
+    struct rdma_cm_id *id;
+    union vbl_ip ip;
+    struct vbl_list initiators;
+    uint64_t last_serial;
+    size_t users;
+};
+
+struct vbl_initiator {
+    struct vbl_handler handler;
+    struct vbl_list node;
+    struct vbl_nic *nic;
+    enum { VBL_INITIATOR_CONNECTS, VBL_INITIATOR_UP, VBL_INITIATOR_BROKEN } state;
+    bool slow;  /* nobody else is to queue for it */
+    bool alone; /* nor to use it */
+    uint64_t serial;
+    struct ibv_qp *verbs;
+    struct vbl_cq *cq;
+    uint32_t target, inline_size;
+    struct vbl_list users;   /* the first one makes the physical connect */
+    struct vbl_list backlog; /* work for which the send queue has no room yet */
+    unsigned depth, first, count;
+    struct vbl_initiator_slot {
+        struct vbl_xrc *xrc;
+        uint64_t id;
+    } posted[];
+};
+
+struct vbl_xrc {
+    struct vbl_cm_path cm; /* its id is our call; on a listener, the dial until it is answered */
+    struct vbl_task task;
+    struct vbl_alarm alarm;
+    struct vbl_xrc_port *port;
+    struct vbl_xrc_note peer;
+    bool dialler, knows_peer;
+
+    /* Our way to the peer. */
+    struct vbl_initiator *initiator;
+    struct vbl_list user;
+    struct ibv_qp *reserved_out;
+    uint64_t tried; /* initiators up to this serial do not reach it */
+    unsigned waits, stale_rejects, in_flight;
+    bool queued, sends;
+
+    /* The peer's way to us. */
+    struct vbl_cm_ear ear;
+    struct rdma_cm_id *incoming;
+    struct ibv_qp *target, *reserved_in;
+    bool receives;
+
+    /* Ending. */
+    bool closed, failed, called, peer_gone;
+    unsigned ticks_left;
+};
+
+static inline struct vbl_path *vbl_xrc_path(struct vbl_xrc *xrc)
+{
+    return &xrc->cm.qp.path;
+}
+
+/* An initiator that stops ends the connections that cannot resume, so those share none. */
+static inline bool vbl_xrc_is_alone(const struct vbl_xrc *xrc)
+{
+    return !xrc->cm.qp.options.resume_ms || xrc->peer.alone;
+}
+
+/* xrc.c */
+/* A request at the port, for this path. Returns whether it has taken the id. */
+bool vbl_xrc_called_back(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                         const struct vbl_xrc_note *note);
+
+/* xrc_close.c */
+void vbl_xrc_close(struct vbl_qp *qp);
+/* Takes the id, and answers when the path's work has completed. */
+void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
+
+/* xrc_call.c */
+bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note);
+/* Writes our note in front of the greeting. */
+struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kind, uint32_t target,
+                                      uint32_t initiator);
+/* Any but a dialler's first. */
+void vbl_xrc_start_call(struct vbl_xrc *xrc);
+void vbl_xrc_end_call(struct vbl_xrc *xrc);
+/* Sets the number in the call's param. Returns an errno. */
+int vbl_xrc_reserve_number(struct vbl_xrc *xrc);
+bool vbl_xrc_is_on_our_device(const struct vbl_xrc *xrc);
+void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id);
+/* This rejects a call that has no answer yet. */
+void vbl_xrc_drop_incoming(struct vbl_xrc *xrc);
+
+/* xrc_port.c */
+struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc);
+void vbl_xrc_port_put(struct vbl_xrc_port *port);
+
+/* xrc_target.c */
+/* Fails unless the device has XRC. */
+int vbl_xrc_check_device(const struct ibv_device_attr *limits, const char *name,
+                         struct vbl_error *error);
+struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error);
+/* These return an errno. */
+int vbl_xrc_modify(struct ibv_qp *qp, struct rdma_cm_id *id, enum ibv_qp_state state,
+                   uint8_t reads);
+int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads);
+/* ENOENT if the target that the note names is not there, or is not that initiator's. */
+int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_note *note);
+/* A queue pair that is made only for its number. NULL with errno. */
+struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc);
+
+/* xrc_initiator.c */
+/* Sets xrc->initiator, to a new one if none will do. A failure is the path's. */
+int vbl_initiator_join(struct vbl_xrc *xrc);
+bool vbl_initiator_is_ours_to_connect(const struct vbl_xrc *xrc);
+/* Takes it to RTS with the path's id. Returns an errno. */
+int vbl_initiator_connect(struct vbl_xrc *xrc, uint32_t target, uint8_t reads);
+/* If the path has work in flight, this is the end of the initiator for all. */
+void vbl_initiator_leave(struct vbl_xrc *xrc);
+int vbl_initiator_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
