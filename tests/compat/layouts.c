@@ -123,7 +123,7 @@ TEST(rdma_refusal)
 TEST(rdma_send_word)
 {
     EQUAL(VBL_BUFFER_SIZE, 8192);
-    EQUAL(vbl_credit_traffic.head, 4);
+    EQUAL(vbl_credit_mode.head, 4);
     EQUAL(GRANT_MASK, 0xffff);
     EQUAL(GRANT_ONLY, 0x10000);
     EQUAL(TOKEN, 0x20000);

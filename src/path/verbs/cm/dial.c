@@ -9,63 +9,7 @@
 #define IB_REJECTED_BY_USER 28
 /* The kernel can overlook a neighbour's answer, and then looks again only when its time is up. */
 #define RESOLVE_STEP_MS 500
-
-/* A host without an RDMA device says nothing, and neither does a listener that is busy. To tell
- * them apart, we knock on the same port number for datagrams, which a device's kernel answers by
- * itself. There is a knock after each step of silence, and the last step ends the dial: after
- * 0.9 s at the default timeout. */
-static uint64_t silence_step(const struct vbl_cm_path *cm)
-{
-    return vbl_ms(VBL_MAX(cm->qp.options.timeout_ms, 5000)) * 6 / 100;
-}
-
-void vbl_cm_stop_knocking(struct vbl_cm_path *cm)
-{
-    vbl_alarm_stop(cm->qp.path.loop, &cm->silence);
-    while (cm->knocks)
-        rdma_destroy_id(cm->knock[--cm->knocks]);
-}
-
-static void knock(struct vbl_alarm *alarm)
-{
-    struct vbl_cm_path *cm = CONTAINER_OF(alarm, struct vbl_cm_path, silence);
-    struct vbl_path *path = &cm->qp.path;
-    if (cm->knocks == VBL_COUNT(cm->knock)) {
-        vbl_path_fail(path, -EHOSTUNREACH,
-                      "no RDMA device answers at %s (the peer has none on that address, or a "
-                      "firewall drops UDP port 4791)",
-                      path->info.remote);
-        return;
-    }
-    union vbl_ip source = vbl_ip_from(rdma_get_local_addr(cm->id));
-    vbl_ip_set_port(&source, 0);
-    if (rdma_create_id(cm->home->channel, &cm->knock[cm->knocks], &cm->ear, RDMA_PS_UDP))
-        return;
-    if (!rdma_resolve_addr(cm->knock[cm->knocks++], &source.any, &path->peer.any,
-                           cm->qp.options.timeout_ms))
-        vbl_alarm_in(path->loop, alarm, silence_step(cm));
-}
-
-void vbl_cm_await_answer(struct vbl_cm_path *cm)
-{
-    cm->silence = (struct vbl_alarm){.fire = knock, .lenient = true};
-    vbl_alarm_in(cm->qp.path.loop, &cm->silence, silence_step(cm));
-}
-
-/* Whatever is not the next step is an answer, or leaves us unable to tell. */
-static void knock_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
-{
-    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
-        !rdma_resolve_route(event->id, cm->qp.options.timeout_ms))
-        return;
-    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
-        !rdma_connect(event->id, &(struct rdma_conn_param){0})) {
-        /* The loop may have been away: silence counts from when the knock left. */
-        vbl_alarm_in(cm->qp.path.loop, &cm->silence, silence_step(cm));
-        return;
-    }
-    vbl_cm_stop_knocking(cm);
-}
+#define FIRST_KICK_AFTER (100 * VBL_MS) /* See kick() in qp/credit.c. */
 
 static void fail_to_resolve(struct vbl_path *path, int number)
 {
@@ -93,10 +37,10 @@ static void connect_blocking(struct vbl_job *job)
 static void connect_returned(struct vbl_job *job)
 {
     struct vbl_cm_path *cm = CONTAINER_OF(job, struct vbl_cm_path, job);
-    cm->in_job = cm->qp.path.blocks = false;
+    cm->qp.path.blocks = false;
     if (cm->job_errno)
         cm->unanswered = false;
-    if (cm->closed)
+    if (vbl_listed(&cm->node))
         vbl_cm_close(&cm->qp);
     else if (cm->job_errno)
         vbl_path_fail_errno(&cm->qp.path, cm->job_errno);
@@ -111,11 +55,11 @@ static void start_connecting(struct vbl_cm_path *cm)
         return;
     }
     vbl_path_set_stage(path, VBL_STAGE_CONNECT);
-    if (cm->qp.nic->user.device->iwarp) {
+    if (cm->qp.device->iwarp) {
         /* Soft-iWARP connects its TCP socket inside the call. */
         cm->job = (struct vbl_job){.work = connect_blocking, .done = connect_returned};
-        cm->in_job = cm->unanswered = path->blocks = !vbl_job_start(path->loop, &cm->job);
-        if (!cm->in_job)
+        cm->unanswered = path->blocks = !vbl_job_start(path->loop, &cm->job);
+        if (!path->blocks)
             vbl_path_fail_errno(path, errno);
     } else if (rdma_connect(cm->id, &cm->param)) {
         vbl_path_fail_errno(path, errno);
@@ -167,22 +111,23 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
     }
     /* The listener may have granted no READs. Soft-iWARP has the two depths the other way round,
      * and an iWARP card does not reliably say. */
-    const struct vbl_device *device = cm->qp.nic->user.device;
+    const struct vbl_device *device = cm->qp.device;
     if (path->raw && (device->soft_iwarp ? !event->responses : !device->iwarp && !event->reads))
         path->may_read = false;
     cm->qp.may_send = true;
     vbl_path_set_state(path, VBL_PATH_UP);
     if (path->raw)
         vbl_raw_answered(&cm->qp);
-    vbl_qp_await_first_answer(&cm->qp);
+    if (device->soft_iwarp)
+        vbl_alarm_in(path->loop, &cm->qp.nudge, FIRST_KICK_AFTER);
     vbl_path_notify(path);
 }
 
-void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+static void on_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_path *path = &cm->qp.path;
     if (event->id != cm->id) {
-        knock_event(cm, event);
+        vbl_cm_on_ping_event(cm, event);
         return;
     }
     switch (event->type) {
@@ -217,6 +162,45 @@ void vbl_cm_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
     }
 }
 
+void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+{
+    struct vbl_cm_path *cm = CONTAINER_OF(ear, struct vbl_cm_path, ear);
+    struct vbl_path *path = &cm->qp.path;
+    if (event->id == cm->id && event->type != RDMA_CM_EVENT_ADDR_CHANGE)
+        cm->unanswered = false;
+    if (vbl_listed(&cm->node)) {
+        vbl_cm_close(&cm->qp);
+        return;
+    }
+    switch (event->type) {
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+        vbl_path_fail(path, -ENODEV, "the RDMA device %s was removed", path->info.device);
+        vbl_cm_device_removed(cm->home, cm->qp.nic);
+        break;
+    case RDMA_CM_EVENT_DISCONNECTED:
+        vbl_path_fail_errno(path, ECONNRESET);
+        break;
+    case RDMA_CM_EVENT_ADDR_CHANGE: /* a hint: if the path is gone, transfers will fail */
+    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+        break;
+    default:
+        if (path->error.code)
+            break;
+        if (!vbl_path_is_up(path) && path->state != VBL_PATH_REQUESTED)
+            on_dial_event(cm, event);
+        else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
+            vbl_path_fail(path, path->raw ? -ECONNABORTED : -ECONNRESET,
+                          "the RDMA connection with %s broke off: %s", path->info.remote,
+                          rdma_event_str(event->type));
+        else {
+            /* Only now can the dialler receive. A native one speaks first in any case, and so must
+             * any on iWARP. */
+            cm->qp.may_send |= vbl_path_is_up(path) && path->raw && !cm->qp.device->iwarp;
+            vbl_path_notify(path);
+        }
+    }
+}
+
 static int bind_id(void *id, union vbl_ip *ip)
 {
     return rdma_bind_addr(id, &ip->any);
@@ -228,11 +212,11 @@ bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to)
     struct vbl_error error = {0};
     cm->sought = to->ip;
     cm->resolving_ms = 0;
-    if (rdma_create_id(cm->home->channel, &cm->id, &cm->ear, RDMA_PS_TCP)) {
+    if (rdma_create_id(cm->home->events, &cm->id, &cm->ear, RDMA_PS_TCP)) {
         cm->id = NULL;
         vbl_no_device(&error, errno);
     } else {
-        vbl_cm_set_tos(cm->id, to->options);
+        vbl_cm_set_option(cm->id, RDMA_OPTION_ID_TOS, to->options->tos);
         int code = vbl_bind_source(to, bind_id, cm->id, &error);
         if (to->source.any.sa_family && (code == -ENODEV || code == -EADDRNOTAVAIL))
             vbl_no_device_for(&error, &to->source);
@@ -246,21 +230,13 @@ int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
                 const struct vbl_endpoint *to, struct vbl_path **path, struct vbl_error *error)
 {
     struct vbl_cm *home = vbl_cm_get(loop, error);
-    if (!home)
-        return error->code;
-    struct vbl_cm_path *cm = scheme->new_path(home, to);
+    struct vbl_cm_path *cm = home ? vbl_cm_path_new(scheme, home, to, error) : NULL;
     if (!cm)
-        return vbl_error_set(error, -ENOMEM, "out of memory");
+        return error->code;
     cm->dialled = true;
     *path = &cm->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
     vbl_path_set_stage(*path, VBL_STAGE_RESOLVE_ADDRESS);
     vbl_cm_resolve(cm, to);
     return 0;
-}
-
-int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
-                  struct vbl_error *error)
-{
-    return vbl_cm_dial(&vbl_rc_scheme, loop, to, path, error);
 }

@@ -16,15 +16,11 @@ struct cm_door {
     size_t count;
 };
 
-static bool starts_with(const struct vbl_cm_event *request, const char *magic)
-{
-    return request->size >= strlen(magic) && !memcmp(request->data, magic, strlen(magic));
-}
-
 static void fail_as_foreign(struct vbl_path *path, const struct vbl_cm_scheme *scheme,
                             const struct vbl_cm_event *request)
 {
-    if (starts_with(request, scheme == &vbl_rc_scheme ? VBL_XRC_MAGIC : "verbline"))
+    size_t length = strlen(scheme->other_magic);
+    if (request->size >= length && !memcmp(request->data, scheme->other_magic, length))
         vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
                       scheme->name, path->info.remote);
     else
@@ -47,7 +43,7 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     vbl_path_set_state(path, VBL_PATH_REQUESTED);
     if (!scheme->take_request(cm, request))
         fail_as_foreign(path, scheme, request);
-    else if (rdma_migrate_id(cm->id, cm->home->channel))
+    else if (rdma_migrate_id(cm->id, cm->home->events))
         vbl_error_errno(&path->error, "take an RDMA connection");
     /* An id that stays on the door's channel must not outlive this call. */
     if (path->error.code) {
@@ -94,9 +90,8 @@ static int door_accept(struct vbl_listen_socket *listening, struct vbl_path **pa
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
             continue;
-        struct vbl_cm_path *cm = self->scheme->new_path(self->home, &self->at);
+        struct vbl_cm_path *cm = vbl_cm_path_new(self->scheme, self->home, &self->at, error);
         if (!cm) {
-            vbl_error_set(error, -ENOMEM, "out of memory");
             rdma_reject(event.id, NULL, 0);
             rdma_destroy_id(event.id);
             return error->code;
@@ -116,7 +111,7 @@ static void door_close(struct vbl_listen_socket *listening)
     while (self->count)
         rdma_destroy_id(self->ids[--self->count]);
     if (self->channel)
-        vbl_cm_channel_close(listening->loop, self->channel, &listening->io);
+        vbl_cm_close_events(listening->loop, self->channel, &listening->io);
     free(self);
 }
 
@@ -128,7 +123,7 @@ static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *e
     struct rdma_cm_id *id = self->ids[self->count++];
     int one_family = 1;
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof one_family);
-    vbl_cm_set_tos(id, self->at.options);
+    vbl_cm_set_option(id, RDMA_OPTION_ID_TOS, self->at.options->tos);
     if (rdma_bind_addr(id, &ip->any) || rdma_listen(id, self->at.options->backlog))
         return errno == ENODEV
                    ? vbl_no_device_for(error, ip)
@@ -141,7 +136,7 @@ static int open_door(struct cm_door *self, struct vbl_error *error)
 {
     union vbl_ip *ip = &self->listening.ip;
     self->home = vbl_cm_get(self->listening.loop, error);
-    self->channel = self->home ? vbl_cm_channel(error) : NULL;
+    self->channel = self->home ? vbl_cm_open_events(error) : NULL;
     if (!self->channel)
         return error->code;
     if (vbl_listen_socket_start(&self->listening, self->channel->fd))
@@ -174,32 +169,4 @@ int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
     else
         *listening = &self->listening;
     return code;
-}
-
-int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
-                    struct vbl_listen_socket **listening, struct vbl_error *error)
-{
-    return vbl_cm_listen(&vbl_rc_scheme, loop, at, listening, error);
-}
-
-static bool has_device(void *context, union vbl_ip ip)
-{
-    struct vbl_cm *home = context;
-    struct rdma_cm_id *id;
-    if (rdma_create_id(home->channel, &id, NULL, RDMA_PS_TCP))
-        return false;
-    bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
-    rdma_destroy_id(id);
-    return found;
-}
-
-int vbl_rdma_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
-                       struct vbl_error *error)
-{
-    vbl_local_ips(&at->ip, has_device, ((struct vbl_rdma *)loop->verbs)->cm, ips);
-    if (ips->count)
-        return 0;
-    return vbl_error_set(error, -ENODEV,
-                         "no RDMA device has an address that %s covers (see verbline doctor)",
-                         vbl_ip_host_text(&at->ip).text);
 }

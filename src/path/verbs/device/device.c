@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "path/verbs/qp/qp.h"
+#include "path/verbs/device/nic.h"
 
 #define SOFT_IWARP_VENDOR 0x626d74
 
@@ -72,6 +72,30 @@ int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error)
                          vbl_size_text(size).text, device, vbl_size_text(limit).text);
 }
 
+int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
+{
+    size_t limit = vbl_locked_memory_limit();
+    /* The rdma cgroup says EAGAIN. */
+    if (errno == EAGAIN || (errno == ENOMEM && limit == SIZE_MAX))
+        return vbl_error_set(error, -ENOMEM,
+                             "cannot create %s on %s: the device has no more (close some "
+                             "connections, or raise its limit or the rdma cgroup's)",
+                             what, device);
+    if (errno != ENOMEM)
+        return vbl_error_errno(error, "create %s on %s", what, device);
+    return vbl_error_set(error, -ENOMEM,
+                         "cannot create %s on %s: the device has no more, or the locked-memory "
+                         "limit of %s is used up (raise it with ulimit -l)",
+                         what, device, vbl_size_text(limit).text);
+}
+
+void *vbl_allocated(void *memory, struct vbl_error *error)
+{
+    if (!memory)
+        vbl_error_set(error, -ENOMEM, "out of memory");
+    return memory;
+}
+
 static size_t page_size(void)
 {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -107,6 +131,8 @@ static bool make_beacon(struct vbl_device *device)
     unsigned sink = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
     device->probe_target = ibv_reg_mr(device->pd, device->page, 1, IBV_ACCESS_REMOTE_READ);
     device->sink = device->probe_target ? ibv_reg_mr(device->pd, device->page + 64, 1, sink) : NULL;
+    if (device->sink)
+        device->sink_byte = (struct ibv_sge){(uintptr_t)device->sink->addr, 1, device->sink->lkey};
     return device->sink != NULL;
 }
 
@@ -194,13 +220,13 @@ static void report(struct vbl_device *device, const void *only, int port)
     pthread_mutex_unlock(&shared.lock);
 }
 
-/* With an SRQ, it has no receives to flush, which would tell its owner. */
-static void report_stop(struct vbl_qp *qp)
+/* A queue pair on an SRQ has no receives to flush, so no completion would tell its owner. */
+static void report_stop(struct vbl_qp_events *events)
 {
-    if (!qp || !qp->srq)
+    if (!events || !events->user)
         return;
-    atomic_store(&qp->stopped, true);
-    eventfd_write(qp->nic->user.bell_fd, 1);
+    atomic_store(&events->stopped, true);
+    eventfd_write(events->user->bell_fd, 1);
 }
 
 /* The object of an event may be another loop's. It lives until the acknowledgement, because
@@ -211,11 +237,13 @@ void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
     while (!ibv_get_async_event(device->context, &event)) {
         enum vbl_log_level level = VBL_LOG_WARNING;
         switch (event.event_type) {
-        case IBV_EVENT_COMM_EST:
-            if (event.element.qp->qp_context)
-                vbl_qp_data_came_first(event.element.qp->qp_context);
+        case IBV_EVENT_COMM_EST: {
+            struct vbl_qp_events *events = event.element.qp->qp_context;
+            if (events && events->established)
+                events->established(events);
             level = VBL_LOG_DEBUG;
             break;
+        }
         case IBV_EVENT_CQ_ERR:
             report(device, &((struct vbl_cq *)event.element.cq->cq_context)->nic->user, 0);
             level = VBL_LOG_ERROR;

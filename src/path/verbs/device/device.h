@@ -20,6 +20,7 @@ struct vbl_device {
     /* For liveness: a byte that peers read, and one where our reads of theirs land. */
     uint8_t *page;
     struct ibv_mr *probe_target, *sink;
+    struct ibv_sge sink_byte;
 };
 
 /* A loop's hold on a device. Any loop may read an event that concerns them all, so it sets
@@ -30,6 +31,13 @@ struct vbl_device_user {
     int bell_fd;
     atomic_bool broken;
     atomic_uint ports_down; /* a bit for each that has gone down */
+};
+
+/* The qp_context of a queue pair points to this. Any loop's thread may read an event for it. */
+struct vbl_qp_events {
+    struct vbl_device_user *user; /* This is NULL unless the queue pair is on an SRQ. */
+    atomic_bool stopped;
+    void (*established)(struct vbl_qp_events *events); /* See struct vbl_manager. */
 };
 
 int vbl_device_get(struct ibv_device *listed, struct vbl_device_user *user,
@@ -47,7 +55,11 @@ int vbl_no_device_for(struct vbl_error *error, const union vbl_ip *ip);
 
 /* After a failure to register memory, which would have made `size` bytes pinned in all. */
 int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error);
+/* Explains a failure to create `what`, which a card keeps in locked memory. */
+int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device);
 size_t vbl_locked_memory_limit(void);
+/* Returns `memory`, and sets the error if that is NULL. */
+void *vbl_allocated(void *memory, struct vbl_error *error);
 
 static inline int vbl_mtu_bytes(enum ibv_mtu mtu)
 {

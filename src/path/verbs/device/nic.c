@@ -4,7 +4,6 @@
 #include <sys/eventfd.h>
 
 #include "path/verbs/device/pin.h"
-#include "path/verbs/qp/srq.h"
 
 #define CQ_SIZE 4096U
 #define POLL_BATCH 32
@@ -19,12 +18,8 @@ static int poll_cq(struct vbl_cq *cq)
         vbl_nic_break(cq->nic);
     if (count > 0)
         vbl_cq_touch(cq);
-    for (const struct ibv_wc *each = completions; each < completions + VBL_MAX(count, 0); each++) {
-        if ((each->wr_id & VBL_WR_MASK) == VBL_WR_SHARED)
-            vbl_srq_complete(vbl_wr_owner(each->wr_id), each);
-        else
-            vbl_qp_complete(each);
-    }
+    for (const struct ibv_wc *each = completions; each < completions + VBL_MAX(count, 0); each++)
+        vbl_complete(each);
     return count;
 }
 
@@ -105,17 +100,7 @@ static void bell_ready(struct vbl_io *io, uint32_t events)
     struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, bell);
     eventfd_t count;
     eventfd_read(io->fd, &count);
-    unsigned down = atomic_exchange(&nic->user.ports_down, 0);
-    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
-        if (atomic_exchange(&qp->stopped, false) && qp->live) {
-            vbl_qp_drain(qp); /* a completion may have the reason */
-            vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
-        }
-        /* A connection that cannot resume is better off waiting for the link to come back. */
-        if (qp->path.replaceable && (down >> (qp->port % 32) & 1))
-            vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
-                          qp->path.info.device);
-    }
+    nic->ops->check_qps(nic, atomic_exchange(&nic->user.ports_down, 0));
     if (atomic_load(&nic->user.broken))
         vbl_nic_break(nic);
 }
@@ -125,9 +110,14 @@ void vbl_nic_break(struct vbl_nic *nic)
     atomic_store(&nic->user.broken, true);
     vbl_io_stop(nic->loop, &nic->completions);
     vbl_io_stop(nic->loop, &nic->events);
-    VBL_EACH (qp, struct vbl_qp, &nic->qps, node)
-        vbl_path_fail(&qp->path, -ENODEV, "%s failed or was removed", nic->user.device->name);
+    nic->ops->fail_qps(nic);
     vbl_schedule(nic->loop, &nic->sweep);
+}
+
+static void init_pool(struct vbl_nic *nic)
+{
+    nic->pool = (struct vbl_pool){
+        .loop = nic->loop, .device = nic->user.device, .trim.fire = nic->ops->trim};
 }
 
 static void sweep(struct vbl_task *task)
@@ -139,10 +129,9 @@ static void sweep(struct vbl_task *task)
         vbl_nic_free(nic);
         return;
     }
-    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
-        vbl_srq_free(srq);
+    nic->ops->free_srqs(nic);
     vbl_pool_free(&nic->pool);
-    vbl_pool_init(&nic->pool, nic->loop, nic->user.device, vbl_nic_trim);
+    init_pool(nic);
 }
 
 void vbl_nic_ask_for_memory(const struct vbl_nic *nic)
@@ -201,7 +190,7 @@ static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_e
     if (vbl_device_get(listed, &nic->user, error))
         return error->code;
     struct vbl_device *device = nic->user.device;
-    vbl_pool_init(&nic->pool, nic->loop, device, vbl_nic_trim);
+    init_pool(nic);
     nic->channel = ibv_create_comp_channel(device->context);
     if (nic->channel) {
         vbl_set_nonblocking(nic->channel->fd);
@@ -214,31 +203,15 @@ static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_e
     return 0;
 }
 
-struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed)
+struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
+                            const struct vbl_nic_ops *ops, struct vbl_error *error)
 {
-    if (!loop->verbs)
+    struct vbl_nic *nic = vbl_allocated(malloc(sizeof *nic), error);
+    if (!nic)
         return NULL;
-    VBL_EACH (nic, struct vbl_nic, &((struct vbl_rdma *)loop->verbs)->nics, node) {
-        if (nic->user.device->context->device == listed && !atomic_load(&nic->user.broken))
-            return nic;
-    }
-    return NULL;
-}
-
-struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
-                            struct vbl_error *error)
-{
-    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
-    struct vbl_nic *known = vbl_nic_find(loop, listed);
-    if (known || !rdma)
-        return known;
-    struct vbl_nic *nic = malloc(sizeof *nic);
-    if (!nic) {
-        vbl_error_set(error, -ENOMEM, "out of memory");
-        return NULL;
-    }
     *nic = (struct vbl_nic){
         .loop = loop,
+        .ops = ops,
         .completions = {.fd = -1, .ready = completions_ready, .polled = true},
         .events = {.fd = -1, .ready = events_ready},
         .bell.ready = bell_ready,
@@ -252,19 +225,15 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
     vbl_list_init(&nic->qps);
     vbl_list_init(&nic->sentries);
     vbl_list_init(&nic->pins);
-    if (open_nic(nic, listed, error)) {
-        vbl_nic_free(nic);
-        return NULL;
-    }
-    vbl_list_add(&rdma->nics, &nic->node);
-    vbl_rdma_watch_devices(rdma);
-    return nic;
+    if (!open_nic(nic, listed, error))
+        return nic;
+    vbl_nic_free(nic);
+    return NULL;
 }
 
 void vbl_nic_free(struct vbl_nic *nic)
 {
-    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
-        vbl_srq_free(srq);
+    nic->ops->free_srqs(nic);
     if (nic->xrc_domain)
         ibv_close_xrcd(nic->xrc_domain);
     vbl_list_remove(&nic->node);

@@ -3,6 +3,19 @@
 
 #include "path/verbs/device/pool.h"
 
+#define VBL_INLINE_MAX 256
+
+struct vbl_nic;
+
+/* The nic keeps lists of queue pairs and SRQs, and has qp/ act on them through this table. */
+struct vbl_nic_ops {
+    /* Fails the queue pairs that have stopped, or whose port has its bit in `ports_down`. */
+    void (*check_qps)(struct vbl_nic *nic, unsigned ports_down);
+    void (*fail_qps)(struct vbl_nic *nic);
+    void (*free_srqs)(struct vbl_nic *nic);
+    void (*trim)(struct vbl_alarm *alarm); /* The alarm is the pool's. */
+};
+
 struct vbl_cq {
     struct vbl_list node, active;
     struct vbl_nic *nic;
@@ -16,6 +29,7 @@ struct vbl_cq {
 struct vbl_nic {
     struct vbl_list node;
     struct vbl_loop *loop;
+    const struct vbl_nic_ops *ops;
     struct vbl_device_user user;
     struct vbl_pool pool;
     struct vbl_list cqs, srqs, qps, pins;
@@ -46,11 +60,13 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
 /* From now on, let go of devices that are removed. */
 void vbl_rdma_watch_devices(struct vbl_rdma *rdma);
 
-/* The loop's nic for the device, or NULL. */
+/* Both return the loop's nic for the device, or NULL. The second makes one if there is none. */
 struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed);
-/* Finds it or makes it. */
 struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
-                            struct vbl_error *error);
+                            const struct vbl_nic_ops *ops, struct vbl_error *error);
+
+struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
+                            const struct vbl_nic_ops *ops, struct vbl_error *error);
 void vbl_nic_free(struct vbl_nic *nic);
 
 /* Fails every queue pair, and frees the nic once they have gone. */
@@ -59,15 +75,18 @@ void vbl_nic_break(struct vbl_nic *nic);
 /* After a failure to pin: the loop's other devices free their pools, if they have no queue pair. */
 void vbl_nic_ask_for_memory(const struct vbl_nic *nic);
 
-/* The pool's alarm (trim.c). */
-void vbl_nic_trim(struct vbl_alarm *alarm);
-
 /* A CQ with room for `entries` more completions, now reserved. */
 struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error);
 void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries);
 
 /* Handles every completion that is in the CQ now. */
 void vbl_cq_drain(struct vbl_cq *cq);
+
+static inline void vbl_complete(const struct ibv_wc *completion)
+{
+    struct vbl_handler *handler = (struct vbl_handler *)(uintptr_t)completion->wr_id;
+    handler->complete(handler, completion);
+}
 
 /* Completions are likely there: poll it. */
 static inline void vbl_cq_touch(struct vbl_cq *cq)

@@ -37,11 +37,9 @@ struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct
         if (pin->nic == nic && pin->raw == raw)
             return pin->registered;
     }
-    struct pin *pin = malloc(sizeof *pin);
-    if (!pin) {
-        vbl_error_set(error, -ENOMEM, "out of memory");
+    struct pin *pin = vbl_allocated(malloc(sizeof *pin), error);
+    if (!pin)
         return NULL;
-    }
     const struct vbl_device *device = nic->user.device;
     *pin = (struct pin){.base.release = unpin, .nic = nic, .raw = raw};
     pin->registered = ibv_reg_mr(device->pd, region->memory, region->size,

@@ -16,12 +16,6 @@ static size_t allowance(const struct vbl_pool *pool)
     return VBL_MIN(pool->loop->options.pinned_budget, vbl_locked_memory_limit() / 2);
 }
 
-void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device,
-                   void (*trim)(struct vbl_alarm *))
-{
-    *pool = (struct vbl_pool){.loop = loop, .device = device, .trim.fire = trim};
-}
-
 static uint8_t *map_aligned(size_t size)
 {
     size_t spare = size >= HUGE_SLAB ? HUGE_SLAB : 0;
@@ -73,7 +67,9 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
     }
     for (size_t i = 0; i < count; i++)
         slab->buffers[i] = (struct vbl_buffer){
-            .request = {.sg_list = &slab->buffers[i].part, .num_sge = 1},
+            .request = {.wr_id = (uintptr_t)&slab->buffers[i].handler,
+                        .sg_list = &slab->buffers[i].part,
+                        .num_sge = 1},
             .part = {(uintptr_t)(bytes + i * stride), (uint32_t)size, slab->region->lkey},
             .bytes = bytes + i * stride,
             .slab = slab};
@@ -148,6 +144,12 @@ struct vbl_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_buffer *b
     pool->free = other->next;
     vbl_pool_give(pool, buffer, false);
     return other;
+}
+
+void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers)
+{
+    for (unsigned left = buffers->count; left; left--)
+        vbl_fifo_push(buffers, vbl_pool_exchange(pool, vbl_fifo_pop(buffers)));
 }
 
 void vbl_pool_trim_later(struct vbl_pool *pool)

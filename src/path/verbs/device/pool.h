@@ -11,17 +11,27 @@
 #define VBL_MOST_LEASES 2048U
 #define VBL_POOL_SLACK 128U /* buffers that stay beyond the need */
 
+/* Every wr_id points to one of these, which is embedded in the owner of the work. */
+struct vbl_handler {
+    void (*complete)(struct vbl_handler *handler, const struct ibv_wc *completion);
+};
+
 struct vbl_buffer {
-    _Alignas(8) struct ibv_recv_wr request; /* that posts it */
+    struct ibv_recv_wr request; /* This posts it, and comes first so that the two can be cast. */
+    struct vbl_handler handler;
+    void *owner; /* This is the SRQ or the queue pair that it is posted to. */
     struct ibv_sge part;
     struct vbl_buffer *next;
     uint8_t *bytes;
     struct vbl_slab *slab;
     uint32_t size;
-    /* While an SRQ has it. */
-    bool doubted;
-    struct vbl_srq *srq;
+    bool doubted; /* Only an SRQ uses these two. */
     struct vbl_list node;
+};
+
+struct vbl_fifo {
+    struct vbl_buffer *head, *tail;
+    unsigned count;
 };
 
 /* Equal buffers in one registration. */
@@ -45,8 +55,6 @@ struct vbl_pool {
     struct vbl_alarm trim;
 };
 
-void vbl_pool_init(struct vbl_pool *pool, struct vbl_loop *loop, struct vbl_device *device,
-                   void (*trim)(struct vbl_alarm *));
 void vbl_pool_free(struct vbl_pool *pool);
 
 /* A slab that is not the pool's, though it counts against the same budget. */
@@ -59,6 +67,7 @@ struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool);
 
 /* If the buffer's slab is unwanted and another has a free one, returns that in its place. */
 struct vbl_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_buffer *buffer);
+void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers);
 
 /* Sets the alarm, if the pool is large enough to shrink. */
 void vbl_pool_trim_later(struct vbl_pool *pool);
@@ -72,4 +81,31 @@ static inline void vbl_pool_give(struct vbl_pool *pool, struct vbl_buffer *buffe
     buffer->next = *list;
     *list = buffer;
     pool->leased -= leased;
+}
+
+static inline void vbl_fifo_push(struct vbl_fifo *fifo, struct vbl_buffer *buffer)
+{
+    buffer->next = NULL;
+    if (fifo->count++)
+        fifo->tail->next = buffer;
+    else
+        fifo->head = buffer;
+    fifo->tail = buffer;
+}
+
+static inline struct vbl_buffer *vbl_fifo_pop(struct vbl_fifo *fifo)
+{
+    struct vbl_buffer *buffer = fifo->head;
+    fifo->head = buffer->next;
+    fifo->count--;
+    return buffer;
+}
+
+/* Moves all of `from`, which is not empty, to the end. */
+static inline void vbl_fifo_join(struct vbl_fifo *fifo, struct vbl_fifo *from)
+{
+    *(fifo->count ? &fifo->tail->next : &fifo->head) = from->head;
+    fifo->tail = from->tail;
+    fifo->count += from->count;
+    from->count = 0;
 }

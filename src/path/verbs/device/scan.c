@@ -61,13 +61,34 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
     struct vbl_rdma *rdma = (struct vbl_rdma *)loop->verbs;
     if (rdma)
         return rdma;
-    rdma = malloc(sizeof *rdma);
-    if (!rdma) {
-        vbl_error_set(error, -ENOMEM, "out of memory");
+    rdma = vbl_allocated(malloc(sizeof *rdma), error);
+    if (!rdma)
         return NULL;
-    }
     *rdma = (struct vbl_rdma){.extension.destroy = destroy_rdma, .loop = loop};
     vbl_list_init(&rdma->nics);
     loop->verbs = &rdma->extension;
     return rdma;
+}
+
+struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed)
+{
+    if (!loop->verbs)
+        return NULL;
+    VBL_EACH (nic, struct vbl_nic, &((struct vbl_rdma *)loop->verbs)->nics, node) {
+        if (nic->user.device->context->device == listed && !atomic_load(&nic->user.broken))
+            return nic;
+    }
+    return NULL;
+}
+
+struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
+                            const struct vbl_nic_ops *ops, struct vbl_error *error)
+{
+    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
+    struct vbl_nic *nic = vbl_nic_find(loop, listed);
+    if (!nic && rdma && (nic = vbl_nic_new(loop, listed, ops, error))) {
+        vbl_list_add(&rdma->nics, &nic->node);
+        vbl_rdma_watch_devices(rdma);
+    }
+    return nic;
 }

@@ -366,7 +366,7 @@ static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes
         free(oob);
         return NULL;
     }
-    vbl_qp_init(&oob->qp, loop, &manager, end);
+    vbl_qp_init(&oob->qp, loop, &manager, vbl_qp_mode_for(end), end);
     oob->qp.path.info.qp_state = "RESET";
     oob->qp.path.info.changes = true;
     vbl_print(oob->device, sizeof oob->device, "%s", end->device);

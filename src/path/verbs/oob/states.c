@@ -7,7 +7,7 @@
 
 int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
-    struct ibv_qp *made = ibv_create_qp(qp->nic->user.device->pd, attributes);
+    struct ibv_qp *made = ibv_create_qp(qp->device->pd, attributes);
     if (!made)
         return -1;
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
@@ -29,7 +29,7 @@ int vbl_oob_to_rtr(struct vbl_oob *oob)
 {
     const struct vbl_qp *qp = &oob->qp;
     /* The records do not say how many READs the peer will have under way. */
-    int responses = qp->nic->user.device->limits.max_qp_rd_atom;
+    int responses = qp->device->limits.max_qp_rd_atom;
     if (qp->path.raw)
         responses = VBL_MIN(responses, qp->options.rdma_responder_depth);
     struct ibv_qp_attr rtr = {
@@ -62,8 +62,8 @@ int vbl_oob_to_rts(struct vbl_oob *oob)
         .timeout = (uint8_t)(options->rdma_ack_timeout ? options->rdma_ack_timeout : ACK_TIMEOUT),
         .retry_cnt = (uint8_t)options->rdma_retries,
         .rnr_retry = (uint8_t)options->rdma_rnr_retries,
-        .max_rd_atomic = (uint8_t)VBL_MIN(options->rdma_read_depth,
-                                          oob->qp.nic->user.device->limits.max_qp_init_rd_atom),
+        .max_rd_atomic =
+            (uint8_t)VBL_MIN(options->rdma_read_depth, oob->qp.device->limits.max_qp_init_rd_atom),
     };
     return ibv_modify_qp(oob->qp.verbs, &rts,
                          IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |

@@ -19,10 +19,11 @@
 struct chain {
     struct ibv_send_wr requests[CHAIN];
     struct ibv_sge parts[CHAIN];
-    unsigned count;
-    bool holds_buffers;
+    unsigned count, buffers;
     uint8_t inlined[VBL_INLINE_MAX];
 };
+
+static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion);
 
 static struct vbl_buffer *take_send_buffer(struct vbl_qp *qp)
 {
@@ -78,47 +79,37 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
     uint8_t *bytes = buffer ? buffer->bytes : chain->inlined;
     vbl_put32(bytes, flags | take_news(qp));
 
-    struct vbl_posted_send *send = vbl_qp_push_send(qp);
-    send->qp = qp;
-    send->buffer = buffer;
     qp->buffers_out += buffer != NULL;
     unsigned i = chain->count++;
-    chain->holds_buffers |= buffer != NULL;
+    chain->buffers += buffer != NULL;
     chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->part.lkey : 0};
     struct ibv_send_wr *request = &chain->requests[i];
-    *request = (struct ibv_send_wr){.wr_id = (uintptr_t)send | VBL_WR_SEND,
-                                    .sg_list = &chain->parts[i],
+    *request = (struct ibv_send_wr){.sg_list = &chain->parts[i],
                                     .num_sge = 1,
                                     .opcode = IBV_WR_SEND,
                                     .send_flags = buffer ? qp->buffer_flags : IBV_SEND_INLINE};
+    vbl_qp_push_send(qp, request, on_send)->buffer = buffer;
     if (i)
         chain->requests[i - 1].next = request;
     return bytes + HEAD;
 }
 
-static void start_chain(struct chain *chain)
-{
-    chain->count = 0;
-    chain->holds_buffers = false;
-}
-
 static void post_chain(struct vbl_qp *qp, struct chain *chain)
 {
-    if (chain->holds_buffers || chain->count >= qp->until_signal ||
-        qp->path.state == VBL_PATH_DRAINING) {
+    if (chain->buffers || chain->count >= qp->until_signal || qp->path.state == VBL_PATH_DRAINING) {
         chain->requests[chain->count - 1].send_flags |= IBV_SEND_SIGNALED;
         vbl_qp_signalled(qp);
     } else {
         qp->until_signal -= chain->count;
     }
     vbl_qp_post_sends(qp, chain->requests);
-    start_chain(chain);
+    chain->count = chain->buffers = 0;
 }
 
 static bool send_empty(struct vbl_qp *qp, uint32_t flags)
 {
     struct chain chain;
-    start_chain(&chain);
+    chain.count = chain.buffers = 0;
     if (!add_send(qp, &chain, 0, flags))
         return false;
     post_chain(qp, &chain);
@@ -135,7 +126,7 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
     struct chain chain;
-    start_chain(&chain);
+    chain.count = chain.buffers = 0;
     while (gather.left && qp->credit) {
         size_t size = VBL_MIN(gather.left, VBL_BUFFER_SIZE - HEAD);
         bool hungry = qp->full || gather.left > size;
@@ -179,10 +170,8 @@ static uint8_t *qp_claim(struct vbl_path *path, size_t size)
 
 VBL_NOINLINE static void publish_signalled(struct vbl_qp *qp)
 {
-    struct vbl_posted_send *send = vbl_qp_push_send(qp);
     struct ibv_send_wr request = qp->small.request;
-    send->qp = qp;
-    request.wr_id = (uintptr_t)send | VBL_WR_SEND;
+    vbl_qp_push_send(qp, &request, on_send);
     request.send_flags |= IBV_SEND_SIGNALED;
     vbl_qp_signalled(qp);
     vbl_qp_post_sends(qp, &request);
@@ -238,13 +227,6 @@ static void nudge(struct vbl_alarm *alarm)
     vbl_alarm_in(qp->path.loop, alarm, 2 * IDLE_AFTER);
 }
 
-void vbl_qp_await_first_answer(struct vbl_qp *qp)
-{
-    qp->nudge.fire = qp->path.raw ? vbl_raw_qp_nudge : nudge;
-    if (qp->nic->user.device->soft_iwarp)
-        vbl_alarm_in(qp->path.loop, &qp->nudge, IDLE_AFTER);
-}
-
 /* ---- Receiving ---- */
 
 /* Sends a grant of its own only when the peer is running short. */
@@ -275,7 +257,7 @@ static void restock(struct vbl_qp *qp)
     vbl_qp_post_receives(qp, spare);
 }
 
-unsigned vbl_qp_stir(struct vbl_qp *qp, unsigned count)
+static unsigned recycle_receives(struct vbl_qp *qp, unsigned count)
 {
     if (!qp->live || qp->path.error.code || qp->path.state == VBL_PATH_DRAINING || !qp->may_send ||
         !qp->has_token || qp->target != 1)
@@ -376,7 +358,7 @@ static inline bool take_grant(struct vbl_qp *qp, uint32_t word)
 }
 
 /* Data with no flag from an active peer changes only the credit. */
-void vbl_qp_received(struct vbl_qp *qp, struct vbl_buffer *buffer)
+static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
     uint32_t word = vbl_get32(buffer->bytes);
     if (buffer->size <= HEAD || !qp->granted || qp->streak < ACTIVE_TARGET ||
@@ -399,11 +381,24 @@ static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
         vbl_path_notify(&qp->path);
 }
 
+static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    const struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
+    struct vbl_qp *qp = send->qp;
+    if (vbl_qp_succeeded(qp, completion))
+        sent(qp, send);
+    if (qp->live && qp->access.waits)
+        vbl_qp_slot_freed(qp);
+}
+
 /* ---- Buffers ---- */
 
 static int acquire(struct vbl_qp *qp)
 {
     struct vbl_error *error = &qp->path.error;
+    /* Devices round up to a power of two, so the probe would double a deep queue. */
+    if (qp->send_depth >= 32)
+        qp->send_depth -= qp->mode->probes;
     qp->own_buffer = vbl_pool_take(&qp->nic->pool, error);
     qp->nic->pool.owned += qp->own_buffer ? OWN_BUFFERS : 0;
     while (!error->code && qp->spent.count < VBL_OWN_SLOTS) {
@@ -417,12 +412,13 @@ static int acquire(struct vbl_qp *qp)
 static void start(struct vbl_qp *qp)
 {
     /* It completes only if it fails, and then as a probe would. */
-    qp->small.request = (struct ibv_send_wr){.wr_id = (uintptr_t)qp | VBL_WR_PROBE,
+    qp->small.request = (struct ibv_send_wr){.wr_id = (uintptr_t)&qp->on_probe,
                                              .sg_list = &qp->small.part,
                                              .num_sge = 1,
                                              .opcode = IBV_WR_SEND,
                                              .send_flags = IBV_SEND_INLINE};
     qp->small.part.addr = (uintptr_t)qp->small.bytes;
+    qp->on_probe.complete = vbl_qp_probed;
     qp->has_token = true;
     vbl_qp_signalled(qp);
     qp->idle.fire = check_idle;
@@ -446,18 +442,26 @@ static void give_back(struct vbl_qp *qp)
     vbl_pool_trim_later(&qp->nic->pool);
 }
 
-const struct vbl_qp_traffic vbl_credit_traffic = {acquire, start,     vbl_qp_received,
-                                                  sent,    give_back, HEAD};
-
-const struct vbl_path_ops vbl_qp_ops = {
-    .send = qp_send,
-    .recv = vbl_qp_recv,
-    .release = qp_release,
-    .close = vbl_qp_path_close,
-    .monitor = vbl_qp_watch,
-    .drained = qp_drained,
-    .answer = vbl_qp_answer,
-    .migrate = vbl_qp_move,
-    .claim = qp_claim,
-    .publish = qp_publish,
+const struct vbl_qp_mode vbl_credit_mode = {
+    .ops = {.send = qp_send,
+            .recv = vbl_qp_recv,
+            .release = qp_release,
+            .close = vbl_qp_path_close,
+            .monitor = vbl_qp_watch,
+            .drained = qp_drained,
+            .answer = vbl_qp_answer,
+            .migrate = vbl_qp_move,
+            .claim = qp_claim,
+            .publish = qp_publish},
+    .direct = &vbl_qp_direct_ops,
+    .head = HEAD,
+    .probes = 1,
+    .uses_srq = true,
+    .acquire = acquire,
+    .start = start,
+    .give_back = give_back,
+    .received = received,
+    .nudge = nudge,
+    .sent = sent,
+    .recycle = recycle_receives,
 };

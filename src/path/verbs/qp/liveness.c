@@ -1,108 +1,24 @@
 /* Whether an RDMA peer's host lives. An idle queue pair notices nothing, so after a silence we READ
- * a byte that the peer keeps for it. Its device answers that, however busy the program is.
- *
- * Idle queue pairs to one peer share a watch: one stands sentry, and the others sleep until they
- * send or its READ goes unanswered. Only a queue pair's own silence ever fails it. */
+ * a byte that the peer keeps for it. Its device answers that, however busy the program is. */
 #include "path/verbs/qp/qp.h"
-
-#define UNPROVEN UINT64_MAX
 
 static void probe(struct vbl_qp *qp)
 {
-    const struct ibv_mr *sink = qp->nic->user.device->sink;
-    struct ibv_sge part = {(uintptr_t)sink->addr, 1, sink->lkey};
-    struct ibv_send_wr request = {
-        .wr_id = (uintptr_t)qp | VBL_WR_PROBE,
-        .sg_list = &part,
-        .num_sge = 1,
-        .opcode = IBV_WR_RDMA_READ,
-        .send_flags = IBV_SEND_SIGNALED,
-        .wr.rdma = {qp->path.peer_probe_target.address, (uint32_t)qp->path.peer_probe_target.key},
-    };
+    struct ibv_sge sink = qp->device->sink_byte;
+    struct ibv_send_wr request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, 0);
+    request.wr_id = (uintptr_t)&qp->on_probe;
     /* If it is refused, it goes unanswered. */
     (void)vbl_qp_try_to_post(qp, &request);
 }
 
-void vbl_qp_probed(struct vbl_qp *qp)
+void vbl_qp_probed(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
+    struct vbl_qp *qp = CONTAINER_OF(handler, struct vbl_qp, on_probe);
+    if (!vbl_qp_succeeded(qp, completion))
+        return;
     qp->probed_at = 0;
     qp->heard = true;
 }
-
-/* ---- Sharing ---- */
-
-void vbl_qp_rouse(struct vbl_qp *qp)
-{
-    qp->looked_at = qp->heard_at = VBL_MAX(qp->heard_at, qp->sentry->heard_at);
-    qp->heard = false;
-    qp->sentry = NULL;
-    vbl_list_remove(&qp->post);
-    vbl_alarm_at(qp->path.loop, &qp->watch, qp->path.loop->now);
-}
-
-static void rouse_first(struct vbl_qp *sentry, bool must_probe)
-{
-    struct vbl_qp *sleeper = CONTAINER_OF(sentry->sleepers.next, struct vbl_qp, post);
-    if (must_probe)
-        sleeper->proven_up_to = UNPROVEN;
-    vbl_qp_rouse(sleeper);
-}
-
-static bool has_sleepers(const struct vbl_qp *qp)
-{
-    return qp->sleepers.next && !vbl_list_empty(&qp->sleepers);
-}
-
-static bool have_one_peer(const struct vbl_qp *a, const struct vbl_qp *b)
-{
-    return a->path.peer_probe_target.address == b->path.peer_probe_target.address &&
-           a->path.peer_probe_target.key == b->path.peer_probe_target.key &&
-           a->liveness == b->liveness && a->manager == b->manager && a->port == b->port &&
-           vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
-           vbl_ip_same_host(&a->path.local, &b->path.local);
-}
-
-/* Returns whether it sleeps now. The first to ask for a peer becomes the sentry. */
-static bool try_to_sleep(struct vbl_qp *qp)
-{
-    if (vbl_listed(&qp->post) || qp->proven_up_to != qp->path.doorbells)
-        return false;
-    VBL_EACH (sentry, struct vbl_qp, &qp->nic->sentries, post) {
-        if (!have_one_peer(sentry, qp))
-            continue;
-        if (sentry->in_doubt)
-            return false;
-        qp->sentry = sentry;
-        vbl_list_add(&sentry->sleepers, &qp->post);
-        return true;
-    }
-    vbl_list_init(&qp->sleepers);
-    vbl_list_add(&qp->nic->sentries, &qp->post);
-    return false;
-}
-
-/* A sleeper may have died alone, so they take turns at a READ of their own. */
-static void mind_sleepers(struct vbl_qp *qp, uint64_t now)
-{
-    while (qp->in_doubt && has_sleepers(qp))
-        rouse_first(qp, true);
-    if (has_sleepers(qp) && now - qp->roused_at >= qp->liveness / 3) {
-        qp->roused_at = now;
-        rouse_first(qp, true);
-    }
-}
-
-void vbl_qp_unwatch(struct vbl_qp *qp)
-{
-    bool bad_sign = qp->in_doubt || (qp->path.error.code && qp->path.error.code != -ECONNRESET);
-    while (has_sleepers(qp))
-        rouse_first(qp, bad_sign);
-    qp->sentry = NULL;
-    vbl_list_remove(&qp->post);
-    vbl_alarm_stop(qp->path.loop, &qp->watch);
-}
-
-/* ---- Watching ---- */
 
 static void look(struct vbl_alarm *alarm)
 {
@@ -114,7 +30,7 @@ static void look(struct vbl_alarm *alarm)
     if (qp->heard)
         qp->heard_at = qp->looked_at;
     qp->in_doubt = qp->path.error.code || (qp->probed_at && !qp->heard);
-    mind_sleepers(qp, now);
+    vbl_qp_wake_followers(qp, now);
     if (qp->path.error.code)
         return;
     if (qp->in_doubt && now - qp->heard_at >= qp->liveness &&
@@ -123,7 +39,7 @@ static void look(struct vbl_alarm *alarm)
         return;
     }
     if (!qp->heard && !qp->probed_at && now - qp->heard_at >= qp->liveness / 3) {
-        if (try_to_sleep(qp))
+        if (vbl_qp_try_to_follow(qp))
             return;
         qp->proven_up_to = qp->path.doorbells;
         qp->probed_at = now;

@@ -1,5 +1,5 @@
 /* Posting work to a queue pair, and taking its completions. */
-#include "path/verbs/qp/srq.h"
+#include "path/verbs/qp/qp.h"
 
 #define DOORBELLS_TIMED 4U
 #define SPIN_DOORBELLS 64U
@@ -57,55 +57,6 @@ void vbl_qp_drain(struct vbl_qp *qp)
         vbl_cq_drain(qp->recv_cq);
 }
 
-static int post_to_own_queue(struct vbl_qp *qp, struct vbl_fifo *buffers)
-{
-    struct ibv_recv_wr *first = &buffers->head->request, *refused;
-    for (struct vbl_buffer *buffer = buffers->head; buffer; buffer = buffer->next) {
-        buffer->request.wr_id = (uintptr_t)qp | VBL_WR_RECV;
-        buffer->request.next = (struct ibv_recv_wr *)buffer->next;
-    }
-    vbl_fifo_join(&qp->posted, buffers);
-    return ibv_post_recv(qp->verbs, first, &refused);
-}
-
-void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
-{
-    if (VBL_UNLIKELY(qp->nic->pool.shrinks))
-        vbl_fifo_exchange(&qp->nic->pool, buffers);
-    qp->slots += buffers->count;
-    int number = qp->srq          ? vbl_srq_post(qp->srq, buffers)
-                 : buffers->count ? post_to_own_queue(qp, buffers)
-                                  : 0;
-    if (number)
-        vbl_qp_fail_to_post(qp, number);
-}
-
-static inline int lend(struct vbl_qp *qp, struct vbl_span *bytes)
-{
-    const struct vbl_buffer *buffer = qp->unread;
-    size_t head = qp->traffic->head;
-    *bytes = (struct vbl_span){buffer->bytes + head, buffer->size - head};
-    qp->unread = buffer->next;
-    qp->lent++;
-    return 1;
-}
-
-/* News of a failure can overtake the last completions. */
-VBL_NOINLINE static int recv_after_failure(struct vbl_qp *qp, struct vbl_span *bytes)
-{
-    if (qp->live)
-        vbl_qp_drain(qp);
-    return qp->unread ? lend(qp, bytes) : qp->path.error.code;
-}
-
-int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes)
-{
-    struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (qp->unread)
-        return lend(qp, bytes);
-    return path->error.code ? recv_after_failure(qp, bytes) : 0;
-}
-
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)
 {
     struct vbl_path *path = &qp->path;
@@ -122,43 +73,9 @@ void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)
                       path->info.device, ibv_wc_status_str(status));
     else if (!vbl_path_is_up(path))
         return; /* only the echo of what the connection manager will report */
-    else if (qp->nic->user.device->iwarp)
+    else if (qp->device->iwarp)
         vbl_path_fail_errno(path, ECONNRESET); /* there a hang-up flushes by itself */
     else
         vbl_path_fail(path, -EIO, "%s stopped the queue pair to %s", path->info.device,
                       path->info.remote);
-}
-
-static void receive(struct vbl_qp *qp, const struct ibv_wc *completion)
-{
-    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
-    qp->slots--;
-    buffer->size = completion->opcode == IBV_WC_RECV ? completion->byte_len : 0;
-    qp->traffic->received(qp, buffer);
-}
-
-void vbl_qp_complete(const struct ibv_wc *completion)
-{
-    void *owner = vbl_wr_owner(completion->wr_id);
-    uint64_t work = completion->wr_id & VBL_WR_MASK;
-    if (work == VBL_WR_HANDLED) {
-        ((struct vbl_handler *)owner)->complete(owner, completion);
-        return;
-    }
-    bool sent = work == VBL_WR_SEND || work == VBL_WR_ACCESS;
-    struct vbl_qp *qp = sent ? ((struct vbl_posted_send *)owner)->qp : owner;
-    if (!qp->live)
-        return;
-    if (completion->status != IBV_WC_SUCCESS)
-        vbl_qp_fail(qp, completion->status);
-    else if (work == VBL_WR_SEND)
-        qp->traffic->sent(qp, owner);
-    else if (work == VBL_WR_ACCESS)
-        vbl_qp_accessed(qp, owner);
-    else if (work == VBL_WR_PROBE)
-        vbl_qp_probed(qp);
-    else
-        receive(qp, completion);
-    if (qp->access.waits)
-        vbl_qp_slot_freed(qp);
 }

@@ -9,11 +9,40 @@
 
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
+static void check_qps(struct vbl_nic *nic, unsigned ports_down)
+{
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
+        if (atomic_exchange(&qp->events.stopped, false) && qp->live) {
+            vbl_qp_drain(qp); /* A completion may have the reason. */
+            vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
+        }
+        /* A connection that cannot resume is better off waiting for the link to come back. */
+        if (qp->path.replaceable && (ports_down >> (qp->port % 32) & 1))
+            vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
+                          qp->path.info.device);
+    }
+}
+
+static void fail_qps(struct vbl_nic *nic)
+{
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node)
+        vbl_path_fail(&qp->path, -ENODEV, "%s failed or was removed", nic->user.device->name);
+}
+
+static void free_srqs(struct vbl_nic *nic)
+{
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
+        vbl_srq_free(srq);
+}
+
+static const struct vbl_nic_ops nic_ops = {check_qps, fail_qps, free_srqs, vbl_nic_trim};
+
 void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
-                 const struct vbl_endpoint *end)
+                 const struct vbl_qp_mode *mode, const struct vbl_endpoint *end)
 {
     qp->path =
-        (struct vbl_path){.ops = end->raw ? &vbl_raw_qp_ops : &vbl_qp_ops,
+        (struct vbl_path){.ops = &mode->ops,
+                          .direct = mode->direct,
                           .loop = loop,
                           .batch = 32 * VBL_KIB,
                           .raw = end->raw,
@@ -21,43 +50,21 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                           .conn_ref = end->conn_ref,
                           .bound_to_loop = true,
                           .info = {.kind = VBL_RDMA, .name = "rdma", .manager = manager->name}};
-    qp->path.direct = end->raw ? NULL : &vbl_qp_direct_ops;
     vbl_list_init(&qp->access.windows);
     vbl_list_init(&qp->access.sinks);
     qp->manager = manager;
-    qp->traffic = end->raw ? &vbl_raw_traffic : &vbl_credit_traffic;
+    qp->mode = mode;
+    qp->nudge.fire = mode->nudge;
+    qp->events.established = manager->established;
     qp->options = *end->options;
     qp->path.may_read = end->options->rdma_read_depth > 0;
 }
 
-int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
-{
-    size_t limit = vbl_locked_memory_limit();
-    /* The rdma cgroup says EAGAIN. */
-    if (errno == EAGAIN || (errno == ENOMEM && limit == SIZE_MAX))
-        return vbl_error_set(error, -ENOMEM,
-                             "cannot create %s on %s: the device has no more (close some "
-                             "connections, or raise its limit or the rdma cgroup's)",
-                             what, device);
-    if (errno != ENOMEM)
-        return vbl_error_errno(error, "create %s on %s", what, device);
-    return vbl_error_set(error, -ENOMEM,
-                         "cannot create %s on %s: the device has no more, or the locked-memory "
-                         "limit of %s is used up (raise it with ulimit -l)",
-                         what, device, vbl_size_text(limit).text);
-}
-
-/* On the send queue, beside the SENDs. */
-static unsigned probes(const struct vbl_qp *qp)
-{
-    return qp->path.raw ? 2 : 1;
-}
-
 static unsigned clamp_depth(const struct vbl_qp *qp, int wanted)
 {
-    const struct ibv_device_attr *limits = &qp->nic->user.device->limits;
-    return (unsigned)VBL_MIN(wanted,
-                             VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) - (int)probes(qp));
+    const struct ibv_device_attr *limits = &qp->device->limits;
+    return (unsigned)VBL_MIN(wanted, VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) -
+                                         (int)qp->mode->probes);
 }
 
 /* No query tells the largest inline size, so try smaller ones until the device takes it. */
@@ -81,16 +88,17 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
 static int attach_own(struct vbl_qp *qp)
 {
     struct vbl_error unused;
-    if (!qp->path.raw && vbl_device_has_srq(&qp->nic->user.device->limits))
+    if (qp->mode->uses_srq && vbl_device_has_srq(&qp->device->limits))
         vbl_srq_join(qp, NULL, &unused);
     struct vbl_srq *srq = qp->srq;
-    unsigned sends = qp->send_depth + probes(qp), receives = srq ? 0 : qp->recv_depth;
+    unsigned sends = qp->send_depth + qp->mode->probes, receives = srq ? 0 : qp->recv_depth;
     qp->cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
     if (!qp->cq)
         return qp->path.error.code;
     qp->cq_entries = sends + receives;
+    qp->events.user = srq ? &qp->nic->user : NULL;
     struct ibv_qp_init_attr attributes = {
-        .qp_context = qp,
+        .qp_context = &qp->events,
         .send_cq = qp->cq->cq,
         .recv_cq = srq ? srq->cq->cq : qp->cq->cq,
         .srq = srq ? srq->verbs : NULL,
@@ -108,10 +116,10 @@ static int attach_own(struct vbl_qp *qp)
 int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
 {
     struct vbl_error *error = &qp->path.error;
-    struct vbl_nic *nic = vbl_nic_get(qp->path.loop, listed, error);
+    struct vbl_nic *nic = vbl_nic_get(qp->path.loop, listed, &nic_ops, error);
     if (!nic)
         return error->code;
-    const struct vbl_device *device = nic->user.device;
+    const struct vbl_device *device = qp->device = nic->user.device;
     qp->nic = nic;
     vbl_list_add(&nic->qps, &qp->node);
     vbl_print(qp->path.info.device, sizeof qp->path.info.device, "%s", device->name);
@@ -121,15 +129,12 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
      * SEND has completed. Signalled ones it copies. */
     qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
     qp->send_depth = clamp_depth(qp, qp->options.rdma_send_depth);
-    /* Devices round up to a power of two, so the probe would double a deep queue. */
-    if (!qp->path.raw && qp->send_depth >= 32)
-        qp->send_depth -= probes(qp);
-    qp->recv_depth = clamp_depth(qp, qp->options.rdma_recv_depth) + vbl_qp_extra_receives(qp);
+    qp->recv_depth = clamp_depth(qp, qp->options.rdma_recv_depth);
 
-    qp->sends = calloc(qp->send_depth, sizeof *qp->sends);
+    qp->sends = vbl_allocated(calloc(qp->send_depth, sizeof *qp->sends), error);
     if (!qp->sends)
-        return vbl_error_set(error, -ENOMEM, "out of memory");
-    if (qp->traffic->acquire(qp)) {
+        return error->code;
+    if (qp->mode->acquire(qp)) {
         vbl_nic_ask_for_memory(nic);
         return error->code;
     }
@@ -138,7 +143,7 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     qp->recv_cq = qp->srq ? qp->srq->cq : qp->cq;
     qp->live = true;
     qp->path.loop->counters.queue_pairs++;
-    qp->traffic->start(qp);
+    qp->mode->start(qp);
     return error->code;
 }
 
@@ -173,7 +178,7 @@ void vbl_qp_close(struct vbl_qp *qp)
     if (!qp->nic)
         return;
     vbl_qp_destroy(qp);
-    qp->traffic->give_back(qp);
+    qp->mode->give_back(qp);
     free(qp->sends);
     vbl_list_remove(&qp->node);
     if (qp->cq_entries)
@@ -200,12 +205,6 @@ bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t siz
     qp->credit = vbl_get32(greeting + sizeof MAGIC);
     qp->path.conn_ref = (struct vbl_conn_ref){vbl_get64(greeting + 12), vbl_get64(greeting + 20)};
     return qp->credit > 0 && qp->credit <= UINT16_MAX;
-}
-
-void vbl_qp_data_came_first(struct vbl_qp *qp)
-{
-    if (qp->manager->data_came_first)
-        qp->manager->data_came_first(qp);
 }
 
 void vbl_qp_path_close(struct vbl_path *path)

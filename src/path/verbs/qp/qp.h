@@ -8,7 +8,6 @@
 
 /* Receive buffers that a queue pair owns: one for data, one for grants. */
 #define VBL_OWN_SLOTS 2U
-#define VBL_INLINE_MAX 256
 /* What each end tells the other while connecting. */
 #define VBL_QP_GREETING_SIZE 28
 
@@ -25,7 +24,7 @@ struct vbl_manager {
     /* Disconnects, calls vbl_qp_quiesce and destroys qp->verbs. */
     void (*destroy)(struct vbl_qp *qp);
     /* Data overtook the last step of connecting. May be called on any thread, and be NULL. */
-    void (*data_came_first)(struct vbl_qp *qp);
+    void (*established)(struct vbl_qp_events *events);
     /* The owner is done: call vbl_qp_close, now or later, and free the path. */
     void (*close)(struct vbl_qp *qp);
     /* The path's calls of these names. */
@@ -34,13 +33,9 @@ struct vbl_manager {
     void (*watch)(struct vbl_qp *qp, int liveness_ms); /* may be NULL */
 };
 
-struct vbl_fifo {
-    struct vbl_buffer *head, *tail;
-    unsigned count;
-};
-
 struct vbl_posted_send {
-    _Alignas(8) struct vbl_qp *qp;
+    struct vbl_handler handler;
+    struct vbl_qp *qp;
     struct vbl_buffer *buffer; /* NULL if it went inline */
     uint64_t cookie, ring_end; /* not of our own SENDs */
 };
@@ -95,8 +90,10 @@ struct vbl_qp {
     struct vbl_srq *srq; /* or NULL */
     struct vbl_qp *next_in_srq;
     uint32_t srq_key;
-    unsigned cut_short;  /* how many of the SRQ's receives may have gone with the queue pair */
-    atomic_bool stopped; /* says an event, which any loop may have read */
+    unsigned cut_short; /* how many of the SRQ's receives may have gone with the queue pair */
+    struct vbl_qp_events events;
+    struct vbl_handler on_probe;
+    const struct vbl_device *device;
 
     /* Liveness. */
     struct vbl_alarm watch;
@@ -115,115 +112,106 @@ struct vbl_qp {
     struct vbl_options options;
     uint8_t port;
     const struct vbl_manager *manager;
-    const struct vbl_qp_traffic *traffic;
+    const struct vbl_qp_mode *mode;
     struct vbl_list node; /* in the nic */
     unsigned cq_entries;
 };
 
-extern const struct vbl_path_ops vbl_qp_ops, vbl_raw_qp_ops;
+/* A mode says what the SENDs carry: a byte stream under credit, or a raw peer's messages. */
+struct vbl_qp_mode {
+    struct vbl_path_ops ops;
+    const struct vbl_direct_ops *direct;
+    size_t head;     /* So many bytes come before the payload of a SEND. */
+    unsigned probes; /* The send queue needs room for so many requests beside the SENDs. */
+    bool uses_srq;
+    /* These take the mode's buffers, post them once there is a queue pair, and give them back. */
+    int (*acquire)(struct vbl_qp *qp);
+    void (*start)(struct vbl_qp *qp);
+    void (*give_back)(struct vbl_qp *qp);
+    void (*received)(struct vbl_qp *qp, struct vbl_buffer *buffer);
+    void (*nudge)(struct vbl_alarm *alarm);
+    /* Retires the ring of sends up to this one. Only rma.c calls it. */
+    void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
+    /* Grants an idle peer up to so much credit, which it uses up at once, and returns how much.
+     * Only shrink.c calls it, for a queue pair with buffers from the pool. */
+    unsigned (*recycle)(struct vbl_qp *qp, unsigned count);
+};
 
+extern const struct vbl_qp_mode vbl_credit_mode;
+
+/* qp.c */
 void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
-                 const struct vbl_endpoint *end);
+                 const struct vbl_qp_mode *mode, const struct vbl_endpoint *end);
 /* Creates the queue pair and posts its receives. A failure is in qp->path.error. */
 int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
 /* Calls `create` with the largest inline size that the device takes. A failure is the path's. */
 int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
                   int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *));
-/* Lets the SRQ have the queue pair's last completions, which destroying it might take away. Not for
- * one that the peer cannot have sent to: it costs the SRQ a receive until there is traffic. */
+/* Lets the SRQ have the queue pair's last completions, which destroying it might take away. Skip it
+ * if the peer cannot have sent anything, as it costs the SRQ a receive until there is traffic. */
 void vbl_qp_quiesce(struct vbl_qp *qp);
 /* Destroys the queue pair, and leaves what it received where it is. */
 void vbl_qp_destroy(struct vbl_qp *qp);
 /* Undoes whatever vbl_qp_open did. */
 void vbl_qp_close(struct vbl_qp *qp);
-
 void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_SIZE]);
-/* Returns whether it is verbline's. */
+/* Returns whether the greeting is verbline's. */
 bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t size);
-
-/* After a failure to create `what`, which a card keeps in locked memory. */
-int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device);
-
-void vbl_qp_data_came_first(struct vbl_qp *qp);
-void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
-/* Grants an idle peer up to so much credit, which it will use up at once. Returns how much. */
-unsigned vbl_qp_stir(struct vbl_qp *qp, unsigned count);
-/* vbl_pool_exchange, for each. */
-void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers);
-void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
-/* The same, but a refusal is only returned, as an errno. */
-int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
-void vbl_qp_drain(struct vbl_qp *qp);
-/* Any but that of an SRQ's receive. */
-void vbl_qp_complete(const struct ibv_wc *completion);
-void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
-void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
-void vbl_qp_fail_for_credit(struct vbl_qp *qp);
-
-/* What both kinds of path do alike. */
-int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
 void vbl_qp_path_close(struct vbl_path *path);
 void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
 void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to);
 
-/* For a manager that completes work itself. */
-struct vbl_handler {
-    _Alignas(8) void (*complete)(struct vbl_handler *handler, const struct ibv_wc *completion);
-};
+/* post.c */
+void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
+/* Posts too, but only returns a refusal, as an errno. */
+int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
+void vbl_qp_drain(struct vbl_qp *qp);
+void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
+void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
+void vbl_qp_fail_for_credit(struct vbl_qp *qp);
 
-/* The low bits of a wr_id, and what the rest points to. */
-enum {
-    VBL_WR_SHARED,  /* a buffer in an SRQ */
-    VBL_WR_RECV,    /* the queue pair */
-    VBL_WR_PROBE,   /* likewise */
-    VBL_WR_SEND,    /* a vbl_posted_send */
-    VBL_WR_ACCESS,  /* likewise */
-    VBL_WR_HANDLED, /* a vbl_handler */
-    VBL_WR_MASK = 7
-};
+/* receive.c */
+void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
+int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
 
-/* access.c */
+/* rma.c */
 extern const struct vbl_direct_ops vbl_qp_direct_ops;
-void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send);
 void vbl_qp_slot_freed(struct vbl_qp *qp);
+
+/* shrink.c */
+void vbl_nic_trim(struct vbl_alarm *alarm);
 
 /* liveness.c */
 void vbl_qp_watch(struct vbl_path *path, int liveness_ms);
-void vbl_qp_probed(struct vbl_qp *qp);
-/* For one that has a sentry: it watches for itself again. */
+void vbl_qp_probed(struct vbl_handler *handler, const struct ibv_wc *completion);
+
+/* leader.c */
+/* Returns whether the queue pair has become a follower. The first to ask for a peer leads. */
+bool vbl_qp_try_to_follow(struct vbl_qp *qp);
+/* Makes a follower monitor the peer by itself again. */
 void vbl_qp_rouse(struct vbl_qp *qp);
+void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now);
 void vbl_qp_unwatch(struct vbl_qp *qp);
 
-/* data.c and raw.c. Each takes its buffers, posts them once there is a queue pair, handles
- * completions, and gives them back. */
-struct vbl_qp_traffic {
-    int (*acquire)(struct vbl_qp *qp);
-    void (*start)(struct vbl_qp *qp);
-    void (*received)(struct vbl_qp *qp, struct vbl_buffer *buffer);
-    void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
-    void (*give_back)(struct vbl_qp *qp);
-    size_t head; /* bytes before the payload of a SEND */
-};
-
-extern const struct vbl_qp_traffic vbl_credit_traffic, vbl_raw_traffic;
-
-/* vbl_credit_traffic's `received`. */
-void vbl_qp_received(struct vbl_qp *qp, struct vbl_buffer *buffer);
-
-void vbl_raw_qp_nudge(struct vbl_alarm *alarm);
-/* The dialler's end has come up. */
-void vbl_qp_await_first_answer(struct vbl_qp *qp);
-
-static inline void *vbl_wr_owner(uint64_t wr_id)
+/* Every completion handler starts here. A bad status fails the path. */
+static inline bool vbl_qp_succeeded(struct vbl_qp *qp, const struct ibv_wc *completion)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): wr_id is the only context that verbs keeps */
-    return (void *)(uintptr_t)(wr_id & ~(uint64_t)VBL_WR_MASK);
+    if (qp->live && completion->status != IBV_WC_SUCCESS)
+        vbl_qp_fail(qp, completion->status);
+    return qp->live && completion->status == IBV_WC_SUCCESS;
 }
 
-/* Beyond the depth that a raw peer may use; see fault_in_hang_up() in raw.c. */
-static inline unsigned vbl_qp_extra_receives(const struct vbl_qp *qp)
+/* Returns a signalled READ or WRITE of `part`, at this offset from the peer's probe target. */
+static inline struct ibv_send_wr vbl_qp_probe_request(const struct vbl_qp *qp,
+                                                      enum ibv_wr_opcode opcode,
+                                                      struct ibv_sge *part, unsigned offset)
 {
-    return qp->path.raw && qp->nic->user.device->iwarp;
+    const struct vbl_probe_target *target = &qp->path.peer_probe_target;
+    return (struct ibv_send_wr){.sg_list = part,
+                                .num_sge = 1,
+                                .opcode = opcode,
+                                .send_flags = IBV_SEND_SIGNALED,
+                                .wr.rdma = {target->address + offset, (uint32_t)target->key}};
 }
 
 /* Work has been posted, and an answer is likely. */
@@ -240,11 +228,17 @@ static inline void vbl_qp_signalled(struct vbl_qp *qp)
     qp->until_signal = VBL_MAX(qp->send_depth / 2, 1);
 }
 
-/* The next free place in the ring of sends. */
-static inline struct vbl_posted_send *vbl_qp_push_send(struct vbl_qp *qp)
+/* Takes the next free place in the ring of sends for this request. */
+static inline struct vbl_posted_send *
+vbl_qp_push_send(struct vbl_qp *qp, struct ibv_send_wr *request,
+                 void (*complete)(struct vbl_handler *, const struct ibv_wc *))
 {
     unsigned slot = qp->first_send + qp->send_count++;
-    return &qp->sends[slot < qp->send_depth ? slot : slot - qp->send_depth];
+    struct vbl_posted_send *send = &qp->sends[slot < qp->send_depth ? slot : slot - qp->send_depth];
+    send->handler.complete = complete;
+    send->qp = qp;
+    request->wr_id = (uintptr_t)&send->handler;
+    return send;
 }
 
 static inline struct vbl_posted_send *vbl_qp_pop_send(struct vbl_qp *qp)
@@ -254,33 +248,6 @@ static inline struct vbl_posted_send *vbl_qp_pop_send(struct vbl_qp *qp)
         qp->first_send = 0;
     qp->send_count--;
     return send;
-}
-
-static inline void vbl_fifo_push(struct vbl_fifo *fifo, struct vbl_buffer *buffer)
-{
-    buffer->next = NULL;
-    if (fifo->count++)
-        fifo->tail->next = buffer;
-    else
-        fifo->head = buffer;
-    fifo->tail = buffer;
-}
-
-static inline struct vbl_buffer *vbl_fifo_pop(struct vbl_fifo *fifo)
-{
-    struct vbl_buffer *buffer = fifo->head;
-    fifo->head = buffer->next;
-    fifo->count--;
-    return buffer;
-}
-
-/* Moves all of `from`, which is not empty, to the end. */
-static inline void vbl_fifo_join(struct vbl_fifo *fifo, struct vbl_fifo *from)
-{
-    *(fifo->count ? &fifo->tail->next : &fifo->head) = from->head;
-    fifo->tail = from->tail;
-    fifo->count += from->count;
-    from->count = 0;
 }
 
 static inline void vbl_qp_arrive(struct vbl_qp *qp, struct vbl_buffer *buffer)

@@ -29,7 +29,7 @@ static void close_window(struct vbl_export *window)
 static bool register_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
                             int rights, uint32_t *key, struct vbl_error *error)
 {
-    const struct vbl_device *device = qp->nic->user.device;
+    const struct vbl_device *device = qp->device;
     unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
     window->registered =
         ibv_reg_mr(device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
@@ -50,11 +50,25 @@ static bool has_slot(struct vbl_qp *qp)
     return room;
 }
 
+static void on_complete(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    const struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
+    struct vbl_qp *qp = send->qp;
+    if (!vbl_qp_succeeded(qp, completion))
+        return;
+    qp->path.transferring = ++qp->access.done < qp->access.posted;
+    struct vbl_export *sink = VBL_FIRST(struct vbl_export, &qp->access.sinks, node);
+    if (sink && sink->open_after == qp->access.done)
+        close_window(sink);
+    qp->heard |= send->cookie != 0;
+    qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
+    qp->mode->sent(qp, send);
+    vbl_qp_slot_freed(qp);
+}
+
 static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie)
 {
-    struct vbl_posted_send *send = vbl_qp_push_send(qp);
-    *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie};
-    request->wr_id = (uintptr_t)send | VBL_WR_ACCESS;
+    vbl_qp_push_send(qp, request, on_complete)->cookie = cookie;
     request->send_flags = IBV_SEND_SIGNALED;
     vbl_qp_signalled(qp);
     qp->access.posted++;
@@ -63,24 +77,14 @@ static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie
     vbl_poller_touch(qp->path.loop, &qp->nic->poller);
 }
 
-static void post_move(struct vbl_qp *qp, enum ibv_wr_opcode opcode, struct ibv_sge part,
-                      struct vbl_remote remote, uint64_t cookie)
-{
-    struct ibv_send_wr request = {
-        .sg_list = &part, .num_sge = 1, .opcode = opcode, .wr.rdma = {remote.address, remote.key}};
-    post(qp, &request, cookie);
-}
-
 /* On iWARP a WRITE completes when it has left. The answer to a later READ shows that it landed. */
 static void confirm(struct vbl_qp *qp)
 {
     if (!qp->access.unconfirmed || !has_slot(qp))
         return;
-    const struct ibv_mr *sink = qp->nic->user.device->sink;
-    struct vbl_probe_target probe_target = qp->path.peer_probe_target;
-    post_move(qp, IBV_WR_RDMA_READ, (struct ibv_sge){(uintptr_t)sink->addr, 1, sink->lkey},
-              (struct vbl_remote){probe_target.address, (uint32_t)probe_target.key},
-              qp->access.unconfirmed);
+    struct ibv_sge sink = qp->device->sink_byte;
+    struct ibv_send_wr request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, 0);
+    post(qp, &request, qp->access.unconfirmed);
     qp->access.unconfirmed = 0;
 }
 
@@ -91,19 +95,6 @@ void vbl_qp_slot_freed(struct vbl_qp *qp)
     vbl_path_notify(&qp->path);
 }
 
-void vbl_qp_accessed(struct vbl_qp *qp, const struct vbl_posted_send *send)
-{
-    qp->path.transferring = ++qp->access.done < qp->access.posted;
-    struct vbl_list *sinks = &qp->access.sinks;
-    struct vbl_export *sink = CONTAINER_OF(sinks->next, struct vbl_export, node);
-    if (!vbl_list_empty(sinks) && sink->open_after == qp->access.done)
-        close_window(sink);
-    qp->heard |= send->cookie != 0;
-    qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
-    qp->traffic->sent(qp, send);
-    vbl_qp_slot_freed(qp);
-}
-
 static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
 {
     if (error->code)
@@ -111,48 +102,45 @@ static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
     return -ENOMEM;
 }
 
-/* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is a window
- * for just these bytes, for just as long as it takes. */
-static ssize_t read_into_window(struct vbl_qp *qp, struct vbl_range range, struct vbl_remote remote,
-                                uint64_t cookie)
+/* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is
+ * registered for just these bytes, and only until the READ completes. */
+static struct ibv_mr *register_sink(struct vbl_qp *qp, struct vbl_range range,
+                                    struct vbl_error *error)
 {
-    struct vbl_error error;
-    error.code = 0;
     uint32_t key;
     struct vbl_export *sink = calloc(1, sizeof *sink);
-    if (!sink || !register_window(qp, sink, range, VBL_REMOTE_WRITE, &key, &error)) {
+    if (!sink || !register_window(qp, sink, range, VBL_REMOTE_WRITE, &key, error)) {
         free(sink);
-        return do_without(qp, &error);
+        return NULL;
     }
     vbl_list_add(&qp->access.sinks, &sink->node);
-    post_move(
-        qp, IBV_WR_RDMA_READ,
-        (struct ibv_sge){(uintptr_t)range.bytes, (uint32_t)range.size, sink->registered->lkey},
-        remote, cookie);
-    sink->open_after = qp->access.posted;
-    return (ssize_t)range.size;
+    sink->open_after = qp->access.posted + 1;
+    return sink->registered;
 }
 
 static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
                     struct vbl_remote remote, uint64_t cookie)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool confirms = !reads && qp->nic->user.device->iwarp;
+    bool confirms = !reads && qp->device->iwarp;
     if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_probe_target.address))
         return -ENOTSUP;
     if (!has_slot(qp))
         return -EAGAIN;
     uint32_t size = (uint32_t)(range.size = VBL_MIN(range.size, MOST_AT_ONCE));
-    if (reads && qp->nic->user.device->iwarp)
-        return read_into_window(qp, range, remote, cookie);
     struct vbl_error error;
     error.code = 0;
-    const struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, &error);
+    const struct ibv_mr *registered = reads && qp->device->iwarp
+                                          ? register_sink(qp, range, &error)
+                                          : vbl_pin(qp->nic, range.region, false, &error);
     if (!registered)
         return do_without(qp, &error);
-    post_move(qp, reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-              (struct ibv_sge){(uintptr_t)range.bytes, size, registered->lkey}, remote,
-              confirms ? 0 : cookie);
+    struct ibv_send_wr request = {
+        .sg_list = &(struct ibv_sge){(uintptr_t)range.bytes, size, registered->lkey},
+        .num_sge = 1,
+        .opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+        .wr.rdma = {remote.address, remote.key}};
+    post(qp, &request, confirms ? 0 : cookie);
     if (confirms) {
         qp->access.unconfirmed = cookie;
         confirm(qp);
@@ -163,7 +151,7 @@ static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
 static bool bind_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
                         int rights, uint32_t *key, struct vbl_error *error)
 {
-    const struct vbl_device *device = qp->nic->user.device;
+    const struct vbl_device *device = qp->device;
     struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
     if (!registered)
         return false;
@@ -189,7 +177,7 @@ static int export(struct vbl_path *path, struct vbl_range range, int rights,
                   struct vbl_export **window, struct vbl_remote *remote)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool binds = vbl_has_windows(qp->nic->user.device) && range.size <= MOST_BOUND;
+    bool binds = vbl_has_windows(qp->device) && range.size <= MOST_BOUND;
     if (path->error.code || (binds && !has_slot(qp)))
         return -EAGAIN;
     struct vbl_error error;

@@ -4,12 +4,6 @@
  * which take the oldest receives, so granting it some brings those back. */
 #include "path/verbs/qp/srq.h"
 
-void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers)
-{
-    for (unsigned left = buffers->count; left; left--)
-        vbl_fifo_push(buffers, vbl_pool_exchange(pool, vbl_fifo_pop(buffers)));
-}
-
 /* How many of its receives must complete, up to the last in an unwanted slab. */
 static unsigned srq_backlog(struct vbl_srq *srq)
 {
@@ -51,7 +45,7 @@ static void move_out(struct vbl_qp *qp, unsigned *room)
     vbl_fifo_exchange(pool, &qp->spent);
     unsigned *left = qp->srq ? &qp->srq->to_stir : room;
     unsigned wanted = qp->srq ? *left : VBL_MIN(own_backlog(qp), *left);
-    unsigned stirred = wanted ? vbl_qp_stir(qp, wanted) : 0;
+    unsigned stirred = wanted ? qp->mode->recycle(qp, wanted) : 0;
     *left -= VBL_MIN(stirred, *left);
     if (qp->srq)
         qp->srq->stirs_left -= VBL_MIN(stirred, qp->srq->stirs_left);

@@ -40,14 +40,64 @@ static void take_back(struct vbl_srq *srq, struct vbl_buffer *buffer)
     srq->posted--;
 }
 
+static struct vbl_qp **place_of(struct vbl_srq *srq, uint32_t key)
+{
+    struct vbl_qp **link = &srq->by_key[key % VBL_SRQ_BUCKETS];
+    while (*link && VBL_UNLIKELY((*link)->srq_key != key))
+        link = &(*link)->next_in_srq;
+    return link;
+}
+
+static inline struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc *completion)
+{
+    if (!VBL_UNLIKELY(srq->xrc))
+        return *place_of(srq, completion->qp_num);
+    bool named = completion->status == IBV_WC_SUCCESS && (completion->wc_flags & IBV_WC_WITH_IMM);
+    return named ? *place_of(srq, be32toh(completion->imm_data)) : NULL;
+}
+
+/* Nobody takes it. */
+VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
+{
+    struct vbl_srq *srq = buffer->owner;
+    struct vbl_qp *qp = addressee(srq, completion);
+    if (qp && vbl_qp_succeeded(qp, completion))
+        vbl_qp_fail_for_credit(qp);
+    vbl_pool_give(&srq->nic->pool, buffer, false);
+    if (srq->verbs) /* after a failure, the next to post tries again and answers for it */
+        (void)vbl_srq_post(srq, &(struct vbl_fifo){0});
+}
+
+static void on_receive(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    struct vbl_buffer *buffer = CONTAINER_OF(handler, struct vbl_buffer, handler);
+    struct vbl_srq *srq = buffer->owner;
+    /* It was not lost, so the doubt falls on the older ones. */
+    if (buffer->doubted) {
+        buffer->doubted = false;
+        srq->doubts--;
+        cast_doubt(srq, &buffer->node);
+    }
+    take_back(srq, buffer);
+    struct vbl_qp *qp = addressee(srq, completion);
+    if (VBL_UNLIKELY(!qp || !qp->live || !qp->slots || completion->status != IBV_WC_SUCCESS ||
+                     completion->opcode != IBV_WC_RECV)) {
+        drop(buffer, completion);
+        return;
+    }
+    srq->slots--;
+    qp->slots--;
+    buffer->size = completion->byte_len;
+    qp->mode->received(qp, buffer);
+}
+
 static int post_all(struct vbl_srq *srq, struct vbl_fifo *buffers)
 {
     for (struct vbl_buffer *buffer = buffers->head, *next; buffer; buffer = next) {
         next = buffer->next;
-        buffer->request.wr_id = (uintptr_t)buffer | VBL_WR_SHARED;
+        buffer->handler.complete = on_receive;
         buffer->request.next = (struct ibv_recv_wr *)next;
-        buffer->srq = srq;
-        buffer->doubted = false;
+        buffer->owner = srq;
         vbl_list_append(&srq->buffers, &buffer->node);
     }
     srq->posted += buffers->count;
@@ -79,57 +129,6 @@ int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
     return number ? number : lack;
 }
 
-static struct vbl_qp **place_of(struct vbl_srq *srq, uint32_t key)
-{
-    struct vbl_qp **link = &srq->by_key[key % VBL_SRQ_BUCKETS];
-    while (*link && VBL_UNLIKELY((*link)->srq_key != key))
-        link = &(*link)->next_in_srq;
-    return link;
-}
-
-static inline struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc *completion)
-{
-    if (!VBL_UNLIKELY(srq->xrc))
-        return *place_of(srq, completion->qp_num);
-    bool named = completion->status == IBV_WC_SUCCESS && (completion->wc_flags & IBV_WC_WITH_IMM);
-    return named ? *place_of(srq, be32toh(completion->imm_data)) : NULL;
-}
-
-/* Nobody takes it. */
-VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
-{
-    struct vbl_srq *srq = buffer->srq;
-    struct vbl_qp *qp = addressee(srq, completion);
-    if (qp && qp->live && completion->status != IBV_WC_SUCCESS)
-        vbl_qp_fail(qp, completion->status);
-    else if (qp && qp->live)
-        vbl_qp_fail_for_credit(qp);
-    vbl_pool_give(&srq->nic->pool, buffer, false);
-    if (srq->verbs) /* after a failure, the next to post tries again and answers for it */
-        (void)vbl_srq_post(srq, &(struct vbl_fifo){0});
-}
-
-void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion)
-{
-    struct vbl_srq *srq = buffer->srq;
-    /* It was not lost, so the doubt falls on the older ones. */
-    if (buffer->doubted) {
-        srq->doubts--;
-        cast_doubt(srq, &buffer->node);
-    }
-    take_back(srq, buffer);
-    struct vbl_qp *qp = addressee(srq, completion);
-    if (VBL_UNLIKELY(!qp || !qp->live || !qp->slots || completion->status != IBV_WC_SUCCESS ||
-                     completion->opcode != IBV_WC_RECV)) {
-        drop(buffer, completion);
-        return;
-    }
-    srq->slots--;
-    qp->slots--;
-    buffer->size = completion->byte_len;
-    vbl_qp_received(qp, buffer);
-}
-
 /* ---- Members ---- */
 
 static struct ibv_srq *create(struct vbl_srq *srq, struct ibv_xrcd *domain)
@@ -152,11 +151,9 @@ static struct ibv_srq *create(struct vbl_srq *srq, struct ibv_xrcd *domain)
 static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *domain,
                                struct vbl_error *error)
 {
-    struct vbl_srq *srq = calloc(1, sizeof *srq);
-    if (!srq) {
-        vbl_error_set(error, -ENOMEM, "out of memory");
+    struct vbl_srq *srq = vbl_allocated(calloc(1, sizeof *srq), error);
+    if (!srq)
         return NULL;
-    }
     srq->nic = nic;
     srq->xrc = domain != NULL;
     vbl_list_init(&srq->buffers);
@@ -185,8 +182,10 @@ void vbl_srq_free(struct vbl_srq *srq)
         ibv_destroy_srq(srq->verbs);
     srq->verbs = NULL;
     vbl_cq_drain(srq->cq);
-    for (struct vbl_buffer *buffer; (buffer = VBL_POP(struct vbl_buffer, &srq->buffers, node));)
+    for (struct vbl_buffer *buffer; (buffer = VBL_POP(struct vbl_buffer, &srq->buffers, node));) {
+        buffer->doubted = false;
         vbl_pool_give(&srq->nic->pool, buffer, false);
+    }
     vbl_cq_unreserve(srq->nic, srq->cq, SRQ_SIZE);
     free(srq);
 }

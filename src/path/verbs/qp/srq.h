@@ -33,5 +33,4 @@ struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key);
 
 /* Takes the buffers for as many more slots. Returns an errno. */
 int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers);
-void vbl_srq_complete(struct vbl_buffer *buffer, const struct ibv_wc *completion);
 void vbl_srq_free(struct vbl_srq *srq);

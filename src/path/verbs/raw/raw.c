@@ -12,6 +12,12 @@ static const uint8_t UNTOUCHED[8] = {0x9e, 0x37, 0xf9, 0xb1, 0x7f, 0xca, 0x8c, 0
 
 /* ---- Receiving ---- */
 
+/* So many receives are posted beyond the depth that the peer may use. See fault_in_hang_up. */
+static unsigned extra_receives(const struct vbl_qp *qp)
+{
+    return qp->device->iwarp;
+}
+
 static void let_go(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
     if (!--buffer->slab->users)
@@ -55,7 +61,7 @@ static void restock(struct vbl_qp *qp)
     const struct vbl_buffer *last = qp->posted.count ? qp->posted.tail : NULL;
     uint64_t stock = raw->received + qp->posted.count;
     vbl_qp_post_receives(qp, &fresh);
-    if (vbl_raw_is_iwarp(qp) && (!last || is_touched(last)))
+    if (qp->device->iwarp && (!last || is_touched(last)))
         raw->ran_out_at = stock;
     vbl_raw_publish_receives(qp);
 }
@@ -80,7 +86,7 @@ static const char *fault_in_hang_up(const struct vbl_qp *qp)
         return "in the middle of a message";
     /* A device that finds no receive hangs up and says no more. We post one beyond the depth, so a
      * peer that keeps within that never gets here. */
-    if (vbl_raw_is_iwarp(qp) && raw->received &&
+    if (qp->device->iwarp && raw->received &&
         (!qp->posted.count || raw->received == raw->ran_out_at))
         return "after the peer had used up our receives (raise rdma_recv_depth)";
     return NULL;
@@ -114,8 +120,8 @@ static void raw_release(struct vbl_path *path, bool keep_last)
 static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    unsigned most = qp->raw ? qp->recv_depth - vbl_qp_extra_receives(qp)
-                            : (unsigned)qp->options.rdma_recv_depth;
+    unsigned most =
+        qp->raw ? qp->recv_depth - extra_receives(qp) : (unsigned)qp->options.rdma_recv_depth;
     if (depth > most)
         return vbl_error_set(error, -EINVAL,
                              "the connection was made for %u receives (raise rdma_recv_depth)",
@@ -125,7 +131,7 @@ static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl
         qp->first_depth = depth;
         return 0;
     }
-    int code = make_receives(qp, size, depth + vbl_qp_extra_receives(qp), error);
+    int code = make_receives(qp, size, depth + extra_receives(qp), error);
     restock(qp);
     return code;
 }
@@ -154,6 +160,19 @@ static uint8_t *room(struct vbl_path *path, size_t size)
     return at + size - qp->raw->ring_start <= qp->raw->ring->size ? address_of(qp->raw, at) : NULL;
 }
 
+static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    const struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
+    struct vbl_qp *qp = send->qp;
+    if (!vbl_qp_succeeded(qp, completion))
+        return;
+    vbl_qp_pop_send(qp);
+    qp->raw->ring_start = send->ring_end;
+    qp->path.completed = send->cookie;
+    vbl_raw_progress(qp);
+    vbl_path_notify(&qp->path);
+}
+
 static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t cookie)
 {
     static const enum ibv_wr_opcode opcodes[] = {[VBL_WORK_MESSAGE] = IBV_WR_SEND,
@@ -162,10 +181,8 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
     struct vbl_qp *qp = (struct vbl_qp *)path;
     struct vbl_raw_qp *raw = qp->raw;
     raw->longest = VBL_MAX(qp->send_count ? raw->longest : 0, work->size);
-    struct vbl_posted_send *send = vbl_qp_push_send(qp);
     struct ibv_sge part = {.length = (uint32_t)work->size};
-    struct ibv_send_wr request = {.wr_id = (uintptr_t)send | VBL_WR_SEND,
-                                  .sg_list = &part,
+    struct ibv_send_wr request = {.sg_list = &part,
                                   .num_sge = work->size > 0,
                                   .opcode = opcodes[work->kind],
                                   .send_flags = IBV_SEND_SIGNALED};
@@ -187,19 +204,12 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
         raw->last_read = cookie;
     else if (path->completed < raw->last_read)
         request.send_flags |= IBV_SEND_FENCE;
-    *send = (struct vbl_posted_send){.qp = qp, .cookie = cookie, .ring_end = raw->ring_end};
+    struct vbl_posted_send *send = vbl_qp_push_send(qp, &request, on_send);
+    send->cookie = cookie;
+    send->ring_end = raw->ring_end;
     vbl_qp_post_sends(qp, &request);
     if (work->kind == VBL_WORK_MESSAGE)
         vbl_raw_spend_credit(qp);
-}
-
-static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
-{
-    vbl_qp_pop_send(qp);
-    qp->raw->ring_start = send->ring_end;
-    qp->path.completed = send->cookie;
-    vbl_raw_progress(qp);
-    vbl_path_notify(&qp->path);
 }
 
 static int pin(struct vbl_path *path, vbl_region *region, uint32_t *local_key, uint32_t *key,
@@ -219,17 +229,14 @@ static int acquire(struct vbl_qp *qp)
 {
     struct vbl_error *error = &qp->path.error;
     qp->path.has_device = true;
-    qp->raw = calloc(1, sizeof *qp->raw);
-    if (!qp->raw)
-        return vbl_error_set(error, -ENOMEM, "out of memory");
-    qp->raw->qp = qp;
-    vbl_raw_probe_init(qp->raw);
+    qp->recv_depth += extra_receives(qp);
+    if (vbl_raw_new(qp))
+        return error->code;
     /* Twice the longest message, so that one always fits an empty ring. */
     qp->raw->ring =
         vbl_slab_new(&qp->nic->pool, 1, VBL_MAX(2 * qp->options.max_message, LEAST_RING), 0, error);
-    unsigned depth = qp->first_depth
-                         ? VBL_MIN(qp->first_depth + vbl_qp_extra_receives(qp), qp->recv_depth)
-                         : qp->recv_depth;
+    unsigned depth = qp->first_depth ? VBL_MIN(qp->first_depth + extra_receives(qp), qp->recv_depth)
+                                     : qp->recv_depth;
     return qp->raw->ring ? make_receives(qp, qp->options.rdma_recv_size, depth, error)
                          : error->code;
 }
@@ -243,22 +250,27 @@ static void give_back(struct vbl_qp *qp)
     let_go_all(qp, &qp->raw->spare);
     if (qp->raw->ring)
         vbl_slab_free(&qp->nic->pool, qp->raw->ring);
+    vbl_alarm_stop(qp->path.loop, &qp->raw->retry);
     vbl_raw_free_board(qp);
     free(qp->raw);
 }
 
-const struct vbl_qp_traffic vbl_raw_traffic = {acquire, restock, received, sent, give_back, 0};
-
 static const struct vbl_message_ops message_ops = {room, post, resize, pin};
 
-const struct vbl_path_ops vbl_raw_qp_ops = {
-    .recv = raw_recv,
-    .release = raw_release,
-    .close = vbl_qp_path_close,
-    .monitor = vbl_raw_watch,
-    .shut = vbl_raw_shut,
-    .drained = vbl_raw_drained,
-    .answer = vbl_qp_answer,
-    .migrate = vbl_qp_move,
-    .messages = &message_ops,
+const struct vbl_qp_mode vbl_raw_mode = {
+    .ops = {.recv = raw_recv,
+            .release = raw_release,
+            .close = vbl_qp_path_close,
+            .monitor = vbl_raw_watch,
+            .shut = vbl_raw_shut,
+            .drained = vbl_raw_drained,
+            .answer = vbl_qp_answer,
+            .migrate = vbl_qp_move,
+            .messages = &message_ops},
+    .probes = 2,
+    .acquire = acquire,
+    .start = restock,
+    .give_back = give_back,
+    .received = received,
+    .nudge = vbl_raw_qp_nudge,
 };

@@ -39,13 +39,16 @@ struct vbl_raw_qp {
     struct vbl_slab *board;
     uint8_t sent, allowed; /* SENDs, modulo 256 */
     uint8_t ask_at;        /* the credit at which to look for more */
+    struct vbl_alarm retry;
     uint64_t backoff;
     enum { VBL_RAW_OPEN, VBL_RAW_CLOSING, VBL_RAW_CLOSE_WRITTEN, VBL_RAW_CLOSED } closing;
 };
 
-static inline bool vbl_raw_is_iwarp(const struct vbl_qp *qp)
+extern const struct vbl_qp_mode vbl_raw_mode;
+
+static inline const struct vbl_qp_mode *vbl_qp_mode_for(const struct vbl_endpoint *end)
 {
-    return qp->nic->user.device->iwarp;
+    return end->raw ? &vbl_raw_mode : &vbl_credit_mode;
 }
 
 static inline bool vbl_raw_peer_is_verbline(const struct vbl_qp *qp)
@@ -53,22 +56,31 @@ static inline bool vbl_raw_peer_is_verbline(const struct vbl_qp *qp)
     return qp->path.peer_probe_target.address != 0;
 }
 
+/* A READ ends the connection if the peer answers none, and a card may not know whether it does. */
+static inline bool vbl_raw_probes_by_reading(const struct vbl_qp *qp)
+{
+    return qp->device->iwarp && qp->path.may_read &&
+           (qp->device->soft_iwarp || vbl_raw_peer_is_verbline(qp));
+}
+
 static inline volatile uint8_t *vbl_board(const struct vbl_qp *qp)
 {
     return qp->raw->board->buffers[0].bytes;
 }
 
-/* raw_probe.c */
-void vbl_raw_probe_init(struct vbl_raw_qp *raw);
-/* Sets a byte of the peer's board. No other WRITE of ours may be under way. */
-void vbl_raw_set_flag(struct vbl_qp *qp, unsigned flag);
-/* Unless one is under way. A verbline peer's answer has its VBL_BOARD_POSTED. */
-void vbl_raw_read(struct vbl_qp *qp);
-/* Work of the user's has completed. */
+/* liveness.c */
+void vbl_raw_qp_nudge(struct vbl_alarm *alarm);
+/* Notes that work of the user's has completed. */
 void vbl_raw_progress(struct vbl_qp *qp);
 void vbl_raw_watch(struct vbl_path *path, int liveness_ms);
 
-/* raw_board.c */
+/* status.c */
+/* Sets qp->raw. A failure is the path's. */
+int vbl_raw_new(struct vbl_qp *qp);
+/* These post a WRITE or a READ, unless one is under way. The READ fetches the VBL_BOARD_POSTED of a
+ * verbline peer. */
+void vbl_raw_write_nothing(struct vbl_qp *qp);
+void vbl_raw_read(struct vbl_qp *qp);
 /* Adds ours to private data of `*size` bytes, which then has `field` bytes. A failure is the
  * path's. */
 int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size_t field,
@@ -84,8 +96,6 @@ bool vbl_raw_may_send(struct vbl_qp *qp);
 /* Whether a SEND may leave now. If not, the path is notified when it is worth asking again. */
 bool vbl_raw_has_credit(struct vbl_qp *qp);
 void vbl_raw_spend_credit(struct vbl_qp *qp);
-/* A READ of the peer's board has completed. */
-void vbl_raw_take_credit(struct vbl_qp *qp);
 /* Takes an orderly close a step further. It is over when the path has drained. */
 void vbl_raw_shut(struct vbl_path *path);
 bool vbl_raw_drained(struct vbl_path *path);

@@ -6,6 +6,9 @@
  * which has just closed would reset its socket, with its last messages still in it. */
 #include "path/verbs/raw/raw.h"
 
+#include <stdlib.h>
+
+#define ANY_KEY 1U /* it is not looked at, but some iWARP cards give 0 a meaning */
 #define LEAST_BACKOFF (VBL_MS / 10)
 #define MOST_BACKOFF (500 * VBL_MS)
 
@@ -14,9 +17,52 @@ enum { ADDRESS = 0, KEY = 8, CREDIT = 12, READS = 13, DATA_SIZE = 14, NAME = 16,
 
 static const char MAGIC[8] = {'v', 'b', 'l', '+', 'r', 'a', 'w', '1'};
 
-/* ---- Greeting ---- */
+/* ---- Work of our own ---- */
 
-static void retry(struct vbl_alarm *alarm);
+static struct ibv_sge board_byte(const struct vbl_qp *qp, unsigned offset)
+{
+    const struct ibv_sge *board = &qp->raw->board->buffers[0].part;
+    return (struct ibv_sge){board->addr + offset, 1, board->lkey};
+}
+
+static void post(struct vbl_qp *qp, struct ibv_send_wr request)
+{
+    struct vbl_raw_qp *raw = qp->raw;
+    bool reads = request.opcode == IBV_WR_RDMA_READ;
+    *(reads ? &raw->reading : &raw->writing) = true;
+    request.wr_id = (uintptr_t)(reads ? &raw->read : &raw->written);
+    request.send_flags = IBV_SEND_SIGNALED;
+    vbl_qp_post_sends(qp, &request);
+}
+
+void vbl_raw_write_nothing(struct vbl_qp *qp)
+{
+    if (!qp->raw->writing)
+        post(qp, (struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE, .wr.rdma.rkey = ANY_KEY});
+}
+
+/* Sets a byte of the peer's status page. No other WRITE of ours may be under way. */
+static void set_flag(struct vbl_qp *qp, unsigned flag)
+{
+    struct ibv_sge one = board_byte(qp, VBL_BOARD_ONE);
+    post(qp, vbl_qp_probe_request(qp, IBV_WR_RDMA_WRITE, &one, flag));
+}
+
+void vbl_raw_read(struct vbl_qp *qp)
+{
+    if (qp->raw->reading)
+        return;
+    struct ibv_sge sink = {qp->device->sink_byte.addr, 0, qp->device->sink_byte.lkey};
+    struct ibv_send_wr request = {
+        .sg_list = &sink, .num_sge = 1, .opcode = IBV_WR_RDMA_READ, .wr.rdma.rkey = ANY_KEY};
+    if (vbl_raw_peer_is_verbline(qp)) {
+        sink = board_byte(qp, VBL_BOARD_PEER_POSTED);
+        request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, VBL_BOARD_POSTED);
+    }
+    post(qp, request);
+}
+
+/* ---- Greeting ---- */
 
 int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size_t field,
                            bool answers_reads)
@@ -34,7 +80,6 @@ int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size
     vbl_raw_publish_receives(qp);
     raw->allowed = (uint8_t)qp->credit;
     raw->ask_at = raw->allowed / 2;
-    qp->idle.fire = retry;
 
     uint8_t *greeting = data + field - GREETING;
     memset(data + *size, 0, field - *size);
@@ -70,8 +115,8 @@ void vbl_raw_answered(struct vbl_qp *qp)
     }
     qp->raw->allowed = (uint8_t)qp->credit;
     qp->raw->ask_at = qp->raw->allowed / 2;
-    if (vbl_raw_is_iwarp(qp))
-        vbl_raw_set_flag(qp, VBL_BOARD_PEER_SPOKE);
+    if (qp->device->iwarp)
+        set_flag(qp, VBL_BOARD_PEER_SPOKE);
 }
 
 void vbl_raw_free_board(struct vbl_qp *qp)
@@ -86,7 +131,7 @@ void vbl_raw_free_board(struct vbl_qp *qp)
 /* Elsewhere the device waits for a receive by itself. */
 static bool needs_credit(const struct vbl_qp *qp)
 {
-    return vbl_raw_peer_is_verbline(qp) && vbl_raw_is_iwarp(qp) && qp->path.may_read;
+    return vbl_raw_peer_is_verbline(qp) && qp->device->iwarp && qp->path.may_read;
 }
 
 static uint8_t credit(const struct vbl_raw_qp *raw)
@@ -105,15 +150,15 @@ void vbl_raw_publish_receives(struct vbl_qp *qp)
 static void retry_later(struct vbl_qp *qp)
 {
     struct vbl_raw_qp *raw = qp->raw;
-    if (qp->idle.at || raw->reading)
+    if (raw->retry.at || raw->reading)
         return;
     raw->backoff = VBL_MIN(VBL_MAX(raw->backoff * 3 / 2, LEAST_BACKOFF), MOST_BACKOFF);
-    vbl_alarm_in(qp->path.loop, &qp->idle, raw->backoff);
+    vbl_alarm_in(qp->path.loop, &raw->retry, raw->backoff);
 }
 
 static void retry(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, idle);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_raw_qp, retry)->qp;
     if (qp->may_send && needs_credit(qp) && !credit(qp->raw) && !qp->path.error.code)
         vbl_raw_read(qp);
     else
@@ -122,7 +167,7 @@ static void retry(struct vbl_alarm *alarm)
 
 bool vbl_raw_may_send(struct vbl_qp *qp)
 {
-    if (qp->may_send || !vbl_raw_peer_is_verbline(qp) || !vbl_raw_is_iwarp(qp))
+    if (qp->may_send || !vbl_raw_peer_is_verbline(qp) || !qp->device->iwarp)
         return qp->may_send;
     qp->may_send = vbl_board(qp)[VBL_BOARD_PEER_SPOKE] != 0;
     if (!qp->may_send)
@@ -145,7 +190,7 @@ void vbl_raw_spend_credit(struct vbl_qp *qp)
         vbl_raw_read(qp);
 }
 
-void vbl_raw_take_credit(struct vbl_qp *qp)
+static void take_credit(struct vbl_qp *qp)
 {
     struct vbl_raw_qp *raw = qp->raw;
     if (!credit(raw))
@@ -154,6 +199,45 @@ void vbl_raw_take_credit(struct vbl_qp *qp)
     raw->ask_at = credit(raw) / 2;
     if (credit(raw))
         raw->backoff = 0;
+}
+
+/* ---- Completions ---- */
+
+static bool succeeded(struct vbl_qp *qp, const struct ibv_wc *completion, bool answers_probe)
+{
+    if (!vbl_qp_succeeded(qp, completion))
+        return false;
+    if (answers_probe) {
+        qp->probed_at = 0;
+        qp->heard_at = qp->path.loop->now;
+    }
+    if (qp->raw->closing)
+        vbl_path_notify(&qp->path);
+    return true;
+}
+
+static void written(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, written);
+    raw->writing = !succeeded(raw->qp, completion, !vbl_raw_probes_by_reading(raw->qp));
+}
+
+static void has_read(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, read);
+    raw->reading = !succeeded(raw->qp, completion, true);
+    if (!raw->reading && vbl_raw_peer_is_verbline(raw->qp))
+        take_credit(raw->qp);
+}
+
+int vbl_raw_new(struct vbl_qp *qp)
+{
+    qp->raw = vbl_allocated(calloc(1, sizeof *qp->raw), &qp->path.error);
+    if (!qp->raw)
+        return -ENOMEM;
+    *qp->raw = (struct vbl_raw_qp){
+        .qp = qp, .written = {written}, .read = {has_read}, .retry.fire = retry};
+    return 0;
 }
 
 /* ---- Closing ---- */
@@ -166,7 +250,7 @@ void vbl_raw_shut(struct vbl_path *path)
         raw->closing = vbl_raw_peer_is_verbline(qp) ? VBL_RAW_CLOSING : VBL_RAW_CLOSED;
     if (raw->closing == VBL_RAW_CLOSING && !raw->writing && !path->error.code &&
         vbl_raw_may_send(qp)) {
-        vbl_raw_set_flag(qp, VBL_BOARD_PEER_CLOSED);
+        set_flag(qp, VBL_BOARD_PEER_CLOSED);
         raw->closing = needs_credit(qp) ? VBL_RAW_CLOSE_WRITTEN : VBL_RAW_CLOSED;
     }
     /* On iWARP, only the answer to a READ shows that all before it has arrived. */

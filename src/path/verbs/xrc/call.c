@@ -1,6 +1,5 @@
 /* A call is an RDMA-CM connect that carries a note. It lasts only until it is answered: if the
  * connection stayed, so would a queue pair for its number. */
-#include "path/verbs/qp/srq.h"
 #include "path/verbs/xrc/xrc.h"
 
 static void write_note(const struct vbl_xrc_note *note, uint8_t bytes[VBL_XRC_NOTE_SIZE])
@@ -69,7 +68,7 @@ void vbl_xrc_start_call(struct vbl_xrc *xrc)
     struct vbl_endpoint to = {
         .ip = qp->path.peer, .source = qp->path.local, .options = &qp->options};
     vbl_xrc_end_call(xrc);
-    if (!xrc->dialler || xrc->closed) {
+    if (!xrc->cm.dialled || vbl_listed(&xrc->cm.node)) {
         vbl_ip_set_port(&to.ip, xrc->peer.port);
         qp->options.privileged_port = false;
     }
@@ -88,7 +87,7 @@ int vbl_xrc_reserve_number(struct vbl_xrc *xrc)
 
 bool vbl_xrc_is_on_our_device(const struct vbl_xrc *xrc)
 {
-    return xrc->cm.id->verbs->device == xrc->cm.qp.nic->user.device->context->device;
+    return xrc->cm.id->verbs->device == xrc->cm.qp.device->context->device;
 }
 
 void vbl_xrc_drop_incoming(struct vbl_xrc *xrc)

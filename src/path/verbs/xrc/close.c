@@ -22,7 +22,7 @@ static void finish(struct vbl_xrc *xrc)
     vbl_cancel(&xrc->task);
     vbl_alarm_stop(vbl_xrc_path(xrc)->loop, &xrc->alarm);
     if (vbl_listed(&xrc->cm.node))
-        xrc->cm.home->lingering_count--;
+        xrc->cm.home->xrc_closing_count--;
     vbl_list_remove(&xrc->cm.node);
     vbl_cm_close(&xrc->cm.qp);
 }
@@ -73,7 +73,7 @@ static void tick(struct vbl_alarm *alarm)
 static void tend(struct vbl_task *task)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
-    if (xrc->closed)
+    if (vbl_listed(&xrc->cm.node))
         wind_down(xrc);
     else if (!xrc->in_flight)
         vbl_xrc_drop_incoming(xrc); /* which answers the hang-up */
@@ -91,6 +91,22 @@ void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
     vbl_schedule(path->loop, &xrc->task);
 }
 
+/* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
+static void finish_all(struct vbl_cm *home)
+{
+    uint64_t deadline = vbl_list_empty(&home->xrc_closing.paths) ? 0 : vbl_clock() + CLOSE_PATIENCE;
+    while (!vbl_list_empty(&home->xrc_closing.paths) && vbl_clock() < deadline) {
+        poll(&(struct pollfd){.fd = home->events->fd, .events = POLLIN}, 1, 1);
+        home->task.run(&home->task);
+        VBL_EACH (xrc, struct vbl_xrc, &home->xrc_closing.paths, cm.node) {
+            vbl_qp_drain(&xrc->cm.qp);
+            wind_down(xrc);
+        }
+    }
+    VBL_EACH (xrc, struct vbl_xrc, &home->xrc_closing.paths, cm.node)
+        finish(xrc);
+}
+
 void vbl_xrc_close(struct vbl_qp *qp)
 {
     struct vbl_xrc *xrc = (struct vbl_xrc *)qp;
@@ -100,7 +116,6 @@ void vbl_xrc_close(struct vbl_qp *qp)
         return;
     }
     vbl_qp_unwatch(qp);
-    xrc->closed = true;
     xrc->failed = vbl_path_is_up(&qp->path) && qp->path.error.code;
     vbl_path_fail(&qp->path, -ECANCELED, "the path is closed");
     xrc->cm.ear.hear = hear_while_closed;
@@ -110,26 +125,11 @@ void vbl_xrc_close(struct vbl_qp *qp)
     if (!xrc->in_flight)
         vbl_initiator_leave(xrc);
     xrc->ticks_left =
-        vbl_path_is_up(&qp->path) && home->lingering_count < MOST_LINGERING ? LINGER_TICKS : 1;
+        vbl_path_is_up(&qp->path) && home->xrc_closing_count < MOST_LINGERING ? LINGER_TICKS : 1;
     xrc->alarm.fire = tick;
     vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
-    vbl_list_add(&home->lingering, &xrc->cm.node);
-    home->lingering_count++;
+    vbl_list_add(&home->xrc_closing.paths, &xrc->cm.node);
+    home->xrc_closing_count++;
+    home->xrc_closing.finish = finish_all;
     wind_down(xrc);
-}
-
-/* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
-void vbl_xrc_finish_all(struct vbl_cm *home)
-{
-    uint64_t deadline = vbl_list_empty(&home->lingering) ? 0 : vbl_clock() + CLOSE_PATIENCE;
-    while (!vbl_list_empty(&home->lingering) && vbl_clock() < deadline) {
-        poll(&(struct pollfd){.fd = home->channel->fd, .events = POLLIN}, 1, 1);
-        home->task.run(&home->task);
-        VBL_EACH (xrc, struct vbl_xrc, &home->lingering, cm.node) {
-            vbl_qp_drain(&xrc->cm.qp);
-            wind_down(xrc);
-        }
-    }
-    VBL_EACH (xrc, struct vbl_xrc, &home->lingering, cm.node)
-        finish(xrc);
 }

@@ -5,7 +5,6 @@
 
 #include "base/random.h"
 #include "path/verbs/qp/refusal.h"
-#include "path/verbs/qp/srq.h"
 
 #define MOST_STALE 4
 #define MOST_READS 16
@@ -41,7 +40,7 @@ static void check_up(struct vbl_xrc *xrc)
         return;
     if (!vbl_path_is_up(vbl_xrc_path(xrc)))
         vbl_path_set_state(vbl_xrc_path(xrc), VBL_PATH_UP);
-    xrc->cm.qp.may_send |= xrc->dialler;
+    xrc->cm.qp.may_send |= xrc->cm.dialled;
     vbl_path_notify(vbl_xrc_path(xrc));
 }
 
@@ -65,18 +64,18 @@ static void send_request(struct vbl_xrc *xrc)
     struct vbl_cm_path *cm = &xrc->cm;
     const struct vbl_initiator *initiator = xrc->initiator;
     vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_CONNECT);
-    vbl_cm_set_ack_timeout(cm);
-    cm->param = vbl_xrc_saying(xrc, xrc->dialler ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
+    vbl_cm_set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
+    cm->param = vbl_xrc_saying(xrc, xrc->cm.dialled ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
                                initiator->target, initiator->verbs->qp_num);
     cm->param.qp_num = initiator->verbs->qp_num;
     cm->param.initiator_depth =
-        (uint8_t)VBL_MIN(MOST_READS, cm->qp.nic->user.device->limits.max_qp_init_rd_atom);
+        (uint8_t)VBL_MIN(MOST_READS, cm->qp.device->limits.max_qp_init_rd_atom);
     int number = vbl_initiator_is_ours_to_connect(xrc) ? 0 : vbl_xrc_reserve_number(xrc);
     if (number)
         fail_to(xrc, "reserve a queue-pair number", number);
     else if (rdma_connect(cm->id, &cm->param))
         vbl_path_fail_errno(vbl_xrc_path(xrc), errno);
-    else if (xrc->dialler)
+    else if (xrc->cm.dialled)
         vbl_cm_await_answer(cm);
 }
 
@@ -206,11 +205,11 @@ static void hear_their_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *e
 static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_note *note, uint8_t reads)
 {
     const struct vbl_error *error = &vbl_xrc_path(xrc)->error;
-    reads = (uint8_t)VBL_MIN(reads, xrc->cm.qp.nic->user.device->limits.max_qp_rd_atom);
+    reads = (uint8_t)VBL_MIN(reads, xrc->cm.qp.device->limits.max_qp_rd_atom);
     /* A dialler does not know yet that we cannot resume, and must be sent to a new initiator. */
-    int number = !note->target                            ? vbl_target_create(xrc, reads)
-                 : !xrc->dialler && vbl_xrc_is_alone(xrc) ? ENOENT
-                                                          : vbl_target_open(xrc, note);
+    int number = !note->target                               ? vbl_target_create(xrc, reads)
+                 : !xrc->cm.dialled && vbl_xrc_is_alone(xrc) ? ENOENT
+                                                             : vbl_target_open(xrc, note);
     if (!number && note->target && !(xrc->reserved_in = vbl_xrc_reserve(xrc)))
         number = errno;
     if (!number) {
@@ -257,11 +256,15 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
                       qp->path.info.remote);
 }
 
-bool vbl_xrc_called_back(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                         const struct vbl_xrc_note *note)
+static bool on_call(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                    const struct vbl_xrc_note *note)
 {
     struct vbl_path *path = vbl_xrc_path(xrc);
-    if (note->kind != VBL_XRC_RECIPROCAL || !xrc->dialler || xrc->target || path->error.code ||
+    if (note->kind == VBL_XRC_HANG_UP || note->kind == VBL_XRC_BREAK) {
+        vbl_xrc_hung_up(xrc, event->id, note->kind == VBL_XRC_BREAK);
+        return true;
+    }
+    if (note->kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target || path->error.code ||
         !meet_peer(xrc, event, note))
         return false;
     vbl_xrc_hold_incoming(xrc, event->id);
@@ -284,7 +287,7 @@ static int attach(struct vbl_qp *qp)
         if (vbl_random(&tag, sizeof tag, error))
             return error->code;
     } while (vbl_srq_find_xrc(qp->nic, tag));
-    xrc->port = vbl_xrc_port_get(xrc);
+    xrc->port = vbl_xrc_port_get(xrc, on_call);
     if (xrc->port)
         vbl_srq_enrol(qp, tag);
     return error->code;
@@ -299,31 +302,26 @@ static const struct vbl_manager manager = {
     .move = vbl_cm_move,
 };
 
-static struct vbl_cm_path *new_path(struct vbl_cm *home, const struct vbl_endpoint *end)
+static void init(struct vbl_cm_path *cm)
 {
-    struct vbl_xrc *xrc = calloc(1, sizeof *xrc);
-    if (!xrc)
-        return NULL;
-    vbl_cm_path_init(&xrc->cm, home, &manager, end);
+    struct vbl_xrc *xrc = (struct vbl_xrc *)cm;
     vbl_xrc_path(xrc)->direct = NULL;
     xrc->cm.ear.hear = hear_our_call;
     xrc->ear.hear = hear_their_call;
     xrc->task.run = request_again;
     xrc->alarm = (struct vbl_alarm){.fire = lose_patience, .lenient = true};
-    xrc->dialler = true;
-    return &xrc->cm;
 }
 
 static bool take_dial(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_xrc *xrc = (struct vbl_xrc *)cm;
     struct vbl_xrc_note note;
-    xrc->dialler = false;
     return vbl_xrc_read_note(event, &note) && note.kind == VBL_XRC_DIAL &&
            meet_peer(xrc, event, &note);
 }
 
-static const struct vbl_cm_scheme scheme = {"rdma-xrc://", new_path, take_dial};
+static const struct vbl_cm_scheme scheme = {"rdma-xrc://",          "verbline", &manager,
+                                            sizeof(struct vbl_xrc), init,       take_dial};
 
 int vbl_xrc_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
                  struct vbl_error *error)

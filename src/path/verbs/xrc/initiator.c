@@ -2,7 +2,6 @@
  * which closes learns when the device is done with its buffers without help from the others. */
 #include <stdlib.h>
 
-#include "path/verbs/qp/srq.h"
 #include "path/verbs/xrc/xrc.h"
 
 #define DEPTH 256U
@@ -52,7 +51,7 @@ static int post_now(struct vbl_xrc *xrc, struct ibv_send_wr *requests)
         initiator->posted[(initiator->first + initiator->count++) % initiator->depth] =
             (struct vbl_initiator_slot){xrc, each->wr_id};
         xrc->in_flight++;
-        each->wr_id = (uintptr_t)&initiator->handler | VBL_WR_HANDLED;
+        each->wr_id = (uintptr_t)&initiator->handler;
         each->send_flags |= IBV_SEND_SIGNALED;
         each->qp_type.xrc.remote_srqn = xrc->peer.srq;
         if (each->opcode == IBV_WR_SEND) {
@@ -132,7 +131,7 @@ static void complete(struct vbl_handler *handler, const struct ibv_wc *completio
     /* Its SRQ or its beacon is gone, and so is its loop. */
     if (its.status == IBV_WC_REM_INV_REQ_ERR || its.status == IBV_WC_REM_ACCESS_ERR)
         vbl_path_fail_errno(&xrc->cm.qp.path, ECONNRESET);
-    vbl_qp_complete(&its);
+    vbl_complete(&its);
     if (its.status != IBV_WC_SUCCESS && initiator->state != VBL_INITIATOR_BROKEN)
         break_off(initiator, ibv_wc_status_str(its.status));
     post_backlog(initiator);
@@ -143,7 +142,7 @@ static void complete(struct vbl_handler *handler, const struct ibv_wc *completio
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
     struct vbl_initiator *initiator = ((struct vbl_xrc *)qp)->initiator;
-    initiator->verbs = ibv_create_qp(qp->nic->user.device->pd, attributes);
+    initiator->verbs = ibv_create_qp(qp->device->pd, attributes);
     return initiator->verbs ? 0 : -1;
 }
 
@@ -159,7 +158,7 @@ static int make_new(struct vbl_xrc *xrc)
 {
     struct vbl_qp *qp = &xrc->cm.qp;
     struct vbl_error *error = &qp->path.error;
-    unsigned depth = VBL_MIN(DEPTH, (unsigned)qp->nic->user.device->limits.max_qp_wr);
+    unsigned depth = VBL_MIN(DEPTH, (unsigned)qp->device->limits.max_qp_wr);
     struct vbl_initiator *made = calloc(1, sizeof *made + depth * sizeof made->posted[0]);
     if (!made)
         return vbl_error_set(error, -ENOMEM, "out of memory");

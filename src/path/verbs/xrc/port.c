@@ -1,6 +1,5 @@
 #include <stdlib.h>
 
-#include "path/verbs/qp/srq.h"
 #include "path/verbs/xrc/xrc.h"
 
 #define BACKLOG 1024
@@ -13,13 +12,8 @@ static bool pass_on(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
         return false;
     struct vbl_xrc *xrc = (struct vbl_xrc *)vbl_srq_find_xrc(port->nic, note.peer_tag);
     union vbl_ip caller = vbl_ip_from(rdma_get_peer_addr(event->id));
-    if (!xrc || xrc->port != port || !vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) ||
-        (xrc->knows_peer && xrc->peer.tag != note.tag))
-        return false;
-    if (note.kind != VBL_XRC_HANG_UP && note.kind != VBL_XRC_BREAK)
-        return vbl_xrc_called_back(xrc, event, &note);
-    vbl_xrc_hung_up(xrc, event->id, note.kind == VBL_XRC_BREAK);
-    return true;
+    return xrc && xrc->port == port && vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) &&
+           (!xrc->knows_peer || xrc->peer.tag == note.tag) && port->on_call(xrc, event, &note);
 }
 
 static void hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
@@ -33,7 +27,7 @@ static void hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
     }
 }
 
-struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc)
+struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc, vbl_xrc_call_fn *on_call)
 {
     struct vbl_qp *qp = &xrc->cm.qp;
     struct vbl_cm *home = xrc->cm.home;
@@ -43,16 +37,18 @@ struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc)
             return port;
         }
     }
-    struct vbl_xrc_port *port = malloc(sizeof *port);
-    if (!port) {
-        vbl_error_set(&qp->path.error, -ENOMEM, "out of memory");
+    struct vbl_xrc_port *port = vbl_allocated(malloc(sizeof *port), &qp->path.error);
+    if (!port)
         return NULL;
-    }
-    *port = (struct vbl_xrc_port){
-        .ear.hear = hear, .home = home, .nic = qp->nic, .ip = qp->path.local, .users = 1};
+    *port = (struct vbl_xrc_port){.ear.hear = hear,
+                                  .on_call = on_call,
+                                  .home = home,
+                                  .nic = qp->nic,
+                                  .ip = qp->path.local,
+                                  .users = 1};
     vbl_list_init(&port->initiators);
     vbl_ip_set_port(&port->ip, 0);
-    if (rdma_create_id(home->channel, &port->id, &port->ear, RDMA_PS_TCP) ||
+    if (rdma_create_id(home->events, &port->id, &port->ear, RDMA_PS_TCP) ||
         rdma_bind_addr(port->id, &port->ip.any) || rdma_listen(port->id, BACKLOG)) {
         vbl_error_errno(&qp->path.error, "listen for XRC's reciprocal connects on %s",
                         vbl_ip_host_text(&port->ip).text);
@@ -84,7 +80,7 @@ static bool has_xrc(void *context, union vbl_ip ip)
     struct search *search = context;
     struct ibv_device_attr limits;
     struct rdma_cm_id *id;
-    if (rdma_create_id(search->home->channel, &id, NULL, RDMA_PS_TCP))
+    if (rdma_create_id(search->home->events, &id, NULL, RDMA_PS_TCP))
         return false;
     bool found =
         !rdma_bind_addr(id, &ip.any) && id->verbs && !ibv_query_device(id->verbs, &limits) &&

@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "path/verbs/qp/srq.h"
 #include "path/verbs/xrc/xrc.h"
 
 #define MIN_RNR_TIMER 12 /* 0.64 ms */
@@ -131,5 +130,5 @@ struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc)
         .recv_cq = qp->srq->cq->cq,
         .qp_type = IBV_QPT_RC,
         .cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1}};
-    return ibv_create_qp(qp->nic->user.device->pd, &attributes);
+    return ibv_create_qp(qp->device->pd, &attributes);
 }

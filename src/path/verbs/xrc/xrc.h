@@ -9,6 +9,7 @@
 #pragma once
 
 #include "path/verbs/cm/cm.h"
+#include "path/verbs/qp/srq.h"
 
 #define VBL_XRC_NOTE_SIZE 28 /* the greeting follows */
 #define VBL_IB_STALE 10      /* the reason of a reject */
@@ -32,10 +33,17 @@ struct vbl_xrc_note {
     uint32_t peer_tag;
 };
 
+struct vbl_xrc;
+
+/* Handles a request that has come to the port for a path. Returns whether it has taken the id. */
+typedef bool vbl_xrc_call_fn(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                             const struct vbl_xrc_note *note);
+
 /* What a loop has at one local address. It lasts as long as its paths. */
 struct vbl_xrc_port {
     struct vbl_list node;
     struct vbl_cm_ear ear;
+    vbl_xrc_call_fn *on_call;
     struct vbl_cm *home;
     struct vbl_nic *nic;
     struct rdma_cm_id *id;
@@ -71,7 +79,7 @@ struct vbl_xrc {
     struct vbl_alarm alarm;
     struct vbl_xrc_port *port;
     struct vbl_xrc_note peer;
-    bool dialler, knows_peer;
+    bool knows_peer;
 
     /* Our way to the peer. */
     struct vbl_initiator *initiator;
@@ -88,7 +96,7 @@ struct vbl_xrc {
     bool receives;
 
     /* Ending. */
-    bool closed, failed, called, peer_gone;
+    bool failed, called, peer_gone;
     unsigned ticks_left;
 };
 
@@ -102,11 +110,6 @@ static inline bool vbl_xrc_is_alone(const struct vbl_xrc *xrc)
 {
     return !xrc->cm.qp.options.resume_ms || xrc->peer.alone;
 }
-
-/* xrc.c */
-/* A request at the port, for this path. Returns whether it has taken the id. */
-bool vbl_xrc_called_back(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                         const struct vbl_xrc_note *note);
 
 /* xrc_close.c */
 void vbl_xrc_close(struct vbl_qp *qp);
@@ -129,7 +132,7 @@ void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id);
 void vbl_xrc_drop_incoming(struct vbl_xrc *xrc);
 
 /* xrc_port.c */
-struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc);
+struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc, vbl_xrc_call_fn *on_call);
 void vbl_xrc_port_put(struct vbl_xrc_port *port);
 
 /* xrc_target.c */

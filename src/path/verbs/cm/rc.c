@@ -1,0 +1,103 @@
+/* This is the manager of rdma://, which has one reliable queue pair for each path. */
+#include "path/verbs/cm/cm.h"
+
+static int create_by_hand(struct vbl_cm_path *cm, struct ibv_qp_init_attr *attributes)
+{
+    struct ibv_qp *made = ibv_create_qp(cm->qp.device->pd, attributes);
+    if (!made)
+        return -1;
+    if (vbl_cm_modify_qp(cm, made, IBV_QPS_INIT)) {
+        int number = errno;
+        ibv_destroy_qp(made);
+        errno = number;
+        return -1;
+    }
+    cm->qp.verbs = made;
+    cm->param.qp_num = made->qp_num;
+    return 0;
+}
+
+static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
+{
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    struct rdma_cm_id *id = cm->id;
+    if (cm->by_hand)
+        return create_by_hand(cm, attributes);
+    /* librdmacm makes it in the id's context, which must be the protection domain's. */
+    struct ibv_context *theirs = id->verbs;
+    id->verbs = qp->device->context;
+    int result = rdma_create_qp(id, qp->device->pd, attributes);
+    id->verbs = theirs;
+    qp->verbs = result ? NULL : id->qp;
+    return result;
+}
+
+static void destroy_qp(struct vbl_qp *qp)
+{
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    if (vbl_path_is_up(&qp->path)) {
+        rdma_disconnect(cm->id);
+        vbl_qp_quiesce(qp);
+    }
+    if (cm->by_hand)
+        ibv_destroy_qp(qp->verbs);
+    else
+        rdma_destroy_qp(cm->id);
+}
+
+static void established(struct vbl_qp_events *events)
+{
+    rdma_notify(CONTAINER_OF(events, struct vbl_cm_path, qp.events)->id, IBV_EVENT_COMM_EST);
+}
+
+static void init(struct vbl_cm_path *cm)
+{
+    cm->ear.hear = vbl_cm_hear;
+}
+
+static const struct vbl_manager manager = {
+    .name = "rdma-cm",
+    .create = create_qp,
+    .destroy = destroy_qp,
+    .established = established,
+    .close = vbl_cm_close,
+    .answer = vbl_cm_answer,
+    .move = vbl_cm_move,
+};
+
+static const struct vbl_cm_scheme scheme = {
+    "rdma://", VBL_XRC_MAGIC, &manager, sizeof(struct vbl_cm_path), init, vbl_cm_take_note};
+
+int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
+                  struct vbl_error *error)
+{
+    return vbl_cm_dial(&scheme, loop, to, path, error);
+}
+
+int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
+                    struct vbl_listen_socket **listening, struct vbl_error *error)
+{
+    return vbl_cm_listen(&scheme, loop, at, listening, error);
+}
+
+static bool has_device(void *context, union vbl_ip ip)
+{
+    struct vbl_cm *home = context;
+    struct rdma_cm_id *id;
+    if (rdma_create_id(home->events, &id, NULL, RDMA_PS_TCP))
+        return false;
+    bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
+    rdma_destroy_id(id);
+    return found;
+}
+
+int vbl_rdma_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                       struct vbl_error *error)
+{
+    vbl_local_ips(&at->ip, has_device, ((struct vbl_rdma *)loop->verbs)->cm, ips);
+    if (ips->count)
+        return 0;
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device has an address that %s covers (see verbline doctor)",
+                         vbl_ip_host_text(&at->ip).text);
+}
