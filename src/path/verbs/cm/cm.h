@@ -57,7 +57,7 @@ void vbl_cm_set_note(struct vbl_cm_path *cm, struct vbl_span note);
 bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
 /* Makes the queue pair and fills `param`, once the device is known. A failure is the path's. */
 int vbl_cm_prepare(struct vbl_cm_path *cm);
-/* Takes a queue pair that is `by_hand` to a state. Fails with -1 and errno. */
+/* Takes a queue pair that is `by_hand` to a state. Returns an errno, and sets errno too. */
 int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_state state);
 /* Sets an RDMA_OPTION_ID option of one byte, unless the value is 0. */
 void vbl_cm_set_option(struct rdma_cm_id *id, int name, int value);

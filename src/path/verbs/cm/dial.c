@@ -1,7 +1,6 @@
 /* Dialling over RDMA-CM: resolve the address, resolve the route, connect. The kernel picks the
  * device and the GID from the route. */
 #include "path/verbs/cm/cm.h"
-
 #include "path/verbs/qp/refusal.h"
 #include "path/verbs/raw/raw.h"
 
@@ -126,10 +125,6 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
 static void on_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_path *path = &cm->qp.path;
-    if (event->id != cm->id) {
-        vbl_cm_on_ping_event(cm, event);
-        return;
-    }
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         vbl_path_set_stage(path, VBL_STAGE_RESOLVE_ROUTE);
@@ -186,8 +181,8 @@ void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
     default:
         if (path->error.code)
             break;
-        if (!vbl_path_is_up(path) && path->state != VBL_PATH_REQUESTED)
-            on_dial_event(cm, event);
+        if (path->state == VBL_PATH_CONNECTING)
+            (event->id == cm->id ? on_dial_event : vbl_cm_on_ping_event)(cm, event);
         else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
             vbl_path_fail(path, path->raw ? -ECONNABORTED : -ECONNRESET,
                           "the RDMA connection with %s broke off: %s", path->info.remote,

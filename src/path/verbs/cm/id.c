@@ -1,9 +1,8 @@
 /* What dialled and accepted RDMA-CM paths share: the event channel, and their life once made. */
 #include "path/verbs/cm/cm.h"
 
-#include <stdlib.h>
-
 #include "path/verbs/raw/raw.h"
+#include <stdlib.h>
 
 /* The room for private data on RoCE and InfiniBand. iWARP has more. */
 #define REQUEST_FIELD 56
@@ -15,8 +14,7 @@ void vbl_cm_move(struct vbl_qp *qp, struct vbl_loop *to)
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     struct vbl_error error;
     cm->home = to ? vbl_cm_get(to, &error) : NULL;
-    if (!cm->id || (to && cm->home && !rdma_migrate_id(cm->id, cm->home->events)) ||
-        (!to && !rdma_migrate_id(cm->id, NULL)))
+    if (!cm->id || ((!to || cm->home) && !rdma_migrate_id(cm->id, to ? cm->home->events : NULL)))
         return;
     vbl_error_errno(&qp->path.error, "hand an RDMA connection to another loop");
     rdma_destroy_id(cm->id);
@@ -28,12 +26,11 @@ int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_s
     struct ibv_qp_attr attributes = {.qp_state = state};
     int mask;
     if (rdma_init_qp_attr(cm->id, &attributes, &mask))
-        return -1;
+        return errno;
     attributes.max_dest_rd_atomic = cm->param.responder_resources;
     attributes.max_rd_atomic = cm->param.initiator_depth;
     attributes.retry_cnt = cm->param.retry_count;
-    errno = ibv_modify_qp(verbs, &attributes, mask);
-    return errno ? -1 : 0;
+    return errno = ibv_modify_qp(verbs, &attributes, mask);
 }
 
 static void finish_closing(struct vbl_cm *home)

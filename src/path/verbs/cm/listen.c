@@ -16,17 +16,6 @@ struct cm_door {
     size_t count;
 };
 
-static void fail_as_foreign(struct vbl_path *path, const struct vbl_cm_scheme *scheme,
-                            const struct vbl_cm_event *request)
-{
-    size_t length = strlen(scheme->other_magic);
-    if (request->size >= length && !memcmp(request->data, scheme->other_magic, length))
-        vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
-                      scheme->name, path->info.remote);
-    else
-        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->info.remote);
-}
-
 static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
                   const struct vbl_cm_event *request)
 {
@@ -41,10 +30,16 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
                   cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
     vbl_path_set_state(path, VBL_PATH_REQUESTED);
-    if (!scheme->take_request(cm, request))
-        fail_as_foreign(path, scheme, request);
-    else if (rdma_migrate_id(cm->id, cm->home->events))
-        vbl_error_errno(&path->error, "take an RDMA connection");
+    size_t length = strlen(scheme->other_magic);
+    if (scheme->take_request(cm, request)) {
+        if (rdma_migrate_id(cm->id, cm->home->events))
+            vbl_error_errno(&path->error, "take an RDMA connection");
+    } else if (request->size >= length && !memcmp(request->data, scheme->other_magic, length)) {
+        vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
+                      scheme->name, path->info.remote);
+    } else {
+        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->info.remote);
+    }
     /* An id that stays on the door's channel must not outlive this call. */
     if (path->error.code) {
         vbl_qp_answer(path, false, (struct vbl_span){0});
@@ -156,9 +151,9 @@ int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
                   const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
                   struct vbl_error *error)
 {
-    struct cm_door *self = calloc(1, sizeof *self);
+    struct cm_door *self = vbl_allocated(calloc(1, sizeof *self), error);
     if (!self)
-        return vbl_error_set(error, -ENOMEM, "out of memory");
+        return error->code;
     self->listening = (struct vbl_listen_socket){
         .accept = door_accept, .close = door_close, .io.fd = -1, .loop = loop, .ip = at->ip};
     self->scheme = scheme;

@@ -6,15 +6,8 @@ static int create_by_hand(struct vbl_cm_path *cm, struct ibv_qp_init_attr *attri
     struct ibv_qp *made = ibv_create_qp(cm->qp.device->pd, attributes);
     if (!made)
         return -1;
-    if (vbl_cm_modify_qp(cm, made, IBV_QPS_INIT)) {
-        int number = errno;
-        ibv_destroy_qp(made);
-        errno = number;
-        return -1;
-    }
-    cm->qp.verbs = made;
     cm->param.qp_num = made->qp_num;
-    return 0;
+    return vbl_qp_adopt(&cm->qp, made, vbl_cm_modify_qp(cm, made, IBV_QPS_INIT));
 }
 
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)

@@ -119,21 +119,30 @@ static void close_device(struct vbl_device *device)
     free(device);
 }
 
-static bool make_beacon(struct vbl_device *device)
+static int set_up_device(struct vbl_device *device, struct vbl_error *error)
 {
+    struct ibv_context *context = device->context;
+    if ((errno = ibv_query_device(context, &device->limits)) ||
+        !(device->pd = ibv_alloc_pd(context)))
+        return vbl_error_errno(error, "open %s", device->name);
     void *page =
         mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
-        return false;
+        return vbl_cannot_pin(device->name, 2 * page_size(), error);
     device->page = page;
     madvise(page, page_size(), MADV_DONTFORK);
     /* On iWARP, the answer to a READ comes as a remote write. */
-    unsigned sink = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
-    device->probe_target = ibv_reg_mr(device->pd, device->page, 1, IBV_ACCESS_REMOTE_READ);
-    device->sink = device->probe_target ? ibv_reg_mr(device->pd, device->page + 64, 1, sink) : NULL;
-    if (device->sink)
-        device->sink_byte = (struct ibv_sge){(uintptr_t)device->sink->addr, 1, device->sink->lkey};
-    return device->sink != NULL;
+    unsigned access = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+    if (!(device->probe_target = ibv_reg_mr(device->pd, page, 1, IBV_ACCESS_REMOTE_READ)) ||
+        !(device->sink = ibv_reg_mr(device->pd, device->page + 64, 1, access)))
+        return vbl_cannot_pin(device->name, 2 * page_size(), error);
+    device->sink_byte = (struct ibv_sge){(uintptr_t)device->sink->addr, 1, device->sink->lkey};
+    /* Soft-iWARP's library takes a queue that the kernel maps at offset 0x90000 for a failure, and
+     * offsets are handed out lowest first. A large idle CQ covers that spot. */
+    device->soft_iwarp = device->iwarp && device->limits.vendor_id == SOFT_IWARP_VENDOR;
+    if (device->soft_iwarp)
+        device->filler = ibv_create_cq(context, 32768, NULL, NULL, 0);
+    return 0;
 }
 
 static struct vbl_device *open_device(struct ibv_device *listed, struct vbl_error *error)
@@ -154,24 +163,12 @@ static struct vbl_device *open_device(struct ibv_device *listed, struct vbl_erro
     device->context = context;
     vbl_own(context->async_fd);
     vbl_own(context->cmd_fd);
-    if ((errno = ibv_query_device(context, &device->limits)) ||
-        !(device->pd = ibv_alloc_pd(context))) {
-        vbl_error_errno(error, "open %s", name);
-        close_device(device);
-        return NULL;
-    }
     device->name = name;
     device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
-    if (!make_beacon(device)) {
-        vbl_cannot_pin(name, 2 * page_size(), error);
+    if (set_up_device(device, error)) {
         close_device(device);
         return NULL;
     }
-    /* Soft-iWARP's library takes a queue that the kernel maps at offset 0x90000 for a failure, and
-     * offsets are handed out lowest first. A large idle CQ covers that spot. */
-    device->soft_iwarp = device->iwarp && device->limits.vendor_id == SOFT_IWARP_VENDOR;
-    if (device->soft_iwarp)
-        device->filler = ibv_create_cq(context, 32768, NULL, NULL, 0);
     vbl_list_init(&device->users);
     vbl_list_add(&devices, &device->node);
     vbl_set_nonblocking(context->async_fd);
@@ -220,57 +217,50 @@ static void report(struct vbl_device *device, const void *only, int port)
     pthread_mutex_unlock(&shared.lock);
 }
 
-/* A queue pair on an SRQ has no receives to flush, so no completion would tell its owner. */
-static void report_stop(struct vbl_qp_events *events)
+/* Acts on an event and returns how grave it is. Its object may be another loop's, but lives until
+ * the acknowledgement, because destroying it waits for that. */
+static enum vbl_log_level handle_event(struct vbl_device *device,
+                                       const struct ibv_async_event *event)
 {
-    if (!events || !events->user)
-        return;
-    atomic_store(&events->stopped, true);
-    eventfd_write(events->user->bell_fd, 1);
+    struct vbl_qp_events *qp;
+    switch (event->event_type) {
+    case IBV_EVENT_COMM_EST:
+        qp = event->element.qp->qp_context;
+        if (qp && qp->established)
+            qp->established(qp);
+        return VBL_LOG_DEBUG;
+    case IBV_EVENT_CQ_ERR:
+        report(device, &((struct vbl_cq *)event->element.cq->cq_context)->nic->user, 0);
+        return VBL_LOG_ERROR;
+    case IBV_EVENT_SRQ_ERR:
+        report(device, event->element.srq->srq_context, 0);
+        return VBL_LOG_ERROR;
+    case IBV_EVENT_DEVICE_FATAL:
+        report(device, NULL, 0);
+        return VBL_LOG_ERROR;
+    case IBV_EVENT_PORT_ERR:
+        report(device, NULL, event->element.port_num);
+        return VBL_LOG_WARNING;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        /* A queue pair on an SRQ has no receives to flush, so no completion tells its owner. */
+        qp = event->element.qp->qp_context;
+        if (qp && qp->user) {
+            atomic_store(&qp->stopped, true);
+            eventfd_write(qp->user->bell_fd, 1);
+        }
+        return event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED ? VBL_LOG_DEBUG : VBL_LOG_WARNING;
+    default:
+        return VBL_LOG_DEBUG;
+    }
 }
 
-/* The object of an event may be another loop's. It lives until the acknowledgement, because
- * destroying it waits for that. */
 void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
 {
-    struct ibv_async_event event;
-    while (!ibv_get_async_event(device->context, &event)) {
-        enum vbl_log_level level = VBL_LOG_WARNING;
-        switch (event.event_type) {
-        case IBV_EVENT_COMM_EST: {
-            struct vbl_qp_events *events = event.element.qp->qp_context;
-            if (events && events->established)
-                events->established(events);
-            level = VBL_LOG_DEBUG;
-            break;
-        }
-        case IBV_EVENT_CQ_ERR:
-            report(device, &((struct vbl_cq *)event.element.cq->cq_context)->nic->user, 0);
-            level = VBL_LOG_ERROR;
-            break;
-        case IBV_EVENT_SRQ_ERR:
-            report(device, event.element.srq->srq_context, 0);
-            level = VBL_LOG_ERROR;
-            break;
-        case IBV_EVENT_DEVICE_FATAL:
-            report(device, NULL, 0);
-            level = VBL_LOG_ERROR;
-            break;
-        case IBV_EVENT_PORT_ERR:
-            report(device, NULL, event.element.port_num);
-            break;
-        case IBV_EVENT_QP_FATAL:
-        case IBV_EVENT_QP_REQ_ERR:
-        case IBV_EVENT_QP_ACCESS_ERR:
-            report_stop(event.element.qp->qp_context);
-            break;
-        case IBV_EVENT_QP_LAST_WQE_REACHED:
-            report_stop(event.element.qp->qp_context);
-            level = VBL_LOG_DEBUG;
-            break;
-        default:
-            level = VBL_LOG_DEBUG;
-        }
+    for (struct ibv_async_event event; !ibv_get_async_event(device->context, &event);) {
+        enum vbl_log_level level = handle_event(device, &event);
         ibv_ack_async_event(&event);
         vbl_log(loop, level, "%s: %s", device->name, ibv_event_type_str(event.event_type));
     }

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "path/verbs/device/pin.h"
-
 #define CQ_SIZE 4096U
 #define POLL_BATCH 32
 #define QUIET_POLLS 256U /* after which a CQ rests, if another keeps the nic busy */
@@ -16,10 +14,13 @@ static int poll_cq(struct vbl_cq *cq)
     cq->touched = false;
     if (count < 0)
         vbl_nic_break(cq->nic);
-    if (count > 0)
-        vbl_cq_touch(cq);
-    for (const struct ibv_wc *each = completions; each < completions + VBL_MAX(count, 0); each++)
+    if (count <= 0)
+        return count;
+    vbl_cq_touch(cq);
+    const struct ibv_wc *each = completions, *end = each + count;
+    do
         vbl_complete(each);
+    while (++each < end);
     return count;
 }
 
@@ -58,31 +59,24 @@ static void rest(struct vbl_poller *poller)
         rest_cq(cq);
 }
 
-static bool take_cq_event(struct vbl_nic *nic)
-{
-    struct ibv_cq *fired;
-    void *context;
-    if (ibv_get_cq_event(nic->channel, &fired, &context))
-        return false;
-    ibv_ack_cq_events(fired, 1);
-    struct vbl_cq *cq = context;
-    cq->armed = false;
-    vbl_cq_touch(cq);
-    return true;
-}
-
 static void completions_ready(struct vbl_io *io, uint32_t events)
 {
     struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, completions);
+    bool hung_up = events & (EPOLLHUP | EPOLLERR);
     /* Each CQ has at most one event, and asking for one too many is a system call. */
-    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
-        if (take_cq_event(nic))
-            continue;
-        if (errno != EAGAIN || (events & (EPOLLHUP | EPOLLERR)))
-            vbl_nic_break(nic);
-        return;
+    VBL_EACH (each, struct vbl_cq, &nic->cqs, node) {
+        struct ibv_cq *fired;
+        void *context;
+        if (ibv_get_cq_event(nic->channel, &fired, &context)) {
+            if (errno != EAGAIN || hung_up)
+                vbl_nic_break(nic);
+            return;
+        }
+        ibv_ack_cq_events(fired, 1);
+        ((struct vbl_cq *)context)->armed = false;
+        vbl_cq_touch(context);
     }
-    if (vbl_list_empty(&nic->cqs) && (events & (EPOLLHUP | EPOLLERR)))
+    if (vbl_list_empty(&nic->cqs) && hung_up)
         vbl_nic_break(nic);
 }
 
@@ -162,14 +156,12 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
     unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
     struct vbl_cq *cq = calloc(1, sizeof *cq);
     if (cq)
-        cq->nic = nic;
+        *cq = (struct vbl_cq){.nic = nic, .size = size, .reserved = entries};
     if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
         vbl_qp_blame_memory(error, "a completion queue", device->name);
         free(cq);
         return NULL;
     }
-    cq->size = size;
-    cq->reserved = entries;
     vbl_list_add(&nic->cqs, &cq->node);
     vbl_cq_touch(cq); /* resting arms it */
     return cq;

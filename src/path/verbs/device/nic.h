@@ -1,6 +1,7 @@
 /* One loop's use of one device: completion queues, shared receive queues and the buffer pool. */
 #pragma once
 
+#include "path/direct.h"
 #include "path/verbs/device/pool.h"
 
 #define VBL_INLINE_MAX 256
@@ -97,4 +98,20 @@ static inline void vbl_cq_touch(struct vbl_cq *cq)
     cq->empty_polls = 0;
     vbl_list_add(&cq->nic->active, &cq->active);
     vbl_poller_touch(cq->nic->loop, &cq->nic->poller);
+}
+
+/* Registers the region at its first use, until the region or the nic goes. Only for a raw peer does
+ * it get remote rights. */
+struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error);
+void vbl_nic_unpin(struct vbl_nic *nic);
+
+static inline unsigned vbl_remote_access(int rights)
+{
+    return (rights & VBL_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0U) |
+           (rights & VBL_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0U);
+}
+
+static inline bool vbl_has_windows(const struct vbl_device *device)
+{
+    return device->limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
 }

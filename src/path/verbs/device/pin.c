@@ -1,4 +1,4 @@
-#include "path/verbs/device/pin.h"
+#include "path/verbs/device/nic.h"
 
 #include <stdlib.h>
 

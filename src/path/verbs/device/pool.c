@@ -50,10 +50,9 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
         return NULL;
     }
     struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);
-    uint8_t *bytes = slab ? map_aligned(whole) : NULL;
+    uint8_t *bytes = vbl_allocated(slab ? map_aligned(whole) : NULL, error);
     if (!bytes) {
         free(slab);
-        vbl_error_set(error, -ENOMEM, "out of memory");
         return NULL;
     }
     *slab = (struct vbl_slab){.region = ibv_reg_mr(pool->device->pd, bytes, whole,

@@ -9,13 +9,6 @@
 
 #define CENSUS_EVERY (5000 * VBL_MS)
 
-static bool is_listed(struct ibv_device **list, const struct vbl_nic *nic)
-{
-    while (*list && *list != nic->user.device->context->device)
-        list++;
-    return *list;
-}
-
 static void take_census(struct vbl_alarm *alarm)
 {
     struct vbl_rdma *rdma = CONTAINER_OF(alarm, struct vbl_rdma, census);
@@ -23,9 +16,13 @@ static void take_census(struct vbl_alarm *alarm)
     struct ibv_device **list = ibv_get_device_list(NULL);
     if (!list)
         return;
-    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
-        if (!is_listed(list, nic))
+    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node) {
+        struct ibv_device **each = list;
+        while (*each && *each != nic->user.device->context->device)
+            each++;
+        if (!*each)
             vbl_nic_break(nic);
+    }
     uintptr_t before = rdma->devices;
     rdma->devices = 0;
     for (struct ibv_device **each = list; *each; each++)
@@ -41,7 +38,6 @@ static void take_census(struct vbl_alarm *alarm)
 
 void vbl_rdma_watch_devices(struct vbl_rdma *rdma)
 {
-    rdma->census.fire = take_census;
     if (!rdma->census.at)
         take_census(&rdma->census);
 }
@@ -59,12 +55,10 @@ static void destroy_rdma(struct vbl_extension *extension)
 struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
 {
     struct vbl_rdma *rdma = (struct vbl_rdma *)loop->verbs;
-    if (rdma)
+    if (rdma || !(rdma = vbl_allocated(malloc(sizeof *rdma), error)))
         return rdma;
-    rdma = vbl_allocated(malloc(sizeof *rdma), error);
-    if (!rdma)
-        return NULL;
-    *rdma = (struct vbl_rdma){.extension.destroy = destroy_rdma, .loop = loop};
+    *rdma = (struct vbl_rdma){
+        .extension.destroy = destroy_rdma, .loop = loop, .census.fire = take_census};
     vbl_list_init(&rdma->nics);
     loop->verbs = &rdma->extension;
     return rdma;

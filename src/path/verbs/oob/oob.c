@@ -126,7 +126,6 @@ static void go_to_rts(struct vbl_job *job)
 static void connect_qp(struct vbl_oob *oob)
 {
     struct vbl_path *path = &oob->qp.path;
-
     oob->port.mtu = VBL_MIN(oob->port.mtu, oob->peer_mtu);
     oob->step = VBL_OOB_BUSY;
     oob->job = (struct vbl_job){.work = go_to_rtr, .done = go_to_rts};
@@ -348,6 +347,7 @@ static const struct vbl_manager manager = {
     .watch = watch,
 };
 
+/* Takes the socket, and closes it after a failure. */
 static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes,
                             const struct vbl_endpoint *end, struct vbl_error *error)
 {
@@ -364,6 +364,7 @@ static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes
         if (oob)
             free(oob->early);
         free(oob);
+        close(fd);
         return NULL;
     }
     vbl_qp_init(&oob->qp, loop, &manager, vbl_qp_mode_for(end), end);
@@ -376,14 +377,16 @@ static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes
 int vbl_oob_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
                  struct vbl_error *error)
 {
-    int number = 0, fd = vbl_oob_check_devices(error);
-    if (fd < 0 || (fd = vbl_tcp_connect(to, &number, error)) < 0)
+    struct ibv_device **list = vbl_oob_list_devices(error);
+    if (!list)
+        return error->code;
+    ibv_free_device_list(list);
+    int number = 0, fd = vbl_tcp_connect(to, &number, error);
+    if (fd < 0)
         return fd;
     struct vbl_oob *oob = wrap(loop, fd, (struct vbl_span){0}, to, error);
-    if (!oob) {
-        close(fd);
+    if (!oob)
         return error->code;
-    }
     oob->dialler = true;
     *path = &oob->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
@@ -399,10 +402,8 @@ int vbl_oob_upgrade(struct vbl_path **path, struct vbl_span bytes, const struct 
     struct vbl_path *tcp = *path;
     int fd = vbl_tcp_detach(tcp);
     struct vbl_oob *oob = wrap(tcp->loop, fd, bytes, at, error);
-    if (!oob) {
-        close(fd);
+    if (!oob)
         return error->code;
-    }
     oob->step = VBL_OOB_AWAITS_SYN;
     *path = &oob->qp.path;
     vbl_tcp_connected(*path, fd);

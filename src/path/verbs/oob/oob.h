@@ -45,8 +45,8 @@ struct vbl_oob {
     int rtr_errno;
 };
 
-/* Fails if this host has no device on which an exchange could work. */
-int vbl_oob_check_devices(struct vbl_error *error);
+/* Returns the list of devices, or NULL if an exchange could work on none of them. */
+struct ibv_device **vbl_oob_list_devices(struct vbl_error *error);
 /* Finds the port for the socket's local address, and makes the queue pair there. */
 int vbl_oob_open_qp(struct vbl_oob *oob);
 

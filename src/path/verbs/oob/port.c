@@ -96,17 +96,11 @@ static void search_device(struct search *search, struct ibv_device *listed,
         ibv_close_device(context);
 }
 
-static bool is_iwarp(const struct ibv_device *listed)
-{
-    return listed->transport_type == IBV_TRANSPORT_IWARP;
-}
-
-/* Returns a list with at least one device that could do, or NULL. */
-static struct ibv_device **list_devices(struct vbl_error *error)
+struct ibv_device **vbl_oob_list_devices(struct vbl_error *error)
 {
     struct ibv_device **list = ibv_get_device_list(NULL);
     for (struct ibv_device **each = list; each && *each; each++)
-        if (!is_iwarp(*each))
+        if ((*each)->transport_type != IBV_TRANSPORT_IWARP)
             return list;
     if (list && *list)
         vbl_error_set(
@@ -117,15 +111,6 @@ static struct ibv_device **list_devices(struct vbl_error *error)
     if (list)
         ibv_free_device_list(list);
     return NULL;
-}
-
-int vbl_oob_check_devices(struct vbl_error *error)
-{
-    struct ibv_device **list = list_devices(error);
-    if (!list)
-        return error->code;
-    ibv_free_device_list(list);
-    return 0;
 }
 
 static bool has_port(void *context, union vbl_ip ip)
@@ -139,7 +124,8 @@ static bool has_port(void *context, union vbl_ip ip)
     /* Opening a device is slow, so those that the loop has open are asked first. */
     for (int open = 1; open >= 0 && entries && search->score < HAS_ADDRESS; open--)
         for (struct ibv_device **each = search->list; *each; each++)
-            if (!is_iwarp(*each) && (vbl_nic_find(search->loop, *each) != NULL) == open &&
+            if ((*each)->transport_type != IBV_TRANSPORT_IWARP &&
+                (vbl_nic_find(search->loop, *each) != NULL) == open &&
                 (!*search->device || !strcmp(search->device, ibv_get_device_name(*each))))
                 search_device(search, *each, entries);
     free(entries);
@@ -159,8 +145,10 @@ static int no_port(const struct search *search, const union vbl_ip *ip, struct v
 int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
                       struct vbl_error *error)
 {
-    struct search search = {
-        .loop = loop, .device = at->device, .options = at->options, .list = list_devices(error)};
+    struct search search = {.loop = loop,
+                            .device = at->device,
+                            .options = at->options,
+                            .list = vbl_oob_list_devices(error)};
     ips->count = 0;
     if (!search.list)
         return error->code;
@@ -183,7 +171,7 @@ int vbl_oob_open_qp(struct vbl_oob *oob)
     struct search search = {.loop = qp->path.loop,
                             .device = oob->device,
                             .options = &qp->options,
-                            .list = list_devices(error)};
+                            .list = vbl_oob_list_devices(error)};
     if (!search.list)
         return error->code;
     if (has_port(&search, qp->path.local)) {

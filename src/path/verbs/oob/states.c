@@ -15,14 +15,9 @@ int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
                                .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
     int number = ibv_modify_qp(
         made, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    if (number) {
-        ibv_destroy_qp(made);
-        errno = number;
-        return -1;
-    }
-    qp->verbs = made;
-    qp->path.info.qp_state = "INIT";
-    return 0;
+    if (!number)
+        qp->path.info.qp_state = "INIT";
+    return vbl_qp_adopt(qp, made, number);
 }
 
 int vbl_oob_to_rtr(struct vbl_oob *oob)

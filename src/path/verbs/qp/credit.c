@@ -25,14 +25,6 @@ struct chain {
 
 static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion);
 
-static struct vbl_buffer *take_send_buffer(struct vbl_qp *qp)
-{
-    if (qp->own_in_use)
-        return vbl_pool_lease(&qp->nic->pool);
-    qp->own_in_use = true;
-    return qp->own_buffer;
-}
-
 /* Retires the oldest so many. */
 static void retire_sends(struct vbl_qp *qp, unsigned count)
 {
@@ -74,8 +66,12 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
         return NULL;
     uint32_t length = (uint32_t)(HEAD + size);
     struct vbl_buffer *buffer = NULL;
-    if (length > qp->inline_size && !(buffer = take_send_buffer(qp)))
-        return NULL;
+    if (length > qp->inline_size) {
+        buffer = qp->own_in_use ? vbl_pool_lease(&qp->nic->pool) : qp->own_buffer;
+        if (!buffer)
+            return NULL;
+        qp->own_in_use = true;
+    }
     uint8_t *bytes = buffer ? buffer->bytes : chain->inlined;
     vbl_put32(bytes, flags | take_news(qp));
 
@@ -248,12 +244,10 @@ static void restock(struct vbl_qp *qp)
     unsigned wanted = qp->target + 1 > qp->slots ? qp->target + 1 - qp->slots : 0;
     while (spare->count > wanted && held + spare->count > VBL_OWN_SLOTS)
         vbl_pool_give(pool, vbl_fifo_pop(spare), true);
-    while (spare->count < wanted && held + spare->count < qp->recv_depth) {
-        struct vbl_buffer *buffer = vbl_pool_lease(pool);
-        if (!buffer)
-            break;
+    struct vbl_buffer *buffer;
+    while (spare->count < wanted && held + spare->count < qp->recv_depth &&
+           (buffer = vbl_pool_lease(pool)))
         vbl_fifo_push(spare, buffer);
-    }
     vbl_qp_post_receives(qp, spare);
 }
 
@@ -401,11 +395,10 @@ static int acquire(struct vbl_qp *qp)
         qp->send_depth -= qp->mode->probes;
     qp->own_buffer = vbl_pool_take(&qp->nic->pool, error);
     qp->nic->pool.owned += qp->own_buffer ? OWN_BUFFERS : 0;
-    while (!error->code && qp->spent.count < VBL_OWN_SLOTS) {
-        struct vbl_buffer *buffer = vbl_pool_take(&qp->nic->pool, error);
-        if (buffer)
-            vbl_fifo_push(&qp->spent, buffer);
-    }
+    struct vbl_buffer *buffer;
+    while (!error->code && qp->spent.count < VBL_OWN_SLOTS &&
+           (buffer = vbl_pool_take(&qp->nic->pool, error)))
+        vbl_fifo_push(&qp->spent, buffer);
     return error->code;
 }
 

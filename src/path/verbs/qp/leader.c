@@ -21,11 +21,6 @@ static void rouse_first(struct vbl_qp *sentry, bool must_probe)
     vbl_qp_rouse(sleeper);
 }
 
-static bool has_sleepers(const struct vbl_qp *qp)
-{
-    return qp->sleepers.next && !vbl_list_empty(&qp->sleepers);
-}
-
 static bool have_one_peer(const struct vbl_qp *a, const struct vbl_qp *b)
 {
     return a->path.peer_probe_target.address == b->path.peer_probe_target.address &&
@@ -48,7 +43,6 @@ bool vbl_qp_try_to_follow(struct vbl_qp *qp)
         vbl_list_add(&sentry->sleepers, &qp->post);
         return true;
     }
-    vbl_list_init(&qp->sleepers);
     vbl_list_add(&qp->nic->sentries, &qp->post);
     return false;
 }
@@ -56,9 +50,9 @@ bool vbl_qp_try_to_follow(struct vbl_qp *qp)
 /* A sleeper may have died alone, so they take turns at a READ of their own. */
 void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now)
 {
-    while (qp->in_doubt && has_sleepers(qp))
+    while (qp->in_doubt && !vbl_list_empty(&qp->sleepers))
         rouse_first(qp, true);
-    if (has_sleepers(qp) && now - qp->roused_at >= qp->liveness / 3) {
+    if (!vbl_list_empty(&qp->sleepers) && now - qp->roused_at >= qp->liveness / 3) {
         qp->roused_at = now;
         rouse_first(qp, true);
     }
@@ -67,7 +61,7 @@ void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now)
 void vbl_qp_unwatch(struct vbl_qp *qp)
 {
     bool bad_sign = qp->in_doubt || (qp->path.error.code && qp->path.error.code != -ECONNRESET);
-    while (has_sleepers(qp))
+    while (!vbl_list_empty(&qp->sleepers))
         rouse_first(qp, bad_sign);
     qp->sentry = NULL;
     vbl_list_remove(&qp->post);

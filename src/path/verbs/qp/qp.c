@@ -1,9 +1,8 @@
-#include "path/verbs/qp/qp.h"
+#include "path/verbs/qp/srq.h"
 
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "path/verbs/qp/srq.h"
 
 #define LARGEST_MTU 4096
 
@@ -46,18 +45,19 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                           .loop = loop,
                           .batch = 32 * VBL_KIB,
                           .raw = end->raw,
+                          .may_read = end->options->rdma_read_depth > 0,
                           .hello_size = LARGEST_MTU,
                           .conn_ref = end->conn_ref,
                           .bound_to_loop = true,
                           .info = {.kind = VBL_RDMA, .name = "rdma", .manager = manager->name}};
     vbl_list_init(&qp->access.windows);
     vbl_list_init(&qp->access.sinks);
+    vbl_list_init(&qp->sleepers);
     qp->manager = manager;
     qp->mode = mode;
     qp->nudge.fire = mode->nudge;
     qp->events.established = manager->established;
     qp->options = *end->options;
-    qp->path.may_read = end->options->rdma_read_depth > 0;
 }
 
 static unsigned clamp_depth(const struct vbl_qp *qp, int wanted)
@@ -82,6 +82,15 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
         if ((errno && errno != EINVAL) || !size) /* some drivers refuse without an errno */
             return vbl_qp_blame_memory(&qp->path.error, "a queue pair", qp->path.info.device);
     }
+}
+
+int vbl_qp_adopt(struct vbl_qp *qp, struct ibv_qp *made, int number)
+{
+    if (number)
+        ibv_destroy_qp(made);
+    qp->verbs = number ? NULL : made;
+    errno = number;
+    return number ? -1 : 0;
 }
 
 /* Where no SRQ can be had, a receive queue of its own does as well. */

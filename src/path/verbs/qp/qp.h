@@ -147,6 +147,8 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
 /* Calls `create` with the largest inline size that the device takes. A failure is the path's. */
 int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
                   int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *));
+/* Ends a manager's `create`: sets qp->verbs, or destroys `made` if `number` is an errno. */
+int vbl_qp_adopt(struct vbl_qp *qp, struct ibv_qp *made, int number);
 /* Lets the SRQ have the queue pair's last completions, which destroying it might take away. Skip it
  * if the peer cannot have sent anything, as it costs the SRQ a receive until there is traffic. */
 void vbl_qp_quiesce(struct vbl_qp *qp);

@@ -2,7 +2,6 @@
  * pair's peer can use, or on a device without them a registration of its own. */
 #include <stdlib.h>
 
-#include "path/verbs/device/pin.h"
 #include "path/verbs/qp/qp.h"
 
 /* Per work request, so that completions keep showing that the peer lives. */
@@ -27,26 +26,22 @@ static void close_window(struct vbl_export *window)
 }
 
 static bool register_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
-                            int rights, uint32_t *key, struct vbl_error *error)
+                            int rights, struct vbl_error *error)
 {
-    const struct vbl_device *device = qp->device;
     unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
     window->registered =
-        ibv_reg_mr(device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
-    if (window->registered)
-        *key = window->registered->rkey;
-    else
-        vbl_cannot_pin(device->name, range.size, error);
+        ibv_reg_mr(qp->device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
+    if (!window->registered)
+        vbl_cannot_pin(qp->device->name, range.size, error);
     return window->registered != NULL;
 }
 
 /* Half of the send queue is left for messages. */
 static bool has_slot(struct vbl_qp *qp)
 {
-    struct vbl_qp_access *access = &qp->access;
     bool room = qp->send_count < qp->send_depth && qp->may_send && !qp->path.error.code &&
-                access->posted - access->done < qp->send_depth / 2;
-    access->waits |= !room;
+                qp->access.posted - qp->access.done < qp->send_depth / 2;
+    qp->access.waits |= !room;
     return room;
 }
 
@@ -107,9 +102,8 @@ static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
 static struct ibv_mr *register_sink(struct vbl_qp *qp, struct vbl_range range,
                                     struct vbl_error *error)
 {
-    uint32_t key;
     struct vbl_export *sink = calloc(1, sizeof *sink);
-    if (!sink || !register_window(qp, sink, range, VBL_REMOTE_WRITE, &key, error)) {
+    if (!sink || !register_window(qp, sink, range, VBL_REMOTE_WRITE, error)) {
         free(sink);
         return NULL;
     }
@@ -151,13 +145,12 @@ static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
 static bool bind_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
                         int rights, uint32_t *key, struct vbl_error *error)
 {
-    const struct vbl_device *device = qp->device;
     struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
     if (!registered)
         return false;
-    window->bound = ibv_alloc_mw(device->pd, IBV_MW_TYPE_2);
+    window->bound = ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2);
     if (!window->bound) {
-        vbl_error_errno(error, "make a memory window on %s", device->name);
+        vbl_error_errno(error, "make a memory window on %s", qp->device->name);
         return false;
     }
     /* The low byte is ours. Varying it keeps a stale key from fitting the next window. */
@@ -183,13 +176,14 @@ static int export(struct vbl_path *path, struct vbl_range range, int rights,
     struct vbl_error error;
     error.code = 0;
     struct vbl_export *made = calloc(1, sizeof *made);
-    if (!made ||
-        !(binds ? bind_window : register_window)(qp, made, range, rights, &remote->key, &error)) {
+    if (!made || !(binds ? bind_window(qp, made, range, rights, &remote->key, &error)
+                         : register_window(qp, made, range, rights, &error))) {
         free(made);
         return do_without(qp, &error);
     }
     vbl_list_add(&qp->access.windows, &made->node);
-    remote->address = (uintptr_t)range.bytes;
+    *remote =
+        (struct vbl_remote){(uintptr_t)range.bytes, binds ? remote->key : made->registered->rkey};
     *window = made;
     return 0;
 }

@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "path/verbs/device/pin.h"
-
 #define LEAST_RING (256 * VBL_KIB)
 
 /* What a posted receive starts with. No completion tells of a message that has only begun. */

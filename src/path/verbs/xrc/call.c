@@ -2,19 +2,6 @@
  * connection stayed, so would a queue pair for its number. */
 #include "path/verbs/xrc/xrc.h"
 
-static void write_note(const struct vbl_xrc_note *note, uint8_t bytes[VBL_XRC_NOTE_SIZE])
-{
-    memcpy(bytes, VBL_XRC_MAGIC, sizeof VBL_XRC_MAGIC);
-    bytes[3] = (uint8_t)note->kind;
-    vbl_put32(bytes + 4, note->port);
-    bytes[6] = note->alone;
-    vbl_put32(bytes + 8, note->target);
-    vbl_put32(bytes + 12, note->initiator);
-    vbl_put32(bytes + 16, note->srq);
-    vbl_put32(bytes + 20, note->tag);
-    vbl_put32(bytes + 24, note->peer_tag);
-}
-
 bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note)
 {
     const uint8_t *bytes = event->data;
@@ -36,10 +23,16 @@ struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kin
                                       uint32_t initiator)
 {
     const struct vbl_qp *qp = &xrc->cm.qp;
-    write_note(&(struct vbl_xrc_note){kind, vbl_ip_port(&xrc->port->ip), !qp->options.resume_ms,
-                                      target, initiator, qp->srq->number, qp->srq_key,
-                                      xrc->peer.tag},
-               xrc->cm.ours);
+    uint8_t *bytes = xrc->cm.ours;
+    memcpy(bytes, VBL_XRC_MAGIC, sizeof VBL_XRC_MAGIC);
+    bytes[3] = (uint8_t)kind;
+    vbl_put32(bytes + 4, vbl_ip_port(&xrc->port->ip));
+    bytes[6] = !qp->options.resume_ms;
+    vbl_put32(bytes + 8, target);
+    vbl_put32(bytes + 12, initiator);
+    vbl_put32(bytes + 16, qp->srq->number);
+    vbl_put32(bytes + 20, qp->srq_key);
+    vbl_put32(bytes + 24, xrc->peer.tag);
     return (struct rdma_conn_param){.private_data = xrc->cm.ours,
                                     .private_data_len = VBL_XRC_NOTE_SIZE + VBL_QP_GREETING_SIZE,
                                     .retry_count = (uint8_t)qp->options.rdma_retries,

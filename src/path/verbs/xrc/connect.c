@@ -1,8 +1,6 @@
 /* Connecting. XRC goes one way, so each end calls the other. */
 #include "path/verbs/xrc/xrc.h"
 
-#include <stdlib.h>
-
 #include "base/random.h"
 #include "path/verbs/qp/refusal.h"
 
@@ -314,10 +312,9 @@ static void init(struct vbl_cm_path *cm)
 
 static bool take_dial(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc *xrc = (struct vbl_xrc *)cm;
     struct vbl_xrc_note note;
     return vbl_xrc_read_note(event, &note) && note.kind == VBL_XRC_DIAL &&
-           meet_peer(xrc, event, &note);
+           meet_peer((struct vbl_xrc *)cm, event, &note);
 }
 
 static const struct vbl_cm_scheme scheme = {"rdma-xrc://",          "verbline", &manager,

@@ -15,11 +15,6 @@ struct waiting {
     uint8_t inlined[];
 };
 
-static struct vbl_xrc *user_at(const struct vbl_list *node)
-{
-    return CONTAINER_OF(node, struct vbl_xrc, user);
-}
-
 static void wake_users(struct vbl_initiator *initiator)
 {
     VBL_EACH (xrc, struct vbl_xrc, &initiator->users, user)
@@ -188,7 +183,8 @@ static int make_new(struct vbl_xrc *xrc)
 /* What the queue pair takes from its first user's options must be the same for the rest. */
 static bool suits(const struct vbl_initiator *initiator, const struct vbl_xrc *xrc)
 {
-    const struct vbl_qp *ours = &xrc->cm.qp, *theirs = &user_at(initiator->users.next)->cm.qp;
+    const struct vbl_qp *ours = &xrc->cm.qp,
+                        *theirs = &VBL_FIRST(struct vbl_xrc, &initiator->users, user)->cm.qp;
     return initiator->serial > xrc->tried && !initiator->alone && !vbl_xrc_is_alone(xrc) &&
            vbl_ip_same_host(&theirs->path.peer, &ours->path.peer) &&
            theirs->options.tos == ours->options.tos &&
@@ -217,9 +213,7 @@ bool vbl_initiator_is_ours_to_connect(const struct vbl_xrc *xrc)
 int vbl_initiator_connect(struct vbl_xrc *xrc, uint32_t target, uint8_t reads)
 {
     struct vbl_initiator *initiator = xrc->initiator;
-    int number = 0;
-    for (enum ibv_qp_state state = IBV_QPS_INIT; !number && state <= IBV_QPS_RTS; state++)
-        number = vbl_xrc_modify(initiator->verbs, xrc->cm.id, state, reads);
+    int number = vbl_xrc_to_rts(initiator->verbs, xrc->cm.id, reads);
     if (number)
         return number;
     initiator->target = target;

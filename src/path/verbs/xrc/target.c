@@ -58,19 +58,22 @@ struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error)
 }
 
 /* RDMA-CM gives the attributes of RC. Each end of XRC takes its half of them. */
-int vbl_xrc_modify(struct ibv_qp *qp, struct rdma_cm_id *id, enum ibv_qp_state state, uint8_t reads)
+int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads)
 {
-    struct ibv_qp_attr attributes = {.qp_state = state};
-    int mask;
-    if (rdma_init_qp_attr(id, &attributes, &mask))
-        return errno;
     bool target = qp->qp_type == IBV_QPT_XRC_RECV;
-    mask &= target ? ~(IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
-                   : ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-    attributes.qp_access_flags = target ? IBV_ACCESS_REMOTE_READ : 0;
-    attributes.max_rd_atomic = attributes.max_dest_rd_atomic = reads;
-    attributes.min_rnr_timer = MIN_RNR_TIMER;
-    return ibv_modify_qp(qp, &attributes, mask);
+    int mask, number = 0;
+    for (enum ibv_qp_state state = IBV_QPS_INIT; !number && state <= IBV_QPS_RTS; state++) {
+        struct ibv_qp_attr attributes = {.qp_state = state};
+        if (rdma_init_qp_attr(id, &attributes, &mask))
+            return errno;
+        mask &= target ? ~(IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+                       : ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+        attributes.qp_access_flags = target ? IBV_ACCESS_REMOTE_READ : 0;
+        attributes.max_rd_atomic = attributes.max_dest_rd_atomic = reads;
+        attributes.min_rnr_timer = MIN_RNR_TIMER;
+        number = ibv_modify_qp(qp, &attributes, mask);
+    }
+    return number;
 }
 
 int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads)
@@ -79,10 +82,7 @@ int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads)
     struct ibv_qp_init_attr_ex attributes = {
         .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = nic->xrc_domain};
     xrc->target = ibv_create_qp_ex(nic->user.device->context, &attributes);
-    int number = xrc->target ? 0 : errno;
-    for (enum ibv_qp_state state = IBV_QPS_INIT; !number && state <= IBV_QPS_RTS; state++)
-        number = vbl_xrc_modify(xrc->target, xrc->incoming, state, reads);
-    return number;
+    return xrc->target ? vbl_xrc_to_rts(xrc->target, xrc->incoming, reads) : errno;
 }
 
 static bool same_port(const struct ibv_ah_attr *a, const struct ibv_ah_attr *b)

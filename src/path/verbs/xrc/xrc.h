@@ -141,8 +141,7 @@ int vbl_xrc_check_device(const struct ibv_device_attr *limits, const char *name,
                          struct vbl_error *error);
 struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error);
 /* These return an errno. */
-int vbl_xrc_modify(struct ibv_qp *qp, struct rdma_cm_id *id, enum ibv_qp_state state,
-                   uint8_t reads);
+int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads);
 int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads);
 /* ENOENT if the target that the note names is not there, or is not that initiator's. */
 int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_note *note);
