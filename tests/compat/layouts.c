@@ -93,14 +93,14 @@ TEST(rdma_greeting)
     uint8_t written[VBL_QP_GREETING_SIZE];
     EQUAL(sizeof written, 28);
     CHECK(vbl_qp_read_greeting(&qp, (const uint8_t *)greeting, 28));
-    EQUAL(qp.credit, 7);
+    EQUAL(qp.credit.available, 7);
     EQUAL(qp.path.conn_ref.loop, 0x0807060504030201);
     EQUAL(qp.path.conn_ref.id, 0x100f0e0d0c0b0a09);
-    qp.slots = 8;
+    qp.rq.slots = 8;
     vbl_qp_write_greeting(&qp, written);
     SAME_BYTES(written, greeting);
     SAME_TEXT(VBL_XRC_MAGIC, "xrc");
-    EQUAL(VBL_XRC_NOTE_SIZE, 28);
+    EQUAL(VBL_XRC_MESSAGE_SIZE, 28);
 }
 
 TEST(rdma_refusal)
@@ -123,11 +123,11 @@ TEST(rdma_refusal)
 TEST(rdma_send_word)
 {
     EQUAL(VBL_BUFFER_SIZE, 8192);
-    EQUAL(vbl_credit_mode.head, 4);
+    EQUAL(vbl_credit_mode.header_size, 4);
     EQUAL(GRANT_MASK, 0xffff);
     EQUAL(GRANT_ONLY, 0x10000);
     EQUAL(TOKEN, 0x20000);
-    EQUAL(HUNGRY, 0x40000);
+    EQUAL(WANTS_CREDIT, 0x40000);
     EQUAL(SURPLUS, 0x80000);
 }
 

@@ -16,19 +16,19 @@ struct vbl_cm_event {
 };
 
 /* The context of an id on a loop's channel points to this. */
-struct vbl_cm_ear {
-    void (*hear)(struct vbl_cm_ear *ear, const struct vbl_cm_event *event);
+struct vbl_cm_handler {
+    void (*on_event)(struct vbl_cm_handler *handler, const struct vbl_cm_event *event);
 };
 
-struct vbl_cm;
+struct vbl_cm_channel;
 
 /* These paths are closed but cannot be freed yet. `finish` frees them when the loop closes. */
 struct vbl_cm_closing {
     struct vbl_list paths;
-    void (*finish)(struct vbl_cm *home);
+    void (*finish)(struct vbl_cm_channel *channel);
 };
 
-struct vbl_cm {
+struct vbl_cm_channel {
     struct vbl_extension extension;
     struct vbl_rdma *rdma;
     struct rdma_event_channel *events;
@@ -40,12 +40,12 @@ struct vbl_cm {
     struct vbl_list xrc_ports;
 };
 
-struct vbl_cm *vbl_cm_get(struct vbl_loop *loop, struct vbl_error *error);
+struct vbl_cm_channel *vbl_cm_channel_get(struct vbl_loop *loop, struct vbl_error *error);
 /* `nic` may be NULL. */
-void vbl_cm_device_removed(struct vbl_cm *home, struct vbl_nic *nic);
+void vbl_cm_device_removed(struct vbl_cm_channel *channel, struct vbl_nic *nic);
 
 /* A listening socket uses these too, for an event channel of its own. */
 struct rdma_event_channel *vbl_cm_open_events(struct vbl_error *error);
-bool vbl_cm_next_event(struct rdma_event_channel *channel, struct vbl_cm_event *event);
-void vbl_cm_close_events(struct vbl_loop *loop, struct rdma_event_channel *channel,
+bool vbl_cm_next_event(struct rdma_event_channel *events, struct vbl_cm_event *event);
+void vbl_cm_close_events(struct vbl_loop *loop, struct rdma_event_channel *events,
                          struct vbl_io *io);

@@ -10,25 +10,25 @@
 
 struct vbl_cm_path {
     struct vbl_qp qp;
-    struct vbl_cm_ear ear;
-    struct vbl_cm *home;
+    struct vbl_cm_handler handler;
+    struct vbl_cm_channel *channel;
     struct rdma_cm_id *id;
     struct rdma_conn_param param;
     uint8_t ours[UINT8_MAX], theirs[UINT8_MAX]; /* private data */
-    uint8_t most_reads, most_responses;         /* that the dialler can live with */
+    uint8_t max_reads, max_responses;           /* that the dialler can live with */
     bool dialled;
     bool by_hand; /* we take the queue pair through its states, and librdmacm does not know it */
 
     /* Dialling. */
-    union vbl_ip sought;
+    union vbl_ip destination;
     int resolving_ms; /* given to the kernel so far */
     struct vbl_job job;
     int job_errno;
     bool unanswered;      /* on iWARP, destroying the id would wait for the answer */
     struct vbl_list node; /* in limbo, or lingering */
-    struct vbl_alarm silence;
-    struct rdma_cm_id *knock[2];
-    size_t knocks;
+    struct vbl_alarm ping_alarm;
+    struct rdma_cm_id *ping_ids[2];
+    size_t ping_count;
 };
 
 /* RC and XRC are dialled, and come in at a door, in the same way. */
@@ -44,17 +44,17 @@ struct vbl_cm_scheme {
 
 /* ping.c */
 /* Starts to time the peer's silence, once the request has left. */
-void vbl_cm_await_answer(struct vbl_cm_path *cm);
+void vbl_cm_start_ping(struct vbl_cm_path *cm);
 void vbl_cm_on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
-void vbl_cm_stop_knocking(struct vbl_cm_path *cm);
+void vbl_cm_stop_ping(struct vbl_cm_path *cm);
 
 /* id.c */
-void vbl_cm_move(struct vbl_qp *qp, struct vbl_loop *to);
+void vbl_cm_migrate(struct vbl_qp *qp, struct vbl_loop *to);
 void vbl_cm_close(struct vbl_qp *qp);
 /* Sets the private data for a raw peer. */
-void vbl_cm_set_note(struct vbl_cm_path *cm, struct vbl_span note);
+void vbl_cm_set_private_data(struct vbl_cm_path *cm, struct vbl_span data);
 /* Takes the peer's private data. Returns whether it is the kind of peer that we expect. */
-bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
+bool vbl_cm_take_private_data(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
 /* Makes the queue pair and fills `param`, once the device is known. A failure is the path's. */
 int vbl_cm_prepare(struct vbl_cm_path *cm);
 /* Takes a queue pair that is `by_hand` to a state. Returns an errno, and sets errno too. */
@@ -62,12 +62,13 @@ int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_s
 /* Sets an RDMA_OPTION_ID option of one byte, unless the value is 0. */
 void vbl_cm_set_option(struct rdma_cm_id *id, int name, int value);
 /* Returns a new path without an id, or NULL. */
-struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme, struct vbl_cm *home,
-                                    const struct vbl_endpoint *end, struct vbl_error *error);
+struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme,
+                                    struct vbl_cm_channel *channel, const struct vbl_endpoint *end,
+                                    struct vbl_error *error);
 
 /* listen.c */
 int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
-                  const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listen_socket,
                   struct vbl_error *error);
 void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data);
 
@@ -77,4 +78,4 @@ int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
 /* Makes the path's id and starts to resolve. Returns whether it has. A failure is the path's. */
 bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to);
 /* Handles the events of a dialled or an accepted path. XRC passes on those that it leaves. */
-void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event);
+void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event);

@@ -21,7 +21,7 @@ static bool resolve_address(struct vbl_cm_path *cm)
 {
     int step = VBL_MIN(cm->qp.options.timeout_ms - cm->resolving_ms, RESOLVE_STEP_MS);
     cm->resolving_ms += step;
-    if (!rdma_resolve_addr(cm->id, NULL, &cm->sought.any, step))
+    if (!rdma_resolve_addr(cm->id, NULL, &cm->destination.any, step))
         return true;
     fail_to_resolve(&cm->qp.path, errno);
     return false;
@@ -63,7 +63,7 @@ static void start_connecting(struct vbl_cm_path *cm)
     } else if (rdma_connect(cm->id, &cm->param)) {
         vbl_path_fail_errno(path, errno);
     } else {
-        vbl_cm_await_answer(cm);
+        vbl_cm_start_ping(cm);
     }
 }
 
@@ -81,7 +81,7 @@ static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
     if (path->raw &&
         (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET ||
          (event->status == -ECONNREFUSED && event->size)) &&
-        vbl_cm_take_note(cm, event))
+        vbl_cm_take_private_data(cm, event))
         vbl_path_fail(path, -EACCES, "%s refused: the connection was rejected", path->info.remote);
     else if (vbl_read_refusal(event->data, event->size, &path->error))
         vbl_path_notify(path);
@@ -103,8 +103,8 @@ static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_path *path = &cm->qp.path;
-    vbl_cm_stop_knocking(cm);
-    if (!vbl_cm_take_note(cm, event)) {
+    vbl_cm_stop_ping(cm);
+    if (!vbl_cm_take_private_data(cm, event)) {
         fail_as_foreign(path);
         return;
     }
@@ -118,7 +118,7 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
     if (path->raw)
         vbl_raw_answered(&cm->qp);
     if (device->soft_iwarp)
-        vbl_alarm_in(path->loop, &cm->qp.nudge, FIRST_KICK_AFTER);
+        vbl_alarm_in(path->loop, &cm->qp.kick, FIRST_KICK_AFTER);
     vbl_path_notify(path);
 }
 
@@ -157,9 +157,9 @@ static void on_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *eve
     }
 }
 
-void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
 {
-    struct vbl_cm_path *cm = CONTAINER_OF(ear, struct vbl_cm_path, ear);
+    struct vbl_cm_path *cm = CONTAINER_OF(handler, struct vbl_cm_path, handler);
     struct vbl_path *path = &cm->qp.path;
     if (event->id == cm->id && event->type != RDMA_CM_EVENT_ADDR_CHANGE)
         cm->unanswered = false;
@@ -170,7 +170,7 @@ void vbl_cm_hear(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
     switch (event->type) {
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
         vbl_path_fail(path, -ENODEV, "the RDMA device %s was removed", path->info.device);
-        vbl_cm_device_removed(cm->home, cm->qp.nic);
+        vbl_cm_device_removed(cm->channel, cm->qp.nic);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
         vbl_path_fail_errno(path, ECONNRESET);
@@ -205,9 +205,9 @@ bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to)
 {
     struct vbl_path *path = &cm->qp.path;
     struct vbl_error error = {0};
-    cm->sought = to->ip;
+    cm->destination = to->ip;
     cm->resolving_ms = 0;
-    if (rdma_create_id(cm->home->events, &cm->id, &cm->ear, RDMA_PS_TCP)) {
+    if (rdma_create_id(cm->channel->events, &cm->id, &cm->handler, RDMA_PS_TCP)) {
         cm->id = NULL;
         vbl_no_device(&error, errno);
     } else {
@@ -224,8 +224,8 @@ bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to)
 int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
                 const struct vbl_endpoint *to, struct vbl_path **path, struct vbl_error *error)
 {
-    struct vbl_cm *home = vbl_cm_get(loop, error);
-    struct vbl_cm_path *cm = home ? vbl_cm_path_new(scheme, home, to, error) : NULL;
+    struct vbl_cm_channel *channel = vbl_cm_channel_get(loop, error);
+    struct vbl_cm_path *cm = channel ? vbl_cm_path_new(scheme, channel, to, error) : NULL;
     if (!cm)
         return error->code;
     cm->dialled = true;

@@ -9,12 +9,13 @@
 #define REPLY_FIELD 196
 
 /* On its way the id has a channel of its own, so that neither loop reads its events. */
-void vbl_cm_move(struct vbl_qp *qp, struct vbl_loop *to)
+void vbl_cm_migrate(struct vbl_qp *qp, struct vbl_loop *to)
 {
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     struct vbl_error error;
-    cm->home = to ? vbl_cm_get(to, &error) : NULL;
-    if (!cm->id || ((!to || cm->home) && !rdma_migrate_id(cm->id, to ? cm->home->events : NULL)))
+    cm->channel = to ? vbl_cm_channel_get(to, &error) : NULL;
+    if (!cm->id ||
+        ((!to || cm->channel) && !rdma_migrate_id(cm->id, to ? cm->channel->events : NULL)))
         return;
     vbl_error_errno(&qp->path.error, "hand an RDMA connection to another loop");
     rdma_destroy_id(cm->id);
@@ -33,9 +34,9 @@ int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_s
     return errno = ibv_modify_qp(verbs, &attributes, mask);
 }
 
-static void finish_closing(struct vbl_cm *home)
+static void finish_closing(struct vbl_cm_channel *channel)
 {
-    VBL_EACH (cm, struct vbl_cm_path, &home->closing.paths, node) {
+    VBL_EACH (cm, struct vbl_cm_path, &channel->closing.paths, node) {
         cm->unanswered = false;
         vbl_cm_close(&cm->qp);
     }
@@ -44,14 +45,14 @@ static void finish_closing(struct vbl_cm *home)
 void vbl_cm_close(struct vbl_qp *qp)
 {
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
-    vbl_cm_stop_knocking(cm);
+    vbl_cm_stop_ping(cm);
     if (vbl_listed(&cm->node))
-        cm->home->rdma->extension.slow--;
+        cm->channel->rdma->extension.slow--;
     vbl_list_remove(&cm->node);
     if (qp->path.blocks || cm->unanswered) {
-        vbl_list_add(&cm->home->closing.paths, &cm->node);
-        cm->home->closing.finish = finish_closing;
-        cm->home->rdma->extension.slow++;
+        vbl_list_add(&cm->channel->closing.paths, &cm->node);
+        cm->channel->closing.finish = finish_closing;
+        cm->channel->rdma->extension.slow++;
         return;
     }
     vbl_qp_close(qp);
@@ -60,34 +61,35 @@ void vbl_cm_close(struct vbl_qp *qp)
     free(cm);
 }
 
-struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme, struct vbl_cm *home,
-                                    const struct vbl_endpoint *end, struct vbl_error *error)
+struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme,
+                                    struct vbl_cm_channel *channel, const struct vbl_endpoint *end,
+                                    struct vbl_error *error)
 {
     struct vbl_cm_path *cm = vbl_allocated(calloc(1, scheme->path_size), error);
     if (!cm)
         return NULL;
-    vbl_qp_init(&cm->qp, home->rdma->loop, scheme->manager, vbl_qp_mode_for(end), end);
-    cm->home = home;
-    cm->most_reads = cm->most_responses = UINT8_MAX;
-    vbl_cm_set_note(cm, end->private_data);
+    vbl_qp_init(&cm->qp, channel->rdma->loop, scheme->manager, vbl_qp_mode_for(end), end);
+    cm->channel = channel;
+    cm->max_reads = cm->max_responses = UINT8_MAX;
+    vbl_cm_set_private_data(cm, end->private_data);
     scheme->init(cm);
     return cm;
 }
 
-void vbl_cm_set_note(struct vbl_cm_path *cm, struct vbl_span note)
+void vbl_cm_set_private_data(struct vbl_cm_path *cm, struct vbl_span data)
 {
-    cm->param.private_data_len = (uint8_t)VBL_MIN(note.size, sizeof cm->ours);
-    vbl_copy(cm->ours, note.data, cm->param.private_data_len);
+    cm->param.private_data_len = (uint8_t)VBL_MIN(data.size, sizeof cm->ours);
+    vbl_copy(cm->ours, data.data, cm->param.private_data_len);
 }
 
-bool vbl_cm_take_note(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+bool vbl_cm_take_private_data(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     if (!cm->qp.path.raw)
         return vbl_qp_read_greeting(&cm->qp, event->data, event->size);
     size_t size = event->size;
     memcpy(cm->theirs, event->data, size);
     /* A reply has a greeting only if our request had. */
-    if (!cm->dialled || cm->qp.raw->board)
+    if (!cm->dialled || cm->qp.raw->status)
         size = vbl_raw_read_greeting(&cm->qp, cm->theirs, size,
                                      cm->dialled ? REPLY_FIELD : REQUEST_FIELD);
     bool pads = cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
@@ -117,10 +119,10 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
         cm->param.private_data_len = VBL_QP_GREETING_SIZE;
     }
     const struct ibv_device_attr *limits = &qp->device->limits;
-    cm->param.initiator_depth = (uint8_t)VBL_MIN(VBL_MIN(options->rdma_read_depth, cm->most_reads),
+    cm->param.initiator_depth = (uint8_t)VBL_MIN(VBL_MIN(options->rdma_read_depth, cm->max_reads),
                                                  limits->max_qp_init_rd_atom);
     cm->param.responder_resources = (uint8_t)VBL_MIN(
-        VBL_MIN(options->rdma_responder_depth, cm->most_responses), limits->max_qp_rd_atom);
+        VBL_MIN(options->rdma_responder_depth, cm->max_responses), limits->max_qp_rd_atom);
     qp->path.may_read &= cm->param.initiator_depth > 0;
     cm->param.retry_count = (uint8_t)options->rdma_retries;
     cm->param.rnr_retry_count = (uint8_t)options->rdma_rnr_retries;

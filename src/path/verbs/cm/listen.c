@@ -6,12 +6,12 @@
 
 #include "path/verbs/qp/refusal.h"
 
-struct cm_door {
-    struct vbl_listen_socket listening;
+struct cm_socket {
+    struct vbl_listen_socket base;
     const struct vbl_cm_scheme *scheme;
-    struct vbl_cm *home;
+    struct vbl_cm_channel *channel;
     struct vbl_endpoint at;
-    struct rdma_event_channel *channel;
+    struct rdma_event_channel *events;
     struct rdma_cm_id *ids[2];
     size_t count;
 };
@@ -23,8 +23,8 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
     vbl_print(path->info.device, sizeof path->info.device, "%s",
               ibv_get_device_name(cm->id->verbs->device));
-    cm->most_reads = request->reads;
-    cm->most_responses = request->responses;
+    cm->max_reads = request->reads;
+    cm->max_responses = request->responses;
     /* librdmacm would give our queue pair the dialler's retry count. That of Linux's 9P client is
      * 0, with which one lost packet ends the connection, and with 7 Soft-RoCE never gives up. */
     cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
@@ -32,7 +32,7 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     vbl_path_set_state(path, VBL_PATH_REQUESTED);
     size_t length = strlen(scheme->other_magic);
     if (scheme->take_request(cm, request)) {
-        if (rdma_migrate_id(cm->id, cm->home->events))
+        if (rdma_migrate_id(cm->id, cm->channel->events))
             vbl_error_errno(&path->error, "take an RDMA connection");
     } else if (request->size >= length && !memcmp(request->data, scheme->other_magic, length)) {
         vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
@@ -55,7 +55,7 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     struct vbl_path *path = &qp->path;
     if (!cm->id)
         return;
-    vbl_cm_set_note(cm, data);
+    vbl_cm_set_private_data(cm, data);
     if (accept && !vbl_cm_prepare(cm)) {
         bool ready = !cm->by_hand || (!vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTR) &&
                                       !vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTS));
@@ -73,26 +73,26 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     rdma_reject(cm->id, data.data, (uint8_t)(accept && path->raw ? 0 : data.size));
 }
 
-static int door_accept(struct vbl_listen_socket *listening, struct vbl_path **path,
-                       struct vbl_error *error)
+static int socket_accept(struct vbl_listen_socket *listen_socket, struct vbl_path **path,
+                         struct vbl_error *error)
 {
-    struct cm_door *self = (struct cm_door *)listening;
+    struct cm_socket *self = (struct cm_socket *)listen_socket;
     struct vbl_cm_event event;
-    while (vbl_cm_next_event(self->channel, &event)) {
+    while (vbl_cm_next_event(self->events, &event)) {
         if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
-            listening->gone = true;
+            listen_socket->gone = true;
             return vbl_error_set(error, -ENODEV, "the listener's RDMA device or address has gone");
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
             continue;
-        struct vbl_cm_path *cm = vbl_cm_path_new(self->scheme, self->home, &self->at, error);
+        struct vbl_cm_path *cm = vbl_cm_path_new(self->scheme, self->channel, &self->at, error);
         if (!cm) {
             rdma_reject(event.id, NULL, 0);
             rdma_destroy_id(event.id);
             return error->code;
         }
         cm->id = event.id;
-        cm->id->context = &cm->ear;
+        cm->id->context = &cm->handler;
         admit(cm, self->scheme, &event);
         *path = &cm->qp.path;
         return 1;
@@ -100,20 +100,20 @@ static int door_accept(struct vbl_listen_socket *listening, struct vbl_path **pa
     return 0;
 }
 
-static void door_close(struct vbl_listen_socket *listening)
+static void socket_close(struct vbl_listen_socket *listen_socket)
 {
-    struct cm_door *self = (struct cm_door *)listening;
+    struct cm_socket *self = (struct cm_socket *)listen_socket;
     while (self->count)
         rdma_destroy_id(self->ids[--self->count]);
-    if (self->channel)
-        vbl_cm_close_events(listening->loop, self->channel, &listening->io);
+    if (self->events)
+        vbl_cm_close_events(listen_socket->loop, self->events, &listen_socket->io);
     free(self);
 }
 
 /* Sets the port of `ip` to the one that was bound. */
-static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *error)
+static int listen_on(struct cm_socket *self, union vbl_ip *ip, struct vbl_error *error)
 {
-    if (rdma_create_id(self->channel, &self->ids[self->count], NULL, RDMA_PS_TCP))
+    if (rdma_create_id(self->events, &self->ids[self->count], NULL, RDMA_PS_TCP))
         return vbl_no_device(error, errno);
     struct rdma_cm_id *id = self->ids[self->count++];
     int one_family = 1;
@@ -127,14 +127,14 @@ static int listen_on(struct cm_door *self, union vbl_ip *ip, struct vbl_error *e
     return 0;
 }
 
-static int open_door(struct cm_door *self, struct vbl_error *error)
+static int open_socket(struct cm_socket *self, struct vbl_error *error)
 {
-    union vbl_ip *ip = &self->listening.ip;
-    self->home = vbl_cm_get(self->listening.loop, error);
-    self->channel = self->home ? vbl_cm_open_events(error) : NULL;
-    if (!self->channel)
+    union vbl_ip *ip = &self->base.ip;
+    self->channel = vbl_cm_channel_get(self->base.loop, error);
+    self->events = self->channel ? vbl_cm_open_events(error) : NULL;
+    if (!self->events)
         return error->code;
-    if (vbl_listen_socket_start(&self->listening, self->channel->fd))
+    if (vbl_listen_socket_start(&self->base, self->events->fd))
         return vbl_error_errno(error, "listen for RDMA");
     /* The kernel would bind a loopback address to no device, and listen on them all. */
     if (vbl_ip_is_loopback(ip))
@@ -148,20 +148,20 @@ static int open_door(struct cm_door *self, struct vbl_error *error)
 }
 
 int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
-                  const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listen_socket,
                   struct vbl_error *error)
 {
-    struct cm_door *self = vbl_allocated(calloc(1, sizeof *self), error);
+    struct cm_socket *self = vbl_allocated(calloc(1, sizeof *self), error);
     if (!self)
         return error->code;
-    self->listening = (struct vbl_listen_socket){
-        .accept = door_accept, .close = door_close, .io.fd = -1, .loop = loop, .ip = at->ip};
+    self->base = (struct vbl_listen_socket){
+        .accept = socket_accept, .close = socket_close, .io.fd = -1, .loop = loop, .ip = at->ip};
     self->scheme = scheme;
     self->at = *at;
-    int code = open_door(self, error);
+    int code = open_socket(self, error);
     if (code)
-        door_close(&self->listening);
+        socket_close(&self->base);
     else
-        *listening = &self->listening;
+        *listen_socket = &self->base;
     return code;
 }

@@ -4,23 +4,23 @@
 
 /* A ping follows each step of silence, and the last step ends the dial. At the default timeout,
  * that takes 0.9 s. */
-static uint64_t silence_step(const struct vbl_cm_path *cm)
+static uint64_t ping_interval(const struct vbl_cm_path *cm)
 {
     return vbl_ms(VBL_MAX(cm->qp.options.timeout_ms, 5000)) * 6 / 100;
 }
 
-void vbl_cm_stop_knocking(struct vbl_cm_path *cm)
+void vbl_cm_stop_ping(struct vbl_cm_path *cm)
 {
-    vbl_alarm_stop(cm->qp.path.loop, &cm->silence);
-    while (cm->knocks)
-        rdma_destroy_id(cm->knock[--cm->knocks]);
+    vbl_alarm_stop(cm->qp.path.loop, &cm->ping_alarm);
+    while (cm->ping_count)
+        rdma_destroy_id(cm->ping_ids[--cm->ping_count]);
 }
 
-static void knock(struct vbl_alarm *alarm)
+static void ping(struct vbl_alarm *alarm)
 {
-    struct vbl_cm_path *cm = CONTAINER_OF(alarm, struct vbl_cm_path, silence);
+    struct vbl_cm_path *cm = CONTAINER_OF(alarm, struct vbl_cm_path, ping_alarm);
     struct vbl_path *path = &cm->qp.path;
-    if (cm->knocks == VBL_COUNT(cm->knock)) {
+    if (cm->ping_count == VBL_COUNT(cm->ping_ids)) {
         vbl_path_fail(path, -EHOSTUNREACH,
                       "no RDMA device answers at %s (the peer has none on that address, or a "
                       "firewall drops UDP port 4791)",
@@ -29,17 +29,18 @@ static void knock(struct vbl_alarm *alarm)
     }
     union vbl_ip source = vbl_ip_from(rdma_get_local_addr(cm->id));
     vbl_ip_set_port(&source, 0);
-    if (rdma_create_id(cm->home->events, &cm->knock[cm->knocks], &cm->ear, RDMA_PS_UDP))
+    if (rdma_create_id(cm->channel->events, &cm->ping_ids[cm->ping_count], &cm->handler,
+                       RDMA_PS_UDP))
         return;
-    if (!rdma_resolve_addr(cm->knock[cm->knocks++], &source.any, &path->peer.any,
+    if (!rdma_resolve_addr(cm->ping_ids[cm->ping_count++], &source.any, &path->peer.any,
                            cm->qp.options.timeout_ms))
-        vbl_alarm_in(path->loop, alarm, silence_step(cm));
+        vbl_alarm_in(path->loop, alarm, ping_interval(cm));
 }
 
-void vbl_cm_await_answer(struct vbl_cm_path *cm)
+void vbl_cm_start_ping(struct vbl_cm_path *cm)
 {
-    cm->silence = (struct vbl_alarm){.fire = knock, .lenient = true};
-    vbl_alarm_in(cm->qp.path.loop, &cm->silence, silence_step(cm));
+    cm->ping_alarm = (struct vbl_alarm){.fire = ping, .lenient = true};
+    vbl_alarm_in(cm->qp.path.loop, &cm->ping_alarm, ping_interval(cm));
 }
 
 /* Whatever is not the next step is an answer, or leaves us unable to tell. */
@@ -51,8 +52,8 @@ void vbl_cm_on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *eve
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
         !rdma_connect(event->id, &(struct rdma_conn_param){0})) {
         /* The loop may have been away: silence counts from when the knock left. */
-        vbl_alarm_in(cm->qp.path.loop, &cm->silence, silence_step(cm));
+        vbl_alarm_in(cm->qp.path.loop, &cm->ping_alarm, ping_interval(cm));
         return;
     }
-    vbl_cm_stop_knocking(cm);
+    vbl_cm_stop_ping(cm);
 }

@@ -45,7 +45,7 @@ static void established(struct vbl_qp_events *events)
 
 static void init(struct vbl_cm_path *cm)
 {
-    cm->ear.hear = vbl_cm_hear;
+    cm->handler.on_event = vbl_cm_on_event;
 }
 
 static const struct vbl_manager manager = {
@@ -55,11 +55,11 @@ static const struct vbl_manager manager = {
     .established = established,
     .close = vbl_cm_close,
     .answer = vbl_cm_answer,
-    .move = vbl_cm_move,
+    .migrate = vbl_cm_migrate,
 };
 
 static const struct vbl_cm_scheme scheme = {
-    "rdma://", VBL_XRC_MAGIC, &manager, sizeof(struct vbl_cm_path), init, vbl_cm_take_note};
+    "rdma://", VBL_XRC_MAGIC, &manager, sizeof(struct vbl_cm_path), init, vbl_cm_take_private_data};
 
 int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
                   struct vbl_error *error)
@@ -68,16 +68,16 @@ int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct v
 }
 
 int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
-                    struct vbl_listen_socket **listening, struct vbl_error *error)
+                    struct vbl_listen_socket **listen_socket, struct vbl_error *error)
 {
-    return vbl_cm_listen(&scheme, loop, at, listening, error);
+    return vbl_cm_listen(&scheme, loop, at, listen_socket, error);
 }
 
 static bool has_device(void *context, union vbl_ip ip)
 {
-    struct vbl_cm *home = context;
+    struct vbl_cm_channel *channel = context;
     struct rdma_cm_id *id;
-    if (rdma_create_id(home->events, &id, NULL, RDMA_PS_TCP))
+    if (rdma_create_id(channel->events, &id, NULL, RDMA_PS_TCP))
         return false;
     bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
     rdma_destroy_id(id);

@@ -72,7 +72,7 @@ int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error)
                          vbl_size_text(size).text, device, vbl_size_text(limit).text);
 }
 
-int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device)
+int vbl_cannot_create(struct vbl_error *error, const char *what, const char *device)
 {
     size_t limit = vbl_locked_memory_limit();
     /* The rdma cgroup says EAGAIN. */
@@ -206,13 +206,13 @@ static void report(struct vbl_device *device, const void *only, int port)
 {
     pthread_mutex_lock(&shared.lock);
     VBL_EACH (user, struct vbl_device_user, &device->users, node) {
-        if (user->bell_fd < 0 || (only && only != user))
+        if (user->notify_fd < 0 || (only && only != user))
             continue;
         if (port)
             atomic_fetch_or(&user->ports_down, 1U << (port % 32));
         else
             atomic_store(&user->broken, true);
-        eventfd_write(user->bell_fd, 1);
+        eventfd_write(user->notify_fd, 1);
     }
     pthread_mutex_unlock(&shared.lock);
 }
@@ -249,7 +249,7 @@ static enum vbl_log_level handle_event(struct vbl_device *device,
         qp = event->element.qp->qp_context;
         if (qp && qp->user) {
             atomic_store(&qp->stopped, true);
-            eventfd_write(qp->user->bell_fd, 1);
+            eventfd_write(qp->user->notify_fd, 1);
         }
         return event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED ? VBL_LOG_DEBUG : VBL_LOG_WARNING;
     default:

@@ -24,11 +24,11 @@ struct vbl_device {
 };
 
 /* A loop's hold on a device. Any loop may read an event that concerns them all, so it sets
- * `broken` and rings the others through `bell_fd`. */
+ * `broken` and rings the others through `notify_fd`. */
 struct vbl_device_user {
     struct vbl_list node;
     struct vbl_device *device;
-    int bell_fd;
+    int notify_fd;
     atomic_bool broken;
     atomic_uint ports_down; /* a bit for each that has gone down */
 };
@@ -56,7 +56,7 @@ int vbl_no_device_for(struct vbl_error *error, const union vbl_ip *ip);
 /* After a failure to register memory, which would have made `size` bytes pinned in all. */
 int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error);
 /* Explains a failure to create `what`, which a card keeps in locked memory. */
-int vbl_qp_blame_memory(struct vbl_error *error, const char *what, const char *device);
+int vbl_cannot_create(struct vbl_error *error, const char *what, const char *device);
 size_t vbl_locked_memory_limit(void);
 /* Returns `memory`, and sets the error if that is NULL. */
 void *vbl_allocated(void *memory, struct vbl_error *error);

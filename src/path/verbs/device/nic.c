@@ -13,7 +13,7 @@ static int poll_cq(struct vbl_cq *cq)
     int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
     cq->touched = false;
     if (count < 0)
-        vbl_nic_break(cq->nic);
+        vbl_nic_fail(cq->nic);
     if (count <= 0)
         return count;
     vbl_cq_touch(cq);
@@ -31,10 +31,10 @@ void vbl_cq_drain(struct vbl_cq *cq)
 }
 
 /* Arm, then poll: a completion from before the arming raises no event. */
-static void rest_cq(struct vbl_cq *cq)
+static void arm_cq(struct vbl_cq *cq)
 {
     if (!cq->armed && ibv_req_notify_cq(cq->cq, 0))
-        vbl_nic_break(cq->nic);
+        vbl_nic_fail(cq->nic);
     cq->armed = true;
     if (poll_cq(cq) <= 0)
         vbl_list_remove(&cq->active);
@@ -46,17 +46,17 @@ static void poll_cqs(struct vbl_poller *poller)
     bool several = nic->active.next != nic->active.prev;
     VBL_EACH (cq, struct vbl_cq, &nic->active, active) {
         if (several && ++cq->empty_polls > QUIET_POLLS)
-            rest_cq(cq);
+            arm_cq(cq);
         else
             poll_cq(cq);
     }
 }
 
-static void rest(struct vbl_poller *poller)
+static void arm_cqs(struct vbl_poller *poller)
 {
     struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
     VBL_EACH (cq, struct vbl_cq, &nic->active, active)
-        rest_cq(cq);
+        arm_cq(cq);
 }
 
 static void completions_ready(struct vbl_io *io, uint32_t events)
@@ -69,7 +69,7 @@ static void completions_ready(struct vbl_io *io, uint32_t events)
         void *context;
         if (ibv_get_cq_event(nic->channel, &fired, &context)) {
             if (errno != EAGAIN || hung_up)
-                vbl_nic_break(nic);
+                vbl_nic_fail(nic);
             return;
         }
         ibv_ack_cq_events(fired, 1);
@@ -77,7 +77,7 @@ static void completions_ready(struct vbl_io *io, uint32_t events)
         vbl_cq_touch(context);
     }
     if (vbl_list_empty(&nic->cqs) && hung_up)
-        vbl_nic_break(nic);
+        vbl_nic_fail(nic);
 }
 
 static void events_ready(struct vbl_io *io, uint32_t events)
@@ -85,21 +85,21 @@ static void events_ready(struct vbl_io *io, uint32_t events)
     struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, events);
     vbl_device_events(nic->user.device, nic->loop);
     if (events & (EPOLLHUP | EPOLLERR))
-        vbl_nic_break(nic);
+        vbl_nic_fail(nic);
 }
 
-static void bell_ready(struct vbl_io *io, uint32_t events)
+static void notify_ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
-    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, bell);
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, notify);
     eventfd_t count;
     eventfd_read(io->fd, &count);
     nic->ops->check_qps(nic, atomic_exchange(&nic->user.ports_down, 0));
     if (atomic_load(&nic->user.broken))
-        vbl_nic_break(nic);
+        vbl_nic_fail(nic);
 }
 
-void vbl_nic_break(struct vbl_nic *nic)
+void vbl_nic_fail(struct vbl_nic *nic)
 {
     atomic_store(&nic->user.broken, true);
     vbl_io_stop(nic->loop, &nic->completions);
@@ -158,7 +158,7 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
     if (cq)
         *cq = (struct vbl_cq){.nic = nic, .size = size, .reserved = entries};
     if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
-        vbl_qp_blame_memory(error, "a completion queue", device->name);
+        vbl_cannot_create(error, "a completion queue", device->name);
         free(cq);
         return NULL;
     }
@@ -176,8 +176,8 @@ void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries)
 
 static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_error *error)
 {
-    nic->user.bell_fd = nic->bell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (nic->bell.fd < 0 || vbl_io_adopt(nic->loop, &nic->bell, EPOLLIN))
+    nic->user.notify_fd = nic->notify.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (nic->notify.fd < 0 || vbl_io_adopt(nic->loop, &nic->notify, EPOLLIN))
         return vbl_error_errno(error, "open %s", ibv_get_device_name(listed));
     if (vbl_device_get(listed, &nic->user, error))
         return error->code;
@@ -206,8 +206,8 @@ struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
         .ops = ops,
         .completions = {.fd = -1, .ready = completions_ready, .polled = true},
         .events = {.fd = -1, .ready = events_ready},
-        .bell.ready = bell_ready,
-        .poller = {.poll = poll_cqs, .arm = rest},
+        .notify.ready = notify_ready,
+        .poller = {.poll = poll_cqs, .arm = arm_cqs},
         .sweep.run = sweep,
         .inline_size = VBL_INLINE_MAX,
     };
@@ -215,7 +215,7 @@ struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
     vbl_list_init(&nic->active);
     vbl_list_init(&nic->srqs);
     vbl_list_init(&nic->qps);
-    vbl_list_init(&nic->sentries);
+    vbl_list_init(&nic->leaders);
     vbl_list_init(&nic->pins);
     if (!open_nic(nic, listed, error))
         return nic;
@@ -243,6 +243,6 @@ void vbl_nic_free(struct vbl_nic *nic)
         vbl_pool_free(&nic->pool);
         vbl_device_put(&nic->user);
     }
-    vbl_io_close(nic->loop, &nic->bell);
+    vbl_io_close(nic->loop, &nic->notify);
     free(nic);
 }

@@ -34,11 +34,11 @@ struct vbl_nic {
     struct vbl_device_user user;
     struct vbl_pool pool;
     struct vbl_list cqs, srqs, qps, pins;
-    struct vbl_list sentries; /* a queue pair for each peer; see liveness.c */
-    struct vbl_list active;   /* the CQs that are polled; the others are armed */
+    struct vbl_list leaders; /* a queue pair for each peer; see liveness.c */
+    struct vbl_list active;  /* the CQs that are polled; the others are armed */
     struct ibv_xrcd *xrc_domain;
     struct ibv_comp_channel *channel;
-    struct vbl_io completions, events, bell;
+    struct vbl_io completions, events, notify;
     struct vbl_poller poller;
     struct vbl_task sweep;
     uint64_t doorbell_time; /* the least of the first few */
@@ -52,14 +52,14 @@ struct vbl_rdma {
     struct vbl_loop *loop;
     struct vbl_list nics;
     struct vbl_extension *cm; /* RDMA-CM's part, once it is used */
-    struct vbl_alarm census;
+    struct vbl_alarm scan;
     uintptr_t devices; /* a digest of those that the last one found */
 };
 
 struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
 
 /* From now on, let go of devices that are removed. */
-void vbl_rdma_watch_devices(struct vbl_rdma *rdma);
+void vbl_rdma_monitor_devices(struct vbl_rdma *rdma);
 
 /* Both return the loop's nic for the device, or NULL. The second makes one if there is none. */
 struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed);
@@ -71,7 +71,7 @@ struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
 void vbl_nic_free(struct vbl_nic *nic);
 
 /* Fails every queue pair, and frees the nic once they have gone. */
-void vbl_nic_break(struct vbl_nic *nic);
+void vbl_nic_fail(struct vbl_nic *nic);
 
 /* After a failure to pin: the loop's other devices free their pools, if they have no queue pair. */
 void vbl_nic_ask_for_memory(const struct vbl_nic *nic);

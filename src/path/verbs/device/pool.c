@@ -96,7 +96,7 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
     slab->next = pool->slabs;
     pool->slabs = slab;
     pool->pinned += size;
-    pool->lease_limit = VBL_MIN(allowance(pool) / 2 / VBL_BUFFER_SIZE, VBL_MOST_LEASES);
+    pool->lease_limit = VBL_MIN(allowance(pool) / 2 / VBL_BUFFER_SIZE, VBL_MAX_LEASES);
     vbl_pool_trim_later(pool);
     return true;
 }
@@ -129,7 +129,7 @@ struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool)
     struct vbl_buffer *buffer =
         pool->leased < pool->lease_limit ? vbl_pool_take(pool, &unused) : NULL;
     pool->leased += buffer != NULL;
-    pool->most_leased = VBL_MAX(pool->most_leased, pool->leased);
+    pool->max_leased = VBL_MAX(pool->max_leased, pool->leased);
     return buffer;
 }
 
@@ -160,7 +160,7 @@ void vbl_pool_trim_later(struct vbl_pool *pool)
 /* Returns whether it has marked another. */
 static bool mark_unwanted(struct vbl_pool *pool)
 {
-    size_t need = pool->owned + VBL_MAX(pool->most_leased, pool->leased) + VBL_POOL_SLACK;
+    size_t need = pool->owned + VBL_MAX(pool->max_leased, pool->leased) + VBL_POOL_SLACK;
     size_t keep = VBL_MAX(need * VBL_BUFFER_SIZE, HUGE_SLAB), older = pool->pinned;
     bool more = false;
     for (struct vbl_slab *slab = pool->slabs; slab; slab = slab->next) {

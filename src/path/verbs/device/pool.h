@@ -8,7 +8,7 @@
 #include "path/verbs/device/device.h"
 
 #define VBL_BUFFER_SIZE ((uint32_t)8192)
-#define VBL_MOST_LEASES 2048U
+#define VBL_MAX_LEASES 2048U
 #define VBL_POOL_SLACK 128U /* buffers that stay beyond the need */
 
 /* Every wr_id points to one of these, which is embedded in the owner of the work. */
@@ -25,7 +25,7 @@ struct vbl_buffer {
     uint8_t *bytes;
     struct vbl_slab *slab;
     uint32_t size;
-    bool doubted; /* Only an SRQ uses these two. */
+    bool suspect; /* Only an SRQ uses these two. */
     struct vbl_list node;
 };
 
@@ -50,8 +50,8 @@ struct vbl_pool {
     struct vbl_buffer *free, *last_resort; /* the second are those of unwanted slabs */
     size_t pinned;
     size_t owned, leased, lease_limit;
-    size_t most_leased; /* since the last trim */
-    bool shrinks;       /* some slab is unwanted */
+    size_t max_leased; /* since the last trim */
+    bool shrinks;      /* some slab is unwanted */
     struct vbl_alarm trim;
 };
 

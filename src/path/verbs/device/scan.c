@@ -7,12 +7,12 @@
 
 #include "path/verbs/device/nic.h"
 
-#define CENSUS_EVERY (5000 * VBL_MS)
+#define SCAN_EVERY (5000 * VBL_MS)
 
-static void take_census(struct vbl_alarm *alarm)
+static void scan_devices(struct vbl_alarm *alarm)
 {
-    struct vbl_rdma *rdma = CONTAINER_OF(alarm, struct vbl_rdma, census);
-    vbl_alarm_in(rdma->loop, alarm, CENSUS_EVERY);
+    struct vbl_rdma *rdma = CONTAINER_OF(alarm, struct vbl_rdma, scan);
+    vbl_alarm_in(rdma->loop, alarm, SCAN_EVERY);
     struct ibv_device **list = ibv_get_device_list(NULL);
     if (!list)
         return;
@@ -21,7 +21,7 @@ static void take_census(struct vbl_alarm *alarm)
         while (*each && *each != nic->user.device->context->device)
             each++;
         if (!*each)
-            vbl_nic_break(nic);
+            vbl_nic_fail(nic);
     }
     uintptr_t before = rdma->devices;
     rdma->devices = 0;
@@ -36,10 +36,10 @@ static void take_census(struct vbl_alarm *alarm)
         rdma_free_devices(contexts);
 }
 
-void vbl_rdma_watch_devices(struct vbl_rdma *rdma)
+void vbl_rdma_monitor_devices(struct vbl_rdma *rdma)
 {
-    if (!rdma->census.at)
-        take_census(&rdma->census);
+    if (!rdma->scan.at)
+        scan_devices(&rdma->scan);
 }
 
 static void destroy_rdma(struct vbl_extension *extension)
@@ -58,7 +58,7 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
     if (rdma || !(rdma = vbl_allocated(malloc(sizeof *rdma), error)))
         return rdma;
     *rdma = (struct vbl_rdma){
-        .extension.destroy = destroy_rdma, .loop = loop, .census.fire = take_census};
+        .extension.destroy = destroy_rdma, .loop = loop, .scan.fire = scan_devices};
     vbl_list_init(&rdma->nics);
     loop->verbs = &rdma->extension;
     return rdma;
@@ -82,7 +82,7 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
     struct vbl_nic *nic = vbl_nic_find(loop, listed);
     if (!nic && rdma && (nic = vbl_nic_new(loop, listed, ops, error))) {
         vbl_list_add(&rdma->nics, &nic->node);
-        vbl_rdma_watch_devices(rdma);
+        vbl_rdma_monitor_devices(rdma);
     }
     return nic;
 }

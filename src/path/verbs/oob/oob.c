@@ -13,18 +13,18 @@
 #include "path/verbs/raw/raw.h"
 
 #define PREAMBLE (VBL_QP_GREETING_SIZE + 4)
-#define MOST_REPEATS 8
-#define MOST_JOBS 16 /* that strangers can keep a loop's helpers busy with */
+#define MAX_REPEATS 8
+#define MAX_JOBS 16 /* that strangers can keep a loop's helpers busy with */
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
 
-static void say(struct vbl_oob *oob, const void *bytes, size_t size)
+static void send_message(struct vbl_oob *oob, const void *bytes, size_t size)
 {
     /* In one piece, as Ceph needs. The socket's buffer is far larger than all that we ever say. */
     if (send(oob->io.fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT) != (ssize_t)size)
         vbl_path_fail_errno(&oob->qp.path, ECONNRESET);
 }
 
-static void say_record(struct vbl_oob *oob, bool first)
+static void send_record(struct vbl_oob *oob, bool first)
 {
     struct vbl_path *path = &oob->qp.path;
     uint8_t bytes[PREAMBLE + VBL_OOB_RECORD_SIZE];
@@ -36,7 +36,7 @@ static void say_record(struct vbl_oob *oob, bool first)
     oob->ours.peer_qpn = oob->theirs.qpn;
     vbl_oob_record_write(&oob->ours, path->info.local_record);
     memcpy(bytes + PREAMBLE, path->info.local_record, VBL_OOB_RECORD_SIZE);
-    say(oob, bytes + start, sizeof bytes - start);
+    send_message(oob, bytes + start, sizeof bytes - start);
 }
 
 /* A raw peer tells an orderly end from any other by whether the socket is closed or reset. */
@@ -82,7 +82,7 @@ static void refuse(struct vbl_oob *oob)
     char refusal[VBL_REFUSAL_SIZE];
     vbl_write_refusal(refusal, &oob->qp.path.error);
     if (!oob->dialler && !oob->qp.path.raw && oob->qp.path.error.code)
-        say(oob, refusal, sizeof refusal);
+        send_message(oob, refusal, sizeof refusal);
 }
 
 static void go_to_rtr(struct vbl_job *job)
@@ -116,7 +116,7 @@ static void go_to_rts(struct vbl_job *job)
     }
     path->info.qp_state = "RTS";
     path->info.mtu = vbl_mtu_bytes(oob->port.mtu);
-    say_record(oob, !oob->dialler);
+    send_record(oob, !oob->dialler);
     oob->step = VBL_OOB_AWAITS_ACK;
     if (oob->dialler)
         come_up(oob);
@@ -139,7 +139,7 @@ static void connect_qp(struct vbl_oob *oob)
         go_to_rts(&oob->job);
         return;
     }
-    if (!oob->dialler && path->loop->jobs >= MOST_JOBS)
+    if (!oob->dialler && path->loop->jobs >= MAX_JOBS)
         vbl_path_fail(path, -EBUSY, "too many queue pairs are being connected (try again)");
     else if (vbl_networks_check(&oob->networks, &gid, &path->error))
         vbl_path_notify(path);
@@ -203,7 +203,7 @@ static const char *take_record(struct vbl_oob *oob)
         return "a record for another queue pair";
     if (oob->step == VBL_OOB_AWAITS_ACK && acknowledges)
         come_up(oob);
-    else if (++oob->repeats > MOST_REPEATS)
+    else if (++oob->repeats > MAX_REPEATS)
         return "the same record again and again";
     return NULL;
 }
@@ -251,7 +251,7 @@ static void run(struct vbl_task *task)
     if (oob->step == VBL_OOB_CONNECTING && !path->error.code &&
         vbl_tcp_connected(path, oob->io.fd) && !open_qp(oob)) {
         oob->step = VBL_OOB_AWAITS_REPLY;
-        say_record(oob, true);
+        send_record(oob, true);
         vbl_path_notify(path);
     }
     while (!path->error.code && oob->step != VBL_OOB_BUSY && read_more(oob)) {
@@ -322,7 +322,7 @@ static void oob_close(struct vbl_qp *qp)
     free(oob);
 }
 
-static void move(struct vbl_qp *qp, struct vbl_loop *to)
+static void migrate(struct vbl_qp *qp, struct vbl_loop *to)
 {
     struct vbl_oob *oob = (struct vbl_oob *)qp;
     vbl_cancel(&oob->task);
@@ -332,7 +332,7 @@ static void move(struct vbl_qp *qp, struct vbl_loop *to)
         vbl_path_fail_errno(&qp->path, errno);
 }
 
-static void watch(struct vbl_qp *qp, int liveness_ms)
+static void monitor(struct vbl_qp *qp, int liveness_ms)
 {
     vbl_tcp_keep_alive(((struct vbl_oob *)qp)->io.fd, liveness_ms);
 }
@@ -343,13 +343,13 @@ static const struct vbl_manager manager = {
     .destroy = destroy_qp,
     .close = oob_close,
     .answer = answer,
-    .move = move,
-    .watch = watch,
+    .migrate = migrate,
+    .monitor = monitor,
 };
 
 /* Takes the socket, and closes it after a failure. */
-static struct vbl_oob *wrap(struct vbl_loop *loop, int fd, struct vbl_span bytes,
-                            const struct vbl_endpoint *end, struct vbl_error *error)
+static struct vbl_oob *new_path(struct vbl_loop *loop, int fd, struct vbl_span bytes,
+                                const struct vbl_endpoint *end, struct vbl_error *error)
 {
     struct vbl_oob *oob = malloc(sizeof *oob);
     if (oob)
@@ -384,7 +384,7 @@ int vbl_oob_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     int number = 0, fd = vbl_tcp_connect(to, &number, error);
     if (fd < 0)
         return fd;
-    struct vbl_oob *oob = wrap(loop, fd, (struct vbl_span){0}, to, error);
+    struct vbl_oob *oob = new_path(loop, fd, (struct vbl_span){0}, to, error);
     if (!oob)
         return error->code;
     oob->dialler = true;
@@ -401,7 +401,7 @@ int vbl_oob_upgrade(struct vbl_path **path, struct vbl_span bytes, const struct 
 {
     struct vbl_path *tcp = *path;
     int fd = vbl_tcp_detach(tcp);
-    struct vbl_oob *oob = wrap(tcp->loop, fd, bytes, at, error);
+    struct vbl_oob *oob = new_path(tcp->loop, fd, bytes, at, error);
     if (!oob)
         return error->code;
     oob->step = VBL_OOB_AWAITS_SYN;

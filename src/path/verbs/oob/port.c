@@ -6,8 +6,8 @@
 
 #include "path/verbs/oob/oob.h"
 
-#define MOST_GIDS 2047 /* the query takes under 64 KiB */
-#define RAW_MTU 1024   /* Ceph's, which it does not negotiate */
+#define MAX_GIDS 2047 /* the query takes under 64 KiB */
+#define RAW_MTU 1024  /* Ceph's, which it does not negotiate */
 
 struct search {
     struct vbl_loop *loop;
@@ -71,7 +71,7 @@ static void search_device(struct search *search, struct ibv_device *listed,
     struct ibv_context *context = nic ? nic->user.device->context : ibv_open_device(listed);
     if (!context)
         return;
-    ssize_t count = ibv_query_gid_table(context, entries, MOST_GIDS, 0);
+    ssize_t count = ibv_query_gid_table(context, entries, MAX_GIDS, 0);
     /* A forced index is that of the device which has the address, if one has. */
     bool has_address = false;
     for (ssize_t i = 0; i < count; i++)
@@ -116,7 +116,7 @@ struct ibv_device **vbl_oob_list_devices(struct vbl_error *error)
 static bool has_port(void *context, union vbl_ip ip)
 {
     struct search *search = context;
-    struct ibv_gid_entry *entries = malloc(MOST_GIDS * sizeof *entries);
+    struct ibv_gid_entry *entries = malloc(MAX_GIDS * sizeof *entries);
     search->ip = ip;
     search->gid = gid_of(&ip);
     search->found = NULL;

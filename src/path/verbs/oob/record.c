@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 #define GID_AT 32
-#define MOST_24_BITS 0xffffffU
+#define MAX_24_BITS 0xffffffU
 
 void vbl_oob_record_write(const struct vbl_oob_record *record, char text[VBL_OOB_RECORD_SIZE])
 {
@@ -37,5 +37,5 @@ bool vbl_oob_record_read(const char text[VBL_OOB_RECORD_SIZE], struct vbl_oob_re
         record->gid[i] = (uint8_t)hex(text + GID_AT + 2 * i, 2);
     /* Queue pairs 0 and 1 are the fabric's own. */
     return !text[VBL_OOB_RECORD_SIZE - 1] && record->qpn > 1 &&
-           (record->qpn | record->psn | record->peer_qpn) <= MOST_24_BITS;
+           (record->qpn | record->psn | record->peer_qpn) <= MAX_24_BITS;
 }

@@ -4,66 +4,71 @@
 
 #define UNPROVEN UINT64_MAX
 
-void vbl_qp_rouse(struct vbl_qp *qp)
+void vbl_qp_wake(struct vbl_qp *qp)
 {
-    qp->looked_at = qp->heard_at = VBL_MAX(qp->heard_at, qp->sentry->heard_at);
-    qp->heard = false;
-    qp->sentry = NULL;
-    vbl_list_remove(&qp->post);
-    vbl_alarm_at(qp->path.loop, &qp->watch, qp->path.loop->now);
+    struct vbl_liveness *state = &qp->liveness;
+    state->checked_at = state->heard_at =
+        VBL_MAX(state->heard_at, state->leader->liveness.heard_at);
+    state->heard = false;
+    state->leader = NULL;
+    vbl_list_remove(&state->node);
+    vbl_alarm_at(qp->path.loop, &state->alarm, qp->path.loop->now);
 }
 
-static void rouse_first(struct vbl_qp *sentry, bool must_probe)
+static void wake_first(struct vbl_qp *leader, bool must_probe)
 {
-    struct vbl_qp *sleeper = CONTAINER_OF(sentry->sleepers.next, struct vbl_qp, post);
+    struct vbl_qp *follower =
+        CONTAINER_OF(leader->liveness.followers.next, struct vbl_qp, liveness.node);
     if (must_probe)
-        sleeper->proven_up_to = UNPROVEN;
-    vbl_qp_rouse(sleeper);
+        follower->liveness.proven_up_to = UNPROVEN;
+    vbl_qp_wake(follower);
 }
 
 static bool have_one_peer(const struct vbl_qp *a, const struct vbl_qp *b)
 {
     return a->path.peer_probe_target.address == b->path.peer_probe_target.address &&
            a->path.peer_probe_target.key == b->path.peer_probe_target.key &&
-           a->liveness == b->liveness && a->manager == b->manager && a->port == b->port &&
-           vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
+           a->liveness.timeout == b->liveness.timeout && a->manager == b->manager &&
+           a->port == b->port && vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
            vbl_ip_same_host(&a->path.local, &b->path.local);
 }
 
 bool vbl_qp_try_to_follow(struct vbl_qp *qp)
 {
-    if (vbl_listed(&qp->post) || qp->proven_up_to != qp->path.doorbells)
+    if (vbl_listed(&qp->liveness.node) || qp->liveness.proven_up_to != qp->path.doorbells)
         return false;
-    VBL_EACH (sentry, struct vbl_qp, &qp->nic->sentries, post) {
-        if (!have_one_peer(sentry, qp))
+    VBL_EACH (leader, struct vbl_qp, &qp->nic->leaders, liveness.node) {
+        if (!have_one_peer(leader, qp))
             continue;
-        if (sentry->in_doubt)
+        if (leader->liveness.suspect)
             return false;
-        qp->sentry = sentry;
-        vbl_list_add(&sentry->sleepers, &qp->post);
+        qp->liveness.leader = leader;
+        vbl_list_add(&leader->liveness.followers, &qp->liveness.node);
         return true;
     }
-    vbl_list_add(&qp->nic->sentries, &qp->post);
+    vbl_list_add(&qp->nic->leaders, &qp->liveness.node);
     return false;
 }
 
 /* A sleeper may have died alone, so they take turns at a READ of their own. */
 void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now)
 {
-    while (qp->in_doubt && !vbl_list_empty(&qp->sleepers))
-        rouse_first(qp, true);
-    if (!vbl_list_empty(&qp->sleepers) && now - qp->roused_at >= qp->liveness / 3) {
-        qp->roused_at = now;
-        rouse_first(qp, true);
+    while (qp->liveness.suspect && !vbl_list_empty(&qp->liveness.followers))
+        wake_first(qp, true);
+    if (!vbl_list_empty(&qp->liveness.followers) &&
+        now - qp->liveness.woke_at >= qp->liveness.timeout / 3) {
+        qp->liveness.woke_at = now;
+        wake_first(qp, true);
     }
 }
 
-void vbl_qp_unwatch(struct vbl_qp *qp)
+void vbl_qp_stop_monitoring(struct vbl_qp *qp)
 {
-    bool bad_sign = qp->in_doubt || (qp->path.error.code && qp->path.error.code != -ECONNRESET);
-    while (!vbl_list_empty(&qp->sleepers))
-        rouse_first(qp, bad_sign);
-    qp->sentry = NULL;
-    vbl_list_remove(&qp->post);
-    vbl_alarm_stop(qp->path.loop, &qp->watch);
+    bool must_probe =
+        qp->liveness.suspect || (qp->path.error.code && qp->path.error.code != -ECONNRESET);
+    while (!vbl_list_empty(&qp->liveness.followers))
+        wake_first(qp, must_probe);
+    qp->liveness.leader = NULL;
+    vbl_list_remove(&qp->liveness.node);
+    vbl_alarm_stop(qp->path.loop, &qp->liveness.alarm);
 }

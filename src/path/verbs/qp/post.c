@@ -3,7 +3,7 @@
 
 #define DOORBELLS_TIMED 4U
 #define SPIN_DOORBELLS 64U
-#define LONGEST_SPIN VBL_MS
+#define MAX_SPIN VBL_MS
 
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number)
 {
@@ -15,8 +15,8 @@ void vbl_qp_fail_for_credit(struct vbl_qp *qp)
 {
     vbl_path_fail(&qp->path, -EPROTO, "the peer at %s broke the rules of credit",
                   qp->path.info.remote);
-    qp->granted = 0; /* nothing after this is taken */
-    qp->owes_token = true;
+    qp->credit.granted = 0; /* nothing after this is taken */
+    qp->credit.owes_token = true;
 }
 
 int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests)
@@ -36,7 +36,7 @@ static int post_and_time(struct vbl_qp *qp, struct ibv_send_wr *requests)
     if (!nic->doorbells_timed++ || took < nic->doorbell_time)
         nic->doorbell_time = took;
     if (nic->doorbells_timed == DOORBELLS_TIMED)
-        nic->loop->long_spin = VBL_MIN(SPIN_DOORBELLS * nic->doorbell_time, LONGEST_SPIN);
+        nic->loop->long_spin = VBL_MIN(SPIN_DOORBELLS * nic->doorbell_time, MAX_SPIN);
     return number;
 }
 
@@ -46,15 +46,15 @@ void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests)
                                                             : vbl_qp_try_to_post(qp, requests);
     if (number)
         vbl_qp_fail_to_post(qp, number);
-    vbl_qp_ring(qp);
-    vbl_cq_touch(qp->cq);
+    vbl_qp_after_doorbell(qp);
+    vbl_cq_touch(qp->sq.cq);
 }
 
 void vbl_qp_drain(struct vbl_qp *qp)
 {
-    vbl_cq_drain(qp->cq);
-    if (qp->recv_cq != qp->cq)
-        vbl_cq_drain(qp->recv_cq);
+    vbl_cq_drain(qp->sq.cq);
+    if (qp->rq.cq != qp->sq.cq)
+        vbl_cq_drain(qp->rq.cq);
 }
 
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)

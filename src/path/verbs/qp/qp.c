@@ -4,7 +4,7 @@
 
 #include "base/units.h"
 
-#define LARGEST_MTU 4096
+#define MAX_MTU 4096
 
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
@@ -46,16 +46,16 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                           .batch = 32 * VBL_KIB,
                           .raw = end->raw,
                           .may_read = end->options->rdma_read_depth > 0,
-                          .hello_size = LARGEST_MTU,
+                          .hello_size = MAX_MTU,
                           .conn_ref = end->conn_ref,
                           .bound_to_loop = true,
                           .info = {.kind = VBL_RDMA, .name = "rdma", .manager = manager->name}};
-    vbl_list_init(&qp->access.windows);
-    vbl_list_init(&qp->access.sinks);
-    vbl_list_init(&qp->sleepers);
+    vbl_list_init(&qp->rma.exports);
+    vbl_list_init(&qp->rma.sinks);
+    vbl_list_init(&qp->liveness.followers);
     qp->manager = manager;
     qp->mode = mode;
-    qp->nudge.fire = mode->nudge;
+    qp->kick.fire = mode->kick;
     qp->events.established = manager->established;
     qp->options = *end->options;
 }
@@ -76,11 +76,11 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
         copy.cap.max_inline_data = size;
         errno = 0;
         if (!create(qp, &copy)) {
-            qp->inline_size = qp->nic->inline_size = size;
+            qp->sq.inline_size = qp->nic->inline_size = size;
             return 0;
         }
         if ((errno && errno != EINVAL) || !size) /* some drivers refuse without an errno */
-            return vbl_qp_blame_memory(&qp->path.error, "a queue pair", qp->path.info.device);
+            return vbl_cannot_create(&qp->path.error, "a queue pair", qp->path.info.device);
     }
 }
 
@@ -100,16 +100,16 @@ static int attach_own(struct vbl_qp *qp)
     if (qp->mode->uses_srq && vbl_device_has_srq(&qp->device->limits))
         vbl_srq_join(qp, NULL, &unused);
     struct vbl_srq *srq = qp->srq;
-    unsigned sends = qp->send_depth + qp->mode->probes, receives = srq ? 0 : qp->recv_depth;
-    qp->cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
-    if (!qp->cq)
+    unsigned sends = qp->sq.depth + qp->mode->probes, receives = srq ? 0 : qp->rq.depth;
+    qp->sq.cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
+    if (!qp->sq.cq)
         return qp->path.error.code;
-    qp->cq_entries = sends + receives;
+    qp->sq.cq_entries = sends + receives;
     qp->events.user = srq ? &qp->nic->user : NULL;
     struct ibv_qp_init_attr attributes = {
         .qp_context = &qp->events,
-        .send_cq = qp->cq->cq,
-        .recv_cq = srq ? srq->cq->cq : qp->cq->cq,
+        .send_cq = qp->sq.cq->cq,
+        .recv_cq = srq ? srq->cq->cq : qp->sq.cq->cq,
         .srq = srq ? srq->verbs : NULL,
         .qp_type = IBV_QPT_RC,
         .cap = {.max_send_wr = sends,
@@ -118,7 +118,7 @@ static int attach_own(struct vbl_qp *qp)
                 .max_recv_sge = !srq},
     };
     if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq)
-        vbl_srq_enrol(qp, qp->verbs->qp_num);
+        vbl_srq_set_key(qp, qp->verbs->qp_num);
     return qp->path.error.code;
 }
 
@@ -136,12 +136,12 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
                                                       device->probe_target->rkey};
     /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
      * SEND has completed. Signalled ones it copies. */
-    qp->buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
-    qp->send_depth = clamp_depth(qp, qp->options.rdma_send_depth);
-    qp->recv_depth = clamp_depth(qp, qp->options.rdma_recv_depth);
+    qp->sq.buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
+    qp->sq.depth = clamp_depth(qp, qp->options.rdma_send_depth);
+    qp->rq.depth = clamp_depth(qp, qp->options.rdma_recv_depth);
 
-    qp->sends = vbl_allocated(calloc(qp->send_depth, sizeof *qp->sends), error);
-    if (!qp->sends)
+    qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error);
+    if (!qp->sq.ring)
         return error->code;
     if (qp->mode->acquire(qp)) {
         vbl_nic_ask_for_memory(nic);
@@ -149,7 +149,7 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     }
     if ((qp->manager->attach ? qp->manager->attach : attach_own)(qp))
         return error->code;
-    qp->recv_cq = qp->srq ? qp->srq->cq : qp->cq;
+    qp->rq.cq = qp->srq ? qp->srq->cq : qp->sq.cq;
     qp->live = true;
     qp->path.loop->counters.queue_pairs++;
     qp->mode->start(qp);
@@ -161,7 +161,7 @@ void vbl_qp_quiesce(struct vbl_qp *qp)
     if (!qp->srq)
         return;
     struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
-    qp->cut_short = ibv_modify_qp(qp->verbs, &stop, IBV_QP_STATE) ? qp->slots : 1;
+    qp->rq.maybe_lost = ibv_modify_qp(qp->verbs, &stop, IBV_QP_STATE) ? qp->rq.slots : 1;
     vbl_cq_drain(qp->srq->cq);
 }
 
@@ -169,9 +169,9 @@ void vbl_qp_quiesce(struct vbl_qp *qp)
  * it left are all in the CQ. Draining those takes no waiting, so a close cannot hang. */
 void vbl_qp_destroy(struct vbl_qp *qp)
 {
-    vbl_alarm_stop(qp->path.loop, &qp->idle);
-    vbl_alarm_stop(qp->path.loop, &qp->nudge);
-    vbl_qp_unwatch(qp);
+    vbl_alarm_stop(qp->path.loop, &qp->credit.idle);
+    vbl_alarm_stop(qp->path.loop, &qp->kick);
+    vbl_qp_stop_monitoring(qp);
     if (!qp->live)
         return;
     qp->live = false;
@@ -188,10 +188,10 @@ void vbl_qp_close(struct vbl_qp *qp)
         return;
     vbl_qp_destroy(qp);
     qp->mode->give_back(qp);
-    free(qp->sends);
+    free(qp->sq.ring);
     vbl_list_remove(&qp->node);
-    if (qp->cq_entries)
-        vbl_cq_unreserve(qp->nic, qp->cq, qp->cq_entries);
+    if (qp->sq.cq_entries)
+        vbl_cq_unreserve(qp->nic, qp->sq.cq, qp->sq.cq_entries);
     if (qp->srq)
         vbl_srq_leave(qp);
     if (atomic_load(&qp->nic->user.broken))
@@ -200,9 +200,9 @@ void vbl_qp_close(struct vbl_qp *qp)
 
 void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_SIZE])
 {
-    qp->granted = qp->slots - 1;
+    qp->credit.granted = qp->rq.slots - 1;
     memcpy(greeting, MAGIC, sizeof MAGIC);
-    vbl_put32(greeting + sizeof MAGIC, qp->granted);
+    vbl_put32(greeting + sizeof MAGIC, qp->credit.granted);
     vbl_put64(greeting + 12, qp->path.conn_ref.loop);
     vbl_put64(greeting + 20, qp->path.conn_ref.id);
 }
@@ -211,9 +211,9 @@ bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t siz
 {
     if (size < VBL_QP_GREETING_SIZE || memcmp(greeting, MAGIC, sizeof MAGIC) != 0)
         return false;
-    qp->credit = vbl_get32(greeting + sizeof MAGIC);
+    qp->credit.available = vbl_get32(greeting + sizeof MAGIC);
     qp->path.conn_ref = (struct vbl_conn_ref){vbl_get64(greeting + 12), vbl_get64(greeting + 20)};
-    return qp->credit > 0 && qp->credit <= UINT16_MAX;
+    return qp->credit.available > 0 && qp->credit.available <= UINT16_MAX;
 }
 
 void vbl_qp_path_close(struct vbl_path *path)
@@ -233,10 +233,10 @@ void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data)
     vbl_path_notify(path);
 }
 
-void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to)
+void vbl_qp_migrate(struct vbl_path *path, struct vbl_loop *to)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
     if (to)
         path->loop = to;
-    qp->manager->move(qp, to);
+    qp->manager->migrate(qp, to);
 }

@@ -16,7 +16,7 @@ struct vbl_qp;
 struct vbl_manager {
     const char *name;
     /* One that has no queue pair for each path has these two in place of the next two. The first
-     * sets qp->srq and qp->cq, or the path's error; the second returns an errno. */
+     * sets qp->srq and qp->sq.cq, or the path's error; the second returns an errno. */
     int (*attach)(struct vbl_qp *qp);
     int (*post)(struct vbl_qp *qp, struct ibv_send_wr *requests);
     /* Sets qp->verbs, in the INIT state. Fails with -1 and errno. */
@@ -29,8 +29,8 @@ struct vbl_manager {
     void (*close)(struct vbl_qp *qp);
     /* The path's calls of these names. */
     void (*answer)(struct vbl_qp *qp, bool accept, struct vbl_span data);
-    void (*move)(struct vbl_qp *qp, struct vbl_loop *to);
-    void (*watch)(struct vbl_qp *qp, int liveness_ms); /* may be NULL */
+    void (*migrate)(struct vbl_qp *qp, struct vbl_loop *to);
+    void (*monitor)(struct vbl_qp *qp, int liveness_ms); /* may be NULL */
 };
 
 struct vbl_posted_send {
@@ -40,96 +40,106 @@ struct vbl_posted_send {
     uint64_t cookie, ring_end; /* not of our own SENDs */
 };
 
-struct vbl_qp_access {
-    struct vbl_list windows, sinks;
-    uint64_t posted, done; /* work requests */
-    uint64_t unconfirmed;  /* the cookie of a WRITE that no READ has followed */
-    bool waits;            /* for a slot */
+struct vbl_sq {
+    struct vbl_cq *cq;
+    unsigned cq_entries; /* The queue pair has reserved so many in `cq`. */
+    struct vbl_posted_send *ring;
+    unsigned depth, first, count;
+    unsigned until_signal; /* The last of so many more SENDs is signalled. */
+    uint32_t inline_size;
+    unsigned buffer_flags;         /* A SEND that is not inline gets these. */
+    unsigned buffers_out;          /* So many places in the ring hold a buffer. */
+    struct vbl_buffer *own_buffer; /* With it, sending never depends on a lease. */
+    bool own_in_use;
+};
+
+struct vbl_rq {
+    struct vbl_cq *cq;
+    /* A buffer goes through these in turn, and is then posted again or returned to the pool. */
+    struct vbl_fifo posted, arrived, spent;
+    unsigned lent;             /* The owner has the first so many that have arrived. */
+    struct vbl_buffer *unread; /* This is the one after those, or NULL. */
+    unsigned slots;            /* So many receives are posted for it, in `posted` or in its SRQ. */
+    unsigned depth;
+    unsigned first_depth; /* A raw path starts with this, if it was set before the accept. */
+    struct vbl_qp *next_in_srq;
+    uint32_t srq_key;
+    unsigned maybe_lost; /* So many of the SRQ's receives may have gone with the queue pair. */
+};
+
+/* credit.c explains the protocol. */
+struct vbl_credit {
+    unsigned available; /* The peer has posted so many receives for our data. */
+    unsigned granted;   /* The peer has so much credit, as far as we have seen it spent. */
+    unsigned target;    /* We would like it to have so much. */
+    unsigned streak;    /* This counts the first few SENDs since the peer was idle. */
+    bool has_token;     /* The receive that the peer keeps for our grants is free. */
+    bool owes_token, sent_lately;
+    bool blocked; /* The last send was cut short. */
+    struct vbl_alarm idle;
+};
+
+struct vbl_liveness {
+    struct vbl_alarm alarm;
+    struct vbl_handler handler;
+    uint64_t timeout, checked_at, heard_at, probed_at, woke_at;
+    uint64_t proven_up_to; /* So many doorbells came before the last probe. */
+    bool heard;            /* Something has come since checked_at. */
+    bool suspect;          /* A probe has been out since the check before. */
+    struct vbl_qp *leader; /* Only a follower has one. */
+    struct vbl_list node;  /* It is among the nic's leaders, or its leader's followers. */
+    struct vbl_list followers;
+};
+
+struct vbl_qp_rma {
+    struct vbl_list exports, sinks;
+    uint64_t posted, done; /* These count work requests. */
+    uint64_t unconfirmed;  /* This is the cookie of a WRITE that no READ has followed. */
+    bool waits;            /* Work waits for room in the send queue. */
 };
 
 struct vbl_qp {
     struct vbl_path path;
-    struct ibv_qp *verbs;
+    const struct vbl_manager *manager;
+    const struct vbl_qp_mode *mode;
+    const struct vbl_device *device;
     struct vbl_nic *nic;
-    struct vbl_cq *cq, *recv_cq;
-    bool live; /* its completions count */
-
-    /* Sending. */
-    struct vbl_posted_send *sends; /* a ring of send_depth */
-    unsigned send_depth, first_send, send_count;
-    unsigned until_signal; /* SENDs to go, the last of which is signalled */
-    uint32_t inline_size;
-    unsigned buffer_flags;         /* for a SEND that is not inline */
-    struct vbl_buffer *own_buffer; /* so that sending never depends on a lease */
-    bool own_in_use;
-    unsigned credit; /* receives that the peer has posted for our data */
-    bool has_token;  /* and the one that it keeps for our grants */
-    bool may_send;   /* on iWARP the dialler must speak first */
-    bool full;       /* a send was cut short */
-    bool sent_lately;
-    unsigned buffers_out; /* in `sends` */
-    struct vbl_alarm idle, nudge;
+    struct vbl_list node; /* It is on the nic's list. */
+    struct ibv_qp *verbs;
+    struct vbl_srq *srq; /* It may be NULL. */
+    uint8_t port;
+    bool live;     /* Its completions count. */
+    bool may_send; /* On iWARP, the dialler must send first. */
+    struct vbl_sq sq;
+    struct vbl_rq rq;
+    struct vbl_credit credit;
     struct {
-        size_t most; /* that can be claimed */
+        size_t max_size; /* So many bytes can be claimed. */
         struct ibv_send_wr request;
         struct ibv_sge part;
         uint8_t bytes[VBL_INLINE_MAX];
-    } small; /* an inline SEND that is ready but for its bytes */
-
-    /* Receiving. A buffer goes from posted to arrived to spent, then back or to the pool. */
-    struct vbl_fifo posted, arrived, spent;
-    unsigned lent;             /* the first so many that have arrived */
-    struct vbl_buffer *unread; /* the one after those, or NULL */
-    unsigned slots; /* receives posted for it: those in `posted`, or so many of its SRQ's */
-    unsigned recv_depth;
-    unsigned streak;  /* SENDs that came since the peer was idle, up to a few */
-    unsigned granted; /* the peer's credit, as far as we have seen it spent */
-    unsigned target;  /* the credit that we would like it to have */
-    bool owes_token;
-
-    struct vbl_srq *srq; /* or NULL */
-    struct vbl_qp *next_in_srq;
-    uint32_t srq_key;
-    unsigned cut_short; /* how many of the SRQ's receives may have gone with the queue pair */
-    struct vbl_qp_events events;
-    struct vbl_handler on_probe;
-    const struct vbl_device *device;
-
-    /* Liveness. */
-    struct vbl_alarm watch;
-    uint64_t liveness, looked_at, heard_at, probed_at;
-    bool heard;            /* since looked_at */
-    bool in_doubt;         /* a READ has been out since the look before */
-    uint64_t proven_up_to; /* the doorbells before the last READ */
-    uint64_t roused_at;
-    struct vbl_qp *sentry;    /* while it sleeps */
-    struct vbl_list post;     /* among the nic's sentries, or its sentry's sleepers */
-    struct vbl_list sleepers; /* of a sentry */
-
-    struct vbl_qp_access access;
+    } small; /* This inline SEND is kept ready, so that a small message only fills in its bytes. */
+    struct vbl_liveness liveness;
+    struct vbl_qp_rma rma;
     struct vbl_raw_qp *raw;
-    unsigned first_depth; /* raw: of receives, if it was set before the accept */
+    struct vbl_qp_events events;
+    struct vbl_alarm kick;
     struct vbl_options options;
-    uint8_t port;
-    const struct vbl_manager *manager;
-    const struct vbl_qp_mode *mode;
-    struct vbl_list node; /* in the nic */
-    unsigned cq_entries;
 };
 
 /* A mode says what the SENDs carry: a byte stream under credit, or a raw peer's messages. */
 struct vbl_qp_mode {
     struct vbl_path_ops ops;
     const struct vbl_direct_ops *direct;
-    size_t head;     /* So many bytes come before the payload of a SEND. */
-    unsigned probes; /* The send queue needs room for so many requests beside the SENDs. */
+    size_t header_size; /* So many bytes come before the payload of a SEND. */
+    unsigned probes;    /* The send queue needs room for so many requests beside the SENDs. */
     bool uses_srq;
     /* These take the mode's buffers, post them once there is a queue pair, and give them back. */
     int (*acquire)(struct vbl_qp *qp);
     void (*start)(struct vbl_qp *qp);
     void (*give_back)(struct vbl_qp *qp);
     void (*received)(struct vbl_qp *qp, struct vbl_buffer *buffer);
-    void (*nudge)(struct vbl_alarm *alarm);
+    void (*kick)(struct vbl_alarm *alarm);
     /* Retires the ring of sends up to this one. Only rma.c calls it. */
     void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
     /* Grants an idle peer up to so much credit, which it uses up at once, and returns how much.
@@ -161,7 +171,7 @@ void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_S
 bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t size);
 void vbl_qp_path_close(struct vbl_path *path);
 void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
-void vbl_qp_move(struct vbl_path *path, struct vbl_loop *to);
+void vbl_qp_migrate(struct vbl_path *path, struct vbl_loop *to);
 
 /* post.c */
 void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
@@ -184,16 +194,16 @@ void vbl_qp_slot_freed(struct vbl_qp *qp);
 void vbl_nic_trim(struct vbl_alarm *alarm);
 
 /* liveness.c */
-void vbl_qp_watch(struct vbl_path *path, int liveness_ms);
-void vbl_qp_probed(struct vbl_handler *handler, const struct ibv_wc *completion);
+void vbl_qp_monitor(struct vbl_path *path, int liveness_ms);
+void vbl_qp_on_probe(struct vbl_handler *handler, const struct ibv_wc *completion);
 
 /* leader.c */
 /* Returns whether the queue pair has become a follower. The first to ask for a peer leads. */
 bool vbl_qp_try_to_follow(struct vbl_qp *qp);
 /* Makes a follower monitor the peer by itself again. */
-void vbl_qp_rouse(struct vbl_qp *qp);
+void vbl_qp_wake(struct vbl_qp *qp);
 void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now);
-void vbl_qp_unwatch(struct vbl_qp *qp);
+void vbl_qp_stop_monitoring(struct vbl_qp *qp);
 
 /* Every completion handler starts here. A bad status fails the path. */
 static inline bool vbl_qp_succeeded(struct vbl_qp *qp, const struct ibv_wc *completion)
@@ -217,17 +227,17 @@ static inline struct ibv_send_wr vbl_qp_probe_request(const struct vbl_qp *qp,
 }
 
 /* Work has been posted, and an answer is likely. */
-static inline void vbl_qp_ring(struct vbl_qp *qp)
+static inline void vbl_qp_after_doorbell(struct vbl_qp *qp)
 {
     qp->path.doorbells++;
-    vbl_cq_touch(qp->recv_cq);
-    if (qp->sentry)
-        vbl_qp_rouse(qp);
+    vbl_cq_touch(qp->rq.cq);
+    if (qp->liveness.leader)
+        vbl_qp_wake(qp);
 }
 
 static inline void vbl_qp_signalled(struct vbl_qp *qp)
 {
-    qp->until_signal = VBL_MAX(qp->send_depth / 2, 1);
+    qp->sq.until_signal = VBL_MAX(qp->sq.depth / 2, 1);
 }
 
 /* Takes the next free place in the ring of sends for this request. */
@@ -235,8 +245,8 @@ static inline struct vbl_posted_send *
 vbl_qp_push_send(struct vbl_qp *qp, struct ibv_send_wr *request,
                  void (*complete)(struct vbl_handler *, const struct ibv_wc *))
 {
-    unsigned slot = qp->first_send + qp->send_count++;
-    struct vbl_posted_send *send = &qp->sends[slot < qp->send_depth ? slot : slot - qp->send_depth];
+    unsigned slot = qp->sq.first + qp->sq.count++;
+    struct vbl_posted_send *send = &qp->sq.ring[slot < qp->sq.depth ? slot : slot - qp->sq.depth];
     send->handler.complete = complete;
     send->qp = qp;
     request->wr_id = (uintptr_t)&send->handler;
@@ -245,17 +255,17 @@ vbl_qp_push_send(struct vbl_qp *qp, struct ibv_send_wr *request,
 
 static inline struct vbl_posted_send *vbl_qp_pop_send(struct vbl_qp *qp)
 {
-    struct vbl_posted_send *send = &qp->sends[qp->first_send];
-    if (++qp->first_send == qp->send_depth)
-        qp->first_send = 0;
-    qp->send_count--;
+    struct vbl_posted_send *send = &qp->sq.ring[qp->sq.first];
+    if (++qp->sq.first == qp->sq.depth)
+        qp->sq.first = 0;
+    qp->sq.count--;
     return send;
 }
 
 static inline void vbl_qp_arrive(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
-    vbl_fifo_push(&qp->arrived, buffer);
-    if (!qp->unread)
-        qp->unread = buffer;
+    vbl_fifo_push(&qp->rq.arrived, buffer);
+    if (!qp->rq.unread)
+        qp->rq.unread = buffer;
     vbl_path_notify(&qp->path);
 }

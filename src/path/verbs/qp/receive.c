@@ -6,8 +6,8 @@ static void on_receive(struct vbl_handler *handler, const struct ibv_wc *complet
     struct vbl_qp *qp = CONTAINER_OF(handler, struct vbl_buffer, handler)->owner;
     if (!vbl_qp_succeeded(qp, completion))
         return;
-    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->posted);
-    qp->slots--;
+    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->rq.posted);
+    qp->rq.slots--;
     buffer->size = completion->opcode == IBV_WC_RECV ? completion->byte_len : 0;
     qp->mode->received(qp, buffer);
 }
@@ -20,7 +20,7 @@ static int post_to_own_queue(struct vbl_qp *qp, struct vbl_fifo *buffers)
         buffer->owner = qp;
         buffer->request.next = (struct ibv_recv_wr *)buffer->next;
     }
-    vbl_fifo_join(&qp->posted, buffers);
+    vbl_fifo_join(&qp->rq.posted, buffers);
     return ibv_post_recv(qp->verbs, first, &refused);
 }
 
@@ -28,7 +28,7 @@ void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
 {
     if (VBL_UNLIKELY(qp->nic->pool.shrinks))
         vbl_fifo_exchange(&qp->nic->pool, buffers);
-    qp->slots += buffers->count;
+    qp->rq.slots += buffers->count;
     int number = qp->srq          ? vbl_srq_post(qp->srq, buffers)
                  : buffers->count ? post_to_own_queue(qp, buffers)
                                   : 0;
@@ -38,11 +38,11 @@ void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
 
 static inline int lend(struct vbl_qp *qp, struct vbl_span *bytes)
 {
-    const struct vbl_buffer *buffer = qp->unread;
-    size_t head = qp->mode->head;
-    *bytes = (struct vbl_span){buffer->bytes + head, buffer->size - head};
-    qp->unread = buffer->next;
-    qp->lent++;
+    const struct vbl_buffer *buffer = qp->rq.unread;
+    size_t header_size = qp->mode->header_size;
+    *bytes = (struct vbl_span){buffer->bytes + header_size, buffer->size - header_size};
+    qp->rq.unread = buffer->next;
+    qp->rq.lent++;
     return 1;
 }
 
@@ -51,13 +51,13 @@ VBL_NOINLINE static int recv_after_failure(struct vbl_qp *qp, struct vbl_span *b
 {
     if (qp->live)
         vbl_qp_drain(qp);
-    return qp->unread ? lend(qp, bytes) : qp->path.error.code;
+    return qp->rq.unread ? lend(qp, bytes) : qp->path.error.code;
 }
 
 int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (qp->unread)
+    if (qp->rq.unread)
         return lend(qp, bytes);
     return path->error.code ? recv_after_failure(qp, bytes) : 0;
 }

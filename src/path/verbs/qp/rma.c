@@ -5,43 +5,43 @@
 #include "path/verbs/qp/qp.h"
 
 /* Per work request, so that completions keep showing that the peer lives. */
-#define MOST_AT_ONCE VBL_MIB
-#define MOST_BOUND ((size_t)1 << 31) /* a card may refuse a longer memory window */
+#define MAX_TRANSFER VBL_MIB
+#define MAX_WINDOW ((size_t)1 << 31) /* a card may refuse a longer memory window */
 
 struct vbl_export {
     struct vbl_list node;
-    struct ibv_mw *bound;
+    struct ibv_mw *window;
     struct ibv_mr *registered;
-    uint64_t open_after; /* so many completions; a sink closes then */
+    uint64_t ready_at; /* so many completions; a sink closes then */
 };
 
-static void close_window(struct vbl_export *window)
+static void close_export(struct vbl_export *exported)
 {
-    if (window->bound)
-        ibv_dealloc_mw(window->bound);
+    if (exported->window)
+        ibv_dealloc_mw(exported->window);
     else
-        ibv_dereg_mr(window->registered);
-    vbl_list_remove(&window->node);
-    free(window);
+        ibv_dereg_mr(exported->registered);
+    vbl_list_remove(&exported->node);
+    free(exported);
 }
 
-static bool register_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
+static bool register_export(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_range range,
                             int rights, struct vbl_error *error)
 {
     unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
-    window->registered =
+    exported->registered =
         ibv_reg_mr(qp->device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
-    if (!window->registered)
+    if (!exported->registered)
         vbl_cannot_pin(qp->device->name, range.size, error);
-    return window->registered != NULL;
+    return exported->registered != NULL;
 }
 
 /* Half of the send queue is left for messages. */
 static bool has_slot(struct vbl_qp *qp)
 {
-    bool room = qp->send_count < qp->send_depth && qp->may_send && !qp->path.error.code &&
-                qp->access.posted - qp->access.done < qp->send_depth / 2;
-    qp->access.waits |= !room;
+    bool room = qp->sq.count < qp->sq.depth && qp->may_send && !qp->path.error.code &&
+                qp->rma.posted - qp->rma.done < qp->sq.depth / 2;
+    qp->rma.waits |= !room;
     return room;
 }
 
@@ -51,11 +51,11 @@ static void on_complete(struct vbl_handler *handler, const struct ibv_wc *comple
     struct vbl_qp *qp = send->qp;
     if (!vbl_qp_succeeded(qp, completion))
         return;
-    qp->path.transferring = ++qp->access.done < qp->access.posted;
-    struct vbl_export *sink = VBL_FIRST(struct vbl_export, &qp->access.sinks, node);
-    if (sink && sink->open_after == qp->access.done)
-        close_window(sink);
-    qp->heard |= send->cookie != 0;
+    qp->path.transferring = ++qp->rma.done < qp->rma.posted;
+    struct vbl_export *sink = VBL_FIRST(struct vbl_export, &qp->rma.sinks, node);
+    if (sink && sink->ready_at == qp->rma.done)
+        close_export(sink);
+    qp->liveness.heard |= send->cookie != 0;
     qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
     qp->mode->sent(qp, send);
     vbl_qp_slot_freed(qp);
@@ -66,7 +66,7 @@ static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie
     vbl_qp_push_send(qp, request, on_complete)->cookie = cookie;
     request->send_flags = IBV_SEND_SIGNALED;
     vbl_qp_signalled(qp);
-    qp->access.posted++;
+    qp->rma.posted++;
     qp->path.transferring = true;
     vbl_qp_post_sends(qp, request);
     vbl_poller_touch(qp->path.loop, &qp->nic->poller);
@@ -75,22 +75,22 @@ static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie
 /* On iWARP a WRITE completes when it has left. The answer to a later READ shows that it landed. */
 static void confirm(struct vbl_qp *qp)
 {
-    if (!qp->access.unconfirmed || !has_slot(qp))
+    if (!qp->rma.unconfirmed || !has_slot(qp))
         return;
     struct ibv_sge sink = qp->device->sink_byte;
     struct ibv_send_wr request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, 0);
-    post(qp, &request, qp->access.unconfirmed);
-    qp->access.unconfirmed = 0;
+    post(qp, &request, qp->rma.unconfirmed);
+    qp->rma.unconfirmed = 0;
 }
 
 void vbl_qp_slot_freed(struct vbl_qp *qp)
 {
-    qp->access.waits = false;
+    qp->rma.waits = false;
     confirm(qp);
     vbl_path_notify(&qp->path);
 }
 
-static int do_without(struct vbl_qp *qp, const struct vbl_error *error)
+static int fall_back_to_copy(struct vbl_qp *qp, const struct vbl_error *error)
 {
     if (error->code)
         vbl_log(qp->path.loop, VBL_LOG_WARNING, "a region's bytes will be copied: %s", error->text);
@@ -103,17 +103,17 @@ static struct ibv_mr *register_sink(struct vbl_qp *qp, struct vbl_range range,
                                     struct vbl_error *error)
 {
     struct vbl_export *sink = calloc(1, sizeof *sink);
-    if (!sink || !register_window(qp, sink, range, VBL_REMOTE_WRITE, error)) {
+    if (!sink || !register_export(qp, sink, range, VBL_REMOTE_WRITE, error)) {
         free(sink);
         return NULL;
     }
-    vbl_list_add(&qp->access.sinks, &sink->node);
-    sink->open_after = qp->access.posted + 1;
+    vbl_list_add(&qp->rma.sinks, &sink->node);
+    sink->ready_at = qp->rma.posted + 1;
     return sink->registered;
 }
 
-static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
-                    struct vbl_remote remote, uint64_t cookie)
+static ssize_t transfer(struct vbl_path *path, bool reads, struct vbl_range range,
+                        struct vbl_remote remote, uint64_t cookie)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
     bool confirms = !reads && qp->device->iwarp;
@@ -121,14 +121,14 @@ static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
         return -ENOTSUP;
     if (!has_slot(qp))
         return -EAGAIN;
-    uint32_t size = (uint32_t)(range.size = VBL_MIN(range.size, MOST_AT_ONCE));
+    uint32_t size = (uint32_t)(range.size = VBL_MIN(range.size, MAX_TRANSFER));
     struct vbl_error error;
     error.code = 0;
     const struct ibv_mr *registered = reads && qp->device->iwarp
                                           ? register_sink(qp, range, &error)
                                           : vbl_pin(qp->nic, range.region, false, &error);
     if (!registered)
-        return do_without(qp, &error);
+        return fall_back_to_copy(qp, &error);
     struct ibv_send_wr request = {
         .sg_list = &(struct ibv_sge){(uintptr_t)range.bytes, size, registered->lkey},
         .num_sge = 1,
@@ -136,63 +136,63 @@ static ssize_t move(struct vbl_path *path, bool reads, struct vbl_range range,
         .wr.rdma = {remote.address, remote.key}};
     post(qp, &request, confirms ? 0 : cookie);
     if (confirms) {
-        qp->access.unconfirmed = cookie;
+        qp->rma.unconfirmed = cookie;
         confirm(qp);
     }
     return size;
 }
 
-static bool bind_window(struct vbl_qp *qp, struct vbl_export *window, struct vbl_range range,
+static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_range range,
                         int rights, uint32_t *key, struct vbl_error *error)
 {
     struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
     if (!registered)
         return false;
-    window->bound = ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2);
-    if (!window->bound) {
+    exported->window = ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2);
+    if (!exported->window) {
         vbl_error_errno(error, "make a memory window on %s", qp->device->name);
         return false;
     }
     /* The low byte is ours. Varying it keeps a stale key from fitting the next window. */
-    *key = (window->bound->rkey & ~0xffU) |
-           (uint8_t)(window->bound->rkey + 1 + qp->access.posted % 255);
+    *key = (exported->window->rkey & ~0xffU) |
+           (uint8_t)(exported->window->rkey + 1 + qp->rma.posted % 255);
     struct ibv_send_wr request = {
         .opcode = IBV_WR_BIND_MW,
-        .bind_mw = {window->bound,
+        .bind_mw = {exported->window,
                     *key,
                     {registered, (uintptr_t)range.bytes, range.size, vbl_remote_access(rights)}}};
     post(qp, &request, 0);
-    window->open_after = qp->access.posted;
+    exported->ready_at = qp->rma.posted;
     return true;
 }
 
 static int export(struct vbl_path *path, struct vbl_range range, int rights,
-                  struct vbl_export **window, struct vbl_remote *remote)
+                  struct vbl_export **exported, struct vbl_remote *remote)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool binds = vbl_has_windows(qp->device) && range.size <= MOST_BOUND;
+    bool binds = vbl_has_windows(qp->device) && range.size <= MAX_WINDOW;
     if (path->error.code || (binds && !has_slot(qp)))
         return -EAGAIN;
     struct vbl_error error;
     error.code = 0;
     struct vbl_export *made = calloc(1, sizeof *made);
     if (!made || !(binds ? bind_window(qp, made, range, rights, &remote->key, &error)
-                         : register_window(qp, made, range, rights, &error))) {
+                         : register_export(qp, made, range, rights, &error))) {
         free(made);
-        return do_without(qp, &error);
+        return fall_back_to_copy(qp, &error);
     }
-    vbl_list_add(&qp->access.windows, &made->node);
+    vbl_list_add(&qp->rma.exports, &made->node);
     *remote =
         (struct vbl_remote){(uintptr_t)range.bytes, binds ? remote->key : made->registered->rkey};
-    *window = made;
+    *exported = made;
     return 0;
 }
 
-static bool unexport(struct vbl_path *path, struct vbl_export *window)
+static bool unexport(struct vbl_path *path, struct vbl_export *exported)
 {
-    if (((struct vbl_qp *)path)->access.done < window->open_after)
+    if (((struct vbl_qp *)path)->rma.done < exported->ready_at)
         return false;
-    close_window(window);
+    close_export(exported);
     return true;
 }
 
@@ -200,20 +200,20 @@ static bool unexport(struct vbl_path *path, struct vbl_export *window)
 static bool stop_all(struct vbl_path *path)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool moving = qp->verbs && (path->transferring ||
-                                (path->error.code && !vbl_list_empty(&qp->access.windows)));
-    if (moving)
+    bool transferring = qp->verbs && (path->transferring ||
+                                      (path->error.code && !vbl_list_empty(&qp->rma.exports)));
+    if (transferring)
         ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    VBL_EACH (window, struct vbl_export, &qp->access.windows, node)
-        close_window(window);
-    qp->access.unconfirmed = 0;
-    if (moving) {
+    VBL_EACH (exported, struct vbl_export, &qp->rma.exports, node)
+        close_export(exported);
+    qp->rma.unconfirmed = 0;
+    if (transferring) {
         vbl_path_fail(path, -ECANCELED, "the path was left with reads or writes under way");
         vbl_qp_destroy(qp);
     }
-    VBL_EACH (window, struct vbl_export, &qp->access.sinks, node)
-        close_window(window);
+    VBL_EACH (exported, struct vbl_export, &qp->rma.sinks, node)
+        close_export(exported);
     return true;
 }
 
-const struct vbl_direct_ops vbl_qp_direct_ops = {export, unexport, move, stop_all, NULL, true};
+const struct vbl_direct_ops vbl_qp_direct_ops = {export, unexport, transfer, stop_all, NULL, true};

@@ -18,9 +18,9 @@ static unsigned srq_backlog(struct vbl_srq *srq)
 
 static unsigned own_backlog(const struct vbl_qp *qp)
 {
-    const struct vbl_buffer *buffer = qp->posted.head;
+    const struct vbl_buffer *buffer = qp->rq.posted.head;
     unsigned backlog = 0;
-    for (unsigned count = 1; count <= qp->posted.count; count++, buffer = buffer->next)
+    for (unsigned count = 1; count <= qp->rq.posted.count; count++, buffer = buffer->next)
         if (buffer->slab->unwanted)
             backlog = count;
     return backlog;
@@ -31,29 +31,30 @@ static unsigned own_backlog(const struct vbl_qp *qp)
 static void plan(struct vbl_srq *srq, bool afresh)
 {
     if (afresh)
-        srq->stirs_left = 3 * srq->posted;
-    unsigned surplus = srq->posted - VBL_MIN(srq->posted, srq->slots + srq->doubts);
-    srq->to_stir = VBL_MIN(VBL_MIN(srq_backlog(srq), srq->stirs_left), surplus + VBL_POOL_SLACK);
+        srq->recycles_left = 3 * srq->posted;
+    unsigned surplus = srq->posted - VBL_MIN(srq->posted, srq->slots + srq->suspects);
+    srq->to_recycle =
+        VBL_MIN(VBL_MIN(srq_backlog(srq), srq->recycles_left), surplus + VBL_POOL_SLACK);
 }
 
 /* `room` bounds the leases for queue pairs that have receives of their own. */
-static void move_out(struct vbl_qp *qp, unsigned *room)
+static void evacuate(struct vbl_qp *qp, unsigned *room)
 {
     struct vbl_pool *pool = &qp->nic->pool;
-    if (!qp->own_in_use)
-        qp->own_buffer = vbl_pool_exchange(pool, qp->own_buffer);
-    vbl_fifo_exchange(pool, &qp->spent);
-    unsigned *left = qp->srq ? &qp->srq->to_stir : room;
+    if (!qp->sq.own_in_use)
+        qp->sq.own_buffer = vbl_pool_exchange(pool, qp->sq.own_buffer);
+    vbl_fifo_exchange(pool, &qp->rq.spent);
+    unsigned *left = qp->srq ? &qp->srq->to_recycle : room;
     unsigned wanted = qp->srq ? *left : VBL_MIN(own_backlog(qp), *left);
-    unsigned stirred = wanted ? qp->mode->recycle(qp, wanted) : 0;
-    *left -= VBL_MIN(stirred, *left);
+    unsigned recycled = wanted ? qp->mode->recycle(qp, wanted) : 0;
+    *left -= VBL_MIN(recycled, *left);
     if (qp->srq)
-        qp->srq->stirs_left -= VBL_MIN(stirred, qp->srq->stirs_left);
-    if (qp->own_in_use && qp->own_buffer->slab->unwanted)
+        qp->srq->recycles_left -= VBL_MIN(recycled, qp->srq->recycles_left);
+    if (qp->sq.own_in_use && qp->sq.own_buffer->slab->unwanted)
         vbl_pool_trim_later(pool);
 }
 
-static void move_all_out(struct vbl_nic *nic, bool afresh)
+static void evacuate_all(struct vbl_nic *nic, bool afresh)
 {
     VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
         if (srq->members)
@@ -63,8 +64,8 @@ static void move_all_out(struct vbl_nic *nic, bool afresh)
     }
     unsigned room = VBL_POOL_SLACK;
     VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
-        if (qp->own_buffer)
-            move_out(qp, &room);
+        if (qp->sq.own_buffer)
+            evacuate(qp, &room);
     }
 }
 
@@ -75,9 +76,9 @@ void vbl_nic_trim(struct vbl_alarm *alarm)
     bool afresh = vbl_pool_trim(pool);
     const struct vbl_buffer *returned = pool->last_resort;
     if (pool->shrinks)
-        move_all_out(nic, afresh);
+        evacuate_all(nic, afresh);
     /* There is more to do once leases end, or a path closes, which sets the alarm too. */
-    if (pool->most_leased || pool->leased || pool->last_resort != returned)
+    if (pool->max_leased || pool->leased || pool->last_resort != returned)
         vbl_pool_trim_later(pool);
-    pool->most_leased = 0;
+    pool->max_leased = 0;
 }

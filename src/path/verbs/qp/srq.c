@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #define SRQ_SIZE 4096U
-#define FEW_DOUBTS 16U /* not worth a new SRQ */
+#define FEW_SUSPECTS 16U /* not worth a new SRQ */
 
 bool vbl_device_has_srq(const struct ibv_device_attr *limits)
 {
@@ -23,15 +23,15 @@ static struct vbl_buffer *buffer_at(struct vbl_list *node)
 }
 
 /* Marks the newest buffer before `node` that has no mark, if there is one. */
-static inline void cast_doubt(struct vbl_srq *srq, struct vbl_list *node)
+static inline void mark_suspect(struct vbl_srq *srq, struct vbl_list *node)
 {
     do
         node = node->prev;
-    while (node != &srq->buffers && buffer_at(node)->doubted);
+    while (node != &srq->buffers && buffer_at(node)->suspect);
     if (node == &srq->buffers)
         return;
-    buffer_at(node)->doubted = true;
-    srq->doubts++;
+    buffer_at(node)->suspect = true;
+    srq->suspects++;
 }
 
 static void take_back(struct vbl_srq *srq, struct vbl_buffer *buffer)
@@ -43,12 +43,12 @@ static void take_back(struct vbl_srq *srq, struct vbl_buffer *buffer)
 static struct vbl_qp **place_of(struct vbl_srq *srq, uint32_t key)
 {
     struct vbl_qp **link = &srq->by_key[key % VBL_SRQ_BUCKETS];
-    while (*link && VBL_UNLIKELY((*link)->srq_key != key))
-        link = &(*link)->next_in_srq;
+    while (*link && VBL_UNLIKELY((*link)->rq.srq_key != key))
+        link = &(*link)->rq.next_in_srq;
     return link;
 }
 
-static inline struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc *completion)
+static inline struct vbl_qp *receiver_of(struct vbl_srq *srq, const struct ibv_wc *completion)
 {
     if (!VBL_UNLIKELY(srq->xrc))
         return *place_of(srq, completion->qp_num);
@@ -60,7 +60,7 @@ static inline struct vbl_qp *addressee(struct vbl_srq *srq, const struct ibv_wc 
 VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
 {
     struct vbl_srq *srq = buffer->owner;
-    struct vbl_qp *qp = addressee(srq, completion);
+    struct vbl_qp *qp = receiver_of(srq, completion);
     if (qp && vbl_qp_succeeded(qp, completion))
         vbl_qp_fail_for_credit(qp);
     vbl_pool_give(&srq->nic->pool, buffer, false);
@@ -73,20 +73,20 @@ static void on_receive(struct vbl_handler *handler, const struct ibv_wc *complet
     struct vbl_buffer *buffer = CONTAINER_OF(handler, struct vbl_buffer, handler);
     struct vbl_srq *srq = buffer->owner;
     /* It was not lost, so the doubt falls on the older ones. */
-    if (buffer->doubted) {
-        buffer->doubted = false;
-        srq->doubts--;
-        cast_doubt(srq, &buffer->node);
+    if (buffer->suspect) {
+        buffer->suspect = false;
+        srq->suspects--;
+        mark_suspect(srq, &buffer->node);
     }
     take_back(srq, buffer);
-    struct vbl_qp *qp = addressee(srq, completion);
-    if (VBL_UNLIKELY(!qp || !qp->live || !qp->slots || completion->status != IBV_WC_SUCCESS ||
+    struct vbl_qp *qp = receiver_of(srq, completion);
+    if (VBL_UNLIKELY(!qp || !qp->live || !qp->rq.slots || completion->status != IBV_WC_SUCCESS ||
                      completion->opcode != IBV_WC_RECV)) {
         drop(buffer, completion);
         return;
     }
     srq->slots--;
-    qp->slots--;
+    qp->rq.slots--;
     buffer->size = completion->byte_len;
     qp->mode->received(qp, buffer);
 }
@@ -114,7 +114,7 @@ static int post_all(struct vbl_srq *srq, struct vbl_fifo *buffers)
 int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
 {
     srq->slots += buffers->count;
-    unsigned enough = srq->slots + srq->doubts, wanted = enough - VBL_MIN(enough, srq->posted);
+    unsigned enough = srq->slots + srq->suspects, wanted = enough - VBL_MIN(enough, srq->posted);
     while (buffers->count > wanted)
         vbl_pool_give(&srq->nic->pool, vbl_fifo_pop(buffers), false);
     while (buffers->count < wanted) {
@@ -166,7 +166,7 @@ static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *domain,
     vbl_cq_unreserve(nic, srq->cq, SRQ_SIZE);
     srq->verbs = create(srq, domain);
     if (!srq->verbs || (domain && (errno = ibv_get_srq_num(srq->verbs, &srq->number)))) {
-        vbl_qp_blame_memory(error, "a shared receive queue", nic->user.device->name);
+        vbl_cannot_create(error, "a shared receive queue", nic->user.device->name);
         vbl_srq_free(srq);
         return NULL;
     }
@@ -183,7 +183,7 @@ void vbl_srq_free(struct vbl_srq *srq)
     srq->verbs = NULL;
     vbl_cq_drain(srq->cq);
     for (struct vbl_buffer *buffer; (buffer = VBL_POP(struct vbl_buffer, &srq->buffers, node));) {
-        buffer->doubted = false;
+        buffer->suspect = false;
         vbl_pool_give(&srq->nic->pool, buffer, false);
     }
     vbl_cq_unreserve(srq->nic, srq->cq, SRQ_SIZE);
@@ -193,7 +193,7 @@ void vbl_srq_free(struct vbl_srq *srq)
 /* Its members may hold all of the pool's leases. */
 static bool has_room(const struct vbl_srq *srq)
 {
-    return (srq->members + 1) * VBL_OWN_SLOTS + srq->doubts + VBL_MOST_LEASES <= SRQ_SIZE;
+    return (srq->members + 1) * VBL_OWN_SLOTS + srq->suspects + VBL_MAX_LEASES <= SRQ_SIZE;
 }
 
 int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error)
@@ -208,11 +208,11 @@ int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *e
     return 0;
 }
 
-void vbl_srq_enrol(struct vbl_qp *qp, uint32_t key)
+void vbl_srq_set_key(struct vbl_qp *qp, uint32_t key)
 {
     struct vbl_qp **bucket = &qp->srq->by_key[key % VBL_SRQ_BUCKETS];
-    qp->srq_key = key;
-    qp->next_in_srq = *bucket;
+    qp->rq.srq_key = key;
+    qp->rq.next_in_srq = *bucket;
     *bucket = qp;
 }
 
@@ -228,16 +228,16 @@ struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key)
 void vbl_srq_leave(struct vbl_qp *qp)
 {
     struct vbl_srq *srq = qp->srq;
-    struct vbl_qp **link = &srq->by_key[qp->srq_key % VBL_SRQ_BUCKETS];
+    struct vbl_qp **link = &srq->by_key[qp->rq.srq_key % VBL_SRQ_BUCKETS];
     while (*link && *link != qp)
-        link = &(*link)->next_in_srq;
+        link = &(*link)->rq.next_in_srq;
     if (*link)
-        *link = qp->next_in_srq;
-    srq->slots -= qp->slots;
-    for (unsigned i = 0; i < VBL_MIN(qp->cut_short, qp->slots); i++)
-        cast_doubt(srq, &srq->buffers);
+        *link = qp->rq.next_in_srq;
+    srq->slots -= qp->rq.slots;
+    for (unsigned i = 0; i < VBL_MIN(qp->rq.maybe_lost, qp->rq.slots); i++)
+        mark_suspect(srq, &srq->buffers);
     /* With no traffic to use them up, its receives could keep a newcomer from ever starting. */
     bool hoards = (size_t)srq->posted * VBL_BUFFER_SIZE > srq->nic->pool.pinned / 2;
-    if (!--srq->members && (srq->doubts > FEW_DOUBTS || hoards))
+    if (!--srq->members && (srq->suspects > FEW_SUSPECTS || hoards))
         vbl_srq_free(srq);
 }

@@ -16,8 +16,8 @@ struct vbl_srq {
     bool xrc; /* a SEND then names its path by immediate data, not by its queue pair */
     uint32_t number;
     struct vbl_list buffers; /* those posted, oldest first */
-    unsigned posted, slots, doubts, members;
-    unsigned to_stir, stirs_left; /* receives that trim.c may have used up: now, and in all */
+    unsigned posted, slots, suspects, members;
+    unsigned to_recycle, recycles_left; /* receives that trim.c may have used up: now, and in all */
     struct vbl_qp *by_key[VBL_SRQ_BUCKETS];
 };
 
@@ -26,7 +26,7 @@ bool vbl_device_has_srq(const struct ibv_device_attr *limits);
 /* Sets qp->srq, to an XRC one if there is a domain. */
 int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error);
 /* From now on, what comes with this key is the path's. */
-void vbl_srq_enrol(struct vbl_qp *qp, uint32_t key);
+void vbl_srq_set_key(struct vbl_qp *qp, uint32_t key);
 void vbl_srq_leave(struct vbl_qp *qp);
 /* The member of any of the nic's XRC SRQs that has this key, or NULL. */
 struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key);

@@ -3,21 +3,21 @@
  * On iWARP a WRITE is done once it has left, so there it is a READ if the peer answers those. */
 #include "path/verbs/raw/raw.h"
 
-#define NUDGES 4U
-#define NUDGE_AFTER (200 * VBL_MS)
+#define MAX_KICKS 4U
+#define KICK_AFTER (200 * VBL_MS)
 /* A device may take four times its ack timeout to send a lost packet again. */
 #define ACK_TIMEOUTS 5U
 #define TIME_PER_MIB (1000 * VBL_MS)
 
 /* See nudge() in data.c. */
-void vbl_raw_qp_nudge(struct vbl_alarm *alarm)
+void vbl_raw_kick(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, nudge);
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, kick);
     if (qp->path.error.code)
         return;
     vbl_raw_write_nothing(qp);
-    if (++qp->raw->nudges < NUDGES)
-        vbl_alarm_in(qp->path.loop, alarm, NUDGE_AFTER << qp->raw->nudges);
+    if (++qp->raw->kicks < MAX_KICKS)
+        vbl_alarm_in(qp->path.loop, alarm, KICK_AFTER << qp->raw->kicks);
 }
 
 /* On iWARP a completion says only that the bytes have left. That is news while the probe waits
@@ -26,7 +26,7 @@ void vbl_raw_progress(struct vbl_qp *qp)
 {
     struct vbl_raw_qp *raw = qp->raw;
     if (raw->ahead || !qp->device->iwarp)
-        qp->heard_at = qp->path.loop->now;
+        qp->liveness.heard_at = qp->path.loop->now;
     raw->ahead -= raw->ahead > 0;
 }
 
@@ -34,10 +34,10 @@ static void probe(struct vbl_qp *qp)
 {
     /* Work that is under way may be waiting for a busy peer's receive, and the device gives up by
      * itself if nobody answers. iWARP does neither. */
-    if (!vbl_raw_may_send(qp) || (!qp->device->iwarp && (qp->send_count || qp->raw->writing)))
+    if (!vbl_raw_may_send(qp) || (!qp->device->iwarp && (qp->sq.count || qp->raw->writing)))
         return;
-    qp->probed_at = qp->path.loop->now;
-    qp->raw->ahead = qp->send_count;
+    qp->liveness.probed_at = qp->path.loop->now;
+    qp->raw->ahead = qp->sq.count;
     if (vbl_raw_probes_by_reading(qp))
         vbl_raw_read(qp);
     else
@@ -45,7 +45,7 @@ static void probe(struct vbl_qp *qp)
 }
 
 /* However short the liveness, a probe gets the time to be sent again, or to wait its turn. */
-static uint64_t least_wait(const struct vbl_qp *qp)
+static uint64_t min_wait(const struct vbl_qp *qp)
 {
     if (qp->device->iwarp)
         return qp->raw->ahead ? qp->raw->longest / VBL_MIB * TIME_PER_MIB : 0;
@@ -56,36 +56,37 @@ static uint64_t least_wait(const struct vbl_qp *qp)
     return ACK_TIMEOUTS * ((uint64_t)4096 << attributes.timeout);
 }
 
-static void look(struct vbl_alarm *alarm)
+static void check_liveness(struct vbl_alarm *alarm)
 {
-    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, watch);
-    uint64_t now = qp->path.loop->now, half = qp->liveness / 2, next = now + half;
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, liveness.alarm);
+    struct vbl_liveness *state = &qp->liveness;
+    uint64_t now = qp->path.loop->now, half = state->timeout / 2, next = now + half;
     vbl_qp_drain(qp);
     if (qp->path.error.code)
         return;
-    if (qp->probed_at) {
-        uint64_t deadline =
-            VBL_MAX(qp->heard_at + qp->liveness, qp->probed_at + VBL_MAX(half, least_wait(qp)));
+    if (state->probed_at) {
+        uint64_t deadline = VBL_MAX(state->heard_at + state->timeout,
+                                    state->probed_at + VBL_MAX(half, min_wait(qp)));
         if (now >= deadline) {
             vbl_path_fail_errno(&qp->path, ETIMEDOUT);
             return;
         }
         next = VBL_MIN(next, deadline);
-    } else if (now >= qp->heard_at + qp->liveness / 3) {
+    } else if (now >= state->heard_at + state->timeout / 3) {
         probe(qp);
     } else {
-        next = qp->heard_at + half;
+        next = state->heard_at + half;
     }
     vbl_alarm_at(qp->path.loop, alarm, next);
 }
 
-void vbl_raw_watch(struct vbl_path *path, int liveness_ms)
+void vbl_raw_monitor(struct vbl_path *path, int liveness_ms)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (qp->manager->watch)
-        qp->manager->watch(qp, liveness_ms);
-    qp->liveness = vbl_ms(liveness_ms);
-    qp->heard_at = vbl_clock();
-    qp->watch.fire = look;
-    vbl_alarm_at(path->loop, &qp->watch, qp->heard_at + qp->liveness / 2);
+    if (qp->manager->monitor)
+        qp->manager->monitor(qp, liveness_ms);
+    qp->liveness.timeout = vbl_ms(liveness_ms);
+    qp->liveness.heard_at = vbl_clock();
+    qp->liveness.alarm.fire = check_liveness;
+    vbl_alarm_at(path->loop, &qp->liveness.alarm, qp->liveness.heard_at + qp->liveness.timeout / 2);
 }

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define LEAST_RING (256 * VBL_KIB)
+#define MIN_RING (256 * VBL_KIB)
 
 /* What a posted receive starts with. No completion tells of a message that has only begun. */
 static const uint8_t UNTOUCHED[8] = {0x9e, 0x37, 0xf9, 0xb1, 0x7f, 0xca, 0x8c, 0x15};
@@ -16,16 +16,16 @@ static unsigned extra_receives(const struct vbl_qp *qp)
     return qp->device->iwarp;
 }
 
-static void let_go(struct vbl_qp *qp, struct vbl_buffer *buffer)
+static void put_buffer(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
     if (!--buffer->slab->users)
         vbl_slab_free(&qp->nic->pool, buffer->slab);
 }
 
-static void let_go_all(struct vbl_qp *qp, struct vbl_fifo *fifo)
+static void put_buffers(struct vbl_qp *qp, struct vbl_fifo *fifo)
 {
     while (fifo->count)
-        let_go(qp, vbl_fifo_pop(fifo));
+        put_buffer(qp, vbl_fifo_pop(fifo));
 }
 
 static int make_receives(struct vbl_qp *qp, size_t size, unsigned depth, struct vbl_error *error)
@@ -34,7 +34,7 @@ static int make_receives(struct vbl_qp *qp, size_t size, unsigned depth, struct 
     struct vbl_slab *slab = vbl_slab_new(&qp->nic->pool, depth, size, 0, error);
     if (!slab)
         return error->code;
-    let_go_all(qp, &raw->spare);
+    put_buffers(qp, &raw->spare);
     raw->receives = slab;
     raw->depth = depth;
     for (; slab->users < depth; slab->users++)
@@ -47,17 +47,17 @@ static bool is_touched(const struct vbl_buffer *buffer)
     return memcmp(buffer->bytes, UNTOUCHED, sizeof UNTOUCHED) != 0;
 }
 
-static void restock(struct vbl_qp *qp)
+static void refill(struct vbl_qp *qp)
 {
     struct vbl_raw_qp *raw = qp->raw;
     struct vbl_fifo fresh = {0};
-    while (raw->spare.count && qp->posted.count + fresh.count < raw->depth &&
+    while (raw->spare.count && qp->rq.posted.count + fresh.count < raw->depth &&
            !qp->path.error.code) {
         vbl_fifo_push(&fresh, vbl_fifo_pop(&raw->spare));
         memcpy(fresh.tail->bytes, UNTOUCHED, sizeof UNTOUCHED);
     }
-    const struct vbl_buffer *last = qp->posted.count ? qp->posted.tail : NULL;
-    uint64_t stock = raw->received + qp->posted.count;
+    const struct vbl_buffer *last = qp->rq.posted.count ? qp->rq.posted.tail : NULL;
+    uint64_t stock = raw->received + qp->rq.posted.count;
     vbl_qp_post_receives(qp, &fresh);
     if (qp->device->iwarp && (!last || is_touched(last)))
         raw->ran_out_at = stock;
@@ -67,10 +67,10 @@ static void restock(struct vbl_qp *qp)
 static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
     qp->may_send = true;
-    qp->heard_at = qp->path.loop->now;
+    qp->liveness.heard_at = qp->path.loop->now;
     qp->raw->received++;
-    if (qp->nudge.at)
-        vbl_alarm_stop(qp->path.loop, &qp->nudge);
+    if (qp->kick.at)
+        vbl_alarm_stop(qp->path.loop, &qp->kick);
     vbl_qp_arrive(qp, buffer);
 }
 
@@ -79,13 +79,14 @@ static const char *fault_in_hang_up(const struct vbl_qp *qp)
 {
     const struct vbl_raw_qp *raw = qp->raw;
     if (vbl_raw_peer_is_verbline(qp))
-        return vbl_board(qp)[VBL_BOARD_PEER_CLOSED] ? NULL : "without a close (it died or aborted)";
-    if (qp->posted.count && is_touched(qp->posted.head))
+        return vbl_status_page(qp)[VBL_STATUS_PEER_CLOSED] ? NULL
+                                                           : "without a close (it died or aborted)";
+    if (qp->rq.posted.count && is_touched(qp->rq.posted.head))
         return "in the middle of a message";
     /* A device that finds no receive hangs up and says no more. We post one beyond the depth, so a
      * peer that keeps within that never gets here. */
     if (qp->device->iwarp && raw->received &&
-        (!qp->posted.count || raw->received == raw->ran_out_at))
+        (!qp->rq.posted.count || raw->received == raw->ran_out_at))
         return "after the peer had used up our receives (raise rdma_recv_depth)";
     return NULL;
 }
@@ -103,34 +104,33 @@ static int raw_recv(struct vbl_path *path, struct vbl_span *bytes)
 static void raw_release(struct vbl_path *path, bool keep_last)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (qp->lent <= keep_last)
+    if (qp->rq.lent <= keep_last)
         return;
-    for (; qp->lent > keep_last; qp->lent--) {
-        struct vbl_buffer *buffer = vbl_fifo_pop(&qp->arrived);
+    for (; qp->rq.lent > keep_last; qp->rq.lent--) {
+        struct vbl_buffer *buffer = vbl_fifo_pop(&qp->rq.arrived);
         if (buffer->slab == qp->raw->receives)
             vbl_fifo_push(&qp->raw->spare, buffer);
         else
-            let_go(qp, buffer);
+            put_buffer(qp, buffer);
     }
-    restock(qp);
+    refill(qp);
 }
 
 static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl_error *error)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    unsigned most =
-        qp->raw ? qp->recv_depth - extra_receives(qp) : (unsigned)qp->options.rdma_recv_depth;
-    if (depth > most)
-        return vbl_error_set(error, -EINVAL,
-                             "the connection was made for %u receives (raise rdma_recv_depth)",
-                             most);
+    unsigned max =
+        qp->raw ? qp->rq.depth - extra_receives(qp) : (unsigned)qp->options.rdma_recv_depth;
+    if (depth > max)
+        return vbl_error_set(
+            error, -EINVAL, "the connection was made for %u receives (raise rdma_recv_depth)", max);
     if (!qp->raw) {
         qp->options.rdma_recv_size = size;
-        qp->first_depth = depth;
+        qp->rq.first_depth = depth;
         return 0;
     }
     int code = make_receives(qp, size, depth + extra_receives(qp), error);
-    restock(qp);
+    refill(qp);
     return code;
 }
 
@@ -151,7 +151,7 @@ static uint8_t *address_of(const struct vbl_raw_qp *raw, uint64_t at)
 static uint8_t *room(struct vbl_path *path, size_t size)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (path->error.code || qp->send_count == qp->send_depth || !vbl_raw_may_send(qp) ||
+    if (path->error.code || qp->sq.count == qp->sq.depth || !vbl_raw_may_send(qp) ||
         !vbl_raw_has_credit(qp))
         return NULL;
     uint64_t at = place(qp->raw, size);
@@ -178,7 +178,7 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
                                                  [VBL_WORK_WRITE] = IBV_WR_RDMA_WRITE};
     struct vbl_qp *qp = (struct vbl_qp *)path;
     struct vbl_raw_qp *raw = qp->raw;
-    raw->longest = VBL_MAX(qp->send_count ? raw->longest : 0, work->size);
+    raw->longest = VBL_MAX(qp->sq.count ? raw->longest : 0, work->size);
     struct ibv_sge part = {.length = (uint32_t)work->size};
     struct ibv_send_wr request = {.sg_list = &part,
                                   .num_sge = work->size > 0,
@@ -189,7 +189,7 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
         raw->ring_end = at + work->size;
         part.addr = (uintptr_t)address_of(raw, at);
         part.lkey = raw->ring->buffers[0].part.lkey;
-        if (work->size && work->size <= qp->inline_size)
+        if (work->size && work->size <= qp->sq.inline_size)
             request.send_flags |= IBV_SEND_INLINE;
     } else {
         part.addr = (uintptr_t)work->transfer.local;
@@ -227,14 +227,15 @@ static int acquire(struct vbl_qp *qp)
 {
     struct vbl_error *error = &qp->path.error;
     qp->path.has_device = true;
-    qp->recv_depth += extra_receives(qp);
+    qp->rq.depth += extra_receives(qp);
     if (vbl_raw_new(qp))
         return error->code;
     /* Twice the longest message, so that one always fits an empty ring. */
     qp->raw->ring =
-        vbl_slab_new(&qp->nic->pool, 1, VBL_MAX(2 * qp->options.max_message, LEAST_RING), 0, error);
-    unsigned depth = qp->first_depth ? VBL_MIN(qp->first_depth + extra_receives(qp), qp->recv_depth)
-                                     : qp->recv_depth;
+        vbl_slab_new(&qp->nic->pool, 1, VBL_MAX(2 * qp->options.max_message, MIN_RING), 0, error);
+    unsigned depth = qp->rq.first_depth
+                         ? VBL_MIN(qp->rq.first_depth + extra_receives(qp), qp->rq.depth)
+                         : qp->rq.depth;
     return qp->raw->ring ? make_receives(qp, qp->options.rdma_recv_size, depth, error)
                          : error->code;
 }
@@ -243,13 +244,13 @@ static void give_back(struct vbl_qp *qp)
 {
     if (!qp->raw)
         return;
-    let_go_all(qp, &qp->posted);
-    let_go_all(qp, &qp->arrived);
-    let_go_all(qp, &qp->raw->spare);
+    put_buffers(qp, &qp->rq.posted);
+    put_buffers(qp, &qp->rq.arrived);
+    put_buffers(qp, &qp->raw->spare);
     if (qp->raw->ring)
         vbl_slab_free(&qp->nic->pool, qp->raw->ring);
     vbl_alarm_stop(qp->path.loop, &qp->raw->retry);
-    vbl_raw_free_board(qp);
+    vbl_raw_free_status_page(qp);
     free(qp->raw);
 }
 
@@ -259,16 +260,16 @@ const struct vbl_qp_mode vbl_raw_mode = {
     .ops = {.recv = raw_recv,
             .release = raw_release,
             .close = vbl_qp_path_close,
-            .monitor = vbl_raw_watch,
+            .monitor = vbl_raw_monitor,
             .shut = vbl_raw_shut,
             .drained = vbl_raw_drained,
             .answer = vbl_qp_answer,
-            .migrate = vbl_qp_move,
+            .migrate = vbl_qp_migrate,
             .messages = &message_ops},
     .probes = 2,
     .acquire = acquire,
-    .start = restock,
+    .start = refill,
     .give_back = give_back,
     .received = received,
-    .nudge = vbl_raw_qp_nudge,
+    .kick = vbl_raw_kick,
 };

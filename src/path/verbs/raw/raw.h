@@ -9,12 +9,12 @@
 
 /* The bytes of a board. Each is one byte so that no READ can find it half written. */
 enum {
-    VBL_BOARD_POSTED,      /* receives that we have posted, modulo 256; the peer reads it */
-    VBL_BOARD_PEER_CLOSED, /* the peer writes these two */
-    VBL_BOARD_PEER_SPOKE,
-    VBL_BOARD_PEER_POSTED, /* where our READ lands */
-    VBL_BOARD_ONE,         /* what our WRITEs send */
-    VBL_BOARD_SIZE
+    VBL_STATUS_POSTED,      /* receives that we have posted, modulo 256; the peer reads it */
+    VBL_STATUS_PEER_CLOSED, /* the peer writes these two */
+    VBL_STATUS_PEER_SPOKE,
+    VBL_STATUS_PEER_POSTED, /* where our READ lands */
+    VBL_STATUS_ONE,         /* what our WRITEs send */
+    VBL_STATUS_SIZE
 };
 
 struct vbl_raw_qp {
@@ -29,14 +29,14 @@ struct vbl_raw_qp {
     uint64_t last_read; /* its cookie */
 
     /* Work of our own: a WRITE and a READ at a time. */
-    struct vbl_handler written, read;
+    struct vbl_handler on_write, on_read;
     bool writing, reading;
-    unsigned nudges;
+    unsigned kicks;
     unsigned ahead; /* work that is queued before the probe */
     size_t longest; /* of the work since the queue was empty */
 
     /* A verbline peer, whose board is at path.peer_probe_target. */
-    struct vbl_slab *board;
+    struct vbl_slab *status;
     uint8_t sent, allowed; /* SENDs, modulo 256 */
     uint8_t ask_at;        /* the credit at which to look for more */
     struct vbl_alarm retry;
@@ -63,22 +63,22 @@ static inline bool vbl_raw_probes_by_reading(const struct vbl_qp *qp)
            (qp->device->soft_iwarp || vbl_raw_peer_is_verbline(qp));
 }
 
-static inline volatile uint8_t *vbl_board(const struct vbl_qp *qp)
+static inline volatile uint8_t *vbl_status_page(const struct vbl_qp *qp)
 {
-    return qp->raw->board->buffers[0].bytes;
+    return qp->raw->status->buffers[0].bytes;
 }
 
 /* liveness.c */
-void vbl_raw_qp_nudge(struct vbl_alarm *alarm);
+void vbl_raw_kick(struct vbl_alarm *alarm);
 /* Notes that work of the user's has completed. */
 void vbl_raw_progress(struct vbl_qp *qp);
-void vbl_raw_watch(struct vbl_path *path, int liveness_ms);
+void vbl_raw_monitor(struct vbl_path *path, int liveness_ms);
 
 /* status.c */
 /* Sets qp->raw. A failure is the path's. */
 int vbl_raw_new(struct vbl_qp *qp);
-/* These post a WRITE or a READ, unless one is under way. The READ fetches the VBL_BOARD_POSTED of a
- * verbline peer. */
+/* These post a WRITE or a READ, unless one is under way. The READ fetches the VBL_STATUS_POSTED of
+ * a verbline peer. */
 void vbl_raw_write_nothing(struct vbl_qp *qp);
 void vbl_raw_read(struct vbl_qp *qp);
 /* Adds ours to private data of `*size` bytes, which then has `field` bytes. A failure is the
@@ -99,4 +99,4 @@ void vbl_raw_spend_credit(struct vbl_qp *qp);
 /* Takes an orderly close a step further. It is over when the path has drained. */
 void vbl_raw_shut(struct vbl_path *path);
 bool vbl_raw_drained(struct vbl_path *path);
-void vbl_raw_free_board(struct vbl_qp *qp);
+void vbl_raw_free_status_page(struct vbl_qp *qp);

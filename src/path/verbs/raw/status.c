@@ -9,8 +9,8 @@
 #include <stdlib.h>
 
 #define ANY_KEY 1U /* it is not looked at, but some iWARP cards give 0 a meaning */
-#define LEAST_BACKOFF (VBL_MS / 10)
-#define MOST_BACKOFF (500 * VBL_MS)
+#define MIN_BACKOFF (VBL_MS / 10)
+#define MAX_BACKOFF (500 * VBL_MS)
 
 /* The greeting, which is the last bytes of the field. */
 enum { ADDRESS = 0, KEY = 8, CREDIT = 12, READS = 13, DATA_SIZE = 14, NAME = 16, GREETING = 24 };
@@ -19,10 +19,10 @@ static const char MAGIC[8] = {'v', 'b', 'l', '+', 'r', 'a', 'w', '1'};
 
 /* ---- Work of our own ---- */
 
-static struct ibv_sge board_byte(const struct vbl_qp *qp, unsigned offset)
+static struct ibv_sge status_byte(const struct vbl_qp *qp, unsigned offset)
 {
-    const struct ibv_sge *board = &qp->raw->board->buffers[0].part;
-    return (struct ibv_sge){board->addr + offset, 1, board->lkey};
+    const struct ibv_sge *status = &qp->raw->status->buffers[0].part;
+    return (struct ibv_sge){status->addr + offset, 1, status->lkey};
 }
 
 static void post(struct vbl_qp *qp, struct ibv_send_wr request)
@@ -30,7 +30,7 @@ static void post(struct vbl_qp *qp, struct ibv_send_wr request)
     struct vbl_raw_qp *raw = qp->raw;
     bool reads = request.opcode == IBV_WR_RDMA_READ;
     *(reads ? &raw->reading : &raw->writing) = true;
-    request.wr_id = (uintptr_t)(reads ? &raw->read : &raw->written);
+    request.wr_id = (uintptr_t)(reads ? &raw->on_read : &raw->on_write);
     request.send_flags = IBV_SEND_SIGNALED;
     vbl_qp_post_sends(qp, &request);
 }
@@ -44,7 +44,7 @@ void vbl_raw_write_nothing(struct vbl_qp *qp)
 /* Sets a byte of the peer's status page. No other WRITE of ours may be under way. */
 static void set_flag(struct vbl_qp *qp, unsigned flag)
 {
-    struct ibv_sge one = board_byte(qp, VBL_BOARD_ONE);
+    struct ibv_sge one = status_byte(qp, VBL_STATUS_ONE);
     post(qp, vbl_qp_probe_request(qp, IBV_WR_RDMA_WRITE, &one, flag));
 }
 
@@ -56,8 +56,8 @@ void vbl_raw_read(struct vbl_qp *qp)
     struct ibv_send_wr request = {
         .sg_list = &sink, .num_sge = 1, .opcode = IBV_WR_RDMA_READ, .wr.rdma.rkey = ANY_KEY};
     if (vbl_raw_peer_is_verbline(qp)) {
-        sink = board_byte(qp, VBL_BOARD_PEER_POSTED);
-        request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, VBL_BOARD_POSTED);
+        sink = status_byte(qp, VBL_STATUS_PEER_POSTED);
+        request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, VBL_STATUS_POSTED);
     }
     post(qp, request);
 }
@@ -72,20 +72,20 @@ int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size
         qp->path.peer_probe_target.address = 0;
         return 0;
     }
-    raw->board = vbl_slab_new(&qp->nic->pool, 1, VBL_BOARD_SIZE,
-                              IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE, &qp->path.error);
-    if (!raw->board)
+    raw->status = vbl_slab_new(&qp->nic->pool, 1, VBL_STATUS_SIZE,
+                               IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE, &qp->path.error);
+    if (!raw->status)
         return qp->path.error.code;
-    vbl_board(qp)[VBL_BOARD_ONE] = 1;
+    vbl_status_page(qp)[VBL_STATUS_ONE] = 1;
     vbl_raw_publish_receives(qp);
-    raw->allowed = (uint8_t)qp->credit;
+    raw->allowed = (uint8_t)qp->credit.available;
     raw->ask_at = raw->allowed / 2;
 
     uint8_t *greeting = data + field - GREETING;
     memset(data + *size, 0, field - *size);
-    vbl_put64(greeting + ADDRESS, raw->board->buffers[0].part.addr);
-    vbl_put32(greeting + KEY, raw->board->region->rkey);
-    greeting[CREDIT] = vbl_board(qp)[VBL_BOARD_POSTED];
+    vbl_put64(greeting + ADDRESS, raw->status->buffers[0].part.addr);
+    vbl_put32(greeting + KEY, raw->status->region->rkey);
+    greeting[CREDIT] = vbl_status_page(qp)[VBL_STATUS_POSTED];
     greeting[READS] = answers_reads;
     greeting[DATA_SIZE] = *size;
     memcpy(greeting + NAME, MAGIC, sizeof MAGIC);
@@ -100,7 +100,7 @@ size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size
         return size;
     qp->path.peer_probe_target =
         (struct vbl_probe_target){vbl_get64(greeting + ADDRESS), vbl_get32(greeting + KEY)};
-    qp->credit = greeting[CREDIT];
+    qp->credit.available = greeting[CREDIT];
     qp->path.may_read &= greeting[READS] != 0;
     size = VBL_MIN(greeting[DATA_SIZE], field - GREETING);
     memset(greeting, 0, GREETING);
@@ -110,20 +110,20 @@ size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size
 void vbl_raw_answered(struct vbl_qp *qp)
 {
     if (!vbl_raw_peer_is_verbline(qp)) {
-        vbl_raw_free_board(qp);
+        vbl_raw_free_status_page(qp);
         return;
     }
-    qp->raw->allowed = (uint8_t)qp->credit;
+    qp->raw->allowed = (uint8_t)qp->credit.available;
     qp->raw->ask_at = qp->raw->allowed / 2;
     if (qp->device->iwarp)
-        set_flag(qp, VBL_BOARD_PEER_SPOKE);
+        set_flag(qp, VBL_STATUS_PEER_SPOKE);
 }
 
-void vbl_raw_free_board(struct vbl_qp *qp)
+void vbl_raw_free_status_page(struct vbl_qp *qp)
 {
-    if (qp->raw->board)
-        vbl_slab_free(&qp->nic->pool, qp->raw->board);
-    qp->raw->board = NULL;
+    if (qp->raw->status)
+        vbl_slab_free(&qp->nic->pool, qp->raw->status);
+    qp->raw->status = NULL;
 }
 
 /* ---- Credit ---- */
@@ -141,9 +141,9 @@ static uint8_t credit(const struct vbl_raw_qp *raw)
 
 void vbl_raw_publish_receives(struct vbl_qp *qp)
 {
-    if (qp->raw->board)
-        vbl_board(qp)[VBL_BOARD_POSTED] =
-            (uint8_t)(qp->raw->received + VBL_MIN(qp->posted.count, UINT8_MAX));
+    if (qp->raw->status)
+        vbl_status_page(qp)[VBL_STATUS_POSTED] =
+            (uint8_t)(qp->raw->received + VBL_MIN(qp->rq.posted.count, UINT8_MAX));
 }
 
 /* A change on a board raises no event, so we look again, ever more rarely. */
@@ -152,7 +152,7 @@ static void retry_later(struct vbl_qp *qp)
     struct vbl_raw_qp *raw = qp->raw;
     if (raw->retry.at || raw->reading)
         return;
-    raw->backoff = VBL_MIN(VBL_MAX(raw->backoff * 3 / 2, LEAST_BACKOFF), MOST_BACKOFF);
+    raw->backoff = VBL_MIN(VBL_MAX(raw->backoff * 3 / 2, MIN_BACKOFF), MAX_BACKOFF);
     vbl_alarm_in(qp->path.loop, &raw->retry, raw->backoff);
 }
 
@@ -169,7 +169,7 @@ bool vbl_raw_may_send(struct vbl_qp *qp)
 {
     if (qp->may_send || !vbl_raw_peer_is_verbline(qp) || !qp->device->iwarp)
         return qp->may_send;
-    qp->may_send = vbl_board(qp)[VBL_BOARD_PEER_SPOKE] != 0;
+    qp->may_send = vbl_status_page(qp)[VBL_STATUS_PEER_SPOKE] != 0;
     if (!qp->may_send)
         retry_later(qp);
     return qp->may_send;
@@ -195,7 +195,7 @@ static void take_credit(struct vbl_qp *qp)
     struct vbl_raw_qp *raw = qp->raw;
     if (!credit(raw))
         vbl_path_notify(&qp->path);
-    raw->allowed = vbl_board(qp)[VBL_BOARD_PEER_POSTED];
+    raw->allowed = vbl_status_page(qp)[VBL_STATUS_PEER_POSTED];
     raw->ask_at = credit(raw) / 2;
     if (credit(raw))
         raw->backoff = 0;
@@ -208,23 +208,23 @@ static bool succeeded(struct vbl_qp *qp, const struct ibv_wc *completion, bool a
     if (!vbl_qp_succeeded(qp, completion))
         return false;
     if (answers_probe) {
-        qp->probed_at = 0;
-        qp->heard_at = qp->path.loop->now;
+        qp->liveness.probed_at = 0;
+        qp->liveness.heard_at = qp->path.loop->now;
     }
     if (qp->raw->closing)
         vbl_path_notify(&qp->path);
     return true;
 }
 
-static void written(struct vbl_handler *handler, const struct ibv_wc *completion)
+static void on_write(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, written);
+    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, on_write);
     raw->writing = !succeeded(raw->qp, completion, !vbl_raw_probes_by_reading(raw->qp));
 }
 
-static void has_read(struct vbl_handler *handler, const struct ibv_wc *completion)
+static void on_read(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, read);
+    struct vbl_raw_qp *raw = CONTAINER_OF(handler, struct vbl_raw_qp, on_read);
     raw->reading = !succeeded(raw->qp, completion, true);
     if (!raw->reading && vbl_raw_peer_is_verbline(raw->qp))
         take_credit(raw->qp);
@@ -236,7 +236,7 @@ int vbl_raw_new(struct vbl_qp *qp)
     if (!qp->raw)
         return -ENOMEM;
     *qp->raw = (struct vbl_raw_qp){
-        .qp = qp, .written = {written}, .read = {has_read}, .retry.fire = retry};
+        .qp = qp, .on_write = {on_write}, .on_read = {on_read}, .retry.fire = retry};
     return 0;
 }
 
@@ -250,7 +250,7 @@ void vbl_raw_shut(struct vbl_path *path)
         raw->closing = vbl_raw_peer_is_verbline(qp) ? VBL_RAW_CLOSING : VBL_RAW_CLOSED;
     if (raw->closing == VBL_RAW_CLOSING && !raw->writing && !path->error.code &&
         vbl_raw_may_send(qp)) {
-        set_flag(qp, VBL_BOARD_PEER_CLOSED);
+        set_flag(qp, VBL_STATUS_PEER_CLOSED);
         raw->closing = needs_credit(qp) ? VBL_RAW_CLOSE_WRITTEN : VBL_RAW_CLOSED;
     }
     /* On iWARP, only the answer to a READ shows that all before it has arrived. */
@@ -264,6 +264,5 @@ bool vbl_raw_drained(struct vbl_path *path)
 {
     const struct vbl_qp *qp = (struct vbl_qp *)path;
     const struct vbl_raw_qp *raw = qp->raw;
-    return raw && raw->closing == VBL_RAW_CLOSED && !qp->send_count && !raw->writing &&
-           !raw->reading;
+    return raw && raw->closing == VBL_RAW_CLOSED && !qp->sq.count && !raw->writing && !raw->reading;
 }

@@ -2,25 +2,25 @@
  * connection stayed, so would a queue pair for its number. */
 #include "path/verbs/xrc/xrc.h"
 
-bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note)
+bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message)
 {
     const uint8_t *bytes = event->data;
-    if (event->size < VBL_XRC_NOTE_SIZE + VBL_QP_GREETING_SIZE ||
+    if (event->size < VBL_XRC_MESSAGE_SIZE + VBL_QP_GREETING_SIZE ||
         memcmp(bytes, VBL_XRC_MAGIC, strlen(VBL_XRC_MAGIC)) != 0)
         return false;
-    *note = (struct vbl_xrc_note){.kind = bytes[3],
-                                  .port = (uint16_t)vbl_get32(bytes + 4),
-                                  .alone = bytes[6] & 1,
-                                  .target = vbl_get32(bytes + 8),
-                                  .initiator = vbl_get32(bytes + 12),
-                                  .srq = vbl_get32(bytes + 16),
-                                  .tag = vbl_get32(bytes + 20),
-                                  .peer_tag = vbl_get32(bytes + 24)};
+    *message = (struct vbl_xrc_message){.kind = bytes[3],
+                                        .port = (uint16_t)vbl_get32(bytes + 4),
+                                        .alone = bytes[6] & 1,
+                                        .target = vbl_get32(bytes + 8),
+                                        .initiator = vbl_get32(bytes + 12),
+                                        .srq = vbl_get32(bytes + 16),
+                                        .tag = vbl_get32(bytes + 20),
+                                        .peer_tag = vbl_get32(bytes + 24)};
     return true;
 }
 
-struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kind, uint32_t target,
-                                      uint32_t initiator)
+struct rdma_conn_param vbl_xrc_write_message(struct vbl_xrc *xrc, enum vbl_xrc_kind kind,
+                                             uint32_t target, uint32_t initiator)
 {
     const struct vbl_qp *qp = &xrc->cm.qp;
     uint8_t *bytes = xrc->cm.ours;
@@ -31,10 +31,10 @@ struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kin
     vbl_put32(bytes + 8, target);
     vbl_put32(bytes + 12, initiator);
     vbl_put32(bytes + 16, qp->srq->number);
-    vbl_put32(bytes + 20, qp->srq_key);
+    vbl_put32(bytes + 20, qp->rq.srq_key);
     vbl_put32(bytes + 24, xrc->peer.tag);
     return (struct rdma_conn_param){.private_data = xrc->cm.ours,
-                                    .private_data_len = VBL_XRC_NOTE_SIZE + VBL_QP_GREETING_SIZE,
+                                    .private_data_len = VBL_XRC_MESSAGE_SIZE + VBL_QP_GREETING_SIZE,
                                     .retry_count = (uint8_t)qp->options.rdma_retries,
                                     .rnr_retry_count = (uint8_t)qp->options.rdma_rnr_retries};
 }
@@ -51,7 +51,7 @@ static void drop_id(struct rdma_cm_id **id, struct ibv_qp **reserved)
 
 void vbl_xrc_end_call(struct vbl_xrc *xrc)
 {
-    vbl_cm_stop_knocking(&xrc->cm);
+    vbl_cm_stop_ping(&xrc->cm);
     drop_id(&xrc->cm.id, &xrc->reserved_out);
 }
 
@@ -92,5 +92,5 @@ void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id)
 {
     vbl_xrc_drop_incoming(xrc);
     xrc->incoming = id;
-    id->context = &xrc->ear;
+    id->context = &xrc->handler;
 }

@@ -5,8 +5,8 @@
 
 #define TICK (1000 * VBL_MS)
 #define LINGER_TICKS 60U
-#define MOST_LINGERING 1024 /* past it, a path lingers for one tick */
-#define CLOSE_PATIENCE (250 * VBL_MS)
+#define MAX_LINGERING 1024 /* past it, a path lingers for one tick */
+#define CLOSE_TIMEOUT (250 * VBL_MS)
 
 static void finish(struct vbl_xrc *xrc)
 {
@@ -22,13 +22,13 @@ static void finish(struct vbl_xrc *xrc)
     vbl_cancel(&xrc->task);
     vbl_alarm_stop(vbl_xrc_path(xrc)->loop, &xrc->alarm);
     if (vbl_listed(&xrc->cm.node))
-        xrc->cm.home->xrc_closing_count--;
+        xrc->cm.channel->xrc_closing_count--;
     vbl_list_remove(&xrc->cm.node);
     vbl_cm_close(&xrc->cm.qp);
 }
 
 /* The device may still read a closed path's buffers, and the peer still spend its credit. */
-static void wind_down(struct vbl_xrc *xrc)
+static void continue_closing(struct vbl_xrc *xrc)
 {
     struct vbl_nic *nic = xrc->cm.qp.nic;
     if (!xrc->port || !xrc->knows_peer || atomic_load(&nic->user.broken) ||
@@ -42,20 +42,20 @@ static void wind_down(struct vbl_xrc *xrc)
 }
 
 /* A call that fails is made again at the next tick. */
-static void hear_while_closed(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+static void on_closing_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, cm.ear);
+    struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, cm.handler);
     struct vbl_cm_path *cm = &xrc->cm;
     if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
         !rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
         return;
-    cm->param = vbl_xrc_saying(xrc, xrc->failed ? VBL_XRC_BREAK : VBL_XRC_HANG_UP, 0, 0);
+    cm->param = vbl_xrc_write_message(xrc, xrc->failed ? VBL_XRC_BREAK : VBL_XRC_HANG_UP, 0, 0);
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED && vbl_xrc_is_on_our_device(xrc) &&
         !vbl_xrc_reserve_number(xrc) && !rdma_connect(cm->id, &cm->param))
         return;
     vbl_xrc_end_call(xrc);
     xrc->peer_gone |= event->type == RDMA_CM_EVENT_REJECTED && event->status != VBL_IB_STALE;
-    wind_down(xrc);
+    continue_closing(xrc);
 }
 
 static void tick(struct vbl_alarm *alarm)
@@ -67,14 +67,14 @@ static void tick(struct vbl_alarm *alarm)
     }
     vbl_alarm_in(vbl_xrc_path(xrc)->loop, alarm, TICK);
     xrc->called = xrc->cm.id != NULL;
-    wind_down(xrc);
+    continue_closing(xrc);
 }
 
-static void tend(struct vbl_task *task)
+static void on_work_done(struct vbl_task *task)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
     if (vbl_listed(&xrc->cm.node))
-        wind_down(xrc);
+        continue_closing(xrc);
     else if (!xrc->in_flight)
         vbl_xrc_drop_incoming(xrc); /* which answers the hang-up */
 }
@@ -87,49 +87,50 @@ void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
     if (broken)
         vbl_path_fail(path, -EIO, "the XRC path failed at the end of %s", path->info.remote);
     vbl_path_fail_errno(path, ECONNRESET);
-    xrc->task.run = tend;
+    xrc->task.run = on_work_done;
     vbl_schedule(path->loop, &xrc->task);
 }
 
 /* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
-static void finish_all(struct vbl_cm *home)
+static void finish_all(struct vbl_cm_channel *channel)
 {
-    uint64_t deadline = vbl_list_empty(&home->xrc_closing.paths) ? 0 : vbl_clock() + CLOSE_PATIENCE;
-    while (!vbl_list_empty(&home->xrc_closing.paths) && vbl_clock() < deadline) {
-        poll(&(struct pollfd){.fd = home->events->fd, .events = POLLIN}, 1, 1);
-        home->task.run(&home->task);
-        VBL_EACH (xrc, struct vbl_xrc, &home->xrc_closing.paths, cm.node) {
+    uint64_t deadline =
+        vbl_list_empty(&channel->xrc_closing.paths) ? 0 : vbl_clock() + CLOSE_TIMEOUT;
+    while (!vbl_list_empty(&channel->xrc_closing.paths) && vbl_clock() < deadline) {
+        poll(&(struct pollfd){.fd = channel->events->fd, .events = POLLIN}, 1, 1);
+        channel->task.run(&channel->task);
+        VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing.paths, cm.node) {
             vbl_qp_drain(&xrc->cm.qp);
-            wind_down(xrc);
+            continue_closing(xrc);
         }
     }
-    VBL_EACH (xrc, struct vbl_xrc, &home->xrc_closing.paths, cm.node)
+    VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing.paths, cm.node)
         finish(xrc);
 }
 
 void vbl_xrc_close(struct vbl_qp *qp)
 {
     struct vbl_xrc *xrc = (struct vbl_xrc *)qp;
-    struct vbl_cm *home = xrc->cm.home;
+    struct vbl_cm_channel *channel = xrc->cm.channel;
     if (!xrc->port) {
         finish(xrc);
         return;
     }
-    vbl_qp_unwatch(qp);
+    vbl_qp_stop_monitoring(qp);
     xrc->failed = vbl_path_is_up(&qp->path) && qp->path.error.code;
     vbl_path_fail(&qp->path, -ECANCELED, "the path is closed");
-    xrc->cm.ear.hear = hear_while_closed;
-    xrc->task.run = tend;
+    xrc->cm.handler.on_event = on_closing_event;
+    xrc->task.run = on_work_done;
     qp->path.task = &xrc->task;
     vbl_xrc_end_call(xrc);
     if (!xrc->in_flight)
         vbl_initiator_leave(xrc);
     xrc->ticks_left =
-        vbl_path_is_up(&qp->path) && home->xrc_closing_count < MOST_LINGERING ? LINGER_TICKS : 1;
+        vbl_path_is_up(&qp->path) && channel->xrc_closing_count < MAX_LINGERING ? LINGER_TICKS : 1;
     xrc->alarm.fire = tick;
     vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
-    vbl_list_add(&home->xrc_closing.paths, &xrc->cm.node);
-    home->xrc_closing_count++;
-    home->xrc_closing.finish = finish_all;
-    wind_down(xrc);
+    vbl_list_add(&channel->xrc_closing.paths, &xrc->cm.node);
+    channel->xrc_closing_count++;
+    channel->xrc_closing.finish = finish_all;
+    continue_closing(xrc);
 }

@@ -4,30 +4,30 @@
 #include "base/random.h"
 #include "path/verbs/qp/refusal.h"
 
-#define MOST_STALE 4
-#define MOST_READS 16
-#define QUEUE_PATIENCE (500 * VBL_MS)
+#define MAX_STALE 4
+#define MAX_READS 16
+#define QUEUE_TIMEOUT (500 * VBL_MS)
 
 static void fail_to(struct vbl_xrc *xrc, const char *what, int number)
 {
     struct vbl_path *path = vbl_xrc_path(xrc);
     if (number == ENOMEM && !path->error.code) {
         errno = number;
-        vbl_qp_blame_memory(&path->error, "a queue pair", path->info.device);
+        vbl_cannot_create(&path->error, "a queue pair", path->info.device);
     }
     vbl_path_fail(path, -ECONNRESET, "cannot %s for XRC with %s: %s", what, path->info.remote,
                   strerror(number));
 }
 
 /* The answer and the reciprocal call both introduce the peer, in either order. */
-static bool meet_peer(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                      const struct vbl_xrc_note *note)
+static bool record_peer(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                        const struct vbl_xrc_message *message)
 {
     if (xrc->knows_peer)
-        return note->tag == xrc->peer.tag;
-    xrc->peer = *note;
+        return message->tag == xrc->peer.tag;
+    xrc->peer = *message;
     xrc->knows_peer =
-        vbl_qp_read_greeting(&xrc->cm.qp, event->data + VBL_XRC_NOTE_SIZE, VBL_QP_GREETING_SIZE);
+        vbl_qp_read_greeting(&xrc->cm.qp, event->data + VBL_XRC_MESSAGE_SIZE, VBL_QP_GREETING_SIZE);
     return xrc->knows_peer;
 }
 
@@ -51,7 +51,7 @@ static int open_path(struct vbl_xrc *xrc)
     if (vbl_qp_open(qp, id->verbs->device))
         vbl_path_notify(&qp->path);
     else
-        vbl_qp_write_greeting(qp, xrc->cm.ours + VBL_XRC_NOTE_SIZE);
+        vbl_qp_write_greeting(qp, xrc->cm.ours + VBL_XRC_MESSAGE_SIZE);
     return qp->path.error.code;
 }
 
@@ -63,18 +63,18 @@ static void send_request(struct vbl_xrc *xrc)
     const struct vbl_initiator *initiator = xrc->initiator;
     vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_CONNECT);
     vbl_cm_set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
-    cm->param = vbl_xrc_saying(xrc, xrc->cm.dialled ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
-                               initiator->target, initiator->verbs->qp_num);
+    cm->param = vbl_xrc_write_message(xrc, xrc->cm.dialled ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
+                                      initiator->target, initiator->verbs->qp_num);
     cm->param.qp_num = initiator->verbs->qp_num;
     cm->param.initiator_depth =
-        (uint8_t)VBL_MIN(MOST_READS, cm->qp.device->limits.max_qp_init_rd_atom);
+        (uint8_t)VBL_MIN(MAX_READS, cm->qp.device->limits.max_qp_init_rd_atom);
     int number = vbl_initiator_is_ours_to_connect(xrc) ? 0 : vbl_xrc_reserve_number(xrc);
     if (number)
         fail_to(xrc, "reserve a queue-pair number", number);
     else if (rdma_connect(cm->id, &cm->param))
         vbl_path_fail_errno(vbl_xrc_path(xrc), errno);
     else if (xrc->cm.dialled)
-        vbl_cm_await_answer(cm);
+        vbl_cm_start_ping(cm);
 }
 
 /* With the route known: sends the request, or queues it behind the physical connect. */
@@ -97,7 +97,7 @@ static void request(struct vbl_xrc *xrc)
         send_request(xrc);
     } else if (!xrc->alarm.at) {
         vbl_path_set_stage(path, VBL_STAGE_WAIT_FOR_SHARED_QP);
-        vbl_alarm_in(path->loop, &xrc->alarm, QUEUE_PATIENCE);
+        vbl_alarm_in(path->loop, &xrc->alarm, QUEUE_TIMEOUT);
     }
 }
 
@@ -110,7 +110,7 @@ static void request_again(struct vbl_task *task)
 }
 
 /* The physical connect may be with a process that is busy, and ours need not be. */
-static void lose_patience(struct vbl_alarm *alarm)
+static void on_queue_timeout(struct vbl_alarm *alarm)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
     if (vbl_xrc_path(xrc)->error.code)
@@ -135,16 +135,17 @@ static void routed(struct vbl_xrc *xrc)
 
 static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc_note note;
-    if (!vbl_xrc_read_note(event, &note) || note.kind != VBL_XRC_ACCEPT || !note.target ||
-        !meet_peer(xrc, event, &note)) {
+    struct vbl_xrc_message message;
+    if (!vbl_xrc_read_message(event, &message) || message.kind != VBL_XRC_ACCEPT ||
+        !message.target || !record_peer(xrc, event, &message)) {
         vbl_path_fail(vbl_xrc_path(xrc), -EPROTO, "the peer at %s is not a verbline XRC listener",
                       vbl_xrc_path(xrc)->info.remote);
         return;
     }
     uint8_t reads = VBL_MIN(event->reads, xrc->cm.param.initiator_depth);
-    int number =
-        vbl_initiator_is_ours_to_connect(xrc) ? vbl_initiator_connect(xrc, note.target, reads) : 0;
+    int number = vbl_initiator_is_ours_to_connect(xrc)
+                     ? vbl_initiator_connect(xrc, message.target, reads)
+                     : 0;
     if (number || rdma_establish(xrc->cm.id)) {
         fail_to(xrc, "complete the connect", number ? number : errno);
         return;
@@ -158,10 +159,11 @@ static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
 /* Returns whether it has tried again. */
 static bool retry(struct vbl_xrc *xrc, const struct vbl_cm_event *reject)
 {
-    struct vbl_xrc_note note;
-    if (vbl_xrc_read_note(reject, &note) && note.kind == VBL_XRC_NO_TARGET && xrc->reserved_out)
+    struct vbl_xrc_message message;
+    if (vbl_xrc_read_message(reject, &message) && message.kind == VBL_XRC_NO_TARGET &&
+        xrc->reserved_out)
         xrc->tried = xrc->initiator->serial;
-    else if (reject->status != VBL_IB_STALE || xrc->stale_rejects++ == MOST_STALE)
+    else if (reject->status != VBL_IB_STALE || xrc->stale_rejects++ == MAX_STALE)
         return false;
     vbl_xrc_end_call(xrc);
     vbl_initiator_leave(xrc);
@@ -169,9 +171,9 @@ static bool retry(struct vbl_xrc *xrc, const struct vbl_cm_event *reject)
     return true;
 }
 
-static void hear_our_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+static void on_outgoing_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, cm.ear);
+    struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, cm.handler);
     struct vbl_path *path = vbl_xrc_path(xrc);
     bool ours = event->id == xrc->cm.id && path->state != VBL_PATH_REQUESTED && !path->error.code;
     if (ours && event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
@@ -179,14 +181,14 @@ static void hear_our_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *eve
     else if (ours && event->type == RDMA_CM_EVENT_CONNECT_RESPONSE)
         accepted(xrc, event);
     else if (!ours || event->type != RDMA_CM_EVENT_REJECTED || !retry(xrc, event))
-        vbl_cm_hear(ear, event);
+        vbl_cm_on_event(handler, event);
 }
 
 /* ---- The peer's calls ---- */
 
-static void hear_their_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *event)
+static void on_incoming_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc *xrc = CONTAINER_OF(ear, struct vbl_xrc, ear);
+    struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, handler);
     if (event->type == RDMA_CM_EVENT_ADDR_CHANGE)
         return;
     vbl_xrc_drop_incoming(xrc);
@@ -200,28 +202,29 @@ static void hear_their_call(struct vbl_cm_ear *ear, const struct vbl_cm_event *e
 }
 
 /* Returns whether it has accepted. If not, and the path has not failed, the peer will try again. */
-static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_note *note, uint8_t reads)
+static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_message *message, uint8_t reads)
 {
     const struct vbl_error *error = &vbl_xrc_path(xrc)->error;
     reads = (uint8_t)VBL_MIN(reads, xrc->cm.qp.device->limits.max_qp_rd_atom);
     /* A dialler does not know yet that we cannot resume, and must be sent to a new initiator. */
-    int number = !note->target                               ? vbl_target_create(xrc, reads)
+    int number = !message->target                            ? vbl_target_create(xrc, reads)
                  : !xrc->cm.dialled && vbl_xrc_is_alone(xrc) ? ENOENT
-                                                             : vbl_target_open(xrc, note);
-    if (!number && note->target && !(xrc->reserved_in = vbl_xrc_reserve(xrc)))
+                                                             : vbl_target_open(xrc, message);
+    if (!number && message->target && !(xrc->reserved_in = vbl_xrc_reserve(xrc)))
         number = errno;
     if (!number) {
-        struct rdma_conn_param param = vbl_xrc_saying(xrc, VBL_XRC_ACCEPT, xrc->target->qp_num, 0);
+        struct rdma_conn_param param =
+            vbl_xrc_write_message(xrc, VBL_XRC_ACCEPT, xrc->target->qp_num, 0);
         param.qp_num = (xrc->reserved_in ? xrc->reserved_in : xrc->target)->qp_num;
         param.responder_resources = reads;
         if (!rdma_accept(xrc->incoming, &param)) {
-            xrc->cm.qp.cut_short = 1;
+            xrc->cm.qp.rq.maybe_lost = 1;
             return true;
         }
         number = errno;
     }
-    if (number == ENOENT && note->target && !xrc->target) {
-        struct rdma_conn_param param = vbl_xrc_saying(xrc, VBL_XRC_NO_TARGET, 0, 0);
+    if (number == ENOENT && message->target && !xrc->target) {
+        struct rdma_conn_param param = vbl_xrc_write_message(xrc, VBL_XRC_NO_TARGET, 0, 0);
         rdma_reject(xrc->incoming, param.private_data, param.private_data_len);
     } else {
         char refusal[VBL_REFUSAL_SIZE];
@@ -244,7 +247,7 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     } else {
         vbl_xrc_hold_incoming(xrc, xrc->cm.id);
         xrc->cm.id = NULL;
-        xrc->receives = take_call(xrc, &xrc->peer, xrc->cm.most_responses);
+        xrc->receives = take_call(xrc, &xrc->peer, xrc->cm.max_responses);
     }
     xrc->peer_gone = !xrc->receives;
     if (xrc->receives)
@@ -255,18 +258,18 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
 }
 
 static bool on_call(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                    const struct vbl_xrc_note *note)
+                    const struct vbl_xrc_message *message)
 {
     struct vbl_path *path = vbl_xrc_path(xrc);
-    if (note->kind == VBL_XRC_HANG_UP || note->kind == VBL_XRC_BREAK) {
-        vbl_xrc_hung_up(xrc, event->id, note->kind == VBL_XRC_BREAK);
+    if (message->kind == VBL_XRC_HANG_UP || message->kind == VBL_XRC_BREAK) {
+        vbl_xrc_hung_up(xrc, event->id, message->kind == VBL_XRC_BREAK);
         return true;
     }
-    if (note->kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target || path->error.code ||
-        !meet_peer(xrc, event, note))
+    if (message->kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target ||
+        path->error.code || !record_peer(xrc, event, message))
         return false;
     vbl_xrc_hold_incoming(xrc, event->id);
-    take_call(xrc, note, event->responses);
+    take_call(xrc, message, event->responses);
     return true;
 }
 
@@ -279,7 +282,7 @@ static int attach(struct vbl_qp *qp)
     struct ibv_xrcd *domain = vbl_xrc_domain(qp->nic, error);
     if (!domain || vbl_srq_join(qp, domain, error))
         return error->code;
-    qp->cq = qp->srq->cq;
+    qp->sq.cq = qp->srq->cq;
     uint32_t tag;
     do {
         if (vbl_random(&tag, sizeof tag, error))
@@ -287,7 +290,7 @@ static int attach(struct vbl_qp *qp)
     } while (vbl_srq_find_xrc(qp->nic, tag));
     xrc->port = vbl_xrc_port_get(xrc, on_call);
     if (xrc->port)
-        vbl_srq_enrol(qp, tag);
+        vbl_srq_set_key(qp, tag);
     return error->code;
 }
 
@@ -297,24 +300,24 @@ static const struct vbl_manager manager = {
     .post = vbl_initiator_post,
     .close = vbl_xrc_close,
     .answer = answer,
-    .move = vbl_cm_move,
+    .migrate = vbl_cm_migrate,
 };
 
 static void init(struct vbl_cm_path *cm)
 {
     struct vbl_xrc *xrc = (struct vbl_xrc *)cm;
     vbl_xrc_path(xrc)->direct = NULL;
-    xrc->cm.ear.hear = hear_our_call;
-    xrc->ear.hear = hear_their_call;
+    xrc->cm.handler.on_event = on_outgoing_event;
+    xrc->handler.on_event = on_incoming_event;
     xrc->task.run = request_again;
-    xrc->alarm = (struct vbl_alarm){.fire = lose_patience, .lenient = true};
+    xrc->alarm = (struct vbl_alarm){.fire = on_queue_timeout, .lenient = true};
 }
 
 static bool take_dial(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
-    struct vbl_xrc_note note;
-    return vbl_xrc_read_note(event, &note) && note.kind == VBL_XRC_DIAL &&
-           meet_peer((struct vbl_xrc *)cm, event, &note);
+    struct vbl_xrc_message message;
+    return vbl_xrc_read_message(event, &message) && message.kind == VBL_XRC_DIAL &&
+           record_peer((struct vbl_xrc *)cm, event, &message);
 }
 
 static const struct vbl_cm_scheme scheme = {"rdma-xrc://",          "verbline", &manager,
@@ -327,7 +330,7 @@ int vbl_xrc_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
 }
 
 int vbl_xrc_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
-                   struct vbl_listen_socket **listening, struct vbl_error *error)
+                   struct vbl_listen_socket **listen_socket, struct vbl_error *error)
 {
-    return vbl_cm_listen(&scheme, loop, at, listening, error);
+    return vbl_cm_listen(&scheme, loop, at, listen_socket, error);
 }

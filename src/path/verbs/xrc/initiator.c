@@ -5,7 +5,7 @@
 #include "path/verbs/xrc/xrc.h"
 
 #define DEPTH 256U
-#define MOST_WAITS 2 /* behind a slow connect, before a path makes its own */
+#define MAX_WAITS 2 /* behind a slow connect, before a path makes its own */
 
 struct waiting {
     struct vbl_list node;
@@ -22,7 +22,7 @@ static void wake_users(struct vbl_initiator *initiator)
 }
 
 /* Those that are only queued for it will find another. */
-static void break_off(struct vbl_initiator *initiator, const char *why)
+static void fail_initiator(struct vbl_initiator *initiator, const char *why)
 {
     initiator->state = VBL_INITIATOR_BROKEN;
     vbl_list_remove(&initiator->node);
@@ -128,7 +128,7 @@ static void complete(struct vbl_handler *handler, const struct ibv_wc *completio
         vbl_path_fail_errno(&xrc->cm.qp.path, ECONNRESET);
     vbl_complete(&its);
     if (its.status != IBV_WC_SUCCESS && initiator->state != VBL_INITIATOR_BROKEN)
-        break_off(initiator, ibv_wc_status_str(its.status));
+        fail_initiator(initiator, ibv_wc_status_str(its.status));
     post_backlog(initiator);
 }
 
@@ -144,8 +144,8 @@ static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 static void add_user(struct vbl_initiator *initiator, struct vbl_xrc *xrc)
 {
     xrc->initiator = initiator;
-    xrc->cm.qp.cq = initiator->cq;
-    xrc->cm.qp.inline_size = initiator->inline_size;
+    xrc->cm.qp.sq.cq = initiator->cq;
+    xrc->cm.qp.sq.inline_size = initiator->inline_size;
     vbl_list_add(&initiator->users, &xrc->user);
 }
 
@@ -175,7 +175,7 @@ static int make_new(struct vbl_xrc *xrc)
                                           .cap = {.max_send_wr = depth, .max_send_sge = 1}};
     if (vbl_qp_create(qp, &attributes, create_qp))
         return error->code;
-    made->inline_size = qp->inline_size;
+    made->inline_size = qp->sq.inline_size;
     vbl_list_add(&xrc->port->initiators, &made->node);
     return 0;
 }
@@ -196,7 +196,7 @@ int vbl_initiator_join(struct vbl_xrc *xrc)
 {
     VBL_EACH (each, struct vbl_initiator, &xrc->port->initiators, node) {
         if (suits(each, xrc) &&
-            (each->state == VBL_INITIATOR_UP || (!each->slow && xrc->waits < MOST_WAITS))) {
+            (each->state == VBL_INITIATOR_UP || (!each->slow && xrc->waits < MAX_WAITS))) {
             add_user(each, xrc);
             return 0;
         }
@@ -248,11 +248,11 @@ void vbl_initiator_leave(struct vbl_xrc *xrc)
         }
     }
     xrc->initiator = NULL;
-    xrc->cm.qp.cq = xrc->cm.qp.srq->cq;
+    xrc->cm.qp.sq.cq = xrc->cm.qp.srq->cq;
     xrc->in_flight = 0;
     xrc->sends = xrc->queued = false;
     if (ends || vbl_list_empty(&initiator->users)) {
-        break_off(initiator, "its work does not complete");
+        fail_initiator(initiator, "its work does not complete");
         destroy_qp(initiator);
     }
     if (vbl_list_empty(&initiator->users)) {

@@ -92,12 +92,12 @@ static bool same_port(const struct ibv_ah_attr *a, const struct ibv_ah_attr *b)
                : a->dlid == b->dlid;
 }
 
-int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_note *note)
+int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message)
 {
     struct vbl_nic *nic = xrc->cm.qp.nic;
     struct ibv_qp_open_attr wanted = {.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD |
                                                    IBV_QP_OPEN_ATTR_TYPE,
-                                      .qp_num = note->target,
+                                      .qp_num = message->target,
                                       .xrcd = nic->xrc_domain,
                                       .qp_type = IBV_QPT_XRC_RECV};
     struct ibv_qp *target = ibv_open_qp(nic->user.device->context, &wanted);
@@ -111,7 +111,7 @@ int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_note *note)
         number = ibv_query_qp(target, &its, IBV_QP_STATE | IBV_QP_DEST_QPN | IBV_QP_AV, &unused);
     if (!number && rdma_init_qp_attr(xrc->incoming, &callers, &mask))
         number = errno;
-    if (!number && (its.qp_state != IBV_QPS_RTS || its.dest_qp_num != note->initiator ||
+    if (!number && (its.qp_state != IBV_QPS_RTS || its.dest_qp_num != message->initiator ||
                     !same_port(&its.ah_attr, &callers.ah_attr)))
         number = ENOENT;
     if (number)

@@ -11,8 +11,8 @@
 #include "path/verbs/cm/cm.h"
 #include "path/verbs/qp/srq.h"
 
-#define VBL_XRC_NOTE_SIZE 28 /* the greeting follows */
-#define VBL_IB_STALE 10      /* the reason of a reject */
+#define VBL_XRC_MESSAGE_SIZE 28 /* the greeting follows */
+#define VBL_IB_STALE 10         /* the reason of a reject */
 
 enum vbl_xrc_kind {
     VBL_XRC_DIAL = 1,
@@ -24,7 +24,7 @@ enum vbl_xrc_kind {
 };
 
 /* RDMA-CM's private data. */
-struct vbl_xrc_note {
+struct vbl_xrc_message {
     enum vbl_xrc_kind kind;
     uint16_t port;
     bool alone;                 /* the sender cannot resume, so neither end shares its initiator */
@@ -37,14 +37,14 @@ struct vbl_xrc;
 
 /* Handles a request that has come to the port for a path. Returns whether it has taken the id. */
 typedef bool vbl_xrc_call_fn(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                             const struct vbl_xrc_note *note);
+                             const struct vbl_xrc_message *message);
 
 /* What a loop has at one local address. It lasts as long as its paths. */
 struct vbl_xrc_port {
     struct vbl_list node;
-    struct vbl_cm_ear ear;
+    struct vbl_cm_handler handler;
     vbl_xrc_call_fn *on_call;
-    struct vbl_cm *home;
+    struct vbl_cm_channel *channel;
     struct vbl_nic *nic;
     struct rdma_cm_id *id;
     union vbl_ip ip;
@@ -78,7 +78,7 @@ struct vbl_xrc {
     struct vbl_task task;
     struct vbl_alarm alarm;
     struct vbl_xrc_port *port;
-    struct vbl_xrc_note peer;
+    struct vbl_xrc_message peer;
     bool knows_peer;
 
     /* Our way to the peer. */
@@ -90,7 +90,7 @@ struct vbl_xrc {
     bool queued, sends;
 
     /* The peer's way to us. */
-    struct vbl_cm_ear ear;
+    struct vbl_cm_handler handler;
     struct rdma_cm_id *incoming;
     struct ibv_qp *target, *reserved_in;
     bool receives;
@@ -117,10 +117,10 @@ void vbl_xrc_close(struct vbl_qp *qp);
 void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
 
 /* xrc_call.c */
-bool vbl_xrc_read_note(const struct vbl_cm_event *event, struct vbl_xrc_note *note);
+bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message);
 /* Writes our note in front of the greeting. */
-struct rdma_conn_param vbl_xrc_saying(struct vbl_xrc *xrc, enum vbl_xrc_kind kind, uint32_t target,
-                                      uint32_t initiator);
+struct rdma_conn_param vbl_xrc_write_message(struct vbl_xrc *xrc, enum vbl_xrc_kind kind,
+                                             uint32_t target, uint32_t initiator);
 /* Any but a dialler's first. */
 void vbl_xrc_start_call(struct vbl_xrc *xrc);
 void vbl_xrc_end_call(struct vbl_xrc *xrc);
@@ -144,7 +144,7 @@ struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error);
 int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads);
 int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads);
 /* ENOENT if the target that the note names is not there, or is not that initiator's. */
-int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_note *note);
+int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message);
 /* A queue pair that is made only for its number. NULL with errno. */
 struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc);
 
