@@ -41,7 +41,7 @@ void vbl_cm_close_events(struct vbl_loop *loop, struct rdma_event_channel *event
 
 void vbl_cm_device_removed(struct vbl_cm_channel *channel, struct vbl_nic *nic)
 {
-    /* Its removal is waiting for us. */
+    /* The removal waits until we have closed the device, so the next scan comes soon. */
     vbl_alarm_in(channel->rdma->loop, &channel->rdma->scan, 100 * VBL_MS);
     if (nic)
         vbl_nic_fail(nic);

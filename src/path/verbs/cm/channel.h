@@ -5,7 +5,7 @@
 
 #include "path/verbs/device/nic.h"
 
-/* An event, copied so that it can be acknowledged before anything is done about it. */
+/* An event is copied, so that it can be acknowledged before anything is done about it. */
 struct vbl_cm_event {
     struct rdma_cm_id *id;
     enum rdma_cm_event_type type;

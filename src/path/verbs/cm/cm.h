@@ -1,11 +1,11 @@
-/* RDMA-CM, the first connection manager. */
+/* RDMA-CM is the first connection manager. rc.c and xrc/ build on what is declared here. */
 #pragma once
 
 #include "base/job.h"
 #include "path/verbs/cm/channel.h"
 #include "path/verbs/qp/qp.h"
 
-/* What XRC's private data starts with. */
+/* XRC's private data starts with this. */
 #define VBL_XRC_MAGIC "xrc"
 
 struct vbl_cm_path {
@@ -14,24 +14,24 @@ struct vbl_cm_path {
     struct vbl_cm_channel *channel;
     struct rdma_cm_id *id;
     struct rdma_conn_param param;
-    uint8_t ours[UINT8_MAX], theirs[UINT8_MAX]; /* private data */
-    uint8_t max_reads, max_responses;           /* that the dialler can live with */
+    uint8_t ours[UINT8_MAX], theirs[UINT8_MAX]; /* These hold private data. */
+    uint8_t max_reads, max_responses;           /* The dialler can live with so many. */
     bool dialled;
-    bool by_hand; /* we take the queue pair through its states, and librdmacm does not know it */
+    bool by_hand; /* We take the queue pair through its states, and librdmacm does not know it. */
 
-    /* Dialling. */
+    /* Only a dial uses the rest. */
     union vbl_ip destination;
-    int resolving_ms; /* given to the kernel so far */
+    int resolving_ms; /* The kernel has been given so much time so far. */
     struct vbl_job job;
     int job_errno;
-    bool unanswered;      /* on iWARP, destroying the id would wait for the answer */
-    struct vbl_list node; /* in limbo, or lingering */
+    bool unanswered;      /* On iWARP, destroying the id would wait for the answer. */
+    struct vbl_list node; /* It is on one of the channel's lists once it is closed. */
     struct vbl_alarm ping_alarm;
     struct rdma_cm_id *ping_ids[2];
     size_t ping_count;
 };
 
-/* RC and XRC are dialled, and come in at a door, in the same way. */
+/* RC and XRC are dialled and accepted in the same way, and differ in this. */
 struct vbl_cm_scheme {
     const char *name;
     const char *other_magic; /* The other scheme's requests start with this. */

@@ -1,5 +1,5 @@
-/* Dialling over RDMA-CM: resolve the address, resolve the route, connect. The kernel picks the
- * device and the GID from the route. */
+/* A dial resolves the address, resolves the route and connects. The kernel picks the device and the
+ * GID from the route. */
 #include "path/verbs/cm/cm.h"
 #include "path/verbs/qp/refusal.h"
 #include "path/verbs/raw/raw.h"
@@ -175,7 +175,7 @@ void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *
     case RDMA_CM_EVENT_DISCONNECTED:
         vbl_path_fail_errno(path, ECONNRESET);
         break;
-    case RDMA_CM_EVENT_ADDR_CHANGE: /* a hint: if the path is gone, transfers will fail */
+    case RDMA_CM_EVENT_ADDR_CHANGE: /* This is a hint. If the path is gone, transfers fail. */
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         break;
     default:
@@ -188,7 +188,7 @@ void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *
                           "the RDMA connection with %s broke off: %s", path->info.remote,
                           rdma_event_str(event->type));
         else {
-            /* Only now can the dialler receive. A native one speaks first in any case, and so must
+            /* Only now can the dialler receive. A native one sends first in any case, and so must
              * any on iWARP. */
             cm->qp.may_send |= vbl_path_is_up(path) && path->raw && !cm->qp.device->iwarp;
             vbl_path_notify(path);

@@ -1,10 +1,10 @@
-/* What dialled and accepted RDMA-CM paths share: the event channel, and their life once made. */
+/* This file has what dialled and accepted paths share: their id, private data and closing. */
 #include "path/verbs/cm/cm.h"
 
 #include "path/verbs/raw/raw.h"
 #include <stdlib.h>
 
-/* The room for private data on RoCE and InfiniBand. iWARP has more. */
+/* RoCE and InfiniBand have so much room for private data. iWARP has more. */
 #define REQUEST_FIELD 56
 #define REPLY_FIELD 196
 
@@ -126,7 +126,7 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
     qp->path.may_read &= cm->param.initiator_depth > 0;
     cm->param.retry_count = (uint8_t)options->rdma_retries;
     cm->param.rnr_retry_count = (uint8_t)options->rdma_rnr_retries;
-    /* A dial that has data of its own is left as it is: its peer may check the length. */
+    /* A dial that has data of its own is left as it is, because its peer may check the length. */
     bool greets = cm->dialled ? !cm->param.private_data_len : vbl_raw_peer_is_verbline(qp);
     if (qp->path.raw && greets &&
         vbl_raw_write_greeting(qp, cm->ours, &cm->param.private_data_len,

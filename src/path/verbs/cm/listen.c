@@ -1,5 +1,5 @@
-/* Listening over RDMA-CM. A door has a channel of its own, so that the requests it has no room
- * for wait in the kernel's backlog. */
+/* A listening socket has an event channel of its own, so that the requests it has no room for wait
+ * in the kernel's backlog. */
 #include "path/verbs/cm/cm.h"
 
 #include <stdlib.h>
@@ -40,7 +40,7 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     } else {
         vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->info.remote);
     }
-    /* An id that stays on the door's channel must not outlive this call. */
+    /* An id that stays on the listening socket's channel must not outlive this call. */
     if (path->error.code) {
         vbl_qp_answer(path, false, (struct vbl_span){0});
         if (cm->id)

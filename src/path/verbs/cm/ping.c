@@ -43,7 +43,7 @@ void vbl_cm_start_ping(struct vbl_cm_path *cm)
     vbl_alarm_in(cm->qp.path.loop, &cm->ping_alarm, ping_interval(cm));
 }
 
-/* Whatever is not the next step is an answer, or leaves us unable to tell. */
+/* Any event but the next step is an answer, or leaves us unable to tell. */
 void vbl_cm_on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
@@ -51,7 +51,7 @@ void vbl_cm_on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *eve
         return;
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
         !rdma_connect(event->id, &(struct rdma_conn_param){0})) {
-        /* The loop may have been away: silence counts from when the knock left. */
+        /* The loop may have been away, so silence counts from when the ping left. */
         vbl_alarm_in(cm->qp.path.loop, &cm->ping_alarm, ping_interval(cm));
         return;
     }

@@ -19,7 +19,7 @@ static void forget(void)
     vbl_list_init(&devices);
 }
 
-/* Over the list of devices and their lists of users. */
+/* This lock guards the list of devices and their lists of users. */
 static struct vbl_global shared = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
 
 __attribute__((constructor)) static void prepare_for_forks(void)
@@ -201,7 +201,7 @@ void vbl_device_put(struct vbl_device_user *user)
     pthread_mutex_unlock(&shared.lock);
 }
 
-/* Tells one user, or all if `only` is NULL, that a port is down or, with port 0, all is lost. */
+/* Tells one user, or all if `only` is NULL, that a port is down. Port 0 means the device. */
 static void report(struct vbl_device *device, const void *only, int port)
 {
     pthread_mutex_lock(&shared.lock);

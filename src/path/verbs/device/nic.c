@@ -5,7 +5,7 @@
 
 #define CQ_SIZE 4096U
 #define POLL_BATCH 32
-#define QUIET_POLLS 256U /* after which a CQ rests, if another keeps the nic busy */
+#define QUIET_POLLS 256U /* A CQ is armed after so many, if another keeps the nic busy. */
 
 static int poll_cq(struct vbl_cq *cq)
 {
@@ -30,7 +30,7 @@ void vbl_cq_drain(struct vbl_cq *cq)
         done += POLL_BATCH;
 }
 
-/* Arm, then poll: a completion from before the arming raises no event. */
+/* It polls after arming, because a completion from before the arming raises no event. */
 static void arm_cq(struct vbl_cq *cq)
 {
     if (!cq->armed && ibv_req_notify_cq(cq->cq, 0))
@@ -163,7 +163,7 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
         return NULL;
     }
     vbl_list_add(&nic->cqs, &cq->node);
-    vbl_cq_touch(cq); /* resting arms it */
+    vbl_cq_touch(cq); /* It is armed when polling stops. */
     return cq;
 }
 

@@ -1,4 +1,4 @@
-/* One loop's use of one device: completion queues, shared receive queues and the buffer pool. */
+/* A nic is one loop's use of one device: completion queues, SRQs and the buffer pool. */
 #pragma once
 
 #include "path/direct.h"
@@ -24,7 +24,7 @@ struct vbl_cq {
     unsigned size, reserved;
     unsigned empty_polls;
     bool armed;
-    bool touched; /* since it was last polled */
+    bool touched; /* It has been touched since it was last polled. */
 };
 
 struct vbl_nic {
@@ -34,31 +34,31 @@ struct vbl_nic {
     struct vbl_device_user user;
     struct vbl_pool pool;
     struct vbl_list cqs, srqs, qps, pins;
-    struct vbl_list leaders; /* a queue pair for each peer; see liveness.c */
-    struct vbl_list active;  /* the CQs that are polled; the others are armed */
+    struct vbl_list leaders; /* Each peer has one. See qp/leader.c. */
+    struct vbl_list active;  /* These CQs had work lately and are polled. The rest are armed. */
     struct ibv_xrcd *xrc_domain;
     struct ibv_comp_channel *channel;
     struct vbl_io completions, events, notify;
     struct vbl_poller poller;
     struct vbl_task sweep;
-    uint64_t doorbell_time; /* the least of the first few */
+    uint64_t doorbell_time; /* This is the shortest of the first few. */
     unsigned doorbells_timed;
-    uint32_t inline_size; /* the most that the device has not refused */
+    uint32_t inline_size; /* The device has not refused this much. */
 };
 
-/* A loop's RDMA state. */
+/* Each loop that uses RDMA has one of these. */
 struct vbl_rdma {
     struct vbl_extension extension;
     struct vbl_loop *loop;
     struct vbl_list nics;
-    struct vbl_extension *cm; /* RDMA-CM's part, once it is used */
+    struct vbl_extension *cm; /* This is RDMA-CM's channel, once it is used. */
     struct vbl_alarm scan;
-    uintptr_t devices; /* a digest of those that the last one found */
+    uintptr_t devices; /* This is a digest of those that the last scan found. */
 };
 
 struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
 
-/* From now on, let go of devices that are removed. */
+/* Starts to scan for devices that are removed, in order to release them. */
 void vbl_rdma_monitor_devices(struct vbl_rdma *rdma);
 
 /* Both return the loop's nic for the device, or NULL. The second makes one if there is none. */
@@ -73,10 +73,10 @@ void vbl_nic_free(struct vbl_nic *nic);
 /* Fails every queue pair, and frees the nic once they have gone. */
 void vbl_nic_fail(struct vbl_nic *nic);
 
-/* After a failure to pin: the loop's other devices free their pools, if they have no queue pair. */
+/* Has the loop's other nics free their pools if they have no queue pair. Pinning has failed. */
 void vbl_nic_ask_for_memory(const struct vbl_nic *nic);
 
-/* A CQ with room for `entries` more completions, now reserved. */
+/* Reserves room for `entries` completions in a CQ, and makes another CQ if all are full. */
 struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error);
 void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries);
 
@@ -89,7 +89,7 @@ static inline void vbl_complete(const struct ibv_wc *completion)
     handler->complete(handler, completion);
 }
 
-/* Completions are likely there: poll it. */
+/* Has the CQ polled, because completions are likely there. */
 static inline void vbl_cq_touch(struct vbl_cq *cq)
 {
     if (cq->touched)

@@ -6,7 +6,7 @@ struct pin {
     struct vbl_pin base;
     struct vbl_list in_nic;
     struct vbl_nic *nic;
-    struct ibv_mr *registered; /* NULL after a failure, which is not tried again */
+    struct ibv_mr *registered; /* It is NULL after a failure, which is not tried again. */
     bool raw;
 };
 

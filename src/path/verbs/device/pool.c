@@ -8,9 +8,9 @@
 #include "base/units.h"
 
 #define HUGE_SLAB (2 * VBL_MIB)
-#define SMALL_SLAB (128 * VBL_KIB) /* where a limit leaves no room for a huge page */
+#define SMALL_SLAB (128 * VBL_KIB) /* It serves where a limit leaves no room for a huge page. */
 
-/* The most that may be there to pin. A card's own queues count against the limit too. */
+/* Returns how much the pool may pin. A card's own queues count against the limit too. */
 static size_t allowance(const struct vbl_pool *pool)
 {
     return VBL_MIN(pool->loop->options.pinned_budget, vbl_locked_memory_limit() / 2);

@@ -1,15 +1,15 @@
-/* Uniform registered buffers, for one device and loop. They are never open to remote access.
+/* A pool has registered buffers of 8 KiB for one nic. They are never open to remote access.
  *
- * A queue pair owns a few and leases more. Leases are capped, so that busy connections cannot
- * take what a newcomer needs. After a burst the newest slabs are unwanted, and each goes once its
- * buffers are back (trim.c). */
+ * A queue pair owns three: one to send, one to receive and one for grants. While it is busy it
+ * leases more. Leases are capped at 16 MiB, so that busy connections cannot take what a newcomer
+ * needs. After a burst the newest slabs are unwanted, and each goes once its buffers are back. */
 #pragma once
 
 #include "path/verbs/device/device.h"
 
 #define VBL_BUFFER_SIZE ((uint32_t)8192)
 #define VBL_MAX_LEASES 2048U
-#define VBL_POOL_SLACK 128U /* buffers that stay beyond the need */
+#define VBL_POOL_SLACK 128U /* So many buffers stay beyond the need. */
 
 /* Every wr_id points to one of these, which is embedded in the owner of the work. */
 struct vbl_handler {
@@ -34,7 +34,7 @@ struct vbl_fifo {
     unsigned count;
 };
 
-/* Equal buffers in one registration. */
+/* A slab holds equal buffers in one registration. */
 struct vbl_slab {
     struct vbl_slab *next;
     struct ibv_mr *region;
@@ -46,18 +46,18 @@ struct vbl_slab {
 struct vbl_pool {
     struct vbl_loop *loop;
     struct vbl_device *device;
-    struct vbl_slab *slabs;                /* the newest first */
-    struct vbl_buffer *free, *last_resort; /* the second are those of unwanted slabs */
+    struct vbl_slab *slabs;                /* The newest comes first. */
+    struct vbl_buffer *free, *last_resort; /* The second list has those of unwanted slabs. */
     size_t pinned;
     size_t owned, leased, lease_limit;
-    size_t max_leased; /* since the last trim */
-    bool shrinks;      /* some slab is unwanted */
+    size_t max_leased; /* This is the peak since the last trim. */
+    bool shrinks;      /* Some slab is unwanted. */
     struct vbl_alarm trim;
 };
 
 void vbl_pool_free(struct vbl_pool *pool);
 
-/* A slab that is not the pool's, though it counts against the same budget. */
+/* Makes a slab that is not the pool's, though it counts against the same budget. */
 struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
                               unsigned remote_access, struct vbl_error *error);
 void vbl_slab_free(struct vbl_pool *pool, struct vbl_slab *slab);

@@ -1,7 +1,5 @@
-/* A loop's RDMA state, and the census by which it notices that a device has gone.
- *
- * The removal of a software device waits until every process has closed it, and tells only those
- * that have an RDMA-CM id on it. */
+/* A loop scans the devices to notice that one has gone. The removal of a software device waits
+ * until every process has closed it, and tells only those that have an RDMA-CM id on it. */
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 

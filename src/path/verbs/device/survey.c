@@ -1,4 +1,4 @@
-/* vbl_survey: the host's RDMA devices, ports and GIDs. */
+/* vbl_survey lists the host's RDMA devices, ports and GIDs. */
 #include <arpa/inet.h>
 #include <infiniband/verbs.h>
 #include <net/if.h>

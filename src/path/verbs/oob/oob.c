@@ -1,6 +1,6 @@
-/* The exchange, three ways: the dialler's record, the listener's once it is in RTS, and the
- * dialler's again once it is too. The socket then stays open and silent, and its end is the
- * path's. Between native peers, each end's first record follows a greeting and its MTU. */
+/* The exchange has three messages: the dialler's record, the listener's once it is in RTS, and the
+ * dialler's again once it is too. The socket then stays open and silent, and its end is the path's.
+ * Between native peers, each end's first record follows a greeting and its MTU. */
 #include "path/verbs/oob/oob.h"
 
 #include <stdlib.h>
@@ -14,12 +14,12 @@
 
 #define PREAMBLE (VBL_QP_GREETING_SIZE + 4)
 #define MAX_REPEATS 8
-#define MAX_JOBS 16 /* that strangers can keep a loop's helpers busy with */
+#define MAX_JOBS 16 /* Clients can keep a loop's helpers busy with so many. */
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
 
 static void send_message(struct vbl_oob *oob, const void *bytes, size_t size)
 {
-    /* In one piece, as Ceph needs. The socket's buffer is far larger than all that we ever say. */
+    /* Ceph needs it in one piece. The socket's buffer is far larger than all that we send. */
     if (send(oob->io.fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT) != (ssize_t)size)
         vbl_path_fail_errno(&oob->qp.path, ECONNRESET);
 }
@@ -208,7 +208,7 @@ static const char *take_record(struct vbl_oob *oob)
     return NULL;
 }
 
-/* The size of what has begun to come: a record, one with a preamble, or a refusal. */
+/* Returns the size of what has begun to come: a record, one with a preamble, or a refusal. */
 static size_t wanted_size(const struct vbl_oob *oob)
 {
     if (oob->in_size < 2)
@@ -255,7 +255,7 @@ static void run(struct vbl_task *task)
         vbl_path_notify(path);
     }
     while (!path->error.code && oob->step != VBL_OOB_BUSY && read_more(oob)) {
-        /* A stranger may say little and then wait. */
+        /* A client may send little and then wait. */
         const char *wrong = strchr("v0123456789abcdefABCDEF", oob->in[0]) ? NULL : "something else";
         if (!wrong && oob->in_size < wanted_size(oob))
             continue;
@@ -292,7 +292,7 @@ static void destroy_qp(struct vbl_qp *qp)
     ibv_destroy_qp(qp->verbs);
 }
 
-/* The peer must hear of it even if a forked child still has the descriptor. */
+/* The peer must learn of it even if a forked child still has the descriptor. */
 static void hang_up(struct vbl_oob *oob)
 {
     struct vbl_qp *qp = &oob->qp;

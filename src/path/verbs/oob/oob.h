@@ -1,7 +1,4 @@
-/* The second connection manager: queue pairs exchanged over TCP, out of band.
- *
- *   oob.c       the exchange                oob_qp.c  the queue pair's steps to RTS
- *   oob_port.c  device, port and GID        oob_record.c  the record's text */
+/* The second connection manager exchanges queue pairs over TCP, out of band. */
 #pragma once
 
 #include "base/job.h"
@@ -25,12 +22,12 @@ struct vbl_oob {
         VBL_OOB_CONNECTING,
         VBL_OOB_AWAITS_SYN,
         VBL_OOB_AWAITS_REPLY,
-        VBL_OOB_BUSY, /* waiting for the owner's answer, or on the way to RTS */
+        VBL_OOB_BUSY, /* It waits for the owner's answer, or is on the way to RTS. */
         VBL_OOB_AWAITS_ACK,
         VBL_OOB_DONE,
     } step;
     bool dialler;
-    char device[IBV_SYSFS_NAME_MAX]; /* to force, or "" */
+    char device[IBV_SYSFS_NAME_MAX]; /* It is "" unless one is forced. */
     struct vbl_oob_port port;
     struct vbl_networks networks;
     enum ibv_mtu peer_mtu;
@@ -38,7 +35,7 @@ struct vbl_oob {
     unsigned repeats;
     uint8_t in[VBL_REFUSAL_SIZE];
     size_t in_size;
-    struct vbl_block *early; /* read before the socket was ours */
+    struct vbl_block *early; /* These bytes were read before the socket was ours. */
 
     struct vbl_job job;
     bool in_job, closed;
@@ -55,7 +52,7 @@ int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
 int vbl_oob_to_rtr(struct vbl_oob *oob);
 int vbl_oob_to_rts(struct vbl_oob *oob);
 
-/* The largest that fits. */
+/* Returns the largest MTU that fits. */
 static inline enum ibv_mtu vbl_mtu_within(uint32_t bytes)
 {
     enum ibv_mtu mtu = IBV_MTU_4096;

@@ -1,4 +1,4 @@
-/* Which device, port and GID belong to an IP address, with no RDMA-CM to ask. */
+/* This file finds the device, port and GID of an IP address, with no RDMA-CM to ask. */
 #include <ifaddrs.h>
 #include <linux/if_packet.h>
 #include <net/if_arp.h>
@@ -6,15 +6,15 @@
 
 #include "path/verbs/oob/oob.h"
 
-#define MAX_GIDS 2047 /* the query takes under 64 KiB */
-#define RAW_MTU 1024  /* Ceph's, which it does not negotiate */
+#define MAX_GIDS 2047 /* With so many, the query takes under 64 KiB. */
+#define RAW_MTU 1024  /* Ceph uses this, and does not negotiate it. */
 
 struct search {
     struct vbl_loop *loop;
     const char *device;
     const struct vbl_options *options;
     union vbl_ip ip;
-    struct in6_addr gid; /* that the address stands for */
+    struct in6_addr gid; /* The address stands for this. */
 
     struct ibv_device **list;
     struct ibv_device *found;
@@ -22,9 +22,9 @@ struct search {
     int score;
 };
 
-#define HAS_ADDRESS 8 /* in a score */
+#define HAS_ADDRESS 8 /* This is a bit of a score. */
 
-/* On RoCE it is the address itself. On IPoIB it ends the interface's hardware address. */
+/* On RoCE the GID is the address itself. On IPoIB it ends the interface's hardware address. */
 static struct in6_addr gid_of(const union vbl_ip *ip)
 {
     struct in6_addr gid = vbl_ip_as_v6(ip);

@@ -1,4 +1,4 @@
-/* The record in which one end names its queue pair, as Ceph writes it: 64 characters and a NUL. */
+/* One end names its queue pair in a record, as Ceph writes it: 64 characters and a NUL. */
 #pragma once
 
 #include "base/util.h"

@@ -1,8 +1,8 @@
-/* Taking a queue pair through INIT, RTR and RTS by hand. */
+/* This file takes a queue pair through INIT, RTR and RTS by hand. */
 #include "path/verbs/oob/oob.h"
 
-#define ACK_TIMEOUT 18   /* 1 s, unless it is set */
-#define MIN_RNR_TIMER 12 /* 0.64 ms */
+#define ACK_TIMEOUT 18   /* This means 1 s, and applies unless the option is set. */
+#define MIN_RNR_TIMER 12 /* This means 0.64 ms. */
 #define HOP_LIMIT 64
 
 int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)

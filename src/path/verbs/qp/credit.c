@@ -1,4 +1,5 @@
-/* Bytes over SENDs, under credit: no SEND leaves unless the peer has a receive posted for it.
+/* Bytes travel in SENDs, under credit: no SEND leaves unless the peer has a receive posted for it.
+ * So nothing leans on RNR retry, which iWARP does not have.
  *
  * Each SEND starts with a word: the receives newly granted to the peer, and flags. A data SEND
  * costs one credit. A grant that cannot ride on data costs the token instead, which stands for the
@@ -8,9 +9,11 @@
 #include "path/verbs/qp/credit.h"
 #include "path/verbs/qp/qp.h"
 
-#define ACTIVE_TARGET 8U   /* credit for a peer that is neither idle nor hungry */
-#define CASUAL_LEASES 256U /* past so many, a peer must first show that it is active */
-#define CHAIN 16U          /* work requests per doorbell */
+#define ACTIVE_TARGET 8U /* A peer that is not idle and does not ask for more gets this. */
+/* Past so many leases (2 MiB), a peer gets more only after eight SENDs. So a storm of newcomers
+ * pins little more than the 24 KiB that each owns. */
+#define CASUAL_LEASES 256U
+#define CHAIN 16U /* One doorbell posts up to so many work requests. */
 #define OWN_BUFFERS (VBL_OWN_SLOTS + 1)
 #define IDLE_AFTER (100 * VBL_MS)
 
@@ -25,7 +28,7 @@ struct chain {
 
 static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion);
 
-/* Retires the oldest so many. */
+/* Retires the oldest `count` places of the ring. */
 static void retire_sends(struct vbl_qp *qp, unsigned count)
 {
     for (; count && qp->sq.buffers_out; count--) {
@@ -46,7 +49,7 @@ static unsigned ungranted(const struct vbl_qp *qp)
     return qp->rq.slots - 1 - qp->credit.granted;
 }
 
-/* What the next SEND tells the peer. */
+/* Returns what the next SEND tells the peer, and counts it as told. */
 static inline uint32_t take_header(struct vbl_qp *qp)
 {
     uint32_t news = ungranted(qp);
@@ -186,7 +189,7 @@ static void qp_publish(struct vbl_path *path, size_t size)
         publish_signalled(qp);
         return;
     }
-    qp->sq.count++; /* a free place in the ring has no buffer, which is all that it must say */
+    qp->sq.count++; /* A free place in the ring has no buffer, and needs nothing more. */
     struct ibv_send_wr *refused;
     int number = ibv_post_send(qp->verbs, &qp->small.request, &refused);
     if (number)
@@ -212,7 +215,7 @@ static void check_idle(struct vbl_alarm *alarm)
 }
 
 /* Soft-iWARP answers a connect before it listens to the socket, and overlooks bytes that come in
- * between until more do. So a dialler that hears nothing sends what it can spare, one at a time. */
+ * between until more do. So a dialler with no answer sends what it can spare, one at a time. */
 static void kick(struct vbl_alarm *alarm)
 {
     struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, kick);
@@ -243,7 +246,7 @@ static void refill(struct vbl_qp *qp)
     struct vbl_fifo *spare = &qp->rq.spent;
     if (pool->leased > pool->lease_limit - pool->lease_limit / 4)
         qp->credit.target =
-            VBL_MIN(qp->credit.target, ACTIVE_TARGET); /* leave some for the others */
+            VBL_MIN(qp->credit.target, ACTIVE_TARGET); /* This leaves some for the others. */
     unsigned held = qp->rq.slots + qp->rq.arrived.count;
     unsigned wanted =
         qp->credit.target + 1 > qp->rq.slots ? qp->credit.target + 1 - qp->rq.slots : 0;
@@ -298,7 +301,8 @@ static void qp_release(struct vbl_path *path, bool keep_last)
     else
         while (done--)
             vbl_fifo_push(&qp->rq.spent, vbl_fifo_pop(&qp->rq.arrived));
-    /* Several at a time, but early enough for the grant to ride on data. */
+    /* Receives are posted in one chain once a third of the peer's credit is spent. That is early
+     * enough for the grant to ride on data. */
     if (3 * qp->credit.granted <= 2 * qp->credit.target + 1)
         refill_and_grant(qp);
 }
@@ -312,7 +316,7 @@ VBL_NOINLINE static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffe
         word & GRANT_ONLY ? !qp->credit.owes_token && size == HEADER_SIZE : qp->credit.granted > 0;
     if (size < HEADER_SIZE || !paid || qp->credit.available + (word & GRANT_MASK) > GRANT_MASK) {
         vbl_qp_fail_for_credit(qp);
-        vbl_fifo_push(&qp->rq.spent, buffer); /* until the close */
+        vbl_fifo_push(&qp->rq.spent, buffer); /* It stays there until the close. */
         return;
     }
     qp->may_send = qp->liveness.heard = true;
@@ -349,7 +353,7 @@ VBL_NOINLINE static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffe
         vbl_qp_slot_freed(qp);
 }
 
-/* Unless the word has a flag, or the idle alarm has yet to be set. */
+/* Takes the grant, unless the word has a flag or the idle alarm has yet to be set. */
 static inline bool take_grant(struct vbl_qp *qp, uint32_t word)
 {
     if ((uint64_t)qp->credit.available + word > GRANT_MASK || !qp->credit.idle.at)

@@ -50,7 +50,7 @@ bool vbl_qp_try_to_follow(struct vbl_qp *qp)
     return false;
 }
 
-/* A sleeper may have died alone, so they take turns at a READ of their own. */
+/* A follower may have died alone, so the followers take turns at a READ of their own. */
 void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now)
 {
     while (qp->liveness.suspect && !vbl_list_empty(&qp->liveness.followers))

@@ -1,5 +1,5 @@
-/* Whether an RDMA peer's host lives. An idle queue pair notices nothing, so after a silence we READ
- * a byte that the peer keeps for it. Its device answers that, however busy the program is. */
+/* An idle queue pair does not notice that the peer's host has died, so after a silence we READ a
+ * byte that the peer keeps for this. Its device answers that, however busy the program is. */
 #include "path/verbs/qp/qp.h"
 
 static void probe(struct vbl_qp *qp)
@@ -27,7 +27,7 @@ static void check_liveness(struct vbl_alarm *alarm)
     uint64_t now = qp->path.loop->now;
     if (state->probed_at && !state->heard)
         vbl_qp_drain(qp);
-    /* Not a SEND's completion, which on iWARP says only that the bytes have left. */
+    /* A SEND's completion does not count, as on iWARP it says only that the bytes have left. */
     if (state->heard)
         state->heard_at = state->checked_at;
     state->suspect = qp->path.error.code || (state->probed_at && !state->heard);

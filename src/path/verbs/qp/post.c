@@ -1,4 +1,4 @@
-/* Posting work to a queue pair, and taking its completions. */
+/* This file posts to the send queue, and turns failed work into the path's error. */
 #include "path/verbs/qp/qp.h"
 
 #define DOORBELLS_TIMED 4U
@@ -15,7 +15,7 @@ void vbl_qp_fail_for_credit(struct vbl_qp *qp)
 {
     vbl_path_fail(&qp->path, -EPROTO, "the peer at %s broke the rules of credit",
                   qp->path.info.remote);
-    qp->credit.granted = 0; /* nothing after this is taken */
+    qp->credit.granted = 0; /* Nothing that comes after this is taken. */
     qp->credit.owes_token = true;
 }
 
@@ -26,7 +26,10 @@ int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests)
                              : ibv_post_send(qp->verbs, requests, &refused);
 }
 
-/* A card's doorbell takes well under a microsecond. Where it is slow, so are answers and sleep. */
+/* A card's doorbell takes well under a microsecond. Where it is slow, as when it is emulated, so
+ * are answers and sleep. So a loop times its first four, and then polls in place of sleeps that
+ * would be shorter than 64 doorbells and than 1 ms. It yields once `spin_us` has passed, and goes
+ * back to sleeping for a while if that loses it a whole turn. */
 static int post_and_time(struct vbl_qp *qp, struct ibv_send_wr *requests)
 {
     struct vbl_nic *nic = qp->nic;
@@ -60,7 +63,7 @@ void vbl_qp_drain(struct vbl_qp *qp)
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)
 {
     struct vbl_path *path = &qp->path;
-    /* On iWARP the hang-up that this causes may be heard first, and would pass for a close. */
+    /* On iWARP the hang-up that this causes may come first, and would pass for a close. */
     if (status == IBV_WC_LOC_LEN_ERR && path->error.code == -ECONNRESET)
         path->error.code = 0;
     if (status == IBV_WC_RETRY_EXC_ERR)
@@ -72,9 +75,9 @@ void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)
         vbl_path_fail(path, -EIO, "a transfer with %s on %s failed: %s", path->info.remote,
                       path->info.device, ibv_wc_status_str(status));
     else if (!vbl_path_is_up(path))
-        return; /* only the echo of what the connection manager will report */
+        return; /* This only echoes what the connection manager will report. */
     else if (qp->device->iwarp)
-        vbl_path_fail_errno(path, ECONNRESET); /* there a hang-up flushes by itself */
+        vbl_path_fail_errno(path, ECONNRESET); /* There a hang-up flushes by itself. */
     else
         vbl_path_fail(path, -EIO, "%s stopped the queue pair to %s", path->info.device,
                       path->info.remote);

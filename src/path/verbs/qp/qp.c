@@ -67,7 +67,7 @@ static unsigned clamp_depth(const struct vbl_qp *qp, int wanted)
                                          (int)qp->mode->probes);
 }
 
-/* No query tells the largest inline size, so try smaller ones until the device takes it. */
+/* No query tells the largest inline size, so this tries smaller ones until the device takes it. */
 int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
                   int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *))
 {
@@ -79,7 +79,7 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
             qp->sq.inline_size = qp->nic->inline_size = size;
             return 0;
         }
-        if ((errno && errno != EINVAL) || !size) /* some drivers refuse without an errno */
+        if ((errno && errno != EINVAL) || !size) /* Some drivers refuse without an errno. */
             return vbl_cannot_create(&qp->path.error, "a queue pair", qp->path.info.device);
     }
 }
@@ -165,8 +165,9 @@ void vbl_qp_quiesce(struct vbl_qp *qp)
     vbl_cq_drain(qp->srq->cq);
 }
 
-/* Once the queue pair is destroyed the device has let go of its buffers, and the completions that
- * it left are all in the CQ. Draining those takes no waiting, so a close cannot hang. */
+/* Once the queue pair is destroyed, the device has released its buffers and its last completions
+ * are in the CQ. Draining those cannot hang. Waiting for flushes could, and would need a
+ * deadline. */
 void vbl_qp_destroy(struct vbl_qp *qp)
 {
     vbl_alarm_stop(qp->path.loop, &qp->credit.idle);

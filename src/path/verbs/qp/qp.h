@@ -1,43 +1,43 @@
-/* The RDMA path: a reliable queue pair that carries bytes in SENDs.
- * qp.c gives it its resources, data.c moves the bytes (raw.c for a peer that is not verbline), and
- * a connection manager connects it. */
+/* An RDMA path is a reliable queue pair. A manager (cm/, oob/ or xrc/) connects it, and a mode
+ * (credit.c or raw/) decides what its SENDs carry. */
 #pragma once
 
 #include "path/drivers.h"
 #include "path/verbs/device/nic.h"
 
-/* Receive buffers that a queue pair owns: one for data, one for grants. */
+/* A queue pair owns so many receive buffers: one for data and one for grants. */
 #define VBL_OWN_SLOTS 2U
-/* What each end tells the other while connecting. */
+/* Each end sends the other a greeting of this size while connecting. */
 #define VBL_QP_GREETING_SIZE 28
 
 struct vbl_qp;
 
 struct vbl_manager {
     const char *name;
-    /* One that has no queue pair for each path has these two in place of the next two. The first
-     * sets qp->srq and qp->sq.cq, or the path's error; the second returns an errno. */
+    /* A manager without a queue pair for each path has these two in place of the next two. The
+     * first sets qp->srq and qp->sq.cq, or the path's error. The second returns an errno. */
     int (*attach)(struct vbl_qp *qp);
     int (*post)(struct vbl_qp *qp, struct ibv_send_wr *requests);
     /* Sets qp->verbs, in the INIT state. Fails with -1 and errno. */
     int (*create)(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
     /* Disconnects, calls vbl_qp_quiesce and destroys qp->verbs. */
     void (*destroy)(struct vbl_qp *qp);
-    /* Data overtook the last step of connecting. May be called on any thread, and be NULL. */
+    /* Data has overtaken the last step of connecting. Any thread may call it, and it may be
+     * NULL. */
     void (*established)(struct vbl_qp_events *events);
-    /* The owner is done: call vbl_qp_close, now or later, and free the path. */
+    /* Calls vbl_qp_close, now or later, and frees the path. */
     void (*close)(struct vbl_qp *qp);
-    /* The path's calls of these names. */
+    /* These serve the path's operations of the same names. */
     void (*answer)(struct vbl_qp *qp, bool accept, struct vbl_span data);
     void (*migrate)(struct vbl_qp *qp, struct vbl_loop *to);
-    void (*monitor)(struct vbl_qp *qp, int liveness_ms); /* may be NULL */
+    void (*monitor)(struct vbl_qp *qp, int liveness_ms); /* It may be NULL. */
 };
 
 struct vbl_posted_send {
     struct vbl_handler handler;
     struct vbl_qp *qp;
-    struct vbl_buffer *buffer; /* NULL if it went inline */
-    uint64_t cookie, ring_end; /* not of our own SENDs */
+    struct vbl_buffer *buffer; /* It is NULL if the SEND went inline. */
+    uint64_t cookie, ring_end; /* The credit protocol's SENDs do not use these. */
 };
 
 struct vbl_sq {
@@ -118,7 +118,10 @@ struct vbl_qp {
         struct ibv_send_wr request;
         struct ibv_sge part;
         uint8_t bytes[VBL_INLINE_MAX];
-    } small; /* This inline SEND is kept ready, so that a small message only fills in its bytes. */
+        /* This SEND is kept ready for a message that fits inline and has nothing before it. The
+         * owner copies the message to its log while it is on its way. By default, one in 31 is
+         * signalled. */
+    } small;
     struct vbl_liveness liveness;
     struct vbl_qp_rma rma;
     struct vbl_raw_qp *raw;
@@ -226,7 +229,7 @@ static inline struct ibv_send_wr vbl_qp_probe_request(const struct vbl_qp *qp,
                                 .wr.rdma = {target->address + offset, (uint32_t)target->key}};
 }
 
-/* Work has been posted, and an answer is likely. */
+/* Counts a doorbell and polls for the answer, which is likely to come. */
 static inline void vbl_qp_after_doorbell(struct vbl_qp *qp)
 {
     qp->path.doorbells++;

@@ -3,10 +3,9 @@
 
 #include "base/error.h"
 
-#define VBL_REFUSAL_SIZE 148 /* all that InfiniBand has room for */
+#define VBL_REFUSAL_SIZE 148 /* InfiniBand has room for no more. */
 
-/* "vbl", then M (no memory), D (no device), P (protocol) or B (busy), then text, padded with NULs.
- */
+/* It is "vbl", M (no memory), D (no device), P (protocol) or B (busy), text, and then NULs. */
 static inline void vbl_write_refusal(char data[VBL_REFUSAL_SIZE], const struct vbl_error *error)
 {
     memset(data, 0, VBL_REFUSAL_SIZE);

@@ -1,18 +1,18 @@
-/* READ and WRITE between verbline's own ends. A window is a memory window, which only this queue
- * pair's peer can use, or on a device without them a registration of its own. */
+/* This file does READs and WRITEs between verbline's own ends. An export is a memory window, which
+ * only this queue pair's peer can use, or on a device without them a registration of its own. */
 #include <stdlib.h>
 
 #include "path/verbs/qp/qp.h"
 
-/* Per work request, so that completions keep showing that the peer lives. */
+/* A work request transfers at most this, so that completions keep showing that the peer lives. */
 #define MAX_TRANSFER VBL_MIB
-#define MAX_WINDOW ((size_t)1 << 31) /* a card may refuse a longer memory window */
+#define MAX_WINDOW ((size_t)1 << 31) /* A card may refuse a longer memory window. */
 
 struct vbl_export {
     struct vbl_list node;
     struct ibv_mw *window;
     struct ibv_mr *registered;
-    uint64_t ready_at; /* so many completions; a sink closes then */
+    uint64_t ready_at; /* It is bound after so many completions. A sink is closed then. */
 };
 
 static void close_export(struct vbl_export *exported)
@@ -196,7 +196,7 @@ static bool unexport(struct vbl_path *path, struct vbl_export *exported)
     return true;
 }
 
-/* Windows go before the queue pair, which they hold on to. */
+/* Exports go before the queue pair, because a memory window holds on to that. */
 static bool stop_all(struct vbl_path *path)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;

@@ -1,10 +1,10 @@
-/* After a burst, the connections that are left move out of the pool's unwanted slabs.
+/* After a burst, the connections that are left give up their buffers in unwanted slabs.
  *
  * A posted receive cannot be recalled. But an idle peer uses up spare credit with empty SENDs,
- * which take the oldest receives, so granting it some brings those back. */
+ * which take the oldest receives, so granting it some recycles those. */
 #include "path/verbs/qp/srq.h"
 
-/* How many of its receives must complete, up to the last in an unwanted slab. */
+/* Returns how many of its receives must complete, up to the last in an unwanted slab. */
 static unsigned srq_backlog(struct vbl_srq *srq)
 {
     unsigned count = 0, backlog = 0;
@@ -26,8 +26,8 @@ static unsigned own_backlog(const struct vbl_qp *qp)
     return backlog;
 }
 
-/* The device may have lost a receive (see srq.c), so each time the pool shrinks further there is
- * only so much stirring. The first rounds may post unwanted buffers again, for want of others. */
+/* The device may have lost a receive (see srq.c), so each time the pool shrinks further only so
+ * many are recycled. The first rounds may post unwanted buffers again, for want of others. */
 static void plan(struct vbl_srq *srq, bool afresh)
 {
     if (afresh)

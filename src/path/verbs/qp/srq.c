@@ -1,13 +1,13 @@
 /* A queue pair that ends in the middle of a SEND may take a receive with it, and Soft-RoCE never
- * reports that. So each close casts a doubt on the receives then posted, and one more is kept
- * posted until they have all completed. A doubted buffer is never used again before its completion
- * or the end of its SRQ: the device may still have it. */
+ * reports that. So each close makes the receives then posted suspect, and one more is kept posted
+ * until they have all completed. A suspect buffer is never used again before its completion or the
+ * end of its SRQ, because the device may still have it. */
 #include "path/verbs/qp/srq.h"
 
 #include <stdlib.h>
 
 #define SRQ_SIZE 4096U
-#define FEW_SUSPECTS 16U /* not worth a new SRQ */
+#define FEW_SUSPECTS 16U /* So few are not worth a new SRQ. */
 
 bool vbl_device_has_srq(const struct ibv_device_attr *limits)
 {
@@ -56,7 +56,7 @@ static inline struct vbl_qp *receiver_of(struct vbl_srq *srq, const struct ibv_w
     return named ? *place_of(srq, be32toh(completion->imm_data)) : NULL;
 }
 
-/* Nobody takes it. */
+/* Handles a receive that no queue pair takes. */
 VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
 {
     struct vbl_srq *srq = buffer->owner;
@@ -64,7 +64,7 @@ VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *co
     if (qp && vbl_qp_succeeded(qp, completion))
         vbl_qp_fail_for_credit(qp);
     vbl_pool_give(&srq->nic->pool, buffer, false);
-    if (srq->verbs) /* after a failure, the next to post tries again and answers for it */
+    if (srq->verbs) /* After a failure, the next to post tries again and answers for it. */
         (void)vbl_srq_post(srq, &(struct vbl_fifo){0});
 }
 
@@ -72,7 +72,7 @@ static void on_receive(struct vbl_handler *handler, const struct ibv_wc *complet
 {
     struct vbl_buffer *buffer = CONTAINER_OF(handler, struct vbl_buffer, handler);
     struct vbl_srq *srq = buffer->owner;
-    /* It was not lost, so the doubt falls on the older ones. */
+    /* It was not lost, so an older one becomes the suspect. */
     if (buffer->suspect) {
         buffer->suspect = false;
         srq->suspects--;
@@ -190,7 +190,7 @@ void vbl_srq_free(struct vbl_srq *srq)
     free(srq);
 }
 
-/* Its members may hold all of the pool's leases. */
+/* Its members may hold all of the pool's leases, so it has room for about 1,000 of them. */
 static bool has_room(const struct vbl_srq *srq)
 {
     return (srq->members + 1) * VBL_OWN_SLOTS + srq->suspects + VBL_MAX_LEASES <= SRQ_SIZE;

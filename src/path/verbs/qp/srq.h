@@ -1,7 +1,9 @@
-/* Shared receive queues. A path counts its slots as it would with a queue of its own, and the SRQ
- * keeps at least as many receives posted as all its members have slots.
+/* A loop's queue pairs share receive queues if the device has them, but raw paths keep their own. A
+ * path counts its slots as it would with a queue of its own, and the SRQ keeps at least as many
+ * receives posted as its members have slots. Those that a closed path leaves serve the next.
  *
- * A posted receive cannot be recalled, so those that a closed path leaves serve the next slots. */
+ * A peer that sends beyond its credit takes the others' receives, until this loop next runs and
+ * ends its path. Their SENDs then wait for RNR retry, and on iWARP their paths fail and resume. */
 #pragma once
 
 #include "path/verbs/qp/qp.h"
@@ -13,11 +15,11 @@ struct vbl_srq {
     struct vbl_nic *nic;
     struct ibv_srq *verbs;
     struct vbl_cq *cq;
-    bool xrc; /* a SEND then names its path by immediate data, not by its queue pair */
+    bool xrc; /* A SEND then names its path by immediate data, not by its queue pair. */
     uint32_t number;
-    struct vbl_list buffers; /* those posted, oldest first */
+    struct vbl_list buffers; /* These are posted, and the oldest comes first. */
     unsigned posted, slots, suspects, members;
-    unsigned to_recycle, recycles_left; /* receives that trim.c may have used up: now, and in all */
+    unsigned to_recycle, recycles_left; /* shrink.c may recycle so many now, and in all. */
     struct vbl_qp *by_key[VBL_SRQ_BUCKETS];
 };
 
@@ -28,7 +30,7 @@ int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *e
 /* From now on, what comes with this key is the path's. */
 void vbl_srq_set_key(struct vbl_qp *qp, uint32_t key);
 void vbl_srq_leave(struct vbl_qp *qp);
-/* The member of any of the nic's XRC SRQs that has this key, or NULL. */
+/* Returns the member of any of the nic's XRC SRQs that has this key, or NULL. */
 struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key);
 
 /* Takes the buffers for as many more slots. Returns an errno. */

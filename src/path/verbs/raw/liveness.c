@@ -1,6 +1,6 @@
-/* Whether a raw peer's host lives. After a silence we send it an empty WRITE, which takes no
- * receive, needs no key and raises no completion there, and which its device acknowledges.
- * On iWARP a WRITE is done once it has left, so there it is a READ if the peer answers those. */
+/* After a silence we probe a raw peer's host with an empty WRITE, which takes no receive, needs no
+ * key and raises no completion there, and which its device acknowledges. On iWARP a WRITE is done
+ * once it has left, so there the probe is a READ if the peer answers those. */
 #include "path/verbs/raw/raw.h"
 
 #define MAX_KICKS 4U
@@ -9,7 +9,7 @@
 #define ACK_TIMEOUTS 5U
 #define TIME_PER_MIB (1000 * VBL_MS)
 
-/* See nudge() in data.c. */
+/* See kick() in qp/credit.c. */
 void vbl_raw_kick(struct vbl_alarm *alarm)
 {
     struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, kick);

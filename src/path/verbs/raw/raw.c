@@ -5,7 +5,7 @@
 
 #define MIN_RING (256 * VBL_KIB)
 
-/* What a posted receive starts with. No completion tells of a message that has only begun. */
+/* A posted receive starts with this, as no completion tells of a message that has only begun. */
 static const uint8_t UNTOUCHED[8] = {0x9e, 0x37, 0xf9, 0xb1, 0x7f, 0xca, 0x8c, 0x15};
 
 /* ---- Receiving ---- */
@@ -136,7 +136,7 @@ static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl
 
 /* ---- Sending ---- */
 
-/* Where a message of this size would start: it does not wrap. */
+/* Returns where a message of this size would start, given that it must not wrap. */
 static uint64_t place(const struct vbl_raw_qp *raw, size_t size)
 {
     size_t left = raw->ring->size - raw->ring_end % raw->ring->size;
@@ -230,7 +230,7 @@ static int acquire(struct vbl_qp *qp)
     qp->rq.depth += extra_receives(qp);
     if (vbl_raw_new(qp))
         return error->code;
-    /* Twice the longest message, so that one always fits an empty ring. */
+    /* The ring is twice the longest message, so that one always fits when it is empty. */
     qp->raw->ring =
         vbl_slab_new(&qp->nic->pool, 1, VBL_MAX(2 * qp->options.max_message, MIN_RING), 0, error);
     unsigned depth = qp->rq.first_depth

@@ -1,44 +1,41 @@
-/* A queue pair to a peer with its own protocol: one message is one SEND, and nothing is added.
- *
- *   raw.c        its buffers, its work, and what a hang-up means
- *   raw_probe.c  work of our own, which the peer's program never sees, and liveness
- *   raw_board.c  what two verbline ends tell each other beside the messages */
+/* A raw peer has its own protocol, so one message is one SEND and nothing is added. Our probes and
+ * the status page use READs and WRITEs, which the peer's program never sees. */
 #pragma once
 
 #include "path/verbs/qp/qp.h"
 
-/* The bytes of a board. Each is one byte so that no READ can find it half written. */
+/* A status page has these fields. Each is one byte, so that no READ can find it half written. */
 enum {
-    VBL_STATUS_POSTED,      /* receives that we have posted, modulo 256; the peer reads it */
-    VBL_STATUS_PEER_CLOSED, /* the peer writes these two */
-    VBL_STATUS_PEER_SPOKE,
-    VBL_STATUS_PEER_POSTED, /* where our READ lands */
-    VBL_STATUS_ONE,         /* what our WRITEs send */
+    VBL_STATUS_POSTED,      /* The peer reads how many receives we have posted, modulo 256. */
+    VBL_STATUS_PEER_CLOSED, /* The peer writes these two. */
+    VBL_STATUS_PEER_SENT,
+    VBL_STATUS_PEER_POSTED, /* Our READ lands here. */
+    VBL_STATUS_ONE,         /* Our WRITEs send this. */
     VBL_STATUS_SIZE
 };
 
 struct vbl_raw_qp {
     struct vbl_qp *qp;
-    struct vbl_slab *receives; /* the newest; an older one goes with its last buffer */
+    struct vbl_slab *receives; /* This is the newest. An older one goes with its last buffer. */
     struct vbl_fifo spare;
     unsigned depth;
     uint64_t received;
-    uint64_t ran_out_at; /* `received` at which the device may have had no receive left */
+    uint64_t ran_out_at; /* At this `received`, the device may have had no receive left. */
     struct vbl_slab *ring;
     uint64_t ring_start, ring_end;
-    uint64_t last_read; /* its cookie */
+    uint64_t last_read; /* This is the cookie of the last READ. */
 
-    /* Work of our own: a WRITE and a READ at a time. */
+    /* We have at most one WRITE and one READ of our own under way. */
     struct vbl_handler on_write, on_read;
     bool writing, reading;
     unsigned kicks;
-    unsigned ahead; /* work that is queued before the probe */
-    size_t longest; /* of the work since the queue was empty */
+    unsigned ahead; /* So much work is queued before the probe. */
+    size_t longest; /* This is the longest work since the queue was empty. */
 
-    /* A verbline peer, whose board is at path.peer_probe_target. */
+    /* These serve a verbline peer, whose status page is at path.peer_probe_target. */
     struct vbl_slab *status;
-    uint8_t sent, allowed; /* SENDs, modulo 256 */
-    uint8_t ask_at;        /* the credit at which to look for more */
+    uint8_t sent, allowed; /* These count SENDs, modulo 256. */
+    uint8_t ask_at;        /* At this credit, we READ to see whether there is more. */
     struct vbl_alarm retry;
     uint64_t backoff;
     enum { VBL_RAW_OPEN, VBL_RAW_CLOSING, VBL_RAW_CLOSE_WRITTEN, VBL_RAW_CLOSED } closing;
@@ -81,19 +78,19 @@ int vbl_raw_new(struct vbl_qp *qp);
  * a verbline peer. */
 void vbl_raw_write_nothing(struct vbl_qp *qp);
 void vbl_raw_read(struct vbl_qp *qp);
-/* Adds ours to private data of `*size` bytes, which then has `field` bytes. A failure is the
- * path's. */
+/* Adds our greeting to private data of `*size` bytes, which then has `field` bytes. A failure is
+ * the path's. */
 int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size_t field,
                            bool answers_reads);
-/* Takes the peer's out of private data, if it is there. Returns the size of what its program gave,
- * or `size`. */
+/* Takes the peer's greeting out of private data, if it is there. Returns the size of what its
+ * program gave, or `size`. */
 size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size_t field);
 /* The dialler has had its answer. */
 void vbl_raw_answered(struct vbl_qp *qp);
 void vbl_raw_publish_receives(struct vbl_qp *qp);
-/* Whether the rule that iWARP's dialler speaks first lets us send. */
+/* Returns whether the rule that iWARP's dialler sends first lets us send. */
 bool vbl_raw_may_send(struct vbl_qp *qp);
-/* Whether a SEND may leave now. If not, the path is notified when it is worth asking again. */
+/* Returns whether a SEND may leave now. If not, the path is notified when to ask again. */
 bool vbl_raw_has_credit(struct vbl_qp *qp);
 void vbl_raw_spend_credit(struct vbl_qp *qp);
 /* Takes an orderly close a step further. It is over when the path has drained. */

@@ -1,6 +1,6 @@
 /* Plain SENDs cannot say that a hang-up is meant, nor, on iWARP, that the receives have run out.
  * Two verbline ends find each other by a greeting in the padding of RDMA-CM's private data. It
- * names the sender's board: a few bytes that the other reads and writes, beside the messages.
+ * names the sender's status page: a few bytes that the other reads and writes, beside the messages.
  *
  * A sender reads its credit, and the receiver never writes it: on iWARP, bytes that reach an end
  * which has just closed would reset its socket, with its last messages still in it. */
@@ -8,11 +8,11 @@
 
 #include <stdlib.h>
 
-#define ANY_KEY 1U /* it is not looked at, but some iWARP cards give 0 a meaning */
+#define ANY_KEY 1U /* It is not checked, but some iWARP cards give 0 a meaning. */
 #define MIN_BACKOFF (VBL_MS / 10)
 #define MAX_BACKOFF (500 * VBL_MS)
 
-/* The greeting, which is the last bytes of the field. */
+/* The greeting has this layout, and is the last bytes of the field. */
 enum { ADDRESS = 0, KEY = 8, CREDIT = 12, READS = 13, DATA_SIZE = 14, NAME = 16, GREETING = 24 };
 
 static const char MAGIC[8] = {'v', 'b', 'l', '+', 'r', 'a', 'w', '1'};
@@ -116,7 +116,7 @@ void vbl_raw_answered(struct vbl_qp *qp)
     qp->raw->allowed = (uint8_t)qp->credit.available;
     qp->raw->ask_at = qp->raw->allowed / 2;
     if (qp->device->iwarp)
-        set_flag(qp, VBL_STATUS_PEER_SPOKE);
+        set_flag(qp, VBL_STATUS_PEER_SENT);
 }
 
 void vbl_raw_free_status_page(struct vbl_qp *qp)
@@ -146,7 +146,7 @@ void vbl_raw_publish_receives(struct vbl_qp *qp)
             (uint8_t)(qp->raw->received + VBL_MIN(qp->rq.posted.count, UINT8_MAX));
 }
 
-/* A change on a board raises no event, so we look again, ever more rarely. */
+/* A change on a status page raises no event, so we check again, ever more rarely. */
 static void retry_later(struct vbl_qp *qp)
 {
     struct vbl_raw_qp *raw = qp->raw;
@@ -169,7 +169,7 @@ bool vbl_raw_may_send(struct vbl_qp *qp)
 {
     if (qp->may_send || !vbl_raw_peer_is_verbline(qp) || !qp->device->iwarp)
         return qp->may_send;
-    qp->may_send = vbl_status_page(qp)[VBL_STATUS_PEER_SPOKE] != 0;
+    qp->may_send = vbl_status_page(qp)[VBL_STATUS_PEER_SENT] != 0;
     if (!qp->may_send)
         retry_later(qp);
     return qp->may_send;

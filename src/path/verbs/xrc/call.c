@@ -1,5 +1,5 @@
-/* A call is an RDMA-CM connect that carries a note. It lasts only until it is answered: if the
- * connection stayed, so would a queue pair for its number. */
+/* A call is an RDMA-CM connect that carries a message. It lasts only until it is answered, because
+ * if the connection stayed, so would a queue pair for its number. */
 #include "path/verbs/xrc/xrc.h"
 
 bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message)

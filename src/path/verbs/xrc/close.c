@@ -1,11 +1,11 @@
-/* Ending. To hang up is a call, whose answer says that the peer has nothing more under way. */
+/* A path hangs up with a call, whose answer says that the peer has nothing more under way. */
 #include <poll.h>
 
 #include "path/verbs/xrc/xrc.h"
 
 #define TICK (1000 * VBL_MS)
-#define LINGER_TICKS 60U
-#define MAX_LINGERING 1024 /* past it, a path lingers for one tick */
+#define CLOSING_TICKS 60U
+#define MAX_CLOSING 1024 /* Past so many, a closing path waits for one tick only. */
 #define CLOSE_TIMEOUT (250 * VBL_MS)
 
 static void finish(struct vbl_xrc *xrc)
@@ -76,7 +76,7 @@ static void on_work_done(struct vbl_task *task)
     if (vbl_listed(&xrc->cm.node))
         continue_closing(xrc);
     else if (!xrc->in_flight)
-        vbl_xrc_drop_incoming(xrc); /* which answers the hang-up */
+        vbl_xrc_drop_incoming(xrc); /* This answers the hang-up. */
 }
 
 void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
@@ -126,7 +126,7 @@ void vbl_xrc_close(struct vbl_qp *qp)
     if (!xrc->in_flight)
         vbl_initiator_leave(xrc);
     xrc->ticks_left =
-        vbl_path_is_up(&qp->path) && channel->xrc_closing_count < MAX_LINGERING ? LINGER_TICKS : 1;
+        vbl_path_is_up(&qp->path) && channel->xrc_closing_count < MAX_CLOSING ? CLOSING_TICKS : 1;
     xrc->alarm.fire = tick;
     vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
     vbl_list_add(&channel->xrc_closing.paths, &xrc->cm.node);

@@ -1,4 +1,4 @@
-/* Connecting. XRC goes one way, so each end calls the other. */
+/* XRC goes one way, so to connect a path each end calls the other. */
 #include "path/verbs/xrc/xrc.h"
 
 #include "base/random.h"
@@ -31,7 +31,7 @@ static bool record_peer(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
     return xrc->knows_peer;
 }
 
-/* The dialler is the last to come up, and speaks first. */
+/* The dialler is the last to come up, and sends first. */
 static void check_up(struct vbl_xrc *xrc)
 {
     if (!xrc->sends || !xrc->receives)
@@ -77,7 +77,7 @@ static void send_request(struct vbl_xrc *xrc)
         vbl_cm_start_ping(cm);
 }
 
-/* With the route known: sends the request, or queues it behind the physical connect. */
+/* Sends the request or queues it behind the physical connect, once the route is known. */
 static void request(struct vbl_xrc *xrc)
 {
     struct vbl_path *path = vbl_xrc_path(xrc);

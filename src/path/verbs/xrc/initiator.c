@@ -5,7 +5,7 @@
 #include "path/verbs/xrc/xrc.h"
 
 #define DEPTH 256U
-#define MAX_WAITS 2 /* behind a slow connect, before a path makes its own */
+#define MAX_WAITS 2 /* A path waits behind so many slow connects, and then makes its own. */
 
 struct waiting {
     struct vbl_list node;
@@ -123,7 +123,7 @@ static void complete(struct vbl_handler *handler, const struct ibv_wc *completio
     if (!--xrc->in_flight && xrc->cm.qp.path.error.code)
         vbl_schedule(initiator->nic->loop, &xrc->task);
     its.wr_id = slot.id;
-    /* Its SRQ or its beacon is gone, and so is its loop. */
+    /* The peer's SRQ or probe target is gone, and so is its loop. */
     if (its.status == IBV_WC_REM_INV_REQ_ERR || its.status == IBV_WC_REM_ACCESS_ERR)
         vbl_path_fail_errno(&xrc->cm.qp.path, ECONNRESET);
     vbl_complete(&its);
@@ -218,7 +218,7 @@ int vbl_initiator_connect(struct vbl_xrc *xrc, uint32_t target, uint8_t reads)
         return number;
     initiator->target = target;
     initiator->state = VBL_INITIATOR_UP;
-    initiator->alone = vbl_xrc_is_alone(xrc); /* a dialler has only now heard from its peer */
+    initiator->alone = vbl_xrc_is_alone(xrc); /* A dialler has only now learnt about its peer. */
     wake_users(initiator);
     return 0;
 }

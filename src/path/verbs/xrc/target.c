@@ -7,7 +7,7 @@
 
 #include "path/verbs/xrc/xrc.h"
 
-#define MIN_RNR_TIMER 12 /* 0.64 ms */
+#define MIN_RNR_TIMER 12 /* This means 0.64 ms. */
 
 int vbl_xrc_check_device(const struct ibv_device_attr *limits, const char *name,
                          struct vbl_error *error)

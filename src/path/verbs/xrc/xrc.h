@@ -1,35 +1,30 @@
-/* The third connection manager: XRC. docs/xrc.md has the whole of it.
- *
- *   xrc.c            connecting a path, both ways
- *   xrc_close.c      hanging up
- *   xrc_call.c       the calls by which both are done, and what they say
- *   xrc_initiator.c  the queue pair through which a loop sends to one host
- *   xrc_target.c     the domain, and the queue pairs through which a host receives
- *   xrc_port.c       where a loop is called back */
+/* XRC is the third connection manager, which docs/xrc.md describes. A loop sends to a host through
+ * an initiator queue pair, and the host receives through a target. */
 #pragma once
 
 #include "path/verbs/cm/cm.h"
 #include "path/verbs/qp/srq.h"
 
-#define VBL_XRC_MESSAGE_SIZE 28 /* the greeting follows */
-#define VBL_IB_STALE 10         /* the reason of a reject */
+#define VBL_XRC_MESSAGE_SIZE 28 /* The greeting follows it. */
+#define VBL_IB_STALE 10         /* This is the reason of a reject. */
 
 enum vbl_xrc_kind {
     VBL_XRC_DIAL = 1,
     VBL_XRC_RECIPROCAL,
     VBL_XRC_ACCEPT,
-    VBL_XRC_NO_TARGET, /* in a reject: it cannot be opened here, so use another initiator */
+    /* A reject says that the target cannot be opened, so another initiator is due. */
+    VBL_XRC_NO_TARGET,
     VBL_XRC_HANG_UP,
-    VBL_XRC_BREAK, /* the same, but the path has failed, and its connection may live on */
+    VBL_XRC_BREAK, /* It hangs up a path that has failed, whose connection may live on. */
 };
 
-/* RDMA-CM's private data. */
+/* A message travels as RDMA-CM's private data. */
 struct vbl_xrc_message {
     enum vbl_xrc_kind kind;
     uint16_t port;
-    bool alone;                 /* the sender cannot resume, so neither end shares its initiator */
-    uint32_t target, initiator; /* queue pairs; a request with no target asks for a new one */
-    uint32_t srq, tag;          /* where the sender receives */
+    bool alone;                 /* The sender cannot resume, so neither end shares its initiator. */
+    uint32_t target, initiator; /* These are queue pairs. A request with no target asks for one. */
+    uint32_t srq, tag;          /* The sender receives there. */
     uint32_t peer_tag;
 };
 
@@ -39,7 +34,7 @@ struct vbl_xrc;
 typedef bool vbl_xrc_call_fn(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
                              const struct vbl_xrc_message *message);
 
-/* What a loop has at one local address. It lasts as long as its paths. */
+/* A loop is called back at a port, one for each local address. It lasts as long as its paths. */
 struct vbl_xrc_port {
     struct vbl_list node;
     struct vbl_cm_handler handler;
@@ -58,14 +53,14 @@ struct vbl_initiator {
     struct vbl_list node;
     struct vbl_nic *nic;
     enum { VBL_INITIATOR_CONNECTS, VBL_INITIATOR_UP, VBL_INITIATOR_BROKEN } state;
-    bool slow;  /* nobody else is to queue for it */
-    bool alone; /* nor to use it */
+    bool slow;  /* No other path may queue for it. */
+    bool alone; /* No other path may use it. */
     uint64_t serial;
     struct ibv_qp *verbs;
     struct vbl_cq *cq;
     uint32_t target, inline_size;
-    struct vbl_list users;   /* the first one makes the physical connect */
-    struct vbl_list backlog; /* work for which the send queue has no room yet */
+    struct vbl_list users;   /* The first one makes the physical connect. */
+    struct vbl_list backlog; /* The send queue has no room for this work yet. */
     unsigned depth, first, count;
     struct vbl_initiator_slot {
         struct vbl_xrc *xrc;
@@ -74,28 +69,28 @@ struct vbl_initiator {
 };
 
 struct vbl_xrc {
-    struct vbl_cm_path cm; /* its id is our call; on a listener, the dial until it is answered */
+    struct vbl_cm_path cm; /* Its id is our call, or a listener's dial until that is answered. */
     struct vbl_task task;
     struct vbl_alarm alarm;
     struct vbl_xrc_port *port;
     struct vbl_xrc_message peer;
     bool knows_peer;
 
-    /* Our way to the peer. */
+    /* We send to the peer through these. */
     struct vbl_initiator *initiator;
     struct vbl_list user;
     struct ibv_qp *reserved_out;
-    uint64_t tried; /* initiators up to this serial do not reach it */
+    uint64_t tried; /* Initiators up to this serial do not reach the peer. */
     unsigned waits, stale_rejects, in_flight;
     bool queued, sends;
 
-    /* The peer's way to us. */
+    /* The peer sends to us through these. */
     struct vbl_cm_handler handler;
     struct rdma_cm_id *incoming;
     struct ibv_qp *target, *reserved_in;
     bool receives;
 
-    /* Ending. */
+    /* Only close.c needs these, but for `peer_gone`. */
     bool failed, called, peer_gone;
     unsigned ticks_left;
 };
@@ -118,10 +113,10 @@ void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
 
 /* xrc_call.c */
 bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message);
-/* Writes our note in front of the greeting. */
+/* Writes our message in front of the greeting, and returns the parameters that send both. */
 struct rdma_conn_param vbl_xrc_write_message(struct vbl_xrc *xrc, enum vbl_xrc_kind kind,
                                              uint32_t target, uint32_t initiator);
-/* Any but a dialler's first. */
+/* Starts any call but a dialler's first. */
 void vbl_xrc_start_call(struct vbl_xrc *xrc);
 void vbl_xrc_end_call(struct vbl_xrc *xrc);
 /* Sets the number in the call's param. Returns an errno. */
@@ -143,9 +138,9 @@ struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error);
 /* These return an errno. */
 int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads);
 int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads);
-/* ENOENT if the target that the note names is not there, or is not that initiator's. */
+/* Returns ENOENT if the target that the message names is not there, or is not that initiator's. */
 int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message);
-/* A queue pair that is made only for its number. NULL with errno. */
+/* Makes a queue pair only for its number. Fails with NULL and errno. */
 struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc);
 
 /* xrc_initiator.c */
