@@ -49,3 +49,10 @@ struct rdma_event_channel *vbl_cm_open_events(struct vbl_error *error);
 bool vbl_cm_next_event(struct rdma_event_channel *events, struct vbl_cm_event *event);
 void vbl_cm_close_events(struct vbl_loop *loop, struct rdma_event_channel *events,
                          struct vbl_io *io);
+
+static inline void vbl_cm_drop_id(struct rdma_cm_id **id)
+{
+    if (*id)
+        rdma_destroy_id(*id);
+    *id = NULL;
+}

@@ -1,8 +1,9 @@
 /* This file has what dialled and accepted paths share: their id, private data and closing. */
 #include "path/verbs/cm/cm.h"
 
-#include "path/verbs/raw/raw.h"
 #include <stdlib.h>
+
+#include "path/verbs/raw/raw.h"
 
 /* RoCE and InfiniBand have so much room for private data. iWARP has more. */
 #define REQUEST_FIELD 56
@@ -18,8 +19,7 @@ void vbl_cm_migrate(struct vbl_qp *qp, struct vbl_loop *to)
         ((!to || cm->channel) && !rdma_migrate_id(cm->id, to ? cm->channel->events : NULL)))
         return;
     vbl_error_errno(&qp->path.error, "hand an RDMA connection to another loop");
-    rdma_destroy_id(cm->id);
-    cm->id = NULL;
+    vbl_cm_drop_id(&cm->id);
 }
 
 int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_state state)
@@ -56,8 +56,7 @@ void vbl_cm_close(struct vbl_qp *qp)
         return;
     }
     vbl_qp_close(qp);
-    if (cm->id)
-        rdma_destroy_id(cm->id);
+    vbl_cm_drop_id(&cm->id);
     free(cm);
 }
 

@@ -43,9 +43,7 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     /* An id that stays on the listening socket's channel must not outlive this call. */
     if (path->error.code) {
         vbl_qp_answer(path, false, (struct vbl_span){0});
-        if (cm->id)
-            rdma_destroy_id(cm->id);
-        cm->id = NULL;
+        vbl_cm_drop_id(&cm->id);
     }
 }
 

@@ -1,21 +1,15 @@
 /* This is the manager of rdma://, which has one reliable queue pair for each path. */
 #include "path/verbs/cm/cm.h"
 
-static int create_by_hand(struct vbl_cm_path *cm, struct ibv_qp_init_attr *attributes)
-{
-    struct ibv_qp *made = ibv_create_qp(cm->qp.device->pd, attributes);
-    if (!made)
-        return -1;
-    cm->param.qp_num = made->qp_num;
-    return vbl_qp_adopt(&cm->qp, made, vbl_cm_modify_qp(cm, made, IBV_QPS_INIT));
-}
-
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     struct rdma_cm_id *id = cm->id;
-    if (cm->by_hand)
-        return create_by_hand(cm, attributes);
+    if (cm->by_hand) {
+        struct ibv_qp *made = ibv_create_qp(qp->device->pd, attributes);
+        cm->param.qp_num = made ? made->qp_num : 0;
+        return made ? vbl_qp_adopt(qp, made, vbl_cm_modify_qp(cm, made, IBV_QPS_INIT)) : -1;
+    }
     /* librdmacm makes it in the id's context, which must be the protection domain's. */
     struct ibv_context *theirs = id->verbs;
     id->verbs = qp->device->context;

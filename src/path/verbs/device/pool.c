@@ -50,8 +50,9 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
         return NULL;
     }
     struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);
-    uint8_t *bytes = vbl_allocated(slab ? map_aligned(whole) : NULL, error);
+    uint8_t *bytes = slab ? map_aligned(whole) : NULL;
     if (!bytes) {
+        vbl_error_set(error, -ENOMEM, "out of memory");
         free(slab);
         return NULL;
     }
@@ -132,8 +133,6 @@ struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool)
     pool->max_leased = VBL_MAX(pool->max_leased, pool->leased);
     return buffer;
 }
-
-/* ---- Shrinking ---- */
 
 struct vbl_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_buffer *buffer)
 {

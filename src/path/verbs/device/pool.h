@@ -11,9 +11,12 @@
 #define VBL_MAX_LEASES 2048U
 #define VBL_POOL_SLACK 128U /* So many buffers stay beyond the need. */
 
+struct vbl_handler;
+typedef void vbl_complete_fn(struct vbl_handler *handler, const struct ibv_wc *completion);
+
 /* Every wr_id points to one of these, which is embedded in the owner of the work. */
 struct vbl_handler {
-    void (*complete)(struct vbl_handler *handler, const struct ibv_wc *completion);
+    vbl_complete_fn *complete;
 };
 
 struct vbl_buffer {
@@ -101,7 +104,7 @@ static inline struct vbl_buffer *vbl_fifo_pop(struct vbl_fifo *fifo)
     return buffer;
 }
 
-/* Moves all of `from`, which is not empty, to the end. */
+/* Appends all of `from`, which must not be empty. */
 static inline void vbl_fifo_join(struct vbl_fifo *fifo, struct vbl_fifo *from)
 {
     *(fifo->count ? &fifo->tail->next : &fifo->head) = from->head;

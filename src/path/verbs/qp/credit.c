@@ -26,7 +26,7 @@ struct chain {
     uint8_t inlined[VBL_INLINE_MAX];
 };
 
-static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion);
+static vbl_complete_fn on_send;
 
 /* Retires the oldest `count` places of the ring. */
 static void retire_sends(struct vbl_qp *qp, unsigned count)

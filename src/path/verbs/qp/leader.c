@@ -15,13 +15,15 @@ void vbl_qp_wake(struct vbl_qp *qp)
     vbl_alarm_at(qp->path.loop, &state->alarm, qp->path.loop->now);
 }
 
-static void wake_first(struct vbl_qp *leader, bool must_probe)
+/* Returns whether there was a follower. */
+static bool wake_first(struct vbl_qp *leader, bool must_probe)
 {
-    struct vbl_qp *follower =
-        CONTAINER_OF(leader->liveness.followers.next, struct vbl_qp, liveness.node);
-    if (must_probe)
-        follower->liveness.proven_up_to = UNPROVEN;
-    vbl_qp_wake(follower);
+    struct vbl_qp *first = VBL_FIRST(struct vbl_qp, &leader->liveness.followers, liveness.node);
+    if (first && must_probe)
+        first->liveness.proven_up_to = UNPROVEN;
+    if (first)
+        vbl_qp_wake(first);
+    return first != NULL;
 }
 
 static bool have_one_peer(const struct vbl_qp *a, const struct vbl_qp *b)
@@ -53,21 +55,18 @@ bool vbl_qp_try_to_follow(struct vbl_qp *qp)
 /* A follower may have died alone, so the followers take turns at a READ of their own. */
 void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now)
 {
-    while (qp->liveness.suspect && !vbl_list_empty(&qp->liveness.followers))
-        wake_first(qp, true);
-    if (!vbl_list_empty(&qp->liveness.followers) &&
-        now - qp->liveness.woke_at >= qp->liveness.timeout / 3) {
+    while (qp->liveness.suspect && wake_first(qp, true))
+        continue;
+    if (now - qp->liveness.woke_at >= qp->liveness.timeout / 3 && wake_first(qp, true))
         qp->liveness.woke_at = now;
-        wake_first(qp, true);
-    }
 }
 
 void vbl_qp_stop_monitoring(struct vbl_qp *qp)
 {
     bool must_probe =
         qp->liveness.suspect || (qp->path.error.code && qp->path.error.code != -ECONNRESET);
-    while (!vbl_list_empty(&qp->liveness.followers))
-        wake_first(qp, must_probe);
+    while (wake_first(qp, must_probe))
+        continue;
     qp->liveness.leader = NULL;
     vbl_list_remove(&qp->liveness.node);
     vbl_alarm_stop(qp->path.loop, &qp->liveness.alarm);

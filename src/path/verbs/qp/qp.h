@@ -22,8 +22,7 @@ struct vbl_manager {
     int (*create)(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
     /* Disconnects, calls vbl_qp_quiesce and destroys qp->verbs. */
     void (*destroy)(struct vbl_qp *qp);
-    /* Data has overtaken the last step of connecting. Any thread may call it, and it may be
-     * NULL. */
+    /* Data has overtaken the last step of connecting. It may be NULL, and runs on any thread. */
     void (*established)(struct vbl_qp_events *events);
     /* Calls vbl_qp_close, now or later, and frees the path. */
     void (*close)(struct vbl_qp *qp);
@@ -113,14 +112,13 @@ struct vbl_qp {
     struct vbl_sq sq;
     struct vbl_rq rq;
     struct vbl_credit credit;
+    /* This SEND is kept ready for a message that fits inline and has nothing before it. The owner
+     * copies the message to its log while it is on its way. By default, one in 31 is signalled. */
     struct {
         size_t max_size; /* So many bytes can be claimed. */
         struct ibv_send_wr request;
         struct ibv_sge part;
         uint8_t bytes[VBL_INLINE_MAX];
-        /* This SEND is kept ready for a message that fits inline and has nothing before it. The
-         * owner copies the message to its log while it is on its way. By default, one in 31 is
-         * signalled. */
     } small;
     struct vbl_liveness liveness;
     struct vbl_qp_rma rma;
@@ -198,7 +196,7 @@ void vbl_nic_trim(struct vbl_alarm *alarm);
 
 /* liveness.c */
 void vbl_qp_monitor(struct vbl_path *path, int liveness_ms);
-void vbl_qp_on_probe(struct vbl_handler *handler, const struct ibv_wc *completion);
+vbl_complete_fn vbl_qp_on_probe;
 
 /* leader.c */
 /* Returns whether the queue pair has become a follower. The first to ask for a peer leads. */
@@ -245,8 +243,7 @@ static inline void vbl_qp_signalled(struct vbl_qp *qp)
 
 /* Takes the next free place in the ring of sends for this request. */
 static inline struct vbl_posted_send *
-vbl_qp_push_send(struct vbl_qp *qp, struct ibv_send_wr *request,
-                 void (*complete)(struct vbl_handler *, const struct ibv_wc *))
+vbl_qp_push_send(struct vbl_qp *qp, struct ibv_send_wr *request, vbl_complete_fn *complete)
 {
     unsigned slot = qp->sq.first + qp->sq.count++;
     struct vbl_posted_send *send = &qp->sq.ring[slot < qp->sq.depth ? slot : slot - qp->sq.depth];

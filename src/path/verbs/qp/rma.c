@@ -12,6 +12,7 @@ struct vbl_export {
     struct vbl_list node;
     struct ibv_mw *window;
     struct ibv_mr *registered;
+    uint32_t key;
     uint64_t ready_at; /* It is bound after so many completions. A sink is closed then. */
 };
 
@@ -31,7 +32,9 @@ static bool register_export(struct vbl_qp *qp, struct vbl_export *exported, stru
     unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
     exported->registered =
         ibv_reg_mr(qp->device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
-    if (!exported->registered)
+    if (exported->registered)
+        exported->key = exported->registered->rkey;
+    else
         vbl_cannot_pin(qp->device->name, range.size, error);
     return exported->registered != NULL;
 }
@@ -143,7 +146,7 @@ static ssize_t transfer(struct vbl_path *path, bool reads, struct vbl_range rang
 }
 
 static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_range range,
-                        int rights, uint32_t *key, struct vbl_error *error)
+                        int rights, struct vbl_error *error)
 {
     struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
     if (!registered)
@@ -154,12 +157,12 @@ static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct v
         return false;
     }
     /* The low byte is ours. Varying it keeps a stale key from fitting the next window. */
-    *key = (exported->window->rkey & ~0xffU) |
-           (uint8_t)(exported->window->rkey + 1 + qp->rma.posted % 255);
+    exported->key = (exported->window->rkey & ~0xffU) |
+                    (uint8_t)(exported->window->rkey + 1 + qp->rma.posted % 255);
     struct ibv_send_wr request = {
         .opcode = IBV_WR_BIND_MW,
         .bind_mw = {exported->window,
-                    *key,
+                    exported->key,
                     {registered, (uintptr_t)range.bytes, range.size, vbl_remote_access(rights)}}};
     post(qp, &request, 0);
     exported->ready_at = qp->rma.posted;
@@ -176,14 +179,12 @@ static int export(struct vbl_path *path, struct vbl_range range, int rights,
     struct vbl_error error;
     error.code = 0;
     struct vbl_export *made = calloc(1, sizeof *made);
-    if (!made || !(binds ? bind_window(qp, made, range, rights, &remote->key, &error)
-                         : register_export(qp, made, range, rights, &error))) {
+    if (!made || !(binds ? bind_window : register_export)(qp, made, range, rights, &error)) {
         free(made);
         return fall_back_to_copy(qp, &error);
     }
     vbl_list_add(&qp->rma.exports, &made->node);
-    *remote =
-        (struct vbl_remote){(uintptr_t)range.bytes, binds ? remote->key : made->registered->rkey};
+    *remote = (struct vbl_remote){(uintptr_t)range.bytes, made->key};
     *exported = made;
     return 0;
 }

@@ -54,29 +54,24 @@ static void evacuate(struct vbl_qp *qp, unsigned *room)
         vbl_pool_trim_later(pool);
 }
 
-static void evacuate_all(struct vbl_nic *nic, bool afresh)
-{
-    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
-        if (srq->members)
-            plan(srq, afresh);
-        else
-            vbl_srq_free(srq);
-    }
-    unsigned room = VBL_POOL_SLACK;
-    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
-        if (qp->sq.own_buffer)
-            evacuate(qp, &room);
-    }
-}
-
 void vbl_nic_trim(struct vbl_alarm *alarm)
 {
     struct vbl_nic *nic = CONTAINER_OF(alarm, struct vbl_nic, pool.trim);
     struct vbl_pool *pool = &nic->pool;
     bool afresh = vbl_pool_trim(pool);
     const struct vbl_buffer *returned = pool->last_resort;
-    if (pool->shrinks)
-        evacuate_all(nic, afresh);
+    if (pool->shrinks) {
+        VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
+            if (srq->members)
+                plan(srq, afresh);
+            else
+                vbl_srq_free(srq);
+        }
+        unsigned room = VBL_POOL_SLACK;
+        VBL_EACH (qp, struct vbl_qp, &nic->qps, node)
+            if (qp->sq.own_buffer)
+                evacuate(qp, &room);
+    }
     /* There is more to do once leases end, or a path closes, which sets the alarm too. */
     if (pool->max_leased || pool->leased || pool->last_resort != returned)
         vbl_pool_trim_later(pool);

@@ -15,8 +15,6 @@ bool vbl_device_has_srq(const struct ibv_device_attr *limits)
            limits->max_cqe >= 2 * (int)SRQ_SIZE;
 }
 
-/* ---- Receives ---- */
-
 static struct vbl_buffer *buffer_at(struct vbl_list *node)
 {
     return CONTAINER_OF(node, struct vbl_buffer, node);
@@ -117,19 +115,14 @@ int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
     unsigned enough = srq->slots + srq->suspects, wanted = enough - VBL_MIN(enough, srq->posted);
     while (buffers->count > wanted)
         vbl_pool_give(&srq->nic->pool, vbl_fifo_pop(buffers), false);
-    while (buffers->count < wanted) {
-        struct vbl_error unused;
-        struct vbl_buffer *buffer = vbl_pool_take(&srq->nic->pool, &unused);
-        if (!buffer)
-            break;
-        vbl_fifo_push(buffers, buffer);
-    }
+    struct vbl_error unused;
+    for (struct vbl_buffer *more;
+         buffers->count < wanted && (more = vbl_pool_take(&srq->nic->pool, &unused));)
+        vbl_fifo_push(buffers, more);
     int lack = buffers->count < wanted ? ENOMEM : 0;
     int number = buffers->count ? post_all(srq, buffers) : 0;
     return number ? number : lack;
 }
-
-/* ---- Members ---- */
 
 static struct ibv_srq *create(struct vbl_srq *srq, struct ibv_xrcd *domain)
 {

@@ -8,8 +8,6 @@
 /* A posted receive starts with this, as no completion tells of a message that has only begun. */
 static const uint8_t UNTOUCHED[8] = {0x9e, 0x37, 0xf9, 0xb1, 0x7f, 0xca, 0x8c, 0x15};
 
-/* ---- Receiving ---- */
-
 /* So many receives are posted beyond the depth that the peer may use. See fault_in_hang_up. */
 static unsigned extra_receives(const struct vbl_qp *qp)
 {
@@ -134,8 +132,6 @@ static int resize(struct vbl_path *path, size_t size, unsigned depth, struct vbl
     return code;
 }
 
-/* ---- Sending ---- */
-
 /* Returns where a message of this size would start, given that it must not wrap. */
 static uint64_t place(const struct vbl_raw_qp *raw, size_t size)
 {
@@ -220,8 +216,6 @@ static int pin(struct vbl_path *path, vbl_region *region, uint32_t *local_key, u
     *key = registered->rkey;
     return 0;
 }
-
-/* ---- Buffers ---- */
 
 static int acquire(struct vbl_qp *qp)
 {

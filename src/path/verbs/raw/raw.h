@@ -67,7 +67,7 @@ static inline volatile uint8_t *vbl_status_page(const struct vbl_qp *qp)
 
 /* liveness.c */
 void vbl_raw_kick(struct vbl_alarm *alarm);
-/* Notes that work of the user's has completed. */
+/* Records that work of the user's has completed. */
 void vbl_raw_progress(struct vbl_qp *qp);
 void vbl_raw_monitor(struct vbl_path *path, int liveness_ms);
 

@@ -17,8 +17,6 @@ enum { ADDRESS = 0, KEY = 8, CREDIT = 12, READS = 13, DATA_SIZE = 14, NAME = 16,
 
 static const char MAGIC[8] = {'v', 'b', 'l', '+', 'r', 'a', 'w', '1'};
 
-/* ---- Work of our own ---- */
-
 static struct ibv_sge status_byte(const struct vbl_qp *qp, unsigned offset)
 {
     const struct ibv_sge *status = &qp->raw->status->buffers[0].part;
@@ -61,8 +59,6 @@ void vbl_raw_read(struct vbl_qp *qp)
     }
     post(qp, request);
 }
-
-/* ---- Greeting ---- */
 
 int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size_t field,
                            bool answers_reads)
@@ -125,8 +121,6 @@ void vbl_raw_free_status_page(struct vbl_qp *qp)
         vbl_slab_free(&qp->nic->pool, qp->raw->status);
     qp->raw->status = NULL;
 }
-
-/* ---- Credit ---- */
 
 /* Elsewhere the device waits for a receive by itself. */
 static bool needs_credit(const struct vbl_qp *qp)
@@ -201,8 +195,6 @@ static void take_credit(struct vbl_qp *qp)
         raw->backoff = 0;
 }
 
-/* ---- Completions ---- */
-
 static bool succeeded(struct vbl_qp *qp, const struct ibv_wc *completion, bool answers_probe)
 {
     if (!vbl_qp_succeeded(qp, completion))
@@ -239,8 +231,6 @@ int vbl_raw_new(struct vbl_qp *qp)
         .qp = qp, .on_write = {on_write}, .on_read = {on_read}, .retry.fire = retry};
     return 0;
 }
-
-/* ---- Closing ---- */
 
 void vbl_raw_shut(struct vbl_path *path)
 {

@@ -41,11 +41,9 @@ struct rdma_conn_param vbl_xrc_write_message(struct vbl_xrc *xrc, enum vbl_xrc_k
 
 static void drop_id(struct rdma_cm_id **id, struct ibv_qp **reserved)
 {
-    if (*id)
-        rdma_destroy_id(*id);
+    vbl_cm_drop_id(id);
     if (*reserved)
         ibv_destroy_qp(*reserved);
-    *id = NULL;
     *reserved = NULL;
 }
 

@@ -260,13 +260,12 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
 static bool on_call(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
                     const struct vbl_xrc_message *message)
 {
-    struct vbl_path *path = vbl_xrc_path(xrc);
     if (message->kind == VBL_XRC_HANG_UP || message->kind == VBL_XRC_BREAK) {
         vbl_xrc_hung_up(xrc, event->id, message->kind == VBL_XRC_BREAK);
         return true;
     }
     if (message->kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target ||
-        path->error.code || !record_peer(xrc, event, message))
+        vbl_xrc_path(xrc)->error.code || !record_peer(xrc, event, message))
         return false;
     vbl_xrc_hold_incoming(xrc, event->id);
     take_call(xrc, message, event->responses);

@@ -36,8 +36,6 @@ static void fail_initiator(struct vbl_initiator *initiator, const char *why)
     wake_users(initiator);
 }
 
-/* ---- Work ---- */
-
 /* The send queue has room for them all. */
 static int post_now(struct vbl_xrc *xrc, struct ibv_send_wr *requests)
 {
@@ -132,8 +130,6 @@ static void complete(struct vbl_handler *handler, const struct ibv_wc *completio
     post_backlog(initiator);
 }
 
-/* ---- Its life ---- */
-
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
     struct vbl_initiator *initiator = ((struct vbl_xrc *)qp)->initiator;
@@ -183,8 +179,8 @@ static int make_new(struct vbl_xrc *xrc)
 /* What the queue pair takes from its first user's options must be the same for the rest. */
 static bool suits(const struct vbl_initiator *initiator, const struct vbl_xrc *xrc)
 {
-    const struct vbl_qp *ours = &xrc->cm.qp,
-                        *theirs = &VBL_FIRST(struct vbl_xrc, &initiator->users, user)->cm.qp;
+    const struct vbl_xrc *first = VBL_FIRST(struct vbl_xrc, &initiator->users, user);
+    const struct vbl_qp *ours = &xrc->cm.qp, *theirs = &first->cm.qp;
     return initiator->serial > xrc->tried && !initiator->alone && !vbl_xrc_is_alone(xrc) &&
            vbl_ip_same_host(&theirs->path.peer, &ours->path.peer) &&
            theirs->options.tos == ours->options.tos &&

@@ -66,8 +66,7 @@ void vbl_xrc_port_put(struct vbl_xrc_port *port)
     if (--port->users)
         return;
     vbl_list_remove(&port->node);
-    if (port->id)
-        rdma_destroy_id(port->id);
+    vbl_cm_drop_id(&port->id);
     free(port);
 }
 

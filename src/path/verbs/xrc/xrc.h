@@ -90,7 +90,7 @@ struct vbl_xrc {
     struct ibv_qp *target, *reserved_in;
     bool receives;
 
-    /* Only close.c needs these, but for `peer_gone`. */
+    /* These track the hang-up. */
     bool failed, called, peer_gone;
     unsigned ticks_left;
 };
@@ -106,12 +106,12 @@ static inline bool vbl_xrc_is_alone(const struct vbl_xrc *xrc)
     return !xrc->cm.qp.options.resume_ms || xrc->peer.alone;
 }
 
-/* xrc_close.c */
+/* close.c */
 void vbl_xrc_close(struct vbl_qp *qp);
 /* Takes the id, and answers when the path's work has completed. */
 void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
 
-/* xrc_call.c */
+/* call.c */
 bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message);
 /* Writes our message in front of the greeting, and returns the parameters that send both. */
 struct rdma_conn_param vbl_xrc_write_message(struct vbl_xrc *xrc, enum vbl_xrc_kind kind,
@@ -126,11 +126,11 @@ void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id);
 /* This rejects a call that has no answer yet. */
 void vbl_xrc_drop_incoming(struct vbl_xrc *xrc);
 
-/* xrc_port.c */
+/* port.c */
 struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc, vbl_xrc_call_fn *on_call);
 void vbl_xrc_port_put(struct vbl_xrc_port *port);
 
-/* xrc_target.c */
+/* target.c */
 /* Fails unless the device has XRC. */
 int vbl_xrc_check_device(const struct ibv_device_attr *limits, const char *name,
                          struct vbl_error *error);
@@ -143,7 +143,7 @@ int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message);
 /* Makes a queue pair only for its number. Fails with NULL and errno. */
 struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc);
 
-/* xrc_initiator.c */
+/* initiator.c */
 /* Sets xrc->initiator, to a new one if none will do. A failure is the path's. */
 int vbl_initiator_join(struct vbl_xrc *xrc);
 bool vbl_initiator_is_ours_to_connect(const struct vbl_xrc *xrc);
