@@ -1,0 +1,165 @@
+/* A listening socket has an event channel of its own, so that the requests it has no room for wait
+ * in the kernel's backlog. */
+#include "path/verbs/cm/cm.h"
+
+#include <stdlib.h>
+
+#include "path/verbs/qp/refusal.h"
+
+struct cm_socket {
+    struct vbl_listen_socket base;
+    const struct vbl_cm_scheme *scheme;
+    struct vbl_cm_channel *channel;
+    struct vbl_endpoint at;
+    struct rdma_event_channel *events;
+    struct rdma_cm_id *ids[2];
+    size_t count;
+};
+
+static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
+                  const struct vbl_cm_event *request)
+{
+    struct vbl_path *path = &cm->qp.path;
+    vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
+    vbl_print(path->info.device, sizeof path->info.device, "%s",
+              ibv_get_device_name(cm->id->verbs->device));
+    cm->max_reads = request->reads;
+    cm->max_responses = request->responses;
+    /* librdmacm would give our queue pair the dialler's retry count. That of Linux's 9P client is
+     * 0, with which one lost packet ends the connection, and with 7 Soft-RoCE never gives up. */
+    cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
+                  cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
+    vbl_path_set_state(path, VBL_PATH_REQUESTED);
+    size_t length = strlen(scheme->other_magic);
+    if (scheme->take_request(cm, request)) {
+        if (rdma_migrate_id(cm->id, cm->channel->events))
+            vbl_error_errno(&path->error, "take an RDMA connection");
+    } else if (request->size >= length && !memcmp(request->data, scheme->other_magic, length)) {
+        vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
+                      scheme->name, path->info.remote);
+    } else {
+        vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->info.remote);
+    }
+    /* An id that stays on the listening socket's channel must not outlive this call. */
+    if (path->error.code) {
+        vbl_qp_answer(path, false, (struct vbl_span){0});
+        vbl_cm_drop_id(&cm->id);
+    }
+}
+
+void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
+{
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    struct vbl_path *path = &qp->path;
+    if (!cm->id)
+        return;
+    vbl_cm_set_private_data(cm, data);
+    if (accept && !vbl_cm_prepare(cm)) {
+        bool ready = !cm->by_hand || (!vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTR) &&
+                                      !vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTS));
+        if (ready && !rdma_accept(cm->id, &cm->param)) {
+            vbl_path_set_state(path, VBL_PATH_UP);
+            return;
+        }
+        vbl_error_errno(&path->error, "accept an RDMA connection");
+    }
+    char refusal[VBL_REFUSAL_SIZE];
+    if (!path->raw && path->error.code) {
+        vbl_write_refusal(refusal, &path->error);
+        data = (struct vbl_span){(const uint8_t *)refusal, sizeof refusal};
+    }
+    rdma_reject(cm->id, data.data, (uint8_t)(accept && path->raw ? 0 : data.size));
+}
+
+static int socket_accept(struct vbl_listen_socket *listen_socket, struct vbl_path **path,
+                         struct vbl_error *error)
+{
+    struct cm_socket *self = (struct cm_socket *)listen_socket;
+    struct vbl_cm_event event;
+    while (vbl_cm_next_event(self->events, &event)) {
+        if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+            listen_socket->gone = true;
+            return vbl_error_set(error, -ENODEV, "the listener's RDMA device or address has gone");
+        }
+        if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
+            continue;
+        struct vbl_cm_path *cm = vbl_cm_path_new(self->scheme, self->channel, &self->at, error);
+        if (!cm) {
+            rdma_reject(event.id, NULL, 0);
+            rdma_destroy_id(event.id);
+            return error->code;
+        }
+        cm->id = event.id;
+        cm->id->context = &cm->handler;
+        admit(cm, self->scheme, &event);
+        *path = &cm->qp.path;
+        return 1;
+    }
+    return 0;
+}
+
+static void socket_close(struct vbl_listen_socket *listen_socket)
+{
+    struct cm_socket *self = (struct cm_socket *)listen_socket;
+    while (self->count)
+        rdma_destroy_id(self->ids[--self->count]);
+    if (self->events)
+        vbl_cm_close_events(listen_socket->loop, self->events, &listen_socket->io);
+    free(self);
+}
+
+/* Sets the port of `ip` to the one that was bound. */
+static int listen_on(struct cm_socket *self, union vbl_ip *ip, struct vbl_error *error)
+{
+    if (rdma_create_id(self->events, &self->ids[self->count], NULL, RDMA_PS_TCP))
+        return vbl_no_device(error, errno);
+    struct rdma_cm_id *id = self->ids[self->count++];
+    int one_family = 1;
+    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof one_family);
+    vbl_cm_set_option(id, RDMA_OPTION_ID_TOS, self->at.options->tos);
+    if (rdma_bind_addr(id, &ip->any) || rdma_listen(id, self->at.options->backlog))
+        return errno == ENODEV
+                   ? vbl_no_device_for(error, ip)
+                   : vbl_error_errno(error, "listen for RDMA on %s", vbl_ip_text(ip).text);
+    vbl_ip_set_port(ip, be16toh(rdma_get_src_port(id)));
+    return 0;
+}
+
+static int open_socket(struct cm_socket *self, struct vbl_error *error)
+{
+    union vbl_ip *ip = &self->base.ip;
+    self->channel = vbl_cm_channel_get(self->base.loop, error);
+    self->events = self->channel ? vbl_cm_open_events(error) : NULL;
+    if (!self->events)
+        return error->code;
+    if (vbl_listen_socket_start(&self->base, self->events->fd))
+        return vbl_error_errno(error, "listen for RDMA");
+    /* The kernel would bind a loopback address to no device, and listen on them all. */
+    if (vbl_ip_is_loopback(ip))
+        return vbl_no_device_for(error, ip);
+    int code = listen_on(self, ip, error);
+    if (code || ip->any.sa_family != AF_INET6 || !vbl_ip_is_wildcard(ip))
+        return code;
+    /* iWARP cannot take IPv4 on an IPv6 listener. */
+    union vbl_ip v4 = {.v4 = {.sin_family = AF_INET, .sin_port = ip->v6.sin6_port}};
+    return listen_on(self, &v4, error);
+}
+
+int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listen_socket,
+                  struct vbl_error *error)
+{
+    struct cm_socket *self = vbl_allocated(calloc(1, sizeof *self), error);
+    if (!self)
+        return error->code;
+    self->base = (struct vbl_listen_socket){
+        .accept = socket_accept, .close = socket_close, .io.fd = -1, .loop = loop, .ip = at->ip};
+    self->scheme = scheme;
+    self->at = *at;
+    int code = open_socket(self, error);
+    if (code)
+        socket_close(&self->base);
+    else
+        *listen_socket = &self->base;
+    return code;
+}

@@ -1,0 +1,248 @@
+#include "path/verbs/device/nic.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#define CQ_SIZE 4096U
+#define POLL_BATCH 32
+#define QUIET_POLLS 256U /* A CQ is armed after so many, if another keeps the nic busy. */
+
+static int poll_cq(struct vbl_cq *cq)
+{
+    struct ibv_wc completions[POLL_BATCH];
+    int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
+    cq->touched = false;
+    if (count < 0)
+        vbl_nic_fail(cq->nic);
+    if (count <= 0)
+        return count;
+    vbl_cq_touch(cq);
+    const struct ibv_wc *each = completions, *end = each + count;
+    do
+        vbl_complete(each);
+    while (++each < end);
+    return count;
+}
+
+void vbl_cq_drain(struct vbl_cq *cq)
+{
+    for (unsigned done = 0; done < cq->size && poll_cq(cq) == POLL_BATCH;)
+        done += POLL_BATCH;
+}
+
+/* It polls after arming, because a completion from before the arming raises no event. */
+static void arm_cq(struct vbl_cq *cq)
+{
+    if (!cq->armed && ibv_req_notify_cq(cq->cq, 0))
+        vbl_nic_fail(cq->nic);
+    cq->armed = true;
+    if (poll_cq(cq) <= 0)
+        vbl_list_remove(&cq->active);
+}
+
+static void poll_cqs(struct vbl_poller *poller)
+{
+    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
+    bool several = nic->active.next != nic->active.prev;
+    VBL_EACH (cq, struct vbl_cq, &nic->active, active) {
+        if (several && ++cq->empty_polls > QUIET_POLLS)
+            arm_cq(cq);
+        else
+            poll_cq(cq);
+    }
+}
+
+static void arm_cqs(struct vbl_poller *poller)
+{
+    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
+    VBL_EACH (cq, struct vbl_cq, &nic->active, active)
+        arm_cq(cq);
+}
+
+static void completions_ready(struct vbl_io *io, uint32_t events)
+{
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, completions);
+    bool hung_up = events & (EPOLLHUP | EPOLLERR);
+    /* Each CQ has at most one event, and asking for one too many is a system call. */
+    VBL_EACH (each, struct vbl_cq, &nic->cqs, node) {
+        struct ibv_cq *fired;
+        void *context;
+        if (ibv_get_cq_event(nic->channel, &fired, &context)) {
+            if (errno != EAGAIN || hung_up)
+                vbl_nic_fail(nic);
+            return;
+        }
+        ibv_ack_cq_events(fired, 1);
+        ((struct vbl_cq *)context)->armed = false;
+        vbl_cq_touch(context);
+    }
+    if (vbl_list_empty(&nic->cqs) && hung_up)
+        vbl_nic_fail(nic);
+}
+
+static void events_ready(struct vbl_io *io, uint32_t events)
+{
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, events);
+    vbl_device_events(nic->user.device, nic->loop);
+    if (events & (EPOLLHUP | EPOLLERR))
+        vbl_nic_fail(nic);
+}
+
+static void notify_ready(struct vbl_io *io, uint32_t events)
+{
+    (void)events;
+    struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, notify);
+    eventfd_t count;
+    eventfd_read(io->fd, &count);
+    nic->ops->check_qps(nic, atomic_exchange(&nic->user.ports_down, 0));
+    if (atomic_load(&nic->user.broken))
+        vbl_nic_fail(nic);
+}
+
+void vbl_nic_fail(struct vbl_nic *nic)
+{
+    atomic_store(&nic->user.broken, true);
+    vbl_io_stop(nic->loop, &nic->completions);
+    vbl_io_stop(nic->loop, &nic->events);
+    nic->ops->fail_qps(nic);
+    vbl_schedule(nic->loop, &nic->sweep);
+}
+
+static void init_pool(struct vbl_nic *nic)
+{
+    nic->pool = (struct vbl_pool){
+        .loop = nic->loop, .device = nic->user.device, .trim.fire = nic->ops->trim};
+}
+
+static void sweep(struct vbl_task *task)
+{
+    struct vbl_nic *nic = CONTAINER_OF(task, struct vbl_nic, sweep);
+    if (!vbl_list_empty(&nic->qps))
+        return;
+    if (atomic_load(&nic->user.broken)) {
+        vbl_nic_free(nic);
+        return;
+    }
+    nic->ops->free_srqs(nic);
+    vbl_pool_free(&nic->pool);
+    init_pool(nic);
+}
+
+void vbl_nic_ask_for_memory(const struct vbl_nic *nic)
+{
+    VBL_EACH (other, struct vbl_nic, &((struct vbl_rdma *)nic->loop->verbs)->nics, node) {
+        if (other != nic)
+            vbl_schedule(other->loop, &other->sweep);
+    }
+}
+
+static void free_cq(struct vbl_cq *cq)
+{
+    vbl_list_remove(&cq->node);
+    vbl_list_remove(&cq->active);
+    ibv_destroy_cq(cq->cq);
+    free(cq);
+}
+
+struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
+{
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
+        if (cq->size - cq->reserved >= entries) {
+            cq->reserved += entries;
+            return cq;
+        }
+    }
+    struct vbl_device *device = nic->user.device;
+    unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
+    struct vbl_cq *cq = calloc(1, sizeof *cq);
+    if (cq)
+        *cq = (struct vbl_cq){.nic = nic, .size = size, .reserved = entries};
+    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
+        vbl_cannot_create(error, "a completion queue", device->name);
+        free(cq);
+        return NULL;
+    }
+    vbl_list_add(&nic->cqs, &cq->node);
+    vbl_cq_touch(cq); /* It is armed when polling stops. */
+    return cq;
+}
+
+void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries)
+{
+    cq->reserved -= entries;
+    if (!cq->reserved && nic->cqs.next != nic->cqs.prev)
+        free_cq(cq);
+}
+
+static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_error *error)
+{
+    nic->user.notify_fd = nic->notify.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (nic->notify.fd < 0 || vbl_io_adopt(nic->loop, &nic->notify, EPOLLIN))
+        return vbl_error_errno(error, "open %s", ibv_get_device_name(listed));
+    if (vbl_device_get(listed, &nic->user, error))
+        return error->code;
+    struct vbl_device *device = nic->user.device;
+    init_pool(nic);
+    nic->channel = ibv_create_comp_channel(device->context);
+    if (nic->channel) {
+        vbl_set_nonblocking(nic->channel->fd);
+        nic->completions.fd = nic->channel->fd;
+        nic->events.fd = device->context->async_fd;
+    }
+    if (!nic->channel || vbl_io_adopt(nic->loop, &nic->completions, EPOLLIN) ||
+        vbl_io_start(nic->loop, &nic->events, EPOLLIN))
+        return vbl_error_errno(error, "watch %s", device->name);
+    return 0;
+}
+
+struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
+                            const struct vbl_nic_ops *ops, struct vbl_error *error)
+{
+    struct vbl_nic *nic = vbl_allocated(malloc(sizeof *nic), error);
+    if (!nic)
+        return NULL;
+    *nic = (struct vbl_nic){
+        .loop = loop,
+        .ops = ops,
+        .completions = {.fd = -1, .ready = completions_ready, .polled = true},
+        .events = {.fd = -1, .ready = events_ready},
+        .notify.ready = notify_ready,
+        .poller = {.poll = poll_cqs, .arm = arm_cqs},
+        .sweep.run = sweep,
+        .inline_size = VBL_INLINE_MAX,
+    };
+    vbl_list_init(&nic->cqs);
+    vbl_list_init(&nic->active);
+    vbl_list_init(&nic->srqs);
+    vbl_list_init(&nic->qps);
+    vbl_list_init(&nic->leaders);
+    vbl_list_init(&nic->pins);
+    if (!open_nic(nic, listed, error))
+        return nic;
+    vbl_nic_free(nic);
+    return NULL;
+}
+
+void vbl_nic_free(struct vbl_nic *nic)
+{
+    nic->ops->free_srqs(nic);
+    if (nic->xrc_domain)
+        ibv_close_xrcd(nic->xrc_domain);
+    vbl_list_remove(&nic->node);
+    vbl_list_remove(&nic->poller.node);
+    vbl_cancel(&nic->sweep);
+    vbl_io_stop(nic->loop, &nic->completions);
+    vbl_io_stop(nic->loop, &nic->events);
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node)
+        free_cq(cq);
+    vbl_disown(nic->completions.fd);
+    if (nic->channel)
+        ibv_destroy_comp_channel(nic->channel);
+    vbl_nic_unpin(nic);
+    if (nic->user.device) {
+        vbl_pool_free(&nic->pool);
+        vbl_device_put(&nic->user);
+    }
+    vbl_io_close(nic->loop, &nic->notify);
+    free(nic);
+}

@@ -1,0 +1,470 @@
+/* Bytes travel in SENDs, under credit: no SEND leaves unless the peer has a receive posted for it.
+ * So nothing leans on RNR retry, which iWARP does not have.
+ *
+ * Each SEND starts with a word: the receives newly granted to the peer, and flags. A data SEND
+ * costs one credit. A grant that cannot ride on data costs the token instead, which stands for the
+ * one receive kept for it and comes back with the peer's next SEND. Whoever holds a grant has
+ * credit for that next SEND, so the ends cannot starve each other, nor answer grants with grants
+ * for ever. */
+#include "path/verbs/qp/credit.h"
+#include "path/verbs/qp/qp.h"
+
+#define ACTIVE_TARGET 8U /* A peer that is not idle and does not ask for more gets this. */
+/* Past so many leases (2 MiB), a peer gets more only after eight SENDs. So a storm of newcomers
+ * pins little more than the 24 KiB that each owns. */
+#define CASUAL_LEASES 256U
+#define CHAIN 16U /* One doorbell posts up to so many work requests. */
+#define OWN_BUFFERS (VBL_OWN_SLOTS + 1)
+#define IDLE_AFTER (100 * VBL_MS)
+
+/* ---- Sending ---- */
+
+struct chain {
+    struct ibv_send_wr requests[CHAIN];
+    struct ibv_sge parts[CHAIN];
+    unsigned count, buffers;
+    uint8_t inlined[VBL_INLINE_MAX];
+};
+
+static vbl_complete_fn on_send;
+
+/* Retires the oldest `count` places of the ring. */
+static void retire_sends(struct vbl_qp *qp, unsigned count)
+{
+    for (; count && qp->sq.buffers_out; count--) {
+        struct vbl_posted_send *send = vbl_qp_pop_send(qp);
+        if (send->buffer == qp->sq.own_buffer)
+            qp->sq.own_in_use = false;
+        else if (send->buffer)
+            vbl_pool_give(&qp->nic->pool, send->buffer, true);
+        qp->sq.buffers_out -= send->buffer != NULL;
+        send->buffer = NULL;
+    }
+    qp->sq.first = (qp->sq.first + count) % qp->sq.depth;
+    qp->sq.count -= count;
+}
+
+static unsigned ungranted(const struct vbl_qp *qp)
+{
+    return qp->rq.slots - 1 - qp->credit.granted;
+}
+
+/* Returns what the next SEND tells the peer, and counts it as told. */
+static inline uint32_t take_header(struct vbl_qp *qp)
+{
+    uint32_t news = ungranted(qp);
+    qp->credit.granted += news;
+    if (VBL_UNLIKELY(qp->credit.owes_token)) {
+        qp->credit.owes_token = false;
+        news |= TOKEN;
+    }
+    return news;
+}
+
+/* Adds a SEND and returns where its `size` bytes go, or NULL if a completion must come first.
+ * Only the last SEND of a chain that carries bytes may be small enough to go inline. */
+static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, uint32_t flags)
+{
+    if (qp->sq.count == qp->sq.depth || !qp->may_send || qp->path.error.code)
+        return NULL;
+    uint32_t length = (uint32_t)(HEADER_SIZE + size);
+    struct vbl_buffer *buffer = NULL;
+    if (length > qp->sq.inline_size) {
+        buffer = qp->sq.own_in_use ? vbl_pool_lease(&qp->nic->pool) : qp->sq.own_buffer;
+        if (!buffer)
+            return NULL;
+        qp->sq.own_in_use = true;
+    }
+    uint8_t *bytes = buffer ? buffer->bytes : chain->inlined;
+    vbl_put32(bytes, flags | take_header(qp));
+
+    qp->sq.buffers_out += buffer != NULL;
+    unsigned i = chain->count++;
+    chain->buffers += buffer != NULL;
+    chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->part.lkey : 0};
+    struct ibv_send_wr *request = &chain->requests[i];
+    *request = (struct ibv_send_wr){.sg_list = &chain->parts[i],
+                                    .num_sge = 1,
+                                    .opcode = IBV_WR_SEND,
+                                    .send_flags = buffer ? qp->sq.buffer_flags : IBV_SEND_INLINE};
+    vbl_qp_push_send(qp, request, on_send)->buffer = buffer;
+    if (i)
+        chain->requests[i - 1].next = request;
+    return bytes + HEADER_SIZE;
+}
+
+static void post_chain(struct vbl_qp *qp, struct chain *chain)
+{
+    if (chain->buffers || chain->count >= qp->sq.until_signal ||
+        qp->path.state == VBL_PATH_DRAINING) {
+        chain->requests[chain->count - 1].send_flags |= IBV_SEND_SIGNALED;
+        vbl_qp_signalled(qp);
+    } else {
+        qp->sq.until_signal -= chain->count;
+    }
+    vbl_qp_post_sends(qp, chain->requests);
+    chain->count = chain->buffers = 0;
+}
+
+static bool send_empty(struct vbl_qp *qp, uint32_t flags)
+{
+    struct chain chain;
+    chain.count = chain.buffers = 0;
+    if (!add_send(qp, &chain, 0, flags))
+        return false;
+    post_chain(qp, &chain);
+    return true;
+}
+
+static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t count)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    /* A caller that only sends would otherwise not see the credit that has come. */
+    if (!qp->credit.available || qp->sq.count == qp->sq.depth)
+        vbl_qp_drain(qp);
+
+    struct vbl_gather gather = vbl_gather_start(parts, count);
+    size_t total = gather.left;
+    struct chain chain;
+    chain.count = chain.buffers = 0;
+    while (gather.left && qp->credit.available) {
+        size_t size = VBL_MIN(gather.left, VBL_BUFFER_SIZE - HEADER_SIZE);
+        bool wants_credit = qp->credit.blocked || gather.left > size;
+        uint8_t *to = add_send(qp, &chain, size, wants_credit ? WANTS_CREDIT : 0);
+        if (!to)
+            break;
+        vbl_gather_copy(&gather, to, size);
+        qp->credit.available--;
+        if (chain.count == CHAIN)
+            post_chain(qp, &chain);
+    }
+    if (chain.count)
+        post_chain(qp, &chain);
+    qp->credit.sent_lately |= gather.left < total;
+    qp->credit.blocked = gather.left > 0;
+    path->out_of_credit = qp->credit.blocked && !qp->credit.available;
+    return total - gather.left;
+}
+
+static inline uint8_t *small_room(struct vbl_qp *qp)
+{
+    return qp->credit.available && qp->sq.count < qp->sq.depth && !qp->path.error.code
+               ? qp->small.bytes + HEADER_SIZE
+               : NULL;
+}
+
+VBL_NOINLINE static uint8_t *poll_for_room(struct vbl_qp *qp)
+{
+    vbl_qp_drain(qp);
+    return small_room(qp);
+}
+
+static uint8_t *qp_claim(struct vbl_path *path, size_t size)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (size > qp->small.max_size)
+        return NULL;
+    uint8_t *room = small_room(qp);
+    return room ? room : poll_for_room(qp);
+}
+
+VBL_NOINLINE static void publish_signalled(struct vbl_qp *qp)
+{
+    struct ibv_send_wr request = qp->small.request;
+    vbl_qp_push_send(qp, &request, on_send);
+    request.send_flags |= IBV_SEND_SIGNALED;
+    vbl_qp_signalled(qp);
+    vbl_qp_post_sends(qp, &request);
+}
+
+static void qp_publish(struct vbl_path *path, size_t size)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    vbl_put32(qp->small.bytes, take_header(qp));
+    qp->small.part.length = (uint32_t)(HEADER_SIZE + size);
+    qp->credit.available--;
+    qp->credit.blocked = false;
+    qp->credit.sent_lately = true;
+    if (!--qp->sq.until_signal) {
+        publish_signalled(qp);
+        return;
+    }
+    qp->sq.count++; /* A free place in the ring has no buffer, and needs nothing more. */
+    struct ibv_send_wr *refused;
+    int number = ibv_post_send(qp->verbs, &qp->small.request, &refused);
+    if (number)
+        vbl_qp_fail_to_post(qp, number);
+    vbl_qp_after_doorbell(qp);
+}
+
+static bool qp_drained(struct vbl_path *path)
+{
+    return !((struct vbl_qp *)path)->sq.count;
+}
+
+/* An idle end uses up its surplus credit, so that the peer can give the buffers back. */
+static void check_idle(struct vbl_alarm *alarm)
+{
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, credit.idle);
+    while (!qp->credit.sent_lately && !qp->credit.blocked && qp->credit.available > 1 &&
+           send_empty(qp, SURPLUS))
+        qp->credit.available--;
+    qp->credit.sent_lately = false;
+    if (qp->credit.available > 1 && !qp->path.error.code)
+        vbl_alarm_in(qp->path.loop, alarm, IDLE_AFTER);
+}
+
+/* Soft-iWARP answers a connect before it listens to the socket, and overlooks bytes that come in
+ * between until more do. So a dialler with no answer sends what it can spare, one at a time. */
+static void kick(struct vbl_alarm *alarm)
+{
+    struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, kick);
+    if (qp->credit.has_token && send_empty(qp, GRANT_ONLY))
+        qp->credit.has_token = false;
+    else if (qp->credit.available > 1 && send_empty(qp, SURPLUS))
+        qp->credit.available--;
+    else
+        return;
+    vbl_alarm_in(qp->path.loop, alarm, 2 * IDLE_AFTER);
+}
+
+/* ---- Receiving ---- */
+
+/* Sends a grant of its own only when the peer is running short. */
+static void grant(struct vbl_qp *qp, bool even_if_plenty)
+{
+    if (qp->credit.has_token && ungranted(qp) &&
+        (even_if_plenty || qp->credit.granted <= qp->credit.target / 2) &&
+        send_empty(qp, GRANT_ONLY))
+        qp->credit.has_token = false;
+}
+
+/* Posts as many of the spent buffers, and of new leases, as the target asks for. */
+static void refill(struct vbl_qp *qp)
+{
+    struct vbl_pool *pool = &qp->nic->pool;
+    struct vbl_fifo *spare = &qp->rq.spent;
+    if (pool->leased > pool->lease_limit - pool->lease_limit / 4)
+        qp->credit.target =
+            VBL_MIN(qp->credit.target, ACTIVE_TARGET); /* This leaves some for the others. */
+    unsigned held = qp->rq.slots + qp->rq.arrived.count;
+    unsigned wanted =
+        qp->credit.target + 1 > qp->rq.slots ? qp->credit.target + 1 - qp->rq.slots : 0;
+    while (spare->count > wanted && held + spare->count > VBL_OWN_SLOTS)
+        vbl_pool_give(pool, vbl_fifo_pop(spare), true);
+    struct vbl_buffer *buffer;
+    while (spare->count < wanted && held + spare->count < qp->rq.depth &&
+           (buffer = vbl_pool_lease(pool)))
+        vbl_fifo_push(spare, buffer);
+    vbl_qp_post_receives(qp, spare);
+}
+
+static unsigned recycle_receives(struct vbl_qp *qp, unsigned count)
+{
+    if (!qp->live || qp->path.error.code || qp->path.state == VBL_PATH_DRAINING || !qp->may_send ||
+        !qp->credit.has_token || qp->credit.target != 1)
+        return 0;
+    unsigned before = qp->credit.granted;
+    qp->credit.target = VBL_MIN(1 + count, qp->rq.depth - 1);
+    refill(qp);
+    grant(qp, true);
+    return qp->credit.granted - before;
+}
+
+static void set_target(struct vbl_qp *qp, uint32_t flags)
+{
+    unsigned max = qp->rq.depth - 1, usual = VBL_MIN(ACTIVE_TARGET, max);
+    qp->credit.streak = flags & SURPLUS ? 0 : VBL_MIN(qp->credit.streak + 1, ACTIVE_TARGET);
+    if (flags & SURPLUS)
+        qp->credit.target = 1;
+    else if (qp->credit.streak < ACTIVE_TARGET && qp->nic->pool.leased >= CASUAL_LEASES)
+        qp->credit.target = VBL_MAX(qp->credit.target, 1);
+    else
+        qp->credit.target = flags & WANTS_CREDIT ? max : VBL_MAX(qp->credit.target, usual);
+}
+
+VBL_NOINLINE static void refill_and_grant(struct vbl_qp *qp)
+{
+    refill(qp);
+    grant(qp, false);
+}
+
+static void qp_release(struct vbl_path *path, bool keep_last)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (qp->rq.lent <= keep_last || path->error.code)
+        return;
+    unsigned done = qp->rq.lent - keep_last;
+    qp->rq.lent = keep_last;
+    if (done == qp->rq.arrived.count)
+        vbl_fifo_join(&qp->rq.spent, &qp->rq.arrived);
+    else
+        while (done--)
+            vbl_fifo_push(&qp->rq.spent, vbl_fifo_pop(&qp->rq.arrived));
+    /* Receives are posted in one chain once a third of the peer's credit is spent. That is early
+     * enough for the grant to ride on data. */
+    if (3 * qp->credit.granted <= 2 * qp->credit.target + 1)
+        refill_and_grant(qp);
+}
+
+/* ---- Completions ---- */
+
+VBL_NOINLINE static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    uint32_t size = buffer->size, word = size < HEADER_SIZE ? 0 : vbl_get32(buffer->bytes);
+    bool paid =
+        word & GRANT_ONLY ? !qp->credit.owes_token && size == HEADER_SIZE : qp->credit.granted > 0;
+    if (size < HEADER_SIZE || !paid || qp->credit.available + (word & GRANT_MASK) > GRANT_MASK) {
+        vbl_qp_fail_for_credit(qp);
+        vbl_fifo_push(&qp->rq.spent, buffer); /* It stays there until the close. */
+        return;
+    }
+    qp->may_send = qp->liveness.heard = true;
+    qp->small.max_size =
+        qp->sq.inline_size && !qp->manager->post ? qp->sq.inline_size - HEADER_SIZE : 0;
+    if (qp->kick.at)
+        vbl_alarm_stop(qp->path.loop, &qp->kick);
+    qp->credit.has_token |= (word & TOKEN) != 0;
+    qp->credit.available += word & GRANT_MASK;
+    if (qp->credit.available > 1 && !qp->credit.idle.at)
+        vbl_alarm_in(qp->path.loop, &qp->credit.idle, IDLE_AFTER);
+    if (word & GRANT_ONLY) {
+        qp->credit.owes_token = true;
+    } else {
+        qp->credit.granted--;
+        set_target(qp, word);
+    }
+
+    if (size > HEADER_SIZE) {
+        vbl_qp_arrive(qp, buffer);
+    } else if (word & GRANT_ONLY) {
+        struct vbl_fifo again = {0};
+        vbl_fifo_push(&again, buffer);
+        vbl_qp_post_receives(qp, &again);
+        grant(qp, false);
+    } else {
+        vbl_fifo_push(&qp->rq.spent, buffer);
+        refill(qp);
+        grant(qp, word & SURPLUS);
+    }
+    if (qp->credit.blocked)
+        vbl_path_notify(&qp->path);
+    if (qp->rma.waits)
+        vbl_qp_slot_freed(qp);
+}
+
+/* Takes the grant, unless the word has a flag or the idle alarm has yet to be set. */
+static inline bool take_grant(struct vbl_qp *qp, uint32_t word)
+{
+    if ((uint64_t)qp->credit.available + word > GRANT_MASK || !qp->credit.idle.at)
+        return false;
+    qp->credit.available += word;
+    return true;
+}
+
+/* Data with no flag from an active peer changes only the credit. */
+static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    uint32_t word = vbl_get32(buffer->bytes);
+    if (buffer->size <= HEADER_SIZE || !qp->credit.granted || qp->credit.streak < ACTIVE_TARGET ||
+        (word && !take_grant(qp, word))) {
+        receive_any(qp, buffer);
+        return;
+    }
+    qp->liveness.heard = true;
+    qp->credit.granted--;
+    vbl_qp_arrive(qp, buffer);
+}
+
+static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
+{
+    unsigned before = ((unsigned)(send - qp->sq.ring) + qp->sq.depth - qp->sq.first) % qp->sq.depth;
+    retire_sends(qp, VBL_MIN(before + 1, qp->sq.count));
+    grant(qp, qp->credit.target == 1);
+    if (qp->credit.blocked || qp->path.state == VBL_PATH_DRAINING)
+        vbl_path_notify(&qp->path);
+}
+
+static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    const struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
+    struct vbl_qp *qp = send->qp;
+    if (vbl_qp_succeeded(qp, completion))
+        sent(qp, send);
+    if (qp->live && qp->rma.waits)
+        vbl_qp_slot_freed(qp);
+}
+
+/* ---- Buffers ---- */
+
+static int acquire(struct vbl_qp *qp)
+{
+    struct vbl_error *error = &qp->path.error;
+    /* Devices round up to a power of two, so the probe would double a deep queue. */
+    if (qp->sq.depth >= 32)
+        qp->sq.depth -= qp->mode->probes;
+    qp->sq.own_buffer = vbl_pool_take(&qp->nic->pool, error);
+    qp->nic->pool.owned += qp->sq.own_buffer ? OWN_BUFFERS : 0;
+    struct vbl_buffer *buffer;
+    while (!error->code && qp->rq.spent.count < VBL_OWN_SLOTS &&
+           (buffer = vbl_pool_take(&qp->nic->pool, error)))
+        vbl_fifo_push(&qp->rq.spent, buffer);
+    return error->code;
+}
+
+static void start(struct vbl_qp *qp)
+{
+    /* It completes only if it fails, and then as a probe would. */
+    qp->small.request = (struct ibv_send_wr){.wr_id = (uintptr_t)&qp->liveness.handler,
+                                             .sg_list = &qp->small.part,
+                                             .num_sge = 1,
+                                             .opcode = IBV_WR_SEND,
+                                             .send_flags = IBV_SEND_INLINE};
+    qp->small.part.addr = (uintptr_t)qp->small.bytes;
+    qp->liveness.handler.complete = vbl_qp_on_probe;
+    qp->credit.has_token = true;
+    vbl_qp_signalled(qp);
+    qp->credit.idle.fire = check_idle;
+    set_target(qp, 0);
+    refill(qp);
+}
+
+static void give_back(struct vbl_qp *qp)
+{
+    struct vbl_fifo *fifos[] = {&qp->rq.posted, &qp->rq.arrived, &qp->rq.spent};
+    unsigned held = qp->rq.slots + qp->rq.arrived.count + qp->rq.spent.count;
+    qp->nic->pool.leased -= held - VBL_MIN(held, VBL_OWN_SLOTS);
+    for (size_t i = 0; i < VBL_COUNT(fifos); i++)
+        while (fifos[i]->count)
+            vbl_pool_give(&qp->nic->pool, vbl_fifo_pop(fifos[i]), false);
+    retire_sends(qp, qp->sq.count);
+    if (!qp->sq.own_buffer)
+        return;
+    vbl_pool_give(&qp->nic->pool, qp->sq.own_buffer, false);
+    qp->nic->pool.owned -= OWN_BUFFERS;
+    vbl_pool_trim_later(&qp->nic->pool);
+}
+
+const struct vbl_qp_mode vbl_credit_mode = {
+    .ops = {.send = qp_send,
+            .recv = vbl_qp_recv,
+            .release = qp_release,
+            .close = vbl_qp_path_close,
+            .monitor = vbl_qp_monitor,
+            .drained = qp_drained,
+            .answer = vbl_qp_answer,
+            .migrate = vbl_qp_migrate,
+            .claim = qp_claim,
+            .publish = qp_publish},
+    .direct = &vbl_qp_direct_ops,
+    .header_size = HEADER_SIZE,
+    .probes = 1,
+    .uses_srq = true,
+    .acquire = acquire,
+    .start = start,
+    .give_back = give_back,
+    .received = received,
+    .kick = kick,
+    .sent = sent,
+    .recycle = recycle_receives,
+};

@@ -1,0 +1,243 @@
+#include "path/verbs/qp/srq.h"
+
+#include <stdlib.h>
+
+#include "base/units.h"
+
+#define MAX_MTU 4096
+
+static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
+
+static void check_qps(struct vbl_nic *nic, unsigned ports_down)
+{
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
+        if (atomic_exchange(&qp->events.stopped, false) && qp->live) {
+            vbl_qp_drain(qp); /* A completion may have the reason. */
+            vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
+        }
+        /* A connection that cannot resume is better off waiting for the link to come back. */
+        if (qp->path.replaceable && (ports_down >> (qp->port % 32) & 1))
+            vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
+                          qp->path.info.device);
+    }
+}
+
+static void fail_qps(struct vbl_nic *nic)
+{
+    VBL_EACH (qp, struct vbl_qp, &nic->qps, node)
+        vbl_path_fail(&qp->path, -ENODEV, "%s failed or was removed", nic->user.device->name);
+}
+
+static void free_srqs(struct vbl_nic *nic)
+{
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
+        vbl_srq_free(srq);
+}
+
+static const struct vbl_nic_ops nic_ops = {check_qps, fail_qps, free_srqs, vbl_nic_trim};
+
+void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
+                 const struct vbl_qp_mode *mode, const struct vbl_endpoint *end)
+{
+    qp->path =
+        (struct vbl_path){.ops = &mode->ops,
+                          .direct = mode->direct,
+                          .loop = loop,
+                          .batch = 32 * VBL_KIB,
+                          .raw = end->raw,
+                          .may_read = end->options->rdma_read_depth > 0,
+                          .hello_size = MAX_MTU,
+                          .conn_ref = end->conn_ref,
+                          .bound_to_loop = true,
+                          .info = {.kind = VBL_RDMA, .name = "rdma", .manager = manager->name}};
+    vbl_list_init(&qp->rma.exports);
+    vbl_list_init(&qp->rma.sinks);
+    vbl_list_init(&qp->liveness.followers);
+    qp->manager = manager;
+    qp->mode = mode;
+    qp->kick.fire = mode->kick;
+    qp->events.established = manager->established;
+    qp->options = *end->options;
+}
+
+static unsigned clamp_depth(const struct vbl_qp *qp, int wanted)
+{
+    const struct ibv_device_attr *limits = &qp->device->limits;
+    return (unsigned)VBL_MIN(wanted, VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) -
+                                         (int)qp->mode->probes);
+}
+
+/* No query tells the largest inline size, so this tries smaller ones until the device takes it. */
+int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
+                  int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *))
+{
+    for (uint32_t size = qp->nic->inline_size;; size = size > 32 ? size / 2 : 0) {
+        struct ibv_qp_init_attr copy = *attributes;
+        copy.cap.max_inline_data = size;
+        errno = 0;
+        if (!create(qp, &copy)) {
+            qp->sq.inline_size = qp->nic->inline_size = size;
+            return 0;
+        }
+        if ((errno && errno != EINVAL) || !size) /* Some drivers refuse without an errno. */
+            return vbl_cannot_create(&qp->path.error, "a queue pair", qp->path.info.device);
+    }
+}
+
+int vbl_qp_adopt(struct vbl_qp *qp, struct ibv_qp *made, int number)
+{
+    if (number)
+        ibv_destroy_qp(made);
+    qp->verbs = number ? NULL : made;
+    errno = number;
+    return number ? -1 : 0;
+}
+
+/* Where no SRQ can be had, a receive queue of its own does as well. */
+static int attach_own(struct vbl_qp *qp)
+{
+    struct vbl_error unused;
+    if (qp->mode->uses_srq && vbl_device_has_srq(&qp->device->limits))
+        vbl_srq_join(qp, NULL, &unused);
+    struct vbl_srq *srq = qp->srq;
+    unsigned sends = qp->sq.depth + qp->mode->probes, receives = srq ? 0 : qp->rq.depth;
+    qp->sq.cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
+    if (!qp->sq.cq)
+        return qp->path.error.code;
+    qp->sq.cq_entries = sends + receives;
+    qp->events.user = srq ? &qp->nic->user : NULL;
+    struct ibv_qp_init_attr attributes = {
+        .qp_context = &qp->events,
+        .send_cq = qp->sq.cq->cq,
+        .recv_cq = srq ? srq->cq->cq : qp->sq.cq->cq,
+        .srq = srq ? srq->verbs : NULL,
+        .qp_type = IBV_QPT_RC,
+        .cap = {.max_send_wr = sends,
+                .max_recv_wr = receives,
+                .max_send_sge = 1,
+                .max_recv_sge = !srq},
+    };
+    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq)
+        vbl_srq_set_key(qp, qp->verbs->qp_num);
+    return qp->path.error.code;
+}
+
+int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
+{
+    struct vbl_error *error = &qp->path.error;
+    struct vbl_nic *nic = vbl_nic_get(qp->path.loop, listed, &nic_ops, error);
+    if (!nic)
+        return error->code;
+    const struct vbl_device *device = qp->device = nic->user.device;
+    qp->nic = nic;
+    vbl_list_add(&nic->qps, &qp->node);
+    vbl_print(qp->path.info.device, sizeof qp->path.info.device, "%s", device->name);
+    qp->path.probe_target = (struct vbl_probe_target){(uintptr_t)device->probe_target->addr,
+                                                      device->probe_target->rkey};
+    /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
+     * SEND has completed. Signalled ones it copies. */
+    qp->sq.buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
+    qp->sq.depth = clamp_depth(qp, qp->options.rdma_send_depth);
+    qp->rq.depth = clamp_depth(qp, qp->options.rdma_recv_depth);
+
+    qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error);
+    if (!qp->sq.ring)
+        return error->code;
+    if (qp->mode->acquire(qp)) {
+        vbl_nic_ask_for_memory(nic);
+        return error->code;
+    }
+    if ((qp->manager->attach ? qp->manager->attach : attach_own)(qp))
+        return error->code;
+    qp->rq.cq = qp->srq ? qp->srq->cq : qp->sq.cq;
+    qp->live = true;
+    qp->path.loop->counters.queue_pairs++;
+    qp->mode->start(qp);
+    return error->code;
+}
+
+void vbl_qp_quiesce(struct vbl_qp *qp)
+{
+    if (!qp->srq)
+        return;
+    struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
+    qp->rq.maybe_lost = ibv_modify_qp(qp->verbs, &stop, IBV_QP_STATE) ? qp->rq.slots : 1;
+    vbl_cq_drain(qp->srq->cq);
+}
+
+/* Once the queue pair is destroyed, the device has released its buffers and its last completions
+ * are in the CQ. Draining those cannot hang. Waiting for flushes could, and would need a
+ * deadline. */
+void vbl_qp_destroy(struct vbl_qp *qp)
+{
+    vbl_alarm_stop(qp->path.loop, &qp->credit.idle);
+    vbl_alarm_stop(qp->path.loop, &qp->kick);
+    vbl_qp_stop_monitoring(qp);
+    if (!qp->live)
+        return;
+    qp->live = false;
+    if (qp->verbs)
+        qp->manager->destroy(qp);
+    qp->verbs = NULL;
+    qp->path.loop->counters.queue_pairs--;
+    vbl_qp_drain(qp);
+}
+
+void vbl_qp_close(struct vbl_qp *qp)
+{
+    if (!qp->nic)
+        return;
+    vbl_qp_destroy(qp);
+    qp->mode->give_back(qp);
+    free(qp->sq.ring);
+    vbl_list_remove(&qp->node);
+    if (qp->sq.cq_entries)
+        vbl_cq_unreserve(qp->nic, qp->sq.cq, qp->sq.cq_entries);
+    if (qp->srq)
+        vbl_srq_leave(qp);
+    if (atomic_load(&qp->nic->user.broken))
+        vbl_schedule(qp->path.loop, &qp->nic->sweep);
+}
+
+void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_SIZE])
+{
+    qp->credit.granted = qp->rq.slots - 1;
+    memcpy(greeting, MAGIC, sizeof MAGIC);
+    vbl_put32(greeting + sizeof MAGIC, qp->credit.granted);
+    vbl_put64(greeting + 12, qp->path.conn_ref.loop);
+    vbl_put64(greeting + 20, qp->path.conn_ref.id);
+}
+
+bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t size)
+{
+    if (size < VBL_QP_GREETING_SIZE || memcmp(greeting, MAGIC, sizeof MAGIC) != 0)
+        return false;
+    qp->credit.available = vbl_get32(greeting + sizeof MAGIC);
+    qp->path.conn_ref = (struct vbl_conn_ref){vbl_get64(greeting + 12), vbl_get64(greeting + 20)};
+    return qp->credit.available > 0 && qp->credit.available <= UINT16_MAX;
+}
+
+void vbl_qp_path_close(struct vbl_path *path)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (path->state == VBL_PATH_REQUESTED)
+        vbl_qp_answer(path, false, (struct vbl_span){0});
+    path->task = NULL;
+    qp->manager->close(qp);
+}
+
+void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    vbl_path_set_state(path, VBL_PATH_CONNECTING);
+    qp->manager->answer(qp, accept && !path->error.code, data);
+    vbl_path_notify(path);
+}
+
+void vbl_qp_migrate(struct vbl_path *path, struct vbl_loop *to)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (to)
+        path->loop = to;
+    qp->manager->migrate(qp, to);
+}

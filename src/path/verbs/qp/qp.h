@@ -1,0 +1,271 @@
+/* An RDMA path is a reliable queue pair. A manager (cm/, oob/ or xrc/) connects it, and a mode
+ * (credit.c or raw/) decides what its SENDs carry. */
+#pragma once
+
+#include "path/drivers.h"
+#include "path/verbs/device/nic.h"
+
+/* A queue pair owns so many receive buffers: one for data and one for grants. */
+#define VBL_OWN_SLOTS 2U
+/* Each end sends the other a greeting of this size while connecting. */
+#define VBL_QP_GREETING_SIZE 28
+
+struct vbl_qp;
+
+struct vbl_manager {
+    const char *name;
+    /* A manager without a queue pair for each path has these two in place of the next two. The
+     * first sets qp->srq and qp->sq.cq, or the path's error. The second returns an errno. */
+    int (*attach)(struct vbl_qp *qp);
+    int (*post)(struct vbl_qp *qp, struct ibv_send_wr *requests);
+    /* Sets qp->verbs, in the INIT state. Fails with -1 and errno. */
+    int (*create)(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
+    /* Disconnects, calls vbl_qp_quiesce and destroys qp->verbs. */
+    void (*destroy)(struct vbl_qp *qp);
+    /* Data has overtaken the last step of connecting. It may be NULL, and runs on any thread. */
+    void (*established)(struct vbl_qp_events *events);
+    /* Calls vbl_qp_close, now or later, and frees the path. */
+    void (*close)(struct vbl_qp *qp);
+    /* These serve the path's operations of the same names. */
+    void (*answer)(struct vbl_qp *qp, bool accept, struct vbl_span data);
+    void (*migrate)(struct vbl_qp *qp, struct vbl_loop *to);
+    void (*monitor)(struct vbl_qp *qp, int liveness_ms); /* It may be NULL. */
+};
+
+struct vbl_posted_send {
+    struct vbl_handler handler;
+    struct vbl_qp *qp;
+    struct vbl_buffer *buffer; /* It is NULL if the SEND went inline. */
+    uint64_t cookie, ring_end; /* The credit protocol's SENDs do not use these. */
+};
+
+struct vbl_sq {
+    struct vbl_cq *cq;
+    unsigned cq_entries; /* The queue pair has reserved so many in `cq`. */
+    struct vbl_posted_send *ring;
+    unsigned depth, first, count;
+    unsigned until_signal; /* The last of so many more SENDs is signalled. */
+    uint32_t inline_size;
+    unsigned buffer_flags;         /* A SEND that is not inline gets these. */
+    unsigned buffers_out;          /* So many places in the ring hold a buffer. */
+    struct vbl_buffer *own_buffer; /* With it, sending never depends on a lease. */
+    bool own_in_use;
+};
+
+struct vbl_rq {
+    struct vbl_cq *cq;
+    /* A buffer goes through these in turn, and is then posted again or returned to the pool. */
+    struct vbl_fifo posted, arrived, spent;
+    unsigned lent;             /* The owner has the first so many that have arrived. */
+    struct vbl_buffer *unread; /* This is the one after those, or NULL. */
+    unsigned slots;            /* So many receives are posted for it, in `posted` or in its SRQ. */
+    unsigned depth;
+    unsigned first_depth; /* A raw path starts with this, if it was set before the accept. */
+    struct vbl_qp *next_in_srq;
+    uint32_t srq_key;
+    unsigned maybe_lost; /* So many of the SRQ's receives may have gone with the queue pair. */
+};
+
+/* credit.c explains the protocol. */
+struct vbl_credit {
+    unsigned available; /* The peer has posted so many receives for our data. */
+    unsigned granted;   /* The peer has so much credit, as far as we have seen it spent. */
+    unsigned target;    /* We would like it to have so much. */
+    unsigned streak;    /* This counts the first few SENDs since the peer was idle. */
+    bool has_token;     /* The receive that the peer keeps for our grants is free. */
+    bool owes_token, sent_lately;
+    bool blocked; /* The last send was cut short. */
+    struct vbl_alarm idle;
+};
+
+struct vbl_liveness {
+    struct vbl_alarm alarm;
+    struct vbl_handler handler;
+    uint64_t timeout, checked_at, heard_at, probed_at, woke_at;
+    uint64_t proven_up_to; /* So many doorbells came before the last probe. */
+    bool heard;            /* Something has come since checked_at. */
+    bool suspect;          /* A probe has been out since the check before. */
+    struct vbl_qp *leader; /* Only a follower has one. */
+    struct vbl_list node;  /* It is among the nic's leaders, or its leader's followers. */
+    struct vbl_list followers;
+};
+
+struct vbl_qp_rma {
+    struct vbl_list exports, sinks;
+    uint64_t posted, done; /* These count work requests. */
+    uint64_t unconfirmed;  /* This is the cookie of a WRITE that no READ has followed. */
+    bool waits;            /* Work waits for room in the send queue. */
+};
+
+struct vbl_qp {
+    struct vbl_path path;
+    const struct vbl_manager *manager;
+    const struct vbl_qp_mode *mode;
+    const struct vbl_device *device;
+    struct vbl_nic *nic;
+    struct vbl_list node; /* It is on the nic's list. */
+    struct ibv_qp *verbs;
+    struct vbl_srq *srq; /* It may be NULL. */
+    uint8_t port;
+    bool live;     /* Its completions count. */
+    bool may_send; /* On iWARP, the dialler must send first. */
+    struct vbl_sq sq;
+    struct vbl_rq rq;
+    struct vbl_credit credit;
+    /* This SEND is kept ready for a message that fits inline and has nothing before it. The owner
+     * copies the message to its log while it is on its way. By default, one in 31 is signalled. */
+    struct {
+        size_t max_size; /* So many bytes can be claimed. */
+        struct ibv_send_wr request;
+        struct ibv_sge part;
+        uint8_t bytes[VBL_INLINE_MAX];
+    } small;
+    struct vbl_liveness liveness;
+    struct vbl_qp_rma rma;
+    struct vbl_raw_qp *raw;
+    struct vbl_qp_events events;
+    struct vbl_alarm kick;
+    struct vbl_options options;
+};
+
+/* A mode says what the SENDs carry: a byte stream under credit, or a raw peer's messages. */
+struct vbl_qp_mode {
+    struct vbl_path_ops ops;
+    const struct vbl_direct_ops *direct;
+    size_t header_size; /* So many bytes come before the payload of a SEND. */
+    unsigned probes;    /* The send queue needs room for so many requests beside the SENDs. */
+    bool uses_srq;
+    /* These take the mode's buffers, post them once there is a queue pair, and give them back. */
+    int (*acquire)(struct vbl_qp *qp);
+    void (*start)(struct vbl_qp *qp);
+    void (*give_back)(struct vbl_qp *qp);
+    void (*received)(struct vbl_qp *qp, struct vbl_buffer *buffer);
+    void (*kick)(struct vbl_alarm *alarm);
+    /* Retires the ring of sends up to this one. Only rma.c calls it. */
+    void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
+    /* Grants an idle peer up to so much credit, which it uses up at once, and returns how much.
+     * Only shrink.c calls it, for a queue pair with buffers from the pool. */
+    unsigned (*recycle)(struct vbl_qp *qp, unsigned count);
+};
+
+extern const struct vbl_qp_mode vbl_credit_mode;
+
+/* qp.c */
+void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
+                 const struct vbl_qp_mode *mode, const struct vbl_endpoint *end);
+/* Creates the queue pair and posts its receives. A failure is in qp->path.error. */
+int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
+/* Calls `create` with the largest inline size that the device takes. A failure is the path's. */
+int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
+                  int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *));
+/* Ends a manager's `create`: sets qp->verbs, or destroys `made` if `number` is an errno. */
+int vbl_qp_adopt(struct vbl_qp *qp, struct ibv_qp *made, int number);
+/* Lets the SRQ have the queue pair's last completions, which destroying it might take away. Skip it
+ * if the peer cannot have sent anything, as it costs the SRQ a receive until there is traffic. */
+void vbl_qp_quiesce(struct vbl_qp *qp);
+/* Destroys the queue pair, and leaves what it received where it is. */
+void vbl_qp_destroy(struct vbl_qp *qp);
+/* Undoes whatever vbl_qp_open did. */
+void vbl_qp_close(struct vbl_qp *qp);
+void vbl_qp_write_greeting(struct vbl_qp *qp, uint8_t greeting[VBL_QP_GREETING_SIZE]);
+/* Returns whether the greeting is verbline's. */
+bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t size);
+void vbl_qp_path_close(struct vbl_path *path);
+void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
+void vbl_qp_migrate(struct vbl_path *path, struct vbl_loop *to);
+
+/* post.c */
+void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
+/* Posts too, but only returns a refusal, as an errno. */
+int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
+void vbl_qp_drain(struct vbl_qp *qp);
+void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
+void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
+void vbl_qp_fail_for_credit(struct vbl_qp *qp);
+
+/* receive.c */
+void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
+int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
+
+/* rma.c */
+extern const struct vbl_direct_ops vbl_qp_direct_ops;
+void vbl_qp_slot_freed(struct vbl_qp *qp);
+
+/* shrink.c */
+void vbl_nic_trim(struct vbl_alarm *alarm);
+
+/* liveness.c */
+void vbl_qp_monitor(struct vbl_path *path, int liveness_ms);
+vbl_complete_fn vbl_qp_on_probe;
+
+/* leader.c */
+/* Returns whether the queue pair has become a follower. The first to ask for a peer leads. */
+bool vbl_qp_try_to_follow(struct vbl_qp *qp);
+/* Makes a follower monitor the peer by itself again. */
+void vbl_qp_wake(struct vbl_qp *qp);
+void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now);
+void vbl_qp_stop_monitoring(struct vbl_qp *qp);
+
+/* Every completion handler starts here. A bad status fails the path. */
+static inline bool vbl_qp_succeeded(struct vbl_qp *qp, const struct ibv_wc *completion)
+{
+    if (qp->live && completion->status != IBV_WC_SUCCESS)
+        vbl_qp_fail(qp, completion->status);
+    return qp->live && completion->status == IBV_WC_SUCCESS;
+}
+
+/* Returns a signalled READ or WRITE of `part`, at this offset from the peer's probe target. */
+static inline struct ibv_send_wr vbl_qp_probe_request(const struct vbl_qp *qp,
+                                                      enum ibv_wr_opcode opcode,
+                                                      struct ibv_sge *part, unsigned offset)
+{
+    const struct vbl_probe_target *target = &qp->path.peer_probe_target;
+    return (struct ibv_send_wr){.sg_list = part,
+                                .num_sge = 1,
+                                .opcode = opcode,
+                                .send_flags = IBV_SEND_SIGNALED,
+                                .wr.rdma = {target->address + offset, (uint32_t)target->key}};
+}
+
+/* Counts a doorbell and polls for the answer, which is likely to come. */
+static inline void vbl_qp_after_doorbell(struct vbl_qp *qp)
+{
+    qp->path.doorbells++;
+    vbl_cq_touch(qp->rq.cq);
+    if (qp->liveness.leader)
+        vbl_qp_wake(qp);
+}
+
+static inline void vbl_qp_signalled(struct vbl_qp *qp)
+{
+    qp->sq.until_signal = VBL_MAX(qp->sq.depth / 2, 1);
+}
+
+/* Takes the next free place in the ring of sends for this request. */
+static inline struct vbl_posted_send *
+vbl_qp_push_send(struct vbl_qp *qp, struct ibv_send_wr *request, vbl_complete_fn *complete)
+{
+    unsigned slot = qp->sq.first + qp->sq.count++;
+    struct vbl_posted_send *send = &qp->sq.ring[slot < qp->sq.depth ? slot : slot - qp->sq.depth];
+    send->handler.complete = complete;
+    send->qp = qp;
+    request->wr_id = (uintptr_t)&send->handler;
+    return send;
+}
+
+static inline struct vbl_posted_send *vbl_qp_pop_send(struct vbl_qp *qp)
+{
+    struct vbl_posted_send *send = &qp->sq.ring[qp->sq.first];
+    if (++qp->sq.first == qp->sq.depth)
+        qp->sq.first = 0;
+    qp->sq.count--;
+    return send;
+}
+
+static inline void vbl_qp_arrive(struct vbl_qp *qp, struct vbl_buffer *buffer)
+{
+    vbl_fifo_push(&qp->rq.arrived, buffer);
+    if (!qp->rq.unread)
+        qp->rq.unread = buffer;
+    vbl_path_notify(&qp->path);
+}

@@ -1,0 +1,136 @@
+/* A path hangs up with a call, whose answer says that the peer has nothing more under way. */
+#include <poll.h>
+
+#include "path/verbs/xrc/xrc.h"
+
+#define TICK (1000 * VBL_MS)
+#define CLOSING_TICKS 60U
+#define MAX_CLOSING 1024 /* Past so many, a closing path waits for one tick only. */
+#define CLOSE_TIMEOUT (250 * VBL_MS)
+
+static void finish(struct vbl_xrc *xrc)
+{
+    struct vbl_xrc_port *port = xrc->port;
+    vbl_xrc_end_call(xrc);
+    vbl_xrc_drop_incoming(xrc);
+    vbl_initiator_leave(xrc);
+    if (xrc->target)
+        ibv_destroy_qp(xrc->target);
+    if (port)
+        vbl_xrc_port_put(port);
+    vbl_xrc_path(xrc)->task = NULL;
+    vbl_cancel(&xrc->task);
+    vbl_alarm_stop(vbl_xrc_path(xrc)->loop, &xrc->alarm);
+    if (vbl_listed(&xrc->cm.node))
+        xrc->cm.channel->xrc_closing_count--;
+    vbl_list_remove(&xrc->cm.node);
+    vbl_cm_close(&xrc->cm.qp);
+}
+
+/* The device may still read a closed path's buffers, and the peer still spend its credit. */
+static void continue_closing(struct vbl_xrc *xrc)
+{
+    struct vbl_nic *nic = xrc->cm.qp.nic;
+    if (!xrc->port || !xrc->knows_peer || atomic_load(&nic->user.broken) ||
+        (xrc->peer_gone && !xrc->in_flight)) {
+        finish(xrc);
+    } else if (!xrc->in_flight && !xrc->called) {
+        xrc->called = true;
+        vbl_initiator_leave(xrc);
+        vbl_xrc_start_call(xrc);
+    }
+}
+
+/* A call that fails is made again at the next tick. */
+static void on_closing_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, cm.handler);
+    struct vbl_cm_path *cm = &xrc->cm;
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
+        !rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
+        return;
+    cm->param = vbl_xrc_write_message(xrc, xrc->failed ? VBL_XRC_BREAK : VBL_XRC_HANG_UP, 0, 0);
+    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED && vbl_xrc_is_on_our_device(xrc) &&
+        !vbl_xrc_reserve_number(xrc) && !rdma_connect(cm->id, &cm->param))
+        return;
+    vbl_xrc_end_call(xrc);
+    xrc->peer_gone |= event->type == RDMA_CM_EVENT_REJECTED && event->status != VBL_IB_STALE;
+    continue_closing(xrc);
+}
+
+static void tick(struct vbl_alarm *alarm)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
+    if (!--xrc->ticks_left) {
+        finish(xrc);
+        return;
+    }
+    vbl_alarm_in(vbl_xrc_path(xrc)->loop, alarm, TICK);
+    xrc->called = xrc->cm.id != NULL;
+    continue_closing(xrc);
+}
+
+static void on_work_done(struct vbl_task *task)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
+    if (vbl_listed(&xrc->cm.node))
+        continue_closing(xrc);
+    else if (!xrc->in_flight)
+        vbl_xrc_drop_incoming(xrc); /* This answers the hang-up. */
+}
+
+void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
+{
+    struct vbl_path *path = vbl_xrc_path(xrc);
+    vbl_xrc_hold_incoming(xrc, call);
+    xrc->peer_gone = true;
+    if (broken)
+        vbl_path_fail(path, -EIO, "the XRC path failed at the end of %s", path->info.remote);
+    vbl_path_fail_errno(path, ECONNRESET);
+    xrc->task.run = on_work_done;
+    vbl_schedule(path->loop, &xrc->task);
+}
+
+/* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
+static void finish_all(struct vbl_cm_channel *channel)
+{
+    uint64_t deadline =
+        vbl_list_empty(&channel->xrc_closing.paths) ? 0 : vbl_clock() + CLOSE_TIMEOUT;
+    while (!vbl_list_empty(&channel->xrc_closing.paths) && vbl_clock() < deadline) {
+        poll(&(struct pollfd){.fd = channel->events->fd, .events = POLLIN}, 1, 1);
+        channel->task.run(&channel->task);
+        VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing.paths, cm.node) {
+            vbl_qp_drain(&xrc->cm.qp);
+            continue_closing(xrc);
+        }
+    }
+    VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing.paths, cm.node)
+        finish(xrc);
+}
+
+void vbl_xrc_close(struct vbl_qp *qp)
+{
+    struct vbl_xrc *xrc = (struct vbl_xrc *)qp;
+    struct vbl_cm_channel *channel = xrc->cm.channel;
+    if (!xrc->port) {
+        finish(xrc);
+        return;
+    }
+    vbl_qp_stop_monitoring(qp);
+    xrc->failed = vbl_path_is_up(&qp->path) && qp->path.error.code;
+    vbl_path_fail(&qp->path, -ECANCELED, "the path is closed");
+    xrc->cm.handler.on_event = on_closing_event;
+    xrc->task.run = on_work_done;
+    qp->path.task = &xrc->task;
+    vbl_xrc_end_call(xrc);
+    if (!xrc->in_flight)
+        vbl_initiator_leave(xrc);
+    xrc->ticks_left =
+        vbl_path_is_up(&qp->path) && channel->xrc_closing_count < MAX_CLOSING ? CLOSING_TICKS : 1;
+    xrc->alarm.fire = tick;
+    vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
+    vbl_list_add(&channel->xrc_closing.paths, &xrc->cm.node);
+    channel->xrc_closing_count++;
+    channel->xrc_closing.finish = finish_all;
+    continue_closing(xrc);
+}

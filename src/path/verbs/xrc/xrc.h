@@ -1,0 +1,154 @@
+/* XRC is the third connection manager, which docs/xrc.md describes. A loop sends to a host through
+ * an initiator queue pair, and the host receives through a target. */
+#pragma once
+
+#include "path/verbs/cm/cm.h"
+#include "path/verbs/qp/srq.h"
+
+#define VBL_XRC_MESSAGE_SIZE 28 /* The greeting follows it. */
+#define VBL_IB_STALE 10         /* This is the reason of a reject. */
+
+enum vbl_xrc_kind {
+    VBL_XRC_DIAL = 1,
+    VBL_XRC_RECIPROCAL,
+    VBL_XRC_ACCEPT,
+    /* A reject says that the target cannot be opened, so another initiator is due. */
+    VBL_XRC_NO_TARGET,
+    VBL_XRC_HANG_UP,
+    VBL_XRC_BREAK, /* It hangs up a path that has failed, whose connection may live on. */
+};
+
+/* A message travels as RDMA-CM's private data. */
+struct vbl_xrc_message {
+    enum vbl_xrc_kind kind;
+    uint16_t port;
+    bool alone;                 /* The sender cannot resume, so neither end shares its initiator. */
+    uint32_t target, initiator; /* These are queue pairs. A request with no target asks for one. */
+    uint32_t srq, tag;          /* The sender receives there. */
+    uint32_t peer_tag;
+};
+
+struct vbl_xrc;
+
+/* Handles a request that has come to the port for a path. Returns whether it has taken the id. */
+typedef bool vbl_xrc_call_fn(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
+                             const struct vbl_xrc_message *message);
+
+/* A loop is called back at a port, one for each local address. It lasts as long as its paths. */
+struct vbl_xrc_port {
+    struct vbl_list node;
+    struct vbl_cm_handler handler;
+    vbl_xrc_call_fn *on_call;
+    struct vbl_cm_channel *channel;
+    struct vbl_nic *nic;
+    struct rdma_cm_id *id;
+    union vbl_ip ip;
+    struct vbl_list initiators;
+    uint64_t last_serial;
+    size_t users;
+};
+
+struct vbl_initiator {
+    struct vbl_handler handler;
+    struct vbl_list node;
+    struct vbl_nic *nic;
+    enum { VBL_INITIATOR_CONNECTS, VBL_INITIATOR_UP, VBL_INITIATOR_BROKEN } state;
+    bool slow;  /* No other path may queue for it. */
+    bool alone; /* No other path may use it. */
+    uint64_t serial;
+    struct ibv_qp *verbs;
+    struct vbl_cq *cq;
+    uint32_t target, inline_size;
+    struct vbl_list users;   /* The first one makes the physical connect. */
+    struct vbl_list backlog; /* The send queue has no room for this work yet. */
+    unsigned depth, first, count;
+    struct vbl_initiator_slot {
+        struct vbl_xrc *xrc;
+        uint64_t id;
+    } posted[];
+};
+
+struct vbl_xrc {
+    struct vbl_cm_path cm; /* Its id is our call, or a listener's dial until that is answered. */
+    struct vbl_task task;
+    struct vbl_alarm alarm;
+    struct vbl_xrc_port *port;
+    struct vbl_xrc_message peer;
+    bool knows_peer;
+
+    /* We send to the peer through these. */
+    struct vbl_initiator *initiator;
+    struct vbl_list user;
+    struct ibv_qp *reserved_out;
+    uint64_t tried; /* Initiators up to this serial do not reach the peer. */
+    unsigned waits, stale_rejects, in_flight;
+    bool queued, sends;
+
+    /* The peer sends to us through these. */
+    struct vbl_cm_handler handler;
+    struct rdma_cm_id *incoming;
+    struct ibv_qp *target, *reserved_in;
+    bool receives;
+
+    /* These track the hang-up. */
+    bool failed, called, peer_gone;
+    unsigned ticks_left;
+};
+
+static inline struct vbl_path *vbl_xrc_path(struct vbl_xrc *xrc)
+{
+    return &xrc->cm.qp.path;
+}
+
+/* An initiator that stops ends the connections that cannot resume, so those share none. */
+static inline bool vbl_xrc_is_alone(const struct vbl_xrc *xrc)
+{
+    return !xrc->cm.qp.options.resume_ms || xrc->peer.alone;
+}
+
+/* close.c */
+void vbl_xrc_close(struct vbl_qp *qp);
+/* Takes the id, and answers when the path's work has completed. */
+void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
+
+/* call.c */
+bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message);
+/* Writes our message in front of the greeting, and returns the parameters that send both. */
+struct rdma_conn_param vbl_xrc_write_message(struct vbl_xrc *xrc, enum vbl_xrc_kind kind,
+                                             uint32_t target, uint32_t initiator);
+/* Starts any call but a dialler's first. */
+void vbl_xrc_start_call(struct vbl_xrc *xrc);
+void vbl_xrc_end_call(struct vbl_xrc *xrc);
+/* Sets the number in the call's param. Returns an errno. */
+int vbl_xrc_reserve_number(struct vbl_xrc *xrc);
+bool vbl_xrc_is_on_our_device(const struct vbl_xrc *xrc);
+void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id);
+/* This rejects a call that has no answer yet. */
+void vbl_xrc_drop_incoming(struct vbl_xrc *xrc);
+
+/* port.c */
+struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc, vbl_xrc_call_fn *on_call);
+void vbl_xrc_port_put(struct vbl_xrc_port *port);
+
+/* target.c */
+/* Fails unless the device has XRC. */
+int vbl_xrc_check_device(const struct ibv_device_attr *limits, const char *name,
+                         struct vbl_error *error);
+struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error);
+/* These return an errno. */
+int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads);
+int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads);
+/* Returns ENOENT if the target that the message names is not there, or is not that initiator's. */
+int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message);
+/* Makes a queue pair only for its number. Fails with NULL and errno. */
+struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc);
+
+/* initiator.c */
+/* Sets xrc->initiator, to a new one if none will do. A failure is the path's. */
+int vbl_initiator_join(struct vbl_xrc *xrc);
+bool vbl_initiator_is_ours_to_connect(const struct vbl_xrc *xrc);
+/* Takes it to RTS with the path's id. Returns an errno. */
+int vbl_initiator_connect(struct vbl_xrc *xrc, uint32_t target, uint8_t reads);
+/* If the path has work in flight, this is the end of the initiator for all. */
+void vbl_initiator_leave(struct vbl_xrc *xrc);
+int vbl_initiator_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
