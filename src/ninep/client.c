@@ -34,7 +34,7 @@ struct vbl_9p_client {
     atomic_bool interrupted;
     bool connected, closed;
     int error;
-    struct sentence why;
+    struct vbl_saved_error why;
 
     int depth, in_flight;
     TAILQ_HEAD(, slot) free, arrived;
@@ -48,7 +48,7 @@ static int break_off(vbl_9p_client *client, int code)
 {
     if (!client->error) {
         client->error = code;
-        client->why = vbl_9p_keep_error();
+        vbl_save_error(&client->why);
         vbl_abort(client->conn);
     }
     return FAIL(client->error, "%s", client->why.text);
@@ -133,12 +133,13 @@ static void hear(vbl_9p_client *client, struct vbl_event piece)
 }
 
 /* The server's words end up on a terminal. */
-static struct sentence printable(const struct vbl_event *event)
+static const char *printable(const struct vbl_event *event, char *words, size_t room)
 {
-    struct sentence words = {{0}};
     const char *from = event->data;
-    for (size_t i = 0; i < MIN(event->size, sizeof words.text / 2); i++)
-        words.text[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
+    size_t size = MIN(event->size, room - 1);
+    for (size_t i = 0; i < size; i++)
+        words[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
+    words[size] = '\0';
     return words;
 }
 
@@ -148,8 +149,9 @@ static void hear_end(vbl_9p_client *client, const struct vbl_event *event)
     vbl_conn_info(client->conn, &info);
     client->closed = event->type == VBL_CLOSED;
     int code = event->status ? event->status : -ECONNRESET;
+    char words[TEXT_MAX / 2 + 1];
     if (code == -EACCES && event->size && !client->framer.whole)
-        vbl_fail(code, "%s: %s", info.error, printable(event).text);
+        vbl_fail(code, "%s: %s", info.error, printable(event, words, sizeof words));
     else if (code == -EPROTO || (code == -ETIMEDOUT && !client->connected))
         vbl_fail(code, "%s (a standard 9P server takes tcp:// or rdma://)", info.error);
     else
@@ -331,7 +333,8 @@ int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t
         *fid = walk.fid2;
         return 0;
     }
-    struct sentence why = vbl_9p_keep_error();
+    struct vbl_saved_error why;
+    vbl_save_error(&why);
     struct vbl_9p_message clunk = {.type = VBL_9P_CLUNK, .fid = walk.fid2};
     bool gave_up = code == -EINTR || code == -ETIMEDOUT;
     if (gave_up || walk.fid == walk.fid2)
@@ -396,8 +399,8 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
     struct vbl_9p_client_options ours;
     struct vbl_options connection;
     struct address where;
-    if (vbl_9p_sized_in(&ours, sizeof ours, options) ||
-        vbl_9p_sized_in(&connection, sizeof connection, ours.connection))
+    if (vbl_sized_in(&ours, sizeof ours, options) ||
+        vbl_sized_in(&connection, sizeof connection, ours.connection))
         return -EINVAL;
     vbl_9p_read_address(address, &where);
     bool rdma = where.wire == WIRE_RDMA;
@@ -420,7 +423,8 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
         TAILQ_INSERT_TAIL(&made->free, &made->slots[i], node);
     int code = (made->head = malloc(msize)) ? dial(made, &where, &connection) : NO_MEMORY();
     if (code || (code = greet(made, &ours, connection.timeout_ms))) {
-        struct sentence why = vbl_9p_keep_error();
+        struct vbl_saved_error why;
+        vbl_save_error(&why);
         vbl_9p_client_close(made);
         return FAIL(code, "%s", why.text);
     }
@@ -449,7 +453,7 @@ int vbl_9p_client_info(const vbl_9p_client *client, struct vbl_9p_client_info *i
 {
     struct vbl_9p_client_info ours = {
         .msize = client->msize, .depth = client->depth, .conn = client->conn};
-    return vbl_9p_sized_out(info, &ours, sizeof ours);
+    return vbl_sized_out(info, &ours, sizeof ours);
 }
 
 void vbl_9p_client_interrupt(vbl_9p_client *client)

@@ -1,4 +1,4 @@
-/* Errors, option structs and the clock. */
+/* Units, errors and the clock. */
 #ifndef VBL_9P_COMMON_H
 #define VBL_9P_COMMON_H
 
@@ -7,6 +7,9 @@
 #include <string.h>
 #include <sys/param.h>
 #include <verbline/9p.h>
+
+#include "common/last_error.h"
+#include "common/sized.h"
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -18,17 +21,6 @@
 /* vbl_fail, with a result that the compiler can see. */
 #define FAIL(code, ...) (vbl_fail(code, __VA_ARGS__), (code))
 #define NO_MEMORY() FAIL(-ENOMEM, "out of memory")
-
-/* This thread's last error, kept across calls that may replace it. */
-struct sentence {
-    char text[TEXT_MAX];
-};
-
-struct sentence vbl_9p_keep_error(void);
-
-/* Between a caller's struct, which starts with its size, and ours. NULL comes in as zeros. */
-int vbl_9p_sized_in(void *ours, size_t our_size, const void *theirs);
-int vbl_9p_sized_out(void *theirs, const void *ours, size_t our_size);
 
 /* In nanoseconds. */
 uint64_t vbl_9p_clock(void);

@@ -16,9 +16,9 @@ static int usual_max_fids(void)
 static int read_options(vbl_9p_server *server, const struct vbl_9p_server_options *given)
 {
     struct vbl_9p_server_options *o = &server->options;
-    if (vbl_9p_sized_in(o, sizeof *o, given) ||
-        vbl_9p_sized_in(&server->operations, sizeof server->operations, o->operations) ||
-        vbl_9p_sized_in(&server->loop_options, sizeof server->loop_options, o->loop) ||
+    if (vbl_sized_in(o, sizeof *o, given) ||
+        vbl_sized_in(&server->operations, sizeof server->operations, o->operations) ||
+        vbl_sized_in(&server->loop_options, sizeof server->loop_options, o->loop) ||
         (o->allow && vbl_9p_allow_parse(o->allow, &server->allowed)))
         return -EINVAL;
     if (!server->operations.attach)
@@ -103,7 +103,7 @@ int vbl_9p_server_listen(vbl_9p_server *server, const char *address,
     struct address where;
     if (server->started || server->stopped)
         return FAIL(-EBUSY, "a server takes its addresses before it starts");
-    if (vbl_9p_sized_in(&ours, sizeof ours, options))
+    if (vbl_sized_in(&ours, sizeof ours, options))
         return -EINVAL;
     struct door *door = calloc(1, sizeof *door);
     if (!door)
@@ -211,7 +211,7 @@ int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info)
 {
     struct vbl_9p_server_info ours;
     int code = ask(server, (struct question){take_counts, &ours});
-    return code ? code : vbl_9p_sized_out(info, &ours, sizeof ours);
+    return code ? code : vbl_sized_out(info, &ours, sizeof ours);
 }
 
 static void add_metrics(const vbl_9p_server *server, void *metrics)

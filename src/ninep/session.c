@@ -242,10 +242,10 @@ static size_t post_receives(struct session *session, size_t wanted)
     if (session->receive_size)
         return MIN(wanted, session->receive_size);
     size_t size = wanted;
-    struct sentence why;
+    struct vbl_saved_error why;
     while (vbl_resize_receives(session->conn, size, RECEIVES) < 0) {
         if (size == wanted) {
-            why = vbl_9p_keep_error();
+            vbl_save_error(&why);
             vbl_9p_doubt_all(session->server);
         }
         if (size == VBL_9P_MSIZE_MIN)

@@ -237,11 +237,11 @@ static int answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
 
 int vbl_rpc_answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
 {
-    struct last_error before;
-    keep_error(&before);
+    struct vbl_saved_error before;
+    vbl_save_error(&before);
     int code = vbl_rpc_check_process(request->caller->link.rpc);
     if (!code && !(code = answer(request, reply, auth)))
-        restore_error(&before);
+        vbl_restore_error(&before);
     return code;
 }
 
@@ -295,9 +295,9 @@ static void dispatch(struct request *request, struct bytes message)
         request->call = message;
         server->info.calls++;
         server->current = request;
-        restore_error(&server->rpc->error);
+        vbl_restore_error(&server->rpc->error);
         server->serve(request, &call);
-        keep_error(&server->rpc->error);
+        vbl_save_error(&server->rpc->error);
         if (server->current) {
             server->current->arguments = NULL;
             server->current->public.sys = NULL;

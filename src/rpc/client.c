@@ -62,9 +62,9 @@ static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err out
     if (!given.done)
         return;
     if (outcome.re_status == RPC_SUCCESS)
-        restore_error(&client->rpc->error);
+        vbl_restore_error(&client->rpc->error);
     given.done(given.context, &outcome);
-    keep_error(&client->rpc->error);
+    vbl_save_error(&client->rpc->error);
 }
 
 static struct rpc_err failure(enum clnt_stat status, int code)
@@ -476,7 +476,7 @@ static bool awaits_reply(struct list *calls, const AUTH *auth)
 static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_rpc_call *theirs)
 {
     struct vbl_rpc_call *given = &call->given;
-    if (vbl_rpc_sized_in(given, sizeof *given, theirs))
+    if (vbl_sized_in(given, sizeof *given, theirs))
         return -EINVAL;
     if (!theirs || (given->flags & ~VBL_MORE) || given->timeout_ms < VBL_OFF)
         return vbl_fail(-EINVAL, "a call takes no flag but VBL_MORE, and no negative timeout");
@@ -531,11 +531,11 @@ static int start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
 
 int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
 {
-    struct last_error before;
-    keep_error(&before);
+    struct vbl_saved_error before;
+    vbl_save_error(&before);
     int code = vbl_rpc_check_process(client->rpc);
     if (!code && !(code = start(client, call)))
-        restore_error(&before);
+        vbl_restore_error(&before);
     return code;
 }
 
@@ -656,5 +656,5 @@ int vbl_rpc_client_info(const vbl_rpc_client *client, struct vbl_rpc_info *info)
         ours.recv_size = channel->link.sizes.recv;
         ours.credits = channel->credits;
     }
-    return vbl_rpc_info_out(info, ours);
+    return vbl_sized_out(info, &ours, sizeof ours);
 }

@@ -258,15 +258,15 @@ static enum clnt_stat make_call(CLIENT *public, rpcproc_t procedure, xdrproc_t e
     int code = vbl_rpc_check_process(handle->rpc);
     if (code)
         return not_started(handle, code);
-    struct last_error before;
-    keep_error(&before);
+    struct vbl_saved_error before;
+    vbl_save_error(&before);
     for (int tries = 1;; tries++) {
         pthread_mutex_lock(&handle->lock);
         enum clnt_stat status = call_locked(handle, &call, timeout);
         bool refused = status == RPC_AUTHERROR && handle->outcome.re_why != AUTH_INVALIDRESP;
         pthread_mutex_unlock(&handle->lock);
         if (status == RPC_SUCCESS)
-            restore_error(&before);
+            vbl_restore_error(&before);
         /* RPCSEC_GSS refreshes with calls on this handle. */
         if (!refused || tries == AUTH_TRIES || !call.auth ||
             !AUTH_REFRESH(call.auth, &(struct rpc_msg){0}))

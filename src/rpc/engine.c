@@ -98,7 +98,7 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
 {
     bool rang = false;
     rpc->handling = true;
-    keep_error(&rpc->error);
+    vbl_save_error(&rpc->error);
     /* A callback may fork, and return in the child too. */
     for (int i = 0; i < count && !is_inherited(rpc); i++) {
         struct vbl_event *event = &events[i];
@@ -121,7 +121,7 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
         task->run(task);
     }
     rpc->handling = false;
-    restore_error(&rpc->error);
+    vbl_restore_error(&rpc->error);
 }
 
 int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms)
@@ -179,7 +179,7 @@ void vbl_rpc_close(vbl_rpc *rpc)
 int vbl_rpc_open_alone(const struct vbl_rpc_options *options, vbl_rpc **rpc)
 {
     struct vbl_rpc_options given;
-    if (vbl_rpc_sized_in(&given, sizeof given, options))
+    if (vbl_sized_in(&given, sizeof given, options))
         return -EINVAL;
     struct vbl_loop_options logging = VBL_INIT(
         logging, .log = given.log, .log_context = given.log_context, .log_level = given.log_level);

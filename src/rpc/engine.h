@@ -41,7 +41,7 @@ struct vbl_rpc {
     struct vbl_event *next, *end; /* the rest of the batch */
     struct buffer outgoing;       /* the message being encoded */
     struct buffer incoming;       /* a private copy of the one being decoded */
-    struct last_error error;      /* as the program last saw it, while a batch is handled */
+    struct vbl_saved_error error; /* as the program last saw it, while a batch is handled */
 };
 
 extern unsigned vbl_rpc_forks;

@@ -128,5 +128,5 @@ int vbl_rpc_server_info(const vbl_rpc_server *server, struct vbl_rpc_info *info)
     struct vbl_rpc_info ours = server->info;
     ours.address = server->address;
     ours.error = "";
-    return vbl_rpc_info_out(info, ours);
+    return vbl_sized_out(info, &ours, sizeof ours);
 }

@@ -117,7 +117,7 @@ static int read_bindings(struct settings *settings)
     if (!ours)
         return no_memory();
     for (size_t i = 0; i < o->binding_count; i++)
-        if (vbl_rpc_sized_in(&ours[i], sizeof *ours, theirs + i * o->bindings->size))
+        if (vbl_sized_in(&ours[i], sizeof *ours, theirs + i * o->bindings->size))
             return vbl_fail(-EINVAL, "bindings[%zu]: %s", i, vbl_last_error());
     o->bindings = ours;
     return 0;
@@ -146,8 +146,8 @@ int vbl_rpc_settings_read(struct settings *settings, const char *address,
     struct vbl_rpc_options *o = &settings->options;
     struct vbl_options *core = &settings->core;
     int code;
-    if ((code = vbl_rpc_sized_in(o, sizeof *o, options)) ||
-        (code = vbl_rpc_sized_in(core, sizeof *core, o->connection)) || (code = read_limits(o)) ||
+    if ((code = vbl_sized_in(o, sizeof *o, options)) ||
+        (code = vbl_sized_in(core, sizeof *core, o->connection)) || (code = read_limits(o)) ||
         (code = read_bindings(settings)) || (code = read_address(settings, address)))
         return code;
     if (settings->wire != WIRE_NATIVE && (core->key_file || core->keyring || core->encrypt))

@@ -1,4 +1,4 @@
-/* Lists, buffers, and structs that carry their size. */
+/* Buffers, and the words of XDR. */
 #ifndef VBL_RPC_UTIL_H
 #define VBL_RPC_UTIL_H
 
@@ -7,6 +7,9 @@
 #include <string.h>
 #include <sys/param.h>
 #include <verbline/rpc.h>
+
+#include "common/last_error.h"
+#include "common/sized.h"
 
 #define RPC_KIB ((size_t)1 << 10)
 #define RPC_MIB ((size_t)1 << 20)
@@ -91,28 +94,5 @@ static inline int no_memory(void)
     vbl_fail(-ENOMEM, "out of memory");
     return -ENOMEM;
 }
-
-/* A call that succeeds leaves vbl_last_error() as it was, though steps inside it may fail. */
-struct last_error {
-    char text[RPC_TEXT_MAX];
-};
-
-static inline void keep_error(struct last_error *error)
-{
-    const char *text = vbl_last_error();
-    size_t size = strnlen(text, sizeof error->text - 1);
-    memcpy(error->text, text, size);
-    error->text[size] = 0;
-}
-
-static inline void restore_error(const struct last_error *error)
-{
-    if (strncmp(vbl_last_error(), error->text, sizeof error->text - 1) != 0)
-        vbl_fail(-EIO, "%s", error->text);
-}
-
-/* For structs that start with their size, which may be an older or a newer header's. */
-int vbl_rpc_sized_in(void *ours, size_t our_size, const void *theirs);
-int vbl_rpc_info_out(struct vbl_rpc_info *theirs, struct vbl_rpc_info ours);
 
 #endif
