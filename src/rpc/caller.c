@@ -5,11 +5,6 @@
 
 #define PINNED_MOST (4 * RPC_MIB) /* for a connection, each way; one message may go over */
 
-static struct request *request_of(struct list *node)
-{
-    return RPC_OWNER(node, struct request, node);
-}
-
 static void schedule(struct caller *caller)
 {
     vbl_rpc_schedule(caller->link.rpc, &caller->task);
@@ -36,14 +31,13 @@ static struct request *new_request(struct caller *caller)
                                            .remote = &caller->remote.any},
                                 .caller = caller,
                                 .header = chunks ? (struct header *)(request + 1) : NULL};
-    list_init(&request->node);
     caller->unanswered++;
     return request;
 }
 
 void vbl_rpc_request_free(struct request *request)
 {
-    list_remove(&request->node);
+    vbl_list_remove(&request->node);
     vbl_rpc_chunks_release(request);
     buffer_free(&request->message);
     free(request);
@@ -54,9 +48,9 @@ static void retire(struct request *request)
 {
     struct caller *caller = request->caller;
     caller->unanswered--;
-    list_remove(&request->node);
+    vbl_list_remove(&request->node);
     if (request->transfers)
-        list_add(&caller->pushing, &request->node);
+        vbl_list_append(&caller->pushing, &request->node);
     else
         vbl_rpc_request_free(request);
 }
@@ -84,8 +78,7 @@ static void decline(struct request *request, uint32_t error)
 
 static void hold(struct request *request)
 {
-    list_remove(&request->node);
-    list_add(&request->caller->held, &request->node);
+    vbl_list_move(&request->caller->held, &request->node);
     request->caller->held_count++;
 }
 
@@ -94,9 +87,9 @@ static void take_back(struct request *request)
     struct caller *caller = request->caller;
     if (caller->server->current == request)
         caller->server->current = NULL;
-    list_remove(&request->node);
+    vbl_list_remove(&request->node);
     caller->held_count--;
-    if (!list_empty(&caller->queued) || caller->hung_up || caller->link.ended)
+    if (!vbl_list_empty(&caller->queued) || caller->hung_up || caller->link.ended)
         schedule(caller);
 }
 
@@ -226,12 +219,12 @@ static int answer(struct request *request, struct rpc_msg *reply, SVCAUTH *auth)
     }
     if (request->header)
         request->message = take_outgoing(rpc);
-    int code = list_empty(&caller->unsent) ? deliver(request, &rpc->outgoing) : -EAGAIN;
+    int code = vbl_list_empty(&caller->unsent) ? deliver(request, &rpc->outgoing) : -EAGAIN;
     if (code != -EAGAIN)
         return unencoded ? unencoded : code;
     if (!request->header)
         request->message = take_outgoing(rpc);
-    list_add(&caller->unsent, &request->node);
+    vbl_list_append(&caller->unsent, &request->node);
     return unencoded;
 }
 
@@ -308,7 +301,7 @@ static void dispatch(struct request *request, struct bytes message)
 
 static bool may_dispatch(const struct caller *caller)
 {
-    return list_empty(&caller->unsent) && caller->pushed < PINNED_MOST &&
+    return vbl_list_empty(&caller->unsent) && caller->pushed < PINNED_MOST &&
            caller->held_count < caller->server->settings.options.credits &&
            !is_inherited(caller->link.rpc);
 }
@@ -334,10 +327,10 @@ static void hear_message(struct link *link, struct bytes message)
         decline(request, (uint32_t)-verdict);
     } else if (!verdict) {
         retire(request);
-    } else if (!request->to_pull && list_empty(&caller->queued) && may_dispatch(caller)) {
+    } else if (!request->to_pull && vbl_list_empty(&caller->queued) && may_dispatch(caller)) {
         dispatch(request, message);
     } else if (vbl_rpc_append(&request->message, message.data, message.size)) {
-        list_add(&caller->queued, &request->node);
+        vbl_list_append(&caller->queued, &request->node);
         /* On rdma:// the credits hold the client back. */
         if (!request->header)
             vbl_rpc_link_pause(link);
@@ -350,9 +343,7 @@ static void hear_message(struct link *link, struct bytes message)
 
 static void start_pulls(struct caller *caller)
 {
-    for (struct list *node = caller->queued.next, *next; node != &caller->queued; node = next) {
-        next = node->next;
-        struct request *request = request_of(node);
+    VBL_EACH (request, struct request, &caller->queued, node) {
         if (!request->to_pull || caller->link.ended)
             continue;
         if (caller->pulled && caller->pulled + request->to_pull > PINNED_MOST)
@@ -377,13 +368,13 @@ static void start_pulls(struct caller *caller)
 
 static void dispatch_queued(struct caller *caller)
 {
-    for (struct list *node; may_dispatch(caller) && (node = list_pop(&caller->queued));) {
-        struct request *request = request_of(node);
+    struct request *request;
+    while (may_dispatch(caller) && (request = VBL_POP(struct request, &caller->queued, node))) {
         /* After an end, a call that is still pinned may have only some of its bytes. */
         bool unwanted =
             caller->dismissed || (caller->link.ended && (request->to_pull || request->pin));
         if (request->transfers || (request->to_pull && !unwanted)) {
-            list_put_back(&caller->queued, node);
+            vbl_list_append(caller->queued.next, &request->node);
             return;
         }
         if (unwanted) {
@@ -393,7 +384,7 @@ static void dispatch_queued(struct caller *caller)
         vbl_rpc_chunks_release(request);
         struct buffer message = request->message;
         request->message = (struct buffer){0};
-        caller->link.more = !list_empty(&caller->queued);
+        caller->link.more = !vbl_list_empty(&caller->queued);
         dispatch(request, (struct bytes){message.bytes, message.size});
         caller->link.more = false;
         buffer_free(&message);
@@ -404,37 +395,36 @@ static void dispatch_queued(struct caller *caller)
 
 void vbl_rpc_caller_free(struct caller *caller)
 {
-    struct list *lists[] = {&caller->queued, &caller->held, &caller->unsent, &caller->pushing};
-    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
-        for (struct list *node; (node = list_pop(lists[i]));)
-            vbl_rpc_request_free(request_of(node));
+    struct vbl_list *lists[] = {&caller->queued, &caller->held, &caller->unsent, &caller->pushing};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct vbl_list *); i++)
+        for (struct request *request; (request = VBL_POP(struct request, lists[i], node));)
+            vbl_rpc_request_free(request);
     if (caller->server->forget)
         caller->server->forget(caller);
     if (!--caller->server->caller_count)
         vbl_rpc_expire_by(caller->link.rpc, caller->server->abort_at);
-    list_remove(&caller->task.node);
-    list_remove(&caller->node);
+    vbl_list_remove(&caller->task.node);
+    vbl_list_remove(&caller->node);
     free(caller);
 }
 
 static void run(struct task *task)
 {
-    struct caller *caller = RPC_OWNER(task, struct caller, task);
+    struct caller *caller = CONTAINER_OF(task, struct caller, task);
     struct link *link = &caller->link;
-    for (struct list *node = caller->unsent.next, *next; node != &caller->unsent; node = next) {
-        next = node->next;
-        if (deliver(request_of(node), &request_of(node)->message) == -EAGAIN)
+    VBL_EACH (request, struct request, &caller->unsent, node) {
+        if (deliver(request, &request->message) == -EAGAIN)
             break;
     }
     dispatch_queued(caller);
     if (is_inherited(link->rpc))
         return;
     start_pulls(caller);
-    if (!link->ended && list_empty(&caller->queued))
+    if (!link->ended && vbl_list_empty(&caller->queued))
         vbl_unpause(link->conn);
 
-    bool over =
-        caller->dismissed ? list_empty(&caller->unsent) : caller->hung_up && !caller->unanswered;
+    bool over = caller->dismissed ? vbl_list_empty(&caller->unsent)
+                                  : caller->hung_up && !caller->unanswered;
     /* A native client acknowledges a close only from inside a call. */
     if (over && !link->ended)
         vbl_rpc_link_end(link, link->wire != WIRE_NATIVE || vbl_queued(link->conn));
@@ -483,11 +473,11 @@ int vbl_rpc_caller_open(vbl_rpc_server *server, struct caller *caller,
     }
     caller->server = server;
     caller->task.run = run;
-    struct list *lists[] = {&caller->task.node, &caller->queued, &caller->held, &caller->unsent,
-                            &caller->pushing};
-    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
-        list_init(lists[i]);
-    list_add(&server->callers, &caller->node);
+    vbl_list_init(&caller->queued);
+    vbl_list_init(&caller->held);
+    vbl_list_init(&caller->unsent);
+    vbl_list_init(&caller->pushing);
+    vbl_list_append(&server->callers, &caller->node);
     server->caller_count++;
     server->info.connections++;
 

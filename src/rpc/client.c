@@ -7,11 +7,6 @@
 #define USUAL_TIMEOUT_MS 25000 /* rpcgen's */
 #define LEAVE_FROM RPC_KIB     /* a shorter item is cheaper to copy than to pin */
 
-static struct call *call_of(struct list *node)
-{
-    return RPC_OWNER(node, struct call, node);
-}
-
 /* ---- The end of a call ---- */
 
 static void free_call(struct call *call)
@@ -33,8 +28,8 @@ static void retire(struct channel *channel)
 /* Returns whether the call held a credit until now. */
 static bool free_credit(struct call *call)
 {
-    bool held = !list_empty(&call->bucket);
-    list_remove(&call->bucket);
+    bool held = vbl_listed(&call->bucket);
+    vbl_list_remove(&call->bucket);
     call->channel->in_flight -= held;
     return held;
 }
@@ -42,7 +37,7 @@ static bool free_credit(struct call *call)
 static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err outcome, bool answered)
 {
     struct channel *channel = call->channel;
-    list_remove(&call->node);
+    vbl_list_remove(&call->node);
     if (channel && answered && call->number >= channel->one_way)
         channel->one_way = channel->batched = 0;
     if (channel) {
@@ -55,7 +50,7 @@ static void finish(vbl_rpc_client *client, struct call *call, struct rpc_err out
         if (!answered || channel != client->channel)
             retire(channel);
     }
-    if (!list_empty(&client->waiting))
+    if (!vbl_list_empty(&client->waiting))
         vbl_rpc_schedule(client->rpc, &client->task);
     struct vbl_rpc_call given = call->given;
     free_call(call);
@@ -73,41 +68,38 @@ static struct rpc_err failure(enum clnt_stat status, int code)
 }
 
 /* Marks as failing the calls that are on `channel`, if that is given, and are due by `now`. */
-static void doom(vbl_rpc_client *client, struct list *calls, const struct channel *channel,
+static void doom(vbl_rpc_client *client, struct vbl_list *calls, const struct channel *channel,
                  uint64_t now)
 {
-    for (struct list *node = calls->next, *next; node != calls; node = next) {
-        next = node->next;
-        if ((!channel || call_of(node)->channel == channel) && call_of(node)->deadline <= now) {
-            list_remove(node);
-            list_add(&client->failing, node);
-        }
+    VBL_EACH (call, struct call, calls, node) {
+        if ((!channel || call->channel == channel) && call->deadline <= now)
+            vbl_list_move(&client->failing, &call->node);
     }
 }
 
 /* If a callback closes the client, the close ends the rest. */
 static void finish_failing(vbl_rpc_client *client, struct rpc_err outcome, const char *why)
 {
-    for (struct list *node; (node = list_pop(&client->failing));) {
+    for (struct call *call; (call = VBL_POP(struct call, &client->failing, node));) {
         struct rpc_err own = outcome;
-        if (own.re_status == RPC_CANTRECV && !call_of(node)->channel)
+        if (own.re_status == RPC_CANTRECV && !call->channel)
             own.re_status = RPC_CANTSEND;
         vbl_fail(-EIO, "%s", why);
-        finish(client, call_of(node), own, false);
+        finish(client, call, own, false);
     }
 }
 
-static uint64_t first_deadline(struct list *calls)
+static uint64_t first_deadline(struct vbl_list *calls)
 {
     uint64_t first = NEVER;
-    for (struct list *node = calls->next; node != calls; node = node->next)
-        first = MIN(first, call_of(node)->deadline);
+    VBL_EACH (call, struct call, calls, node)
+        first = MIN(first, call->deadline);
     return first;
 }
 
 static uint64_t expire(struct member *member, uint64_t now)
 {
-    vbl_rpc_client *client = RPC_OWNER(member, vbl_rpc_client, member);
+    vbl_rpc_client *client = CONTAINER_OF(member, vbl_rpc_client, member);
     doom(client, &client->sent, NULL, now);
     doom(client, &client->waiting, NULL, now);
     finish_failing(client, failure(RPC_TIMEDOUT, 0), "no reply came in time");
@@ -118,9 +110,7 @@ static uint64_t expire(struct member *member, uint64_t now)
 
 static struct call *find(struct channel *channel, uint32_t xid)
 {
-    struct list *bucket = &channel->client->buckets[xid % BUCKETS];
-    for (struct list *node = bucket->next; node != bucket; node = node->next) {
-        struct call *call = RPC_OWNER(node, struct call, bucket);
+    VBL_EACH (call, struct call, &channel->client->buckets[xid % BUCKETS], bucket) {
         if (call->xid == xid && call->channel == channel)
             return call;
     }
@@ -241,7 +231,7 @@ static void let_go(struct channel *channel)
      * whose delivery nothing else confirms. On tcp:// it does not wait. */
     vbl_rpc_link_end(link, channel->one_way || (link->wire == WIRE_RECORDS && link->conn &&
                                                 channel->up && !vbl_queued(link->conn)));
-    list_remove(&channel->node);
+    vbl_list_remove(&channel->node);
     vbl_rpc_landings_free(channel);
     if (channel->client->channel == channel)
         channel->client->channel = NULL;
@@ -268,13 +258,10 @@ static bool may_lose_calls(const struct channel *channel, const vbl_conn *conn, 
 /* Calls that never left may take one new connection, unless they would vouch for lost ones. */
 static void doom_waiting(vbl_rpc_client *client, bool all)
 {
-    for (struct list *node = client->waiting.next, *next; node != &client->waiting; node = next) {
-        next = node->next;
-        if (all || !call_of(node)->may_redial) {
-            list_remove(node);
-            list_add(&client->failing, node);
-        }
-        call_of(node)->may_redial = false;
+    VBL_EACH (call, struct call, &client->waiting, node) {
+        if (all || !call->may_redial)
+            vbl_list_move(&client->failing, &call->node);
+        call->may_redial = false;
     }
     vbl_rpc_schedule(client->rpc, &client->task);
 }
@@ -286,8 +273,8 @@ static void lose(struct channel *channel, int code, bool loses_calls)
     doom(client, &client->sent, channel, NEVER);
     if (channel == client->channel)
         doom_waiting(client, loses_calls);
-    for (struct list *node = client->failing.next; node != &client->failing; node = node->next)
-        loses_calls |= !call_of(node)->given.done;
+    VBL_EACH (call, struct call, &client->failing, node)
+        loses_calls |= !call->given.done;
     client->lost_calls |= loses_calls;
     note_failure(client, code);
     channel->one_way = 0;
@@ -341,7 +328,7 @@ static void hear_news(struct channel *channel, const struct vbl_event *event)
 static void hear_event(struct link *link, const struct vbl_event *event)
 {
     struct channel *channel = (struct channel *)link;
-    if (!list_empty(&channel->node))
+    if (vbl_listed(&channel->node))
         hear_news(channel, event);
     if (event->type == VBL_CLOSED)
         free(channel);
@@ -368,8 +355,8 @@ static int dial(vbl_rpc_client *client, bool may_reserve)
     }
     channel->client = client;
     channel->credits = settings->wire == WIRE_CHUNKS ? 1 : INT_MAX;
-    list_init(&channel->landings);
-    list_add(&client->channels, &channel->node);
+    vbl_list_init(&channel->landings);
+    vbl_list_append(&client->channels, &channel->node);
     client->channel = channel;
     return 0;
 }
@@ -400,8 +387,8 @@ static int transmit(vbl_rpc_client *client, struct call *call, const struct buff
     if (call->message.bytes && !call->offer.message_pin)
         buffer_free(&call->message);
     call->channel = channel;
-    list_add(&client->sent, &call->node);
-    list_add(&client->buckets[call->xid % BUCKETS], &call->bucket);
+    vbl_list_append(&client->sent, &call->node);
+    vbl_list_append(&client->buckets[call->xid % BUCKETS], &call->bucket);
     channel->calls++;
     channel->in_flight++;
     client->info.most_in_flight = MAX(client->info.most_in_flight, channel->in_flight);
@@ -410,11 +397,10 @@ static int transmit(vbl_rpc_client *client, struct call *call, const struct buff
 
 static void send_waiting(vbl_rpc_client *client)
 {
-    for (struct list *node; (node = list_pop(&client->waiting));) {
-        struct call *call = call_of(node);
+    for (struct call *call; (call = VBL_POP(struct call, &client->waiting, node));) {
         int code = client->channel ? 0 : dial(client, true);
         if (!code && (code = transmit(client, call, &call->message)) == -EAGAIN) {
-            list_put_back(&client->waiting, node);
+            vbl_list_append(client->waiting.next, &call->node);
             return;
         }
         if (code) {
@@ -465,10 +451,10 @@ static void bound_result(const vbl_rpc_client *client, struct call *call)
     }
 }
 
-static bool awaits_reply(struct list *calls, const AUTH *auth)
+static bool awaits_reply(struct vbl_list *calls, const AUTH *auth)
 {
-    for (struct list *node = calls->next; node != calls; node = node->next)
-        if (call_of(node)->given.auth == auth && call_of(node)->given.done)
+    VBL_EACH (call, struct call, calls, node)
+        if (call->given.auth == auth && call->given.done)
             return true;
     return false;
 }
@@ -508,7 +494,6 @@ static int start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
     if (!made)
         return no_memory();
     *made = (struct call){0};
-    list_init(&made->node);
     int code = prepare(client, made, call);
     if (!code && !client->channel)
         code = dial(client, true);
@@ -516,12 +501,12 @@ static int start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
     if (!code && client->settings.wire == WIRE_CHUNKS)
         made->message = take_outgoing(client->rpc);
     if (!code)
-        code =
-            list_empty(&client->waiting) ? transmit(client, made, &client->rpc->outgoing) : -EAGAIN;
+        code = vbl_list_empty(&client->waiting) ? transmit(client, made, &client->rpc->outgoing)
+                                                : -EAGAIN;
     if (code == -EAGAIN) {
         if (!made->message.bytes)
             made->message = take_outgoing(client->rpc);
-        list_add(&client->waiting, &made->node);
+        vbl_list_append(&client->waiting, &made->node);
         return 0;
     }
     if (code)
@@ -541,18 +526,18 @@ int vbl_rpc_start(vbl_rpc_client *client, const struct vbl_rpc_call *call)
 
 void vbl_rpc_newest_set_deadline(vbl_rpc_client *client, uint64_t deadline)
 {
-    struct list *calls = list_empty(&client->waiting) ? &client->sent : &client->waiting;
-    call_of(calls->previous)->deadline = deadline;
+    struct vbl_list *calls = vbl_list_empty(&client->waiting) ? &client->sent : &client->waiting;
+    CONTAINER_OF(calls->prev, struct call, node)->deadline = deadline;
     vbl_rpc_expire_by(client->rpc, deadline);
 }
 
 bool vbl_rpc_newest_withdraw(vbl_rpc_client *client)
 {
-    if (list_empty(&client->waiting))
+    if (vbl_list_empty(&client->waiting))
         return false;
-    struct list *node = client->waiting.previous;
-    list_remove(node);
-    free_call(call_of(node));
+    struct call *call = CONTAINER_OF(client->waiting.prev, struct call, node);
+    vbl_list_remove(&call->node);
+    free_call(call);
     return true;
 }
 
@@ -560,18 +545,16 @@ bool vbl_rpc_newest_withdraw(vbl_rpc_client *client)
 
 static void destroy(struct member *member)
 {
-    vbl_rpc_client *client = RPC_OWNER(member, vbl_rpc_client, member);
-    list_remove(&member->node);
+    vbl_rpc_client *client = CONTAINER_OF(member, vbl_rpc_client, member);
+    vbl_list_remove(&member->node);
     vbl_rpc_settings_free(&client->settings);
     free(client);
 }
 
 static void run(struct task *task)
 {
-    vbl_rpc_client *client = RPC_OWNER(task, vbl_rpc_client, task);
-    for (struct list *node = client->channels.next, *next; node != &client->channels; node = next) {
-        next = node->next;
-        struct channel *channel = RPC_OWNER(node, struct channel, node);
+    vbl_rpc_client *client = CONTAINER_OF(task, vbl_rpc_client, task);
+    VBL_EACH (channel, struct channel, &client->channels, node) {
         if (channel != client->channel && !channel->calls)
             let_go(channel);
     }
@@ -588,15 +571,15 @@ void vbl_rpc_client_close(vbl_rpc_client *client)
     client->closed = true;
     doom(client, &client->sent, NULL, NEVER);
     doom(client, &client->waiting, NULL, NEVER);
-    while (!list_empty(&client->channels))
-        let_go(RPC_OWNER(client->channels.next, struct channel, node));
+    VBL_EACH (channel, struct channel, &client->channels, node)
+        let_go(channel);
     finish_failing(client, failure(RPC_INTR, 0), "the client was closed");
     vbl_rpc_schedule(client->rpc, &client->task);
 }
 
 static void close_member(struct member *member)
 {
-    vbl_rpc_client_close(RPC_OWNER(member, vbl_rpc_client, member));
+    vbl_rpc_client_close(CONTAINER_OF(member, vbl_rpc_client, member));
 }
 
 /* The process has one, which libtirpc leaks if two threads ask for it first. */
@@ -625,16 +608,16 @@ int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t
                          .program = program,
                          .version = version,
                          .no_auth = no_auth()};
-    struct list *lists[] = {&made->task.node, &made->channels, &made->waiting, &made->sent,
-                            &made->failing};
-    for (size_t i = 0; i < sizeof lists / sizeof(struct list *); i++)
-        list_init(lists[i]);
+    vbl_list_init(&made->channels);
+    vbl_list_init(&made->waiting);
+    vbl_list_init(&made->sent);
+    vbl_list_init(&made->failing);
     for (size_t i = 0; i < BUCKETS; i++)
-        list_init(&made->buckets[i]);
+        vbl_list_init(&made->buckets[i]);
     /* A server's cache of replies must not take our calls for an earlier client's. */
     if (getrandom(&made->xid, sizeof made->xid, GRND_NONBLOCK) < 0)
         made->xid = (uint32_t)vbl_rpc_now();
-    list_add(&rpc->members, &made->member.node);
+    vbl_list_append(&rpc->members, &made->member.node);
     int code = made->no_auth ? vbl_rpc_settings_read(&made->settings, address, options, false)
                              : no_memory();
     if (code || (code = dial(made, true)))

@@ -10,7 +10,7 @@
 /* A client's connection. */
 struct channel {
     struct link link;
-    struct list node;
+    struct vbl_list node;
     vbl_rpc_client *client; /* may be gone once the node is in no list */
     int calls;              /* that were sent on it and have not ended */
     int credits, in_flight; /* those of them that hold a credit */
@@ -20,13 +20,13 @@ struct channel {
     /* The number of the last call that expects no reply, and of the last such call in a batch. They
      * are 0 once a later call has its reply. */
     uint64_t one_way, batched;
-    struct list landings; /* idle ones */
+    struct vbl_list landings; /* idle ones */
 };
 
 /* Memory of ours for the server to write in. Pinning megabytes would cost more than a small call,
  * so it stays open to that one connection between calls, and is never the program's. */
 struct landing {
-    struct list node;
+    struct vbl_list node;
     char *bytes;
     size_t size;
     struct pin *pin;
@@ -46,7 +46,7 @@ struct offer {
 };
 
 struct call {
-    struct list node, bucket;
+    struct vbl_list node, bucket;
     struct channel *channel; /* NULL until it is sent */
     struct vbl_rpc_call given;
     const struct vbl_rpc_binding *binding;
@@ -72,9 +72,9 @@ struct vbl_rpc_client {
     uint32_t xid; /* the last one used */
     AUTH *no_auth;
     struct channel *channel; /* for new calls, or NULL */
-    struct list channels;
-    struct list waiting, sent, buckets[BUCKETS];
-    struct list failing; /* whose callbacks are about to run */
+    struct vbl_list channels;
+    struct vbl_list waiting, sent, buckets[BUCKETS];
+    struct vbl_list failing; /* whose callbacks are about to run */
     bool closed;
     bool unprivileged; /* it may not bind a reserved port */
     bool lost_calls;   /* a connection ended with one-way calls that may not have arrived */

@@ -23,8 +23,8 @@ struct handle {
     char why[RPC_TEXT_MAX]; /* the rest of a batch may replace the thread's sentence */
     struct endpoint server;
     uint64_t called_at;
-    bool sends; /* it has made one-way calls, and is among the senders */
-    struct list node;
+    bool sends; /* it has made one-way calls; unlike the node, this needs no senders_lock */
+    struct vbl_list node;
 };
 
 static bool is_valid(struct timeval time)
@@ -67,7 +67,8 @@ static bool has_come_to(const vbl_rpc_client *client, enum progress progress)
 {
     const struct channel *channel = client->channel;
     enum wire wire = client->settings.wire;
-    if (!list_empty(&client->waiting) || (progress == CONFIRMED && !list_empty(&client->sent)))
+    if (!vbl_list_empty(&client->waiting) ||
+        (progress == CONFIRMED && !vbl_list_empty(&client->sent)))
         return false;
     if (progress == TAKEN || !channel || wire == WIRE_CHUNKS)
         return true;
@@ -119,13 +120,12 @@ static void deliver_the_rest(struct handle *handle)
 }
 
 static pthread_mutex_t senders_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list senders = {&senders, &senders};
+static struct vbl_list senders = {&senders, &senders};
 
 static void deliver_at_exit(void)
 {
     pthread_mutex_lock(&senders_lock);
-    for (struct list *node = senders.next; node != &senders; node = node->next) {
-        struct handle *handle = RPC_OWNER(node, struct handle, node);
+    VBL_EACH (handle, struct handle, &senders, node) {
         if (pthread_mutex_trylock(&handle->lock))
             continue;
         deliver_the_rest(handle);
@@ -137,7 +137,7 @@ static void deliver_at_exit(void)
 static void forget_senders(void)
 {
     pthread_mutex_init(&senders_lock, NULL);
-    list_init(&senders);
+    vbl_list_init(&senders);
 }
 
 static void watch_for_exit(void)
@@ -155,9 +155,9 @@ static void set_sender(struct handle *handle, bool sends)
     pthread_once(&once, watch_for_exit);
     pthread_mutex_lock(&senders_lock);
     if (sends)
-        list_add(&senders, &handle->node);
+        vbl_list_append(&senders, &handle->node);
     else
-        list_remove(&handle->node);
+        vbl_list_remove(&handle->node);
     pthread_mutex_unlock(&senders_lock);
 }
 

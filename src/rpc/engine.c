@@ -78,8 +78,7 @@ static void expire(vbl_rpc *rpc)
 {
     uint64_t now = vbl_rpc_now();
     rpc->timer_at = NEVER;
-    for (struct list *node = rpc->members.next; node != &rpc->members; node = node->next) {
-        struct member *member = RPC_OWNER(node, struct member, node);
+    VBL_EACH (member, struct member, &rpc->members, node) {
         if (member->expire)
             vbl_rpc_expire_by(rpc, member->expire(member, now));
     }
@@ -87,9 +86,9 @@ static void expire(vbl_rpc *rpc)
 
 void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task)
 {
-    if (!list_empty(&task->node))
+    if (vbl_listed(&task->node))
         return;
-    list_add(&rpc->tasks, &task->node);
+    vbl_list_append(&rpc->tasks, &task->node);
     if (!rpc->handling)
         vbl_rpc_expire_by(rpc, 0);
 }
@@ -116,10 +115,9 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
     /* After the batch, which may hold the replies. */
     if (rang && !is_inherited(rpc))
         expire(rpc);
-    for (struct list *node; !is_inherited(rpc) && (node = list_pop(&rpc->tasks));) {
-        struct task *task = RPC_OWNER(node, struct task, node);
+    struct task *task;
+    while (!is_inherited(rpc) && (task = VBL_POP(struct task, &rpc->tasks, node)))
         task->run(task);
-    }
     rpc->handling = false;
     vbl_restore_error(&rpc->error);
 }
@@ -149,8 +147,8 @@ int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc)
     made->loop = loop;
     made->forks = vbl_rpc_forks;
     made->timer_at = NEVER;
-    list_init(&made->members);
-    list_init(&made->tasks);
+    vbl_list_init(&made->members);
+    vbl_list_init(&made->tasks);
     *rpc = made;
     return 0;
 }
@@ -159,17 +157,16 @@ void vbl_rpc_close(vbl_rpc *rpc)
 {
     if (!rpc || is_inherited(rpc))
         return;
-    for (struct list *node = rpc->members.next; node != &rpc->members; node = node->next) {
-        struct member *member = RPC_OWNER(node, struct member, node);
+    /* A callback may add a member, which VBL_EACH could miss. */
+    for (struct vbl_list *node = rpc->members.next; node != &rpc->members; node = node->next) {
+        struct member *member = CONTAINER_OF(node, struct member, node);
         member->close(member);
     }
     vbl_rpc_handle(rpc, NULL, 0);
     while (rpc->links && vbl_rpc_turn(rpc, -1) >= 0)
         ;
-    for (struct list *node; (node = list_pop(&rpc->members));) {
-        struct member *member = RPC_OWNER(node, struct member, node);
+    for (struct member *member; (member = VBL_POP(struct member, &rpc->members, node));)
         member->destroy(member);
-    }
     vbl_timer_close(rpc->timer);
     buffer_free(&rpc->outgoing);
     buffer_free(&rpc->incoming);

@@ -15,7 +15,7 @@ struct owner {
 
 /* A client or a server. */
 struct member {
-    struct list node;
+    struct vbl_list node;
     void (*close)(struct member *member);
     /* Ends what is overdue, and returns the next deadline. May be NULL. */
     uint64_t (*expire)(struct member *member, uint64_t now);
@@ -24,7 +24,7 @@ struct member {
 };
 
 struct task {
-    struct list node;
+    struct vbl_list node;
     void (*run)(struct task *task);
 };
 
@@ -34,7 +34,7 @@ struct vbl_rpc {
     uint64_t timer_at;
     void *owners;             /* a tree for tsearch: a user pointer need not be ours to follow */
     struct owner *last_owner; /* that was found there */
-    struct list members, tasks;
+    struct vbl_list members, tasks;
     size_t links;
     unsigned forks;
     bool handling;

@@ -45,7 +45,7 @@ static void hear_message(struct link *link, struct bytes message)
 
 static void hear(struct owner *owner, const struct vbl_event *event)
 {
-    struct link *link = RPC_OWNER(owner, struct link, owner);
+    struct link *link = CONTAINER_OF(owner, struct link, owner);
     if (event->type == VBL_MESSAGE) {
         if (!link->ended)
             hear_message(link, (struct bytes){event->data, event->size});

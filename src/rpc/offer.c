@@ -8,9 +8,8 @@
 
 /* ---- Landings ---- */
 
-static void free_landing(struct list *node)
+static void free_landing(struct landing *landing)
 {
-    struct landing *landing = RPC_OWNER(node, struct landing, node);
     vbl_rpc_unpin(&landing->pin);
     free(landing->bytes);
     free(landing);
@@ -18,16 +17,14 @@ static void free_landing(struct list *node)
 
 void vbl_rpc_landings_free(struct channel *channel)
 {
-    for (struct list *node; (node = list_pop(&channel->landings));)
-        free_landing(node);
+    for (struct landing *landing; (landing = VBL_POP(struct landing, &channel->landings, node));)
+        free_landing(landing);
 }
 
 static struct landing *idle_landing(struct channel *channel, size_t size)
 {
     struct landing *best = NULL;
-    for (struct list *node = channel->landings.next; node != &channel->landings;
-         node = node->next) {
-        struct landing *landing = RPC_OWNER(node, struct landing, node);
+    VBL_EACH (landing, struct landing, &channel->landings, node) {
         if (landing->size >= size && (!best || landing->size < best->size))
             best = landing;
     }
@@ -39,21 +36,20 @@ static int land(struct channel *channel, struct sink *sink, size_t size)
     struct landing *landing = idle_landing(channel, size);
     if (!landing) {
         /* So that there are never more than were in use at once. */
-        if (!list_empty(&channel->landings))
-            free_landing(list_pop(&channel->landings));
+        if (!vbl_list_empty(&channel->landings))
+            free_landing(VBL_POP(struct landing, &channel->landings, node));
         if (!(landing = malloc(sizeof *landing)))
             return no_memory();
         *landing = (struct landing){.bytes = calloc(1, size + !size), .size = size};
-        list_init(&landing->node);
         int code = landing->bytes ? vbl_rpc_pin(&channel->link, landing->bytes, size, PEER_WRITES,
                                                 &landing->pin)
                                   : no_memory();
         if (code) {
-            free_landing(&landing->node);
+            free_landing(landing);
             return code;
         }
     }
-    list_remove(&landing->node);
+    vbl_list_remove(&landing->node);
     *sink = (struct sink){landing->bytes, size, landing, landing->pin};
     return 0;
 }
@@ -63,9 +59,9 @@ static void withdraw_sink(struct channel *channel, struct sink *sink)
     if (!sink->landing)
         vbl_rpc_unpin(&sink->pin);
     else if (!channel->link.ended)
-        list_add(&channel->landings, &sink->landing->node);
+        vbl_list_append(&channel->landings, &sink->landing->node);
     else
-        free_landing(&sink->landing->node);
+        free_landing(sink->landing);
     *sink = (struct sink){0};
 }
 

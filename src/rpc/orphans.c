@@ -7,7 +7,7 @@
 #define MOST_ORPHANS 4096 /* of each kind */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list orphans[2] = {{&orphans[0], &orphans[0]}, {&orphans[1], &orphans[1]}};
+static struct vbl_list orphans[2] = {{&orphans[0], &orphans[0]}, {&orphans[1], &orphans[1]}};
 static int counts[2];
 
 static void enter(void)
@@ -33,15 +33,15 @@ static void release(struct listener *listener)
 
 static void add(struct orphan *orphan)
 {
-    struct list *kind = &orphans[orphan->awaited];
+    struct vbl_list *kind = &orphans[orphan->awaited];
     if (counts[orphan->awaited] < MOST_ORPHANS) {
         counts[orphan->awaited]++;
     } else {
-        struct orphan *oldest = RPC_OWNER(list_pop(kind), struct orphan, node);
+        struct orphan *oldest = VBL_POP(struct orphan, kind, node);
         release(oldest->listener);
         free(oldest->memory);
     }
-    list_add(kind, &orphan->node);
+    vbl_list_append(kind, &orphan->node);
 }
 
 void vbl_rpc_orphan_keep(struct orphan *orphan)
@@ -55,7 +55,7 @@ void vbl_rpc_orphan_keep(struct orphan *orphan)
 void vbl_rpc_orphan_answered(struct orphan *orphan)
 {
     enter();
-    list_remove(&orphan->node);
+    vbl_list_remove(&orphan->node);
     counts[orphan->awaited]--;
     orphan->awaited = false;
     add(orphan);

@@ -24,7 +24,7 @@ void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const 
 
 static void hear_listener(struct owner *owner, const struct vbl_event *event)
 {
-    vbl_rpc_server *server = RPC_OWNER(owner, vbl_rpc_server, owner);
+    vbl_rpc_server *server = CONTAINER_OF(owner, vbl_rpc_server, owner);
     struct caller *caller = NULL;
     if (event->type != VBL_REQUEST || !server->listener)
         vbl_fail(-EPIPE, "the server is closing");
@@ -50,8 +50,8 @@ void vbl_rpc_server_close(vbl_rpc_server *server)
         return;
     vbl_listener_close(server->listener);
     server->listener = NULL;
-    for (struct list *node = server->callers.next; node != &server->callers; node = node->next)
-        vbl_rpc_dismiss(RPC_OWNER(node, struct caller, node));
+    VBL_EACH (caller, struct caller, &server->callers, node)
+        vbl_rpc_dismiss(caller);
     int linger_ms = server->settings.core.linger_ms;
     server->abort_at =
         vbl_rpc_now() + (uint64_t)MAX(linger_ms ? linger_ms : GRACE_MS, 0) * NS_PER_MS;
@@ -60,27 +60,27 @@ void vbl_rpc_server_close(vbl_rpc_server *server)
 
 static void close_member(struct member *member)
 {
-    vbl_rpc_server_close(RPC_OWNER(member, vbl_rpc_server, member));
+    vbl_rpc_server_close(CONTAINER_OF(member, vbl_rpc_server, member));
 }
 
 static uint64_t expire(struct member *member, uint64_t now)
 {
-    vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
+    vbl_rpc_server *server = CONTAINER_OF(member, vbl_rpc_server, member);
     if (now < server->abort_at)
         return server->abort_at;
     if (!server->caller_count)
         vbl_rpc_schedule(server->rpc, &server->task);
-    for (struct list *node = server->callers.next; node != &server->callers; node = node->next)
-        vbl_rpc_link_end(&RPC_OWNER(node, struct caller, node)->link, false);
+    VBL_EACH (caller, struct caller, &server->callers, node)
+        vbl_rpc_link_end(&caller->link, false);
     return NEVER;
 }
 
 static void destroy(struct member *member)
 {
-    vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
-    for (struct list *node; (node = list_pop(&server->callers));)
-        vbl_rpc_caller_free(RPC_OWNER(node, struct caller, node));
-    list_remove(&server->member.node);
+    vbl_rpc_server *server = CONTAINER_OF(member, vbl_rpc_server, member);
+    for (struct caller *caller; (caller = VBL_POP(struct caller, &server->callers, node));)
+        vbl_rpc_caller_free(caller);
+    vbl_list_remove(&server->member.node);
     vbl_rpc_disown(server->rpc, &server->owner);
     vbl_rpc_settings_free(&server->settings);
     buffer_free(&server->programs);
@@ -89,7 +89,7 @@ static void destroy(struct member *member)
 
 static void run(struct task *task)
 {
-    destroy(&RPC_OWNER(task, vbl_rpc_server, task)->member);
+    destroy(&CONTAINER_OF(task, vbl_rpc_server, task)->member);
 }
 
 int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_options *options,
@@ -104,9 +104,8 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
                          .task.run = run,
                          .rpc = rpc,
                          .abort_at = NEVER};
-    list_init(&made->callers);
-    list_init(&made->task.node);
-    list_add(&rpc->members, &made->member.node);
+    vbl_list_init(&made->callers);
+    vbl_list_append(&rpc->members, &made->member.node);
     struct settings *settings = &made->settings;
     int code = vbl_rpc_settings_read(settings, address, options, true);
     settings->core.user = &made->owner;

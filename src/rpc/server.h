@@ -10,12 +10,12 @@
 /* A client's connection. */
 struct caller {
     struct link link;
-    struct list node;
+    struct vbl_list node;
     struct task task;
     vbl_rpc_server *server;
     struct endpoint local, remote;
     /* A request is in one of these, in this order. Calls reach the program as they came. */
-    struct list queued, held, unsent, pushing;
+    struct vbl_list queued, held, unsent, pushing;
     int unanswered, held_count;
     size_t pulled, pushed; /* bytes of calls, and of replies, that go through chunks */
     int pins;
@@ -27,7 +27,7 @@ struct caller {
 
 struct request {
     struct vbl_rpc_request public;
-    struct list node;
+    struct vbl_list node;
     struct caller *caller;
     struct buffer message; /* the call while it is queued, the reply while it waits or is pushed */
     struct item item;      /* of the reply */
@@ -50,7 +50,7 @@ struct vbl_rpc_server {
     vbl_listener *listener; /* NULL once it is closed */
     struct settings settings;
     char address[VBL_ADDRESS_MAX];
-    struct list callers;
+    struct vbl_list callers;
     int caller_count;
     uint64_t abort_at;
     struct vbl_rpc_info info;

@@ -17,7 +17,7 @@
 struct connection {
     struct caller *caller;
     int fd;
-    struct list transports; /* the free ones, and then the others from the oldest call on */
+    struct vbl_list transports; /* the free ones, and then the others from the oldest call on */
     int count;
     struct transport *registered;
     struct transport *secured; /* libtirpc finds an RPCSEC_GSS context by its transport */
@@ -27,7 +27,7 @@ struct connection {
 struct transport {
     SVCXPRT public;
     SVCXPRT_EXT extension;
-    struct list node;
+    struct vbl_list node;
     struct listener *listener;
     struct connection *connection; /* NULL once that has ended */
     const struct rpc_msg *call;    /* until libtirpc has received it */
@@ -44,11 +44,6 @@ struct transport {
     struct endpoint local, remote;
     char verifier[MAX_AUTH_BYTES];
 };
-
-static struct transport *transport_of(struct list *node)
-{
-    return RPC_OWNER(node, struct transport, node);
-}
 
 static uint64_t bit_of(const struct transport *transport)
 {
@@ -129,8 +124,8 @@ static int answer(struct transport *transport, struct rpc_msg *message)
         vbl_rpc_unshelve(request);
         drop_kept(transport);
     }
-    list_remove(&transport->node);
-    list_put_back(&transport->connection->transports, &transport->node);
+    vbl_list_remove(&transport->node);
+    vbl_list_append(transport->connection->transports.next, &transport->node);
     return vbl_rpc_answer(request, message, &SVC_XP_AUTH(&transport->public));
 }
 
@@ -200,7 +195,7 @@ static struct connection *open_connection(struct caller *caller)
         return NULL;
     }
     *connection = (struct connection){.caller = caller, .fd = fd};
-    list_init(&connection->transports);
+    vbl_list_init(&connection->transports);
     return caller->context = connection;
 }
 
@@ -222,7 +217,7 @@ static struct transport *open_transport(struct connection *connection)
     public->xp_rtaddr = as_netbuf(&transport->remote);
     public->xp_addrlen = (int)MIN(caller->remote.size, sizeof public->xp_raddr);
     public->xp_raddr = caller->remote.v6;
-    list_put_back(&connection->transports, &transport->node);
+    vbl_list_append(connection->transports.next, &transport->node);
     connection->count++;
     return transport;
 }
@@ -243,11 +238,10 @@ static struct transport *choose(struct caller *caller, uint64_t procedure, bool 
         return connection->secured;
     if (connection->registered && suits(connection->registered, procedure))
         return connection->registered;
-    struct list *all = &connection->transports;
+    struct vbl_list *all = &connection->transports;
     struct transport *oldest_alike = NULL;
     int alike = 0, credits = caller->server->settings.options.credits;
-    for (struct list *node = all->next; node != all; node = node->next) {
-        struct transport *transport = transport_of(node);
+    VBL_EACH (transport, struct transport, all, node) {
         if (suits(transport, procedure))
             return transport;
         if (transport->procedure == procedure && !alike++)
@@ -255,8 +249,8 @@ static struct transport *choose(struct caller *caller, uint64_t procedure, bool 
     }
     if (alike >= PER_PROCEDURE * credits)
         return oldest_alike;
-    if (!list_empty(all) && connection->count >= PER_CONNECTION * credits)
-        return transport_of(all->next);
+    if (!vbl_list_empty(all) && connection->count >= PER_CONNECTION * credits)
+        return VBL_FIRST(struct transport, all, node);
     return open_transport(connection);
 }
 
@@ -279,11 +273,11 @@ static void keep_arguments(struct transport *transport, struct bytes message)
 {
     struct connection *connection = transport->connection;
     size_t used = xdr_getpos(transport->request->arguments), size = message.size - used;
-    for (struct list *node = connection->transports.next;
-         connection->kept + size > connection->caller->link.max_message &&
-         node != &connection->transports;
-         node = node->next)
-        drop_kept(transport_of(node));
+    VBL_EACH (older, struct transport, &connection->transports, node) {
+        if (connection->kept + size <= connection->caller->link.max_message)
+            break;
+        drop_kept(older);
+    }
     if (!vbl_rpc_append(&transport->kept, message.data + used, size))
         return;
     connection->kept += size;
@@ -297,8 +291,7 @@ static void set_aside(struct transport *transport)
     vbl_rpc_shelve(transport->request);
     transport->escaped = true;
     transport->on_device = false;
-    list_remove(&transport->node);
-    list_add(&transport->connection->transports, &transport->node);
+    vbl_list_move(&transport->connection->transports, &transport->node);
 }
 
 void vbl_rpc_transport_serve(struct request *request, const struct rpc_msg *call)
@@ -363,8 +356,8 @@ void vbl_rpc_transport_forget(struct caller *caller)
         xprt_unregister(&connection->registered->public);
     if (connection->secured)
         end_context(&connection->secured->public);
-    for (struct list *node; (node = list_pop(&connection->transports));) {
-        struct transport *transport = transport_of(node);
+    for (struct transport *transport;
+         (transport = VBL_POP(struct transport, &connection->transports, node));) {
         bool awaited = transport->request && listener->late & bit_of(transport);
         transport->orphan =
             (struct orphan){.listener = listener, .memory = transport, .awaited = awaited};

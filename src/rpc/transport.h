@@ -30,7 +30,7 @@ struct listener {
 
 /* A transport whose connection has ended, and which the program may still hold. */
 struct orphan {
-    struct list node;
+    struct vbl_list node;
     struct listener *listener;
     void *memory;
     bool awaited; /* a reply is likely to come for it */

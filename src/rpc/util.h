@@ -9,58 +9,12 @@
 #include <verbline/rpc.h>
 
 #include "common/last_error.h"
+#include "common/list.h"
 #include "common/sized.h"
 
 #define RPC_KIB ((size_t)1 << 10)
 #define RPC_MIB ((size_t)1 << 20)
 #define RPC_TEXT_MAX 400
-#define RPC_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-
-/* A ring. Its head, and a node that is in no list, point to themselves. */
-struct list {
-    struct list *next, *previous;
-};
-
-static inline void list_init(struct list *list)
-{
-    list->next = list->previous = list;
-}
-
-static inline bool list_empty(const struct list *list)
-{
-    return list->next == list;
-}
-
-static inline void list_remove(struct list *node)
-{
-    node->previous->next = node->next;
-    node->next->previous = node->previous;
-    list_init(node);
-}
-
-static inline void list_add(struct list *list, struct list *node)
-{
-    *node = (struct list){list, list->previous};
-    list->previous->next = node;
-    list->previous = node;
-}
-
-/* NULL if there is none. */
-static inline struct list *list_pop(struct list *list)
-{
-    struct list *node = list->next;
-    if (node == list)
-        return NULL;
-    list->next = node->next;
-    node->next->previous = list;
-    list_init(node);
-    return node;
-}
-
-static inline void list_put_back(struct list *list, struct list *node)
-{
-    list_add(list->next, node);
-}
 
 struct buffer {
     char *bytes;
