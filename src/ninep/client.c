@@ -1,6 +1,5 @@
 /* The client: a slot for each tag, and a loop that runs while a caller waits. */
 #include <stdatomic.h>
-#include <sys/queue.h>
 #include <unistd.h>
 
 #include "address.h"
@@ -11,7 +10,7 @@
 #define CLOSE_MS 1000
 
 struct slot {
-    TAILQ_ENTRY(slot) node; /* among the free or the arrived */
+    struct vbl_list node; /* among the free or the arrived */
     bool used, answered, borrowed;
     bool unwanted; /* its caller has given up, and does not know the tag */
     int flushes;   /* that name this tag, which must not be used again before they are answered */
@@ -37,7 +36,7 @@ struct vbl_9p_client {
     struct vbl_saved_error why;
 
     int depth, in_flight;
-    TAILQ_HEAD(, slot) free, arrived;
+    struct vbl_list free, arrived;
     struct slot slots[];
 };
 
@@ -62,7 +61,7 @@ static bool has_arrived(const struct slot *slot)
 static void free_if_idle(vbl_9p_client *client, struct slot *slot)
 {
     if (!slot->used && !slot->flushes)
-        TAILQ_INSERT_HEAD(&client->free, slot, node);
+        vbl_list_append(client->free.next, &slot->node);
 }
 
 static void note_progress(vbl_9p_client *client, struct slot *slot)
@@ -73,7 +72,7 @@ static void note_progress(vbl_9p_client *client, struct slot *slot)
         slot->used = slot->unwanted = false;
         free_if_idle(client, slot);
     } else if (has_arrived(slot)) {
-        TAILQ_INSERT_TAIL(&client->arrived, slot, node);
+        vbl_list_append(&client->arrived, &slot->node);
     }
 }
 
@@ -185,7 +184,7 @@ static void turn(vbl_9p_client *client, int timeout_ms)
 static int await(vbl_9p_client *client, const struct slot *slot, int timeout_ms)
 {
     uint64_t deadline = timeout_ms < 0 ? 0 : vbl_9p_clock() + (uint64_t)timeout_ms * MS;
-    for (bool late = false; slot ? !has_arrived(slot) : TAILQ_EMPTY(&client->arrived);) {
+    for (bool late = false; slot ? !has_arrived(slot) : vbl_list_empty(&client->arrived);) {
         /* Not before the end, when borrowed data is free. */
         if (client->closed)
             return break_off(client, client->error);
@@ -210,8 +209,8 @@ int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, in
     int code = await(client, slot, timeout_ms);
     if (code)
         return code;
-    slot = slot ? slot : TAILQ_FIRST(&client->arrived);
-    TAILQ_REMOVE(&client->arrived, slot, node);
+    slot = slot ? slot : VBL_FIRST(struct slot, &client->arrived, node);
+    vbl_list_unlink(&slot->node);
     if (reply)
         *reply = slot->reply;
     client->lent = slot->bytes;
@@ -226,7 +225,7 @@ int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, in
 
 int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int flags)
 {
-    struct slot *slot = TAILQ_FIRST(&client->free);
+    struct slot *slot = VBL_FIRST(struct slot, &client->free, node);
     if (client->error)
         return break_off(client, client->error);
     if (!vbl_9p_is_request(request->type) || (flags & ~(VBL_MORE | VBL_BORROW)) ||
@@ -236,7 +235,7 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
         turn(client, 0); /* for replies that nobody waits for */
         if (client->error)
             return break_off(client, client->error);
-        slot = TAILQ_FIRST(&client->free);
+        slot = VBL_FIRST(struct slot, &client->free, node);
     }
     if (!slot)
         return FAIL(-EAGAIN, "all %d tags are in use (receive a reply first)", client->depth);
@@ -257,7 +256,7 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
     if (code)
         return break_off(client, code);
 
-    TAILQ_REMOVE(&client->free, slot, node);
+    vbl_list_unlink(&slot->node);
     slot->old_tag = NO_TAG;
     if (request->type == VBL_9P_FLUSH && request->old_tag < client->depth &&
         client->slots[request->old_tag].used)
@@ -417,10 +416,10 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
     made->framer = (struct framer){.cache = &made->buffers, .whole = rdma, .most = msize};
     made->msize = msize;
     made->depth = depth;
-    TAILQ_INIT(&made->free);
-    TAILQ_INIT(&made->arrived);
+    vbl_list_init(&made->free);
+    vbl_list_init(&made->arrived);
     for (int i = 0; i < depth; i++)
-        TAILQ_INSERT_TAIL(&made->free, &made->slots[i], node);
+        vbl_list_append(&made->free, &made->slots[i].node);
     int code = (made->head = malloc(msize)) ? dial(made, &where, &connection) : NO_MEMORY();
     if (code || (code = greet(made, &ours, connection.timeout_ms))) {
         struct vbl_saved_error why;

@@ -43,8 +43,7 @@ static const char *objection(const vbl_9p_server *server, const vbl_conn *conn)
 
 void vbl_9p_doubt_all(vbl_9p_server *server)
 {
-    for (struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
+    VBL_EACH (session, struct session, &server->sessions, node)
         session->doubted = true;
 }
 
@@ -54,8 +53,9 @@ static void doubt_same_host(vbl_9p_server *server, const vbl_conn *conn)
     struct vbl_conn_info new = VBL_INIT(new), old = VBL_INIT(old);
     vbl_conn_info(conn, &new);
     const char *port = strrchr(new.remote, ':');
-    for (struct session *session = LIST_FIRST(&server->sessions); session && port;
-         session = LIST_NEXT(session, node))
+    if (!port)
+        return;
+    VBL_EACH (session, struct session, &server->sessions, node)
         if (session->door->wire == WIRE_RDMA && session->conn &&
             !vbl_conn_info(session->conn, &old))
             session->doubted |=
@@ -86,9 +86,9 @@ static struct session *admit(vbl_9p_server *server, const struct door *door, vbl
         .slow_types = vbl_9p_type_bit(VBL_9P_FSYNC),
         .sweep = {.session = session, .rule = &vbl_9p_sweep_rule},
     };
-    TAILQ_INIT(&session->open);
-    TAILQ_INIT(&session->unsent);
-    LIST_INSERT_HEAD(&server->sessions, session, node);
+    vbl_list_init(&session->open);
+    vbl_list_init(&session->unsent);
+    vbl_list_append(server->sessions.next, &session->node);
     if (!server->session_count++)
         vbl_timer_set(server->timer, 1000, 1000);
     /* Only a version can come first, and that says how much memory to pin. */
@@ -125,9 +125,8 @@ void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event)
 void vbl_9p_forget(struct session *session)
 {
     vbl_9p_server *server = session->server;
-    if (session->ready)
-        TAILQ_REMOVE(&server->ready, session, ready_node);
-    LIST_REMOVE(session, node);
+    vbl_list_remove(&session->ready_node);
+    vbl_list_unlink(&session->node);
     if (!--server->session_count)
         vbl_timer_set(server->timer, VBL_OFF, 0);
     vbl_9p_buffer_put(&server->buffers, session->framer.buffer);
@@ -179,8 +178,7 @@ static void look_after(struct session *session)
 
 void vbl_9p_tick(vbl_9p_server *server)
 {
-    for (struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
+    VBL_EACH (session, struct session, &server->sessions, node)
         if (!session->ending)
             look_after(session);
 }
@@ -192,7 +190,6 @@ void vbl_9p_stop(vbl_9p_server *server)
             vbl_listener_close(door->listener);
         door->listener = NULL;
     }
-    for (struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
+    VBL_EACH (session, struct session, &server->sessions, node)
         vbl_9p_end_session(session, true);
 }

@@ -9,6 +9,7 @@
 #include <verbline/9p.h>
 
 #include "common/last_error.h"
+#include "common/list.h"
 #include "common/sized.h"
 
 #define KIB ((size_t)1 << 10)

@@ -10,9 +10,9 @@
 
 static void hand_back(struct crew *crew, struct job *job)
 {
-    if (STAILQ_EMPTY(&crew->done))
+    if (vbl_list_empty(&crew->done))
         vbl_wake(crew->loop);
-    STAILQ_INSERT_TAIL(&crew->done, job, node);
+    vbl_list_append(&crew->done, &job->node);
 }
 
 bool vbl_9p_crew_do(struct crew *crew, struct job *job)
@@ -37,16 +37,17 @@ bool vbl_9p_crew_do(struct crew *crew, struct job *job)
 void vbl_9p_crew_hand_off(struct crew *crew, struct job *job)
 {
     pthread_mutex_lock(&crew->lock);
-    STAILQ_INSERT_TAIL(&crew->waiting, job, node);
+    vbl_list_append(&crew->waiting, &job->node);
     pthread_mutex_unlock(&crew->lock);
     pthread_cond_signal(&crew->work);
 }
 
-void vbl_9p_crew_collect(struct crew *crew, struct jobs *done)
+void vbl_9p_crew_collect(struct crew *crew, struct vbl_list *done)
 {
-    STAILQ_INIT(done);
+    vbl_list_init(done);
     pthread_mutex_lock(&crew->lock);
-    STAILQ_CONCAT(done, &crew->done);
+    VBL_EACH (job, struct job, &crew->done, node)
+        vbl_list_move(done, &job->node);
     pthread_mutex_unlock(&crew->lock);
 }
 
@@ -91,7 +92,7 @@ static void watch(struct crew *crew)
 {
     crew->has_watcher = true;
     /* The signal that woke this thread may have been a job's. */
-    if (!STAILQ_EMPTY(&crew->waiting))
+    if (!vbl_list_empty(&crew->waiting))
         pthread_cond_signal(&crew->work);
     for (int idle = 0; !crew->over;) {
         unsigned turn = atomic_load(&crew->turn);
@@ -110,8 +111,7 @@ static void watch(struct crew *crew)
 
 static void work(struct crew *crew)
 {
-    struct job *job = STAILQ_FIRST(&crew->waiting);
-    STAILQ_REMOVE_HEAD(&crew->waiting, node);
+    struct job *job = VBL_POP(struct job, &crew->waiting, node);
     pthread_mutex_unlock(&crew->lock);
     crew->run(job);
     pthread_mutex_lock(&crew->lock);
@@ -131,7 +131,7 @@ static void *serve(void *argument)
             lead(crew, NULL);
         } else if (crew->begun && !crew->has_watcher) {
             watch(crew);
-        } else if (!STAILQ_EMPTY(&crew->waiting)) {
+        } else if (!vbl_list_empty(&crew->waiting)) {
             work(crew);
         } else {
             pthread_cond_wait(&crew->work, &crew->lock);
@@ -149,8 +149,8 @@ int vbl_9p_crew_start(struct crew *crew)
     pthread_mutex_init(&crew->lock, NULL);
     pthread_cond_init(&crew->work, NULL);
     pthread_cond_init(&crew->alarm, NULL);
-    STAILQ_INIT(&crew->waiting);
-    STAILQ_INIT(&crew->done);
+    vbl_list_init(&crew->waiting);
+    vbl_list_init(&crew->done);
     crew->over = false;
 
     sigset_t all, before;

@@ -6,15 +6,12 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <sys/queue.h>
 
 #include "common.h"
 
 struct job {
-    STAILQ_ENTRY(job) node;
+    struct vbl_list node;
 };
-
-STAILQ_HEAD(jobs, job);
 
 struct crew {
     /* Returns true when the work is over, or false after vbl_9p_crew_do has. `left` is the job
@@ -26,7 +23,7 @@ struct crew {
 
     pthread_mutex_t lock;
     pthread_cond_t work, alarm;
-    struct jobs waiting, done;
+    struct vbl_list waiting, done;
     bool begun, over, has_leader, has_watcher;
     struct job *current;
     atomic_uint turn; /* odd while the leader is in a job */
@@ -46,6 +43,6 @@ void vbl_9p_crew_join(struct crew *crew);
  * and the job will be among those done. */
 bool vbl_9p_crew_do(struct crew *crew, struct job *job);
 void vbl_9p_crew_hand_off(struct crew *crew, struct job *job);
-void vbl_9p_crew_collect(struct crew *crew, struct jobs *done);
+void vbl_9p_crew_collect(struct crew *crew, struct vbl_list *done);
 
 #endif

@@ -68,6 +68,7 @@ static int wrap(struct vbl_9p_call *call, struct client *client, struct name *fr
     }
     *file =
         (struct file){.client = client, .path = fd, .opened = -1, .type = status.st_mode & S_IFMT};
+    vbl_list_init(&file->holds);
     vbl_9p_directory_client_share(call->tree, client);
     if ((code = vbl_9p_name_get(client, from, step, &file->name)) ||
         (code = vbl_9p_file_set(file, &status, NULL, -1))) {
@@ -562,6 +563,7 @@ int vbl_9p_directory_open(vbl_9p_directory **directory, const char *path)
     if (!made)
         return NO_MEMORY();
     made->descriptors = -1;
+    vbl_list_init(&made->clients);
     pthread_mutex_init(&made->lock, NULL);
     int code = open_root(made, path);
     if (code)

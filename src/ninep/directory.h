@@ -9,7 +9,6 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/queue.h>
 #include <sys/stat.h>
 
 #include "common.h"
@@ -22,7 +21,7 @@ struct vbl_9p_directory {
     ino_t inode;
     char *names[2];       /* as given, and resolved */
     pthread_mutex_t lock; /* for the list, and each client's count of files */
-    LIST_HEAD(, client) clients;
+    struct vbl_list clients;
 };
 
 /* An entry of a directory, shared by the files that a client has found by it. */
@@ -35,7 +34,7 @@ struct name {
 };
 
 struct client {
-    LIST_ENTRY(client) node;
+    struct vbl_list node;
     uint64_t id;
     size_t files;
 
@@ -45,7 +44,7 @@ struct client {
     size_t name_bytes;
 
     pthread_mutex_t locking; /* for these, and the holds of its files */
-    LIST_HEAD(, owner) owners;
+    struct vbl_list owners;
     size_t holds, ranges;
 };
 
@@ -61,7 +60,7 @@ struct file {
     /* Until the file is open, these and what `path` refers to change with its name's meaning. */
     _Atomic dev_t device;
     _Atomic ino_t inode;
-    LIST_HEAD(, hold) holds;
+    struct vbl_list holds;
     bool has_locked;
 };
 

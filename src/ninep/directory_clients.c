@@ -9,18 +9,26 @@
 
 /* ---- Clients ---- */
 
+static struct client *find_client(const vbl_9p_directory *directory, uint64_t id)
+{
+    VBL_EACH (client, struct client, &directory->clients, node) {
+        if (client->id == id)
+            return client;
+    }
+    return NULL;
+}
+
 struct client *vbl_9p_directory_client_get(vbl_9p_directory *directory, uint64_t id)
 {
     pthread_mutex_lock(&directory->lock);
-    struct client *client = LIST_FIRST(&directory->clients);
-    while (client && client->id != id)
-        client = LIST_NEXT(client, node);
+    struct client *client = find_client(directory, id);
     if (!client && (client = calloc(1, sizeof *client))) {
         client->id = id;
         client->root.users = 1;
+        vbl_list_init(&client->owners);
         pthread_mutex_init(&client->lock, NULL);
         pthread_mutex_init(&client->locking, NULL);
-        LIST_INSERT_HEAD(&directory->clients, client, node);
+        vbl_list_append(directory->clients.next, &client->node);
     }
     if (client)
         client->files++;
@@ -39,7 +47,7 @@ void vbl_9p_directory_client_put(vbl_9p_directory *directory, struct client *cli
 {
     pthread_mutex_lock(&directory->lock);
     if (!--client->files) {
-        LIST_REMOVE(client, node);
+        vbl_list_unlink(&client->node);
         pthread_mutex_destroy(&client->lock);
         pthread_mutex_destroy(&client->locking);
         free(client);

@@ -24,18 +24,18 @@ struct ranges {
 };
 
 struct owner {
-    LIST_ENTRY(owner) node;
+    struct vbl_list node;
     const struct known_inode *inode;
     uint32_t process;
     char host[256];
     int fd;
     struct ranges ranges;
-    LIST_HEAD(, hold) holds;
+    struct vbl_list holds;
 };
 
 /* A fid's share in an owner. */
 struct hold {
-    LIST_ENTRY(hold) of_file, of_owner;
+    struct vbl_list of_file, of_owner;
     struct owner *owner;
 };
 
@@ -95,11 +95,12 @@ static struct ranges changed(struct ranges old, struct range change)
 
 static struct owner *find_owner(const struct file *file, const struct vbl_9p_lock *lock)
 {
-    struct owner *owner = LIST_FIRST(&file->client->owners);
-    while (owner && (owner->inode != file->known || owner->process != lock->process ||
-                     strncmp(owner->host, lock->host, sizeof owner->host - 1) != 0))
-        owner = LIST_NEXT(owner, node);
-    return owner;
+    VBL_EACH (owner, struct owner, &file->client->owners, node) {
+        if (owner->inode == file->known && owner->process == lock->process &&
+            strncmp(owner->host, lock->host, sizeof owner->host - 1) == 0)
+            return owner;
+    }
+    return NULL;
 }
 
 static struct owner *add_owner(const struct file *file, const struct vbl_9p_lock *lock)
@@ -109,7 +110,8 @@ static struct owner *add_owner(const struct file *file, const struct vbl_9p_lock
         return NULL;
     *owner = (struct owner){.inode = file->known, .process = lock->process, .fd = -1};
     (void)snprintf(owner->host, sizeof owner->host, "%s", lock->host);
-    LIST_INSERT_HEAD(&file->client->owners, owner, node);
+    vbl_list_init(&owner->holds);
+    vbl_list_append(file->client->owners.next, &owner->node);
     return owner;
 }
 
@@ -127,14 +129,16 @@ static void close_description(const struct owner *owner)
 
 static bool add_hold(struct file *file, struct owner *owner)
 {
-    struct hold *hold = LIST_FIRST(&file->holds);
-    while (hold && hold->owner != owner)
-        hold = LIST_NEXT(hold, of_file);
-    if (hold || file->client->holds >= HOLDS_MAX || !(hold = malloc(sizeof *hold)))
-        return hold;
+    VBL_EACH (hold, struct hold, &file->holds, of_file) {
+        if (hold->owner == owner)
+            return true;
+    }
+    struct hold *hold = file->client->holds < HOLDS_MAX ? malloc(sizeof *hold) : NULL;
+    if (!hold)
+        return false;
     hold->owner = owner;
-    LIST_INSERT_HEAD(&file->holds, hold, of_file);
-    LIST_INSERT_HEAD(&owner->holds, hold, of_owner);
+    vbl_list_append(file->holds.next, &hold->of_file);
+    vbl_list_append(owner->holds.next, &hold->of_owner);
     file->has_locked = true;
     file->client->holds++;
     return true;
@@ -142,19 +146,17 @@ static bool add_hold(struct file *file, struct owner *owner)
 
 static void drop_hold(struct client *client, struct hold *hold)
 {
-    LIST_REMOVE(hold, of_file);
-    LIST_REMOVE(hold, of_owner);
+    vbl_list_unlink(&hold->of_file);
+    vbl_list_unlink(&hold->of_owner);
     client->holds--;
     free(hold);
 }
 
 static void drop_owner(struct client *client, struct owner *owner)
 {
-    for (struct hold *hold = LIST_FIRST(&owner->holds), *next; hold; hold = next) {
-        next = LIST_NEXT(hold, of_owner);
+    VBL_EACH (hold, struct hold, &owner->holds, of_owner)
         drop_hold(client, hold);
-    }
-    LIST_REMOVE(owner, node);
+    vbl_list_unlink(&owner->node);
     client->ranges -= owner->ranges.count;
     close_description(owner);
     free(owner->ranges.at);
@@ -254,11 +256,10 @@ void vbl_9p_directory_unlock(struct file *file)
     if (!file->has_locked)
         return;
     pthread_mutex_lock(&file->client->locking);
-    for (struct hold *hold = LIST_FIRST(&file->holds), *next; hold; hold = next) {
+    VBL_EACH (hold, struct hold, &file->holds, of_file) {
         struct owner *owner = hold->owner;
-        next = LIST_NEXT(hold, of_file);
         drop_hold(file->client, hold);
-        if (LIST_EMPTY(&owner->holds))
+        if (vbl_list_empty(&owner->holds))
             drop_owner(file->client, owner);
     }
     pthread_mutex_unlock(&file->client->locking);

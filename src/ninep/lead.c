@@ -7,9 +7,7 @@
 
 void vbl_9p_make_ready(struct session *session)
 {
-    if (!session->ready)
-        TAILQ_INSERT_TAIL(&session->server->ready, session, ready_node);
-    session->ready = true;
+    vbl_list_add(&session->server->ready, &session->ready_node);
 }
 
 /* ---- Threads for requests ---- */
@@ -42,12 +40,10 @@ static void finish(struct request *request)
 
 static void on_wake(vbl_9p_server *server)
 {
-    struct jobs done;
+    struct vbl_list done;
     vbl_9p_crew_collect(&server->crew, &done);
-    for (struct job *job; (job = STAILQ_FIRST(&done));) {
-        STAILQ_REMOVE_HEAD(&done, node);
-        finish(OWNER(job, struct request, job));
-    }
+    for (struct request *request; (request = VBL_POP(struct request, &done, job.node));)
+        finish(request);
     const struct question *question = atomic_exchange(&server->question, NULL);
     if (question) {
         question->answer(server, question->result);
@@ -69,7 +65,7 @@ static bool needs_own_thread(const struct request *request)
 
 static bool has_work(const vbl_9p_server *server)
 {
-    return !TAILQ_EMPTY(&server->ready) && server->aside < server->options.threads;
+    return !vbl_list_empty(&server->ready) && server->aside < server->options.threads;
 }
 
 /* One request of each client in turn. False if the lead has been lost. */
@@ -78,9 +74,7 @@ static bool serve_round(vbl_9p_server *server)
     uint64_t until = 0;
     int passed_over = 0;
     while (has_work(server) && passed_over < server->session_count) {
-        struct session *session = TAILQ_FIRST(&server->ready);
-        TAILQ_REMOVE(&server->ready, session, ready_node);
-        session->ready = false;
+        struct session *session = VBL_POP(struct session, &server->ready, ready_node);
         /* Its receives must be posted again before it hears that it may send more. */
         if (session->batch == server->batch && session->arrivals > SPARE_RECEIVES) {
             vbl_9p_make_ready(session);
@@ -140,9 +134,9 @@ static void on_session_event(struct session *session, struct vbl_event *event)
 
 bool vbl_9p_lead(struct crew *crew, struct job *left)
 {
-    vbl_9p_server *server = OWNER(crew, vbl_9p_server, crew);
+    vbl_9p_server *server = CONTAINER_OF(crew, vbl_9p_server, crew);
     if (left) {
-        struct request *request = OWNER(left, struct request, job);
+        struct request *request = CONTAINER_OF(left, struct request, job);
         request->session->slow_types |= vbl_9p_type_bit(request->in.type);
         set_aside(request);
     }

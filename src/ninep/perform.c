@@ -506,7 +506,7 @@ const struct rule *vbl_9p_rule(uint8_t type)
 
 void vbl_9p_perform(struct job *job)
 {
-    struct request *request = OWNER(job, struct request, job);
+    struct request *request = CONTAINER_OF(job, struct request, job);
     const struct vbl_9p_server_options *options = &request->session->server->options;
     uint64_t began = vbl_9p_clock();
     request->call = (struct vbl_9p_call){.size = sizeof request->call,

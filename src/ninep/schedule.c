@@ -109,9 +109,10 @@ static struct request *start_waiting(struct session *session)
     if (session->aside >= MAX(session->server->options.threads / 2, 1))
         return NULL;
     session->searches++;
-    for (struct request *request = TAILQ_FIRST(&session->open), *next;
-         request && TAILQ_EMPTY(&session->unsent); request = next) {
-        next = TAILQ_NEXT(request, node);
+    struct vbl_list *next = session->open.next;
+    while (next != &session->open && vbl_list_empty(&session->unsent)) {
+        struct request *request = CONTAINER_OF(next, struct request, node);
+        next = next->next;
         if (request->state != WAITING)
             continue;
         if (request->in.type != VBL_9P_VERSION && !clunk_early(request)) {
@@ -126,7 +127,7 @@ static struct request *start_waiting(struct session *session)
         bool flushed = request->flushed;
         vbl_9p_conclude(request);
         if (flushed)
-            next = TAILQ_FIRST(&session->open);
+            next = session->open.next;
     }
     return NULL;
 }
@@ -159,7 +160,7 @@ struct request *vbl_9p_next_request(struct session *session)
             vbl_close(session->conn);
     }
     struct request *request = session->waiting ? start_waiting(session) : NULL;
-    if (!request && session->at_eof && !session->waiting && TAILQ_EMPTY(&session->unsent))
+    if (!request && session->at_eof && !session->waiting && vbl_list_empty(&session->unsent))
         vbl_9p_end_session(session, true);
     return request;
 }

@@ -49,8 +49,8 @@ int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_option
     vbl_9p_server *made = calloc(1, sizeof *made);
     if (!made)
         return NO_MEMORY();
-    LIST_INIT(&made->sessions);
-    TAILQ_INIT(&made->ready);
+    vbl_list_init(&made->sessions);
+    vbl_list_init(&made->ready);
     pthread_mutex_init(&made->asking, NULL);
     sem_init(&made->answered, 0, 0);
     int code = read_options(made, options);
@@ -202,8 +202,7 @@ static void take_counts(const vbl_9p_server *server, void *result)
     *info = (struct vbl_9p_server_info){.clients = (uint64_t)server->session_count,
                                         .requests = server->requests,
                                         .errors = server->errors};
-    for (const struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
+    VBL_EACH (session, struct session, &server->sessions, node)
         info->fids += session->fids.count;
 }
 

@@ -29,8 +29,6 @@
 #define SPARE_RECEIVES 8
 #define RECEIVES (KERNEL_DEPTH + SPARE_RECEIVES)
 
-#define OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-
 enum request_state { WAITING, RUNNING, FLUSHING };
 
 struct request {
@@ -45,7 +43,7 @@ struct request {
     bool slow; /* by how long it took */
 
     /* The leader's. */
-    TAILQ_ENTRY(request) node;
+    struct vbl_list node;
     enum request_state state;
     bool aside;             /* it runs on another thread */
     bool abandoned;         /* it gets no reply, and its tag is free */
@@ -55,8 +53,6 @@ struct request {
 
     struct vbl_9p_message in, out;
 };
-
-TAILQ_HEAD(requests, request);
 
 enum {
     USES_FID = 1,
@@ -88,9 +84,8 @@ struct session {
     const struct door *door;
     vbl_conn *conn; /* NULL after VBL_CLOSED */
     uint64_t id;
-    LIST_ENTRY(session) node;
-    TAILQ_ENTRY(session) ready_node;
-    bool ready;
+    struct vbl_list node;
+    struct vbl_list ready_node;
 
     struct framer framer;
     size_t taken; /* of a piece that was put back */
@@ -100,7 +95,7 @@ struct session {
     bool resetting; /* nothing starts until every fid has been released */
     bool ending;
 
-    struct requests open, unsent;
+    struct vbl_list open, unsent;
     size_t requests, request_bytes, reply_bytes, xattrs;
     int waiting, running, aside;
     uint64_t slow_types, suspect_types, searches;
@@ -142,8 +137,8 @@ struct vbl_9p_server {
     sem_t answered;
 
     struct buffers buffers;
-    LIST_HEAD(, session) sessions;
-    TAILQ_HEAD(, session) ready;
+    struct vbl_list sessions;
+    struct vbl_list ready;
     int session_count, aside;
     uint64_t last_id, batch, requests, errors;
 };

@@ -3,11 +3,6 @@
 
 #define BORROW_FROM (4 * KIB) /* less data is cheaper to copy */
 
-/* The body may remove `each`, and no other. */
-#define VBL_EACH(each, list)                                                                       \
-    for (struct request * (each) = TAILQ_FIRST(list), *next;                                       \
-         (each) && (next = TAILQ_NEXT(each, node), true); (each) = next)
-
 static bool is_full(const struct session *session)
 {
     return session->requests >= REQUESTS_MAX || session->request_bytes >= REQUEST_BYTES_MAX;
@@ -30,7 +25,7 @@ static void free_request(struct request *request)
     session->requests--;
     session->request_bytes -= request->bytes->capacity;
     vbl_9p_buffer_put(cache, request->bytes);
-    vbl_9p_buffer_put(cache, OWNER(request, struct buffer, bytes));
+    vbl_9p_buffer_put(cache, CONTAINER_OF(request, struct buffer, bytes));
     if (session->paused && session->conn && !is_full(session)) {
         session->paused = false;
         vbl_unpause(session->conn);
@@ -40,7 +35,7 @@ static void free_request(struct request *request)
 static void take_off(struct request *request)
 {
     request->session->waiting -= request->state == WAITING;
-    TAILQ_REMOVE(&request->session->open, request, node);
+    vbl_list_unlink(&request->node);
 }
 
 static void drop(struct request *request)
@@ -79,21 +74,21 @@ static bool try_send(struct request *request)
 
 void vbl_9p_answer(struct request *request)
 {
-    struct requests *unsent = &request->session->unsent;
+    struct vbl_list *unsent = &request->session->unsent;
     take_off(request);
     request->session->server->errors += request->out.type == VBL_9P_ERROR;
-    if (TAILQ_EMPTY(unsent) && try_send(request))
+    if (vbl_list_empty(unsent) && try_send(request))
         free_request(request);
     else
-        TAILQ_INSERT_TAIL(unsent, request, node);
+        vbl_list_append(unsent, &request->node);
 }
 
 void vbl_9p_send_unsent(struct session *session)
 {
-    VBL_EACH (request, &session->unsent) {
+    VBL_EACH (request, struct request, &session->unsent, node) {
         if (!try_send(request))
             return;
-        TAILQ_REMOVE(&session->unsent, request, node);
+        vbl_list_unlink(&request->node);
         free_request(request);
     }
     vbl_9p_make_ready(session);
@@ -104,7 +99,7 @@ void vbl_9p_conclude(struct request *request)
     struct session *session = request->session;
     bool flushed = request->flushed;
     if (flushed) {
-        VBL_EACH (flush, &session->open) {
+        VBL_EACH (flush, struct request, &session->open, node) {
             if (flush->target == request)
                 flush->target = NULL;
         }
@@ -116,7 +111,7 @@ void vbl_9p_conclude(struct request *request)
     else
         vbl_9p_answer(request);
     if (flushed) {
-        VBL_EACH (flush, &session->open) {
+        VBL_EACH (flush, struct request, &session->open, node) {
             if (flush->state == FLUSHING && !flush->target)
                 vbl_9p_answer(flush);
         }
@@ -135,15 +130,16 @@ static void interrupt(struct request *request)
 
 bool vbl_9p_interrupted(const struct vbl_9p_call *call)
 {
-    return atomic_load(&OWNER(call, struct request, call)->interrupted);
+    return atomic_load(&CONTAINER_OF(call, struct request, call)->interrupted);
 }
 
 static struct request *find_tag(const struct session *session, uint16_t tag)
 {
-    struct request *request = TAILQ_FIRST(&session->open);
-    while (request && (request->in.tag != tag || request->abandoned))
-        request = TAILQ_NEXT(request, node);
-    return request;
+    VBL_EACH (request, struct request, &session->open, node) {
+        if (request->in.tag == tag && !request->abandoned)
+            return request;
+    }
+    return NULL;
 }
 
 /* Linux uses the fid's number again even if it has flushed such a request. */
@@ -201,7 +197,7 @@ static void flush(struct request *request)
 
 static void reset(struct session *session, bool abandon, const struct request *except)
 {
-    VBL_EACH (request, &session->open) {
+    VBL_EACH (request, struct request, &session->open, node) {
         if (request->state == RUNNING) {
             request->abandoned |= abandon;
             interrupt(request);
@@ -229,7 +225,7 @@ void vbl_9p_end_session(struct session *session, bool gracefully)
 void vbl_9p_hear_eof(struct session *session)
 {
     session->at_eof = true;
-    VBL_EACH (request, &session->open) {
+    VBL_EACH (request, struct request, &session->open, node) {
         interrupt(request);
     }
     vbl_9p_make_ready(session);
@@ -299,7 +295,7 @@ static const char *take_request(struct session *session, struct buffer *bytes)
     request->rule = vbl_9p_rule(type);
     request->out.type = (uint8_t)(type + 1);
     request->out.tag = request->in.tag;
-    TAILQ_INSERT_TAIL(&session->open, request, node);
+    vbl_list_append(&session->open, &request->node);
     session->server->requests++;
     session->requests++;
     session->waiting++;
