@@ -99,14 +99,9 @@ static struct session *admit(vbl_9p_server *server, const struct door *door, vbl
     return session;
 }
 
-void vbl_9p_hear_dial(vbl_9p_server *server, struct vbl_event *event, struct vbl_event *end)
+void vbl_9p_hear_dial(vbl_9p_server *server, const struct vbl_event *event)
 {
-    struct session *session = admit(server, event->user, event->conn);
-    vbl_set_user(event->conn, session);
-    /* Its VBL_CLOSED may be in this batch already. */
-    for (struct vbl_event *later = event + 1; later < end; later++)
-        if (later->conn == event->conn)
-            later->user = session;
+    vbl_set_user(event->conn, admit(server, event->user, event->conn));
 }
 
 void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event)

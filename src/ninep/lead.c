@@ -146,7 +146,7 @@ bool vbl_9p_lead(struct crew *crew, struct job *left)
         server->batch++;
         for (int i = 0; i < count; i++) {
             if (events[i].type == VBL_REQUEST)
-                vbl_9p_hear_dial(server, &events[i], events + count);
+                vbl_9p_hear_dial(server, &events[i]);
             else if (events[i].type == VBL_WAKE)
                 on_wake(server);
             else if (events[i].type == VBL_TIMER)

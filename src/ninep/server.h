@@ -148,7 +148,7 @@ bool vbl_9p_lead(struct crew *crew, struct job *left);
 void vbl_9p_make_ready(struct session *session);
 
 /* clients.c */
-void vbl_9p_hear_dial(vbl_9p_server *server, struct vbl_event *event, struct vbl_event *end);
+void vbl_9p_hear_dial(vbl_9p_server *server, const struct vbl_event *event);
 void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event);
 void vbl_9p_forget(struct session *session);
 /* For when the server has run short of something that dead clients may hold. */

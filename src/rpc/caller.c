@@ -461,16 +461,24 @@ static void hear_event(struct link *link, const struct vbl_event *event)
         schedule(caller);
 }
 
-int vbl_rpc_caller_open(vbl_rpc_server *server, struct caller *caller,
-                        const struct vbl_event *request)
+int vbl_rpc_caller_open(vbl_rpc_server *server, const struct vbl_event *request)
 {
     static const struct link_ops ops = {hear_message, cut_off, hear_event};
     const struct settings *settings = &server->settings;
-    int code = vbl_rpc_link_open(&caller->link, server->rpc, request->conn, settings, &ops);
+    struct caller *caller = calloc(1, sizeof *caller);
+    if (!caller)
+        return no_memory();
+    server->info.connections++;
+    /* The batch may be a copy, which vbl_set_user does not reach. But a request that can be
+     * accepted has no later event in it. */
+    int code = vbl_accept(request->conn, settings->greeting,
+                          settings->wire == WIRE_CHUNKS ? sizeof settings->greeting : 0);
     if (code) {
         free(caller);
         return code;
     }
+    vbl_set_user(request->conn, &caller->link.owner);
+    vbl_rpc_link_open(&caller->link, server->rpc, request->conn, settings, &ops);
     caller->server = server;
     caller->task.run = run;
     vbl_list_init(&caller->queued);
@@ -479,13 +487,11 @@ int vbl_rpc_caller_open(vbl_rpc_server *server, struct caller *caller,
     vbl_list_init(&caller->pushing);
     vbl_list_append(&server->callers, &caller->node);
     server->caller_count++;
-    server->info.connections++;
 
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(request->conn, &info);
     vbl_rpc_endpoint_read(&caller->local, info.local);
     vbl_rpc_endpoint_read(&caller->remote, info.remote);
     caller->link.sizes = vbl_rpc_greeting_read(our_sizes(settings), request->data, request->size);
-    size_t size = settings->wire == WIRE_CHUNKS ? sizeof settings->greeting : 0;
-    return vbl_accept(request->conn, settings->greeting, size);
+    return 0;
 }

@@ -345,14 +345,17 @@ static int dial(vbl_rpc_client *client, bool may_reserve)
     struct vbl_options options = settings->core;
     channel->reserved = may_reserve && settings->wire != WIRE_NATIVE && !options.privileged_port &&
                         !client->unprivileged;
+    options.owner = client->rpc;
+    options.user = &channel->link.owner;
     options.privileged_port |= channel->reserved;
     vbl_conn *conn;
     int code =
         vbl_rpc_error_out(vbl_dial(client->rpc->loop, settings->core_address, &options, &conn));
-    if (code || (code = vbl_rpc_link_open(&channel->link, client->rpc, conn, settings, &ops))) {
+    if (code) {
         free(channel);
         return code;
     }
+    vbl_rpc_link_open(&channel->link, client->rpc, conn, settings, &ops);
     channel->client = client;
     channel->credits = settings->wire == WIRE_CHUNKS ? 1 : INT_MAX;
     vbl_list_init(&channel->landings);

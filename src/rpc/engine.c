@@ -1,7 +1,6 @@
 #include "rpc/engine.h"
 
 #include <pthread.h>
-#include <search.h>
 #include <time.h>
 
 #define BATCH 64
@@ -23,38 +22,6 @@ int vbl_rpc_check_process(const vbl_rpc *rpc)
     if (!is_inherited(rpc))
         return 0;
     return vbl_fail(-ECHILD, "the handle belongs to the parent process (create it after the fork)");
-}
-
-static int compare(const void *a, const void *b)
-{
-    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
-}
-
-int vbl_rpc_own(vbl_rpc *rpc, struct owner *owner)
-{
-    return tsearch(owner, &rpc->owners, compare) ? 0 : no_memory();
-}
-
-void vbl_rpc_disown(vbl_rpc *rpc, struct owner *owner)
-{
-    tdelete(owner, &rpc->owners, compare);
-    rpc->last_owner = NULL;
-}
-
-static struct owner *owner_of(vbl_rpc *rpc, const struct vbl_event *event)
-{
-    if (event->user != rpc->last_owner && !tfind(event->user, &rpc->owners, compare))
-        return NULL;
-    return rpc->last_owner = event->user;
-}
-
-void vbl_rpc_route(vbl_rpc *rpc, vbl_conn *conn, struct owner *owner)
-{
-    void *user = owner ? (void *)owner : rpc;
-    vbl_set_user(conn, user);
-    for (struct vbl_event *event = rpc->next; event != rpc->end; event++)
-        if (event->conn == conn)
-            event->user = user;
 }
 
 uint64_t vbl_rpc_now(void)
@@ -93,6 +60,17 @@ void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task)
         vbl_rpc_expire_by(rpc, 0);
 }
 
+static void hear_request(vbl_rpc *rpc, const struct vbl_event *event)
+{
+    VBL_EACH (member, struct member, &rpc->members, node) {
+        if (member->key == event->user) {
+            member->hear_request(member, event);
+            return;
+        }
+    }
+    vbl_close(event->conn);
+}
+
 void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
 {
     bool rang = false;
@@ -103,10 +81,12 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
         struct vbl_event *event = &events[i];
         rpc->next = event + 1;
         rpc->end = events + count;
-        struct owner *owner = event->conn ? owner_of(rpc, event) : NULL;
-        if (!owner && event->user != rpc)
+        if ((event->conn ? vbl_event_owner(rpc->loop, event) : event->user) != rpc)
             continue;
-        if (owner)
+        struct owner *owner = event->user;
+        if (event->type == VBL_REQUEST)
+            hear_request(rpc, event);
+        else if (event->conn && !is_key(event->user))
             owner->hear(owner, event);
         rang |= event->type == VBL_TIMER;
         event->type = VBL_NONE;

@@ -8,7 +8,7 @@
 #define NEVER UINT64_MAX
 #define NS_PER_MS 1000000
 
-/* The user pointer of a connection or listener of ours. */
+/* The user pointer of a connection of ours. It lasts until VBL_CLOSED. */
 struct owner {
     void (*hear)(struct owner *owner, const struct vbl_event *event);
 };
@@ -21,6 +21,9 @@ struct member {
     uint64_t (*expire)(struct member *member, uint64_t now);
     /* Frees a member that is still listed when the engine closes. */
     void (*destroy)(struct member *member);
+    /* A server's: see new_key. */
+    void *key;
+    void (*hear_request)(struct member *member, const struct vbl_event *event);
 };
 
 struct task {
@@ -32,8 +35,7 @@ struct vbl_rpc {
     vbl_loop *loop;
     vbl_timer *timer;
     uint64_t timer_at;
-    void *owners;             /* a tree for tsearch: a user pointer need not be ours to follow */
-    struct owner *last_owner; /* that was found there */
+    uintptr_t keys;
     struct vbl_list members, tasks;
     size_t links;
     unsigned forks;
@@ -52,11 +54,17 @@ static inline bool is_inherited(const vbl_rpc *rpc)
     return rpc->forks != vbl_rpc_forks;
 }
 
-int vbl_rpc_own(vbl_rpc *rpc, struct owner *owner);
-void vbl_rpc_disown(vbl_rpc *rpc, struct owner *owner);
+/* The user pointer for a listener, which its connections keep unless they are accepted. Their
+ * events can come after the server is freed, so it is an odd number and not an address. */
+static inline void *new_key(vbl_rpc *rpc)
+{
+    return (void *)(2 * rpc->keys++ + 1);
+}
 
-/* Sends the connection's events to `owner`, those in this batch too. NULL drops them. */
-void vbl_rpc_route(vbl_rpc *rpc, vbl_conn *conn, struct owner *owner);
+static inline bool is_key(const void *user)
+{
+    return (uintptr_t)user % 2;
+}
 
 /* Runs the task at the end of this batch, or of the next. */
 void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task);

@@ -61,14 +61,13 @@ static void hear(struct owner *owner, const struct vbl_event *event)
         link->conn = NULL;
         link->ended = true;
         buffer_free(&link->records.message);
-        vbl_rpc_disown(link->rpc, owner);
         link->rpc->links--;
     }
     link->ops->event(link, event);
 }
 
-int vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
-                      const struct settings *settings, const struct link_ops *ops)
+void vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
+                       const struct settings *settings, const struct link_ops *ops)
 {
     *link = (struct link){.owner = {hear},
                           .ops = ops,
@@ -76,13 +75,7 @@ int vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
                           .conn = conn,
                           .wire = settings->wire,
                           .max_message = settings->options.max_message};
-    int code = vbl_rpc_own(rpc, &link->owner);
-    vbl_rpc_route(rpc, conn, code ? NULL : &link->owner);
-    if (code)
-        vbl_abort(conn);
-    else
-        rpc->links++;
-    return code;
+    rpc->links++;
 }
 
 int vbl_rpc_link_send(struct link *link, const struct buffer *message, int flags)

@@ -32,9 +32,9 @@ struct link {
     bool ended;     /* nothing more is sent or delivered */
 };
 
-/* Takes the connection, which it aborts if it fails. */
-int vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
-                      const struct settings *settings, const struct link_ops *ops);
+/* Takes a connection whose user pointer is `&link->owner`. */
+void vbl_rpc_link_open(struct link *link, vbl_rpc *rpc, vbl_conn *conn,
+                       const struct settings *settings, const struct link_ops *ops);
 
 /* On tcp:// and native addresses. Fails as vbl_send does. */
 int vbl_rpc_link_send(struct link *link, const struct buffer *message, int flags);

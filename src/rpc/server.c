@@ -22,26 +22,18 @@ void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const 
     vbl_rpc_log(server, VBL_LOG_WARNING, line);
 }
 
-static void hear_listener(struct owner *owner, const struct vbl_event *event)
+static void hear_request(struct member *member, const struct vbl_event *event)
 {
-    vbl_rpc_server *server = CONTAINER_OF(owner, vbl_rpc_server, owner);
-    struct caller *caller = NULL;
-    if (event->type != VBL_REQUEST || !server->listener)
+    vbl_rpc_server *server = CONTAINER_OF(member, vbl_rpc_server, member);
+    if (!server->listener)
         vbl_fail(-EPIPE, "the server is closing");
     else if (server->caller_count >= server->settings.options.max_connections)
         vbl_fail(-EBUSY, "there are %d connections already (raise max_connections)",
                  server->caller_count);
-    else if (!(caller = calloc(1, sizeof *caller)))
-        no_memory();
-    if (caller && !vbl_rpc_caller_open(server, caller, event))
+    else if (!vbl_rpc_caller_open(server, event))
         return;
     vbl_rpc_complain(server, event->conn, "turned away");
-    if (caller) {
-        vbl_abort(event->conn);
-    } else {
-        vbl_rpc_route(server->rpc, event->conn, NULL);
-        vbl_close(event->conn);
-    }
+    vbl_close(event->conn);
 }
 
 void vbl_rpc_server_close(vbl_rpc_server *server)
@@ -81,7 +73,6 @@ static void destroy(struct member *member)
     for (struct caller *caller; (caller = VBL_POP(struct caller, &server->callers, node));)
         vbl_rpc_caller_free(caller);
     vbl_list_remove(&server->member.node);
-    vbl_rpc_disown(server->rpc, &server->owner);
     vbl_rpc_settings_free(&server->settings);
     buffer_free(&server->programs);
     free(server);
@@ -98,20 +89,22 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
     vbl_rpc_server *made = malloc(sizeof *made);
     if (!made)
         return no_memory();
-    *made =
-        (vbl_rpc_server){.owner = {hear_listener},
-                         .member = {.close = close_member, .expire = expire, .destroy = destroy},
-                         .task.run = run,
-                         .rpc = rpc,
-                         .abort_at = NEVER};
+    *made = (vbl_rpc_server){.member = {.close = close_member,
+                                        .expire = expire,
+                                        .destroy = destroy,
+                                        .key = new_key(rpc),
+                                        .hear_request = hear_request},
+                             .task.run = run,
+                             .rpc = rpc,
+                             .abort_at = NEVER};
     vbl_list_init(&made->callers);
     vbl_list_append(&rpc->members, &made->member.node);
     struct settings *settings = &made->settings;
     int code = vbl_rpc_settings_read(settings, address, options, true);
-    settings->core.user = &made->owner;
-    if (code || (code = vbl_rpc_own(rpc, &made->owner)) ||
-        (code = vbl_rpc_error_out(
-             vbl_listen(rpc->loop, settings->core_address, &settings->core, &made->listener)))) {
+    settings->core.owner = rpc;
+    settings->core.user = made->member.key;
+    if (code || (code = vbl_rpc_error_out(vbl_listen(rpc->loop, settings->core_address,
+                                                     &settings->core, &made->listener)))) {
         destroy(&made->member);
         return code;
     }

@@ -43,7 +43,6 @@ struct request {
 };
 
 struct vbl_rpc_server {
-    struct owner owner;
     struct member member;
     struct task task; /* frees it, once it is closed and has no callers */
     vbl_rpc *rpc;
@@ -72,9 +71,8 @@ void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const 
 
 /* ---- caller.c ---- */
 
-/* Takes a zeroed `caller`, and accepts the VBL_REQUEST. */
-int vbl_rpc_caller_open(vbl_rpc_server *server, struct caller *caller,
-                        const struct vbl_event *request);
+/* Accepts the VBL_REQUEST. After a failure the connection must still be closed. */
+int vbl_rpc_caller_open(vbl_rpc_server *server, const struct vbl_event *request);
 void vbl_rpc_caller_free(struct caller *caller);
 
 /* Ends a request. `auth`, if given, wraps the results. */
