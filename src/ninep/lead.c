@@ -44,11 +44,6 @@ static void on_wake(vbl_9p_server *server)
     vbl_9p_crew_collect(&server->crew, &done);
     for (struct request *request; (request = VBL_POP(struct request, &done, job.node));)
         finish(request);
-    const struct question *question = atomic_exchange(&server->question, NULL);
-    if (question) {
-        question->answer(server, question->result);
-        sem_post(&server->answered);
-    }
     if (atomic_load(&server->stopping))
         vbl_9p_stop(server);
 }

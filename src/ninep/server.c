@@ -1,5 +1,6 @@
 #include "server.h"
 
+#include <semaphore.h>
 #include <sys/resource.h>
 
 #define THREADS_MAX 4096
@@ -52,7 +53,6 @@ int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_option
     vbl_list_init(&made->sessions);
     vbl_list_init(&made->ready);
     pthread_mutex_init(&made->asking, NULL);
-    sem_init(&made->answered, 0, 0);
     int code = read_options(made, options);
     if (!code)
         code = vbl_loop_open(&made->loop, &made->loop_options);
@@ -169,7 +169,6 @@ void vbl_9p_server_close(vbl_9p_server *server)
     for (struct door *door; (door = server->doors); free(door))
         server->doors = door->next;
     vbl_9p_buffers_free(&server->buffers);
-    sem_destroy(&server->answered);
     pthread_mutex_destroy(&server->asking);
     free(server->identity);
     free(server);
@@ -177,22 +176,37 @@ void vbl_9p_server_close(vbl_9p_server *server)
 
 /* ---- Asking from another thread ---- */
 
-/* The leader is never stuck for long, and cannot go while `asking` is held. */
-static int ask(vbl_9p_server *server, struct question question)
+struct question {
+    const vbl_9p_server *server;
+    void (*answer)(const vbl_9p_server *server, void *result);
+    void *result;
+    sem_t answered;
+};
+
+static void answer_question(void *context)
 {
+    struct question *question = context;
+    question->answer(question->server, question->result);
+    sem_post(&question->answered);
+}
+
+/* The leader is never stuck for long, and cannot go while `asking` is held. */
+static int ask(vbl_9p_server *server, void (*answer)(const vbl_9p_server *, void *), void *result)
+{
+    struct question question = {.server = server, .answer = answer, .result = result};
     int code = 0;
+    sem_init(&question.answered, 0, 0);
     pthread_mutex_lock(&server->asking);
-    if (server->stopped) {
+    if (server->stopped)
         code = FAIL(-ESHUTDOWN, "the server has been shut down");
-    } else if (!server->started) {
-        question.answer(server, question.result);
-    } else {
-        atomic_store(&server->question, &question);
-        vbl_wake(server->loop);
-        while (sem_wait(&server->answered))
-            ;
-    }
+    else if (server->started)
+        code = vbl_loop_post(server->loop, answer_question, &question);
+    else
+        answer_question(&question);
+    while (!code && sem_wait(&question.answered))
+        ;
     pthread_mutex_unlock(&server->asking);
+    sem_destroy(&question.answered);
     return code;
 }
 
@@ -209,7 +223,7 @@ static void take_counts(const vbl_9p_server *server, void *result)
 int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info)
 {
     struct vbl_9p_server_info ours;
-    int code = ask(server, (struct question){take_counts, &ours});
+    int code = ask(server, take_counts, &ours);
     return code ? code : vbl_sized_out(info, &ours, sizeof ours);
 }
 
@@ -220,5 +234,5 @@ static void add_metrics(const vbl_9p_server *server, void *metrics)
 
 int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics)
 {
-    return ask(server, (struct question){add_metrics, metrics});
+    return ask(server, add_metrics, metrics);
 }

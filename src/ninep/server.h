@@ -11,8 +11,6 @@
 #ifndef VBL_9P_SERVER_H
 #define VBL_9P_SERVER_H
 
-#include <semaphore.h>
-
 #include "address.h"
 #include "allow.h"
 #include "crew.h"
@@ -110,12 +108,6 @@ struct session {
     bool doubted; /* since it last spoke, there has been a reason to ask whether it lives */
 };
 
-/* Another thread's, for the leader. */
-struct question {
-    void (*answer)(const vbl_9p_server *server, void *result);
-    void *result;
-};
-
 struct vbl_9p_server {
     struct vbl_9p_server_options options;
     struct vbl_9p_operations operations;
@@ -132,9 +124,7 @@ struct vbl_9p_server {
     struct crew crew;
     bool started, stopped;
     atomic_bool stopping;
-    pthread_mutex_t asking; /* for one question at a time, and `started` and `stopped` */
-    const struct question *_Atomic question;
-    sem_t answered;
+    pthread_mutex_t asking; /* for `started` and `stopped`, and held during a question */
 
     struct buffers buffers;
     struct vbl_list sessions;
