@@ -1,45 +1,36 @@
 #include "address.h"
 
-#include <ctype.h>
 #include <stdio.h>
-#include <strings.h>
 
-static const struct {
-    const char *scheme, *raw, *port;
-} wires[] = {
-    [WIRE_TCP] = {"tcp://", "tcp+raw://", ":564"},
-    [WIRE_RDMA] = {"rdma://", "rdma+raw://", ":5640"},
-};
+#define TCP_PORT 564
+#define RDMA_PORT 5640
 
-static const char *after(const char *text, const char *start)
+int vbl_9p_read_address(const char *text, struct address *address)
 {
-    return strncasecmp(text, start, strlen(start)) ? NULL : text + strlen(start);
-}
-
-void vbl_9p_read_address(const char *text, struct address *address)
-{
-    text = text ? text : "";
-    while (isspace((unsigned char)*text))
-        text++;
-    address->wire = WIRE_VERBLINE;
-    (void)snprintf(address->text, sizeof address->text, "%s", text);
-    for (enum wire wire = WIRE_TCP; wire <= WIRE_RDMA; wire++) {
-        const char *host = after(text, wires[wire].scheme);
-        if (!host && !(host = after(text, wires[wire].raw)))
-            continue;
-        size_t length = strlen(host);
-        while (length && (isspace((unsigned char)host[length - 1]) || host[length - 1] == '/'))
-            length--;
-        bool has_port = memchr(host, ':', length) && host[length - 1] != ']';
-        address->wire = wire;
-        (void)snprintf(address->text, sizeof address->text, "%s%.*s%s", wires[wire].raw,
-                       (int)length, host, has_port ? "" : wires[wire].port);
+    struct vbl_address_info info = VBL_INIT(info);
+    if (vbl_parse_address(text, TCP_PORT, &info))
+        return -EINVAL;
+    if (info.path == VBL_TCP) {
+        address->wire = WIRE_TCP;
+        (void)snprintf(address->text, sizeof address->text, "tcp+raw://%s", info.endpoint);
+    } else if (strcmp(info.scheme, "rdma") == 0 || strcmp(info.scheme, "rdma+raw") == 0) {
+        address->wire = WIRE_RDMA;
+        (void)vbl_parse_address(text, RDMA_PORT, &info);
+        (void)snprintf(address->text, sizeof address->text, "rdma+raw://%s", info.endpoint);
+    } else {
+        /* The text stays as it is, because verbline's own addresses have no default port. */
+        address->wire = WIRE_VERBLINE;
+        (void)snprintf(address->text, sizeof address->text, "%s", text ? text : "");
     }
+    return 0;
 }
 
 bool vbl_9p_is_standard(const char *address)
 {
     struct address read;
-    vbl_9p_read_address(address, &read);
-    return read.wire != WIRE_VERBLINE;
+    struct vbl_saved_error before;
+    vbl_save_error(&before);
+    bool standard = !vbl_9p_read_address(address, &read) && read.wire != WIRE_VERBLINE;
+    vbl_restore_error(&before);
+    return standard;
 }

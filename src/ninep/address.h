@@ -14,6 +14,7 @@ struct address {
     char text[TEXT_MAX]; /* as the core spells it */
 };
 
-void vbl_9p_read_address(const char *text, struct address *address);
+/* -EINVAL for a bad address. */
+int vbl_9p_read_address(const char *text, struct address *address);
 
 #endif

@@ -54,11 +54,12 @@ bool vbl_9p_allows(const struct allowed *allowed, const char *remote)
 {
     if (!allowed->count)
         return true;
-    if (strncmp(remote, "shm://", 6) == 0)
-        remote = "127.0.0.1:0";
-    const char *port = strrchr(remote, ':');
+    struct vbl_address_info from = VBL_INIT(from);
+    if (vbl_parse_address(remote, VBL_OFF, &from))
+        return false;
+    const char *host = from.path == VBL_SHM ? "127.0.0.1" : from.host;
     uint8_t bytes[16];
-    if (!port || !parse_ip(remote, (size_t)(port - remote), bytes))
+    if (!parse_ip(host, strlen(host), bytes))
         return false;
     for (size_t i = 0; i < allowed->count; i++) {
         const struct network *network = &allowed->networks[i];

@@ -399,9 +399,9 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
     struct vbl_options connection;
     struct address where;
     if (vbl_sized_in(&ours, sizeof ours, options) ||
-        vbl_sized_in(&connection, sizeof connection, ours.connection))
+        vbl_sized_in(&connection, sizeof connection, ours.connection) ||
+        vbl_9p_read_address(address, &where))
         return -EINVAL;
-    vbl_9p_read_address(address, &where);
     bool rdma = where.wire == WIRE_RDMA;
     int depth = ours.depth ? ours.depth : 16, most = rdma ? KERNEL_DEPTH : DEPTH_MAX;
     size_t msize = ours.msize ? ours.msize : rdma ? RDMA_MSIZE : (size_t)VBL_9P_MSIZE_MAX;

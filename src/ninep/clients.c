@@ -47,19 +47,24 @@ void vbl_9p_doubt_all(vbl_9p_server *server)
         session->doubted = true;
 }
 
+static bool read_remote_ip(const vbl_conn *conn, struct vbl_address_info *remote)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    return !vbl_parse_address(info.remote, VBL_OFF, remote) && remote->path != VBL_SHM;
+}
+
 /* A host that mounts again may have been restarted. */
 static void doubt_same_host(vbl_9p_server *server, const vbl_conn *conn)
 {
-    struct vbl_conn_info new = VBL_INIT(new), old = VBL_INIT(old);
-    vbl_conn_info(conn, &new);
-    const char *port = strrchr(new.remote, ':');
-    if (!port)
+    struct vbl_address_info new = VBL_INIT(new), old = VBL_INIT(old);
+    if (!read_remote_ip(conn, &new))
         return;
-    VBL_EACH (session, struct session, &server->sessions, node)
+    VBL_EACH (session, struct session, &server->sessions, node) {
         if (session->door->wire == WIRE_RDMA && session->conn &&
-            !vbl_conn_info(session->conn, &old))
-            session->doubted |=
-                strncmp(old.remote, new.remote, (size_t)(port + 1 - new.remote)) == 0;
+            read_remote_ip(session->conn, &old))
+            session->doubted |= strcmp(old.host, new.host) == 0;
+    }
 }
 
 static struct session *admit(vbl_9p_server *server, const struct door *door, vbl_conn *conn)

@@ -103,12 +103,11 @@ int vbl_9p_server_listen(vbl_9p_server *server, const char *address,
     struct address where;
     if (server->started || server->stopped)
         return FAIL(-EBUSY, "a server takes its addresses before it starts");
-    if (vbl_sized_in(&ours, sizeof ours, options))
+    if (vbl_sized_in(&ours, sizeof ours, options) || vbl_9p_read_address(address, &where))
         return -EINVAL;
     struct door *door = calloc(1, sizeof *door);
     if (!door)
         return NO_MEMORY();
-    vbl_9p_read_address(address, &where);
     door->wire = where.wire;
     suit(&ours, door, server->options.msize);
 

@@ -5,19 +5,16 @@
 
 static bool read_ip(struct endpoint *endpoint, const char *text)
 {
-    const char *scheme = strstr(text, "://"), *colon = strrchr(text, ':');
-    if (!colon || colon == scheme || strncmp(text, "shm://", strlen("shm://")) == 0)
-        return false;
-    text = scheme ? scheme + strlen("://") : text;
-    int brackets = *text == '[';
-    char host[VBL_ADDRESS_MAX];
-    (void)snprintf(host, sizeof host, "%.*s", (int)(colon - text) - 2 * brackets, text + brackets);
-    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV};
-    if (getaddrinfo(host, colon + 1, &hints, &found))
+    struct vbl_address_info info = VBL_INIT(info);
+    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST};
+    if (vbl_parse_address(text, VBL_OFF, &info) || info.path == VBL_SHM ||
+        getaddrinfo(info.host, NULL, &hints, &found))
         return false;
     endpoint->size = MIN(found->ai_addrlen, (socklen_t)sizeof endpoint->v6);
     memcpy(&endpoint->v6, found->ai_addr, endpoint->size);
     freeaddrinfo(found);
+    /* Both families keep the port in the same place. */
+    endpoint->v6.sin6_port = htons((uint16_t)info.port);
     return true;
 }
 

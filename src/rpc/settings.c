@@ -51,29 +51,21 @@ static int keep_key(struct settings *settings)
 
 static int read_address(struct settings *settings, const char *address)
 {
-    static const struct {
-        const char *given, *core;
-        enum wire wire;
-    } schemes[] = {{"tcp://", "tcp+raw://", WIRE_RECORDS},
-                   {"tcp+raw://", "tcp+raw://", WIRE_RECORDS},
-                   {"rdma://", "rdma+raw://", WIRE_CHUNKS},
-                   {"rdma+raw://", "rdma+raw://", WIRE_CHUNKS},
-                   {"", "", WIRE_NATIVE}};
+    struct vbl_address_info info = VBL_INIT(info);
     settings->address = address = address ? address + strspn(address, SPACE) : "";
-    size_t i = 0;
-    while (strncasecmp(address, schemes[i].given, strlen(schemes[i].given)) != 0)
-        i++;
-    settings->wire = schemes[i].wire;
-    if (settings->wire == WIRE_NATIVE && strcasestr(address, "+raw://"))
+    if (vbl_parse_address(address, VBL_OFF, &info))
+        return -EINVAL;
+    bool rdma = strcmp(info.scheme, "rdma") == 0 || strcmp(info.scheme, "rdma+raw") == 0;
+    settings->wire = rdma ? WIRE_CHUNKS : info.path == VBL_TCP ? WIRE_RECORDS : WIRE_NATIVE;
+    if (settings->wire == WIRE_NATIVE && info.raw)
         return vbl_fail(-EINVAL,
                         "bad address '%.100s': RPC has no standard wire there (use "
                         "rdma://, tcp://, or an address without +raw)",
                         address);
-    char *text;
-    if (asprintf(&text, "%s%s", schemes[i].core, address + strlen(schemes[i].given)) < 0)
-        return no_memory();
-    settings->core_address = keep(settings, text);
-    return 0;
+    char text[sizeof info.scheme + sizeof info.endpoint];
+    (void)snprintf(text, sizeof text, "%s+raw://%s", rdma ? "rdma" : "tcp", info.endpoint);
+    settings->core_address = keep(settings, strdup(settings->wire == WIRE_NATIVE ? address : text));
+    return settings->core_address ? 0 : no_memory();
 }
 
 static int read_size(const char *name, size_t *value, size_t usual, size_t least, size_t most)
