@@ -1,26 +1,7 @@
 /* Clients coming, falling silent and going. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "server.h"
 
 #define VERSION_WITHIN_S 30
-
-void vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...)
-{
-    const struct vbl_loop_options *options = &session->server->loop_options;
-    if (!options->log || level > options->log_level || !session->conn)
-        return;
-    struct vbl_conn_info info = VBL_INIT(info);
-    vbl_conn_info(session->conn, &info);
-    char text[TEXT_MAX], line[TEXT_MAX + 2 * VBL_ADDRESS_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    (void)snprintf(line, sizeof line, "the 9P client at %s %s", info.remote, text);
-    options->log(options->log_context, level, line);
-}
 
 static void turn_down(struct session *session, const char *why)
 {
@@ -39,12 +20,6 @@ static const char *objection(const vbl_9p_server *server, const vbl_conn *conn)
     if (server->session_count >= server->options.max_clients)
         return "the server has as many clients as it takes";
     return atomic_load(&server->stopping) ? "the server is shutting down" : NULL;
-}
-
-void vbl_9p_doubt_all(vbl_9p_server *server)
-{
-    VBL_EACH (session, struct session, &server->sessions, node)
-        session->doubted = true;
 }
 
 static bool read_remote_ip(const vbl_conn *conn, struct vbl_address_info *remote)

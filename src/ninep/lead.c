@@ -5,11 +5,6 @@
 #define EVENTS 128
 #define ROUND (100 * US) /* of running requests, before the loop gets a look in */
 
-void vbl_9p_make_ready(struct session *session)
-{
-    vbl_list_add(&session->server->ready, &session->ready_node);
-}
-
 /* ---- Threads for requests ---- */
 
 static void set_aside(struct request *request)

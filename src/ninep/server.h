@@ -135,20 +135,20 @@ struct vbl_9p_server {
 
 /* lead.c */
 bool vbl_9p_lead(struct crew *crew, struct job *left);
-void vbl_9p_make_ready(struct session *session);
 
 /* clients.c */
 void vbl_9p_hear_dial(vbl_9p_server *server, const struct vbl_event *event);
 void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event);
 void vbl_9p_forget(struct session *session);
-/* For when the server has run short of something that dead clients may hold. */
-void vbl_9p_doubt_all(vbl_9p_server *server);
 void vbl_9p_tick(vbl_9p_server *server);
 void vbl_9p_stop(vbl_9p_server *server);
-__attribute__((format(printf, 3, 4))) void
-vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...);
 
 /* session.c */
+__attribute__((format(printf, 3, 4))) void
+vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...);
+void vbl_9p_make_ready(struct session *session);
+/* For when the server has run short of something that dead clients may hold. */
+void vbl_9p_doubt_all(vbl_9p_server *server);
 void vbl_9p_hear(struct session *session, struct vbl_event *event);
 void vbl_9p_answer(struct request *request);
 void vbl_9p_conclude(struct request *request); /* answers one that has run, and its flushes */

@@ -1,7 +1,37 @@
 /* One client's requests coming in, and its replies going out. */
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "server.h"
 
 #define BORROW_FROM (4 * KIB) /* less data is cheaper to copy */
+
+void vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...)
+{
+    const struct vbl_loop_options *options = &session->server->loop_options;
+    if (!options->log || level > options->log_level || !session->conn)
+        return;
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(session->conn, &info);
+    char text[TEXT_MAX], line[TEXT_MAX + 2 * VBL_ADDRESS_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    (void)snprintf(line, sizeof line, "the 9P client at %s %s", info.remote, text);
+    options->log(options->log_context, level, line);
+}
+
+void vbl_9p_make_ready(struct session *session)
+{
+    vbl_list_add(&session->server->ready, &session->ready_node);
+}
+
+void vbl_9p_doubt_all(vbl_9p_server *server)
+{
+    VBL_EACH (session, struct session, &server->sessions, node)
+        session->doubted = true;
+}
 
 static bool is_full(const struct session *session)
 {
