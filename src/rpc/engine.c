@@ -81,7 +81,8 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
         struct vbl_event *event = &events[i];
         rpc->next = event + 1;
         rpc->end = events + count;
-        if ((event->conn ? vbl_event_owner(rpc->loop, event) : event->user) != rpc)
+        if (event->type == VBL_NONE ||
+            (event->conn ? vbl_event_owner(rpc->loop, event) : event->user) != rpc)
             continue;
         struct owner *owner = event->user;
         if (event->type == VBL_REQUEST)

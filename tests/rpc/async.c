@@ -42,6 +42,34 @@ TEST(replies_come_in_any_order)
     EQUAL(server_info().most_in_flight, 32);
 }
 
+static void turn_with_a_copy(void)
+{
+    struct vbl_event events[32], copy[32];
+    int count = vbl_wait(rig.loop, events, COUNT(events), 5);
+    OK(count);
+    memcpy(copy, events, (size_t)count * sizeof *events);
+    vbl_rpc_handle(rig.rpc, copy, count);
+    for (int i = 0; i < count; i++)
+        EQUAL(copy[i].type, VBL_NONE);
+    /* What has been handled may name a connection's freed state, and must be skipped. */
+    vbl_rpc_handle(rig.rpc, copy, count);
+}
+
+TEST(a_copy_of_the_events_will_do)
+{
+    options.max_connections = 1;
+    open_server();
+    open_client(server_info().address);
+    launch_some(1, 1);
+    while (!flights[0].order)
+        turn_with_a_copy();
+    land(&flights[0]);
+    open_client(server_info().address);
+    while (!client_info().status)
+        turn_with_a_copy();
+    MENTIONS(rig.log, "max_connections");
+}
+
 TEST(calls_past_the_servers_credits_wait_their_turn)
 {
     options.credits = 3;
