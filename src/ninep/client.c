@@ -1,6 +1,5 @@
 /* The client: a slot for each tag, and a loop that runs while a caller waits. */
 #include <stdatomic.h>
-#include <sys/queue.h>
 #include <unistd.h>
 
 #include "address.h"
@@ -11,7 +10,7 @@
 #define CLOSE_MS 1000
 
 struct slot {
-    TAILQ_ENTRY(slot) node; /* among the free or the arrived */
+    struct vbl_list node; /* among the free or the arrived */
     bool used, answered, borrowed;
     bool unwanted; /* its caller has given up, and does not know the tag */
     int flushes;   /* that name this tag, which must not be used again before they are answered */
@@ -34,10 +33,10 @@ struct vbl_9p_client {
     atomic_bool interrupted;
     bool connected, closed;
     int error;
-    struct sentence why;
+    struct vbl_saved_error why;
 
     int depth, in_flight;
-    TAILQ_HEAD(, slot) free, arrived;
+    struct vbl_list free, arrived;
     struct slot slots[];
 };
 
@@ -48,7 +47,7 @@ static int break_off(vbl_9p_client *client, int code)
 {
     if (!client->error) {
         client->error = code;
-        client->why = vbl_9p_keep_error();
+        vbl_save_error(&client->why);
         vbl_abort(client->conn);
     }
     return FAIL(client->error, "%s", client->why.text);
@@ -62,7 +61,7 @@ static bool has_arrived(const struct slot *slot)
 static void free_if_idle(vbl_9p_client *client, struct slot *slot)
 {
     if (!slot->used && !slot->flushes)
-        TAILQ_INSERT_HEAD(&client->free, slot, node);
+        vbl_list_append(client->free.next, &slot->node);
 }
 
 static void note_progress(vbl_9p_client *client, struct slot *slot)
@@ -73,7 +72,7 @@ static void note_progress(vbl_9p_client *client, struct slot *slot)
         slot->used = slot->unwanted = false;
         free_if_idle(client, slot);
     } else if (has_arrived(slot)) {
-        TAILQ_INSERT_TAIL(&client->arrived, slot, node);
+        vbl_list_append(&client->arrived, &slot->node);
     }
 }
 
@@ -133,12 +132,13 @@ static void hear(vbl_9p_client *client, struct vbl_event piece)
 }
 
 /* The server's words end up on a terminal. */
-static struct sentence printable(const struct vbl_event *event)
+static const char *printable(const struct vbl_event *event, char *words, size_t room)
 {
-    struct sentence words = {{0}};
     const char *from = event->data;
-    for (size_t i = 0; i < MIN(event->size, sizeof words.text / 2); i++)
-        words.text[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
+    size_t size = MIN(event->size, room - 1);
+    for (size_t i = 0; i < size; i++)
+        words[i] = (char)(from[i] >= ' ' && from[i] <= '~' ? from[i] : '?');
+    words[size] = '\0';
     return words;
 }
 
@@ -148,8 +148,9 @@ static void hear_end(vbl_9p_client *client, const struct vbl_event *event)
     vbl_conn_info(client->conn, &info);
     client->closed = event->type == VBL_CLOSED;
     int code = event->status ? event->status : -ECONNRESET;
+    char words[TEXT_MAX / 2 + 1];
     if (code == -EACCES && event->size && !client->framer.whole)
-        vbl_fail(code, "%s: %s", info.error, printable(event).text);
+        vbl_fail(code, "%s: %s", info.error, printable(event, words, sizeof words));
     else if (code == -EPROTO || (code == -ETIMEDOUT && !client->connected))
         vbl_fail(code, "%s (a standard 9P server takes tcp:// or rdma://)", info.error);
     else
@@ -183,7 +184,7 @@ static void turn(vbl_9p_client *client, int timeout_ms)
 static int await(vbl_9p_client *client, const struct slot *slot, int timeout_ms)
 {
     uint64_t deadline = timeout_ms < 0 ? 0 : vbl_9p_clock() + (uint64_t)timeout_ms * MS;
-    for (bool late = false; slot ? !has_arrived(slot) : TAILQ_EMPTY(&client->arrived);) {
+    for (bool late = false; slot ? !has_arrived(slot) : vbl_list_empty(&client->arrived);) {
         /* Not before the end, when borrowed data is free. */
         if (client->closed)
             return break_off(client, client->error);
@@ -208,8 +209,8 @@ int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, in
     int code = await(client, slot, timeout_ms);
     if (code)
         return code;
-    slot = slot ? slot : TAILQ_FIRST(&client->arrived);
-    TAILQ_REMOVE(&client->arrived, slot, node);
+    slot = slot ? slot : VBL_FIRST(struct slot, &client->arrived, node);
+    vbl_list_unlink(&slot->node);
     if (reply)
         *reply = slot->reply;
     client->lent = slot->bytes;
@@ -224,7 +225,7 @@ int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, in
 
 int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int flags)
 {
-    struct slot *slot = TAILQ_FIRST(&client->free);
+    struct slot *slot = VBL_FIRST(struct slot, &client->free, node);
     if (client->error)
         return break_off(client, client->error);
     if (!vbl_9p_is_request(request->type) || (flags & ~(VBL_MORE | VBL_BORROW)) ||
@@ -234,7 +235,7 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
         turn(client, 0); /* for replies that nobody waits for */
         if (client->error)
             return break_off(client, client->error);
-        slot = TAILQ_FIRST(&client->free);
+        slot = VBL_FIRST(struct slot, &client->free, node);
     }
     if (!slot)
         return FAIL(-EAGAIN, "all %d tags are in use (receive a reply first)", client->depth);
@@ -255,7 +256,7 @@ int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int
     if (code)
         return break_off(client, code);
 
-    TAILQ_REMOVE(&client->free, slot, node);
+    vbl_list_unlink(&slot->node);
     slot->old_tag = NO_TAG;
     if (request->type == VBL_9P_FLUSH && request->old_tag < client->depth &&
         client->slots[request->old_tag].used)
@@ -331,7 +332,8 @@ int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t
         *fid = walk.fid2;
         return 0;
     }
-    struct sentence why = vbl_9p_keep_error();
+    struct vbl_saved_error why;
+    vbl_save_error(&why);
     struct vbl_9p_message clunk = {.type = VBL_9P_CLUNK, .fid = walk.fid2};
     bool gave_up = code == -EINTR || code == -ETIMEDOUT;
     if (gave_up || walk.fid == walk.fid2)
@@ -396,10 +398,10 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
     struct vbl_9p_client_options ours;
     struct vbl_options connection;
     struct address where;
-    if (vbl_9p_sized_in(&ours, sizeof ours, options) ||
-        vbl_9p_sized_in(&connection, sizeof connection, ours.connection))
+    if (vbl_sized_in(&ours, sizeof ours, options) ||
+        vbl_sized_in(&connection, sizeof connection, ours.connection) ||
+        vbl_9p_read_address(address, &where))
         return -EINVAL;
-    vbl_9p_read_address(address, &where);
     bool rdma = where.wire == WIRE_RDMA;
     int depth = ours.depth ? ours.depth : 16, most = rdma ? KERNEL_DEPTH : DEPTH_MAX;
     size_t msize = ours.msize ? ours.msize : rdma ? RDMA_MSIZE : (size_t)VBL_9P_MSIZE_MAX;
@@ -414,13 +416,14 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
     made->framer = (struct framer){.cache = &made->buffers, .whole = rdma, .most = msize};
     made->msize = msize;
     made->depth = depth;
-    TAILQ_INIT(&made->free);
-    TAILQ_INIT(&made->arrived);
+    vbl_list_init(&made->free);
+    vbl_list_init(&made->arrived);
     for (int i = 0; i < depth; i++)
-        TAILQ_INSERT_TAIL(&made->free, &made->slots[i], node);
+        vbl_list_append(&made->free, &made->slots[i].node);
     int code = (made->head = malloc(msize)) ? dial(made, &where, &connection) : NO_MEMORY();
     if (code || (code = greet(made, &ours, connection.timeout_ms))) {
-        struct sentence why = vbl_9p_keep_error();
+        struct vbl_saved_error why;
+        vbl_save_error(&why);
         vbl_9p_client_close(made);
         return FAIL(code, "%s", why.text);
     }
@@ -449,7 +452,7 @@ int vbl_9p_client_info(const vbl_9p_client *client, struct vbl_9p_client_info *i
 {
     struct vbl_9p_client_info ours = {
         .msize = client->msize, .depth = client->depth, .conn = client->conn};
-    return vbl_9p_sized_out(info, &ours, sizeof ours);
+    return vbl_sized_out(info, &ours, sizeof ours);
 }
 
 void vbl_9p_client_interrupt(vbl_9p_client *client)

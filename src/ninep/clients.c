@@ -1,26 +1,7 @@
 /* Clients coming, falling silent and going. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "server.h"
 
 #define VERSION_WITHIN_S 30
-
-void vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...)
-{
-    const struct vbl_loop_options *options = &session->server->loop_options;
-    if (!options->log || level > options->log_level || !session->conn)
-        return;
-    struct vbl_conn_info info = VBL_INIT(info);
-    vbl_conn_info(session->conn, &info);
-    char text[TEXT_MAX], line[TEXT_MAX + 2 * VBL_ADDRESS_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    (void)snprintf(line, sizeof line, "the 9P client at %s %s", info.remote, text);
-    options->log(options->log_context, level, line);
-}
 
 static void turn_down(struct session *session, const char *why)
 {
@@ -41,25 +22,24 @@ static const char *objection(const vbl_9p_server *server, const vbl_conn *conn)
     return atomic_load(&server->stopping) ? "the server is shutting down" : NULL;
 }
 
-void vbl_9p_doubt_all(vbl_9p_server *server)
+static bool read_remote_ip(const vbl_conn *conn, struct vbl_address_info *remote)
 {
-    for (struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
-        session->doubted = true;
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_conn_info(conn, &info);
+    return !vbl_parse_address(info.remote, VBL_OFF, remote) && remote->path != VBL_SHM;
 }
 
 /* A host that mounts again may have been restarted. */
 static void doubt_same_host(vbl_9p_server *server, const vbl_conn *conn)
 {
-    struct vbl_conn_info new = VBL_INIT(new), old = VBL_INIT(old);
-    vbl_conn_info(conn, &new);
-    const char *port = strrchr(new.remote, ':');
-    for (struct session *session = LIST_FIRST(&server->sessions); session && port;
-         session = LIST_NEXT(session, node))
+    struct vbl_address_info new = VBL_INIT(new), old = VBL_INIT(old);
+    if (!read_remote_ip(conn, &new))
+        return;
+    VBL_EACH (session, struct session, &server->sessions, node) {
         if (session->door->wire == WIRE_RDMA && session->conn &&
-            !vbl_conn_info(session->conn, &old))
-            session->doubted |=
-                strncmp(old.remote, new.remote, (size_t)(port + 1 - new.remote)) == 0;
+            read_remote_ip(session->conn, &old))
+            session->doubted |= strcmp(old.host, new.host) == 0;
+    }
 }
 
 static struct session *admit(vbl_9p_server *server, const struct door *door, vbl_conn *conn)
@@ -86,9 +66,9 @@ static struct session *admit(vbl_9p_server *server, const struct door *door, vbl
         .slow_types = vbl_9p_type_bit(VBL_9P_FSYNC),
         .sweep = {.session = session, .rule = &vbl_9p_sweep_rule},
     };
-    TAILQ_INIT(&session->open);
-    TAILQ_INIT(&session->unsent);
-    LIST_INSERT_HEAD(&server->sessions, session, node);
+    vbl_list_init(&session->open);
+    vbl_list_init(&session->unsent);
+    vbl_list_append(server->sessions.next, &session->node);
     if (!server->session_count++)
         vbl_timer_set(server->timer, 1000, 1000);
     /* Only a version can come first, and that says how much memory to pin. */
@@ -99,14 +79,9 @@ static struct session *admit(vbl_9p_server *server, const struct door *door, vbl
     return session;
 }
 
-void vbl_9p_hear_dial(vbl_9p_server *server, struct vbl_event *event, struct vbl_event *end)
+void vbl_9p_hear_dial(vbl_9p_server *server, const struct vbl_event *event)
 {
-    struct session *session = admit(server, event->user, event->conn);
-    vbl_set_user(event->conn, session);
-    /* Its VBL_CLOSED may be in this batch already. */
-    for (struct vbl_event *later = event + 1; later < end; later++)
-        if (later->conn == event->conn)
-            later->user = session;
+    vbl_set_user(event->conn, admit(server, event->user, event->conn));
 }
 
 void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event)
@@ -125,9 +100,8 @@ void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event)
 void vbl_9p_forget(struct session *session)
 {
     vbl_9p_server *server = session->server;
-    if (session->ready)
-        TAILQ_REMOVE(&server->ready, session, ready_node);
-    LIST_REMOVE(session, node);
+    vbl_list_remove(&session->ready_node);
+    vbl_list_unlink(&session->node);
     if (!--server->session_count)
         vbl_timer_set(server->timer, VBL_OFF, 0);
     vbl_9p_buffer_put(&server->buffers, session->framer.buffer);
@@ -179,8 +153,7 @@ static void look_after(struct session *session)
 
 void vbl_9p_tick(vbl_9p_server *server)
 {
-    for (struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
+    VBL_EACH (session, struct session, &server->sessions, node)
         if (!session->ending)
             look_after(session);
 }
@@ -192,7 +165,6 @@ void vbl_9p_stop(vbl_9p_server *server)
             vbl_listener_close(door->listener);
         door->listener = NULL;
     }
-    for (struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
+    VBL_EACH (session, struct session, &server->sessions, node)
         vbl_9p_end_session(session, true);
 }

@@ -1,5 +1,6 @@
 #include "server.h"
 
+#include <semaphore.h>
 #include <sys/resource.h>
 
 #define THREADS_MAX 4096
@@ -16,9 +17,9 @@ static int usual_max_fids(void)
 static int read_options(vbl_9p_server *server, const struct vbl_9p_server_options *given)
 {
     struct vbl_9p_server_options *o = &server->options;
-    if (vbl_9p_sized_in(o, sizeof *o, given) ||
-        vbl_9p_sized_in(&server->operations, sizeof server->operations, o->operations) ||
-        vbl_9p_sized_in(&server->loop_options, sizeof server->loop_options, o->loop) ||
+    if (vbl_sized_in(o, sizeof *o, given) ||
+        vbl_sized_in(&server->operations, sizeof server->operations, o->operations) ||
+        vbl_sized_in(&server->loop_options, sizeof server->loop_options, o->loop) ||
         (o->allow && vbl_9p_allow_parse(o->allow, &server->allowed)))
         return -EINVAL;
     if (!server->operations.attach)
@@ -49,10 +50,9 @@ int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_option
     vbl_9p_server *made = calloc(1, sizeof *made);
     if (!made)
         return NO_MEMORY();
-    LIST_INIT(&made->sessions);
-    TAILQ_INIT(&made->ready);
+    vbl_list_init(&made->sessions);
+    vbl_list_init(&made->ready);
     pthread_mutex_init(&made->asking, NULL);
-    sem_init(&made->answered, 0, 0);
     int code = read_options(made, options);
     if (!code)
         code = vbl_loop_open(&made->loop, &made->loop_options);
@@ -103,12 +103,11 @@ int vbl_9p_server_listen(vbl_9p_server *server, const char *address,
     struct address where;
     if (server->started || server->stopped)
         return FAIL(-EBUSY, "a server takes its addresses before it starts");
-    if (vbl_9p_sized_in(&ours, sizeof ours, options))
+    if (vbl_sized_in(&ours, sizeof ours, options) || vbl_9p_read_address(address, &where))
         return -EINVAL;
     struct door *door = calloc(1, sizeof *door);
     if (!door)
         return NO_MEMORY();
-    vbl_9p_read_address(address, &where);
     door->wire = where.wire;
     suit(&ours, door, server->options.msize);
 
@@ -169,7 +168,6 @@ void vbl_9p_server_close(vbl_9p_server *server)
     for (struct door *door; (door = server->doors); free(door))
         server->doors = door->next;
     vbl_9p_buffers_free(&server->buffers);
-    sem_destroy(&server->answered);
     pthread_mutex_destroy(&server->asking);
     free(server->identity);
     free(server);
@@ -177,22 +175,37 @@ void vbl_9p_server_close(vbl_9p_server *server)
 
 /* ---- Asking from another thread ---- */
 
-/* The leader is never stuck for long, and cannot go while `asking` is held. */
-static int ask(vbl_9p_server *server, struct question question)
+struct question {
+    const vbl_9p_server *server;
+    void (*answer)(const vbl_9p_server *server, void *result);
+    void *result;
+    sem_t answered;
+};
+
+static void answer_question(void *context)
 {
+    struct question *question = context;
+    question->answer(question->server, question->result);
+    sem_post(&question->answered);
+}
+
+/* The leader is never stuck for long, and cannot go while `asking` is held. */
+static int ask(vbl_9p_server *server, void (*answer)(const vbl_9p_server *, void *), void *result)
+{
+    struct question question = {.server = server, .answer = answer, .result = result};
     int code = 0;
+    sem_init(&question.answered, 0, 0);
     pthread_mutex_lock(&server->asking);
-    if (server->stopped) {
+    if (server->stopped)
         code = FAIL(-ESHUTDOWN, "the server has been shut down");
-    } else if (!server->started) {
-        question.answer(server, question.result);
-    } else {
-        atomic_store(&server->question, &question);
-        vbl_wake(server->loop);
-        while (sem_wait(&server->answered))
-            ;
-    }
+    else if (server->started)
+        code = vbl_loop_post(server->loop, answer_question, &question);
+    else
+        answer_question(&question);
+    while (!code && sem_wait(&question.answered))
+        ;
     pthread_mutex_unlock(&server->asking);
+    sem_destroy(&question.answered);
     return code;
 }
 
@@ -202,16 +215,15 @@ static void take_counts(const vbl_9p_server *server, void *result)
     *info = (struct vbl_9p_server_info){.clients = (uint64_t)server->session_count,
                                         .requests = server->requests,
                                         .errors = server->errors};
-    for (const struct session *session = LIST_FIRST(&server->sessions); session;
-         session = LIST_NEXT(session, node))
+    VBL_EACH (session, struct session, &server->sessions, node)
         info->fids += session->fids.count;
 }
 
 int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info)
 {
     struct vbl_9p_server_info ours;
-    int code = ask(server, (struct question){take_counts, &ours});
-    return code ? code : vbl_9p_sized_out(info, &ours, sizeof ours);
+    int code = ask(server, take_counts, &ours);
+    return code ? code : vbl_sized_out(info, &ours, sizeof ours);
 }
 
 static void add_metrics(const vbl_9p_server *server, void *metrics)
@@ -221,5 +233,5 @@ static void add_metrics(const vbl_9p_server *server, void *metrics)
 
 int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics)
 {
-    return ask(server, (struct question){add_metrics, metrics});
+    return ask(server, add_metrics, metrics);
 }

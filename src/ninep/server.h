@@ -11,8 +11,6 @@
 #ifndef VBL_9P_SERVER_H
 #define VBL_9P_SERVER_H
 
-#include <semaphore.h>
-
 #include "address.h"
 #include "allow.h"
 #include "crew.h"
@@ -29,8 +27,6 @@
 #define SPARE_RECEIVES 8
 #define RECEIVES (KERNEL_DEPTH + SPARE_RECEIVES)
 
-#define OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-
 enum request_state { WAITING, RUNNING, FLUSHING };
 
 struct request {
@@ -45,7 +41,7 @@ struct request {
     bool slow; /* by how long it took */
 
     /* The leader's. */
-    TAILQ_ENTRY(request) node;
+    struct vbl_list node;
     enum request_state state;
     bool aside;             /* it runs on another thread */
     bool abandoned;         /* it gets no reply, and its tag is free */
@@ -55,8 +51,6 @@ struct request {
 
     struct vbl_9p_message in, out;
 };
-
-TAILQ_HEAD(requests, request);
 
 enum {
     USES_FID = 1,
@@ -88,9 +82,8 @@ struct session {
     const struct door *door;
     vbl_conn *conn; /* NULL after VBL_CLOSED */
     uint64_t id;
-    LIST_ENTRY(session) node;
-    TAILQ_ENTRY(session) ready_node;
-    bool ready;
+    struct vbl_list node;
+    struct vbl_list ready_node;
 
     struct framer framer;
     size_t taken; /* of a piece that was put back */
@@ -100,7 +93,7 @@ struct session {
     bool resetting; /* nothing starts until every fid has been released */
     bool ending;
 
-    struct requests open, unsent;
+    struct vbl_list open, unsent;
     size_t requests, request_bytes, reply_bytes, xattrs;
     int waiting, running, aside;
     uint64_t slow_types, suspect_types, searches;
@@ -113,12 +106,6 @@ struct session {
     int quiet_s;
     bool probing;
     bool doubted; /* since it last spoke, there has been a reason to ask whether it lives */
-};
-
-/* Another thread's, for the leader. */
-struct question {
-    void (*answer)(const vbl_9p_server *server, void *result);
-    void *result;
 };
 
 struct vbl_9p_server {
@@ -137,33 +124,31 @@ struct vbl_9p_server {
     struct crew crew;
     bool started, stopped;
     atomic_bool stopping;
-    pthread_mutex_t asking; /* for one question at a time, and `started` and `stopped` */
-    const struct question *_Atomic question;
-    sem_t answered;
+    pthread_mutex_t asking; /* for `started` and `stopped`, and held during a question */
 
     struct buffers buffers;
-    LIST_HEAD(, session) sessions;
-    TAILQ_HEAD(, session) ready;
+    struct vbl_list sessions;
+    struct vbl_list ready;
     int session_count, aside;
     uint64_t last_id, batch, requests, errors;
 };
 
 /* lead.c */
 bool vbl_9p_lead(struct crew *crew, struct job *left);
-void vbl_9p_make_ready(struct session *session);
 
 /* clients.c */
-void vbl_9p_hear_dial(vbl_9p_server *server, struct vbl_event *event, struct vbl_event *end);
+void vbl_9p_hear_dial(vbl_9p_server *server, const struct vbl_event *event);
 void vbl_9p_hear_closed(struct session *session, const struct vbl_event *event);
 void vbl_9p_forget(struct session *session);
-/* For when the server has run short of something that dead clients may hold. */
-void vbl_9p_doubt_all(vbl_9p_server *server);
 void vbl_9p_tick(vbl_9p_server *server);
 void vbl_9p_stop(vbl_9p_server *server);
-__attribute__((format(printf, 3, 4))) void
-vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...);
 
 /* session.c */
+__attribute__((format(printf, 3, 4))) void
+vbl_9p_log(const struct session *session, enum vbl_log_level level, const char *format, ...);
+void vbl_9p_make_ready(struct session *session);
+/* For when the server has run short of something that dead clients may hold. */
+void vbl_9p_doubt_all(vbl_9p_server *server);
 void vbl_9p_hear(struct session *session, struct vbl_event *event);
 void vbl_9p_answer(struct request *request);
 void vbl_9p_conclude(struct request *request); /* answers one that has run, and its flushes */

@@ -1,7 +1,6 @@
 #include "rpc/engine.h"
 
 #include <pthread.h>
-#include <search.h>
 #include <time.h>
 
 #define BATCH 64
@@ -25,38 +24,6 @@ int vbl_rpc_check_process(const vbl_rpc *rpc)
     return vbl_fail(-ECHILD, "the handle belongs to the parent process (create it after the fork)");
 }
 
-static int compare(const void *a, const void *b)
-{
-    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
-}
-
-int vbl_rpc_own(vbl_rpc *rpc, struct owner *owner)
-{
-    return tsearch(owner, &rpc->owners, compare) ? 0 : no_memory();
-}
-
-void vbl_rpc_disown(vbl_rpc *rpc, struct owner *owner)
-{
-    tdelete(owner, &rpc->owners, compare);
-    rpc->last_owner = NULL;
-}
-
-static struct owner *owner_of(vbl_rpc *rpc, const struct vbl_event *event)
-{
-    if (event->user != rpc->last_owner && !tfind(event->user, &rpc->owners, compare))
-        return NULL;
-    return rpc->last_owner = event->user;
-}
-
-void vbl_rpc_route(vbl_rpc *rpc, vbl_conn *conn, struct owner *owner)
-{
-    void *user = owner ? (void *)owner : rpc;
-    vbl_set_user(conn, user);
-    for (struct vbl_event *event = rpc->next; event != rpc->end; event++)
-        if (event->conn == conn)
-            event->user = user;
-}
-
 uint64_t vbl_rpc_now(void)
 {
     struct timespec time;
@@ -78,8 +45,7 @@ static void expire(vbl_rpc *rpc)
 {
     uint64_t now = vbl_rpc_now();
     rpc->timer_at = NEVER;
-    for (struct list *node = rpc->members.next; node != &rpc->members; node = node->next) {
-        struct member *member = RPC_OWNER(node, struct member, node);
+    VBL_EACH (member, struct member, &rpc->members, node) {
         if (member->expire)
             vbl_rpc_expire_by(rpc, member->expire(member, now));
     }
@@ -87,27 +53,41 @@ static void expire(vbl_rpc *rpc)
 
 void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task)
 {
-    if (!list_empty(&task->node))
+    if (vbl_listed(&task->node))
         return;
-    list_add(&rpc->tasks, &task->node);
+    vbl_list_append(&rpc->tasks, &task->node);
     if (!rpc->handling)
         vbl_rpc_expire_by(rpc, 0);
+}
+
+static void hear_request(vbl_rpc *rpc, const struct vbl_event *event)
+{
+    VBL_EACH (member, struct member, &rpc->members, node) {
+        if (member->key == event->user) {
+            member->hear_request(member, event);
+            return;
+        }
+    }
+    vbl_close(event->conn);
 }
 
 void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
 {
     bool rang = false;
     rpc->handling = true;
-    keep_error(&rpc->error);
+    vbl_save_error(&rpc->error);
     /* A callback may fork, and return in the child too. */
     for (int i = 0; i < count && !is_inherited(rpc); i++) {
         struct vbl_event *event = &events[i];
         rpc->next = event + 1;
         rpc->end = events + count;
-        struct owner *owner = event->conn ? owner_of(rpc, event) : NULL;
-        if (!owner && event->user != rpc)
+        if (event->type == VBL_NONE ||
+            (event->conn ? vbl_event_owner(rpc->loop, event) : event->user) != rpc)
             continue;
-        if (owner)
+        struct owner *owner = event->user;
+        if (event->type == VBL_REQUEST)
+            hear_request(rpc, event);
+        else if (event->conn && !is_key(event->user))
             owner->hear(owner, event);
         rang |= event->type == VBL_TIMER;
         event->type = VBL_NONE;
@@ -116,12 +96,11 @@ void vbl_rpc_handle(vbl_rpc *rpc, struct vbl_event *events, int count)
     /* After the batch, which may hold the replies. */
     if (rang && !is_inherited(rpc))
         expire(rpc);
-    for (struct list *node; !is_inherited(rpc) && (node = list_pop(&rpc->tasks));) {
-        struct task *task = RPC_OWNER(node, struct task, node);
+    struct task *task;
+    while (!is_inherited(rpc) && (task = VBL_POP(struct task, &rpc->tasks, node)))
         task->run(task);
-    }
     rpc->handling = false;
-    restore_error(&rpc->error);
+    vbl_restore_error(&rpc->error);
 }
 
 int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms)
@@ -149,8 +128,8 @@ int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc)
     made->loop = loop;
     made->forks = vbl_rpc_forks;
     made->timer_at = NEVER;
-    list_init(&made->members);
-    list_init(&made->tasks);
+    vbl_list_init(&made->members);
+    vbl_list_init(&made->tasks);
     *rpc = made;
     return 0;
 }
@@ -159,17 +138,16 @@ void vbl_rpc_close(vbl_rpc *rpc)
 {
     if (!rpc || is_inherited(rpc))
         return;
-    for (struct list *node = rpc->members.next; node != &rpc->members; node = node->next) {
-        struct member *member = RPC_OWNER(node, struct member, node);
+    /* A callback may add a member, which VBL_EACH could miss. */
+    for (struct vbl_list *node = rpc->members.next; node != &rpc->members; node = node->next) {
+        struct member *member = CONTAINER_OF(node, struct member, node);
         member->close(member);
     }
     vbl_rpc_handle(rpc, NULL, 0);
     while (rpc->links && vbl_rpc_turn(rpc, -1) >= 0)
         ;
-    for (struct list *node; (node = list_pop(&rpc->members));) {
-        struct member *member = RPC_OWNER(node, struct member, node);
+    for (struct member *member; (member = VBL_POP(struct member, &rpc->members, node));)
         member->destroy(member);
-    }
     vbl_timer_close(rpc->timer);
     buffer_free(&rpc->outgoing);
     buffer_free(&rpc->incoming);
@@ -179,7 +157,7 @@ void vbl_rpc_close(vbl_rpc *rpc)
 int vbl_rpc_open_alone(const struct vbl_rpc_options *options, vbl_rpc **rpc)
 {
     struct vbl_rpc_options given;
-    if (vbl_rpc_sized_in(&given, sizeof given, options))
+    if (vbl_sized_in(&given, sizeof given, options))
         return -EINVAL;
     struct vbl_loop_options logging = VBL_INIT(
         logging, .log = given.log, .log_context = given.log_context, .log_level = given.log_level);

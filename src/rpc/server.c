@@ -22,26 +22,18 @@ void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const 
     vbl_rpc_log(server, VBL_LOG_WARNING, line);
 }
 
-static void hear_listener(struct owner *owner, const struct vbl_event *event)
+static void hear_request(struct member *member, const struct vbl_event *event)
 {
-    vbl_rpc_server *server = RPC_OWNER(owner, vbl_rpc_server, owner);
-    struct caller *caller = NULL;
-    if (event->type != VBL_REQUEST || !server->listener)
+    vbl_rpc_server *server = CONTAINER_OF(member, vbl_rpc_server, member);
+    if (!server->listener)
         vbl_fail(-EPIPE, "the server is closing");
     else if (server->caller_count >= server->settings.options.max_connections)
         vbl_fail(-EBUSY, "there are %d connections already (raise max_connections)",
                  server->caller_count);
-    else if (!(caller = calloc(1, sizeof *caller)))
-        no_memory();
-    if (caller && !vbl_rpc_caller_open(server, caller, event))
+    else if (!vbl_rpc_caller_open(server, event))
         return;
     vbl_rpc_complain(server, event->conn, "turned away");
-    if (caller) {
-        vbl_abort(event->conn);
-    } else {
-        vbl_rpc_route(server->rpc, event->conn, NULL);
-        vbl_close(event->conn);
-    }
+    vbl_close(event->conn);
 }
 
 void vbl_rpc_server_close(vbl_rpc_server *server)
@@ -50,8 +42,8 @@ void vbl_rpc_server_close(vbl_rpc_server *server)
         return;
     vbl_listener_close(server->listener);
     server->listener = NULL;
-    for (struct list *node = server->callers.next; node != &server->callers; node = node->next)
-        vbl_rpc_dismiss(RPC_OWNER(node, struct caller, node));
+    VBL_EACH (caller, struct caller, &server->callers, node)
+        vbl_rpc_dismiss(caller);
     int linger_ms = server->settings.core.linger_ms;
     server->abort_at =
         vbl_rpc_now() + (uint64_t)MAX(linger_ms ? linger_ms : GRACE_MS, 0) * NS_PER_MS;
@@ -60,28 +52,27 @@ void vbl_rpc_server_close(vbl_rpc_server *server)
 
 static void close_member(struct member *member)
 {
-    vbl_rpc_server_close(RPC_OWNER(member, vbl_rpc_server, member));
+    vbl_rpc_server_close(CONTAINER_OF(member, vbl_rpc_server, member));
 }
 
 static uint64_t expire(struct member *member, uint64_t now)
 {
-    vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
+    vbl_rpc_server *server = CONTAINER_OF(member, vbl_rpc_server, member);
     if (now < server->abort_at)
         return server->abort_at;
     if (!server->caller_count)
         vbl_rpc_schedule(server->rpc, &server->task);
-    for (struct list *node = server->callers.next; node != &server->callers; node = node->next)
-        vbl_rpc_link_end(&RPC_OWNER(node, struct caller, node)->link, false);
+    VBL_EACH (caller, struct caller, &server->callers, node)
+        vbl_rpc_link_end(&caller->link, false);
     return NEVER;
 }
 
 static void destroy(struct member *member)
 {
-    vbl_rpc_server *server = RPC_OWNER(member, vbl_rpc_server, member);
-    for (struct list *node; (node = list_pop(&server->callers));)
-        vbl_rpc_caller_free(RPC_OWNER(node, struct caller, node));
-    list_remove(&server->member.node);
-    vbl_rpc_disown(server->rpc, &server->owner);
+    vbl_rpc_server *server = CONTAINER_OF(member, vbl_rpc_server, member);
+    for (struct caller *caller; (caller = VBL_POP(struct caller, &server->callers, node));)
+        vbl_rpc_caller_free(caller);
+    vbl_list_remove(&server->member.node);
     vbl_rpc_settings_free(&server->settings);
     buffer_free(&server->programs);
     free(server);
@@ -89,7 +80,7 @@ static void destroy(struct member *member)
 
 static void run(struct task *task)
 {
-    destroy(&RPC_OWNER(task, vbl_rpc_server, task)->member);
+    destroy(&CONTAINER_OF(task, vbl_rpc_server, task)->member);
 }
 
 int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_options *options,
@@ -98,21 +89,22 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
     vbl_rpc_server *made = malloc(sizeof *made);
     if (!made)
         return no_memory();
-    *made =
-        (vbl_rpc_server){.owner = {hear_listener},
-                         .member = {.close = close_member, .expire = expire, .destroy = destroy},
-                         .task.run = run,
-                         .rpc = rpc,
-                         .abort_at = NEVER};
-    list_init(&made->callers);
-    list_init(&made->task.node);
-    list_add(&rpc->members, &made->member.node);
+    *made = (vbl_rpc_server){.member = {.close = close_member,
+                                        .expire = expire,
+                                        .destroy = destroy,
+                                        .key = new_key(rpc),
+                                        .hear_request = hear_request},
+                             .task.run = run,
+                             .rpc = rpc,
+                             .abort_at = NEVER};
+    vbl_list_init(&made->callers);
+    vbl_list_append(&rpc->members, &made->member.node);
     struct settings *settings = &made->settings;
     int code = vbl_rpc_settings_read(settings, address, options, true);
-    settings->core.user = &made->owner;
-    if (code || (code = vbl_rpc_own(rpc, &made->owner)) ||
-        (code = vbl_rpc_error_out(
-             vbl_listen(rpc->loop, settings->core_address, &settings->core, &made->listener)))) {
+    settings->core.owner = rpc;
+    settings->core.user = made->member.key;
+    if (code || (code = vbl_rpc_error_out(vbl_listen(rpc->loop, settings->core_address,
+                                                     &settings->core, &made->listener)))) {
         destroy(&made->member);
         return code;
     }
@@ -128,5 +120,5 @@ int vbl_rpc_server_info(const vbl_rpc_server *server, struct vbl_rpc_info *info)
     struct vbl_rpc_info ours = server->info;
     ours.address = server->address;
     ours.error = "";
-    return vbl_rpc_info_out(info, ours);
+    return vbl_sized_out(info, &ours, sizeof ours);
 }

@@ -10,12 +10,12 @@
 /* A client's connection. */
 struct caller {
     struct link link;
-    struct list node;
+    struct vbl_list node;
     struct task task;
     vbl_rpc_server *server;
     struct endpoint local, remote;
     /* A request is in one of these, in this order. Calls reach the program as they came. */
-    struct list queued, held, unsent, pushing;
+    struct vbl_list queued, held, unsent, pushing;
     int unanswered, held_count;
     size_t pulled, pushed; /* bytes of calls, and of replies, that go through chunks */
     int pins;
@@ -27,7 +27,7 @@ struct caller {
 
 struct request {
     struct vbl_rpc_request public;
-    struct list node;
+    struct vbl_list node;
     struct caller *caller;
     struct buffer message; /* the call while it is queued, the reply while it waits or is pushed */
     struct item item;      /* of the reply */
@@ -43,14 +43,13 @@ struct request {
 };
 
 struct vbl_rpc_server {
-    struct owner owner;
     struct member member;
     struct task task; /* frees it, once it is closed and has no callers */
     vbl_rpc *rpc;
     vbl_listener *listener; /* NULL once it is closed */
     struct settings settings;
     char address[VBL_ADDRESS_MAX];
-    struct list callers;
+    struct vbl_list callers;
     int caller_count;
     uint64_t abort_at;
     struct vbl_rpc_info info;
@@ -72,9 +71,8 @@ void vbl_rpc_complain(const vbl_rpc_server *server, const vbl_conn *conn, const 
 
 /* ---- caller.c ---- */
 
-/* Takes a zeroed `caller`, and accepts the VBL_REQUEST. */
-int vbl_rpc_caller_open(vbl_rpc_server *server, struct caller *caller,
-                        const struct vbl_event *request);
+/* Accepts the VBL_REQUEST. After a failure the connection must still be closed. */
+int vbl_rpc_caller_open(vbl_rpc_server *server, const struct vbl_event *request);
 void vbl_rpc_caller_free(struct caller *caller);
 
 /* Ends a request. `auth`, if given, wraps the results. */

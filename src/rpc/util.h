@@ -1,4 +1,4 @@
-/* Lists, buffers, and structs that carry their size. */
+/* Buffers, and the words of XDR. */
 #ifndef VBL_RPC_UTIL_H
 #define VBL_RPC_UTIL_H
 
@@ -8,56 +8,13 @@
 #include <sys/param.h>
 #include <verbline/rpc.h>
 
+#include "common/last_error.h"
+#include "common/list.h"
+#include "common/sized.h"
+
 #define RPC_KIB ((size_t)1 << 10)
 #define RPC_MIB ((size_t)1 << 20)
 #define RPC_TEXT_MAX 400
-#define RPC_OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-
-/* A ring. Its head, and a node that is in no list, point to themselves. */
-struct list {
-    struct list *next, *previous;
-};
-
-static inline void list_init(struct list *list)
-{
-    list->next = list->previous = list;
-}
-
-static inline bool list_empty(const struct list *list)
-{
-    return list->next == list;
-}
-
-static inline void list_remove(struct list *node)
-{
-    node->previous->next = node->next;
-    node->next->previous = node->previous;
-    list_init(node);
-}
-
-static inline void list_add(struct list *list, struct list *node)
-{
-    *node = (struct list){list, list->previous};
-    list->previous->next = node;
-    list->previous = node;
-}
-
-/* NULL if there is none. */
-static inline struct list *list_pop(struct list *list)
-{
-    struct list *node = list->next;
-    if (node == list)
-        return NULL;
-    list->next = node->next;
-    node->next->previous = list;
-    list_init(node);
-    return node;
-}
-
-static inline void list_put_back(struct list *list, struct list *node)
-{
-    list_add(list->next, node);
-}
 
 struct buffer {
     char *bytes;
@@ -91,28 +48,5 @@ static inline int no_memory(void)
     vbl_fail(-ENOMEM, "out of memory");
     return -ENOMEM;
 }
-
-/* A call that succeeds leaves vbl_last_error() as it was, though steps inside it may fail. */
-struct last_error {
-    char text[RPC_TEXT_MAX];
-};
-
-static inline void keep_error(struct last_error *error)
-{
-    const char *text = vbl_last_error();
-    size_t size = strnlen(text, sizeof error->text - 1);
-    memcpy(error->text, text, size);
-    error->text[size] = 0;
-}
-
-static inline void restore_error(const struct last_error *error)
-{
-    if (strncmp(vbl_last_error(), error->text, sizeof error->text - 1) != 0)
-        vbl_fail(-EIO, "%s", error->text);
-}
-
-/* For structs that start with their size, which may be an older or a newer header's. */
-int vbl_rpc_sized_in(void *ours, size_t our_size, const void *theirs);
-int vbl_rpc_info_out(struct vbl_rpc_info *theirs, struct vbl_rpc_info ours);
 
 #endif
