@@ -1,10 +1,10 @@
 /* bench serve */
 #include <endian.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 
 #include "bench.h"
 #include "commands.h"
+#include "common/list.h"
 #include "echo.h"
 #include "report.h"
 
@@ -19,10 +19,8 @@ struct sink {
     vbl_region *region;
     void *buffer;
     size_t room;
-    LIST_ENTRY(sink) link;
+    struct vbl_list link;
 };
-
-LIST_HEAD(sinks, sink);
 
 static bool make_room(struct sink *sink, size_t size)
 {
@@ -123,7 +121,7 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
                vbl_receive_into(event->conn, sink->buffer, 0) == 0;
     } else if (event->type == VBL_CLOSED) {
         vbl_close(event->conn);
-        LIST_REMOVE(sink, link);
+        vbl_list_unlink(&sink->link);
         sink_free(sink);
     } else if (sink->echoes) {
         echo(session, event);
@@ -133,7 +131,7 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
 }
 
 /* Other clients, such as ping and doctor, get an echo. */
-static void answer(vbl_loop *loop, struct sinks *sinks, const struct vbl_event *event)
+static void answer(vbl_loop *loop, struct vbl_list *sinks, const struct vbl_event *event)
 {
     bool echoes = carries(event, BENCH_ECHO), grants = carries(event, BENCH_ACCESS);
     bool ours = echoes || grants || carries(event, BENCH_COUNT);
@@ -145,7 +143,7 @@ static void answer(vbl_loop *loop, struct sinks *sinks, const struct vbl_event *
         }
         *sink =
             (struct sink){.conn = event->conn, .grants = grants, .echoes = echoes, .loop = loop};
-        LIST_INSERT_HEAD(sinks, sink, link);
+        vbl_list_append(sinks, &sink->link);
         vbl_set_user(event->conn, sink);
     }
     vbl_accept(event->conn, event->data, ours ? event->size : 0);
@@ -159,7 +157,8 @@ int run_bench_serve(struct session *session)
     if (status != STATUS_OK)
         return status;
 
-    struct sinks sinks = LIST_HEAD_INITIALIZER(sinks);
+    struct vbl_list sinks;
+    vbl_list_init(&sinks);
     struct vbl_event *event;
     while ((event = session_next(session, -1))) {
         if (event->type == VBL_RESUMING)
@@ -171,8 +170,7 @@ int run_bench_serve(struct session *session)
         else
             echo(session, event);
     }
-    for (struct sink *sink = LIST_FIRST(&sinks), *next; sink; sink = next) {
-        next = LIST_NEXT(sink, link);
+    VBL_EACH (sink, struct sink, &sinks, link) {
         vbl_abort(sink->conn);
         sink_free(sink);
     }

@@ -4,9 +4,9 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 
 #include "commands.h"
+#include "common/list.h"
 #include "report.h"
 
 struct side {
@@ -21,12 +21,12 @@ struct side {
 struct pair {
     struct side client, target;
     bool joined;
-    LIST_ENTRY(pair) node;
+    struct vbl_list node;
 };
 
 struct forward {
     struct session *session;
-    LIST_HEAD(, pair) pairs;
+    struct vbl_list pairs;
 };
 
 static struct side *opposite(struct side *side)
@@ -66,13 +66,9 @@ static void on_request(struct forward *forward, vbl_conn *conn)
         free(pair);
         return;
     }
-    LIST_INSERT_HEAD(&forward->pairs, pair, node);
+    vbl_list_append(&forward->pairs, &pair->node);
     vbl_set_user(pair->target.conn, &pair->target);
     vbl_set_user(conn, &pair->client);
-    /* Its VBL_CLOSED may be in this batch already. */
-    for (int i = session->next; i < session->count; i++)
-        if (session->events[i].conn == conn)
-            session->events[i].user = &pair->client;
 }
 
 static void abort_pair(struct pair *pair)
@@ -172,7 +168,7 @@ static void on_closed(struct side *side, int status)
         fail("%s: %s", side == &pair->target ? "target" : "client", info.error);
 
     if (!other)
-        LIST_REMOVE(pair, node);
+        vbl_list_unlink(&pair->node);
     else if (status == 0)
         close_after_opposite(opposite(side));
     else if (!pair->joined && side == &pair->target)
@@ -241,6 +237,7 @@ static int start(struct session *session)
 int run_forward(struct session *session)
 {
     struct forward forward = {.session = session};
+    vbl_list_init(&forward.pairs);
     int status = start(session);
     if (status != STATUS_OK)
         return status;
@@ -251,8 +248,7 @@ int run_forward(struct session *session)
         else if (event->user)
             on_event(session, event->user, event);
     }
-    for (struct pair *pair = LIST_FIRST(&forward.pairs), *next; pair; pair = next) {
-        next = LIST_NEXT(pair, node);
+    VBL_EACH (pair, struct pair, &forward.pairs, node) {
         abort_pair(pair);
         free(pair);
     }
