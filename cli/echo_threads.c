@@ -29,8 +29,6 @@ static void *work(void *argument)
             kill(getpid(), SIGTERM);
             break;
         }
-        if (session->scraped)
-            metrics_answer(session);
         for (session->next = 0; session->next < session->count;) {
             struct vbl_event *event = &session->events[session->next++];
             if (is_news_of_path(event))

@@ -17,16 +17,19 @@ static struct {
     void *context;
     pthread_mutex_t lock;
     pthread_cond_t answered;
+    vbl_loop *asked; /* the loop that has yet to add to the page */
     vbl_metrics *page;
     bool stopping;
 } metrics = {.lock = PTHREAD_MUTEX_INITIALIZER, .answered = PTHREAD_COND_INITIALIZER};
 
-void metrics_answer(struct session *session)
+/* Runs on the loop's thread, perhaps after the scrape that posted it has given up. */
+static void add_loop(void *loop)
 {
     pthread_mutex_lock(&metrics.lock);
-    if (session->scraped)
-        vbl_metrics_add(metrics.page, session->loop);
-    session->scraped = false;
+    if (metrics.asked == loop) {
+        vbl_metrics_add(metrics.page, loop);
+        metrics.asked = NULL;
+    }
     pthread_mutex_unlock(&metrics.lock);
     pthread_cond_signal(&metrics.answered);
 }
@@ -41,13 +44,13 @@ static int ask_sessions(void *first, vbl_metrics *page)
     pthread_mutex_lock(&metrics.lock);
     metrics.page = page;
     for (struct session *session = first; session && !late; session = session->next_worker) {
-        session->scraped = true;
-        vbl_wake(session->loop);
-        while (session->scraped && !late)
+        metrics.asked = session->loop;
+        late = vbl_loop_post(session->loop, add_loop, session->loop) < 0;
+        while (metrics.asked && !late)
             late = metrics.stopping || pthread_cond_clockwait(&metrics.answered, &metrics.lock,
                                                               CLOCK_MONOTONIC, &deadline);
-        session->scraped = false;
     }
+    metrics.asked = NULL;
     pthread_mutex_unlock(&metrics.lock);
     return late ? -ETIMEDOUT : 0;
 }

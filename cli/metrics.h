@@ -14,7 +14,4 @@ int metrics_start(struct session *session, metrics_source *source, void *context
 /* Before any of those goes. It may be called again. */
 void metrics_stop(void);
 
-/* On the session's thread, once `scraped` is set. */
-void metrics_answer(struct session *session);
-
 #endif

@@ -200,8 +200,6 @@ bool session_refill(struct session *session, int timeout_ms)
     if (!signalled && !session->broken)
         count = vbl_wait(session->loop, session->events, SESSION_EVENTS, timeout_ms);
     session->stopped = signalled;
-    if (session->scraped)
-        metrics_answer(session);
     if (count < 0) {
         fail("%s", vbl_last_error());
         session->broken = true;

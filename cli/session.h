@@ -20,8 +20,7 @@ struct session {
     bool stopped;                   /* by SIGINT, SIGTERM or SIGHUP */
     bool broken;                    /* the loop failed, and that has been said */
     char why_not_rdma[512];         /* as last said */
-    atomic_bool scraped;            /* --metrics wants this loop's counters */
-    struct session *next_worker;    /* and those of this one */
+    struct session *next_worker;    /* --metrics adds its counters to ours */
     int next, count;
     struct vbl_event events[SESSION_EVENTS];
 };
