@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c main/*.c)
 add_executable(verbline_command ${sources})
 set_target_properties(verbline_command PROPERTIES OUTPUT_NAME verbline
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

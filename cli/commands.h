@@ -17,7 +17,7 @@ struct command {
     const char *summary, *examples;
 };
 
-extern const struct operands one_address;
+static const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
 
 /* Each ends with an empty row. */
 extern const struct command bench_commands[], mesh_commands[], ninep_commands[], rpc_commands[];

@@ -8,8 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "process.h"
 #include "report.h"
-#include "session.h"
 
 #define MOST_CLIENTS 16 /* the next takes the oldest's place */
 #define REQUEST_MAX 8192

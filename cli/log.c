@@ -2,10 +2,12 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "session.h"
+#include "process.h"
 #include "writer.h"
 
 #define MOST_QUEUED ((size_t)256 << 10)

@@ -3,10 +3,11 @@
 #include <ctype.h>
 #include <errno.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "log.h"
-#include "session.h"
+#include "process.h"
 
 static _Thread_local bool progress_shown;
 static bool never_waits;
@@ -22,7 +23,7 @@ static bool await_room(int fd)
     static atomic_bool interrupted;
     struct pollfd output = {.fd = fd, .events = POLLOUT};
     int ready;
-    while ((ready = poll(&output, 1, interrupted || session_signal() ? 0 : -1)) < 0 &&
+    while ((ready = poll(&output, 1, interrupted || caught_signal() ? 0 : -1)) < 0 &&
            errno == EINTR)
         interrupted = true;
     return ready != 0;

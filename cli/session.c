@@ -6,35 +6,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <time.h>
 
 #include "metrics.h"
 #include "report.h"
-
-static vbl_loop *signalled_loop;
-static atomic_int signalled;
-
-static void on_signal(int number)
-{
-    signalled = number;
-    vbl_wake(signalled_loop);
-}
-
-int session_signal(void)
-{
-    return signalled;
-}
-
-static void handle_signals(void (*handler)(int))
-{
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    struct sigaction hang_up;
-    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as by nohup */
-        sigaction(SIGHUP, &action, NULL);
-}
 
 static void on_log(void *context, enum vbl_log_level level, const char *line)
 {
@@ -93,14 +67,13 @@ int session_open(struct session *session, const struct args *args, void (*step)(
         return STATUS_FAILED;
     if (session_open_loop(session) != STATUS_OK)
         return STATUS_FAILED;
-    signalled_loop = session->loop;
-    handle_signals(on_signal);
+    catch_signals(session->loop);
     return STATUS_OK;
 }
 
 void session_close(struct session *session)
 {
-    handle_signals(SIG_IGN);
+    ignore_signals();
     metrics_stop();
     progress_clear();
     vbl_loop_close(session->loop);
@@ -197,9 +170,9 @@ void session_say_late_reason(struct session *session, const vbl_conn *conn)
 bool session_refill(struct session *session, int timeout_ms)
 {
     int count = 0;
-    if (!signalled && !session->broken)
+    if (!caught_signal() && !session->broken)
         count = vbl_wait(session->loop, session->events, SESSION_EVENTS, timeout_ms);
-    session->stopped = signalled;
+    session->stopped = caught_signal();
     if (count < 0) {
         fail("%s", vbl_last_error());
         session->broken = true;
@@ -260,7 +233,7 @@ int session_hang_up(struct session *session, vbl_conn *conn)
 int session_cut_short(const struct session *session)
 {
     /* ssh ends its ProxyCommand with SIGHUP after every session, which is no news. */
-    return session->broken || signalled == SIGHUP ? STATUS_FAILED : fail("interrupted");
+    return session->broken || caught_signal() == SIGHUP ? STATUS_FAILED : fail("interrupted");
 }
 
 void *message_for(const vbl_conn *conn, size_t size)
@@ -293,30 +266,4 @@ const char *path_of(const vbl_conn *conn)
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(conn, &info);
     return vbl_path_name(info.path);
-}
-
-uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
-int start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
-}
-
-void take_all_descriptors(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
 }

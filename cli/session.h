@@ -2,11 +2,10 @@
 #ifndef CLI_SESSION_H
 #define CLI_SESSION_H
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <verbline/verbline.h>
 
 #include "args.h"
+#include "process.h"
 
 #define SESSION_EVENTS 256
 
@@ -30,9 +29,6 @@ int session_open(struct session *session, const struct args *args, void (*step)(
 /* For a copy of a session that another thread is to run: gives it a loop of its own. */
 int session_open_loop(struct session *session);
 void session_close(struct session *session);
-
-/* The signal that has told the command to stop, or 0. */
-int session_signal(void);
 
 /* For a command that uses its key more than once: the file may be a pipe, or may change. */
 int session_keep_key(struct session *session);
@@ -91,12 +87,5 @@ void *message_for(const vbl_conn *conn, size_t size);
 bool may_yet_rise(const vbl_conn *conn);
 
 const char *path_of(const vbl_conn *conn);
-uint64_t now_ns(void);
-
-/* Raises the soft limit, which is usually 1024, to the hard one. */
-void take_all_descriptors(void);
-
-/* As pthread_create, for a thread that leaves signals to the main one. */
-int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #endif

@@ -9,7 +9,6 @@
 #include "log.h"
 #include "result.h"
 
-const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
 static const struct operands maybe_address = {0, 1, "[ADDRESS]", "one address at most"};
 static const struct operands two_addresses = {2, 2, "LISTEN TARGET",
                                               "an address to listen on and one to connect to"};
@@ -191,7 +190,7 @@ int main(int argc, char **argv)
         status = fail("cannot write to standard output");
     log_finish();
     /* It was caught only to tell the peers and to tidy up. */
-    if (session_signal() == SIGHUP) {
+    if (caught_signal() == SIGHUP) {
         signal(SIGHUP, SIG_DFL);
         raise(SIGHUP);
     }

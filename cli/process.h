@@ -1,0 +1,23 @@
+/* What belongs to the whole process: its signals, clock, limits and threads. */
+#ifndef CLI_PROCESS_H
+#define CLI_PROCESS_H
+
+#include <pthread.h>
+#include <verbline/verbline.h>
+
+/* Makes SIGINT, SIGTERM and SIGHUP wake the loop, which must stay open until they are ignored. */
+void catch_signals(vbl_loop *loop);
+void ignore_signals(void);
+
+/* The signal that has told the command to stop, or 0. */
+int caught_signal(void);
+
+uint64_t now_ns(void);
+
+/* Raises the soft limit, which is usually 1024, to the hard one. */
+void take_all_descriptors(void);
+
+/* As pthread_create, for a thread that leaves signals to the main one. */
+int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+
+#endif
