@@ -129,13 +129,9 @@ static int try_path(struct session *session, const char *name, unsigned paths)
 static int try_paths(struct session *session)
 {
     session->options.linger_ms = session->args->timeout_ms;
-    const char *address = session->args->address + strspn(session->args->address, " \t");
-    const char *scheme_end = strstr(address, "://");
-    if (scheme_end) {
-        char scheme[16];
-        snprintf(scheme, sizeof scheme, "%.*s", (int)(scheme_end - address), address);
-        return try_path(session, scheme, 0);
-    }
+    struct vbl_address_info address = address_parts(session->args->address);
+    if (address.path)
+        return try_path(session, address.scheme, 0);
 
     bool works = false;
     for (unsigned path = VBL_SHM; path <= VBL_TCP && !session->stopped; path <<= 1) {

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "commands.h"
 #include "common/list.h"
@@ -36,7 +35,7 @@ static struct side *opposite(struct side *side)
 
 static bool is_raw(const char *address)
 {
-    return strcasestr(address, "+raw://") != NULL;
+    return address_parts(address).raw;
 }
 
 /* Points the session at one of the two addresses. */

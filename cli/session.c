@@ -96,9 +96,16 @@ int session_keep_key(struct session *session)
     return STATUS_OK;
 }
 
+struct vbl_address_info address_parts(const char *address)
+{
+    struct vbl_address_info parts = VBL_INIT(parts);
+    vbl_parse_address(address, 0, &parts);
+    return parts;
+}
+
 static bool names_its_path(const struct session *session)
 {
-    return strstr(session->address, "://") != NULL;
+    return address_parts(session->address).path != 0;
 }
 
 int session_listen(struct session *session)

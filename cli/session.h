@@ -33,6 +33,9 @@ void session_close(struct session *session);
 /* For a command that uses its key more than once: the file may be a pipe, or may change. */
 int session_keep_key(struct session *session);
 
+/* The parts are empty if the address is bad, which is left for a listen or a dial to report. */
+struct vbl_address_info address_parts(const char *address);
+
 /* Listens on the session's address, and on that of --metrics, and says so. */
 int session_listen(struct session *session);
 

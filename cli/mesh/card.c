@@ -33,16 +33,15 @@ static void choose_address(const struct mesh *mesh, char *to, size_t size)
     if (!given && mesh->launcher.on_one_host)
         vbl_survey(note_port, &has_rdma);
     if (!given)
-        snprintf(to, size, "%s", mesh->launcher.on_one_host && !has_rdma ? "127.0.0.1:0" : ":0");
-    else if (strcasestr(given, "shm://"))
-        snprintf(to, size, "%s-%u", given, mesh->launcher.rank);
-    else
+        given = mesh->launcher.on_one_host && !has_rdma ? "127.0.0.1:0" : ":0";
+    /* Each rank needs a name of its own on shm://, where the given part may be empty. */
+    snprintf(to, size, "%s-%u", given, mesh->launcher.rank);
+    if (address_parts(given).path != VBL_SHM && address_parts(to).path != VBL_SHM)
         snprintf(to, size, "%s", given);
 }
 
-/* `scheme` is the start of the address as bound. */
 static void add_interfaces(struct card *card, const struct ifaddrs *list, int family, bool loopback,
-                           const char *scheme, int port)
+                           const struct vbl_address_info *bound)
 {
     for (; list && card->address_count < MESH_ADDRESSES; list = list->ifa_next) {
         if (!list->ifa_addr || list->ifa_addr->sa_family != family ||
@@ -55,28 +54,26 @@ static void add_interfaces(struct card *card, const struct ifaddrs *list, int fa
         char host[INET6_ADDRSTRLEN];
         if ((v6 && IN6_IS_ADDR_LINKLOCAL(ip)) || !inet_ntop(family, ip, host, sizeof host))
             continue;
-        snprintf(card->addresses[card->address_count++], VBL_ADDRESS_MAX, "%s%s%s%s:%d", scheme,
-                 v6 ? "[" : "", host, v6 ? "]" : "", port);
+        snprintf(card->addresses[card->address_count++], VBL_ADDRESS_MAX, "%s%s%s%s%s:%d",
+                 bound->scheme, bound->path ? "://" : "", v6 ? "[" : "", host, v6 ? "]" : "",
+                 bound->port);
     }
 }
 
 static void list_addresses(struct card *card, const struct vbl_listener_info *info)
 {
-    const char *host = strstr(info->address, "://");
-    host = host ? host + 3 : info->address;
-    bool every = strncmp(host, "[::]:", 5) == 0;
+    struct vbl_address_info bound = address_parts(info->address);
+    bool every = strcmp(bound.host, "::") == 0;
     struct ifaddrs *list;
-    if ((!every && strncmp(host, "0.0.0.0:", 8) != 0) || getifaddrs(&list) != 0) {
+    if ((!every && strcmp(bound.host, "0.0.0.0") != 0) || getifaddrs(&list) != 0) {
         snprintf(card->addresses[card->address_count++], VBL_ADDRESS_MAX, "%s", info->address);
         return;
     }
-    char scheme[32];
-    snprintf(scheme, sizeof scheme, "%.*s", (int)(host - info->address), info->address);
-    add_interfaces(card, list, AF_INET, false, scheme, info->port);
+    add_interfaces(card, list, AF_INET, false, &bound);
     if (every)
-        add_interfaces(card, list, AF_INET6, false, scheme, info->port);
+        add_interfaces(card, list, AF_INET6, false, &bound);
     if (!card->address_count)
-        add_interfaces(card, list, AF_INET, true, scheme, info->port);
+        add_interfaces(card, list, AF_INET, true, &bound);
     freeifaddrs(list);
 }
 
@@ -89,6 +86,9 @@ static void note_failure(struct card *card, int error, const char *why)
 void card_make(struct mesh *mesh)
 {
     struct card *card = &mesh->card;
+    char address[4 * VBL_ADDRESS_MAX];
+    choose_address(mesh, address, sizeof address);
+    mesh->names_path = address_parts(address).path != 0;
     name_host(card);
     uint64_t token[2];
     if (getrandom(token, sizeof token, 0) != sizeof token) {
@@ -102,8 +102,6 @@ void card_make(struct mesh *mesh)
         return;
     }
 
-    char address[4 * VBL_ADDRESS_MAX];
-    choose_address(mesh, address, sizeof address);
     vbl_listener *listener;
     int error = vbl_listen(mesh->session->loop, address, &mesh->session->options, &listener);
     if (error < 0) {

@@ -242,9 +242,8 @@ static int run_mesh(struct session *session)
 {
     const struct args *args = session->args;
     struct mesh mesh = {.session = session,
-                        .names_path = args->address && strstr(args->address, "://"),
                         .time_ms = args->given & OPT(TIME) ? args->time_ms : DEFAULT_TIME_MS};
-    if (args->address && strcasestr(args->address, "+raw://"))
+    if (args->address && address_parts(args->address).raw)
         return misuse("mesh takes no raw address");
     if (!launcher_join(&mesh.launcher))
         return STATUS_FAILED;

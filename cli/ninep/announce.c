@@ -33,21 +33,17 @@ static int merit(const struct ifaddrs *each, bool rdma)
 }
 
 /* The kernel takes only a numeric address, so one of this host's stands for a wildcard. */
-static void host_to_dial(const char *address, bool rdma, char host[VBL_ADDRESS_MAX])
+static void replace_wildcard(char *host, bool rdma)
 {
-    const char *start = strstr(address, "://");
-    start = start ? start + 3 : address;
-    const char *end = strrchr(start, ':');
-    snprintf(host, VBL_ADDRESS_MAX, "%.*s", end ? (int)(end - start) : 0, start);
     struct ifaddrs *list;
-    if ((strcmp(host, "0.0.0.0") != 0 && strcmp(host, "[::]") != 0) || getifaddrs(&list))
+    if ((strcmp(host, "0.0.0.0") != 0 && strcmp(host, "::") != 0) || getifaddrs(&list))
         return;
     int best = 0;
     for (const struct ifaddrs *each = list; each; each = each->ifa_next) {
         int its = merit(each, rdma);
         if (its > best)
             inet_ntop(AF_INET, &((struct sockaddr_in *)each->ifa_addr)->sin_addr, host,
-                      VBL_ADDRESS_MAX);
+                      INET_ADDRSTRLEN);
         best = its > best ? its : best;
     }
     freeifaddrs(list);
@@ -55,26 +51,24 @@ static void host_to_dial(const char *address, bool rdma, char host[VBL_ADDRESS_M
 
 static void say_mount(const struct args *args, const char *wire, const char *port, const char *host)
 {
-    int brackets = *host == '[';
-    say("  mount -t 9p -o trans=%s,port=%s%s %.*s /mnt", wire, port, args->read_only ? ",ro" : "",
-        (int)strlen(host) - 2 * brackets, host + brackets);
-    if (brackets)
+    say("  mount -t 9p -o trans=%s,port=%s%s %s /mnt", wire, port, args->read_only ? ",ro" : "",
+        host);
+    if (strchr(host, ':'))
         say("  that is IPv6, which the client's kernel may not take");
 }
 
 /* A kernel reaches verbline's own protocol through a forwarder. */
 static void announce_own(const struct args *args, const struct vbl_listener_info *info,
-                         const char *host)
+                         const struct vbl_address_info *to)
 {
-    char address[2 * VBL_ADDRESS_MAX];
-    const char *scheme = strstr(info->address, "://");
+    char address[sizeof *to];
     if (info->port)
-        snprintf(address, sizeof address, "%.*s%s:%d",
-                 scheme ? (int)(scheme + 3 - info->address) : 0, info->address, host, info->port);
+        snprintf(address, sizeof address, strchr(to->host, ':') ? "%s%s[%s]:%d" : "%s%s%s:%d",
+                 to->scheme, to->path ? "://" : "", to->host, info->port);
     else
         snprintf(address, sizeof address, "%s", info->address);
     say("listening on %s", info->address);
-    if (!scheme && *info->why_not_rdma)
+    if (!to->path && *info->why_not_rdma)
         say("  without rdma: %s", info->why_not_rdma);
     /* Whoever mounts is root, and takes another user's shm:// only if told to. */
     char users[32] = "";
@@ -88,16 +82,17 @@ static void announce_own(const struct args *args, const struct vbl_listener_info
 
 void announce_listener(const struct args *args, const struct vbl_listener_info *info)
 {
-    char host[VBL_ADDRESS_MAX], port[16];
-    host_to_dial(info->address, info->paths == VBL_RDMA, host);
+    struct vbl_address_info to = address_parts(info->address);
+    replace_wildcard(to.host, info->paths == VBL_RDMA);
     if (!vbl_9p_is_standard(info->address)) {
-        announce_own(args, info, host);
+        announce_own(args, info, &to);
         return;
     }
     const char *wire = vbl_path_name(info->paths);
+    char port[16];
     snprintf(port, sizeof port, "%d", info->port);
-    say("listening on %s%s", wire, strstr(info->address, "://"));
-    say_mount(args, wire, port, host);
+    say("listening on %s://%s", wire, to.endpoint);
+    say_mount(args, wire, port, to.host);
     if (args->key_file)
         say("  this listener takes no key: whoever reaches it gets in");
 }

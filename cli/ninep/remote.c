@@ -121,9 +121,9 @@ void remote_refuse_copy(struct remote *remote, const char *from, const char *to,
 bool remote_is_this_host(const struct remote *remote)
 {
     struct vbl_conn_info conn = connection_of(remote);
-    const char *port = strrchr(conn.remote, ':');
-    return conn.path == VBL_SHM || strncmp(conn.remote, "127.", strlen("127.")) == 0 ||
-           (port && strncmp(conn.local, conn.remote, (size_t)(port + 1 - conn.remote)) == 0);
+    struct vbl_address_info ours = address_parts(conn.local), theirs = address_parts(conn.remote);
+    return conn.path == VBL_SHM || strncmp(theirs.host, "127.", strlen("127.")) == 0 ||
+           (*theirs.host && strcmp(ours.host, theirs.host) == 0);
 }
 
 /* ---- Requests ---- */
