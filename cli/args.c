@@ -1,5 +1,6 @@
 #include "args.h"
 
+#include <getopt.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +27,7 @@ static const struct {
 
 #define FIELD(name) offsetof(struct args, name)
 
-static const struct option {
+static const struct spec {
     const char *name;
     char letter;
     bool positive;
@@ -116,7 +117,7 @@ static bool parse_number(const char *text, int *number)
     return end != text && !*end && value >= 0 && value <= INT_MAX;
 }
 
-static bool store(struct args *args, const struct option *option, const char *text)
+static bool store(struct args *args, const struct spec *option, const char *text)
 {
     void *field = (char *)args + option->field;
     if (option->kind == FLAG) {
@@ -144,21 +145,35 @@ static bool store(struct args *args, const struct option *option, const char *te
     return valid && (*(int *)field || !option->positive);
 }
 
-/* Takes --name, --name=VALUE, -x and -xVALUE. */
-static const struct option *find(const char *word, const char **value)
+/* getopt_long returns this for an operand if its letters begin with '-'. It then keeps the order of
+ * the words, and ignores POSIXLY_CORRECT. */
+#define OPERAND 1
+
+/* What getopt_long returns for either form of an option. */
+static int code_of(enum option_id id)
 {
-    for (const struct option *option = options; option < options + OPTION_COUNT; option++) {
-        size_t length = strlen(option->name);
-        if (word[1] == option->letter) {
-            *value = word[2] ? word + 2 : NULL;
-            return option;
-        }
-        if (word[1] == '-' && strcspn(word + 2, "=") == length &&
-            strncmp(word + 2, option->name, length) == 0) {
-            *value = word[2 + length] ? word + 3 + length : NULL;
-            return option;
-        }
+    return options[id].letter ? options[id].letter : UCHAR_MAX + 1 + (int)id;
+}
+
+/* A flag has an optional value, so that --json=1 and -vx reach store(), which refuses them. */
+static void describe_options(struct option *names, char *letters)
+{
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        bool flag = options[id].kind == FLAG;
+        names[id] = (struct option){options[id].name, flag ? optional_argument : required_argument,
+                                    NULL, code_of(id)};
+        if (options[id].letter)
+            letters += sprintf(letters, flag ? "%c::" : "%c:", options[id].letter);
     }
+}
+
+/* Abbreviations are refused, since any new option could make one ambiguous. */
+static const struct spec *find(int code, const char *word)
+{
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        if (code == code_of(id) &&
+            (word[1] != '-' || strcspn(word + 2, "=") == strlen(options[id].name)))
+            return &options[id];
     return NULL;
 }
 
@@ -166,26 +181,26 @@ int args_parse(struct args *args, int argc, char **argv)
 {
     *args = (struct args){
         .words = argv + 1, .count = 5, .size = 64, .time_ms = 2000, .timeout_ms = 5000};
-    bool only_words = false;
-    for (int i = 1; i < argc; i++) {
-        if (only_words || argv[i][0] != '-' || !argv[i][1]) {
-            args->words[args->word_count++] = argv[i];
+    struct option names[OPTION_COUNT + 1] = {0};
+    char letters[3 * OPTION_COUNT + 3] = "-:";
+    describe_options(names, letters + 2);
+    for (int at = 1, code; (code = getopt_long(argc, argv, letters, names, NULL)) != -1;
+         at = optind) {
+        if (code == OPERAND) {
+            args->words[args->word_count++] = optarg;
             continue;
         }
-        only_words = strcmp(argv[i], "--") == 0;
-        if (only_words)
-            continue;
-        const char *value;
-        const struct option *option = find(argv[i], &value);
+        bool lacks_value = code == ':';
+        const struct spec *option = find(lacks_value ? optopt : code, argv[at]);
         if (!option)
-            return misuse("unknown option '%s'", argv[i]);
-        if (option->kind != FLAG && !value && i + 1 < argc)
-            value = argv[++i];
-        if (!store(args, option, value))
+            return misuse("unknown option '%s'", argv[at]);
+        if (!store(args, option, lacks_value ? NULL : optarg))
             return misuse("--%s takes %s%s", option->name, kinds[option->kind].expected,
                           option->positive ? ", above zero" : "");
         args->given |= 1U << (option - options);
     }
+    while (optind < argc)
+        args->words[args->word_count++] = argv[optind++];
     if (args->encrypt && args->trust_network)
         return misuse("--encrypt and --trust-network exclude each other");
     if ((args->encrypt || args->trust_network) && !args->key_file)
@@ -211,7 +226,7 @@ static const char *help_for(enum option_id id, const char *command)
 void args_help(FILE *out, unsigned set, const char *command)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        const struct option *option = &options[id];
+        const struct spec *option = &options[id];
         if (!(set & 1U << id))
             continue;
         char letter[] = {'-', option->letter, ',', 0};

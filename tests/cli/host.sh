@@ -23,6 +23,13 @@ wrong_usage() {
     refuses "unknown command 'dial'" dial "$best"
     refuses "unknown command 'bench speed'" bench speed "$best"
     refuses "unknown option '--fast'" connect "$best" --fast
+    refuses "unknown option '--verb'" connect "$best" --verb
+    refuses "unknown option '--cou=1'" ping "$best" --cou=1
+    refuses "unknown option '--cou'" ping "$best" --cou
+    refuses 'verbose takes no value' ping "$best" -vh
+    refuses "'--json' is extra" ping -- "$best" --json
+    refuses "'-' is extra" ping "$best" -
+    POSIXLY_CORRECT=1 refuses 'connect has no option --echo' connect "$best" --echo
     refuses 'connect has no option --echo' connect "$best" --echo
     refuses 'listen needs an address' listen
     refuses "'more' is extra" ping "$best" more
