@@ -1,6 +1,7 @@
 #include "http.h"
 
 #include <errno.h>
+#include <microhttpd.h>
 #include <netdb.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -17,162 +18,142 @@
 #define TICK_MS 1000
 
 struct client {
-    int fd; /* or -1 */
-    uint64_t since;
-    char *response;
-    size_t got, size, sent;
-    char request[REQUEST_MAX + 1];
+    int fd;
+    uint64_t since; /* 0 if the place is free */
 };
 
 struct http {
     int door, stop;
     pthread_t thread;
+    struct MHD_Daemon *daemon;
     http_page *page;
-    void *context;
     struct client clients[MOST_CLIENTS];
 };
 
+/* ---- Requests ---- */
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status, const char *body)
+{
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(body), (char *)body, MHD_RESPMEM_MUST_COPY);
+    if (!response)
+        return MHD_NO;
+    bool queued = MHD_add_response_header(response, "Content-Type",
+                                          "text/plain; version=0.0.4; charset=utf-8") &&
+                  MHD_add_response_header(response, "Allow", "GET, HEAD") &&
+                  MHD_add_response_header(response, "Connection", "close") &&
+                  MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return queued ? MHD_YES : MHD_NO;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *body,
+                              size_t *body_size, void **state)
+{
+    const struct http *http = context;
+    (void)version, (void)body, (void)body_size, (void)state;
+    if (MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size >
+        REQUEST_MAX)
+        return respond(connection, 431, "the request is too long\n");
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return respond(connection, 405, "use GET\n");
+    if (strcmp(path, "/metrics") != 0)
+        return respond(connection, 404, "the counters are at /metrics\n");
+    char *page = http->page();
+    enum MHD_Result result = respond(connection, page ? 200 : 503,
+                                     page ? page : "the counters cannot be had just now\n");
+    free(page);
+    return result;
+}
+
 /* ---- Clients ---- */
 
+/* libmicrohttpd owns the socket, and closes it when it sees the end. */
 static void drop(struct client *client)
 {
-    if (client->fd >= 0)
-        close(client->fd);
-    free(client->response);
-    client->fd = -1;
-    client->response = NULL;
-    client->since = client->got = client->size = client->sent = 0;
+    if (client->since)
+        shutdown(client->fd, SHUT_RDWR);
+    client->since = 0;
 }
 
-static void respond(struct client *client, const char *status, const char *body)
+/* At its own limit libmicrohttpd turns new clients away, so idle ones could keep a scraper out. */
+static void track(void *context, struct MHD_Connection *connection, void **state,
+                  enum MHD_ConnectionNotificationCode news)
 {
-    int size = asprintf(&client->response,
-                        "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-                        "Content-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n%s",
-                        status, strlen(body), strncmp(client->request, "HEAD ", 5) ? body : "");
-    client->size = (size_t)size;
-    if (size < 0) {
-        client->response = NULL;
-        drop(client);
+    struct http *http = context;
+    (void)state;
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    struct client *oldest = http->clients;
+    for (struct client *each = oldest; each < http->clients + MOST_CLIENTS; each++) {
+        if (each->fd == fd)
+            each->since = 0;
+        if (each->since < oldest->since)
+            oldest = each;
     }
-}
-
-static void answer(struct http *http, struct client *client)
-{
-    const char *request = client->request;
-    if (strncmp(request, "GET ", 4) != 0 && strncmp(request, "HEAD ", 5) != 0) {
-        respond(client, "405 Method Not Allowed", "use GET\n");
-        return;
-    }
-    const char *path = strchr(request, ' ') + 1;
-    if (strcspn(path, " ?\r\n") != 8 || strncmp(path, "/metrics", 8) != 0) {
-        respond(client, "404 Not Found", "the counters are at /metrics\n");
-        return;
-    }
-    char *page = http->page(http->context);
-    respond(client, page ? "200 OK" : "503 Service Unavailable",
-            page ? page : "the counters cannot be had just now\n");
-    free(page);
-}
-
-static bool is_sending(const struct client *client)
-{
-    return client->sent < client->size;
-}
-
-/* After the response it reads on until the client closes: closing over unread bytes would reset the
- * connection, and could take the response with it. */
-static void serve(struct http *http, struct client *client)
-{
-    bool sending = is_sending(client);
-    ssize_t size = sending
-                       ? send(client->fd, client->response + client->sent,
-                              client->size - client->sent, MSG_NOSIGNAL)
-                       : read(client->fd, client->request + client->got, REQUEST_MAX - client->got);
-    if (size <= 0) {
-        if (!size || errno != EAGAIN)
-            drop(client);
-    } else if (sending) {
-        client->got = 0;
-        client->sent += (size_t)size;
-        if (!is_sending(client))
-            shutdown(client->fd, SHUT_WR);
-    } else if (!client->response) {
-        client->got += (size_t)size;
-        client->request[client->got] = 0;
-        if (strstr(client->request, "\n\r\n") || strstr(client->request, "\n\n"))
-            answer(http, client);
-        else if (client->got == REQUEST_MAX)
-            respond(client, "431 Request Header Fields Too Large", "the request is too long\n");
+    if (news == MHD_CONNECTION_NOTIFY_STARTED) {
+        drop(oldest);
+        *oldest = (struct client){fd, now_ns()};
     }
 }
 
 /* False if the door is better left alone for a while. */
 static bool admit(struct http *http)
 {
-    int fd = accept4(http->door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct sockaddr_storage from;
+    socklen_t size = sizeof from;
+    int fd = accept4(http->door, (struct sockaddr *)&from, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return errno == EAGAIN || errno == ECONNABORTED;
-    struct client *oldest = http->clients;
-    for (struct client *each = oldest; each < http->clients + MOST_CLIENTS; each++)
-        if (each->since < oldest->since)
-            oldest = each;
-    drop(oldest);
-    oldest->fd = fd;
-    oldest->since = now_ns();
+    MHD_add_connection(http->daemon, fd, (struct sockaddr *)&from, size);
     return true;
 }
 
+/* libmicrohttpd's own thread would spin when descriptors run out, and its time-out would never end
+ * a client that sends a byte now and then. */
 static void *run(void *argument)
 {
     struct http *http = argument;
+    int work = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     for (bool admits = true;;) {
-        struct pollfd fds[MOST_CLIENTS + 2], *door = &fds[MOST_CLIENTS], *stop = door + 1;
-        bool idle = admits;
-        for (size_t i = 0; i < MOST_CLIENTS; i++) {
-            struct client *client = &http->clients[i];
-            if (now_ns() - client->since > PATIENCE_NS)
-                drop(client);
-            fds[i] = (struct pollfd){client->fd, is_sending(client) ? POLLOUT : POLLIN, 0};
-            idle &= client->fd < 0;
+        int timeout_ms = admits ? -1 : TICK_MS;
+        for (struct client *each = http->clients; each < http->clients + MOST_CLIENTS; each++) {
+            if (now_ns() - each->since > PATIENCE_NS)
+                drop(each);
+            if (each->since)
+                timeout_ms = TICK_MS;
         }
-        *door = (struct pollfd){admits ? http->door : -1, POLLIN, 0};
-        *stop = (struct pollfd){http->stop, POLLIN, 0};
-        if (poll(fds, MOST_CLIENTS + 2, idle ? -1 : TICK_MS) < 0 && errno != EINTR) {
+        /* The daemon has no timers, so it names a time only if it has work left. */
+        if (MHD_get_timeout(http->daemon, &(MHD_UNSIGNED_LONG_LONG){0}))
+            timeout_ms = 0;
+        struct pollfd fds[] = {
+            {http->stop, POLLIN, 0}, {admits ? http->door : -1, POLLIN, 0}, {work, POLLIN, 0}};
+        if (poll(fds, 3, timeout_ms) < 0 && errno != EINTR) {
             fail("--metrics has stopped: %s", strerror(errno));
             return NULL;
         }
-        if (stop->revents)
+        if (fds[0].revents)
             return NULL;
-        for (size_t i = 0; i < MOST_CLIENTS; i++)
-            if (fds[i].revents)
-                serve(http, &http->clients[i]);
-        admits = !door->revents || admit(http);
+        admits = !fds[1].revents || admit(http);
+        MHD_run(http->daemon);
     }
 }
 
 /* ---- The door ---- */
 
-/* Splits HOST:PORT in place. The host is NULL for every address. */
-static bool split(char *text, char **host, char **port)
+/* Takes HOST:PORT, or the URL that say_where prints. */
+static bool parse(const char *address, struct vbl_address_info *parts)
 {
-    text += strspn(text, " \t");
-    text += strncasecmp(text, "http://", 7) ? 0 : 7;
-    char *colon = strrchr(text, ':');
-    if (!colon)
+    char text[320];
+    address += strspn(address, " \t");
+    address += strncasecmp(address, "http://", 7) ? 0 : 7;
+    if (snprintf(text, sizeof text, "%s", address) >= (int)sizeof text)
         return false;
-    *port = colon + 1;
-    char *rest = *port + strspn(*port, "0123456789");
-    size_t length = strcspn(rest, " \t\r\n");
-    if (rest == *port || strtol(*port, NULL, 10) > UINT16_MAX || (length > 1 && length != 8) ||
-        strncmp(rest, "/metrics", length) != 0 || rest[length + strspn(rest + length, " \t\r\n")])
-        return false;
-    *rest = *colon = 0;
-    bool bracketed = *text == '[' && colon[-1] == ']';
-    if (bracketed)
-        colon[-1] = 0;
-    *host = *text && strcmp(text, "*") != 0 ? text + bracketed : NULL;
-    return bracketed || !strchr(text, ':');
+    /* An address may end in a slash and spaces. */
+    char *path = strstr(text, "/metrics");
+    if (path)
+        memset(path + 1, ' ', strlen("metrics"));
+    return vbl_parse_address(text, VBL_OFF, parts) == 0 && !parts->path;
 }
 
 /* Fails with -1 and errno. */
@@ -197,7 +178,7 @@ static const char *listen_on_host(struct http *http, const char *host, const cha
     struct addrinfo *all;
     int code = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
     /* A minimal system has no /etc/hosts. */
-    if (code && host && !strcasecmp(host, "localhost"))
+    if (code && !strcasecmp(host, "localhost"))
         code = getaddrinfo("127.0.0.1", port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
     if (code)
         return gai_strerror(code);
@@ -210,12 +191,13 @@ static const char *listen_on_host(struct http *http, const char *host, const cha
 
 static int open_door(struct http *http, const char *address)
 {
-    char text[320], *host, *port;
-    if (snprintf(text, sizeof text, "%s", address) >= (int)sizeof text ||
-        !split(text, &host, &port))
+    struct vbl_address_info parts = VBL_INIT(parts);
+    if (!parse(address, &parts))
         return misuse("--metrics takes HOST:PORT, such as localhost:9471, not '%s'", address);
-    const char *why_not = listen_on_host(http, host ? host : "::", port);
-    if (why_not && !host)
+    char port[16];
+    snprintf(port, sizeof port, "%d", parts.port);
+    const char *why_not = listen_on_host(http, *parts.host ? parts.host : "::", port);
+    if (why_not && !*parts.host)
         why_not = listen_on_host(http, "0.0.0.0", port);
     return why_not ? fail("cannot serve metrics on %s: %s", address, why_not) : STATUS_OK;
 }
@@ -234,8 +216,8 @@ static void say_where(int door)
 
 static void http_free(struct http *http)
 {
-    for (size_t i = 0; i < MOST_CLIENTS; i++)
-        drop(&http->clients[i]);
+    if (http->daemon)
+        MHD_stop_daemon(http->daemon);
     if (http->door >= 0)
         close(http->door);
     if (http->stop >= 0)
@@ -243,19 +225,19 @@ static void http_free(struct http *http)
     free(http);
 }
 
-int http_start(struct http **made, const char *address, http_page *page, void *context)
+int http_start(struct http **made, const char *address, http_page *page)
 {
     struct http *http = calloc(1, sizeof *http);
     if (!http)
         return fail("out of memory");
     http->page = page;
-    http->context = context;
     http->door = -1;
-    for (size_t i = 0; i < MOST_CLIENTS; i++)
-        http->clients[i].fd = -1;
+    http->daemon =
+        MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, http,
+                         MHD_OPTION_NOTIFY_CONNECTION, track, http, MHD_OPTION_END);
     http->stop = eventfd(0, EFD_CLOEXEC);
-    int status = http->stop < 0 ? fail("cannot serve metrics: %s", strerror(errno))
-                                : open_door(http, address);
+    int status = !http->daemon || http->stop < 0 ? fail("cannot serve metrics: %s", strerror(errno))
+                                                 : open_door(http, address);
     int error = status == STATUS_OK ? start_thread(&http->thread, run, http) : 0;
     if (status != STATUS_OK || error) {
         http_free(http);

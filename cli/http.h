@@ -1,15 +1,15 @@
-/* Just enough HTTP to serve /metrics, on a thread of its own. It uses plain sockets, so that
+/* Serves /metrics with libmicrohttpd, on a thread of its own. It uses plain sockets, so that
  * VERBLINE_PATHS and the like do not apply to it, and it is not counted in what it shows. */
 #ifndef CLI_HTTP_H
 #define CLI_HTTP_H
 
 /* Runs on that thread. Returns text to free(), or NULL if there is none just now. */
-typedef char *http_page(void *context);
+typedef char *http_page(void);
 
 struct http;
 
 /* Says where it listens. Returns an exit status, and has said what went wrong. */
-int http_start(struct http **made, const char *address, http_page *page, void *context);
+int http_start(struct http **made, const char *address, http_page *page);
 void http_stop(struct http *http);
 
 #endif

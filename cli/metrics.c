@@ -55,9 +55,8 @@ static int ask_sessions(void *first, vbl_metrics *page)
     return late ? -ETIMEDOUT : 0;
 }
 
-static char *make_page(void *unused)
+static char *make_page(void)
 {
-    (void)unused;
     vbl_metrics *page;
     const char *text;
     if (vbl_metrics_open(&page) < 0)
@@ -74,7 +73,7 @@ int metrics_start(struct session *session, metrics_source *source, void *context
         return STATUS_OK;
     metrics.source = source ? source : ask_sessions;
     metrics.context = source ? context : session;
-    return http_start(&metrics.http, session->args->metrics, make_page, NULL);
+    return http_start(&metrics.http, session->args->metrics, make_page);
 }
 
 void metrics_stop(void)

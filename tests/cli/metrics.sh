@@ -128,6 +128,21 @@ outlasts_idle_clients() {
     stops
 }
 
+# The time limit is for the whole request, however often a part of it comes.
+drops_a_slow_client() {
+    local fd began=$SECONDS
+    watched listen 127.0.0.1:0 --echo
+    exec {fd}<>"/dev/tcp/127.0.0.1/$port"
+    printf 'GET /metrics HTTP/1.1\r\n' >&"$fd"
+    until read -rt 0 -u "$fd"; do
+        ((SECONDS - began < 30)) || die 'it keeps a slow client'
+        printf 'More: soon\r\n' >&"$fd"
+        sleep 1
+    done
+    ((SECONDS - began >= 10)) || die 'it drops a client early'
+    scrape
+}
+
 takes_these_addresses() {
     for at in localhost:0 ' http://127.0.0.1:0/metrics ' 127.0.0.1:0/; do
         VERBLINE_PATHS=shm watched listen "shm://verbline-metrics-$$" --echo
@@ -152,8 +167,8 @@ run counts_echo counts listen --echo
 run counts_threads counts listen --echo --threads 3
 run counts_bench counts bench serve
 for test in counts_a_pipe counts_both_sides_of_forward counts_9p escapes_what_peers_say \
-    lists_256_peers refuses_other_requests outlasts_idle_clients takes_these_addresses \
-    refuses_bad_addresses; do
+    lists_256_peers refuses_other_requests outlasts_idle_clients drops_a_slow_client \
+    takes_these_addresses refuses_bad_addresses; do
     run $test $test
 done
 finish

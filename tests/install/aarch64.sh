@@ -6,6 +6,7 @@ source tests/install/lib.sh
 patience=500
 cache=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/verbline-lab}/aarch64
 sysroot=$cache/root cross=$work/cross
+libraries=(libibverbs-dev librdmacm-dev libssl-dev libmicrohttpd-dev libtirpc-dev)
 qemu=(qemu-aarch64 -L "$sysroot")
 
 # With apt's state in a folder of our own, this machine gets no second architecture.
@@ -16,17 +17,18 @@ fetch_libraries() {
     rm -rf "$cache"
     mkdir -p "$cache"/{lists,archives}/partial && touch "$cache/status" || exit
     exits 0 "${apt[@]}" update
-    exits 0 "${apt[@]}" install --download-only --no-install-recommends libibverbs-dev \
-        librdmacm-dev libssl-dev libtirpc-dev
-    find "$cache/archives" -name 'lib*.deb' -exec dpkg-deb -x {} "$sysroot" \;
+    exits 0 "${apt[@]}" install --download-only --no-install-recommends "${libraries[@]}"
+    # pkg-config follows libmicrohttpd through GnuTLS to nettle.
+    find "$cache/archives" \( -name 'lib*.deb' -o -name 'nettle-dev*.deb' \) \
+        -exec dpkg-deb -x {} "$sysroot" \;
     find "$sysroot" -lname '/*' | while read -r link; do
         ln -sfn "$sysroot$(readlink "$link")" "$link"
     done
-    rm -rf "$cache"/{lists,archives,*.bin} && touch "$cache/done"
+    rm -rf "$cache"/{lists,archives,*.bin} && echo "${libraries[*]}" >"$cache/done"
 }
 
 cross_compiles() {
-    [ -e "$cache/done" ] || fetch_libraries
+    grep -qsFx "${libraries[*]}" "$cache/done" || fetch_libraries
     export PKG_CONFIG_SYSROOT_DIR=$sysroot
     export PKG_CONFIG_LIBDIR=$sysroot/usr/lib/aarch64-linux-gnu/pkgconfig
     exits 0 cmake -S "$top" -B "$cross" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
