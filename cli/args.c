@@ -145,15 +145,9 @@ static bool store(struct args *args, const struct spec *option, const char *text
     return valid && (*(int *)field || !option->positive);
 }
 
-/* getopt_long returns this for an operand if its letters begin with '-'. It then keeps the order of
- * the words, and ignores POSIXLY_CORRECT. */
-#define OPERAND 1
-
-/* What getopt_long returns for either form of an option. */
-static int code_of(enum option_id id)
-{
-    return options[id].letter ? options[id].letter : UCHAR_MAX + 1 + (int)id;
-}
+/* What getopt_long returns. With '-' before the letters it returns operands too, in their order and
+ * whatever POSIXLY_CORRECT says. */
+enum { OPERAND = 1, FIRST_NAME = UCHAR_MAX + 1 };
 
 /* A flag has an optional value, so that --json=1 and -vx reach store(), which refuses them. */
 static void describe_options(struct option *names, char *letters)
@@ -161,7 +155,7 @@ static void describe_options(struct option *names, char *letters)
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         bool flag = options[id].kind == FLAG;
         names[id] = (struct option){options[id].name, flag ? optional_argument : required_argument,
-                                    NULL, code_of(id)};
+                                    NULL, FIRST_NAME + (int)id};
         if (options[id].letter)
             letters += sprintf(letters, flag ? "%c::" : "%c:", options[id].letter);
     }
@@ -171,8 +165,8 @@ static void describe_options(struct option *names, char *letters)
 static const struct spec *find(int code, const char *word)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (code == code_of(id) &&
-            (word[1] != '-' || strcspn(word + 2, "=") == strlen(options[id].name)))
+        if (code == options[id].letter ||
+            (code == FIRST_NAME + (int)id && strcspn(word + 2, "=") == strlen(options[id].name)))
             return &options[id];
     return NULL;
 }

@@ -19,25 +19,16 @@ int caught_signal(void)
     return signalled;
 }
 
-static void handle_signals(void (*handler)(int))
+void catch_signals(vbl_loop *loop)
 {
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    if (loop)
+        signalled_loop = loop;
+    struct sigaction action = {.sa_handler = loop ? on_signal : SIG_IGN, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     struct sigaction hang_up;
     if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as by nohup */
         sigaction(SIGHUP, &action, NULL);
-}
-
-void catch_signals(vbl_loop *loop)
-{
-    signalled_loop = loop;
-    handle_signals(on_signal);
-}
-
-void ignore_signals(void)
-{
-    handle_signals(SIG_IGN);
 }
 
 uint64_t now_ns(void)

@@ -5,9 +5,8 @@
 #include <pthread.h>
 #include <verbline/verbline.h>
 
-/* Makes SIGINT, SIGTERM and SIGHUP wake the loop, which must stay open until they are ignored. */
+/* Makes SIGINT, SIGTERM and SIGHUP wake the loop. Before it closes, pass NULL to ignore them. */
 void catch_signals(vbl_loop *loop);
-void ignore_signals(void);
 
 /* The signal that has told the command to stop, or 0. */
 int caught_signal(void);

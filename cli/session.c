@@ -73,7 +73,7 @@ int session_open(struct session *session, const struct args *args, void (*step)(
 
 void session_close(struct session *session)
 {
-    ignore_signals();
+    catch_signals(NULL);
     metrics_stop();
     progress_clear();
     vbl_loop_close(session->loop);
