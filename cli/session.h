@@ -2,11 +2,10 @@
 #ifndef CLI_SESSION_H
 #define CLI_SESSION_H
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <verbline/verbline.h>
 
 #include "args.h"
+#include "process.h"
 
 #define SESSION_EVENTS 256
 
@@ -20,8 +19,7 @@ struct session {
     bool stopped;                   /* by SIGINT, SIGTERM or SIGHUP */
     bool broken;                    /* the loop failed, and that has been said */
     char why_not_rdma[512];         /* as last said */
-    atomic_bool scraped;            /* --metrics wants this loop's counters */
-    struct session *next_worker;    /* and those of this one */
+    struct session *next_worker;    /* --metrics adds its counters to ours */
     int next, count;
     struct vbl_event events[SESSION_EVENTS];
 };
@@ -32,11 +30,11 @@ int session_open(struct session *session, const struct args *args, void (*step)(
 int session_open_loop(struct session *session);
 void session_close(struct session *session);
 
-/* The signal that has told the command to stop, or 0. */
-int session_signal(void);
-
 /* For a command that uses its key more than once: the file may be a pipe, or may change. */
 int session_keep_key(struct session *session);
+
+/* The parts are empty if the address is bad, which is left for a listen or a dial to report. */
+struct vbl_address_info address_parts(const char *address);
 
 /* Listens on the session's address, and on that of --metrics, and says so. */
 int session_listen(struct session *session);
@@ -92,12 +90,5 @@ void *message_for(const vbl_conn *conn, size_t size);
 bool may_yet_rise(const vbl_conn *conn);
 
 const char *path_of(const vbl_conn *conn);
-uint64_t now_ns(void);
-
-/* Raises the soft limit, which is usually 1024, to the hard one. */
-void take_all_descriptors(void);
-
-/* As pthread_create, for a thread that leaves signals to the main one. */
-int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #endif
