@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Checks that each layer uses only those below it.
+# Checks that each layer uses only those below it, and keeps to its job: tests/layers.sh BUILD
 status=0
+tests/cycles.py "${1:-build}" || status=1
 
 # none NAME: standard input lists the offending lines.
 none() {
@@ -19,19 +20,19 @@ search() {
     grep -rnE --include='*.[ch]' "$@" 2>&1
 }
 
+core=(src/{api,base,common,conn,dial,framing,link,listen,options,path,proto,rma,transport})
+inside=$(printf '%s\n' "${core[@]#src/}" | grep -vx common | paste -sd '|')
+
 includes() {
-    search "^# *include *[\"<](\.\./)*(src/)?($1)/" "${@:2}"
+    search "^# *include *[\"<](\.\./)*(src/)?($inside)/" "$@"
 }
 
-none base_includes_nothing_above < <(includes 'path|proto|conn' src/base)
-none paths_include_nothing_above < <(includes 'proto|conn' src/path)
-none proto_includes_nothing_above < <(includes 'conn|path/[a-z]+' src/proto)
 none core_includes_no_protocol < <(search '^# *include *["<]([./]*(src/)?(ninep|rpc)/|verbline/(9p|rpc))' \
-    src/{base,path,proto,conn} include/verbline/verbline.h)
-none protocols_include_the_public_core_header_only < <(includes 'base|path|proto|conn' src/{ninep,rpc})
+    "${core[@]}" include/verbline/verbline.h)
+none protocols_include_the_public_core_header_only < <(includes src/{ninep,rpc})
 none protocols_keep_apart < <(search '^# *include.*[/"<]rpc[/.]' src/ninep include/verbline/9p.h
     search '^# *include.*(ninep/|9p\.h)' src/rpc include/verbline/rpc.h)
-none users_include_public_headers_only < <(includes 'base|path|proto|conn' cli examples include
+none users_include_public_headers_only < <(includes cli examples include
     search '^# *include *"([./]*src/|(ninep|rpc)/)' cli examples include)
 none proto_makes_no_system_call < <(search \
     '(^|[^_.>[:alnum:]])(read|write|send|recv|sendmsg|recvmsg|poll|clock_gettime|getrandom)\(' src/proto)
@@ -41,4 +42,13 @@ none library_never_exits_or_prints < <(search \
     '(^|[^_.>[:alnum:]])(exit|_exit|abort|assert|printf|fprintf|puts|perror)\(' src)
 none only_the_log_uses_standard_streams < <(search '\b(std(out|err)|STD(OUT|ERR)_FILENO)\b' src |
     grep -v '^src/base/log\.c:')
+none only_framings_ask_whether_it_is_raw < <(search '(->|\.)raw\b|VBL_FRAMING_RAW|vbl_raw_' \
+    src/{api,conn,dial,link,listen,rma})
+none only_the_table_names_a_transport < <(search '\bVBL_(SHM|RDMA|TCP)\b|path/drivers\.h' \
+    src/{conn,dial,framing,link,listen,rma} | grep -v '^src/listen/adopt\.c:')
+none each_part_of_a_connection_has_one_writer < <(
+    for part in life hello diag links tx send rx events failover confirm watchdog budget tasks; do
+        search "conn->$part(\.[a-z_.]+)?( [-+|&]?= |\+\+|--)" "${core[@]}" |
+            grep -vE "^src/conn/$part\.[ch]:"
+    done)
 exit $status

@@ -70,7 +70,9 @@ bool vbl_candidate_is_wanted(const struct vbl_candidate *candidate)
     if (!in_hand)
         return true;
     /* The peer may be about to leave the old path, with the close's acknowledgement on it. */
-    return conn->tx.state != VBL_TX_CLOSE_QUEUED && conn->loop->now >= candidate->avoid_until &&
+    if (conn->links.active && conn->tx.state == VBL_TX_CLOSE_QUEUED)
+        return false;
+    return conn->loop->now >= candidate->avoid_until &&
            vbl_is_better(candidate->transport->kind, in_hand->path->info.kind);
 }
 

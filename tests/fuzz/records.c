@@ -87,7 +87,7 @@ static void answer_large(struct rig *rig)
 static int take_turn(struct rig *rig, struct vbl_span *bytes, bool calm)
 {
     struct vbl_inbox *inbox = &rig->inbox;
-    rig->batch = (struct vbl_batch){rig->events, 0, 1 + choose(rig) % MAX_EVENTS};
+    rig->batch = (struct vbl_batch){.events = rig->events, .max = 1 + choose(rig) % MAX_EVENTS};
     inbox->paused = !calm && choose(rig) % 4 == 1;
     if (inbox->state == VBL_INBOX_NO_ROOM && !inbox->paused)
         HOLDS(!vbl_inbox_assemble(inbox));
