@@ -38,8 +38,7 @@ static const struct vbl_state states[] = {
 
 static void set_state(vbl_peer *peer, enum vbl_peer_state state)
 {
-    vbl_transition(peer->table->loop, states, peer->state, state, "peer '%s'", peer->id);
-    peer->state = state;
+    VBL_TRANSITION(peer->table->loop, states, peer->state, state, "peer '%s'", peer->id);
 }
 
 static void write_tag(const vbl_peers *table, const char *tag, uint8_t bytes[DATA_SIZE])

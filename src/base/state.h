@@ -11,6 +11,12 @@ struct vbl_state {
 
 #define VBL_TO(state) (1U << (state))
 
-/* Logs a transition of the object that the format names. A checked build also validates it. */
-void vbl_transition(struct vbl_loop *loop, const struct vbl_state *table, unsigned from,
-                    unsigned to, const char *format, ...) VBL_PRINTF(5);
+/* Sets a state variable, and logs that for whatever the format names. A checked build also holds
+ * the transition to the table. */
+#define VBL_TRANSITION(loop, table, variable, to, format, ...)                                     \
+    do {                                                                                           \
+        VBL_CHECK(vbl_check_transition(table, variable, to));                                      \
+        vbl_log(loop, VBL_LOG_DEBUG, format ": %s -> %s", __VA_ARGS__, (table)[variable].name,     \
+                (table)[to].name);                                                                 \
+        (variable) = (to);                                                                         \
+    } while (0)

@@ -92,9 +92,8 @@ static void hold(vbl_conn *conn, size_t size, bool shrunk)
 static void shrink_paused(struct vbl_conn_table *table, size_t size)
 {
     size_t budget = table->loop.options.reassembly_budget, min_used = table->reassembly.used;
-    VBL_EACH (conn, vbl_conn, &table->reassembly.paused, budget.node) {
+    VBL_EACH (conn, vbl_conn, &table->reassembly.paused, budget.node)
         min_used -= conn->budget.held - min_held(conn);
-    }
     VBL_EACH (conn, vbl_conn, &table->reassembly.paused, budget.node) {
         if (min_used > budget || table->reassembly.used + size <= budget)
             return;
@@ -111,8 +110,7 @@ static bool make_room(struct vbl_conn_table *table, size_t size)
     size_t budget = table->loop.options.reassembly_budget;
     if (table->reassembly.used + size > budget)
         shrink_paused(table, size);
-    /* One message may go over the budget, since waiting for those that are paused could be in
-     * vain. */
+    /* One message may go over the budget, since waiting for the paused could be in vain. */
     bool few_paused = table->reassembly.used <= budget ||
                       table->reassembly.paused.next == table->reassembly.paused.prev;
     return table->reassembly.used + size <= budget ||

@@ -1,7 +1,7 @@
 /* A connection: two streams, and the link that carries them just now.
  *
- * It is made of parts, and only the file that a part is named after writes that part. The files'
- * functions are declared below from the bottom up: each file calls only those before it. */
+ * It is made of parts. Once it is made, only the file that a part is named after writes that part.
+ * The files' functions are declared below from the bottom up: each calls only those before it. */
 #pragma once
 
 #include "options/settings.h"
@@ -246,7 +246,6 @@ static inline bool vbl_conn_awaits_confirmation(const vbl_conn *conn)
 }
 
 /* life.c has the connection's state machine, its error and its log. */
-void vbl_life_init(vbl_conn *conn, void (*watchdog)(struct vbl_alarm *alarm));
 void vbl_conn_set_state(vbl_conn *conn, enum vbl_conn_state state);
 void vbl_conn_set_stage(vbl_conn *conn, enum vbl_stage stage);
 void vbl_conn_set_deadline(vbl_conn *conn, uint64_t at, void (*fire)(struct vbl_alarm *alarm));
@@ -257,8 +256,8 @@ void vbl_conn_set_idle(vbl_conn *conn);
 void vbl_conn_set_busy(vbl_conn *conn);
 /* Starts the watchdog, if the connection has a limit to keep. */
 void vbl_conn_arm_watchdog(vbl_conn *conn);
-void vbl_conn_log(const vbl_conn *conn, enum vbl_log_level level, const char *format, ...)
-    VBL_PRINTF(3);
+#define vbl_conn_log(conn, level, format, ...)                                                     \
+    vbl_log((conn)->loop, level, "connection %u: " format, (conn)->life.number, ##__VA_ARGS__)
 
 /* diag.c keeps what vbl_conn_info reports. */
 void vbl_diag_set_path(vbl_conn *conn, const struct vbl_path *path);
@@ -275,7 +274,6 @@ void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
 
 /* hello.c has what both ends say in the HELLO and the WELCOME. */
-void vbl_hello_init(vbl_conn *conn);
 struct vbl_control vbl_hello_make(const vbl_conn *conn);
 /* Returns what is wrong with the peer's, or NULL. */
 const char *vbl_hello_fault(const struct vbl_control *hello);
@@ -289,7 +287,6 @@ void vbl_hello_take_secret(vbl_conn *conn, const struct vbl_link *link,
 uint64_t vbl_host_id(void);
 
 /* links.c keeps the links that the connection uses or has used. */
-void vbl_links_init(vbl_conn *conn);
 /* The link that was active, if there was one, is superseded. */
 void vbl_links_activate(vbl_conn *conn, struct vbl_link *link, uint64_t epoch);
 /* Keeps a link open until the peer has switched to the active one. */
@@ -315,16 +312,10 @@ bool vbl_tx_shutdown_is_due(const vbl_conn *conn);
 /* send.c has the calls that queue messages. The first fails the call, with the reason why a message
  * of this size cannot be sent now. */
 int vbl_send_refuse(vbl_conn *conn, size_t size);
-void vbl_send_init(vbl_conn *conn);
 /* Queues a record that points to `work`, which stays where it is until its VBL_DONE. */
 int vbl_send_work(vbl_conn *conn, const struct vbl_work *work);
 /* Returns whether VBL_WRITABLE is due, and if so keeps the room for the send that was refused. */
 bool vbl_send_take_writable(vbl_conn *conn);
-
-static inline void vbl_send_drop_reservation(vbl_conn *conn)
-{
-    conn->send.reserved = 0;
-}
 
 /* end.c ends a connection, unless that has ended. The peer is told `reason` and the sentence. The
  * error of the first may yet give way to what is still to be read; that of the second is final. */

@@ -71,11 +71,6 @@ void vbl_hello_agree(vbl_conn *conn, const struct vbl_control *hello)
         conn->hello.peer_node, conn->hello.max_message, (size_t)conn->stream.window, *resume_ms);
 }
 
-void vbl_hello_init(vbl_conn *conn)
-{
-    conn->hello.max_message = conn->settings.options.max_message;
-}
-
 /* With a key, the secret is never sent: both ends take it from their TLS session. */
 int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link)
 {

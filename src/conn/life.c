@@ -1,7 +1,4 @@
 /* The connection's state machine, with the alarms and the error that go with its states. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "base/state.h"
 #include "conn/conn.h"
 
@@ -17,20 +14,10 @@ static const struct vbl_state states[] = {
     [VBL_CONN_CLOSED] = {"closed", 0},
 };
 
-void vbl_life_init(vbl_conn *conn, void (*watchdog)(struct vbl_alarm *alarm))
-{
-    static atomic_uint made;
-    conn->life.state = conn->role->dials ? VBL_CONN_DIALLING : VBL_CONN_REQUESTED;
-    conn->life.number = ++made;
-    conn->life.deadline.lenient = conn->life.watchdog.lenient = true;
-    conn->life.watchdog.fire = watchdog;
-}
-
 void vbl_conn_set_state(vbl_conn *conn, enum vbl_conn_state state)
 {
     struct vbl_life *life = &conn->life;
-    vbl_transition(conn->loop, states, life->state, state, "connection %u", life->number);
-    life->state = state;
+    VBL_TRANSITION(conn->loop, states, life->state, state, "connection %u", life->number);
     vbl_alarm_stop(conn->loop, &life->deadline);
     if (vbl_conn_has_ended(conn))
         vbl_alarm_stop(conn->loop, &life->watchdog);
@@ -90,16 +77,4 @@ void vbl_conn_set_busy(vbl_conn *conn)
     vbl_conn_arm_watchdog(conn);
     if (conn->role->on_busy)
         conn->role->on_busy(conn);
-}
-
-void vbl_conn_log(const vbl_conn *conn, enum vbl_log_level level, const char *format, ...)
-{
-    if (!vbl_logs(conn->loop, level))
-        return;
-    char text[VBL_LOG_LINE_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    vbl_log(conn->loop, level, "connection %u: %s", conn->life.number, text);
 }

@@ -46,6 +46,14 @@ void vbl_links_activate(vbl_conn *conn, struct vbl_link *link, uint64_t epoch)
     vbl_link_release(link); /* The handshake's bytes go back to the path. */
 }
 
+static void stop_awaiting(struct vbl_link *link)
+{
+    vbl_conn *conn = CONTAINER_OF(link->owner, vbl_conn, links.owner);
+    link->owner = NULL;
+    conn->links.draining = NULL;
+    vbl_conn_schedule(conn);
+}
+
 void vbl_links_drop_retired(vbl_conn *conn)
 {
     int code = conn->life.error.code;
@@ -58,6 +66,7 @@ void vbl_links_drop_retired(vbl_conn *conn)
             /* The peer's close waits for our last acknowledgement. */
             uint64_t linger = vbl_ms(conn->settings.options.linger_ms);
             conn->links.draining = link;
+            conn->links.owner.on_drained = stop_awaiting;
             vbl_link_drain(link, VBL_MAX(linger, VBL_BRIEF_DRAIN), &conn->links.owner);
         }
     }
@@ -84,14 +93,6 @@ void vbl_links_retire_superseded(vbl_conn *conn)
         retire(conn, link);
 }
 
-static void stop_awaiting(struct vbl_link *link)
-{
-    vbl_conn *conn = CONTAINER_OF(link->owner, vbl_conn, links.owner);
-    link->owner = NULL;
-    conn->links.draining = NULL;
-    vbl_conn_schedule(conn);
-}
-
 static void on_deadline(struct vbl_alarm *alarm)
 {
     struct vbl_link *link = CONTAINER_OF(alarm, vbl_conn, life.deadline)->links.draining;
@@ -104,11 +105,4 @@ bool vbl_links_await_drain(vbl_conn *conn)
     if (conn->links.draining && !conn->life.deadline.at)
         vbl_conn_set_deadline(conn, vbl_clock() + VBL_BRIEF_DRAIN, on_deadline);
     return conn->links.draining != NULL;
-}
-
-void vbl_links_init(vbl_conn *conn)
-{
-    vbl_list_init(&conn->links.superseded);
-    vbl_list_init(&conn->links.retired);
-    conn->links.owner.on_drained = stop_awaiting;
 }

@@ -30,11 +30,6 @@ static void set_promise(vbl_conn *conn, size_t size)
     conn->send.quick_limit = size ? 0 : conn->settings.options.send_queue;
 }
 
-void vbl_send_init(vbl_conn *conn)
-{
-    set_promise(conn, 0);
-}
-
 bool vbl_send_take_writable(vbl_conn *conn)
 {
     if (conn->life.released || !is_writable(conn))

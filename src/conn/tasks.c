@@ -5,6 +5,7 @@
 
 #include "conn/framing.h"
 #include "conn/rx.h"
+#include "conn/send.h"
 
 /* Returns whether a turn that has delivered messages can leave the rest until after the batch. */
 static bool has_no_other_work(const vbl_conn *conn)
@@ -106,23 +107,30 @@ void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
 vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings,
                        const struct vbl_framing *framing, const struct vbl_role *role, size_t size)
 {
+    static atomic_uint made;
     const struct vbl_options *options = &settings->options;
     vbl_conn *conn = calloc(1, size);
     if (!conn)
         return NULL;
-    conn->framing = framing;
-    conn->role = role;
-    conn->settings = *settings;
-    conn->tasks = (struct vbl_tasks){
-        .turn.run = take_turn, .after_batch.run = after_batch, .ack.run = acknowledge};
-    conn->stream.hold = UINT64_MAX;
-    conn->stream.inbox = (struct vbl_inbox){
-        .stream = options->stream, .large = options->large, .conn = conn, .user = options->user};
+    *conn = (vbl_conn){
+        .framing = framing,
+        .role = role,
+        .tasks = {.turn.run = take_turn, .after_batch.run = after_batch, .ack.run = acknowledge},
+        .life = {.state = role->dials ? VBL_CONN_DIALLING : VBL_CONN_REQUESTED,
+                 .number = ++made,
+                 .deadline.lenient = true,
+                 .watchdog = {.fire = vbl_watchdog_fire, .lenient = true}},
+        .hello.max_message = options->max_message,
+        .send.quick_limit = options->send_queue,
+        .stream = {.hold = UINT64_MAX,
+                   .inbox = {.stream = options->stream,
+                             .large = options->large,
+                             .conn = conn,
+                             .user = options->user}}};
+    conn->settings = *settings; /* In the initialiser, it could leave the key on the stack. */
+    vbl_list_init(&conn->links.superseded);
+    vbl_list_init(&conn->links.retired);
     vbl_conn_migrate(conn, loop);
-    vbl_life_init(conn, vbl_watchdog_fire);
-    vbl_hello_init(conn);
-    vbl_links_init(conn);
-    vbl_send_init(conn);
     if (framing->init)
         framing->init(conn);
     return conn;

@@ -17,9 +17,8 @@ static const struct vbl_state states[] = {
 
 void vbl_tx_set_state(vbl_conn *conn, enum vbl_tx_state state)
 {
-    vbl_transition(conn->loop, states, conn->tx.state, state, "connection %u: sending side",
+    VBL_TRANSITION(conn->loop, states, conn->tx.state, state, "connection %u: sending side",
                    conn->life.number);
-    conn->tx.state = state;
 }
 
 void vbl_tx_transmit(vbl_conn *conn, bool ack)

@@ -91,10 +91,10 @@ static void add_offers(struct vbl_dialler *dialler, const struct vbl_control *we
             vbl_candidates_add(dialler, row, &(union vbl_ip){.v6.sin6_family = 0});
         }
         /* This stands unless a candidate has been added, and is tried. */
-        if (automatic && !row->local)
+        if (automatic && row->needs_device)
             vbl_diag_set_reason(
                 conn, row->kind,
-                "dialler: none of the listener's addresses for it can be dialled from here");
+                "dialler: none of the listener's RDMA addresses can be dialled from here");
     }
 }
 

@@ -19,9 +19,8 @@ static const struct vbl_state states[] = {
 void vbl_dialler_set_state(struct vbl_dialler *dialler, enum vbl_dialler_state state)
 {
     const vbl_conn *conn = dialler->conn;
-    vbl_transition(conn->loop, states, dialler->state, state, "connection %u: dialler",
+    VBL_TRANSITION(conn->loop, states, dialler->state, state, "connection %u: dialler",
                    conn->life.number);
-    dialler->state = state;
 }
 
 void vbl_dial_use(struct vbl_candidate *candidate, struct vbl_link *link, struct vbl_control *use)
@@ -108,9 +107,8 @@ void vbl_dial_fail_for_paths(vbl_conn *conn)
 {
     unsigned paths = conn->settings.options.paths, rank = VBL_KINDS - 1;
     struct vbl_error error;
-    vbl_error_set(&error, -ENOPROTOOPT, "the %s forbids %s",
-                  paths & vbl_kind_at(rank) ? "listener" : "dialler",
-                  vbl_path_name(vbl_kind_at(rank)));
+    vbl_error_set(&error, -ENOPROTOOPT, "the %s forbids tcp",
+                  paths & vbl_kind_at(rank) ? "listener" : "dialler");
     while (rank--)
         if (paths & vbl_kind_at(rank))
             vbl_error_set(&error, error.code, "%s; no %s: %s", error.text,

@@ -28,9 +28,8 @@ void vbl_link_set_state(struct vbl_link *link, enum vbl_link_state state,
                         struct vbl_link_owner *owner)
 {
     const struct vbl_path *path = link->path;
-    vbl_transition(path->loop, states, link->state, state, "%s link to %s", path->info.name,
+    VBL_TRANSITION(path->loop, states, link->state, state, "%s link to %s", path->info.name,
                    path->info.remote);
-    link->state = state;
     link->owner = owner;
 }
 

@@ -4,11 +4,6 @@
 /* A connection that waits for a link holds no descriptor, so nothing else would bound them. */
 #define WAITING_FACTOR 256
 
-static void refuse(struct vbl_link *link, enum vbl_bye reason, const char *text)
-{
-    vbl_pending_refuse(link, (struct vbl_control){.reason = reason}, text);
-}
-
 static void raise_request(vbl_listener *listener, struct vbl_link *link,
                           const struct vbl_control *hello)
 {
@@ -25,9 +20,9 @@ static void raise_request(vbl_listener *listener, struct vbl_link *link,
     }
     vbl_conn *conn = paths ? vbl_accepted_new(listener, link, hello->data) : NULL;
     if (!paths) {
-        vbl_pending_refuse(link, reasons, "the two ends have no path in common");
+        vbl_pending_refuse_with(link, reasons, "the two ends have no path in common");
     } else if (!conn) {
-        refuse(link, VBL_BYE_BUSY, "it is out of memory");
+        vbl_pending_refuse(link, VBL_BYE_BUSY, "it is out of memory");
     } else {
         conn->settings.options.paths = paths;
         vbl_hello_agree(conn, hello);
@@ -42,21 +37,22 @@ static void on_hello(vbl_listener *listener, struct vbl_link *link, const struct
     struct vbl_span wanted = hello->peer_node;
     char text[VBL_TEXT_MAX], name[VBL_NODE_MAX + 1];
     if (listener->closed) {
-        refuse(link, VBL_BYE_NOT_LISTENING, "nobody is listening any more");
+        vbl_pending_refuse(link, VBL_BYE_NOT_LISTENING, "nobody is listening any more");
     } else if (fault) {
-        refuse(link, VBL_BYE_PROTOCOL, fault);
+        vbl_pending_refuse(link, VBL_BYE_PROTOCOL, fault);
     } else if (wanted.size &&
                (wanted.size != strlen(node) || memcmp(wanted.data, node, wanted.size) != 0)) {
         vbl_span_text(wanted, name, sizeof name);
         vbl_print(text, sizeof text, "it is the node '%s', not '%s'", node, name);
-        refuse(link, VBL_BYE_WRONG_NODE, text);
+        vbl_pending_refuse(link, VBL_BYE_WRONG_NODE, text);
     } else if (link->short_of_fds) {
-        refuse(link, VBL_BYE_BUSY, VBL_NO_DESCRIPTORS);
+        vbl_pending_refuse(link, VBL_BYE_BUSY, VBL_NO_DESCRIPTORS);
     } else if (vbl_listener_is_full(listener)) {
-        refuse(link, VBL_BYE_BUSY, "too many requests are waiting for an answer (try again)");
+        vbl_pending_refuse(link, VBL_BYE_BUSY,
+                           "too many requests are waiting for an answer (try again)");
     } else if (vbl_standby_waiting() / WAITING_FACTOR >=
                (size_t)listener->settings.options.max_pending) {
-        refuse(link, VBL_BYE_BUSY, "too many connections are resuming (try again)");
+        vbl_pending_refuse(link, VBL_BYE_BUSY, "too many connections are resuming (try again)");
     } else {
         raise_request(listener, link, hello);
     }
@@ -93,9 +89,9 @@ void vbl_listen_handshake(vbl_listener *listener, struct vbl_link *link)
         if (!vbl_handoff_link(link, (struct vbl_conn_ref){control.loop, control.id}))
             vbl_join(link, &control);
     } else if (type > 0) {
-        refuse(link, VBL_BYE_PROTOCOL, "the first packet is not a hello");
+        vbl_pending_refuse(link, VBL_BYE_PROTOCOL, "the first packet is not a hello");
     } else if (type == -ENOKEY) {
-        refuse(
+        vbl_pending_refuse(
             link, VBL_BYE_NO_KEY,
             link->keyed
                 ? "the listener has a key, and the dialler has none (give both the same key file)"

@@ -19,17 +19,17 @@ void vbl_join(struct vbl_link *link, const struct vbl_control *join)
     vbl_conn *conn = vbl_accepted_find(loop, (struct vbl_conn_ref){join->loop, join->id});
     vbl_copy(challenge->dialler, join->nonce.data, join->nonce.size);
     if (!conn) {
-        vbl_pending_refuse(
+        vbl_pending_refuse_with(
             link, (struct vbl_control){.reason = VBL_BYE_UNKNOWN_CONNECTION, .loop = loop->id},
             "it does not know the connection");
     } else if (link->keyed != (conn->settings.key.size > 0) ||
                (link->keyed && !link->tls && vbl_settings_encrypt(&conn->settings, link->path)) ||
                !vbl_proof_verify(conn->hello.secret, challenge, VBL_PACKET_JOIN, join->proof)) {
-        vbl_pending_refuse(link, (struct vbl_control){.reason = VBL_BYE_BAD_PROOF}, VBL_BAD_PROOF);
+        vbl_pending_refuse(link, VBL_BYE_BAD_PROOF, VBL_BAD_PROOF);
     } else if (link->short_of_fds && is_upgrade(conn, link)) {
-        vbl_pending_refuse(link, (struct vbl_control){.reason = VBL_BYE_BUSY}, VBL_NO_DESCRIPTORS);
+        vbl_pending_refuse(link, VBL_BYE_BUSY, VBL_NO_DESCRIPTORS);
     } else if (vbl_random(challenge->listener, sizeof challenge->listener, &error)) {
-        vbl_pending_refuse(link, (struct vbl_control){.reason = VBL_BYE_BUSY}, error.text);
+        vbl_pending_refuse(link, VBL_BYE_BUSY, error.text);
     } else {
         vbl_conn_log(conn, VBL_LOG_DEBUG, "the dialler has joined over %s", link->path->info.name);
         vbl_standby_add(conn, link);

@@ -142,8 +142,8 @@ static int open_better(vbl_listener *listener, struct vbl_error *error)
             why = each->why_not.text;
     if (vbl_offered(listener))
         return 0;
-    return vbl_error_set(error, -ENOPROTOOPT, "%s is forbidden, and no other path can be had: %s",
-                         vbl_path_name(vbl_kind_at(VBL_KINDS - 1)), why);
+    return vbl_error_set(error, -ENOPROTOOPT, "tcp is forbidden, and no other path can be had: %s",
+                         why);
 }
 
 int vbl_listener_open(vbl_listener *listener, const struct vbl_address *address)

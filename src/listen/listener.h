@@ -85,9 +85,10 @@ void vbl_pending_init(struct vbl_acceptor *acceptor);
 void vbl_pending_add(struct vbl_acceptor *acceptor, struct vbl_link *link);
 void vbl_pending_add_path(struct vbl_acceptor *acceptor, struct vbl_path *path, bool short_of_fds);
 void vbl_pending_remove(struct vbl_link *link);
-/* These log and count a client that is on no list, and dispose of it. The second sends `bye`. */
+/* These log and count a client that is on no list, and dispose of it. The last two send BYE. */
 void vbl_pending_drop(struct vbl_link *link, const char *text);
-void vbl_pending_refuse(struct vbl_link *link, struct vbl_control bye, const char *text);
+void vbl_pending_refuse(struct vbl_link *link, enum vbl_bye reason, const char *text);
+void vbl_pending_refuse_with(struct vbl_link *link, struct vbl_control bye, const char *text);
 
 /* acceptor.c takes paths from a socket, a limited number at a time. */
 void vbl_acceptor_init(struct vbl_acceptor *acceptor, vbl_listener *listener,

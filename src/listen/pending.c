@@ -55,13 +55,18 @@ void vbl_pending_drop(struct vbl_link *link, const char *text)
         vbl_link_close(link);
 }
 
-void vbl_pending_refuse(struct vbl_link *link, struct vbl_control bye, const char *text)
+void vbl_pending_refuse_with(struct vbl_link *link, struct vbl_control bye, const char *text)
 {
     char line[VBL_TEXT_MAX];
     vbl_print(line, sizeof line, "%s was turned away: %s", link->path->info.remote, text);
     vbl_handshake_failed(link->path->loop, NULL, line);
     bye.text = vbl_span_of(text);
     vbl_link_refuse(link, &bye);
+}
+
+void vbl_pending_refuse(struct vbl_link *link, enum vbl_bye reason, const char *text)
+{
+    vbl_pending_refuse_with(link, (struct vbl_control){.reason = reason}, text);
 }
 
 /* Upgrades the path if its first byte asks for a transport that it carries. Returns false if that

@@ -95,7 +95,7 @@ static void on_ready(struct vbl_link *link)
     int type = vbl_link_read_control(link, &control);
     if (type == VBL_PACKET_USE && link != accepted->first &&
         !vbl_proof_verify(conn->hello.secret, &link->challenge, VBL_PACKET_USE, control.proof)) {
-        vbl_pending_refuse(link, (struct vbl_control){.reason = VBL_BYE_BAD_PROOF}, VBL_BAD_PROOF);
+        vbl_pending_refuse(link, VBL_BYE_BAD_PROOF, VBL_BAD_PROOF);
     } else if (type == VBL_PACKET_USE && may_use(conn, link, &control)) {
         on_use(conn, link, &control);
     } else if (type == VBL_PACKET_BYE) {

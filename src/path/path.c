@@ -31,9 +31,8 @@ static const struct vbl_state states[] = {
 
 void vbl_path_set_state(struct vbl_path *path, enum vbl_path_state state)
 {
-    vbl_transition(path->loop, states, path->state, state, "%s path to %s", path->info.name,
+    VBL_TRANSITION(path->loop, states, path->state, state, "%s path to %s", path->info.name,
                    path->info.remote);
-    path->state = state;
 }
 
 void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...)
