@@ -1,11 +1,8 @@
 /* Memory that the peer may read or write, from the grant until it is certain that it cannot. */
-#include <stdlib.h>
-
 #include "base/random.h"
 #include "rma/rma.h"
 
-/* A device fails the whole path when it meets an export that has ended, so the peer is asked first.
- */
+/* A device fails the whole path when it meets an ended export, so the peer is asked first. */
 #define CONFIRM_TIMEOUT (1000 * VBL_MS)
 #define RETRY_AFTER VBL_MS
 
@@ -16,13 +13,14 @@ static void free_if_done(struct vbl_rma *rma, struct vbl_grant *grant)
     size_t slot = grant->handle % VBL_GRANTS_MAX;
     rma->grants.at[slot] = NULL;
     rma->next_slot = VBL_MIN(rma->next_slot, slot);
-    rma->grant_count--;
     free(grant);
 }
 
 int vbl_grant_add(struct vbl_rma *rma, struct vbl_range range, int rights, uint64_t *handle)
 {
-    if (rma->grant_count == VBL_GRANTS_MAX)
+    while (rma->next_slot < VBL_GRANTS_MAX && vbl_slot_get(&rma->grants, rma->next_slot))
+        rma->next_slot++;
+    if (rma->next_slot == VBL_GRANTS_MAX)
         return VBL_FAIL(-ENOSPC, "a connection takes at most %u grants (revoke some)",
                         VBL_GRANTS_MAX);
     /* The numbers start at random, so that another connection's handle does not happen to fit. */
@@ -30,18 +28,13 @@ int vbl_grant_add(struct vbl_rma *rma, struct vbl_range range, int rights, uint6
     int code = serial ? 0 : vbl_random(&serial, sizeof serial, vbl_thread_error());
     if (code)
         return code;
-    while (vbl_slot_get(&rma->grants, rma->next_slot))
-        rma->next_slot++;
-    struct vbl_grant *grant = malloc(sizeof *grant);
-    if (!grant || !vbl_slot_set(&rma->grants, rma->next_slot, grant)) {
-        free(grant);
+    struct vbl_grant *grant = vbl_slot_new(&rma->grants, rma->next_slot, sizeof *grant);
+    if (!grant)
         return VBL_NO_MEMORY();
-    }
     rma->serial = (serial + 1) | 1ULL << 63;
     *handle = (rma->serial * VBL_GRANTS_MAX + rma->next_slot) | 1ULL << 63;
     *grant = (struct vbl_grant){.handle = *handle, .range = range, .rights = rights};
     range.region->users++;
-    rma->grant_count++;
     vbl_list_add(&rma->to_announce, &grant->announcement);
     return 0;
 }
@@ -55,10 +48,9 @@ static bool announce(struct vbl_rma *rma, struct vbl_grant *grant)
                                  &remote) == -EAGAIN)
         return false;
     grant->announced = true;
-    vbl_rma_send(rma, (struct vbl_rma_header){
-                          VBL_RMA_GRANT,
-                          (uint8_t)(grant->rights | (grant->exported ? VBL_RMA_DIRECT : 0)),
-                          remote.key, grant->handle, remote.address, grant->range.size});
+    uint8_t flags = (uint8_t)(grant->rights | (grant->exported ? VBL_RMA_DIRECT : 0));
+    vbl_rma_send(rma, (struct vbl_rma_header){VBL_RMA_GRANT, flags, remote.key, grant->handle,
+                                              remote.address, grant->range.size});
     return true;
 }
 
@@ -66,9 +58,8 @@ void vbl_grants_announce(struct vbl_rma *rma)
 {
     if (!vbl_rma_wire_is_free(rma))
         return;
-    if (!vbl_list_empty(&rma->to_announce)) {
-        struct vbl_grant *grant =
-            CONTAINER_OF(rma->to_announce.next, struct vbl_grant, announcement);
+    struct vbl_grant *grant = VBL_FIRST(struct vbl_grant, &rma->to_announce, announcement);
+    if (grant) {
         if (grant->revoked)
             vbl_rma_send(rma,
                          (struct vbl_rma_header){.kind = VBL_RMA_REVOKE, .handle = grant->handle});
@@ -98,7 +89,7 @@ static void retry_closing(struct vbl_alarm *alarm);
 static void try_to_close(struct vbl_rma *rma, struct vbl_grant *grant, uint64_t now)
 {
     const struct vbl_direct_ops *direct = vbl_direct_ops_of(rma->link);
-    bool waits = direct->by_device && !grant->confirmed && now < grant->deadline;
+    bool waits = direct->by_device && now < grant->deadline;
     if (!waits && direct->unexport(rma->link->path, grant->exported)) {
         mark_closed(rma, grant);
         return;
@@ -146,13 +137,14 @@ int vbl_grant_revoke(struct vbl_rma *rma, uint64_t handle)
     return code ? code : 1;
 }
 
-void vbl_grants_on_revoked(struct vbl_rma *rma)
+int vbl_grants_on_revoked(struct vbl_rma *rma)
 {
     struct vbl_grant *grant = find(rma, rma->header.handle);
-    if (!grant || !grant->revoked || !grant->exported)
-        return;
-    grant->confirmed = true;
-    try_to_close(rma, grant, vbl_clock());
+    if (grant && grant->revoked && grant->exported) {
+        grant->deadline = 0;
+        try_to_close(rma, grant, vbl_clock());
+    }
+    return 0;
 }
 
 void vbl_grants_detach(struct vbl_rma *rma, bool peer_is_quiet)

@@ -1,7 +1,5 @@
 /* What the peer has granted us. With this table a bad transfer fails by itself, where a device
  * would fail the whole path. */
-#include <stdlib.h>
-
 #include "rma/rma.h"
 
 struct vbl_handle *vbl_handle_find(const struct vbl_rma *rma, uint64_t number)
@@ -23,26 +21,23 @@ int vbl_handles_on_grant(struct vbl_rma *rma)
     struct vbl_handle *handle = vbl_slot_get(&rma->handles, header->handle);
     if (handle)
         drop(rma, handle);
-    handle = malloc(sizeof *handle);
-    if (!handle || !vbl_slot_set(&rma->handles, header->handle, handle)) {
-        free(handle);
+    if (!(handle = vbl_slot_new(&rma->handles, header->handle, sizeof *handle)))
         return -ENOMEM;
-    }
+    bool direct = (header->flags & VBL_RMA_DIRECT) && vbl_direct_ops_of(rma->link);
     *handle = (struct vbl_handle){.number = header->handle,
                                   .size = header->size,
                                   .rights = header->flags & VBL_RMA_RIGHTS,
                                   .announced = true,
-                                  .direct = (header->flags & VBL_RMA_DIRECT) &&
-                                            vbl_direct_ops_of(rma->link),
+                                  .direct = direct,
                                   .remote = {header->offset, header->word}};
     return 0;
 }
 
-void vbl_handles_on_revoke(struct vbl_rma *rma)
+int vbl_handles_on_revoke(struct vbl_rma *rma)
 {
     struct vbl_handle *handle = vbl_handle_find(rma, rma->header.handle);
     if (!handle)
-        return;
+        return 0;
     const struct vbl_direct_ops *direct = vbl_direct_ops_of(rma->link);
     if (handle->direct && direct->forget)
         direct->forget(rma->link->path, handle->remote);
@@ -51,6 +46,7 @@ void vbl_handles_on_revoke(struct vbl_rma *rma)
         vbl_list_add(&rma->to_confirm, &handle->node);
     else
         drop(rma, handle);
+    return 0;
 }
 
 /* Those that were not announced again were revoked while there was no path. */
@@ -66,10 +62,8 @@ void vbl_handles_on_ready(struct vbl_rma *rma)
 
 void vbl_handles_confirm_revoked(struct vbl_rma *rma)
 {
-    if (vbl_list_empty(&rma->to_confirm) || !vbl_rma_wire_is_free(rma))
-        return;
-    struct vbl_handle *handle = CONTAINER_OF(rma->to_confirm.next, struct vbl_handle, node);
-    if (rma->link->path->completed < handle->cookie)
+    struct vbl_handle *handle = VBL_FIRST(struct vbl_handle, &rma->to_confirm, node);
+    if (!handle || !vbl_rma_wire_is_free(rma) || rma->link->path->completed < handle->cookie)
         return;
     vbl_rma_send(rma, (struct vbl_rma_header){.kind = VBL_RMA_REVOKED, .handle = handle->number});
     drop(rma, handle);

@@ -1,8 +1,6 @@
 /* Large messages with no copy. When the stream comes to borrowed bytes in a region, the sender
  * exports them, offers them and waits. If the receiver has named a buffer in a region of its
  * own, its device reads them there; otherwise it declines, and they travel as any others do. */
-#include <stdlib.h>
-
 #include "rma/rma.h"
 
 /* The limit keeps acknowledgements coming, and spares a new path from starting all over. */
@@ -34,17 +32,15 @@ void vbl_offer_add(struct vbl_rma *rma, vbl_region *region, const void *data, si
 
 static struct offer *next_offer(const struct vbl_rma *rma)
 {
-    VBL_EACH (offer, struct offer, &rma->offers, node) {
+    VBL_EACH (offer, struct offer, &rma->offers, node)
         if (!offer->passed && offer->at >= rma->stream->queue.sent)
             return offer;
-    }
     return NULL;
 }
 
 /* Returns whether the stream has to wait for it. */
 static bool make_offer(struct vbl_rma *rma, struct offer *offer)
 {
-    struct vbl_stream *stream = rma->stream;
     struct vbl_path *path = rma->link->path;
     struct vbl_remote remote;
     int code = path->direct->export(path, offer->range, VBL_REMOTE_READ, &rma->on_offer, &remote);
@@ -54,7 +50,7 @@ static bool make_offer(struct vbl_rma *rma, struct offer *offer)
     }
     vbl_rma_send(rma, (struct vbl_rma_header){VBL_RMA_OFFER, 0, remote.key, offer->at,
                                               remote.address, offer->range.size});
-    stream->sent_max = VBL_MAX(stream->sent_max, offer->at + offer->range.size);
+    rma->stream->sent_max = VBL_MAX(rma->stream->sent_max, offer->at + offer->range.size);
     return true;
 }
 
@@ -68,9 +64,6 @@ int vbl_offers_on_answer(struct vbl_rma *rma)
 
 static void act_on_answer(struct vbl_rma *rma)
 {
-    struct vbl_path *path = rma->link->path;
-    if (!path->direct->unexport(path, rma->on_offer))
-        return;
     struct offer *offer = next_offer(rma);
     offer->passed = true;
     if (rma->answer == VBL_TAKEN) {
@@ -106,9 +99,8 @@ int vbl_offers_on_offer(struct vbl_rma *rma)
     rma->pull = (struct vbl_pull){.open = true, .remote = {header->offset, header->word}};
     if (!named || !vbl_link_has_device(rma->link) || !header->size || header->size > inbox->left)
         return 0;
-    size_t size = (size_t)header->size;
-    vbl_region *region = vbl_region_find(rma->loop, inbox->to, size, VBL_LOCAL_WRITE);
-    rma->pull.range = (struct vbl_range){region, inbox->to, size};
+    vbl_region *region = vbl_region_find(rma->loop, inbox->to, header->size, VBL_LOCAL_WRITE);
+    rma->pull.range = (struct vbl_range){region, inbox->to, (size_t)header->size};
     if (region)
         region->users++;
     return 0;
@@ -161,7 +153,7 @@ uint64_t vbl_offers_step(struct vbl_rma *rma, uint64_t hold)
         vbl_rma_send(rma, (struct vbl_rma_header){.kind = VBL_RMA_ANSWER,
                                                   .flags = pull->taken ? VBL_RMA_DIRECT : 0});
     }
-    if (rma->answer)
+    if (rma->answer && rma->link->path->direct->unexport(rma->link->path, rma->on_offer))
         act_on_answer(rma);
 
     /* A peer that has closed takes nothing more. */

@@ -1,10 +1,8 @@
 /* Memory that the user has set aside for reads and writes. */
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/fork.h"
 #include "base/units.h"
 #include "rma/rma.h"
 
@@ -52,9 +50,8 @@ int vbl_region_close(vbl_region *region)
     if (!region)
         return 0;
     if (region->users)
-        return vbl_fail_const(-EBUSY,
-                              "the region is in use (wait for each VBL_DONE, VBL_REVOKED and "
-                              "VBL_SENT that concerns it)");
+        return vbl_fail_const(-EBUSY, "the region is in use (wait for each VBL_DONE, VBL_REVOKED "
+                                      "and VBL_SENT that concerns it)");
     VBL_EACH (pin, struct vbl_pin, &region->pins, node)
         pin->release(pin);
     if (region->fd >= 0) {
@@ -69,9 +66,8 @@ int vbl_region_close(vbl_region *region)
 
 vbl_region *vbl_region_find(vbl_loop *loop, const void *bytes, size_t size, int rights)
 {
-    VBL_EACH (region, vbl_region, &loop->regions, node) {
+    VBL_EACH (region, vbl_region, &loop->regions, node)
         if (vbl_region_holds(region, bytes, size) && (region->rights & rights) == rights)
             return region;
-    }
     return NULL;
 }

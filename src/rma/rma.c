@@ -1,29 +1,25 @@
 #include "rma/rma.h"
 
-#include <stdlib.h>
-
 struct vbl_rma *vbl_rma_new(struct vbl_loop *loop, struct vbl_stream *stream, struct vbl_task *task,
                             struct vbl_counters *counters)
 {
     struct vbl_rma *rma = calloc(1, sizeof *rma);
     if (!rma)
         return NULL;
+    *rma = (struct vbl_rma){.loop = loop, .stream = stream, .task = task, .counters = counters};
     struct vbl_list *lists[] = {&rma->to_announce, &rma->closing, &rma->closed,
                                 &rma->to_confirm,  &rma->waiting, &rma->started,
                                 &rma->done,        &rma->spare,   &rma->offers};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
         vbl_list_init(lists[i]);
-    rma->loop = loop;
-    rma->stream = stream;
-    rma->task = task;
-    rma->counters = counters;
     return rma;
 }
 
 void vbl_rma_free(struct vbl_rma *rma)
 {
     vbl_alarm_stop(rma->loop, &rma->alarm);
-    vbl_transfers_free(rma);
+    VBL_EACH (item, struct vbl_rma_op, &rma->spare, node)
+        free(item);
     vbl_slots_free(&rma->grants);
     vbl_slots_free(&rma->handles);
     free(rma);
@@ -75,44 +71,25 @@ static int finish_packet(struct vbl_rma *rma)
     return rma->header.kind == VBL_RMA_RESULT ? vbl_transfers_end_result(rma) : 0;
 }
 
-static int dispatch(struct vbl_rma *rma, size_t payload)
-{
-    switch (rma->header.kind) {
-    case VBL_RMA_GRANT:
-        return vbl_handles_on_grant(rma);
-    case VBL_RMA_READY:
-        if (rma->got_ready)
-            return -EPROTO;
-        vbl_handles_on_ready(rma);
-        vbl_transfers_on_ready(rma);
-        return 0;
-    case VBL_RMA_REVOKE:
-        vbl_handles_on_revoke(rma);
-        return 0;
-    case VBL_RMA_REVOKED:
-        vbl_grants_on_revoked(rma);
-        return 0;
-    case VBL_RMA_READ:
-        return vbl_serve_read(rma);
-    case VBL_RMA_WRITE:
-        vbl_serve_write(rma, payload);
-        return 0;
-    case VBL_RMA_RESULT:
-        return vbl_transfers_on_result(rma, payload);
-    case VBL_RMA_OFFER:
-        return vbl_offers_on_offer(rma);
-    case VBL_RMA_ANSWER:
-        return vbl_offers_on_answer(rma);
-    default:
-        return 0;
-    }
-}
+/* A packet of any other kind is ignored. */
+static int (*const handlers[])(struct vbl_rma *rma) = {
+    [VBL_RMA_GRANT] = vbl_handles_on_grant,
+    [VBL_RMA_READY] = vbl_transfers_on_ready,
+    [VBL_RMA_REVOKE] = vbl_handles_on_revoke,
+    [VBL_RMA_REVOKED] = vbl_grants_on_revoked,
+    [VBL_RMA_READ] = vbl_serve_read,
+    [VBL_RMA_WRITE] = vbl_serve_write,
+    [VBL_RMA_RESULT] = vbl_transfers_on_result,
+    [VBL_RMA_OFFER] = vbl_offers_on_offer,
+    [VBL_RMA_ANSWER] = vbl_offers_on_answer,
+};
 
 int vbl_rma_on_header(struct vbl_rma *rma, const struct vbl_packet *packet)
 {
     rma->header = vbl_rma_header_read(packet->body);
     rma->to = NULL;
-    int code = dispatch(rma, packet->size);
+    size_t kind = rma->header.kind;
+    int code = kind < VBL_COUNT(handlers) && handlers[kind] ? handlers[kind](rma) : 0;
     return code || packet->size ? code : finish_packet(rma);
 }
 

@@ -4,6 +4,8 @@
  * restart. */
 #pragma once
 
+#include <stdlib.h>
+
 #include "link/link.h"
 #include "proto/stream.h"
 
@@ -22,11 +24,11 @@ struct vbl_grant {
     struct vbl_range range;
     int rights;
     struct vbl_export *exported;
-    bool announced;                  /* The peer has been told of it on this link. */
-    bool revoked, confirmed, raised; /* We revoke, the peer confirms, and VBL_REVOKED is raised. */
+    bool announced;       /* It has been announced on this link. */
+    bool revoked, raised; /* We revoke it, and later VBL_REVOKED is raised. */
     int status;
-    uint64_t deadline;            /* The peer has until then to confirm. */
-    struct vbl_list announcement; /* It is listed until the peer is told of it, or of its end. */
+    uint64_t deadline;            /* The peer has until then to confirm. It is 0 once it has. */
+    struct vbl_list announcement; /* It is listed until it, or its end, has been announced. */
     struct vbl_list node;         /* It is in `closing`, and then in `closed`. */
 };
 
@@ -47,6 +49,20 @@ struct vbl_handle {
     struct vbl_remote remote;
     uint64_t cookie;      /* This is that of our last direct transfer through it. */
     struct vbl_list node; /* It is listed until we have confirmed its revocation. */
+};
+
+/* One of our reads and writes. */
+struct vbl_rma_op {
+    struct vbl_list node;
+    struct vbl_transfer request;
+    bool reads;
+    uint64_t serial;
+    uint64_t at;     /* The stream ended here when it was asked for. */
+    size_t started;  /* So many bytes have started on this link. */
+    bool begun;      /* It is among the `started_count`, though it may still be `waiting`. */
+    size_t received; /* So many bytes of a read have come in packets. */
+    uint64_t cookie; /* This is that of its last direct transfer. */
+    int status;
 };
 
 /* The peer's offer, until we have answered it. */
@@ -75,8 +91,8 @@ struct vbl_rma {
 
     /* grant.c */
     struct vbl_slots grants;
-    size_t grant_count, next_slot;
-    uint64_t serial; /* It is 0 until the first grant. */
+    size_t next_slot; /* No slot before this one is free. */
+    uint64_t serial;  /* It is 0 until the first grant. */
     struct vbl_list to_announce, closing, closed;
     bool sent_ready;
     struct vbl_alarm alarm;
@@ -132,14 +148,14 @@ vbl_region *vbl_region_find(vbl_loop *loop, const void *bytes, size_t size, int 
 int vbl_grant_add(struct vbl_rma *rma, struct vbl_range range, int rights, uint64_t *handle);
 int vbl_grant_revoke(struct vbl_rma *rma, uint64_t handle);
 void vbl_grants_announce(struct vbl_rma *rma);
-void vbl_grants_on_revoked(struct vbl_rma *rma);
+int vbl_grants_on_revoked(struct vbl_rma *rma);
 void vbl_grants_detach(struct vbl_rma *rma, bool peer_is_quiet);
 void vbl_grants_end(struct vbl_rma *rma);
 bool vbl_grants_raise(struct vbl_rma *rma);
 
 /* serve.c has the peer's reads and writes of that. */
 int vbl_serve_read(struct vbl_rma *rma);
-void vbl_serve_write(struct vbl_rma *rma, size_t payload);
+int vbl_serve_write(struct vbl_rma *rma);
 int vbl_serve_written(struct vbl_rma *rma);
 void vbl_serve_answer(struct vbl_rma *rma);
 /* Keeps what is under way from touching this grant's memory again. Fails with -ENOMEM. */
@@ -148,22 +164,21 @@ int vbl_serve_stop(struct vbl_rma *rma, const struct vbl_grant *grant);
 /* handle.c has what we have been granted. The first returns NULL unless that is in force. */
 struct vbl_handle *vbl_handle_find(const struct vbl_rma *rma, uint64_t number);
 int vbl_handles_on_grant(struct vbl_rma *rma);
-void vbl_handles_on_revoke(struct vbl_rma *rma);
+int vbl_handles_on_revoke(struct vbl_rma *rma);
 void vbl_handles_on_ready(struct vbl_rma *rma);
 void vbl_handles_confirm_revoked(struct vbl_rma *rma);
 void vbl_handles_detach(struct vbl_rma *rma);
 
 /* transfer.c has our reads and writes of that. The first fails as a public call does. */
-int vbl_transfer_add(struct vbl_rma *rma, const struct vbl_transfer *transfer, bool reads);
+int vbl_transfer_add(struct vbl_rma *rma, const struct vbl_transfer *request, bool reads);
 /* Returns the offset at which the stream must wait. */
 uint64_t vbl_transfers_start(struct vbl_rma *rma, bool may_send);
-int vbl_transfers_on_result(struct vbl_rma *rma, size_t payload);
+int vbl_transfers_on_result(struct vbl_rma *rma);
 int vbl_transfers_end_result(struct vbl_rma *rma);
-void vbl_transfers_on_ready(struct vbl_rma *rma);
+int vbl_transfers_on_ready(struct vbl_rma *rma);
 void vbl_transfers_detach(struct vbl_rma *rma);
 void vbl_transfers_end(struct vbl_rma *rma, int status);
 bool vbl_transfers_raise(struct vbl_rma *rma);
-void vbl_transfers_free(struct vbl_rma *rma);
 
 /* offer.c has large messages that the receiver reads from the sender's memory. The first is for
  * borrowed bytes that have just joined the stream. */
@@ -176,10 +191,36 @@ int vbl_offers_on_answer(struct vbl_rma *rma);
 void vbl_offers_trim(struct vbl_rma *rma);
 void vbl_offers_detach(struct vbl_rma *rma);
 
-/* slots.c */
-void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number);
-bool vbl_slot_set(struct vbl_slots *slots, uint64_t number, void *item);
-void vbl_slots_free(struct vbl_slots *slots);
+static inline void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number)
+{
+    size_t slot = number % VBL_GRANTS_MAX;
+    return slot < slots->size ? slots->at[slot] : NULL;
+}
+
+/* Allocates an item in a free slot, or returns NULL if there is no memory. */
+static inline void *vbl_slot_new(struct vbl_slots *slots, uint64_t number, size_t item_size)
+{
+    size_t slot = number % VBL_GRANTS_MAX;
+    void *item = malloc(item_size);
+    if (item && slot >= slots->size) {
+        size_t size = VBL_MIN(2 * slot + 8, VBL_GRANTS_MAX);
+        void **at = realloc(slots->at, size * sizeof *at);
+        if (!at) {
+            free(item);
+            return NULL;
+        }
+        memset(at + slots->size, 0, (size - slots->size) * sizeof *at);
+        *slots = (struct vbl_slots){at, size};
+    }
+    return item ? slots->at[slot] = item : NULL;
+}
+
+static inline void vbl_slots_free(struct vbl_slots *slots)
+{
+    for (size_t i = 0; i < slots->size; i++)
+        free(slots->at[i]);
+    free(slots->at);
+}
 
 /* Returns what the link can do directly, or NULL. Nothing may bypass encryption. */
 static inline const struct vbl_direct_ops *vbl_direct_ops_of(const struct vbl_link *link)

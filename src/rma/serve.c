@@ -4,12 +4,11 @@
 static enum vbl_outcome check_request(const struct vbl_rma *rma, int right, uint64_t size,
                                       struct vbl_grant **grant)
 {
-    const struct vbl_rma_header *header = &rma->header;
-    struct vbl_grant *found = vbl_slot_get(&rma->grants, header->handle);
-    if (!found || found->handle != header->handle || found->revoked)
+    struct vbl_grant *found = vbl_slot_get(&rma->grants, rma->header.handle);
+    if (!found || found->handle != rma->header.handle || found->revoked)
         return VBL_BAD_HANDLE;
     enum vbl_outcome outcome =
-        vbl_allows(found->range.size, found->rights, right, header->offset, size);
+        vbl_allows(found->range.size, found->rights, right, rma->header.offset, size);
     if (!outcome)
         *grant = found;
     return outcome;
@@ -47,15 +46,17 @@ static void refuse_write(struct vbl_rma *rma, enum vbl_outcome outcome)
     rma->to = NULL;
 }
 
-void vbl_serve_write(struct vbl_rma *rma, size_t payload)
+int vbl_serve_write(struct vbl_rma *rma)
 {
     if (rma->write_outcome)
-        return;
+        return 0;
+    size_t payload = rma->link->wire.in_body;
     enum vbl_outcome outcome = check_request(rma, VBL_REMOTE_WRITE, payload, &rma->written);
     if (outcome)
         refuse_write(rma, outcome);
     else
         rma->to = rma->written->range.bytes + rma->header.offset;
+    return 0;
 }
 
 /* It is raised once for each write, though it may come again on another path. */

@@ -1,30 +1,16 @@
 /* Our reads and writes. They start and finish in order, and hold back the messages that were sent
  * after them until they have started. From then on the path keeps the order. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "rma/rma.h"
 
 #define MAX_QUEUED 1024U
 #define MAX_SPARE 64U
 
-struct item {
-    struct vbl_list node;
-    struct vbl_transfer request;
-    bool reads;
-    uint64_t serial;
-    uint64_t at;     /* The stream ended here when it was asked for. */
-    size_t started;  /* So many bytes have started on this link. */
-    bool begun;      /* It is among the `started_count`, though it may still be `waiting`. */
-    size_t received; /* So many bytes of a read have come in packets. */
-    uint64_t cookie; /* This is that of its last direct transfer. */
-    int status;
-};
-
 static const int errors[] = {
     [VBL_BAD_HANDLE] = -EBADF, [VBL_BAD_RANGE] = -ERANGE, [VBL_BAD_RIGHTS] = -EACCES};
 
-static int check(const struct vbl_rma *rma, const struct vbl_transfer *request, bool reads)
+int vbl_transfer_add(struct vbl_rma *rma, const struct vbl_transfer *request, bool reads)
 {
     const struct vbl_handle *handle = vbl_handle_find(rma, request->handle);
     if (!handle)
@@ -43,39 +29,37 @@ static int check(const struct vbl_rma *rma, const struct vbl_transfer *request, 
     if (rma->transfer_count == MAX_QUEUED)
         return vbl_fail_const(-EAGAIN,
                               "too many reads and writes are under way (wait for VBL_DONE)");
-    return 0;
-}
 
-int vbl_transfer_add(struct vbl_rma *rma, const struct vbl_transfer *transfer, bool reads)
-{
-    int code = check(rma, transfer, reads);
-    if (code)
-        return code;
-    struct item *item = VBL_POP(struct item, &rma->spare, node);
+    struct vbl_rma_op *item = VBL_POP(struct vbl_rma_op, &rma->spare, node);
     if (!item && !(item = malloc(sizeof *item)))
         return VBL_NO_MEMORY();
-    *item = (struct item){.request = *transfer,
-                          .reads = reads,
-                          .serial = ++rma->transfers,
-                          .at = rma->stream->queue.end};
+    *item = (struct vbl_rma_op){.request = *request,
+                                .reads = reads,
+                                .serial = ++rma->transfers,
+                                .at = rma->stream->queue.end};
     vbl_list_add(&rma->waiting, &item->node);
     rma->transfer_count++;
-    transfer->region->users++;
+    request->region->users++;
     return 0;
 }
 
 /* ---- Finishing ---- */
 
-static void finish(struct vbl_rma *rma, struct item *item, int status)
+static void forget_start(struct vbl_rma *rma, struct vbl_rma_op *item)
 {
-    if (item->begun) {
-        rma->started_count--;
-        rma->started_reads -= item->reads;
-    }
+    rma->started_count -= item->begun;
+    rma->started_reads -= item->begun && item->reads;
+    item->begun = false;
+    item->started = item->received = 0;
+}
+
+static void finish(struct vbl_rma *rma, struct vbl_rma_op *item, int status)
+{
     if (!status)
         rma->counters->transfers++;
     if (!status && item->begun && rma->started_direct)
         rma->counters->direct_bytes += item->request.size;
+    forget_start(rma, item);
     item->status = status;
     rma->progress++;
     vbl_list_move(&rma->done, &item->node);
@@ -84,16 +68,17 @@ static void finish(struct vbl_rma *rma, struct item *item, int status)
 
 static void finish_direct(struct vbl_rma *rma)
 {
-    uint64_t completed = rma->link->path->completed;
-    for (struct item *item; rma->started_direct &&
-                            (item = VBL_FIRST(struct item, &rma->started, node)) &&
-                            item->cookie <= completed;)
+    VBL_EACH (item, struct vbl_rma_op, &rma->started, node) {
+        if (!rma->started_direct || item->cookie > rma->link->path->completed)
+            return;
         finish(rma, item, 0);
+    }
 }
 
-int vbl_transfers_on_result(struct vbl_rma *rma, size_t payload)
+int vbl_transfers_on_result(struct vbl_rma *rma)
 {
-    struct item *item = VBL_FIRST(struct item, &rma->started, node);
+    struct vbl_rma_op *item = VBL_FIRST(struct vbl_rma_op, &rma->started, node);
+    size_t payload = rma->link->wire.in_body;
     if (!item || rma->started_direct || vbl_rma_is_sending(rma, item) ||
         payload > (item->reads ? item->request.size - item->received : 0))
         return -EPROTO;
@@ -104,7 +89,7 @@ int vbl_transfers_on_result(struct vbl_rma *rma, size_t payload)
 
 int vbl_transfers_end_result(struct vbl_rma *rma)
 {
-    struct item *item = VBL_FIRST(struct item, &rma->started, node);
+    struct vbl_rma_op *item = VBL_FIRST(struct vbl_rma_op, &rma->started, node);
     uint32_t outcome = rma->header.word;
     if (!(rma->header.flags & VBL_RMA_LAST))
         return 0;
@@ -116,7 +101,7 @@ int vbl_transfers_end_result(struct vbl_rma *rma)
 
 /* ---- Starting ---- */
 
-static void count_as_begun(struct vbl_rma *rma, struct item *item, bool direct)
+static void count_as_begun(struct vbl_rma *rma, struct vbl_rma_op *item, bool direct)
 {
     if (item->begun)
         return;
@@ -126,23 +111,15 @@ static void count_as_begun(struct vbl_rma *rma, struct item *item, bool direct)
     rma->started_direct = direct;
 }
 
-static void forget_start(struct vbl_rma *rma, struct item *item)
-{
-    rma->started_count -= item->begun;
-    rma->started_reads -= item->begun && item->reads;
-    item->begun = false;
-    item->started = item->received = 0;
-}
-
 /* Returns whether nothing that was started before this one is unfinished. */
-static bool is_alone(const struct vbl_rma *rma, const struct item *item)
+static bool is_alone(const struct vbl_rma *rma, const struct vbl_rma_op *item)
 {
     return vbl_list_empty(&rma->started) &&
            (!item->begun || !rma->started_direct || item->cookie <= rma->link->path->completed);
 }
 
 /* Returns 1 when the whole has started, 0 to wait, or an error if packets must do it. */
-static int start_direct(struct vbl_rma *rma, struct item *item, struct vbl_handle *handle)
+static int start_direct(struct vbl_rma *rma, struct vbl_rma_op *item, struct vbl_handle *handle)
 {
     const struct vbl_transfer *request = &item->request;
     struct vbl_path *path = rma->link->path;
@@ -164,7 +141,7 @@ static int start_direct(struct vbl_rma *rma, struct item *item, struct vbl_handl
 
 /* Returns whether the whole has started. A write whose handle is `revoked` goes with no bytes: the
  * owner has to refuse it, since our next message may say that it is done. */
-static bool send_next(struct vbl_rma *rma, struct item *item, bool revoked)
+static bool send_next(struct vbl_rma *rma, struct vbl_rma_op *item, bool revoked)
 {
     const struct vbl_transfer *request = &item->request;
     if (revoked)
@@ -192,7 +169,7 @@ static bool send_next(struct vbl_rma *rma, struct item *item, bool revoked)
 
 /* Returns whether the transfer has left `waiting`. Direct transfers and packets are not under way
  * together, and a write waits for earlier reads, because nothing else would keep their order. */
-static bool start(struct vbl_rma *rma, struct item *item, bool may_send)
+static bool start(struct vbl_rma *rma, struct vbl_rma_op *item, bool may_send)
 {
     bool in_packets = item->begun && !rma->started_direct;
     struct vbl_handle *handle = vbl_handle_find(rma, item->request.handle);
@@ -227,10 +204,10 @@ static bool start(struct vbl_rma *rma, struct item *item, bool may_send)
 
 uint64_t vbl_transfers_start(struct vbl_rma *rma, bool may_send)
 {
-    struct item *item;
+    struct vbl_rma_op *item;
     do {
         finish_direct(rma);
-        item = VBL_FIRST(struct item, &rma->waiting, node);
+        item = VBL_FIRST(struct vbl_rma_op, &rma->waiting, node);
     } while (item && rma->got_ready && !rma->stream->inbox.closed && start(rma, item, may_send));
     return item ? item->at : UINT64_MAX;
 }
@@ -240,9 +217,9 @@ uint64_t vbl_transfers_start(struct vbl_rma *rma, bool may_send)
 void vbl_transfers_detach(struct vbl_rma *rma)
 {
     finish_direct(rma);
-    VBL_EACH (item, struct item, &rma->waiting, node)
+    VBL_EACH (item, struct vbl_rma_op, &rma->waiting, node)
         vbl_list_move(&rma->started, &item->node);
-    VBL_EACH (item, struct item, &rma->started, node) {
+    VBL_EACH (item, struct vbl_rma_op, &rma->started, node) {
         forget_start(rma, item);
         vbl_list_move(&rma->waiting, &item->node);
     }
@@ -250,45 +227,41 @@ void vbl_transfers_detach(struct vbl_rma *rma)
 
 /* A write that a later message has followed to the peer must not be repeated: the peer may have
  * put the memory to other use. It landed, unless the peer refused it. */
-void vbl_transfers_on_ready(struct vbl_rma *rma)
+int vbl_transfers_on_ready(struct vbl_rma *rma)
 {
+    if (rma->got_ready)
+        return -EPROTO;
+    vbl_handles_on_ready(rma);
     uint64_t received = rma->header.offset, last_refused = rma->header.size;
-    struct item *last = NULL;
-    VBL_EACH (item, struct item, &rma->waiting, node) {
+    struct vbl_rma_op *last = NULL;
+    VBL_EACH (item, struct vbl_rma_op, &rma->waiting, node)
         last = !item->reads && item->at < received ? item : last;
-    }
-    for (struct item *item = NULL; item != last;) {
-        item = VBL_FIRST(struct item, &rma->waiting, node);
+    for (struct vbl_rma_op *item = NULL; item != last;) {
+        item = VBL_FIRST(struct vbl_rma_op, &rma->waiting, node);
         bool landed = item->serial > last_refused || vbl_handle_find(rma, item->request.handle);
         finish(rma, item, item->reads ? -EIO : landed ? 0 : -EBADF);
     }
+    return 0;
 }
 
 void vbl_transfers_end(struct vbl_rma *rma, int status)
 {
-    for (struct item *item; (item = VBL_FIRST(struct item, &rma->waiting, node));)
+    for (struct vbl_rma_op *item; (item = VBL_FIRST(struct vbl_rma_op, &rma->waiting, node));)
         finish(rma, item, status);
 }
 
 bool vbl_transfers_raise(struct vbl_rma *rma)
 {
-    struct item *item = VBL_FIRST(struct item, &rma->done, node);
+    struct vbl_rma_op *item = VBL_POP(struct vbl_rma_op, &rma->done, node);
     if (!item)
         return false;
     struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_DONE);
     event->status = item->status;
     event->data = item->request.token;
     item->request.region->users--;
-    vbl_list_remove(&item->node);
     if (--rma->transfer_count < MAX_SPARE)
         vbl_list_add(&rma->spare, &item->node);
     else
         free(item);
     return true;
-}
-
-void vbl_transfers_free(struct vbl_rma *rma)
-{
-    VBL_EACH (item, struct item, &rma->spare, node)
-        free(item);
 }
