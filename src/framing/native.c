@@ -45,12 +45,11 @@ static void send_bye(vbl_conn *conn, enum vbl_bye reason)
     if (vbl_stream_detach(&conn->stream, &link->wire))
         return;
     vbl_path_drain(link->path);
-    vbl_link_queue(
-        link, VBL_PACKET_BYE,
-        &(struct vbl_control){.reason = reason,
+    struct vbl_control bye = {.reason = reason,
                               .offset = conn->stream.received,
                               .confirmed = conn->confirm.ours,
-                              .text = vbl_span_of(error->code == -ECANCELED ? "" : error->text)});
+                              .text = vbl_span_of(error->code == -ECANCELED ? "" : error->text)};
+    vbl_link_queue(link, VBL_PACKET_BYE, &bye);
     vbl_link_flush(link);
 }
 
@@ -103,13 +102,6 @@ static int on_control(vbl_conn *conn, const struct vbl_packet *packet)
     }
 }
 
-static int on_access(vbl_conn *conn, const struct vbl_packet *packet)
-{
-    if (!conn->stream.synced)
-        return -EPROTO;
-    return vbl_conn_rma(conn) ? vbl_rma_on_header(conn->rma, packet) : -ENOMEM;
-}
-
 static int parse(vbl_conn *conn)
 {
     struct vbl_wire *wire = &conn->links.active->wire;
@@ -120,8 +112,10 @@ static int parse(vbl_conn *conn)
         int got = vbl_wire_next(wire, &packet);
         if (got <= 0)
             return got;
+        if (packet.type == VBL_PACKET_ACCESS && !conn->stream.synced)
+            return -EPROTO;
         if (packet.type == VBL_PACKET_ACCESS)
-            return on_access(conn, &packet);
+            return vbl_conn_rma(conn) ? vbl_rma_on_header(conn->rma, &packet) : -ENOMEM;
         if (packet.type != VBL_PACKET_DATA)
             return on_control(conn, &packet);
         if ((packet.size && conn->rma && conn->rma->pull.open) ||
@@ -132,26 +126,22 @@ static int parse(vbl_conn *conn)
 }
 
 /* It leaves the last byte to the usual way, which finishes the packet. */
-static bool read_payload_directly(vbl_conn *conn)
+static bool read_payload_directly(vbl_conn *conn, struct vbl_link *link)
 {
-    struct vbl_link *link = conn->links.active;
-    if (link->wire.in_body <= DIRECT_READ || !link->path->ops->recv_into || link->tls ||
-        !conn->rma || !conn->rma->to)
+    if (link->wire.in_body <= DIRECT_READ || !conn->rma || !conn->rma->to)
         return false;
     size_t size = link->path->ops->recv_into(link->path, conn->rma->to, link->wire.in_body - 1);
     vbl_rma_filled(conn->rma, size);
     return size > 0;
 }
 
-static bool read_directly(vbl_conn *conn)
+static bool read_directly(vbl_conn *conn, struct vbl_link *link)
 {
     struct vbl_stream *stream = &conn->stream;
     struct vbl_inbox *inbox = &stream->inbox;
-    struct vbl_link *link = conn->links.active;
     size_t size = VBL_MIN(link->wire.in_body, inbox->left);
-    if (size < DIRECT_READ || !link->path->ops->recv_into || link->tls ||
-        inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) || inbox->discard ||
-        stream->repeats)
+    if (size < DIRECT_READ || inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) ||
+        inbox->discard || stream->repeats)
         return false;
     size = link->path->ops->recv_into(link->path, inbox->to, size);
     vbl_inbox_filled(inbox, size);
@@ -163,9 +153,11 @@ static bool read_directly(vbl_conn *conn)
 /* A path that fails, as by a reset or by silence, reports that here, after its last bytes. */
 static bool read_link(vbl_conn *conn)
 {
-    if (conn->links.active->wire.in_rma ? read_payload_directly(conn) : read_directly(conn))
+    struct vbl_link *link = conn->links.active;
+    if (link->path->ops->recv_into && !link->tls &&
+        (link->wire.in_rma ? read_payload_directly(conn, link) : read_directly(conn, link)))
         return true;
-    int got = vbl_link_recv(conn->links.active);
+    int got = vbl_link_recv(link);
     if (got < 0)
         vbl_failover_on_link_error(conn);
     return got > 0;
