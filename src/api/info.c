@@ -16,9 +16,8 @@ void *vbl_event_owner(const vbl_loop *loop, const struct vbl_event *event)
 
 static const char *why_not(const vbl_conn *conn, enum vbl_path_kind kind)
 {
-    return conn->links.count && !vbl_is_better(kind, conn->diag.path.kind)
-               ? ""
-               : conn->diag.why_not[vbl_rank(kind)];
+    bool matters = !conn->links.count || vbl_is_better(kind, conn->diag.path.kind);
+    return matters ? conn->diag.why_not[vbl_rank(kind)] : "";
 }
 
 int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)

@@ -14,7 +14,7 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
 {
     struct vbl_loop_options settings;
     enum vbl_log_level shown_level;
-    if (vbl_loop_settings_read(&settings, options) || vbl_shown_level_read(&shown_level))
+    if (vbl_loop_settings_read(&settings, options, &shown_level))
         return -EINVAL;
     struct vbl_conn_table *table = calloc(1, sizeof *table);
     if (!table)
@@ -45,10 +45,9 @@ void vbl_loop_close(vbl_loop *loop)
     vbl_mailbox_close(loop);
     vbl_posts_run(&loop->posts.task);
     vbl_close_watches(loop);
-    VBL_EACH (conn, vbl_conn, &table->conns, node) {
+    VBL_EACH (conn, vbl_conn, &table->conns, node)
         if (!conn->life.released)
             vbl_abort(conn);
-    }
     VBL_EACH (peers, vbl_peers, &loop->peer_tables, node)
         vbl_peers_close(peers);
     VBL_EACH (listener, vbl_listener, &loop->listeners, node)

@@ -1,5 +1,6 @@
 /* Counters as text, in Prometheus's format. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "conn/conn.h"
@@ -74,32 +75,19 @@ void vbl_metrics_close(vbl_metrics *metrics)
 /* The format wants UTF-8, which a peer's bytes need not be: all but printable ASCII reads \xNN. */
 static char *put_label(char *to, const char *before, struct vbl_span value)
 {
-    static const char digits[] = "0123456789abcdef";
-    memcpy(to, before, strlen(before) + 1);
-    to += strlen(before);
-    *to++ = '"';
+    to += snprintf(to, strlen(before) + 2, "%s\"", before);
     for (size_t i = 0; i < value.size; i++) {
         uint8_t byte = value.data[i];
-        if (byte < ' ' || byte > '~') {
-            memcpy(to, (char[]){'\\', '\\', 'x', digits[byte >> 4], digits[byte & 15]}, 5);
-            to += 5;
-            continue;
-        }
         if (byte == '\\' || byte == '"')
             *to++ = '\\';
-        *to++ = (char)byte;
+        if (byte < ' ' || byte > '~')
+            to += snprintf(to, 6, "\\\\x%02x", byte);
+        else
+            *to++ = (char)byte;
     }
     *to++ = '"';
     *to = 0;
     return to;
-}
-
-/* Leaves out the port, which differs for each connection. */
-static struct vbl_span host_of(const char *address)
-{
-    const char *colon = strstr(address, "://") ? NULL : strrchr(address, ':');
-    return (struct vbl_span){(const uint8_t *)address,
-                             colon ? (size_t)(colon - address) : strlen(address)};
 }
 
 /* Returns NULL if there is no room for another. */
@@ -124,21 +112,23 @@ static void add_conn(vbl_metrics *metrics, const vbl_conn *conn)
 {
     enum vbl_path_kind path = conn->links.active ? conn->diag.path.kind : 0;
     metrics->by_rank[vbl_rank(path)]++;
-    char labels[LABELS_MAX], *to = labels;
-    to = put_label(to, "host=", host_of(conn->diag.path.remote));
+    /* The port is left out, since it differs for each connection. */
+    const char *remote = conn->diag.path.remote;
+    const char *colon = strstr(remote, "://") ? NULL : strrchr(remote, ':');
+    struct vbl_span host = {(const uint8_t *)remote,
+                            colon ? (size_t)(colon - remote) : strlen(remote)};
+    char labels[LABELS_MAX], *to = put_label(labels, "host=", host);
     to = put_label(to, ",node=", vbl_span_of(conn->hello.peer_node));
     to = put_label(to, ",path=", vbl_span_of(vbl_path_name(path)));
-    put_label(to, ",why_not_rdma=",
-              vbl_span_of(path && vbl_is_better(VBL_RDMA, path)
-                              ? conn->diag.why_not[vbl_rank(VBL_RDMA)]
-                              : ""));
+    bool missed = path && vbl_is_better(VBL_RDMA, path);
+    const char *why_not = missed ? conn->diag.why_not[vbl_rank(VBL_RDMA)] : "";
+    put_label(to, ",why_not_rdma=", vbl_span_of(why_not));
     struct group *group = group_for(metrics, labels);
-    if (!group) {
-        metrics->unlisted++;
-        return;
+    metrics->unlisted += !group;
+    if (group) {
+        group->connections++;
+        group->queued += vbl_queued(conn);
     }
-    group->connections++;
-    group->queued += vbl_queued(conn);
 }
 
 void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
@@ -147,10 +137,9 @@ void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
     vbl_loop_counters(loop, &counters);
     for (const struct family *family = families; family < families + VBL_COUNT(families); family++)
         *value_in(&metrics->sum, family) += *value_in(&counters, family);
-    VBL_EACH (conn, vbl_conn, &vbl_table_of(loop)->conns, node) {
+    VBL_EACH (conn, vbl_conn, &vbl_table_of(loop)->conns, node)
         if (conn->life.state == VBL_CONN_OPEN || conn->life.state == VBL_CONN_RESUMING)
             add_conn(metrics, conn);
-    }
 }
 
 /* ---- The text ---- */
@@ -175,24 +164,6 @@ static void put_value(struct page *page, const char *labels, uint64_t value)
     page->at += strlen(page->at);
 }
 
-static void put_connections(struct page *page, const vbl_metrics *metrics)
-{
-    put_head(page, "path_connections", true, "Open connections by path; none while resuming.");
-    for (unsigned rank = 0; rank <= VBL_KINDS; rank++) {
-        char label[16];
-        put_label(label, "path=", vbl_span_of(vbl_path_name(vbl_kind_at(rank))));
-        put_value(page, label, metrics->by_rank[rank]);
-    }
-    put_head(page, "peer_connections", true, "Open connections by peer and path.");
-    for (size_t i = 0; i < metrics->count; i++)
-        put_value(page, metrics->groups[i]->labels, metrics->groups[i]->connections);
-    put_head(page, "peer_queued_bytes", true, "Bytes that those peers have yet to acknowledge.");
-    for (size_t i = 0; i < metrics->count; i++)
-        put_value(page, metrics->groups[i]->labels, metrics->groups[i]->queued);
-    put_head(page, "unlisted_connections", true, "Open connections that are not listed by peer.");
-    put_value(page, "", metrics->unlisted);
-}
-
 int vbl_metrics_text(vbl_metrics *metrics, const char **text)
 {
     size_t size = FIXED_TEXT;
@@ -203,12 +174,24 @@ int vbl_metrics_text(vbl_metrics *metrics, const char **text)
     if (!metrics->text)
         return VBL_NO_MEMORY();
     struct page page = {.at = metrics->text, .end = metrics->text + size};
-    for (const struct family *family = families; family < families + VBL_COUNT(families);
-         family++) {
-        put_head(&page, family->name, family->gauge, family->help);
-        put_value(&page, "", *value_in(&metrics->sum, family));
+    for (size_t i = 0; i < VBL_COUNT(families); i++) {
+        put_head(&page, families[i].name, families[i].gauge, families[i].help);
+        put_value(&page, "", *value_in(&metrics->sum, &families[i]));
     }
-    put_connections(&page, metrics);
+    put_head(&page, "path_connections", true, "Open connections by path; none while resuming.");
+    for (unsigned rank = 0; rank <= VBL_KINDS; rank++) {
+        char label[16];
+        put_label(label, "path=", vbl_span_of(vbl_path_name(vbl_kind_at(rank))));
+        put_value(&page, label, metrics->by_rank[rank]);
+    }
+    put_head(&page, "peer_connections", true, "Open connections by peer and path.");
+    for (size_t i = 0; i < metrics->count; i++)
+        put_value(&page, metrics->groups[i]->labels, metrics->groups[i]->connections);
+    put_head(&page, "peer_queued_bytes", true, "Bytes that those peers have yet to acknowledge.");
+    for (size_t i = 0; i < metrics->count; i++)
+        put_value(&page, metrics->groups[i]->labels, metrics->groups[i]->queued);
+    put_head(&page, "unlisted_connections", true, "Open connections that are not listed by peer.");
+    put_value(&page, "", metrics->unlisted);
     *text = metrics->text;
     return 0;
 }

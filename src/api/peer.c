@@ -1,12 +1,13 @@
-/* One peer's connection: dialling its addresses in turn, taking its dials, and telling the user.
+/* A peer dials its addresses in turn, takes the other end's dials, and raises the user's events.
  *
  * Each end has at most one connection in the making. When two dials cross, the end with the lower
- * id keeps its own if that has reached the other, and tells the other to yield. */
+ * id keeps its own if that has reached the other, and asks the other to yield. */
 #include <stdlib.h>
 
 #include "api/peers.h"
 #include "base/random.h"
 #include "base/state.h"
+#include "common/last_error.h"
 #include "dial/dialler.h"
 
 /* The data of a dial, an accept and a reject is a tag, then our version and our oldest. */
@@ -14,18 +15,6 @@
 #define VERSIONS "vblP"
 #define YIELD "vblY"
 #define AFTER_YIELD_MS 50
-
-struct vbl_options vbl_peers_connection(const vbl_peers *table, const char *address, const char *id)
-{
-    struct vbl_options options = table->connection;
-    struct vbl_address parsed;
-    bool has_hello = vbl_address_parse(address, false, &parsed) ||
-                     vbl_framing_of(parsed.framing)->rules.has_hello;
-    options.peer_node = has_hello ? id : NULL;
-    options.data = NULL;
-    options.data_size = 0;
-    return options;
-}
 
 #define TO(state) VBL_TO(VBL_PEER_STATE_##state)
 
@@ -92,22 +81,10 @@ static void drop_pending(vbl_peer *peer)
     peer->pending_ready = false;
 }
 
-/* Returns how many bytes it held. */
-static size_t drop_queue(vbl_peer *peer)
+static void drop_queue(vbl_peer *peer)
 {
-    size_t queued = peer->queued;
     vbl_block_put_all(&peer->table->loop->blocks, &peer->queue.head);
     peer->queued = 0;
-    return queued;
-}
-
-void vbl_peer_stop(vbl_peer *peer)
-{
-    detach(&peer->conn, vbl_close);
-    drop_pending(peer);
-    drop_queue(peer);
-    vbl_cancel(&peer->task);
-    vbl_alarm_stop(peer->table->loop, &peer->alarm);
 }
 
 /* ---- Up and down ---- */
@@ -143,7 +120,8 @@ static void go_down(vbl_peer *peer, size_t lost, struct vbl_event *event)
                                 .status = peer->error.code,
                                 .conn = event->conn,
                                 .user = peer->user,
-                                .size = lost + drop_queue(peer)};
+                                .size = lost + peer->queued};
+    drop_queue(peer);
     /* The sentence outlives the peer, should that be removed before the batch is read. */
     const char *text =
         vbl_loop_lend(peer->table->loop, peer->error.text, strlen(peer->error.text) + 1);
@@ -172,7 +150,7 @@ static void back_off(vbl_peer *peer)
 static void pending_ended(vbl_peer *peer, const struct vbl_event *event)
 {
     vbl_conn *conn = peer->pending;
-    if (!peer->pending->role->dials) {
+    if (!conn->role->dials) {
         vbl_schedule(conn->loop, &peer->task);
     } else if (has_tag(event, YIELD)) {
         dial_after(peer, vbl_ms(AFTER_YIELD_MS));
@@ -189,8 +167,7 @@ static bool pending_connected(vbl_peer *peer, struct vbl_event *event)
 {
     vbl_conn *conn = peer->pending;
     struct vbl_error error;
-    if (peer->pending->role->dials && conn->framing->rules.has_hello &&
-        check_version(peer, event, &error)) {
+    if (conn->role->dials && conn->framing->rules.has_hello && check_version(peer, event, &error)) {
         vbl_conn_end(conn, VBL_BYE_ABORTED, error.code, "%s", error.text);
         vbl_inbox_discard(&conn->stream.inbox);
         return false;
@@ -275,10 +252,8 @@ static bool dial_next(vbl_peer *peer)
     struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
     uint8_t bytes[DATA_SIZE];
     write_tag(peer->table, VERSIONS, bytes);
-    if (options.peer_node) {
-        options.data = bytes;
-        options.data_size = sizeof bytes;
-    }
+    options.data = options.peer_node ? bytes : NULL;
+    options.data_size = options.peer_node ? sizeof bytes : 0;
     vbl_conn *conn;
     struct vbl_saved_error saved;
     vbl_save_error(&saved);
@@ -316,19 +291,85 @@ static void on_alarm(struct vbl_alarm *alarm)
     vbl_schedule(peer->table->loop, &peer->task);
 }
 
-void vbl_peer_init(vbl_peer *peer)
+/* ---- The program's calls ---- */
+
+int vbl_peer_add(vbl_peers *peers, const char *id, void *user, vbl_peer **peer)
 {
-    peer->task.run = run;
-    peer->alarm.fire = on_alarm;
+    if (!id || !*id || strlen(id) > VBL_NODE_MAX || !strcmp(id, peers->connection.node))
+        return VBL_FAIL(-EINVAL, "a peer's id has 1 to %d bytes, and is not our own", VBL_NODE_MAX);
+    if (vbl_peer_find(peers, id))
+        return VBL_FAIL(-EEXIST, "the peer '%s' is in the table already", id);
+    vbl_peer *made = malloc(sizeof *made);
+    if (!made)
+        return VBL_NO_MEMORY();
+    *made = (vbl_peer){.table = peers, .user = user, .task.run = run, .alarm.fire = on_alarm};
+    vbl_print(made->id, sizeof made->id, "%s", id);
+    vbl_list_add(&peers->peers, &made->node);
+    if (peer)
+        *peer = made;
+    return 0;
 }
 
-void vbl_peer_start_over(vbl_peer *peer)
+static void free_addresses(char **addresses, size_t count)
 {
+    while (count)
+        free(addresses[--count]);
+}
+
+void vbl_peer_remove(vbl_peer *peer)
+{
+    if (!peer)
+        return;
+    detach(&peer->conn, vbl_close);
+    drop_pending(peer);
+    drop_queue(peer);
+    vbl_cancel(&peer->task);
+    vbl_alarm_stop(peer->table->loop, &peer->alarm);
+    free_addresses(peer->addresses, peer->count);
+    vbl_list_remove(&peer->node);
+    free(peer);
+}
+
+static int check_address(const vbl_peer *peer, const char *address)
+{
+    struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
+    struct vbl_address parsed;
+    VBL_WIPED struct vbl_settings settings;
+    struct vbl_saved_error saved;
+    vbl_save_error(&saved);
+    int code = vbl_read_arguments(address, &options, &parsed, &settings, &(struct vbl_span){0});
+    /* A forbidden path is passed over like any that fails. */
+    if (code != -EPERM)
+        return code;
+    vbl_restore_error(&saved);
+    return 0;
+}
+
+int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t count)
+{
+    char *copies[VBL_PEER_ADDRESSES];
+    if (count > VBL_PEER_ADDRESSES)
+        return VBL_FAIL(-EINVAL, "a peer has at most %d addresses", VBL_PEER_ADDRESSES);
+    bool same = count == peer->count;
+    for (size_t i = 0; i < count; i++) {
+        int code = check_address(peer, addresses[i]);
+        if (code || !(copies[i] = strdup(addresses[i]))) {
+            free_addresses(copies, i);
+            return code ? code : VBL_NO_MEMORY();
+        }
+        same = same && !strcmp(copies[i], peer->addresses[i]);
+    }
+    free_addresses(peer->addresses, peer->count);
+    vbl_copy(peer->addresses, copies, count * sizeof *copies);
+    peer->count = count;
+    if (same)
+        return 0;
     if (peer->pending && peer->pending->role->dials)
         drop_pending(peer);
     peer->next = peer->rounds = 0;
     vbl_alarm_stop(peer->table->loop, &peer->alarm);
     vbl_schedule(peer->table->loop, &peer->task);
+    return 0;
 }
 
 void vbl_peer_dial(vbl_peer *peer)

@@ -6,36 +6,27 @@
 #include "listen/listener.h"
 
 _Static_assert(sizeof(struct vbl_options) == offsetof(struct vbl_options, owner) + sizeof(void *),
-               "vbl_options has grown: if by a pointer, copy it in strings_of");
+               "vbl_options has grown: if by a pointer, copy it in string_at");
 
-/* vbl_peers_connection replaces the other pointers. */
-struct strings {
-    const char **at[5];
-};
-
-static struct strings strings_of(struct vbl_options *options)
+/* Returns where a string is, or NULL after the last. vbl_peers_connection replaces the others. */
+static const char **string_at(struct vbl_options *o, size_t index)
 {
-    return (struct strings){{&options->node, &options->source, &options->users, &options->networks,
-                             &options->rdma_device}};
-}
-
-static void free_table(vbl_peers *table)
-{
-    struct strings strings = strings_of(&table->connection);
-    for (size_t i = 0; i < VBL_COUNT(strings.at); i++)
-        free((void *)*strings.at[i]);
-    vbl_keyring_close(table->keyring);
-    free(table);
+    const char **at[] = {&o->node, &o->source, &o->users, &o->networks, &o->rdma_device, NULL};
+    return at[index];
 }
 
 /* Checks the options, and fills in what follows from them. */
-static int configure(vbl_peers *table, const char *key_file)
+static int configure(vbl_peers *table)
 {
     struct vbl_peers_options *o = &table->options;
     VBL_WIPED struct vbl_settings settings;
+    /* With a keyring as well, the file stays in the options, which are then refused. */
+    const char *key_file = table->connection.keyring ? NULL : table->connection.key_file;
     int code = key_file ? vbl_keyring_open(&table->keyring, key_file) : 0;
-    if (table->keyring)
+    if (table->keyring) {
         table->connection.keyring = table->keyring;
+        table->connection.key_file = NULL;
+    }
     if (code || (code = vbl_settings_read(&settings, &table->connection, &(struct vbl_address){0},
                                           &vbl_native_framing.rules, NULL)))
         return code;
@@ -56,25 +47,20 @@ int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_
     if (vbl_sized_in(&table.options, sizeof table.options, options) ||
         vbl_sized_in(&table.connection, sizeof table.connection, table.options.connection))
         return -EINVAL;
-    /* With a keyring as well, the file stays in the options, which are then refused. */
-    const char *key_file = table.connection.keyring ? NULL : table.connection.key_file;
-    if (key_file)
-        table.connection.key_file = NULL;
-
     vbl_peers *made = malloc(sizeof *made);
     if (!made)
         return VBL_NO_MEMORY();
     *made = table;
     int code = 0;
-    struct strings strings = strings_of(&made->connection);
-    for (size_t i = 0; i < VBL_COUNT(strings.at); i++)
-        if (*strings.at[i] && !(*strings.at[i] = strdup(*strings.at[i])))
+    const char **text;
+    for (size_t i = 0; (text = string_at(&made->connection, i)); i++)
+        if (*text && !(*text = strdup(*text)))
             code = VBL_NO_MEMORY();
-    if (code || (code = configure(made, key_file))) {
-        free_table(made);
+    vbl_list_init(&made->peers);
+    if (code || (code = configure(made))) {
+        vbl_peers_close(made);
         return code;
     }
-    vbl_list_init(&made->peers);
     vbl_list_add(&loop->peer_tables, &made->node);
     *peers = made;
     return 0;
@@ -93,7 +79,22 @@ void vbl_peers_close(vbl_peers *peers)
         vbl_listener_close(listener);
     }
     vbl_list_remove(&peers->node);
-    free_table(peers);
+    for (size_t i = 0; string_at(&peers->connection, i); i++)
+        free((void *)*string_at(&peers->connection, i));
+    vbl_keyring_close(peers->keyring);
+    free(peers);
+}
+
+struct vbl_options vbl_peers_connection(const vbl_peers *table, const char *address, const char *id)
+{
+    struct vbl_options options = table->connection;
+    struct vbl_address parsed;
+    bool has_hello = vbl_address_parse(address, false, &parsed) ||
+                     vbl_framing_of(parsed.framing)->rules.has_hello;
+    options.peer_node = has_hello ? id : NULL;
+    options.data = NULL;
+    options.data_size = 0;
+    return options;
 }
 
 int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **listener)
@@ -115,76 +116,4 @@ vbl_peer *vbl_peer_find(const vbl_peers *peers, const char *id)
         if (id && !strcmp(peer->id, id))
             return peer;
     return NULL;
-}
-
-int vbl_peer_add(vbl_peers *peers, const char *id, void *user, vbl_peer **peer)
-{
-    if (!id || !*id || strlen(id) > VBL_NODE_MAX || !strcmp(id, peers->connection.node))
-        return VBL_FAIL(-EINVAL, "a peer's id has 1 to %d bytes, and is not our own", VBL_NODE_MAX);
-    if (vbl_peer_find(peers, id))
-        return VBL_FAIL(-EEXIST, "the peer '%s' is in the table already", id);
-    vbl_peer *made = malloc(sizeof *made);
-    if (!made)
-        return VBL_NO_MEMORY();
-    *made = (vbl_peer){.table = peers, .user = user};
-    vbl_print(made->id, sizeof made->id, "%s", id);
-    vbl_peer_init(made);
-    vbl_list_add(&peers->peers, &made->node);
-    if (peer)
-        *peer = made;
-    return 0;
-}
-
-static void free_addresses(char **addresses, size_t count)
-{
-    while (count)
-        free(addresses[--count]);
-}
-
-void vbl_peer_remove(vbl_peer *peer)
-{
-    if (!peer)
-        return;
-    vbl_peer_stop(peer);
-    free_addresses(peer->addresses, peer->count);
-    vbl_list_remove(&peer->node);
-    free(peer);
-}
-
-static int check_address(const vbl_peer *peer, const char *address)
-{
-    struct vbl_options options = vbl_peers_connection(peer->table, address, peer->id);
-    struct vbl_address parsed;
-    VBL_WIPED struct vbl_settings settings;
-    struct vbl_saved_error saved;
-    vbl_save_error(&saved);
-    int code = vbl_read_arguments(address, &options, &parsed, &settings, &(struct vbl_span){0});
-    /* A forbidden path is passed over like any that fails. */
-    if (code != -EPERM)
-        return code;
-    vbl_restore_error(&saved);
-    return 0;
-}
-
-int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t count)
-{
-    char *copies[VBL_PEER_ADDRESSES];
-    if (count > VBL_PEER_ADDRESSES)
-        return VBL_FAIL(-EINVAL, "a peer has at most %d addresses", VBL_PEER_ADDRESSES);
-    for (size_t i = 0; i < count; i++) {
-        int code = check_address(peer, addresses[i]);
-        if (code || !(copies[i] = strdup(addresses[i]))) {
-            free_addresses(copies, i);
-            return code ? code : VBL_NO_MEMORY();
-        }
-    }
-    bool same = count == peer->count;
-    for (size_t i = 0; i < count && same; i++)
-        same = !strcmp(copies[i], peer->addresses[i]);
-    free_addresses(peer->addresses, peer->count);
-    vbl_copy(peer->addresses, copies, count * sizeof *copies);
-    peer->count = count;
-    if (!same)
-        vbl_peer_start_over(peer);
-    return 0;
 }

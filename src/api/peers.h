@@ -1,8 +1,7 @@
-/* The peer table. peers.c keeps the table, and peer.c each peer's connection. */
+/* The peer table. peers.c keeps the table, and peer.c each peer in it. */
 #pragma once
 
-#include "api/api.h"
-#include "common/last_error.h"
+#include "framing/framing.h"
 
 #define VBL_PEER_ADDRESSES 16
 
@@ -48,11 +47,5 @@ struct vbl_peer {
 /* Returns the caller's options for a connection to or from this address. `id` may be NULL. */
 struct vbl_options vbl_peers_connection(const vbl_peers *table, const char *address,
                                         const char *id);
-
-void vbl_peer_init(vbl_peer *peer);
-/* Its addresses have changed. */
-void vbl_peer_start_over(vbl_peer *peer);
-/* Drops its connections and its queue. */
-void vbl_peer_stop(vbl_peer *peer);
 /* This is the event filter of the table's listeners, with the table as its context. */
 bool vbl_peer_on_request(void *context, vbl_conn *conn, struct vbl_event *event);

@@ -1,4 +1,5 @@
-/* The blocking layer: one connection, paused except while the user waits for a message. */
+/* The blocking layer has one connection, which is paused except while the user waits for a message.
+ */
 #include <stdlib.h>
 
 #include "conn/conn.h"
@@ -7,8 +8,7 @@ struct vbl_sock {
     vbl_loop *loop;
     vbl_conn *conn;
     bool ended, closed;
-    int status;
-    struct vbl_event event;
+    struct vbl_event event; /* Once it is closed, this stays the VBL_CLOSED. */
 };
 
 static uint64_t deadline_in(int timeout_ms)
@@ -37,16 +37,13 @@ static bool next_event(vbl_sock *sock, uint64_t deadline)
     /* The loop does not run between calls, and the peer may be waiting to close. */
     vbl_acknowledge(sock->conn);
     sock->ended |= sock->event.type == VBL_EOF;
-    if (sock->event.type == VBL_CLOSED) {
-        sock->closed = true;
-        sock->status = sock->event.status;
-    }
+    sock->closed |= sock->event.type == VBL_CLOSED;
     return true;
 }
 
 static int outcome(const vbl_sock *sock)
 {
-    return sock->status ? VBL_FAIL(sock->status, "%s", sock->conn->life.error.text) : 0;
+    return sock->event.status ? VBL_FAIL(sock->event.status, "%s", sock->conn->life.error.text) : 0;
 }
 
 static int finish(vbl_sock *sock, int code)

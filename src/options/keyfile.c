@@ -15,11 +15,11 @@ struct vbl_keyring {
     char file[2 * PATH_MAX]; /* It is absolute, and its links stay links, since they may change. */
 };
 
-/* `fd` is negative, with errno, if the file could not be opened. It is closed. */
-static int take_key(int fd, const char *file, struct vbl_key *key, struct vbl_error *error)
+int vbl_key_read(const char *file, struct vbl_key *key, struct vbl_error *error)
 {
     uint8_t text[4096];
     struct vbl_error fault = {.text = "is too long"};
+    int fd = open(file, O_RDONLY | O_CLOEXEC);
     ssize_t size = fd < 0 ? -1 : vbl_read_all(fd, text, sizeof text);
     int code = 0;
     if (size < 0)
@@ -34,11 +34,6 @@ static int take_key(int fd, const char *file, struct vbl_key *key, struct vbl_er
     return code;
 }
 
-int vbl_key_read(const char *file, struct vbl_key *key)
-{
-    return take_key(open(file, O_RDONLY | O_CLOEXEC), file, key, vbl_thread_error());
-}
-
 int vbl_keyring_open(vbl_keyring **keyring, const char *file)
 {
     if (!file)
@@ -48,7 +43,7 @@ int vbl_keyring_open(vbl_keyring **keyring, const char *file)
         return VBL_NO_MEMORY();
     pthread_mutex_init(&made->lock, NULL);
     char folder[PATH_MAX] = "";
-    int code = vbl_key_read(file, &made->key);
+    int code = vbl_key_read(file, &made->key, vbl_thread_error());
     if (!code && *file != '/' && !getcwd(folder, sizeof folder))
         code = vbl_error_errno(vbl_thread_error(), "find the folder of the key file %s", file);
     if (code) {
@@ -75,7 +70,7 @@ void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key)
     struct stat status;
     struct vbl_error unused;
     bool fresh = !stat(keyring->file, &status) && S_ISREG(status.st_mode) &&
-                 !take_key(open(keyring->file, O_RDONLY | O_CLOEXEC), "", key, &unused);
+                 !vbl_key_read(keyring->file, key, &unused);
     pthread_mutex_lock(&keyring->lock);
     if (fresh)
         keyring->key = *key;
@@ -100,11 +95,10 @@ int vbl_keygen(const char *file)
         errno = ENOSPC; /* This is what a short write means. */
     if (fd < 0 || write(fd, text, sizeof text) != sizeof text || fsync(fd))
         code = vbl_error_errno(vbl_thread_error(), "write a new key to %s", file);
-    if (fd >= 0) {
+    if (fd >= 0)
         close(fd);
-        if (code)
-            unlink(file);
-    }
+    if (fd >= 0 && code)
+        unlink(file);
     explicit_bzero(key, sizeof key);
     explicit_bzero(text, sizeof text);
     return code;

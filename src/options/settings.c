@@ -1,7 +1,6 @@
 #include "options/settings.h"
 
 #include <limits.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -47,8 +46,7 @@ static int read_numbers(const struct number *numbers, size_t count)
 
 static int read_size(const char *name, size_t *value, size_t fallback, size_t min, size_t max)
 {
-    if (!*value)
-        *value = fallback;
+    *value = *value ? *value : fallback;
     if (*value >= min && *value <= max)
         return 0;
     return VBL_FAIL(-EINVAL, "%s must be from %s to %s", name, vbl_size_text(min).text,
@@ -58,7 +56,9 @@ static int read_size(const char *name, size_t *value, size_t fallback, size_t mi
 static int read_paths(struct vbl_settings *settings)
 {
     unsigned *paths = &settings->options.paths;
-    unsigned all = vbl_all_paths(), named = settings->transport ? settings->transport->kind : 0;
+    unsigned all = 0, named = settings->transport ? settings->transport->kind : 0;
+    VBL_EACH_TRANSPORT (row)
+        all |= row->kind;
     if (*paths & ~all)
         return VBL_FAIL(-EINVAL, "paths takes VBL_SHM, VBL_RDMA and VBL_TCP only");
     settings->program_paths = *paths = *paths ? *paths : all;
@@ -96,14 +96,11 @@ const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_p
                                           : "the paths option leaves it out";
 }
 
-static int read_node(const char *name, const char **given, char *to)
+static int read_node(const char *name, const char *text, char *to)
 {
-    const char *text = *given ? *given : "";
-    *given = NULL;
-    size_t length = strlen(text);
-    if (length > VBL_NODE_MAX)
+    if (text && strlen(text) > VBL_NODE_MAX)
         return VBL_FAIL(-EINVAL, "%s is longer than %d bytes", name, VBL_NODE_MAX);
-    memcpy(to, text, length + 1);
+    vbl_print(to, VBL_NODE_MAX + 1, "%s", text ? text : "");
     return 0;
 }
 
@@ -112,7 +109,6 @@ static int read_source(struct vbl_settings *settings)
     const char *text = variable("VERBLINE_SOURCE");
     const char *name = text ? "VERBLINE_SOURCE" : "source";
     text = text ? text : settings->options.source;
-    settings->options.source = NULL;
     if (!text || !*text)
         return 0;
     char host[80];
@@ -154,23 +150,20 @@ static int read_key(struct vbl_settings *settings)
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, vbl_proof_warm_up);
     }
-    if (!keyed)
-        return 0;
     if (keyring)
         vbl_keyring_read(keyring, &settings->key);
-    int code = file ? vbl_key_read(file, &settings->key) : 0;
-    return code ? code : vbl_tls_prepare(vbl_thread_error());
+    int code = file ? vbl_key_read(file, &settings->key, vbl_thread_error()) : 0;
+    return code || !keyed ? code : vbl_tls_prepare(vbl_thread_error());
 }
 
 static int read_texts(struct vbl_settings *settings)
 {
-    struct vbl_options *o = &settings->options;
+    const struct vbl_options *o = &settings->options;
     const char *device = variable("VERBLINE_RDMA_DEVICE"),
                *networks = variable("VERBLINE_NETWORKS"), *users = variable("VERBLINE_USERS");
     device = device ? device : o->rdma_device;
     networks = networks ? networks : o->networks;
     users = users ? users : o->users;
-    o->rdma_device = o->networks = o->users = NULL;
     vbl_print(settings->device, sizeof settings->device, "%s", device ? device : "");
     if (users && vbl_users_parse(users, &settings->users, vbl_thread_error()))
         return -EINVAL;
@@ -237,8 +230,8 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
                   rules->max_message ? rules->max_message : o->rdma_recv_size, 1,
                   VBL_MESSAGE_MAX) ||
         read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_MIN, VBL_WINDOW_MAX) ||
-        read_node("node", &o->node, settings->node) ||
-        read_node("peer_node", &o->peer_node, settings->peer_node) || read_source(settings) ||
+        read_node("node", o->node, settings->node) ||
+        read_node("peer_node", o->peer_node, settings->peer_node) || read_source(settings) ||
         read_texts(settings) || vbl_check_data(settings, VBL_DATA_DIAL, o->data, o->data_size))
         return -EINVAL;
     if (o->rdma_mtu && (o->rdma_mtu < 256 || (o->rdma_mtu & (o->rdma_mtu - 1))))
@@ -249,12 +242,13 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
     o->resume_ms = rules->has_hello ? o->resume_ms : 0;
     if (data)
         *data = (struct vbl_span){o->data, o->data_size};
-    o->data = NULL;
+    o->data = o->node = o->peer_node = o->source = o->rdma_device = o->networks = o->users = NULL;
     int code = read_paths(settings);
     return code ? code : read_key(settings);
 }
 
-int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_options *given)
+int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_options *given,
+                           enum vbl_log_level *shown)
 {
     /* With one CPU, spinning only keeps the peer from running. */
     int spin_us = sysconf(_SC_NPROCESSORS_ONLN) > 1 ? 50 : 0;
@@ -272,16 +266,12 @@ int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_opt
     const char *budget = variable("VERBLINE_PINNED_BUDGET");
     if (budget && vbl_parse_size(budget, &o->pinned_budget))
         return VBL_FAIL(-EINVAL, "VERBLINE_PINNED_BUDGET: %s", vbl_last_error());
-    return 0;
-}
 
-int vbl_shown_level_read(enum vbl_log_level *level)
-{
     const char *text = variable("VERBLINE_LOG"), *word = text ? text : "off";
     word += strspn(word, " \t\r\n");
-    for (*level = 0; *level <= VBL_LOG_DEBUG; ++*level) {
-        size_t length = strlen(vbl_log_levels[*level]);
-        if (!strncasecmp(word, vbl_log_levels[*level], length) &&
+    for (*shown = 0; *shown <= VBL_LOG_DEBUG; ++*shown) {
+        size_t length = strlen(vbl_log_levels[*shown]);
+        if (!strncasecmp(word, vbl_log_levels[*shown], length) &&
             !word[length + strspn(word + length, " \t\r\n")])
             return 0;
     }

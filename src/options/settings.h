@@ -3,7 +3,7 @@
 #pragma once
 
 #include "proto/key.h"
-#include "transport/address.h"
+#include "transport/transport.h"
 
 /* The defaults and limits that depend on the framing. */
 struct vbl_option_rules {
@@ -38,11 +38,11 @@ static inline void vbl_settings_wipe(struct vbl_settings *settings)
 int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *given,
                       const struct vbl_address *address, const struct vbl_option_rules *rules,
                       struct vbl_span *data);
-int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_loop_options *given);
-int vbl_shown_level_read(enum vbl_log_level *level);
+int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_loop_options *given,
+                           enum vbl_log_level *shown);
 int vbl_check_data(const struct vbl_settings *settings, enum vbl_data_use use, const void *data,
                    size_t size);
-int vbl_key_read(const char *file, struct vbl_key *key);
+int vbl_key_read(const char *file, struct vbl_key *key, struct vbl_error *error);
 void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key);
 
 /* Says why the settings rule a kind of path out. */

@@ -1,9 +1,10 @@
-#include "transport/address.h"
-
+/* Parses addresses as users write them. */
 #include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "common/sized.h"
+#include "transport/transport.h"
 
 static bool is_local(const struct vbl_address *address)
 {
@@ -45,17 +46,6 @@ static const char *parse_host(const char *host, size_t max, struct vbl_address *
     return NULL;
 }
 
-static const char *parse_port(const char *text, uint16_t *port)
-{
-    unsigned value = 0;
-    const char *digit = text;
-    for (; isdigit((unsigned char)*digit) && value <= UINT16_MAX; digit++)
-        value = value * 10 + (unsigned)(*digit - '0');
-    *port = (uint16_t)value;
-    return digit == text || *digit || value > UINT16_MAX ? "the port is not a number up to 65535"
-                                                         : NULL;
-}
-
 static const char *parse(char *text, int default_port, struct vbl_address *address)
 {
     const char *wrong = parse_scheme(&text, address);
@@ -81,28 +71,27 @@ static const char *parse(char *text, int default_port, struct vbl_address *addre
         return "an IPv6 address goes in brackets, as in [::1]:7471";
     }
     address->port = (uint16_t)default_port;
-    wrong = has_port ? parse_port(colon + 1, &address->port) : NULL;
-    return wrong ? wrong
-                 : parse_host(strcmp(text, "*") ? text : "", sizeof address->host - 1, address);
+    if (has_port) {
+        unsigned long port = strtoul(colon + 1, &end, 10);
+        if (!isdigit((unsigned char)colon[1]) || *end || port > UINT16_MAX)
+            return "the port is not a number up to 65535";
+        address->port = (uint16_t)port;
+    }
+    return parse_host(strcmp(text, "*") ? text : "", sizeof address->host - 1, address);
 }
 
 static int parse_text(const char *text, int default_port, struct vbl_address *address)
 {
     *address = (struct vbl_address){0};
-    text = text ? text : "";
-    while (isspace((unsigned char)*text))
-        text++;
+    text = text ? text + strspn(text, " \t\n\v\f\r") : "";
     size_t length = strlen(text);
     while (length && isspace((unsigned char)text[length - 1]))
         length--;
 
     char copy[sizeof address->host + 32];
-    const char *wrong = "it is too long";
-    if (length < sizeof copy) {
-        memcpy(copy, text, length);
-        copy[length] = '\0';
-        wrong = parse(copy, default_port, address);
-    }
+    vbl_print(copy, sizeof copy, "%.*s", (int)VBL_MIN(length, sizeof copy), text);
+    const char *wrong =
+        length < sizeof copy ? parse(copy, default_port, address) : "it is too long";
     if (!wrong)
         return 0;
     return VBL_FAIL(-EINVAL, "bad address '%.*s': %s", (int)VBL_MIN(length, 100), text, wrong);

@@ -47,14 +47,6 @@ enum vbl_path_kind vbl_kind_at(unsigned rank)
     return row->kind;
 }
 
-unsigned vbl_all_paths(void)
-{
-    unsigned paths = 0;
-    VBL_EACH_TRANSPORT (row)
-        paths |= row->kind;
-    return paths;
-}
-
 const char *vbl_path_name(enum vbl_path_kind path)
 {
     const char *name = vbl_transport_of(path)->name;

@@ -44,9 +44,26 @@ const struct vbl_transport *vbl_transport_of(enum vbl_path_kind kind);
 /* Kinds are ranked from 0, which is the best, to VBL_KINDS - 1. */
 unsigned vbl_rank(enum vbl_path_kind kind);
 enum vbl_path_kind vbl_kind_at(unsigned rank);
-unsigned vbl_all_paths(void);
 
 static inline bool vbl_is_better(enum vbl_path_kind kind, enum vbl_path_kind than)
 {
     return vbl_rank(kind) < vbl_rank(than);
+}
+
+/* An address names a transport, or leaves the choice to us. */
+struct vbl_address {
+    const struct vbl_transport *transport; /* It is NULL for HOST:PORT. */
+    enum vbl_framing_id framing;
+    char scheme[32]; /* It has no "://". */
+    char host[256];  /* It has no brackets, and "" is the wildcard. A local transport has a name. */
+    uint16_t port;
+};
+
+/* Fails as a public call does. An address that is `to_dial` needs a port other than 0. */
+int vbl_address_parse(const char *text, bool to_dial, struct vbl_address *address);
+
+/* Returns the transport of the first link, which for HOST:PORT is the one that always works. */
+static inline const struct vbl_transport *vbl_first_transport(const struct vbl_address *address)
+{
+    return address->transport ? address->transport : vbl_transport_of(vbl_kind_at(VBL_KINDS - 1));
 }
