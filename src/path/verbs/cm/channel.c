@@ -1,8 +1,11 @@
-#include "path/verbs/cm/channel.h"
-
-#include <stdlib.h>
+/* This file has what dialled and accepted paths share: the channel, an id and private data. */
+#include "path/verbs/cm/cm.h"
+#include "path/verbs/raw/raw.h"
 
 #define EVENTS_PER_TURN 64
+/* RoCE and InfiniBand have so much room for private data. iWARP has more. */
+#define REQUEST_FIELD 56
+#define REPLY_FIELD 196
 
 struct rdma_event_channel *vbl_cm_open_events(struct vbl_error *error)
 {
@@ -67,10 +70,12 @@ static void ready(struct vbl_io *io, uint32_t events)
 static void destroy(struct vbl_extension *extension)
 {
     struct vbl_cm_channel *channel = (struct vbl_cm_channel *)extension;
-    if (channel->xrc_closing.finish)
-        channel->xrc_closing.finish(channel);
-    if (channel->closing.finish)
-        channel->closing.finish(channel);
+    if (channel->finish_xrc)
+        channel->finish_xrc(channel);
+    VBL_EACH (cm, struct vbl_cm_path, &channel->closing, node) {
+        cm->unanswered = false;
+        vbl_cm_close(&cm->qp);
+    }
     vbl_cm_close_events(channel->rdma->loop, channel->events, &channel->io);
     free(channel);
 }
@@ -96,10 +101,135 @@ struct vbl_cm_channel *vbl_cm_channel_get(struct vbl_loop *loop, struct vbl_erro
         free(channel);
         return NULL;
     }
-    vbl_list_init(&channel->closing.paths);
+    vbl_list_init(&channel->closing);
     vbl_list_init(&channel->xrc_ports);
-    vbl_list_init(&channel->xrc_closing.paths);
+    vbl_list_init(&channel->xrc_closing);
     vbl_rdma_monitor_devices(rdma);
     rdma->cm = &channel->extension;
     return channel;
+}
+
+/* On its way the id has a channel of its own, so that neither loop reads its events. */
+void vbl_cm_migrate(struct vbl_qp *qp, struct vbl_loop *to)
+{
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    struct vbl_error error;
+    cm->channel = to ? vbl_cm_channel_get(to, &error) : NULL;
+    if (!cm->id ||
+        ((!to || cm->channel) && !rdma_migrate_id(cm->id, to ? cm->channel->events : NULL)))
+        return;
+    vbl_error_errno(&qp->path.error, "hand an RDMA connection to another loop");
+    vbl_cm_drop_id(&cm->id);
+}
+
+int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_state state)
+{
+    struct ibv_qp_attr attributes = {.qp_state = state};
+    int mask;
+    if (rdma_init_qp_attr(cm->id, &attributes, &mask))
+        return errno;
+    attributes.max_dest_rd_atomic = cm->param.responder_resources;
+    attributes.max_rd_atomic = cm->param.initiator_depth;
+    attributes.retry_cnt = cm->param.retry_count;
+    return errno = ibv_modify_qp(verbs, &attributes, mask);
+}
+
+void vbl_cm_stop_ping(struct vbl_cm_path *cm)
+{
+    vbl_alarm_stop(cm->qp.path.loop, &cm->ping_alarm);
+    while (cm->ping_count)
+        rdma_destroy_id(cm->ping_ids[--cm->ping_count]);
+}
+
+void vbl_cm_close(struct vbl_qp *qp)
+{
+    struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
+    vbl_cm_stop_ping(cm);
+    if (vbl_listed(&cm->node))
+        cm->channel->rdma->extension.slow--;
+    vbl_list_remove(&cm->node);
+    if (qp->path.blocks || cm->unanswered) {
+        vbl_list_add(&cm->channel->closing, &cm->node);
+        cm->channel->rdma->extension.slow++;
+        return;
+    }
+    vbl_qp_close(qp);
+    vbl_cm_drop_id(&cm->id);
+    free(cm);
+}
+
+struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme,
+                                    struct vbl_cm_channel *channel, const struct vbl_endpoint *end,
+                                    struct vbl_error *error)
+{
+    struct vbl_cm_path *cm = vbl_allocated(calloc(1, scheme->path_size), error);
+    if (!cm)
+        return NULL;
+    vbl_qp_init(&cm->qp, channel->rdma->loop, scheme->manager, vbl_qp_mode_for(end), end);
+    cm->channel = channel;
+    cm->max_reads = cm->max_responses = UINT8_MAX;
+    vbl_cm_set_private_data(cm, end->private_data);
+    scheme->init(cm);
+    return cm;
+}
+
+void vbl_cm_set_private_data(struct vbl_cm_path *cm, struct vbl_span data)
+{
+    cm->param.private_data_len = (uint8_t)VBL_MIN(data.size, sizeof cm->ours);
+    vbl_copy(cm->ours, data.data, cm->param.private_data_len);
+}
+
+bool vbl_cm_take_private_data(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    if (!cm->qp.path.raw)
+        return vbl_qp_read_greeting(&cm->qp, event->data, event->size);
+    size_t size = event->size;
+    memcpy(cm->theirs, event->data, size);
+    /* A reply has a greeting only if our request had. */
+    if (!cm->dialled || cm->qp.raw->status)
+        size = vbl_raw_read_greeting(&cm->qp, cm->theirs, size,
+                                     cm->dialled ? REPLY_FIELD : REQUEST_FIELD);
+    bool pads = cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
+    cm->qp.path.private_data = (struct vbl_span){cm->theirs, pads ? event->size : size};
+    return true;
+}
+
+void vbl_cm_set_option(struct rdma_cm_id *id, int name, int value)
+{
+    uint8_t byte = (uint8_t)value;
+    /* iWARP refuses what it has no use for. */
+    if (value)
+        (void)rdma_set_option(id, RDMA_OPTION_ID, name, &byte, sizeof byte);
+}
+
+int vbl_cm_prepare(struct vbl_cm_path *cm)
+{
+    struct vbl_qp *qp = &cm->qp;
+    const struct vbl_options *options = &qp->options;
+    vbl_path_set_ips(&qp->path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
+    vbl_cm_set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
+    qp->port = cm->id->port_num;
+    if (vbl_qp_open(qp, cm->id->verbs->device))
+        return qp->path.error.code;
+    if (!qp->path.raw) {
+        vbl_qp_write_greeting(qp, cm->ours);
+        cm->param.private_data_len = VBL_QP_GREETING_SIZE;
+    }
+    const struct ibv_device_attr *limits = &qp->device->limits;
+    cm->param.initiator_depth = (uint8_t)VBL_MIN(VBL_MIN(options->rdma_read_depth, cm->max_reads),
+                                                 limits->max_qp_init_rd_atom);
+    cm->param.responder_resources = (uint8_t)VBL_MIN(
+        VBL_MIN(options->rdma_responder_depth, cm->max_responses), limits->max_qp_rd_atom);
+    qp->path.may_read &= cm->param.initiator_depth > 0;
+    cm->param.retry_count = (uint8_t)options->rdma_retries;
+    cm->param.rnr_retry_count = (uint8_t)options->rdma_rnr_retries;
+    /* A dial that has data of its own is left as it is, because its peer may check the length. */
+    bool greets = cm->dialled ? !cm->param.private_data_len : vbl_raw_peer_is_verbline(qp);
+    if (qp->path.raw && greets &&
+        vbl_raw_write_greeting(qp, cm->ours, &cm->param.private_data_len,
+                               cm->dialled ? REQUEST_FIELD : REPLY_FIELD,
+                               cm->param.responder_resources > 0))
+        return qp->path.error.code;
+    cm->param.private_data = cm->param.private_data_len ? cm->ours : NULL;
+    return 0;
 }

@@ -1,12 +1,43 @@
 /* RDMA-CM is the first connection manager. rc.c and xrc/ build on what is declared here. */
 #pragma once
 
+#include <rdma/rdma_cma.h>
+
 #include "base/job.h"
-#include "path/verbs/cm/channel.h"
 #include "path/verbs/qp/qp.h"
 
 /* XRC's private data starts with this. */
 #define VBL_XRC_MAGIC "xrc"
+
+/* An event is copied, so that it can be acknowledged before anything is done about it. */
+struct vbl_cm_event {
+    struct rdma_cm_id *id;
+    enum rdma_cm_event_type type;
+    int status;
+    uint8_t data[UINT8_MAX];
+    size_t size;
+    uint8_t reads, responses, retries;
+};
+
+/* The context of an id on a loop's channel points to this. */
+struct vbl_cm_handler {
+    void (*on_event)(struct vbl_cm_handler *handler, const struct vbl_cm_event *event);
+};
+
+/* Each loop has one RDMA-CM event channel, which passes each event to the handler of its id. */
+struct vbl_cm_channel {
+    struct vbl_extension extension;
+    struct vbl_rdma *rdma;
+    struct rdma_event_channel *events;
+    struct vbl_io io;
+    struct vbl_task task;
+    /* These paths are closed but cannot be freed yet. That is done when the loop closes. */
+    struct vbl_list closing;     /* The kernel is still connecting these. */
+    struct vbl_list xrc_closing; /* The peers of these have yet to confirm the hang-up. */
+    void (*finish_xrc)(struct vbl_cm_channel *channel);
+    size_t xrc_closing_count;
+    struct vbl_list xrc_ports;
+};
 
 struct vbl_cm_path {
     struct vbl_qp qp;
@@ -42,13 +73,18 @@ struct vbl_cm_scheme {
     bool (*take_request)(struct vbl_cm_path *cm, const struct vbl_cm_event *request);
 };
 
-/* ping.c */
-/* Starts to time the peer's silence, once the request has left. */
-void vbl_cm_start_ping(struct vbl_cm_path *cm);
-void vbl_cm_on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event);
-void vbl_cm_stop_ping(struct vbl_cm_path *cm);
+/* channel.c */
+struct vbl_cm_channel *vbl_cm_channel_get(struct vbl_loop *loop, struct vbl_error *error);
+/* `nic` may be NULL. */
+void vbl_cm_device_removed(struct vbl_cm_channel *channel, struct vbl_nic *nic);
 
-/* id.c */
+/* A listening socket uses these too, for an event channel of its own. */
+struct rdma_event_channel *vbl_cm_open_events(struct vbl_error *error);
+bool vbl_cm_next_event(struct rdma_event_channel *events, struct vbl_cm_event *event);
+void vbl_cm_close_events(struct vbl_loop *loop, struct rdma_event_channel *events,
+                         struct vbl_io *io);
+
+void vbl_cm_stop_ping(struct vbl_cm_path *cm);
 void vbl_cm_migrate(struct vbl_qp *qp, struct vbl_loop *to);
 void vbl_cm_close(struct vbl_qp *qp);
 /* Sets the private data for a raw peer. */
@@ -68,7 +104,7 @@ struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme,
 
 /* listen.c */
 int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
-                  const struct vbl_endpoint *at, struct vbl_listen_socket **listen_socket,
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
                   struct vbl_error *error);
 void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data);
 
@@ -79,3 +115,12 @@ int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
 bool vbl_cm_resolve(struct vbl_cm_path *cm, const struct vbl_endpoint *to);
 /* Handles the events of a dialled or an accepted path. XRC passes on those that it leaves. */
 void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event);
+/* Starts to time the peer's silence, once the request has left. */
+void vbl_cm_start_ping(struct vbl_cm_path *cm);
+
+static inline void vbl_cm_drop_id(struct rdma_cm_id **id)
+{
+    if (*id)
+        rdma_destroy_id(*id);
+    *id = NULL;
+}

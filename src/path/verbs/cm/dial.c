@@ -27,6 +27,57 @@ static bool resolve_address(struct vbl_cm_path *cm)
     return false;
 }
 
+/* A host without an RDMA device is as silent as a busy listener. To tell them apart, a dial pings
+ * the same port number as a datagram service, which any device's kernel answers by itself. */
+
+/* A ping follows each step of silence, and the last step ends the dial. At the default timeout,
+ * that takes 0.9 s. */
+static void time_silence(struct vbl_cm_path *cm)
+{
+    uint64_t step = vbl_ms(VBL_MAX(cm->qp.options.timeout_ms, 5000)) * 6 / 100;
+    vbl_alarm_in(cm->qp.path.loop, &cm->ping_alarm, step);
+}
+
+static void ping(struct vbl_alarm *alarm)
+{
+    struct vbl_cm_path *cm = CONTAINER_OF(alarm, struct vbl_cm_path, ping_alarm);
+    struct vbl_path *path = &cm->qp.path;
+    if (cm->ping_count == VBL_COUNT(cm->ping_ids)) {
+        vbl_path_fail(path, -EHOSTUNREACH,
+                      "no RDMA device answers at %s (the peer has none on that address, or a "
+                      "firewall drops UDP port 4791)",
+                      path->info.remote);
+        return;
+    }
+    union vbl_ip source = vbl_ip_from(rdma_get_local_addr(cm->id));
+    vbl_ip_set_port(&source, 0);
+    struct rdma_cm_id **id = &cm->ping_ids[cm->ping_count];
+    if (rdma_create_id(cm->channel->events, id, &cm->handler, RDMA_PS_UDP))
+        return;
+    cm->ping_count++;
+    if (!rdma_resolve_addr(*id, &source.any, &path->peer.any, cm->qp.options.timeout_ms))
+        time_silence(cm);
+}
+
+void vbl_cm_start_ping(struct vbl_cm_path *cm)
+{
+    cm->ping_alarm = (struct vbl_alarm){.fire = ping, .lenient = true};
+    time_silence(cm);
+}
+
+/* Any event but the next step is an answer, or leaves us unable to tell. */
+static void on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
+        !rdma_resolve_route(event->id, cm->qp.options.timeout_ms))
+        return;
+    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
+        !rdma_connect(event->id, &(struct rdma_conn_param){0}))
+        time_silence(cm); /* The loop may have been away, so it counts from when the ping left. */
+    else
+        vbl_cm_stop_ping(cm);
+}
+
 static void connect_blocking(struct vbl_job *job)
 {
     struct vbl_cm_path *cm = CONTAINER_OF(job, struct vbl_cm_path, job);
@@ -182,7 +233,7 @@ void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *
         if (path->error.code)
             break;
         if (path->state == VBL_PATH_CONNECTING)
-            (event->id == cm->id ? on_dial_event : vbl_cm_on_ping_event)(cm, event);
+            (event->id == cm->id ? on_dial_event : on_ping_event)(cm, event);
         else if (event->type != RDMA_CM_EVENT_ESTABLISHED)
             vbl_path_fail(path, path->raw ? -ECONNABORTED : -ECONNRESET,
                           "the RDMA connection with %s broke off: %s", path->info.remote,

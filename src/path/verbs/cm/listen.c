@@ -2,8 +2,6 @@
  * in the kernel's backlog. */
 #include "path/verbs/cm/cm.h"
 
-#include <stdlib.h>
-
 #include "path/verbs/qp/refusal.h"
 
 struct cm_socket {
@@ -71,14 +69,14 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     rdma_reject(cm->id, data.data, (uint8_t)(accept && path->raw ? 0 : data.size));
 }
 
-static int socket_accept(struct vbl_listen_socket *listen_socket, struct vbl_path **path,
+static int socket_accept(struct vbl_listen_socket *listening, struct vbl_path **path,
                          struct vbl_error *error)
 {
-    struct cm_socket *self = (struct cm_socket *)listen_socket;
+    struct cm_socket *self = (struct cm_socket *)listening;
     struct vbl_cm_event event;
     while (vbl_cm_next_event(self->events, &event)) {
         if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
-            listen_socket->gone = true;
+            listening->gone = true;
             return vbl_error_set(error, -ENODEV, "the listener's RDMA device or address has gone");
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
@@ -98,13 +96,13 @@ static int socket_accept(struct vbl_listen_socket *listen_socket, struct vbl_pat
     return 0;
 }
 
-static void socket_close(struct vbl_listen_socket *listen_socket)
+static void socket_close(struct vbl_listen_socket *listening)
 {
-    struct cm_socket *self = (struct cm_socket *)listen_socket;
+    struct cm_socket *self = (struct cm_socket *)listening;
     while (self->count)
         rdma_destroy_id(self->ids[--self->count]);
     if (self->events)
-        vbl_cm_close_events(listen_socket->loop, self->events, &listen_socket->io);
+        vbl_cm_close_events(listening->loop, self->events, &listening->io);
     free(self);
 }
 
@@ -146,7 +144,7 @@ static int open_socket(struct cm_socket *self, struct vbl_error *error)
 }
 
 int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
-                  const struct vbl_endpoint *at, struct vbl_listen_socket **listen_socket,
+                  const struct vbl_endpoint *at, struct vbl_listen_socket **listening,
                   struct vbl_error *error)
 {
     struct cm_socket *self = vbl_allocated(calloc(1, sizeof *self), error);
@@ -160,6 +158,6 @@ int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
     if (code)
         socket_close(&self->base);
     else
-        *listen_socket = &self->base;
+        *listening = &self->base;
     return code;
 }

@@ -62,9 +62,9 @@ int vbl_rdma_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct v
 }
 
 int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
-                    struct vbl_listen_socket **listen_socket, struct vbl_error *error)
+                    struct vbl_listen_socket **listening, struct vbl_error *error)
 {
-    return vbl_cm_listen(&scheme, loop, at, listen_socket, error);
+    return vbl_cm_listen(&scheme, loop, at, listening, error);
 }
 
 static bool has_device(void *context, union vbl_ip ip)

@@ -1,7 +1,6 @@
 #include "path/verbs/device/device.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -89,13 +88,6 @@ int vbl_cannot_create(struct vbl_error *error, const char *what, const char *dev
                          what, device, vbl_size_text(limit).text);
 }
 
-void *vbl_allocated(void *memory, struct vbl_error *error)
-{
-    if (!memory)
-        vbl_error_set(error, -ENOMEM, "out of memory");
-    return memory;
-}
-
 static size_t page_size(void)
 {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -160,10 +152,9 @@ static struct vbl_device *open_device(struct ibv_device *listed, struct vbl_erro
         free(device);
         return NULL;
     }
-    device->context = context;
+    *device = (struct vbl_device){.context = context, .name = name};
     vbl_own(context->async_fd);
     vbl_own(context->cmd_fd);
-    device->name = name;
     device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
     if (set_up_device(device, error)) {
         close_device(device);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <stdlib.h>
 
 #include "base/address.h"
 #include "base/loop.h"
@@ -58,8 +59,14 @@ int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error);
 /* Explains a failure to create `what`, which a card keeps in locked memory. */
 int vbl_cannot_create(struct vbl_error *error, const char *what, const char *device);
 size_t vbl_locked_memory_limit(void);
+
 /* Returns `memory`, and sets the error if that is NULL. */
-void *vbl_allocated(void *memory, struct vbl_error *error);
+static inline void *vbl_allocated(void *memory, struct vbl_error *error)
+{
+    if (!memory)
+        vbl_error_set(error, -ENOMEM, "out of memory");
+    return memory;
+}
 
 static inline int vbl_mtu_bytes(enum ibv_mtu mtu)
 {

@@ -1,8 +1,9 @@
 #include "path/verbs/device/nic.h"
 
-#include <stdlib.h>
+#include <rdma/rdma_cma.h>
 #include <sys/eventfd.h>
 
+#define SCAN_EVERY (5000 * VBL_MS)
 #define CQ_SIZE 4096U
 #define POLL_BATCH 32
 #define QUIET_POLLS 256U /* A CQ is armed after so many, if another keeps the nic busy. */
@@ -54,9 +55,46 @@ static void poll_cqs(struct vbl_poller *poller)
 
 static void arm_cqs(struct vbl_poller *poller)
 {
-    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
-    VBL_EACH (cq, struct vbl_cq, &nic->active, active)
+    VBL_EACH (cq, struct vbl_cq, &CONTAINER_OF(poller, struct vbl_nic, poller)->active, active)
         arm_cq(cq);
+}
+
+static void free_cq(struct vbl_cq *cq)
+{
+    vbl_list_remove(&cq->node);
+    vbl_list_remove(&cq->active);
+    ibv_destroy_cq(cq->cq);
+    free(cq);
+}
+
+struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
+{
+    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
+        if (cq->size - cq->reserved >= entries) {
+            cq->reserved += entries;
+            return cq;
+        }
+    }
+    struct vbl_device *device = nic->user.device;
+    unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
+    struct vbl_cq *cq = calloc(1, sizeof *cq);
+    if (cq)
+        *cq = (struct vbl_cq){.nic = nic, .size = size, .reserved = entries};
+    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
+        vbl_cannot_create(error, "a completion queue", device->name);
+        free(cq);
+        return NULL;
+    }
+    vbl_list_add(&nic->cqs, &cq->node);
+    vbl_cq_touch(cq); /* It is armed when polling stops. */
+    return cq;
+}
+
+void vbl_cq_unreserve(struct vbl_cq *cq, unsigned entries)
+{
+    cq->reserved -= entries;
+    if (!cq->reserved && cq->nic->cqs.next != cq->nic->cqs.prev)
+        free_cq(cq);
 }
 
 static void completions_ready(struct vbl_io *io, uint32_t events)
@@ -99,6 +137,63 @@ static void notify_ready(struct vbl_io *io, uint32_t events)
         vbl_nic_fail(nic);
 }
 
+/* ---- Regions ---- */
+
+struct pin {
+    struct vbl_pin base;
+    struct vbl_list in_nic;
+    struct vbl_nic *nic;
+    struct ibv_mr *registered; /* It is NULL after a failure, which is not tried again. */
+    bool raw;
+};
+
+static unsigned access_for(const struct vbl_device *device, int rights, bool raw)
+{
+    unsigned access = rights & (VBL_LOCAL_WRITE | VBL_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0;
+    if (!raw)
+        return access | (vbl_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
+    /* On iWARP, the answer to a READ comes as a remote write. */
+    if ((rights & VBL_LOCAL_WRITE) && device->iwarp && !device->soft_iwarp)
+        access |= IBV_ACCESS_REMOTE_WRITE;
+    return access | vbl_remote_access(rights);
+}
+
+static void unpin(struct vbl_pin *base)
+{
+    struct pin *pin = (struct pin *)base;
+    if (pin->registered)
+        ibv_dereg_mr(pin->registered);
+    vbl_list_remove(&pin->base.node);
+    vbl_list_remove(&pin->in_nic);
+    free(pin);
+}
+
+struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error)
+{
+    VBL_EACH (pin, struct pin, &region->pins, base.node) {
+        if (pin->nic == nic && pin->raw == raw)
+            return pin->registered;
+    }
+    struct pin *pin = vbl_allocated(malloc(sizeof *pin), error);
+    if (!pin)
+        return NULL;
+    const struct vbl_device *device = nic->user.device;
+    *pin = (struct pin){.base.release = unpin, .nic = nic, .raw = raw};
+    pin->registered = ibv_reg_mr(device->pd, region->memory, region->size,
+                                 access_for(device, region->rights, raw));
+    if (!pin->registered)
+        vbl_cannot_pin(device->name, region->size, error);
+    if (!pin->registered && raw) {
+        free(pin);
+        return NULL;
+    }
+    vbl_list_add(&region->pins, &pin->base.node);
+    vbl_list_add(&nic->pins, &pin->in_nic);
+    return pin->registered;
+}
+
+/* ---- The nic ---- */
+
 void vbl_nic_fail(struct vbl_nic *nic)
 {
     atomic_store(&nic->user.broken, true);
@@ -108,122 +203,7 @@ void vbl_nic_fail(struct vbl_nic *nic)
     vbl_schedule(nic->loop, &nic->sweep);
 }
 
-static void init_pool(struct vbl_nic *nic)
-{
-    nic->pool = (struct vbl_pool){
-        .loop = nic->loop, .device = nic->user.device, .trim.fire = nic->ops->trim};
-}
-
-static void sweep(struct vbl_task *task)
-{
-    struct vbl_nic *nic = CONTAINER_OF(task, struct vbl_nic, sweep);
-    if (!vbl_list_empty(&nic->qps))
-        return;
-    if (atomic_load(&nic->user.broken)) {
-        vbl_nic_free(nic);
-        return;
-    }
-    nic->ops->free_srqs(nic);
-    vbl_pool_free(&nic->pool);
-    init_pool(nic);
-}
-
-void vbl_nic_ask_for_memory(const struct vbl_nic *nic)
-{
-    VBL_EACH (other, struct vbl_nic, &((struct vbl_rdma *)nic->loop->verbs)->nics, node) {
-        if (other != nic)
-            vbl_schedule(other->loop, &other->sweep);
-    }
-}
-
-static void free_cq(struct vbl_cq *cq)
-{
-    vbl_list_remove(&cq->node);
-    vbl_list_remove(&cq->active);
-    ibv_destroy_cq(cq->cq);
-    free(cq);
-}
-
-struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
-{
-    VBL_EACH (cq, struct vbl_cq, &nic->cqs, node) {
-        if (cq->size - cq->reserved >= entries) {
-            cq->reserved += entries;
-            return cq;
-        }
-    }
-    struct vbl_device *device = nic->user.device;
-    unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
-    struct vbl_cq *cq = calloc(1, sizeof *cq);
-    if (cq)
-        *cq = (struct vbl_cq){.nic = nic, .size = size, .reserved = entries};
-    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
-        vbl_cannot_create(error, "a completion queue", device->name);
-        free(cq);
-        return NULL;
-    }
-    vbl_list_add(&nic->cqs, &cq->node);
-    vbl_cq_touch(cq); /* It is armed when polling stops. */
-    return cq;
-}
-
-void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries)
-{
-    cq->reserved -= entries;
-    if (!cq->reserved && nic->cqs.next != nic->cqs.prev)
-        free_cq(cq);
-}
-
-static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_error *error)
-{
-    nic->user.notify_fd = nic->notify.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (nic->notify.fd < 0 || vbl_io_adopt(nic->loop, &nic->notify, EPOLLIN))
-        return vbl_error_errno(error, "open %s", ibv_get_device_name(listed));
-    if (vbl_device_get(listed, &nic->user, error))
-        return error->code;
-    struct vbl_device *device = nic->user.device;
-    init_pool(nic);
-    nic->channel = ibv_create_comp_channel(device->context);
-    if (nic->channel) {
-        vbl_set_nonblocking(nic->channel->fd);
-        nic->completions.fd = nic->channel->fd;
-        nic->events.fd = device->context->async_fd;
-    }
-    if (!nic->channel || vbl_io_adopt(nic->loop, &nic->completions, EPOLLIN) ||
-        vbl_io_start(nic->loop, &nic->events, EPOLLIN))
-        return vbl_error_errno(error, "watch %s", device->name);
-    return 0;
-}
-
-struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
-                            const struct vbl_nic_ops *ops, struct vbl_error *error)
-{
-    struct vbl_nic *nic = vbl_allocated(malloc(sizeof *nic), error);
-    if (!nic)
-        return NULL;
-    *nic = (struct vbl_nic){
-        .loop = loop,
-        .ops = ops,
-        .completions = {.fd = -1, .ready = completions_ready, .polled = true},
-        .events = {.fd = -1, .ready = events_ready},
-        .notify.ready = notify_ready,
-        .poller = {.poll = poll_cqs, .arm = arm_cqs},
-        .sweep.run = sweep,
-        .inline_size = VBL_INLINE_MAX,
-    };
-    vbl_list_init(&nic->cqs);
-    vbl_list_init(&nic->active);
-    vbl_list_init(&nic->srqs);
-    vbl_list_init(&nic->qps);
-    vbl_list_init(&nic->leaders);
-    vbl_list_init(&nic->pins);
-    if (!open_nic(nic, listed, error))
-        return nic;
-    vbl_nic_free(nic);
-    return NULL;
-}
-
-void vbl_nic_free(struct vbl_nic *nic)
+static void free_nic(struct vbl_nic *nic)
 {
     nic->ops->free_srqs(nic);
     if (nic->xrc_domain)
@@ -238,11 +218,146 @@ void vbl_nic_free(struct vbl_nic *nic)
     vbl_disown(nic->completions.fd);
     if (nic->channel)
         ibv_destroy_comp_channel(nic->channel);
-    vbl_nic_unpin(nic);
-    if (nic->user.device) {
-        vbl_pool_free(&nic->pool);
+    VBL_EACH (pin, struct pin, &nic->pins, in_nic)
+        unpin(&pin->base);
+    vbl_pool_free(&nic->pool);
+    if (nic->user.device)
         vbl_device_put(&nic->user);
-    }
     vbl_io_close(nic->loop, &nic->notify);
     free(nic);
+}
+
+static void sweep(struct vbl_task *task)
+{
+    struct vbl_nic *nic = CONTAINER_OF(task, struct vbl_nic, sweep);
+    if (!vbl_list_empty(&nic->qps))
+        return;
+    if (atomic_load(&nic->user.broken)) {
+        free_nic(nic);
+        return;
+    }
+    nic->ops->free_srqs(nic);
+    vbl_pool_free(&nic->pool);
+}
+
+static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_error *error)
+{
+    nic->user.notify_fd = nic->notify.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (nic->notify.fd < 0 || vbl_io_adopt(nic->loop, &nic->notify, EPOLLIN))
+        return vbl_error_errno(error, "open %s", ibv_get_device_name(listed));
+    if (vbl_device_get(listed, &nic->user, error))
+        return error->code;
+    struct vbl_device *device = nic->user.device;
+    nic->pool.device = device;
+    nic->channel = ibv_create_comp_channel(device->context);
+    if (nic->channel) {
+        vbl_set_nonblocking(nic->channel->fd);
+        nic->completions.fd = nic->channel->fd;
+        nic->events.fd = device->context->async_fd;
+    }
+    if (!nic->channel || vbl_io_adopt(nic->loop, &nic->completions, EPOLLIN) ||
+        vbl_io_start(nic->loop, &nic->events, EPOLLIN))
+        return vbl_error_errno(error, "watch %s", device->name);
+    return 0;
+}
+
+/* A loop scans the devices to notice that one has gone. The removal of a software device waits
+ * until every process has closed it, and tells only those that have an RDMA-CM id on it. */
+static void scan_devices(struct vbl_alarm *alarm)
+{
+    struct vbl_rdma *rdma = CONTAINER_OF(alarm, struct vbl_rdma, scan);
+    vbl_alarm_in(rdma->loop, alarm, SCAN_EVERY);
+    struct ibv_device **list = ibv_get_device_list(NULL);
+    if (!list)
+        return;
+    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node) {
+        struct ibv_device **each = list;
+        while (*each && *each != nic->user.device->context->device)
+            each++;
+        if (!*each)
+            vbl_nic_fail(nic);
+    }
+    uintptr_t before = rdma->devices;
+    rdma->devices = 0;
+    for (struct ibv_device **each = list; *each; each++)
+        rdma->devices += (uintptr_t)*each;
+    ibv_free_device_list(list);
+
+    /* librdmacm closes a device that has gone only when it lists them. */
+    struct ibv_context **contexts =
+        rdma->cm && rdma->devices != before ? rdma_get_devices(NULL) : NULL;
+    if (contexts)
+        rdma_free_devices(contexts);
+}
+
+void vbl_rdma_monitor_devices(struct vbl_rdma *rdma)
+{
+    if (!rdma->scan.at)
+        scan_devices(&rdma->scan);
+}
+
+static void destroy_rdma(struct vbl_extension *extension)
+{
+    struct vbl_rdma *rdma = (struct vbl_rdma *)extension;
+    if (rdma->cm)
+        rdma->cm->destroy(rdma->cm);
+    VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
+        free_nic(nic);
+    free(rdma);
+}
+
+struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
+{
+    struct vbl_rdma *rdma = (struct vbl_rdma *)loop->verbs;
+    if (rdma || !(rdma = vbl_allocated(malloc(sizeof *rdma), error)))
+        return rdma;
+    *rdma = (struct vbl_rdma){
+        .extension.destroy = destroy_rdma, .loop = loop, .scan.fire = scan_devices};
+    vbl_list_init(&rdma->nics);
+    loop->verbs = &rdma->extension;
+    return rdma;
+}
+
+struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed)
+{
+    if (!loop->verbs)
+        return NULL;
+    VBL_EACH (nic, struct vbl_nic, &((struct vbl_rdma *)loop->verbs)->nics, node) {
+        if (nic->user.device->context->device == listed && !atomic_load(&nic->user.broken))
+            return nic;
+    }
+    return NULL;
+}
+
+struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
+                            const struct vbl_nic_ops *ops, struct vbl_error *error)
+{
+    struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
+    struct vbl_nic *nic = vbl_nic_find(loop, listed);
+    if (nic || !rdma || !(nic = vbl_allocated(malloc(sizeof *nic), error)))
+        return nic;
+    *nic = (struct vbl_nic){
+        .loop = loop,
+        .ops = ops,
+        .pool = {.loop = loop, .trim.fire = ops->trim},
+        .completions = {.fd = -1, .ready = completions_ready, .polled = true},
+        .events = {.fd = -1, .ready = events_ready},
+        .notify.ready = notify_ready,
+        .poller = {.poll = poll_cqs, .arm = arm_cqs},
+        .sweep.run = sweep,
+        .inline_size = VBL_INLINE_MAX,
+    };
+    vbl_list_init(&nic->cqs);
+    vbl_list_init(&nic->active);
+    vbl_list_init(&nic->srqs);
+    vbl_list_init(&nic->qps);
+    vbl_list_init(&nic->leaders);
+    vbl_list_init(&nic->pins);
+    if (open_nic(nic, listed, error)) {
+        free_nic(nic);
+        return NULL;
+    }
+    vbl_list_add(&rdma->nics, &nic->node);
+    vbl_rdma_monitor_devices(rdma);
+    return nic;
 }

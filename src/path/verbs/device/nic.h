@@ -34,7 +34,7 @@ struct vbl_nic {
     struct vbl_device_user user;
     struct vbl_pool pool;
     struct vbl_list cqs, srqs, qps, pins;
-    struct vbl_list leaders; /* Each peer has one. See qp/leader.c. */
+    struct vbl_list leaders; /* Each peer has one. See qp/liveness.c. */
     struct vbl_list active;  /* These CQs had work lately and are polled. The rest are armed. */
     struct ibv_xrcd *xrc_domain;
     struct ibv_comp_channel *channel;
@@ -66,19 +66,12 @@ struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *lis
 struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
                             const struct vbl_nic_ops *ops, struct vbl_error *error);
 
-struct vbl_nic *vbl_nic_new(struct vbl_loop *loop, struct ibv_device *listed,
-                            const struct vbl_nic_ops *ops, struct vbl_error *error);
-void vbl_nic_free(struct vbl_nic *nic);
-
 /* Fails every queue pair, and frees the nic once they have gone. */
 void vbl_nic_fail(struct vbl_nic *nic);
 
-/* Has the loop's other nics free their pools if they have no queue pair. Pinning has failed. */
-void vbl_nic_ask_for_memory(const struct vbl_nic *nic);
-
 /* Reserves room for `entries` completions in a CQ, and makes another CQ if all are full. */
 struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error);
-void vbl_cq_unreserve(struct vbl_nic *nic, struct vbl_cq *cq, unsigned entries);
+void vbl_cq_unreserve(struct vbl_cq *cq, unsigned entries);
 
 /* Handles every completion that is in the CQ now. */
 void vbl_cq_drain(struct vbl_cq *cq);
@@ -103,7 +96,6 @@ static inline void vbl_cq_touch(struct vbl_cq *cq)
 /* Registers the region at its first use, until the region or the nic goes. Only for a raw peer does
  * it get remote rights. */
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error);
-void vbl_nic_unpin(struct vbl_nic *nic);
 
 static inline unsigned vbl_remote_access(int rights)
 {

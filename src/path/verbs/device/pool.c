@@ -1,6 +1,5 @@
 #include "path/verbs/device/pool.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -35,13 +34,13 @@ static uint8_t *map_aligned(size_t size)
     return wide + before;
 }
 
-struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
-                              unsigned remote_access, struct vbl_error *error)
+struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, unsigned access,
+                              struct vbl_error *error)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), stride = (size + 63) / 64 * 64;
     size_t whole = (count * stride + page - 1) / page * page;
-    size_t pinned = pool->loop->counters.pinned_bytes + whole,
-           budget = pool->loop->options.pinned_budget;
+    size_t pinned = pool->loop->counters.pinned_bytes + whole;
+    size_t budget = pool->loop->options.pinned_budget;
     if (pinned > budget) {
         vbl_error_set(error, -ENOMEM,
                       "cannot pin %s on %s: the pinned-memory budget is %s (raise it with "
@@ -50,15 +49,13 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
         return NULL;
     }
     struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);
-    uint8_t *bytes = slab ? map_aligned(whole) : NULL;
+    uint8_t *bytes = vbl_allocated(slab ? map_aligned(whole) : NULL, error);
     if (!bytes) {
-        vbl_error_set(error, -ENOMEM, "out of memory");
         free(slab);
         return NULL;
     }
-    *slab = (struct vbl_slab){.region = ibv_reg_mr(pool->device->pd, bytes, whole,
-                                                   IBV_ACCESS_LOCAL_WRITE | remote_access),
-                              .size = whole};
+    *slab = (struct vbl_slab){.size = whole};
+    slab->region = ibv_reg_mr(pool->device->pd, bytes, whole, IBV_ACCESS_LOCAL_WRITE | access);
     if (!slab->region) {
         vbl_cannot_pin(pool->device->name, pinned, error);
         munmap(bytes, whole);
@@ -210,9 +207,10 @@ bool vbl_pool_trim(struct vbl_pool *pool)
 void vbl_pool_free(struct vbl_pool *pool)
 {
     vbl_alarm_stop(pool->loop, &pool->trim);
-    while (pool->slabs) {
-        struct vbl_slab *slab = pool->slabs;
-        pool->slabs = slab->next;
+    for (struct vbl_slab *slab = pool->slabs, *next; slab; slab = next) {
+        next = slab->next;
         vbl_slab_free(pool, slab);
     }
+    *pool =
+        (struct vbl_pool){.loop = pool->loop, .device = pool->device, .trim.fire = pool->trim.fire};
 }

@@ -58,11 +58,12 @@ struct vbl_pool {
     struct vbl_alarm trim;
 };
 
+/* Leaves it as good as new. */
 void vbl_pool_free(struct vbl_pool *pool);
 
 /* Makes a slab that is not the pool's, though it counts against the same budget. */
-struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size,
-                              unsigned remote_access, struct vbl_error *error);
+struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, unsigned access,
+                              struct vbl_error *error);
 void vbl_slab_free(struct vbl_pool *pool, struct vbl_slab *slab);
 
 struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error);

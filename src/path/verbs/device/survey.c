@@ -1,9 +1,6 @@
 /* vbl_survey lists the host's RDMA devices, ports and GIDs. */
 #include <arpa/inet.h>
-#include <infiniband/verbs.h>
 #include <net/if.h>
-#include <stdlib.h>
-#include <verbline/verbline.h>
 
 #include "path/verbs/device/device.h"
 

@@ -3,7 +3,6 @@
  * Between native peers, each end's first record follows a greeting and its MTU. */
 #include "path/verbs/oob/oob.h"
 
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -14,7 +13,10 @@
 
 #define PREAMBLE (VBL_QP_GREETING_SIZE + 4)
 #define MAX_REPEATS 8
-#define MAX_JOBS 16 /* Clients can keep a loop's helpers busy with so many. */
+#define MAX_JOBS 16      /* Clients can keep a loop's helpers busy with so many. */
+#define ACK_TIMEOUT 18   /* This means 1 s, and applies unless the option is set. */
+#define MIN_RNR_TIMER 12 /* This means 0.64 ms. */
+#define HOP_LIMIT 64
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
 
 static void send_message(struct vbl_oob *oob, const void *bytes, size_t size)
@@ -73,9 +75,36 @@ static void come_up(struct vbl_oob *oob)
     vbl_path_notify(&oob->qp.path);
 }
 
-/* ---- To RTS ---- */
+/* The peer must learn of it even if a forked child still has the descriptor. */
+static void hang_up(struct vbl_oob *oob)
+{
+    struct vbl_qp *qp = &oob->qp;
+    if (qp->raw && !vbl_raw_drained(&qp->path)) {
+        (void)connect(oob->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                      sizeof(struct sockaddr));
+        return;
+    }
+    if (qp->raw)
+        reset_on_close(oob, false);
+    shutdown(oob->io.fd, SHUT_WR);
+}
 
-static void oob_close(struct vbl_qp *qp);
+static void oob_close(struct vbl_qp *qp)
+{
+    struct vbl_oob *oob = (struct vbl_oob *)qp;
+    vbl_cancel(&oob->task);
+    vbl_alarm_stop(qp->path.loop, &oob->deadline);
+    if (oob->io.fd >= 0)
+        hang_up(oob);
+    vbl_io_close(qp->path.loop, &oob->io);
+    if (oob->in_job)
+        return;
+    vbl_qp_close(qp);
+    free(oob->early);
+    free(oob);
+}
+
+/* ---- Through INIT and RTR to RTS ---- */
 
 static void refuse(struct vbl_oob *oob)
 {
@@ -85,10 +114,67 @@ static void refuse(struct vbl_oob *oob)
         send_message(oob, refusal, sizeof refusal);
 }
 
+static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
+{
+    struct ibv_qp *made = ibv_create_qp(qp->device->pd, attributes);
+    if (!made)
+        return -1;
+    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
+                               .port_num = qp->port,
+                               .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
+    int number = ibv_modify_qp(
+        made, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    if (!number)
+        qp->path.info.qp_state = "INIT";
+    return vbl_qp_adopt(qp, made, number);
+}
+
+/* This may block, to find the peer on the link. */
 static void go_to_rtr(struct vbl_job *job)
 {
     struct vbl_oob *oob = CONTAINER_OF(job, struct vbl_oob, job);
-    oob->rtr_errno = vbl_oob_to_rtr(oob);
+    const struct vbl_qp *qp = &oob->qp;
+    /* The records do not say how many READs the peer will have under way. */
+    int responses = qp->device->limits.max_qp_rd_atom;
+    if (qp->path.raw)
+        responses = VBL_MIN(responses, qp->options.rdma_responder_depth);
+    struct ibv_qp_attr rtr = {
+        .qp_state = IBV_QPS_RTR,
+        .path_mtu = oob->port.mtu,
+        .dest_qp_num = oob->theirs.qpn,
+        .rq_psn = oob->theirs.psn,
+        .max_dest_rd_atomic = (uint8_t)VBL_MIN(responses, UINT8_MAX),
+        .min_rnr_timer = MIN_RNR_TIMER,
+        .ah_attr = {.is_global = 1,
+                    .grh = {.sgid_index = oob->port.gid_index,
+                            .hop_limit = HOP_LIMIT,
+                            .traffic_class = (uint8_t)qp->options.tos},
+                    .dlid = (uint16_t)oob->theirs.lid,
+                    .sl = (uint8_t)qp->options.rdma_service_level,
+                    .port_num = qp->port},
+    };
+    memcpy(rtr.ah_attr.grh.dgid.raw, oob->theirs.gid, sizeof oob->theirs.gid);
+    int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+               IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    oob->rtr_errno = ibv_modify_qp(qp->verbs, &rtr, mask);
+}
+
+/* Returns an errno. */
+static int modify_to_rts(struct vbl_oob *oob)
+{
+    const struct vbl_options *options = &oob->qp.options;
+    struct ibv_qp_attr rts = {
+        .qp_state = IBV_QPS_RTS,
+        .sq_psn = oob->ours.psn,
+        .timeout = (uint8_t)(options->rdma_ack_timeout ? options->rdma_ack_timeout : ACK_TIMEOUT),
+        .retry_cnt = (uint8_t)options->rdma_retries,
+        .rnr_retry = (uint8_t)options->rdma_rnr_retries,
+        .max_rd_atomic =
+            (uint8_t)VBL_MIN(options->rdma_read_depth, oob->qp.device->limits.max_qp_init_rd_atom),
+    };
+    return ibv_modify_qp(oob->qp.verbs, &rts,
+                         IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                             IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
 static void go_to_rts(struct vbl_job *job)
@@ -96,14 +182,14 @@ static void go_to_rts(struct vbl_job *job)
     struct vbl_oob *oob = CONTAINER_OF(job, struct vbl_oob, job);
     struct vbl_path *path = &oob->qp.path;
     oob->in_job = false;
-    if (oob->closed) {
+    if (oob->io.fd < 0) { /* It was closed meanwhile. */
         oob_close(&oob->qp);
         return;
     }
     int number = oob->rtr_errno;
     if (!number) {
         path->info.qp_state = "RTR";
-        number = vbl_oob_to_rts(oob);
+        number = modify_to_rts(oob);
     }
     if (number) {
         vbl_path_fail(path, -EHOSTUNREACH,
@@ -292,36 +378,6 @@ static void destroy_qp(struct vbl_qp *qp)
     ibv_destroy_qp(qp->verbs);
 }
 
-/* The peer must learn of it even if a forked child still has the descriptor. */
-static void hang_up(struct vbl_oob *oob)
-{
-    struct vbl_qp *qp = &oob->qp;
-    if (qp->raw && !vbl_raw_drained(&qp->path)) {
-        (void)connect(oob->io.fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
-                      sizeof(struct sockaddr));
-        return;
-    }
-    if (qp->raw)
-        reset_on_close(oob, false);
-    shutdown(oob->io.fd, SHUT_WR);
-}
-
-static void oob_close(struct vbl_qp *qp)
-{
-    struct vbl_oob *oob = (struct vbl_oob *)qp;
-    oob->closed = true;
-    vbl_cancel(&oob->task);
-    vbl_alarm_stop(qp->path.loop, &oob->deadline);
-    if (oob->io.fd >= 0)
-        hang_up(oob);
-    vbl_io_close(qp->path.loop, &oob->io);
-    if (oob->in_job)
-        return;
-    vbl_qp_close(qp);
-    free(oob->early);
-    free(oob);
-}
-
 static void migrate(struct vbl_qp *qp, struct vbl_loop *to)
 {
     struct vbl_oob *oob = (struct vbl_oob *)qp;
@@ -339,7 +395,7 @@ static void monitor(struct vbl_qp *qp, int liveness_ms)
 
 static const struct vbl_manager manager = {
     .name = "oob",
-    .create = vbl_oob_create,
+    .create = create_qp,
     .destroy = destroy_qp,
     .close = oob_close,
     .answer = answer,

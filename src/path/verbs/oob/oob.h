@@ -38,7 +38,7 @@ struct vbl_oob {
     struct vbl_block *early; /* These bytes were read before the socket was ours. */
 
     struct vbl_job job;
-    bool in_job, closed;
+    bool in_job;
     int rtr_errno;
 };
 
@@ -46,11 +46,6 @@ struct vbl_oob {
 struct ibv_device **vbl_oob_list_devices(struct vbl_error *error);
 /* Finds the port for the socket's local address, and makes the queue pair there. */
 int vbl_oob_open_qp(struct vbl_oob *oob);
-
-int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
-/* These return an errno. The first may block, to find the peer on the link. */
-int vbl_oob_to_rtr(struct vbl_oob *oob);
-int vbl_oob_to_rts(struct vbl_oob *oob);
 
 /* Returns the largest MTU that fits. */
 static inline enum ibv_mtu vbl_mtu_within(uint32_t bytes)

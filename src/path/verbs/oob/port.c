@@ -2,7 +2,6 @@
 #include <ifaddrs.h>
 #include <linux/if_packet.h>
 #include <net/if_arp.h>
-#include <stdlib.h>
 
 #include "path/verbs/oob/oob.h"
 
@@ -145,12 +144,9 @@ static int no_port(const struct search *search, const union vbl_ip *ip, struct v
 int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
                       struct vbl_error *error)
 {
-    struct search search = {.loop = loop,
-                            .device = at->device,
-                            .options = at->options,
-                            .list = vbl_oob_list_devices(error)};
+    struct search search = {.loop = loop, .device = at->device, .options = at->options};
     ips->count = 0;
-    if (!search.list)
+    if (!(search.list = vbl_oob_list_devices(error)))
         return error->code;
     if (at->known_ips) {
         /* They are the same, and finding them again would open every device. */
@@ -168,11 +164,8 @@ int vbl_oob_open_qp(struct vbl_oob *oob)
 {
     struct vbl_qp *qp = &oob->qp;
     struct vbl_error *error = &qp->path.error;
-    struct search search = {.loop = qp->path.loop,
-                            .device = oob->device,
-                            .options = &qp->options,
-                            .list = vbl_oob_list_devices(error)};
-    if (!search.list)
+    struct search search = {.loop = qp->path.loop, .device = oob->device, .options = &qp->options};
+    if (!(search.list = vbl_oob_list_devices(error)))
         return error->code;
     if (has_port(&search, qp->path.local)) {
         int wanted = qp->options.rdma_mtu ? qp->options.rdma_mtu : qp->path.raw ? RAW_MTU : 4096;

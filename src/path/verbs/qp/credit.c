@@ -244,9 +244,8 @@ static void refill(struct vbl_qp *qp)
 {
     struct vbl_pool *pool = &qp->nic->pool;
     struct vbl_fifo *spare = &qp->rq.spent;
-    if (pool->leased > pool->lease_limit - pool->lease_limit / 4)
-        qp->credit.target =
-            VBL_MIN(qp->credit.target, ACTIVE_TARGET); /* This leaves some for the others. */
+    if (pool->leased > pool->lease_limit - pool->lease_limit / 4) /* Leave some for the others. */
+        qp->credit.target = VBL_MIN(qp->credit.target, ACTIVE_TARGET);
     unsigned held = qp->rq.slots + qp->rq.arrived.count;
     unsigned wanted =
         qp->credit.target + 1 > qp->rq.slots ? qp->credit.target + 1 - qp->rq.slots : 0;

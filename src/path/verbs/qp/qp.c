@@ -1,7 +1,5 @@
 #include "path/verbs/qp/srq.h"
 
-#include <stdlib.h>
-
 #include "base/units.h"
 
 #define MAX_MTU 4096
@@ -140,11 +138,13 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     qp->sq.depth = clamp_depth(qp, qp->options.rdma_send_depth);
     qp->rq.depth = clamp_depth(qp, qp->options.rdma_recv_depth);
 
-    qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error);
-    if (!qp->sq.ring)
+    if (!(qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error)))
         return error->code;
     if (qp->mode->acquire(qp)) {
-        vbl_nic_ask_for_memory(nic);
+        /* Pinning has failed, so other nics free their pools if they have no queue pair. */
+        VBL_EACH (other, struct vbl_nic, &((struct vbl_rdma *)nic->loop->verbs)->nics, node)
+            if (other != nic)
+                vbl_schedule(nic->loop, &other->sweep);
         return error->code;
     }
     if ((qp->manager->attach ? qp->manager->attach : attach_own)(qp))
@@ -192,7 +192,7 @@ void vbl_qp_close(struct vbl_qp *qp)
     free(qp->sq.ring);
     vbl_list_remove(&qp->node);
     if (qp->sq.cq_entries)
-        vbl_cq_unreserve(qp->nic, qp->sq.cq, qp->sq.cq_entries);
+        vbl_cq_unreserve(qp->sq.cq, qp->sq.cq_entries);
     if (qp->srq)
         vbl_srq_leave(qp);
     if (atomic_load(&qp->nic->user.broken))

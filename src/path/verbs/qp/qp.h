@@ -182,8 +182,6 @@ void vbl_qp_drain(struct vbl_qp *qp);
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
 void vbl_qp_fail_for_credit(struct vbl_qp *qp);
-
-/* receive.c */
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
 int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
 
@@ -197,13 +195,8 @@ void vbl_nic_trim(struct vbl_alarm *alarm);
 /* liveness.c */
 void vbl_qp_monitor(struct vbl_path *path, int liveness_ms);
 vbl_complete_fn vbl_qp_on_probe;
-
-/* leader.c */
-/* Returns whether the queue pair has become a follower. The first to ask for a peer leads. */
-bool vbl_qp_try_to_follow(struct vbl_qp *qp);
 /* Makes a follower monitor the peer by itself again. */
 void vbl_qp_wake(struct vbl_qp *qp);
-void vbl_qp_wake_followers(struct vbl_qp *qp, uint64_t now);
 void vbl_qp_stop_monitoring(struct vbl_qp *qp);
 
 /* Every completion handler starts here. A bad status fails the path. */

@@ -1,7 +1,5 @@
 /* This file does READs and WRITEs between verbline's own ends. An export is a memory window, which
  * only this queue pair's peer can use, or on a device without them a registration of its own. */
-#include <stdlib.h>
-
 #include "path/verbs/qp/qp.h"
 
 /* A work request transfers at most this, so that completions keep showing that the peer lives. */
@@ -12,7 +10,7 @@ struct vbl_export {
     struct vbl_list node;
     struct ibv_mw *window;
     struct ibv_mr *registered;
-    uint32_t key;
+    uint32_t key;      /* This is the window's. */
     uint64_t ready_at; /* It is bound after so many completions. A sink is closed then. */
 };
 
@@ -32,9 +30,7 @@ static bool register_export(struct vbl_qp *qp, struct vbl_export *exported, stru
     unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
     exported->registered =
         ibv_reg_mr(qp->device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
-    if (exported->registered)
-        exported->key = exported->registered->rkey;
-    else
+    if (!exported->registered)
         vbl_cannot_pin(qp->device->name, range.size, error);
     return exported->registered != NULL;
 }
@@ -184,7 +180,8 @@ static int export(struct vbl_path *path, struct vbl_range range, int rights,
         return fall_back_to_copy(qp, &error);
     }
     vbl_list_add(&qp->rma.exports, &made->node);
-    *remote = (struct vbl_remote){(uintptr_t)range.bytes, made->key};
+    *remote =
+        (struct vbl_remote){(uintptr_t)range.bytes, binds ? made->key : made->registered->rkey};
     *exported = made;
     return 0;
 }

@@ -4,8 +4,6 @@
  * end of its SRQ, because the device may still have it. */
 #include "path/verbs/qp/srq.h"
 
-#include <stdlib.h>
-
 #define SRQ_SIZE 4096U
 #define FEW_SUSPECTS 16U /* So few are not worth a new SRQ. */
 
@@ -15,20 +13,15 @@ bool vbl_device_has_srq(const struct ibv_device_attr *limits)
            limits->max_cqe >= 2 * (int)SRQ_SIZE;
 }
 
-static struct vbl_buffer *buffer_at(struct vbl_list *node)
-{
-    return CONTAINER_OF(node, struct vbl_buffer, node);
-}
-
 /* Marks the newest buffer before `node` that has no mark, if there is one. */
 static inline void mark_suspect(struct vbl_srq *srq, struct vbl_list *node)
 {
     do
         node = node->prev;
-    while (node != &srq->buffers && buffer_at(node)->suspect);
+    while (node != &srq->buffers && CONTAINER_OF(node, struct vbl_buffer, node)->suspect);
     if (node == &srq->buffers)
         return;
-    buffer_at(node)->suspect = true;
+    CONTAINER_OF(node, struct vbl_buffer, node)->suspect = true;
     srq->suspects++;
 }
 
@@ -145,18 +138,15 @@ static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *domain,
                                struct vbl_error *error)
 {
     struct vbl_srq *srq = vbl_allocated(calloc(1, sizeof *srq), error);
-    if (!srq)
-        return NULL;
-    srq->nic = nic;
-    srq->xrc = domain != NULL;
-    vbl_list_init(&srq->buffers);
     /* The first members' sends complete in the other half, so they have one CQ to poll. */
-    srq->cq = vbl_cq_reserve(nic, 2 * SRQ_SIZE, error);
-    if (!srq->cq) {
+    if (!srq || !(srq->cq = vbl_cq_reserve(nic, 2 * SRQ_SIZE, error))) {
         free(srq);
         return NULL;
     }
-    vbl_cq_unreserve(nic, srq->cq, SRQ_SIZE);
+    srq->nic = nic;
+    srq->xrc = domain != NULL;
+    vbl_list_init(&srq->buffers);
+    vbl_cq_unreserve(srq->cq, SRQ_SIZE);
     srq->verbs = create(srq, domain);
     if (!srq->verbs || (domain && (errno = ibv_get_srq_num(srq->verbs, &srq->number)))) {
         vbl_cannot_create(error, "a shared receive queue", nic->user.device->name);
@@ -179,20 +169,16 @@ void vbl_srq_free(struct vbl_srq *srq)
         buffer->suspect = false;
         vbl_pool_give(&srq->nic->pool, buffer, false);
     }
-    vbl_cq_unreserve(srq->nic, srq->cq, SRQ_SIZE);
+    vbl_cq_unreserve(srq->cq, SRQ_SIZE);
     free(srq);
-}
-
-/* Its members may hold all of the pool's leases, so it has room for about 1,000 of them. */
-static bool has_room(const struct vbl_srq *srq)
-{
-    return (srq->members + 1) * VBL_OWN_SLOTS + srq->suspects + VBL_MAX_LEASES <= SRQ_SIZE;
 }
 
 int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error)
 {
     VBL_EACH (srq, struct vbl_srq, &qp->nic->srqs, node) {
-        if (!qp->srq && srq->xrc == (domain != NULL) && has_room(srq))
+        /* Its members may hold all of the pool's leases, so it has room for about 1,000 of them. */
+        unsigned need = (srq->members + 1) * VBL_OWN_SLOTS + srq->suspects + VBL_MAX_LEASES;
+        if (!qp->srq && srq->xrc == (domain != NULL) && need <= SRQ_SIZE)
             qp->srq = srq;
     }
     if (!qp->srq && !(qp->srq = new_srq(qp->nic, domain, error)))

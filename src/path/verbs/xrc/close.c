@@ -18,9 +18,9 @@ static void finish(struct vbl_xrc *xrc)
         ibv_destroy_qp(xrc->target);
     if (port)
         vbl_xrc_port_put(port);
-    vbl_xrc_path(xrc)->task = NULL;
+    xrc->cm.qp.path.task = NULL;
     vbl_cancel(&xrc->task);
-    vbl_alarm_stop(vbl_xrc_path(xrc)->loop, &xrc->alarm);
+    vbl_alarm_stop(xrc->cm.qp.path.loop, &xrc->alarm);
     if (vbl_listed(&xrc->cm.node))
         xrc->cm.channel->xrc_closing_count--;
     vbl_list_remove(&xrc->cm.node);
@@ -51,7 +51,8 @@ static void on_closing_event(struct vbl_cm_handler *handler, const struct vbl_cm
         return;
     cm->param = vbl_xrc_write_message(xrc, xrc->failed ? VBL_XRC_BREAK : VBL_XRC_HANG_UP, 0, 0);
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED && vbl_xrc_is_on_our_device(xrc) &&
-        !vbl_xrc_reserve_number(xrc) && !rdma_connect(cm->id, &cm->param))
+        !vbl_xrc_reserve(xrc, &xrc->reserved_out, &cm->param.qp_num) &&
+        !rdma_connect(cm->id, &cm->param))
         return;
     vbl_xrc_end_call(xrc);
     xrc->peer_gone |= event->type == RDMA_CM_EVENT_REJECTED && event->status != VBL_IB_STALE;
@@ -65,7 +66,7 @@ static void tick(struct vbl_alarm *alarm)
         finish(xrc);
         return;
     }
-    vbl_alarm_in(vbl_xrc_path(xrc)->loop, alarm, TICK);
+    vbl_alarm_in(xrc->cm.qp.path.loop, alarm, TICK);
     xrc->called = xrc->cm.id != NULL;
     continue_closing(xrc);
 }
@@ -81,7 +82,7 @@ static void on_work_done(struct vbl_task *task)
 
 void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
 {
-    struct vbl_path *path = vbl_xrc_path(xrc);
+    struct vbl_path *path = &xrc->cm.qp.path;
     vbl_xrc_hold_incoming(xrc, call);
     xrc->peer_gone = true;
     if (broken)
@@ -94,17 +95,16 @@ void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
 /* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
 static void finish_all(struct vbl_cm_channel *channel)
 {
-    uint64_t deadline =
-        vbl_list_empty(&channel->xrc_closing.paths) ? 0 : vbl_clock() + CLOSE_TIMEOUT;
-    while (!vbl_list_empty(&channel->xrc_closing.paths) && vbl_clock() < deadline) {
+    uint64_t deadline = vbl_list_empty(&channel->xrc_closing) ? 0 : vbl_clock() + CLOSE_TIMEOUT;
+    while (!vbl_list_empty(&channel->xrc_closing) && vbl_clock() < deadline) {
         poll(&(struct pollfd){.fd = channel->events->fd, .events = POLLIN}, 1, 1);
         channel->task.run(&channel->task);
-        VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing.paths, cm.node) {
+        VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing, cm.node) {
             vbl_qp_drain(&xrc->cm.qp);
             continue_closing(xrc);
         }
     }
-    VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing.paths, cm.node)
+    VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing, cm.node)
         finish(xrc);
 }
 
@@ -129,8 +129,8 @@ void vbl_xrc_close(struct vbl_qp *qp)
         vbl_path_is_up(&qp->path) && channel->xrc_closing_count < MAX_CLOSING ? CLOSING_TICKS : 1;
     xrc->alarm.fire = tick;
     vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
-    vbl_list_add(&channel->xrc_closing.paths, &xrc->cm.node);
+    vbl_list_add(&channel->xrc_closing, &xrc->cm.node);
     channel->xrc_closing_count++;
-    channel->xrc_closing.finish = finish_all;
+    channel->finish_xrc = finish_all;
     continue_closing(xrc);
 }

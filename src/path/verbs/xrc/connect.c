@@ -10,7 +10,7 @@
 
 static void fail_to(struct vbl_xrc *xrc, const char *what, int number)
 {
-    struct vbl_path *path = vbl_xrc_path(xrc);
+    struct vbl_path *path = &xrc->cm.qp.path;
     if (number == ENOMEM && !path->error.code) {
         errno = number;
         vbl_cannot_create(&path->error, "a queue pair", path->info.device);
@@ -36,10 +36,10 @@ static void check_up(struct vbl_xrc *xrc)
 {
     if (!xrc->sends || !xrc->receives)
         return;
-    if (!vbl_path_is_up(vbl_xrc_path(xrc)))
-        vbl_path_set_state(vbl_xrc_path(xrc), VBL_PATH_UP);
+    if (!vbl_path_is_up(&xrc->cm.qp.path))
+        vbl_path_set_state(&xrc->cm.qp.path, VBL_PATH_UP);
     xrc->cm.qp.may_send |= xrc->cm.dialled;
-    vbl_path_notify(vbl_xrc_path(xrc));
+    vbl_path_notify(&xrc->cm.qp.path);
 }
 
 static int open_path(struct vbl_xrc *xrc)
@@ -61,18 +61,20 @@ static void send_request(struct vbl_xrc *xrc)
 {
     struct vbl_cm_path *cm = &xrc->cm;
     const struct vbl_initiator *initiator = xrc->initiator;
-    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_CONNECT);
+    vbl_path_set_stage(&xrc->cm.qp.path, VBL_STAGE_CONNECT);
     vbl_cm_set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
     cm->param = vbl_xrc_write_message(xrc, xrc->cm.dialled ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
                                       initiator->target, initiator->verbs->qp_num);
     cm->param.qp_num = initiator->verbs->qp_num;
     cm->param.initiator_depth =
         (uint8_t)VBL_MIN(MAX_READS, cm->qp.device->limits.max_qp_init_rd_atom);
-    int number = vbl_initiator_is_ours_to_connect(xrc) ? 0 : vbl_xrc_reserve_number(xrc);
+    int number = vbl_initiator_is_ours_to_connect(xrc)
+                     ? 0
+                     : vbl_xrc_reserve(xrc, &xrc->reserved_out, &cm->param.qp_num);
     if (number)
         fail_to(xrc, "reserve a queue-pair number", number);
     else if (rdma_connect(cm->id, &cm->param))
-        vbl_path_fail_errno(vbl_xrc_path(xrc), errno);
+        vbl_path_fail_errno(&xrc->cm.qp.path, errno);
     else if (xrc->cm.dialled)
         vbl_cm_start_ping(cm);
 }
@@ -80,7 +82,7 @@ static void send_request(struct vbl_xrc *xrc)
 /* Sends the request or queues it behind the physical connect, once the route is known. */
 static void request(struct vbl_xrc *xrc)
 {
-    struct vbl_path *path = vbl_xrc_path(xrc);
+    struct vbl_path *path = &xrc->cm.qp.path;
     if (xrc->initiator &&
         (xrc->initiator->state == VBL_INITIATOR_BROKEN || xrc->initiator->alone)) {
         xrc->waits += xrc->initiator->alone;
@@ -105,7 +107,7 @@ static void request(struct vbl_xrc *xrc)
 static void request_again(struct vbl_task *task)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
-    if (xrc->queued && !vbl_xrc_path(xrc)->error.code)
+    if (xrc->queued && !xrc->cm.qp.path.error.code)
         request(xrc);
 }
 
@@ -113,7 +115,7 @@ static void request_again(struct vbl_task *task)
 static void on_queue_timeout(struct vbl_alarm *alarm)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
-    if (vbl_xrc_path(xrc)->error.code)
+    if (xrc->cm.qp.path.error.code)
         return;
     if (xrc->initiator->state == VBL_INITIATOR_CONNECTS) {
         xrc->initiator->slow = true;
@@ -138,8 +140,8 @@ static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
     struct vbl_xrc_message message;
     if (!vbl_xrc_read_message(event, &message) || message.kind != VBL_XRC_ACCEPT ||
         !message.target || !record_peer(xrc, event, &message)) {
-        vbl_path_fail(vbl_xrc_path(xrc), -EPROTO, "the peer at %s is not a verbline XRC listener",
-                      vbl_xrc_path(xrc)->info.remote);
+        vbl_path_fail(&xrc->cm.qp.path, -EPROTO, "the peer at %s is not a verbline XRC listener",
+                      xrc->cm.qp.path.info.remote);
         return;
     }
     uint8_t reads = VBL_MIN(event->reads, xrc->cm.param.initiator_depth);
@@ -152,7 +154,7 @@ static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
     }
     vbl_xrc_end_call(xrc);
     xrc->sends = true;
-    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_RECIPROCAL_CONNECT);
+    vbl_path_set_stage(&xrc->cm.qp.path, VBL_STAGE_RECIPROCAL_CONNECT);
     check_up(xrc);
 }
 
@@ -174,7 +176,7 @@ static bool retry(struct vbl_xrc *xrc, const struct vbl_cm_event *reject)
 static void on_outgoing_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, cm.handler);
-    struct vbl_path *path = vbl_xrc_path(xrc);
+    struct vbl_path *path = &xrc->cm.qp.path;
     bool ours = event->id == xrc->cm.id && path->state != VBL_PATH_REQUESTED && !path->error.code;
     if (ours && event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
         routed(xrc);
@@ -196,26 +198,27 @@ static void on_incoming_event(struct vbl_cm_handler *handler, const struct vbl_c
     if (event->type == RDMA_CM_EVENT_ESTABLISHED || event->type == RDMA_CM_EVENT_DISCONNECTED) {
         xrc->receives = true;
         check_up(xrc);
-    } else if (!vbl_path_is_up(vbl_xrc_path(xrc))) {
-        vbl_path_fail_errno(vbl_xrc_path(xrc), ECONNRESET);
+    } else if (!vbl_path_is_up(&xrc->cm.qp.path)) {
+        vbl_path_fail_errno(&xrc->cm.qp.path, ECONNRESET);
     }
 }
 
 /* Returns whether it has accepted. If not, and the path has not failed, the peer will try again. */
 static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_message *message, uint8_t reads)
 {
-    const struct vbl_error *error = &vbl_xrc_path(xrc)->error;
+    const struct vbl_error *error = &xrc->cm.qp.path.error;
     reads = (uint8_t)VBL_MIN(reads, xrc->cm.qp.device->limits.max_qp_rd_atom);
     /* A dialler does not know yet that we cannot resume, and must be sent to a new initiator. */
     int number = !message->target                            ? vbl_target_create(xrc, reads)
                  : !xrc->cm.dialled && vbl_xrc_is_alone(xrc) ? ENOENT
                                                              : vbl_target_open(xrc, message);
-    if (!number && message->target && !(xrc->reserved_in = vbl_xrc_reserve(xrc)))
-        number = errno;
+    uint32_t qp_num = xrc->target ? xrc->target->qp_num : 0;
+    if (!number && message->target)
+        number = vbl_xrc_reserve(xrc, &xrc->reserved_in, &qp_num);
     if (!number) {
         struct rdma_conn_param param =
             vbl_xrc_write_message(xrc, VBL_XRC_ACCEPT, xrc->target->qp_num, 0);
-        param.qp_num = (xrc->reserved_in ? xrc->reserved_in : xrc->target)->qp_num;
+        param.qp_num = qp_num;
         param.responder_resources = reads;
         if (!rdma_accept(xrc->incoming, &param)) {
             xrc->cm.qp.rq.maybe_lost = 1;
@@ -265,7 +268,7 @@ static bool on_call(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
         return true;
     }
     if (message->kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target ||
-        vbl_xrc_path(xrc)->error.code || !record_peer(xrc, event, message))
+        xrc->cm.qp.path.error.code || !record_peer(xrc, event, message))
         return false;
     vbl_xrc_hold_incoming(xrc, event->id);
     take_call(xrc, message, event->responses);
@@ -305,7 +308,7 @@ static const struct vbl_manager manager = {
 static void init(struct vbl_cm_path *cm)
 {
     struct vbl_xrc *xrc = (struct vbl_xrc *)cm;
-    vbl_xrc_path(xrc)->direct = NULL;
+    xrc->cm.qp.path.direct = NULL;
     xrc->cm.handler.on_event = on_outgoing_event;
     xrc->handler.on_event = on_incoming_event;
     xrc->task.run = request_again;
@@ -329,7 +332,7 @@ int vbl_xrc_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
 }
 
 int vbl_xrc_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
-                   struct vbl_listen_socket **listen_socket, struct vbl_error *error)
+                   struct vbl_listen_socket **listening, struct vbl_error *error)
 {
-    return vbl_cm_listen(&scheme, loop, at, listen_socket, error);
+    return vbl_cm_listen(&scheme, loop, at, listening, error);
 }

@@ -1,7 +1,5 @@
 /* The paths of one loop to one host share a send queue. Every request is signalled, so that a path
  * which closes learns when the device is done with its buffers without help from the others. */
-#include <stdlib.h>
-
 #include "path/verbs/xrc/xrc.h"
 
 #define DEPTH 256U
@@ -18,7 +16,7 @@ struct waiting {
 static void wake_users(struct vbl_initiator *initiator)
 {
     VBL_EACH (xrc, struct vbl_xrc, &initiator->users, user)
-        vbl_schedule(initiator->nic->loop, &xrc->task);
+        vbl_schedule(xrc->cm.qp.path.loop, &xrc->task);
 }
 
 /* Those that are only queued for it will find another. */
@@ -119,7 +117,7 @@ static void complete(struct vbl_handler *handler, const struct ibv_wc *completio
     initiator->first = (initiator->first + 1) % initiator->depth;
     initiator->count--;
     if (!--xrc->in_flight && xrc->cm.qp.path.error.code)
-        vbl_schedule(initiator->nic->loop, &xrc->task);
+        vbl_schedule(xrc->cm.qp.path.loop, &xrc->task);
     its.wr_id = slot.id;
     /* The peer's SRQ or probe target is gone, and so is its loop. */
     if (its.status == IBV_WC_REM_INV_REQ_ERR || its.status == IBV_WC_REM_ACCESS_ERR)
@@ -151,15 +149,11 @@ static int make_new(struct vbl_xrc *xrc)
     struct vbl_error *error = &qp->path.error;
     unsigned depth = VBL_MIN(DEPTH, (unsigned)qp->device->limits.max_qp_wr);
     struct vbl_initiator *made = calloc(1, sizeof *made + depth * sizeof made->posted[0]);
-    if (!made)
-        return vbl_error_set(error, -ENOMEM, "out of memory");
-    made->cq = vbl_cq_reserve(qp->nic, depth, error);
-    if (!made->cq) {
+    if (!vbl_allocated(made, error) || !(made->cq = vbl_cq_reserve(qp->nic, depth, error))) {
         free(made);
         return error->code;
     }
     made->handler.complete = complete;
-    made->nic = qp->nic;
     made->depth = depth;
     made->alone = vbl_xrc_is_alone(xrc);
     made->serial = ++xrc->port->last_serial;
@@ -219,17 +213,6 @@ int vbl_initiator_connect(struct vbl_xrc *xrc, uint32_t target, uint8_t reads)
     return 0;
 }
 
-static void destroy_qp(struct vbl_initiator *initiator)
-{
-    struct ibv_qp *verbs = initiator->verbs;
-    initiator->verbs = NULL;
-    if (verbs)
-        ibv_destroy_qp(verbs);
-    vbl_cq_drain(initiator->cq);
-    VBL_EACH (xrc, struct vbl_xrc, &initiator->users, user)
-        xrc->in_flight = 0;
-}
-
 void vbl_initiator_leave(struct vbl_xrc *xrc)
 {
     struct vbl_initiator *initiator = xrc->initiator;
@@ -249,10 +232,15 @@ void vbl_initiator_leave(struct vbl_xrc *xrc)
     xrc->sends = xrc->queued = false;
     if (ends || vbl_list_empty(&initiator->users)) {
         fail_initiator(initiator, "its work does not complete");
-        destroy_qp(initiator);
+        if (initiator->verbs)
+            ibv_destroy_qp(initiator->verbs);
+        initiator->verbs = NULL;
+        vbl_cq_drain(initiator->cq);
+        VBL_EACH (other, struct vbl_xrc, &initiator->users, user)
+            other->in_flight = 0;
     }
     if (vbl_list_empty(&initiator->users)) {
-        vbl_cq_unreserve(initiator->nic, initiator->cq, initiator->depth);
+        vbl_cq_unreserve(initiator->cq, initiator->depth);
         free(initiator);
     }
 }

@@ -1,7 +1,6 @@
 /* A target queue pair is the kernel's. Each path holds a handle of it, and it goes with the last
  * one on the host. */
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -119,16 +118,4 @@ int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message)
     else
         xrc->target = target;
     return number;
-}
-
-/* InfiniBand's connection manager takes a number that it has seen before for a stale connection. */
-struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc)
-{
-    struct vbl_qp *qp = &xrc->cm.qp;
-    struct ibv_qp_init_attr attributes = {
-        .send_cq = qp->srq->cq->cq,
-        .recv_cq = qp->srq->cq->cq,
-        .qp_type = IBV_QPT_RC,
-        .cap = {.max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1}};
-    return ibv_create_qp(qp->device->pd, &attributes);
 }

@@ -51,7 +51,6 @@ struct vbl_xrc_port {
 struct vbl_initiator {
     struct vbl_handler handler;
     struct vbl_list node;
-    struct vbl_nic *nic;
     enum { VBL_INITIATOR_CONNECTS, VBL_INITIATOR_UP, VBL_INITIATOR_BROKEN } state;
     bool slow;  /* No other path may queue for it. */
     bool alone; /* No other path may use it. */
@@ -95,11 +94,6 @@ struct vbl_xrc {
     unsigned ticks_left;
 };
 
-static inline struct vbl_path *vbl_xrc_path(struct vbl_xrc *xrc)
-{
-    return &xrc->cm.qp.path;
-}
-
 /* An initiator that stops ends the connections that cannot resume, so those share none. */
 static inline bool vbl_xrc_is_alone(const struct vbl_xrc *xrc)
 {
@@ -119,14 +113,12 @@ struct rdma_conn_param vbl_xrc_write_message(struct vbl_xrc *xrc, enum vbl_xrc_k
 /* Starts any call but a dialler's first. */
 void vbl_xrc_start_call(struct vbl_xrc *xrc);
 void vbl_xrc_end_call(struct vbl_xrc *xrc);
-/* Sets the number in the call's param. Returns an errno. */
-int vbl_xrc_reserve_number(struct vbl_xrc *xrc);
+/* Makes a queue pair only for its number. Returns an errno. */
+int vbl_xrc_reserve(struct vbl_xrc *xrc, struct ibv_qp **reserved, uint32_t *number);
 bool vbl_xrc_is_on_our_device(const struct vbl_xrc *xrc);
 void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id);
 /* This rejects a call that has no answer yet. */
 void vbl_xrc_drop_incoming(struct vbl_xrc *xrc);
-
-/* port.c */
 struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc, vbl_xrc_call_fn *on_call);
 void vbl_xrc_port_put(struct vbl_xrc_port *port);
 
@@ -140,8 +132,6 @@ int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads);
 int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads);
 /* Returns ENOENT if the target that the message names is not there, or is not that initiator's. */
 int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message);
-/* Makes a queue pair only for its number. Fails with NULL and errno. */
-struct ibv_qp *vbl_xrc_reserve(struct vbl_xrc *xrc);
 
 /* initiator.c */
 /* Sets xrc->initiator, to a new one if none will do. A failure is the path's. */
