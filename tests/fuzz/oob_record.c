@@ -2,7 +2,7 @@
 #include <strings.h>
 
 #include "fuzz.h"
-#include "path/verbs/oob/record.h"
+#include "path/verbs/oob/oob.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

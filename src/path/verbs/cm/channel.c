@@ -34,8 +34,7 @@ bool vbl_cm_next_event(struct rdma_event_channel *events, struct vbl_cm_event *e
     return true;
 }
 
-void vbl_cm_close_events(struct vbl_loop *loop, struct rdma_event_channel *events,
-                         struct vbl_io *io)
+void vbl_cm_end_events(struct vbl_loop *loop, struct rdma_event_channel *events, struct vbl_io *io)
 {
     vbl_io_stop(loop, io);
     vbl_disown(events->fd);
@@ -76,7 +75,7 @@ static void destroy(struct vbl_extension *extension)
         cm->unanswered = false;
         vbl_cm_close(&cm->qp);
     }
-    vbl_cm_close_events(channel->rdma->loop, channel->events, &channel->io);
+    vbl_cm_end_events(channel->rdma->loop, channel->events, &channel->io);
     free(channel);
 }
 
@@ -122,7 +121,7 @@ void vbl_cm_migrate(struct vbl_qp *qp, struct vbl_loop *to)
     vbl_cm_drop_id(&cm->id);
 }
 
-int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_state state)
+int vbl_cm_modify_qp(struct vbl_cm_path *cm, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attributes = {.qp_state = state};
     int mask;
@@ -131,7 +130,7 @@ int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_s
     attributes.max_dest_rd_atomic = cm->param.responder_resources;
     attributes.max_rd_atomic = cm->param.initiator_depth;
     attributes.retry_cnt = cm->param.retry_count;
-    return errno = ibv_modify_qp(verbs, &attributes, mask);
+    return errno = ibv_modify_qp(cm->qp.verbs, &attributes, mask);
 }
 
 void vbl_cm_stop_ping(struct vbl_cm_path *cm)
@@ -158,14 +157,14 @@ void vbl_cm_close(struct vbl_qp *qp)
     free(cm);
 }
 
-struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme,
-                                    struct vbl_cm_channel *channel, const struct vbl_endpoint *end,
-                                    struct vbl_error *error)
+struct vbl_cm_path *vbl_cm_new(const struct vbl_cm_scheme *scheme, struct vbl_cm_channel *channel,
+                               const struct vbl_endpoint *end, struct vbl_error *error)
 {
     struct vbl_cm_path *cm = vbl_allocated(calloc(1, scheme->path_size), error);
     if (!cm)
         return NULL;
-    vbl_qp_init(&cm->qp, channel->rdma->loop, scheme->manager, vbl_qp_mode_for(end), end);
+    vbl_qp_init(&cm->qp, channel->rdma->loop, scheme->manager,
+                end->raw ? &vbl_raw_mode : &vbl_credit_mode, end);
     cm->channel = channel;
     cm->max_reads = cm->max_responses = UINT8_MAX;
     vbl_cm_set_private_data(cm, end->private_data);

@@ -81,8 +81,7 @@ void vbl_cm_device_removed(struct vbl_cm_channel *channel, struct vbl_nic *nic);
 /* A listening socket uses these too, for an event channel of its own. */
 struct rdma_event_channel *vbl_cm_open_events(struct vbl_error *error);
 bool vbl_cm_next_event(struct rdma_event_channel *events, struct vbl_cm_event *event);
-void vbl_cm_close_events(struct vbl_loop *loop, struct rdma_event_channel *events,
-                         struct vbl_io *io);
+void vbl_cm_end_events(struct vbl_loop *loop, struct rdma_event_channel *events, struct vbl_io *io);
 
 void vbl_cm_stop_ping(struct vbl_cm_path *cm);
 void vbl_cm_migrate(struct vbl_qp *qp, struct vbl_loop *to);
@@ -94,13 +93,12 @@ bool vbl_cm_take_private_data(struct vbl_cm_path *cm, const struct vbl_cm_event 
 /* Makes the queue pair and fills `param`, once the device is known. A failure is the path's. */
 int vbl_cm_prepare(struct vbl_cm_path *cm);
 /* Takes a queue pair that is `by_hand` to a state. Returns an errno, and sets errno too. */
-int vbl_cm_modify_qp(struct vbl_cm_path *cm, struct ibv_qp *verbs, enum ibv_qp_state state);
+int vbl_cm_modify_qp(struct vbl_cm_path *cm, enum ibv_qp_state state);
 /* Sets an RDMA_OPTION_ID option of one byte, unless the value is 0. */
 void vbl_cm_set_option(struct rdma_cm_id *id, int name, int value);
 /* Returns a new path without an id, or NULL. */
-struct vbl_cm_path *vbl_cm_path_new(const struct vbl_cm_scheme *scheme,
-                                    struct vbl_cm_channel *channel, const struct vbl_endpoint *end,
-                                    struct vbl_error *error);
+struct vbl_cm_path *vbl_cm_new(const struct vbl_cm_scheme *scheme, struct vbl_cm_channel *channel,
+                               const struct vbl_endpoint *end, struct vbl_error *error);
 
 /* listen.c */
 int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,

@@ -32,7 +32,7 @@ static bool resolve_address(struct vbl_cm_path *cm)
 
 /* A ping follows each step of silence, and the last step ends the dial. At the default timeout,
  * that takes 0.9 s. */
-static void time_silence(struct vbl_cm_path *cm)
+void vbl_cm_start_ping(struct vbl_cm_path *cm)
 {
     uint64_t step = vbl_ms(VBL_MAX(cm->qp.options.timeout_ms, 5000)) * 6 / 100;
     vbl_alarm_in(cm->qp.path.loop, &cm->ping_alarm, step);
@@ -56,13 +56,7 @@ static void ping(struct vbl_alarm *alarm)
         return;
     cm->ping_count++;
     if (!rdma_resolve_addr(*id, &source.any, &path->peer.any, cm->qp.options.timeout_ms))
-        time_silence(cm);
-}
-
-void vbl_cm_start_ping(struct vbl_cm_path *cm)
-{
-    cm->ping_alarm = (struct vbl_alarm){.fire = ping, .lenient = true};
-    time_silence(cm);
+        vbl_cm_start_ping(cm);
 }
 
 /* Any event but the next step is an answer, or leaves us unable to tell. */
@@ -73,7 +67,7 @@ static void on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *eve
         return;
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
         !rdma_connect(event->id, &(struct rdma_conn_param){0}))
-        time_silence(cm); /* The loop may have been away, so it counts from when the ping left. */
+        vbl_cm_start_ping(cm); /* The loop may have been away, so silence counts from now. */
     else
         vbl_cm_stop_ping(cm);
 }
@@ -88,8 +82,7 @@ static void connect_returned(struct vbl_job *job)
 {
     struct vbl_cm_path *cm = CONTAINER_OF(job, struct vbl_cm_path, job);
     cm->qp.path.blocks = false;
-    if (cm->job_errno)
-        cm->unanswered = false;
+    cm->unanswered &= !cm->job_errno;
     if (vbl_listed(&cm->node))
         vbl_cm_close(&cm->qp);
     else if (cm->job_errno)
@@ -192,13 +185,12 @@ static void on_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *eve
         rejected(cm, event);
         break;
     case RDMA_CM_EVENT_ADDR_ERROR:
-        if (event->status == -ETIMEDOUT && cm->resolving_ms < cm->qp.options.timeout_ms)
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+        if (event->type == RDMA_CM_EVENT_ADDR_ERROR && event->status == -ETIMEDOUT &&
+            cm->resolving_ms < cm->qp.options.timeout_ms)
             resolve_address(cm);
         else
             fail_to_resolve(path, -event->status);
-        break;
-    case RDMA_CM_EVENT_ROUTE_ERROR:
-        fail_to_resolve(path, -event->status);
         break;
     default:
         if (event->status == -EPROTO || event->status == -EINVAL)
@@ -276,10 +268,11 @@ int vbl_cm_dial(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
                 const struct vbl_endpoint *to, struct vbl_path **path, struct vbl_error *error)
 {
     struct vbl_cm_channel *channel = vbl_cm_channel_get(loop, error);
-    struct vbl_cm_path *cm = channel ? vbl_cm_path_new(scheme, channel, to, error) : NULL;
+    struct vbl_cm_path *cm = channel ? vbl_cm_new(scheme, channel, to, error) : NULL;
     if (!cm)
         return error->code;
     cm->dialled = true;
+    cm->ping_alarm = (struct vbl_alarm){.fire = ping, .lenient = true};
     *path = &cm->qp.path;
     vbl_path_set_ips(*path, NULL, &to->ip.any);
     vbl_path_set_stage(*path, VBL_STAGE_RESOLVE_ADDRESS);

@@ -14,8 +14,7 @@ struct cm_socket {
     size_t count;
 };
 
-static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
-                  const struct vbl_cm_event *request)
+static void admit(struct cm_socket *self, struct vbl_cm_path *cm, struct vbl_cm_event *request)
 {
     struct vbl_path *path = &cm->qp.path;
     vbl_path_set_ips(path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
@@ -28,13 +27,14 @@ static void admit(struct vbl_cm_path *cm, const struct vbl_cm_scheme *scheme,
     cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
                   cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
     vbl_path_set_state(path, VBL_PATH_REQUESTED);
-    size_t length = strlen(scheme->other_magic);
-    if (scheme->take_request(cm, request)) {
+    size_t length = strlen(self->scheme->other_magic);
+    if (self->scheme->take_request(cm, request)) {
         if (rdma_migrate_id(cm->id, cm->channel->events))
             vbl_error_errno(&path->error, "take an RDMA connection");
-    } else if (request->size >= length && !memcmp(request->data, scheme->other_magic, length)) {
+    } else if (request->size >= length &&
+               !memcmp(request->data, self->scheme->other_magic, length)) {
         vbl_error_set(&path->error, -EPROTO, "it takes %s, and %s dialled another scheme",
-                      scheme->name, path->info.remote);
+                      self->scheme->name, path->info.remote);
     } else {
         vbl_error_set(&path->error, -EPROTO, "the peer at %s is not verbline", path->info.remote);
     }
@@ -53,8 +53,8 @@ void vbl_cm_answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
         return;
     vbl_cm_set_private_data(cm, data);
     if (accept && !vbl_cm_prepare(cm)) {
-        bool ready = !cm->by_hand || (!vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTR) &&
-                                      !vbl_cm_modify_qp(cm, qp->verbs, IBV_QPS_RTS));
+        bool ready = !cm->by_hand ||
+                     (!vbl_cm_modify_qp(cm, IBV_QPS_RTR) && !vbl_cm_modify_qp(cm, IBV_QPS_RTS));
         if (ready && !rdma_accept(cm->id, &cm->param)) {
             vbl_path_set_state(path, VBL_PATH_UP);
             return;
@@ -81,7 +81,7 @@ static int socket_accept(struct vbl_listen_socket *listening, struct vbl_path **
         }
         if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST)
             continue;
-        struct vbl_cm_path *cm = vbl_cm_path_new(self->scheme, self->channel, &self->at, error);
+        struct vbl_cm_path *cm = vbl_cm_new(self->scheme, self->channel, &self->at, error);
         if (!cm) {
             rdma_reject(event.id, NULL, 0);
             rdma_destroy_id(event.id);
@@ -89,7 +89,7 @@ static int socket_accept(struct vbl_listen_socket *listening, struct vbl_path **
         }
         cm->id = event.id;
         cm->id->context = &cm->handler;
-        admit(cm, self->scheme, &event);
+        admit(self, cm, &event);
         *path = &cm->qp.path;
         return 1;
     }
@@ -102,7 +102,7 @@ static void socket_close(struct vbl_listen_socket *listening)
     while (self->count)
         rdma_destroy_id(self->ids[--self->count]);
     if (self->events)
-        vbl_cm_close_events(listening->loop, self->events, &listening->io);
+        vbl_cm_end_events(listening->loop, self->events, &listening->io);
     free(self);
 }
 
@@ -160,4 +160,49 @@ int vbl_cm_listen(const struct vbl_cm_scheme *scheme, struct vbl_loop *loop,
     else
         *listening = &self->base;
     return code;
+}
+
+struct search {
+    struct vbl_loop *loop;
+    struct vbl_error *lacks_xrc; /* It is NULL if any device will do. */
+};
+
+static bool has_device(void *context, union vbl_ip ip)
+{
+    const struct search *search = context;
+    const struct vbl_rdma *rdma = (struct vbl_rdma *)search->loop->verbs;
+    struct ibv_device_attr limits;
+    struct rdma_cm_id *id;
+    if (rdma_create_id(((struct vbl_cm_channel *)rdma->cm)->events, &id, NULL, RDMA_PS_TCP))
+        return false;
+    bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
+    if (found && search->lacks_xrc)
+        found = !ibv_query_device(id->verbs, &limits) &&
+                !vbl_check_xrc(&limits, ibv_get_device_name(id->verbs->device), search->lacks_xrc);
+    rdma_destroy_id(id);
+    return found;
+}
+
+int vbl_rdma_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                       struct vbl_error *error)
+{
+    vbl_local_ips(&at->ip, has_device, &(struct search){loop, NULL}, ips);
+    if (ips->count)
+        return 0;
+    return vbl_error_set(error, -ENODEV,
+                         "no RDMA device has an address that %s covers (see verbline doctor)",
+                         vbl_ip_host_text(&at->ip).text);
+}
+
+int vbl_xrc_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
+                      struct vbl_error *error)
+{
+    struct search search = {loop, error};
+    union vbl_ip any_port = at->ip;
+    vbl_ip_set_port(&any_port, 0);
+    vbl_no_device_for(error, &at->ip);
+    ips->count = 0;
+    if (vbl_ip_is_wildcard(&at->ip) || has_device(&search, any_port))
+        vbl_local_ips(&at->ip, has_device, &search, ips);
+    return ips->count ? 0 : error->code;
 }

@@ -6,9 +6,9 @@ static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
     struct vbl_cm_path *cm = (struct vbl_cm_path *)qp;
     struct rdma_cm_id *id = cm->id;
     if (cm->by_hand) {
-        struct ibv_qp *made = ibv_create_qp(qp->device->pd, attributes);
-        cm->param.qp_num = made ? made->qp_num : 0;
-        return made ? vbl_qp_adopt(qp, made, vbl_cm_modify_qp(cm, made, IBV_QPS_INIT)) : -1;
+        qp->verbs = ibv_create_qp(qp->device->pd, attributes);
+        cm->param.qp_num = qp->verbs ? qp->verbs->qp_num : 0;
+        return !qp->verbs || vbl_cm_modify_qp(cm, IBV_QPS_INIT);
     }
     /* librdmacm makes it in the id's context, which must be the protection domain's. */
     struct ibv_context *theirs = id->verbs;
@@ -65,26 +65,4 @@ int vbl_rdma_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
                     struct vbl_listen_socket **listening, struct vbl_error *error)
 {
     return vbl_cm_listen(&scheme, loop, at, listening, error);
-}
-
-static bool has_device(void *context, union vbl_ip ip)
-{
-    struct vbl_cm_channel *channel = context;
-    struct rdma_cm_id *id;
-    if (rdma_create_id(channel->events, &id, NULL, RDMA_PS_TCP))
-        return false;
-    bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
-    rdma_destroy_id(id);
-    return found;
-}
-
-int vbl_rdma_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
-                       struct vbl_error *error)
-{
-    vbl_local_ips(&at->ip, has_device, ((struct vbl_rdma *)loop->verbs)->cm, ips);
-    if (ips->count)
-        return 0;
-    return vbl_error_set(error, -ENODEV,
-                         "no RDMA device has an address that %s covers (see verbline doctor)",
-                         vbl_ip_host_text(&at->ip).text);
 }

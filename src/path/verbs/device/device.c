@@ -88,11 +88,6 @@ int vbl_cannot_create(struct vbl_error *error, const char *what, const char *dev
                          what, device, vbl_size_text(limit).text);
 }
 
-static size_t page_size(void)
-{
-    return (size_t)sysconf(_SC_PAGESIZE);
-}
-
 static void close_device(struct vbl_device *device)
 {
     if (device->filler)
@@ -102,7 +97,7 @@ static void close_device(struct vbl_device *device)
     if (device->sink)
         ibv_dereg_mr(device->sink);
     if (device->page)
-        munmap(device->page, page_size());
+        munmap(device->page, (size_t)sysconf(_SC_PAGESIZE));
     if (device->pd)
         ibv_dealloc_pd(device->pd);
     vbl_disown(device->context->async_fd);
@@ -117,18 +112,19 @@ static int set_up_device(struct vbl_device *device, struct vbl_error *error)
     if ((errno = ibv_query_device(context, &device->limits)) ||
         !(device->pd = ibv_alloc_pd(context)))
         return vbl_error_errno(error, "open %s", device->name);
-    void *page =
-        mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t size = (size_t)sysconf(_SC_PAGESIZE);
+    void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
-        return vbl_cannot_pin(device->name, 2 * page_size(), error);
+        return vbl_cannot_pin(device->name, 2 * size, error);
     device->page = page;
-    madvise(page, page_size(), MADV_DONTFORK);
+    madvise(page, size, MADV_DONTFORK);
     /* On iWARP, the answer to a READ comes as a remote write. */
     unsigned access = IBV_ACCESS_LOCAL_WRITE | (device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
     if (!(device->probe_target = ibv_reg_mr(device->pd, page, 1, IBV_ACCESS_REMOTE_READ)) ||
         !(device->sink = ibv_reg_mr(device->pd, device->page + 64, 1, access)))
-        return vbl_cannot_pin(device->name, 2 * page_size(), error);
+        return vbl_cannot_pin(device->name, 2 * size, error);
     device->sink_byte = (struct ibv_sge){(uintptr_t)device->sink->addr, 1, device->sink->lkey};
+    device->has_windows = device->limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     /* Soft-iWARP's library takes a queue that the kernel maps at offset 0x90000 for a failure, and
      * offsets are handed out lowest first. A large idle CQ covers that spot. */
     device->soft_iwarp = device->iwarp && device->limits.vendor_id == SOFT_IWARP_VENDOR;
@@ -210,8 +206,7 @@ static void report(struct vbl_device *device, const void *only, int port)
 
 /* Acts on an event and returns how grave it is. Its object may be another loop's, but lives until
  * the acknowledgement, because destroying it waits for that. */
-static enum vbl_log_level handle_event(struct vbl_device *device,
-                                       const struct ibv_async_event *event)
+static enum vbl_log_level on_event(struct vbl_device *device, const struct ibv_async_event *event)
 {
     struct vbl_qp_events *qp;
     switch (event->event_type) {
@@ -251,7 +246,7 @@ static enum vbl_log_level handle_event(struct vbl_device *device,
 void vbl_device_events(struct vbl_device *device, struct vbl_loop *loop)
 {
     for (struct ibv_async_event event; !ibv_get_async_event(device->context, &event);) {
-        enum vbl_log_level level = handle_event(device, &event);
+        enum vbl_log_level level = on_event(device, &event);
         ibv_ack_async_event(&event);
         vbl_log(loop, level, "%s: %s", device->name, ibv_event_type_str(event.event_type));
     }

@@ -15,7 +15,7 @@ struct vbl_device {
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
     const char *name;
-    bool iwarp, soft_iwarp;
+    bool iwarp, soft_iwarp, has_windows;
     struct ibv_cq *filler;
     struct vbl_list users;
     /* Peers probe one byte of this page, and our probes of theirs land in another. */

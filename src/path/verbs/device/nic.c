@@ -130,8 +130,7 @@ static void notify_ready(struct vbl_io *io, uint32_t events)
 {
     (void)events;
     struct vbl_nic *nic = CONTAINER_OF(io, struct vbl_nic, notify);
-    eventfd_t count;
-    eventfd_read(io->fd, &count);
+    eventfd_read(io->fd, &(eventfd_t){0});
     nic->ops->check_qps(nic, atomic_exchange(&nic->user.ports_down, 0));
     if (atomic_load(&nic->user.broken))
         vbl_nic_fail(nic);
@@ -151,7 +150,7 @@ static unsigned access_for(const struct vbl_device *device, int rights, bool raw
 {
     unsigned access = rights & (VBL_LOCAL_WRITE | VBL_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0;
     if (!raw)
-        return access | (vbl_has_windows(device) ? IBV_ACCESS_MW_BIND : 0);
+        return access | (device->has_windows ? IBV_ACCESS_MW_BIND : 0);
     /* On iWARP, the answer to a READ comes as a remote write. */
     if ((rights & VBL_LOCAL_WRITE) && device->iwarp && !device->soft_iwarp)
         access |= IBV_ACCESS_REMOTE_WRITE;
@@ -170,17 +169,16 @@ static void unpin(struct vbl_pin *base)
 
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error)
 {
-    VBL_EACH (pin, struct pin, &region->pins, base.node) {
+    VBL_EACH (pin, struct pin, &region->pins, base.node)
         if (pin->nic == nic && pin->raw == raw)
             return pin->registered;
-    }
     struct pin *pin = vbl_allocated(malloc(sizeof *pin), error);
     if (!pin)
         return NULL;
     const struct vbl_device *device = nic->user.device;
     *pin = (struct pin){.base.release = unpin, .nic = nic, .raw = raw};
-    pin->registered = ibv_reg_mr(device->pd, region->memory, region->size,
-                                 access_for(device, region->rights, raw));
+    unsigned access = access_for(device, region->rights, raw);
+    pin->registered = ibv_reg_mr(device->pd, region->memory, region->size, access);
     if (!pin->registered)
         vbl_cannot_pin(device->name, region->size, error);
     if (!pin->registered && raw) {
@@ -284,9 +282,8 @@ static void scan_devices(struct vbl_alarm *alarm)
     ibv_free_device_list(list);
 
     /* librdmacm closes a device that has gone only when it lists them. */
-    struct ibv_context **contexts =
-        rdma->cm && rdma->devices != before ? rdma_get_devices(NULL) : NULL;
-    if (contexts)
+    struct ibv_context **contexts;
+    if (rdma->cm && rdma->devices != before && (contexts = rdma_get_devices(NULL)))
         rdma_free_devices(contexts);
 }
 
@@ -322,10 +319,9 @@ struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *lis
 {
     if (!loop->verbs)
         return NULL;
-    VBL_EACH (nic, struct vbl_nic, &((struct vbl_rdma *)loop->verbs)->nics, node) {
+    VBL_EACH (nic, struct vbl_nic, &((struct vbl_rdma *)loop->verbs)->nics, node)
         if (nic->user.device->context->device == listed && !atomic_load(&nic->user.broken))
             return nic;
-    }
     return NULL;
 }
 

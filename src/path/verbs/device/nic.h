@@ -102,8 +102,3 @@ static inline unsigned vbl_remote_access(int rights)
     return (rights & VBL_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0U) |
            (rights & VBL_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0U);
 }
-
-static inline bool vbl_has_windows(const struct vbl_device *device)
-{
-    return device->limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-}

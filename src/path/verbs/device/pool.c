@@ -49,8 +49,9 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, 
         return NULL;
     }
     struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);
-    uint8_t *bytes = vbl_allocated(slab ? map_aligned(whole) : NULL, error);
+    uint8_t *bytes = slab ? map_aligned(whole) : NULL;
     if (!bytes) {
+        vbl_error_set(error, -ENOMEM, "out of memory");
         free(slab);
         return NULL;
     }
@@ -103,9 +104,8 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
 static bool grow(struct vbl_pool *pool, struct vbl_error *error)
 {
     struct vbl_error unused;
-    return (pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= allowance(pool) &&
-            add_slab(pool, HUGE_SLAB, &unused)) ||
-           add_slab(pool, SMALL_SLAB, error);
+    bool huge = pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= allowance(pool);
+    return (huge && add_slab(pool, HUGE_SLAB, &unused)) || add_slab(pool, SMALL_SLAB, error);
 }
 
 struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error)

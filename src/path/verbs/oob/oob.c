@@ -61,7 +61,7 @@ static int open_qp(struct vbl_oob *oob)
     oob->ours.psn &= 0xffffff;
     oob->ours.lid = oob->port.lid;
     oob->ours.qpn = oob->qp.verbs->qp_num;
-    memcpy(oob->ours.gid, oob->port.gid, sizeof oob->ours.gid);
+    memcpy(oob->ours.gid, oob->port.entry.gid.raw, sizeof oob->ours.gid);
     vbl_path_set_stage(path, VBL_STAGE_EXCHANGE_RECORDS);
     return 0;
 }
@@ -116,17 +116,15 @@ static void refuse(struct vbl_oob *oob)
 
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
-    struct ibv_qp *made = ibv_create_qp(qp->device->pd, attributes);
-    if (!made)
-        return -1;
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
                                .port_num = qp->port,
                                .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
-    int number = ibv_modify_qp(
-        made, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    if (!number)
-        qp->path.info.qp_state = "INIT";
-    return vbl_qp_adopt(qp, made, number);
+    int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    qp->verbs = ibv_create_qp(qp->device->pd, attributes);
+    if (!qp->verbs || (errno = ibv_modify_qp(qp->verbs, &init, mask)))
+        return -1;
+    qp->path.info.qp_state = "INIT";
+    return 0;
 }
 
 /* This may block, to find the peer on the link. */
@@ -146,7 +144,7 @@ static void go_to_rtr(struct vbl_job *job)
         .max_dest_rd_atomic = (uint8_t)VBL_MIN(responses, UINT8_MAX),
         .min_rnr_timer = MIN_RNR_TIMER,
         .ah_attr = {.is_global = 1,
-                    .grh = {.sgid_index = oob->port.gid_index,
+                    .grh = {.sgid_index = (uint8_t)oob->port.entry.gid_index,
                             .hop_limit = HOP_LIMIT,
                             .traffic_class = (uint8_t)qp->options.tos},
                     .dlid = (uint16_t)oob->theirs.lid,
@@ -159,9 +157,15 @@ static void go_to_rtr(struct vbl_job *job)
     oob->rtr_errno = ibv_modify_qp(qp->verbs, &rtr, mask);
 }
 
-/* Returns an errno. */
-static int modify_to_rts(struct vbl_oob *oob)
+static void go_to_rts(struct vbl_job *job)
 {
+    struct vbl_oob *oob = CONTAINER_OF(job, struct vbl_oob, job);
+    struct vbl_path *path = &oob->qp.path;
+    oob->in_job = false;
+    if (oob->io.fd < 0) { /* It was closed meanwhile. */
+        oob_close(&oob->qp);
+        return;
+    }
     const struct vbl_options *options = &oob->qp.options;
     struct ibv_qp_attr rts = {
         .qp_state = IBV_QPS_RTS,
@@ -172,25 +176,11 @@ static int modify_to_rts(struct vbl_oob *oob)
         .max_rd_atomic =
             (uint8_t)VBL_MIN(options->rdma_read_depth, oob->qp.device->limits.max_qp_init_rd_atom),
     };
-    return ibv_modify_qp(oob->qp.verbs, &rts,
-                         IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                             IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
-}
-
-static void go_to_rts(struct vbl_job *job)
-{
-    struct vbl_oob *oob = CONTAINER_OF(job, struct vbl_oob, job);
-    struct vbl_path *path = &oob->qp.path;
-    oob->in_job = false;
-    if (oob->io.fd < 0) { /* It was closed meanwhile. */
-        oob_close(&oob->qp);
-        return;
-    }
-    int number = oob->rtr_errno;
-    if (!number) {
+    int mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+               IBV_QP_MAX_QP_RD_ATOMIC;
+    if (!oob->rtr_errno)
         path->info.qp_state = "RTR";
-        number = modify_to_rts(oob);
-    }
+    int number = oob->rtr_errno ? oob->rtr_errno : ibv_modify_qp(oob->qp.verbs, &rts, mask);
     if (number) {
         vbl_path_fail(path, -EHOSTUNREACH,
                       "the queue pair on %s cannot go to %s for %s: %s (check that both ends' GIDs "
@@ -214,7 +204,6 @@ static void connect_qp(struct vbl_oob *oob)
     struct vbl_path *path = &oob->qp.path;
     oob->port.mtu = VBL_MIN(oob->port.mtu, oob->peer_mtu);
     oob->step = VBL_OOB_BUSY;
-    oob->job = (struct vbl_job){.work = go_to_rtr, .done = go_to_rts};
     union vbl_ip gid = {.v6.sin6_family = AF_INET6};
     memcpy(&gid.v6.sin6_addr, oob->theirs.gid, sizeof oob->theirs.gid);
     gid = vbl_ip_from(&gid.any);
@@ -411,19 +400,19 @@ static struct vbl_oob *new_path(struct vbl_loop *loop, int fd, struct vbl_span b
     if (oob)
         *oob = (struct vbl_oob){.io = {.fd = fd, .ready = ready},
                                 .task.run = run,
+                                .job = {.work = go_to_rtr, .done = go_to_rts},
                                 .deadline = {.fire = time_out, .lenient = true},
                                 .peer_mtu = IBV_MTU_4096,
                                 .networks = *end->networks,
                                 .early = vbl_block_copy(bytes)};
     if (!oob || !oob->early || vbl_io_adopt(loop, &oob->io, EVENTS)) {
         vbl_error_errno(error, "set up an RDMA path");
-        if (oob)
-            free(oob->early);
+        free(oob ? oob->early : NULL);
         free(oob);
         close(fd);
         return NULL;
     }
-    vbl_qp_init(&oob->qp, loop, &manager, vbl_qp_mode_for(end), end);
+    vbl_qp_init(&oob->qp, loop, &manager, end->raw ? &vbl_raw_mode : &vbl_credit_mode, end);
     oob->qp.path.info.qp_state = "RESET";
     oob->qp.path.info.changes = true;
     vbl_print(oob->device, sizeof oob->device, "%s", end->device);

@@ -85,11 +85,7 @@ static void search_device(struct search *search, struct ibv_device *listed,
             continue;
         search->score = score;
         search->found = listed;
-        search->port = (struct vbl_oob_port){.number = (uint8_t)entry->port_num,
-                                             .gid_index = (uint8_t)entry->gid_index,
-                                             .lid = port.lid,
-                                             .mtu = port.active_mtu};
-        memcpy(search->port.gid, entry->gid.raw, sizeof search->port.gid);
+        search->port = (struct vbl_oob_port){*entry, port.lid, port.active_mtu};
     }
     if (!nic)
         ibv_close_device(context);
@@ -171,7 +167,7 @@ int vbl_oob_open_qp(struct vbl_oob *oob)
         int wanted = qp->options.rdma_mtu ? qp->options.rdma_mtu : qp->path.raw ? RAW_MTU : 4096;
         oob->port = search.port;
         oob->port.mtu = VBL_MIN(search.port.mtu, vbl_mtu_within((uint32_t)wanted));
-        qp->port = search.port.number;
+        qp->port = (uint8_t)search.port.entry.port_num;
         vbl_qp_open(qp, search.found);
     } else {
         no_port(&search, &qp->path.local, error);

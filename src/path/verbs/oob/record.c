@@ -1,8 +1,6 @@
-#include "path/verbs/oob/record.h"
+#include "path/verbs/oob/oob.h"
 
 #include <ctype.h>
-
-#include "base/error.h"
 
 #define GID_AT 32
 #define MAX_24_BITS 0xffffffU

@@ -6,7 +6,6 @@
  * one receive kept for it and comes back with the peer's next SEND. Whoever holds a grant has
  * credit for that next SEND, so the ends cannot starve each other, nor answer grants with grants
  * for ever. */
-#include "path/verbs/qp/credit.h"
 #include "path/verbs/qp/qp.h"
 
 #define ACTIVE_TARGET 8U /* A peer that is not idle and does not ask for more gets this. */
@@ -29,7 +28,7 @@ struct chain {
 static vbl_complete_fn on_send;
 
 /* Retires the oldest `count` places of the ring. */
-static void retire_sends(struct vbl_qp *qp, unsigned count)
+static inline void retire_sends(struct vbl_qp *qp, unsigned count)
 {
     for (; count && qp->sq.buffers_out; count--) {
         struct vbl_posted_send *send = vbl_qp_pop_send(qp);
@@ -63,7 +62,7 @@ static inline uint32_t take_header(struct vbl_qp *qp)
 
 /* Adds a SEND and returns where its `size` bytes go, or NULL if a completion must come first.
  * Only the last SEND of a chain that carries bytes may be small enough to go inline. */
-static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, uint32_t flags)
+static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, uint32_t flags)
 {
     if (qp->sq.count == qp->sq.depth || !qp->may_send || qp->path.error.code)
         return NULL;
@@ -74,26 +73,25 @@ static uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, ui
         if (!buffer)
             return NULL;
         qp->sq.own_in_use = true;
+        qp->sq.buffers_out++;
+        chain->buffers++;
     }
     uint8_t *bytes = buffer ? buffer->bytes : chain->inlined;
     vbl_put32(bytes, flags | take_header(qp));
 
-    qp->sq.buffers_out += buffer != NULL;
     unsigned i = chain->count++;
-    chain->buffers += buffer != NULL;
     chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->part.lkey : 0};
     struct ibv_send_wr *request = &chain->requests[i];
-    *request = (struct ibv_send_wr){.sg_list = &chain->parts[i],
-                                    .num_sge = 1,
-                                    .opcode = IBV_WR_SEND,
-                                    .send_flags = buffer ? qp->sq.buffer_flags : IBV_SEND_INLINE};
+    *request = qp->small.request; /* Copying a SEND costs less than clearing one. */
+    request->sg_list = &chain->parts[i];
+    request->send_flags = buffer ? qp->sq.buffer_flags : IBV_SEND_INLINE;
     vbl_qp_push_send(qp, request, on_send)->buffer = buffer;
     if (i)
         chain->requests[i - 1].next = request;
     return bytes + HEADER_SIZE;
 }
 
-static void post_chain(struct vbl_qp *qp, struct chain *chain)
+static inline void post_chain(struct vbl_qp *qp, struct chain *chain)
 {
     if (chain->buffers || chain->count >= qp->sq.until_signal ||
         qp->path.state == VBL_PATH_DRAINING) {
@@ -375,7 +373,7 @@ static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
     vbl_qp_arrive(qp, buffer);
 }
 
-static void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
+static inline void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
 {
     unsigned before = ((unsigned)(send - qp->sq.ring) + qp->sq.depth - qp->sq.first) % qp->sq.depth;
     retire_sends(qp, VBL_MIN(before + 1, qp->sq.count));

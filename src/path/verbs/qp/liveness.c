@@ -7,17 +7,6 @@
 
 #define UNPROVEN UINT64_MAX
 
-void vbl_qp_wake(struct vbl_qp *qp)
-{
-    struct vbl_liveness *state = &qp->liveness;
-    state->checked_at = state->heard_at =
-        VBL_MAX(state->heard_at, state->leader->liveness.heard_at);
-    state->heard = false;
-    state->leader = NULL;
-    vbl_list_remove(&state->node);
-    vbl_alarm_at(qp->path.loop, &state->alarm, qp->path.loop->now);
-}
-
 /* Returns whether there was a follower. */
 static bool wake_first(struct vbl_qp *leader, bool must_probe)
 {
@@ -58,9 +47,8 @@ static bool try_to_follow(struct vbl_qp *qp)
 
 void vbl_qp_stop_monitoring(struct vbl_qp *qp)
 {
-    bool must_probe =
-        qp->liveness.suspect || (qp->path.error.code && qp->path.error.code != -ECONNRESET);
-    while (wake_first(qp, must_probe))
+    bool failed = qp->path.error.code && qp->path.error.code != -ECONNRESET;
+    while (wake_first(qp, qp->liveness.suspect || failed))
         continue;
     qp->liveness.leader = NULL;
     vbl_list_remove(&qp->liveness.node);
@@ -104,8 +92,7 @@ static void check_liveness(struct vbl_alarm *alarm)
             return;
         state->proven_up_to = qp->path.doorbells;
         state->probed_at = now;
-        struct ibv_sge sink = qp->device->sink_byte;
-        struct ibv_send_wr probe = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, 0);
+        struct ibv_send_wr probe = vbl_qp_probe(qp, IBV_WR_RDMA_READ, &qp->device->sink_byte, 0);
         probe.wr_id = (uintptr_t)&state->handler;
         (void)vbl_qp_try_to_post(qp, &probe); /* If it is refused, it goes unanswered. */
     }

@@ -1,6 +1,4 @@
-#include "path/verbs/qp/srq.h"
-
-#include "base/units.h"
+#include "path/verbs/qp/qp.h"
 
 #define MAX_MTU 4096
 
@@ -77,18 +75,14 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
             qp->sq.inline_size = qp->nic->inline_size = size;
             return 0;
         }
+        int number = errno;
+        if (qp->verbs)
+            ibv_destroy_qp(qp->verbs);
+        qp->verbs = NULL;
+        errno = number;
         if ((errno && errno != EINVAL) || !size) /* Some drivers refuse without an errno. */
             return vbl_cannot_create(&qp->path.error, "a queue pair", qp->path.info.device);
     }
-}
-
-int vbl_qp_adopt(struct vbl_qp *qp, struct ibv_qp *made, int number)
-{
-    if (number)
-        ibv_destroy_qp(made);
-    qp->verbs = number ? NULL : made;
-    errno = number;
-    return number ? -1 : 0;
 }
 
 /* Where no SRQ can be had, a receive queue of its own does as well. */
@@ -115,7 +109,7 @@ static int attach_own(struct vbl_qp *qp)
                 .max_send_sge = 1,
                 .max_recv_sge = !srq},
     };
-    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq)
+    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq && qp->verbs)
         vbl_srq_set_key(qp, qp->verbs->qp_num);
     return qp->path.error.code;
 }

@@ -9,6 +9,7 @@
 #define VBL_OWN_SLOTS 2U
 /* Each end sends the other a greeting of this size while connecting. */
 #define VBL_QP_GREETING_SIZE 28
+#define VBL_SRQ_BUCKETS 512
 
 struct vbl_qp;
 
@@ -18,7 +19,7 @@ struct vbl_manager {
      * first sets qp->srq and qp->sq.cq, or the path's error. The second returns an errno. */
     int (*attach)(struct vbl_qp *qp);
     int (*post)(struct vbl_qp *qp, struct ibv_send_wr *requests);
-    /* Sets qp->verbs, in the INIT state. Fails with -1 and errno. */
+    /* Sets qp->verbs, in the INIT state. Fails with nonzero and errno, and may leave it set. */
     int (*create)(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
     /* Disconnects, calls vbl_qp_quiesce and destroys qp->verbs. */
     void (*destroy)(struct vbl_qp *qp);
@@ -52,6 +53,25 @@ struct vbl_sq {
     bool own_in_use;
 };
 
+/* A loop's queue pairs share receive queues if the device has them, but raw paths keep their own. A
+ * path counts its slots as it would with a queue of its own, and the SRQ keeps at least as many
+ * receives posted as its members have slots. Those that a closed path leaves serve the next.
+ *
+ * A peer that sends beyond its credit takes the others' receives, until this loop next runs and
+ * ends its path. Their SENDs then wait for RNR retry, and on iWARP their paths fail and resume. */
+struct vbl_srq {
+    struct vbl_list node;
+    struct vbl_nic *nic;
+    struct ibv_srq *verbs;
+    struct vbl_cq *cq;
+    bool xrc; /* A SEND then names its path by immediate data, not by its queue pair. */
+    uint32_t number;
+    struct vbl_list buffers; /* These are posted, and the oldest comes first. */
+    unsigned posted, slots, suspects, members;
+    unsigned to_recycle, recycles_left; /* shrink.c may recycle so many now, and in all. */
+    struct vbl_qp *by_key[VBL_SRQ_BUCKETS];
+};
+
 struct vbl_rq {
     struct vbl_cq *cq;
     /* A buffer goes through these in turn, and is then posted again or returned to the pool. */
@@ -65,6 +85,14 @@ struct vbl_rq {
     uint32_t srq_key;
     unsigned maybe_lost; /* So many of the SRQ's receives may have gone with the queue pair. */
 };
+
+/* Each SEND starts with a word that has the receives newly granted to the peer, and flags. */
+#define HEADER_SIZE 4
+#define GRANT_MASK 0xffffU
+#define GRANT_ONLY (1U << 16)   /* The SEND costs the token. */
+#define TOKEN (1U << 17)        /* It gives the peer's token back. */
+#define WANTS_CREDIT (1U << 18) /* More is waiting, so the peer should grant all it can. */
+#define SURPLUS (1U << 19) /* It is empty and uses up a credit, as no receive can be recalled. */
 
 /* credit.c explains the protocol. */
 struct vbl_credit {
@@ -101,7 +129,7 @@ struct vbl_qp {
     struct vbl_path path;
     const struct vbl_manager *manager;
     const struct vbl_qp_mode *mode;
-    const struct vbl_device *device;
+    struct vbl_device *device;
     struct vbl_nic *nic;
     struct vbl_list node; /* It is on the nic's list. */
     struct ibv_qp *verbs;
@@ -158,8 +186,6 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
 /* Calls `create` with the largest inline size that the device takes. A failure is the path's. */
 int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
                   int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *));
-/* Ends a manager's `create`: sets qp->verbs, or destroys `made` if `number` is an errno. */
-int vbl_qp_adopt(struct vbl_qp *qp, struct ibv_qp *made, int number);
 /* Lets the SRQ have the queue pair's last completions, which destroying it might take away. Skip it
  * if the peer cannot have sent anything, as it costs the SRQ a receive until there is traffic. */
 void vbl_qp_quiesce(struct vbl_qp *qp);
@@ -178,12 +204,29 @@ void vbl_qp_migrate(struct vbl_path *path, struct vbl_loop *to);
 void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
 /* Posts too, but only returns a refusal, as an errno. */
 int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
+/* Makes a follower monitor the peer by itself again. */
+void vbl_qp_wake(struct vbl_qp *qp);
 void vbl_qp_drain(struct vbl_qp *qp);
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
 void vbl_qp_fail_for_credit(struct vbl_qp *qp);
+
+/* receive.c */
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
 int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
+bool vbl_device_has_srq(const struct ibv_device_attr *limits);
+/* Fails unless the device has XRC. */
+int vbl_check_xrc(const struct ibv_device_attr *limits, const char *name, struct vbl_error *error);
+/* Sets qp->srq, to an XRC one if there is a domain. */
+int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error);
+/* From now on, what comes with this key is the path's. */
+void vbl_srq_set_key(struct vbl_qp *qp, uint32_t key);
+void vbl_srq_leave(struct vbl_qp *qp);
+/* Returns the member of any of the nic's XRC SRQs that has this key, or NULL. */
+struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key);
+/* Takes the buffers for as many more slots. Returns an errno. */
+int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers);
+void vbl_srq_free(struct vbl_srq *srq);
 
 /* rma.c */
 extern const struct vbl_direct_ops vbl_qp_direct_ops;
@@ -195,8 +238,6 @@ void vbl_nic_trim(struct vbl_alarm *alarm);
 /* liveness.c */
 void vbl_qp_monitor(struct vbl_path *path, int liveness_ms);
 vbl_complete_fn vbl_qp_on_probe;
-/* Makes a follower monitor the peer by itself again. */
-void vbl_qp_wake(struct vbl_qp *qp);
 void vbl_qp_stop_monitoring(struct vbl_qp *qp);
 
 /* Every completion handler starts here. A bad status fails the path. */
@@ -208,9 +249,8 @@ static inline bool vbl_qp_succeeded(struct vbl_qp *qp, const struct ibv_wc *comp
 }
 
 /* Returns a signalled READ or WRITE of `part`, at this offset from the peer's probe target. */
-static inline struct ibv_send_wr vbl_qp_probe_request(const struct vbl_qp *qp,
-                                                      enum ibv_wr_opcode opcode,
-                                                      struct ibv_sge *part, unsigned offset)
+static inline struct ibv_send_wr vbl_qp_probe(const struct vbl_qp *qp, enum ibv_wr_opcode opcode,
+                                              struct ibv_sge *part, unsigned offset)
 {
     const struct vbl_probe_target *target = &qp->path.peer_probe_target;
     return (struct ibv_send_wr){.sg_list = part,

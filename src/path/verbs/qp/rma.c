@@ -76,8 +76,7 @@ static void confirm(struct vbl_qp *qp)
 {
     if (!qp->rma.unconfirmed || !has_slot(qp))
         return;
-    struct ibv_sge sink = qp->device->sink_byte;
-    struct ibv_send_wr request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, 0);
+    struct ibv_send_wr request = vbl_qp_probe(qp, IBV_WR_RDMA_READ, &qp->device->sink_byte, 0);
     post(qp, &request, qp->rma.unconfirmed);
     qp->rma.unconfirmed = 0;
 }
@@ -98,8 +97,7 @@ static int fall_back_to_copy(struct vbl_qp *qp, const struct vbl_error *error)
 
 /* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is
  * registered for just these bytes, and only until the READ completes. */
-static struct ibv_mr *register_sink(struct vbl_qp *qp, struct vbl_range range,
-                                    struct vbl_error *error)
+static struct ibv_mr *open_sink(struct vbl_qp *qp, struct vbl_range range, struct vbl_error *error)
 {
     struct vbl_export *sink = calloc(1, sizeof *sink);
     if (!sink || !register_export(qp, sink, range, VBL_REMOTE_WRITE, error)) {
@@ -124,7 +122,7 @@ static ssize_t transfer(struct vbl_path *path, bool reads, struct vbl_range rang
     struct vbl_error error;
     error.code = 0;
     const struct ibv_mr *registered = reads && qp->device->iwarp
-                                          ? register_sink(qp, range, &error)
+                                          ? open_sink(qp, range, &error)
                                           : vbl_pin(qp->nic, range.region, false, &error);
     if (!registered)
         return fall_back_to_copy(qp, &error);
@@ -169,7 +167,7 @@ static int export(struct vbl_path *path, struct vbl_range range, int rights,
                   struct vbl_export **exported, struct vbl_remote *remote)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool binds = vbl_has_windows(qp->device) && range.size <= MAX_WINDOW;
+    bool binds = qp->device->has_windows && range.size <= MAX_WINDOW;
     if (path->error.code || (binds && !has_slot(qp)))
         return -EAGAIN;
     struct vbl_error error;

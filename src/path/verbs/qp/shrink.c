@@ -2,20 +2,9 @@
  *
  * A posted receive cannot be recalled. But an idle peer uses up spare credit with empty SENDs,
  * which take the oldest receives, so granting it some recycles those. */
-#include "path/verbs/qp/srq.h"
+#include "path/verbs/qp/qp.h"
 
 /* Returns how many of its receives must complete, up to the last in an unwanted slab. */
-static unsigned srq_backlog(struct vbl_srq *srq)
-{
-    unsigned count = 0, backlog = 0;
-    VBL_EACH (buffer, struct vbl_buffer, &srq->buffers, node) {
-        count++;
-        if (buffer->slab->unwanted)
-            backlog = count;
-    }
-    return backlog;
-}
-
 static unsigned own_backlog(const struct vbl_qp *qp)
 {
     const struct vbl_buffer *buffer = qp->rq.posted.head;
@@ -26,15 +15,20 @@ static unsigned own_backlog(const struct vbl_qp *qp)
     return backlog;
 }
 
-/* The device may have lost a receive (see srq.c), so each time the pool shrinks further only so
+/* The device may have lost a receive (see receive.c), so each time the pool shrinks further only so
  * many are recycled. The first rounds may post unwanted buffers again, for want of others. */
 static void plan(struct vbl_srq *srq, bool afresh)
 {
+    unsigned count = 0, backlog = 0; /* As in own_backlog, so many receives must complete. */
+    VBL_EACH (buffer, struct vbl_buffer, &srq->buffers, node) {
+        count++;
+        if (buffer->slab->unwanted)
+            backlog = count;
+    }
     if (afresh)
         srq->recycles_left = 3 * srq->posted;
     unsigned surplus = srq->posted - VBL_MIN(srq->posted, srq->slots + srq->suspects);
-    srq->to_recycle =
-        VBL_MIN(VBL_MIN(srq_backlog(srq), srq->recycles_left), surplus + VBL_POOL_SLACK);
+    srq->to_recycle = VBL_MIN(VBL_MIN(backlog, srq->recycles_left), surplus + VBL_POOL_SLACK);
 }
 
 /* `room` bounds the leases for queue pairs that have receives of their own. */

@@ -66,7 +66,7 @@ static void write_nothing(struct vbl_qp *qp)
 static void set_flag(struct vbl_qp *qp, unsigned flag)
 {
     struct ibv_sge one = status_byte(qp, STATUS_ONE);
-    post_own(qp, vbl_qp_probe_request(qp, IBV_WR_RDMA_WRITE, &one, flag));
+    post_own(qp, vbl_qp_probe(qp, IBV_WR_RDMA_WRITE, &one, flag));
 }
 
 /* Fetches the STATUS_POSTED of a verbline peer, unless a READ is under way. */
@@ -79,7 +79,7 @@ static void read_status(struct vbl_qp *qp)
         .sg_list = &sink, .num_sge = 1, .opcode = IBV_WR_RDMA_READ, .wr.rdma.rkey = ANY_KEY};
     if (vbl_raw_peer_is_verbline(qp)) {
         sink = status_byte(qp, STATUS_PEER_POSTED);
-        request = vbl_qp_probe_request(qp, IBV_WR_RDMA_READ, &sink, STATUS_POSTED);
+        request = vbl_qp_probe(qp, IBV_WR_RDMA_READ, &sink, STATUS_POSTED);
     }
     post_own(qp, request);
 }

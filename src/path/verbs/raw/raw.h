@@ -33,11 +33,6 @@ struct vbl_raw_qp {
 
 extern const struct vbl_qp_mode vbl_raw_mode;
 
-static inline const struct vbl_qp_mode *vbl_qp_mode_for(const struct vbl_endpoint *end)
-{
-    return end->raw ? &vbl_raw_mode : &vbl_credit_mode;
-}
-
 static inline bool vbl_raw_peer_is_verbline(const struct vbl_qp *qp)
 {
     return qp->path.peer_probe_target.address != 0;

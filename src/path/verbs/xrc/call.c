@@ -2,6 +2,13 @@
  * if the connection stayed, so would a queue pair for its number. */
 #include "path/verbs/xrc/xrc.h"
 
+#include <poll.h>
+
+#define TICK (1000 * VBL_MS)
+#define CLOSING_TICKS 60U
+#define MAX_CLOSING 1024 /* Past so many, a closing path waits for one tick only. */
+#define CLOSE_TIMEOUT (250 * VBL_MS)
+
 bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message)
 {
     const uint8_t *bytes = event->data;
@@ -99,104 +106,133 @@ void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id)
     id->context = &xrc->handler;
 }
 
-/* ---- The port, at which calls come in ---- */
+/* A path hangs up with a call, whose answer says that the peer has nothing more under way. */
 
-#define BACKLOG 1024
-
-/* Only the host that a path is with, and only with its tag, is let in. */
-static bool dispatch(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
+static void finish(struct vbl_xrc *xrc)
 {
-    struct vbl_xrc_message message;
-    if (!vbl_xrc_read_message(event, &message))
-        return false;
-    struct vbl_xrc *xrc = (struct vbl_xrc *)vbl_srq_find_xrc(port->nic, message.peer_tag);
-    union vbl_ip caller = vbl_ip_from(rdma_get_peer_addr(event->id));
-    return xrc && xrc->port == port && vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) &&
-           (!xrc->knows_peer || xrc->peer.tag == message.tag) &&
-           port->on_call(xrc, event, &message);
+    struct vbl_xrc_port *port = xrc->port;
+    vbl_xrc_end_call(xrc);
+    vbl_xrc_drop_incoming(xrc);
+    vbl_initiator_leave(xrc);
+    if (xrc->target)
+        ibv_destroy_qp(xrc->target);
+    if (port && !--port->users) {
+        vbl_list_remove(&port->node);
+        vbl_cm_drop_id(&port->id);
+        free(port);
+    }
+    xrc->cm.qp.path.task = NULL;
+    vbl_cancel(&xrc->task);
+    vbl_alarm_stop(xrc->cm.qp.path.loop, &xrc->alarm);
+    if (vbl_listed(&xrc->cm.node))
+        xrc->cm.channel->xrc_closing_count--;
+    vbl_list_remove(&xrc->cm.node);
+    vbl_cm_close(&xrc->cm.qp);
 }
 
-static void on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
+/* The device may still read a closed path's buffers, and the peer still spend its credit. */
+static void continue_closing(struct vbl_xrc *xrc)
 {
-    struct vbl_xrc_port *port = CONTAINER_OF(handler, struct vbl_xrc_port, handler);
-    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-        vbl_cm_device_removed(port->channel, port->nic);
-    } else if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST && !dispatch(port, event)) {
-        rdma_reject(event->id, NULL, 0);
-        rdma_destroy_id(event->id);
+    if (!xrc->port || !xrc->knows_peer || atomic_load(&xrc->cm.qp.nic->user.broken) ||
+        (xrc->peer_gone && !xrc->in_flight)) {
+        finish(xrc);
+    } else if (!xrc->in_flight && !xrc->called) {
+        xrc->called = true;
+        vbl_initiator_leave(xrc);
+        vbl_xrc_start_call(xrc);
     }
 }
 
-struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc, vbl_xrc_call_fn *on_call)
+/* A call that fails is made again at the next tick. */
+static void on_closing_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
 {
-    struct vbl_qp *qp = &xrc->cm.qp;
-    struct vbl_cm_channel *channel = xrc->cm.channel;
-    VBL_EACH (port, struct vbl_xrc_port, &channel->xrc_ports, node) {
-        if (port->nic == qp->nic && vbl_ip_same_host(&port->ip, &qp->path.local)) {
-            port->users++;
-            return port;
+    struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, cm.handler);
+    struct vbl_cm_path *cm = &xrc->cm;
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
+        !rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
+        return;
+    cm->param = vbl_xrc_write_message(xrc, xrc->failed ? VBL_XRC_BREAK : VBL_XRC_HANG_UP, 0, 0);
+    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED && vbl_xrc_is_on_our_device(xrc) &&
+        !vbl_xrc_reserve(xrc, &xrc->reserved_out, &cm->param.qp_num) &&
+        !rdma_connect(cm->id, &cm->param))
+        return;
+    vbl_xrc_end_call(xrc);
+    xrc->peer_gone |= event->type == RDMA_CM_EVENT_REJECTED && event->status != VBL_IB_STALE;
+    continue_closing(xrc);
+}
+
+static void tick(struct vbl_alarm *alarm)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
+    if (!--xrc->ticks_left) {
+        finish(xrc);
+        return;
+    }
+    vbl_alarm_in(xrc->cm.qp.path.loop, alarm, TICK);
+    xrc->called = xrc->cm.id != NULL;
+    continue_closing(xrc);
+}
+
+static void on_work_done(struct vbl_task *task)
+{
+    struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
+    if (vbl_listed(&xrc->cm.node))
+        continue_closing(xrc);
+    else if (!xrc->in_flight)
+        vbl_xrc_drop_incoming(xrc); /* This answers the hang-up. */
+}
+
+void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
+{
+    struct vbl_path *path = &xrc->cm.qp.path;
+    vbl_xrc_hold_incoming(xrc, call);
+    xrc->peer_gone = true;
+    if (broken)
+        vbl_path_fail(path, -EIO, "the XRC path failed at the end of %s", path->info.remote);
+    vbl_path_fail_errno(path, ECONNRESET);
+    xrc->task.run = on_work_done;
+    vbl_schedule(path->loop, &xrc->task);
+}
+
+/* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
+static void finish_all(struct vbl_cm_channel *channel)
+{
+    uint64_t deadline = vbl_list_empty(&channel->xrc_closing) ? 0 : vbl_clock() + CLOSE_TIMEOUT;
+    while (!vbl_list_empty(&channel->xrc_closing) && vbl_clock() < deadline) {
+        poll(&(struct pollfd){.fd = channel->events->fd, .events = POLLIN}, 1, 1);
+        channel->task.run(&channel->task);
+        VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing, cm.node) {
+            vbl_qp_drain(&xrc->cm.qp);
+            continue_closing(xrc);
         }
     }
-    struct vbl_xrc_port *port = vbl_allocated(malloc(sizeof *port), &qp->path.error);
-    if (!port)
-        return NULL;
-    *port = (struct vbl_xrc_port){.handler.on_event = on_event,
-                                  .on_call = on_call,
-                                  .channel = channel,
-                                  .nic = qp->nic,
-                                  .ip = qp->path.local,
-                                  .users = 1};
-    vbl_list_init(&port->initiators);
-    vbl_ip_set_port(&port->ip, 0);
-    if (rdma_create_id(channel->events, &port->id, &port->handler, RDMA_PS_TCP) ||
-        rdma_bind_addr(port->id, &port->ip.any) || rdma_listen(port->id, BACKLOG)) {
-        vbl_error_errno(&qp->path.error, "listen for XRC's reciprocal connects on %s",
-                        vbl_ip_host_text(&port->ip).text);
-        vbl_xrc_port_put(port);
-        return NULL;
-    }
-    vbl_ip_set_port(&port->ip, be16toh(rdma_get_src_port(port->id)));
-    vbl_list_add(&channel->xrc_ports, &port->node);
-    return port;
+    VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing, cm.node)
+        finish(xrc);
 }
 
-void vbl_xrc_port_put(struct vbl_xrc_port *port)
+void vbl_xrc_close(struct vbl_qp *qp)
 {
-    if (--port->users)
+    struct vbl_xrc *xrc = (struct vbl_xrc *)qp;
+    struct vbl_cm_channel *channel = xrc->cm.channel;
+    if (!xrc->port) {
+        finish(xrc);
         return;
-    vbl_list_remove(&port->node);
-    vbl_cm_drop_id(&port->id);
-    free(port);
-}
-
-struct search {
-    struct vbl_cm_channel *channel;
-    struct vbl_error *error;
-};
-
-static bool has_xrc(void *context, union vbl_ip ip)
-{
-    struct search *search = context;
-    struct ibv_device_attr limits;
-    struct rdma_cm_id *id;
-    if (rdma_create_id(search->channel->events, &id, NULL, RDMA_PS_TCP))
-        return false;
-    bool found =
-        !rdma_bind_addr(id, &ip.any) && id->verbs && !ibv_query_device(id->verbs, &limits) &&
-        !vbl_xrc_check_device(&limits, ibv_get_device_name(id->verbs->device), search->error);
-    rdma_destroy_id(id);
-    return found;
-}
-
-int vbl_xrc_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
-                      struct vbl_error *error)
-{
-    struct search search = {(struct vbl_cm_channel *)((struct vbl_rdma *)loop->verbs)->cm, error};
-    union vbl_ip any_port = at->ip;
-    vbl_ip_set_port(&any_port, 0);
-    vbl_no_device_for(error, &at->ip);
-    ips->count = 0;
-    if (vbl_ip_is_wildcard(&at->ip) || has_xrc(&search, any_port))
-        vbl_local_ips(&at->ip, has_xrc, &search, ips);
-    return ips->count ? 0 : error->code;
+    }
+    vbl_qp_stop_monitoring(qp);
+    xrc->failed = vbl_path_is_up(&qp->path) && qp->path.error.code;
+    vbl_path_fail(&qp->path, -ECANCELED, "the path is closed");
+    xrc->cm.handler.on_event = on_closing_event;
+    xrc->task.run = on_work_done;
+    qp->path.task = &xrc->task;
+    vbl_xrc_end_call(xrc);
+    if (!xrc->in_flight)
+        vbl_initiator_leave(xrc);
+    xrc->ticks_left =
+        vbl_path_is_up(&qp->path) && channel->xrc_closing_count < MAX_CLOSING ? CLOSING_TICKS : 1;
+    xrc->alarm.fire = tick;
+    vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
+    vbl_list_add(&channel->xrc_closing, &xrc->cm.node);
+    channel->xrc_closing_count++;
+    channel->finish_xrc = finish_all;
+    continue_closing(xrc);
 }

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "path/verbs/qp/refusal.h"
 
+#define BACKLOG 1024
 #define MAX_STALE 4
 #define MAX_READS 16
 #define QUEUE_TIMEOUT (500 * VBL_MS)
@@ -212,7 +213,7 @@ static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_message *message
     int number = !message->target                            ? vbl_target_create(xrc, reads)
                  : !xrc->cm.dialled && vbl_xrc_is_alone(xrc) ? ENOENT
                                                              : vbl_target_open(xrc, message);
-    uint32_t qp_num = xrc->target ? xrc->target->qp_num : 0;
+    uint32_t qp_num = number ? 0 : xrc->target->qp_num;
     if (!number && message->target)
         number = vbl_xrc_reserve(xrc, &xrc->reserved_in, &qp_num);
     if (!number) {
@@ -260,19 +261,72 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
                       qp->path.info.remote);
 }
 
-static bool on_call(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                    const struct vbl_xrc_message *message)
+/* Returns whether it has taken the id. Only the host that a path is with, and only with its tag, is
+ * let in. */
+static bool dispatch(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
 {
-    if (message->kind == VBL_XRC_HANG_UP || message->kind == VBL_XRC_BREAK) {
-        vbl_xrc_hung_up(xrc, event->id, message->kind == VBL_XRC_BREAK);
+    struct vbl_xrc_message message;
+    if (!vbl_xrc_read_message(event, &message))
+        return false;
+    struct vbl_xrc *xrc = (struct vbl_xrc *)vbl_srq_find_xrc(port->nic, message.peer_tag);
+    union vbl_ip caller = vbl_ip_from(rdma_get_peer_addr(event->id));
+    if (!xrc || xrc->port != port || !vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) ||
+        (xrc->knows_peer && xrc->peer.tag != message.tag))
+        return false;
+    if (message.kind == VBL_XRC_HANG_UP || message.kind == VBL_XRC_BREAK) {
+        vbl_xrc_hung_up(xrc, event->id, message.kind == VBL_XRC_BREAK);
         return true;
     }
-    if (message->kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target ||
-        xrc->cm.qp.path.error.code || !record_peer(xrc, event, message))
+    if (message.kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target ||
+        xrc->cm.qp.path.error.code || !record_peer(xrc, event, &message))
         return false;
     vbl_xrc_hold_incoming(xrc, event->id);
-    take_call(xrc, message, event->responses);
+    take_call(xrc, &message, event->responses);
     return true;
+}
+
+static void on_port_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc_port *port = CONTAINER_OF(handler, struct vbl_xrc_port, handler);
+    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        vbl_cm_device_removed(port->channel, port->nic);
+    } else if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST && !dispatch(port, event)) {
+        rdma_reject(event->id, NULL, 0);
+        rdma_destroy_id(event->id);
+    }
+}
+
+static struct vbl_xrc_port *get_port(struct vbl_xrc *xrc)
+{
+    struct vbl_qp *qp = &xrc->cm.qp;
+    struct vbl_cm_channel *channel = xrc->cm.channel;
+    VBL_EACH (port, struct vbl_xrc_port, &channel->xrc_ports, node) {
+        if (port->nic == qp->nic && vbl_ip_same_host(&port->ip, &qp->path.local)) {
+            port->users++;
+            return port;
+        }
+    }
+    struct vbl_xrc_port *port = vbl_allocated(malloc(sizeof *port), &qp->path.error);
+    if (!port)
+        return NULL;
+    *port = (struct vbl_xrc_port){.handler.on_event = on_port_event,
+                                  .channel = channel,
+                                  .nic = qp->nic,
+                                  .ip = qp->path.local,
+                                  .users = 1};
+    vbl_list_init(&port->initiators);
+    vbl_ip_set_port(&port->ip, 0);
+    if (rdma_create_id(channel->events, &port->id, &port->handler, RDMA_PS_TCP) ||
+        rdma_bind_addr(port->id, &port->ip.any) || rdma_listen(port->id, BACKLOG)) {
+        vbl_error_errno(&qp->path.error, "listen for XRC's reciprocal connects on %s",
+                        vbl_ip_host_text(&port->ip).text);
+        vbl_cm_drop_id(&port->id);
+        free(port);
+        return NULL;
+    }
+    vbl_ip_set_port(&port->ip, be16toh(rdma_get_src_port(port->id)));
+    vbl_list_add(&channel->xrc_ports, &port->node);
+    return port;
 }
 
 /* ---- The manager ---- */
@@ -290,7 +344,7 @@ static int attach(struct vbl_qp *qp)
         if (vbl_random(&tag, sizeof tag, error))
             return error->code;
     } while (vbl_srq_find_xrc(qp->nic, tag));
-    xrc->port = vbl_xrc_port_get(xrc, on_call);
+    xrc->port = get_port(xrc);
     if (xrc->port)
         vbl_srq_set_key(qp, tag);
     return error->code;

@@ -93,19 +93,6 @@ int vbl_initiator_post(struct vbl_qp *qp, struct ibv_send_wr *requests)
     return number;
 }
 
-/* There is room for a chain, so the backlog is never left without a completion to come. */
-static void post_backlog(struct vbl_initiator *initiator)
-{
-    while (initiator->count < initiator->depth && !vbl_list_empty(&initiator->backlog)) {
-        struct waiting *work = VBL_POP(struct waiting, &initiator->backlog, node);
-        struct vbl_qp *qp = &work->xrc->cm.qp;
-        int number = qp->path.error.code ? 0 : post_now(work->xrc, &work->request);
-        if (number)
-            vbl_qp_fail_to_post(qp, number);
-        free(work);
-    }
-}
-
 static void complete(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
     struct vbl_initiator *initiator = CONTAINER_OF(handler, struct vbl_initiator, handler);
@@ -125,7 +112,15 @@ static void complete(struct vbl_handler *handler, const struct ibv_wc *completio
     vbl_complete(&its);
     if (its.status != IBV_WC_SUCCESS && initiator->state != VBL_INITIATOR_BROKEN)
         fail_initiator(initiator, ibv_wc_status_str(its.status));
-    post_backlog(initiator);
+    /* There is room for a chain, so the backlog is never left without a completion to come. */
+    while (initiator->count < initiator->depth && !vbl_list_empty(&initiator->backlog)) {
+        struct waiting *work = VBL_POP(struct waiting, &initiator->backlog, node);
+        struct vbl_qp *qp = &work->xrc->cm.qp;
+        int number = qp->path.error.code ? 0 : post_now(work->xrc, &work->request);
+        if (number)
+            vbl_qp_fail_to_post(qp, number);
+        free(work);
+    }
 }
 
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)

@@ -8,15 +8,6 @@
 
 #define MIN_RNR_TIMER 12 /* This means 0.64 ms. */
 
-int vbl_xrc_check_device(const struct ibv_device_attr *limits, const char *name,
-                         struct vbl_error *error)
-{
-    if ((limits->device_cap_flags & IBV_DEVICE_XRC) && vbl_device_has_srq(limits))
-        return 0;
-    return vbl_error_set(error, -ENOTSUP,
-                         "%s does not support XRC (use rdma://, or a device that does)", name);
-}
-
 /* Whoever can open the file can reach the domain's queue pairs, so it must be this user's. */
 static int open_domain_file(struct vbl_error *error)
 {
@@ -43,7 +34,7 @@ static int open_domain_file(struct vbl_error *error)
 struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error)
 {
     struct vbl_device *device = nic->user.device;
-    if (nic->xrc_domain || vbl_xrc_check_device(&device->limits, device->name, error))
+    if (nic->xrc_domain || vbl_check_xrc(&device->limits, device->name, error))
         return nic->xrc_domain;
     struct ibv_xrcd_init_attr attributes = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
                                             open_domain_file(error), O_CREAT};

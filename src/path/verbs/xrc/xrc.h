@@ -3,7 +3,6 @@
 #pragma once
 
 #include "path/verbs/cm/cm.h"
-#include "path/verbs/qp/srq.h"
 
 #define VBL_XRC_MESSAGE_SIZE 28 /* The greeting follows it. */
 #define VBL_IB_STALE 10         /* This is the reason of a reject. */
@@ -28,17 +27,10 @@ struct vbl_xrc_message {
     uint32_t peer_tag;
 };
 
-struct vbl_xrc;
-
-/* Handles a request that has come to the port for a path. Returns whether it has taken the id. */
-typedef bool vbl_xrc_call_fn(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                             const struct vbl_xrc_message *message);
-
 /* A loop is called back at a port, one for each local address. It lasts as long as its paths. */
 struct vbl_xrc_port {
     struct vbl_list node;
     struct vbl_cm_handler handler;
-    vbl_xrc_call_fn *on_call;
     struct vbl_cm_channel *channel;
     struct vbl_nic *nic;
     struct rdma_cm_id *id;
@@ -100,11 +92,6 @@ static inline bool vbl_xrc_is_alone(const struct vbl_xrc *xrc)
     return !xrc->cm.qp.options.resume_ms || xrc->peer.alone;
 }
 
-/* close.c */
-void vbl_xrc_close(struct vbl_qp *qp);
-/* Takes the id, and answers when the path's work has completed. */
-void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
-
 /* call.c */
 bool vbl_xrc_read_message(const struct vbl_cm_event *event, struct vbl_xrc_message *message);
 /* Writes our message in front of the greeting, and returns the parameters that send both. */
@@ -119,13 +106,11 @@ bool vbl_xrc_is_on_our_device(const struct vbl_xrc *xrc);
 void vbl_xrc_hold_incoming(struct vbl_xrc *xrc, struct rdma_cm_id *id);
 /* This rejects a call that has no answer yet. */
 void vbl_xrc_drop_incoming(struct vbl_xrc *xrc);
-struct vbl_xrc_port *vbl_xrc_port_get(struct vbl_xrc *xrc, vbl_xrc_call_fn *on_call);
-void vbl_xrc_port_put(struct vbl_xrc_port *port);
+void vbl_xrc_close(struct vbl_qp *qp);
+/* Takes the id, and answers when the path's work has completed. */
+void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken);
 
 /* target.c */
-/* Fails unless the device has XRC. */
-int vbl_xrc_check_device(const struct ibv_device_attr *limits, const char *name,
-                         struct vbl_error *error);
 struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error);
 /* These return an errno. */
 int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads);

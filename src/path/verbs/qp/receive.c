@@ -1,8 +1,10 @@
-/* A queue pair that ends in the middle of a SEND may take a receive with it, and Soft-RoCE never
+/* This file posts receives, to an SRQ or to the queue pair, and lends out what has arrived.
+ *
+ * A queue pair that ends in the middle of a SEND may take a receive with it, and Soft-RoCE never
  * reports that. So each close makes the receives then posted suspect, and one more is kept posted
  * until they have all completed. A suspect buffer is never used again before its completion or the
  * end of its SRQ, because the device may still have it. */
-#include "path/verbs/qp/srq.h"
+#include "path/verbs/qp/qp.h"
 
 #define SRQ_SIZE 4096U
 #define FEW_SUSPECTS 16U /* So few are not worth a new SRQ. */
@@ -11,6 +13,14 @@ bool vbl_device_has_srq(const struct ibv_device_attr *limits)
 {
     return limits->max_srq > 0 && limits->max_srq_wr >= (int)SRQ_SIZE &&
            limits->max_cqe >= 2 * (int)SRQ_SIZE;
+}
+
+int vbl_check_xrc(const struct ibv_device_attr *limits, const char *name, struct vbl_error *error)
+{
+    if ((limits->device_cap_flags & IBV_DEVICE_XRC) && vbl_device_has_srq(limits))
+        return 0;
+    return vbl_error_set(error, -ENOTSUP,
+                         "%s does not support XRC (use rdma://, or a device that does)", name);
 }
 
 /* Marks the newest buffer before `node` that has no mark, if there is one. */
@@ -134,8 +144,7 @@ static struct ibv_srq *create(struct vbl_srq *srq, struct ibv_xrcd *domain)
     return ibv_create_srq_ex(device->context, &xrc);
 }
 
-static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *domain,
-                               struct vbl_error *error)
+static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *xrcd, struct vbl_error *error)
 {
     struct vbl_srq *srq = vbl_allocated(calloc(1, sizeof *srq), error);
     /* The first members' sends complete in the other half, so they have one CQ to poll. */
@@ -144,11 +153,11 @@ static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *domain,
         return NULL;
     }
     srq->nic = nic;
-    srq->xrc = domain != NULL;
+    srq->xrc = xrcd != NULL;
     vbl_list_init(&srq->buffers);
     vbl_cq_unreserve(srq->cq, SRQ_SIZE);
-    srq->verbs = create(srq, domain);
-    if (!srq->verbs || (domain && (errno = ibv_get_srq_num(srq->verbs, &srq->number)))) {
+    srq->verbs = create(srq, xrcd);
+    if (!srq->verbs || (xrcd && (errno = ibv_get_srq_num(srq->verbs, &srq->number)))) {
         vbl_cannot_create(error, "a shared receive queue", nic->user.device->name);
         vbl_srq_free(srq);
         return NULL;
@@ -197,10 +206,9 @@ void vbl_srq_set_key(struct vbl_qp *qp, uint32_t key)
 
 struct vbl_qp *vbl_srq_find_xrc(struct vbl_nic *nic, uint32_t key)
 {
-    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
+    VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
         if (srq->xrc && *place_of(srq, key))
             return *place_of(srq, key);
-    }
     return NULL;
 }
 
@@ -219,4 +227,67 @@ void vbl_srq_leave(struct vbl_qp *qp)
     bool hoards = (size_t)srq->posted * VBL_BUFFER_SIZE > srq->nic->pool.pinned / 2;
     if (!--srq->members && (srq->suspects > FEW_SUSPECTS || hoards))
         vbl_srq_free(srq);
+}
+
+/* ---- With or without an SRQ ---- */
+
+static void on_own_receive(struct vbl_handler *handler, const struct ibv_wc *completion)
+{
+    struct vbl_qp *qp = CONTAINER_OF(handler, struct vbl_buffer, handler)->owner;
+    if (!vbl_qp_succeeded(qp, completion))
+        return;
+    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->rq.posted);
+    qp->rq.slots--;
+    buffer->size = completion->opcode == IBV_WC_RECV ? completion->byte_len : 0;
+    qp->mode->received(qp, buffer);
+}
+
+static int post_to_own_queue(struct vbl_qp *qp, struct vbl_fifo *buffers)
+{
+    struct ibv_recv_wr *first = &buffers->head->request, *refused;
+    for (struct vbl_buffer *buffer = buffers->head; buffer; buffer = buffer->next) {
+        buffer->handler.complete = on_own_receive;
+        buffer->owner = qp;
+        buffer->request.next = (struct ibv_recv_wr *)buffer->next;
+    }
+    vbl_fifo_join(&qp->rq.posted, buffers);
+    return ibv_post_recv(qp->verbs, first, &refused);
+}
+
+void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
+{
+    if (VBL_UNLIKELY(qp->nic->pool.shrinks))
+        vbl_fifo_exchange(&qp->nic->pool, buffers);
+    qp->rq.slots += buffers->count;
+    int number = qp->srq          ? vbl_srq_post(qp->srq, buffers)
+                 : buffers->count ? post_to_own_queue(qp, buffers)
+                                  : 0;
+    if (number)
+        vbl_qp_fail_to_post(qp, number);
+}
+
+static inline int lend(struct vbl_qp *qp, struct vbl_span *bytes)
+{
+    const struct vbl_buffer *buffer = qp->rq.unread;
+    size_t header_size = qp->mode->header_size;
+    *bytes = (struct vbl_span){buffer->bytes + header_size, buffer->size - header_size};
+    qp->rq.unread = buffer->next;
+    qp->rq.lent++;
+    return 1;
+}
+
+/* News of a failure can overtake the last completions. */
+VBL_NOINLINE static int recv_after_failure(struct vbl_qp *qp, struct vbl_span *bytes)
+{
+    if (qp->live)
+        vbl_qp_drain(qp);
+    return qp->rq.unread ? lend(qp, bytes) : qp->path.error.code;
+}
+
+int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (qp->rq.unread)
+        return lend(qp, bytes);
+    return path->error.code ? recv_after_failure(qp, bytes) : 0;
 }
