@@ -2,14 +2,24 @@
 #pragma once
 
 #include "base/job.h"
-#include "path/verbs/oob/record.h"
 #include "path/verbs/qp/qp.h"
 #include "path/verbs/qp/refusal.h"
 
-struct vbl_oob_port {
-    uint8_t number, gid_index;
-    uint16_t lid;
+/* One end names its queue pair in a record, as Ceph writes it: 64 characters and a NUL. */
+#define VBL_OOB_RECORD_SIZE 65
+
+struct vbl_oob_record {
+    uint32_t lid, qpn, psn, peer_qpn;
     uint8_t gid[16];
+};
+
+void vbl_oob_record_write(const struct vbl_oob_record *record, char text[VBL_OOB_RECORD_SIZE]);
+/* Returns whether it is well formed. */
+bool vbl_oob_record_read(const char text[VBL_OOB_RECORD_SIZE], struct vbl_oob_record *record);
+
+struct vbl_oob_port {
+    struct ibv_gid_entry entry;
+    uint16_t lid;
     enum ibv_mtu mtu;
 };
 
@@ -38,7 +48,7 @@ struct vbl_oob {
     struct vbl_block *early; /* These bytes were read before the socket was ours. */
 
     struct vbl_job job;
-    bool in_job, closed;
+    bool in_job;
     int rtr_errno;
 };
 
@@ -46,11 +56,6 @@ struct vbl_oob {
 struct ibv_device **vbl_oob_list_devices(struct vbl_error *error);
 /* Finds the port for the socket's local address, and makes the queue pair there. */
 int vbl_oob_open_qp(struct vbl_oob *oob);
-
-int vbl_oob_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes);
-/* These return an errno. The first may block, to find the peer on the link. */
-int vbl_oob_to_rtr(struct vbl_oob *oob);
-int vbl_oob_to_rts(struct vbl_oob *oob);
 
 /* Returns the largest MTU that fits. */
 static inline enum ibv_mtu vbl_mtu_within(uint32_t bytes)

@@ -2,7 +2,6 @@
 #include <ifaddrs.h>
 #include <linux/if_packet.h>
 #include <net/if_arp.h>
-#include <stdlib.h>
 
 #include "path/verbs/oob/oob.h"
 
@@ -86,11 +85,7 @@ static void search_device(struct search *search, struct ibv_device *listed,
             continue;
         search->score = score;
         search->found = listed;
-        search->port = (struct vbl_oob_port){.number = (uint8_t)entry->port_num,
-                                             .gid_index = (uint8_t)entry->gid_index,
-                                             .lid = port.lid,
-                                             .mtu = port.active_mtu};
-        memcpy(search->port.gid, entry->gid.raw, sizeof search->port.gid);
+        search->port = (struct vbl_oob_port){*entry, port.lid, port.active_mtu};
     }
     if (!nic)
         ibv_close_device(context);
@@ -145,12 +140,9 @@ static int no_port(const struct search *search, const union vbl_ip *ip, struct v
 int vbl_oob_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, struct vbl_ips *ips,
                       struct vbl_error *error)
 {
-    struct search search = {.loop = loop,
-                            .device = at->device,
-                            .options = at->options,
-                            .list = vbl_oob_list_devices(error)};
+    struct search search = {.loop = loop, .device = at->device, .options = at->options};
     ips->count = 0;
-    if (!search.list)
+    if (!(search.list = vbl_oob_list_devices(error)))
         return error->code;
     if (at->known_ips) {
         /* They are the same, and finding them again would open every device. */
@@ -168,17 +160,14 @@ int vbl_oob_open_qp(struct vbl_oob *oob)
 {
     struct vbl_qp *qp = &oob->qp;
     struct vbl_error *error = &qp->path.error;
-    struct search search = {.loop = qp->path.loop,
-                            .device = oob->device,
-                            .options = &qp->options,
-                            .list = vbl_oob_list_devices(error)};
-    if (!search.list)
+    struct search search = {.loop = qp->path.loop, .device = oob->device, .options = &qp->options};
+    if (!(search.list = vbl_oob_list_devices(error)))
         return error->code;
     if (has_port(&search, qp->path.local)) {
         int wanted = qp->options.rdma_mtu ? qp->options.rdma_mtu : qp->path.raw ? RAW_MTU : 4096;
         oob->port = search.port;
         oob->port.mtu = VBL_MIN(search.port.mtu, vbl_mtu_within((uint32_t)wanted));
-        qp->port = search.port.number;
+        qp->port = (uint8_t)search.port.entry.port_num;
         vbl_qp_open(qp, search.found);
     } else {
         no_port(&search, &qp->path.local, error);

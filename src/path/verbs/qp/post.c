@@ -19,6 +19,17 @@ void vbl_qp_fail_for_credit(struct vbl_qp *qp)
     qp->credit.owes_token = true;
 }
 
+void vbl_qp_wake(struct vbl_qp *qp)
+{
+    struct vbl_liveness *state = &qp->liveness;
+    state->heard_at = VBL_MAX(state->heard_at, state->leader->liveness.heard_at);
+    state->checked_at = state->heard_at;
+    state->heard = false;
+    state->leader = NULL;
+    vbl_list_remove(&state->node);
+    vbl_alarm_at(qp->path.loop, &state->alarm, qp->path.loop->now);
+}
+
 int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests)
 {
     struct ibv_send_wr *refused;

@@ -1,8 +1,4 @@
-#include "path/verbs/qp/srq.h"
-
-#include <stdlib.h>
-
-#include "base/units.h"
+#include "path/verbs/qp/qp.h"
 
 #define MAX_MTU 4096
 
@@ -79,18 +75,14 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
             qp->sq.inline_size = qp->nic->inline_size = size;
             return 0;
         }
+        int number = errno;
+        if (qp->verbs)
+            ibv_destroy_qp(qp->verbs);
+        qp->verbs = NULL;
+        errno = number;
         if ((errno && errno != EINVAL) || !size) /* Some drivers refuse without an errno. */
             return vbl_cannot_create(&qp->path.error, "a queue pair", qp->path.info.device);
     }
-}
-
-int vbl_qp_adopt(struct vbl_qp *qp, struct ibv_qp *made, int number)
-{
-    if (number)
-        ibv_destroy_qp(made);
-    qp->verbs = number ? NULL : made;
-    errno = number;
-    return number ? -1 : 0;
 }
 
 /* Where no SRQ can be had, a receive queue of its own does as well. */
@@ -117,7 +109,7 @@ static int attach_own(struct vbl_qp *qp)
                 .max_send_sge = 1,
                 .max_recv_sge = !srq},
     };
-    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq)
+    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq && qp->verbs)
         vbl_srq_set_key(qp, qp->verbs->qp_num);
     return qp->path.error.code;
 }
@@ -140,11 +132,13 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     qp->sq.depth = clamp_depth(qp, qp->options.rdma_send_depth);
     qp->rq.depth = clamp_depth(qp, qp->options.rdma_recv_depth);
 
-    qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error);
-    if (!qp->sq.ring)
+    if (!(qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error)))
         return error->code;
     if (qp->mode->acquire(qp)) {
-        vbl_nic_ask_for_memory(nic);
+        /* Pinning has failed, so other nics free their pools if they have no queue pair. */
+        VBL_EACH (other, struct vbl_nic, &((struct vbl_rdma *)nic->loop->verbs)->nics, node)
+            if (other != nic)
+                vbl_schedule(nic->loop, &other->sweep);
         return error->code;
     }
     if ((qp->manager->attach ? qp->manager->attach : attach_own)(qp))
@@ -192,7 +186,7 @@ void vbl_qp_close(struct vbl_qp *qp)
     free(qp->sq.ring);
     vbl_list_remove(&qp->node);
     if (qp->sq.cq_entries)
-        vbl_cq_unreserve(qp->nic, qp->sq.cq, qp->sq.cq_entries);
+        vbl_cq_unreserve(qp->sq.cq, qp->sq.cq_entries);
     if (qp->srq)
         vbl_srq_leave(qp);
     if (atomic_load(&qp->nic->user.broken))

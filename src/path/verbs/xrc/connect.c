@@ -4,13 +4,14 @@
 #include "base/random.h"
 #include "path/verbs/qp/refusal.h"
 
+#define BACKLOG 1024
 #define MAX_STALE 4
 #define MAX_READS 16
 #define QUEUE_TIMEOUT (500 * VBL_MS)
 
 static void fail_to(struct vbl_xrc *xrc, const char *what, int number)
 {
-    struct vbl_path *path = vbl_xrc_path(xrc);
+    struct vbl_path *path = &xrc->cm.qp.path;
     if (number == ENOMEM && !path->error.code) {
         errno = number;
         vbl_cannot_create(&path->error, "a queue pair", path->info.device);
@@ -36,10 +37,10 @@ static void check_up(struct vbl_xrc *xrc)
 {
     if (!xrc->sends || !xrc->receives)
         return;
-    if (!vbl_path_is_up(vbl_xrc_path(xrc)))
-        vbl_path_set_state(vbl_xrc_path(xrc), VBL_PATH_UP);
+    if (!vbl_path_is_up(&xrc->cm.qp.path))
+        vbl_path_set_state(&xrc->cm.qp.path, VBL_PATH_UP);
     xrc->cm.qp.may_send |= xrc->cm.dialled;
-    vbl_path_notify(vbl_xrc_path(xrc));
+    vbl_path_notify(&xrc->cm.qp.path);
 }
 
 static int open_path(struct vbl_xrc *xrc)
@@ -61,18 +62,20 @@ static void send_request(struct vbl_xrc *xrc)
 {
     struct vbl_cm_path *cm = &xrc->cm;
     const struct vbl_initiator *initiator = xrc->initiator;
-    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_CONNECT);
+    vbl_path_set_stage(&xrc->cm.qp.path, VBL_STAGE_CONNECT);
     vbl_cm_set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
     cm->param = vbl_xrc_write_message(xrc, xrc->cm.dialled ? VBL_XRC_DIAL : VBL_XRC_RECIPROCAL,
                                       initiator->target, initiator->verbs->qp_num);
     cm->param.qp_num = initiator->verbs->qp_num;
     cm->param.initiator_depth =
         (uint8_t)VBL_MIN(MAX_READS, cm->qp.device->limits.max_qp_init_rd_atom);
-    int number = vbl_initiator_is_ours_to_connect(xrc) ? 0 : vbl_xrc_reserve_number(xrc);
+    int number = vbl_initiator_is_ours_to_connect(xrc)
+                     ? 0
+                     : vbl_xrc_reserve(xrc, &xrc->reserved_out, &cm->param.qp_num);
     if (number)
         fail_to(xrc, "reserve a queue-pair number", number);
     else if (rdma_connect(cm->id, &cm->param))
-        vbl_path_fail_errno(vbl_xrc_path(xrc), errno);
+        vbl_path_fail_errno(&xrc->cm.qp.path, errno);
     else if (xrc->cm.dialled)
         vbl_cm_start_ping(cm);
 }
@@ -80,7 +83,7 @@ static void send_request(struct vbl_xrc *xrc)
 /* Sends the request or queues it behind the physical connect, once the route is known. */
 static void request(struct vbl_xrc *xrc)
 {
-    struct vbl_path *path = vbl_xrc_path(xrc);
+    struct vbl_path *path = &xrc->cm.qp.path;
     if (xrc->initiator &&
         (xrc->initiator->state == VBL_INITIATOR_BROKEN || xrc->initiator->alone)) {
         xrc->waits += xrc->initiator->alone;
@@ -105,7 +108,7 @@ static void request(struct vbl_xrc *xrc)
 static void request_again(struct vbl_task *task)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(task, struct vbl_xrc, task);
-    if (xrc->queued && !vbl_xrc_path(xrc)->error.code)
+    if (xrc->queued && !xrc->cm.qp.path.error.code)
         request(xrc);
 }
 
@@ -113,7 +116,7 @@ static void request_again(struct vbl_task *task)
 static void on_queue_timeout(struct vbl_alarm *alarm)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(alarm, struct vbl_xrc, alarm);
-    if (vbl_xrc_path(xrc)->error.code)
+    if (xrc->cm.qp.path.error.code)
         return;
     if (xrc->initiator->state == VBL_INITIATOR_CONNECTS) {
         xrc->initiator->slow = true;
@@ -138,8 +141,8 @@ static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
     struct vbl_xrc_message message;
     if (!vbl_xrc_read_message(event, &message) || message.kind != VBL_XRC_ACCEPT ||
         !message.target || !record_peer(xrc, event, &message)) {
-        vbl_path_fail(vbl_xrc_path(xrc), -EPROTO, "the peer at %s is not a verbline XRC listener",
-                      vbl_xrc_path(xrc)->info.remote);
+        vbl_path_fail(&xrc->cm.qp.path, -EPROTO, "the peer at %s is not a verbline XRC listener",
+                      xrc->cm.qp.path.info.remote);
         return;
     }
     uint8_t reads = VBL_MIN(event->reads, xrc->cm.param.initiator_depth);
@@ -152,7 +155,7 @@ static void accepted(struct vbl_xrc *xrc, const struct vbl_cm_event *event)
     }
     vbl_xrc_end_call(xrc);
     xrc->sends = true;
-    vbl_path_set_stage(vbl_xrc_path(xrc), VBL_STAGE_RECIPROCAL_CONNECT);
+    vbl_path_set_stage(&xrc->cm.qp.path, VBL_STAGE_RECIPROCAL_CONNECT);
     check_up(xrc);
 }
 
@@ -174,7 +177,7 @@ static bool retry(struct vbl_xrc *xrc, const struct vbl_cm_event *reject)
 static void on_outgoing_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
 {
     struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, cm.handler);
-    struct vbl_path *path = vbl_xrc_path(xrc);
+    struct vbl_path *path = &xrc->cm.qp.path;
     bool ours = event->id == xrc->cm.id && path->state != VBL_PATH_REQUESTED && !path->error.code;
     if (ours && event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
         routed(xrc);
@@ -196,26 +199,27 @@ static void on_incoming_event(struct vbl_cm_handler *handler, const struct vbl_c
     if (event->type == RDMA_CM_EVENT_ESTABLISHED || event->type == RDMA_CM_EVENT_DISCONNECTED) {
         xrc->receives = true;
         check_up(xrc);
-    } else if (!vbl_path_is_up(vbl_xrc_path(xrc))) {
-        vbl_path_fail_errno(vbl_xrc_path(xrc), ECONNRESET);
+    } else if (!vbl_path_is_up(&xrc->cm.qp.path)) {
+        vbl_path_fail_errno(&xrc->cm.qp.path, ECONNRESET);
     }
 }
 
 /* Returns whether it has accepted. If not, and the path has not failed, the peer will try again. */
 static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_message *message, uint8_t reads)
 {
-    const struct vbl_error *error = &vbl_xrc_path(xrc)->error;
+    const struct vbl_error *error = &xrc->cm.qp.path.error;
     reads = (uint8_t)VBL_MIN(reads, xrc->cm.qp.device->limits.max_qp_rd_atom);
     /* A dialler does not know yet that we cannot resume, and must be sent to a new initiator. */
     int number = !message->target                            ? vbl_target_create(xrc, reads)
                  : !xrc->cm.dialled && vbl_xrc_is_alone(xrc) ? ENOENT
                                                              : vbl_target_open(xrc, message);
-    if (!number && message->target && !(xrc->reserved_in = vbl_xrc_reserve(xrc)))
-        number = errno;
+    uint32_t qp_num = number ? 0 : xrc->target->qp_num;
+    if (!number && message->target)
+        number = vbl_xrc_reserve(xrc, &xrc->reserved_in, &qp_num);
     if (!number) {
         struct rdma_conn_param param =
             vbl_xrc_write_message(xrc, VBL_XRC_ACCEPT, xrc->target->qp_num, 0);
-        param.qp_num = (xrc->reserved_in ? xrc->reserved_in : xrc->target)->qp_num;
+        param.qp_num = qp_num;
         param.responder_resources = reads;
         if (!rdma_accept(xrc->incoming, &param)) {
             xrc->cm.qp.rq.maybe_lost = 1;
@@ -257,19 +261,72 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
                       qp->path.info.remote);
 }
 
-static bool on_call(struct vbl_xrc *xrc, const struct vbl_cm_event *event,
-                    const struct vbl_xrc_message *message)
+/* Returns whether it has taken the id. Only the host that a path is with, and only with its tag, is
+ * let in. */
+static bool dispatch(struct vbl_xrc_port *port, const struct vbl_cm_event *event)
 {
-    if (message->kind == VBL_XRC_HANG_UP || message->kind == VBL_XRC_BREAK) {
-        vbl_xrc_hung_up(xrc, event->id, message->kind == VBL_XRC_BREAK);
+    struct vbl_xrc_message message;
+    if (!vbl_xrc_read_message(event, &message))
+        return false;
+    struct vbl_xrc *xrc = (struct vbl_xrc *)vbl_srq_find_xrc(port->nic, message.peer_tag);
+    union vbl_ip caller = vbl_ip_from(rdma_get_peer_addr(event->id));
+    if (!xrc || xrc->port != port || !vbl_ip_same_host(&caller, &xrc->cm.qp.path.peer) ||
+        (xrc->knows_peer && xrc->peer.tag != message.tag))
+        return false;
+    if (message.kind == VBL_XRC_HANG_UP || message.kind == VBL_XRC_BREAK) {
+        vbl_xrc_hung_up(xrc, event->id, message.kind == VBL_XRC_BREAK);
         return true;
     }
-    if (message->kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target ||
-        vbl_xrc_path(xrc)->error.code || !record_peer(xrc, event, message))
+    if (message.kind != VBL_XRC_RECIPROCAL || !xrc->cm.dialled || xrc->target ||
+        xrc->cm.qp.path.error.code || !record_peer(xrc, event, &message))
         return false;
     vbl_xrc_hold_incoming(xrc, event->id);
-    take_call(xrc, message, event->responses);
+    take_call(xrc, &message, event->responses);
     return true;
+}
+
+static void on_port_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *event)
+{
+    struct vbl_xrc_port *port = CONTAINER_OF(handler, struct vbl_xrc_port, handler);
+    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        vbl_cm_device_removed(port->channel, port->nic);
+    } else if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST && !dispatch(port, event)) {
+        rdma_reject(event->id, NULL, 0);
+        rdma_destroy_id(event->id);
+    }
+}
+
+static struct vbl_xrc_port *get_port(struct vbl_xrc *xrc)
+{
+    struct vbl_qp *qp = &xrc->cm.qp;
+    struct vbl_cm_channel *channel = xrc->cm.channel;
+    VBL_EACH (port, struct vbl_xrc_port, &channel->xrc_ports, node) {
+        if (port->nic == qp->nic && vbl_ip_same_host(&port->ip, &qp->path.local)) {
+            port->users++;
+            return port;
+        }
+    }
+    struct vbl_xrc_port *port = vbl_allocated(malloc(sizeof *port), &qp->path.error);
+    if (!port)
+        return NULL;
+    *port = (struct vbl_xrc_port){.handler.on_event = on_port_event,
+                                  .channel = channel,
+                                  .nic = qp->nic,
+                                  .ip = qp->path.local,
+                                  .users = 1};
+    vbl_list_init(&port->initiators);
+    vbl_ip_set_port(&port->ip, 0);
+    if (rdma_create_id(channel->events, &port->id, &port->handler, RDMA_PS_TCP) ||
+        rdma_bind_addr(port->id, &port->ip.any) || rdma_listen(port->id, BACKLOG)) {
+        vbl_error_errno(&qp->path.error, "listen for XRC's reciprocal connects on %s",
+                        vbl_ip_host_text(&port->ip).text);
+        vbl_cm_drop_id(&port->id);
+        free(port);
+        return NULL;
+    }
+    vbl_ip_set_port(&port->ip, be16toh(rdma_get_src_port(port->id)));
+    vbl_list_add(&channel->xrc_ports, &port->node);
+    return port;
 }
 
 /* ---- The manager ---- */
@@ -287,7 +344,7 @@ static int attach(struct vbl_qp *qp)
         if (vbl_random(&tag, sizeof tag, error))
             return error->code;
     } while (vbl_srq_find_xrc(qp->nic, tag));
-    xrc->port = vbl_xrc_port_get(xrc, on_call);
+    xrc->port = get_port(xrc);
     if (xrc->port)
         vbl_srq_set_key(qp, tag);
     return error->code;
@@ -305,7 +362,7 @@ static const struct vbl_manager manager = {
 static void init(struct vbl_cm_path *cm)
 {
     struct vbl_xrc *xrc = (struct vbl_xrc *)cm;
-    vbl_xrc_path(xrc)->direct = NULL;
+    xrc->cm.qp.path.direct = NULL;
     xrc->cm.handler.on_event = on_outgoing_event;
     xrc->handler.on_event = on_incoming_event;
     xrc->task.run = request_again;
@@ -329,7 +386,7 @@ int vbl_xrc_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
 }
 
 int vbl_xrc_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
-                   struct vbl_listen_socket **listen_socket, struct vbl_error *error)
+                   struct vbl_listen_socket **listening, struct vbl_error *error)
 {
-    return vbl_cm_listen(&scheme, loop, at, listen_socket, error);
+    return vbl_cm_listen(&scheme, loop, at, listening, error);
 }
