@@ -2,6 +2,8 @@
 #pragma once
 
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "base/util.h"
 
@@ -28,6 +30,15 @@ struct vbl_error *vbl_thread_error(void);
 /* Sets the thread's error to a constant string, which is cheap enough for every -EAGAIN. The
  * previous text is not overwritten, so passing it here restores it. */
 int vbl_fail_const(int code, const char *text);
+
+/* Prints the calling function's variable arguments, which follow its parameter `format`. */
+#define VBL_FORMAT(to, size, format)                                                               \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        (void)vsnprintf(to, size, format, arguments);                                              \
+        va_end(arguments);                                                                         \
+    } while (0)
 
 /* Works like snprintf, for callers that intend to truncate. */
 void vbl_print(char *to, size_t size, const char *format, ...) VBL_PRINTF(3);

@@ -5,9 +5,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -190,10 +188,7 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
         return;
     int saved = errno;
     char line[VBL_LOG_LINE_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
+    VBL_FORMAT(line, sizeof line, format);
     vbl_make_printable(line);
     if (level <= loop->shown_level)
         queue_line(level, line);

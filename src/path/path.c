@@ -1,8 +1,6 @@
 #include "path/path.h"
 
 #include <poll.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 #include "base/state.h"
 
@@ -42,45 +40,31 @@ void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...)
     if (path->error.code)
         return;
     path->error.code = code;
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(path->error.text, sizeof path->error.text, format, arguments);
-    va_end(arguments);
+    VBL_FORMAT(path->error.text, sizeof path->error.text, format);
 }
 
 void vbl_path_fail_errno(struct vbl_path *path, int number)
 {
     const char *remote = path->info.remote, *kind = path->info.name;
-    switch (number) {
-    case ECONNREFUSED:
+    if (number == ECONNREFUSED)
         vbl_path_fail(path, -ECONNREFUSED,
                       "nobody is listening for %s at %s (start the server, or check the address)",
                       kind, remote);
-        break;
-    case ENETUNREACH:
-    case EHOSTUNREACH:
-    case ENETDOWN:
-    case EHOSTDOWN:
+    else if (number == ENETUNREACH || number == EHOSTUNREACH || number == ENETDOWN ||
+             number == EHOSTDOWN)
         vbl_path_fail(path, -EHOSTUNREACH,
                       "no route to %s (check the address, the link and ip route)", remote);
-        break;
-    case EACCES: /* To the user, -EACCES means "rejected". */
-    case EPERM:
+    else if (number == EACCES || number == EPERM) /* To the user, -EACCES means "rejected". */
         vbl_path_fail(path, -EHOSTUNREACH, "no route to %s: a firewall or policy forbids it",
                       remote);
-        break;
-    case EPIPE:
-    case ECONNRESET:
+    else if (number == EPIPE || number == ECONNRESET)
         vbl_path_fail(path, -ECONNRESET, "the peer at %s hung up", remote);
-        break;
-    case ETIMEDOUT:
+    else if (number == ETIMEDOUT)
         vbl_path_fail(path, -ETIMEDOUT, "%s stopped answering over %s (it is down, or the link is)",
                       remote, kind);
-        break;
-    default:
+    else
         vbl_path_fail(path, -number, "the %s path to %s failed: %s", kind, remote,
                       strerror(number));
-    }
 }
 
 void vbl_path_set_stage(struct vbl_path *path, enum vbl_stage stage)

@@ -108,28 +108,13 @@ int vbl_control_read(const struct vbl_packet *packet, struct vbl_control *contro
 
 int vbl_bye_errno(uint64_t reason)
 {
-    switch (reason) {
-    case VBL_BYE_REJECTED:
-        return -EACCES;
-    case VBL_BYE_PROTOCOL:
-        return -EPROTO;
-    case VBL_BYE_WRONG_NODE:
-        return -ESTALE;
-    case VBL_BYE_BUSY:
-        return -EBUSY;
-    case VBL_BYE_NO_PATH:
-        return -ENOPROTOOPT;
-    case VBL_BYE_NOT_LISTENING:
-        return -ECONNREFUSED;
-    case VBL_BYE_TIMED_OUT:
-        return -ETIMEDOUT;
-    case VBL_BYE_NO_KEY:
-        return -ENOKEY;
-    case VBL_BYE_BAD_PROOF:
-        return -EKEYREJECTED;
-    default:
-        return -ECONNRESET;
-    }
+    static const int numbers[] = {
+        [VBL_BYE_REJECTED] = EACCES,       [VBL_BYE_PROTOCOL] = EPROTO,
+        [VBL_BYE_WRONG_NODE] = ESTALE,     [VBL_BYE_BUSY] = EBUSY,
+        [VBL_BYE_NO_PATH] = ENOPROTOOPT,   [VBL_BYE_NOT_LISTENING] = ECONNREFUSED,
+        [VBL_BYE_TIMED_OUT] = ETIMEDOUT,   [VBL_BYE_NO_KEY] = ENOKEY,
+        [VBL_BYE_BAD_PROOF] = EKEYREJECTED};
+    return reason < VBL_COUNT(numbers) && numbers[reason] ? -numbers[reason] : -ECONNRESET;
 }
 
 void vbl_span_text(struct vbl_span span, char *to, size_t size)
