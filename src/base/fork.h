@@ -17,6 +17,15 @@ struct vbl_global {
 /* Call it before main, from a constructor. */
 void vbl_global_register(struct vbl_global *global);
 
+/* Defines a static vbl_global, and the constructor that registers it. */
+#define VBL_GLOBAL(name, forget)                                                                   \
+    static struct vbl_global name;                                                                 \
+    __attribute__((constructor)) static void register_##name(void)                                 \
+    {                                                                                              \
+        vbl_global_register(&(name));                                                              \
+    }                                                                                              \
+    static struct vbl_global name = {PTHREAD_MUTEX_INITIALIZER, forget, NULL}
+
 /* These track the library's descriptors for vbl_drop_inherited. Disown one before closing it. */
 void vbl_own(int fd);
 void vbl_disown(int fd);

@@ -15,12 +15,7 @@ static void reset_in_child(void)
     threads = 0;
 }
 
-static struct vbl_global helpers = {PTHREAD_MUTEX_INITIALIZER, reset_in_child, NULL};
-
-__attribute__((constructor)) static void prepare_for_forks(void)
-{
-    vbl_global_register(&helpers);
-}
+VBL_GLOBAL(helpers, reset_in_child);
 
 /* The caller holds the loop's lock. */
 static void finish_all(struct vbl_loop *loop)
@@ -55,7 +50,6 @@ static void return_to_loop(struct vbl_job *job)
 
 static void *run_jobs(void *unused)
 {
-    (void)unused;
     pthread_mutex_lock(&helpers.lock);
     for (struct vbl_job *job; (job = VBL_POP(struct vbl_job, &queue, node));) {
         pthread_mutex_unlock(&helpers.lock);
@@ -65,29 +59,29 @@ static void *run_jobs(void *unused)
     }
     threads--;
     pthread_mutex_unlock(&helpers.lock);
-    return NULL;
+    return unused;
 }
 
-/* Starts a helper thread with all signals blocked, because they belong to the program. */
-static int spawn(void)
+int vbl_spawn(void *(*run)(void *unused), void (*instead)(void))
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int failure = pthread_create(&thread, NULL, run_jobs, NULL);
+    int failure = pthread_create(&thread, NULL, run, NULL);
+    if (failure && instead)
+        instead();
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!failure) {
+    if (!failure)
         pthread_detach(thread);
-        threads++;
-    }
     return failure;
 }
 
 int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)
 {
     pthread_mutex_lock(&helpers.lock);
-    int failure = threads < MAX_THREADS ? spawn() : 0;
+    int failure = threads < MAX_THREADS ? vbl_spawn(run_jobs, NULL) : EAGAIN;
+    threads += !failure;
     bool has_thread = threads > 0;
     if (has_thread) {
         job->loop = loop;

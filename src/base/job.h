@@ -4,6 +4,10 @@
 
 #include "base/loop.h"
 
+/* Starts a detached thread with all signals blocked, because they belong to the program. If that
+ * fails, it calls `instead`, which may be NULL, with them blocked too, and returns the errno. */
+int vbl_spawn(void *(*run)(void *unused), void (*instead)(void));
+
 int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job);
 
 /* Calls `done` for the jobs that have finished. */

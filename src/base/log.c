@@ -5,13 +5,11 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "base/fork.h"
-#include "base/loop.h"
+#include "base/job.h"
 
 #define MAX_QUEUED (256 * VBL_KIB)
 #define LINE_TIMEOUT (100 * VBL_MS)
@@ -40,12 +38,7 @@ static void reset_in_child(void)
                                 .written = PTHREAD_COND_INITIALIZER};
 }
 
-static struct vbl_global guard = {PTHREAD_MUTEX_INITIALIZER, reset_in_child, NULL};
-
-__attribute__((constructor)) static void prepare_for_forks(void)
-{
-    vbl_global_register(&guard);
-}
+VBL_GLOBAL(guard, reset_in_child);
 
 static void format_line(char text[TEXT_MAX], enum vbl_log_level level, const char *line)
 {
@@ -145,18 +138,8 @@ static void write_queue_here(void)
 static void start_writer(void)
 {
     bool room = has_room(0);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    if (!pthread_create(&thread, NULL, write_queue, NULL)) {
-        pthread_detach(thread);
-    } else if (room) {
-        write_queue_here();
-    } else {
+    if (vbl_spawn(write_queue, room ? write_queue_here : NULL) && !room)
         queue.writing = false; /* The next line tries again. */
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (room)
         await_writer(LINE_TIMEOUT);
 }

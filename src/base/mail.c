@@ -12,12 +12,7 @@ static void reset_in_child(void)
 }
 
 /* This lock guards `loops` and every loop's mailbox. */
-static struct vbl_global mailboxes = {PTHREAD_MUTEX_INITIALIZER, reset_in_child, NULL};
-
-__attribute__((constructor)) static void prepare_for_forks(void)
-{
-    vbl_global_register(&mailboxes);
-}
+VBL_GLOBAL(mailboxes, reset_in_child);
 
 void vbl_mailbox_open(struct vbl_loop *loop)
 {
