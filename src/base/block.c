@@ -38,23 +38,27 @@ static void free_block(struct vbl_blocks *cache, struct vbl_block *block)
     free(block);
 }
 
+static struct vbl_block *take(struct vbl_shelf *shelf)
+{
+    struct vbl_block *block = shelf->head;
+    shelf->head = block->next;
+    shelf->bytes -= block->capacity;
+    return block;
+}
+
 struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
 {
     if (size <= VBL_BLOCK_SIZE) {
-        struct vbl_block *block = cache->standard;
-        if (!block)
+        if (!cache->standard.head)
             return vbl_block_new(VBL_BLOCK_SIZE);
-        cache->standard = block->next;
-        cache->standard_bytes -= VBL_BLOCK_SIZE;
-        cache->min_standard = VBL_MIN(cache->min_standard, cache->standard_bytes);
+        struct vbl_block *block = take(&cache->standard);
+        cache->min_standard = VBL_MIN(cache->min_standard, cache->standard.bytes);
         return reset(block);
     }
     cache->large_used = true;
     /* Blocks of the wrong size are freed, so that the cache follows the sizes in use. */
-    while (cache->large) {
-        struct vbl_block *block = cache->large;
-        cache->large = block->next;
-        cache->large_bytes -= block->capacity;
+    while (cache->large.head) {
+        struct vbl_block *block = take(&cache->large);
         if (block->capacity >= size && block->capacity / 2 <= size)
             return reset(block);
         free_block(cache, block);
@@ -64,16 +68,14 @@ struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
 
 void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block)
 {
-    bool large = block->capacity > VBL_BLOCK_SIZE;
-    struct vbl_block **chain = large ? &cache->large : &cache->standard;
-    size_t *bytes = large ? &cache->large_bytes : &cache->standard_bytes;
-    if (block->capacity < VBL_BLOCK_SIZE || *bytes + block->capacity > CACHE_BYTES) {
+    struct vbl_shelf *shelf = block->capacity > VBL_BLOCK_SIZE ? &cache->large : &cache->standard;
+    if (block->capacity < VBL_BLOCK_SIZE || shelf->bytes + block->capacity > CACHE_BYTES) {
         free_block(cache, block);
         return;
     }
-    block->next = *chain;
-    *chain = block;
-    *bytes += block->capacity;
+    block->next = shelf->head;
+    shelf->head = block;
+    shelf->bytes += block->capacity;
 }
 
 void vbl_block_put_all(struct vbl_blocks *cache, struct vbl_block **chain)
@@ -85,28 +87,20 @@ void vbl_block_put_all(struct vbl_blocks *cache, struct vbl_block **chain)
     }
 }
 
-static void free_first(struct vbl_blocks *cache, struct vbl_block **chain, size_t *bytes,
-                       size_t size)
-{
-    for (size_t left = *bytes - size; *bytes > left;) {
-        struct vbl_block *block = *chain;
-        *chain = block->next;
-        *bytes -= block->capacity;
-        free_block(cache, block);
-    }
-}
-
 void vbl_blocks_shrink(struct vbl_blocks *cache)
 {
-    free_first(cache, &cache->standard, &cache->standard_bytes, cache->min_standard);
-    if (!cache->large_used)
-        free_first(cache, &cache->large, &cache->large_bytes, cache->large_bytes);
-    cache->min_standard = cache->standard_bytes;
+    for (size_t needed = cache->standard.bytes - cache->min_standard;
+         cache->standard.bytes > needed;)
+        free_block(cache, take(&cache->standard));
+    while (!cache->large_used && cache->large.head)
+        free_block(cache, take(&cache->large));
+    cache->min_standard = cache->standard.bytes;
     cache->large_used = false;
 }
 
 void vbl_blocks_free(struct vbl_blocks *cache)
 {
-    free_first(cache, &cache->standard, &cache->standard_bytes, cache->standard_bytes);
-    free_first(cache, &cache->large, &cache->large_bytes, cache->large_bytes);
+    cache->min_standard = cache->standard.bytes;
+    cache->large_used = false;
+    vbl_blocks_shrink(cache);
 }

@@ -19,11 +19,13 @@ struct vbl_chain {
 };
 
 struct vbl_blocks {
-    struct vbl_block *standard, *large;
-    size_t standard_bytes, large_bytes;
-    size_t min_standard; /* This is the low-water mark of standard_bytes since the last shrink. */
+    struct vbl_shelf {
+        struct vbl_block *head;
+        size_t bytes;
+    } standard, large;
+    size_t min_standard; /* This is the low-water mark of standard.bytes since the last shrink. */
     bool large_used;     /* A large block has been requested since the last shrink. */
-    size_t freed;        /* This counts the bytes that were passed to free(), for trim.c. */
+    size_t freed;        /* This counts the bytes that were passed to free(), for trimming. */
 };
 
 /* Returns a block of at least `size` bytes and at least VBL_BLOCK_SIZE, or NULL. */

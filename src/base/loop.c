@@ -1,6 +1,7 @@
-/* This file creates, wakes and frees a loop. wait.c runs it. */
+/* This file creates, wakes, trims and frees a loop. wait.c runs it. */
 #include "base/loop.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -8,7 +9,8 @@
 #include "base/job.h"
 #include "base/mail.h"
 #include "base/random.h"
-#include "base/trim.h"
+
+#define TRIM_MIN VBL_MIB /* Less than this is not worth waking up for. */
 
 void vbl_wake(vbl_loop *loop)
 {
@@ -36,6 +38,31 @@ static void wake_run(struct vbl_task *task)
     vbl_mailbox_collect(loop);
 }
 
+/* free() returns only the top of the heap, so one allocation that outlives a burst pins all below
+ * it. malloc_trim walks the whole heap, so it is put off until the rate of freeing has fallen. */
+static void trim(struct vbl_alarm *alarm)
+{
+    struct vbl_loop *loop = CONTAINER_OF(alarm, struct vbl_loop, trim.alarm);
+    struct vbl_blocks *blocks = &loop->blocks;
+    size_t recent = blocks->freed - loop->trim.freed;
+    loop->trim.peak = VBL_MAX(loop->trim.peak, recent);
+    vbl_blocks_shrink(blocks);
+    if (blocks->freed >= TRIM_MIN && recent <= loop->trim.peak / 4) {
+        malloc_trim(0);
+        blocks->freed = loop->trim.peak = 0;
+    }
+    loop->trim.freed = blocks->freed;
+    vbl_trim_consider(loop);
+}
+
+void vbl_trim_consider(struct vbl_loop *loop)
+{
+    const struct vbl_blocks *blocks = &loop->blocks;
+    if (blocks->standard.bytes + blocks->large.bytes + blocks->freed >= TRIM_MIN &&
+        !loop->trim.alarm.at)
+        vbl_alarm_at(loop, &loop->trim.alarm, loop->now + VBL_TRIM_EVERY);
+}
+
 int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 {
     loop->options = *options;
@@ -49,6 +76,7 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
     loop->fork_depth = vbl_fork_depth;
     pthread_mutex_init(&loop->lock, NULL);
     loop->outer.epoll_fd = loop->outer.signal_fd = loop->outer.timer_fd = -1;
+    loop->trim.alarm.fire = trim;
     loop->wake_task.run = wake_run;
     loop->wake.ready = wake_ready;
     loop->wake.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -67,7 +95,9 @@ void vbl_loop_free(struct vbl_loop *loop)
     vbl_close_fd(&loop->epoll_fd);
     vbl_block_put_all(&loop->blocks, &loop->lent.blocks);
     vbl_blocks_free(&loop->blocks);
-    vbl_trim_finish(loop);
+    /* The threshold is more than a full cache, so that short-lived loops do not pay for a trim. */
+    if (loop->blocks.freed >= 16 * TRIM_MIN)
+        malloc_trim(0);
     pthread_mutex_destroy(&loop->lock);
     free(loop);
 }

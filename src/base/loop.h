@@ -148,6 +148,10 @@ void vbl_posts_run(struct vbl_task *task);
 /* Runs background tasks for one time slice. It is the callback of background_task. */
 void vbl_run_background(struct vbl_task *turn);
 
+/* Sets the alarm that gives memory back to the system after a burst, if there is any to give. */
+void vbl_trim_consider(struct vbl_loop *loop);
+#define VBL_TRIM_EVERY (1000 * VBL_MS)
+
 /* Makes the outer descriptor readable. */
 void vbl_loop_signal(struct vbl_loop *loop);
 /* Makes it unreadable until there is work or an alarm is due. */

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <time.h>
 
-#include "base/trim.h"
+#include "base/loop.h"
 
 #define CLOCK_PASSES 32           /* The clock is read once in this many passes. */
 #define EAGER_PASSES 64           /* These passes skip the CPU pause, to catch a quick reply. */

@@ -1,7 +1,5 @@
 /* The writer gives back the pages of a ring that has gone quiet, for the part that the reader has
  * released. They come back as zeros, which never pass for a record. */
-#include "base/trim.h"
-
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/trim.h"
+#include "base/loop.h"
 #include "base/units.h"
 
 #define HUGE_SLAB (2 * VBL_MIB)
