@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "api/peers.h"
-#include "base/random.h"
 #include "base/state.h"
+#include "base/system.h"
 #include "dial/dialler.h"
 
 /* The data of a dial, an accept and a reject is a tag, then our version and our oldest. */

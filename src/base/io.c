@@ -1,10 +1,13 @@
-/* This file has the clock, the descriptors that a loop watches, and vbl_loop_fd. */
+/* This file has the clock, the descriptors that a loop watches or holds spare, and vbl_loop_fd. */
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/loop.h"
+
+#define HEADROOM 16U /* A very low limit leaves a quarter of itself instead. */
 
 uint64_t vbl_clock(void)
 {
@@ -48,6 +51,33 @@ void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io)
     /* Closing alone leaves it in epoll while a forked child has a copy. */
     vbl_io_stop(loop, io);
     vbl_close_fd(&io->fd);
+}
+
+/* The kernel hands out the lowest free number, so a new descriptor shows how many are in use. */
+bool vbl_descriptors_are_short(void)
+{
+    int next = eventfd(0, EFD_CLOEXEC);
+    if (next < 0)
+        return errno == EMFILE || errno == ENFILE;
+    close(next);
+    struct rlimit limit;
+    return !getrlimit(RLIMIT_NOFILE, &limit) &&
+           (rlim_t)next >= limit.rlim_cur - VBL_MIN(HEADROOM, limit.rlim_cur / 4);
+}
+
+void vbl_spares_take(struct vbl_loop *loop)
+{
+    for (int fd;
+         loop->spare_count < VBL_COUNT(loop->spares) && (fd = eventfd(0, EFD_CLOEXEC)) >= 0;) {
+        vbl_own(fd);
+        loop->spares[loop->spare_count++] = fd;
+    }
+}
+
+void vbl_spares_release(struct vbl_loop *loop)
+{
+    while (loop->spare_count)
+        vbl_close_fd(&loop->spares[--loop->spare_count]);
 }
 
 void vbl_loop_close_outer(struct vbl_loop *loop)

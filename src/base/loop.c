@@ -5,10 +5,9 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "base/descriptors.h"
 #include "base/job.h"
 #include "base/mail.h"
-#include "base/random.h"
+#include "base/system.h"
 
 #define TRIM_MIN VBL_MIB /* Less than this is not worth waking up for. */
 

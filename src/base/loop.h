@@ -89,7 +89,7 @@ struct vbl_loop {
     struct vbl_list background;
     struct vbl_task background_task;
 
-    int spares[2]; /* See descriptors.h. A shared-memory client needs a socket and a file. */
+    int spares[2]; /* See vbl_spares_take. A shared-memory client needs a socket and a file. */
     size_t spare_count;
 
     struct vbl_io wake;
@@ -189,6 +189,15 @@ int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
 void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io);
 /* Stops watching the descriptor and closes it, if there is one. */
 void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io);
+
+/* Returns whether the next descriptor would be one of the last few. Those are reserved for the
+ * program and for connections that have to resume. */
+bool vbl_descriptors_are_short(void);
+
+/* The program may use those up too. So a loop that listens holds spare descriptors, and releases
+ * them to accept a client, read its request and refuse it with a reason. */
+void vbl_spares_take(struct vbl_loop *loop);
+void vbl_spares_release(struct vbl_loop *loop);
 
 static inline void vbl_loop_enlist(struct vbl_loop *loop, struct vbl_list *list,
                                    struct vbl_list *node)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/file.h"
+#include "base/system.h"
 
 static bool find_user(const char *name, uid_t *user)
 {

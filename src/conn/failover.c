@@ -2,7 +2,7 @@
  * sends USE on the new link, and then sends again from the last acknowledged byte. */
 #include <inttypes.h>
 
-#include "base/process.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "conn/framing.h"
 

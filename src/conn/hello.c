@@ -3,8 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "base/process.h"
-#include "base/random.h"
+#include "base/system.h"
 #include "conn/conn.h"
 
 uint64_t vbl_host_id(void)

@@ -1,7 +1,7 @@
 /* The dialler's half of the native handshake. The first link to come up carries HELLO and brings
  * WELCOME. Every later one carries JOIN and brings JOINED, which prove that both ends know the
  * connection's secret. */
-#include "base/random.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "dial/dialler.h"
 

@@ -1,5 +1,4 @@
 /* Takes paths from a listening socket, with a limit on how many clients are pending. */
-#include "base/descriptors.h"
 #include "listen/listener.h"
 
 #define ACCEPTS_PER_TURN 8

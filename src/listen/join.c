@@ -1,6 +1,6 @@
 /* A JOIN asks for another link for a connection. One that is replayed gets as far as being a
  * standby link, but its USE cannot answer our new nonce. */
-#include "base/random.h"
+#include "base/system.h"
 #include "listen/listener.h"
 
 /* Returns whether the connection has a path, and would only like this one better. */

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/random.h"
+#include "base/system.h"
 
 /* Choosing a path takes honest diallers a while, so more of them may be at it. */
 #define ACCEPTED_FACTOR 16

@@ -5,8 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
-#include "base/random.h"
+#include "base/system.h"
 #include "options/settings.h"
 
 struct vbl_keyring {

@@ -4,8 +4,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/descriptors.h"
-
 struct stream_socket {
     struct vbl_listen_socket listening;
     struct vbl_endpoint at;

@@ -1,7 +1,7 @@
 /* Memory that the peer may read or write, from the grant until it is certain that it cannot. */
 #include <stdlib.h>
 
-#include "base/random.h"
+#include "base/system.h"
 #include "rma/rma.h"
 
 /* A device fails the whole path when it meets an export that has ended, so the peer is asked first.

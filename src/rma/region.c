@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/fork.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "rma/rma.h"
 

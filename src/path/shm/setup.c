@@ -4,7 +4,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/system.h"
 #include "path/shm/shm.h"
 #include "path/socket_listen.h"
 

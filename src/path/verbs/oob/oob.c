@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/random.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "path/tcp/socket.h"
 #include "path/verbs/raw/raw.h"

@@ -1,7 +1,7 @@
 /* XRC goes one way, so to connect a path each end calls the other. */
 #include "path/verbs/xrc/xrc.h"
 
-#include "base/random.h"
+#include "base/system.h"
 #include "path/verbs/qp/refusal.h"
 
 #define MAX_STALE 4

@@ -1,11 +1,22 @@
-#include "base/file.h"
+#include "base/system.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/units.h"
+
+int vbl_close_failed(int fd, int code)
+{
+    if (fd >= 0)
+        close(fd);
+    return code;
+}
 
 ssize_t vbl_read_all(int fd, void *to, size_t size)
 {
@@ -45,8 +56,30 @@ int vbl_memfd_open(const char *what, size_t size, struct vbl_error *error)
     if (fd >= 0 && !ftruncate(fd, (off_t)size) &&
         !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
         return fd;
-    int code = vbl_error_errno(error, "make %s", what);
-    if (fd >= 0)
-        close(fd);
-    return code;
+    return vbl_close_failed(fd, vbl_error_errno(error, "make %s", what));
+}
+
+bool vbl_pid_space_read(struct vbl_pid_space *space)
+{
+    struct stat status;
+    if (stat("/proc/self/ns/pid", &status))
+        return false;
+    space->inode = status.st_ino;
+    return vbl_read_file("/proc/sys/kernel/random/boot_id", space->boot, sizeof space->boot) ==
+           sizeof space->boot;
+}
+
+bool vbl_process_has_ended(pid_t pid)
+{
+    int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (fd < 0)
+        return errno == ESRCH;
+    bool ended = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
+    close(fd);
+    return ended;
+}
+
+int vbl_random(void *to, size_t size, struct vbl_error *error)
+{
+    return getrandom(to, size, 0) < 0 ? vbl_error_errno(error, "get random bytes") : 0;
 }
