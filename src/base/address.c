@@ -3,7 +3,6 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
-#include <strings.h>
 
 int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *ips,
                 struct vbl_error *error)
@@ -28,29 +27,21 @@ int vbl_resolve(const char *host, uint16_t port, bool numeric, struct vbl_ips *i
     return 0;
 }
 
-union vbl_ip vbl_ip_from(const struct sockaddr *address)
-{
-    union vbl_ip ip;
-    memset(&ip, 0, sizeof ip);
-    if (address->sa_family == AF_INET)
-        memcpy(&ip.v4, address, sizeof ip.v4);
-    if (address->sa_family != AF_INET6)
-        return ip;
-    struct sockaddr_in6 v6;
-    memcpy(&v6, address, sizeof v6);
-    if (IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr)) {
-        ip.v4.sin_family = AF_INET;
-        ip.v4.sin_port = v6.sin6_port;
-        memcpy(&ip.v4.sin_addr, &v6.sin6_addr.s6_addr[12], sizeof ip.v4.sin_addr);
-    } else {
-        ip.v6 = v6;
-    }
-    return ip;
-}
-
 static bool is_v6(const union vbl_ip *ip)
 {
     return ip->any.sa_family == AF_INET6;
+}
+
+union vbl_ip vbl_ip_from(const struct sockaddr *address)
+{
+    union vbl_ip ip = {.v6 = {0}}, plain = {.v6.sin6_family = AF_INET};
+    if (address->sa_family == AF_INET || address->sa_family == AF_INET6)
+        memcpy(&ip, address, address->sa_family == AF_INET ? sizeof ip.v4 : sizeof ip.v6);
+    if (!is_v6(&ip) || !IN6_IS_ADDR_V4MAPPED(&ip.v6.sin6_addr))
+        return ip;
+    plain.v4.sin_port = ip.v6.sin6_port;
+    plain.v4.sin_addr.s_addr = ip.v6.sin6_addr.s6_addr32[3];
+    return plain;
 }
 
 socklen_t vbl_ip_size(const union vbl_ip *ip)

@@ -3,10 +3,11 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <strings.h>
 #include <verbline/verbline.h>
 
 #include "base/error.h"
+
+#define SPACES " \t\n\v\f\r"
 
 struct unit {
     const char *name;
@@ -23,19 +24,12 @@ static const struct unit times[] = {
     {"", 1000}, {"ms", 1}, {"s", 1000}, {"m", 60000}, {"min", 60000}, {"h", 3600000}, {NULL, 0},
 };
 
-static const char *skip_space(const char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    return text;
-}
-
 /* Parses by hand, because strtod depends on the locale. The result must be a whole number. */
 static bool parse(const char *text, const struct unit *units, uint64_t max, uint64_t *value)
 {
     uint64_t digits = 0, divisor = 1;
     bool point = false, any = false;
-    for (text = skip_space(text); isdigit((unsigned char)*text) || (*text == '.' && !point);
+    for (text += strspn(text, SPACES); isdigit((unsigned char)*text) || (*text == '.' && !point);
          text++) {
         if (*text == '.') {
             point = true;
@@ -47,10 +41,11 @@ static bool parse(const char *text, const struct unit *units, uint64_t max, uint
         divisor *= point ? 10 : 1;
         any = true;
     }
-    text = skip_space(text);
+    text += strspn(text, SPACES);
     for (; any && units->name; units++) {
         size_t length = strlen(units->name);
-        if (strncasecmp(text, units->name, length) != 0 || *skip_space(text + length))
+        if (strncasecmp(text, units->name, length) != 0 ||
+            text[length + strspn(text + length, SPACES)])
             continue;
         if (__builtin_mul_overflow(digits, units->scale, &digits) || digits % divisor)
             return false;

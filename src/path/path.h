@@ -7,9 +7,8 @@
 
 #include <sys/uio.h>
 
+#include "base/allow.h"
 #include "base/loop.h"
-#include "base/network.h"
-#include "base/users.h"
 #include "path/direct.h"
 
 /* A path can fail in any state. It then has an error, and its state says how far it got. */

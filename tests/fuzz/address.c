@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "base/address.h"
-#include "base/network.h"
+#include "base/allow.h"
 #include "base/units.h"
 #include "fuzz.h"
 
