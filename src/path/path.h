@@ -228,6 +228,10 @@ static inline void vbl_path_notify(struct vbl_path *path)
 /* Has the loop watch `fd` as the listening socket's. */
 int vbl_listen_socket_start(struct vbl_listen_socket *listening, int fd);
 bool vbl_listen_socket_has_client(const struct vbl_listen_socket *listening);
+/* Listens on a bound stream socket, or closes it. What `at` points to must outlive it. */
+int vbl_socket_listen(struct vbl_loop *loop, int fd, const struct vbl_endpoint *at,
+                      vbl_adopt_fn *adopt, struct vbl_listen_socket **listening,
+                      struct vbl_error *error);
 
 /* Binds the address to dial from, if `to` asks for one. `bind_to` fails with -1 and errno. */
 int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context, union vbl_ip *ip),

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "path/drivers.h"
 #include "path/shm/shm.h"
-#include "path/socket_listen.h"
 
 static socklen_t socket_name(const char *name, struct sockaddr_un *address)
 {
@@ -91,10 +91,8 @@ int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     socklen_t size = socket_name(to->name, &address);
     int number = connect(fd, (struct sockaddr *)&address, size) ? errno : 0;
     struct vbl_shm *shm = vbl_shm_wrap(loop, fd, to->name, error);
-    if (!shm) {
-        close(fd);
-        return error->code;
-    }
+    if (!shm)
+        return vbl_close_failed(fd, error->code);
     *path = &shm->path;
     vbl_path_set_stage(*path, VBL_STAGE_CONNECT);
     if (number == EAGAIN)
@@ -133,10 +131,7 @@ int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
         return vbl_error_errno(error, "open a Unix socket");
     struct sockaddr_un address;
     socklen_t size = socket_name(at->name, &address);
-    if (bind(fd, (struct sockaddr *)&address, size)) {
-        int code = vbl_error_errno(error, "listen on shm://%s", at->name);
-        close(fd);
-        return code;
-    }
+    if (bind(fd, (struct sockaddr *)&address, size))
+        return vbl_close_failed(fd, vbl_error_errno(error, "listen on shm://%s", at->name));
     return vbl_socket_listen(loop, fd, at, adopt, listening, error);
 }

@@ -1,6 +1,8 @@
-#include "path/tcp/liveness.h"
-
+/* The monitor detects a dead host by keepalive while the socket is idle, and otherwise by the age
+ * of the last acknowledgement. TCP_USER_TIMEOUT would kill a live peer that has a zero window. */
 #include <linux/tcp.h>
+
+#include "path/tcp/tcp.h"
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* Linux 6.15 added it. */
@@ -8,10 +10,10 @@
 
 #define MAX_PROBES 127 /* The kernel allows no more. */
 
-void vbl_tcp_monitor_later(struct vbl_tcp_monitor *self)
+void vbl_tcp_monitor_later(struct vbl_tcp *tcp)
 {
-    vbl_alarm_in(self->path->loop, &self->alarm,
-                 VBL_MIN(vbl_ms(self->liveness_ms) / 8, 500 * VBL_MS));
+    vbl_alarm_in(tcp->path.loop, &tcp->monitor,
+                 VBL_MIN(vbl_ms(tcp->liveness_ms) / 8, 500 * VBL_MS));
 }
 
 /* Returns whether a live host would have answered by now. The kernel probes a zero window ever more
@@ -26,18 +28,18 @@ static bool is_waiting(const struct tcp_info *info)
 
 static void check(struct vbl_alarm *alarm)
 {
-    struct vbl_tcp_monitor *self = CONTAINER_OF(alarm, struct vbl_tcp_monitor, alarm);
+    struct vbl_tcp *tcp = CONTAINER_OF(alarm, struct vbl_tcp, monitor);
     struct tcp_info info = {0};
     socklen_t size = sizeof info;
-    if (getsockopt(self->fd, IPPROTO_TCP, TCP_INFO, &info, &size))
+    if (getsockopt(tcp->io.fd, IPPROTO_TCP, TCP_INFO, &info, &size))
         return;
     /* It takes two checks in a row, because the segment or probe may have left just now. */
     bool waiting = is_waiting(&info);
-    if (waiting && self->was_waiting && info.tcpi_last_ack_recv >= (unsigned)self->liveness_ms)
-        vbl_path_fail_errno(self->path, ETIMEDOUT);
+    if (waiting && tcp->was_waiting && info.tcpi_last_ack_recv >= (unsigned)tcp->liveness_ms)
+        vbl_path_fail_errno(&tcp->path, ETIMEDOUT);
     else if (info.tcpi_unacked || info.tcpi_notsent_bytes)
-        vbl_tcp_monitor_later(self);
-    self->was_waiting = waiting;
+        vbl_tcp_monitor_later(tcp);
+    tcp->was_waiting = waiting;
 }
 
 void vbl_tcp_keep_alive(int fd, int liveness_ms)
@@ -53,15 +55,16 @@ void vbl_tcp_keep_alive(int fd, int liveness_ms)
     vbl_set_socket_int(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, VBL_MIN(idle, 120) * 1000);
 }
 
-void vbl_tcp_monitor_start(struct vbl_tcp_monitor *self, struct vbl_path *path, int fd,
-                           int liveness_ms)
+void vbl_tcp_monitor(struct vbl_path *path, int liveness_ms)
 {
-    *self = (struct vbl_tcp_monitor){
-        .alarm.fire = check, .path = path, .fd = fd, .liveness_ms = liveness_ms};
-    vbl_tcp_keep_alive(fd, liveness_ms);
+    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
+    tcp->monitor.fire = check;
+    tcp->liveness_ms = liveness_ms;
+    tcp->was_waiting = false;
+    vbl_tcp_keep_alive(tcp->io.fd, liveness_ms);
     /* A host's probes to itself are lost only when thousands at once overflow its receive queue,
      * and a peer that has gone is found by the reset that answers one. */
     if (vbl_ip_same_host(&path->local, &path->peer))
-        vbl_set_socket_int(fd, IPPROTO_TCP, TCP_KEEPCNT, MAX_PROBES);
-    vbl_tcp_monitor_later(self);
+        vbl_set_socket_int(tcp->io.fd, IPPROTO_TCP, TCP_KEEPCNT, MAX_PROBES);
+    vbl_tcp_monitor_later(tcp);
 }

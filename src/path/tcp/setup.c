@@ -1,10 +1,8 @@
 /* This file dials, listens on and adopts TCP sockets. */
 #include <linux/tcp.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "path/socket_listen.h"
+#include "base/system.h"
 #include "path/tcp/tcp.h"
 
 static void record_addresses(struct vbl_path *path, int fd)
@@ -69,11 +67,8 @@ int vbl_tcp_connect(const struct vbl_endpoint *to, int *number, struct vbl_error
     int fd = open_socket(to, error);
     if (fd < 0)
         return fd;
-    int code = vbl_bind_source(to, bind_socket, &fd, error);
-    if (code) {
-        close(fd);
-        return code;
-    }
+    if (vbl_bind_source(to, bind_socket, &fd, error))
+        return vbl_close_failed(fd, error->code);
     *number = connect(fd, &to->ip.any, vbl_ip_size(&to->ip)) && errno != EINPROGRESS ? errno : 0;
     return fd;
 }
@@ -85,10 +80,8 @@ int vbl_tcp_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     if (fd < 0)
         return fd;
     struct vbl_tcp *tcp = vbl_tcp_wrap(loop, fd, error);
-    if (!tcp) {
-        close(fd);
-        return error->code;
-    }
+    if (!tcp)
+        return vbl_close_failed(fd, error->code);
     *path = &tcp->path;
     set_raw(tcp, to);
     vbl_path_set_ips(*path, NULL, &to->ip.any);
@@ -142,11 +135,9 @@ int vbl_tcp_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
         vbl_set_socket_int(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     struct vbl_endpoint bound = *at;
     socklen_t size = sizeof bound.ip;
-    if (bind_socket(&fd, &bound.ip) || getsockname(fd, &bound.ip.any, &size)) {
-        int code = vbl_error_errno(error, "listen on %s", vbl_ip_text(&at->ip).text);
-        close(fd);
-        return code;
-    }
+    if (bind_socket(&fd, &bound.ip) || getsockname(fd, &bound.ip.any, &size))
+        return vbl_close_failed(fd,
+                                vbl_error_errno(error, "listen on %s", vbl_ip_text(&at->ip).text));
     return vbl_socket_listen(loop, fd, &bound, vbl_tcp_adopt, listening, error);
 }
 

@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
 
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
 /* After a direct read more large messages are likely, so little more than a header is buffered. */
@@ -163,7 +162,8 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
     if (sent >= 0) {
         path->doorbells++;
         path->loop->active = true;
-        vbl_tcp_monitor_sent(&tcp->monitor);
+        if (!tcp->monitor.at && tcp->liveness_ms)
+            vbl_tcp_monitor_later(tcp);
         return (size_t)sent;
     }
     if (number != EAGAIN && ((number != EPIPE && number != ECONNRESET) || path->eof)) {
@@ -186,12 +186,6 @@ static bool tcp_drained(struct vbl_path *path)
            !unsent;
 }
 
-static void tcp_monitor(struct vbl_path *path, int liveness_ms)
-{
-    struct vbl_tcp *tcp = (struct vbl_tcp *)path;
-    vbl_tcp_monitor_start(&tcp->monitor, path, tcp->io.fd, liveness_ms);
-}
-
 static void tcp_shut(struct vbl_path *path)
 {
     int fd = ((struct vbl_tcp *)path)->io.fd;
@@ -203,7 +197,7 @@ static void tcp_shut(struct vbl_path *path)
 static void stop_polling(struct vbl_tcp *tcp)
 {
     struct vbl_loop *loop = tcp->path.loop;
-    vbl_alarm_stop(loop, &tcp->monitor.alarm);
+    vbl_alarm_stop(loop, &tcp->monitor);
     vbl_list_remove(&tcp->poller.node);
     tcp->io.polled = false;
     tcp->hot_reads = 0;
@@ -248,7 +242,7 @@ static const struct vbl_path_ops ops = {
     .release = tcp_release,
     .close = tcp_close,
     .migrate = tcp_migrate,
-    .monitor = tcp_monitor,
+    .monitor = vbl_tcp_monitor,
     .shut = tcp_shut,
     .drained = tcp_drained,
     .recv_into = tcp_recv_into,
