@@ -1,6 +1,4 @@
 /* The dialler finds its peer by an abstract Unix socket, and passes the rings in a sealed memfd. */
-#include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -8,17 +6,18 @@
 #include "path/drivers.h"
 #include "path/shm/shm.h"
 
-static socklen_t socket_name(const char *name, struct sockaddr_un *address)
+/* Returns a socket for the name, or an error. *number is the errno of bind or connect. */
+static int open_socket(const char *name, bool binds, int *number, struct vbl_error *error)
 {
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    char *text = address->sun_path + 1;
-    vbl_print(text, sizeof address->sun_path - 1, "verbline/%s", name);
-    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(text));
-}
-
-static int open_socket(void)
-{
-    return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return vbl_error_errno(error, "open a Unix socket");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    char *text = address.sun_path + 1;
+    vbl_print(text, sizeof address.sun_path - 1, "verbline/%s", name);
+    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(text));
+    *number = (binds ? bind : connect)(fd, (struct sockaddr *)&address, size) ? errno : 0;
+    return fd;
 }
 
 static void check_user(struct vbl_shm *shm, const struct vbl_endpoint *end)
@@ -39,17 +38,6 @@ static void check_user(struct vbl_shm *shm, const struct vbl_endpoint *end)
                   who, end->named ? "give both ends a key, or " : "");
 }
 
-static void map_rings(struct vbl_shm *shm, int memory, bool dialler)
-{
-    void *rings = mmap(NULL, VBL_SHM_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-    if (rings == MAP_FAILED) {
-        vbl_path_fail_errno(&shm->path, errno);
-        return;
-    }
-    madvise(rings, VBL_SHM_BYTES, MADV_DONTFORK);
-    vbl_shm_start(shm, rings, dialler);
-}
-
 static void send_rings(struct vbl_shm *shm)
 {
     int memory = vbl_memfd_open("shared memory", VBL_SHM_BYTES, &shm->path.error);
@@ -58,7 +46,7 @@ static void send_rings(struct vbl_shm *shm)
     if (!vbl_shm_send_fd(shm, memory))
         vbl_path_fail_errno(&shm->path, errno);
     else
-        map_rings(shm, memory, true);
+        vbl_shm_start(shm, memory, true);
     close(memory);
 }
 
@@ -76,7 +64,7 @@ void vbl_shm_receive_rings(struct vbl_shm *shm)
     else if (layout != VBL_SHM_LAYOUT || vbl_shm_safe_size(memory) != VBL_SHM_BYTES)
         vbl_path_fail(&shm->path, -EPROTO, "the peer did not send verbline's shared memory");
     else
-        map_rings(shm, memory, false);
+        vbl_shm_start(shm, memory, false);
     if (memory >= 0)
         close(memory);
 }
@@ -84,12 +72,9 @@ void vbl_shm_receive_rings(struct vbl_shm *shm)
 int vbl_shm_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
                  struct vbl_error *error)
 {
-    int fd = open_socket();
+    int number = 0, fd = open_socket(to->name, false, &number, error);
     if (fd < 0)
-        return vbl_error_errno(error, "open a Unix socket");
-    struct sockaddr_un address;
-    socklen_t size = socket_name(to->name, &address);
-    int number = connect(fd, (struct sockaddr *)&address, size) ? errno : 0;
+        return fd;
     struct vbl_shm *shm = vbl_shm_wrap(loop, fd, to->name, error);
     if (!shm)
         return vbl_close_failed(fd, error->code);
@@ -126,12 +111,10 @@ static int adopt(struct vbl_loop *loop, int fd, struct vbl_span bytes,
 int vbl_shm_listen(struct vbl_loop *loop, const struct vbl_endpoint *at,
                    struct vbl_listen_socket **listening, struct vbl_error *error)
 {
-    int fd = open_socket();
+    int number = 0, fd = open_socket(at->name, true, &number, error);
     if (fd < 0)
-        return vbl_error_errno(error, "open a Unix socket");
-    struct sockaddr_un address;
-    socklen_t size = socket_name(at->name, &address);
-    if (bind(fd, (struct sockaddr *)&address, size))
+        return fd;
+    if (number)
         return vbl_close_failed(fd, vbl_error_errno(error, "listen on shm://%s", at->name));
     return vbl_socket_listen(loop, fd, at, adopt, listening, error);
 }

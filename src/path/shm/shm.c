@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 
 /* A writer publishes and then checks whether the reader sleeps, without a fence, which would cost
  * more than the message. So each can miss the other's store while that is in flight, and an end
@@ -262,8 +261,15 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
     return shm;
 }
 
-void vbl_shm_start(struct vbl_shm *shm, struct vbl_ring *rings, bool dialler)
+void vbl_shm_start(struct vbl_shm *shm, int memory, bool dialler)
 {
+    struct vbl_ring *rings =
+        mmap(NULL, VBL_SHM_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    if (rings == MAP_FAILED) {
+        vbl_path_fail_errno(&shm->path, errno);
+        return;
+    }
+    madvise(rings, VBL_SHM_BYTES, MADV_DONTFORK);
     shm->rings = rings;
     shm->out = (struct vbl_ring_writer){.ring = &rings[!dialler], .limit = VBL_RING_SIZE};
     shm->in = (struct vbl_ring_reader){.ring = &rings[dialler]};

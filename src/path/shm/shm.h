@@ -40,8 +40,8 @@ extern const struct vbl_direct_ops vbl_shm_direct_ops;
 /* Takes ownership of the socket, unless it fails. */
 struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
                              struct vbl_error *error);
-/* Brings the path up on mapped rings, which it then owns. */
-void vbl_shm_start(struct vbl_shm *shm, struct vbl_ring *rings, bool dialler);
+/* Brings the path up on the rings in `memory`, which it maps. */
+void vbl_shm_start(struct vbl_shm *shm, int memory, bool dialler);
 /* Maps the rings at the listener's end, if the dialler's descriptor has arrived. */
 void vbl_shm_receive_rings(struct vbl_shm *shm);
 

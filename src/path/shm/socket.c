@@ -1,46 +1,34 @@
 /* The Unix socket carries wake-ups and the descriptors of shared memory. */
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "path/shm/shm.h"
 
-struct fd_packet {
-    struct msghdr message;
-    struct iovec part;
-    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))];
-};
-
-static void init_packet(struct fd_packet *packet, void *bytes, size_t size)
-{
-    *packet = (struct fd_packet){.part = {bytes, size}};
-    packet->message = (struct msghdr){.msg_iov = &packet->part,
-                                      .msg_iovlen = 1,
-                                      .msg_control = packet->control,
-                                      .msg_controllen = sizeof packet->control};
-}
-
 bool vbl_shm_send_fd(struct vbl_shm *shm, int memory)
 {
-    struct fd_packet packet;
-    init_packet(&packet, &(uint8_t){VBL_SHM_LAYOUT}, 1);
-    struct cmsghdr *header = (struct cmsghdr *)packet.control;
+    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof memory)];
+    struct msghdr message = {.msg_control = control, .msg_controllen = sizeof control};
+    message.msg_iov = &(struct iovec){&(uint8_t){VBL_SHM_LAYOUT}, 1};
+    message.msg_iovlen = 1;
+    struct cmsghdr *header = (struct cmsghdr *)control;
     *header = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(sizeof memory), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(header), &memory, sizeof memory);
-    return sendmsg(shm->io.fd, &packet.message, MSG_NOSIGNAL) == 1;
+    return sendmsg(shm->io.fd, &message, MSG_NOSIGNAL) == 1;
 }
 
 ssize_t vbl_shm_receive(struct vbl_shm *shm, void *bytes, size_t size, int *memory)
 {
-    struct fd_packet packet;
-    init_packet(&packet, bytes, size);
-    ssize_t got = recvmsg(shm->io.fd, &packet.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-    struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&packet.message) : NULL;
-    *memory = got > 0 && (packet.message.msg_flags & MSG_CTRUNC) ? -EMFILE : -ENOENT;
+    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof *memory)] = {0};
+    struct msghdr message = {.msg_control = control, .msg_controllen = sizeof control};
+    message.msg_iov = &(struct iovec){bytes, size};
+    message.msg_iovlen = 1;
+    ssize_t got = recvmsg(shm->io.fd, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    *memory = got > 0 && (message.msg_flags & MSG_CTRUNC) ? -EMFILE : -ENOENT;
     if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof *memory))
         memcpy(memory, CMSG_DATA(header), sizeof *memory);
     return got;
