@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/address.h"
-#include "proto/proof.h"
+#include "proto/key.h"
 #include "proto/wire.h"
 
 #define VBL_PROTOCOL 1

@@ -1,7 +1,5 @@
 #include "proto/inbox.h"
 
-#include <errno.h>
-
 /* Keeps a block alive until the next vbl_inbox_release. */
 static void lend(struct vbl_inbox *inbox, struct vbl_block *block)
 {
@@ -40,30 +38,24 @@ static int read_mark(struct vbl_inbox *inbox, uint32_t word)
 /* Returns 1 when a message begins, with `size` and `left` set. */
 static inline int read_word(struct vbl_inbox *inbox, struct vbl_span *bytes)
 {
-    uint32_t word;
-    if (!inbox->word_size && bytes->size >= VBL_RECORD_HEAD) {
-        word = vbl_get32(bytes->data);
-        vbl_span_skip(bytes, VBL_RECORD_HEAD);
-    } else if (vbl_span_fill(bytes, inbox->word, &inbox->word_size, VBL_RECORD_HEAD)) {
-        word = vbl_get32(inbox->word);
-        inbox->word_size = 0;
-    } else {
+    if (!vbl_span_fill(bytes, inbox->word, &inbox->word_size, VBL_RECORD_HEAD))
         return 0;
-    }
+    uint32_t word = vbl_get32(inbox->word);
+    inbox->word_size = 0;
     if (word > inbox->max_message || inbox->ended || inbox->closed)
         return read_mark(inbox, word);
     inbox->size = inbox->left = word;
     return 1;
 }
 
-static void set_destination(struct vbl_inbox *inbox, uint8_t *start, size_t skip)
+void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip)
 {
     size_t have = inbox->size - inbox->left - skip;
     if (inbox->block)
-        vbl_copy(start, inbox->block->bytes + skip, have);
+        vbl_copy(buffer, inbox->block->bytes + skip, have);
     retire_block(inbox);
-    inbox->start = start;
-    inbox->to = start + have;
+    inbox->start = buffer;
+    inbox->to = inbox->start + have;
     inbox->state = VBL_INBOX_BODY;
 }
 
@@ -72,7 +64,7 @@ static int assemble_in(struct vbl_inbox *inbox, size_t size)
     struct vbl_block *block = vbl_block_get(inbox->cache, size);
     if (!block)
         return -ENOMEM;
-    set_destination(inbox, block->bytes, 0);
+    vbl_inbox_use_buffer(inbox, block->bytes, 0);
     inbox->block = block;
     return 0;
 }
@@ -92,11 +84,6 @@ bool vbl_inbox_shrink(struct vbl_inbox *inbox)
     inbox->block = kept;
     inbox->state = VBL_INBOX_NO_ROOM;
     return true;
-}
-
-void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip)
-{
-    set_destination(inbox, buffer, skip);
 }
 
 static int begin_message(struct vbl_inbox *inbox)
@@ -300,13 +287,12 @@ static struct vbl_block *hold_message(struct vbl_inbox *inbox, const struct vbl_
             return block;
         }
     }
-    bool by_user = event->data == inbox->last_user_buffer;
-    struct vbl_block *block = vbl_block_new(by_user ? 0 : event->size);
-    if (!block)
-        return NULL;
-    block->span = (struct vbl_span){by_user ? event->data : block->bytes, event->size};
-    if (!by_user)
-        vbl_copy(block->bytes, event->data, event->size);
+    struct vbl_span message = {event->data, event->size};
+    if (event->data != inbox->last_user_buffer)
+        return vbl_block_copy(message);
+    struct vbl_block *block = vbl_block_new(0);
+    if (block)
+        block->span = message;
     return block;
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/batch.h"
 #include "base/block.h"
-#include "proto/record.h"
+#include "proto/wire.h"
 
 enum vbl_inbox_state {
     VBL_INBOX_BETWEEN,   /* It is before or inside a record's first word. */
@@ -97,7 +97,7 @@ int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size);
 /* Takes back the connection's messages among these events, which become VBL_NONE. */
 int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t count);
 
-/* Leaves the ANNOUNCED state, and assembles the message in the user's buffer. */
+/* Goes on to assemble the message in `buffer`, such as the user's in the ANNOUNCED state. */
 void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip);
 /* Records that `size` bytes of the body were written directly at `to`. */
 void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);

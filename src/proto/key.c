@@ -1,12 +1,7 @@
 #include "proto/key.h"
 
-static int digit_value(uint8_t character)
-{
-    uint8_t letter = character | 0x20;
-    if (character >= '0' && character <= '9')
-        return character - '0';
-    return letter >= 'a' && letter <= 'f' ? letter - 'a' + 10 : -1;
-}
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
 
 static bool skip_prefix(struct vbl_span *text, const char *prefix)
 {
@@ -29,7 +24,7 @@ int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *e
         uint8_t character = ascii ? text.data[big] : 0;
         if (character && strchr(" \t\r\n", character))
             continue;
-        int value = digit_value(character);
+        int value = OPENSSL_hexchar2int(character);
         if (value < 0)
             return vbl_error_set(error, -EINVAL,
                                  "has something other than a hexadecimal digit after %zu digits",
@@ -49,4 +44,32 @@ int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *e
         return vbl_error_set(error, -EINVAL, "has an odd number of hexadecimal digits");
     key->size = digits / 2;
     return 0;
+}
+
+bool vbl_hmac(const uint8_t key[VBL_SECRET_SIZE], const void *data, size_t size,
+              uint8_t to[VBL_PROOF_SIZE])
+{
+    return HMAC(EVP_sha256(), key, VBL_SECRET_SIZE, data, size, to, NULL) != NULL;
+}
+
+struct vbl_span vbl_prove(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
+                          unsigned step, uint8_t to[VBL_PROOF_SIZE])
+{
+    challenge->step = (uint8_t)step;
+    bool made = vbl_hmac(secret, challenge, sizeof *challenge, to);
+    return (struct vbl_span){to, made ? VBL_PROOF_SIZE : 0};
+}
+
+bool vbl_proof_verify(const uint8_t secret[VBL_SECRET_SIZE], struct vbl_challenge *challenge,
+                      unsigned step, struct vbl_span proof)
+{
+    uint8_t expected[VBL_PROOF_SIZE];
+    return proof.size == sizeof expected && vbl_prove(secret, challenge, step, expected).size &&
+           !CRYPTO_memcmp(expected, proof.data, sizeof expected);
+}
+
+void vbl_proof_warm_up(void)
+{
+    uint8_t bytes[VBL_PROOF_SIZE] = {0};
+    vbl_prove(bytes, &(struct vbl_challenge){0}, 0, bytes);
 }

@@ -5,7 +5,7 @@
 #include <sys/uio.h>
 
 #include "base/block.h"
-#include "proto/record.h"
+#include "proto/wire.h"
 
 struct vbl_segment {
     struct vbl_segment *next;

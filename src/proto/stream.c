@@ -63,12 +63,11 @@ int vbl_stream_body(struct vbl_stream *stream, struct vbl_wire *wire)
     return code;
 }
 
-static void add_head(struct vbl_wire *wire, size_t left, struct vbl_output *output)
+static void add_part(const uint8_t *data, size_t size, struct vbl_output *output)
 {
-    if (left)
-        output->parts[output->count++] =
-            (struct iovec){wire->out_head + sizeof wire->out_head - left, left};
-    output->size += left;
+    if (size)
+        output->parts[output->count++] = (struct iovec){(void *)data, size};
+    output->size += size;
 }
 
 static size_t add_body(const struct vbl_stream *stream, size_t size, struct vbl_output *output)
@@ -84,27 +83,24 @@ bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ac
 {
     output->count = output->size = 0;
     if (vbl_wire_in_packet(wire)) {
-        add_head(wire, wire->out_head_left, output);
-        if (wire->out_payload) {
-            output->parts[output->count++] =
-                (struct iovec){(void *)wire->out_payload, wire->out_body};
-            output->size += wire->out_body;
-        } else {
+        size_t left = wire->out_head_left;
+        add_part(wire->out_head + sizeof wire->out_head - left, left, output);
+        if (wire->out_payload)
+            add_part(wire->out_payload, wire->out_body, output);
+        else
             add_body(stream, wire->out_body, output);
-        }
         return true;
     }
     if (wire->control_out) {
-        output->size = wire->control_out_size - wire->control_out_sent;
-        output->parts[output->count++] =
-            (struct iovec){wire->control_out + wire->control_out_sent, output->size};
+        size_t sent = wire->control_out_sent;
+        add_part(wire->control_out + sent, wire->control_out_size - sent, output);
         return true;
     }
     uint64_t size = vbl_stream_sendable(stream);
     if (!size && !vbl_stream_ack_is_due(stream) &&
         !(ack && stream->received != stream->advertised_ack))
         return false;
-    add_head(wire, VBL_PACKET_HEAD, output);
+    add_part(wire->out_head + VBL_RMA_HEADER_SIZE, VBL_PACKET_HEAD, output);
     vbl_packet_head(wire->out_head + VBL_RMA_HEADER_SIZE,
                     add_body(stream, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
                     stream->received, stream->limit);

@@ -3,7 +3,6 @@
 
 #include "proto/inbox.h"
 #include "proto/sendq.h"
-#include "proto/wire.h"
 
 #define VBL_WINDOW_MIN (4 * VBL_KIB)
 #define VBL_ACK_EVERY (256 * VBL_KIB)

@@ -3,7 +3,6 @@
 
 #include "base/block.h"
 #include "proto/key.h"
-#include "proto/proof.h"
 
 #define VBL_TLS_RECORD (16 * VBL_KIB) /* A record holds at most this much plaintext. */
 
