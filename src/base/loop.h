@@ -4,10 +4,8 @@
  * and write events, straight into the caller's array, so nothing is freed while it is in use. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
-#include <verbline/verbline.h>
 
 #include "base/alarm.h"
 #include "base/batch.h"

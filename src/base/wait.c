@@ -29,29 +29,22 @@ static void run_all(struct vbl_loop *loop, struct vbl_list *list)
 }
 
 /* Each ready task runs once while the batch has room, so a busy one cannot starve the rest. */
-static void run_tasks(struct vbl_loop *loop)
+static inline void run_round(struct vbl_loop *loop, struct vbl_list *list, uint64_t until)
 {
-    if (vbl_list_empty(&loop->tasks))
-        return;
-    struct vbl_list end = {0};
-    vbl_list_add(&loop->tasks, &end);
-    while (loop->tasks.next != &end && !vbl_batch_full(&loop->batch))
-        run_first(loop, &loop->tasks);
-    vbl_list_remove(&end);
+    struct vbl_list end;
+    vbl_list_append(list, &end);
+    while (list->next != &end && !vbl_batch_full(&loop->batch)) {
+        run_first(loop, list);
+        if (until != VBL_NEVER && vbl_clock() >= until)
+            break;
+    }
+    vbl_list_unlink(&end);
 }
 
 void vbl_run_background(struct vbl_task *turn)
 {
     struct vbl_loop *loop = CONTAINER_OF(turn, struct vbl_loop, background_task);
-    uint64_t until = vbl_clock() + BACKGROUND_SLICE;
-    struct vbl_list end = {0};
-    vbl_list_add(&loop->background, &end);
-    while (loop->background.next != &end && !vbl_batch_full(&loop->batch)) {
-        run_first(loop, &loop->background);
-        if (vbl_clock() >= until)
-            break;
-    }
-    vbl_list_remove(&end);
+    run_round(loop, &loop->background, vbl_clock() + BACKGROUND_SLICE);
     if (!vbl_list_empty(&loop->background))
         vbl_schedule(loop, turn);
     loop->passes = CLOCK_PASSES; /* This pass was long, so the next one reads the clock. */
@@ -188,10 +181,10 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
         if (slow_pass)
             run_slow_pass(loop, must_epoll, sleep_ms);
         sleep_ms = 0;
-        VBL_EACH (poller, struct vbl_poller, &loop->pollers, node) {
+        VBL_EACH (poller, struct vbl_poller, &loop->pollers, node)
             poller->poll(poller);
-        }
-        run_tasks(loop);
+        if (!vbl_list_empty(&loop->tasks))
+            run_round(loop, &loop->tasks, VBL_NEVER);
         if (loop->batch.count)
             return;
         must_epoll = timeout_ms == 0;
@@ -230,8 +223,7 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
         return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
     VBL_CHECK(vbl_check_invariants(loop));
     loop->must_signal = loop->interrupted = false;
-    loop->batch =
-        (struct vbl_batch){.events = events, .max = max, .serial = loop->batch.serial + 1};
+    loop->batch = (struct vbl_batch){events, 0, max, loop->batch.serial + 1};
     run_until_events(loop, timeout_ms);
 
     int count = loop->batch.count;

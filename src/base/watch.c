@@ -88,16 +88,6 @@ static void watch_run(struct vbl_task *task)
         vbl_schedule(watch->loop, task);
 }
 
-static int start_watching(vbl_watch *watch, int events)
-{
-    int code = vbl_io_start(watch->loop, &watch->io,
-                            (events & VBL_IN ? EPOLLIN : 0) | (events & VBL_OUT ? EPOLLOUT : 0));
-    watch->is_file = code == -EPERM;
-    return code && !watch->is_file
-               ? vbl_error_errno(vbl_thread_error(), "watch descriptor %d", watch->io.fd)
-               : 0;
-}
-
 int vbl_watch_set(vbl_watch *watch, int events)
 {
     if (events & ~(VBL_IN | VBL_OUT))
@@ -108,11 +98,14 @@ int vbl_watch_set(vbl_watch *watch, int events)
     vbl_cancel(&watch->task);
     if (watch->wanted && !watch->is_file)
         vbl_io_stop(watch->loop, &watch->io);
-    int code = events && !watch->is_file ? start_watching(watch, events) : 0;
-    watch->wanted = watch->ready = code ? 0 : events;
+    uint32_t mask = (events & VBL_IN ? EPOLLIN : 0) | (events & VBL_OUT ? EPOLLOUT : 0);
+    int code = events && !watch->is_file ? vbl_io_start(watch->loop, &watch->io, mask) : 0;
+    watch->is_file |= code == -EPERM;
+    bool failed = code && !watch->is_file;
+    watch->wanted = watch->ready = failed ? 0 : events;
     if (watch->wanted && watch->is_file)
         vbl_schedule(watch->loop, &watch->task);
-    return code;
+    return failed ? vbl_error_errno(vbl_thread_error(), "watch descriptor %d", watch->io.fd) : 0;
 }
 
 int vbl_watch_open(vbl_loop *loop, int fd, int events, void *user, vbl_watch **watch)
