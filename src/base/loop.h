@@ -156,7 +156,7 @@ void vbl_loop_signal(struct vbl_loop *loop);
 void vbl_loop_clear_signal(struct vbl_loop *loop);
 
 void vbl_loop_close_outer(struct vbl_loop *loop);
-/* Closes one of the library's descriptors, unless it is -1, and sets it to -1. */
+/* Closes one of the library's descriptors, unless it is negative, and sets it to -1. */
 void vbl_close_fd(int *fd);
 
 /* The simulation and the sanitized builds link tests/invariants.c, which defines these. */

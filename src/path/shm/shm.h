@@ -48,8 +48,6 @@ void vbl_shm_receive_rings(struct vbl_shm *shm);
 /* Makes trim.c give our ring's pages back once the ring is little used. */
 void vbl_shm_trim_later(struct vbl_shm *shm);
 
-/* Works like recv. *memory is a descriptor, -ENOENT if none came, or -EMFILE if one was lost. */
-ssize_t vbl_shm_receive(struct vbl_shm *shm, void *bytes, size_t size, int *memory);
 /* Reads wake-ups and regions, or the hang-up. Returns whether there may be more. */
 bool vbl_shm_read_socket(struct vbl_shm *shm);
 bool vbl_shm_send_fd(struct vbl_shm *shm, int memory);
