@@ -68,10 +68,12 @@ static size_t encode(const struct vbl_control *control, uint8_t *to)
 int vbl_control_write(struct vbl_wire *wire, enum vbl_packet_type type,
                       const struct vbl_control *control)
 {
-    uint8_t *body = vbl_wire_add_control(wire, type, encode(control, NULL));
-    if (!body)
+    size_t size = encode(control, NULL);
+    uint8_t *head = vbl_wire_append(wire, VBL_PACKET_HEAD + size);
+    if (!head)
         return -ENOMEM;
-    encode(control, body);
+    vbl_control_head(head, type, size);
+    encode(control, head + VBL_PACKET_HEAD);
     return 0;
 }
 

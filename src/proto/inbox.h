@@ -67,12 +67,7 @@ static inline struct vbl_event *vbl_inbox_raise(struct vbl_inbox *inbox, enum vb
 static inline void vbl_inbox_emit_at(struct vbl_inbox *inbox, struct vbl_event *event,
                                      const void *data, size_t size)
 {
-    event->type = VBL_MESSAGE;
-    event->status = 0;
-    event->conn = inbox->conn;
-    event->user = inbox->user;
-    event->data = data;
-    event->size = size;
+    *event = (struct vbl_event){VBL_MESSAGE, 0, inbox->conn, inbox->user, data, size};
     inbox->messages++;
     inbox->bytes += size;
 }

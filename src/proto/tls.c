@@ -122,11 +122,11 @@ int vbl_tls_prepare(struct vbl_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up);
-    return context
-               ? 0
-               : vbl_error_set(
-                     error, -ENOTSUP,
-                     "OpenSSL cannot do TLS 1.3 with X25519 and AES-GCM (check its configuration)");
+    if (context)
+        return 0;
+    return vbl_error_set(
+        error, -ENOTSUP,
+        "OpenSSL cannot do TLS 1.3 with X25519 and AES-GCM (check its configuration)");
 }
 
 struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool dialler,

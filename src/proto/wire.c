@@ -77,22 +77,16 @@ uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size)
     return control_out + wire->control_out_size - size;
 }
 
-uint8_t *vbl_wire_add_control(struct vbl_wire *wire, enum vbl_packet_type type, size_t size)
+void vbl_control_head(uint8_t *to, enum vbl_packet_type type, size_t size)
 {
-    uint8_t *head = vbl_wire_append(wire, VBL_PACKET_HEAD + size);
-    if (!head)
-        return NULL;
-    vbl_put32(head, (uint32_t)size << 8 | type);
-    memcpy(head + 4, MAGIC, sizeof MAGIC);
-    return head + VBL_PACKET_HEAD;
+    vbl_put32(to, (uint32_t)size << 8 | type);
+    memcpy(to + 4, MAGIC, sizeof MAGIC);
 }
 
 void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
                         struct vbl_span payload)
 {
-    vbl_put32(wire->out_head,
-              (uint32_t)(VBL_RMA_HEADER_SIZE + payload.size) << 8 | VBL_PACKET_ACCESS);
-    memcpy(wire->out_head + 4, MAGIC, sizeof MAGIC);
+    vbl_control_head(wire->out_head, VBL_PACKET_ACCESS, VBL_RMA_HEADER_SIZE + payload.size);
     vbl_rma_header_write(wire->out_head + VBL_PACKET_HEAD, header);
     wire->out_head_left = sizeof wire->out_head;
     wire->out_body = payload.size;

@@ -88,8 +88,8 @@ static inline bool vbl_wire_in_packet(const struct vbl_wire *wire)
 
 /* Returns room for `size` bytes after the queued control packets, or NULL. */
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size);
-/* Queues a control packet and returns where its body goes, or NULL. */
-uint8_t *vbl_wire_add_control(struct vbl_wire *wire, enum vbl_packet_type type, size_t size);
+/* Writes the header of any packet but DATA. */
+void vbl_control_head(uint8_t *to, enum vbl_packet_type type, size_t size);
 /* Starts an ACCESS packet, when nothing else is being sent. The payload is not copied. */
 void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
                         struct vbl_span payload);
