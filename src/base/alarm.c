@@ -1,4 +1,5 @@
-#include "base/alarm.h"
+/* Alarms are kept in an intrusive pairing heap, so setting one cannot fail. */
+#include "base/loop.h"
 
 static void link_at(struct vbl_alarm **link, struct vbl_alarm *alarm)
 {
@@ -42,20 +43,22 @@ static struct vbl_alarm *meld_siblings(struct vbl_alarm *next)
     return heap;
 }
 
-void vbl_heap_add(struct vbl_alarm **heap, struct vbl_alarm *alarm, uint64_t at)
+void vbl_alarm_at(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t at)
 {
-    vbl_heap_remove(heap, alarm);
+    vbl_alarm_stop(loop, alarm);
     alarm->at = VBL_MAX(at, 1);
     alarm->postponed = false;
     alarm->child = NULL;
-    link_at(heap, meld(*heap, alarm));
+    link_at(&loop->alarms, meld(loop->alarms, alarm));
+    if (loop->must_signal)
+        vbl_loop_signal(loop);
 }
 
-void vbl_heap_remove(struct vbl_alarm **heap, struct vbl_alarm *alarm)
+void vbl_alarm_stop(struct vbl_loop *loop, struct vbl_alarm *alarm)
 {
     if (!alarm->at)
         return;
     alarm->at = 0;
     link_at(alarm->link, alarm->sibling);
-    link_at(heap, meld(*heap, meld_siblings(alarm->child)));
+    link_at(&loop->alarms, meld(loop->alarms, meld_siblings(alarm->child)));
 }

@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <sys/epoll.h>
 
-#include "base/alarm.h"
 #include "base/batch.h"
 #include "base/block.h"
 #include "base/error.h"
@@ -20,6 +19,15 @@ struct vbl_task {
     void (*run)(struct vbl_task *task);
     /* Background tasks come in bursts, so they share one short time slice per pass, in order. */
     bool background;
+};
+
+struct vbl_alarm {
+    void (*fire)(struct vbl_alarm *alarm);
+    uint64_t at; /* It is 0 while the alarm is not set. */
+    /* A lenient alarm times out a peer. It is postponed once, so a stalled loop can read first. */
+    bool lenient, postponed;
+    struct vbl_alarm *child, *sibling;
+    struct vbl_alarm **link; /* This is the pointer that points to this alarm. */
 };
 
 /* See job.h. */
@@ -57,7 +65,7 @@ struct vbl_loop {
     struct vbl_list deferred; /* These run once the caller is done with the last events. */
     struct vbl_list idle;     /* These run before the loop sleeps, or within a tick. */
     struct vbl_list pollers;
-    struct vbl_alarm *alarms;
+    struct vbl_alarm *alarms; /* This is the earliest one, or NULL. */
     struct vbl_blocks blocks;
 
     bool interrupted;
@@ -240,19 +248,10 @@ static inline void vbl_poller_touch(struct vbl_loop *loop, struct vbl_poller *po
     vbl_loop_enlist(loop, &loop->pollers, &poller->node);
 }
 
-static inline void vbl_alarm_at(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t at)
-{
-    vbl_heap_add(&loop->alarms, alarm, at);
-    if (loop->must_signal)
-        vbl_loop_signal(loop);
-}
+void vbl_alarm_at(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t at);
+void vbl_alarm_stop(struct vbl_loop *loop, struct vbl_alarm *alarm);
 
 static inline void vbl_alarm_in(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t delay)
 {
     vbl_alarm_at(loop, alarm, vbl_clock() + delay);
-}
-
-static inline void vbl_alarm_stop(struct vbl_loop *loop, struct vbl_alarm *alarm)
-{
-    vbl_heap_remove(&loop->alarms, alarm);
 }
