@@ -135,22 +135,25 @@ static void emit_in_place(struct vbl_inbox *inbox, struct vbl_span *bytes)
     struct vbl_batch *batch = inbox->batch;
     struct vbl_event *first = batch->events + batch->count, *end = batch->events + batch->max;
     struct vbl_event *event = first;
-    struct vbl_event message = {.type = VBL_MESSAGE, .conn = inbox->conn, .user = inbox->user};
-    struct vbl_span rest = *bytes;
+    vbl_conn *conn = inbox->conn;
+    void *user = inbox->user;
+    const uint8_t *record = bytes->data;
     size_t max = VBL_MIN(inbox->max_message, inbox->large - 1);
-    for (; event < end && rest.size >= VBL_RECORD_HEAD; event++) {
-        message.data = rest.data + VBL_RECORD_HEAD;
-        message.size = vbl_get32(rest.data);
-        if (message.size > max || message.size > rest.size - VBL_RECORD_HEAD)
+    /* `left` is signed, so that one subtraction also shows a message that is not all there. */
+    for (ptrdiff_t left = (ptrdiff_t)bytes->size;
+         left >= (ptrdiff_t)VBL_RECORD_HEAD && event < end;) {
+        size_t size = vbl_get32(record);
+        left -= (ptrdiff_t)(VBL_RECORD_HEAD + size);
+        if (left < 0 || size > max)
             break;
-        *event = message;
-        vbl_span_skip(&rest, VBL_RECORD_HEAD + message.size);
+        *event++ = (struct vbl_event){VBL_MESSAGE, 0, conn, user, record + VBL_RECORD_HEAD, size};
+        record += VBL_RECORD_HEAD + size;
     }
-    size_t count = (size_t)(event - first);
+    size_t count = (size_t)(event - first), used = (size_t)(record - bytes->data);
     batch->count += (int)count;
     inbox->messages += count;
-    inbox->bytes += bytes->size - rest.size - count * VBL_RECORD_HEAD;
-    *bytes = rest;
+    inbox->bytes += used - count * VBL_RECORD_HEAD;
+    *bytes = (struct vbl_span){record, bytes->size - used};
 }
 
 int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
@@ -228,11 +231,10 @@ int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes)
             vbl_chain_add(&inbox->spill, block);
         }
         struct vbl_block *tail = inbox->spill.tail;
-        size_t size = VBL_MIN(bytes->size, vbl_block_room(tail));
-        memcpy(vbl_block_end(tail), bytes->data, size);
+        size_t size = 0;
+        vbl_span_fill(bytes, vbl_block_end(tail), &size, vbl_block_room(tail));
         tail->span.size += size;
         inbox->backlog += size;
-        vbl_span_skip(bytes, size);
     }
     return 0;
 }
