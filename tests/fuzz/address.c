@@ -7,6 +7,7 @@
 #include "base/allow.h"
 #include "base/units.h"
 #include "fuzz.h"
+#include "proto/control.h"
 
 #define TEXT_MOST 400
 
