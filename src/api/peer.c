@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "api/peers.h"
-#include "base/random.h"
 #include "base/state.h"
+#include "base/system.h"
 #include "common/last_error.h"
 #include "dial/dialler.h"
 

@@ -4,12 +4,9 @@
  * and write events, straight into the caller's array, so nothing is freed while it is in use. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
-#include <verbline/verbline.h>
 
-#include "base/alarm.h"
 #include "base/batch.h"
 #include "base/block.h"
 #include "base/error.h"
@@ -22,6 +19,15 @@ struct vbl_task {
     void (*run)(struct vbl_task *task);
     /* Background tasks come in bursts, so they share one short time slice per pass, in order. */
     bool background;
+};
+
+struct vbl_alarm {
+    void (*fire)(struct vbl_alarm *alarm);
+    uint64_t at; /* It is 0 while the alarm is not set. */
+    /* A lenient alarm times out a peer. It is postponed once, so a stalled loop can read first. */
+    bool lenient, postponed;
+    struct vbl_alarm *child, *sibling;
+    struct vbl_alarm **link; /* This is the pointer that points to this alarm. */
 };
 
 /* See job.h. */
@@ -59,7 +65,7 @@ struct vbl_loop {
     struct vbl_list deferred; /* These run once the caller is done with the last events. */
     struct vbl_list idle;     /* These run before the loop sleeps, or within a tick. */
     struct vbl_list pollers;
-    struct vbl_alarm *alarms;
+    struct vbl_alarm *alarms; /* This is the earliest one, or NULL. */
     struct vbl_blocks blocks;
 
     bool interrupted;
@@ -89,7 +95,7 @@ struct vbl_loop {
     struct vbl_list background;
     struct vbl_task background_task;
 
-    int spares[2]; /* See descriptors.h. A shared-memory client needs a socket and a file. */
+    int spares[2]; /* See vbl_spares_take. A shared-memory client needs a socket and a file. */
     size_t spare_count;
 
     struct vbl_io wake;
@@ -148,13 +154,17 @@ void vbl_posts_run(struct vbl_task *task);
 /* Runs background tasks for one time slice. It is the callback of background_task. */
 void vbl_run_background(struct vbl_task *turn);
 
+/* Sets the alarm that gives memory back to the system after a burst, if there is any to give. */
+void vbl_trim_consider(struct vbl_loop *loop);
+#define VBL_TRIM_EVERY (1000 * VBL_MS)
+
 /* Makes the outer descriptor readable. */
 void vbl_loop_signal(struct vbl_loop *loop);
 /* Makes it unreadable until there is work or an alarm is due. */
 void vbl_loop_clear_signal(struct vbl_loop *loop);
 
 void vbl_loop_close_outer(struct vbl_loop *loop);
-/* Closes one of the library's descriptors, unless it is -1, and sets it to -1. */
+/* Closes one of the library's descriptors, unless it is negative, and sets it to -1. */
 void vbl_close_fd(int *fd);
 
 /* The simulation and the sanitized builds link tests/invariants.c, which defines these. */
@@ -185,6 +195,15 @@ int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
 void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io);
 /* Stops watching the descriptor and closes it, if there is one. */
 void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io);
+
+/* Returns whether the next descriptor would be one of the last few. Those are reserved for the
+ * program and for connections that have to resume. */
+bool vbl_descriptors_are_short(void);
+
+/* The program may use those up too. So a loop that listens holds spare descriptors, and releases
+ * them to accept a client, read its request and refuse it with a reason. */
+void vbl_spares_take(struct vbl_loop *loop);
+void vbl_spares_release(struct vbl_loop *loop);
 
 static inline void vbl_loop_enlist(struct vbl_loop *loop, struct vbl_list *list,
                                    struct vbl_list *node)
@@ -229,19 +248,10 @@ static inline void vbl_poller_touch(struct vbl_loop *loop, struct vbl_poller *po
     vbl_loop_enlist(loop, &loop->pollers, &poller->node);
 }
 
-static inline void vbl_alarm_at(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t at)
-{
-    vbl_heap_add(&loop->alarms, alarm, at);
-    if (loop->must_signal)
-        vbl_loop_signal(loop);
-}
+void vbl_alarm_at(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t at);
+void vbl_alarm_stop(struct vbl_loop *loop, struct vbl_alarm *alarm);
 
 static inline void vbl_alarm_in(struct vbl_loop *loop, struct vbl_alarm *alarm, uint64_t delay)
 {
     vbl_alarm_at(loop, alarm, vbl_clock() + delay);
-}
-
-static inline void vbl_alarm_stop(struct vbl_loop *loop, struct vbl_alarm *alarm)
-{
-    vbl_heap_remove(&loop->alarms, alarm);
 }

@@ -1,10 +1,10 @@
 #include "path/path.h"
 
 #include <poll.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/state.h"
+#include "base/system.h"
 
 const char *const vbl_stage_names[] = {
     [VBL_STAGE_HELLO] = "hello",
@@ -41,45 +41,31 @@ void vbl_path_fail(struct vbl_path *path, int code, const char *format, ...)
     if (path->error.code)
         return;
     path->error.code = code;
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(path->error.text, sizeof path->error.text, format, arguments);
-    va_end(arguments);
+    VBL_FORMAT(path->error.text, sizeof path->error.text, format);
 }
 
 void vbl_path_fail_errno(struct vbl_path *path, int number)
 {
     const char *remote = path->info.remote, *kind = path->info.name;
-    switch (number) {
-    case ECONNREFUSED:
+    if (number == ECONNREFUSED)
         vbl_path_fail(path, -ECONNREFUSED,
                       "nobody is listening for %s at %s (start the server, or check the address)",
                       kind, remote);
-        break;
-    case ENETUNREACH:
-    case EHOSTUNREACH:
-    case ENETDOWN:
-    case EHOSTDOWN:
+    else if (number == ENETUNREACH || number == EHOSTUNREACH || number == ENETDOWN ||
+             number == EHOSTDOWN)
         vbl_path_fail(path, -EHOSTUNREACH,
                       "no route to %s (check the address, the link and ip route)", remote);
-        break;
-    case EACCES: /* To the user, -EACCES means "rejected". */
-    case EPERM:
+    else if (number == EACCES || number == EPERM) /* To the user, -EACCES means "rejected". */
         vbl_path_fail(path, -EHOSTUNREACH, "no route to %s: a firewall or policy forbids it",
                       remote);
-        break;
-    case EPIPE:
-    case ECONNRESET:
+    else if (number == EPIPE || number == ECONNRESET)
         vbl_path_fail(path, -ECONNRESET, "the peer at %s hung up", remote);
-        break;
-    case ETIMEDOUT:
+    else if (number == ETIMEDOUT)
         vbl_path_fail(path, -ETIMEDOUT, "%s stopped answering over %s (it is down, or the link is)",
                       remote, kind);
-        break;
-    default:
+    else
         vbl_path_fail(path, -number, "the %s path to %s failed: %s", kind, remote,
                       strerror(number));
-    }
 }
 
 void vbl_path_set_stage(struct vbl_path *path, enum vbl_stage stage)
@@ -118,6 +104,51 @@ int vbl_listen_socket_start(struct vbl_listen_socket *listening, int fd)
 bool vbl_listen_socket_has_client(const struct vbl_listen_socket *listening)
 {
     return poll(&(struct pollfd){.fd = listening->io.fd, .events = POLLIN}, 1, 0) > 0;
+}
+
+struct stream_socket {
+    struct vbl_listen_socket listening;
+    struct vbl_endpoint at;
+    vbl_adopt_fn *adopt;
+};
+
+static int on_accept(struct vbl_listen_socket *listening, struct vbl_path **path,
+                     struct vbl_error *error)
+{
+    struct stream_socket *self = (struct stream_socket *)listening;
+    int fd = accept4(listening->io.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0)
+        return errno == EAGAIN ? 0 : vbl_error_errno(error, "accept a connection");
+    int code = self->adopt(listening->loop, fd, (struct vbl_span){0}, &self->at, path, error);
+    return code ? vbl_close_failed(fd, code) : 1;
+}
+
+static void on_close(struct vbl_listen_socket *listening)
+{
+    vbl_io_close(listening->loop, &listening->io);
+    free(listening);
+}
+
+int vbl_socket_listen(struct vbl_loop *loop, int fd, const struct vbl_endpoint *at,
+                      vbl_adopt_fn *adopt, struct vbl_listen_socket **listening,
+                      struct vbl_error *error)
+{
+    struct stream_socket *self = malloc(sizeof *self);
+    if (self)
+        *self = (struct stream_socket){
+            .listening = {.accept = on_accept, .close = on_close, .loop = loop, .ip = at->ip},
+            .at = *at,
+            .adopt = adopt,
+        };
+    if (!self || listen(fd, at->options->backlog) ||
+        vbl_listen_socket_start(&self->listening, fd)) {
+        int code = vbl_close_failed(fd, vbl_error_errno(error, "listen"));
+        free(self);
+        return code;
+    }
+    vbl_spares_take(loop);
+    *listening = &self->listening;
+    return 0;
 }
 
 /* Daemons listen on these, so libtirpc skips them too (Debian's /etc/bindresvport.blacklist). */

@@ -68,10 +68,12 @@ static size_t encode(const struct vbl_control *control, uint8_t *to)
 int vbl_control_write(struct vbl_wire *wire, enum vbl_packet_type type,
                       const struct vbl_control *control)
 {
-    uint8_t *body = vbl_wire_add_control(wire, type, encode(control, NULL));
-    if (!body)
+    size_t size = encode(control, NULL);
+    uint8_t *head = vbl_wire_append(wire, VBL_PACKET_HEAD + size);
+    if (!head)
         return -ENOMEM;
-    encode(control, body);
+    vbl_control_head(head, type, size);
+    encode(control, head + VBL_PACKET_HEAD);
     return 0;
 }
 
@@ -108,28 +110,13 @@ int vbl_control_read(const struct vbl_packet *packet, struct vbl_control *contro
 
 int vbl_bye_errno(uint64_t reason)
 {
-    switch (reason) {
-    case VBL_BYE_REJECTED:
-        return -EACCES;
-    case VBL_BYE_PROTOCOL:
-        return -EPROTO;
-    case VBL_BYE_WRONG_NODE:
-        return -ESTALE;
-    case VBL_BYE_BUSY:
-        return -EBUSY;
-    case VBL_BYE_NO_PATH:
-        return -ENOPROTOOPT;
-    case VBL_BYE_NOT_LISTENING:
-        return -ECONNREFUSED;
-    case VBL_BYE_TIMED_OUT:
-        return -ETIMEDOUT;
-    case VBL_BYE_NO_KEY:
-        return -ENOKEY;
-    case VBL_BYE_BAD_PROOF:
-        return -EKEYREJECTED;
-    default:
-        return -ECONNRESET;
-    }
+    static const int numbers[] = {
+        [VBL_BYE_REJECTED] = EACCES,       [VBL_BYE_PROTOCOL] = EPROTO,
+        [VBL_BYE_WRONG_NODE] = ESTALE,     [VBL_BYE_BUSY] = EBUSY,
+        [VBL_BYE_NO_PATH] = ENOPROTOOPT,   [VBL_BYE_NOT_LISTENING] = ECONNREFUSED,
+        [VBL_BYE_TIMED_OUT] = ETIMEDOUT,   [VBL_BYE_NO_KEY] = ENOKEY,
+        [VBL_BYE_BAD_PROOF] = EKEYREJECTED};
+    return reason < VBL_COUNT(numbers) && numbers[reason] ? -numbers[reason] : -ECONNRESET;
 }
 
 void vbl_span_text(struct vbl_span span, char *to, size_t size)

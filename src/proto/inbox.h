@@ -7,7 +7,7 @@
 
 #include "base/batch.h"
 #include "base/block.h"
-#include "proto/record.h"
+#include "proto/wire.h"
 
 enum vbl_inbox_state {
     VBL_INBOX_BETWEEN,   /* It is before or inside a record's first word. */
@@ -67,12 +67,7 @@ static inline struct vbl_event *vbl_inbox_raise(struct vbl_inbox *inbox, enum vb
 static inline void vbl_inbox_emit_at(struct vbl_inbox *inbox, struct vbl_event *event,
                                      const void *data, size_t size)
 {
-    event->type = VBL_MESSAGE;
-    event->status = 0;
-    event->conn = inbox->conn;
-    event->user = inbox->user;
-    event->data = data;
-    event->size = size;
+    *event = (struct vbl_event){VBL_MESSAGE, 0, inbox->conn, inbox->user, data, size};
     inbox->messages++;
     inbox->bytes += size;
 }
@@ -97,7 +92,7 @@ int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size);
 /* Takes back the connection's messages among these events, which become VBL_NONE. */
 int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t count);
 
-/* Leaves the ANNOUNCED state, and assembles the message in the user's buffer. */
+/* Goes on to assemble the message in `buffer`, such as the user's in the ANNOUNCED state. */
 void vbl_inbox_use_buffer(struct vbl_inbox *inbox, void *buffer, size_t skip);
 /* Records that `size` bytes of the body were written directly at `to`. */
 void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);

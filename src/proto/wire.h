@@ -9,6 +9,13 @@
 #define VBL_PACKET_MAX (2 * VBL_MIB) /* We send no more. The format allows 16 MiB less a byte. */
 #define VBL_CONTROL_MAX 8192
 
+/* A stream is a sequence of records. Each is a size word followed by a message, or a mark. */
+#define VBL_RECORD_HEAD ((size_t)4)
+#define VBL_RECORD_END 0x80000001U   /* No more messages follow. */
+#define VBL_RECORD_CLOSE 0x80000002U /* No more follow, and no more are read. */
+#define VBL_RECORD_WORK 0x80000003U  /* A vbl_work follows. Only raw RDMA uses it, locally. */
+#define VBL_MESSAGE_MAX ((size_t)1 << 30)
+
 enum vbl_packet_type {
     VBL_PACKET_DATA,
     VBL_PACKET_HELLO,   /* The dialler asks for a new connection. */
@@ -81,8 +88,8 @@ static inline bool vbl_wire_in_packet(const struct vbl_wire *wire)
 
 /* Returns room for `size` bytes after the queued control packets, or NULL. */
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size);
-/* Queues a control packet and returns where its body goes, or NULL. */
-uint8_t *vbl_wire_add_control(struct vbl_wire *wire, enum vbl_packet_type type, size_t size);
+/* Writes the header of any packet but DATA. */
+void vbl_control_head(uint8_t *to, enum vbl_packet_type type, size_t size);
 /* Starts an ACCESS packet, when nothing else is being sent. The payload is not copied. */
 void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
                         struct vbl_span payload);

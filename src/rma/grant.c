@@ -1,5 +1,5 @@
 /* Memory that the peer may read or write, from the grant until it is certain that it cannot. */
-#include "base/random.h"
+#include "base/system.h"
 #include "rma/rma.h"
 
 /* A device fails the whole path when it meets an ended export, so the peer is asked first. */

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/system.h"
 #include "base/units.h"
 #include "rma/rma.h"
 

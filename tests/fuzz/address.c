@@ -4,9 +4,10 @@
 #include <limits.h>
 
 #include "base/address.h"
-#include "base/network.h"
+#include "base/allow.h"
 #include "base/units.h"
 #include "fuzz.h"
+#include "proto/control.h"
 
 #define TEXT_MOST 400
 

@@ -40,16 +40,14 @@ extern const struct vbl_direct_ops vbl_shm_direct_ops;
 /* Takes ownership of the socket, unless it fails. */
 struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
                              struct vbl_error *error);
-/* Brings the path up on mapped rings, which it then owns. */
-void vbl_shm_start(struct vbl_shm *shm, struct vbl_ring *rings, bool dialler);
+/* Brings the path up on the rings in `memory`, which it maps. */
+void vbl_shm_start(struct vbl_shm *shm, int memory, bool dialler);
 /* Maps the rings at the listener's end, if the dialler's descriptor has arrived. */
 void vbl_shm_receive_rings(struct vbl_shm *shm);
 
 /* Makes trim.c give our ring's pages back once the ring is little used. */
 void vbl_shm_trim_later(struct vbl_shm *shm);
 
-/* Works like recv. *memory is a descriptor, -ENOENT if none came, or -EMFILE if one was lost. */
-ssize_t vbl_shm_receive(struct vbl_shm *shm, void *bytes, size_t size, int *memory);
 /* Reads wake-ups and regions, or the hang-up. Returns whether there may be more. */
 bool vbl_shm_read_socket(struct vbl_shm *shm);
 bool vbl_shm_send_fd(struct vbl_shm *shm, int memory);
