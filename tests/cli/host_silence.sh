@@ -63,16 +63,17 @@ outage_is_waited_out() {
 
 window_ends_on_both_sides() {
     connect_over_link_0 --resume 500ms
-    # Stopped meanwhile, or the client might give up before it has its input.
+    # Stopped meanwhile, or the client might give up before it has its input, or end so early that
+    # the server sees its process go.
     kill -STOP "$client"
     set_link 1 down
     set_link 0 down
     echo lost >&3
+    ends 1 "$server" server.log
+    has server.log 'did not come back within 500 ms'
     kill -CONT "$client"
     ends 1 "$client" client.log
     has client.log 'no other path was found within 500 ms; 0 of 9 bytes were acknowledged'
-    ends 1 "$server" server.log
-    has server.log 'did not come back within 500 ms'
 }
 
 # Behind a shut window the kernel has nothing in flight, and asks only now and then.

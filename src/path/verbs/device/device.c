@@ -19,12 +19,7 @@ static void forget(void)
 }
 
 /* This lock guards the list of devices and their lists of users. */
-static struct vbl_global shared = {PTHREAD_MUTEX_INITIALIZER, forget, NULL};
-
-__attribute__((constructor)) static void prepare_for_forks(void)
-{
-    vbl_global_register(&shared);
-}
+VBL_GLOBAL(shared, forget);
 
 void vbl_set_nonblocking(int fd)
 {

@@ -96,6 +96,7 @@ static inline void vbl_cq_touch(struct vbl_cq *cq)
 /* Registers the region at its first use, until the region or the nic goes. Only for a raw peer does
  * it get remote rights. */
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error);
+void vbl_nic_unpin(struct vbl_nic *nic);
 
 static inline unsigned vbl_remote_access(int rights)
 {

@@ -48,3 +48,17 @@ size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size
 /* The dialler has had its answer. */
 void vbl_raw_answered(struct vbl_qp *qp);
 bool vbl_raw_drained(struct vbl_path *path);
+
+/* raw.c has the messages, and uses these from status.c. */
+void vbl_raw_status_init(struct vbl_raw_qp *raw);
+void vbl_raw_publish_receives(struct vbl_qp *qp);
+/* Returns whether work may be posted. If not, the path is notified when it is worth asking again.
+ */
+bool vbl_raw_may_post(struct vbl_qp *qp);
+/* A SEND has been counted, so it may be time to look for more credit. */
+void vbl_raw_sent(struct vbl_qp *qp);
+bool vbl_raw_peer_has_closed(const struct vbl_qp *qp);
+void vbl_raw_shut(struct vbl_path *path);
+void vbl_raw_kick(struct vbl_alarm *alarm);
+void vbl_raw_monitor(struct vbl_path *path, int liveness_ms);
+void vbl_raw_free_status_page(struct vbl_qp *qp);
