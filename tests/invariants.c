@@ -35,16 +35,16 @@ static void check_links(const struct vbl_list *list, unsigned states)
 
 static void check_life(const vbl_conn *conn)
 {
-    enum vbl_conn_state state = conn->life.state;
+    enum vbl_conn_state state = conn->status.state;
     bool ended = vbl_conn_has_ended(conn);
-    IMPLIES(!ended, !conn->life.error.code && !conn->life.error_is_final);
-    IMPLIES(ended, !conn->life.watchdog.at);
+    IMPLIES(!ended, !conn->status.error.code && !conn->status.error_is_final);
+    IMPLIES(ended, !conn->status.watchdog.at);
     /* Whatever waits for a peer does so under a deadline. */
     IMPLIES(state == VBL_CONN_REQUESTED || state == VBL_CONN_ACCEPTED || state == VBL_CONN_RESUMING,
-            conn->life.deadline.at);
-    IMPLIES(state == VBL_CONN_DIALLING, conn->life.deadline.at || !conn->dialler->choose_at);
+            conn->status.deadline.at);
+    IMPLIES(state == VBL_CONN_DIALLING, conn->status.deadline.at || !conn->dialler->choose_at);
     IMPLIES(state == VBL_CONN_RESUMING, conn->failover.lost_at && vbl_conn_can_resume(conn));
-    IMPLIES(state == VBL_CONN_OPEN, !conn->failover.lost_at && !conn->life.deadline.at);
+    IMPLIES(state == VBL_CONN_OPEN, !conn->failover.lost_at && !conn->status.deadline.at);
     IMPLIES(!ended, (state >= VBL_CONN_OPEN) == (conn->links.count > 0));
     IMPLIES(state == VBL_CONN_CLOSED, !conn->links.draining && !conn->budget.held);
 }
@@ -54,24 +54,25 @@ static void check_sending_side(const vbl_conn *conn)
     enum vbl_tx_state state = conn->tx.state;
     const struct vbl_sendq *queue = &conn->stream.queue;
     bool ended = vbl_conn_has_ended(conn);
-    assert((state == VBL_TX_HELD) == (conn->life.state == VBL_CONN_REQUESTED));
+    assert((state == VBL_TX_UNACCEPTED) == (conn->status.state == VBL_CONN_REQUESTED));
     IMPLIES(ended, state != VBL_TX_OPEN);
     IMPLIES(state == VBL_TX_STOPPED, ended);
-    IMPLIES(vbl_conn_is_closing(conn), conn->life.released);
-    IMPLIES(conn->life.released && !ended, vbl_conn_is_closing(conn) && conn->life.watchdog.at);
+    IMPLIES(vbl_conn_is_closing(conn), conn->status.disowned);
+    IMPLIES(conn->status.disowned && !ended, vbl_conn_is_closing(conn) && conn->status.watchdog.at);
     IMPLIES(state <= VBL_TX_STOPPED, !conn->tx.marks);
-    IMPLIES(state == VBL_TX_SHUT || state == VBL_TX_SHUTTING, conn->tx.marks == VBL_RECORD_HEAD);
+    IMPLIES(state == VBL_TX_END_QUEUED || state == VBL_TX_END_UNCONFIRMED,
+            conn->tx.marks == VBL_RECORD_HEAD);
     IMPLIES(state == VBL_TX_CLOSE_QUEUED, conn->tx.marks >= VBL_RECORD_HEAD);
     assert(queue->base <= queue->sent && queue->sent <= queue->end);
     assert(conn->stream.acked <= queue->end);
     /* What may have to be sent again is still in the log. */
-    IMPLIES(!ended && !conn->stream.lossless, queue->base <= conn->stream.acked);
+    IMPLIES(!ended && !conn->stream.no_replay, queue->base <= conn->stream.acked);
 }
 
 static void check_conn_links(const vbl_conn *conn)
 {
     const struct vbl_link *active = conn->links.active;
-    assert((conn->life.state == VBL_CONN_OPEN) == (active != NULL));
+    assert((conn->status.state == VBL_CONN_OPEN) == (active != NULL));
     if (active) {
         assert(active->state == VBL_LINK_ACTIVE && active->path->task == &conn->tasks.turn);
         assert(active->path->state == VBL_PATH_UP ||
@@ -94,9 +95,10 @@ static void check_dialler(const vbl_conn *conn)
     assert(!dialler == vbl_conn_has_ended(conn));
     if (!dialler)
         return;
-    assert(conn->life.state == (dialler->state == VBL_DIALLER_CONNECTED      ? VBL_CONN_OPEN
-                                : dialler->state == VBL_DIALLER_RECONNECTING ? VBL_CONN_RESUMING
-                                                                             : VBL_CONN_DIALLING));
+    assert(conn->status.state == (dialler->state == VBL_DIALLER_CONNECTED ? VBL_CONN_OPEN
+                                  : dialler->state == VBL_DIALLER_RECONNECTING
+                                      ? VBL_CONN_RESUMING
+                                      : VBL_CONN_DIALLING));
     assert((dialler->state == VBL_DIALLER_CHOOSING) == (dialler->first != NULL));
     IMPLIES(dialler->first, dialler->first->state == VBL_LINK_WELCOMED);
     int asking = 0;
@@ -115,7 +117,7 @@ static void check_dialler(const vbl_conn *conn)
 static void check_accepted(const vbl_conn *conn)
 {
     const struct vbl_accepted *accepted = vbl_accepted_of(conn);
-    enum vbl_conn_state state = conn->life.state;
+    enum vbl_conn_state state = conn->status.state;
     assert(!accepted->listener == vbl_conn_has_ended(conn));
     IMPLIES(state == VBL_CONN_REQUESTED, accepted->first && accepted->listener->requested > 0);
     IMPLIES(state == VBL_CONN_ACCEPTED, accepted->listener->accepted > 0);
@@ -149,7 +151,7 @@ static void check_peer(const vbl_peer *peer)
 
 void vbl_check_invariants(struct vbl_loop *loop)
 {
-    const struct vbl_list *conns = &vbl_table_of(loop)->conns, *node = conns->prev;
+    const struct vbl_list *conns = &vbl_conn_loop_of(loop)->conns, *node = conns->prev;
     for (int i = 0; i < MAX_CHECKED && node != conns; i++, node = node->prev) {
         const vbl_conn *conn = CONTAINER_OF(node, vbl_conn, node);
         (conn->role->dials ? check_dialler : check_accepted)(conn);

@@ -140,8 +140,9 @@ void vbl_loop_close(vbl_loop *loop);
  * VBL_SPIN polls for spin_us, and returns where another wait would sleep.
  *
  * A signal does not end the wait, unless the loop is VBL_INTERRUPTIBLE. Then one that interrupts
- * the sleep gives -EINTR, as in poll(2), if there is no event to return. One that is handled while
- * the loop is awake goes unnoticed, so a handler that must never be missed calls vbl_wake. */
+ * the sleep gives -EINTR if there is no event to return, as in epoll_wait(2), and so does being
+ * stopped and continued. One that is handled while the loop is awake goes unnoticed, so a handler
+ * that must never be missed calls vbl_wake. */
 int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms);
 
 /* A descriptor that is readable whenever vbl_wait(..., 0) has work, timers included. Watch it
@@ -154,8 +155,9 @@ void vbl_wake(vbl_loop *loop);
 
 /* Has the loop's thread call `function` once, inside vbl_wait or vbl_loop_close. Any thread may
  * post, but not a signal handler, and the loop must stay open meanwhile. Functions run in the order
- * in which they were posted. They may call anything but vbl_wait and vbl_loop_close on this loop,
- * and the wait goes on afterwards unless they call vbl_wake. -ESHUTDOWN if the loop is closing. */
+ * in which they were posted, and before the VBL_WAKE of a later vbl_wake. They may call anything
+ * but vbl_wait and vbl_loop_close on this loop, and the wait goes on afterwards. -ESHUTDOWN if the
+ * loop is closing. */
 int vbl_loop_post(vbl_loop *loop, void (*function)(void *context), void *context);
 
 /* For a child that lives on after fork(): closes the library's descriptors that it inherited, so

@@ -36,9 +36,9 @@ int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *op
 
 void vbl_close(vbl_conn *conn)
 {
-    if (conn && conn->life.state == VBL_CONN_REQUESTED)
+    if (conn && conn->status.state == VBL_CONN_REQUESTED)
         vbl_reject(conn, NULL, 0);
-    else if (conn && !conn->life.released)
+    else if (conn && !conn->status.disowned)
         vbl_close_start(conn);
 }
 

@@ -4,7 +4,7 @@
 
 void *vbl_event_owner(const vbl_loop *loop, const struct vbl_event *event)
 {
-    const struct vbl_list *conns = &vbl_table_of(loop)->conns, *node = conns->prev;
+    const struct vbl_list *conns = &vbl_conn_loop_of(loop)->conns, *node = conns->prev;
     if (!event->conn)
         return NULL;
     /* A request may be another thread's by now. If it is not, it is among our newest. */
@@ -34,14 +34,14 @@ int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
         .local = path->local,
         .remote = path->remote,
         .device = path->device,
-        .peer_node = conn->hello.peer_node,
+        .peer_node = conn->params.peer_node,
         .why_not_shm = why_not(conn, VBL_SHM),
         .why_not_rdma = why_not(conn, VBL_RDMA),
-        .stage = vbl_stage_names[conn->life.stage],
-        .error = conn->life.error.text,
-        .max_message = conn->hello.max_message,
+        .stage = vbl_stage_names[conn->status.stage],
+        .error = conn->status.error.text,
+        .max_message = conn->params.max_message,
         .acknowledged = conn->stream.queue.end - conn->tx.marks - vbl_queued(conn),
-        .resuming = conn->life.state == VBL_CONN_RESUMING,
+        .resuming = conn->status.state == VBL_CONN_RESUMING,
         .keyed = conn->settings.key.size > 0,
         .encrypted = conn->diag.encrypted,
         .manager = path->manager ? path->manager : "",

@@ -13,27 +13,27 @@ const char *vbl_version(void)
 int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
 {
     struct vbl_loop_options settings;
-    enum vbl_log_level shown_level;
-    if (vbl_loop_settings_read(&settings, options, &shown_level))
+    enum vbl_log_level stderr_level;
+    if (vbl_loop_settings_read(&settings, options, &stderr_level))
         return -EINVAL;
-    struct vbl_conn_table *table = calloc(1, sizeof *table);
-    if (!table)
+    struct vbl_conn_loop *shared = calloc(1, sizeof *shared);
+    if (!shared)
         return VBL_NO_MEMORY();
-    vbl_list_init(&table->conns);
-    vbl_list_init(&table->reassembly.holders);
-    vbl_list_init(&table->reassembly.paused);
-    vbl_list_init(&table->reassembly.waiters);
+    vbl_list_init(&shared->conns);
+    vbl_list_init(&shared->reassembly.holders);
+    vbl_list_init(&shared->reassembly.paused);
+    vbl_list_init(&shared->reassembly.waiters);
     for (size_t i = 0; i < VBL_ID_BUCKETS; i++)
-        vbl_list_init(&table->by_id[i]);
-    table->loop.shown_level = shown_level;
-    table->host_id = vbl_host_id();
-    int code = vbl_loop_init(&table->loop, &settings);
+        vbl_list_init(&shared->by_id[i]);
+    shared->loop.stderr_level = stderr_level;
+    shared->host_id = vbl_host_id();
+    int code = vbl_loop_init(&shared->loop, &settings);
     if (code) {
-        vbl_loop_destroy(&table->loop);
+        vbl_loop_destroy(&shared->loop);
         return code;
     }
-    vbl_mailbox_open(&table->loop);
-    *loop = &table->loop;
+    vbl_mailbox_open(&shared->loop);
+    *loop = &shared->loop;
     return 0;
 }
 
@@ -41,12 +41,13 @@ void vbl_loop_close(vbl_loop *loop)
 {
     if (!loop || loop->fork_depth != vbl_fork_depth || loop->posts.running)
         return;
-    struct vbl_conn_table *table = vbl_table_of(loop);
+    struct vbl_conn_loop *shared = vbl_conn_loop_of(loop);
     vbl_mailbox_close(loop);
+    loop->batch.count = 0; /* The program's array may be gone. */
     vbl_posts_run(&loop->posts.task);
     vbl_close_watches(loop);
-    VBL_EACH (conn, vbl_conn, &table->conns, node)
-        if (!conn->life.released)
+    VBL_EACH (conn, vbl_conn, &shared->conns, node)
+        if (!conn->status.disowned)
             vbl_abort(conn);
     VBL_EACH (peers, vbl_peers, &loop->peer_tables, node)
         vbl_peers_close(peers);
@@ -55,7 +56,7 @@ void vbl_loop_close(vbl_loop *loop)
 
     /* Everything left ends by itself, with a deadline, and not always with an event. */
     struct vbl_event events[64];
-    for (int timeout_ms = 0; !vbl_list_empty(&table->conns) || !vbl_list_empty(&loop->draining);)
+    for (int timeout_ms = 0; !vbl_list_empty(&shared->conns) || !vbl_list_empty(&loop->draining);)
         timeout_ms = vbl_wait(loop, events, (int)VBL_COUNT(events), timeout_ms)
                          ? 0
                          : VBL_MIN(timeout_ms + 2, 250);
@@ -70,7 +71,7 @@ void vbl_loop_close(vbl_loop *loop)
 int vbl_loop_counters(const vbl_loop *loop, struct vbl_counters *counters)
 {
     struct vbl_counters sum = loop->counters;
-    VBL_EACH (conn, vbl_conn, &vbl_table_of(loop)->conns, node) {
+    VBL_EACH (conn, vbl_conn, &vbl_conn_loop_of(loop)->conns, node) {
         vbl_conn_add_traffic(conn, &sum);
         sum.connections++;
     }

@@ -118,7 +118,7 @@ static void add_conn(vbl_metrics *metrics, const vbl_conn *conn)
     struct vbl_span host = {(const uint8_t *)remote,
                             colon ? (size_t)(colon - remote) : strlen(remote)};
     char labels[LABELS_MAX], *to = put_label(labels, "host=", host);
-    to = put_label(to, ",node=", vbl_span_of(conn->hello.peer_node));
+    to = put_label(to, ",node=", vbl_span_of(conn->params.peer_node));
     to = put_label(to, ",path=", vbl_span_of(vbl_path_name(path)));
     bool missed = path && vbl_is_better(VBL_RDMA, path);
     const char *why_not = missed ? conn->diag.why_not[vbl_rank(VBL_RDMA)] : "";
@@ -137,8 +137,8 @@ void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
     vbl_loop_counters(loop, &counters);
     for (const struct family *family = families; family < families + VBL_COUNT(families); family++)
         *value_in(&metrics->sum, family) += *value_in(&counters, family);
-    VBL_EACH (conn, vbl_conn, &vbl_table_of(loop)->conns, node)
-        if (conn->life.state == VBL_CONN_OPEN || conn->life.state == VBL_CONN_RESUMING)
+    VBL_EACH (conn, vbl_conn, &vbl_conn_loop_of(loop)->conns, node)
+        if (conn->status.state == VBL_CONN_OPEN || conn->status.state == VBL_CONN_RESUMING)
             add_conn(metrics, conn);
 }
 

@@ -155,7 +155,7 @@ static void pending_ended(vbl_peer *peer, const struct vbl_event *event)
         dial_after(peer, vbl_ms(AFTER_YIELD_MS));
     } else {
         if (!has_tag(event, VERSIONS) || !check_version(peer, event, &peer->error))
-            peer->error = conn->life.error;
+            peer->error = conn->status.error;
         peer->next++;
         vbl_schedule(conn->loop, &peer->task);
     }
@@ -194,7 +194,7 @@ static bool filter(void *context, vbl_conn *conn, struct vbl_event *event)
         pending_ended(peer, event);
         return false;
     }
-    peer->error = conn->life.error;
+    peer->error = conn->status.error;
     if (!peer->error.code)
         vbl_error_set(&peer->error, -ECONNRESET, "the peer '%s' closed the connection", peer->id);
     go_down(peer, vbl_queued(conn), event);
@@ -220,7 +220,7 @@ static void set_pending(vbl_peer *peer, vbl_conn *conn)
 bool vbl_peer_on_request(void *context, vbl_conn *conn, struct vbl_event *event)
 {
     vbl_peers *table = context;
-    vbl_peer *peer = has_tag(event, VERSIONS) ? vbl_peer_find(table, conn->hello.peer_node) : NULL;
+    vbl_peer *peer = has_tag(event, VERSIONS) ? vbl_peer_find(table, conn->params.peer_node) : NULL;
     vbl_events_set_filter(conn, (struct vbl_event_filter){.keep = peer ? ignore : NULL});
     if (!peer)
         return true;
@@ -388,7 +388,7 @@ int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags)
         return vbl_send(peer->conn, data, size, flags);
     if (peer->conn || peer->state == VBL_PEER_STATE_DOWN)
         return VBL_FAIL(-EHOSTDOWN, "the peer '%s' is down: %s", peer->id,
-                        (peer->conn ? &peer->conn->life.error : &peer->error)->text);
+                        (peer->conn ? &peer->conn->status.error : &peer->error)->text);
     if (size > table->max_message)
         return VBL_FAIL(-EMSGSIZE, "a message of %zu bytes is over the limit (raise max_message)",
                         size);

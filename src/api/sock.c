@@ -43,7 +43,8 @@ static bool next_event(vbl_sock *sock, uint64_t deadline)
 
 static int outcome(const vbl_sock *sock)
 {
-    return sock->event.status ? VBL_FAIL(sock->event.status, "%s", sock->conn->life.error.text) : 0;
+    return sock->event.status ? VBL_FAIL(sock->event.status, "%s", sock->conn->status.error.text)
+                              : 0;
 }
 
 static int finish(vbl_sock *sock, int code)
@@ -62,7 +63,7 @@ int vbl_sock_dial(vbl_sock **sock, const char *address, const struct vbl_options
     if (code || (code = vbl_dial(made->loop, address, options, &made->conn)))
         return finish(made, code);
     /* This layer has one way to receive. */
-    made->conn->stream.inbox.stream = false;
+    made->conn->stream.inbox.byte_mode = false;
     while (!made->closed && made->event.type != VBL_CONNECTED)
         next_event(made, VBL_NEVER);
     if (made->closed)
@@ -105,8 +106,8 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
     while (conn->tx.wants_flush && next_event(sock, deadline))
         ;
     vbl_tx_want_flush(conn, false);
-    if (waited && conn->life.error.code && vbl_queued(conn))
-        return VBL_FAIL(-EPIPE, "the connection has ended: %s", conn->life.error.text);
+    if (waited && conn->status.error.code && vbl_queued(conn))
+        return VBL_FAIL(-EPIPE, "the connection has ended: %s", conn->status.error.text);
     return 0;
 }
 

@@ -173,7 +173,7 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
     char line[VBL_LOG_LINE_MAX];
     VBL_FORMAT(line, sizeof line, format);
     vbl_make_printable(line);
-    if (level <= loop->shown_level)
+    if (level <= loop->stderr_level)
         queue_line(level, line);
     if (loop->options.log && level <= loop->options.log_level)
         loop->options.log(loop->options.log_context, level, line);

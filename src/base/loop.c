@@ -28,13 +28,22 @@ static void wake_ready(struct vbl_io *io, uint32_t events)
     vbl_schedule(loop, &loop->wake_task);
 }
 
+static void raise_wake(struct vbl_task *task)
+{
+    vbl_emit(&CONTAINER_OF(task, struct vbl_loop, wake_event)->batch, VBL_WAKE, NULL, NULL);
+}
+
 static void wake_run(struct vbl_task *task)
 {
     struct vbl_loop *loop = CONTAINER_OF(task, struct vbl_loop, wake_task);
-    if (atomic_exchange(&loop->woken, false))
-        vbl_emit(&loop->batch, VBL_WAKE, NULL, NULL);
+    bool woken = atomic_exchange(&loop->woken, false);
     vbl_jobs_collect(loop);
     vbl_mailbox_collect(loop);
+    /* Functions that were posted before the wake run first, at the start of the next pass. */
+    if (woken && vbl_list_empty(&loop->posts.due))
+        raise_wake(&loop->wake_event);
+    else if (woken)
+        vbl_schedule(loop, &loop->wake_event);
 }
 
 /* free() returns only the top of the heap, so one allocation that outlives a burst pins all below
@@ -77,6 +86,7 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
     loop->outer.epoll_fd = loop->outer.signal_fd = loop->outer.timer_fd = -1;
     loop->trim.alarm.fire = trim;
     loop->wake_task.run = wake_run;
+    loop->wake_event.run = raise_wake;
     loop->wake.ready = wake_ready;
     loop->wake.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     loop->epoll_fd = loop->wake.fd < 0 ? -1 : epoll_create1(EPOLL_CLOEXEC);
@@ -107,7 +117,7 @@ void vbl_loop_destroy(struct vbl_loop *loop)
     vbl_spares_release(loop);
     loop->must_signal = false;
     loop->options.log = NULL;
-    loop->shown_level = 0;
+    loop->stderr_level = 0;
     vbl_jobs_abandon(loop);
 }
 

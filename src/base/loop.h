@@ -99,7 +99,7 @@ struct vbl_loop {
     size_t spare_count;
 
     struct vbl_io wake;
-    struct vbl_task wake_task;
+    struct vbl_task wake_task, wake_event;
     atomic_bool woken;
 
     pthread_mutex_t lock; /* It guards `finished` and `abandoned`. */
@@ -133,8 +133,8 @@ struct vbl_loop {
     struct vbl_extension *verbs;
     struct vbl_poller *last_socket; /* This socket was read last. */
     struct vbl_loop_options options;
-    enum vbl_log_level shown_level; /* It comes from VERBLINE_LOG, or is 0. */
-    struct vbl_counters counters;   /* These count what no live connection accounts for. */
+    enum vbl_log_level stderr_level; /* It comes from VERBLINE_LOG, or is 0. */
+    struct vbl_counters counters;    /* These count what no live connection accounts for. */
 };
 
 uint64_t vbl_clock(void);
@@ -182,7 +182,7 @@ extern const char *const vbl_log_levels[VBL_LOG_DEBUG + 1];
 
 static inline bool vbl_logs(const struct vbl_loop *loop, enum vbl_log_level level)
 {
-    return level <= loop->shown_level || (loop->options.log && level <= loop->options.log_level);
+    return level <= loop->stderr_level || (loop->options.log && level <= loop->options.log_level);
 }
 
 /* Never log a secret, a key or the user's data. */

@@ -39,7 +39,7 @@ static inline void vbl_relax(void)
 }
 
 /* Prefetches a line for writing. Without a -m flag, GCC would prefetch it only for reading. */
-static inline void vbl_fetch_to_write(const void *line)
+static inline void vbl_prefetch_write(const void *line)
 {
 #ifdef __x86_64__
     __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));

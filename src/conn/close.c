@@ -4,14 +4,14 @@
 int vbl_shutdown(vbl_conn *conn)
 {
     const struct vbl_options *options = &conn->settings.options;
-    if (vbl_conn_is_shut(conn))
+    if (vbl_conn_has_queued_end(conn))
         return 0;
     if (conn->framing->eof_needs_streams && !options->stream)
         return vbl_fail_const(-ENOTSUP, "raw RDMA has a half-close only with the stream option");
     if (!vbl_conn_may_send(conn))
         return vbl_send_refuse(conn, 0);
     int code = vbl_tx_queue_mark(conn, VBL_RECORD_END,
-                                 options->confirm_eof ? VBL_TX_SHUTTING : VBL_TX_SHUT);
+                                 options->confirm_eof ? VBL_TX_END_UNCONFIRMED : VBL_TX_END_QUEUED);
     if (!code && options->confirm_eof)
         vbl_conn_schedule(conn);
     return code;
@@ -37,7 +37,7 @@ void vbl_close_continue(vbl_conn *conn)
     if (conn->tx.state == VBL_TX_CLOSING)
         queue_close_mark(conn);
     bool acked = conn->tx.state == VBL_TX_CLOSE_QUEUED && stream->acked == stream->queue.end;
-    if (conn->life.error_is_final || vbl_rma_device_is_busy(conn->rma) ||
+    if (conn->status.error_is_final || vbl_rma_device_is_busy(conn->rma) ||
         !(stream->inbox.closed || acked))
         return;
     struct vbl_error status = {0};
@@ -52,7 +52,7 @@ void vbl_close_continue(vbl_conn *conn)
 
 static void release(vbl_conn *conn)
 {
-    vbl_conn_set_released(conn);
+    vbl_conn_set_disowned(conn);
     vbl_inbox_discard(&conn->stream.inbox);
     vbl_budget_leave(conn);
     vbl_conn_schedule(conn);

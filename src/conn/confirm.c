@@ -4,7 +4,7 @@
 
 static bool has_read_eof(const vbl_conn *conn)
 {
-    return conn->events.eof_raised || (conn->stream.inbox.stream && conn->stream.inbox.ended);
+    return conn->events.eof_raised || (conn->stream.inbox.byte_mode && conn->stream.inbox.ended);
 }
 
 /* It names an offset, so a close that crosses the peer's half-close confirms that too, unless there
@@ -12,14 +12,14 @@ static bool has_read_eof(const vbl_conn *conn)
 void vbl_confirm_seen(vbl_conn *conn)
 {
     const struct vbl_inbox *inbox = &conn->stream.inbox;
-    if (conn->confirm.eof || conn->life.released)
+    if (conn->confirm.eof || conn->status.disowned)
         return;
     conn->confirm.eof = has_read_eof(conn);
     /* The program may not have come to the messages in this batch yet. */
     if (!conn->confirm.eof && (conn->rx.lent || inbox->state != VBL_INBOX_BETWEEN))
         return;
     conn->confirm.ours = conn->stream.received - inbox->backlog + 1;
-    if (conn->links.active && (conn->hello.peer_features & VBL_CONFIRMS_EOF)) {
+    if (conn->links.active && (conn->params.peer_features & VBL_CONFIRMS_EOF)) {
         vbl_link_queue(conn->links.active, VBL_PACKET_NOTE,
                        &(struct vbl_control){.confirmed = conn->confirm.ours});
         vbl_tx_transmit(conn, true);

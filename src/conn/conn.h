@@ -17,15 +17,15 @@ enum vbl_conn_state {
     VBL_CONN_CLOSED,   /* VBL_CLOSED has been raised. */
 };
 
-/* The sending side. From SHUTTING on, it has work in each of the connection's turns. */
+/* The sending side. It has work in each turn from END_UNCONFIRMED on, which explains the order. */
 enum vbl_tx_state {
-    VBL_TX_HELD, /* The request has not been accepted. */
+    VBL_TX_UNACCEPTED, /* The request has not been accepted. */
     VBL_TX_OPEN,
-    VBL_TX_STOPPED,      /* The connection ended while it was in one of those two. */
-    VBL_TX_SHUT,         /* The END mark is queued. */
-    VBL_TX_SHUTTING,     /* It is too, and VBL_SHUTDOWN has yet to be raised. */
-    VBL_TX_CLOSING,      /* vbl_close has been called, and the CLOSE mark has to wait. */
-    VBL_TX_CLOSE_QUEUED, /* The CLOSE mark is queued. */
+    VBL_TX_STOPPED,         /* The connection ended before a mark was due. */
+    VBL_TX_END_QUEUED,      /* The END mark is queued. */
+    VBL_TX_END_UNCONFIRMED, /* END is queued, and VBL_SHUTDOWN is still to come. */
+    VBL_TX_CLOSING,         /* vbl_close has been called, and the CLOSE mark has to wait. */
+    VBL_TX_CLOSE_QUEUED,    /* The CLOSE mark is queued. */
 };
 
 /* What a connection needs from the dialler or the listener that made it. */
@@ -43,11 +43,11 @@ struct vbl_event_filter {
     void *context;
 };
 
-struct vbl_life {
+struct vbl_status {
     enum vbl_conn_state state;
     enum vbl_stage stage;
     bool idle;                 /* Its periodic work is off until it is used again. */
-    bool released;             /* The program has called vbl_close or vbl_abort. */
+    bool disowned;             /* The program has called vbl_close or vbl_abort. */
     bool error_is_final;       /* Nothing that is still to be read can change the error. */
     unsigned number;           /* The log calls it by this. */
     struct vbl_alarm deadline; /* It belongs to the state, and stops with it. */
@@ -56,7 +56,7 @@ struct vbl_life {
 };
 
 /* What the two ends have agreed on. */
-struct vbl_hello {
+struct vbl_params {
     size_t max_message;
     uint64_t id;
     uint8_t secret[VBL_SECRET_SIZE];
@@ -92,10 +92,10 @@ struct vbl_tx {
 
 /* Admission to the send queue. Sizes are in stream bytes. */
 struct vbl_send {
-    size_t quick_limit;  /* It is send_queue, or 0 while there is a promise to look at. */
+    size_t quick_limit;  /* This is send_queue, or 0 while `promised` is set. */
     size_t reserved;     /* This is vbl_reserve's room. */
     size_t refused;      /* This is the longest send that waits for VBL_WRITABLE. */
-    size_t promised;     /* Room is kept for the send that it was raised for. */
+    size_t promised;     /* After VBL_WRITABLE, so much room is kept for the refused send. */
     uint64_t refused_at; /* The stream ended here at the first of those refusals. */
     size_t longest;      /* This is the longest message that was queued while there was no link. */
 };
@@ -141,7 +141,7 @@ struct vbl_tasks {
 };
 
 /* A framing that puts no records on the wire keeps its place here. */
-struct vbl_framer {
+struct vbl_framing_state {
     size_t left;     /* So much of the current message is unsent. */
     uint64_t posted; /* The last work request ends at this offset. */
     bool eof;        /* The peer's stream has ended. */
@@ -163,13 +163,13 @@ struct vbl_conn {
     struct vbl_events events;
     struct vbl_counters counters;
     struct vbl_stream stream;
-    struct vbl_hello hello;
-    struct vbl_life life;
+    struct vbl_params params;
+    struct vbl_status status;
     struct vbl_failover failover;
     struct vbl_confirm confirm;
     struct vbl_watchdog watchdog;
     struct vbl_budget budget;
-    struct vbl_framer framer;
+    struct vbl_framing_state framing_state;
     struct vbl_diag diag;
     struct vbl_settings settings;
 };
@@ -177,7 +177,7 @@ struct vbl_conn {
 #define VBL_ID_BUCKETS 256
 
 /* Every loop is the first member of one of these. */
-struct vbl_conn_table {
+struct vbl_conn_loop {
     struct vbl_loop loop;
     struct vbl_list conns;
     struct vbl_list by_id[VBL_ID_BUCKETS]; /* listen/ keeps the accepted ones here. */
@@ -189,9 +189,9 @@ struct vbl_conn_table {
     } reassembly;
 };
 
-static inline struct vbl_conn_table *vbl_table_of(const vbl_loop *loop)
+static inline struct vbl_conn_loop *vbl_conn_loop_of(const vbl_loop *loop)
 {
-    return (struct vbl_conn_table *)loop;
+    return (struct vbl_conn_loop *)loop;
 }
 
 static inline void vbl_conn_schedule(vbl_conn *conn)
@@ -201,7 +201,7 @@ static inline void vbl_conn_schedule(vbl_conn *conn)
 
 static inline bool vbl_conn_has_ended(const vbl_conn *conn)
 {
-    return conn->life.state >= VBL_CONN_ENDED;
+    return conn->status.state >= VBL_CONN_ENDED;
 }
 
 static inline bool vbl_conn_may_send(const vbl_conn *conn)
@@ -215,7 +215,7 @@ static inline bool vbl_conn_is_closing(const vbl_conn *conn)
 }
 
 /* Returns whether the END mark has been queued. */
-static inline bool vbl_conn_is_shut(const vbl_conn *conn)
+static inline bool vbl_conn_has_queued_end(const vbl_conn *conn)
 {
     return conn->tx.marks > (conn->tx.state == VBL_TX_CLOSE_QUEUED ? VBL_RECORD_HEAD : 0);
 }
@@ -226,38 +226,37 @@ static inline bool vbl_conn_has_unsent(const vbl_conn *conn)
            (conn->links.active && vbl_link_has_unsent(conn->links.active));
 }
 
-/* What goes over a local path is in no replay log. */
-static inline bool vbl_conn_is_local(const vbl_conn *conn)
+static inline bool vbl_conn_has_no_replay(const vbl_conn *conn)
 {
-    return vbl_transport_of(conn->diag.path.kind)->local;
+    return vbl_transport_of(conn->diag.path.kind)->no_replay;
 }
 
 static inline bool vbl_conn_can_resume(const vbl_conn *conn)
 {
-    return conn->settings.options.resume_ms && !vbl_conn_is_local(conn);
+    return conn->settings.options.resume_ms && !vbl_conn_has_no_replay(conn);
 }
 
 /* Returns whether it cannot end well until the peer's program confirms the end of our stream. */
 static inline bool vbl_conn_awaits_confirmation(const vbl_conn *conn)
 {
-    return vbl_conn_is_shut(conn) && conn->settings.options.confirm_eof &&
-           (conn->hello.peer_features & VBL_CONFIRMS_EOF) &&
+    return vbl_conn_has_queued_end(conn) && conn->settings.options.confirm_eof &&
+           (conn->params.peer_features & VBL_CONFIRMS_EOF) &&
            conn->confirm.theirs <= conn->stream.queue.end - conn->tx.marks;
 }
 
-/* life.c has the connection's state machine, its error and its log. */
+/* status.c has the connection's state machine, its error and its log. */
 void vbl_conn_set_state(vbl_conn *conn, enum vbl_conn_state state);
 void vbl_conn_set_stage(vbl_conn *conn, enum vbl_stage stage);
 void vbl_conn_set_deadline(vbl_conn *conn, uint64_t at, void (*fire)(struct vbl_alarm *alarm));
 /* Replaces the error, unless that is final. */
 void vbl_conn_set_error(vbl_conn *conn, const struct vbl_error *error, bool final);
-void vbl_conn_set_released(vbl_conn *conn);
+void vbl_conn_set_disowned(vbl_conn *conn);
 void vbl_conn_set_idle(vbl_conn *conn);
 void vbl_conn_set_busy(vbl_conn *conn);
 /* Starts the watchdog, if the connection has a limit to keep. */
 void vbl_conn_arm_watchdog(vbl_conn *conn);
 #define vbl_conn_log(conn, level, format, ...)                                                     \
-    vbl_log((conn)->loop, level, "connection %u: " format, (conn)->life.number, ##__VA_ARGS__)
+    vbl_log((conn)->loop, level, "connection %u: " format, (conn)->status.number, ##__VA_ARGS__)
 
 /* diag.c keeps what vbl_conn_info reports. */
 void vbl_diag_set_path(vbl_conn *conn, const struct vbl_path *path);
@@ -273,7 +272,7 @@ void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum);
 /* Logs and counts a path that did not come up. `conn` may be NULL. */
 void vbl_handshake_failed(struct vbl_loop *loop, vbl_conn *conn, const char *text);
 
-/* hello.c has what both ends say in the HELLO and the WELCOME. */
+/* params.c has what both ends say in the HELLO and the WELCOME. */
 struct vbl_control vbl_hello_make(const vbl_conn *conn);
 /* Returns what is wrong with the peer's, or NULL. */
 const char *vbl_hello_fault(const struct vbl_control *hello);

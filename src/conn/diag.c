@@ -3,8 +3,8 @@
 
 void vbl_diag_set_path(vbl_conn *conn, const struct vbl_path *path)
 {
-    /* A local path that was found by an IP address keeps that, since its own name tells nothing. */
-    if (vbl_transport_of(path->info.kind)->local && *conn->diag.path.remote) {
+    /* A path within the host keeps the IP address that led to it, since its name tells nothing. */
+    if (vbl_transport_of(path->info.kind)->same_host && *conn->diag.path.remote) {
         conn->diag.path.kind = path->info.kind;
         conn->diag.path.name = path->info.name;
     } else {
@@ -45,9 +45,9 @@ bool vbl_diag_set_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *te
 
 void vbl_diag_take_reasons(vbl_conn *conn, const struct vbl_control *control)
 {
-    for (unsigned rank = 0; rank < VBL_COUNT(control->why_not); rank++) {
+    for (unsigned rank = 0; rank < VBL_COUNT(conn->diag.why_not); rank++) {
         char text[VBL_TEXT_MAX];
-        vbl_span_text(control->why_not[rank], text, sizeof text);
+        vbl_span_text(control->why_not[VBL_KIND_INDEX(vbl_kind_at(rank))], text, sizeof text);
         vbl_diag_set_reason(conn, vbl_kind_at(rank), text);
     }
 }
@@ -55,8 +55,8 @@ void vbl_diag_take_reasons(vbl_conn *conn, const struct vbl_control *control)
 void vbl_diag_give_reasons(const vbl_conn *conn, enum vbl_path_kind kind,
                            struct vbl_control *control)
 {
-    for (unsigned rank = 0; rank < VBL_COUNT(control->why_not) && rank < vbl_rank(kind); rank++)
-        control->why_not[rank] = vbl_span_of(conn->diag.why_not[rank]);
+    for (unsigned rank = 0; rank < VBL_COUNT(conn->diag.why_not) && rank < vbl_rank(kind); rank++)
+        control->why_not[VBL_KIND_INDEX(vbl_kind_at(rank))] = vbl_span_of(conn->diag.why_not[rank]);
 }
 
 void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum)

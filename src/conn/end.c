@@ -6,7 +6,7 @@
 
 static void end(vbl_conn *conn, enum vbl_bye reason)
 {
-    int status = conn->life.error.code ? conn->life.error.code : -EPIPE;
+    int status = conn->status.error.code ? conn->status.error.code : -EPIPE;
     conn->role->on_end(conn, reason);
     vbl_conn_set_state(conn, VBL_CONN_ENDED);
     if (conn->tx.state <= VBL_TX_OPEN)

@@ -72,8 +72,8 @@ void vbl_events_on_path(vbl_conn *conn)
 
 static bool raise_resuming(vbl_conn *conn)
 {
-    if (conn->life.state != VBL_CONN_RESUMING || conn->events.lost_link == conn->links.count ||
-        conn->life.released)
+    if (conn->status.state != VBL_CONN_RESUMING || conn->events.lost_link == conn->links.count ||
+        conn->status.disowned)
         return false;
     conn->events.lost_link = conn->links.count;
     emit(conn, VBL_RESUMING)->data = conn->failover.lost.text;
@@ -93,8 +93,8 @@ static bool raise_for_sender(vbl_conn *conn)
         event->status = freed.status;
         if (freed.notify == VBL_DONE)
             conn->framing->on_work_done(event);
-    } else if (conn->tx.state == VBL_TX_SHUTTING && vbl_tx_shutdown_is_due(conn)) {
-        vbl_tx_set_state(conn, VBL_TX_SHUT);
+    } else if (conn->tx.state == VBL_TX_END_UNCONFIRMED && vbl_tx_shutdown_is_due(conn)) {
+        vbl_tx_set_state(conn, VBL_TX_END_QUEUED);
         emit(conn, VBL_SHUTDOWN);
     } else if ((conn->send.refused || conn->tx.wants_flush) && vbl_send_take_writable(conn)) {
         emit(conn, VBL_WRITABLE);
@@ -107,15 +107,15 @@ static bool raise_for_sender(vbl_conn *conn)
 static bool raise_for_receiver(vbl_conn *conn)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
-    if (conn->life.released || inbox->paused || inbox->held.head ||
-        conn->life.state == VBL_CONN_CLOSED)
+    if (conn->status.disowned || inbox->paused || inbox->put_back.head ||
+        conn->status.state == VBL_CONN_CLOSED)
         return false;
     if (inbox->state == VBL_INBOX_LARGE) {
         struct vbl_event *event = emit(conn, VBL_LARGE);
         event->data = inbox->block->bytes;
         event->size = inbox->size;
         inbox->state = VBL_INBOX_ANNOUNCED;
-    } else if (inbox->stream && inbox->backlog) {
+    } else if (inbox->byte_mode && inbox->backlog) {
         emit(conn, VBL_READABLE);
     } else if (inbox->ended && !conn->events.eof_raised) {
         emit(conn, VBL_EOF);
@@ -131,15 +131,15 @@ static bool raise_closed(vbl_conn *conn)
     struct vbl_inbox *inbox = &conn->stream.inbox;
     /* While it is paused, a message may lack only its event. */
     bool has_message = inbox->state != VBL_INBOX_BETWEEN && !inbox->left && !inbox->discard;
-    if (conn->life.state != VBL_CONN_ENDED || inbox->backlog || has_message ||
+    if (conn->status.state != VBL_CONN_ENDED || inbox->backlog || has_message ||
         vbl_links_await_drain(conn))
         return false;
-    vbl_inbox_cut(inbox);
+    vbl_inbox_truncate(inbox);
     vbl_budget_leave(conn);
     struct vbl_event *event = emit(conn, VBL_CLOSED);
-    event->status = conn->life.error.code;
+    event->status = conn->status.error.code;
     vbl_conn_log(conn, VBL_LOG_DEBUG, "ended: %s",
-                 event->status ? conn->life.error.text : "closed in good order");
+                 event->status ? conn->status.error.text : "closed in good order");
     if (!conn->links.count)
         add_data(conn, event);
     vbl_conn_set_state(conn, VBL_CONN_CLOSED);
@@ -156,7 +156,7 @@ static void raise_unordered(vbl_conn *conn)
 
 void vbl_events_raise_first(vbl_conn *conn)
 {
-    enum vbl_event_type type = conn->life.released ? VBL_NONE : conn->events.path_event;
+    enum vbl_event_type type = conn->status.disowned ? VBL_NONE : conn->events.path_event;
     conn->events.path_event = VBL_NONE;
     if (type) {
         struct vbl_event *event = emit(conn, type);
@@ -179,6 +179,6 @@ bool vbl_events_raise_last(vbl_conn *conn, bool unread)
         return true;
     if (conn->rx.lent)
         return vbl_conn_has_ended(conn) || conn->stream.queue.freed ||
-               inbox->ended != conn->events.eof_raised || (inbox->stream && inbox->backlog);
+               inbox->ended != conn->events.eof_raised || (inbox->byte_mode && inbox->backlog);
     return raise_for_receiver(conn) || (!unread && raise_closed(conn));
 }

@@ -24,7 +24,7 @@ void vbl_failover_switch(vbl_conn *conn, struct vbl_link *link, struct vbl_contr
         path->ops->monitor(path, conn->settings.options.liveness_ms);
     vbl_conn_arm_watchdog(conn);
     use->offset =
-        vbl_stream_rewind(&conn->stream, conn->links.claimable && vbl_conn_is_local(conn));
+        vbl_stream_rewind(&conn->stream, conn->links.claimable && vbl_conn_has_no_replay(conn));
     use->confirmed = conn->confirm.ours;
     if (conn->framing->on_link)
         conn->framing->on_link(conn, use);
@@ -50,15 +50,15 @@ static void check_later(vbl_conn *conn, uint64_t now)
 {
     uint64_t end = conn->failover.lost_at + vbl_ms(conn->settings.options.resume_ms);
     uint64_t next = now + VBL_MIN(now - conn->failover.lost_at + FIRST_CHECK, MAX_CHECK_INTERVAL);
-    vbl_conn_set_deadline(conn, conn->hello.peer_pid ? VBL_MIN(next, end) : end, on_deadline);
+    vbl_conn_set_deadline(conn, conn->params.peer_pid ? VBL_MIN(next, end) : end, on_deadline);
 }
 
 static void on_deadline(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, life.deadline);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, status.deadline);
     int resume_ms = conn->settings.options.resume_ms;
     char why[VBL_TEXT_MAX];
-    if (conn->hello.peer_pid && vbl_process_has_ended(conn->hello.peer_pid)) {
+    if (conn->params.peer_pid && vbl_process_has_ended(conn->params.peer_pid)) {
         vbl_failover_give_up(conn, "its process has ended");
     } else if (conn->loop->now < conn->failover.lost_at + vbl_ms(resume_ms)) {
         check_later(conn, conn->loop->now);

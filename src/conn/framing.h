@@ -10,7 +10,7 @@ struct vbl_framing {
     struct vbl_option_rules rules;
     bool has_grants;
     bool sends_in_place;    /* A long message can leave from the caller's buffer. */
-    bool always_transmits;  /* Sending goes on in each turn, since no packet brings credit. */
+    bool always_transmits;  /* Sending goes on in each turn, since no packet opens a window. */
     bool eof_needs_streams; /* There is a half-close only with the stream option. */
 
     /* The handshake. */

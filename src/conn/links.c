@@ -25,7 +25,7 @@ static struct vbl_link *deactivate(vbl_conn *conn)
 void vbl_links_supersede(vbl_conn *conn, struct vbl_link *link)
 {
     vbl_link_set_state(link, VBL_LINK_SUPERSEDED, &conn->links.owner);
-    vbl_link_route(link, NULL);
+    vbl_link_set_task(link, NULL);
     vbl_list_add(&conn->links.superseded, &link->node);
 }
 
@@ -42,8 +42,8 @@ void vbl_links_activate(vbl_conn *conn, struct vbl_link *link, uint64_t epoch)
         conn->rma->link = link;
     vbl_diag_set_link(conn, link);
     vbl_link_set_state(link, VBL_LINK_ACTIVE, &links->owner);
-    vbl_link_route(link, &conn->tasks.turn);
-    vbl_link_release(link); /* The handshake's bytes go back to the path. */
+    vbl_link_set_task(link, &conn->tasks.turn);
+    vbl_link_release_rx(link); /* The handshake's bytes go back to the path. */
 }
 
 static void stop_awaiting(struct vbl_link *link)
@@ -56,7 +56,7 @@ static void stop_awaiting(struct vbl_link *link)
 
 void vbl_links_drop_retired(vbl_conn *conn)
 {
-    int code = conn->life.error.code;
+    int code = conn->status.error.code;
     VBL_EACH (link, struct vbl_link, &conn->links.retired, node) {
         if (link->path->state != VBL_PATH_DRAINING) {
             vbl_link_close(link);
@@ -75,7 +75,7 @@ void vbl_links_drop_retired(vbl_conn *conn)
 static void retire(vbl_conn *conn, struct vbl_link *link)
 {
     vbl_link_set_state(link, VBL_LINK_RETIRED, &conn->links.owner);
-    vbl_link_route(link, NULL);
+    vbl_link_set_task(link, NULL);
     vbl_list_add(&conn->links.retired, &link->node);
     /* Messages may lie in the link's memory. If so, it is dropped after the batch. */
     if (!conn->rx.lent)
@@ -95,14 +95,14 @@ void vbl_links_retire_superseded(vbl_conn *conn)
 
 static void on_deadline(struct vbl_alarm *alarm)
 {
-    struct vbl_link *link = CONTAINER_OF(alarm, vbl_conn, life.deadline)->links.draining;
+    struct vbl_link *link = CONTAINER_OF(alarm, vbl_conn, status.deadline)->links.draining;
     if (link)
         stop_awaiting(link);
 }
 
 bool vbl_links_await_drain(vbl_conn *conn)
 {
-    if (conn->links.draining && !conn->life.deadline.at)
+    if (conn->links.draining && !conn->status.deadline.at)
         vbl_conn_set_deadline(conn, vbl_clock() + VBL_BRIEF_DRAIN, on_deadline);
     return conn->links.draining != NULL;
 }

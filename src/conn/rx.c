@@ -14,7 +14,7 @@ void vbl_rx_fail(vbl_conn *conn, int code)
                   : code == -EMSGSIZE ? "the peer sent a message over the agreed limit"
                                       : "the peer broke the protocol");
     vbl_conn_end_finally(conn, code == -ENOMEM ? VBL_BYE_ABORTED : VBL_BYE_PROTOCOL, &error);
-    vbl_inbox_cut(&conn->stream.inbox);
+    vbl_inbox_truncate(&conn->stream.inbox);
     vbl_budget_leave(conn);
 }
 
@@ -22,9 +22,9 @@ void vbl_rx_fail(vbl_conn *conn, int code)
 static bool refill(vbl_conn *conn)
 {
     if (!conn->rx.lent) {
-        vbl_link_release(conn->links.active);
+        vbl_link_release_rx(conn->links.active);
         vbl_inbox_release(&conn->stream.inbox);
-        /* A message longer than the window needs credit as it goes. */
+        /* A message longer than the window needs the window to move as it goes. */
         vbl_stream_open_window(&conn->stream);
         if (vbl_stream_ack_is_due(&conn->stream))
             vbl_tx_transmit(conn, false);
@@ -45,13 +45,13 @@ bool vbl_rx_receive(vbl_conn *conn)
         if (inbox->state == VBL_INBOX_NO_ROOM && !inbox->paused && (code = vbl_budget_ask(conn)))
             break;
         bool flows = !vbl_inbox_stalled(inbox);
-        bool held = inbox->held.head && !inbox->paused && !vbl_batch_full(batch);
+        bool put_back = inbox->put_back.head && !inbox->paused && !vbl_batch_full(batch);
         /* Even while it is paused, a write that we refuse raises an event. */
         bool yields = flows ? vbl_inbox_yields(inbox) : conn->rma && vbl_batch_full(batch);
-        unread = !held && (yields || spans == SPANS_PER_TURN);
+        unread = !put_back && (yields || spans == SPANS_PER_TURN);
         if (unread)
             break;
-        if (held || (flows && inbox->backlog)) {
+        if (put_back || (flows && inbox->backlog)) {
             code = vbl_inbox_deliver_backlog(inbox);
         } else if (flows && inbox->state == VBL_INBOX_BODY && !inbox->left) {
             code = vbl_inbox_feed(inbox, &(struct vbl_span){inbox->word, 0});
@@ -64,7 +64,7 @@ bool vbl_rx_receive(vbl_conn *conn)
         }
         conn->rx.lent |= batch->count > first;
     }
-    if (!code && inbox->stream)
+    if (!code && inbox->byte_mode)
         code = vbl_inbox_read(inbox, NULL, &(size_t){0});
     if (code)
         vbl_rx_fail(conn, code);
@@ -82,14 +82,14 @@ void vbl_acknowledge(vbl_conn *conn)
 ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
-    if (!inbox->stream)
+    if (!inbox->byte_mode)
         return vbl_fail_const(-EINVAL, "vbl_read needs an open connection with the stream option");
     size_t got = size;
     int code = vbl_inbox_read(inbox, buffer, &got);
     if (code)
         vbl_rx_fail(conn, code);
     if (got) {
-        /* Nothing is lent in this mode, so the peer can have its credit now. */
+        /* Nothing is lent in this mode, so the window can open now. */
         vbl_inbox_release(inbox);
         vbl_stream_open_window(&conn->stream);
         if (vbl_stream_ack_is_due(&conn->stream))
@@ -99,7 +99,7 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
     if (got || !size || inbox->ended || inbox->closed)
         return (ssize_t)got;
     if (vbl_conn_has_ended(conn))
-        return VBL_FAIL(conn->life.error.code, "%s", conn->life.error.text);
+        return VBL_FAIL(conn->status.error.code, "%s", conn->status.error.text);
     return vbl_fail_const(-EAGAIN, "there is nothing to read (wait for VBL_READABLE)");
 }
 
@@ -124,7 +124,7 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
         return vbl_fail_const(-EINVAL,
                               "the event is not this connection's in the array that the last "
                               "vbl_wait filled");
-    if (conn->life.released)
+    if (conn->status.disowned)
         return 0;
     if (from && vbl_inbox_put_back(inbox, from, (size_t)batch->count - index))
         return VBL_NO_MEMORY();

@@ -4,13 +4,13 @@
 #include "conn/conn.h"
 
 /* Takes the usual case, packets with one whole message each, without the checks that vbl_rx_receive
- * makes between its steps. Returns whether the link has no more; otherwise that goes on from here.
- * A stream is never "between" unless it is verbline's own. */
+ * makes between its steps. Returns true if the link has no more; otherwise vbl_rx_receive has to
+ * follow. Only the native framing ever gets past the first test, since no other is `synced`. */
 static inline bool vbl_rx_receive_singles(vbl_conn *conn)
 {
     struct vbl_link *link = conn->links.active;
     struct vbl_stream *stream = &conn->stream;
-    if (!link || link->tls || link->wire.in.size || !vbl_stream_is_between(stream, &link->wire))
+    if (!link || link->tls || link->wire.in.size || !vbl_stream_at_boundary(stream, &link->wire))
         return false;
     struct vbl_batch *batch = &conn->loop->batch;
     struct vbl_path *path = link->path;

@@ -32,7 +32,7 @@ static void set_promise(vbl_conn *conn, size_t size)
 
 bool vbl_send_take_writable(vbl_conn *conn)
 {
-    if (conn->life.released || !is_writable(conn))
+    if (conn->status.disowned || !is_writable(conn))
         return false;
     set_promise(conn, conn->send.refused);
     conn->send.refused = 0;
@@ -66,25 +66,25 @@ static int refuse_for_now(vbl_conn *conn, size_t size)
 
 int vbl_send_refuse(vbl_conn *conn, size_t size)
 {
-    if (conn->life.state == VBL_CONN_REQUESTED)
+    if (conn->status.state == VBL_CONN_REQUESTED)
         return vbl_fail_const(-ENOTCONN, "the request has not been accepted yet");
     if (vbl_conn_has_ended(conn))
         return VBL_FAIL(-EPIPE, "the connection has ended: %s",
-                        conn->life.error.code ? conn->life.error.text : "it was closed");
+                        conn->status.error.code ? conn->status.error.text : "it was closed");
     if (!vbl_conn_may_send(conn))
         return vbl_fail_const(-EPIPE, "the connection has been shut down or closed");
-    if (size > conn->hello.max_message)
+    if (size > conn->params.max_message)
         return VBL_FAIL(-EMSGSIZE,
                         "a message of %zu bytes is over the limit of %s (raise max_message on "
                         "both ends)",
-                        size, vbl_size_text(conn->hello.max_message).text);
+                        size, vbl_size_text(conn->params.max_message).text);
     return refuse_for_now(conn, VBL_RECORD_HEAD + size);
 }
 
 static inline bool admits_quickly(vbl_conn *conn, size_t size)
 {
     conn->send.reserved = 0;
-    return vbl_conn_may_send(conn) && size <= conn->hello.max_message &&
+    return vbl_conn_may_send(conn) && size <= conn->params.max_message &&
            conn->stream.queue.end - conn->stream.acked + VBL_RECORD_HEAD + size <=
                conn->send.quick_limit;
 }
@@ -92,13 +92,13 @@ static inline bool admits_quickly(vbl_conn *conn, size_t size)
 static inline bool admits(vbl_conn *conn, size_t size)
 {
     return admits_quickly(conn, size) ||
-           (vbl_conn_may_send(conn) && size <= conn->hello.max_message &&
+           (vbl_conn_may_send(conn) && size <= conn->params.max_message &&
             take_room(conn, VBL_RECORD_HEAD + size));
 }
 
 static inline void count(vbl_conn *conn, size_t size)
 {
-    if (conn->life.idle)
+    if (conn->status.idle)
         vbl_conn_set_busy(conn);
     conn->counters.messages_sent++;
     conn->counters.bytes_sent += size;
@@ -127,7 +127,7 @@ static inline int commit(vbl_conn *conn, size_t size, int flags)
 static int send_long(vbl_conn *conn, const void *data, size_t size)
 {
     struct vbl_sendq *queue = &conn->stream.queue;
-    if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD + size, 0, 2))
+    if (!vbl_sendq_reserve(queue, VBL_RECORD_HEAD + size, 0, 2))
         return VBL_NO_MEMORY();
     vbl_put32(queue->room, (uint32_t)size);
     vbl_sendq_commit(queue, VBL_RECORD_HEAD);
@@ -135,7 +135,7 @@ static int send_long(vbl_conn *conn, const void *data, size_t size)
     count(conn, size);
     vbl_tx_transmit(conn, false);
     if (queue->head)
-        vbl_sendq_own_tail(queue, conn->stream.lossless ? queue->sent : 0);
+        vbl_sendq_own_tail(queue, conn->stream.no_replay ? queue->sent : 0);
     return 0;
 }
 
@@ -162,15 +162,15 @@ VBL_NOINLINE static int send_by_queue(vbl_conn *conn, const void *data, size_t s
     return commit(conn, size, flags);
 }
 
-__attribute__((always_inline)) static inline bool send_direct(vbl_conn *conn, const void *data,
-                                                              size_t size)
+__attribute__((always_inline)) static inline bool send_claimed(vbl_conn *conn, const void *data,
+                                                               size_t size)
 {
     struct vbl_path *path = conn->links.claimable;
     size_t whole = VBL_PACKET_HEAD + VBL_RECORD_HEAD + size;
     uint8_t *to = path->ops->claim(path, whole);
     if (!to)
         return false;
-    vbl_stream_write_direct(&conn->stream, to, data, size);
+    vbl_stream_write_single(&conn->stream, to, data, size);
     path->ops->publish(path, whole);
     return true;
 }
@@ -180,7 +180,7 @@ VBL_NOINLINE static int send_logged(vbl_conn *conn, const void *data, size_t siz
 {
     struct vbl_stream *stream = &conn->stream;
     if (!vbl_sendq_prepare(&stream->queue, VBL_RECORD_HEAD + size, 0) ||
-        !send_direct(conn, data, size))
+        !send_claimed(conn, data, size))
         return send_by_queue(conn, data, size, 0);
     vbl_sendq_add_sent(&stream->queue, data, size);
     count(conn, size);
@@ -189,7 +189,7 @@ VBL_NOINLINE static int send_logged(vbl_conn *conn, const void *data, size_t siz
 
 VBL_NOINLINE static int send_unlogged(vbl_conn *conn, const void *data, size_t size)
 {
-    if (!send_direct(conn, data, size))
+    if (!send_claimed(conn, data, size))
         return send_by_queue(conn, data, size, 0);
     struct vbl_sendq *queue = &conn->stream.queue;
     queue->base = queue->sent = queue->end += VBL_RECORD_HEAD + size;
@@ -205,7 +205,7 @@ VBL_NOINLINE static int send_in_batch(vbl_conn *conn, const void *data, size_t s
     size_t whole = VBL_RECORD_HEAD + size;
     uint8_t *record = queue->room;
     if (!vbl_sendq_extends(queue, whole) || queue->end + whole >= conn->tx.flush_at ||
-        conn->life.idle || !conn->links.active)
+        conn->status.idle || !conn->links.active)
         return send_by_queue(conn, data, size, VBL_MORE);
     vbl_sendq_commit(queue, whole);
     count(conn, size);
@@ -220,9 +220,9 @@ static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, i
     if (flags)
         return send_in_batch(conn, data, size);
     if (!data || !conn->links.claimable ||
-        !vbl_stream_is_direct(&conn->stream, &conn->links.active->wire, size))
+        !vbl_stream_can_skip_queue(&conn->stream, &conn->links.active->wire, size))
         return send_by_queue(conn, data, size, 0);
-    return conn->stream.lossless ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
+    return conn->stream.no_replay ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
 }
 
 VBL_NOINLINE static int send_or_refuse(vbl_conn *conn, const void *data, size_t size, int flags)
@@ -241,13 +241,13 @@ VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int fla
 }
 
 /* Borrowed bytes in a region are offered to the peer's device, which may read them in place. */
-static void offer(vbl_conn *conn, const struct vbl_part *part)
+static void add_rendezvous(vbl_conn *conn, const struct vbl_part *part)
 {
-    if (part->size < VBL_OFFER_MIN || !vbl_link_has_device(conn->links.active))
+    if (part->size < VBL_RENDEZVOUS_MIN || !vbl_link_has_device(conn->links.active))
         return;
     vbl_region *region = vbl_region_find(conn->loop, part->data, part->size, 0);
     if (region && vbl_conn_rma(conn))
-        vbl_offer_add(conn->rma, region, part->data, part->size);
+        vbl_rendezvous_add(conn->rma, region, part->data, part->size);
 }
 
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags)
@@ -266,7 +266,7 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
     if (code || !admits(conn, size))
         return code ? code : vbl_send_refuse(conn, size);
     struct vbl_sendq *queue = &conn->stream.queue;
-    if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD + copied, 0, 2 * borrowed + 1))
+    if (!vbl_sendq_reserve(queue, VBL_RECORD_HEAD + copied, 0, 2 * borrowed + 1))
         return VBL_NO_MEMORY();
 
     vbl_put32(queue->room, (uint32_t)size);
@@ -276,7 +276,7 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
             struct vbl_segment *segment = vbl_sendq_borrow(queue, part->data, part->size);
             segment->notify = --borrowed ? VBL_NONE : VBL_SENT;
             segment->token = token;
-            offer(conn, part);
+            add_rendezvous(conn, part);
         } else if (part->size) {
             memcpy(queue->room, part->data, part->size);
             vbl_sendq_commit(queue, part->size);
@@ -320,7 +320,7 @@ ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
         return vbl_conn_may_send(conn) ? 0 : vbl_send_refuse(conn, size);
     size_t limit = conn->settings.options.send_queue, done = 0;
     /* The bytes go in records that fit a block. */
-    size_t max = VBL_MIN(conn->hello.max_message, VBL_BLOCK_SIZE - VBL_RECORD_HEAD);
+    size_t max = VBL_MIN(conn->params.max_message, VBL_BLOCK_SIZE - VBL_RECORD_HEAD);
     const char *last_error = vbl_last_error();
     int code = 0;
     while (done < size && !code) {
@@ -351,7 +351,7 @@ int vbl_send_work(vbl_conn *conn, const struct vbl_work *work)
         return vbl_send_refuse(conn, 0);
     if (!take_room(conn, VBL_RECORD_HEAD + sizeof *work))
         return refuse_for_now(conn, VBL_RECORD_HEAD + sizeof *work);
-    if (!vbl_sendq_stock(queue, VBL_RECORD_HEAD, 0, 2))
+    if (!vbl_sendq_reserve(queue, VBL_RECORD_HEAD, 0, 2))
         return VBL_NO_MEMORY();
     vbl_put32(queue->room, VBL_RECORD_WORK);
     vbl_sendq_commit(queue, VBL_RECORD_HEAD);

@@ -11,7 +11,7 @@
 static bool has_no_other_work(const vbl_conn *conn)
 {
     const struct vbl_wire *wire = &conn->links.active->wire;
-    return conn->tx.state < VBL_TX_SHUTTING &&
+    return conn->tx.state < VBL_TX_END_UNCONFIRMED &&
            !(conn->tx.flow | conn->tx.wants_flush | conn->send.refused | (uintptr_t)conn->rma |
              (uintptr_t)conn->stream.queue.freed | (uintptr_t)wire->control_out |
              wire->out_head_left);
@@ -63,12 +63,12 @@ static void after_batch(struct vbl_task *task)
     if (!vbl_list_empty(&conn->links.retired))
         vbl_links_drop_retired(conn);
     if (conn->links.active) {
-        vbl_link_release(conn->links.active);
+        vbl_link_release_rx(conn->links.active);
         vbl_stream_open_window(stream);
         if (stream->queue.sent < stream->queue.end || vbl_stream_ack_is_due(stream))
             vbl_tx_transmit(conn, false);
-    } else if (conn->life.state == VBL_CONN_CLOSED) {
-        if (conn->life.released)
+    } else if (conn->status.state == VBL_CONN_CLOSED) {
+        if (conn->status.disowned)
             vbl_conn_free(conn);
         return;
     }
@@ -80,7 +80,7 @@ static void after_batch(struct vbl_task *task)
 
 /* Acknowledgements ride on data. This sends the one that no data has carried, before the loop
  * sleeps or within a millisecond. vbl_stream_ack_is_due says when one cannot wait for that. */
-static void acknowledge(struct vbl_task *task)
+static void send_delayed_ack(struct vbl_task *task)
 {
     vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.ack);
     vbl_stream_trim(&conn->stream);
@@ -91,7 +91,7 @@ void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
 {
     if (!to) {
         vbl_list_remove(&conn->node);
-        vbl_alarm_stop(conn->loop, &conn->life.deadline);
+        vbl_alarm_stop(conn->loop, &conn->status.deadline);
         vbl_cancel(&conn->tasks.turn);
         vbl_cancel(&conn->tasks.after_batch);
         vbl_cancel(&conn->tasks.ack);
@@ -101,7 +101,7 @@ void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
     conn->stream.queue.cache = conn->stream.inbox.cache = &to->blocks;
     conn->stream.inbox.batch = &to->batch;
     conn->stream.inbox.last_batch = 0;
-    vbl_list_add(&vbl_table_of(to)->conns, &conn->node);
+    vbl_list_add(&vbl_conn_loop_of(to)->conns, &conn->node);
 }
 
 vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *settings,
@@ -112,21 +112,22 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
     vbl_conn *conn = calloc(1, size);
     if (!conn)
         return NULL;
-    *conn = (vbl_conn){
-        .framing = framing,
-        .role = role,
-        .tasks = {.turn.run = take_turn, .after_batch.run = after_batch, .ack.run = acknowledge},
-        .life = {.state = role->dials ? VBL_CONN_DIALLING : VBL_CONN_REQUESTED,
-                 .number = ++made,
-                 .deadline.lenient = true,
-                 .watchdog = {.fire = vbl_watchdog_fire, .lenient = true}},
-        .hello.max_message = options->max_message,
-        .send.quick_limit = options->send_queue,
-        .stream = {.hold = UINT64_MAX,
-                   .inbox = {.stream = options->stream,
-                             .large = options->large,
-                             .conn = conn,
-                             .user = options->user}}};
+    *conn = (vbl_conn){.framing = framing,
+                       .role = role,
+                       .tasks = {.turn.run = take_turn,
+                                 .after_batch.run = after_batch,
+                                 .ack.run = send_delayed_ack},
+                       .status = {.state = role->dials ? VBL_CONN_DIALLING : VBL_CONN_REQUESTED,
+                                  .number = ++made,
+                                  .deadline.lenient = true,
+                                  .watchdog = {.fire = vbl_watchdog_fire, .lenient = true}},
+                       .params.max_message = options->max_message,
+                       .send.quick_limit = options->send_queue,
+                       .stream = {.barrier = UINT64_MAX,
+                                  .inbox = {.byte_mode = options->stream,
+                                            .large = options->large,
+                                            .conn = conn,
+                                            .user = options->user}}};
     conn->settings = *settings; /* In the initialiser, it could leave the key on the stack. */
     vbl_list_init(&conn->links.superseded);
     vbl_list_init(&conn->links.retired);
@@ -141,7 +142,7 @@ void vbl_conn_free(vbl_conn *conn)
     vbl_conn_add_traffic(conn, &conn->loop->counters);
     vbl_budget_leave(conn);
     vbl_inbox_discard(&conn->stream.inbox);
-    vbl_inbox_cut(&conn->stream.inbox);
+    vbl_inbox_truncate(&conn->stream.inbox);
     vbl_inbox_release(&conn->stream.inbox);
     vbl_sendq_free(&conn->stream.queue);
     if (conn->rma)
@@ -149,7 +150,7 @@ void vbl_conn_free(vbl_conn *conn)
     vbl_conn_migrate(conn, NULL);
     free(conn->events.data);
     vbl_settings_wipe(&conn->settings);
-    explicit_bzero(conn->hello.secret, sizeof conn->hello.secret);
+    explicit_bzero(conn->params.secret, sizeof conn->params.secret);
     conn->loop->blocks.freed += sizeof *conn;
     free(conn);
 }

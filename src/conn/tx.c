@@ -6,11 +6,11 @@
 
 /* After the end of the connection, the later states stay, because they decide its status. */
 static const struct vbl_state states[] = {
-    [VBL_TX_HELD] = {"held", TO(OPEN) | TO(STOPPED)},
-    [VBL_TX_OPEN] = {"open", TO(SHUT) | TO(SHUTTING) | TO(CLOSING) | TO(STOPPED)},
+    [VBL_TX_UNACCEPTED] = {"unaccepted", TO(OPEN) | TO(STOPPED)},
+    [VBL_TX_OPEN] = {"open", TO(END_QUEUED) | TO(END_UNCONFIRMED) | TO(CLOSING) | TO(STOPPED)},
     [VBL_TX_STOPPED] = {"stopped", 0},
-    [VBL_TX_SHUT] = {"shut", TO(CLOSING)},
-    [VBL_TX_SHUTTING] = {"shutting", TO(SHUT) | TO(CLOSING)},
+    [VBL_TX_END_QUEUED] = {"end queued", TO(CLOSING)},
+    [VBL_TX_END_UNCONFIRMED] = {"end unconfirmed", TO(END_QUEUED) | TO(CLOSING)},
     [VBL_TX_CLOSING] = {"closing", TO(CLOSE_QUEUED)},
     [VBL_TX_CLOSE_QUEUED] = {"close queued", 0},
 };
@@ -18,12 +18,12 @@ static const struct vbl_state states[] = {
 void vbl_tx_set_state(vbl_conn *conn, enum vbl_tx_state state)
 {
     VBL_TRANSITION(conn->loop, states, conn->tx.state, state, "connection %u: sending side",
-                   conn->life.number);
+                   conn->status.number);
 }
 
 void vbl_tx_transmit(vbl_conn *conn, bool ack)
 {
-    if (conn->life.idle)
+    if (conn->status.idle)
         vbl_conn_set_busy(conn);
     if (!conn->links.active)
         return;
@@ -31,10 +31,10 @@ void vbl_tx_transmit(vbl_conn *conn, bool ack)
     const struct vbl_sendq *queue = &conn->stream.queue;
     const struct vbl_path *path = conn->links.active->path;
     conn->framing->transmit(conn, ack);
-    tx->flush_at = queue->end + path->batch;
+    tx->flush_at = queue->end + path->flush_size;
     if (queue->sent == queue->end) {
         tx->flow = VBL_FLOWING;
-    } else if (queue->sent == conn->stream.peer_limit || path->out_of_credit) {
+    } else if (queue->sent == conn->stream.send_limit || path->out_of_credit) {
         conn->counters.credit_stalls += tx->flow != VBL_OUT_OF_CREDIT;
         tx->flow = VBL_OUT_OF_CREDIT;
     } else {
@@ -65,8 +65,8 @@ void vbl_tx_want_flush(vbl_conn *conn, bool wanted)
 
 bool vbl_tx_shutdown_is_due(const vbl_conn *conn)
 {
-    return conn->tx.state == VBL_TX_SHUTTING && !conn->life.released &&
-           conn->life.state != VBL_CONN_CLOSED && !vbl_conn_awaits_confirmation(conn) &&
+    return conn->tx.state == VBL_TX_END_UNCONFIRMED && !conn->status.disowned &&
+           conn->status.state != VBL_CONN_CLOSED && !vbl_conn_awaits_confirmation(conn) &&
            conn->stream.acked == conn->stream.queue.end;
 }
 

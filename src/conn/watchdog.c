@@ -4,7 +4,7 @@
 
 void vbl_watchdog_fire(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, life.watchdog);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, status.watchdog);
     const struct vbl_options *options = &conn->settings.options;
     uint64_t now = conn->loop->now;
     size_t queued = vbl_queued(conn);
@@ -14,7 +14,7 @@ void vbl_watchdog_fire(struct vbl_alarm *alarm)
     conn->watchdog.progress = progress;
     if (advanced || !conn->watchdog.progress_at)
         conn->watchdog.progress_at = now;
-    if (advanced || (options->linger_ms && conn->life.state == VBL_CONN_DIALLING))
+    if (advanced || (options->linger_ms && conn->status.state == VBL_CONN_DIALLING))
         conn->watchdog.linger_from = now;
 
     bool late = options->ack_deadline_ms &&

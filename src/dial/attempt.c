@@ -26,7 +26,7 @@ static struct vbl_error with_hint(const struct vbl_candidate *candidate,
                       "%.150s (it came up, but failed at full size: give both ends and the "
                       "network the same MTU)",
                       path->error.text);
-    else if (candidate->transport->local && !path->same_user && error.code == -ECONNRESET)
+    else if (candidate->transport->same_host && !path->same_user && error.code == -ECONNRESET)
         vbl_error_set(&error, -EPERM,
                       "the peer at %s runs as another user, and hung up (it must allow ours with "
                       "--users or VERBLINE_USERS)",
@@ -72,13 +72,13 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     struct vbl_endpoint to = vbl_settings_endpoint(&conn->settings);
     struct vbl_path *path;
     to.ip = candidate->ip;
-    to.name = dialler->local_name;
+    to.name = dialler->socket_name;
     to.private_data = dialler->data->span;
-    to.conn_ref = (struct vbl_conn_ref){dialler->listener_loop, conn->hello.id};
+    to.conn_ref = (struct vbl_conn_ref){dialler->listener_loop, conn->params.id};
     if (vbl_networks_check(to.networks, &to.ip, error) ||
         vbl_networks_check(to.networks, &to.source, error))
         return NULL;
-    if (!candidate->transport->local && to.source.any.sa_family &&
+    if (!candidate->transport->same_host && to.source.any.sa_family &&
         to.source.any.sa_family != to.ip.any.sa_family) {
         vbl_error_set(error, -EHOSTUNREACH, "no route to %s from the source address %s",
                       vbl_ip_text(&to.ip).text, vbl_ip_host_text(&to.source).text);
@@ -87,7 +87,7 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     if (candidate->transport->dial(conn->loop, &to, &path, error))
         return NULL;
     vbl_error_set(error, -ENOMEM, "out of memory");
-    bool as_before = conn->diag.encrypted && !(conn->hello.peer_features & VBL_ENCRYPTS_BY_PATH);
+    bool as_before = conn->diag.encrypted && !(conn->params.peer_features & VBL_ENCRYPTS_BY_PATH);
     candidate->owner = (struct vbl_link_owner){.on_ready = on_ready, .on_timeout = on_timeout};
     return vbl_link_open(path, &conn->settings.key,
                          as_before || vbl_settings_encrypt(&conn->settings, path),
@@ -102,8 +102,8 @@ void vbl_attempt_start(struct vbl_candidate *candidate)
         vbl_candidate_drop(candidate->attempts[1]);
     if (vbl_logs(conn->loop, VBL_LOG_DEBUG))
         vbl_conn_log(conn, VBL_LOG_DEBUG, "trying %s at %s", candidate->transport->name,
-                     candidate->transport->local ? candidate->dialler->local_name
-                                                 : vbl_ip_text(&candidate->ip).text);
+                     candidate->transport->same_host ? candidate->dialler->socket_name
+                                                     : vbl_ip_text(&candidate->ip).text);
     struct vbl_link *link = open_link(candidate, &error);
     if (!link) {
         vbl_dial_failed(candidate, &error, VBL_STAGE_OPEN_DEVICE);

@@ -21,9 +21,9 @@ void vbl_candidate_drop(struct vbl_link *link)
     /* The listener may have accepted a HELLO, and would then wait for us to resume. */
     if (link->state == VBL_LINK_ASKING && !vbl_dialler_is_welcomed(dialler) &&
         !vbl_link_error(link)->code)
-        vbl_link_refuse(link,
-                        &(struct vbl_control){.reason = VBL_BYE_ABORTED,
-                                              .text = vbl_span_of(dialler->conn->life.error.text)});
+        vbl_link_refuse(
+            link, &(struct vbl_control){.reason = VBL_BYE_ABORTED,
+                                        .text = vbl_span_of(dialler->conn->status.error.text)});
     else
         vbl_link_close(link);
 }
@@ -49,9 +49,10 @@ bool vbl_candidates_have_sent_hello(const struct vbl_dialler *dialler)
 static bool is_unneeded_fallback(const struct vbl_candidate *candidate)
 {
     const struct vbl_dialler *dialler = candidate->dialler;
-    for (size_t i = 0; i < dialler->count; i++) {
+    const char *preferred = candidate->transport->fallback_for;
+    for (size_t i = 0; preferred && i < dialler->count; i++) {
         const struct vbl_candidate *other = dialler->candidates[i];
-        if (other->transport == candidate->transport->fallback_for &&
+        if (!strcmp(other->transport->name, preferred) &&
             vbl_ip_same_host(&other->ip, &candidate->ip))
             return other->ever_answered || !other->ever_failed;
     }
@@ -76,7 +77,7 @@ bool vbl_candidate_is_wanted(const struct vbl_candidate *candidate)
            vbl_is_better(candidate->transport->kind, in_hand->path->info.kind);
 }
 
-bool vbl_candidates_have_hope(const struct vbl_dialler *dialler)
+bool vbl_candidates_any_viable(const struct vbl_dialler *dialler)
 {
     for (size_t i = 0; i < dialler->count; i++)
         if (vbl_candidate_is_wanted(dialler->candidates[i]) && !dialler->candidates[i]->last_error)
@@ -129,7 +130,7 @@ void vbl_candidates_add(struct vbl_dialler *dialler, const struct vbl_transport 
         candidate->origin = VBL_ANNOUNCED;
 }
 
-/* A name may give another of many servers each time, so the address of ours is kept. */
+/* A name may give another of many servers each time, so the one that answered us is kept. */
 static void drop_stale(struct vbl_dialler *dialler, const struct vbl_ips *ips)
 {
     size_t kept = 0;

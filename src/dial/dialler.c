@@ -22,7 +22,8 @@ static uint64_t due_time(const struct vbl_candidate *candidate)
     if (!older)
         return candidate->retry_at;
     /* The kernel repeats a lost request only after seconds, so a new one is sent beside it. */
-    if (older->path->blocks || (newer && (vbl_path_is_up(newer->path) || newer->path->blocks)))
+    if (older->path->connect_blocks ||
+        (newer && (vbl_path_is_up(newer->path) || newer->path->connect_blocks)))
         return VBL_NEVER;
     return candidate->started_at + VBL_REDIAL_MAX;
 }
@@ -51,7 +52,7 @@ static uint64_t update(struct vbl_candidate *candidate, uint64_t now)
     if (due_time(candidate) <= now) {
         if (dialler->first && !candidate->started_at &&
             (!dialler->error_from || dialler->error_from->transport->kind != kind))
-            vbl_dial_explain(dialler->conn, kind, &slow);
+            vbl_dial_record_reason(dialler->conn, kind, &slow);
         candidate->started_at = now;
         candidate->traffic = traffic_of(dialler->conn);
         dialler->next_start = now + VBL_HEAD_START;
@@ -68,21 +69,21 @@ static uint64_t update(struct vbl_candidate *candidate, uint64_t now)
  * whether the dialler lives on. */
 static bool choose(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)
 {
-    bool hope = vbl_candidates_have_hope(dialler);
+    bool viable = vbl_candidates_any_viable(dialler);
     if (vbl_dialler_may_use_first(dialler)) {
-        if (!hope || now >= dialler->choose_at)
+        if (!viable || now >= dialler->choose_at)
             vbl_dial_use(vbl_candidate_of(dialler->first), dialler->first,
                          &(struct vbl_control){0});
         else
             *wake_at = VBL_MIN(*wake_at, dialler->choose_at);
         return true;
     }
-    if (!hope && dialler->first)
+    if (!viable && dialler->first)
         vbl_dial_fail_for_paths(dialler->conn);
-    else if (!hope)
+    else if (!viable)
         vbl_conn_end(dialler->conn, VBL_BYE_ABORTED, dialler->error.code, "%s",
                      dialler->error.text);
-    return hope;
+    return viable;
 }
 
 static void run(struct vbl_task *task)
@@ -111,7 +112,7 @@ static void on_alarm(struct vbl_alarm *alarm)
 
 static void on_deadline(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, life.deadline);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, status.deadline);
     struct vbl_dialler *dialler = conn->dialler;
     if (vbl_dialler_may_use_first(dialler)) {
         dialler->choose_at = 0; /* No time is left to wait for a better path. */
@@ -127,7 +128,7 @@ static void on_deadline(struct vbl_alarm *alarm)
                  "firewall is in the way)",
                  *conn->diag.path.remote ? conn->diag.path.remote : dialler->address.host,
                  vbl_time_text(conn->settings.options.timeout_ms).text,
-                 vbl_stage_names[conn->life.stage]);
+                 vbl_stage_names[conn->status.stage]);
 }
 
 static void on_busy(vbl_conn *conn)
@@ -149,7 +150,7 @@ static void on_end(vbl_conn *conn, enum vbl_bye reason)
     if (dialler->first)
         vbl_link_refuse(dialler->first,
                         &(struct vbl_control){.reason = VBL_BYE_ABORTED,
-                                              .text = vbl_span_of(conn->life.error.text)});
+                                              .text = vbl_span_of(conn->status.error.text)});
     conn->dialler = NULL;
     free(dialler->data);
     free(dialler);
@@ -170,7 +171,7 @@ static int start(vbl_conn *conn, const struct vbl_address *address, struct vbl_s
         struct vbl_error why;
         vbl_error_set(&why, -EPERM, "%s", vbl_settings_why_not(&conn->settings, row->kind));
         if (!(conn->settings.options.paths & row->kind))
-            vbl_dial_explain(conn, row->kind, &why);
+            vbl_dial_record_reason(conn, row->kind, &why);
     }
     int code = dialler->data ? vbl_lookup_start(dialler) : VBL_NO_MEMORY();
     if (code)

@@ -62,7 +62,7 @@ struct vbl_dialler {
     struct vbl_link *first;
     uint64_t choose_at, listener_loop;
     unsigned paths; /* Both ends allow these. */
-    char local_name[VBL_SHM_NAME_MAX + 1];
+    char socket_name[VBL_SHM_NAME_MAX + 1];
 };
 
 static inline struct vbl_candidate *vbl_candidate_of(const struct vbl_link *link)
@@ -97,7 +97,7 @@ void vbl_candidates_add(struct vbl_dialler *dialler, const struct vbl_transport 
 /* Takes the addresses that the name has now, in place of those that it had. */
 void vbl_candidates_resolve(struct vbl_dialler *dialler, const struct vbl_ips *ips);
 /* Returns whether any that is wanted has yet to fail, or a look-up may bring more. */
-bool vbl_candidates_have_hope(const struct vbl_dialler *dialler);
+bool vbl_candidates_any_viable(const struct vbl_dialler *dialler);
 bool vbl_candidates_have_sent_hello(const struct vbl_dialler *dialler);
 bool vbl_candidate_is_wanted(const struct vbl_candidate *candidate);
 /* The connection's listener has answered there. */
@@ -122,7 +122,7 @@ void vbl_dial_use(struct vbl_candidate *candidate, struct vbl_link *link, struct
 void vbl_dial_failed(struct vbl_candidate *candidate, const struct vbl_error *error,
                      enum vbl_stage stage);
 /* Records why a kind of path is not in use, and tells the listener. */
-void vbl_dial_explain(vbl_conn *conn, enum vbl_path_kind kind, const struct vbl_error *why);
+void vbl_dial_record_reason(vbl_conn *conn, enum vbl_path_kind kind, const struct vbl_error *why);
 /* Ends the dial because no path that both ends allow can be had. */
 void vbl_dial_fail_for_paths(vbl_conn *conn);
 

@@ -21,7 +21,7 @@ static void send_hello(struct vbl_dialler *dialler, struct vbl_link *link)
 
 static void send_join(struct vbl_dialler *dialler, struct vbl_link *link)
 {
-    const struct vbl_hello *hello = &dialler->conn->hello;
+    const struct vbl_params *params = &dialler->conn->params;
     struct vbl_challenge *challenge = &link->challenge;
     uint8_t proof[VBL_PROOF_SIZE];
     if (vbl_random(challenge->dialler, sizeof challenge->dialler, &link->error))
@@ -29,9 +29,9 @@ static void send_join(struct vbl_dialler *dialler, struct vbl_link *link)
     vbl_link_queue_first(link, VBL_PACKET_JOIN,
                          &(struct vbl_control){
                              .loop = dialler->listener_loop,
-                             .id = hello->id,
+                             .id = params->id,
                              .nonce = {challenge->dialler, sizeof challenge->dialler},
-                             .proof = vbl_prove(hello->secret, challenge, VBL_PACKET_JOIN, proof),
+                             .proof = vbl_prove(params->secret, challenge, VBL_PACKET_JOIN, proof),
                          });
 }
 
@@ -83,11 +83,11 @@ static void add_offers(struct vbl_dialler *dialler, const struct vbl_control *we
     VBL_EACH_TRANSPORT (row) {
         if (!(dialler->paths & row->kind) || !vbl_settings_allow(&conn->settings, row))
             continue;
-        if (!row->local) {
+        if (!row->same_host) {
             add_addresses(dialler, row, welcome->offers[row->offer]);
         } else if (automatic) {
-            vbl_span_text(welcome->offers[row->offer], dialler->local_name,
-                          sizeof dialler->local_name);
+            vbl_span_text(welcome->offers[row->offer], dialler->socket_name,
+                          sizeof dialler->socket_name);
             vbl_candidates_add(dialler, row, &(union vbl_ip){.v6.sin6_family = 0});
         }
         /* This stands unless a candidate has been added, and is tried. */
@@ -111,13 +111,13 @@ static bool agree(vbl_conn *conn, const struct vbl_link *link, const struct vbl_
     vbl_hello_agree(conn, welcome);
     if (!vbl_events_keep_data(conn, welcome->data))
         vbl_conn_end(conn, VBL_BYE_ABORTED, -ENOMEM, "out of memory");
-    else if (*wanted && strcmp(wanted, conn->hello.peer_node) != 0)
+    else if (*wanted && strcmp(wanted, conn->params.peer_node) != 0)
         vbl_conn_end(conn, VBL_BYE_WRONG_NODE, -ESTALE, "%s is not the node '%s'",
                      conn->diag.path.remote, wanted);
-    else if (conn->send.longest > conn->hello.max_message)
+    else if (conn->send.longest > conn->params.max_message)
         vbl_conn_end(conn, VBL_BYE_ABORTED, -EMSGSIZE,
                      "a queued message of %zu bytes is over the listener's limit of %s",
-                     conn->send.longest, vbl_size_text(conn->hello.max_message).text);
+                     conn->send.longest, vbl_size_text(conn->params.max_message).text);
     return !vbl_conn_has_ended(conn);
 }
 
@@ -157,7 +157,7 @@ static void on_welcome(struct vbl_candidate *candidate, struct vbl_link *link,
 static int on_joined(struct vbl_candidate *candidate, struct vbl_link *link,
                      const struct vbl_control *joined)
 {
-    const uint8_t *secret = candidate->dialler->conn->hello.secret;
+    const uint8_t *secret = candidate->dialler->conn->params.secret;
     struct vbl_challenge *challenge = &link->challenge;
     uint8_t proof[VBL_PROOF_SIZE];
     /* It has timed out or died since, and switching would cost the path that works. */

@@ -58,8 +58,8 @@ int vbl_lookup_start(struct vbl_dialler *dialler)
     struct vbl_address *address = &dialler->address;
     struct vbl_ips ips;
     struct vbl_error not_numeric;
-    if (vbl_first_transport(address)->local) {
-        memcpy(dialler->local_name, address->host, sizeof dialler->local_name);
+    if (vbl_first_transport(address)->same_host) {
+        memcpy(dialler->socket_name, address->host, sizeof dialler->socket_name);
         vbl_candidates_add(dialler, address->transport, &(union vbl_ip){.v6.sin6_family = 0});
         return 0;
     }

@@ -18,7 +18,7 @@ void vbl_reconnect_start(vbl_conn *conn)
     lost->avoid_until = now + vbl_back_off(AVOID_FIRST, lost->flaps++, AVOID_MAX);
     dialler->error = conn->failover.lost;
     dialler->error_from = lost;
-    vbl_dial_explain(conn, lost->transport->kind, &dialler->error);
+    vbl_dial_record_reason(conn, lost->transport->kind, &dialler->error);
     for (size_t i = 0; i < dialler->count; i++) {
         struct vbl_candidate *each = dialler->candidates[i];
         each->failures = 0;
@@ -32,8 +32,8 @@ void vbl_reconnect_start(vbl_conn *conn)
     vbl_dialler_schedule(dialler);
 }
 
-/* Returns whether a listener with another key, which cannot know the connection, has taken the
- * peer's place wherever that has answered. A refusal proves nothing, since a proxy sends it too. */
+/* Returns whether every address at which the peer has answered now has a listener with another key,
+ * which cannot know the connection. A refused connect proves nothing: a proxy refuses too. */
 static bool is_replaced(const struct vbl_dialler *dialler)
 {
     bool replaced = false;
@@ -46,7 +46,7 @@ static bool is_replaced(const struct vbl_dialler *dialler)
             return false;
         replaced = true;
     }
-    return replaced && !vbl_candidates_have_hope(dialler);
+    return replaced && !vbl_candidates_any_viable(dialler);
 }
 
 bool vbl_reconnect_continue(struct vbl_dialler *dialler, uint64_t now, uint64_t *wake_at)

@@ -20,7 +20,7 @@ void vbl_dialler_set_state(struct vbl_dialler *dialler, enum vbl_dialler_state s
 {
     const vbl_conn *conn = dialler->conn;
     VBL_TRANSITION(conn->loop, states, dialler->state, state, "connection %u: dialler",
-                   conn->life.number);
+                   conn->status.number);
 }
 
 void vbl_dial_use(struct vbl_candidate *candidate, struct vbl_link *link, struct vbl_control *use)
@@ -42,7 +42,7 @@ void vbl_dial_use(struct vbl_candidate *candidate, struct vbl_link *link, struct
     vbl_failover_switch(conn, link, use);
 }
 
-void vbl_dial_explain(vbl_conn *conn, enum vbl_path_kind kind, const struct vbl_error *why)
+void vbl_dial_record_reason(vbl_conn *conn, enum vbl_path_kind kind, const struct vbl_error *why)
 {
     struct vbl_link *link = conn->links.active;
     struct vbl_control note = {0};
@@ -66,7 +66,7 @@ static uint64_t retry_time(const struct vbl_candidate *candidate, int code)
 {
     const struct vbl_dialler *dialler = candidate->dialler;
     /* Another host, another user or our own limit will not change. */
-    if (candidate->transport->local && (code == -ENODEV || code == -EPERM || code == -EFBIG))
+    if (candidate->transport->same_host && (code == -ENODEV || code == -EPERM || code == -EFBIG))
         return VBL_NEVER;
     if (dialler->state == VBL_DIALLER_RECONNECTING)
         return candidate->started_at +
@@ -98,7 +98,7 @@ void vbl_dial_failed(struct vbl_candidate *candidate, const struct vbl_error *er
             vbl_conn_set_stage(conn, stage);
     }
     if (vbl_dialler_is_welcomed(dialler))
-        vbl_dial_explain(conn, transport->kind, &dialler->error);
+        vbl_dial_record_reason(conn, transport->kind, &dialler->error);
     dialler->next_start = 0;
     vbl_dialler_schedule(dialler);
 }

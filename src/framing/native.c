@@ -1,4 +1,4 @@
-/* verbline's own protocol on an active link: DATA packets with acknowledgements and credit, ACCESS
+/* verbline's own protocol on an active link: DATA packets with acknowledgements and windows, ACCESS
  * packets and control packets. dial/handshake.c and listen/handshake.c have its handshake. */
 #include "dial/dialler.h"
 #include "framing/framing.h"
@@ -7,7 +7,7 @@
 /* The limit keeps a peer that reads our memory without end from holding the loop. */
 #define BYTES_PER_TURN (8 * VBL_MIB)
 /* From this size on, a read straight into the message is worth a system call of its own. */
-#define DIRECT_READ (16 * VBL_KIB)
+#define MIN_IN_PLACE (16 * VBL_KIB)
 
 /* ---- Sending ---- */
 
@@ -41,7 +41,7 @@ static void transmit(vbl_conn *conn, bool ack)
 static void send_bye(vbl_conn *conn, enum vbl_bye reason)
 {
     struct vbl_link *link = conn->links.active;
-    const struct vbl_error *error = &conn->life.error;
+    const struct vbl_error *error = &conn->status.error;
     if (vbl_stream_detach(&conn->stream, &link->wire))
         return;
     vbl_path_drain(link->path);
@@ -68,7 +68,7 @@ static void on_bye(vbl_conn *conn, const struct vbl_control *bye)
 {
     char text[VBL_TEXT_MAX];
     vbl_span_text(bye->text, text, sizeof text);
-    (void)vbl_stream_ack(&conn->stream, bye->offset);
+    (void)vbl_stream_on_ack(&conn->stream, bye->offset);
     struct vbl_error *error = &conn->links.active->error;
     if (bye->reason == VBL_BYE_DONE)
         vbl_error_set(error, -ECONNRESET, "the peer closed the connection");
@@ -119,29 +119,29 @@ static int parse(vbl_conn *conn)
         if (packet.type != VBL_PACKET_DATA)
             return on_control(conn, &packet);
         if ((packet.size && conn->rma && conn->rma->pull.open) ||
-            vbl_stream_head(&conn->stream, &packet))
+            vbl_stream_on_data_header(&conn->stream, &packet))
             return -EPROTO;
     }
-    return vbl_stream_body(&conn->stream, wire);
+    return vbl_stream_on_data(&conn->stream, wire);
 }
 
 /* It leaves the last byte to the usual way, which finishes the packet. */
-static bool read_payload_directly(vbl_conn *conn, struct vbl_link *link)
+static bool read_payload_in_place(vbl_conn *conn, struct vbl_link *link)
 {
-    if (link->wire.in_body <= DIRECT_READ || !conn->rma || !conn->rma->to)
+    if (link->wire.in_body <= MIN_IN_PLACE || !conn->rma || !conn->rma->to)
         return false;
     size_t size = link->path->ops->recv_into(link->path, conn->rma->to, link->wire.in_body - 1);
     vbl_rma_filled(conn->rma, size);
     return size > 0;
 }
 
-static bool read_directly(vbl_conn *conn, struct vbl_link *link)
+static bool read_in_place(vbl_conn *conn, struct vbl_link *link)
 {
     struct vbl_stream *stream = &conn->stream;
     struct vbl_inbox *inbox = &stream->inbox;
     size_t size = VBL_MIN(link->wire.in_body, inbox->left);
-    if (size < DIRECT_READ || inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) ||
-        inbox->discard || stream->repeats)
+    if (size < MIN_IN_PLACE || inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) ||
+        inbox->discard || stream->duplicates)
         return false;
     size = link->path->ops->recv_into(link->path, inbox->to, size);
     vbl_inbox_filled(inbox, size);
@@ -155,7 +155,7 @@ static bool read_link(vbl_conn *conn)
 {
     struct vbl_link *link = conn->links.active;
     if (link->path->ops->recv_into && !link->tls &&
-        (link->wire.in_rma ? read_payload_directly(conn, link) : read_directly(conn, link)))
+        (link->wire.in_rma ? read_payload_in_place(conn, link) : read_in_place(conn, link)))
         return true;
     int got = vbl_link_recv(link);
     if (got < 0)
@@ -163,7 +163,7 @@ static bool read_link(vbl_conn *conn)
     return got > 0;
 }
 
-static void acknowledge(vbl_conn *conn)
+static void ack_now(vbl_conn *conn)
 {
     /* What has been read from the path is set aside, so that one acknowledgement covers it all. */
     struct vbl_inbox *inbox = &conn->stream.inbox;
@@ -196,7 +196,7 @@ const struct vbl_framing vbl_native_framing = {
     .transmit = transmit,
     .read = read_link,
     .parse = parse,
-    .acknowledge = acknowledge,
+    .acknowledge = ack_now,
     .finish = send_bye,
     .transfer = start_transfer,
 };

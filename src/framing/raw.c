@@ -27,7 +27,7 @@ static void serve(vbl_listener *listener, struct vbl_link *link)
     if (path->state == VBL_PATH_CONNECTING && !path->error.code)
         return;
     vbl_pending_remove(link);
-    vbl_link_route(link, NULL);
+    vbl_link_set_task(link, NULL);
     const char *fault = path->error.code ? path->error.text : NULL;
     fault = link->short_of_fds ? VBL_NO_DESCRIPTORS : fault;
     bool welcome = !fault && !listener->closed && !vbl_listener_is_full(listener);
@@ -64,11 +64,11 @@ static void init(vbl_conn *conn)
     vbl_stream_start(&conn->stream, conn->settings.options.window, VBL_MESSAGE_MAX);
 }
 
-static void acknowledge(vbl_conn *conn, uint64_t acked)
+static void on_ack(vbl_conn *conn, uint64_t acked)
 {
     if (acked <= conn->stream.acked)
         return;
-    vbl_stream_ack(&conn->stream, acked);
+    vbl_stream_on_ack(&conn->stream, acked);
     if (conn->send.refused || vbl_conn_is_closing(conn))
         vbl_conn_schedule(conn);
 }
@@ -91,7 +91,7 @@ static void take_completions(vbl_conn *conn)
 {
     /* Marks that posted nothing count as done with the work before them. */
     uint64_t completed = conn->links.active->path->completed;
-    acknowledge(conn, completed == conn->framer.posted ? conn->stream.queue.sent : completed);
+    on_ack(conn, completed == conn->framing_state.posted ? conn->stream.queue.sent : completed);
 }
 
 static bool read_link(vbl_conn *conn)
@@ -100,23 +100,23 @@ static bool read_link(vbl_conn *conn)
     bool rdma = conn->framing == &vbl_raw_rdma_framing, stream = conn->settings.options.stream;
     /* A failed path is read to its end, which is near, because the sender must hear of that. */
     if (conn->stream.inbox.backlog >= VBL_MIN(conn->stream.window, MAX_UNREAD) &&
-        !link->path->error.code && !link->path->failing)
+        !link->path->error.code && !link->path->error_pending)
         return false;
     int got = vbl_link_recv(link);
     if (rdma)
         take_completions(conn);
     bool empty = got > 0 && !link->wire.in.size;
-    if (conn->framer.eof) {
+    if (conn->framing_state.eof) {
         link->wire.in.size = 0;
-    } else if (link->path->eof || empty) {
-        conn->framer.eof = link->path->eof || stream;
-        feed(conn, conn->framer.eof ? VBL_RECORD_END : 0);
+    } else if (link->path->half_closed || empty) {
+        conn->framing_state.eof = link->path->half_closed || stream;
+        feed(conn, conn->framing_state.eof ? VBL_RECORD_END : 0);
         return true;
     }
     if (got >= 0)
         return got;
     /* On RDMA a close is a hang-up. The path has another error for one known to be no close. */
-    bool closed = rdma && got == -ECONNRESET && (conn->framer.eof || !stream);
+    bool closed = rdma && got == -ECONNRESET && (conn->framing_state.eof || !stream);
     vbl_failover_on_link_error(conn);
     if (closed)
         feed(conn, VBL_RECORD_CLOSE);
@@ -144,7 +144,7 @@ static void walk_records(const vbl_conn *conn, size_t max, struct walk *walk)
     struct iovec parts[VBL_OUTPUT_PARTS];
     size_t size = SIZE_MAX;
     size_t count = vbl_sendq_gather(&conn->stream.queue, parts, VBL_COUNT(parts), &size);
-    walk->left = conn->framer.left;
+    walk->left = conn->framing_state.left;
     walk->stream_bytes = walk->count = walk->size = walk->mark = 0;
     for (size_t i = 0; i < count; i++) {
         for (struct vbl_span bytes = {parts[i].iov_base, parts[i].iov_len}; bytes.size;) {
@@ -181,9 +181,9 @@ static void transmit_bytes(vbl_conn *conn, bool ack)
             walk_records(conn, taken, &walk);
         if (walk.mark)
             path->ops->shut(path);
-        conn->framer.left = walk.left;
+        conn->framing_state.left = walk.left;
         vbl_sendq_advance(queue, walk.stream_bytes);
-        acknowledge(conn, queue->sent);
+        on_ack(conn, queue->sent);
     }
 }
 
@@ -191,7 +191,7 @@ static void transmit_bytes(vbl_conn *conn, bool ack)
 static void finish(vbl_conn *conn, enum vbl_bye reason)
 {
     (void)reason;
-    if (!conn->life.error.code)
+    if (!conn->status.error.code)
         vbl_path_drain(conn->links.active->path);
 }
 
@@ -223,13 +223,13 @@ static void take_unsent(struct vbl_sendq *queue, uint8_t *to, size_t size)
 /* The mark stays in the queue, and so unacknowledged, until the path has done with the close. */
 static bool post_close(vbl_conn *conn, struct vbl_sendq *queue, struct vbl_path *path)
 {
-    if (conn->settings.options.stream && !vbl_conn_is_shut(conn) &&
-        conn->framer.posted <= queue->sent) {
+    if (conn->settings.options.stream && !vbl_conn_has_queued_end(conn) &&
+        conn->framing_state.posted <= queue->sent) {
         if (!path->ops->messages->room(path, 0))
             return false;
-        conn->framer.posted = queue->sent + VBL_RECORD_HEAD;
+        conn->framing_state.posted = queue->sent + VBL_RECORD_HEAD;
         path->ops->messages->post(path, &(struct vbl_work){.kind = VBL_WORK_MESSAGE},
-                                  conn->framer.posted);
+                                  conn->framing_state.posted);
     }
     path->ops->shut(path);
     if (!path->ops->drained(path))
@@ -260,7 +260,7 @@ static bool post_record(vbl_conn *conn)
     else if (posts)
         take_unsent(queue, room, work.size);
     if (posts)
-        path->ops->messages->post(path, &work, conn->framer.posted = queue->sent);
+        path->ops->messages->post(path, &work, conn->framing_state.posted = queue->sent);
     return true;
 }
 
@@ -286,7 +286,7 @@ static int check_path(const vbl_conn *conn)
 
 int vbl_resize_receives(vbl_conn *conn, size_t size, int depth)
 {
-    bool asks = conn->life.state == VBL_CONN_REQUESTED && conn->framing == &vbl_raw_rdma_framing;
+    bool asks = conn->status.state == VBL_CONN_REQUESTED && conn->framing == &vbl_raw_rdma_framing;
     int code = asks ? 0 : check_path(conn);
     if (code)
         return code;

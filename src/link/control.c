@@ -36,7 +36,7 @@ void vbl_link_queue_first(struct vbl_link *link, enum vbl_packet_type type,
 {
     static const uint8_t zeros[VBL_CONTROL_MAX / 2];
     uint8_t ends[VBL_MAX_IPS * VBL_PACKED_IP];
-    if (link->path->fin_ends)
+    if (link->path->closes_with_fin)
         control->ends = pack_ends(&link->path->local, &link->path->peer, ends);
     control->probe_address = link->path->probe_target.address;
     control->probe_key = link->path->probe_target.key;
@@ -51,7 +51,7 @@ static int refill(struct vbl_link *link)
 {
     if (link->wire.in.size)
         return 1;
-    vbl_link_release(link);
+    vbl_link_release_rx(link);
     return vbl_link_recv(link);
 }
 

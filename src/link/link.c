@@ -33,7 +33,7 @@ void vbl_link_set_state(struct vbl_link *link, enum vbl_link_state state,
     link->owner = owner;
 }
 
-void vbl_link_route(struct vbl_link *link, struct vbl_task *task)
+void vbl_link_set_task(struct vbl_link *link, struct vbl_task *task)
 {
     vbl_list_remove(&link->node);
     vbl_cancel(&link->task);
@@ -46,7 +46,7 @@ void vbl_link_migrate(struct vbl_link *link, struct vbl_loop *to)
 {
     if (!to) {
         vbl_link_set_state(link, VBL_LINK_MIGRATING, NULL);
-        vbl_link_route(link, NULL);
+        vbl_link_set_task(link, NULL);
     }
     link->path->ops->migrate(link->path, to);
     if (to && link->tls)
@@ -57,7 +57,7 @@ void vbl_link_close(struct vbl_link *link)
 {
     if (link->state == VBL_LINK_DRAINING && link->owner)
         link->owner->on_drained(link);
-    vbl_link_route(link, NULL);
+    vbl_link_set_task(link, NULL);
     vbl_tls_close(link->tls);
     vbl_block_put_all(&link->path->loop->blocks, &link->plaintext);
     link->path->ops->close(link->path);
@@ -101,7 +101,7 @@ static void continue_draining(struct vbl_link *link)
 void vbl_link_drain(struct vbl_link *link, uint64_t timeout, struct vbl_link_owner *owner)
 {
     vbl_link_set_state(link, VBL_LINK_DRAINING, owner);
-    vbl_link_route(link, &link->task);
+    vbl_link_set_task(link, &link->task);
     vbl_list_add(&link->path->loop->draining, &link->node);
     vbl_path_drain(link->path);
     link->alarm.lenient = false;

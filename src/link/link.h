@@ -66,7 +66,7 @@ void vbl_link_set_state(struct vbl_link *link, enum vbl_link_state state,
                         struct vbl_link_owner *owner);
 /* Takes it off its list and stops its alarm. The path's news now goes to `task`, which is the
  * link's own to reach `on_ready`, or may be NULL. */
-void vbl_link_route(struct vbl_link *link, struct vbl_task *task);
+void vbl_link_set_task(struct vbl_link *link, struct vbl_task *task);
 /* Leaves the link's loop if `to` is NULL, and otherwise joins that one, on its thread. */
 void vbl_link_migrate(struct vbl_link *link, struct vbl_loop *to);
 /* Closes the link once its bytes have left, or after `timeout`. `owner` may be NULL. */
@@ -99,7 +99,7 @@ void vbl_link_flush(struct vbl_link *link);
 /* Returns whether the way in which its path failed proves that the peer has gone. */
 static inline bool vbl_link_peer_has_gone(const struct vbl_link *link)
 {
-    return link->path->fin && link->fin_is_final;
+    return link->path->got_fin && link->fin_is_final;
 }
 
 static inline const struct vbl_error *vbl_link_error(const struct vbl_link *link)
@@ -122,7 +122,7 @@ static inline int vbl_link_recv(struct vbl_link *link)
 }
 
 /* Takes back all but wire.in. */
-static inline void vbl_link_release(struct vbl_link *link)
+static inline void vbl_link_release_rx(struct vbl_link *link)
 {
     if (link->tls)
         vbl_secure_release(link, link->wire.in.size > 0);

@@ -4,24 +4,24 @@
 
 static struct vbl_list *bucket(struct vbl_loop *loop, uint64_t id)
 {
-    return &vbl_table_of(loop)->by_id[id % VBL_ID_BUCKETS];
+    return &vbl_conn_loop_of(loop)->by_id[id % VBL_ID_BUCKETS];
 }
 
 vbl_conn *vbl_accepted_find(struct vbl_loop *loop, struct vbl_conn_ref ref)
 {
     VBL_EACH (accepted, struct vbl_accepted, bucket(loop, ref.id), id_node)
-        if (accepted->conn.hello.id == ref.id && ref.loop == loop->id)
+        if (accepted->conn.params.id == ref.id && ref.loop == loop->id)
             return &accepted->conn;
     return NULL;
 }
 
 static void on_deadline(struct vbl_alarm *alarm)
 {
-    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, life.deadline);
+    vbl_conn *conn = CONTAINER_OF(alarm, vbl_conn, status.deadline);
     conn->counters.handshake_errors++;
     vbl_conn_end(conn, VBL_BYE_TIMED_OUT, -ETIMEDOUT,
-                 conn->life.state == VBL_CONN_REQUESTED ? "the request was not answered within %s"
-                                                        : "the dialler chose no path within %s",
+                 conn->status.state == VBL_CONN_REQUESTED ? "the request was not answered within %s"
+                                                          : "the dialler chose no path within %s",
                  vbl_time_text(conn->settings.options.timeout_ms).text);
 }
 
@@ -72,10 +72,10 @@ vbl_conn *vbl_accepted_new(vbl_listener *listener, struct vbl_link *link, struct
 int vbl_accepted_check_answer(const vbl_conn *conn, enum vbl_data_use use, const void *data,
                               size_t size)
 {
-    if (conn->life.state == VBL_CONN_REQUESTED)
+    if (conn->status.state == VBL_CONN_REQUESTED)
         return vbl_check_data(&conn->settings, use, data, size);
-    if (vbl_conn_has_ended(conn) && !conn->life.released && !conn->links.count)
-        return VBL_FAIL(-EPIPE, "the request has ended: %s", conn->life.error.text);
+    if (vbl_conn_has_ended(conn) && !conn->status.disowned && !conn->links.count)
+        return VBL_FAIL(-EPIPE, "the request has ended: %s", conn->status.error.text);
     return VBL_FAIL(-EINVAL, "the connection is not waiting for an answer");
 }
 
@@ -85,7 +85,7 @@ void vbl_accepted_start(vbl_conn *conn, struct vbl_span data)
     vbl_conn_set_state(conn, VBL_CONN_ACCEPTED);
     vbl_tx_set_state(conn, VBL_TX_OPEN);
     accepted->listener->accepted++;
-    vbl_list_add(bucket(conn->loop, conn->hello.id), &accepted->id_node);
+    vbl_list_add(bucket(conn->loop, conn->params.id), &accepted->id_node);
     start_deadline(conn);
     if (accepted->first)
         conn->framing->accept(conn, accepted->first, data);

@@ -75,7 +75,7 @@ static void deliver_link(struct vbl_mail *mail, struct vbl_loop *loop)
         vbl_control_read(
             &(struct vbl_packet){.size = link->wire.control_size, .body = link->wire.control},
             &join);
-        vbl_link_route(link, &link->task);
+        vbl_link_set_task(link, &link->task);
         vbl_join(link, &join);
         return;
     }
@@ -100,6 +100,6 @@ bool vbl_handoff_link(struct vbl_link *link, struct vbl_conn_ref ref)
         return true;
     vbl_link_migrate(link, loop);
     vbl_link_set_state(link, VBL_LINK_PENDING, owner);
-    vbl_link_route(link, &link->task);
+    vbl_link_set_task(link, &link->task);
     return false;
 }

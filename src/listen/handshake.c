@@ -7,16 +7,17 @@
 static void raise_request(vbl_listener *listener, struct vbl_link *link,
                           const struct vbl_control *hello)
 {
-    unsigned paths = (unsigned)(vbl_offered_now(listener) & hello->paths);
+    unsigned paths = (unsigned)(vbl_offers_refresh(listener) & hello->paths);
     struct vbl_control reasons = {.reason = VBL_BYE_NO_PATH};
-    char texts[VBL_COUNT(reasons.why_not)][VBL_TEXT_MAX];
-    for (size_t rank = 0; rank < VBL_COUNT(texts); rank++) {
+    char texts[VBL_KINDS - 1][VBL_TEXT_MAX];
+    for (unsigned rank = 0; rank < VBL_COUNT(texts); rank++) {
         const struct vbl_error *ours = &listener->acceptors[rank].why_not;
+        int index = VBL_KIND_INDEX(vbl_kind_at(rank));
         /* The dialler's own reason comes first, since it would hold with any listener. */
-        vbl_span_text(hello->why_not[rank], texts[rank], VBL_TEXT_MAX);
-        if (!hello->why_not[rank].size && ours->code)
+        vbl_span_text(hello->why_not[index], texts[rank], VBL_TEXT_MAX);
+        if (!hello->why_not[index].size && ours->code)
             vbl_print(texts[rank], VBL_TEXT_MAX, "listener: %s", ours->text);
-        reasons.why_not[rank] = vbl_span_of(texts[rank]);
+        reasons.why_not[index] = vbl_span_of(texts[rank]);
     }
     vbl_conn *conn = paths ? vbl_accepted_new(listener, link, hello->data) : NULL;
     if (!paths) {
@@ -109,22 +110,22 @@ void vbl_listen_queue_welcome(vbl_conn *conn, const struct vbl_loop *loop, struc
     struct vbl_control welcome = vbl_hello_make(conn);
     welcome.loop = loop->id;
     welcome.rejoin = loop != conn->loop && !vbl_path_can_migrate(link->path);
-    welcome.id = conn->hello.id;
+    welcome.id = conn->params.id;
     welcome.data = data;
     if (!link->keyed)
-        welcome.secret = (struct vbl_span){conn->hello.secret, VBL_SECRET_SIZE};
+        welcome.secret = (struct vbl_span){conn->params.secret, VBL_SECRET_SIZE};
     vbl_diag_give_reasons(conn, 0, &welcome);
     VBL_EACH_TRANSPORT (row)
         if (welcome.paths & row->kind)
             welcome.offers[row->offer] =
-                row->local ? vbl_span_of(listener->local_name)
-                           : vbl_ips_pack(&listener->offers[row->offer], packed[row->offer]);
+                row->same_host ? vbl_span_of(listener->socket_name)
+                               : vbl_ips_pack(&listener->offers[row->offer], packed[row->offer]);
     vbl_link_queue_first(link, VBL_PACKET_WELCOME, &welcome);
 }
 
 void vbl_listen_send_welcome(vbl_conn *conn, struct vbl_link *link, struct vbl_span data)
 {
     (void)conn, (void)data;
-    vbl_link_route(link, &link->task);
+    vbl_link_set_task(link, &link->task);
     vbl_link_flush(link);
 }

@@ -24,7 +24,7 @@ void vbl_join(struct vbl_link *link, const struct vbl_control *join)
             "it does not know the connection");
     } else if (link->keyed != (conn->settings.key.size > 0) ||
                (link->keyed && !link->tls && vbl_settings_encrypt(&conn->settings, link->path)) ||
-               !vbl_proof_verify(conn->hello.secret, challenge, VBL_PACKET_JOIN, join->proof)) {
+               !vbl_proof_verify(conn->params.secret, challenge, VBL_PACKET_JOIN, join->proof)) {
         vbl_pending_refuse(link, VBL_BYE_BAD_PROOF, VBL_BAD_PROOF);
     } else if (link->short_of_fds && is_upgrade(conn, link)) {
         vbl_pending_refuse(link, VBL_BYE_BUSY, VBL_NO_DESCRIPTORS);
@@ -37,7 +37,7 @@ void vbl_join(struct vbl_link *link, const struct vbl_control *join)
             link, VBL_PACKET_JOINED,
             &(struct vbl_control){
                 .nonce = {challenge->listener, sizeof challenge->listener},
-                .proof = vbl_prove(conn->hello.secret, challenge, VBL_PACKET_JOINED, proof),
+                .proof = vbl_prove(conn->params.secret, challenge, VBL_PACKET_JOINED, proof),
             });
     }
 }

@@ -80,7 +80,7 @@ static bool evict_closed(vbl_listener *listener, uint16_t port)
     bool any = false;
     VBL_EACH (old, vbl_listener, &listener->loop->listeners, node) {
         if (old->closed && (port ? vbl_ip_port(&old->ip) == port
-                                 : !strcmp(old->local_name, listener->local_name))) {
+                                 : !strcmp(old->socket_name, listener->socket_name))) {
             close_acceptors(old);
             old->settings.options.paths = 0;
             any = true;
@@ -97,8 +97,8 @@ static int open_main(vbl_listener *listener, const struct vbl_address *address,
     struct vbl_acceptor *acceptor =
         vbl_acceptor_of(listener, named->listen ? named->kind : named->carrier);
     struct vbl_ips ips = {.count = 1};
-    if (named->local) {
-        memcpy(listener->local_name, address->host, sizeof listener->local_name);
+    if (named->same_host) {
+        memcpy(listener->socket_name, address->host, sizeof listener->socket_name);
     } else if (!*address->host) {
         ips = (struct vbl_ips){2, {{.v6.sin6_family = AF_INET6}, {.v4.sin_family = AF_INET}}};
         vbl_ip_set_port(&ips.at[0], address->port);
@@ -120,7 +120,7 @@ static int open_main(vbl_listener *listener, const struct vbl_address *address,
         listener->ip = acceptor->socket->ip;
         vbl_print(listener->address, sizeof listener->address, "%s%s%s", address->scheme,
                   *address->scheme ? "://" : "",
-                  named->local ? listener->local_name : vbl_ip_text(&listener->ip).text);
+                  named->same_host ? listener->socket_name : vbl_ip_text(&listener->ip).text);
     }
     if (!code && named->needs_device)
         code = vbl_offer_refresh(acceptor = vbl_acceptor_of(listener, named->kind));
@@ -135,7 +135,7 @@ static int open_better(vbl_listener *listener, struct vbl_error *error)
     uint64_t name;
     if (vbl_random(&name, sizeof name, error))
         return error->code;
-    vbl_print(listener->local_name, sizeof listener->local_name, "%016" PRIx64, name);
+    vbl_print(listener->socket_name, sizeof listener->socket_name, "%016" PRIx64, name);
     for (struct vbl_acceptor *each = listener->acceptors;
          each < &listener->acceptors[VBL_KINDS - 1]; each++)
         if ((listener->settings.options.paths & each->transport->kind) && vbl_offer_refresh(each))

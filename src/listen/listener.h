@@ -35,7 +35,7 @@ struct vbl_listener {
     struct vbl_acceptor acceptors[VBL_KINDS];
     union vbl_ip ip;
     char address[VBL_ADDRESS_MAX];
-    char local_name[VBL_SHM_NAME_MAX + 1];
+    char socket_name[VBL_SHM_NAME_MAX + 1];
     struct vbl_ips offers[VBL_OFFERS];
     uint64_t checked_at;
     int requested, accepted; /* So many of its connections are in these two states. */
@@ -78,7 +78,7 @@ int vbl_offer_open(struct vbl_acceptor *acceptor, const union vbl_ip *ip);
 int vbl_offer_refresh(struct vbl_acceptor *acceptor);
 /* These return the kinds that are offered. The second first looks again, if it is time to. */
 unsigned vbl_offered(const vbl_listener *listener);
-unsigned vbl_offered_now(vbl_listener *listener);
+unsigned vbl_offers_refresh(vbl_listener *listener);
 
 /* pending.c keeps the pending clients. */
 void vbl_pending_init(struct vbl_acceptor *acceptor);

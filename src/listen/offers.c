@@ -5,7 +5,7 @@ static struct vbl_endpoint endpoint_at(const vbl_listener *listener, const union
 {
     struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
     at.ip = *ip;
-    at.name = listener->local_name;
+    at.name = listener->socket_name;
     return at;
 }
 
@@ -50,7 +50,7 @@ int vbl_offer_refresh(struct vbl_acceptor *acceptor)
             struct vbl_endpoint at =
                 endpoint_at(listener, row->listen ? &acceptor->socket->ip : &listener->ip);
             at.known_ips = known;
-            if (row->local || !row->addresses(listener->loop, &at, ips, error))
+            if (row->same_host || !row->addresses(listener->loop, &at, ips, error))
                 known = ips;
         }
         error = &later;
@@ -67,13 +67,13 @@ unsigned vbl_offered(const vbl_listener *listener)
     return paths & listener->settings.options.paths;
 }
 
-unsigned vbl_offered_now(vbl_listener *listener)
+unsigned vbl_offers_refresh(vbl_listener *listener)
 {
     uint64_t now = vbl_clock();
     if (now - listener->checked_at > VBL_RECHECK) {
         listener->checked_at = now;
         for (size_t i = 0; i < VBL_KINDS; i++)
-            if (!listener->acceptors[i].transport->local)
+            if (!listener->acceptors[i].transport->same_host)
                 vbl_offer_refresh(&listener->acceptors[i]);
     }
     return vbl_offered(listener);

@@ -14,7 +14,7 @@ void vbl_pending_add(struct vbl_acceptor *acceptor, struct vbl_link *link)
     if (link->state == VBL_LINK_MIGRATING)
         vbl_link_set_state(link, VBL_LINK_PENDING, &acceptor->owner);
     link->task.background = true;
-    vbl_link_route(link, &link->task);
+    vbl_link_set_task(link, &link->task);
     vbl_list_add(&acceptor->pending, &link->node);
     acceptor->pending_count++;
     vbl_alarm_at(listener->loop, &link->alarm,
@@ -69,8 +69,8 @@ void vbl_pending_refuse(struct vbl_link *link, enum vbl_bye reason, const char *
     vbl_pending_refuse_with(link, (struct vbl_control){.reason = reason}, text);
 }
 
-/* Upgrades the path if its first byte asks for a transport that it carries. Returns false if that
- * byte has yet to come. */
+/* Lets another transport take the path over, if the path's first byte asks for that. Returns false
+ * if that byte has yet to come. */
 static bool detect_transport(const struct vbl_settings *settings, struct vbl_link *link)
 {
     const struct vbl_transport *row = vbl_transports;
@@ -83,12 +83,12 @@ static bool detect_transport(const struct vbl_settings *settings, struct vbl_lin
     struct vbl_span first = {0};
     int got = link->path->ops->recv(link->path, &first);
     if (got > 0 && (settings->transport || first.data[0] == row->first_byte))
-        row->upgrade(&link->path, first, &at, &link->error);
+        row->take_over(&link->path, first, &at, &link->error);
     else if (got > 0)
         *(link->tls ? &link->tls->in : &link->wire.in) = first;
-    else if (link->path->eof)
+    else if (link->path->half_closed)
         vbl_path_fail_errno(link->path, ECONNRESET);
-    return got || link->path->eof;
+    return got || link->path->half_closed;
 }
 
 static void on_ready(struct vbl_link *link)

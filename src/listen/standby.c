@@ -21,8 +21,8 @@ void vbl_standby_on_link_lost(vbl_conn *conn)
 static void stop_counting(vbl_conn *conn)
 {
     vbl_listener *listener = vbl_accepted_of(conn)->listener;
-    listener->requested -= conn->life.state == VBL_CONN_REQUESTED;
-    listener->accepted -= conn->life.state == VBL_CONN_ACCEPTED;
+    listener->requested -= conn->status.state == VBL_CONN_REQUESTED;
+    listener->accepted -= conn->status.state == VBL_CONN_ACCEPTED;
     if (conn->failover.lost_at)
         waiting--;
 }
@@ -40,7 +40,7 @@ void vbl_standby_use(vbl_conn *conn, struct vbl_link *link, uint64_t epoch)
 void vbl_standby_end(vbl_conn *conn, enum vbl_bye reason)
 {
     struct vbl_accepted *accepted = vbl_accepted_of(conn);
-    const struct vbl_error *error = &conn->life.error;
+    const struct vbl_error *error = &conn->status.error;
     struct vbl_control bye = {.reason = reason,
                               .text = vbl_span_of(error->code == -ECANCELED ? "" : error->text)};
     stop_counting(conn);
@@ -55,7 +55,7 @@ static void drop(vbl_conn *conn, struct vbl_link *link, const char *text)
 {
     if (link != vbl_accepted_of(conn)->first) {
         vbl_link_close(link);
-    } else if (conn->life.state == VBL_CONN_ACCEPTED && vbl_conn_can_resume(conn) &&
+    } else if (conn->status.state == VBL_CONN_ACCEPTED && vbl_conn_can_resume(conn) &&
                link->path->error.code && !link->error.code && !vbl_link_peer_has_gone(link)) {
         /* The dialler may have chosen a path already, and will then resume. */
         struct vbl_error cause = link->path->error;
@@ -71,9 +71,9 @@ static void drop(vbl_conn *conn, struct vbl_link *link, const char *text)
 static bool may_use(const vbl_conn *conn, const struct vbl_link *link,
                     const struct vbl_control *use)
 {
-    return conn->life.state != VBL_CONN_REQUESTED && use->epoch > conn->links.epoch &&
+    return conn->status.state != VBL_CONN_REQUESTED && use->epoch > conn->links.epoch &&
            (conn->settings.options.paths & link->path->info.kind) &&
-           !(conn->links.active && vbl_conn_is_local(conn));
+           !(conn->links.active && vbl_conn_has_no_replay(conn));
 }
 
 static void on_use(vbl_conn *conn, struct vbl_link *link, const struct vbl_control *use)
@@ -94,7 +94,7 @@ static void on_ready(struct vbl_link *link)
     char text[VBL_TEXT_MAX];
     int type = vbl_link_read_control(link, &control);
     if (type == VBL_PACKET_USE && link != accepted->first &&
-        !vbl_proof_verify(conn->hello.secret, &link->challenge, VBL_PACKET_USE, control.proof)) {
+        !vbl_proof_verify(conn->params.secret, &link->challenge, VBL_PACKET_USE, control.proof)) {
         vbl_pending_refuse(link, VBL_BYE_BAD_PROOF, VBL_BAD_PROOF);
     } else if (type == VBL_PACKET_USE && may_use(conn, link, &control)) {
         on_use(conn, link, &control);

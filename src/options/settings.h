@@ -61,7 +61,7 @@ static inline bool vbl_settings_allow(const struct vbl_settings *settings,
 static inline bool vbl_settings_encrypt(const struct vbl_settings *settings,
                                         const struct vbl_path *path)
 {
-    bool local = vbl_transport_of(path->info.kind)->local;
+    bool local = vbl_transport_of(path->info.kind)->same_host;
     return settings->options.encrypt ||
            !(local ? path->same_user : settings->options.trust_network);
 }

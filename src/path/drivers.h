@@ -7,7 +7,7 @@ vbl_dial_fn vbl_tcp_dial, vbl_shm_dial, vbl_rdma_dial, vbl_oob_dial, vbl_xrc_dia
 vbl_listen_fn vbl_tcp_listen, vbl_shm_listen, vbl_rdma_listen, vbl_xrc_listen;
 vbl_addresses_fn vbl_tcp_addresses, vbl_rdma_addresses, vbl_oob_addresses, vbl_xrc_addresses;
 vbl_adopt_fn vbl_tcp_adopt;
-vbl_upgrade_fn vbl_oob_upgrade;
+vbl_take_over_fn vbl_oob_take_over;
 
 /* A TCP stream that starts with this byte asks for an exchange of queue pairs. */
 #define VBL_OOB_FIRST_BYTE 'v'

@@ -67,7 +67,7 @@ struct vbl_message_ops {
                struct vbl_error *error);
 };
 
-#define VBL_RECV_LAST 2 /* recv may return this for 1, if the next call would return 0. */
+#define VBL_RECV_LAST 2 /* recv has lent bytes, and knows that there are no more. */
 
 struct vbl_path_ops {
     /* Copies what there is room for and returns how much. A failed path takes nothing. */
@@ -121,30 +121,31 @@ struct vbl_path {
 
     /* The owner sets these. */
     struct vbl_task *task;
-    bool replaceable; /* The owner can go on without the path, so that may fail early. */
+    bool replaceable; /* The owner can go on without the path, so a port going down fails it. */
     struct vbl_probe_target peer_probe_target;
 
     /* What kind of path it is. */
-    bool raw;           /* The peer is not verbline, and its half-close sets `eof`. */
-    bool fin_ends;      /* A connection that is over ends with a FIN, and all else with a reset. */
-    bool bound_to_loop; /* Once it has been answered, it cannot migrate. */
-    bool same_user;     /* The peer is known to run as our user. */
-    bool may_read;      /* Both ends allow our READs. */
-    size_t batch;       /* Sends with VBL_MORE leave once this much has gathered. */
-    size_t hello_size;  /* A hello of this size proves that long packets get through. */
+    bool raw; /* The peer is not verbline, and its half-close sets `half_closed`. */
+    bool
+        closes_with_fin; /* A connection that is over ends with a FIN, and all else with a reset. */
+    bool bound_to_loop;  /* Once it has been answered, it cannot migrate. */
+    bool same_user;      /* The peer is known to run as our user. */
+    bool may_read;       /* Both ends allow our READs. */
+    size_t flush_size;   /* Sends with VBL_MORE leave once this much has gathered. */
+    size_t hello_size;   /* A hello of this size proves that long packets get through. */
     union vbl_ip local, peer;
     struct vbl_probe_target probe_target;
     struct vbl_conn_ref conn_ref;
     struct vbl_span private_data; /* A raw peer sent it with its request or its answer. */
 
     /* What it has to report. */
-    bool eof;
-    bool fin;           /* What failed it was a FIN. */
-    bool failing;       /* recv will fail, once it has lent what is left. */
-    bool blocks;        /* Connecting holds a helper thread. */
-    bool has_device;    /* Its device has been opened. */
-    bool out_of_credit; /* The last send used up the credit that the peer grants. */
-    bool transferring;  /* Its device has yet to finish a transfer or an export. */
+    bool half_closed;
+    bool got_fin;        /* What failed it was a FIN. */
+    bool error_pending;  /* recv will fail, once it has lent what is left. */
+    bool connect_blocks; /* Connecting holds a helper thread. */
+    bool has_device;     /* Its device has been opened. */
+    bool out_of_credit;  /* The last send used up the credit that the peer grants. */
+    bool transferring;   /* Its device has yet to finish a transfer or an export. */
     uint64_t completed, doorbells;
     struct vbl_path_info info;
     struct vbl_error error; /* This is the first one. -ECONNRESET means that the peer hung up. */
@@ -192,8 +193,8 @@ typedef int vbl_adopt_fn(struct vbl_loop *loop, int fd, struct vbl_span bytes,
                          const struct vbl_endpoint *at, struct vbl_path **path,
                          struct vbl_error *error);
 /* Replaces an accepted path, from which these bytes have been read, by one that runs over it. */
-typedef int vbl_upgrade_fn(struct vbl_path **path, struct vbl_span bytes,
-                           const struct vbl_endpoint *at, struct vbl_error *error);
+typedef int vbl_take_over_fn(struct vbl_path **path, struct vbl_span bytes,
+                             const struct vbl_endpoint *at, struct vbl_error *error);
 
 void vbl_path_set_state(struct vbl_path *path, enum vbl_path_state state);
 void vbl_path_set_stage(struct vbl_path *path, enum vbl_stage stage);

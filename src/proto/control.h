@@ -9,6 +9,8 @@
 #define VBL_PACKED_IP 18
 #define VBL_SHM_NAME_MAX 90 /* This fits a Unix socket's name after our prefix. */
 #define VBL_KINDS 3         /* There are so many kinds of path. */
+/* A kind's bit never changes, but its rank may. */
+#define VBL_KIND_INDEX(kind) __builtin_ctz(kind)
 
 /* A WELCOME says in these fields where each transport can be dialled. */
 enum vbl_offer { VBL_OFFER_SHM, VBL_OFFER_RDMA_CM, VBL_OFFER_OOB, VBL_OFFER_TCP, VBL_OFFERS };
@@ -44,7 +46,8 @@ struct vbl_control {
     uint64_t features, confirmed, host, pid;
     struct vbl_span secret, node, peer_node, data;
     struct vbl_span offers[VBL_OFFERS], ends, nonce, proof, padding, text;
-    struct vbl_span why_not[VBL_KINDS - 1]; /* These say why better kinds were passed over. */
+    struct vbl_span
+        why_not[VBL_KINDS]; /* These say why a kind was passed over, by VBL_KIND_INDEX. */
 };
 
 /* Queues it on the wire. Fails only with -ENOMEM. */

@@ -197,20 +197,20 @@ static void spill_consumed(struct vbl_inbox *inbox, size_t before)
         lend_first(inbox, &inbox->spill);
 }
 
-static void drop_first_held(struct vbl_inbox *inbox)
+static void drop_first_put_back(struct vbl_inbox *inbox)
 {
-    inbox->backlog -= VBL_RECORD_HEAD + inbox->held.head->span.size;
-    lend_first(inbox, &inbox->held);
+    inbox->backlog -= VBL_RECORD_HEAD + inbox->put_back.head->span.size;
+    lend_first(inbox, &inbox->put_back);
 }
 
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
 {
-    while (inbox->held.head && !vbl_batch_full(inbox->batch)) {
-        const struct vbl_block *block = inbox->held.head;
+    while (inbox->put_back.head && !vbl_batch_full(inbox->batch)) {
+        const struct vbl_block *block = inbox->put_back.head;
         vbl_inbox_emit(inbox, block->span.data, block->span.size);
         if (block->span.data != block->bytes)
             inbox->last_user_buffer = block->span.data;
-        drop_first_held(inbox);
+        drop_first_put_back(inbox);
     }
     int code = 0;
     while (!code && inbox->spill.head && !vbl_inbox_stalled(inbox) && !vbl_inbox_yields(inbox)) {
@@ -326,9 +326,9 @@ int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t
         events[i].type = VBL_NONE;
     }
     if (chain.head) {
-        chain.tail->next = inbox->held.head;
-        inbox->held.tail = inbox->held.head ? inbox->held.tail : chain.tail;
-        inbox->held.head = chain.head;
+        chain.tail->next = inbox->put_back.head;
+        inbox->put_back.tail = inbox->put_back.head ? inbox->put_back.tail : chain.tail;
+        inbox->put_back.head = chain.head;
     }
     return 0;
 }
@@ -336,15 +336,15 @@ int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t
 void vbl_inbox_discard(struct vbl_inbox *inbox)
 {
     inbox->discard = true;
-    inbox->paused = inbox->stream = false;
-    while (inbox->held.head)
-        drop_first_held(inbox);
+    inbox->paused = inbox->byte_mode = false;
+    while (inbox->put_back.head)
+        drop_first_put_back(inbox);
     retire_block(inbox);
     if (inbox->state != VBL_INBOX_BETWEEN)
         inbox->state = VBL_INBOX_BODY;
 }
 
-void vbl_inbox_cut(struct vbl_inbox *inbox)
+void vbl_inbox_truncate(struct vbl_inbox *inbox)
 {
     while (inbox->spill.head) {
         inbox->backlog -= inbox->spill.head->span.size;

@@ -20,7 +20,7 @@ enum vbl_inbox_state {
 
 struct vbl_inbox {
     enum vbl_inbox_state state;
-    bool paused, stream, discard;
+    bool paused, byte_mode, discard;
     bool ended, closed; /* The END and CLOSE marks have been read. */
     bool gave_large;    /* This batch has had a large message, and gets no more. */
     size_t max_message, large;
@@ -32,7 +32,7 @@ struct vbl_inbox {
     struct vbl_block *block;      /* It holds the message or preview. A user's buffer has none. */
     const void *last_user_buffer; /* It is set if this batch has a message in a user's buffer. */
 
-    struct vbl_chain held, spill;
+    struct vbl_chain put_back, spill;
     size_t backlog;         /* This counts the stream bytes in both chains. */
     struct vbl_block *lent; /* The user may read these until the next wait. */
     uint64_t messages, bytes;
@@ -47,7 +47,7 @@ struct vbl_inbox {
 /* Returns whether new bytes must go to the spill. */
 static inline bool vbl_inbox_stalled(const struct vbl_inbox *inbox)
 {
-    return inbox->paused || inbox->stream || inbox->state == VBL_INBOX_NO_ROOM;
+    return inbox->paused || inbox->byte_mode || inbox->state == VBL_INBOX_NO_ROOM;
 }
 
 /* Returns whether new bytes must wait for the next batch. */
@@ -99,7 +99,7 @@ void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);
 /* From now on messages are dropped, and only marks are read. */
 void vbl_inbox_discard(struct vbl_inbox *inbox);
 /* Drops the spill and the message that was being assembled. */
-void vbl_inbox_cut(struct vbl_inbox *inbox);
+void vbl_inbox_truncate(struct vbl_inbox *inbox);
 /* Releases what was lent, once the user is done with the last batch. */
 static inline void vbl_inbox_release(struct vbl_inbox *inbox)
 {

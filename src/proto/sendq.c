@@ -34,7 +34,7 @@ static struct vbl_segment *take_spare(struct vbl_sendq *queue)
     return segment;
 }
 
-bool vbl_sendq_stock(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments)
+bool vbl_sendq_reserve(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments)
 {
     while (queue->spare_count < segments) {
         struct vbl_segment *segment = malloc(sizeof *segment);

@@ -33,7 +33,7 @@ struct vbl_sendq {
 
 /* Reserves `size` bytes at `room` and `segments` more segments, so that a message is queued whole
  * or not at all. A new block gets `slack` extra bytes. */
-bool vbl_sendq_stock(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments);
+bool vbl_sendq_reserve(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments);
 
 /* Returns whether the last segment can grow by `size` bytes. */
 static inline bool vbl_sendq_extends(const struct vbl_sendq *queue, size_t size)
@@ -43,7 +43,7 @@ static inline bool vbl_sendq_extends(const struct vbl_sendq *queue, size_t size)
 
 static inline bool vbl_sendq_prepare(struct vbl_sendq *queue, size_t size, size_t slack)
 {
-    return vbl_sendq_extends(queue, size) || vbl_sendq_stock(queue, size, slack, 1);
+    return vbl_sendq_extends(queue, size) || vbl_sendq_reserve(queue, size, slack, 1);
 }
 
 void vbl_sendq_start_segment(struct vbl_sendq *queue);
@@ -73,7 +73,7 @@ static inline void vbl_sendq_add_sent(struct vbl_sendq *queue, const void *data,
 }
 
 /* Returns whether the queue has at most one segment, for which nobody waits. */
-static inline bool vbl_sendq_is_light(const struct vbl_sendq *queue)
+static inline bool vbl_sendq_is_trivial(const struct vbl_sendq *queue)
 {
     return !queue->head || (queue->head == queue->tail && queue->tail_grows);
 }

@@ -3,21 +3,21 @@
 void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_message)
 {
     stream->window = window;
-    stream->peer_limit = stream->limit = stream->advertised_limit = window;
+    stream->send_limit = stream->recv_limit = stream->advertised_limit = window;
     stream->inbox.max_message = max_message;
 }
 
 void vbl_stream_trim(struct vbl_stream *stream)
 {
     struct vbl_sendq *queue = &stream->queue;
-    vbl_sendq_trim(queue, stream->lossless ? queue->sent : VBL_MIN(stream->acked, queue->sent));
+    vbl_sendq_trim(queue, stream->no_replay ? queue->sent : VBL_MIN(stream->acked, queue->sent));
 }
 
-uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless)
+uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool no_replay)
 {
     stream->sent_max = VBL_MAX(stream->sent_max, stream->queue.sent);
     vbl_sendq_seek(&stream->queue, stream->acked);
-    stream->lossless = lossless;
+    stream->no_replay = no_replay;
     vbl_stream_trim(stream);
     stream->synced = false;
     /* What we advertised on the old path may not have arrived. */
@@ -30,12 +30,12 @@ int vbl_stream_expect(struct vbl_stream *stream, uint64_t offset)
 {
     if (stream->synced || offset > stream->received)
         return -EPROTO;
-    stream->repeats = stream->received - offset;
+    stream->duplicates = stream->received - offset;
     stream->synced = true;
     return 0;
 }
 
-int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked)
+int vbl_stream_on_ack(struct vbl_stream *stream, uint64_t acked)
 {
     if (acked < stream->acked || acked > VBL_MAX(stream->sent_max, stream->queue.sent))
         return -EPROTO;
@@ -44,14 +44,14 @@ int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked)
     return 0;
 }
 
-int vbl_stream_body(struct vbl_stream *stream, struct vbl_wire *wire)
+int vbl_stream_on_data(struct vbl_stream *stream, struct vbl_wire *wire)
 {
     struct vbl_span bytes = {wire->in.data, VBL_MIN(wire->in.size, wire->in_body)};
     size_t size = bytes.size;
     int code = 0;
-    if (stream->repeats) {
-        size = (size_t)VBL_MIN(size, stream->repeats);
-        stream->repeats -= size;
+    if (stream->duplicates) {
+        size = (size_t)VBL_MIN(size, stream->duplicates);
+        stream->duplicates -= size;
     } else {
         code = vbl_inbox_stalled(&stream->inbox) ? vbl_inbox_spill(&stream->inbox, &bytes)
                                                  : vbl_inbox_feed(&stream->inbox, &bytes);
@@ -103,7 +103,7 @@ bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ac
     add_part(wire->out_head + VBL_RMA_HEADER_SIZE, VBL_PACKET_HEAD, output);
     vbl_packet_head(wire->out_head + VBL_RMA_HEADER_SIZE,
                     add_body(stream, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
-                    stream->received, stream->limit);
+                    stream->received, stream->recv_limit);
     return true;
 }
 
@@ -121,7 +121,7 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
         wire->out_head_left = VBL_PACKET_HEAD;
         wire->out_body = output->size - VBL_PACKET_HEAD;
         stream->advertised_ack = stream->received;
-        stream->advertised_limit = stream->limit;
+        stream->advertised_limit = stream->recv_limit;
     }
     size_t head = VBL_MIN(size, wire->out_head_left);
     wire->out_head_left -= head;
@@ -132,7 +132,7 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
     }
     vbl_sendq_advance(&stream->queue, size - head);
     /* During a replay, the acknowledgement can be ahead of what has been resent. */
-    if (stream->lossless || stream->acked > stream->queue.base)
+    if (stream->no_replay || stream->acked > stream->queue.base)
         vbl_stream_trim(stream);
 }
 

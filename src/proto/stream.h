@@ -12,15 +12,15 @@
 struct vbl_stream {
     struct vbl_sendq queue;
     uint64_t acked;      /* The peer has acknowledged this much. */
-    uint64_t peer_limit; /* The peer's window ends here. */
-    uint64_t hold;       /* Bytes from here on wait for something that must go first. */
+    uint64_t send_limit; /* The peer's window ends here. */
+    uint64_t barrier;    /* Bytes from here on wait for something that must go first. */
     uint64_t sent_max;   /* This much was sent on earlier paths, or offered. */
-    bool lossless;       /* The path cannot fail while both ends live, so it needs no log. */
+    bool no_replay;      /* The path cannot fail while both ends live, so it needs no log. */
 
-    uint64_t received, limit;
+    uint64_t received, recv_limit; /* We have this much, and our window ends here. */
     uint64_t advertised_ack, advertised_limit;
-    uint64_t repeats; /* The path will bring this many bytes a second time. */
-    bool synced;      /* The peer has said at which offset its stream continues. */
+    uint64_t duplicates; /* The path will bring this many bytes a second time. */
+    bool synced;         /* The peer has said at which offset its stream continues. */
     size_t window;
     struct vbl_inbox inbox;
 };
@@ -35,35 +35,36 @@ struct vbl_output {
 void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_message);
 
 /* Prepares for a new path, and returns the offset from which we resend. */
-uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool lossless);
+uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool no_replay);
 /* Records that the peer's bytes on this path start at `offset`. Fails with -EPROTO. */
 int vbl_stream_expect(struct vbl_stream *stream, uint64_t offset);
 /* Applies an acknowledgement. Fails with -EPROTO if it covers bytes that were never sent. */
-int vbl_stream_ack(struct vbl_stream *stream, uint64_t acked);
+int vbl_stream_on_ack(struct vbl_stream *stream, uint64_t acked);
 /* Releases what need not be sent again. */
 void vbl_stream_trim(struct vbl_stream *stream);
 
 /* Applies a DATA packet's header. Fails with -EPROTO. */
-static inline int vbl_stream_head(struct vbl_stream *stream, const struct vbl_packet *packet)
+static inline int vbl_stream_on_data_header(struct vbl_stream *stream,
+                                            const struct vbl_packet *packet)
 {
     uint32_t acked = packet->ack - (uint32_t)stream->acked;
-    uint32_t allowed = packet->limit - (uint32_t)stream->peer_limit;
+    uint32_t allowed = packet->limit - (uint32_t)stream->send_limit;
     if (!stream->synced || allowed > INT32_MAX ||
-        stream->received - stream->repeats + packet->size > stream->limit)
+        stream->received - stream->duplicates + packet->size > stream->recv_limit)
         return -EPROTO;
-    stream->peer_limit += allowed;
-    return acked ? vbl_stream_ack(stream, stream->acked + acked) : 0;
+    stream->send_limit += allowed;
+    return acked ? vbl_stream_on_ack(stream, stream->acked + acked) : 0;
 }
 
 /* Returns whether the next bytes start a packet and a record, and could be delivered at once. */
-static inline bool vbl_stream_is_between(const struct vbl_stream *stream,
-                                         const struct vbl_wire *wire)
+static inline bool vbl_stream_at_boundary(const struct vbl_stream *stream,
+                                          const struct vbl_wire *wire)
 {
     const struct vbl_inbox *inbox = &stream->inbox;
     return stream->synced &&
-           !(wire->in_body | wire->in_head_size | stream->repeats | inbox->state |
+           !(wire->in_body | wire->in_head_size | stream->duplicates | inbox->state |
              inbox->word_size | inbox->backlog) &&
-           !(inbox->paused | inbox->stream | inbox->discard | inbox->ended | inbox->closed);
+           !(inbox->paused | inbox->byte_mode | inbox->discard | inbox->ended | inbox->closed);
 }
 
 /* In that state, this consumes the input if it is exactly one valid packet with one message. It
@@ -78,16 +79,16 @@ static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_
         return false;
     uint64_t received = stream->received + VBL_RECORD_HEAD + size;
     uint32_t acked = vbl_get32(bytes + 4) - (uint32_t)stream->acked;
-    uint32_t allowed = vbl_get32(bytes + 8) - (uint32_t)stream->peer_limit;
+    uint32_t allowed = vbl_get32(bytes + 8) - (uint32_t)stream->send_limit;
     if (vbl_get32(bytes) != (VBL_RECORD_HEAD + size) << 8 ||
-        vbl_get32(bytes + VBL_PACKET_HEAD) != size || received > stream->limit)
+        vbl_get32(bytes + VBL_PACKET_HEAD) != size || received > stream->recv_limit)
         return false;
     if (acked | allowed) {
         if (allowed > INT32_MAX || stream->acked + acked > stream->queue.sent)
             return false;
-        stream->peer_limit += allowed;
+        stream->send_limit += allowed;
         stream->acked += acked;
-        if (!vbl_sendq_is_light(&stream->queue))
+        if (!vbl_sendq_is_trivial(&stream->queue))
             vbl_stream_trim(stream);
     }
     stream->received = received;
@@ -97,18 +98,20 @@ static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_
 }
 
 /* Consumes what it can of the packet's body. Fails as the inbox does. */
-int vbl_stream_body(struct vbl_stream *stream, struct vbl_wire *wire);
+int vbl_stream_on_data(struct vbl_stream *stream, struct vbl_wire *wire);
 
-/* Extends the peer's credit. Do not call it while messages are lent, as they may be put back. */
+/* Extends the window for the peer. Do not call it while messages are lent, as they may be put back.
+ */
 static inline void vbl_stream_open_window(struct vbl_stream *stream)
 {
     if (stream->inbox.backlog < stream->window)
-        stream->limit =
-            VBL_MAX(stream->limit, stream->received - stream->inbox.backlog + stream->window);
+        stream->recv_limit =
+            VBL_MAX(stream->recv_limit, stream->received - stream->inbox.backlog + stream->window);
 }
 
 /* Returns whether to acknowledge now, rather than with data, on a tick or before sleeping. In the
- * middle of a long message the peer could free nothing yet, and at its end it may be waiting to. */
+ * middle of a long message the sender could free nothing yet, but at the end it may be waiting to
+ * free the whole message. */
 static inline bool vbl_stream_ack_is_due(const struct vbl_stream *stream)
 {
     const struct vbl_inbox *inbox = &stream->inbox;
@@ -116,12 +119,12 @@ static inline bool vbl_stream_ack_is_due(const struct vbl_stream *stream)
     return (unacked >= VBL_ACK_EVERY && (!inbox->left || inbox->size < VBL_ACK_EVERY)) ||
            (inbox->gave_large && unacked && inbox->size >= VBL_ACK_EVERY) ||
            unacked >= stream->window / 4 ||
-           stream->limit - stream->advertised_limit >= stream->window / 4;
+           stream->recv_limit - stream->advertised_limit >= stream->window / 4;
 }
 
 static inline uint64_t vbl_stream_sendable(const struct vbl_stream *stream)
 {
-    uint64_t end = VBL_MIN(stream->queue.end, VBL_MIN(stream->peer_limit, stream->hold));
+    uint64_t end = VBL_MIN(stream->queue.end, VBL_MIN(stream->send_limit, stream->barrier));
     return end - VBL_MIN(end, stream->queue.sent);
 }
 
@@ -136,21 +139,21 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
 int vbl_stream_detach(struct vbl_stream *stream, struct vbl_wire *wire);
 
 /* Returns whether a message can go as a packet of its own, with nothing queued before it. */
-static inline bool vbl_stream_is_direct(const struct vbl_stream *stream,
-                                        const struct vbl_wire *wire, size_t size)
+static inline bool vbl_stream_can_skip_queue(const struct vbl_stream *stream,
+                                             const struct vbl_wire *wire, size_t size)
 {
     uint64_t end = stream->queue.end + VBL_RECORD_HEAD + size;
-    return stream->queue.sent == stream->queue.end && end <= stream->peer_limit &&
-           end <= stream->hold &&
+    return stream->queue.sent == stream->queue.end && end <= stream->send_limit &&
+           end <= stream->barrier &&
            !((uintptr_t)wire->control_out | wire->out_head_left | wire->out_body);
 }
 
 /* Writes that packet straight into the path's ring or buffer. `data` is not NULL. */
-static inline void vbl_stream_write_direct(struct vbl_stream *stream, uint8_t *to, const void *data,
+static inline void vbl_stream_write_single(struct vbl_stream *stream, uint8_t *to, const void *data,
                                            size_t size)
 {
     vbl_packet_head(to, VBL_RECORD_HEAD + size, stream->advertised_ack = stream->received,
-                    stream->advertised_limit = stream->limit);
+                    stream->advertised_limit = stream->recv_limit);
     vbl_put32(to + VBL_PACKET_HEAD, (uint32_t)size);
     memcpy(to + VBL_PACKET_HEAD + VBL_RECORD_HEAD, data, size);
 }

@@ -43,15 +43,15 @@ bool vbl_rma_transmit(struct vbl_rma *rma)
     vbl_handles_confirm_revoked(rma);
     /* A handle must be known before the message that carries it. */
     bool announcing = !vbl_list_empty(&rma->to_announce);
-    uint64_t hold = vbl_transfers_start(rma, false);
-    stream->hold = vbl_offers_step(rma, announcing ? 0 : hold);
+    uint64_t barrier = vbl_transfers_start(rma, false);
+    stream->barrier = vbl_rendezvous_step(rma, announcing ? 0 : barrier);
 
     /* Our transfers, the peer's and the stream take turns at the wire. */
     for (int i = 0; i < 3 && vbl_rma_wire_is_free(rma); i++) {
         rma->turn = (rma->turn + 1) % 3;
         if (rma->turn == 0) {
-            hold = vbl_transfers_start(rma, true);
-            stream->hold = vbl_offers_step(rma, announcing ? 0 : hold);
+            barrier = vbl_transfers_start(rma, true);
+            stream->barrier = vbl_rendezvous_step(rma, announcing ? 0 : barrier);
         } else if (rma->turn == 1 && stream_can_send(rma)) {
             return true;
         } else if (rma->turn == 2) {
@@ -80,8 +80,8 @@ static int (*const handlers[])(struct vbl_rma *rma) = {
     [VBL_RMA_READ] = vbl_serve_read,
     [VBL_RMA_WRITE] = vbl_serve_write,
     [VBL_RMA_RESULT] = vbl_transfers_on_result,
-    [VBL_RMA_OFFER] = vbl_offers_on_offer,
-    [VBL_RMA_ANSWER] = vbl_offers_on_answer,
+    [VBL_RMA_OFFER] = vbl_rendezvous_on_offer,
+    [VBL_RMA_ANSWER] = vbl_rendezvous_on_answer,
 };
 
 int vbl_rma_on_header(struct vbl_rma *rma, const struct vbl_packet *packet)
@@ -130,7 +130,7 @@ void vbl_rma_detach(struct vbl_rma *rma)
     vbl_grants_detach(rma, peer_is_quiet);
     vbl_handles_detach(rma);
     vbl_transfers_detach(rma);
-    vbl_offers_detach(rma);
+    vbl_rendezvous_detach(rma);
     rma->cookies = 0;
     rma->link = NULL;
     vbl_schedule(rma->loop, rma->task);
@@ -144,6 +144,6 @@ void vbl_rma_end(struct vbl_rma *rma, int status)
 
 bool vbl_rma_raise(struct vbl_rma *rma)
 {
-    vbl_offers_trim(rma);
+    vbl_rendezvous_trim(rma);
     return vbl_transfers_raise(rma) || vbl_grants_raise(rma);
 }

@@ -10,7 +10,7 @@
 #include "proto/stream.h"
 
 #define VBL_PAYLOAD_MAX (256 * VBL_KIB) /* We put at most this much in one packet. */
-#define VBL_OFFER_MIN (256 * VBL_KIB)
+#define VBL_RENDEZVOUS_MIN (256 * VBL_KIB)
 
 /* Grants or handles, indexed by the low bits of their numbers. */
 struct vbl_slots {
@@ -115,7 +115,7 @@ struct vbl_rma {
     bool started_direct;
     uint64_t transfers;
 
-    /* offer.c */
+    /* rendezvous.c */
     struct vbl_list offers;
     struct vbl_export *on_offer;
     enum { VBL_UNANSWERED, VBL_TAKEN, VBL_DECLINED } answer;
@@ -180,16 +180,16 @@ void vbl_transfers_detach(struct vbl_rma *rma);
 void vbl_transfers_end(struct vbl_rma *rma, int status);
 bool vbl_transfers_raise(struct vbl_rma *rma);
 
-/* offer.c has large messages that the receiver reads from the sender's memory. The first is for
- * borrowed bytes that have just joined the stream. */
-void vbl_offer_add(struct vbl_rma *rma, vbl_region *region, const void *data, size_t size);
+/* rendezvous.c has large messages that the receiver reads from the sender's memory. The first is
+ * for borrowed bytes that have just joined the stream. */
+void vbl_rendezvous_add(struct vbl_rma *rma, vbl_region *region, const void *data, size_t size);
 /* Takes and returns the offset at which the stream must wait. */
-uint64_t vbl_offers_step(struct vbl_rma *rma, uint64_t hold);
-int vbl_offers_on_offer(struct vbl_rma *rma);
-int vbl_offers_on_answer(struct vbl_rma *rma);
+uint64_t vbl_rendezvous_step(struct vbl_rma *rma, uint64_t barrier);
+int vbl_rendezvous_on_offer(struct vbl_rma *rma);
+int vbl_rendezvous_on_answer(struct vbl_rma *rma);
 /* Frees those whose bytes have left the send queue. */
-void vbl_offers_trim(struct vbl_rma *rma);
-void vbl_offers_detach(struct vbl_rma *rma);
+void vbl_rendezvous_trim(struct vbl_rma *rma);
+void vbl_rendezvous_detach(struct vbl_rma *rma);
 
 static inline void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number)
 {

@@ -6,9 +6,9 @@
 #include "common/sized.h"
 #include "transport/transport.h"
 
-static bool is_local(const struct vbl_address *address)
+static bool is_same_host(const struct vbl_address *address)
 {
-    return vbl_first_transport(address)->local;
+    return vbl_first_transport(address)->same_host;
 }
 
 /* These return what is wrong, or NULL. */
@@ -40,7 +40,7 @@ static const char *parse_host(const char *host, size_t max, struct vbl_address *
         return "the name is too long";
     for (size_t i = 0; i < length; i++)
         if ((unsigned char)host[i] <= ' ' || host[i] == 0x7f ||
-            (!is_local(address) && strchr("/[]@", host[i])))
+            (!is_same_host(address) && strchr("/[]@", host[i])))
             return "the name has a character that cannot be part of it";
     memcpy(address->host, host, length + 1);
     return NULL;
@@ -54,7 +54,7 @@ static const char *parse(char *text, int default_port, struct vbl_address *addre
     size_t length = strlen(text);
     if (length && text[length - 1] == '/')
         text[--length] = '\0';
-    if (is_local(address))
+    if (is_same_host(address))
         return length ? parse_host(text, VBL_SHM_NAME_MAX, address) : "write shm://NAME";
 
     char *colon = strrchr(text, ':');
@@ -100,7 +100,7 @@ static int parse_text(const char *text, int default_port, struct vbl_address *ad
 int vbl_address_parse(const char *text, bool to_dial, struct vbl_address *address)
 {
     int code = parse_text(text, VBL_OFF, address);
-    if (code || !to_dial || is_local(address) || address->port)
+    if (code || !to_dial || is_same_host(address) || address->port)
         return code;
     return VBL_FAIL(-EINVAL, "bad address '%s': port 0 cannot be dialled", text);
 }
@@ -115,7 +115,7 @@ int vbl_parse_address(const char *text, int default_port, struct vbl_address_inf
     struct vbl_address_info ours = {.path = address.transport ? address.transport->kind : 0,
                                     .raw = address.framing != VBL_FRAMING_NATIVE,
                                     .port = address.port};
-    const char *format = is_local(&address)          ? "%s"
+    const char *format = is_same_host(&address)      ? "%s"
                          : strchr(address.host, ':') ? "[%s]:%d"
                                                      : "%s:%d";
     vbl_print(ours.scheme, sizeof ours.scheme, "%s", address.scheme);

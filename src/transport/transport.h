@@ -17,23 +17,24 @@ struct vbl_transport {
     enum vbl_framing_id raw; /* NAME+raw:// has this framing, unless it is 0. */
     uint8_t private_data[3]; /* A raw peer can be sent so many bytes, by vbl_data_use. */
     bool automatic;          /* HOST:PORT may choose it. */
-    bool local;        /* Its address is a name on this host, and it fails only if an end does. */
+    bool same_host;          /* Its address is a socket's name on this host, and no IP address. */
+    bool no_replay;    /* It fails only if an end does, so nothing is logged and nothing resumes. */
     bool needs_device; /* Devices come and go, and its paths take no descriptors. */
-    /* It is dialled only at an address where this one has failed. */
-    const struct vbl_transport *fallback_for;
+    /* This row is dialled only at an address where the row of this name has failed. */
+    const char *fallback_for;
 
     vbl_dial_fn *dial;
     vbl_listen_fn *listen;
-    vbl_addresses_fn *addresses; /* It is NULL for a local one. */
+    vbl_addresses_fn *addresses; /* It is NULL with `same_host`. */
     vbl_adopt_fn *adopt;         /* It may be NULL. */
 
     /* One with no `listen` comes in as a path of this kind whose stream starts with this byte. */
     enum vbl_path_kind carrier;
     uint8_t first_byte;
-    vbl_upgrade_fn *upgrade;
+    vbl_take_over_fn *take_over;
 };
 
-/* The best kind comes first, and the last row is empty. */
+/* The best kind comes first. TCP, which always works, comes last, and then an empty row. */
 extern const struct vbl_transport vbl_transports[];
 
 #define VBL_EACH_TRANSPORT(row)                                                                    \
@@ -55,7 +56,7 @@ struct vbl_address {
     const struct vbl_transport *transport; /* It is NULL for HOST:PORT. */
     enum vbl_framing_id framing;
     char scheme[32]; /* It has no "://". */
-    char host[256];  /* It has no brackets, and "" is the wildcard. A local transport has a name. */
+    char host[256]; /* It has no brackets, and "" is the wildcard. With `same_host` it is a name. */
     uint16_t port;
 };
 

@@ -61,19 +61,30 @@ outage_is_waited_out() {
     files_arrive
 }
 
-window_ends_on_both_sides() {
+# One end is stopped while the other waits, since an end whose peer exits first gives up sooner.
+window_ends_on_the_dialler() {
     connect_over_link_0 --resume 500ms
-    # Stopped meanwhile, or the client might give up before it has its input, or end so early that
-    # the server sees its process go.
-    kill -STOP "$client"
+    # The client too for a moment, or it might give up before it has its input.
+    kill -STOP "$client" "$server"
     set_link 1 down
     set_link 0 down
     echo lost >&3
+    kill -CONT "$client"
+    ends 1 "$client" client.log
+    has client.log 'no other path was found within 500 ms; 0 of 9 bytes were acknowledged'
+    kill -CONT "$server"
+    ends 1 "$server" server.log
+}
+
+window_ends_on_the_listener() {
+    connect_over_link_0 --resume 500ms
+    kill -STOP "$client"
+    set_link 1 down
+    set_link 0 down
     ends 1 "$server" server.log
     has server.log 'did not come back within 500 ms'
     kill -CONT "$client"
     ends 1 "$client" client.log
-    has client.log 'no other path was found within 500 ms; 0 of 9 bytes were acknowledged'
 }
 
 # Behind a shut window the kernel has nothing in flight, and asks only now and then.
@@ -88,7 +99,7 @@ loss_behind_a_shut_window() {
 }
 
 for test in busy_connection_moves idle_connection_moves outage_is_waited_out \
-    window_ends_on_both_sides loss_behind_a_shut_window; do
+    window_ends_on_the_dialler window_ends_on_the_listener loss_behind_a_shut_window; do
     run $test $test
 done
 finish

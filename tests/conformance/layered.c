@@ -15,16 +15,11 @@ static void count_in_order(void *number)
     CHECK(pthread_equal(pthread_self(), posted.thread));
 }
 
-static void wake_the_loop(void *loop)
-{
-    vbl_wake(loop);
-}
-
 static void *post_many(void *loop)
 {
     for (intptr_t i = 0; i < 3000; i++)
         OK(vbl_loop_post(loop, count_in_order, (void *)i));
-    OK(vbl_loop_post(loop, wake_the_loop, loop));
+    vbl_wake(loop);
     return NULL;
 }
 
@@ -39,6 +34,16 @@ TEST_ON(ONCE, threads_post_functions_that_run_in_order_on_the_loop)
     EXPECT(&client, VBL_WAKE);
     EQUAL(posted.count, 3000);
     pthread_join(thread, NULL);
+}
+
+TEST_ON(ONCE, wake_comes_after_the_functions_posted_before_it)
+{
+    start(&client, NULL);
+    posted.thread = pthread_self();
+    post_many(client.loop);
+    EQUAL(turn(&client, -1), 1);
+    EXPECT(&client, VBL_WAKE);
+    EQUAL(posted.count, 3000);
 }
 
 static void send_one(void *conn)
@@ -101,6 +106,23 @@ TEST(set_user_reaches_the_messages_in_the_batch)
     vbl_set_user(server.conn, &posted);
     for (int i = 0; i < 3; i++)
         CHECK(events[i].user == &posted);
+}
+
+static void set_user(void *conn)
+{
+    vbl_set_user(conn, &posted);
+    posted.count++;
+}
+
+TEST(function_that_the_close_runs_leaves_the_last_array_alone)
+{
+    struct vbl_event events[8];
+    connect_with(NULL, NULL);
+    OK(vbl_send(client.conn, "abc", 3, 0));
+    EQUAL(next_messages(events, 8), 1);
+    OK(vbl_loop_post(server.loop, set_user, server.conn));
+    finish(&server);
+    CHECK(posted.count == 1 && !events[0].user);
 }
 
 TEST(set_user_leaves_an_array_alone_that_has_none_of_its_events)

@@ -96,7 +96,7 @@ static int take_turn(struct rig *rig, struct vbl_span *bytes, bool calm)
         code = vbl_inbox_spill(inbox, bytes);
     else
         code = inbox->backlog ? vbl_inbox_deliver_backlog(inbox) : vbl_inbox_feed(inbox, bytes);
-    if (inbox->stream)
+    if (inbox->byte_mode)
         code = read_stream(rig, calm);
 
     size_t count = (size_t)rig->batch.count, kept = calm || code ? count : choose(rig) % 16U;
@@ -104,7 +104,7 @@ static int take_turn(struct rig *rig, struct vbl_span *bytes, bool calm)
         HOLDS(!vbl_inbox_put_back(inbox, rig->events + kept, count - kept));
     for (size_t i = 0; i < VBL_MIN(kept, count); i++)
         expect_message(rig, &rig->events[i]);
-    if (inbox->state == VBL_INBOX_LARGE && !inbox->held.head)
+    if (inbox->state == VBL_INBOX_LARGE && !inbox->put_back.head)
         answer_large(rig);
     vbl_inbox_release(inbox);
     return code;
@@ -116,7 +116,7 @@ static void check_rest(struct rig *rig, int code)
     bool ended = false, closed = false;
     int expected = 0;
     size_t size;
-    if (rig->inbox.stream)
+    if (rig->inbox.byte_mode)
         skip_words(rig);
     HOLDS(!rig->left || !rig->expected.size);
     while (!expected && rig->expected.size >= VBL_RECORD_HEAD) {
@@ -138,7 +138,8 @@ static void check_rest(struct rig *rig, int code)
 
 static bool has_work(const struct vbl_inbox *inbox)
 {
-    return inbox->backlog || (!inbox->stream && inbox->state != VBL_INBOX_BETWEEN && !inbox->left);
+    return inbox->backlog ||
+           (!inbox->byte_mode && inbox->state != VBL_INBOX_BETWEEN && !inbox->left);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -148,7 +149,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t piece_size = (take_byte(&input) + 1U) << (flags >> 5);
     struct rig rig = {.script = take_bytes(&input, SCRIPT_SIZE)};
     rig.expected = input;
-    rig.inbox = (struct vbl_inbox){.stream = flags & 1,
+    rig.inbox = (struct vbl_inbox){.byte_mode = flags & 1,
                                    .large = flags & 2 ? VBL_HEAD_SIZE : SIZE_MAX,
                                    .max_message = MAX_MESSAGE,
                                    .cache = &rig.cache,
@@ -167,7 +168,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_rest(&rig, code);
 
     vbl_inbox_discard(&rig.inbox);
-    vbl_inbox_cut(&rig.inbox);
+    vbl_inbox_truncate(&rig.inbox);
     vbl_inbox_release(&rig.inbox);
     HOLDS(!rig.inbox.backlog);
     vbl_blocks_free(&rig.cache);

@@ -134,7 +134,7 @@ static inline void vbl_ring_prepare(const struct vbl_ring_writer *writer, size_t
 {
     size = VBL_MIN(VBL_RING_WORD + size, writer->limit - writer->at);
     for (size_t at = VBL_RING_LINE; at < size; at += VBL_RING_LINE)
-        vbl_fetch_to_write(vbl_ring_word(writer->ring, writer->at + at));
+        vbl_prefetch_write(vbl_ring_word(writer->ring, writer->at + at));
 }
 
 static inline bool vbl_ring_has_record(const struct vbl_ring_reader *reader)

@@ -242,7 +242,7 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
         *shm = (struct vbl_shm){
             .path = {.ops = &ops,
                      .loop = loop,
-                     .batch = 8 * VBL_KIB,
+                     .flush_size = 8 * VBL_KIB,
                      .info = {.kind = VBL_SHM, .name = "shm"}},
             .poller = {.poll = poll_rings, .arm = arm_rings},
             .io = {.fd = fd, .ready = ready, .polled = true},

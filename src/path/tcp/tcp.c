@@ -7,7 +7,8 @@
 #include <sys/ioctl.h>
 
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
-/* After a direct read more large messages are likely, so little more than a header is buffered. */
+/* After a read in place more large messages are likely, so little more than a header is buffered.
+ */
 #define PEEK_SIZE 512
 /* Up to this size, copying the parts together is cheaper than having the kernel gather them. */
 #define FLATTEN_SIZE 1024
@@ -24,9 +25,9 @@ static void ready(struct vbl_io *io, uint32_t events)
         vbl_path_set_state(&tcp->path, VBL_PATH_UP);
     tcp->hup_or_urgent |= (events & (EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     tcp->readable |= (events & EPOLLIN) || tcp->hup_or_urgent;
-    tcp->path.failing |= (events & EPOLLERR) != 0;
+    tcp->path.error_pending |= (events & EPOLLERR) != 0;
     /* After the end of the stream, no read would report the error. */
-    if (tcp->path.eof && tcp->path.failing)
+    if (tcp->path.half_closed && tcp->path.error_pending)
         vbl_path_fail_errno(&tcp->path, ECONNRESET);
     tcp->full &= !(events & EPOLLOUT);
     vbl_path_notify(&tcp->path);
@@ -74,7 +75,7 @@ static void track_read(struct vbl_tcp *tcp)
 
 static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
 {
-    if (!tcp->readable || tcp->path.error.code || tcp->path.eof)
+    if (!tcp->readable || tcp->path.error.code || tcp->path.half_closed)
         return 0;
     ssize_t got = recv(tcp->io.fd, to, size, MSG_DONTWAIT);
     if (got > 0) {
@@ -85,9 +86,9 @@ static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
         return (size_t)got;
     }
     tcp->readable = false;
-    tcp->path.fin = got == 0 && !tcp->reset;
-    if (got == 0 && tcp->path.raw && !tcp->path.failing)
-        tcp->path.eof = true;
+    tcp->path.got_fin = got == 0 && !tcp->reset;
+    if (got == 0 && tcp->path.raw && !tcp->path.error_pending)
+        tcp->path.half_closed = true;
     else if (got == 0 || errno != EAGAIN)
         vbl_path_fail_errno(&tcp->path, got ? errno : ECONNRESET);
     return 0;
@@ -109,12 +110,12 @@ static int tcp_recv(struct vbl_path *path, struct vbl_span *bytes)
         vbl_path_fail(path, -ENOMEM, "out of memory");
         return path->error.code;
     }
-    size_t got = read_some(tcp, block->bytes, tcp->direct ? PEEK_SIZE : VBL_BLOCK_SIZE);
+    size_t got = read_some(tcp, block->bytes, tcp->in_place ? PEEK_SIZE : VBL_BLOCK_SIZE);
     if (!got) {
         vbl_block_put(&path->loop->blocks, block);
         return path->error.code;
     }
-    tcp->direct = false;
+    tcp->in_place = false;
     block->next = tcp->lent;
     tcp->lent = block;
     *bytes = (struct vbl_span){block->bytes, got};
@@ -124,7 +125,7 @@ static int tcp_recv(struct vbl_path *path, struct vbl_span *bytes)
 static size_t tcp_recv_into(struct vbl_path *path, void *to, size_t size)
 {
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
-    tcp->direct = true;
+    tcp->in_place = true;
     return read_some(tcp, to, size);
 }
 
@@ -166,11 +167,11 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
             vbl_tcp_monitor_later(tcp);
         return (size_t)sent;
     }
-    if (number != EAGAIN && ((number != EPIPE && number != ECONNRESET) || path->eof)) {
+    if (number != EAGAIN && ((number != EPIPE && number != ECONNRESET) || path->half_closed)) {
         vbl_path_fail_errno(path, number);
     } else if (number != EAGAIN) {
         /* The peer's last bytes may be waiting. Reading finds them, and then the end. */
-        tcp->readable = tcp->hup_or_urgent = path->failing = true;
+        tcp->readable = tcp->hup_or_urgent = path->error_pending = true;
         tcp->reset |= number == ECONNRESET; /* It is EPIPE if a FIN came first. */
         vbl_path_notify(path);
     }
@@ -181,7 +182,7 @@ static size_t tcp_send(struct vbl_path *path, const struct iovec *parts, size_t 
 static bool tcp_drained(struct vbl_path *path)
 {
     int unsent = 0;
-    return path->eof ||
+    return path->half_closed ||
            ioctl(((struct vbl_tcp *)path)->io.fd, path->raw ? SIOCOUTQ : SIOCOUTQNSD, &unsent) ||
            !unsent;
 }
@@ -255,8 +256,8 @@ struct vbl_tcp *vbl_tcp_wrap(struct vbl_loop *loop, int fd, struct vbl_error *er
         *tcp = (struct vbl_tcp){
             .path = {.ops = &ops,
                      .loop = loop,
-                     .batch = 60 * VBL_KIB,
-                     .fin_ends = true,
+                     .flush_size = 60 * VBL_KIB,
+                     .closes_with_fin = true,
                      .info = {.kind = VBL_TCP, .name = "tcp"}},
             .io = {.fd = fd, .ready = ready},
             .poller = {.poll = poll_socket, .arm = arm_socket},

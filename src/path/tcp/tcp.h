@@ -11,7 +11,7 @@ struct vbl_tcp {
 
     size_t read_since_send; /* This counts the bytes read since the last send. */
     unsigned hot_reads;
-    bool readable, full, direct;
+    bool readable, full, in_place;
     bool hup_or_urgent; /* A hang-up or an urgent byte has come, and reads stop short of it. */
     bool reset;         /* A send has consumed the error, so a read will see only end-of-file. */
 

@@ -147,7 +147,7 @@ void vbl_cm_close(struct vbl_qp *qp)
     if (vbl_listed(&cm->node))
         cm->channel->rdma->extension.slow--;
     vbl_list_remove(&cm->node);
-    if (qp->path.blocks || cm->unanswered) {
+    if (qp->path.connect_blocks || cm->unanswered) {
         vbl_list_add(&cm->channel->closing, &cm->node);
         cm->channel->rdma->extension.slow++;
         return;

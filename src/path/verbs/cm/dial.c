@@ -81,7 +81,7 @@ static void connect_blocking(struct vbl_job *job)
 static void connect_returned(struct vbl_job *job)
 {
     struct vbl_cm_path *cm = CONTAINER_OF(job, struct vbl_cm_path, job);
-    cm->qp.path.blocks = false;
+    cm->qp.path.connect_blocks = false;
     cm->unanswered &= !cm->job_errno;
     if (vbl_listed(&cm->node))
         vbl_cm_close(&cm->qp);
@@ -101,8 +101,8 @@ static void start_connecting(struct vbl_cm_path *cm)
     if (cm->qp.device->iwarp) {
         /* Soft-iWARP connects its TCP socket inside the call. */
         cm->job = (struct vbl_job){.work = connect_blocking, .done = connect_returned};
-        cm->unanswered = path->blocks = !vbl_job_start(path->loop, &cm->job);
-        if (!path->blocks)
+        cm->unanswered = path->connect_blocks = !vbl_job_start(path->loop, &cm->job);
+        if (!path->connect_blocks)
             vbl_path_fail_errno(path, errno);
     } else if (rdma_connect(cm->id, &cm->param)) {
         vbl_path_fail_errno(path, errno);

@@ -25,7 +25,7 @@ static int poll_cq(struct vbl_cq *cq)
     return count;
 }
 
-void vbl_cq_drain(struct vbl_cq *cq)
+void vbl_cq_poll_all(struct vbl_cq *cq)
 {
     for (unsigned done = 0; done < cq->size && poll_cq(cq) == POLL_BATCH;)
         done += POLL_BATCH;

@@ -74,7 +74,7 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
 void vbl_cq_unreserve(struct vbl_cq *cq, unsigned entries);
 
 /* Handles every completion that is in the CQ now. */
-void vbl_cq_drain(struct vbl_cq *cq);
+void vbl_cq_poll_all(struct vbl_cq *cq);
 
 static inline void vbl_complete(const struct ibv_wc *completion)
 {

@@ -278,7 +278,7 @@ static const char *take_record(struct vbl_oob *oob)
         return "a record for another queue pair";
     if (oob->step == VBL_OOB_AWAITS_ACK && acknowledges)
         come_up(oob);
-    else if (++oob->repeats > MAX_REPEATS)
+    else if (++oob->duplicates > MAX_REPEATS)
         return "the same record again and again";
     return NULL;
 }
@@ -441,8 +441,8 @@ int vbl_oob_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vb
     return 0;
 }
 
-int vbl_oob_upgrade(struct vbl_path **path, struct vbl_span bytes, const struct vbl_endpoint *at,
-                    struct vbl_error *error)
+int vbl_oob_take_over(struct vbl_path **path, struct vbl_span bytes, const struct vbl_endpoint *at,
+                      struct vbl_error *error)
 {
     struct vbl_path *tcp = *path;
     int fd = vbl_tcp_detach(tcp);

@@ -42,7 +42,7 @@ struct vbl_oob {
     struct vbl_networks networks;
     enum ibv_mtu peer_mtu;
     struct vbl_oob_record ours, theirs;
-    unsigned repeats;
+    unsigned duplicates;
     uint8_t in[VBL_REFUSAL_SIZE];
     size_t in_size;
     struct vbl_block *early; /* These bytes were read before the socket was ours. */

@@ -119,7 +119,7 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
     struct vbl_qp *qp = (struct vbl_qp *)path;
     /* A caller that only sends would otherwise not see the credit that has come. */
     if (!qp->credit.available || qp->sq.count == qp->sq.depth)
-        vbl_qp_drain(qp);
+        vbl_qp_poll_cqs(qp);
 
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
@@ -153,7 +153,7 @@ static inline uint8_t *small_room(struct vbl_qp *qp)
 
 VBL_NOINLINE static uint8_t *poll_for_room(struct vbl_qp *qp)
 {
-    vbl_qp_drain(qp);
+    vbl_qp_poll_cqs(qp);
     return small_room(qp);
 }
 

@@ -70,7 +70,7 @@ static void check_liveness(struct vbl_alarm *alarm)
     struct vbl_liveness *state = &qp->liveness;
     uint64_t now = qp->path.loop->now;
     if (state->probed_at && !state->heard)
-        vbl_qp_drain(qp);
+        vbl_qp_poll_cqs(qp);
     /* A SEND's completion does not count, as on iWARP it says only that the bytes have left. */
     if (state->heard)
         state->heard_at = state->checked_at;
@@ -94,7 +94,7 @@ static void check_liveness(struct vbl_alarm *alarm)
         state->probed_at = now;
         struct ibv_send_wr probe = vbl_qp_probe(qp, IBV_WR_RDMA_READ, &qp->device->sink_byte, 0);
         probe.wr_id = (uintptr_t)&state->handler;
-        (void)vbl_qp_try_to_post(qp, &probe); /* If it is refused, it goes unanswered. */
+        (void)vbl_qp_try_to_post(qp, &probe); /* A probe that cannot be posted times out. */
     }
     state->heard = false;
     state->checked_at = now;

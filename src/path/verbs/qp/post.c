@@ -64,11 +64,11 @@ void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests)
     vbl_cq_touch(qp->sq.cq);
 }
 
-void vbl_qp_drain(struct vbl_qp *qp)
+void vbl_qp_poll_cqs(struct vbl_qp *qp)
 {
-    vbl_cq_drain(qp->sq.cq);
+    vbl_cq_poll_all(qp->sq.cq);
     if (qp->rq.cq != qp->sq.cq)
-        vbl_cq_drain(qp->rq.cq);
+        vbl_cq_poll_all(qp->rq.cq);
 }
 
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status)

@@ -8,7 +8,7 @@ static void check_qps(struct vbl_nic *nic, unsigned ports_down)
 {
     VBL_EACH (qp, struct vbl_qp, &nic->qps, node) {
         if (atomic_exchange(&qp->events.stopped, false) && qp->live) {
-            vbl_qp_drain(qp); /* A completion may have the reason. */
+            vbl_qp_poll_cqs(qp); /* A completion may have the reason. */
             vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
         }
         /* A connection that cannot resume is better off waiting for the link to come back. */
@@ -39,7 +39,7 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
         (struct vbl_path){.ops = &mode->ops,
                           .direct = mode->direct,
                           .loop = loop,
-                          .batch = 32 * VBL_KIB,
+                          .flush_size = 32 * VBL_KIB,
                           .raw = end->raw,
                           .may_read = end->options->rdma_read_depth > 0,
                           .hello_size = MAX_MTU,
@@ -156,7 +156,7 @@ void vbl_qp_quiesce(struct vbl_qp *qp)
         return;
     struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
     qp->rq.maybe_lost = ibv_modify_qp(qp->verbs, &stop, IBV_QP_STATE) ? qp->rq.slots : 1;
-    vbl_cq_drain(qp->srq->cq);
+    vbl_cq_poll_all(qp->srq->cq);
 }
 
 /* Once the queue pair is destroyed, the device has released its buffers and its last completions
@@ -174,7 +174,7 @@ void vbl_qp_destroy(struct vbl_qp *qp)
         qp->manager->destroy(qp);
     qp->verbs = NULL;
     qp->path.loop->counters.queue_pairs--;
-    vbl_qp_drain(qp);
+    vbl_qp_poll_cqs(qp);
 }
 
 void vbl_qp_close(struct vbl_qp *qp)

@@ -206,7 +206,7 @@ void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);
 int vbl_qp_try_to_post(struct vbl_qp *qp, struct ibv_send_wr *requests);
 /* Makes a follower monitor the peer by itself again. */
 void vbl_qp_wake(struct vbl_qp *qp);
-void vbl_qp_drain(struct vbl_qp *qp);
+void vbl_qp_poll_cqs(struct vbl_qp *qp);
 void vbl_qp_fail(struct vbl_qp *qp, enum ibv_wc_status status);
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number);
 void vbl_qp_fail_for_credit(struct vbl_qp *qp);

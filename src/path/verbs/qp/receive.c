@@ -169,11 +169,11 @@ static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *xrcd, struc
 void vbl_srq_free(struct vbl_srq *srq)
 {
     vbl_list_remove(&srq->node);
-    vbl_cq_drain(srq->cq);
+    vbl_cq_poll_all(srq->cq);
     if (srq->verbs)
         ibv_destroy_srq(srq->verbs);
     srq->verbs = NULL;
-    vbl_cq_drain(srq->cq);
+    vbl_cq_poll_all(srq->cq);
     for (struct vbl_buffer *buffer; (buffer = VBL_POP(struct vbl_buffer, &srq->buffers, node));) {
         buffer->suspect = false;
         vbl_pool_give(&srq->nic->pool, buffer, false);
@@ -280,7 +280,7 @@ static inline int lend(struct vbl_qp *qp, struct vbl_span *bytes)
 VBL_NOINLINE static int recv_after_failure(struct vbl_qp *qp, struct vbl_span *bytes)
 {
     if (qp->live)
-        vbl_qp_drain(qp);
+        vbl_qp_poll_cqs(qp);
     return qp->rq.unread ? lend(qp, bytes) : qp->path.error.code;
 }
 

@@ -303,7 +303,7 @@ static void check_liveness(struct vbl_alarm *alarm)
     struct vbl_qp *qp = CONTAINER_OF(alarm, struct vbl_qp, liveness.alarm);
     struct vbl_liveness *state = &qp->liveness;
     uint64_t now = qp->path.loop->now, half = state->timeout / 2, next = now + half;
-    vbl_qp_drain(qp);
+    vbl_qp_poll_cqs(qp);
     if (qp->path.error.code)
         return;
     if (state->probed_at) {

@@ -202,7 +202,7 @@ static void finish_all(struct vbl_cm_channel *channel)
         poll(&(struct pollfd){.fd = channel->events->fd, .events = POLLIN}, 1, 1);
         channel->task.run(&channel->task);
         VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing, cm.node) {
-            vbl_qp_drain(&xrc->cm.qp);
+            vbl_qp_poll_cqs(&xrc->cm.qp);
             continue_closing(xrc);
         }
     }

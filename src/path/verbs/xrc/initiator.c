@@ -230,7 +230,7 @@ void vbl_initiator_leave(struct vbl_xrc *xrc)
         if (initiator->verbs)
             ibv_destroy_qp(initiator->verbs);
         initiator->verbs = NULL;
-        vbl_cq_drain(initiator->cq);
+        vbl_cq_poll_all(initiator->cq);
         VBL_EACH (other, struct vbl_xrc, &initiator->users, user)
             other->in_flight = 0;
     }

@@ -15,7 +15,7 @@ struct offer {
 
 /* ---- The sender ---- */
 
-void vbl_offer_add(struct vbl_rma *rma, vbl_region *region, const void *data, size_t size)
+void vbl_rendezvous_add(struct vbl_rma *rma, vbl_region *region, const void *data, size_t size)
 {
     /* The receiver wants to see the first bytes before it names a buffer. */
     for (size_t done = VBL_HEAD_SIZE; done < size; done += MAX_OFFER) {
@@ -54,7 +54,7 @@ static bool make_offer(struct vbl_rma *rma, struct offer *offer)
     return true;
 }
 
-int vbl_offers_on_answer(struct vbl_rma *rma)
+int vbl_rendezvous_on_answer(struct vbl_rma *rma)
 {
     if (!rma->on_offer || rma->answer)
         return -EPROTO;
@@ -69,13 +69,13 @@ static void act_on_answer(struct vbl_rma *rma)
     if (rma->answer == VBL_TAKEN) {
         rma->counters->direct_bytes += offer->range.size;
         vbl_sendq_advance(&rma->stream->queue, offer->range.size);
-        (void)vbl_stream_ack(rma->stream, rma->stream->acked);
+        (void)vbl_stream_on_ack(rma->stream, rma->stream->acked);
     }
     rma->on_offer = NULL;
     rma->answer = VBL_UNANSWERED;
 }
 
-void vbl_offers_trim(struct vbl_rma *rma)
+void vbl_rendezvous_trim(struct vbl_rma *rma)
 {
     VBL_EACH (offer, struct offer, &rma->offers, node) {
         if (offer->at >= rma->stream->queue.base)
@@ -88,14 +88,14 @@ void vbl_offers_trim(struct vbl_rma *rma)
 
 /* ---- The receiver ---- */
 
-int vbl_offers_on_offer(struct vbl_rma *rma)
+int vbl_rendezvous_on_offer(struct vbl_rma *rma)
 {
     const struct vbl_rma_header *header = &rma->header;
     const struct vbl_inbox *inbox = &rma->stream->inbox;
-    if (rma->pull.open || header->handle != rma->stream->received - rma->stream->repeats)
+    if (rma->pull.open || header->handle != rma->stream->received - rma->stream->duplicates)
         return -EPROTO;
     bool named = inbox->state == VBL_INBOX_BODY && !inbox->block && !inbox->discard &&
-                 !vbl_inbox_stalled(inbox) && !inbox->backlog && !rma->stream->repeats;
+                 !vbl_inbox_stalled(inbox) && !inbox->backlog && !rma->stream->duplicates;
     rma->pull = (struct vbl_pull){.open = true, .remote = {header->offset, header->word}};
     if (!named || !vbl_link_has_device(rma->link) || !header->size || header->size > inbox->left)
         return 0;
@@ -134,7 +134,7 @@ static void continue_pull(struct vbl_rma *rma)
     struct vbl_stream *stream = rma->stream;
     vbl_inbox_filled(&stream->inbox, pull->range.size);
     stream->received += pull->range.size;
-    stream->limit = VBL_MAX(stream->limit, stream->received);
+    stream->recv_limit = VBL_MAX(stream->recv_limit, stream->received);
     rma->counters->direct_bytes += pull->range.size;
     pull->taken = true;
     stop_pull(pull);
@@ -143,7 +143,7 @@ static void continue_pull(struct vbl_rma *rma)
 
 /* ---- Both ---- */
 
-uint64_t vbl_offers_step(struct vbl_rma *rma, uint64_t hold)
+uint64_t vbl_rendezvous_step(struct vbl_rma *rma, uint64_t barrier)
 {
     struct vbl_pull *pull = &rma->pull;
     if (pull->range.region)
@@ -158,16 +158,16 @@ uint64_t vbl_offers_step(struct vbl_rma *rma, uint64_t hold)
 
     /* A peer that has closed takes nothing more. */
     if (rma->stream->inbox.closed)
-        hold = VBL_MIN(hold, rma->stream->queue.sent);
+        barrier = VBL_MIN(barrier, rma->stream->queue.sent);
     struct offer *offer;
-    while (vbl_link_has_device(rma->link) && (offer = next_offer(rma)) && offer->at < hold)
+    while (vbl_link_has_device(rma->link) && (offer = next_offer(rma)) && offer->at < barrier)
         if (rma->on_offer || offer->at > rma->stream->queue.sent || !vbl_rma_wire_is_free(rma) ||
             make_offer(rma, offer))
             return offer->at;
-    return rma->on_offer ? VBL_MIN(hold, rma->stream->queue.sent) : hold;
+    return rma->on_offer ? VBL_MIN(barrier, rma->stream->queue.sent) : barrier;
 }
 
-void vbl_offers_detach(struct vbl_rma *rma)
+void vbl_rendezvous_detach(struct vbl_rma *rma)
 {
     stop_pull(&rma->pull);
     rma->pull.open = false;

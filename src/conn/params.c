@@ -21,7 +21,7 @@ uint64_t vbl_host_id(void)
 struct vbl_control vbl_hello_make(const vbl_conn *conn)
 {
     const struct vbl_settings *settings = &conn->settings;
-    bool may_be_near = conn->role->dials || conn->hello.peer_pid;
+    bool may_be_near = conn->role->dials || conn->params.peer_pid;
     return (struct vbl_control){.version = VBL_PROTOCOL,
                                 .oldest_version = VBL_PROTOCOL,
                                 .max_message = settings->options.max_message,
@@ -30,7 +30,7 @@ struct vbl_control vbl_hello_make(const vbl_conn *conn)
                                 .resume_ms = (uint64_t)settings->options.resume_ms,
                                 .features = VBL_ENCRYPTS_BY_PATH |
                                             (settings->options.confirm_eof ? VBL_CONFIRMS_EOF : 0),
-                                .host = may_be_near ? vbl_table_of(conn->loop)->host_id : 0,
+                                .host = may_be_near ? vbl_conn_loop_of(conn->loop)->host_id : 0,
                                 .pid = may_be_near ? (uint64_t)getpid() : 0,
                                 .node = vbl_span_of(settings->node)};
 }
@@ -39,7 +39,7 @@ struct vbl_control vbl_hello_make(const vbl_conn *conn)
  * the same host id, so the process must be seen here too. */
 static pid_t find_process(const vbl_conn *conn, const struct vbl_control *hello)
 {
-    uint64_t host = vbl_table_of(conn->loop)->host_id;
+    uint64_t host = vbl_conn_loop_of(conn->loop)->host_id;
     if (!host || hello->host != host || !hello->pid || hello->pid > INT_MAX)
         return 0;
     return !kill((pid_t)hello->pid, 0) || errno == EPERM ? (pid_t)hello->pid : 0;
@@ -56,36 +56,36 @@ const char *vbl_hello_fault(const struct vbl_control *hello)
 
 void vbl_hello_agree(vbl_conn *conn, const struct vbl_control *hello)
 {
-    vbl_copy(conn->hello.peer_node, hello->node.data, hello->node.size);
-    conn->hello.peer_pid = find_process(conn, hello);
-    conn->hello.peer_features = (unsigned)hello->features;
+    vbl_copy(conn->params.peer_node, hello->node.data, hello->node.size);
+    conn->params.peer_pid = find_process(conn, hello);
+    conn->params.peer_features = (unsigned)hello->features;
     int *resume_ms = &conn->settings.options.resume_ms;
     *resume_ms = (int)VBL_MIN((uint64_t)*resume_ms, hello->resume_ms);
-    conn->hello.max_message = (size_t)VBL_MIN(conn->hello.max_message, hello->max_message);
+    conn->params.max_message = (size_t)VBL_MIN(conn->params.max_message, hello->max_message);
     vbl_stream_start(&conn->stream, (size_t)VBL_MIN(conn->settings.options.window, hello->window),
-                     conn->hello.max_message);
+                     conn->params.max_message);
     vbl_conn_log(
         conn, VBL_LOG_DEBUG,
         "agreed with node '%s': messages of %zu bytes, a window of %zu, resuming for %d ms",
-        conn->hello.peer_node, conn->hello.max_message, (size_t)conn->stream.window, *resume_ms);
+        conn->params.peer_node, conn->params.max_message, (size_t)conn->stream.window, *resume_ms);
 }
 
 /* With a key, the secret is never sent: both ends take it from their TLS session. */
 int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link)
 {
     struct vbl_error error;
-    if (vbl_random(&conn->hello.id, sizeof conn->hello.id, &error) ||
-        vbl_random(conn->hello.secret, VBL_SECRET_SIZE, &error))
+    if (vbl_random(&conn->params.id, sizeof conn->params.id, &error) ||
+        vbl_random(conn->params.secret, VBL_SECRET_SIZE, &error))
         return error.code;
     if (link->keyed)
-        memcpy(conn->hello.secret, link->challenge.exporter, VBL_SECRET_SIZE);
+        memcpy(conn->params.secret, link->challenge.exporter, VBL_SECRET_SIZE);
     return 0;
 }
 
 void vbl_hello_take_secret(vbl_conn *conn, const struct vbl_link *link,
                            const struct vbl_control *welcome)
 {
-    conn->hello.id = welcome->id;
-    memcpy(conn->hello.secret, link->keyed ? link->challenge.exporter : welcome->secret.data,
+    conn->params.id = welcome->id;
+    memcpy(conn->params.secret, link->keyed ? link->challenge.exporter : welcome->secret.data,
            VBL_SECRET_SIZE);
 }

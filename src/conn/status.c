@@ -16,38 +16,38 @@ static const struct vbl_state states[] = {
 
 void vbl_conn_set_state(vbl_conn *conn, enum vbl_conn_state state)
 {
-    struct vbl_life *life = &conn->life;
-    VBL_TRANSITION(conn->loop, states, life->state, state, "connection %u", life->number);
-    vbl_alarm_stop(conn->loop, &life->deadline);
+    struct vbl_status *status = &conn->status;
+    VBL_TRANSITION(conn->loop, states, status->state, state, "connection %u", status->number);
+    vbl_alarm_stop(conn->loop, &status->deadline);
     if (vbl_conn_has_ended(conn))
-        vbl_alarm_stop(conn->loop, &life->watchdog);
+        vbl_alarm_stop(conn->loop, &status->watchdog);
     else
-        life->stage = state == VBL_CONN_ACCEPTED ? VBL_STAGE_CHOOSE_PATH
-                      : state == VBL_CONN_OPEN   ? VBL_STAGE_CONNECTED
-                                                 : VBL_STAGE_RESUME;
+        status->stage = state == VBL_CONN_ACCEPTED ? VBL_STAGE_CHOOSE_PATH
+                        : state == VBL_CONN_OPEN   ? VBL_STAGE_CONNECTED
+                                                   : VBL_STAGE_RESUME;
 }
 
 void vbl_conn_set_stage(vbl_conn *conn, enum vbl_stage stage)
 {
-    conn->life.stage = stage;
+    conn->status.stage = stage;
 }
 
 void vbl_conn_set_deadline(vbl_conn *conn, uint64_t at, void (*fire)(struct vbl_alarm *alarm))
 {
-    conn->life.deadline.fire = fire;
-    vbl_alarm_at(conn->loop, &conn->life.deadline, at);
+    conn->status.deadline.fire = fire;
+    vbl_alarm_at(conn->loop, &conn->status.deadline, at);
 }
 
 void vbl_conn_set_error(vbl_conn *conn, const struct vbl_error *error, bool final)
 {
-    if (!conn->life.error_is_final)
-        conn->life.error = *error;
-    conn->life.error_is_final |= final;
+    if (!conn->status.error_is_final)
+        conn->status.error = *error;
+    conn->status.error_is_final |= final;
 }
 
-void vbl_conn_set_released(vbl_conn *conn)
+void vbl_conn_set_disowned(vbl_conn *conn)
 {
-    conn->life.released = true;
+    conn->status.disowned = true;
 }
 
 /* The watchdog looks now and then, so that sending need not read the clock. */
@@ -60,19 +60,19 @@ void vbl_conn_arm_watchdog(vbl_conn *conn)
     if (limit == VBL_NEVER)
         return;
     uint64_t at = vbl_clock() + limit / 8;
-    if (!conn->life.watchdog.at || at < conn->life.watchdog.at)
-        vbl_alarm_at(conn->loop, &conn->life.watchdog, at);
+    if (!conn->status.watchdog.at || at < conn->status.watchdog.at)
+        vbl_alarm_at(conn->loop, &conn->status.watchdog, at);
 }
 
 void vbl_conn_set_idle(vbl_conn *conn)
 {
-    conn->life.idle = true;
+    conn->status.idle = true;
 }
 
 void vbl_conn_set_busy(vbl_conn *conn)
 {
-    conn->life.idle = false;
-    if (conn->life.state != VBL_CONN_OPEN && conn->life.state != VBL_CONN_RESUMING)
+    conn->status.idle = false;
+    if (conn->status.state != VBL_CONN_OPEN && conn->status.state != VBL_CONN_RESUMING)
         return;
     vbl_conn_arm_watchdog(conn);
     if (conn->role->on_busy)
