@@ -15,10 +15,11 @@ static void count_in_order(void *number)
     CHECK(pthread_equal(pthread_self(), posted.thread));
 }
 
+/* The checks are for one thread, so a post that fails shows in the count instead. */
 static void *post_many(void *loop)
 {
-    for (intptr_t i = 0; i < 3000; i++)
-        OK(vbl_loop_post(loop, count_in_order, (void *)i));
+    for (intptr_t i = 0; i < 3000 && !vbl_loop_post(loop, count_in_order, (void *)i); i++)
+        continue;
     vbl_wake(loop);
     return NULL;
 }

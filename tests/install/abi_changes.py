@@ -20,6 +20,10 @@ def append(struct, field):
     return body, f"{body}\n{field}"
 
 
+# One struct must end in padding, whatever the real ones do.
+SOURCE = SOURCE.replace(*append("vbl_loop_options", "int before_the_padding;"))
+
+
 def build(*edits):
     header = SOURCE
     code = "".join(FUNCTIONS).replace(" __attribute__((format(printf, 2, 3)))", "")
