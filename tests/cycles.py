@@ -49,7 +49,7 @@ def includes():
     found = set()
     for file in [*Path("src").rglob("*.[ch]"), *Path("cli").rglob("*.[ch]")]:
         for name in re.findall(r'^# *include *"(.*)"', file.read_text(), re.M):
-            places = [os.path.normpath(Path(folder, name)) for folder in (file.parent, "src", "cli")]
+            places = [os.path.normpath(Path(root, name)) for root in (file.parent, "src", "cli")]
             found.add((str(file), next(filter(os.path.exists, places))))
     return found
 
