@@ -1,5 +1,4 @@
-/* The blocking layer has one connection, which is paused except while the user waits for a message.
- */
+/* The blocking layer has one connection, which is paused unless the user waits for a message. */
 #include <stdlib.h>
 
 #include "conn/conn.h"

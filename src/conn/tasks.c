@@ -1,6 +1,5 @@
 /* A connection in its loop. It has three tasks: its turn, in which it reads, sends and raises
- * events; the clean-up after a batch; and the acknowledgement that leaves before the loop sleeps.
- */
+ * events; the clean-up after a batch; and the acknowledgement that leaves before a sleep. */
 #include <stdlib.h>
 
 #include "conn/framing.h"

@@ -1,5 +1,4 @@
-/* One try at one candidate: it opens a link, and the framing then takes that through its handshake.
- */
+/* One try at one candidate: it opens a link, which the framing takes through its handshake. */
 #include "base/units.h"
 #include "dial/dialler.h"
 

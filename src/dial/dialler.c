@@ -6,9 +6,8 @@
 
 #include "base/units.h"
 
-#define IDLE_UPGRADES                                                                              \
-    3 /* After so many failures, only a connection that is in use tries again.                     \
-       */
+/* After so many failures, only a connection that is in use tries again. */
+#define IDLE_UPGRADES 3
 
 /* Returns when the candidate's next attempt is to start. */
 static uint64_t due_time(const struct vbl_candidate *candidate)

@@ -151,8 +151,7 @@ static void on_welcome(struct vbl_candidate *candidate, struct vbl_link *link,
     }
 }
 
-/* ---- The other answers. Each returns 0 if it has disposed of the link, or the link's error. ----
- */
+/* ---- The other answers. Each disposes of the link and returns 0, or returns its error. ---- */
 
 static int on_joined(struct vbl_candidate *candidate, struct vbl_link *link,
                      const struct vbl_control *joined)

@@ -76,8 +76,7 @@ void vbl_link_close(struct vbl_link *link);
 /* control.c. A failure to queue a packet fails the path. */
 void vbl_link_queue(struct vbl_link *link, enum vbl_packet_type type,
                     const struct vbl_control *control);
-/* Queues either end's first packet, which names our probe target and tries the path at full size.
- */
+/* Queues either end's first packet, which names our probe target and tries a full MTU. */
 void vbl_link_queue_first(struct vbl_link *link, enum vbl_packet_type type,
                           struct vbl_control *control);
 /* Flushes, then reads a control packet. Returns its type, 0 if none has come, or the link's error.

@@ -19,8 +19,7 @@ enum vbl_path_state {
     VBL_PATH_DRAINING, /* Its connection is over, and its last bytes are leaving. */
 };
 
-/* The steps of connecting. Errors, the log and vbl_conn_info show them, and nothing acts on them.
- */
+/* The steps of connecting. Errors, the log and vbl_conn_info only show them. */
 enum vbl_stage {
     VBL_STAGE_HELLO,
     VBL_STAGE_LOOK_UP_NAME,
@@ -125,14 +124,13 @@ struct vbl_path {
     struct vbl_probe_target peer_probe_target;
 
     /* What kind of path it is. */
-    bool raw; /* The peer is not verbline, and its half-close sets `half_closed`. */
-    bool
-        closes_with_fin; /* A connection that is over ends with a FIN, and all else with a reset. */
-    bool bound_to_loop;  /* Once it has been answered, it cannot migrate. */
-    bool same_user;      /* The peer is known to run as our user. */
-    bool may_read;       /* Both ends allow our READs. */
-    size_t flush_size;   /* Sends with VBL_MORE leave once this much has gathered. */
-    size_t hello_size;   /* A hello of this size proves that long packets get through. */
+    bool raw;             /* The peer is not verbline, and its half-close sets `half_closed`. */
+    bool closes_with_fin; /* Only a connection that is over ends with a FIN, and not a reset. */
+    bool bound_to_loop;   /* Once it has been answered, it cannot migrate. */
+    bool same_user;       /* The peer is known to run as our user. */
+    bool may_read;        /* Both ends allow our READs. */
+    size_t flush_size;    /* Sends with VBL_MORE leave once this much has gathered. */
+    size_t hello_size;    /* A hello of this size proves that long packets get through. */
     union vbl_ip local, peer;
     struct vbl_probe_target probe_target;
     struct vbl_conn_ref conn_ref;

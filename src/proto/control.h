@@ -46,8 +46,7 @@ struct vbl_control {
     uint64_t features, confirmed, host, pid;
     struct vbl_span secret, node, peer_node, data;
     struct vbl_span offers[VBL_OFFERS], ends, nonce, proof, padding, text;
-    struct vbl_span
-        why_not[VBL_KINDS]; /* These say why a kind was passed over, by VBL_KIND_INDEX. */
+    struct vbl_span why_not[VBL_KINDS]; /* These say why each kind was passed over. */
 };
 
 /* Queues it on the wire. Fails only with -ENOMEM. */

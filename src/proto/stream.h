@@ -100,8 +100,7 @@ static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_
 /* Consumes what it can of the packet's body. Fails as the inbox does. */
 int vbl_stream_on_data(struct vbl_stream *stream, struct vbl_wire *wire);
 
-/* Extends the window for the peer. Do not call it while messages are lent, as they may be put back.
- */
+/* Extends the window for the peer. It must wait while messages are lent, which may be put back. */
 static inline void vbl_stream_open_window(struct vbl_stream *stream)
 {
     if (stream->inbox.backlog < stream->window)

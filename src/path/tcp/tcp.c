@@ -7,8 +7,7 @@
 #include <sys/ioctl.h>
 
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET)
-/* After a read in place more large messages are likely, so little more than a header is buffered.
- */
+/* After a read in place more large messages are likely, so little but a header is buffered. */
 #define PEEK_SIZE 512
 /* Up to this size, copying the parts together is cheaper than having the kernel gather them. */
 #define FLATTEN_SIZE 1024

@@ -52,8 +52,7 @@ bool vbl_raw_drained(struct vbl_path *path);
 /* raw.c has the messages, and uses these from status.c. */
 void vbl_raw_status_init(struct vbl_raw_qp *raw);
 void vbl_raw_publish_receives(struct vbl_qp *qp);
-/* Returns whether work may be posted. If not, the path is notified when it is worth asking again.
- */
+/* Returns whether work may be posted. If not, the path notifies when it is worth asking again. */
 bool vbl_raw_may_post(struct vbl_qp *qp);
 /* A SEND has been counted, so it may be time to look for more credit. */
 void vbl_raw_sent(struct vbl_qp *qp);
