@@ -255,7 +255,9 @@ struct vbl_options {
     /* tcp+raw: the protocol shows by itself what is cut short. So if the process ends without a
      * close, the kernel delivers what it has, where it would otherwise reset the connection. */
     bool framed;
-    void *owner; /* see vbl_event_owner */
+    void *owner;        /* see vbl_event_owner */
+    size_t large_depth; /* messages that may be under way at once: see vbl_receive_into; 1, at most
+                           64 */
 };
 
 struct vbl_address_info {

@@ -5,7 +5,8 @@
 #include "common/sized.h"
 #include "listen/listener.h"
 
-_Static_assert(sizeof(struct vbl_options) == offsetof(struct vbl_options, owner) + sizeof(void *),
+_Static_assert(sizeof(struct vbl_options) ==
+                   offsetof(struct vbl_options, large_depth) + sizeof(size_t),
                "vbl_options has grown: if by a pointer, copy it in string_at");
 
 /* Returns where a string is, or NULL after the last. vbl_peers_connection replaces the others. */

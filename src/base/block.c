@@ -19,6 +19,7 @@ struct vbl_block *vbl_block_new(size_t size)
     if (!block)
         return NULL;
     block->capacity = size;
+    block->arena = NULL;
     return reset(block);
 }
 
@@ -66,8 +67,23 @@ struct vbl_block *vbl_block_get(struct vbl_blocks *cache, size_t size)
     return vbl_block_new(size);
 }
 
+struct vbl_block *vbl_arena_take(struct vbl_arena *arena)
+{
+    struct vbl_block *block = arena->free;
+    arena->free = block->next;
+    arena->region.users++;
+    arena->used_lately = true;
+    return reset(block);
+}
+
 void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block)
 {
+    if (block->arena) {
+        block->next = block->arena->free;
+        block->arena->free = block;
+        block->arena->region.users--;
+        return;
+    }
     struct vbl_shelf *shelf = block->capacity > VBL_BLOCK_SIZE ? &cache->large : &cache->standard;
     if (block->capacity < VBL_BLOCK_SIZE || shelf->bytes + block->capacity > CACHE_BYTES) {
         free_block(cache, block);

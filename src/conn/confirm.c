@@ -16,7 +16,8 @@ void vbl_confirm_seen(vbl_conn *conn)
         return;
     conn->confirm.eof = has_read_eof(conn);
     /* The program may not have come to the messages in this batch yet. */
-    if (!conn->confirm.eof && (conn->rx.lent || inbox->state != VBL_INBOX_BETWEEN))
+    if (!conn->confirm.eof &&
+        (conn->rx.lent || vbl_inbox_holds(inbox) || inbox->state != VBL_INBOX_BETWEEN))
         return;
     conn->confirm.ours = conn->stream.received - inbox->backlog + 1;
     if (conn->links.active && (conn->params.peer_features & VBL_CONFIRMS_EOF)) {

@@ -130,7 +130,9 @@ static bool raise_closed(vbl_conn *conn)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
     /* While it is paused, a message may lack only its event. */
-    bool has_message = inbox->state != VBL_INBOX_BETWEEN && !inbox->left && !inbox->discard;
+    bool has_message =
+        inbox->held_count || (inbox->state == VBL_INBOX_BETWEEN ? vbl_inbox_has_record(inbox)
+                                                                : !inbox->left && !inbox->discard);
     if (conn->status.state != VBL_CONN_ENDED || inbox->backlog || has_message ||
         vbl_links_await_drain(conn))
         return false;

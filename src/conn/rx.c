@@ -32,6 +32,20 @@ static bool refill(vbl_conn *conn)
     return conn->framing->read(conn);
 }
 
+/* Returns whether the link may be read. While our device fills a hole, what follows may have to
+ * stay in the path's buffers. If the path has failed, that is skipped, to get to the error. */
+static bool may_read(vbl_conn *conn, bool waits)
+{
+    struct vbl_stream *stream = &conn->stream;
+    if (!conn->links.active)
+        return false;
+    if (!conn->rma || !(waits || conn->rma->pulls.starting) || !stream->synced ||
+        stream->duplicates)
+        return true;
+    stream->skips |= conn->links.active->path->error.code != 0;
+    return stream->skips;
+}
+
 bool vbl_rx_receive(vbl_conn *conn)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
@@ -41,23 +55,30 @@ bool vbl_rx_receive(vbl_conn *conn)
     /* The program has had a chance to name a buffer. */
     if (inbox->state == VBL_INBOX_ANNOUNCED && !inbox->paused)
         inbox->state = VBL_INBOX_NO_ROOM;
+    if (conn->rma && conn->links.active)
+        vbl_pulls_step(conn->rma);
     for (int spans = 0; !code;) {
         if (inbox->state == VBL_INBOX_NO_ROOM && !inbox->paused && (code = vbl_budget_ask(conn)))
             break;
-        bool flows = !vbl_inbox_stalled(inbox);
+        bool flows = !vbl_inbox_stalled(inbox), waits = flows && vbl_inbox_waits(inbox);
         bool put_back = inbox->put_back.head && !inbox->paused && !vbl_batch_full(batch);
+        bool held = vbl_inbox_held_is_due(inbox) && !inbox->gave_large && !vbl_batch_full(batch);
         /* Even while it is paused, a write that we refuse raises an event. */
         bool yields = flows ? vbl_inbox_yields(inbox) : conn->rma && vbl_batch_full(batch);
-        unread = !put_back && (yields || spans == SPANS_PER_TURN);
+        unread = !put_back && !held && (yields || spans == SPANS_PER_TURN);
         if (unread)
             break;
-        if (put_back || (flows && inbox->backlog)) {
+        if (held) {
+            vbl_inbox_deliver_held(inbox);
+        } else if (put_back || (flows && !waits && inbox->backlog)) {
             code = vbl_inbox_deliver_backlog(inbox);
-        } else if (flows && inbox->state == VBL_INBOX_BODY && !inbox->left) {
+        } else if (flows && !waits && vbl_inbox_has_record(inbox)) {
             code = vbl_inbox_feed(inbox, &(struct vbl_span){inbox->word, 0});
-        } else if (conn->links.active && conn->links.active->wire.in.size) {
+        } else if (!may_read(conn, waits)) {
+            break;
+        } else if (conn->links.active->wire.in.size) {
             code = conn->framing->parse(conn);
-        } else if (conn->links.active && refill(conn)) {
+        } else if (refill(conn)) {
             spans++;
         } else {
             break;
@@ -70,7 +91,7 @@ bool vbl_rx_receive(vbl_conn *conn)
         vbl_rx_fail(conn, code);
     if (conn->budget.held && !conn->budget.shrunk && inbox->state != VBL_INBOX_BODY)
         vbl_budget_leave(conn);
-    return unread;
+    return unread || vbl_inbox_held_is_due(inbox);
 }
 
 void vbl_acknowledge(vbl_conn *conn)

@@ -5,6 +5,9 @@
 
 /* From this size on, a message leaves from the caller's buffer. */
 #define LONG_MESSAGE (4 * VBL_KIB - VBL_PACKET_HEAD - VBL_RECORD_HEAD)
+/* A device sends from where the bytes lie if there are so many. Fewer cost less to copy. */
+#define MIN_IN_PLACE (8 * VBL_KIB)
+#define MAX_PINNED_COPY (8 * VBL_MIB)
 
 /* Returns whether `size` more bytes fit behind the unacknowledged ones before `end`. */
 static bool fits(const vbl_conn *conn, uint64_t end, size_t size)
@@ -131,7 +134,7 @@ static int send_long(vbl_conn *conn, const void *data, size_t size)
         return VBL_NO_MEMORY();
     vbl_put32(queue->room, (uint32_t)size);
     vbl_sendq_commit(queue, VBL_RECORD_HEAD);
-    vbl_sendq_borrow(queue, data, size);
+    vbl_sendq_borrow(queue, data, size, NULL);
     count(conn, size);
     vbl_tx_transmit(conn, false);
     if (queue->head)
@@ -151,8 +154,51 @@ VBL_NOINLINE static int send_as_part(vbl_conn *conn, const void *data, size_t si
                      flags & VBL_MORE);
 }
 
+/* Reserves pinned blocks for `size` bytes, if the link's device can send from those. Then the copy
+ * in the log is the only one. */
+static bool reserve_pinned(vbl_conn *conn, size_t size, size_t segments)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    if (size < MIN_IN_PLACE || size > MAX_PINNED_COPY || !vbl_link_has_device(conn->links.active))
+        return false;
+    struct vbl_path *path = conn->links.active->path;
+    size_t room = vbl_sendq_pinned_room(queue);
+    for (struct vbl_block *block; room < size && (block = path->direct->take_block(path));) {
+        block->next = queue->stock;
+        queue->stock = block;
+        room += block->capacity;
+        segments++;
+    }
+    if (room >= size && vbl_sendq_reserve_segments(queue, segments))
+        return true;
+    vbl_block_put_all(queue->cache, &queue->stock);
+    return false;
+}
+
+/* Appends bytes that have been reserved. Each full block leaves while the next is being filled. */
+static void copy(vbl_conn *conn, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        if (done && !conn->tx.flow)
+            vbl_tx_transmit(conn, false);
+        done += vbl_sendq_copy(&conn->stream.queue, (const uint8_t *)data + done, size - done);
+    }
+}
+
+static void copy_size(vbl_conn *conn, size_t size)
+{
+    uint8_t word[VBL_RECORD_HEAD];
+    vbl_put32(word, (uint32_t)size);
+    copy(conn, word, sizeof word);
+}
+
 VBL_NOINLINE static int send_by_queue(vbl_conn *conn, const void *data, size_t size, int flags)
 {
+    if (size >= MIN_IN_PLACE && reserve_pinned(conn, VBL_RECORD_HEAD + size, 1)) {
+        copy_size(conn, size);
+        copy(conn, data, size);
+        return queued(conn, size, flags);
+    }
     if (size >= LONG_MESSAGE && !flags && conn->links.active && conn->framing->sends_in_place)
         return send_long(conn, data, size);
     struct vbl_sendq *queue = &conn->stream.queue;
@@ -240,14 +286,19 @@ VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int fla
     return send_admitted(conn, data, size, flags);
 }
 
-/* Borrowed bytes in a region are offered to the peer's device, which may read them in place. */
-static void add_rendezvous(vbl_conn *conn, const struct vbl_part *part)
+/* A device takes borrowed bytes in a region from where they lie: ours, or else the peer's. */
+static struct vbl_segment *borrow(vbl_conn *conn, const struct vbl_part *part, size_t message_size)
 {
-    if (part->size < VBL_RENDEZVOUS_MIN || !vbl_link_has_device(conn->links.active))
-        return;
-    vbl_region *region = vbl_region_find(conn->loop, part->data, part->size, 0);
-    if (region && vbl_conn_rma(conn))
-        vbl_rendezvous_add(conn->rma, region, part->data, part->size);
+    vbl_region *region = part->size >= MIN_IN_PLACE && vbl_link_has_device(conn->links.active)
+                             ? vbl_region_find(conn->loop, part->data, part->size, 0)
+                             : NULL;
+    if (region && !vbl_conn_rma(conn))
+        region = NULL;
+    struct vbl_segment *segment =
+        vbl_sendq_borrow(&conn->stream.queue, part->data, part->size, region);
+    if (region)
+        vbl_offers_add(conn->rma, segment, message_size);
+    return segment;
 }
 
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags)
@@ -265,21 +316,18 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
     }
     if (code || !admits(conn, size))
         return code ? code : vbl_send_refuse(conn, size);
-    struct vbl_sendq *queue = &conn->stream.queue;
-    if (!vbl_sendq_reserve(queue, VBL_RECORD_HEAD + copied, 0, 2 * borrowed + 1))
+    if (!reserve_pinned(conn, VBL_RECORD_HEAD + copied, 2 * borrowed + 1) &&
+        !vbl_sendq_reserve(&conn->stream.queue, VBL_RECORD_HEAD + copied, 0, 2 * borrowed + 1))
         return VBL_NO_MEMORY();
 
-    vbl_put32(queue->room, (uint32_t)size);
-    vbl_sendq_commit(queue, VBL_RECORD_HEAD);
+    copy_size(conn, size);
     for (const struct vbl_part *part = parts; part < parts + count; part++) {
         if ((part->flags | flags) & VBL_BORROW) {
-            struct vbl_segment *segment = vbl_sendq_borrow(queue, part->data, part->size);
+            struct vbl_segment *segment = borrow(conn, part, size);
             segment->notify = --borrowed ? VBL_NONE : VBL_SENT;
             segment->token = token;
-            add_rendezvous(conn, part);
-        } else if (part->size) {
-            memcpy(queue->room, part->data, part->size);
-            vbl_sendq_commit(queue, part->size);
+        } else {
+            copy(conn, part->data, part->size);
         }
     }
     return queued(conn, size, flags);
@@ -355,7 +403,7 @@ int vbl_send_work(vbl_conn *conn, const struct vbl_work *work)
         return VBL_NO_MEMORY();
     vbl_put32(queue->room, VBL_RECORD_WORK);
     vbl_sendq_commit(queue, VBL_RECORD_HEAD);
-    struct vbl_segment *segment = vbl_sendq_borrow(queue, work, sizeof *work);
+    struct vbl_segment *segment = vbl_sendq_borrow(queue, work, sizeof *work, NULL);
     segment->notify = VBL_DONE;
     segment->token = work;
     vbl_tx_transmit(conn, false);

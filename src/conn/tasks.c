@@ -44,7 +44,7 @@ static void take_turn(struct vbl_task *task)
     if (link && (conn->tx.flow || conn->framing->always_transmits || conn->rma ||
                  vbl_link_has_unsent(link) || vbl_stream_ack_is_due(stream)))
         vbl_tx_transmit(conn, false);
-    if (stream->received != stream->advertised_ack)
+    if (vbl_stream_owes_ack(stream))
         vbl_schedule_idle(conn->loop, &conn->tasks.ack);
 
     conn->tasks.repeat = vbl_events_raise_last(conn, unread) || unread;
@@ -123,8 +123,10 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
                        .params.max_message = options->max_message,
                        .send.quick_limit = options->send_queue,
                        .stream = {.barrier = UINT64_MAX,
+                                  .first_hole = UINT64_MAX,
                                   .inbox = {.byte_mode = options->stream,
                                             .large = options->large,
+                                            .large_depth = options->large_depth,
                                             .conn = conn,
                                             .user = options->user}}};
     conn->settings = *settings; /* In the initialiser, it could leave the key on the stack. */

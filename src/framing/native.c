@@ -16,6 +16,14 @@ static void send_use(vbl_conn *conn, const struct vbl_control *use)
     vbl_link_queue(conn->links.active, VBL_PACKET_USE, use);
 }
 
+static size_t send_output(struct vbl_link *link, const struct vbl_output *output)
+{
+    if (!output->has_sources || !vbl_link_has_device(link))
+        return vbl_link_send(link, output->parts, output->count);
+    return link->path->direct->send_in_place(link->path, output->parts, output->sources,
+                                             output->count);
+}
+
 static void transmit(vbl_conn *conn, bool ack)
 {
     struct vbl_stream *stream = &conn->stream;
@@ -31,11 +39,14 @@ static void transmit(vbl_conn *conn, bool ack)
             vbl_conn_schedule(conn);
             break;
         }
-        size_t taken = vbl_link_send(link, output.parts, output.count);
+        size_t taken = send_output(link, &output);
         vbl_stream_wrote(stream, &link->wire, &output, taken);
         if (taken < output.size)
             break;
     }
+    /* The device may have let go of bytes that were acknowledged before. */
+    if (conn->rma && stream->acked > stream->queue.base)
+        vbl_stream_trim(stream);
 }
 
 static void send_bye(vbl_conn *conn, enum vbl_bye reason)
@@ -46,7 +57,7 @@ static void send_bye(vbl_conn *conn, enum vbl_bye reason)
         return;
     vbl_path_drain(link->path);
     struct vbl_control bye = {.reason = reason,
-                              .offset = conn->stream.received,
+                              .offset = vbl_stream_taken(&conn->stream),
                               .confirmed = conn->confirm.ours,
                               .text = vbl_span_of(error->code == -ECANCELED ? "" : error->text)};
     vbl_link_queue(link, VBL_PACKET_BYE, &bye);
@@ -118,10 +129,12 @@ static int parse(vbl_conn *conn)
             return vbl_conn_rma(conn) ? vbl_rma_on_header(conn->rma, &packet) : -ENOMEM;
         if (packet.type != VBL_PACKET_DATA)
             return on_control(conn, &packet);
-        if ((packet.size && conn->rma && conn->rma->pull.open) ||
-            vbl_stream_on_data_header(&conn->stream, &packet))
+        if (vbl_stream_on_data_header(&conn->stream, &packet))
             return -EPROTO;
     }
+    if (conn->stream.duplicates && conn->rma && !conn->stream.skips)
+        vbl_pulls_refill(conn->rma,
+                         (struct vbl_span){wire->in.data, VBL_MIN(wire->in.size, wire->in_body)});
     return vbl_stream_on_data(&conn->stream, wire);
 }
 
@@ -141,7 +154,7 @@ static bool read_in_place(vbl_conn *conn, struct vbl_link *link)
     struct vbl_inbox *inbox = &stream->inbox;
     size_t size = VBL_MIN(link->wire.in_body, inbox->left);
     if (size < MIN_IN_PLACE || inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) ||
-        inbox->discard || stream->duplicates)
+        inbox->discard || stream->duplicates || stream->skips)
         return false;
     size = link->path->ops->recv_into(link->path, inbox->to, size);
     vbl_inbox_filled(inbox, size);
@@ -175,14 +188,14 @@ static void ack_now(vbl_conn *conn)
     inbox->paused = paused;
     if (code)
         vbl_rx_fail(conn, code);
-    if (conn->stream.received != conn->stream.advertised_ack)
+    if (vbl_stream_owes_ack(&conn->stream))
         vbl_tx_transmit(conn, true);
 }
 
 const struct vbl_framing vbl_native_framing = {
     .rules = {.has_hello = true,
               .rdma_retries = 7,
-              .rdma_recv_depth = 64,
+              .rdma_read_depth = UINT8_MAX,
               .min_recv_depth = 2,
               .max_message = 64 * VBL_MIB},
     .has_grants = true,

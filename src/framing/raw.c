@@ -141,12 +141,13 @@ struct walk {
  * record's word in one piece. */
 static void walk_records(const vbl_conn *conn, size_t max, struct walk *walk)
 {
-    struct iovec parts[VBL_OUTPUT_PARTS];
-    size_t size = SIZE_MAX;
-    size_t count = vbl_sendq_gather(&conn->stream.queue, parts, VBL_COUNT(parts), &size);
+    struct vbl_output output;
+    vbl_output_clear(&output);
+    vbl_sendq_gather(&conn->stream.queue, SIZE_MAX, &output);
+    const struct iovec *parts = output.parts;
     walk->left = conn->framing_state.left;
     walk->stream_bytes = walk->count = walk->size = walk->mark = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < output.count; i++) {
         for (struct vbl_span bytes = {parts[i].iov_base, parts[i].iov_len}; bytes.size;) {
             size_t step = VBL_MIN(VBL_MIN(bytes.size, walk->left), max - walk->size);
             if (walk->mark || (walk->left && (!step || walk->count == VBL_COUNT(walk->payload))))
@@ -197,10 +198,7 @@ static void finish(vbl_conn *conn, enum vbl_bye reason)
 
 const struct vbl_framing vbl_raw_stream_framing = {
     RAW_FRAMING,
-    .rules = {.rdma_retries = 7,
-              .rdma_recv_depth = 64,
-              .min_recv_depth = 2,
-              .max_message = 64 * VBL_MIB},
+    .rules = {.rdma_retries = 7, .min_recv_depth = 2, .max_message = 64 * VBL_MIB},
     .transmit = transmit_bytes,
     .finish = finish,
 };
@@ -210,10 +208,9 @@ const struct vbl_framing vbl_raw_stream_framing = {
 static void take_unsent(struct vbl_sendq *queue, uint8_t *to, size_t size)
 {
     while (size) {
-        struct iovec part;
-        size_t step = size;
-        vbl_sendq_gather(queue, &part, 1, &step);
-        memcpy(to, part.iov_base, step);
+        struct vbl_span unsent = vbl_sendq_peek(queue);
+        size_t step = VBL_MIN(size, unsent.size);
+        memcpy(to, unsent.data, step);
         vbl_sendq_advance(queue, step);
         to += step;
         size -= step;
@@ -242,9 +239,7 @@ static bool post_record(vbl_conn *conn)
 {
     struct vbl_sendq *queue = &conn->stream.queue;
     struct vbl_path *path = conn->links.active->path;
-    struct iovec part;
-    vbl_sendq_gather(queue, &part, 1, &(size_t){VBL_RECORD_HEAD});
-    uint32_t word = vbl_get32(part.iov_base);
+    uint32_t word = vbl_get32(vbl_sendq_peek(queue).data);
     if (word == VBL_RECORD_CLOSE)
         return post_close(conn, queue, path);
     struct vbl_work work = {.kind = VBL_WORK_MESSAGE, .size = word <= VBL_MESSAGE_MAX ? word : 0};
@@ -349,7 +344,11 @@ static void on_work_done(struct vbl_event *event)
 const struct vbl_framing vbl_raw_rdma_framing = {
     RAW_FRAMING,
     /* Soft-RoCE takes 7 retries for endless, and only they show a busy sender a dead peer. */
-    .rules = {.rdma_retries = 6, .rdma_recv_depth = 32, .min_recv_depth = 1},
+    .rules = {.rdma_retries = 6,
+              .rdma_read_depth = 1,
+              .rdma_send_depth = 64,
+              .rdma_recv_depth = 32,
+              .min_recv_depth = 1},
     .eof_needs_streams = true,
     .transmit = transmit_records,
     .transfer = start_transfer,

@@ -36,7 +36,7 @@ static int read_numbers(const struct number *numbers, size_t count)
             if (end == text || end[strspn(end, " \t\r\n")])
                 value = LONG_MIN;
         }
-        if (value < number->min || value > number->max)
+        if ((text || *number->value) && (value < number->min || value > number->max))
             return VBL_FAIL(-EINVAL, "%s must be a number from %d to %d",
                             text ? number->variable : number->name, number->min, number->max);
         *number->value = (int)value;
@@ -213,11 +213,14 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
         {"rdma_ack_timeout", "VERBLINE_RDMA_ACK_TIMEOUT", &o->rdma_ack_timeout, 0, 0, 31},
         {"rdma_retries", "VERBLINE_RDMA_RETRIES", &o->rdma_retries, rules->rdma_retries, 0, 7},
         {"rdma_rnr_retries", "VERBLINE_RDMA_RNR_RETRIES", &o->rdma_rnr_retries, 7, 0, 7},
-        {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, 64, 2, INT_MAX},
+        {"rdma_send_depth", "VERBLINE_RDMA_SEND_DEPTH", &o->rdma_send_depth, rules->rdma_send_depth,
+         2, INT_MAX},
         {"rdma_recv_depth", "VERBLINE_RDMA_RECV_DEPTH", &o->rdma_recv_depth, rules->rdma_recv_depth,
          rules->min_recv_depth, INT_MAX},
-        {"rdma_read_depth", NULL, &o->rdma_read_depth, 1, rules->has_hello, UINT8_MAX},
-        {"rdma_responder_depth", NULL, &o->rdma_responder_depth, 1, rules->has_hello, UINT8_MAX},
+        {"rdma_read_depth", NULL, &o->rdma_read_depth, rules->rdma_read_depth, rules->has_hello,
+         UINT8_MAX},
+        {"rdma_responder_depth", NULL, &o->rdma_responder_depth, rules->rdma_read_depth,
+         rules->has_hello, UINT8_MAX},
         {"rdma_device_port", "VERBLINE_RDMA_DEVICE_PORT", &o->rdma_device_port, 0, 0, UINT8_MAX},
         {"rdma_gid_index", "VERBLINE_RDMA_GID_INDEX", &o->rdma_gid_index, -1, -1, UINT8_MAX},
         {"rdma_service_level", "VERBLINE_RDMA_SERVICE_LEVEL", &o->rdma_service_level, 0, 0, 15},
@@ -230,6 +233,7 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
                   rules->max_message ? rules->max_message : o->rdma_recv_size, 1,
                   VBL_MESSAGE_MAX) ||
         read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_MIN, VBL_WINDOW_MAX) ||
+        read_size("large_depth", &o->large_depth, 1, 1, 64) ||
         read_node("node", o->node, settings->node) ||
         read_node("peer_node", o->peer_node, settings->peer_node) || read_source(settings) ||
         read_texts(settings) || vbl_check_data(settings, VBL_DATA_DIAL, o->data, o->data_size))

@@ -8,8 +8,9 @@
 /* The defaults and limits that depend on the framing. */
 struct vbl_option_rules {
     bool has_hello; /* Without one there is no key, node id, VBL_LARGE or resuming. */
-    int rdma_retries, rdma_recv_depth, min_recv_depth;
-    size_t max_message; /* If it is 0, the default is rdma_recv_size. */
+    int rdma_retries, rdma_read_depth, min_recv_depth;
+    int rdma_send_depth, rdma_recv_depth; /* With 0, the path chooses. */
+    size_t max_message;                   /* If it is 0, the default is rdma_recv_size. */
 };
 
 struct vbl_settings {

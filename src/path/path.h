@@ -131,6 +131,7 @@ struct vbl_path {
     bool may_read;        /* Both ends allow our READs. */
     size_t flush_size;    /* Sends with VBL_MORE leave once this much has gathered. */
     size_t hello_size;    /* A hello of this size proves that long packets get through. */
+    size_t min_offer;     /* Fewer bytes than this are not worth an export. */
     union vbl_ip local, peer;
     struct vbl_probe_target probe_target;
     struct vbl_conn_ref conn_ref;

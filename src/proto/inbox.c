@@ -41,6 +41,8 @@ static inline int read_word(struct vbl_inbox *inbox, struct vbl_span *bytes)
     if (!vbl_span_fill(bytes, inbox->word, &inbox->word_size, VBL_RECORD_HEAD))
         return 0;
     uint32_t word = vbl_get32(inbox->word);
+    if (word > inbox->max_message && vbl_inbox_holds(inbox))
+        return 0;
     inbox->word_size = 0;
     if (word > inbox->max_message || inbox->ended || inbox->closed)
         return read_mark(inbox, word);
@@ -114,11 +116,43 @@ static void copy_body(struct vbl_inbox *inbox, struct vbl_span *bytes, size_t ma
     vbl_span_skip(bytes, size);
 }
 
-static void finish_message(struct vbl_inbox *inbox)
+/* A block stands for a message in the user's buffer if its span lies elsewhere. */
+static void emit_block(struct vbl_inbox *inbox, const struct vbl_block *block)
+{
+    vbl_inbox_emit(inbox, block->span.data, block->span.size);
+    if (block->span.data == block->bytes)
+        return;
+    inbox->last_user_buffer = block->span.data;
+    inbox->gave_large = true;
+}
+
+static int hold(struct vbl_inbox *inbox)
+{
+    struct vbl_block *block = inbox->block ? inbox->block : vbl_block_new(0);
+    if (!block)
+        return -ENOMEM;
+    inbox->block = NULL;
+    block->span = (struct vbl_span){inbox->start, (size_t)(inbox->to - inbox->start)};
+    block->users = inbox->holes;
+    vbl_chain_add(&inbox->held, block);
+    inbox->held_count++;
+    return 0;
+}
+
+void vbl_inbox_deliver_held(struct vbl_inbox *inbox)
+{
+    emit_block(inbox, inbox->held.head);
+    lend_first(inbox, &inbox->held);
+    inbox->held_count--;
+}
+
+static int finish_message(struct vbl_inbox *inbox)
 {
     inbox->state = VBL_INBOX_BETWEEN;
     if (inbox->discard)
-        return;
+        return 0;
+    if (vbl_inbox_holds(inbox))
+        return hold(inbox);
     vbl_inbox_emit(inbox, inbox->start, (size_t)(inbox->to - inbox->start));
     inbox->gave_large = !inbox->block || inbox->size > VBL_BLOCK_SIZE;
     if (inbox->block)
@@ -126,6 +160,7 @@ static void finish_message(struct vbl_inbox *inbox)
     else
         inbox->last_user_buffer = inbox->start;
     retire_block(inbox);
+    return 0;
 }
 
 /* Emits the complete messages at the start of `bytes` without copying them. It works on local
@@ -158,15 +193,15 @@ static void emit_in_place(struct vbl_inbox *inbox, struct vbl_span *bytes)
 
 int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
 {
-    while (!vbl_inbox_yields(inbox)) {
+    while (!vbl_inbox_yields(inbox) && !vbl_inbox_waits(inbox)) {
         if (inbox->state == VBL_INBOX_BETWEEN) {
-            if (!inbox->word_size && !inbox->discard && !inbox->ended && !inbox->closed)
+            bool lends = !inbox->discard && !vbl_inbox_holds(inbox);
+            if (lends && !inbox->word_size && !inbox->ended && !inbox->closed)
                 emit_in_place(inbox, bytes);
-            if (!bytes->size || vbl_batch_full(inbox->batch))
+            if ((!bytes->size && !vbl_inbox_has_record(inbox)) || vbl_batch_full(inbox->batch))
                 break;
             int got = read_word(inbox, bytes);
-            if (got > 0 && inbox->size <= bytes->size && inbox->size < inbox->large &&
-                !inbox->discard) {
+            if (got > 0 && inbox->size <= bytes->size && inbox->size < inbox->large && lends) {
                 vbl_inbox_emit(inbox, bytes->data, inbox->size);
                 vbl_span_skip(bytes, inbox->size);
             } else if (got < 0 || (got > 0 && (got = begin_message(inbox)))) {
@@ -179,9 +214,10 @@ int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes)
             inbox->state = VBL_INBOX_LARGE;
         } else if (inbox->state == VBL_INBOX_BODY) {
             copy_body(inbox, bytes, inbox->left);
-            if (inbox->left)
+            if (inbox->left || vbl_inbox_waits(inbox))
                 break;
-            finish_message(inbox);
+            if (finish_message(inbox))
+                return -ENOMEM;
         } else {
             break;
         }
@@ -206,14 +242,12 @@ static void drop_first_put_back(struct vbl_inbox *inbox)
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
 {
     while (inbox->put_back.head && !vbl_batch_full(inbox->batch)) {
-        const struct vbl_block *block = inbox->put_back.head;
-        vbl_inbox_emit(inbox, block->span.data, block->span.size);
-        if (block->span.data != block->bytes)
-            inbox->last_user_buffer = block->span.data;
+        emit_block(inbox, inbox->put_back.head);
         drop_first_put_back(inbox);
     }
     int code = 0;
-    while (!code && inbox->spill.head && !vbl_inbox_stalled(inbox) && !vbl_inbox_yields(inbox)) {
+    while (!code && inbox->spill.head && !vbl_inbox_stalled(inbox) && !vbl_inbox_yields(inbox) &&
+           !vbl_inbox_waits(inbox)) {
         size_t before = inbox->spill.head->span.size;
         code = vbl_inbox_feed(inbox, &inbox->spill.head->span);
         spill_consumed(inbox, before);
@@ -279,7 +313,7 @@ int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size)
 }
 
 /* Returns a block that holds a delivered message. A large one is taken from `lent`, not copied. */
-static struct vbl_block *hold_message(struct vbl_inbox *inbox, const struct vbl_event *event)
+static struct vbl_block *keep_message(struct vbl_inbox *inbox, const struct vbl_event *event)
 {
     for (struct vbl_block **at = &inbox->lent; event->size > VBL_BLOCK_SIZE && *at;
          at = &(*at)->next) {
@@ -309,7 +343,7 @@ int vbl_inbox_put_back(struct vbl_inbox *inbox, struct vbl_event *events, size_t
     for (size_t i = 0; i < count; i++) {
         if (!is_our_message(inbox, &events[i]))
             continue;
-        struct vbl_block *block = hold_message(inbox, &events[i]);
+        struct vbl_block *block = keep_message(inbox, &events[i]);
         if (!block) {
             while (chain.head)
                 lend_first(inbox, &chain);
@@ -339,6 +373,8 @@ void vbl_inbox_discard(struct vbl_inbox *inbox)
     inbox->paused = inbox->byte_mode = false;
     while (inbox->put_back.head)
         drop_first_put_back(inbox);
+    for (; inbox->held_count; inbox->held_count--)
+        lend_first(inbox, &inbox->held);
     retire_block(inbox);
     if (inbox->state != VBL_INBOX_BETWEEN)
         inbox->state = VBL_INBOX_BODY;
@@ -353,4 +389,23 @@ void vbl_inbox_truncate(struct vbl_inbox *inbox)
     retire_block(inbox);
     inbox->state = VBL_INBOX_BETWEEN;
     inbox->left = 0;
+}
+
+void vbl_inbox_drop_unfilled(struct vbl_inbox *inbox)
+{
+    struct vbl_chain complete = {0};
+    inbox->held_count = 0;
+    for (struct vbl_block *block = inbox->held.head, *next; block; block = next) {
+        next = block->next;
+        if (block->users > inbox->holes_filled) {
+            lend(inbox, block);
+        } else {
+            vbl_chain_add(&complete, block);
+            inbox->held_count++;
+        }
+    }
+    inbox->held = complete;
+    inbox->holes = inbox->holes_filled;
+    inbox->word_size = 0;
+    vbl_inbox_truncate(inbox);
 }

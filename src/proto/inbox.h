@@ -2,7 +2,10 @@
  *
  * A message that lies whole in a path's buffer is lent there until the next wait, and any other is
  * assembled. Bytes that cannot be delivered yet are copied to the spill, which the window bounds,
- * so that acknowledgements still flow. Messages that the user put back are held, and go first. */
+ * so that acknowledgements still flow. Messages that the user put back go first.
+ *
+ * A message in the user's buffer may have holes, which a device is still filling. It is held until
+ * they are filled, and so are those that follow it. */
 #pragma once
 
 #include "base/batch.h"
@@ -23,7 +26,7 @@ struct vbl_inbox {
     bool paused, byte_mode, discard;
     bool ended, closed; /* The END and CLOSE marks have been read. */
     bool gave_large;    /* This batch has had a large message, and gets no more. */
-    size_t max_message, large;
+    size_t max_message, large, large_depth;
 
     uint8_t word[VBL_RECORD_HEAD];
     size_t word_size;
@@ -36,6 +39,10 @@ struct vbl_inbox {
     size_t backlog;         /* This counts the stream bytes in both chains. */
     struct vbl_block *lent; /* The user may read these until the next wait. */
     uint64_t messages, bytes;
+
+    struct vbl_chain held; /* A block's `users` is how many holes must be filled before it goes. */
+    size_t held_count;
+    size_t holes, holes_filled;
 
     struct vbl_blocks *cache;
     struct vbl_batch *batch;
@@ -55,6 +62,36 @@ static inline bool vbl_inbox_yields(const struct vbl_inbox *inbox)
 {
     return vbl_batch_full(inbox->batch) || inbox->gave_large || inbox->state == VBL_INBOX_LARGE ||
            inbox->state == VBL_INBOX_ANNOUNCED;
+}
+
+/* Returns whether the next message has to be held. */
+static inline bool vbl_inbox_holds(const struct vbl_inbox *inbox)
+{
+    return inbox->held_count || inbox->holes != inbox->holes_filled;
+}
+
+/* Returns whether a mark or a message is complete, and lacks only a call of vbl_inbox_feed. */
+static inline bool vbl_inbox_has_record(const struct vbl_inbox *inbox)
+{
+    return inbox->state == VBL_INBOX_BODY ? !inbox->left : inbox->word_size == VBL_RECORD_HEAD;
+}
+
+/* Returns whether new bytes must wait for the held messages. A mark cannot be held, and neither can
+ * a message that has a share of the reassembly budget. */
+static inline bool vbl_inbox_waits(const struct vbl_inbox *inbox)
+{
+    if (!vbl_inbox_holds(inbox))
+        return false;
+    if (inbox->state == VBL_INBOX_BETWEEN)
+        return inbox->held_count >= inbox->large_depth || vbl_inbox_has_record(inbox);
+    return vbl_inbox_has_record(inbox) && inbox->block && inbox->size > VBL_BLOCK_SIZE;
+}
+
+/* Returns whether the first held message is next, and is complete. */
+static inline bool vbl_inbox_held_is_due(const struct vbl_inbox *inbox)
+{
+    return inbox->held_count && inbox->held.head->users <= inbox->holes_filled && !inbox->paused &&
+           !inbox->put_back.head;
 }
 
 /* Raises any other event of the connection. */
@@ -77,10 +114,12 @@ static inline void vbl_inbox_emit(struct vbl_inbox *inbox, const void *data, siz
     vbl_inbox_emit_at(inbox, &inbox->batch->events[inbox->batch->count++], data, size);
 }
 
-/* These return 0, -EPROTO, -EMSGSIZE or -ENOMEM. The first two stop at a stall or a yield. */
+/* These return 0, -EPROTO, -EMSGSIZE or -ENOMEM. The first two stop at a stall, a yield or a wait.
+ */
 int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes);
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox);
 int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes);
+void vbl_inbox_deliver_held(struct vbl_inbox *inbox);
 /* Makes a message of a raw peer's bytes, which have no records, or a mark if `mark` is not 0. */
 int vbl_inbox_feed_raw(struct vbl_inbox *inbox, struct vbl_span *bytes, uint32_t mark);
 /* Leaves the NO_ROOM state by allocating a buffer for the message. */
@@ -100,6 +139,9 @@ void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);
 void vbl_inbox_discard(struct vbl_inbox *inbox);
 /* Drops the spill and the message that was being assembled. */
 void vbl_inbox_truncate(struct vbl_inbox *inbox);
+/* The holes will never be filled, so this drops the messages that have them and all that follows.
+ */
+void vbl_inbox_drop_unfilled(struct vbl_inbox *inbox);
 /* Releases what was lent, once the user is done with the last batch. */
 static inline void vbl_inbox_release(struct vbl_inbox *inbox)
 {

@@ -17,12 +17,14 @@ enum vbl_rma_kind {
     VBL_RMA_RESULT,
     VBL_RMA_OFFER, /* The stream's next bytes can be read from an export. */
     VBL_RMA_ANSWER,
+    VBL_RMA_REWIND, /* The stream has gone back to an offer that was declined. */
 };
 
 enum {
     VBL_RMA_RIGHTS = 3, /* These bits hold VBL_REMOTE_READ and VBL_REMOTE_WRITE. */
     VBL_RMA_DIRECT = 4, /* A GRANT has an export, or an ANSWER says that the bytes were read. */
     VBL_RMA_LAST = 8,   /* This is the last packet of a write or a result. */
+    VBL_RMA_AHEAD = 16, /* The stream goes on past an OFFER, or an ANSWER says that it may. */
 };
 
 enum vbl_outcome { VBL_GOOD, VBL_BAD_HANDLE, VBL_BAD_RANGE, VBL_BAD_RIGHTS };

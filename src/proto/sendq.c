@@ -5,15 +5,9 @@
 /* An empty queue keeps this many segments for reuse. */
 #define IDLE_SPARES 16
 
-static void unref_block(struct vbl_sendq *queue, struct vbl_block *block)
-{
-    if (block && !--block->users)
-        vbl_block_put(queue->cache, block);
-}
-
 static void retire_block(struct vbl_sendq *queue)
 {
-    unref_block(queue, queue->block);
+    vbl_block_unref(queue->cache, queue->block);
     queue->block = NULL;
     queue->room = queue->room_end = NULL;
     queue->tail_grows = false;
@@ -34,7 +28,16 @@ static struct vbl_segment *take_spare(struct vbl_sendq *queue)
     return segment;
 }
 
-bool vbl_sendq_reserve(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments)
+static void use_block(struct vbl_sendq *queue, struct vbl_block *block)
+{
+    retire_block(queue);
+    block->users = 1;
+    queue->block = block;
+    queue->room = block->bytes;
+    queue->room_end = block->bytes + block->capacity;
+}
+
+bool vbl_sendq_reserve_segments(struct vbl_sendq *queue, size_t segments)
 {
     while (queue->spare_count < segments) {
         struct vbl_segment *segment = malloc(sizeof *segment);
@@ -42,17 +45,32 @@ bool vbl_sendq_reserve(struct vbl_sendq *queue, size_t size, size_t slack, size_
             return false;
         keep_spare(queue, segment);
     }
+    return true;
+}
+
+bool vbl_sendq_reserve(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments)
+{
+    if (!vbl_sendq_reserve_segments(queue, segments))
+        return false;
     if (queue->block && (size_t)(queue->room_end - queue->room) >= size)
         return true;
     struct vbl_block *block = vbl_block_get(queue->cache, size + slack);
-    if (!block)
-        return false;
-    retire_block(queue);
-    block->users = 1;
-    queue->block = block;
-    queue->room = block->bytes;
-    queue->room_end = block->bytes + block->capacity;
-    return true;
+    if (block)
+        use_block(queue, block);
+    return block != NULL;
+}
+
+size_t vbl_sendq_copy(struct vbl_sendq *queue, const void *data, size_t size)
+{
+    struct vbl_block *next = queue->stock;
+    if (next && !vbl_sendq_pinned_room(queue)) {
+        queue->stock = next->next;
+        use_block(queue, next);
+    }
+    size = VBL_MIN(size, (size_t)(queue->room_end - queue->room));
+    memcpy(queue->room, data, size);
+    vbl_sendq_commit(queue, size);
+    return size;
 }
 
 static struct vbl_segment *append(struct vbl_sendq *queue, const void *data)
@@ -68,14 +86,19 @@ static struct vbl_segment *append(struct vbl_sendq *queue, const void *data)
 
 void vbl_sendq_start_segment(struct vbl_sendq *queue)
 {
-    append(queue, queue->room)->block = queue->block;
+    struct vbl_arena *arena = queue->block->arena;
+    append(queue, queue->room)->source =
+        (struct vbl_source){arena ? &arena->region : NULL, queue->block, 0};
     queue->block->users++;
     queue->tail_grows = true;
 }
 
-struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size)
+struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size,
+                                     vbl_region *region)
 {
     struct vbl_segment *segment = append(queue, data);
+    if ((segment->source.region = region))
+        region->users++;
     segment->size = size;
     queue->end += size;
     queue->tail_grows = false;
@@ -88,24 +111,31 @@ void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from)
     size_t needed = (size_t)VBL_MIN(tail->size, queue->end - from), skip = tail->size - needed;
     memcpy(queue->room + skip, tail->data + skip, needed);
     tail->data = queue->room;
-    tail->block = queue->block;
+    tail->source.block = queue->block;
     queue->block->users++;
     queue->room += tail->size;
 }
 
-size_t vbl_sendq_gather(const struct vbl_sendq *queue, struct iovec *parts, size_t max,
-                        size_t *size)
+size_t vbl_sendq_gather(const struct vbl_sendq *queue, size_t size, struct vbl_output *output)
 {
-    size_t count = 0, left = *size, offset = queue->cursor_offset;
-    for (const struct vbl_segment *segment = queue->cursor; segment && left && count < max;
-         segment = segment->next, offset = 0) {
+    size_t left = size, offset = queue->cursor_offset;
+    for (struct vbl_segment *segment = queue->cursor;
+         segment && left && output->count < VBL_OUTPUT_PARTS; segment = segment->next, offset = 0) {
         size_t step = VBL_MIN(segment->size - offset, left);
-        if (step)
-            parts[count++] = (struct iovec){(void *)(segment->data + offset), step};
+        vbl_output_add(output, segment->data + offset, step,
+                       segment->source.region ? &segment->source : NULL);
         left -= step;
     }
-    *size -= left;
-    return count;
+    return size - left;
+}
+
+struct vbl_span vbl_sendq_peek(const struct vbl_sendq *queue)
+{
+    const struct vbl_segment *segment = queue->cursor;
+    size_t offset = queue->cursor_offset;
+    for (; offset == segment->size; offset = 0)
+        segment = segment->next;
+    return (struct vbl_span){segment->data + offset, segment->size - offset};
 }
 
 void vbl_sendq_advance(struct vbl_sendq *queue, size_t size)
@@ -137,7 +167,10 @@ static void pop(struct vbl_sendq *queue, int status)
         queue->cursor = segment->next;
         queue->cursor_offset = 0;
     }
-    unref_block(queue, segment->block);
+    if (segment->source.block)
+        vbl_block_unref(queue->cache, segment->source.block);
+    else if (segment->source.region)
+        segment->source.region->users--;
     if (!segment->notify) {
         keep_spare(queue, segment);
         return;
@@ -156,7 +189,7 @@ static void free_spares(struct vbl_sendq *queue, size_t keep)
 
 void vbl_sendq_trim(struct vbl_sendq *queue, uint64_t offset)
 {
-    while (queue->head && queue->base + queue->head->size <= offset)
+    while (queue->head && queue->base + queue->head->size <= offset && !queue->head->source.users)
         pop(queue, 0);
     /* An idle connection holds no block. */
     if (!queue->head && queue->block) {

@@ -11,11 +11,38 @@ struct vbl_segment {
     struct vbl_segment *next;
     const uint8_t *data;
     size_t size;
-    struct vbl_block *block; /* It is NULL if the data is borrowed. */
-    uint8_t notify;          /* An event of this type reports that it is free. It may be 0. */
+    struct vbl_source source; /* The segment stays in the queue while this has users. */
+    uint8_t notify;           /* An event of this type reports that it is free. It may be 0. */
     int status;
     const void *token;
 };
+
+#define VBL_OUTPUT_PARTS 64
+
+/* These are the buffers to pass to the path next. */
+struct vbl_output {
+    struct iovec parts[VBL_OUTPUT_PARTS];
+    struct vbl_source *sources[VBL_OUTPUT_PARTS]; /* Each is NULL unless it has a region. */
+    size_t count, size;
+    bool has_sources;
+};
+
+static inline void vbl_output_clear(struct vbl_output *output)
+{
+    output->count = output->size = 0;
+    output->has_sources = false;
+}
+
+static inline void vbl_output_add(struct vbl_output *output, const uint8_t *data, size_t size,
+                                  struct vbl_source *source)
+{
+    if (!size)
+        return;
+    output->parts[output->count] = (struct iovec){(void *)data, size};
+    output->sources[output->count++] = source;
+    output->has_sources |= source != NULL;
+    output->size += size;
+}
 
 struct vbl_sendq {
     uint64_t base, sent, end; /* These stream offsets mark `head`, the next to send, and the end. */
@@ -24,7 +51,8 @@ struct vbl_sendq {
     size_t cursor_offset;
     uint8_t *room, *room_end; /* This is the free part of `block`. */
     struct vbl_block *block;
-    bool tail_grows; /* The last segment ends at `room`. */
+    struct vbl_block *stock; /* These have been reserved to follow it. */
+    bool tail_grows;         /* The last segment ends at `room`. */
     struct vbl_segment *spare;
     size_t spare_count;
     struct vbl_segment *freed, *freed_tail; /* These await their events. */
@@ -35,10 +63,20 @@ struct vbl_sendq {
  * or not at all. A new block gets `slack` extra bytes. */
 bool vbl_sendq_reserve(struct vbl_sendq *queue, size_t size, size_t slack, size_t segments);
 
+/* Does the same with the blocks in `stock`, whose bytes only vbl_sendq_copy can use. */
+bool vbl_sendq_reserve_segments(struct vbl_sendq *queue, size_t segments);
+/* Appends as many of these reserved bytes as the current block takes, and returns how many. */
+size_t vbl_sendq_copy(struct vbl_sendq *queue, const void *data, size_t size);
+
 /* Returns whether the last segment can grow by `size` bytes. */
 static inline bool vbl_sendq_extends(const struct vbl_sendq *queue, size_t size)
 {
     return queue->tail_grows && (size_t)(queue->room_end - queue->room) >= size;
+}
+
+static inline size_t vbl_sendq_pinned_room(const struct vbl_sendq *queue)
+{
+    return queue->block && queue->block->arena ? (size_t)(queue->room_end - queue->room) : 0;
 }
 
 static inline bool vbl_sendq_prepare(struct vbl_sendq *queue, size_t size, size_t slack)
@@ -78,17 +116,20 @@ static inline bool vbl_sendq_is_trivial(const struct vbl_sendq *queue)
     return !queue->head || (queue->head == queue->tail && queue->tail_grows);
 }
 
-struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size);
+/* `region` holds the bytes, or is NULL. */
+struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size,
+                                     vbl_region *region);
 /* Copies the last segment, which is borrowed, to `room`, starting at stream offset `from`. */
 void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from);
 
-/* Describes up to *size unsent bytes in up to `max` parts. Returns their count, and sets *size. */
-size_t vbl_sendq_gather(const struct vbl_sendq *queue, struct iovec *parts, size_t max,
-                        size_t *size);
+/* Adds up to `size` unsent bytes to the output, and returns how many. */
+size_t vbl_sendq_gather(const struct vbl_sendq *queue, size_t size, struct vbl_output *output);
+/* Returns the next unsent bytes that lie together. There must be some. */
+struct vbl_span vbl_sendq_peek(const struct vbl_sendq *queue);
 void vbl_sendq_advance(struct vbl_sendq *queue, size_t size);
 /* Makes sending continue from `offset`, which is still in the queue. */
 void vbl_sendq_seek(struct vbl_sendq *queue, uint64_t offset);
-/* Releases the segments before `offset`, which is at most `sent`. */
+/* Releases the segments before `offset`, which is at most `sent`, up to one that has users. */
 void vbl_sendq_trim(struct vbl_sendq *queue, uint64_t offset);
 /* Releases every segment, sent or not. Those that end past `acked` complete with `status`. */
 void vbl_sendq_drop(struct vbl_sendq *queue, uint64_t acked, int status);

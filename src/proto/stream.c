@@ -19,7 +19,7 @@ uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool no_replay)
     vbl_sendq_seek(&stream->queue, stream->acked);
     stream->no_replay = no_replay;
     vbl_stream_trim(stream);
-    stream->synced = false;
+    stream->synced = stream->skips = false;
     /* What we advertised on the old path may not have arrived. */
     stream->advertised_ack = 0;
     stream->advertised_limit = stream->window;
@@ -28,7 +28,7 @@ uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool no_replay)
 
 int vbl_stream_expect(struct vbl_stream *stream, uint64_t offset)
 {
-    if (stream->synced || offset > stream->received)
+    if (stream->synced || offset > vbl_stream_taken(stream))
         return -EPROTO;
     stream->duplicates = stream->received - offset;
     stream->synced = true;
@@ -49,7 +49,9 @@ int vbl_stream_on_data(struct vbl_stream *stream, struct vbl_wire *wire)
     struct vbl_span bytes = {wire->in.data, VBL_MIN(wire->in.size, wire->in_body)};
     size_t size = bytes.size;
     int code = 0;
-    if (stream->duplicates) {
+    if (stream->skips) {
+        /* These bytes come again. */
+    } else if (stream->duplicates) {
         size = (size_t)VBL_MIN(size, stream->duplicates);
         stream->duplicates -= size;
     } else {
@@ -63,47 +65,46 @@ int vbl_stream_on_data(struct vbl_stream *stream, struct vbl_wire *wire)
     return code;
 }
 
-static void add_part(const uint8_t *data, size_t size, struct vbl_output *output)
+void vbl_stream_leave_hole(struct vbl_stream *stream, size_t size)
 {
-    if (size)
-        output->parts[output->count++] = (struct iovec){(void *)data, size};
-    output->size += size;
+    stream->first_hole = VBL_MIN(stream->first_hole, stream->received);
+    stream->received += size;
+    stream->recv_limit = VBL_MAX(stream->recv_limit, stream->received);
+    vbl_inbox_filled(&stream->inbox, size);
+    stream->inbox.holes++;
 }
 
-static size_t add_body(const struct vbl_stream *stream, size_t size, struct vbl_output *output)
+void vbl_stream_hole_filled(struct vbl_stream *stream, uint64_t next)
 {
-    output->count += vbl_sendq_gather(&stream->queue, output->parts + output->count,
-                                      VBL_OUTPUT_PARTS - output->count, &size);
-    output->size += size;
-    return size;
+    stream->first_hole = next;
+    stream->inbox.holes_filled++;
 }
 
 bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ack,
                        struct vbl_output *output)
 {
-    output->count = output->size = 0;
+    vbl_output_clear(output);
     if (vbl_wire_in_packet(wire)) {
         size_t left = wire->out_head_left;
-        add_part(wire->out_head + sizeof wire->out_head - left, left, output);
+        vbl_output_add(output, wire->out_head + sizeof wire->out_head - left, left, NULL);
         if (wire->out_payload)
-            add_part(wire->out_payload, wire->out_body, output);
+            vbl_output_add(output, wire->out_payload, wire->out_body, NULL);
         else
-            add_body(stream, wire->out_body, output);
+            vbl_sendq_gather(&stream->queue, wire->out_body, output);
         return true;
     }
     if (wire->control_out) {
         size_t sent = wire->control_out_sent;
-        add_part(wire->control_out + sent, wire->control_out_size - sent, output);
+        vbl_output_add(output, wire->control_out + sent, wire->control_out_size - sent, NULL);
         return true;
     }
     uint64_t size = vbl_stream_sendable(stream);
-    if (!size && !vbl_stream_ack_is_due(stream) &&
-        !(ack && stream->received != stream->advertised_ack))
+    if (!size && !vbl_stream_ack_is_due(stream) && !(ack && vbl_stream_owes_ack(stream)))
         return false;
-    add_part(wire->out_head + VBL_RMA_HEADER_SIZE, VBL_PACKET_HEAD, output);
+    vbl_output_add(output, wire->out_head + VBL_RMA_HEADER_SIZE, VBL_PACKET_HEAD, NULL);
     vbl_packet_head(wire->out_head + VBL_RMA_HEADER_SIZE,
-                    add_body(stream, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
-                    stream->received, stream->recv_limit);
+                    vbl_sendq_gather(&stream->queue, (size_t)VBL_MIN(size, VBL_PACKET_MAX), output),
+                    vbl_stream_taken(stream), stream->recv_limit);
     return true;
 }
 
@@ -120,7 +121,7 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
         /* Once its first byte is sent, the packet can no longer change. */
         wire->out_head_left = VBL_PACKET_HEAD;
         wire->out_body = output->size - VBL_PACKET_HEAD;
-        stream->advertised_ack = stream->received;
+        stream->advertised_ack = vbl_stream_taken(stream);
         stream->advertised_limit = stream->recv_limit;
     }
     size_t head = VBL_MIN(size, wire->out_head_left);

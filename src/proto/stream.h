@@ -7,7 +7,6 @@
 #define VBL_WINDOW_MIN (4 * VBL_KIB)
 #define VBL_ACK_EVERY (256 * VBL_KIB)
 #define VBL_WINDOW_MAX ((size_t)1 << 30) /* Offsets travel as their low 32 bits. */
-#define VBL_OUTPUT_PARTS 64
 
 struct vbl_stream {
     struct vbl_sendq queue;
@@ -18,18 +17,30 @@ struct vbl_stream {
     bool no_replay;      /* The path cannot fail while both ends live, so it needs no log. */
 
     uint64_t received, recv_limit; /* We have this much, and our window ends here. */
+    uint64_t first_hole;           /* Bytes from here on may be missing. See rma/pull.c. */
     uint64_t advertised_ack, advertised_limit;
     uint64_t duplicates; /* The path will bring this many bytes a second time. */
     bool synced;         /* The peer has said at which offset its stream continues. */
+    bool skips;          /* What comes now is dropped, as the peer will send it again. */
     size_t window;
     struct vbl_inbox inbox;
 };
 
-/* These are the buffers to pass to the path next. */
-struct vbl_output {
-    struct iovec parts[VBL_OUTPUT_PARTS];
-    size_t count, size;
-};
+/* Returns the offset that we acknowledge. */
+static inline uint64_t vbl_stream_taken(const struct vbl_stream *stream)
+{
+    return VBL_MIN(stream->received, stream->first_hole);
+}
+
+static inline bool vbl_stream_owes_ack(const struct vbl_stream *stream)
+{
+    return vbl_stream_taken(stream) != stream->advertised_ack;
+}
+
+/* Goes past the next bytes of the current message, which will be written in place later. */
+void vbl_stream_leave_hole(struct vbl_stream *stream, size_t size);
+/* The first hole has been filled. `next` is the offset of the next, or UINT64_MAX. */
+void vbl_stream_hole_filled(struct vbl_stream *stream, uint64_t next);
 
 /* Starts the streams with the limits that both ends have agreed. */
 void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_message);
@@ -63,7 +74,7 @@ static inline bool vbl_stream_at_boundary(const struct vbl_stream *stream,
     const struct vbl_inbox *inbox = &stream->inbox;
     return stream->synced &&
            !(wire->in_body | wire->in_head_size | stream->duplicates | inbox->state |
-             inbox->word_size | inbox->backlog) &&
+             inbox->word_size | inbox->backlog | inbox->held_count) &&
            !(inbox->paused | inbox->byte_mode | inbox->discard | inbox->ended | inbox->closed);
 }
 
@@ -114,7 +125,7 @@ static inline void vbl_stream_open_window(struct vbl_stream *stream)
 static inline bool vbl_stream_ack_is_due(const struct vbl_stream *stream)
 {
     const struct vbl_inbox *inbox = &stream->inbox;
-    uint64_t unacked = stream->received - stream->advertised_ack;
+    uint64_t unacked = vbl_stream_taken(stream) - stream->advertised_ack;
     return (unacked >= VBL_ACK_EVERY && (!inbox->left || inbox->size < VBL_ACK_EVERY)) ||
            (inbox->gave_large && unacked && inbox->size >= VBL_ACK_EVERY) ||
            unacked >= stream->window / 4 ||
@@ -151,7 +162,7 @@ static inline bool vbl_stream_can_skip_queue(const struct vbl_stream *stream,
 static inline void vbl_stream_write_single(struct vbl_stream *stream, uint8_t *to, const void *data,
                                            size_t size)
 {
-    vbl_packet_head(to, VBL_RECORD_HEAD + size, stream->advertised_ack = stream->received,
+    vbl_packet_head(to, VBL_RECORD_HEAD + size, stream->advertised_ack = vbl_stream_taken(stream),
                     stream->advertised_limit = stream->recv_limit);
     vbl_put32(to + VBL_PACKET_HEAD, (uint32_t)size);
     memcpy(to + VBL_PACKET_HEAD + VBL_RECORD_HEAD, data, size);

@@ -52,8 +52,7 @@ int vbl_region_close(vbl_region *region)
     if (region->users)
         return vbl_fail_const(-EBUSY, "the region is in use (wait for each VBL_DONE, VBL_REVOKED "
                                       "and VBL_SENT that concerns it)");
-    VBL_EACH (pin, struct vbl_pin, &region->pins, node)
-        pin->release(pin);
+    vbl_region_unpin(region);
     if (region->fd >= 0) {
         munmap(region->memory, region->size);
         vbl_disown(region->fd);

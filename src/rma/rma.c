@@ -7,11 +7,12 @@ struct vbl_rma *vbl_rma_new(struct vbl_loop *loop, struct vbl_stream *stream, st
     if (!rma)
         return NULL;
     *rma = (struct vbl_rma){.loop = loop, .stream = stream, .task = task, .counters = counters};
-    struct vbl_list *lists[] = {&rma->to_announce, &rma->closing, &rma->closed,
-                                &rma->to_confirm,  &rma->waiting, &rma->started,
-                                &rma->done,        &rma->spare,   &rma->offers};
+    struct vbl_list *lists[] = {&rma->to_announce, &rma->closing,    &rma->closed, &rma->to_confirm,
+                                &rma->waiting,     &rma->started,    &rma->done,   &rma->spare,
+                                &rma->offers.all,  &rma->pulls.holes};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
         vbl_list_init(lists[i]);
+    rma->offers.oldest = rma->offers.next = &rma->offers.all;
     return rma;
 }
 
@@ -33,7 +34,7 @@ static bool stream_can_send(const struct vbl_rma *rma)
     const struct vbl_stream *stream = rma->stream;
     bool contended = rma->result_count || !vbl_list_empty(&rma->waiting);
     return vbl_stream_sendable(stream) || vbl_stream_ack_is_due(stream) ||
-           (contended && stream->received != stream->advertised_ack);
+           (contended && vbl_stream_owes_ack(stream));
 }
 
 bool vbl_rma_transmit(struct vbl_rma *rma)
@@ -41,17 +42,18 @@ bool vbl_rma_transmit(struct vbl_rma *rma)
     struct vbl_stream *stream = rma->stream;
     vbl_grants_announce(rma);
     vbl_handles_confirm_revoked(rma);
+    vbl_pulls_answer(rma);
     /* A handle must be known before the message that carries it. */
     bool announcing = !vbl_list_empty(&rma->to_announce);
     uint64_t barrier = vbl_transfers_start(rma, false);
-    stream->barrier = vbl_rendezvous_step(rma, announcing ? 0 : barrier);
+    stream->barrier = vbl_offers_step(rma, announcing ? 0 : barrier);
 
     /* Our transfers, the peer's and the stream take turns at the wire. */
     for (int i = 0; i < 3 && vbl_rma_wire_is_free(rma); i++) {
         rma->turn = (rma->turn + 1) % 3;
         if (rma->turn == 0) {
             barrier = vbl_transfers_start(rma, true);
-            stream->barrier = vbl_rendezvous_step(rma, announcing ? 0 : barrier);
+            stream->barrier = vbl_offers_step(rma, announcing ? 0 : barrier);
         } else if (rma->turn == 1 && stream_can_send(rma)) {
             return true;
         } else if (rma->turn == 2) {
@@ -80,8 +82,9 @@ static int (*const handlers[])(struct vbl_rma *rma) = {
     [VBL_RMA_READ] = vbl_serve_read,
     [VBL_RMA_WRITE] = vbl_serve_write,
     [VBL_RMA_RESULT] = vbl_transfers_on_result,
-    [VBL_RMA_OFFER] = vbl_rendezvous_on_offer,
-    [VBL_RMA_ANSWER] = vbl_rendezvous_on_answer,
+    [VBL_RMA_OFFER] = vbl_pulls_on_offer,
+    [VBL_RMA_ANSWER] = vbl_offers_on_answer,
+    [VBL_RMA_REWIND] = vbl_pulls_on_rewind,
 };
 
 int vbl_rma_on_header(struct vbl_rma *rma, const struct vbl_packet *packet)
@@ -121,7 +124,7 @@ void vbl_rma_detach(struct vbl_rma *rma)
     struct vbl_path *path = rma->link->path;
     /* A software device may go on reading a range whose export has ended, and the message would
      * look whole. */
-    if (rma->on_offer)
+    if (rma->offers.open)
         vbl_path_fail(path, -ECANCELED, "the path was left while a message was on offer");
     bool peer_is_quiet = !direct || direct->stop_all(path);
     rma->result_count = 0;
@@ -130,7 +133,8 @@ void vbl_rma_detach(struct vbl_rma *rma)
     vbl_grants_detach(rma, peer_is_quiet);
     vbl_handles_detach(rma);
     vbl_transfers_detach(rma);
-    vbl_rendezvous_detach(rma);
+    vbl_offers_detach(rma);
+    vbl_pulls_detach(rma);
     rma->cookies = 0;
     rma->link = NULL;
     vbl_schedule(rma->loop, rma->task);
@@ -140,10 +144,11 @@ void vbl_rma_end(struct vbl_rma *rma, int status)
 {
     vbl_grants_end(rma);
     vbl_transfers_end(rma, status);
+    vbl_pulls_end(rma);
 }
 
 bool vbl_rma_raise(struct vbl_rma *rma)
 {
-    vbl_rendezvous_trim(rma);
+    vbl_offers_trim(rma);
     return vbl_transfers_raise(rma) || vbl_grants_raise(rma);
 }

@@ -10,7 +10,6 @@
 #include "proto/stream.h"
 
 #define VBL_PAYLOAD_MAX (256 * VBL_KIB) /* We put at most this much in one packet. */
-#define VBL_RENDEZVOUS_MIN (256 * VBL_KIB)
 
 /* Grants or handles, indexed by the low bits of their numbers. */
 struct vbl_slots {
@@ -65,13 +64,23 @@ struct vbl_rma_op {
     int status;
 };
 
-/* The peer's offer, until we have answered it. */
-struct vbl_pull {
-    bool open, taken;
-    struct vbl_range range; /* It has a region while we read. */
-    struct vbl_remote remote;
-    size_t started;
-    uint64_t cookie;
+/* Our offers of large messages. Each pointer is to a node of `all`. */
+struct vbl_offers {
+    struct vbl_list all;
+    struct vbl_list *oldest, *next; /* Only those from the first up to the second have exports. */
+    struct vbl_list *awaited;       /* The stream waits for its answer. It may be NULL. */
+    struct vbl_list *declined;      /* The stream has to go back to it. It may be NULL. */
+    unsigned open;                  /* So many have exports. */
+    bool ahead;                     /* The stream need not wait for answers. */
+    uint64_t min_message;           /* The peer takes no offer for a shorter message. */
+    uint64_t back_off_until;
+};
+
+/* The peer's offers that we have taken. */
+struct vbl_pulls {
+    struct vbl_list holes;
+    struct vbl_hole *starting;    /* The link is not read until all of it has started. */
+    struct vbl_rma_header answer; /* It has a kind until it has been sent. */
 };
 
 struct vbl_rma {
@@ -115,11 +124,8 @@ struct vbl_rma {
     bool started_direct;
     uint64_t transfers;
 
-    /* rendezvous.c */
-    struct vbl_list offers;
-    struct vbl_export *on_offer;
-    enum { VBL_UNANSWERED, VBL_TAKEN, VBL_DECLINED } answer;
-    struct vbl_pull pull;
+    struct vbl_offers offers; /* offer.c */
+    struct vbl_pulls pulls;   /* pull.c */
 };
 
 /* rma.c joins the other files to the link. */
@@ -180,16 +186,26 @@ void vbl_transfers_detach(struct vbl_rma *rma);
 void vbl_transfers_end(struct vbl_rma *rma, int status);
 bool vbl_transfers_raise(struct vbl_rma *rma);
 
-/* rendezvous.c has large messages that the receiver reads from the sender's memory. The first is
- * for borrowed bytes that have just joined the stream. */
-void vbl_rendezvous_add(struct vbl_rma *rma, vbl_region *region, const void *data, size_t size);
+/* offer.c has large messages that the peer reads from our memory. The first is for borrowed bytes
+ * in a region that have just joined the stream, on a link with a device. */
+void vbl_offers_add(struct vbl_rma *rma, struct vbl_segment *segment, size_t message_size);
 /* Takes and returns the offset at which the stream must wait. */
-uint64_t vbl_rendezvous_step(struct vbl_rma *rma, uint64_t barrier);
-int vbl_rendezvous_on_offer(struct vbl_rma *rma);
-int vbl_rendezvous_on_answer(struct vbl_rma *rma);
+uint64_t vbl_offers_step(struct vbl_rma *rma, uint64_t barrier);
+int vbl_offers_on_answer(struct vbl_rma *rma);
 /* Frees those whose bytes have left the send queue. */
-void vbl_rendezvous_trim(struct vbl_rma *rma);
-void vbl_rendezvous_detach(struct vbl_rma *rma);
+void vbl_offers_trim(struct vbl_rma *rma);
+void vbl_offers_detach(struct vbl_rma *rma);
+
+/* pull.c has those that we read from the peer's. */
+int vbl_pulls_on_offer(struct vbl_rma *rma);
+int vbl_pulls_on_rewind(struct vbl_rma *rma);
+/* Starts what the device had no room for, and takes note of what it has finished. */
+void vbl_pulls_step(struct vbl_rma *rma);
+void vbl_pulls_answer(struct vbl_rma *rma);
+/* Fills holes from the next bytes of the stream, which a new link brings a second time. */
+void vbl_pulls_refill(struct vbl_rma *rma, struct vbl_span bytes);
+void vbl_pulls_detach(struct vbl_rma *rma);
+void vbl_pulls_end(struct vbl_rma *rma);
 
 static inline void *vbl_slot_get(const struct vbl_slots *slots, uint64_t number)
 {
@@ -258,5 +274,6 @@ static inline bool vbl_rma_has_transfers(const struct vbl_rma *rma)
 static inline bool vbl_rma_device_is_busy(const struct vbl_rma *rma)
 {
     const struct vbl_path *path = rma && rma->link ? rma->link->path : NULL;
-    return path && (rma->on_offer || path->transferring || path->completed < rma->cookies);
+    return path && (rma->offers.open || rma->pulls.starting || path->transferring ||
+                    path->completed < rma->cookies);
 }

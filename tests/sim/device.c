@@ -259,7 +259,7 @@ int sim_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *li
         (struct ibv_device_attr){.vendor_id = device->soft && device->iwarp ? SOFT_IWARP_VENDOR : 0,
                                  .max_qp_wr = device->max_qp_wr,
                                  .max_cqe = device->max_cqe,
-                                 .max_sge = 1,
+                                 .max_sge = 2,
                                  .max_qp_rd_atom = 16,
                                  .max_qp_init_rd_atom = 16,
                                  .phys_port_cnt = 1};

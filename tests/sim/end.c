@@ -16,6 +16,14 @@ struct loan {
     uint8_t bytes[];
 };
 
+/* A buffer that has been named for a message. */
+struct named {
+    struct named *next;
+    vbl_region *region;
+    size_t message, skip;
+    uint8_t bytes[];
+};
+
 static const struct flow *outflow(const struct end *end)
 {
     return &end->talk->flows[end->side];
@@ -86,9 +94,12 @@ void end_free(struct end *end)
         free(end->loans);
     }
     share_free(end);
-    free(end->large);
+    for (struct named *next; end->named; end->named = next) {
+        next = end->named->next;
+        free(end->named);
+    }
     free(end->scratch);
-    end->large = end->scratch = NULL;
+    end->scratch = NULL;
 }
 
 /* ---- Sending ---- */
@@ -141,7 +152,7 @@ static ssize_t send_somehow(struct end *end, const uint8_t *bytes, size_t size)
     uint64_t way = end->written ? 0 : below(6);
     struct loan *loan = end->scratch = lend(bytes, size);
     bool borrowed = false;
-    if (end->talk->uses_regions && size >= 256 * KIB && way) {
+    if (end->talk->uses_regions && size >= 8 * KIB && way) {
         way = 1 + one_in(4);
         vbl_region_open(end->loop, loan->bytes, size, 0, &loan->region);
     }
@@ -284,13 +295,16 @@ static bool pauses(struct end *end, struct vbl_event *event)
 
 static void take_message(struct end *end, const struct vbl_event *event)
 {
-    size_t skip = end->large ? end->large_skip : 0;
+    struct named *named = end->named && end->named->message == end->got ? end->named : NULL;
+    size_t skip = named ? named->skip : 0;
     check_size(end, event->size + skip);
     check_bytes(end, event->data, skip, event->size);
-    REQUIRE(!end->large || event->data == end->large, "a message misses the buffer named for it");
-    close_region(&end->large_region);
-    free(end->large);
-    end->large = NULL;
+    if (named) {
+        REQUIRE(event->data == named->bytes, "a message misses the buffer named for it");
+        close_region(&named->region);
+        end->named = named->next;
+        discard(named, sizeof *named + event->size);
+    }
     end->got++;
     end->got_bytes += event->size + skip;
     share_see_bytes(end);
@@ -298,18 +312,32 @@ static void take_message(struct end *end, const struct vbl_event *event)
 
 static void take_large(struct end *end, const struct vbl_event *event)
 {
-    check_size(end, event->size);
-    check_bytes(end, event->data, 0, VBL_HEAD_SIZE);
-    REQUIRE(!end->large, "VBL_LARGE comes again for a message that has its buffer");
-    if (one_in(3))
+    const struct flow *flow = inflow(end);
+    size_t message = end->got, skip = 0;
+    while (message < flow->count &&
+           (message < end->announced || flow->sizes[message] < end->options->large))
+        skip += flow->sizes[message++];
+    REQUIRE(message < flow->count && event->size == flow->sizes[message],
+            "end %d gets VBL_LARGE for %zu bytes, which is not the next large message", end->number,
+            event->size);
+    REQUIRE(message - end->got < MOST(end->options->large_depth, 1), "VBL_LARGE comes too early");
+    check_bytes(end, event->data, skip, VBL_HEAD_SIZE);
+    end->announced = message + 1;
+    if (message > end->got)
+        COUNT("receive: VBL_LARGE before an earlier message");
+    if (one_in(end->talk->streams_large ? 12 : 3))
         return;
     COUNT("receive: into the user's buffer");
-    end->large_skip = one_in(2) ? 0 : below(VBL_HEAD_SIZE + 1);
-    end->large = must_allocate(event->size - end->large_skip);
+    skip = one_in(2) ? 0 : below(VBL_HEAD_SIZE + 1);
+    struct named *named = must_allocate(sizeof *named + event->size - skip), **last = &end->named;
+    *named = (struct named){.message = message, .skip = skip};
+    while (*last)
+        last = &(*last)->next;
+    *last = named;
     if (end->talk->uses_regions)
-        vbl_region_open(end->loop, end->large, event->size - end->large_skip, VBL_LOCAL_WRITE,
-                        &end->large_region);
-    REQUIRE(!vbl_receive_into(end->conn, end->large, end->large_skip), "%s", vbl_last_error());
+        vbl_region_open(end->loop, named->bytes, event->size - skip, VBL_LOCAL_WRITE,
+                        &named->region);
+    REQUIRE(!vbl_receive_into(end->conn, named->bytes, skip), "%s", vbl_last_error());
 }
 
 static void read_some(struct end *end)
@@ -419,7 +447,8 @@ static void take_closed(struct end *end, const struct vbl_event *event)
                 end->peer->confirmed,
             "a close succeeds though the peer has not confirmed the end");
     share_take_closed(end);
-    close_region(&end->large_region);
+    for (struct named *each = end->named; each; each = each->next)
+        close_region(&each->region);
     end->status = event->status;
     end->closed_at = now;
     end_free(end);

@@ -41,10 +41,14 @@ static void check_buffer(const struct qp *qp, const struct work *work)
         return;
     bool read = work->opcode == IBV_WR_RDMA_READ;
     int sink = IBV_ACCESS_LOCAL_WRITE | (is_iwarp(qp) ? IBV_ACCESS_REMOTE_WRITE : 0);
-    region_check(qp->verbs.pd, work->part.lkey, work->part.addr, work->part.length,
-                 read ? sink : 0);
-    REQUIRE(read || !memcmp(buffer_of(work), work->bytes, work->part.length),
-            "a send's buffer changes before its completion has been polled");
+    struct ibv_sge parts[] = {work->part, work->second};
+    parts[0].length -= parts[1].length;
+    const uint8_t *posted = work->bytes;
+    for (size_t i = 0; i < LENGTH(parts) && parts[i].length; posted += parts[i++].length) {
+        region_check(qp->verbs.pd, parts[i].lkey, parts[i].addr, parts[i].length, read ? sink : 0);
+        REQUIRE(read || !memcmp((void *)(uintptr_t)parts[i].addr, posted, parts[i].length),
+                "a send's buffer changes before its completion has been polled");
+    }
 }
 
 static void complete_send(struct qp *qp, enum ibv_wc_status status)
@@ -365,7 +369,14 @@ struct work *work_new(uint64_t id, const struct ibv_sge *parts, int count)
 
 static void post_send(struct qp *qp, const struct ibv_send_wr *request)
 {
-    struct work *work = work_new(request->wr_id, request->sg_list, request->num_sge);
+    bool gathers =
+        request->num_sge == 2 && qp->cap.max_send_sge == 2 && request->opcode == IBV_WR_SEND;
+    struct work *work = work_new(request->wr_id, request->sg_list, request->num_sge - gathers);
+    if (gathers) {
+        COUNT("rdma: a SEND from where its bytes lie");
+        work->second = request->sg_list[1];
+        work->part.length += work->second.length;
+    }
     bool read = request->opcode == IBV_WR_RDMA_READ;
     work->has_immediate = request->opcode == IBV_WR_SEND_WITH_IMM;
     work->opcode = work->has_immediate ? IBV_WR_SEND : request->opcode;
@@ -398,7 +409,10 @@ static void post_send(struct qp *qp, const struct ibv_send_wr *request)
     REQUIRE(!read || qp->reads_out, "a READ is posted with no initiator depth");
     work->bytes = run_bytes(work->part.length);
     if (!read && work->part.length)
-        memcpy(work->bytes, buffer_of(work), work->part.length);
+        memcpy(work->bytes, buffer_of(work), request->sg_list->length);
+    if (gathers)
+        memcpy(work->bytes + request->sg_list->length, (void *)(uintptr_t)work->second.addr,
+               work->second.length);
     check_buffer(qp, work);
     append(qp, work);
 }

@@ -71,7 +71,7 @@ struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
             "an XRC initiator cannot receive");
     REQUIRE(!attributes->srq || !srq_receives(attributes->srq)->cq, "RC cannot use an XRC SRQ");
     REQUIRE(MOST(cap->max_send_wr, cap->max_recv_wr) <= (uint32_t)context->device->max_qp_wr &&
-                MOST(cap->max_send_sge, cap->max_recv_sge) <= 1,
+                cap->max_send_sge <= 2 && cap->max_recv_sge <= 1,
             "a queue pair is beyond the device");
     REQUIRE(attributes->send_cq->context == pd->context &&
                 (initiator || attributes->recv_cq->context == pd->context),

@@ -88,8 +88,9 @@ struct work {
     uint64_t id, number;
     enum ibv_wr_opcode opcode;
     bool signalled, inlined, done, has_immediate;
-    struct ibv_sge part;
-    uint8_t *bytes; /* as they were when it was posted, or as a READ found them */
+    struct ibv_sge part;   /* its length covers `second` too */
+    struct ibv_sge second; /* of a SEND */
+    uint8_t *bytes;        /* as they were when it was posted, or as a READ found them */
     uint64_t remote_address;
     uint32_t remote_key, remote_srq, immediate;
     struct ibv_send_wr *local; /* a bind or an invalidation, until it has been done */

@@ -239,6 +239,7 @@ void window_invalidate(const struct qp *qp, uint32_t key)
 {
     struct window *window = bound_window(key);
     REQUIRE(window && window->qp == qp, "the key %#x is not this queue pair's to invalidate", key);
+    COUNT("rdma: a window is invalidated");
     unbind(window);
 }
 

@@ -203,9 +203,13 @@ void scenario_mourn(const struct process *process)
 /* ---- Drawing one ---- */
 
 /* Most are small, so that a run takes about a millisecond. */
-static void draw_flow(struct flow *flow, size_t least, bool bulky)
+static void draw_flow(struct flow *flow, size_t least, const struct talk *talk)
 {
-    size_t budget = one_in(200) ? 8 * MIB : bulky || one_in(8) ? MIB : 96 * KIB;
+    bool bulky = talk->uses_regions;
+    size_t budget = one_in(200)           ? 8 * MIB
+                    : talk->streams_large ? 2 * MIB
+                    : bulky || one_in(8)  ? MIB
+                                          : 96 * KIB;
     size_t most = spread(64, budget), count = spread(1, MAX_MESSAGES / (one_in(8) ? 1 : 8));
     flow->bytes = pattern + below(PATTERN_SIZE - 2 * budget);
     for (; flow->count < count && flow->total < budget; flow->count++) {
@@ -214,6 +218,7 @@ static void draw_flow(struct flow *flow, size_t least, bool bulky)
                       : one_in(2) ? below(most)
                                   : spread(1, most) - 1;
         size = bulky && one_in(3) ? spread(256 * KIB, MIB) : MOST(size, least);
+        size = talk->streams_large && !one_in(4) ? spread(64 * KIB, 300 * KIB) : size;
         flow->sizes[flow->count] = (uint32_t)size;
         flow->total += size;
         flow->largest = MOST(flow->largest, size);
@@ -232,6 +237,7 @@ static void draw_options(struct vbl_options *options)
     options->window = one_in(2) ? spread(4 * KIB, 128 * KIB) : 0;
     options->send_queue = one_in(2) ? spread(16, 128 * KIB) : 0;
     options->large = !options->stream && one_in(3) ? spread(VBL_HEAD_SIZE, 128 * KIB) : 0;
+    options->large_depth = one_in(3) ? 0 : spread(1, 16);
     options->rdma_send_depth = small_depth();
     options->rdma_recv_depth = small_depth();
     options->rdma_read_depth = small_depth();
@@ -275,6 +281,7 @@ static void draw_talk(struct talk *talk, const char *scheme, const char *host)
     talk->rejected = one_in(50);
     talk->shared_size = one_in(3) ? spread(1, one_in(8) ? 3 * MIB : 64 * KIB) : 0;
     talk->uses_regions = one_in(8);
+    talk->streams_large = talk->uses_regions && one_in(2);
     if (talk->uses_regions && !talk->options.stream)
         talk->options.large = spread(VBL_HEAD_SIZE, 128 * KIB);
     uint64_t silent = below(6), waits = below(4), leaves = below(16);
@@ -282,7 +289,7 @@ static void draw_talk(struct talk *talk, const char *scheme, const char *host)
         /* A stream's reader cannot tell that an empty message is still to come. */
         bool stream = (side == DIALLER ? scenario.options : talk->options).stream;
         if (side != silent)
-            draw_flow(&talk->flows[side], stream && !talk->half_closes, talk->uses_regions);
+            draw_flow(&talk->flows[side], stream && !talk->half_closes, talk);
         /* Megabytes through a queue of a few bytes would pass for a loop that spins. */
         size_t *queue = &(side == DIALLER ? &talk->options : &scenario.options)->send_queue;
         *queue = *queue ? MOST(*queue, talk->flows[side].total / (8 * KIB)) : 0;

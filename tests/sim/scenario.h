@@ -40,11 +40,13 @@ struct talk {
     struct habits habits[2];
     bool half_closes, rejected;
     bool uses_regions;  /* for large messages */
+    bool streams_large; /* most messages are large, borrowed, and get a buffer */
     size_t shared_size; /* 0 without one-sided access */
     struct end *dialler;
 };
 
 struct loan;
+struct named;
 struct share;
 
 /* A talk can have several on the listener's side, if a hello had to be said again. */
@@ -69,9 +71,8 @@ struct end {
 
     size_t got, got_bytes;
     bool paused, eof, confirmed;
-    uint8_t *large; /* given to vbl_receive_into */
-    vbl_region *large_region;
-    size_t large_skip;
+    size_t announced;    /* the messages before this one have had their VBL_LARGE, if any */
+    struct named *named; /* the buffers given to vbl_receive_into, oldest first */
     int hog_ms, nap_count;
 
     struct share *share;

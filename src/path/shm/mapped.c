@@ -155,5 +155,8 @@ static bool stop_all(struct vbl_path *path)
     return quiet;
 }
 
-const struct vbl_direct_ops vbl_shm_direct_ops = {export,   unexport, transfer,
-                                                  stop_all, forget,   false};
+const struct vbl_direct_ops vbl_shm_direct_ops = {.export = export,
+                                                  .unexport = unexport,
+                                                  .transfer = transfer,
+                                                  .stop_all = stop_all,
+                                                  .forget = forget};

@@ -149,7 +149,7 @@ void vbl_nic_fail(struct vbl_nic *nic)
 
 static void free_nic(struct vbl_nic *nic)
 {
-    nic->ops->free_srqs(nic);
+    nic->ops->free_shared(nic);
     if (nic->xrc_domain)
         ibv_close_xrcd(nic->xrc_domain);
     vbl_list_remove(&nic->node);
@@ -179,7 +179,7 @@ static void sweep(struct vbl_task *task)
         free_nic(nic);
         return;
     }
-    nic->ops->free_srqs(nic);
+    nic->ops->free_shared(nic);
     vbl_pool_free(&nic->pool);
 }
 
@@ -245,6 +245,7 @@ static void destroy_rdma(struct vbl_extension *extension)
         rdma->cm->destroy(rdma->cm);
     VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
         free_nic(nic);
+    vbl_rdma_free_arenas(rdma);
     free(rdma);
 }
 
@@ -256,6 +257,7 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
     *rdma = (struct vbl_rdma){
         .extension.destroy = destroy_rdma, .loop = loop, .scan.fire = scan_devices};
     vbl_list_init(&rdma->nics);
+    vbl_list_init(&rdma->arenas);
     loop->verbs = &rdma->extension;
     return rdma;
 }
@@ -294,6 +296,7 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
     vbl_list_init(&nic->qps);
     vbl_list_init(&nic->leaders);
     vbl_list_init(&nic->pins);
+    vbl_list_init(&nic->windows);
     if (open_nic(nic, listed, error)) {
         free_nic(nic);
         return NULL;

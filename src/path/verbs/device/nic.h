@@ -13,8 +13,8 @@ struct vbl_nic_ops {
     /* Fails the queue pairs that have stopped, or whose port has its bit in `ports_down`. */
     void (*check_qps)(struct vbl_nic *nic, unsigned ports_down);
     void (*fail_qps)(struct vbl_nic *nic);
-    void (*free_srqs)(struct vbl_nic *nic);
-    void (*trim)(struct vbl_alarm *alarm); /* The alarm is the pool's. */
+    void (*free_shared)(struct vbl_nic *nic); /* Frees its SRQs and its spare windows. */
+    void (*trim)(struct vbl_alarm *alarm);    /* The alarm is the pool's. */
 };
 
 struct vbl_cq {
@@ -34,6 +34,8 @@ struct vbl_nic {
     struct vbl_device_user user;
     struct vbl_pool pool;
     struct vbl_list cqs, srqs, qps, pins;
+    struct vbl_list windows; /* These are not bound, and wait for the next export. */
+    unsigned window_count, deep_qps;
     struct vbl_list leaders; /* Each peer has one. See qp/liveness.c. */
     struct vbl_list active;  /* These CQs had work lately and are polled. The rest are armed. */
     struct ibv_xrcd *xrc_domain;
@@ -54,6 +56,12 @@ struct vbl_rdma {
     struct vbl_extension *cm; /* This is RDMA-CM's channel, once it is used. */
     struct vbl_alarm scan;
     uintptr_t devices; /* This is a digest of those that the last scan found. */
+
+    /* arena.c */
+    struct vbl_list arenas;
+    unsigned arena_count;
+    bool arena_refused; /* The last could not be pinned, so none is tried until the next trim. */
+    struct vbl_alarm arena_trim;
 };
 
 struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
@@ -97,6 +105,10 @@ static inline void vbl_cq_touch(struct vbl_cq *cq)
  * it get remote rights. */
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error);
 void vbl_nic_unpin(struct vbl_nic *nic);
+
+/* Returns a block of an arena, or NULL. */
+struct vbl_block *vbl_nic_take_block(struct vbl_nic *nic);
+void vbl_rdma_free_arenas(struct vbl_rdma *rdma);
 
 static inline unsigned vbl_remote_access(int rights)
 {

@@ -9,13 +9,13 @@
 #define HUGE_SLAB (2 * VBL_MIB)
 #define SMALL_SLAB (128 * VBL_KIB) /* It serves where a limit leaves no room for a huge page. */
 
-/* Returns how much the pool may pin. A card's own queues count against the limit too. */
-static size_t allowance(const struct vbl_pool *pool)
+/* A card's own queues count against the limit too. */
+size_t vbl_pool_allowance(const struct vbl_pool *pool)
 {
     return VBL_MIN(pool->loop->options.pinned_budget, vbl_locked_memory_limit() / 2);
 }
 
-static uint8_t *map_aligned(size_t size)
+uint8_t *vbl_map_for_device(size_t size)
 {
     size_t spare = size >= HUGE_SLAB ? HUGE_SLAB : 0;
     uint8_t *wide =
@@ -49,7 +49,7 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, 
         return NULL;
     }
     struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);
-    uint8_t *bytes = slab ? map_aligned(whole) : NULL;
+    uint8_t *bytes = slab ? vbl_map_for_device(whole) : NULL;
     if (!bytes) {
         vbl_error_set(error, -ENOMEM, "out of memory");
         free(slab);
@@ -95,7 +95,7 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
     slab->next = pool->slabs;
     pool->slabs = slab;
     pool->pinned += size;
-    pool->lease_limit = VBL_MIN(allowance(pool) / 2 / VBL_BUFFER_SIZE, VBL_MAX_LEASES);
+    pool->lease_limit = VBL_MIN(vbl_pool_allowance(pool) / 2 / VBL_BUFFER_SIZE, VBL_MAX_LEASES);
     vbl_pool_trim_later(pool);
     return true;
 }
@@ -104,7 +104,7 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
 static bool grow(struct vbl_pool *pool, struct vbl_error *error)
 {
     struct vbl_error unused;
-    bool huge = pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= allowance(pool);
+    bool huge = pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= vbl_pool_allowance(pool);
     return (huge && add_slab(pool, HUGE_SLAB, &unused)) || add_slab(pool, SMALL_SLAB, error);
 }
 

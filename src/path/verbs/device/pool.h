@@ -58,6 +58,11 @@ struct vbl_pool {
     struct vbl_alarm trim;
 };
 
+/* Returns how much its loop may pin. */
+size_t vbl_pool_allowance(const struct vbl_pool *pool);
+/* Maps whole pages, huge ones if it can, that a child does not inherit. Returns NULL on failure. */
+uint8_t *vbl_map_for_device(size_t size);
+
 /* Leaves it as good as new. */
 void vbl_pool_free(struct vbl_pool *pool);
 

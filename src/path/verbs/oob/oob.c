@@ -167,14 +167,15 @@ static void go_to_rts(struct vbl_job *job)
         return;
     }
     const struct vbl_options *options = &oob->qp.options;
+    /* The records do not say how many READs the peer takes, but every card takes 16. */
+    int reads = path->raw ? options->rdma_read_depth : VBL_MIN(options->rdma_read_depth, 16);
     struct ibv_qp_attr rts = {
         .qp_state = IBV_QPS_RTS,
         .sq_psn = oob->ours.psn,
         .timeout = (uint8_t)(options->rdma_ack_timeout ? options->rdma_ack_timeout : ACK_TIMEOUT),
         .retry_cnt = (uint8_t)options->rdma_retries,
         .rnr_retry = (uint8_t)options->rdma_rnr_retries,
-        .max_rd_atomic =
-            (uint8_t)VBL_MIN(options->rdma_read_depth, oob->qp.device->limits.max_qp_init_rd_atom),
+        .max_rd_atomic = (uint8_t)VBL_MIN(reads, oob->qp.device->limits.max_qp_init_rd_atom),
     };
     int mask = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                IBV_QP_MAX_QP_RD_ATOMIC;

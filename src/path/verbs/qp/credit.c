@@ -14,13 +14,14 @@
 #define CASUAL_LEASES 256U
 #define CHAIN 16U /* One doorbell posts up to so many work requests. */
 #define OWN_BUFFERS (VBL_OWN_SLOTS + 1)
+#define MIN_IN_PLACE 1024U /* Fewer bytes are copied, as a second part costs a card as much. */
 #define IDLE_AFTER (100 * VBL_MS)
 
 /* ---- Sending ---- */
 
 struct chain {
     struct ibv_send_wr requests[CHAIN];
-    struct ibv_sge parts[CHAIN];
+    struct ibv_sge parts[CHAIN][2];
     unsigned count, buffers;
     uint8_t inlined[VBL_INLINE_MAX];
 };
@@ -37,7 +38,13 @@ static inline void retire_sends(struct vbl_qp *qp, unsigned count)
         else if (send->buffer)
             vbl_pool_give(&qp->nic->pool, send->buffer, true);
         qp->sq.buffers_out -= send->buffer != NULL;
+        vbl_block_unref(&qp->path.loop->blocks, send->block);
         send->buffer = NULL;
+        send->block = NULL;
+        if (send->borrowed) {
+            vbl_qp_return_borrowed(qp, send);
+            vbl_path_notify(&qp->path);
+        }
     }
     qp->sq.first = (qp->sq.first + count) % qp->sq.depth;
     qp->sq.count -= count;
@@ -62,13 +69,14 @@ static inline uint32_t take_header(struct vbl_qp *qp)
 
 /* Adds a SEND and returns where its `size` bytes go, or NULL if a completion must come first.
  * Only the last SEND of a chain that carries bytes may be small enough to go inline. */
-static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size, uint32_t flags)
+static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size,
+                                bool may_inline, uint32_t flags)
 {
     if (qp->sq.count == qp->sq.depth || !qp->may_send || qp->path.error.code)
         return NULL;
     uint32_t length = (uint32_t)(HEADER_SIZE + size);
     struct vbl_buffer *buffer = NULL;
-    if (length > qp->sq.inline_size) {
+    if (length > qp->sq.inline_size || !may_inline) {
         buffer = qp->sq.own_in_use ? vbl_pool_lease(&qp->nic->pool) : qp->sq.own_buffer;
         if (!buffer)
             return NULL;
@@ -80,10 +88,10 @@ static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t s
     vbl_put32(bytes, flags | take_header(qp));
 
     unsigned i = chain->count++;
-    chain->parts[i] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->part.lkey : 0};
+    chain->parts[i][0] = (struct ibv_sge){(uintptr_t)bytes, length, buffer ? buffer->part.lkey : 0};
     struct ibv_send_wr *request = &chain->requests[i];
     *request = qp->small.request; /* Copying a SEND costs less than clearing one. */
-    request->sg_list = &chain->parts[i];
+    request->sg_list = chain->parts[i];
     request->send_flags = buffer ? qp->sq.buffer_flags : IBV_SEND_INLINE;
     vbl_qp_push_send(qp, request, on_send)->buffer = buffer;
     if (i)
@@ -108,13 +116,53 @@ static bool send_empty(struct vbl_qp *qp, uint32_t flags)
 {
     struct chain chain;
     chain.count = chain.buffers = 0;
-    if (!add_send(qp, &chain, 0, flags))
+    if (!add_send(qp, &chain, 0, true, flags))
         return false;
     post_chain(qp, &chain);
     return true;
 }
 
-static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t count)
+/* Finds the first bytes of a SEND that the device can take from where they lie. Returns their
+ * source or NULL, and sets *copied to how many bytes come before them. */
+static struct vbl_source *find_in_place(struct vbl_qp *qp, struct vbl_gather gather,
+                                        struct vbl_source *const *sources, size_t *copied,
+                                        struct ibv_sge *part)
+{
+    for (size_t size = *copied, before = 0; before < size; sources++) {
+        struct vbl_span span = vbl_gather_next(&gather, size - before);
+        struct vbl_error unused;
+        const struct ibv_mr *pinned = *sources && span.size >= MIN_IN_PLACE
+                                          ? vbl_pin(qp->nic, (*sources)->region, false, &unused)
+                                          : NULL;
+        if (pinned) {
+            *copied = before;
+            *part = (struct ibv_sge){(uintptr_t)span.data, (uint32_t)span.size, pinned->lkey};
+            return *sources;
+        }
+        before += span.size;
+    }
+    return NULL;
+}
+
+/* Adds the part to the chain's last SEND, which keeps the bytes alive until it has completed. */
+static void add_in_place(struct vbl_qp *qp, struct chain *chain, struct vbl_source *source,
+                         struct ibv_sge part)
+{
+    chain->parts[chain->count - 1][1] = part;
+    chain->requests[chain->count - 1].num_sge = 2;
+    struct vbl_posted_send *send = &qp->sq.ring[(qp->sq.first + qp->sq.count - 1) % qp->sq.depth];
+    if ((send->block = source->block)) {
+        send->block->users++;
+        return;
+    }
+    send->borrowed = source;
+    source->users++;
+    qp->sq.borrowed_out++;
+    qp->path.transferring = true;
+}
+
+static size_t send_in_place(struct vbl_path *path, const struct iovec *parts,
+                            struct vbl_source *const *sources, size_t count)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
     /* A caller that only sends would otherwise not see the credit that has come. */
@@ -126,12 +174,21 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
     struct chain chain;
     chain.count = chain.buffers = 0;
     while (gather.left && qp->credit.available) {
-        size_t size = VBL_MIN(gather.left, VBL_BUFFER_SIZE - HEADER_SIZE);
-        bool wants_credit = qp->credit.blocked || gather.left > size;
-        uint8_t *to = add_send(qp, &chain, size, wants_credit ? WANTS_CREDIT : 0);
+        size_t copied = VBL_MIN(gather.left, VBL_BUFFER_SIZE - HEADER_SIZE);
+        struct ibv_sge part = {0};
+        struct vbl_source *source =
+            sources ? find_in_place(qp, gather, sources + (gather.part - parts), &copied, &part)
+                    : NULL;
+        bool more = qp->credit.blocked || gather.left > copied + part.length;
+        uint32_t flags = more ? WANTS_CREDIT | (qp->credit.available == 1 ? STARVED : 0) : 0;
+        uint8_t *to = add_send(qp, &chain, copied, !source, flags);
         if (!to)
             break;
-        vbl_gather_copy(&gather, to, size);
+        vbl_gather_copy(&gather, to, copied);
+        if (source) {
+            add_in_place(qp, &chain, source, part);
+            vbl_gather_next(&gather, part.length);
+        }
         qp->credit.available--;
         if (chain.count == CHAIN)
             post_chain(qp, &chain);
@@ -142,6 +199,11 @@ static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t c
     qp->credit.blocked = gather.left > 0;
     path->out_of_credit = qp->credit.blocked && !qp->credit.available;
     return total - gather.left;
+}
+
+static size_t qp_send(struct vbl_path *path, const struct iovec *parts, size_t count)
+{
+    return send_in_place(path, parts, NULL, count);
 }
 
 static inline uint8_t *small_room(struct vbl_qp *qp)
@@ -270,7 +332,7 @@ static unsigned recycle_receives(struct vbl_qp *qp, unsigned count)
 
 static void set_target(struct vbl_qp *qp, uint32_t flags)
 {
-    unsigned max = qp->rq.depth - 1, usual = VBL_MIN(ACTIVE_TARGET, max);
+    unsigned max = qp->credit.ceiling, usual = VBL_MIN(ACTIVE_TARGET, max);
     qp->credit.streak = flags & SURPLUS ? 0 : VBL_MIN(qp->credit.streak + 1, ACTIVE_TARGET);
     if (flags & SURPLUS)
         qp->credit.target = 1;
@@ -286,6 +348,17 @@ VBL_NOINLINE static void refill_and_grant(struct vbl_qp *qp)
     grant(qp, false);
 }
 
+/* If we have read all that a starved peer has sent, the wire is idle for want of credit. */
+VBL_NOINLINE static void consider_more_credit(struct vbl_qp *qp)
+{
+    if (qp->rq.unread)
+        return;
+    if (qp->rq.arrived.tail == qp->credit.starved && qp->credit.target == qp->credit.ceiling)
+        qp->credit.target = qp->credit.ceiling =
+            VBL_MIN(2 * qp->credit.ceiling + 1, qp->rq.depth - 1);
+    qp->credit.starved = NULL;
+}
+
 static void qp_release(struct vbl_path *path, bool keep_last)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
@@ -293,6 +366,8 @@ static void qp_release(struct vbl_path *path, bool keep_last)
         return;
     unsigned done = qp->rq.lent - keep_last;
     qp->rq.lent = keep_last;
+    if (VBL_UNLIKELY(qp->credit.starved))
+        consider_more_credit(qp);
     if (done == qp->rq.arrived.count)
         vbl_fifo_join(&qp->rq.spent, &qp->rq.arrived);
     else
@@ -334,6 +409,7 @@ VBL_NOINLINE static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffe
 
     if (size > HEADER_SIZE) {
         vbl_qp_arrive(qp, buffer);
+        qp->credit.starved = word & STARVED ? buffer : NULL;
     } else if (word & GRANT_ONLY) {
         struct vbl_fifo again = {0};
         vbl_fifo_push(&again, buffer);
@@ -463,5 +539,6 @@ const struct vbl_qp_mode vbl_credit_mode = {
     .received = received,
     .kick = kick,
     .sent = sent,
+    .send_in_place = send_in_place,
     .recycle = recycle_receives,
 };

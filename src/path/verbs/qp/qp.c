@@ -1,6 +1,12 @@
 #include "path/verbs/qp/qp.h"
 
 #define MAX_MTU 4096
+#define USUAL_DEPTH 64
+/* A deep queue fills a long or fast wire, but a card pins up to 128 KiB for it. So only a nic's
+ * first queue pairs get one, and only one for each 4 MiB that the loop may pin. */
+#define DEEP 256
+#define PINNED_PER_DEEP (4 * VBL_MIB)
+#define MAX_DEEP 64U
 
 static const char MAGIC[8] = {'v', 'e', 'r', 'b', 'l', 'i', 'n', 'e'};
 
@@ -24,13 +30,14 @@ static void fail_qps(struct vbl_nic *nic)
         vbl_path_fail(&qp->path, -ENODEV, "%s failed or was removed", nic->user.device->name);
 }
 
-static void free_srqs(struct vbl_nic *nic)
+static void free_shared(struct vbl_nic *nic)
 {
     VBL_EACH (srq, struct vbl_srq, &nic->srqs, node)
         vbl_srq_free(srq);
+    vbl_nic_free_windows(nic);
 }
 
-static const struct vbl_nic_ops nic_ops = {check_qps, fail_qps, free_srqs, vbl_nic_trim};
+static const struct vbl_nic_ops nic_ops = {check_qps, fail_qps, free_shared, vbl_nic_trim};
 
 void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_manager *manager,
                  const struct vbl_qp_mode *mode, const struct vbl_endpoint *end)
@@ -61,6 +68,26 @@ static unsigned clamp_depth(const struct vbl_qp *qp, int wanted)
     const struct ibv_device_attr *limits = &qp->device->limits;
     return (unsigned)VBL_MIN(wanted, VBL_MIN(limits->max_qp_wr, limits->max_cqe / 2) -
                                          (int)qp->mode->probes);
+}
+
+static void choose_depths(struct vbl_qp *qp)
+{
+    struct vbl_options *options = &qp->options;
+    struct vbl_nic *nic = qp->nic;
+    qp->deep = !options->rdma_send_depth && !qp->manager->post &&
+               nic->deep_qps < VBL_MIN(vbl_pool_allowance(&nic->pool) / PINNED_PER_DEEP, MAX_DEEP);
+    nic->deep_qps += qp->deep;
+    int usual = qp->deep ? DEEP : USUAL_DEPTH;
+    qp->sq.depth = clamp_depth(qp, options->rdma_send_depth ? options->rdma_send_depth : usual);
+    qp->rq.depth = clamp_depth(qp, options->rdma_recv_depth ? options->rdma_recv_depth : usual);
+    qp->credit.ceiling =
+        (options->rdma_recv_depth ? qp->rq.depth : VBL_MIN(qp->rq.depth, USUAL_DEPTH)) - 1;
+    if (qp->path.raw)
+        return;
+    /* Transfers get half of a send queue, so a device need not keep room for more READs. */
+    int reads = (int)VBL_MAX(qp->sq.depth / 2, 1);
+    options->rdma_read_depth = VBL_MIN(options->rdma_read_depth, reads);
+    options->rdma_responder_depth = VBL_MIN(options->rdma_responder_depth, reads);
 }
 
 /* No query tells the largest inline size, so this tries smaller ones until the device takes it. */
@@ -106,7 +133,7 @@ static int attach_own(struct vbl_qp *qp)
         .qp_type = IBV_QPT_RC,
         .cap = {.max_send_wr = sends,
                 .max_recv_wr = receives,
-                .max_send_sge = 1,
+                .max_send_sge = qp->sq.max_parts,
                 .max_recv_sge = !srq},
     };
     if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq && qp->verbs)
@@ -129,8 +156,9 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
     /* Soft-iWARP lends an unsignalled SEND's pages to TCP, which may still read them after a later
      * SEND has completed. Signalled ones it copies. */
     qp->sq.buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
-    qp->sq.depth = clamp_depth(qp, qp->options.rdma_send_depth);
-    qp->rq.depth = clamp_depth(qp, qp->options.rdma_recv_depth);
+    qp->path.min_offer = vbl_qp_min_offer(device);
+    qp->sq.max_parts = !qp->path.raw && device->limits.max_sge > 1 ? 2 : 1;
+    choose_depths(qp);
 
     if (!(qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error)))
         return error->code;
@@ -184,6 +212,7 @@ void vbl_qp_close(struct vbl_qp *qp)
     vbl_qp_destroy(qp);
     qp->mode->give_back(qp);
     free(qp->sq.ring);
+    qp->nic->deep_qps -= qp->deep;
     vbl_list_remove(&qp->node);
     if (qp->sq.cq_entries)
         vbl_cq_unreserve(qp->sq.cq, qp->sq.cq_entries);

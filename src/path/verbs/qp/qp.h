@@ -37,6 +37,9 @@ struct vbl_posted_send {
     struct vbl_handler handler;
     struct vbl_qp *qp;
     struct vbl_buffer *buffer; /* It is NULL if the SEND went inline. */
+    /* A SEND from a source is a user of one of these. */
+    struct vbl_block *block;
+    struct vbl_source *borrowed;
     uint64_t cookie, ring_end; /* The credit protocol's SENDs do not use these. */
 };
 
@@ -46,9 +49,10 @@ struct vbl_sq {
     struct vbl_posted_send *ring;
     unsigned depth, first, count;
     unsigned until_signal; /* The last of so many more SENDs is signalled. */
-    uint32_t inline_size;
+    uint32_t inline_size, max_parts;
     unsigned buffer_flags;         /* A SEND that is not inline gets these. */
     unsigned buffers_out;          /* So many places in the ring hold a buffer. */
+    unsigned borrowed_out;         /* So many are sent from the program's memory. */
     struct vbl_buffer *own_buffer; /* With it, sending never depends on a lease. */
     bool own_in_use;
 };
@@ -93,16 +97,19 @@ struct vbl_rq {
 #define TOKEN (1U << 17)        /* It gives the peer's token back. */
 #define WANTS_CREDIT (1U << 18) /* More is waiting, so the peer should grant all it can. */
 #define SURPLUS (1U << 19) /* It is empty and uses up a credit, as no receive can be recalled. */
+#define STARVED (1U << 20) /* It uses the last credit, and more is waiting. */
 
 /* credit.c explains the protocol. */
 struct vbl_credit {
     unsigned available; /* The peer has posted so many receives for our data. */
     unsigned granted;   /* The peer has so much credit, as far as we have seen it spent. */
     unsigned target;    /* We would like it to have so much. */
+    unsigned ceiling;   /* This is the target of a peer that wants all it can get. */
     unsigned streak;    /* This counts the first few SENDs since the peer was idle. */
     bool has_token;     /* The receive that the peer keeps for our grants is free. */
     bool owes_token, sent_lately;
-    bool blocked; /* The last send was cut short. */
+    bool blocked;                     /* The last send was cut short. */
+    const struct vbl_buffer *starved; /* The peer had no credit left after this SEND. */
     struct vbl_alarm idle;
 };
 
@@ -136,6 +143,7 @@ struct vbl_qp {
     struct vbl_srq *srq; /* It may be NULL. */
     uint8_t port;
     bool live;     /* Its completions count. */
+    bool deep;     /* It counts among the nic's deep_qps. */
     bool may_send; /* On iWARP, the dialler must send first. */
     struct vbl_sq sq;
     struct vbl_rq rq;
@@ -171,6 +179,9 @@ struct vbl_qp_mode {
     void (*kick)(struct vbl_alarm *alarm);
     /* Retires the ring of sends up to this one. Only rma.c calls it. */
     void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
+    /* See struct vbl_direct_ops. Only rma.c calls it. */
+    size_t (*send_in_place)(struct vbl_path *path, const struct iovec *parts,
+                            struct vbl_source *const *sources, size_t count);
     /* Grants an idle peer up to so much credit, which it uses up at once, and returns how much.
      * Only shrink.c calls it, for a queue pair with buffers from the pool. */
     unsigned (*recycle)(struct vbl_qp *qp, unsigned count);
@@ -231,6 +242,8 @@ void vbl_srq_free(struct vbl_srq *srq);
 /* rma.c */
 extern const struct vbl_direct_ops vbl_qp_direct_ops;
 void vbl_qp_slot_freed(struct vbl_qp *qp);
+size_t vbl_qp_min_offer(const struct vbl_device *device);
+void vbl_nic_free_windows(struct vbl_nic *nic);
 
 /* shrink.c */
 void vbl_nic_trim(struct vbl_alarm *alarm);
@@ -267,6 +280,20 @@ static inline void vbl_qp_after_doorbell(struct vbl_qp *qp)
     vbl_cq_touch(qp->rq.cq);
     if (qp->liveness.leader)
         vbl_qp_wake(qp);
+}
+
+static inline void vbl_qp_note_transfers(struct vbl_qp *qp)
+{
+    qp->path.transferring = qp->rma.done < qp->rma.posted || qp->sq.borrowed_out;
+}
+
+/* The device has finished with the program's memory that this SEND was from. */
+static inline void vbl_qp_return_borrowed(struct vbl_qp *qp, struct vbl_posted_send *send)
+{
+    send->borrowed->users--;
+    send->borrowed = NULL;
+    qp->sq.borrowed_out--;
+    vbl_qp_note_transfers(qp);
 }
 
 static inline void vbl_qp_signalled(struct vbl_qp *qp)

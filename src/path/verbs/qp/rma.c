@@ -5,14 +5,26 @@
 /* A work request transfers at most this, so that completions keep showing that the peer lives. */
 #define MAX_TRANSFER VBL_MIB
 #define MAX_WINDOW ((size_t)1 << 31) /* A card may refuse a longer memory window. */
+#define MAX_SPARE_WINDOWS 1024U
 
 struct vbl_export {
     struct vbl_list node;
     struct ibv_mw *window;
     struct ibv_mr *registered;
-    uint32_t key;      /* This is the window's. */
-    uint64_t ready_at; /* It is bound after so many completions. A sink is closed then. */
+    /* Its bind or its invalidation is done after so many completions. A sink is closed then. */
+    uint64_t ready_at;
+    bool invalidated;
 };
+
+/* A card takes as long to register memory as to copy a few MiB. On iWARP, the reader has to
+ * register each piece too. */
+size_t vbl_qp_min_offer(const struct vbl_device *device)
+{
+    return device->has_windows  ? 64 * VBL_KIB
+           : device->soft_iwarp ? 256 * VBL_KIB
+           : device->iwarp      ? SIZE_MAX
+                                : 4 * VBL_MIB;
+}
 
 static void close_export(struct vbl_export *exported)
 {
@@ -22,6 +34,13 @@ static void close_export(struct vbl_export *exported)
         ibv_dereg_mr(exported->registered);
     vbl_list_remove(&exported->node);
     free(exported);
+}
+
+void vbl_nic_free_windows(struct vbl_nic *nic)
+{
+    VBL_EACH (spare, struct vbl_export, &nic->windows, node)
+        close_export(spare);
+    nic->window_count = 0;
 }
 
 static bool register_export(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_range range,
@@ -50,7 +69,8 @@ static void on_complete(struct vbl_handler *handler, const struct ibv_wc *comple
     struct vbl_qp *qp = send->qp;
     if (!vbl_qp_succeeded(qp, completion))
         return;
-    qp->path.transferring = ++qp->rma.done < qp->rma.posted;
+    qp->rma.done++;
+    vbl_qp_note_transfers(qp);
     struct vbl_export *sink = VBL_FIRST(struct vbl_export, &qp->rma.sinks, node);
     if (sink && sink->ready_at == qp->rma.done)
         close_export(sink);
@@ -145,20 +165,21 @@ static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct v
     struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
     if (!registered)
         return false;
-    exported->window = ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2);
-    if (!exported->window) {
+    if (!exported->window && !(exported->window = ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2))) {
         vbl_error_errno(error, "make a memory window on %s", qp->device->name);
         return false;
     }
     /* The low byte is ours. Varying it keeps a stale key from fitting the next window. */
-    exported->key = (exported->window->rkey & ~0xffU) |
-                    (uint8_t)(exported->window->rkey + 1 + qp->rma.posted % 255);
+    uint32_t key = exported->window->rkey;
+    key = (key & ~0xffU) | (uint8_t)(key + 1 + (exported->invalidated ? 0 : qp->rma.posted % 255));
     struct ibv_send_wr request = {
         .opcode = IBV_WR_BIND_MW,
         .bind_mw = {exported->window,
-                    exported->key,
+                    key,
                     {registered, (uintptr_t)range.bytes, range.size, vbl_remote_access(rights)}}};
     post(qp, &request, 0);
+    exported->window->rkey = key; /* Drivers name the window by this, and leave it to us. */
+    exported->invalidated = false;
     exported->ready_at = qp->rma.posted;
     return true;
 }
@@ -172,14 +193,17 @@ static int export(struct vbl_path *path, struct vbl_range range, int rights,
         return -EAGAIN;
     struct vbl_error error;
     error.code = 0;
-    struct vbl_export *made = calloc(1, sizeof *made);
+    struct vbl_export *spare = binds ? VBL_FIRST(struct vbl_export, &qp->nic->windows, node) : NULL;
+    struct vbl_export *made = spare ? spare : calloc(1, sizeof *made);
     if (!made || !(binds ? bind_window : register_export)(qp, made, range, rights, &error)) {
-        free(made);
+        if (!spare)
+            free(made);
         return fall_back_to_copy(qp, &error);
     }
-    vbl_list_add(&qp->rma.exports, &made->node);
-    *remote =
-        (struct vbl_remote){(uintptr_t)range.bytes, binds ? made->key : made->registered->rkey};
+    qp->nic->window_count -= spare != NULL;
+    vbl_list_move(&qp->rma.exports, &made->node);
+    *remote = (struct vbl_remote){(uintptr_t)range.bytes,
+                                  binds ? made->window->rkey : made->registered->rkey};
     *exported = made;
     return 0;
 }
@@ -190,6 +214,41 @@ static bool unexport(struct vbl_path *path, struct vbl_export *exported)
         return false;
     close_export(exported);
     return true;
+}
+
+/* Making or freeing a window is a call to the card's firmware, but binding or invalidating one is
+ * only a work request. So windows are kept for the next export. */
+static bool withdraw(struct vbl_path *path, struct vbl_export *exported)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    if (!exported->window || (!exported->invalidated && qp->nic->window_count >= MAX_SPARE_WINDOWS))
+        return unexport(path, exported);
+    if (!exported->invalidated && has_slot(qp)) {
+        post(qp,
+             &(struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV,
+                                   .invalidate_rkey = exported->window->rkey},
+             0);
+        exported->invalidated = true;
+        exported->ready_at = qp->rma.posted;
+    }
+    if (!exported->invalidated || qp->rma.done < exported->ready_at)
+        return false;
+    vbl_list_move(&qp->nic->windows, &exported->node);
+    qp->nic->window_count++;
+    return true;
+}
+
+static size_t send_in_place(struct vbl_path *path, const struct iovec *parts,
+                            struct vbl_source *const *sources, size_t count)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    return qp->mode->send_in_place(path, parts, qp->sq.max_parts > 1 ? sources : NULL, count);
+}
+
+static struct vbl_block *take_block(struct vbl_path *path)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    return qp->sq.max_parts > 1 && !path->error.code ? vbl_nic_take_block(qp->nic) : NULL;
 }
 
 /* Exports go before the queue pair, because a memory window holds on to that. */
@@ -207,9 +266,19 @@ static bool stop_all(struct vbl_path *path)
         vbl_path_fail(path, -ECANCELED, "the path was left with reads or writes under way");
         vbl_qp_destroy(qp);
     }
+    for (unsigned i = 0; qp->sq.borrowed_out; i++)
+        if (qp->sq.ring[i].borrowed)
+            vbl_qp_return_borrowed(qp, &qp->sq.ring[i]);
     VBL_EACH (exported, struct vbl_export, &qp->rma.sinks, node)
         close_export(exported);
     return true;
 }
 
-const struct vbl_direct_ops vbl_qp_direct_ops = {export, unexport, transfer, stop_all, NULL, true};
+const struct vbl_direct_ops vbl_qp_direct_ops = {.export = export,
+                                                 .unexport = unexport,
+                                                 .withdraw = withdraw,
+                                                 .transfer = transfer,
+                                                 .stop_all = stop_all,
+                                                 .send_in_place = send_in_place,
+                                                 .take_block = take_block,
+                                                 .by_device = true};
