@@ -221,7 +221,7 @@ struct vbl_options {
     int rdma_ack_timeout; /* 4.096 us * 2^n, n from 1 to 31 [VERBLINE_RDMA_ACK_TIMEOUT] */
     int rdma_retries;     /* 7; on a raw path 6 [VERBLINE_RDMA_RETRIES] */
     int rdma_rnr_retries; /* 7 [VERBLINE_RDMA_RNR_RETRIES] */
-    int rdma_send_depth;  /* from 2 up, clamped to the device; 64 [VERBLINE_RDMA_SEND_DEPTH] */
+    int rdma_send_depth;  /* from 2 to the device's limit; 64 or 256 [VERBLINE_RDMA_SEND_DEPTH] */
     int rdma_recv_depth;  /* likewise [VERBLINE_RDMA_RECV_DEPTH] */
 
     int liveness_ms;     /* silence after which a path counts as lost; 5 s [VERBLINE_LIVENESS] */
@@ -243,8 +243,8 @@ struct vbl_options {
 
     /* Raw RDMA. There, max_message is the longest SEND of ours, and defaults to rdma_recv_size. */
     size_t rdma_recv_size;    /* of each of the rdma_recv_depth (here 32) receives; 128 KiB */
-    int rdma_read_depth;      /* our READs in flight; 1 */
-    int rdma_responder_depth; /* the peer's; 1 */
+    int rdma_read_depth;      /* our READs in flight; 1, or if not raw what the devices take */
+    int rdma_responder_depth; /* the peer's; likewise */
 
     /* The other local users that shared memory takes as peers: names and ids such as "alice, 1001",
      * or "any". Without it, shm:// takes another user only with a key [VERBLINE_USERS] */
@@ -256,8 +256,7 @@ struct vbl_options {
      * close, the kernel delivers what it has, where it would otherwise reset the connection. */
     bool framed;
     void *owner;        /* see vbl_event_owner */
-    size_t large_depth; /* messages that may be under way at once: see vbl_receive_into; 1, at most
-                           64 */
+    size_t large_depth; /* see vbl_receive_into; 1, at most 64 */
 };
 
 struct vbl_address_info {
@@ -407,7 +406,10 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size);
 
 /* After VBL_LARGE: the message, less its first `skip` bytes (at most VBL_HEAD_SIZE), goes to
  * `buffer`, which is the library's until the VBL_MESSAGE that points to it, or VBL_CLOSED. Call
- * it before the next vbl_wait, or pause until then; otherwise the library finds a buffer. */
+ * it before the next vbl_wait, or pause until then; otherwise the library finds a buffer.
+ *
+ * With a large_depth above 1, VBL_LARGE may come while up to large_depth - 1 earlier messages are
+ * still on their way, so each needs a buffer of its own. Messages still arrive in order. */
 int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip);
 
 /* Stops delivery, and in time the sender. `from` is NULL, or points into the array that the last
@@ -428,8 +430,8 @@ void vbl_acknowledge(vbl_conn *conn);
 enum { VBL_REMOTE_READ = 1, VBL_REMOTE_WRITE = 2, VBL_LOCAL_WRITE = 4 /* the sink of a read */ };
 
 /* Sets memory aside for this loop's connections. A device pins it at its first use there. On RDMA,
- * a VBL_BORROW of 256 KiB or more from a region is not copied at all if vbl_receive_into names a
- * buffer in a region with VBL_LOCAL_WRITE. */
+ * a VBL_BORROW from a region is sent from where it lies. One of 64 KiB or more need not be copied
+ * at all if vbl_receive_into names a buffer in a region with VBL_LOCAL_WRITE. */
 int vbl_region_open(vbl_loop *loop, void *memory, size_t size, int rights, vbl_region **region);
 
 /* As vbl_region_open, with zeroed, page-aligned memory that goes with the region. A peer on shared

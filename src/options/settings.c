@@ -10,6 +10,8 @@
 #include "proto/stream.h"
 #include "proto/tls.h"
 
+#define MAX_LARGE_DEPTH 64
+
 struct number {
     const char *name, *variable;
     int *value;
@@ -233,7 +235,6 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
                   rules->max_message ? rules->max_message : o->rdma_recv_size, 1,
                   VBL_MESSAGE_MAX) ||
         read_size("window", &o->window, 4 * VBL_MIB, VBL_WINDOW_MIN, VBL_WINDOW_MAX) ||
-        read_size("large_depth", &o->large_depth, 1, 1, 64) ||
         read_node("node", o->node, settings->node) ||
         read_node("peer_node", o->peer_node, settings->peer_node) || read_source(settings) ||
         read_texts(settings) || vbl_check_data(settings, VBL_DATA_DIAL, o->data, o->data_size))
@@ -241,6 +242,9 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
     if (o->rdma_mtu && (o->rdma_mtu < 256 || (o->rdma_mtu & (o->rdma_mtu - 1))))
         return VBL_FAIL(-EINVAL,
                         "rdma_mtu (VERBLINE_RDMA_MTU) must be 256, 512, 1024, 2048 or 4096");
+    if (o->large_depth > MAX_LARGE_DEPTH)
+        return VBL_FAIL(-EINVAL, "large_depth must be from 1 to %d", MAX_LARGE_DEPTH);
+    o->large_depth = VBL_MAX(o->large_depth, 1);
     o->send_queue = o->send_queue ? o->send_queue : 4 * VBL_MIB;
     o->large = o->large && rules->has_hello ? VBL_MAX(o->large, VBL_HEAD_SIZE) : SIZE_MAX;
     o->resume_ms = rules->has_hello ? o->resume_ms : 0;

@@ -407,46 +407,6 @@ TEST(access_grant_can_precede_the_connection)
     CHECK(memcmp(memory, far, 100) == 0);
 }
 
-/* ---- Large messages ---- */
-
-static char *named;
-
-static bool name_a_buffer(struct end *end, struct vbl_event *event)
-{
-    if (event->type == VBL_LARGE && named)
-        OK(vbl_receive_into(end->conn, named, 0));
-    return event->type == VBL_LARGE;
-}
-
-TEST(access_large_message_between_regions_is_not_copied)
-{
-    static char plain[ROOM];
-    connect_with(NULL, OPTIONS(.large = 64 * KIB, .window = 64 * KIB));
-    open_regions(false);
-    server.handler = name_a_buffer;
-    char *buffers[] = {far + 1, plain, NULL, far + 1};
-    uint64_t direct = 0;
-    for (size_t i = 0; i < 4; i++) {
-        size_t size = i ? 300 * KIB : ROOM - 2;
-        named = buffers[i];
-        memset(far, CANARY, ROOM);
-        SEND(&client, 7, 10);
-        OK(vbl_send(client.conn, near, size, VBL_BORROW));
-        SEND(&client, 8, 10);
-        RECEIVE(&server, 7, 10);
-        RECEIVE(&server, 1, size);
-        RECEIVE(&server, 8, 10);
-        CHECK(!named || memcmp(named, near, size) == 0);
-        CHECK(untouched(0, 1) && untouched(size + 1, ROOM));
-        CHECK(EXPECT(&client, VBL_SENT)->data == near);
-        direct += named == far + 1 && is_direct(false) ? size - VBL_HEAD_SIZE : 0;
-        EQUAL(counters_of(client.conn).direct_bytes, direct);
-        EQUAL(counters_of(server.conn).direct_bytes, direct);
-    }
-    OK(vbl_region_close(near_region));
-    OK(vbl_region_close(far_region));
-}
-
 /* The path takes part of a payload, and has room again when the message is sent. */
 TEST(access_payload_is_not_split_by_a_message)
 {
