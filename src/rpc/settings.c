@@ -21,7 +21,8 @@ static void *copy_bytes(struct settings *settings, const void *bytes, size_t siz
     return copy && size ? memcpy(copy, bytes, size) : copy;
 }
 
-_Static_assert(sizeof(struct vbl_options) == offsetof(struct vbl_options, owner) + sizeof(void *),
+_Static_assert(sizeof(struct vbl_options) ==
+                   offsetof(struct vbl_options, large_depth) + sizeof(size_t),
                "vbl_options has grown: if by a pointer, copy it in copy_all");
 
 /* A client dials again later, when the caller's memory may be gone. */

@@ -151,6 +151,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     rig.expected = input;
     rig.inbox = (struct vbl_inbox){.byte_mode = flags & 1,
                                    .large = flags & 2 ? VBL_HEAD_SIZE : SIZE_MAX,
+                                   .large_depth = 1,
                                    .max_message = MAX_MESSAGE,
                                    .cache = &rig.cache,
                                    .batch = &rig.batch};
