@@ -130,7 +130,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sockets_begin();
     devices_begin();
     for (int host = 0; host < host_count; host++)
-        device_fit_plain(&devices[host][0]);
+        device_fit(&devices[host][0], card_named("plain"));
 
     bool dials = flags & DIALS;
     memset(&user, 0, sizeof user);

@@ -26,49 +26,67 @@ void device_insert(struct device *device)
     device->present = device->fitted = true;
 }
 
-void device_fit_plain(struct device *device)
+static void take_on(struct device *device, const struct card *card)
 {
     *device = (struct device){.host = device->host,
                               .cable = device->cable,
-                              .has_windows = true,
-                              .has_srq = true,
-                              .has_xrc = true,
+                              .card = card,
+                              .iwarp = card->fabric == IWARP,
+                              .soft = card->soft,
+                              .has_windows = card->has_windows,
+                              .has_srq = card->has_srq,
+                              .has_xrc = card->has_xrc,
                               .max_qp_wr = 16384,
                               .max_cqe = 65535,
-                              .max_inline = 512};
+                              .max_inline = card->max_inline};
+}
+
+void device_fit(struct device *device, const struct card *card)
+{
+    take_on(device, card);
     device_insert(device);
     lacks_cm[device->host] = false;
 }
 
 void device_add_xrc(struct device *device)
 {
-    device->has_srq = device->has_xrc = true;
-    device->soft = device->iwarp = false;
-    device->max_qp_wr = 16384;
-    device->max_cqe = 65535;
+    take_on(device, card_draw_with_xrc(device->iwarp ? ROCE : device->card->fabric));
     device_insert(device);
+}
+
+/* Firmware and virtual functions give less than a family can. */
+static void draw_limits(struct device *device)
+{
+    device->has_windows &= !one_in(8);
+    device->has_srq &= !one_in(8);
+    device->has_xrc &= device->has_srq;
+    if (one_in(8))
+        device->max_qp_wr = (int)spread(4, 32);
+    if (!device->soft && one_in(6))
+        device->max_cqe = (int)spread(8, 256);
+    if (one_in(8))
+        device->max_inline = (uint32_t)below(device->max_inline + 1);
+}
+
+void cable_fit(int cable, enum fabric fabric, uint64_t missing_odds)
+{
+    for (int host = 0; host < host_count; host++) {
+        struct device *device = &devices[host][cable];
+        *device = (struct device){.host = host, .cable = cable};
+        take_on(device, card_draw(fabric));
+        draw_limits(device);
+        if (!one_in(missing_odds))
+            device_insert(device);
+    }
 }
 
 void devices_begin(void)
 {
-    bool iwarp[CABLES] = {one_in(3), one_in(3)};
     memset(devices, 0, sizeof devices);
-    for (int host = 0; host < host_count; host++) {
+    for (int host = 0; host < host_count; host++)
         lacks_cm[host] = one_in(12);
-        for (int cable = 0; cable < CABLES; cable++) {
-            struct device *device = &devices[host][cable];
-            *device = (struct device){.host = host, .cable = cable, .iwarp = iwarp[cable]};
-            device->soft = one_in(2);
-            device->purges = one_in(2);
-            device->has_windows = !(device->soft && device->iwarp) && !one_in(3);
-            device->has_srq = !one_in(3);
-            device->max_qp_wr = one_in(8) ? (int)spread(4, 32) : 16384;
-            device->max_cqe = !device->soft && one_in(3) ? (int)spread(8, 256) : 65535;
-            device->max_inline = one_in(4) ? (uint32_t)below(200) : 512;
-            if (!one_in(16))
-                device_insert(device);
-        }
-    }
+    for (int cable = 0; cable < CABLES; cable++)
+        cable_fit(cable, one_in(3) ? IWARP : one_in(4) ? INFINIBAND : ROCE, 16);
     contexts = NULL;
     qps = NULL;
     objects_begin();

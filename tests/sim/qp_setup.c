@@ -112,7 +112,7 @@ void qp_destroy(struct qp *qp)
     }
     qp->completed = qp->own.first = NULL;
     qp_stop(qp);
-    if (qp->object.context->device->purges) {
+    if (qp->object.context->device->card->purges) {
         cq_purge(qp->verbs.send_cq, qp);
         if (qp->verbs.recv_cq)
             cq_purge(qp->verbs.recv_cq, qp);

@@ -1,5 +1,6 @@
 /* RDMA devices, one on each cable of each host.
  *
+ *   cards.c    the rules of each family of card
  *   device.c   devices, their events and their GIDs
  *   objects.c  what all objects share, and completion queues
  *   regions.c  protection domains, regions and windows
@@ -14,6 +15,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "cards.h"
 #include "net.h"
 
 /* The attributes that take an RC queue pair to each state. */
@@ -35,10 +37,10 @@ struct listing {
 struct device {
     struct listing *listing;
     int host, cable;
-    bool fitted, present, iwarp;
-    bool soft;   /* Soft-RoCE or Soft-iWARP */
-    bool purges; /* destroying a queue pair takes its completions out of the CQ */
-    bool has_windows, has_srq, has_xrc;
+    bool fitted, present;
+    const struct card *card;
+    /* These are the card's, unless a seed has drawn less. */
+    bool iwarp, soft, has_windows, has_srq, has_xrc;
     int max_qp_wr, max_cqe;
     uint32_t max_inline;
 };
@@ -152,9 +154,11 @@ extern bool lacks_cm[HOSTS];
 /* device.c */
 void devices_begin(void);
 void device_insert(struct device *device);
-/* Makes it RoCE, with generous limits and every feature. */
-void device_fit_plain(struct device *device);
-/* Makes it a card that has XRC, and keeps its other habits. */
+/* Makes it this card, with all that the card has, and inserts it. */
+void device_fit(struct device *device, const struct card *card);
+/* Draws a card for each end of the cable. One in so many is not inserted, unless that is 0. */
+void cable_fit(int cable, enum fabric fabric, uint64_t missing_odds);
+/* Makes it a card of its fabric that has XRC. */
 void device_add_xrc(struct device *device);
 void device_remove(struct device *device);
 void device_tell(struct device *device, enum ibv_event_type type);

@@ -345,9 +345,10 @@ void scenario_begin(void)
     const char *host = shm ? "name" : hosts[below(LENGTH(hosts) - !wildcard)];
     snprintf(scenario.address, sizeof scenario.address, "%s%s%s", scheme,
              wildcard && !shm ? "*" : host, shm ? "" : ":" PORT);
+    bool oob = strstr(scheme, "oob"), xrc = strstr(scheme, "xrc");
+    if (oob && devices[0][0].iwarp)
+        cable_fit(0, ROCE, 0);
     for (int i = 0; i < host_count && !strncmp(scheme, "rdma", 4); i++) {
-        bool oob = strstr(scheme, "oob"), xrc = strstr(scheme, "xrc");
-        devices[i][0].iwarp &= !oob;
         lacks_cm[i] &= oob;
         device_insert(&devices[i][0]);
         for (int cable = 0; xrc && cable < CABLES; cable++)

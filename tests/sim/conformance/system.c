@@ -66,7 +66,7 @@ void simulate(void (*run)(void), void (*after)(void), bool raw)
     peers_are_raw = raw;
     longest_cm_delay = 10 * US; /* as in the lab, requests do not overtake by much */
     for (int cable = 0; cable < CABLES; cable++)
-        device_fit_plain(&devices[0][cable]);
+        device_fit(&devices[0][cable], card_chosen());
     process_start("test", 0, run_test, NULL);
     run_to_end();
 }
