@@ -1,4 +1,5 @@
 /* doctor, first half: what this machine has, and what stands in RDMA's way. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -86,7 +87,7 @@ static void visit(void *usable, const struct vbl_port_info *port)
     *(bool *)usable |= check_port(port);
 }
 
-static bool check_devices(void)
+static bool check_devices(bool can_list)
 {
     bool usable = false;
     json_open("devices", '{');
@@ -99,13 +100,26 @@ static bool check_devices(void)
         return usable;
     }
 
-    text("devices: none");
+    text("devices: %s", can_list ? "none" : "unknown");
+    if (!can_list)
+        return verdict("they cannot be listed without libibverbs", "install it, as above");
     if (access("/sys/class/infiniband_verbs/uverbs0", F_OK) == 0)
         return verdict("the kernel has an RDMA device, but this process cannot use it",
                        "install ibverbs-providers; a container needs --device /dev/infiniband");
     return verdict("there is no RDMA device, so connections use shared memory or TCP",
                    "load the card's driver and ib_uverbs, or make a software device: "
                    "rdma link add rxe0 type rxe netdev INTERFACE");
+}
+
+/* The library loads it in the same way. */
+static bool check_library(const char *name, const char *file, const char *cure)
+{
+    bool loads = dlopen(file, RTLD_NOW | RTLD_LOCAL) != NULL;
+    const char *why = loads ? NULL : dlerror();
+    text("library: %s %s", file, loads ? "is installed" : "cannot be loaded");
+    json_open(name, '{');
+    json_string("file", file);
+    return verdict(why, loads ? NULL : cure);
 }
 
 static bool check_connection_manager(void)
@@ -150,7 +164,12 @@ static bool check_locked_memory(void)
 
 bool check_machine(void)
 {
-    bool usable = check_devices();
+    bool usable = check_library("libibverbs", "libibverbs.so.1",
+                                "install libibverbs1 and ibverbs-providers, or your system's "
+                                "rdma-core; until then connections use shared memory or TCP");
+    usable &= check_devices(usable);
+    usable &= check_library("librdmacm", "librdmacm.so.1",
+                            "install librdmacm1, or your system's rdma-core");
     usable &= check_connection_manager();
     usable &= check_locked_memory();
     text("RDMA is %sready on this machine", usable ? "" : "not ");

@@ -1,3 +1,4 @@
+# The library takes only their headers, and loads them at run time.
 pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 find_package(OpenSSL 3 REQUIRED)
 
@@ -7,7 +8,7 @@ verbline_library(verbline ${sources})
 target_include_directories(verbline_objects PRIVATE ${RDMA_INCLUDE_DIRS})
 target_link_libraries(verbline_objects PRIVATE OpenSSL::SSL)
 target_compile_definitions(verbline_objects PRIVATE VBL_VERSION="${PROJECT_VERSION}")
-verbline_needs(verbline PRIVATE PkgConfig::RDMA ${RDMA_LDFLAGS})
+verbline_needs(verbline PRIVATE ${CMAKE_DL_LIBS} -l${CMAKE_DL_LIBS})
 verbline_needs(verbline PRIVATE OpenSSL::SSL ${OPENSSL_LIBRARIES})
 
 # The simulation and the sanitized tests hold the state machines to their rules after every step.

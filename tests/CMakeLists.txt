@@ -1,5 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(OpenSSL REQUIRED)
+pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 
 add_library(check STATIC check.c)
 target_include_directories(check PUBLIC .)
@@ -10,8 +11,8 @@ foreach(suite conformance unit)
   target_link_libraries(${suite} PRIVATE check verbline_static Threads::Threads)
 endforeach()
 target_include_directories(unit PRIVATE ../src)
-target_link_libraries(conformance PRIVATE OpenSSL::Crypto)
-target_link_options(conformance PRIVATE LINKER:--wrap=ibv_modify_qp)
+target_link_libraries(conformance PRIVATE OpenSSL::Crypto PkgConfig::RDMA)
+target_link_options(conformance PRIVATE LINKER:--wrap=vbl_call_ibv_modify_qp)
 
 foreach(peer ceph_peer rping_peer)
   add_executable(${peer} interop/${peer}.c interop/peer.c)

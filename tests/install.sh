@@ -36,6 +36,14 @@ only_the_headers_functions_are_exported() {
     done
 }
 
+rdma_core_is_not_linked() {
+    exits 0 readelf -d "$libdir"/libverbline*.so "$prefix/bin/verbline"
+    has client.out 'NEEDED.*libssl'
+    lacks client.out 'ibverbs|rdmacm'
+    lacks <(nm -g "$libdir"/libverbline*.a) ' _?(ibv|rdma)_'
+    lacks <(cat "$libdir"/pkgconfig/* "$libdir"/cmake/verbline/*) 'ibverbs|rdmacm'
+}
+
 abi_is_as_released() {
     "$top/packaging/abi.py" check "$build"
 }
@@ -67,7 +75,7 @@ pkg_config_links_c_and_cxx() {
 
 pkg_config_links_statically() {
     copy_user
-    cc installed_user.c $(pkg-config --cflags verbline) "$libdir/libverbline.a" -pthread \
+    cc installed_user.c $(pkg-config --cflags verbline) "$libdir/libverbline.a" -pthread -ldl \
         $(pkg-config --libs $(pkg-config --print-requires-private verbline)) || exit
     moves_a_message ./a.out
 }
@@ -208,7 +216,7 @@ without_pmix() {
 
 check optimised_by_default only_the_headers_functions_are_exported abi_is_as_released \
     headers_compile_alone_as_c11_and_cxx17 pkg_config_links_c_and_cxx pkg_config_links_statically \
-    find_package_links protocol_libraries_find_the_core reference_is_current \
+    rdma_core_is_not_linked find_package_links protocol_libraries_find_the_core reference_is_current \
     every_function_has_a_manual_page manual_page_covers_the_help completion_covers_the_help \
     service_file_is_valid services_command_serves
 run abi_check_tells_additions_from_breaks python3 "$top/tests/install/abi_changes.py"

@@ -520,6 +520,26 @@ doctor_without_device() {
     has client.out 'cure: .*ulimit -l'
 }
 
+# lacks_library NAME
+lacks_library() {
+    local cure="without $1\.so\.1 \(install ${1}1"
+    no_device_here
+    unshare --map-root-user --mount true 2>/dev/null || skip "it needs a mount namespace"
+    why=$cure transfer "$best" tcp "without_$1"
+    has client.log "^  not rdma: .*$cure"
+    has server.log "^  without rdma: .*$cure"
+    start /dev/null server.out without_library "$1" "$verbline" listen "$shm" --echo
+    exits 0 without_library "$1" "$verbline" ping "$address" -c 1
+    has client.out ' via shm: '
+    exits 1 "without_$1" "$verbline" listen rdma://127.0.0.1:0
+    has client.log "$cure"
+    exits 1 "without_$1" "$verbline" connect rdma://127.0.0.1:1
+    has client.log "$cure"
+    exits 1 "without_$1" "$verbline" doctor
+    has client.out "^library: $1\.so\.1 cannot be loaded"
+    has client.out "cure: +install ${1}1"
+}
+
 doctor_tries_each_path() {
     no_device_here
     serve listen "$own_ip:0" --echo
@@ -592,6 +612,8 @@ run file_by_name transfer localhost:0 shm
 run file_over_ipv6 over_ipv6
 run listener_allows_only_tcp falls_to_tcp only_tcp plainly
 run dialler_allows_only_tcp falls_to_tcp plainly only_tcp
+run without_libibverbs lacks_library libibverbs
+run without_librdmacm lacks_library librdmacm
 for test in no_device_means_tcp no_device_fails_rdma address_in_use silent_listener \
     closed_descriptors takes_one_connection stops_while_output_is_blocked servers_stop_cleanly \
     connect_shows_progress bench_shows_progress typed_input ping_json ping_sums_up_when_stopped \

@@ -118,6 +118,23 @@ without_device_files() {
         sh -c 'mount -t tmpfs none /dev/infiniband && exec "$@"' - "$@"
 }
 
+# without_library NAME COMMAND...: the command finds that library empty, and so cannot load it.
+without_library() {
+    local user=() file
+    [ $UID = 0 ] || user=(--map-root-user)
+    file=$(/sbin/ldconfig -p | awk -v name="$1.so.1" '$1 == name { print $NF; exit }')
+    # shellcheck disable=SC2016 # for the inner shell
+    exec unshare "${user[@]}" --mount sh -c 'mount --bind /dev/null "$0" && exec "$@"' "$file" "${@:2}"
+}
+
+without_libibverbs() {
+    VERBLINE_PATHS=rdma,tcp without_library libibverbs "$@"
+}
+
+without_librdmacm() {
+    VERBLINE_PATHS=rdma,tcp without_library librdmacm "$@"
+}
+
 # unprivileged KIB COMMAND...
 unprivileged() {
     local user=()

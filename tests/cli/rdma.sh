@@ -40,6 +40,16 @@ listener_without_device() {
     has client.log "$no_device"
 }
 
+# Queue pairs are then exchanged over TCP, which iWARP cannot do.
+only_libibverbs() {
+    exits 1 without_librdmacm "$verbline" doctor
+    if grep -q ': iWARP, ' client.out; then
+        falls_to_tcp without_librdmacm without_librdmacm 'install librdmacm1'
+    else
+        rises without_librdmacm
+    fi
+}
+
 doctor_lists_the_device() {
     exits 0 with_8m_locked "$verbline" doctor
     has client.out '^device .* port 1: .*MTU [1-9].*/dev/infiniband/uverbs[0-9]+ is accessible'
@@ -79,6 +89,9 @@ run listener_hidden_means_tcp falls_to_tcp without_device_files without_shm "$no
 run dialler_hidden_means_tcp falls_to_tcp without_shm without_device_files "$no_device"
 run listener_hidden_fails_rdma listener_without_device
 run dialler_hidden_fails_rdma refuses_rdma without_device_files "$no_device"
+run no_libibverbs_means_tcp falls_to_tcp without_shm without_libibverbs 'install libibverbs1'
+run no_libibverbs_fails_rdma refuses_rdma without_libibverbs 'install libibverbs1'
+run only_libibverbs only_libibverbs
 run listener_64k_locked_means_tcp falls_to_tcp with_64k_locked without_shm "$low_limit"
 run dialler_64k_locked_means_tcp falls_to_tcp without_shm with_64k_locked "$low_limit"
 run dialler_64k_locked_fails_rdma refuses_rdma with_64k_locked "$low_limit"

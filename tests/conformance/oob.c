@@ -11,7 +11,8 @@
 
 /* No device tells its service level or traffic class, so the linker puts a spy in the way. */
 typedef int modify_fn(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask);
-modify_fn real_modify __asm__("__real_ibv_modify_qp"), spy_modify __asm__("__wrap_ibv_modify_qp");
+modify_fn real_modify __asm__("__real_vbl_call_ibv_modify_qp");
+modify_fn spy_modify __asm__("__wrap_vbl_call_ibv_modify_qp");
 
 static _Thread_local struct ibv_qp_attr last_rtr;
 

@@ -1,7 +1,9 @@
 add_executable(counts main.c provider.c)
 target_link_libraries(counts PRIVATE verbline_static)
 target_include_directories(counts PRIVATE ${RDMA_INCLUDE_DIRS})
-foreach(ours uncounted_clock_gettime tallied_epoll_wait boundless_getrlimit forbidden_socket)
+set_target_properties(counts PROPERTIES ENABLE_EXPORTS ON)
+foreach(ours uncounted_clock_gettime tallied_epoll_wait boundless_getrlimit forbidden_socket
+             nearest_dlvsym)
   string(REGEX REPLACE "^[a-z]+_(.*)" "\\1" theirs ${ours})
   target_link_options(counts PRIVATE LINKER:--wrap=${theirs},--defsym=__wrap_${theirs}=${ours})
 endforeach()

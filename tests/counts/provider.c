@@ -4,6 +4,7 @@
  * Callgrind stops counting inside the functions that are named uncounted_*. */
 #include "provider.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <rdma/rdma_cma.h>
 #include <stdbool.h>
@@ -362,6 +363,13 @@ int boundless_getrlimit(int resource, struct rlimit *limit)
 {
     *limit = (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
     return 0;
+}
+
+/* The library gets the functions above in place of rdma-core's. */
+void *nearest_dlvsym(void *library, const char *name, const char *version)
+{
+    void *ours = dlsym(RTLD_DEFAULT, name);
+    return ours ? ours : dlsym(library, name);
 }
 
 int forbidden_socket(int domain, int type, int protocol)

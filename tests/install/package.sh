@@ -24,6 +24,14 @@ packages_run_no_script() {
     same units <(echo ./usr/lib/systemd/system/verbline-9p@.service)
 }
 
+packages_only_recommend_rdma_core() {
+    local file
+    for file in "$made"/*.deb; do lacks <(dpkg-deb -f "$file" Depends) 'ibverbs|rdmacm'; done
+    for file in "$made"/{verbline,libverbline0}_*.deb; do
+        has <(dpkg-deb -f "$file" Recommends) 'libibverbs1, librdmacm1'
+    done
+}
+
 packages_link_with_pkg_config() {
     local libdir
     libdir=$(echo "$root"/usr/lib/*-linux-*)
@@ -54,6 +62,7 @@ fetch_content_links() {
 }
 
 check packages_build
-[ $failures != 0 ] || check packages_run_no_script packages_link_with_pkg_config \
-    packages_link_with_find_package packaged_command_moves_files fetch_content_links
+[ $failures != 0 ] || check packages_run_no_script packages_only_recommend_rdma_core \
+    packages_link_with_pkg_config packages_link_with_find_package \
+    packaged_command_moves_files fetch_content_links
 finish

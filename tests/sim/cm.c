@@ -21,6 +21,8 @@ static void publish(struct id *id)
     }
 }
 
+NOT_SIMULATED(vbl_missing_library)
+
 /* ---- Channels and events ---- */
 
 struct rdma_event_channel *sim_rdma_create_event_channel(void)

@@ -15,8 +15,13 @@ pure+='|(SSL|BIO|ERR|EVP|OPENSSL|CRYPTO|TLS)_.*|HMAC'
 watched='strdup|SSL_(CTX_)?new|SSL_free|SSL_export_keying_material|BIO_meth_new'
 
 echo 'SECTIONS { library_state 0 : { *(.data .data.rel .data.rel.local .bss) } }' >"$object.ld"
-ld -r -T "$object.ld" -o "$object" "$@"
-nm -u "$object" | awk -v pure="^($pure)$" -v watched="^($watched)$" \
+# The loader stays out, so that each call of rdma-core's is an import again, under its own name.
+objects=()
+for each; do [[ $each == */device/loader.c.o ]] || objects+=("$each"); done
+ld -r -T "$object.ld" -o "$object" "${objects[@]}"
+nm -u "$object" | sed -nE 's/.* vbl_call_(.*)/vbl_call_\1 \1/p' >"$object.names"
+objcopy --redefine-syms="$object.names" "$object"
+nm -u "$object" | sort -u | awk -v pure="^($pure)$" -v watched="^($watched)$" \
     '$2 !~ pure || $2 ~ watched { print $2, "sim_" $2 }' >"$object.names"
 objcopy --redefine-syms="$object.names" "$object"
 {

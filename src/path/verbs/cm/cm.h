@@ -1,8 +1,6 @@
 /* RDMA-CM is the first connection manager. rc.c and xrc/ build on what is declared here. */
 #pragma once
 
-#include <rdma/rdma_cma.h>
-
 #include "base/job.h"
 #include "path/verbs/qp/qp.h"
 

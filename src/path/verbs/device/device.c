@@ -28,6 +28,8 @@ void vbl_set_nonblocking(int fd)
 
 int vbl_no_device(struct vbl_error *error, int number)
 {
+    if (number == ELIBACC)
+        return vbl_missing_library(error);
     if (number == EMFILE || number == ENFILE || number == ENOMEM) {
         errno = number;
         return vbl_error_errno(error, "open the RDMA connection manager");

@@ -3,11 +3,11 @@
  * exactly as long as we need it. */
 #pragma once
 
-#include <infiniband/verbs.h>
 #include <stdlib.h>
 
 #include "base/address.h"
 #include "base/loop.h"
+#include "path/verbs/device/loader.h"
 
 struct vbl_device {
     struct vbl_list node;

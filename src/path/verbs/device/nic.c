@@ -1,6 +1,5 @@
 #include "path/verbs/device/nic.h"
 
-#include <rdma/rdma_cma.h>
 #include <sys/eventfd.h>
 
 #define SCAN_EVERY (5000 * VBL_MS)
