@@ -81,8 +81,14 @@ static void check_conn_links(const vbl_conn *conn)
     IMPLIES(conn->links.claimable, active && conn->links.claimable == active->path && !active->tls);
     IMPLIES(conn->rma, conn->rma->link == active);
     IMPLIES(!active, vbl_list_empty(&conn->links.superseded));
-    IMPLIES(!vbl_list_empty(&conn->links.retired) || conn->rx.lent,
-            vbl_listed(&conn->tasks.after_batch.node));
+    IMPLIES(!vbl_list_empty(&conn->links.retired), vbl_listed(&conn->tasks.after_batch.node));
+    IMPLIES(active && vbl_conn_has_lent(conn),
+            vbl_listed(&conn->tasks.after_batch.node) || vbl_listed(&conn->tasks.ack.node));
+    /* A message is taken without a turn only where a turn would have taken it whole. */
+    bool takes = active && active->path->take;
+    IMPLIES(takes, !active->tls && !active->wire.in.size);
+    IMPLIES(takes && conn->rx.at_once_until && !vbl_conn_is_closing(conn),
+            vbl_stream_at_boundary(&conn->stream, &active->wire));
     IMPLIES(conn->links.draining,
             vbl_conn_has_ended(conn) && conn->links.draining->state == VBL_LINK_DRAINING);
     check_links(&conn->links.superseded, VBL_TO(VBL_LINK_SUPERSEDED));

@@ -75,7 +75,7 @@ static int send_when_there_is_room(vbl_sock *sock, const void *data, size_t size
 {
     /* It may be the message that we lent, which the next wait takes back. */
     void *copy = NULL;
-    if (sock->conn->rx.lent && size) {
+    if (vbl_conn_has_lent(sock->conn) && size) {
         if (!(copy = malloc(size)))
             return VBL_NO_MEMORY();
         data = memcpy(copy, data, size);

@@ -6,7 +6,8 @@
 struct vbl_batch {
     struct vbl_event *events;
     int count, max;
-    uint64_t serial; /* It counts the waits, from 1. */
+    uint64_t serial; /* It counts the waits, and is never 0. */
+    int poller_max;  /* A poller may fill the batch up to here. At other times this is 0. */
 };
 
 static inline bool vbl_batch_full(const struct vbl_batch *batch)

@@ -74,6 +74,7 @@ void vbl_trim_consider(struct vbl_loop *loop)
 int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 {
     loop->options = *options;
+    loop->batch.serial = 1;
     struct vbl_list *lists[] = {
         &loop->tasks,    &loop->deferred,   &loop->idle,      &loop->background, &loop->pollers,
         &loop->finished, &loop->mail.items, &loop->posts.due, &loop->timers,     &loop->watches,

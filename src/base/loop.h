@@ -1,7 +1,8 @@
 /* A loop belongs to one thread, and drives descriptors, pollers, alarms and tasks.
  *
- * Descriptor handlers and pollers only record what happened and schedule a task. Only tasks do work
- * and write events, straight into the caller's array, so nothing is freed while it is in use. */
+ * Descriptor handlers and pollers only record what happened and schedule a task. Tasks do the work,
+ * and write events straight into the caller's array, so nothing is freed while it is in use. Only
+ * while no task is waiting may a poller have a message written there at once. */
 #pragma once
 
 #include <stdatomic.h>
@@ -71,7 +72,7 @@ struct vbl_loop {
     bool interrupted;
     bool active;       /* Bytes have moved since the clock was read. */
     bool must_signal;  /* The outer descriptor is not readable, so new work must signal it. */
-    unsigned passes;   /* This counts passes since the clock was read. */
+    int quick_passes;  /* So many more passes need not read the clock or call epoll. */
     uint64_t now;      /* This is the clock as it was last read. */
     long coarse_clock; /* It shows cheaply that the caller has been away for long. */
     uint64_t active_at, epoll_called_at, epoll_event_at, ticked_at;

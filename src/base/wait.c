@@ -47,7 +47,7 @@ void vbl_run_background(struct vbl_task *turn)
     run_round(loop, &loop->background, vbl_clock() + BACKGROUND_SLICE);
     if (!vbl_list_empty(&loop->background))
         vbl_schedule(loop, turn);
-    loop->passes = CLOCK_PASSES; /* This pass was long, so the next one reads the clock. */
+    loop->quick_passes = 0; /* This pass was long, so the next one reads the clock. */
 }
 
 static void arm_pollers(struct vbl_loop *loop, bool all)
@@ -91,7 +91,6 @@ static bool epoll_is_busy(const struct vbl_loop *loop)
 /* Does the part of a pass that needs the clock or a system call. */
 static void run_slow_pass(struct vbl_loop *loop, bool must_epoll, int sleep_ms)
 {
-    loop->passes = 0;
     loop->now = vbl_clock();
     if (loop->active)
         loop->active_at = loop->now;
@@ -115,6 +114,7 @@ static void run_slow_pass(struct vbl_loop *loop, bool must_epoll, int sleep_ms)
         arm_pollers(loop, false);
         vbl_trim_consider(loop);
     }
+    loop->quick_passes = epoll_is_busy(loop) ? 0 : CLOCK_PASSES - 1;
 }
 
 static bool has_tasks(const struct vbl_loop *loop)
@@ -169,22 +169,29 @@ static bool coarse_clock_moved(struct vbl_loop *loop)
     return loop->coarse_clock != before;
 }
 
-static void run_until_events(struct vbl_loop *loop, int timeout_ms)
+static inline void poll_and_run(struct vbl_loop *loop)
+{
+    if (vbl_list_empty(&loop->tasks))
+        loop->batch.poller_max = loop->batch.max;
+    VBL_EACH (poller, struct vbl_poller, &loop->pollers, node)
+        poller->poll(poller);
+    loop->batch.poller_max = 0;
+    if (!vbl_list_empty(&loop->tasks))
+        run_round(loop, &loop->tasks, VBL_NEVER);
+}
+
+static void run_until_events(struct vbl_loop *loop, int timeout_ms, bool must_epoll)
 {
     uint64_t deadline = timeout_ms < 0 ? VBL_NEVER : 0;
-    bool must_epoll = coarse_clock_moved(loop);
     int sleep_ms = 0, eager = EAGER_PASSES;
     for (;;) {
         run_all(loop, &loop->deferred);
         bool did_epoll = must_epoll;
-        bool slow_pass = must_epoll || ++loop->passes >= CLOCK_PASSES || epoll_is_busy(loop);
+        bool slow_pass = must_epoll || --loop->quick_passes < 0 || vbl_list_empty(&loop->pollers);
         if (slow_pass)
             run_slow_pass(loop, must_epoll, sleep_ms);
         sleep_ms = 0;
-        VBL_EACH (poller, struct vbl_poller, &loop->pollers, node)
-            poller->poll(poller);
-        if (!vbl_list_empty(&loop->tasks))
-            run_round(loop, &loop->tasks, VBL_NEVER);
+        poll_and_run(loop);
         if (loop->batch.count)
             return;
         must_epoll = timeout_ms == 0;
@@ -213,19 +220,10 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms)
     }
 }
 
-int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
+VBL_NOINLINE static int finish_wait(struct vbl_loop *loop, int timeout_ms, bool must_epoll)
 {
-    if (!events || max < 1)
-        return VBL_FAIL(-EINVAL, "vbl_wait needs room for at least one event");
-    if (loop->fork_depth != vbl_fork_depth)
-        return VBL_FAIL(-ECHILD, "the loop belongs to the parent process (open it after the fork)");
-    if (loop->posts.running)
-        return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
-    VBL_CHECK(vbl_check_invariants(loop));
-    loop->must_signal = loop->interrupted = false;
-    loop->batch = (struct vbl_batch){events, 0, max, loop->batch.serial + 1};
-    run_until_events(loop, timeout_ms);
-
+    if (!loop->batch.count)
+        run_until_events(loop, timeout_ms, must_epoll);
     int count = loop->batch.count;
     if (loop->outer.epoll_fd < 0) {
         if (!count)
@@ -239,4 +237,27 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
     }
     return count || !loop->interrupted ? count
                                        : vbl_fail_const(-EINTR, "a signal interrupted the wait");
+}
+
+int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
+{
+    if (!events || max < 1)
+        return VBL_FAIL(-EINVAL, "vbl_wait needs room for at least one event");
+    if (loop->fork_depth != vbl_fork_depth)
+        return VBL_FAIL(-ECHILD, "the loop belongs to the parent process (open it after the fork)");
+    if (loop->posts.running)
+        return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
+    VBL_CHECK(vbl_check_invariants(loop));
+    loop->must_signal = loop->interrupted = false;
+    loop->batch = (struct vbl_batch){events, 0, max, loop->batch.serial + 1, 0};
+    if (coarse_clock_moved(loop))
+        return finish_wait(loop, timeout_ms, true);
+    /* A busy loop finds its events in the first pass, which needs none of the rest. */
+    run_all(loop, &loop->deferred);
+    if (--loop->quick_passes < 0)
+        return finish_wait(loop, timeout_ms, false);
+    poll_and_run(loop);
+    if (loop->batch.count && loop->outer.epoll_fd < 0)
+        return loop->batch.count;
+    return finish_wait(loop, timeout_ms, timeout_ms == 0);
 }

@@ -17,7 +17,7 @@ void vbl_confirm_seen(vbl_conn *conn)
     conn->confirm.eof = has_read_eof(conn);
     /* The program may not have come to the messages in this batch yet. */
     if (!conn->confirm.eof &&
-        (conn->rx.lent || vbl_inbox_holds(inbox) || inbox->state != VBL_INBOX_BETWEEN))
+        (vbl_conn_has_lent(conn) || vbl_inbox_holds(inbox) || inbox->state != VBL_INBOX_BETWEEN))
         return;
     conn->confirm.ours = conn->stream.received - inbox->backlog + 1;
     if (conn->links.active && (conn->params.peer_features & VBL_CONFIRMS_EOF)) {

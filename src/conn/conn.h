@@ -101,7 +101,8 @@ struct vbl_send {
 };
 
 struct vbl_rx {
-    bool lent; /* The program has messages of this batch. */
+    uint64_t lent_in;       /* This is the serial of the last batch with its messages, or 0. */
+    uint64_t at_once_until; /* Up to this offset, messages need no turn. */
 };
 
 struct vbl_events {
@@ -202,6 +203,12 @@ static inline void vbl_conn_schedule(vbl_conn *conn)
 static inline bool vbl_conn_has_ended(const vbl_conn *conn)
 {
     return conn->status.state >= VBL_CONN_ENDED;
+}
+
+/* Returns whether the program has messages of the current batch. */
+static inline bool vbl_conn_has_lent(const vbl_conn *conn)
+{
+    return conn->rx.lent_in == conn->loop->batch.serial;
 }
 
 static inline bool vbl_conn_may_send(const vbl_conn *conn)

@@ -9,7 +9,7 @@ void vbl_set_user(vbl_conn *conn, void *user)
     struct vbl_inbox *inbox = &conn->stream.inbox;
     const struct vbl_batch *batch = &conn->loop->batch;
     /* An array that has none of this connection's events need not exist any more. */
-    bool in_batch = conn->rx.lent || inbox->last_batch == batch->serial;
+    bool in_batch = vbl_conn_has_lent(conn) || inbox->last_batch == batch->serial;
     for (int i = 0; in_batch && i < batch->count; i++)
         if (batch->events[i].conn == conn && batch->events[i].user == inbox->user)
             batch->events[i].user = user;
@@ -179,7 +179,7 @@ bool vbl_events_raise_last(vbl_conn *conn, bool unread)
     raise_unordered(conn);
     if (vbl_batch_full(batch))
         return true;
-    if (conn->rx.lent)
+    if (vbl_conn_has_lent(conn))
         return vbl_conn_has_ended(conn) || conn->stream.queue.freed ||
                inbox->ended != conn->events.eof_raised || (inbox->byte_mode && inbox->backlog);
     return raise_for_receiver(conn) || (!unread && raise_closed(conn));

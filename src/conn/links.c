@@ -78,7 +78,9 @@ static void retire(vbl_conn *conn, struct vbl_link *link)
     vbl_link_set_task(link, NULL);
     vbl_list_add(&conn->links.retired, &link->node);
     /* Messages may lie in the link's memory. If so, it is dropped after the batch. */
-    if (!conn->rx.lent)
+    if (vbl_conn_has_lent(conn))
+        vbl_defer(conn->loop, &conn->tasks.after_batch);
+    else
         vbl_links_drop_retired(conn);
 }
 

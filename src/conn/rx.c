@@ -2,6 +2,7 @@
  *
  * The link is read even while the program is not reading, so that acknowledgements flow. What
  * cannot be delivered is copied aside, and the window bounds that. */
+#include "conn/rx.h"
 #include "conn/framing.h"
 
 #define SPANS_PER_TURN 256 /* This keeps one busy connection from holding the loop. */
@@ -21,7 +22,7 @@ void vbl_rx_fail(vbl_conn *conn, int code)
 /* Returns whether the link brought more. */
 static bool refill(vbl_conn *conn)
 {
-    if (!conn->rx.lent) {
+    if (!vbl_conn_has_lent(conn)) {
         vbl_link_release_rx(conn->links.active);
         vbl_inbox_release(&conn->stream.inbox);
         /* A message longer than the window needs the window to move as it goes. */
@@ -83,7 +84,8 @@ bool vbl_rx_receive(vbl_conn *conn)
         } else {
             break;
         }
-        conn->rx.lent |= batch->count > first;
+        if (batch->count > first)
+            conn->rx.lent_in = batch->serial;
     }
     if (!code && inbox->byte_mode)
         code = vbl_inbox_read(inbox, NULL, &(size_t){0});
@@ -92,6 +94,13 @@ bool vbl_rx_receive(vbl_conn *conn)
     if (conn->budget.held && !conn->budget.shrunk && inbox->state != VBL_INBOX_BODY)
         vbl_budget_leave(conn);
     return unread || vbl_inbox_held_is_due(inbox);
+}
+
+void vbl_rx_leave_for_turn(vbl_conn *conn, struct vbl_span bytes)
+{
+    conn->links.active->wire.in = bytes;
+    conn->links.active->path->take = NULL;
+    vbl_conn_schedule(conn);
 }
 
 void vbl_acknowledge(vbl_conn *conn)
@@ -154,6 +163,7 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
         from->type = VBL_NONE;
     }
     inbox->paused = true;
+    conn->rx.at_once_until = 0;
     vbl_budget_pause(conn);
     return 0;
 }

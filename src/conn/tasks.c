@@ -7,13 +7,26 @@
 #include "conn/send.h"
 
 /* Returns whether a turn that has delivered messages can leave the rest until after the batch. */
-static bool has_no_other_work(const vbl_conn *conn)
+static inline bool has_no_other_work(const vbl_conn *conn)
 {
     const struct vbl_wire *wire = &conn->links.active->wire;
     return conn->tx.state < VBL_TX_END_UNCONFIRMED &&
            !(conn->tx.flow | conn->tx.wants_flush | conn->send.refused | (uintptr_t)conn->rma |
              (uintptr_t)conn->stream.queue.freed | (uintptr_t)wire->control_out |
              wire->out_head_left);
+}
+
+/* A message that needs no other work goes from the path's poller straight into the batch. Its buffer
+ * goes back after the next turn, or with the delayed acknowledgement. */
+static void take_at_once(struct vbl_task *task, const uint8_t *bytes, size_t size)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.turn);
+    struct vbl_span in = {bytes, size};
+    if (has_no_other_work(conn) && vbl_sendq_is_trivial(&conn->stream.queue) &&
+        vbl_rx_take_at_once(conn, in))
+        vbl_list_add(&conn->loop->idle, &conn->tasks.ack.node);
+    else
+        vbl_rx_leave_for_turn(conn, in);
 }
 
 /* A connection has at most one turn with messages in each batch, so it cannot starve the others. */
@@ -31,14 +44,16 @@ static void take_turn(struct vbl_task *task)
     bool unread = false;
     if (!vbl_rx_receive_singles(conn)) {
         unread = vbl_rx_receive(conn);
-    } else if (conn->rx.lent && has_no_other_work(conn)) {
+    } else if (vbl_conn_has_lent(conn) && has_no_other_work(conn)) {
+        vbl_rx_expect_singles(conn);
+        conn->links.active->path->take = take_at_once;
         vbl_schedule_idle(conn->loop, &conn->tasks.ack);
         vbl_defer(conn->loop, &conn->tasks.after_batch);
         return;
     }
     if (stream->inbox.closed || vbl_conn_is_closing(conn))
         vbl_close_continue(conn);
-    if (!conn->rx.lent)
+    if (!vbl_conn_has_lent(conn))
         vbl_stream_open_window(stream);
     const struct vbl_link *link = conn->links.active;
     if (link && (conn->tx.flow || conn->framing->always_transmits || conn->rma ||
@@ -48,7 +63,7 @@ static void take_turn(struct vbl_task *task)
         vbl_schedule_idle(conn->loop, &conn->tasks.ack);
 
     conn->tasks.repeat = vbl_events_raise_last(conn, unread) || unread;
-    if (conn->tasks.repeat || conn->rx.lent || stream->inbox.lent)
+    if (conn->tasks.repeat || vbl_conn_has_lent(conn) || stream->inbox.lent)
         vbl_defer(conn->loop, &conn->tasks.after_batch);
 }
 
@@ -82,6 +97,10 @@ static void after_batch(struct vbl_task *task)
 static void send_delayed_ack(struct vbl_task *task)
 {
     vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.ack);
+    if (conn->links.active) {
+        vbl_link_release_rx(conn->links.active);
+        vbl_stream_open_window(&conn->stream);
+    }
     vbl_stream_trim(&conn->stream);
     vbl_tx_transmit(conn, true);
 }

@@ -39,6 +39,7 @@ void vbl_link_set_task(struct vbl_link *link, struct vbl_task *task)
     vbl_cancel(&link->task);
     vbl_alarm_stop(link->path->loop, &link->alarm);
     link->path->task = task;
+    link->path->take = NULL;
     vbl_path_notify(link->path);
 }
 

@@ -1,8 +1,8 @@
 /* A path is a reliable pipe of bytes, and paths come in at a listening socket. The folders beside
  * this file implement both, and transport/transport.c lists them.
  *
- * Neither calls its owner. A path schedules the owner's task when it has come up, has failed, has
- * bytes, or has room again after a short send. */
+ * A path schedules its owner's task when it has come up, has failed, has bytes, or has room again
+ * after a short send. It never calls the owner, but for `take`. */
 #pragma once
 
 #include <sys/uio.h>
@@ -120,6 +120,9 @@ struct vbl_path {
 
     /* The owner sets these. */
     struct vbl_task *task;
+    /* While this is set, a path that has lent all before may lend bytes to it as they arrive, in
+     * place of scheduling the task. It does not call the path. */
+    void (*take)(struct vbl_task *task, const uint8_t *bytes, size_t size);
     bool replaceable; /* The owner can go on without the path, so a port going down fails it. */
     struct vbl_probe_target peer_probe_target;
 

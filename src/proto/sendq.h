@@ -113,7 +113,7 @@ static inline void vbl_sendq_add_sent(struct vbl_sendq *queue, const void *data,
 /* Returns whether the queue has at most one segment, for which nobody waits. */
 static inline bool vbl_sendq_is_trivial(const struct vbl_sendq *queue)
 {
-    return !queue->head || (queue->head == queue->tail && queue->tail_grows);
+    return queue->tail_grows ? queue->head == queue->tail : !queue->head;
 }
 
 /* `region` holds the bytes, or is NULL. */

@@ -78,33 +78,26 @@ static inline bool vbl_stream_at_boundary(const struct vbl_stream *stream,
            !(inbox->paused | inbox->byte_mode | inbox->discard | inbox->ended | inbox->closed);
 }
 
-/* In that state, this consumes the input if it is exactly one valid packet with one message. It
- * keeps the log's last block for the next send, so vbl_stream_trim must follow in time. */
-static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_wire *wire,
-                                          struct vbl_event *event)
+/* In that state, this takes the bytes if they are exactly one valid packet with one message, which
+ * ends by `limit`. It frees nothing of the log, so vbl_stream_trim must follow in time. */
+static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_span in,
+                                          uint64_t limit, struct vbl_event *event)
 {
     const size_t heads = VBL_PACKET_HEAD + VBL_RECORD_HEAD;
-    const uint8_t *bytes = wire->in.data;
-    size_t size = wire->in.size - heads; /* It wraps to a huge value if the input is shorter. */
+    size_t size = in.size - heads; /* It wraps to a huge value if the input is shorter. */
     if (size > stream->inbox.max_message || size >= stream->inbox.large)
         return false;
     uint64_t received = stream->received + VBL_RECORD_HEAD + size;
-    uint32_t acked = vbl_get32(bytes + 4) - (uint32_t)stream->acked;
-    uint32_t allowed = vbl_get32(bytes + 8) - (uint32_t)stream->send_limit;
-    if (vbl_get32(bytes) != (VBL_RECORD_HEAD + size) << 8 ||
-        vbl_get32(bytes + VBL_PACKET_HEAD) != size || received > stream->recv_limit)
+    uint64_t acked = stream->acked + (vbl_get32(in.data + 4) - (uint32_t)stream->acked);
+    uint32_t allowed = vbl_get32(in.data + 8) - (uint32_t)stream->send_limit;
+    if (vbl_get32(in.data) != (VBL_RECORD_HEAD + size) << 8 ||
+        vbl_get32(in.data + VBL_PACKET_HEAD) != size || received > limit || allowed > INT32_MAX ||
+        acked > stream->queue.sent)
         return false;
-    if (acked | allowed) {
-        if (allowed > INT32_MAX || stream->acked + acked > stream->queue.sent)
-            return false;
-        stream->send_limit += allowed;
-        stream->acked += acked;
-        if (!vbl_sendq_is_trivial(&stream->queue))
-            vbl_stream_trim(stream);
-    }
+    stream->send_limit += allowed;
+    stream->acked = acked;
     stream->received = received;
-    wire->in.size = 0;
-    vbl_inbox_emit_at(&stream->inbox, event, bytes + heads, size);
+    vbl_inbox_emit_at(&stream->inbox, event, in.data + heads, size);
     return true;
 }
 

@@ -7,21 +7,32 @@
 #define POLL_BATCH 32
 #define QUIET_POLLS 256U /* A CQ is armed after so many, if another keeps the nic busy. */
 
-static int poll_cq(struct vbl_cq *cq)
+/* `listed` says that the CQ and its nic are known to be polled. */
+__attribute__((always_inline)) static inline int take_completions(struct vbl_cq *cq, bool listed)
 {
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
-    cq->touched = false;
-    if (count < 0)
-        vbl_nic_fail(cq->nic);
-    if (count <= 0)
+    if (count <= 0) {
+        cq->touched = false;
+        if (count < 0)
+            vbl_nic_fail(cq->nic);
         return count;
-    vbl_cq_touch(cq);
-    const struct ibv_wc *each = completions, *end = each + count;
-    do
-        vbl_complete(each);
-    while (++each < end);
+    }
+    if (listed) {
+        cq->touched = cq->nic->poller.busy = cq->nic->loop->active = true;
+    } else {
+        cq->touched = false;
+        vbl_cq_touch(cq);
+    }
+    const struct ibv_wc *each = completions;
+    for (int left = count; left; left--)
+        vbl_complete(each++);
     return count;
+}
+
+static int poll_cq(struct vbl_cq *cq)
+{
+    return take_completions(cq, false);
 }
 
 void vbl_cq_poll_all(struct vbl_cq *cq)
@@ -40,16 +51,23 @@ static void arm_cq(struct vbl_cq *cq)
         vbl_list_remove(&cq->active);
 }
 
-static void poll_cqs(struct vbl_poller *poller)
+VBL_NOINLINE static void poll_several(struct vbl_nic *nic)
 {
-    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
-    bool several = nic->active.next != nic->active.prev;
     VBL_EACH (cq, struct vbl_cq, &nic->active, active) {
-        if (several && ++cq->empty_polls > QUIET_POLLS)
+        if (++cq->empty_polls > QUIET_POLLS)
             arm_cq(cq);
         else
             poll_cq(cq);
     }
+}
+
+static void poll_cqs(struct vbl_poller *poller)
+{
+    struct vbl_nic *nic = CONTAINER_OF(poller, struct vbl_nic, poller);
+    if (nic->active.next != nic->active.prev)
+        poll_several(nic);
+    else if (!vbl_list_empty(&nic->active))
+        take_completions(CONTAINER_OF(nic->active.next, struct vbl_cq, active), true);
 }
 
 static void arm_cqs(struct vbl_poller *poller)

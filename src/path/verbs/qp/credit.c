@@ -9,6 +9,9 @@
 #include "path/verbs/qp/qp.h"
 
 #define ACTIVE_TARGET 8U /* A peer that is not idle and does not ask for more gets this. */
+/* One that has been busy for a long streak gets more, so that receives are posted less often. */
+#define BUSY_TARGET 48U
+#define BUSY_STREAK 64U
 /* Past so many leases (2 MiB), a peer gets more only after eight SENDs. So a storm of newcomers
  * pins little more than the 24 KiB that each owns. */
 #define CASUAL_LEASES 256U
@@ -333,17 +336,22 @@ static unsigned recycle_receives(struct vbl_qp *qp, unsigned count)
 static void set_target(struct vbl_qp *qp, uint32_t flags)
 {
     unsigned max = qp->credit.ceiling, usual = VBL_MIN(ACTIVE_TARGET, max);
-    qp->credit.streak = flags & SURPLUS ? 0 : VBL_MIN(qp->credit.streak + 1, ACTIVE_TARGET);
-    if (flags & SURPLUS)
+    qp->credit.streak += qp->credit.streak < ACTIVE_TARGET;
+    if (flags & SURPLUS) {
+        qp->credit.streak = 0;
         qp->credit.target = 1;
-    else if (qp->credit.streak < ACTIVE_TARGET && qp->nic->pool.leased >= CASUAL_LEASES)
+    } else if (qp->credit.streak < ACTIVE_TARGET && qp->nic->pool.leased >= CASUAL_LEASES) {
         qp->credit.target = VBL_MAX(qp->credit.target, 1);
-    else
+    } else {
         qp->credit.target = flags & WANTS_CREDIT ? max : VBL_MAX(qp->credit.target, usual);
+    }
 }
 
 VBL_NOINLINE static void refill_and_grant(struct vbl_qp *qp)
 {
+    if (qp->credit.streak >= ACTIVE_TARGET && qp->credit.streak < BUSY_STREAK &&
+        ++qp->credit.streak == BUSY_STREAK && qp->nic->pool.leased < CASUAL_LEASES)
+        qp->credit.target = VBL_MAX(qp->credit.target, VBL_MIN(BUSY_TARGET, qp->credit.ceiling));
     refill(qp);
     grant(qp, false);
 }
@@ -357,6 +365,14 @@ VBL_NOINLINE static void consider_more_credit(struct vbl_qp *qp)
         qp->credit.target = qp->credit.ceiling =
             VBL_MIN(2 * qp->credit.ceiling + 1, qp->rq.depth - 1);
     qp->credit.starved = NULL;
+}
+
+/* Receives are posted in one chain once a third of them are spent. That is early enough for the
+ * grant to ride on data, and at half it goes by itself. */
+static inline bool needs_refill(const struct vbl_qp *qp)
+{
+    return 3 * qp->rq.slots <= 2 * qp->credit.target + 4 ||
+           2 * qp->credit.granted <= qp->credit.target;
 }
 
 static void qp_release(struct vbl_path *path, bool keep_last)
@@ -373,9 +389,7 @@ static void qp_release(struct vbl_path *path, bool keep_last)
     else
         while (done--)
             vbl_fifo_push(&qp->rq.spent, vbl_fifo_pop(&qp->rq.arrived));
-    /* Receives are posted in one chain once a third of the peer's credit is spent. That is early
-     * enough for the grant to ride on data. */
-    if (3 * qp->credit.granted <= 2 * qp->credit.target + 1)
+    if (needs_refill(qp))
         refill_and_grant(qp);
 }
 
@@ -438,15 +452,24 @@ static inline bool take_grant(struct vbl_qp *qp, uint32_t word)
 /* Data with no flag from an active peer changes only the credit. */
 static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
+    size_t size = buffer->size;
     uint32_t word = vbl_get32(buffer->bytes);
-    if (buffer->size <= HEADER_SIZE || !qp->credit.granted || qp->credit.streak < ACTIVE_TARGET ||
+    if (size <= HEADER_SIZE || !qp->credit.granted || qp->credit.streak < ACTIVE_TARGET ||
         (word && !take_grant(qp, word))) {
         receive_any(qp, buffer);
         return;
     }
     qp->liveness.heard = true;
     qp->credit.granted--;
-    vbl_qp_arrive(qp, buffer);
+    /* When receives have to be posted, the owner's turn is needed to give the buffers back. */
+    struct vbl_path *path = &qp->path;
+    if (qp->rq.unread || !path->take || needs_refill(qp)) {
+        vbl_qp_arrive(qp, buffer);
+        return;
+    }
+    vbl_fifo_push(&qp->rq.arrived, buffer);
+    qp->rq.lent++;
+    path->take(path->task, buffer->bytes + HEADER_SIZE, size - HEADER_SIZE);
 }
 
 static inline void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)

@@ -105,7 +105,7 @@ struct vbl_credit {
     unsigned granted;   /* The peer has so much credit, as far as we have seen it spent. */
     unsigned target;    /* We would like it to have so much. */
     unsigned ceiling;   /* This is the target of a peer that wants all it can get. */
-    unsigned streak;    /* This counts the first few SENDs since the peer was idle. */
+    unsigned streak;    /* Since the peer was idle, this counts its SENDs and then refills. */
     bool has_token;     /* The receive that the peer keeps for our grants is free. */
     bool owes_token, sent_lately;
     bool blocked;                     /* The last send was cut short. */
