@@ -7,6 +7,8 @@ list(FILTER sources EXCLUDE REGEX "/(ninep|rpc)/[^/]*$")
 verbline_library(verbline ${sources})
 target_include_directories(verbline_objects PRIVATE ${RDMA_INCLUDE_DIRS})
 target_link_libraries(verbline_objects PRIVATE OpenSSL::SSL)
+# The path of a message copies with libc, and stores neighbouring fields that are cheaper one by one.
+target_compile_options(verbline_objects PRIVATE -fno-plt -fno-tree-slp-vectorize)
 target_compile_definitions(verbline_objects PRIVATE VBL_VERSION="${PROJECT_VERSION}")
 verbline_needs(verbline PRIVATE ${CMAKE_DL_LIBS} -l${CMAKE_DL_LIBS})
 verbline_needs(verbline PRIVATE OpenSSL::SSL ${OPENSSL_LIBRARIES})

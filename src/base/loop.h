@@ -66,7 +66,8 @@ struct vbl_loop {
     struct vbl_list deferred; /* These run once the caller is done with the last events. */
     struct vbl_list idle;     /* These run before the loop sleeps, or within a tick. */
     struct vbl_list pollers;
-    struct vbl_alarm *alarms; /* This is the earliest one, or NULL. */
+    struct vbl_list tasks_end, background_end; /* Each marks the end of a round in its list. */
+    struct vbl_alarm *alarms;                  /* This is the earliest one, or NULL. */
     struct vbl_blocks blocks;
 
     bool interrupted;

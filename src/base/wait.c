@@ -22,29 +22,29 @@ static void run_first(struct vbl_loop *loop, struct vbl_list *list)
     (void)loop;
 }
 
-static void run_all(struct vbl_loop *loop, struct vbl_list *list)
+VBL_NOINLINE static void run_all(struct vbl_loop *loop, struct vbl_list *list)
 {
     while (!vbl_list_empty(list))
         run_first(loop, list);
 }
 
 /* Each ready task runs once while the batch has room, so a busy one cannot starve the rest. */
-static inline void run_round(struct vbl_loop *loop, struct vbl_list *list, uint64_t until)
+static inline void run_round(struct vbl_loop *loop, struct vbl_list *list, struct vbl_list *end,
+                             uint64_t until)
 {
-    struct vbl_list end;
-    vbl_list_append(list, &end);
-    while (list->next != &end && !vbl_batch_full(&loop->batch)) {
+    vbl_list_append(list, end);
+    while (list->next != end && !vbl_batch_full(&loop->batch)) {
         run_first(loop, list);
         if (until != VBL_NEVER && vbl_clock() >= until)
             break;
     }
-    vbl_list_unlink(&end);
+    vbl_list_unlink(end);
 }
 
 void vbl_run_background(struct vbl_task *turn)
 {
     struct vbl_loop *loop = CONTAINER_OF(turn, struct vbl_loop, background_task);
-    run_round(loop, &loop->background, vbl_clock() + BACKGROUND_SLICE);
+    run_round(loop, &loop->background, &loop->background_end, vbl_clock() + BACKGROUND_SLICE);
     if (!vbl_list_empty(&loop->background))
         vbl_schedule(loop, turn);
     loop->quick_passes = 0; /* This pass was long, so the next one reads the clock. */
@@ -169,15 +169,22 @@ static bool coarse_clock_moved(struct vbl_loop *loop)
     return loop->coarse_clock != before;
 }
 
+VBL_NOINLINE static void run_tasks(struct vbl_loop *loop)
+{
+    run_round(loop, &loop->tasks, &loop->tasks_end, VBL_NEVER);
+}
+
 static inline void poll_and_run(struct vbl_loop *loop)
 {
-    if (vbl_list_empty(&loop->tasks))
-        loop->batch.poller_max = loop->batch.max;
-    VBL_EACH (poller, struct vbl_poller, &loop->pollers, node)
+    loop->batch.poller_max = vbl_list_empty(&loop->tasks) ? loop->batch.max : 0;
+    for (struct vbl_list *node = loop->pollers.next, *next; node != &loop->pollers; node = next) {
+        struct vbl_poller *poller = CONTAINER_OF(node, struct vbl_poller, node);
+        next = node->next;
         poller->poll(poller);
+    }
     loop->batch.poller_max = 0;
     if (!vbl_list_empty(&loop->tasks))
-        run_round(loop, &loop->tasks, VBL_NEVER);
+        run_tasks(loop);
 }
 
 static void run_until_events(struct vbl_loop *loop, int timeout_ms, bool must_epoll)
@@ -185,7 +192,8 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms, bool must_ep
     uint64_t deadline = timeout_ms < 0 ? VBL_NEVER : 0;
     int sleep_ms = 0, eager = EAGER_PASSES;
     for (;;) {
-        run_all(loop, &loop->deferred);
+        if (!vbl_list_empty(&loop->deferred))
+            run_all(loop, &loop->deferred);
         bool did_epoll = must_epoll;
         bool slow_pass = must_epoll || --loop->quick_passes < 0 || vbl_list_empty(&loop->pollers);
         if (slow_pass)
@@ -249,11 +257,15 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
         return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
     VBL_CHECK(vbl_check_invariants(loop));
     loop->must_signal = loop->interrupted = false;
-    loop->batch = (struct vbl_batch){events, 0, max, loop->batch.serial + 1, 0};
+    loop->batch.events = events;
+    loop->batch.count = 0;
+    loop->batch.max = max;
+    loop->batch.serial++;
     if (coarse_clock_moved(loop))
         return finish_wait(loop, timeout_ms, true);
     /* A busy loop finds its events in the first pass, which needs none of the rest. */
-    run_all(loop, &loop->deferred);
+    if (!vbl_list_empty(&loop->deferred))
+        run_all(loop, &loop->deferred);
     if (--loop->quick_passes < 0)
         return finish_wait(loop, timeout_ms, false);
     poll_and_run(loop);

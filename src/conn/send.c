@@ -225,11 +225,22 @@ __attribute__((always_inline)) static inline bool send_claimed(vbl_conn *conn, c
 VBL_NOINLINE static int send_logged(vbl_conn *conn, const void *data, size_t size)
 {
     struct vbl_stream *stream = &conn->stream;
-    if (!vbl_sendq_prepare(&stream->queue, VBL_RECORD_HEAD + size, 0) ||
-        !send_claimed(conn, data, size))
+    if (!send_claimed(conn, data, size))
         return send_by_queue(conn, data, size, 0);
-    vbl_sendq_add_sent(&stream->queue, data, size);
     count(conn, size);
+    vbl_sendq_add_sent(&stream->queue, data, size);
+    return 0;
+}
+
+VBL_NOINLINE static int send_in_new_segment(vbl_conn *conn, const void *data, size_t size)
+{
+    struct vbl_sendq *queue = &conn->stream.queue;
+    if (!vbl_sendq_reserve(queue, VBL_RECORD_HEAD + size, 0, 1) || !send_claimed(conn, data, size))
+        return send_by_queue(conn, data, size, 0);
+    count(conn, size);
+    if (!queue->tail_grows)
+        vbl_sendq_start_segment(queue);
+    vbl_sendq_add_sent(queue, data, size);
     return 0;
 }
 
@@ -268,7 +279,11 @@ static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, i
     if (!data || !conn->links.claimable ||
         !vbl_stream_can_skip_queue(&conn->stream, &conn->links.active->wire, size))
         return send_by_queue(conn, data, size, 0);
-    return conn->stream.no_replay ? send_unlogged(conn, data, size) : send_logged(conn, data, size);
+    if (conn->stream.no_replay)
+        return send_unlogged(conn, data, size);
+    return vbl_sendq_extends(&conn->stream.queue, VBL_RECORD_HEAD + size)
+               ? send_logged(conn, data, size)
+               : send_in_new_segment(conn, data, size);
 }
 
 VBL_NOINLINE static int send_or_refuse(vbl_conn *conn, const void *data, size_t size, int flags)
@@ -279,11 +294,11 @@ VBL_NOINLINE static int send_or_refuse(vbl_conn *conn, const void *data, size_t 
 
 VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
 {
-    if (flags & ~VBL_MORE)
-        return send_as_part(conn, data, size, flags);
-    if (!admits_quickly(conn, size))
-        return send_or_refuse(conn, data, size, flags);
-    return send_admitted(conn, data, size, flags);
+    if (!flags && admits_quickly(conn, size))
+        return send_admitted(conn, data, size, 0);
+    if (flags == VBL_MORE && admits_quickly(conn, size))
+        return send_in_batch(conn, data, size);
+    return (flags & ~VBL_MORE ? send_as_part : send_or_refuse)(conn, data, size, flags);
 }
 
 /* A device takes borrowed bytes in a region from where they lie: ours, or else the peer's. */

@@ -16,8 +16,8 @@ static inline bool has_no_other_work(const vbl_conn *conn)
              wire->out_head_left);
 }
 
-/* A message that needs no other work goes from the path's poller straight into the batch. Its buffer
- * goes back after the next turn, or with the delayed acknowledgement. */
+/* A message that needs no other work goes from the path's poller straight into the batch. Its
+ * buffer goes back after the next turn, or with the delayed acknowledgement. */
 static void take_at_once(struct vbl_task *task, const uint8_t *bytes, size_t size)
 {
     vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.turn);

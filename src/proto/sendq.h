@@ -96,11 +96,9 @@ static inline void vbl_sendq_commit(struct vbl_sendq *queue, size_t size)
     queue->end += size;
 }
 
-/* Logs a message that has been sent already, as have all before it. There must be room. */
+/* Logs a message that has been sent already, as have all before it, in the last segment. */
 static inline void vbl_sendq_add_sent(struct vbl_sendq *queue, const void *data, size_t size)
 {
-    if (!queue->tail_grows)
-        vbl_sendq_start_segment(queue);
     uint8_t *record = queue->room;
     struct vbl_segment *tail = queue->cursor = queue->tail;
     queue->cursor_offset = tail->size += VBL_RECORD_HEAD + size;

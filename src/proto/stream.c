@@ -5,6 +5,7 @@ void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_messa
     stream->window = window;
     stream->send_limit = stream->recv_limit = stream->advertised_limit = window;
     stream->inbox.max_message = max_message;
+    stream->single_limit = VBL_MIN(max_message + 1, stream->inbox.large);
 }
 
 void vbl_stream_trim(struct vbl_stream *stream)

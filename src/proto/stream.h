@@ -23,6 +23,7 @@ struct vbl_stream {
     bool synced;         /* The peer has said at which offset its stream continues. */
     bool skips;          /* What comes now is dropped, as the peer will send it again. */
     size_t window;
+    size_t single_limit; /* A message of this size is large, or over the limit. */
     struct vbl_inbox inbox;
 };
 
@@ -85,7 +86,7 @@ static inline bool vbl_stream_take_single(struct vbl_stream *stream, struct vbl_
 {
     const size_t heads = VBL_PACKET_HEAD + VBL_RECORD_HEAD;
     size_t size = in.size - heads; /* It wraps to a huge value if the input is shorter. */
-    if (size > stream->inbox.max_message || size >= stream->inbox.large)
+    if (size >= stream->single_limit)
         return false;
     uint64_t received = stream->received + VBL_RECORD_HEAD + size;
     uint64_t acked = stream->acked + (vbl_get32(in.data + 4) - (uint32_t)stream->acked);

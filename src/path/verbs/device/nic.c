@@ -7,8 +7,9 @@
 #define POLL_BATCH 32
 #define QUIET_POLLS 256U /* A CQ is armed after so many, if another keeps the nic busy. */
 
-/* `listed` says that the CQ and its nic are known to be polled. */
-__attribute__((always_inline)) static inline int take_completions(struct vbl_cq *cq, bool listed)
+/* `listed` is the nic if that and the CQ are known to be on their lists, and otherwise NULL. */
+__attribute__((always_inline)) static inline int take_completions(struct vbl_cq *cq,
+                                                                  struct vbl_nic *listed)
 {
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(cq->cq, POLL_BATCH, completions);
@@ -19,7 +20,7 @@ __attribute__((always_inline)) static inline int take_completions(struct vbl_cq 
         return count;
     }
     if (listed) {
-        cq->touched = cq->nic->poller.busy = cq->nic->loop->active = true;
+        cq->touched = listed->poller.busy = listed->loop->active = true;
     } else {
         cq->touched = false;
         vbl_cq_touch(cq);
@@ -32,7 +33,7 @@ __attribute__((always_inline)) static inline int take_completions(struct vbl_cq 
 
 static int poll_cq(struct vbl_cq *cq)
 {
-    return take_completions(cq, false);
+    return take_completions(cq, NULL);
 }
 
 void vbl_cq_poll_all(struct vbl_cq *cq)
@@ -67,7 +68,7 @@ static void poll_cqs(struct vbl_poller *poller)
     if (nic->active.next != nic->active.prev)
         poll_several(nic);
     else if (!vbl_list_empty(&nic->active))
-        take_completions(CONTAINER_OF(nic->active.next, struct vbl_cq, active), true);
+        take_completions(CONTAINER_OF(nic->active.next, struct vbl_cq, active), nic);
 }
 
 static void arm_cqs(struct vbl_poller *poller)

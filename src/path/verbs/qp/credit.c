@@ -10,7 +10,7 @@
 
 #define ACTIVE_TARGET 8U /* A peer that is not idle and does not ask for more gets this. */
 /* One that has been busy for a long streak gets more, so that receives are posted less often. */
-#define BUSY_TARGET 48U
+#define BUSY_TARGET 63U
 #define BUSY_STREAK 64U
 /* Past so many leases (2 MiB), a peer gets more only after eight SENDs. So a storm of newcomers
  * pins little more than the 24 KiB that each owns. */
