@@ -477,7 +477,9 @@ void end_act(struct end *end)
     if (end->released || end->closed_at || end->unanswered)
         return;
     share_act(end);
-    while (end->sent < outflow(end)->count && !end->refused && !end->naps) {
+    /* What is queued before there is a device is not offered. */
+    bool early = scenario.overlaps && !end->connected_at;
+    while (end->sent < outflow(end)->count && !end->refused && !end->naps && !early) {
         send_next(end);
         share_act(end);
     }

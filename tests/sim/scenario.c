@@ -211,6 +211,7 @@ static void draw_flow(struct flow *flow, size_t least, const struct talk *talk)
                     : bulky || one_in(8)  ? MIB
                                           : 96 * KIB;
     size_t most = spread(64, budget), count = spread(1, MAX_MESSAGES / (one_in(8) ? 1 : 8));
+    count += scenario.overlaps ? 8 : 0;
     flow->bytes = pattern + below(PATTERN_SIZE - 2 * budget);
     for (; flow->count < count && flow->total < budget; flow->count++) {
         /* Some lie at the edge of a buffer, a block or a window. */
@@ -238,6 +239,12 @@ static void draw_options(struct vbl_options *options)
     options->send_queue = one_in(2) ? spread(16, 128 * KIB) : 0;
     options->large = !options->stream && one_in(3) ? spread(VBL_HEAD_SIZE, 128 * KIB) : 0;
     options->large_depth = one_in(3) ? 0 : spread(1, 16);
+    if (scenario.overlaps) {
+        options->stream = false;
+        options->large = spread(VBL_HEAD_SIZE, 64 * KIB);
+        options->window = one_in(4) ? 4 * options->window : 0;
+        options->send_queue = 0;
+    }
     options->rdma_send_depth = small_depth();
     options->rdma_recv_depth = small_depth();
     options->rdma_read_depth = small_depth();
@@ -264,7 +271,7 @@ static void draw_habits(struct habits *habits)
 {
     if (scenario.brisk)
         return;
-    habits->nap_odds = one_in(3) ? 0 : spread(1, 32);
+    habits->nap_odds = one_in(3) || scenario.overlaps ? 0 : spread(1, 32);
     habits->pause_odds = one_in(2) ? 0 : spread(2, 32);
     habits->longest_nap_ms = one_in(8) ? 8000 : (int)spread(1, 500);
 }
@@ -280,9 +287,9 @@ static void draw_talk(struct talk *talk, const char *scheme, const char *host)
     talk->half_closes = one_in(2);
     talk->rejected = one_in(50);
     talk->shared_size = one_in(3) ? spread(1, one_in(8) ? 3 * MIB : 64 * KIB) : 0;
-    talk->uses_regions = one_in(8);
-    talk->streams_large = talk->uses_regions && one_in(2);
-    if (talk->uses_regions && !talk->options.stream)
+    talk->uses_regions = scenario.overlaps || one_in(8);
+    talk->streams_large = scenario.overlaps || (talk->uses_regions && one_in(2));
+    if (talk->uses_regions && !talk->options.stream && !scenario.overlaps)
         talk->options.large = spread(VBL_HEAD_SIZE, 128 * KIB);
     uint64_t silent = below(6), waits = below(4), leaves = below(16);
     for (enum side side = DIALLER; side <= LISTENER; side++) {
@@ -355,14 +362,18 @@ void scenario_begin(void)
             if (!cable || (!devices[i][cable].iwarp && !one_in(4)))
                 device_add_xrc(&devices[i][cable]);
     }
+    scenario.overlaps = !shm && strcmp(scheme, "tcp://") != 0 && !keyed && one_in(8);
+    for (int i = 0; i < host_count && scenario.overlaps; i++)
+        device_fit(&devices[i][0], card_named("mlx5"));
     draw_options(&scenario.options);
-    scenario.talk_count = one_in(2) ? 1 : (int)spread(2, MAX_TALKS);
+    scenario.talk_count = scenario.overlaps || one_in(2) ? 1 : (int)spread(2, MAX_TALKS);
     scenario.client_count = scenario.talk_count > 1 && one_in(2) ? 2 : 1;
     for (int i = 0; i < scenario.talk_count; i++)
         draw_talk(&scenario.talks[i], scheme, host);
     if (scenario.talk_count > 1 && !scenario.brisk && one_in(4))
         scenario.talks[0].habits[below(2)].hogs = true;
-    TRACE("weather %d, %d talks with %s", scenario.weather, scenario.talk_count, scenario.address);
+    TRACE("weather %d, %d talks with %s%s", scenario.weather, scenario.talk_count, scenario.address,
+          scenario.overlaps ? ", whose large messages overlap" : "");
 
     process_start("server", SERVER_HOST, serve, NULL);
     for (int i = 0; i < scenario.client_count; i++)

@@ -87,6 +87,7 @@ struct end {
 struct scenario {
     enum weather weather;
     bool brisk;     /* calm, and nobody naps or pauses */
+    bool overlaps;  /* all is set for large messages that overlap, which chance seldom does */
     bool impatient; /* some time limit is too short to promise anything */
     char address[VBL_ADDRESS_MAX];
     struct vbl_options options; /* the listener's */
