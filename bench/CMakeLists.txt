@@ -1,1 +1,2 @@
 add_executable(floor EXCLUDE_FROM_ALL floor.c)
+add_subdirectory(model EXCLUDE_FROM_ALL)
