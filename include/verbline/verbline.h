@@ -521,6 +521,9 @@ void vbl_close(vbl_conn *conn);
 /* Ends the connection at once, at any stage. */
 void vbl_abort(vbl_conn *conn);
 
+/* Fails the path in use, to test resuming. -ENOTCONN with none; -ENOTSUP if it cannot resume. */
+int vbl_drop_path(vbl_conn *conn);
+
 /* ---- Asking ---- */
 
 /* Sets the `user` of the connection's events, also of those that the last vbl_wait returned. If

@@ -99,3 +99,15 @@ void vbl_failover_on_link_error(vbl_conn *conn)
         vbl_failover_wait(conn, &lost);
     }
 }
+
+/* The connection's next turn then finds the error, just as if the device had reported it. */
+int vbl_drop_path(vbl_conn *conn)
+{
+    if (!conn->links.active || vbl_conn_has_ended(conn))
+        return vbl_fail_const(-ENOTCONN, "the connection has no path to drop");
+    if (!vbl_conn_can_resume(conn))
+        return vbl_fail_const(-ENOTSUP, "shared memory and raw paths do not resume, nor does a "
+                                        "connection with resuming off at either end");
+    vbl_path_fail(conn->links.active->path, -ECONNRESET, "this program dropped it");
+    return 0;
+}

@@ -278,3 +278,38 @@ TEST_ON(ON_TCP, resume_before_the_listener_has_heard_of_the_path)
     EXPECT(&server, VBL_CONNECTED);
     exchange(100);
 }
+
+TEST_ON(ON_IP & ~ON_BEST_SHM, resume_after_either_end_drops_the_path)
+{
+    connect_with(NULL, NULL);
+    paths_may_fail = true;
+    for (int drops = 1; drops <= 4; drops++) {
+        struct end *dropper = drops % 2 ? &client : &server;
+        unsigned epoch = info_of(dropper->conn).epoch;
+        int losses = dropper->losses;
+        for (size_t i = 0; i < 8; i++) {
+            SEND(&client, i, 100 * KIB);
+            SEND(&server, i + 8, 100 * KIB);
+        }
+        OK(vbl_drop_path(dropper->conn));
+        for (size_t i = 0; i < 8; i++) {
+            RECEIVE(&server, i, 100 * KIB);
+            RECEIVE(&client, i + 8, 100 * KIB);
+        }
+        UNTIL(dropper->losses > losses && info_of(dropper->conn).epoch > epoch);
+        exchange(100);
+    }
+    hang_up();
+}
+
+TEST(resume_off_keeps_the_path_from_being_dropped)
+{
+    listen_with(OPTIONS(.resume_ms = target.path == VBL_SHM ? 0 : VBL_OFF));
+    dial_with(NULL);
+    FAILS(vbl_drop_path(client.conn), ENOTCONN);
+    establish();
+    FAILS(vbl_drop_path(client.conn), ENOTSUP);
+    FAILS(vbl_drop_path(server.conn), ENOTSUP);
+    exchange(100);
+    hang_up();
+}
