@@ -9,7 +9,7 @@ foreach(name ibverbs rdmacm)
   set_target_properties(card_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1 LINK_DEPENDS ${map}
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/card
                         INTERPROCEDURAL_OPTIMIZATION ON)
-  target_include_directories(card_${name} PUBLIC . ${RDMA_INCLUDE_DIRS}
+  target_include_directories(card_${name} PUBLIC ${RDMA_INCLUDE_DIRS}
                              PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(card_${name} PRIVATE -fno-builtin-mempcpy -fno-semantic-interposition)
   target_link_options(card_${name} PRIVATE LINKER:--version-script=${map})

@@ -7,3 +7,6 @@ foreach(ours uncounted_clock_gettime tallied_epoll_wait boundless_getrlimit forb
   string(REGEX REPLACE "^[a-z]+_(.*)" "\\1" theirs ${ours})
   target_link_options(counts PRIVATE LINKER:--wrap=${theirs},--defsym=__wrap_${theirs}=${ours})
 endforeach()
+
+add_executable(bulk_counts bulk.c card.c ../unit/main.c)
+target_link_libraries(bulk_counts PRIVATE check model_workloads)
