@@ -313,6 +313,7 @@ static enum ibv_wc_status take(struct qp *qp, struct work *work)
         if (!remote_allows(qp, queue->pd, work))
             return IBV_WC_REM_ACCESS_ERR;
         memcpy(read ? work->bytes : remote, read ? remote : work->bytes, work->part.length);
+        maybe_corrupt(work, read ? work->bytes : remote);
     }
     return IBV_WC_SUCCESS;
 }

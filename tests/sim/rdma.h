@@ -256,6 +256,14 @@ struct ibv_srq *sim_ibv_create_srq_ex(struct ibv_context *context,
                                       struct ibv_srq_init_attr_ex *attributes);
 int sim_ibv_get_srq_num(struct ibv_srq *verbs, uint32_t *number);
 
+/* corruption.c. It strikes once, when `countdown` requests of this kind and size have arrived. */
+extern struct corruption {
+    enum ibv_wr_opcode opcode;
+    uint64_t least, countdown;
+} corruption;
+
+void maybe_corrupt(const struct work *work, uint8_t *landed);
+
 /* xrc.c */
 void domains_begin(void);
 void xrc_fill_ops(struct verbs_context *ops);

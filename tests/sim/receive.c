@@ -120,6 +120,7 @@ enum ibv_wc_status receives_take(struct receives *queue, struct qp *qp, const st
                  (!junk || (to[kept] == JUNK && !memcmp(to + kept, to + kept + 1, junk - 1)))),
             "a receive's buffer is written while it is posted");
     memcpy(to, send->bytes, send->part.length);
+    maybe_corrupt(send, to);
     if (queue != &qp->own && !qp->domain)
         COUNT("srq: a SEND lands in a shared queue");
     complete(queue, qp,
