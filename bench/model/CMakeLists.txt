@@ -4,6 +4,9 @@ add_library(card_ibverbs SHARED card/clock.c card/cq.c card/device.c card/keys.c
             card/post.c card/qp.c)
 add_library(card_rdmacm SHARED card/cm.c)
 target_link_libraries(card_rdmacm PUBLIC card_ibverbs)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(card_ibverbs PRIVATE -mprfchw)
+endif()
 foreach(name ibverbs rdmacm)
   set(map ${CMAKE_CURRENT_SOURCE_DIR}/card/${name}.map)
   set_target_properties(card_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1 LINK_DEPENDS ${map}

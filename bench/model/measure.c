@@ -13,8 +13,9 @@
 
 #include "model.h"
 
-#define WARM_UP 0.05 /* For so many seconds after the first arrival, queues and pools may grow. */
+#define WARM_UP 0.05 /* This and the next are in seconds. */
 #define PATIENCE 10
+#define MOST_WARM_UPS 6
 
 struct side {
     struct counter copied;
@@ -75,6 +76,21 @@ static struct sample sample_after(double seconds)
                            (double)card_control_verbs};
 }
 
+/* Pools grow for a while after the first arrival, which shows as control verbs. */
+static struct sample warm_up(void)
+{
+    struct sample before, after = sample_after(0);
+    for (double began = after.at; !after.arrived; after = sample_after(0.002))
+        if (after.at - began > PATIENCE)
+            give_up("nothing has arrived in %d s", PATIENCE);
+    int left = MOST_WARM_UPS;
+    do {
+        before = after;
+        after = sample_after(WARM_UP);
+    } while (--left && after.control_verbs > before.control_verbs);
+    return after;
+}
+
 static int compare(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -92,12 +108,8 @@ static struct figures run(enum subject subject, const struct workload *workload,
         if (pthread_create(&(pthread_t){0}, NULL, run_side, &sides[i]))
             give_up("cannot start a thread");
     }
-    for (int waits = 0; !sample_after(0.002).arrived; waits++)
-        if (waits == PATIENCE * 500)
-            give_up("nothing has arrived in %d s", PATIENCE);
-
     double rates[rounds.count];
-    struct sample first = sample_after(WARM_UP), last = first;
+    struct sample first = warm_up(), last = first;
     for (int i = 0; i < rounds.count; i++) {
         struct sample next = sample_after(rounds.seconds);
         rates[i] = (next.arrived - last.arrived) / (next.at - last.at);

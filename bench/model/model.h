@@ -47,7 +47,7 @@ extern struct counter arrived;
 /* If it is set, it counts the bytes that this thread gives to memcpy and memmove. */
 extern _Thread_local struct counter *copied;
 __attribute__((noreturn, format(printf, 1, 2))) void give_up(const char *format, ...);
-/* Returns at least WORKING_SET bytes that are paged in, and the same in each call. */
+/* Returns at least WORKING_SET new bytes, which are paged in and always hold the same pattern. */
 uint8_t *make_memory(size_t size);
 
 /* ends.c: the two ends of a workload, on the public API. */

@@ -41,8 +41,10 @@ static int post(const struct bare *end, struct ibv_send_wr request)
 static enum ibv_wc_status await(const struct bare *end)
 {
     struct ibv_wc completion;
-    for (int count; (count = ibv_poll_cq(end->cq, 1, &completion)) != 1; clock_ns += 10)
+    for (int count; (count = ibv_poll_cq(end->cq, 1, &completion)) != 1;) {
         CHECK(!count && clock_ns < 1e7);
+        clock_ns += 10;
+    }
     return completion.status;
 }
 

@@ -231,6 +231,17 @@ int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
     return announce(id, false, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL);
 }
 
+/* No data can overtake the last step of connecting. */
+int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+    return result(EISCONN);
+}
+
+const char *rdma_event_str(enum rdma_cm_event_type event)
+{
+    return event == RDMA_CM_EVENT_REJECTED ? "a rejection" : "an event of the connection manager";
+}
+
 /* NOLINTEND(misc-unused-parameters) */
 
 /* ---- Connecting ---- */

@@ -51,15 +51,17 @@ static bool is_due(struct cq *cq, const struct completion *completion, bool *loo
     return completion && completion->due <= cq->now;
 }
 
-static struct ibv_wc as_verbs(const struct qp *qp, const struct completion *completion)
+/* It sets only the fields that a reliable queue pair has, as a driver does. */
+static void report(const struct qp *qp, const struct completion *completion, struct ibv_wc *to)
 {
-    return (struct ibv_wc){.wr_id = completion->id,
-                           .status = completion->status,
-                           .opcode = completion->opcode,
-                           .byte_len = completion->size,
-                           .imm_data = completion->immediate,
-                           .qp_num = qp->verbs.qp_num,
-                           .wc_flags = completion->flags};
+    to->wr_id = completion->id;
+    to->status = completion->status;
+    to->opcode = completion->opcode;
+    to->vendor_err = 0;
+    to->byte_len = completion->size;
+    to->imm_data = completion->immediate;
+    to->qp_num = qp->verbs.qp_num;
+    to->wc_flags = completion->flags;
 }
 
 static bool has_overrun(struct cq *cq, bool *looked)
@@ -85,12 +87,12 @@ int poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *completions)
         struct qp *qp = cq->members[i];
         const struct completion *next;
         while (count < most && is_due(cq, next = send_at(cq, qp, 0), &looked)) {
-            completions[count++] = as_verbs(qp, next);
+            report(qp, next, &completions[count++]);
             qp->retired = atomic_load_explicit(&next->serial, memory_order_relaxed);
             qp->sends_polled++;
         }
         while (count < most && is_due(cq, next = arrival_at(cq, qp, 0), &looked)) {
-            completions[count++] = as_verbs(qp, next);
+            report(qp, next, &completions[count++]);
             qp->receives->completed++;
             qp->arrivals_polled++;
         }

@@ -144,11 +144,25 @@ int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __b
     return port_num == 1 && !index ? 0 : -1;
 }
 
-/* Nothing ever happens to the device or its port. */
+/* Nothing ever happens to the device or its port, but a library may bind all its names at once. */
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
     errno = EAGAIN;
     return -1;
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+}
+
+const char *ibv_event_type_str(enum ibv_event_type event)
+{
+    return "an event of the card";
+}
+
+int ibv_fork_init(void)
+{
+    return 0;
 }
 
 enum ibv_fork_status ibv_is_fork_initialized(void)

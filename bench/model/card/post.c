@@ -6,6 +6,7 @@
 
 /* Bodies up to this size are moved, so that small messages and probes of the card arrive whole. */
 #define SMALL 512U
+#define AHEAD 4U
 
 static bool is_moved(size_t size)
 {
@@ -64,14 +65,19 @@ int post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *request, struct ibv
     return post_receives(&((struct srq *)verbs)->queue, request, refused);
 }
 
-/* Returns the oldest receive without taking it, or NULL. */
+/* Returns the oldest receive without taking it, or NULL. The receiver's core had these lines last,
+ * and a real sender would not wait for them, so they are fetched ahead. */
 static const struct receive *next_receive(struct receive_queue *queue)
 {
     if (queue->taken == queue->seen_posted)
         queue->seen_posted = atomic_load_explicit(&queue->posted, memory_order_acquire);
-    if (queue->seen_posted - queue->taken > 4)
-        __builtin_prefetch(receive_at(queue, queue->taken + 4));
-    return queue->taken == queue->seen_posted ? NULL : receive_at(queue, queue->taken);
+    uint32_t left = queue->seen_posted - queue->taken;
+    if (left > 2 * AHEAD)
+        __builtin_prefetch(receive_at(queue, queue->taken + 2 * AHEAD));
+    if (left > AHEAD && queue->max_sge)
+        __builtin_prefetch((void *)(uintptr_t)receive_at(queue, queue->taken + AHEAD)->parts->addr,
+                           1);
+    return left ? receive_at(queue, queue->taken) : NULL;
 }
 
 static void scatter(const struct receive *receive, size_t offset, const uint8_t *from, size_t size)
@@ -148,6 +154,7 @@ static enum ibv_wc_status deliver(struct qp *qp, const struct ibv_send_wr *reque
     move_send(qp, request, receive);
     peer->receives->taken++;
     struct completion *arrival = &peer->arrivals[qp->delivered++ & peer->receives->mask];
+    __builtin_prefetch(&peer->arrivals[(qp->delivered + 2 * AHEAD) & peer->receives->mask], 1);
     arrival->due = due;
     arrival->id = receive->id;
     arrival->size = size;
