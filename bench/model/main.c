@@ -141,6 +141,7 @@ static void read_options(int argc, char **argv)
                                             {"large-depth", required_argument, NULL, 'l'},
                                             {"round-trip", required_argument, NULL, 't'},
                                             {"reads", required_argument, NULL, 'r'},
+                                            {"help", no_argument, NULL, 'h'},
                                             {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'n')
@@ -157,6 +158,8 @@ static void read_options(int argc, char **argv)
             card.round_trip_ns = 1000 * number_up_to(0, 10000);
         else if (option == 'r')
             card.read_depth = (int)number_up_to(1, 255);
+        else if (option == 'h')
+            exit(puts(USAGE) < 0);
         else
             give_up("%s", USAGE);
     }

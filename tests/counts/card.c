@@ -150,6 +150,20 @@ TEST(card_moves_the_heads_of_a_pipe_and_skips_its_bodies)
     CHECK(memcmp(far->memory, wanted, ALL) == 0);
 }
 
+TEST(card_moves_every_byte_once_a_stream_has_gone_back)
+{
+    static const uint8_t heads[4 + 12 + 12 + 32] = {
+        [4] = 6,  [8] = 'v', 'e',      'r', 'b', 'l', 'i', 'n', 'e', /* an empty NOTE */
+        [16] = 8, 32,        [28] = 10                               /* a REWIND */
+    };
+    set_up(2 * DEPTH);
+    memset(far->memory, 0, SIZE);
+    memcpy(near->memory, heads, sizeof heads);
+    EQUAL(post_bare_receive(far, 0, SIZE), 0);
+    EQUAL(outcome(near, request_of(IBV_WR_SEND, SIZE)), IBV_WC_SUCCESS);
+    CHECK(memcmp(far->memory, near->memory, SIZE) == 0);
+}
+
 /* ---- Refusals ---- */
 
 TEST(card_refuses_a_send_with_no_receive_and_then_flushes)
