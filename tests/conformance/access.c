@@ -368,6 +368,7 @@ TEST(access_abort_hands_all_memory_back)
         connect_with(OPTIONS(.resume_ms = VBL_OFF), NULL);
         open_regions(i % 2);
         uint64_t handle = grant(0, ROOM, BOTH);
+        memset(near, 'n', ROOM); /* so that no read changes what a write is still sending */
         for (size_t n = 0; n < 4; n++)
             OK(move(n < 2, handle, n, 0, ROOM - n));
         vbl_abort(aborter->conn);
