@@ -1,5 +1,5 @@
-/* Helper threads run blocking calls: name look-ups, iWARP's rdma_connect, and a queue pair's
- * transition to RTR when that must find its peer. */
+/* Helper threads run blocking calls: look-ups of names, routes and ports, iWARP's rdma_connect,
+ * and a queue pair's transition to RTR when that must find its peer. */
 #pragma once
 
 #include "base/loop.h"

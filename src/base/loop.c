@@ -119,6 +119,8 @@ void vbl_loop_destroy(struct vbl_loop *loop)
     loop->must_signal = false;
     loop->options.log = NULL;
     loop->stderr_level = 0;
+    if (loop->verbs && loop->verbs->finish)
+        loop->verbs->finish(loop->verbs);
     vbl_jobs_abandon(loop);
 }
 

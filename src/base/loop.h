@@ -57,6 +57,8 @@ struct vbl_poller {
 /* An extension is state that a path keeps per loop. It is created on first use. */
 struct vbl_extension {
     void (*destroy)(struct vbl_extension *extension);
+    /* This may be NULL. It is called first, while the closing loop can still start jobs. */
+    void (*finish)(struct vbl_extension *extension);
     unsigned slow; /* This counts the objects in it whose destruction would block. */
 };
 

@@ -2,6 +2,8 @@
 #include "base/units.h"
 #include "dial/dialler.h"
 
+#define MAX_REPEATS 4
+
 int vbl_attempt_ready(struct vbl_candidate *candidate, struct vbl_link *link)
 {
     const struct vbl_networks *networks = &candidate->dialler->conn->settings.networks;
@@ -51,8 +53,13 @@ static void on_ready(struct vbl_link *link)
         vbl_diag_set_path(conn, link->path);
     if (vbl_candidate_is_wanted(candidate) && conn->framing->dial(candidate, link)) {
         struct vbl_error error = with_hint(candidate, link);
-        vbl_dial_failed(candidate, &error, link->path->stage);
+        bool again = link->path->try_again && candidate->repeats < MAX_REPEATS;
+        candidate->repeats = again ? candidate->repeats + 1 : 0;
+        if (!again)
+            vbl_dial_failed(candidate, &error, link->path->stage);
         vbl_candidate_drop(link);
+        if (again)
+            vbl_attempt_start(candidate);
     }
 }
 

@@ -29,6 +29,7 @@ struct vbl_candidate {
         VBL_STALE,     /* It did, but not at the last look-up. */
     } origin;
     struct vbl_link *attempts[2]; /* The older one has its full time, and the newer is renewed. */
+    unsigned repeats;             /* So many attempts in a row were made again at once. */
     uint64_t started_at, retry_at;
     uint64_t avoid_until; /* It is set when the active link fails here. */
     uint64_t traffic;     /* This was the connection's when the last attempt started. */

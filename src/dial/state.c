@@ -36,6 +36,7 @@ void vbl_dial_use(struct vbl_candidate *candidate, struct vbl_link *link, struct
     dialler->current_since = conn->loop->now;
     vbl_candidate_answered(candidate);
     candidate->failures = 0;
+    candidate->repeats = 0;
     vbl_dialler_set_state(dialler, VBL_DIALLER_CONNECTED);
     vbl_diag_give_reasons(conn, candidate->transport->kind, use);
     use->epoch = conn->links.epoch + 1;

@@ -6,6 +6,7 @@ static struct vbl_endpoint endpoint_at(const vbl_listener *listener, const union
     struct vbl_endpoint at = vbl_settings_endpoint(&listener->settings);
     at.ip = *ip;
     at.name = listener->socket_name;
+    at.may_block = !vbl_listed(&listener->node);
     return at;
 }
 
@@ -28,9 +29,12 @@ static int open_beside_main(struct vbl_acceptor *acceptor)
     if (acceptor->port)
         vbl_ip_set_port(&ip, acceptor->port);
     int code = vbl_offer_open(acceptor, &ip);
-    /* iWARP takes its ports from TCP, where we have this one already. */
+    /* iWARP takes its ports from TCP, where we have this one already. A port that is not the main
+     * one has been announced, and one that the program named is all that its peers know. */
+    bool may_move = !acceptor->listener->settings.transport &&
+                    (!acceptor->port || acceptor->port == vbl_ip_port(&acceptor->listener->ip));
     vbl_ip_set_port(&ip, 0);
-    for (int tries = 0; code == -EADDRINUSE && !acceptor->port && tries < 8; tries++)
+    for (int tries = 0; code == -EADDRINUSE && may_move && tries < 8; tries++)
         code = vbl_offer_open(acceptor, &ip);
     return code;
 }

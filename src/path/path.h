@@ -145,6 +145,7 @@ struct vbl_path {
     bool got_fin;        /* What failed it was a FIN. */
     bool error_pending;  /* recv will fail, once it has lent what is left. */
     bool connect_blocks; /* Connecting holds a helper thread. */
+    bool try_again;      /* It was refused for a reason that a new path will not meet. */
     bool has_device;     /* Its device has been opened. */
     bool out_of_credit;  /* The last send used up the credit that the peer grants. */
     bool transferring;   /* Its device has yet to finish a transfer or an export. */
@@ -158,6 +159,7 @@ struct vbl_endpoint {
     union vbl_ip ip, source;
     const char *name; /* A transport within the host has this in place of an IP address. */
     bool named;       /* The program gave this address, and no listener offered it. */
+    bool may_block;   /* The caller is vbl_listen. */
     bool keyed, raw;
     const struct vbl_users *users;
     struct vbl_span private_data;

@@ -8,6 +8,7 @@ static const struct card cards[] = {
     {
         .name = "plain",
         .fabric = ROCE,
+        .ideal = true,
         .has_windows = true,
         .has_srq = true,
         .has_xrc = true,
@@ -62,6 +63,7 @@ static const struct card cards[] = {
     {
         .name = "irdma-iwarp",
         .fabric = IWARP,
+        .depths = DEPTHS_HIDDEN,
         .purges = true,
         .max_inline = 48,
     },
@@ -80,6 +82,8 @@ static const struct card cards[] = {
     {
         .name = "erdma",
         .fabric = IWARP,
+        .depths = DEPTHS_UNSENT,
+        .rejects_by_reset = true,
         .max_inline = 96,
     },
     {

@@ -17,7 +17,7 @@ static void publish(struct id *id)
     memcpy(&id->cm.route.addr.dst_storage, &id->remote, sizeof id->remote);
     if (id->device && !id->cm.verbs) {
         id->cm.verbs = context_new(id->listing);
-        id->cm.port_num = 1;
+        id->cm.port_num = id->device->port;
     }
 }
 
@@ -25,12 +25,18 @@ NOT_SIMULATED(vbl_missing_library)
 
 /* ---- Channels and events ---- */
 
+static bool has_cm(void)
+{
+    return !lacks_cm[self->host] &&
+           (devices[self->host][0].fitted || devices[self->host][1].fitted);
+}
+
 struct rdma_event_channel *sim_rdma_create_event_channel(void)
 {
     if (FAILS(EMFILE))
         return NULL;
     errno = ENODEV;
-    if (lacks_cm[self->host] || (!devices[self->host][0].fitted && !devices[self->host][1].fitted))
+    if (!has_cm())
         return NULL;
     struct event_channel *channel = NEW(struct event_channel);
     channel->cm.fd = mailbox_open(&channel->events);
@@ -108,11 +114,14 @@ int sim_rdma_create_id(struct event_channel *channel, struct rdma_cm_id **result
 {
     if (FAILS(ENOMEM))
         return -1;
-    struct id *id = id_new(self, channel);
+    if (!channel && !has_cm())
+        return refuse(ENODEV);
+    struct id *id = id_new(self, channel ? channel : NEW(struct event_channel));
+    id->synchronous = !channel;
     id->cm.context = user;
     id->datagrams = space == RDMA_PS_UDP;
     publish(id);
-    channel->ids++;
+    id->channel->ids++;
     self->objects++;
     *result = &id->cm;
     return 0;
@@ -157,6 +166,8 @@ int sim_rdma_set_option(struct rdma_cm_id *cm, int level, int name, const uint8_
 {
     if (level == RDMA_OPTION_ID && name == RDMA_OPTION_ID_ACK_TIMEOUT)
         id_of(cm)->ack_timeout = *value;
+    if (level == RDMA_OPTION_ID && name == RDMA_OPTION_ID_TOS)
+        id_of(cm)->tos = *value;
     if (level == RDMA_OPTION_ID && name == RDMA_OPTION_ID_AFONLY)
         id_of(cm)->one_family = *value;
     return 0;
@@ -196,13 +207,21 @@ int sim_rdma_listen(struct rdma_cm_id *cm)
     struct id *id = id_of(cm);
     if (id->removed)
         return refuse(ENODEV);
-    if (has_iwarp_at(self->host, &id->local) && tcp_listens(self->host, &id->local))
+    if (has_soft_iwarp_at(self->host, &id->local) && tcp_listens(self->host, &id->local))
         return refuse(EADDRINUSE);
     id->state = LISTENS;
     id->listens = true;
     id->next_listener = listeners[self->host];
     listeners[self->host] = id;
     return 0;
+}
+
+static int await_outcome(struct id *id, enum id_state good, const char *call)
+{
+    while (id->synchronous && id->state == RESOLVING)
+        block_for(MOST(id->timer.at, now + US) - now, call);
+    publish(id);
+    return id->synchronous && id->state != good ? refuse(ENODEV) : 0;
 }
 
 static void address_resolved(struct timer *timer)
@@ -235,27 +254,59 @@ int sim_rdma_resolve_addr(struct rdma_cm_id *cm, const struct sockaddr *source,
     id->state = RESOLVING;
     id->remote = address_from(to);
     timer_set(&id->timer, now + spread(US, longest_cm_delay / 2), address_resolved);
-    return 0;
+    return await_outcome(id, ADDRESSED, "rdma_resolve_addr");
 }
 
 static void route_resolved(struct timer *timer)
 {
     struct id *id = OWNER(timer, struct id, timer);
     id->state = ROUTED;
+    id->path = (struct ibv_sa_path_rec){.traffic_class = id->tos, .sl = SERVICE_LEVEL_OF(id->tos)};
+    id->cm.route.path_rec = &id->path;
+    id->cm.route.num_paths = 1;
     id_tell(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL);
 }
 
-int sim_rdma_resolve_route(struct rdma_cm_id *cm)
+/* The library looks for no other file in this way. */
+int sim_access(const char *name)
+{
+    enter();
+    REQUIRE(!strncmp(name, "/run/ibacm.", strlen("/run/ibacm.")), "%s is not simulated", name);
+    return devices[self->host][0].has_acm || devices[self->host][1].has_acm ? 0 : refuse(ENOENT);
+}
+
+static void route_timed_out(struct timer *timer)
+{
+    struct id *id = OWNER(timer, struct id, timer);
+    COUNT("cm: a path query gets no answer");
+    id->state = ADDRESSED;
+    id_tell(id, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT, NULL);
+}
+
+int sim_rdma_resolve_route(struct rdma_cm_id *cm, int timeout_ms)
 {
     if (FAILS(ENOMEM))
         return -1;
+    struct device *device = id_of(cm)->device;
+    bool asks_acm = device && device->has_acm;
+    if (asks_acm)
+        slow_call(spread(20 * US, 10 * longest_cm_delay), "rdma_resolve_route, which asks ibacm,");
     struct id *id = id_of(cm);
     if (id->removed)
         return refuse(ENODEV);
-    REQUIRE(id->state == ADDRESSED, "a route is resolved out of turn");
+    REQUIRE(device && id->state == ADDRESSED, "a route is resolved out of turn");
     id->state = RESOLVING;
-    timer_set(&id->timer, now + spread(US, longest_cm_delay / 2), route_resolved);
-    return 0;
+    id->tos = id->tos ? id->tos : device->default_tos;
+    if (device->lost_queries && !cm_is_punctual) {
+        device->lost_queries--;
+        timer_set(&id->timer, now + (uint64_t)timeout_ms * MS, route_timed_out);
+    } else {
+        timer_set(&id->timer, now + spread(US, longest_cm_delay / 2), route_resolved);
+    }
+    /* The answer can come before the call returns. */
+    if (asks_acm)
+        slow_call(spread(1, longest_cm_delay), "rdma_resolve_route");
+    return await_outcome(id_of(cm), ROUTED, "rdma_resolve_route");
 }
 
 /* ---- Connections ---- */
@@ -263,6 +314,7 @@ int sim_rdma_resolve_route(struct rdma_cm_id *cm)
 int sim_rdma_create_qp(struct rdma_cm_id *cm, struct ibv_pd *pd,
                        struct ibv_qp_init_attr *attributes)
 {
+    await_firmware();
     if (FAILS(ENOMEM))
         return -1;
     struct id *id = id_of(cm);
@@ -281,6 +333,7 @@ int sim_rdma_create_qp(struct rdma_cm_id *cm, struct ibv_pd *pd,
 
 void sim_rdma_destroy_qp(struct rdma_cm_id *cm)
 {
+    await_firmware();
     enter();
     qp_destroy(id_of(cm)->qp);
     cm->qp = NULL;
@@ -316,7 +369,9 @@ static int connect_stream(struct id *id)
     }
     if (id->removed)
         return ENODEV;
-    bool heard = tcp_listens(id->route.to, &id->remote) || iwarp_listens(id->route.to, &id->remote);
+    bool heard =
+        tcp_listens(id->route.to, &id->remote) || (devices[id->route.to][id->route.cable].present &&
+                                                   find_listener(id->route.to, &id->remote));
     return heard ? 0 : ECONNREFUSED;
 }
 
@@ -325,7 +380,8 @@ int sim_rdma_connect(struct rdma_cm_id *cm, const struct rdma_conn_param *param)
     if (FAILS(ENOMEM))
         return -1;
     struct id *id = id_of(cm);
-    int number = id->removed ? ENODEV : id->device->iwarp ? connect_stream(id) : 0;
+    bool soft_iwarp = !id->removed && id->device->iwarp && id->device->soft;
+    int number = id->removed ? ENODEV : soft_iwarp ? connect_stream(id) : 0;
     if (number)
         return refuse(number);
     REQUIRE(id->state == ROUTED, "rdma_connect is called out of turn");
@@ -345,6 +401,7 @@ int sim_rdma_connect(struct rdma_cm_id *cm, const struct rdma_conn_param *param)
 
 int sim_rdma_accept(struct rdma_cm_id *cm, const struct rdma_conn_param *param)
 {
+    await_firmware();
     if (FAILS(ENOMEM))
         return -1;
     struct id *id = id_of(cm);
@@ -375,18 +432,27 @@ int sim_rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *to, int *ma
     REQUIRE(id->device && (to->qp_state == IBV_QPS_INIT || id->state >= ASKED),
             "a queue pair's attributes are asked for before they are known");
     *to = (struct ibv_qp_attr){.qp_state = to->qp_state,
-                               .port_num = 1,
-                               .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
+                               .port_num = id->device->port,
+                               .pkey_index = id->device->pkey_index};
+    if (id->state >= ASKED)
+        to->qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     *mask = to->qp_state == IBV_QPS_INIT ? TO_INIT : to->qp_state == IBV_QPS_RTR ? TO_RTR : TO_RTS;
     if (to->qp_state == IBV_QPS_INIT)
         return 0;
     const struct id *caller = id->dials ? id : id->peer;
     unsigned gid = gid_index_of(id->local.any.sa_family);
-    to->ah_attr = (struct ibv_ah_attr){.grh = {.dgid = device_gid(id->peer->device, gid),
+    const struct device *far = id->peer->device;
+    uint8_t tos = caller->tos ? caller->tos : id->device->default_tos;
+    to->ah_attr = (struct ibv_ah_attr){.grh = {.dgid = device_gid(far, gid),
                                                .sgid_index = (uint8_t)gid,
-                                               .hop_limit = 64},
+                                               .hop_limit = 64,
+                                               .traffic_class = tos},
+                                       .sl = SERVICE_LEVEL_OF(tos),
                                        .is_global = 1,
-                                       .port_num = 1};
+                                       .port_num = id->device->port};
+    if (is_infiniband(far))
+        to->ah_attr =
+            (struct ibv_ah_attr){.dlid = lid_of(far, far->port), .port_num = id->device->port};
     to->path_mtu = IBV_MTU_4096;
     to->dest_qp_num = id->peer->param.qp_num;
     to->rq_psn = id->psn;

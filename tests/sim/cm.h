@@ -35,12 +35,15 @@ struct id {
     struct listing *listing;
     enum id_state state;
     bool dials, listens, destroyed, datagrams, removed, told_down, one_family;
+    bool synchronous; /* it has no channel, and its calls wait for their outcome */
+    struct ibv_sa_path_rec path;
     int unacknowledged;
     union address local, remote;
     struct route route;
     struct qp *qp;
     struct rdma_conn_param param;
     unsigned ack_timeout;
+    uint8_t tos;
     uint32_t psn;
     struct timer timer;
 };
@@ -68,7 +71,7 @@ void id_hung_up(struct qp *qp);
 void id_destroy(struct id *id);
 
 struct id *find_listener(int host, const union address *address);
-/* Whether binding to the address takes a TCP port too. */
-bool has_iwarp_at(int host, const union address *address);
+/* Whether listening at the address takes a TCP port too. */
+bool has_soft_iwarp_at(int host, const union address *address);
 
 #endif

@@ -2,6 +2,8 @@
  * one is sent again only after seconds. On iWARP the queue pairs' own stream carries the end. */
 #include "cm.h"
 
+#include "faults.h"
+
 #define IB_RETRY (4300 * MS)
 #define IB_RETRIES 15
 #define REQUEST_DATA 56
@@ -9,7 +11,9 @@
 #define REJECT_DATA 148
 #define REJECT_TIMEOUT 4
 #define REJECT_NO_LISTENER 8
+#define REJECT_STALE 10
 #define REJECT_BY_USER 28
+#define MAX_READS 16
 
 struct message {
     struct timer timer;
@@ -21,11 +25,13 @@ struct message {
 
 struct id *ids, *listeners[HOSTS];
 uint64_t longest_cm_delay;
+bool cm_is_punctual;
 static unsigned usual_ack_timeout;
 
 void cm_begin(void)
 {
     longest_cm_delay = 2 * MS;
+    cm_is_punctual = false;
     ids = NULL;
     memset(listeners, 0, sizeof listeners);
     usual_ack_timeout = 14 + (unsigned)below(6);
@@ -56,7 +62,7 @@ static void unlist(struct id *id)
 
 void id_tell(struct id *id, enum rdma_cm_event_type type, int status, const struct message *message)
 {
-    if (id->destroyed || id->removed)
+    if (id->destroyed || id->removed || id->synchronous)
         return;
     struct event *event = NEW(struct event);
     event->letter = (struct letter){NULL, id, &id->unacknowledged};
@@ -66,6 +72,12 @@ void id_tell(struct id *id, enum rdma_cm_event_type type, int status, const stru
         event->cm.param.conn.retry_count = message->from->param.retry_count;
         event->cm.param.conn.initiator_depth = message->from->param.responder_resources;
         event->cm.param.conn.responder_resources = message->from->param.initiator_depth;
+    }
+    if (message && id->device->card->depths != DEPTHS_TOLD) {
+        bool asked = message->type == REQUEST;
+        event->cm.param.conn.initiator_depth = asked ? MAX_READS : 0;
+        event->cm.param.conn.responder_resources =
+            asked && id->device->card->depths == DEPTHS_UNSENT ? MAX_READS : 0;
     }
     if (message && message->size) {
         event->cm.param.conn.private_data = memcpy(event->data, message->data, message->size);
@@ -134,14 +146,14 @@ struct id *find_listener(int host, const union address *address)
     return id;
 }
 
-bool has_iwarp_at(int host, const union address *address)
+bool has_soft_iwarp_at(int host, const union address *address)
 {
     bool found = false;
     for (int cable = 0; cable < CABLES; cable++) {
         union address own = address_on(host, cable, address->any.sa_family);
         own.v4.sin_port = address->v4.sin_port;
         found |= devices[host][cable].present && devices[host][cable].iwarp &&
-                 address_covers(address, &own);
+                 devices[host][cable].soft && address_covers(address, &own);
     }
     return found;
 }
@@ -149,7 +161,34 @@ bool has_iwarp_at(int host, const union address *address)
 bool iwarp_listens(int host, const union address *address)
 {
     const struct id *listener = find_listener(host, address);
-    return listener && has_iwarp_at(host, &listener->local);
+    return listener && has_soft_iwarp_at(host, &listener->local);
+}
+
+/* A card that came after the listener has its port until the library has noticed. */
+bool card_takes_syn(struct route route, const union address *address)
+{
+    if (route.cable == NO_CABLE)
+        return false;
+    const struct device *device = &devices[route.to][route.cable];
+    bool takes = device->present && device->iwarp && !device->soft &&
+                 find_listener(route.to, address) && tcp_listens(route.to, address);
+    REQUIRE(!takes || faults.struck, "an iWARP card takes the traffic of TCP's listener on port %d",
+            ntohs(address->v4.sin_port));
+    return takes;
+}
+
+/* The far kernel goes by the queue pair's number, so the same one is refused again. */
+static bool is_stale(const struct id *caller)
+{
+    struct device *device = caller->device;
+    if (caller->datagrams)
+        return false;
+    if (device->stale_requests && device->stale_number != caller->param.qp_num) {
+        COUNT("cm: a request is taken for a stale one");
+        device->stale_requests--;
+        device->stale_number = caller->param.qp_num;
+    }
+    return device->stale_number && device->stale_number == caller->param.qp_num;
 }
 
 static void hear_request(struct id *caller, const struct message *request)
@@ -157,8 +196,9 @@ static void hear_request(struct id *caller, const struct message *request)
     int host = caller->route.to;
     struct device *device = &devices[host][caller->route.cable];
     /* An iWARP device that came after the listener may have found its port taken by TCP. */
-    bool taken = device->iwarp && tcp_listens(host, &caller->remote);
-    struct id *listener = device->present && !taken && !caller->datagrams
+    bool taken = device->iwarp && device->soft && tcp_listens(host, &caller->remote);
+    bool stale = is_stale(caller);
+    struct id *listener = device->present && !taken && !stale && !caller->datagrams
                               ? find_listener(host, &caller->remote)
                               : NULL;
     struct id *id =
@@ -173,9 +213,10 @@ static void hear_request(struct id *caller, const struct message *request)
     if (!listener) {
         unlist(id);
         id_say(id, REJECT,
-               !device->iwarp ? REJECT_NO_LISTENER
-               : taken        ? -ECONNRESET
-                              : -ECONNREFUSED,
+               stale                            ? REJECT_STALE
+               : !device->iwarp                 ? REJECT_NO_LISTENER
+               : taken || !caller->device->soft ? -ECONNRESET
+                                                : -ECONNREFUSED,
                NULL, 0);
         return;
     }
@@ -187,7 +228,11 @@ static void hear_request(struct id *caller, const struct message *request)
 void id_reject(struct id *id, const void *data, uint8_t size)
 {
     int reason = id->state == CONNECTS && !id->peer ? REJECT_TIMEOUT : REJECT_BY_USER;
-    id_say(id, REJECT, id->device->iwarp ? -ECONNRESET : reason, data, size);
+    if (id->device->iwarp) {
+        const struct card *theirs = id->peer ? id->peer->device->card : id->device->card;
+        reason = theirs->soft || theirs->rejects_by_reset ? -ECONNRESET : -ECONNREFUSED;
+    }
+    id_say(id, REJECT, reason, data, size);
     id->state = DOWN;
 }
 
@@ -204,9 +249,16 @@ void id_connect_qp(struct id *id, const struct id *caller)
     qp->ack_timeout = id->ack_timeout;
     qp->retry_limit = caller->param.retry_count;
     qp->reads_out = id->param.initiator_depth;
-    if (id == caller) /* the reply may lower it */
+    bool negotiates = id == caller ? id->device->card->depths != DEPTHS_UNSENT
+                                   : id->device->iwarp && id->device->card->depths == DEPTHS_TOLD;
+    if (negotiates)
         qp->reads_out = LEAST(qp->reads_out, id->peer->param.responder_resources);
     qp->reads_in = id->param.responder_resources;
+    /* Such a dialler ends the connection, and the others would fail at some later READ. */
+    REQUIRE(id == caller || qp->reads_out <= caller->param.responder_resources ||
+                caller->process->hostile,
+            "an accept asks for %u READs, and the dialler takes %d", qp->reads_out,
+            caller->param.responder_resources);
     qp->established = id == caller;
     qp->must_listen_first = id != caller && id->device->iwarp;
 }

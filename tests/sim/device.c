@@ -39,6 +39,7 @@ static void take_on(struct device *device, const struct card *card)
                               .max_qp_wr = 16384,
                               .max_cqe = 65535,
                               .max_inline = card->max_inline};
+    site_fit(device);
 }
 
 void device_fit(struct device *device, const struct card *card)
@@ -105,7 +106,7 @@ void context_tell(struct context *context, struct ibv_async_event event, struct 
 
 void device_tell(struct device *device, enum ibv_event_type type)
 {
-    struct ibv_async_event event = {.element.port_num = 1, .event_type = type};
+    struct ibv_async_event event = {.element.port_num = device->port, .event_type = type};
     for (struct context *each = contexts; each; each = each->next)
         if (device->present && each->listing == device->listing)
             context_tell(each, event, NULL);
@@ -148,6 +149,7 @@ void rdma_release(struct process *process, bool silent)
 
 struct ibv_device **sim_ibv_get_device_list(int *count)
 {
+    await_firmware();
     if (FAILS(ENOMEM))
         return NULL;
     REQUIRE(!count, "the count of devices is not simulated");
@@ -191,6 +193,7 @@ struct ibv_context *context_new(struct listing *listing)
 
 struct ibv_context *sim_ibv_open_device(struct listing *listing)
 {
+    await_firmware();
     if (FAILS(EMFILE))
         return NULL;
     errno = ENODEV;
@@ -221,9 +224,18 @@ int sim_ibv_is_fork_initialized(void)
 /* RoCE v1 and v2 for each of the two addresses, with holes between them. */
 ssize_t sim__ibv_query_gid_table(struct context *context, struct ibv_gid_entry *entries, size_t max)
 {
+    const struct device *device = context->device;
+    if (!context->objects && is_hardware(device))
+        slow_call(spread(MS, 10 * MS), "opening a card only to search its GIDs");
     if (FAILS(ENOMEM) || is_removed(&context->verbs))
         return -errno;
     REQUIRE(max >= GIDS && max < 2048, "the kernel refuses a GID table of %zu", max);
+    if (is_infiniband(device)) {
+        for (uint32_t port = 1; port <= device->port; port++)
+            entries[port - 1] = (struct ibv_gid_entry){
+                .gid = guid_of(device, port), .port_num = port, .gid_type = IBV_GID_TYPE_IB};
+        return device->port;
+    }
     for (uint32_t i = 0; i < GIDS; i++)
         entries[i] =
             (struct ibv_gid_entry){.gid = device_gid(context->device, GID_STRIDE * i),
@@ -280,7 +292,7 @@ int sim_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *li
                                  .max_sge = 2,
                                  .max_qp_rd_atom = 16,
                                  .max_qp_init_rd_atom = 16,
-                                 .phys_port_cnt = 1};
+                                 .phys_port_cnt = device->port};
     if (device->has_srq) {
         limits->max_srq = 1024;
         limits->max_srq_wr = device->max_qp_wr;
@@ -299,12 +311,14 @@ int sim_ibv_query_port(struct ibv_context *context, uint8_t number, struct ibv_p
 {
     if (FAILS(EIO) || is_removed(context))
         return EIO;
-    REQUIRE(number == 1, "the device has no port %d", number);
     const struct device *device = ((struct context *)context)->device;
+    REQUIRE(number >= 1 && number <= device->port, "the device has no port %d", number);
     port->state = ports[device->host][device->cable].down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
     port->active_mtu = port->max_mtu = IBV_MTU_4096;
     port->gid_tbl_len = GIDS * GID_STRIDE;
-    port->link_layer = IBV_LINK_LAYER_ETHERNET;
+    port->link_layer = is_infiniband(device) ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+    port->lid = is_infiniband(device) ? lid_of(device, number) : 0;
+    port->pkey_tbl_len = is_infiniband(device) ? PKEYS : 1;
     return 0;
 }
 

@@ -199,6 +199,8 @@ int sim_getifaddrs(struct ifaddrs **list)
             .ifa_addr = &address->any};
         *list = entry;
     }
+    for (int cable = 0; cable < CABLES; cable++)
+        add_ipoib_link(list, cable);
     self->objects++;
     return 0;
 }

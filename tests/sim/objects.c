@@ -133,6 +133,7 @@ int sim_ibv_destroy_comp_channel(struct ibv_comp_channel *verbs)
 struct ibv_cq *sim_ibv_create_cq(struct ibv_context *context, int size, void *user,
                                  struct ibv_comp_channel *channel)
 {
+    await_firmware();
     if (FAILS(ENOMEM) || is_removed(context))
         return NULL;
     REQUIRE(size > 0 && size <= ((struct context *)context)->device->max_cqe,
@@ -148,6 +149,7 @@ struct ibv_cq *sim_ibv_create_cq(struct ibv_context *context, int size, void *us
 
 int sim_ibv_destroy_cq(struct ibv_cq *verbs)
 {
+    await_firmware();
     enter();
     struct cq *cq = (struct cq *)object_of(verbs);
     timer_stop(&cq->interrupt);

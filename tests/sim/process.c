@@ -228,6 +228,19 @@ void block_for(uint64_t time, const char *call)
 {
     REQUIRE(running->helper || self->threadless, "%s waits for the network on the loop's thread",
             call);
+    take_time(time);
+}
+
+void slow_call(uint64_t time, const char *call)
+{
+    if (self->looping)
+        block_for(time, call);
+    else
+        take_time(time);
+}
+
+void take_time(uint64_t time)
+{
     sleep_until(now + time, false);
 }
 

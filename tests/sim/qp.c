@@ -290,6 +290,7 @@ static enum ibv_wc_status take(struct qp *qp, struct work *work)
     bool may_wait = qp->domain ? faults.struck : peers_are_raw && !is_iwarp(qp);
     if (work->opcode == IBV_WR_SEND && !queue->first && may_wait) {
         NOTE("rdma: RNR retry");
+        REQUIRE(qp->rnr_timer, "a SEND that finds no receive is held up for 655 ms");
         qp->peer->retries = 0;
         return IBV_WC_SUCCESS;
     }

@@ -123,6 +123,7 @@ void qp_destroy(struct qp *qp)
 
 struct ibv_qp *sim_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
 {
+    await_firmware();
     struct qp *qp = FAILS(ENOMEM) ? NULL : qp_create(pd, attributes);
     if (!qp)
         return NULL;
@@ -133,17 +134,18 @@ struct ibv_qp *sim_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *att
 
 int sim_ibv_destroy_qp(struct ibv_qp *verbs)
 {
+    await_firmware();
     enter();
     qp_destroy((struct qp *)object_of(verbs));
     return 0;
 }
 
-static int aim(struct qp *qp, const struct ibv_qp_attr *to)
+static int roce_route(struct qp *qp, const struct ibv_qp_attr *to)
 {
     const struct device *device = qp->object.context->device;
     const struct ibv_global_route *header = &to->ah_attr.grh;
     REQUIRE(to->ah_attr.is_global && header->hop_limit, "RoCE needs a global route");
-    REQUIRE(to->path_mtu >= IBV_MTU_256 && to->path_mtu <= IBV_MTU_4096, "there is no such MTU");
+    check_traffic_class(device, &to->ah_attr);
     union ibv_gid source = device_gid(device, header->sgid_index);
     union address address = {.v6.sin6_family = AF_INET6};
     memcpy(&address.v6.sin6_addr, header->dgid.raw, sizeof header->dgid.raw);
@@ -155,7 +157,20 @@ static int aim(struct qp *qp, const struct ibv_qp_attr *to)
     if (mapped != !source.raw[0] || net_route(device->host, &address, &qp->route) ||
         qp->route.cable != device->cable)
         return ENETUNREACH;
-    qp->peer = qp_find(&devices[qp->route.to][device->cable], to->dest_qp_num);
+    return 0;
+}
+
+static int aim(struct qp *qp, const struct ibv_qp_attr *to)
+{
+    const struct device *device = qp->object.context->device;
+    REQUIRE(to->path_mtu >= IBV_MTU_256 && to->path_mtu <= IBV_MTU_4096, "there is no such MTU");
+    bool arrives = true;
+    int number = is_infiniband(device)
+                     ? infiniband_route(qp, to->ah_attr.dlid, &qp->route, &arrives)
+                     : roce_route(qp, to);
+    if (number)
+        return number;
+    qp->peer = arrives ? qp_find(&devices[qp->route.to][device->cable], to->dest_qp_num) : NULL;
     /* A target whose number has been given out again. */
     if (qp->peer && qp->peer->domain && qp->peer->peer != qp)
         qp->peer = NULL;
@@ -167,6 +182,7 @@ static int aim(struct qp *qp, const struct ibv_qp_attr *to)
     qp->aimed_at = to->ah_attr;
     qp->receive_psn = to->rq_psn;
     qp->reads_in = to->max_dest_rd_atomic;
+    qp->rnr_timer = to->min_rnr_timer;
     return 0;
 }
 
@@ -174,6 +190,7 @@ int sim_ibv_modify_qp(struct ibv_qp *verbs, const struct ibv_qp_attr *to, int ma
 {
     static const int masks[] = {
         [IBV_QPS_INIT] = TO_INIT, [IBV_QPS_RTR] = TO_RTR, [IBV_QPS_RTS] = TO_RTS};
+    await_firmware();
     if (FAILS(ENOMEM))
         return ENOMEM;
     struct qp *qp = (struct qp *)object_of(verbs);
@@ -185,7 +202,8 @@ int sim_ibv_modify_qp(struct ibv_qp *verbs, const struct ibv_qp_attr *to, int ma
     }
     if (qp->state == IBV_QPS_ERR)
         return EINVAL;
-    REQUIRE(to->qp_state == qp->state + 1 && to->qp_state <= IBV_QPS_RTS,
+    bool again = to->qp_state == IBV_QPS_INIT && qp->state == IBV_QPS_INIT;
+    REQUIRE(again || (to->qp_state == qp->state + 1 && to->qp_state <= IBV_QPS_RTS),
             "a queue pair cannot go from state %d to %d", qp->state, to->qp_state);
     REQUIRE(mask == (masks[to->qp_state] & ~without), "state %d takes other attributes",
             to->qp_state);
@@ -194,7 +212,10 @@ int sim_ibv_modify_qp(struct ibv_qp *verbs, const struct ibv_qp_attr *to, int ma
         return number;
     qp->state = to->qp_state;
     if (qp->state == IBV_QPS_INIT) {
-        REQUIRE(to->port_num == 1, "the device has no port %d", to->port_num);
+        REQUIRE(to->port_num >= 1 && to->port_num <= qp->object.context->device->port,
+                "the device has no port %d", to->port_num);
+        qp->port = to->port_num;
+        qp->pkey_index = to->pkey_index;
         qp->rights = to->qp_access_flags;
     } else if (qp->state == IBV_QPS_RTS) {
         qp->established = true;

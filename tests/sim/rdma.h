@@ -7,6 +7,7 @@
  *   qp.c       the work that queue pairs carry; qp_setup.c makes and connects them
  *   receive.c  receive queues, shared or not
  *   xrc.c      XRC domains and target queue pairs
+ *   site.c     ports, partitions and classes of traffic
  *   cm.h       RDMA-CM
  *
  * Whatever hardware would punish, or leave undefined, fails the run. */
@@ -43,6 +44,15 @@ struct device {
     bool iwarp, soft, has_windows, has_srq, has_xrc;
     int max_qp_wr, max_cqe;
     uint32_t max_inline;
+
+    /* site.c sets these. */
+    uint8_t port; /* the cable's, and the last */
+    uint8_t default_tos;
+    uint16_t pkey_index;
+    bool has_acm;       /* ibacm runs, and a route's look-up waits for it */
+    int lost_queries;   /* so many path queries will get no answer */
+    int stale_requests; /* peers remember so many queue pairs from before the host restarted */
+    uint32_t stale_number;
 };
 
 /* A descriptor with events behind it. */
@@ -127,6 +137,8 @@ struct qp {
     struct ibv_ah_attr aimed_at;
     uint32_t number, peer_number, send_psn, receive_psn;
     unsigned rights, ack_timeout, retry_limit, reads_out, reads_in;
+    uint8_t port, rnr_timer;
+    uint16_t pkey_index;
     bool must_listen_first; /* iWARP's passive end */
     bool established;       /* as far as the connection manager knows */
     /* iWARP: the connection under it has ended. */
@@ -270,12 +282,34 @@ void xrc_fill_ops(struct verbs_context *ops);
 const struct domain *domain_of(struct ibv_xrcd *verbs);
 void target_let_go(struct qp *handle);
 
+/* site.c */
+#define PKEYS 8
+#define SERVICE_LEVEL_OF(tos) ((uint8_t)((tos) >> 5))
+
+struct ifaddrs;
+
+bool is_hardware(const struct device *device);
+bool is_infiniband(const struct device *device);
+void site_fit(struct device *device);
+/* Starts a control verb. On a host with a card, that takes 50 us to 1 ms. */
+void await_firmware(void);
+void check_traffic_class(const struct device *device, const struct ibv_ah_attr *path);
+uint16_t lid_of(const struct device *device, unsigned port);
+union ibv_gid guid_of(const struct device *device, unsigned port);
+/* Returns 0 or an errno. No call tells whether the packets will arrive. */
+int infiniband_route(const struct qp *qp, uint16_t lid, struct route *route, bool *arrives);
+void add_ipoib_link(struct ifaddrs **list, int cable);
+
 /* cm_kernel.c */
 extern uint64_t longest_cm_delay;
+extern bool cm_is_punctual; /* no path query is lost */
 
 void cm_begin(void);
 void cm_device_removed(const struct device *device);
 void cm_release(const struct process *process, bool silent);
+/* Whether Soft-iWARP holds this TCP port. A card holds none. */
 bool iwarp_listens(int host, const union address *address);
+/* Whether an iWARP card takes a SYN that is meant for the host's TCP. */
+bool card_takes_syn(struct route route, const union address *address);
 
 #endif

@@ -177,6 +177,7 @@ int sim_ibv_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *request,
 
 struct ibv_srq *sim_ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attributes)
 {
+    await_firmware();
     struct context *context = object_of(pd)->context;
     if (FAILS(ENOMEM) || is_removed(&context->verbs))
         return NULL;
@@ -228,6 +229,7 @@ int sim_ibv_get_srq_num(struct ibv_srq *verbs, uint32_t *number)
 
 int sim_ibv_destroy_srq(struct ibv_srq *verbs)
 {
+    await_firmware();
     enter();
     struct srq *srq = (struct srq *)object_of(verbs), **link = &srqs;
     while (*link != srq)

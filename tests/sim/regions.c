@@ -107,12 +107,14 @@ struct ibv_mr *sim_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t size, int r
 struct ibv_mr *sim_ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t size, uint64_t iova,
                                     int rights)
 {
+    await_firmware();
     REQUIRE(iova == (uintptr_t)start, "a region's own address space is not simulated");
     return sim_ibv_reg_mr(pd, start, size, rights);
 }
 
 int sim_ibv_dereg_mr(struct ibv_mr *verbs)
 {
+    await_firmware();
     enter();
     struct region *region = (struct region *)object_of(verbs), **link = &regions;
     while (*link != region)
@@ -165,6 +167,7 @@ void regions_release(const struct process *process)
 
 struct ibv_mw *sim_ibv_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
+    await_firmware();
     if (FAILS(ENOMEM) || is_removed(&object_of(pd)->context->verbs))
         return NULL;
     REQUIRE(type == IBV_MW_TYPE_2, "only windows of type 2 are simulated");
@@ -190,6 +193,7 @@ static void unbind(struct window *window)
 
 int sim_ibv_dealloc_mw(struct ibv_mw *verbs)
 {
+    await_firmware();
     enter();
     struct window *window = (struct window *)object_of(verbs), **link = &windows;
     while (*link != window)

@@ -123,6 +123,7 @@ static void run_loop(vbl_loop *loop, bool serves)
     struct vbl_event events[MAX_EVENTS];
     int max = (int)spread(1, MAX_EVENTS), fd = one_in(3) ? vbl_loop_fd(loop) : -1;
     bool hasty = one_in(4);
+    self->looping = true;
     if (fd >= 0)
         COUNT("loop: embedded");
     while (has_open_ends(hasty) || (serves && expects_callers())) {
@@ -323,6 +324,7 @@ static void draw_weather(void)
                                             HEALING, HEALING, FAILING, FAILING, HARSH,   HARSH};
     scenario.weather = weathers[below(LENGTH(weathers))];
     scenario.brisk = scenario.weather == CALM && !one_in(3);
+    cm_is_punctual = scenario.brisk;
     heal_within = scenario.weather == HEALING ? 12 * SECOND : 150 * SECOND;
 }
 

@@ -84,6 +84,7 @@ struct process {
     bool ended, killed, stopped;
     bool hostile;    /* it may break the rules, and leave a mess */
     bool threadless; /* it was last refused a thread, so it has to wait itself */
+    bool looping;    /* it has set itself up, and no call of its loop may be slow any more */
     uint64_t stalled_until, busy;
     uint64_t edges; /* of all its files, which stand for those of an epoll */
     struct thread *threads;
@@ -119,6 +120,11 @@ void await(uint64_t deadline);
 void process_wake(struct process *process);
 /* For calls that wait for the network, which only a helper thread may make. */
 void block_for(uint64_t time, const char *call);
+
+/* The same once the process is `looping`. Until then, any thread may make it. */
+void slow_call(uint64_t time, const char *call);
+/* The thread is in a call for so long, in which everything else goes on. */
+void take_time(uint64_t time);
 
 /* Starts every simulated call: it takes time, in which everything else goes on. */
 void enter(void);

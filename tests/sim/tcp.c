@@ -1,6 +1,7 @@
 /* As much of Linux's TCP as a program can notice: windows, retransmission with back-off, probes of
  * a shut window, keepalive and resets. A segment names its bytes, which stay in the sender's ring.
  */
+#include "rdma.h"
 #include "socket.h"
 
 #define FIRST_RETRY (200 * MS)
@@ -174,6 +175,8 @@ bool tcp_listens(int host, const union address *address)
 
 static void hear_syn(struct socket *caller)
 {
+    if (!caller->peer && card_takes_syn(caller->route, &caller->remote))
+        return;
     if (!caller->peer) {
         struct socket *listener = find_listener(caller->route.to, &caller->remote);
         socket_spawn(listener ? listener : caller, caller)->state = listener ? HALF_OPEN : DEAD;

@@ -6,6 +6,8 @@
 /* RoCE and InfiniBand have so much room for private data. iWARP has more. */
 #define REQUEST_FIELD 56
 #define REPLY_FIELD 196
+/* On iWARP, a request has the dialler's two READ depths after its greeting. */
+enum { READS_AT = VBL_QP_GREETING_SIZE, RESPONSES_AT, IWARP_REQUEST_SIZE };
 
 struct rdma_event_channel *vbl_cm_open_events(struct vbl_error *error)
 {
@@ -27,7 +29,6 @@ bool vbl_cm_next_event(struct rdma_event_channel *events, struct vbl_cm_event *e
     event->status = theirs->status;
     event->reads = theirs->param.conn.initiator_depth;
     event->responses = theirs->param.conn.responder_resources;
-    event->retries = theirs->param.conn.retry_count;
     event->size = theirs->param.conn.private_data ? theirs->param.conn.private_data_len : 0;
     vbl_copy(event->data, theirs->param.conn.private_data, event->size);
     rdma_ack_cm_event(theirs);
@@ -53,6 +54,7 @@ static void read_events(struct vbl_task *task)
 {
     struct vbl_cm_channel *channel = CONTAINER_OF(task, struct vbl_cm_channel, task);
     struct vbl_cm_event event;
+    vbl_cm_settle_routes(channel);
     for (int i = 0; i < EVENTS_PER_TURN && vbl_cm_next_event(channel->events, &event); i++) {
         struct vbl_cm_handler *handler = event.id->context;
         handler->on_event(handler, &event);
@@ -69,8 +71,6 @@ static void ready(struct vbl_io *io, uint32_t events)
 static void destroy(struct vbl_extension *extension)
 {
     struct vbl_cm_channel *channel = (struct vbl_cm_channel *)extension;
-    if (channel->finish_xrc)
-        channel->finish_xrc(channel);
     VBL_EACH (cm, struct vbl_cm_path, &channel->closing, node) {
         cm->unanswered = false;
         vbl_cm_close(&cm->qp);
@@ -103,7 +103,11 @@ struct vbl_cm_channel *vbl_cm_channel_get(struct vbl_loop *loop, struct vbl_erro
     vbl_list_init(&channel->closing);
     vbl_list_init(&channel->xrc_ports);
     vbl_list_init(&channel->xrc_closing);
+    vbl_list_init(&channel->queries);
+    vbl_list_init(&channel->routes);
+    vbl_list_init(&channel->beside_tcp);
     vbl_rdma_monitor_devices(rdma);
+    rdma->called_cm = true;
     rdma->cm = &channel->extension;
     return channel;
 }
@@ -130,6 +134,7 @@ int vbl_cm_modify_qp(struct vbl_cm_path *cm, enum ibv_qp_state state)
     attributes.max_dest_rd_atomic = cm->param.responder_resources;
     attributes.max_rd_atomic = cm->param.initiator_depth;
     attributes.retry_cnt = cm->param.retry_count;
+    attributes.min_rnr_timer = VBL_MIN_RNR_TIMER;
     return errno = ibv_modify_qp(cm->qp.verbs, &attributes, mask);
 }
 
@@ -137,7 +142,7 @@ void vbl_cm_stop_ping(struct vbl_cm_path *cm)
 {
     vbl_alarm_stop(cm->qp.path.loop, &cm->ping_alarm);
     while (cm->ping_count)
-        rdma_destroy_id(cm->ping_ids[--cm->ping_count]);
+        vbl_cm_drop_id(&cm->ping_ids[--cm->ping_count]);
 }
 
 void vbl_cm_close(struct vbl_qp *qp)
@@ -180,16 +185,26 @@ void vbl_cm_set_private_data(struct vbl_cm_path *cm, struct vbl_span data)
 
 bool vbl_cm_take_private_data(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
-    if (!cm->qp.path.raw)
+    /* An iWARP request's event may have the card's own depths, or 0, in place of the dialler's. */
+    bool iwarp = vbl_cm_is_iwarp(cm->id), unsure = iwarp && !cm->dialled;
+    if (!cm->qp.path.raw) {
+        bool told = event->size >= IWARP_REQUEST_SIZE;
+        if (unsure) {
+            cm->max_reads = told ? event->data[RESPONSES_AT] : 1;
+            cm->min_responses = told ? event->data[READS_AT] : 0;
+        }
         return vbl_qp_read_greeting(&cm->qp, event->data, event->size);
+    }
     size_t size = event->size;
+    uint8_t responses = cm->max_reads;
     memcpy(cm->theirs, event->data, size);
     /* A reply has a greeting only if our request had. */
     if (!cm->dialled || cm->qp.raw->status)
         size = vbl_raw_read_greeting(&cm->qp, cm->theirs, size,
-                                     cm->dialled ? REPLY_FIELD : REQUEST_FIELD);
-    bool pads = cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
-    cm->qp.path.private_data = (struct vbl_span){cm->theirs, pads ? event->size : size};
+                                     cm->dialled ? REPLY_FIELD : REQUEST_FIELD, &responses);
+    if (unsure)
+        cm->max_reads = responses;
+    cm->qp.path.private_data = (struct vbl_span){cm->theirs, iwarp ? size : event->size};
     return true;
 }
 
@@ -208,17 +223,25 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
     vbl_path_set_ips(&qp->path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
     vbl_cm_set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
     qp->port = cm->id->port_num;
+    /* librdmacm would leave the RNR timer at 655 ms, and give a listener's queue pair the dialler's
+     * retry count. That of Linux's 9P client is 0, with which one lost packet ends the connection,
+     * and with 7 Soft-RoCE never gives up. A native path has credit, and meets no RNR. */
+    cm->by_hand = qp->path.raw && !vbl_cm_is_iwarp(cm->id);
     if (vbl_qp_open(qp, cm->id->verbs->device))
         return qp->path.error.code;
-    if (!qp->path.raw) {
-        vbl_qp_write_greeting(qp, cm->ours);
-        cm->param.private_data_len = VBL_QP_GREETING_SIZE;
-    }
     const struct ibv_device_attr *limits = &qp->device->limits;
+    int responses = VBL_MIN(options->rdma_responder_depth, cm->max_responses);
     cm->param.initiator_depth = (uint8_t)VBL_MIN(VBL_MIN(options->rdma_read_depth, cm->max_reads),
                                                  limits->max_qp_init_rd_atom);
-    cm->param.responder_resources = (uint8_t)VBL_MIN(
-        VBL_MIN(options->rdma_responder_depth, cm->max_responses), limits->max_qp_rd_atom);
+    cm->param.responder_resources =
+        (uint8_t)VBL_MIN(VBL_MAX(responses, cm->min_responses), limits->max_qp_rd_atom);
+    if (!qp->path.raw) {
+        vbl_qp_write_greeting(qp, cm->ours);
+        cm->ours[READS_AT] = cm->param.initiator_depth;
+        cm->ours[RESPONSES_AT] = cm->param.responder_resources;
+        cm->param.private_data_len =
+            cm->dialled && vbl_cm_is_iwarp(cm->id) ? IWARP_REQUEST_SIZE : VBL_QP_GREETING_SIZE;
+    }
     qp->path.may_read &= cm->param.initiator_depth > 0;
     cm->param.retry_count = (uint8_t)options->rdma_retries;
     cm->param.rnr_retry_count = (uint8_t)options->rdma_rnr_retries;
@@ -227,8 +250,12 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
     if (qp->path.raw && greets &&
         vbl_raw_write_greeting(qp, cm->ours, &cm->param.private_data_len,
                                cm->dialled ? REQUEST_FIELD : REPLY_FIELD,
-                               cm->param.responder_resources > 0))
+                               cm->param.responder_resources))
         return qp->path.error.code;
+    /* irdma gives up a dial if the listener wants more READs than we take, and a listener on such a
+     * card cannot tell that we take none. One is what most want. */
+    if (cm->dialled && qp->device->iwarp && !qp->device->soft_iwarp)
+        cm->param.responder_resources = VBL_MAX(cm->param.responder_resources, 1);
     cm->param.private_data = cm->param.private_data_len ? cm->ours : NULL;
     return 0;
 }

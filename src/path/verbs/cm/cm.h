@@ -6,6 +6,7 @@
 
 /* XRC's private data starts with this. */
 #define VBL_XRC_MAGIC "xrc"
+#define VBL_IB_STALE 10 /* A reject with this reason takes our queue pair for an old one. */
 
 /* An event is copied, so that it can be acknowledged before anything is done about it. */
 struct vbl_cm_event {
@@ -14,7 +15,7 @@ struct vbl_cm_event {
     int status;
     uint8_t data[UINT8_MAX];
     size_t size;
-    uint8_t reads, responses, retries;
+    uint8_t reads, responses;
 };
 
 /* The context of an id on a loop's channel points to this. */
@@ -32,9 +33,12 @@ struct vbl_cm_channel {
     /* These paths are closed but cannot be freed yet. That is done when the loop closes. */
     struct vbl_list closing;     /* The kernel is still connecting these. */
     struct vbl_list xrc_closing; /* The peers of these have yet to confirm the hang-up. */
-    void (*finish_xrc)(struct vbl_cm_channel *channel);
     size_t xrc_closing_count;
     struct vbl_list xrc_ports;
+    struct vbl_list queries; /* These routes wait for a helper thread, which is `querying`. */
+    bool querying;
+    struct vbl_list routes;     /* These have an event for their owners. */
+    struct vbl_list beside_tcp; /* These listening sockets must move if an iWARP device comes. */
 };
 
 struct vbl_cm_path {
@@ -45,6 +49,7 @@ struct vbl_cm_path {
     struct rdma_conn_param param;
     uint8_t ours[UINT8_MAX], theirs[UINT8_MAX]; /* These hold private data. */
     uint8_t max_reads, max_responses;           /* The dialler can live with so many. */
+    uint8_t min_responses;                      /* On iWARP it may be unable to do with fewer. */
     bool dialled;
     bool by_hand; /* We take the queue pair through its states, and librdmacm does not know it. */
 
@@ -70,6 +75,11 @@ struct vbl_cm_scheme {
     /* Returns whether the request is this scheme's. */
     bool (*take_request)(struct vbl_cm_path *cm, const struct vbl_cm_event *request);
 };
+
+static inline bool vbl_cm_is_iwarp(const struct rdma_cm_id *id)
+{
+    return id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
 
 /* channel.c */
 struct vbl_cm_channel *vbl_cm_channel_get(struct vbl_loop *loop, struct vbl_error *error);
@@ -114,9 +124,10 @@ void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *
 /* Starts to time the peer's silence, once the request has left. */
 void vbl_cm_start_ping(struct vbl_cm_path *cm);
 
-static inline void vbl_cm_drop_id(struct rdma_cm_id **id)
-{
-    if (*id)
-        rdma_destroy_id(*id);
-    *id = NULL;
-}
+/* route.c */
+/* Works like rdma_resolve_route on one of the path's ids, but never blocks, and asks again while
+ * the path has time. */
+int vbl_cm_resolve_route(struct vbl_cm_path *cm, struct rdma_cm_id *id);
+void vbl_cm_settle_routes(struct vbl_cm_channel *channel);
+/* Destroys the id, if there is one, as soon as no helper thread has it. */
+void vbl_cm_drop_id(struct rdma_cm_id **held);

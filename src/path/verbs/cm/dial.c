@@ -62,11 +62,10 @@ static void ping(struct vbl_alarm *alarm)
 /* Any event but the next step is an answer, or leaves us unable to tell. */
 static void on_ping_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
-    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
-        !rdma_resolve_route(event->id, cm->qp.options.timeout_ms))
-        return;
-    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
-        !rdma_connect(event->id, &(struct rdma_conn_param){0}))
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED && !vbl_cm_resolve_route(cm, event->id))
+        vbl_alarm_stop(cm->qp.path.loop, &cm->ping_alarm); /* That wait is not the peer's fault. */
+    else if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED &&
+             !rdma_connect(event->id, &(struct rdma_conn_param){0}))
         vbl_cm_start_ping(cm); /* The loop may have been away, so silence counts from now. */
     else
         vbl_cm_stop_ping(cm);
@@ -122,21 +121,25 @@ static void fail_as_foreign(struct vbl_path *path)
 static void rejected(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_path *path = &cm->qp.path;
-    if (path->raw &&
-        (event->status == IB_REJECTED_BY_USER || event->status == -ECONNRESET ||
-         (event->status == -ECONNREFUSED && event->size)) &&
-        vbl_cm_take_private_data(cm, event))
+    /* Soft-iWARP says "refused" if nobody listens, and "reset" for a program's reject. Cards have
+     * it the other way round, or say "reset" for both. */
+    bool card = cm->qp.device && cm->qp.device->iwarp && !cm->qp.device->soft_iwarp;
+    bool by_program = event->status == IB_REJECTED_BY_USER ||
+                      event->status == (card ? -ECONNREFUSED : -ECONNRESET) ||
+                      (event->status < 0 && event->size);
+    /* The peer remembers our queue pair's number from before this host restarted. */
+    path->try_again = event->status == VBL_IB_STALE;
+    if (path->raw && by_program && vbl_cm_take_private_data(cm, event))
         vbl_path_fail(path, -EACCES, "%s refused: the connection was rejected", path->info.remote);
     else if (vbl_read_refusal(event->data, event->size, &path->error))
         vbl_path_notify(path);
+    else if (event->status == IB_REJECTED_BY_USER || card)
+        /* On InfiniBand the kernel says the same when the port's listener has another address. */
+        vbl_path_fail(path, -ECONNREFUSED,
+                      "nobody is listening for rdma at %s, or it %s (check the address)",
+                      path->info.remote, path->raw ? "refused" : "is not verbline");
     else if (event->status == IB_NO_LISTENER || event->status == -ECONNREFUSED)
         vbl_path_fail_errno(path, ECONNREFUSED);
-    else if (event->status == IB_REJECTED_BY_USER)
-        /* The kernel says the same when the port's listener has another address. */
-        vbl_path_fail(
-            path, -ECONNREFUSED,
-            "nobody is listening for rdma at %s, or it is not verbline (check the address)",
-            path->info.remote);
     else if (event->status == -ECONNRESET)
         fail_as_foreign(path);
     else
@@ -166,17 +169,32 @@ static void established(struct vbl_cm_path *cm, const struct vbl_cm_event *event
     vbl_path_notify(path);
 }
 
+/* Without a queue pair in the id, librdmacm leaves it to us to complete the connect. The rights of
+ * INIT are known only now. */
+static void answered(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
+{
+    cm->param.initiator_depth = VBL_MIN(cm->param.initiator_depth, event->reads);
+    if (vbl_cm_modify_qp(cm, IBV_QPS_INIT) || vbl_cm_modify_qp(cm, IBV_QPS_RTR) ||
+        vbl_cm_modify_qp(cm, IBV_QPS_RTS) || rdma_establish(cm->id))
+        vbl_path_fail_errno(&cm->qp.path, errno == EINVAL ? ECONNRESET : errno);
+    else
+        established(cm, event);
+}
+
 static void on_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *event)
 {
     struct vbl_path *path = &cm->qp.path;
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         vbl_path_set_stage(path, VBL_STAGE_RESOLVE_ROUTE);
-        if (rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
+        if (vbl_cm_resolve_route(cm, cm->id))
             fail_to_resolve(path, errno);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         start_connecting(cm);
+        break;
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+        answered(cm, event);
         break;
     case RDMA_CM_EVENT_ESTABLISHED:
         established(cm, event);

@@ -2,6 +2,9 @@
  * in the kernel's backlog. */
 #include "path/verbs/cm/cm.h"
 
+#include <unistd.h>
+
+#include "path/tcp/tcp.h"
 #include "path/verbs/qp/refusal.h"
 
 struct cm_socket {
@@ -12,6 +15,7 @@ struct cm_socket {
     struct rdma_event_channel *events;
     struct rdma_cm_id *ids[2];
     size_t count;
+    struct vbl_list node; /* It may be on the channel's `beside_tcp`. */
 };
 
 static void admit(struct cm_socket *self, struct vbl_cm_path *cm, struct vbl_cm_event *request)
@@ -21,11 +25,9 @@ static void admit(struct cm_socket *self, struct vbl_cm_path *cm, struct vbl_cm_
     vbl_print(path->info.device, sizeof path->info.device, "%s",
               ibv_get_device_name(cm->id->verbs->device));
     cm->max_reads = request->reads;
-    cm->max_responses = request->responses;
-    /* librdmacm would give our queue pair the dialler's retry count. That of Linux's 9P client is
-     * 0, with which one lost packet ends the connection, and with 7 Soft-RoCE never gives up. */
-    cm->by_hand = path->raw && request->retries != cm->qp.options.rdma_retries &&
-                  cm->id->verbs->device->transport_type != IBV_TRANSPORT_IWARP;
+    /* irdma always says 0, and to answer more READs than will come does no harm. */
+    cm->max_responses =
+        vbl_cm_is_iwarp(cm->id) && !request->responses ? UINT8_MAX : request->responses;
     vbl_path_set_state(path, VBL_PATH_REQUESTED);
     size_t length = strlen(self->scheme->other_magic);
     if (self->scheme->take_request(cm, request)) {
@@ -99,11 +101,67 @@ static int socket_accept(struct vbl_listen_socket *listening, struct vbl_path **
 static void socket_close(struct vbl_listen_socket *listening)
 {
     struct cm_socket *self = (struct cm_socket *)listening;
+    vbl_list_remove(&self->node);
     while (self->count)
         rdma_destroy_id(self->ids[--self->count]);
     if (self->events)
         vbl_cm_end_events(listening->loop, self->events, &listening->io);
     free(self);
+}
+
+/* A list that cannot be had may have one too. */
+static bool host_has_iwarp(void)
+{
+    struct ibv_device **list = ibv_get_device_list(NULL);
+    bool found = !list;
+    for (struct ibv_device **each = list; each && *each; each++)
+        found |= (*each)->transport_type == IBV_TRANSPORT_IWARP;
+    if (list)
+        ibv_free_device_list(list);
+    return found;
+}
+
+/* iWARP's ports are TCP's, but a card listens without asking the host's TCP, and then takes its
+ * traffic. So we ask. Holding the port instead would make iwpmd map us to another. */
+static int check_tcp_port(const union vbl_ip *ip)
+{
+    int fd = socket(ip->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    vbl_set_socket_int(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    int result = bind(fd, &ip->any, vbl_ip_size(ip)), number = errno;
+    close(fd);
+    errno = number;
+    return result;
+}
+
+/* The kernel has a wildcard id listen on each new device too. */
+static void leave_tcp_ports(struct vbl_rdma *rdma)
+{
+    struct vbl_list *sockets = &((struct vbl_cm_channel *)rdma->cm)->beside_tcp;
+    if (vbl_list_empty(sockets) || !host_has_iwarp())
+        return;
+    for (struct cm_socket *self; (self = VBL_POP(struct cm_socket, sockets, node));) {
+        self->base.gone = true;
+        vbl_schedule(rdma->loop, self->base.task);
+    }
+}
+
+static int bind_and_listen(struct cm_socket *self, struct rdma_cm_id *id, union vbl_ip *ip)
+{
+    if (rdma_bind_addr(id, &ip->any))
+        return -1;
+    union vbl_ip bound = *ip;
+    vbl_ip_set_port(&bound, be16toh(rdma_get_src_port(id)));
+    bool iwarp = id->verbs ? vbl_cm_is_iwarp(id) : host_has_iwarp();
+    if ((iwarp && check_tcp_port(&bound)) || rdma_listen(id, self->at.options->backlog))
+        return -1;
+    if (!iwarp && !id->verbs && !self->at.named) {
+        vbl_list_add(&self->channel->beside_tcp, &self->node);
+        self->channel->rdma->on_new_devices = leave_tcp_ports;
+    }
+    *ip = bound;
+    return 0;
 }
 
 /* Sets the port of `ip` to the one that was bound. */
@@ -115,11 +173,10 @@ static int listen_on(struct cm_socket *self, union vbl_ip *ip, struct vbl_error 
     int one_family = 1;
     rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof one_family);
     vbl_cm_set_option(id, RDMA_OPTION_ID_TOS, self->at.options->tos);
-    if (rdma_bind_addr(id, &ip->any) || rdma_listen(id, self->at.options->backlog))
+    if (bind_and_listen(self, id, ip))
         return errno == ENODEV
                    ? vbl_no_device_for(error, ip)
                    : vbl_error_errno(error, "listen for RDMA on %s", vbl_ip_text(ip).text);
-    vbl_ip_set_port(ip, be16toh(rdma_get_src_port(id)));
     return 0;
 }
 

@@ -39,6 +39,7 @@
     X(ibv_open_device, 1.1, NULL, struct ibv_context *, struct ibv_device *) \
     X(ibv_port_state_str, 1.1, "unknown", const char *, enum ibv_port_state) \
     X(ibv_query_device, 1.1, errno, int, struct ibv_context *, struct ibv_device_attr *) \
+    X(ibv_query_pkey, 1.1, -1, int, struct ibv_context *, uint8_t, int, __be16 *) \
     X(ibv_query_port, 1.1, errno, int, struct ibv_context *, uint8_t, \
       struct _compat_ibv_port_attr *) \
     X(ibv_query_qp, 1.1, errno, int, struct ibv_qp *, struct ibv_qp_attr *, int, \

@@ -246,8 +246,10 @@ static void scan_devices(struct vbl_alarm *alarm)
 
     /* librdmacm closes a device that has gone only when it lists them. */
     struct ibv_context **contexts;
-    if (rdma->cm && rdma->devices != before && (contexts = rdma_get_devices(NULL)))
+    if (rdma->called_cm && rdma->devices != before && (contexts = rdma_get_devices(NULL)))
         rdma_free_devices(contexts);
+    if (rdma->on_new_devices && rdma->devices != before)
+        rdma->on_new_devices(rdma);
 }
 
 void vbl_rdma_monitor_devices(struct vbl_rdma *rdma)
@@ -263,6 +265,10 @@ static void destroy_rdma(struct vbl_extension *extension)
         rdma->cm->destroy(rdma->cm);
     VBL_EACH (nic, struct vbl_nic, &rdma->nics, node)
         free_nic(nic);
+    for (struct vbl_list *node = rdma->lookups.next, *next; node != &rdma->lookups; node = next) {
+        next = node->next;
+        free(node);
+    }
     vbl_rdma_free_arenas(rdma);
     free(rdma);
 }
@@ -275,6 +281,7 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
     *rdma = (struct vbl_rdma){
         .extension.destroy = destroy_rdma, .loop = loop, .scan.fire = scan_devices};
     vbl_list_init(&rdma->nics);
+    vbl_list_init(&rdma->lookups);
     vbl_list_init(&rdma->arenas);
     loop->verbs = &rdma->extension;
     return rdma;

@@ -56,6 +56,9 @@ struct vbl_rdma {
     struct vbl_extension *cm; /* This is RDMA-CM's channel, once it is used. */
     struct vbl_alarm scan;
     uintptr_t devices; /* This is a digest of those that the last scan found. */
+    void (*on_new_devices)(struct vbl_rdma *rdma); /* It may be NULL. */
+    bool called_cm;                                /* librdmacm may have opened devices for us. */
+    struct vbl_list lookups; /* These are oob/lookup.c's, and each starts with its node. */
 
     /* arena.c */
     struct vbl_list arenas;

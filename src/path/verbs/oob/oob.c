@@ -13,9 +13,8 @@
 
 #define PREAMBLE (VBL_QP_GREETING_SIZE + 4)
 #define MAX_REPEATS 8
-#define MAX_JOBS 16      /* Clients can keep a loop's helpers busy with so many. */
-#define ACK_TIMEOUT 18   /* This means 1 s, and applies unless the option is set. */
-#define MIN_RNR_TIMER 12 /* This means 0.64 ms. */
+#define MAX_JOBS 16    /* Clients can keep a loop's helpers busy with so many. */
+#define ACK_TIMEOUT 18 /* This means 1 s, and applies unless the option is set. */
 #define HOP_LIMIT 64
 #define EVENTS (EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET)
 
@@ -51,7 +50,8 @@ static void reset_on_close(const struct vbl_oob *oob, bool resets)
 static int open_qp(struct vbl_oob *oob)
 {
     struct vbl_path *path = &oob->qp.path;
-    vbl_path_set_stage(path, VBL_STAGE_CREATE_QP);
+    if (!oob->dialler)
+        vbl_path_set_stage(path, VBL_STAGE_CREATE_QP);
     if (vbl_random(&oob->ours.psn, sizeof oob->ours.psn, &path->error) || vbl_oob_open_qp(oob)) {
         vbl_path_notify(path);
         return path->error.code;
@@ -93,6 +93,7 @@ static void oob_close(struct vbl_qp *qp)
 {
     struct vbl_oob *oob = (struct vbl_oob *)qp;
     vbl_cancel(&oob->task);
+    vbl_list_remove(&oob->waiting);
     vbl_alarm_stop(qp->path.loop, &oob->deadline);
     if (oob->io.fd >= 0)
         hang_up(oob);
@@ -118,6 +119,7 @@ static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
                                .port_num = qp->port,
+                               .pkey_index = ((struct vbl_oob *)qp)->port.pkey_index,
                                .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
     int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
     qp->verbs = ibv_create_qp(qp->device->pd, attributes);
@@ -142,13 +144,13 @@ static void go_to_rtr(struct vbl_job *job)
         .dest_qp_num = oob->theirs.qpn,
         .rq_psn = oob->theirs.psn,
         .max_dest_rd_atomic = (uint8_t)VBL_MIN(responses, UINT8_MAX),
-        .min_rnr_timer = MIN_RNR_TIMER,
+        .min_rnr_timer = VBL_MIN_RNR_TIMER,
         .ah_attr = {.is_global = 1,
                     .grh = {.sgid_index = (uint8_t)oob->port.entry.gid_index,
                             .hop_limit = HOP_LIMIT,
-                            .traffic_class = (uint8_t)qp->options.tos},
+                            .traffic_class = oob->port.traffic_class},
                     .dlid = (uint16_t)oob->theirs.lid,
-                    .sl = (uint8_t)qp->options.rdma_service_level,
+                    .sl = oob->port.service_level,
                     .port_num = qp->port},
     };
     memcpy(rtr.ah_attr.grh.dgid.raw, oob->theirs.gid, sizeof oob->theirs.gid);
@@ -236,6 +238,28 @@ static void answer(struct vbl_qp *qp, bool accept, struct vbl_span data)
     connect_qp(oob);
 }
 
+static void find_port(struct vbl_oob *oob)
+{
+    oob->step = VBL_OOB_AWAITS_PORT;
+    vbl_oob_find_port(oob);
+}
+
+/* A listener knows its port before it is asked, so that its answer need not wait. */
+static void found_port(struct vbl_oob *oob)
+{
+    struct vbl_path *path = &oob->qp.path;
+    oob->step = VBL_OOB_BUSY;
+    if (path->error.code) {
+        refuse(oob);
+    } else if (!oob->dialler) {
+        vbl_path_set_state(path, VBL_PATH_REQUESTED);
+    } else if (!open_qp(oob)) {
+        oob->step = VBL_OOB_AWAITS_REPLY;
+        send_record(oob, true);
+    }
+    vbl_path_notify(path);
+}
+
 /* ---- Records ---- */
 
 /* These return what is wrong, or NULL. */
@@ -252,13 +276,10 @@ static const char *take_first(struct vbl_oob *oob, const struct vbl_oob_record *
     if (record->peer_qpn && record->peer_qpn != oob->ours.qpn)
         return "a record for another queue pair";
     oob->theirs = *record;
-    oob->step = VBL_OOB_BUSY;
-    if (oob->dialler) {
+    if (oob->dialler)
         connect_qp(oob);
-    } else {
-        vbl_path_set_state(path, VBL_PATH_REQUESTED);
-        vbl_path_notify(path);
-    }
+    else
+        find_port(oob);
     return NULL;
 }
 
@@ -320,17 +341,24 @@ static bool read_more(struct vbl_oob *oob)
     return got > 0;
 }
 
+/* A listener reads on during a search, so that diallers that have given up do not pile up. */
+static bool may_read(const struct vbl_oob *oob)
+{
+    return oob->step != VBL_OOB_BUSY && !(oob->step == VBL_OOB_AWAITS_PORT && oob->dialler);
+}
+
 static void run(struct vbl_task *task)
 {
     struct vbl_oob *oob = CONTAINER_OF(task, struct vbl_oob, task);
     struct vbl_path *path = &oob->qp.path;
+    if (oob->step == VBL_OOB_AWAITS_PORT && !vbl_listed(&oob->waiting))
+        found_port(oob);
     if (oob->step == VBL_OOB_CONNECTING && !path->error.code &&
-        vbl_tcp_connected(path, oob->io.fd) && !open_qp(oob)) {
-        oob->step = VBL_OOB_AWAITS_REPLY;
-        send_record(oob, true);
-        vbl_path_notify(path);
+        vbl_tcp_connected(path, oob->io.fd)) {
+        vbl_path_set_stage(path, VBL_STAGE_CREATE_QP);
+        find_port(oob);
     }
-    while (!path->error.code && oob->step != VBL_OOB_BUSY && read_more(oob)) {
+    while (!path->error.code && may_read(oob) && read_more(oob)) {
         /* A client may send little and then wait. */
         const char *wrong = strchr("v0123456789abcdefABCDEF", oob->in[0]) ? NULL : "something else";
         if (!wrong && oob->in_size < wanted_size(oob))
@@ -423,10 +451,8 @@ static struct vbl_oob *new_path(struct vbl_loop *loop, int fd, struct vbl_span b
 int vbl_oob_dial(struct vbl_loop *loop, const struct vbl_endpoint *to, struct vbl_path **path,
                  struct vbl_error *error)
 {
-    struct ibv_device **list = vbl_oob_list_devices(error);
-    if (!list)
+    if (vbl_oob_check_devices(error))
         return error->code;
-    ibv_free_device_list(list);
     int number = 0, fd = vbl_tcp_connect(to, &number, error);
     if (fd < 0)
         return fd;

@@ -18,9 +18,25 @@ void vbl_oob_record_write(const struct vbl_oob_record *record, char text[VBL_OOB
 bool vbl_oob_record_read(const char text[VBL_OOB_RECORD_SIZE], struct vbl_oob_record *record);
 
 struct vbl_oob_port {
+    char device[IBV_SYSFS_NAME_MAX];
     struct ibv_gid_entry entry;
-    uint16_t lid;
+    uint16_t lid, pkey_index;
+    uint8_t traffic_class, service_level;
     enum ibv_mtu mtu;
+};
+
+struct vbl_oob_query {
+    union vbl_ip ip;
+    bool listens;                    /* It is for a listener's addresses, and not for a port. */
+    char device[IBV_SYSFS_NAME_MAX]; /* This and the rest are as in the options. */
+    int port, gid_index, tos;
+};
+
+struct vbl_oob_search {
+    struct vbl_oob_query query;
+    struct vbl_error error;
+    struct vbl_oob_port port;
+    struct vbl_ips ips;
 };
 
 struct vbl_oob {
@@ -31,6 +47,7 @@ struct vbl_oob {
     enum {
         VBL_OOB_CONNECTING,
         VBL_OOB_AWAITS_SYN,
+        VBL_OOB_AWAITS_PORT,
         VBL_OOB_AWAITS_REPLY,
         VBL_OOB_BUSY, /* It waits for the owner's answer, or is on the way to RTS. */
         VBL_OOB_AWAITS_ACK,
@@ -39,6 +56,7 @@ struct vbl_oob {
     bool dialler;
     char device[IBV_SYSFS_NAME_MAX]; /* It is "" unless one is forced. */
     struct vbl_oob_port port;
+    struct vbl_list waiting; /* It is on a search's list until that has ended. */
     struct vbl_networks networks;
     enum ibv_mtu peer_mtu;
     struct vbl_oob_record ours, theirs;
@@ -52,10 +70,17 @@ struct vbl_oob {
     int rtr_errno;
 };
 
-/* Returns the list of devices, or NULL if an exchange could work on none of them. */
-struct ibv_device **vbl_oob_list_devices(struct vbl_error *error);
-/* Finds the port for the socket's local address, and makes the queue pair there. */
+/* port.c */
+/* Fails if an exchange could work on none of the host's devices. */
+int vbl_oob_check_devices(struct vbl_error *error);
+/* Answers the query. It blocks. */
+void vbl_oob_search(struct vbl_oob_search *search);
+/* Makes the queue pair on the port that was found. */
 int vbl_oob_open_qp(struct vbl_oob *oob);
+
+/* lookup.c */
+/* Sets the port for the socket's local address, or the path's error, and schedules the task. */
+void vbl_oob_find_port(struct vbl_oob *oob);
 
 /* Returns the largest MTU that fits. */
 static inline enum ibv_mtu vbl_mtu_within(uint32_t bytes)

@@ -8,6 +8,7 @@
 /* A queue pair owns so many receive buffers: one for data and one for grants. */
 #define VBL_OWN_SLOTS 2U
 /* Each end sends the other a greeting of this size while connecting. */
+#define VBL_MIN_RNR_TIMER 12 /* This means 0.64 ms. */
 #define VBL_QP_GREETING_SIZE 28
 #define VBL_SRQ_BUCKETS 512
 

@@ -41,10 +41,11 @@ static inline bool vbl_raw_peer_is_verbline(const struct vbl_qp *qp)
 /* Adds our greeting to private data of `*size` bytes, which then has `field` bytes. A failure is
  * the path's. */
 int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size_t field,
-                           bool answers_reads);
+                           uint8_t responses);
 /* Takes the peer's greeting out of private data, if it is there. Returns the size of what its
  * program gave, or `size`. */
-size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size_t field);
+size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size_t field,
+                             uint8_t *responses);
 /* The dialler has had its answer. */
 void vbl_raw_answered(struct vbl_qp *qp);
 bool vbl_raw_drained(struct vbl_path *path);

@@ -96,7 +96,7 @@ void vbl_raw_free_status_page(struct vbl_qp *qp)
 }
 
 int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size_t field,
-                           bool answers_reads)
+                           uint8_t responses)
 {
     struct vbl_raw_qp *raw = qp->raw;
     if (*size > field - GREETING) {
@@ -117,14 +117,15 @@ int vbl_raw_write_greeting(struct vbl_qp *qp, uint8_t *data, uint8_t *size, size
     vbl_put64(greeting + ADDRESS, raw->status->buffers[0].part.addr);
     vbl_put32(greeting + KEY, raw->status->region->rkey);
     greeting[CREDIT] = status_page(qp)[STATUS_POSTED];
-    greeting[READS] = answers_reads;
+    greeting[READS] = responses;
     greeting[DATA_SIZE] = *size;
     memcpy(greeting + NAME, MAGIC, sizeof MAGIC);
     *size = (uint8_t)field;
     return 0;
 }
 
-size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size_t field)
+size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size_t field,
+                             uint8_t *responses)
 {
     uint8_t *greeting = data + field - GREETING;
     if (size < field || memcmp(greeting + NAME, MAGIC, sizeof MAGIC) != 0)
@@ -133,6 +134,7 @@ size_t vbl_raw_read_greeting(struct vbl_qp *qp, uint8_t *data, size_t size, size
         (struct vbl_probe_target){vbl_get64(greeting + ADDRESS), vbl_get32(greeting + KEY)};
     qp->credit.available = greeting[CREDIT];
     qp->path.may_read &= greeting[READS] != 0;
+    *responses = greeting[READS];
     size = VBL_MIN(greeting[DATA_SIZE], field - GREETING);
     memset(greeting, 0, GREETING);
     return size;

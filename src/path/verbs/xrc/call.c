@@ -148,8 +148,7 @@ static void on_closing_event(struct vbl_cm_handler *handler, const struct vbl_cm
 {
     struct vbl_xrc *xrc = CONTAINER_OF(handler, struct vbl_xrc, cm.handler);
     struct vbl_cm_path *cm = &xrc->cm;
-    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED &&
-        !rdma_resolve_route(cm->id, cm->qp.options.timeout_ms))
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED && !vbl_cm_resolve_route(cm, cm->id))
         return;
     cm->param = vbl_xrc_write_message(xrc, xrc->failed ? VBL_XRC_BREAK : VBL_XRC_HANG_UP, 0, 0);
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED && vbl_xrc_is_on_our_device(xrc) &&
@@ -195,11 +194,14 @@ void vbl_xrc_hung_up(struct vbl_xrc *xrc, struct rdma_cm_id *call, bool broken)
 }
 
 /* What a peer sends to an SRQ that has gone stops the initiator under its other connections. */
-static void finish_all(struct vbl_cm_channel *channel)
+static void finish_all(struct vbl_extension *extension)
 {
+    struct vbl_rdma *rdma = (struct vbl_rdma *)extension;
+    struct vbl_cm_channel *channel = (struct vbl_cm_channel *)rdma->cm;
     uint64_t deadline = vbl_list_empty(&channel->xrc_closing) ? 0 : vbl_clock() + CLOSE_TIMEOUT;
     while (!vbl_list_empty(&channel->xrc_closing) && vbl_clock() < deadline) {
         poll(&(struct pollfd){.fd = channel->events->fd, .events = POLLIN}, 1, 1);
+        vbl_jobs_collect(rdma->loop);
         channel->task.run(&channel->task);
         VBL_EACH (xrc, struct vbl_xrc, &channel->xrc_closing, cm.node) {
             vbl_qp_poll_cqs(&xrc->cm.qp);
@@ -233,6 +235,6 @@ void vbl_xrc_close(struct vbl_qp *qp)
     vbl_alarm_in(qp->path.loop, &xrc->alarm, TICK);
     vbl_list_add(&channel->xrc_closing, &xrc->cm.node);
     channel->xrc_closing_count++;
-    channel->finish_xrc = finish_all;
+    channel->rdma->extension.finish = finish_all;
     continue_closing(xrc);
 }

@@ -6,8 +6,6 @@
 
 #include "path/verbs/xrc/xrc.h"
 
-#define MIN_RNR_TIMER 12 /* This means 0.64 ms. */
-
 /* Whoever can open the file can reach the domain's queue pairs, so it must be this user's. */
 static int open_domain_file(struct vbl_error *error)
 {
@@ -60,7 +58,7 @@ int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads)
                        : ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
         attributes.qp_access_flags = target ? IBV_ACCESS_REMOTE_READ : 0;
         attributes.max_rd_atomic = attributes.max_dest_rd_atomic = reads;
-        attributes.min_rnr_timer = MIN_RNR_TIMER;
+        attributes.min_rnr_timer = VBL_MIN_RNR_TIMER;
         number = ibv_modify_qp(qp, &attributes, mask);
     }
     return number;

@@ -5,7 +5,6 @@
 #include "path/verbs/cm/cm.h"
 
 #define VBL_XRC_MESSAGE_SIZE 28 /* The greeting follows it. */
-#define VBL_IB_STALE 10         /* This is the reason of a reject. */
 
 enum vbl_xrc_kind {
     VBL_XRC_DIAL = 1,
