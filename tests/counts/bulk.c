@@ -1,5 +1,6 @@
 /* What bulk data costs on the timed card (bench/model). Both ends take turns on one thread, and
  * the clock moves only between turns, so the machine's speed and load make no difference. */
+#include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,6 +24,13 @@ int clock_gettime(clockid_t clock, struct timespec *time)
         return (int)syscall(SYS_clock_gettime, clock, time);
     int64_t ns = (int64_t)*card.stepped_ns;
     *time = (struct timespec){ns / 1000000000, ns % 1000000000};
+    return 0;
+}
+
+/* The library yields while it waits for the card within one call, as when it tries a feature. */
+int sched_yield(void)
+{
+    clock_ns += TURN_NS;
     return 0;
 }
 
