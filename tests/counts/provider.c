@@ -1,5 +1,5 @@
 /* A SEND is copied to the peer's next receive and completes at once. There is just enough of
- * RDMA-CM for one connection, and nothing is ever destroyed.
+ * RDMA-CM for one connection, and nothing of that is ever destroyed.
  *
  * Callgrind stops counting inside the functions that are named uncounted_*. */
 #include "provider.h"
@@ -181,7 +181,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-    *device_attr = (struct ibv_device_attr){.max_qp_wr = RING,
+    *device_attr = (struct ibv_device_attr){.vendor_id = 0x02c9, /* mlx5, which needs no loopback */
+                                            .max_qp_wr = RING,
                                             .max_cqe = RING,
                                             .max_srq = 2,
                                             .max_srq_wr = RING,
@@ -238,6 +239,25 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
     srq->verbs.context = &the_context;
     return &srq->verbs;
 }
+
+/* The library makes these to try the card out, and destroys them unused. */
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+    return make(sizeof(struct ibv_qp));
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define DESTROY(function, type, object)                                                            \
+    int function(struct type *object)                                                              \
+    {                                                                                              \
+        free(object);                                                                              \
+        return 0;                                                                                  \
+    }
+DESTROY(ibv_destroy_qp, ibv_qp, qp)
+DESTROY(ibv_destroy_cq, ibv_cq, cq)
+DESTROY(ibv_destroy_srq, ibv_srq, srq)
+DESTROY(ibv_dereg_mr, ibv_mr, mr)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- RDMA-CM ---- */
 

@@ -104,6 +104,9 @@ static bool may_go(enum ibv_qp_state from, enum ibv_qp_state to)
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+    /* It moves too few bytes to be tried out in a loopback, so the library goes by its vendor. */
+    if ((attr_mask & IBV_QP_DEST_QPN) && attr->dest_qp_num == qp->qp_num)
+        return EINVAL;
     struct qp *self = (struct qp *)qp;
     enum ibv_qp_state state = attr_mask & IBV_QP_STATE ? attr->qp_state : self->state;
     if (!may_go(self->state, state) ||
