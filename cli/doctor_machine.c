@@ -50,6 +50,29 @@ static void show_gids(const struct vbl_port_info *port)
     json_close(']');
 }
 
+static void show_features(const struct vbl_port_info *port)
+{
+    text("  driver %s, firmware %s", port->driver, *port->firmware ? port->firmware : "unknown");
+    json_string("driver", port->driver);
+    json_string("firmware", port->firmware);
+    json_open("features", '[');
+    for (size_t i = 0; i < port->feature_count; i++) {
+        const struct vbl_feature_info *feature = &port->features[i];
+        if (feature->amount > 1)
+            text("  uses %s, up to %u: %s", feature->name, feature->amount, feature->reason);
+        else
+            text("  %s %s: %s", feature->amount ? "uses" : "goes without", feature->name,
+                 feature->reason);
+        json_open(NULL, '{');
+        json_string("name", feature->name);
+        json_bool("used", feature->amount);
+        json_count("amount", feature->amount);
+        json_string("reason", feature->reason);
+        json_close('}');
+    }
+    json_close(']');
+}
+
 static bool check_port(const struct vbl_port_info *port)
 {
     json_open(NULL, '{');
@@ -70,7 +93,10 @@ static bool check_port(const struct vbl_port_info *port)
     json_count("mtu", (uint64_t)port->mtu);
     json_count("max_mtu", (uint64_t)port->max_mtu);
     show_gids(port);
+    show_features(port);
 
+    if (*port->why_not)
+        return verdict(port->why_not, "until that is mended, connections use shared memory or TCP");
     if (!port->active)
         return verdict("the port is not active",
                        strcmp(port->transport, "InfiniBand") == 0

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -180,6 +181,8 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     setvbuf(stdout, NULL, _IOLBF, 0);
+    /* Without this, rdma-core keeps its memory for the objects of a card that has been reset. */
+    setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 
     join_tables();
     struct args args;

@@ -601,10 +601,16 @@ struct vbl_gid_info {
     char interface[16]; /* or "" */
 };
 
+struct vbl_feature_info {
+    const char *name;   /* inline, gather, srq, windows, xrc, read_depth or relaxed_ordering */
+    const char *reason; /* why it is refused, or how it is known to work */
+    unsigned amount;    /* 0 if it is refused; else bytes, parts or READs, or 1 */
+};
+
 struct vbl_port_info {
     size_t size;
     const char *device;
-    const char *transport; /* "RoCE", "InfiniBand" or "iWARP" */
+    const char *transport; /* "RoCE", "InfiniBand", "iWARP" or "other" */
     const char *file;      /* the device file */
     int error;             /* negative errno if the device cannot be opened; the rest is then 0 */
     int port;
@@ -613,10 +619,14 @@ struct vbl_port_info {
     int mtu, max_mtu;
     const struct vbl_gid_info *gids;
     size_t gid_count;
+    const char *driver, *firmware;
+    const char *why_not; /* "" unless the device can carry no connection; it then has no features */
+    const struct vbl_feature_info *features;
+    size_t feature_count;
 };
 
-/* Calls `visit` for each port of each RDMA device. `port` and all that it points to last until that
- * returns. Returns how many calls it made. */
+/* Calls `visit` for each port of each RDMA device, whose features it tries out. `port` and all that
+ * it points to last until that returns. Returns how many calls it made. */
 int vbl_survey(void (*visit)(void *context, const struct vbl_port_info *port), void *context);
 
 /* ---- The peer table ----

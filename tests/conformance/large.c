@@ -3,6 +3,12 @@
 
 static char *named;
 
+/* A card without windows would have to register each message, which these are too short for. */
+static bool reads_in_place(void)
+{
+    return is_direct(false) && (device_has("windows") || device_has("siw"));
+}
+
 static bool name_a_buffer(struct end *end, struct vbl_event *event)
 {
     if (event->type == VBL_LARGE && named)
@@ -31,7 +37,7 @@ TEST(access_large_message_between_regions_is_not_copied)
         CHECK(!named || memcmp(named, near, size) == 0);
         CHECK(untouched(0, 1) && untouched(size + 1, ROOM));
         CHECK(EXPECT(&client, VBL_SENT)->data == near);
-        direct += named == far + 1 && is_direct(false) ? size - VBL_HEAD_SIZE : 0;
+        direct += named == far + 1 && reads_in_place() ? size - VBL_HEAD_SIZE : 0;
         EQUAL(counters_of(client.conn).direct_bytes, direct);
         EQUAL(counters_of(server.conn).direct_bytes, direct);
     }
@@ -104,7 +110,7 @@ static void expect_all(bool with_small_ones)
         CHECK(EXPECT(&client, VBL_SENT)->data == place(near, i));
     EQUAL(large.delivered, MESSAGES);
     uint64_t taken = (uint64_t)(MESSAGES - __builtin_popcount(large.unnamed));
-    uint64_t direct = is_direct(false) ? taken * (SIZE - VBL_HEAD_SIZE) : 0;
+    uint64_t direct = reads_in_place() ? taken * (SIZE - VBL_HEAD_SIZE) : 0;
     EQUAL(counters_of(client.conn).direct_bytes, direct);
     EQUAL(counters_of(server.conn).direct_bytes, direct);
     OK(vbl_region_close(near_region));
@@ -126,7 +132,7 @@ TEST(large_messages_overlap_up_to_the_depth)
     expect_all(false);
     CHECK(large.most_open <= 4);
     /* A software device may finish each READ before the next wait. */
-    if (is_direct(false) && is_simulated())
+    if (reads_in_place() && is_simulated())
         CHECK(large.most_open > 1);
 }
 

@@ -25,7 +25,7 @@ static inline void connect_raw(const struct vbl_options *dialling,
 
 static inline bool on_iwarp(void)
 {
-    return !is_simulated() && access("/sys/class/infiniband/siw0", F_OK) == 0;
+    return access("/sys/class/infiniband/siw0", F_OK) == 0;
 }
 
 #endif

@@ -149,6 +149,8 @@ void hang_up(void);
 
 struct vbl_conn_info info_of(const vbl_conn *conn);
 struct vbl_listener_info listener_info(void);
+/* Whether the client's connection is on a device with a driver or a used feature of this name. */
+bool device_has(const char *name);
 struct vbl_counters counters_of(const vbl_conn *conn);
 struct vbl_counters totals_of(const struct end *end);
 

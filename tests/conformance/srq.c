@@ -11,7 +11,7 @@ TEST_ON(ON_VERBS, srq_is_shared_by_a_loops_connections)
         establish();
         exchange(30000);
     }
-    EQUAL(kernel_shared_queues(), 2);
+    EQUAL(kernel_shared_queues(), !is_simulated() || device_has("srq") ? 2 : 0);
     finish_both();
     UNTIL(kernel_shared_queues() == 0);
 }
@@ -52,7 +52,7 @@ TEST_ON(ON_RDMA | ON_XRC, srq_storm_pins_at_most_32_kib_a_connection)
         EXPECT(&client, VBL_CONNECTED);
         exchange(100);
     }
-    EQUAL(kernel_shared_queues(), 4);
+    EQUAL(kernel_shared_queues(), device_has("srq") ? 4 : 0);
     AT_MOST(totals_of(&server).pinned_bytes, count * 32 * KIB);
     AT_MOST(totals_of(&client).pinned_bytes, count * 32 * KIB);
 }

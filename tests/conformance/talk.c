@@ -136,6 +136,23 @@ struct vbl_conn_info info_of(const vbl_conn *conn)
     return info;
 }
 
+static void look_for(void *wanted, const struct vbl_port_info *port)
+{
+    const char **name = wanted;
+    if (!*name || strcmp(port->device, info_of(client.conn).device) != 0)
+        return;
+    bool has = strcmp(port->driver, *name) == 0;
+    for (size_t i = 0; i < port->feature_count; i++)
+        has |= port->features[i].amount && strcmp(port->features[i].name, *name) == 0;
+    *name = has ? NULL : *name;
+}
+
+bool device_has(const char *name)
+{
+    vbl_survey(look_for, &name);
+    return !name;
+}
+
 struct vbl_listener_info listener_info(void)
 {
     struct vbl_listener_info info = VBL_INIT(info);

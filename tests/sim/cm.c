@@ -187,7 +187,7 @@ int sim_rdma_bind_addr(struct rdma_cm_id *cm, const struct sockaddr *address)
     int host, cable;
     if (!address_locate(&local, self->host, &host, &cable) || host != self->host)
         return refuse(EADDRNOTAVAIL);
-    if (cable != NO_CABLE && !devices[host][cable].present)
+    if (cable != NO_CABLE && !device_has_cm(&devices[host][cable]))
         return refuse(ENODEV);
     if (!local.v4.sin_port)
         local.v4.sin_port = address_free_port();
@@ -229,7 +229,7 @@ static void address_resolved(struct timer *timer)
     struct id *id = OWNER(timer, struct id, timer);
     int number = net_route(id->process->host, &id->remote, &id->route);
     if (!number &&
-        (id->route.cable == NO_CABLE || !devices[id->route.from][id->route.cable].present))
+        (id->route.cable == NO_CABLE || !device_has_cm(&devices[id->route.from][id->route.cable])))
         number = ENODEV;
     id->state = number ? IDLE : ADDRESSED;
     if (!number) {

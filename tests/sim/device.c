@@ -2,7 +2,7 @@
 
 #include "rdma.h"
 
-#define SOFT_IWARP_VENDOR 0x626d74
+#define SYSFS "/sys/class/infiniband/"
 #define GID_STRIDE 2
 #define GIDS 4
 
@@ -20,9 +20,14 @@ void device_insert(struct device *device)
 {
     struct listing *listing = device->listing = NEW(struct listing);
     listing->device = device;
-    listing->verbs.transport_type = device->iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
-    snprintf(listing->verbs.name, sizeof listing->verbs.name, "%s%d",
-             device->iwarp ? "iwarp" : "roce", device->cable);
+    bool efa = device->card->fabric == EFA;
+    listing->verbs.transport_type = device->iwarp ? IBV_TRANSPORT_IWARP
+                                    : efa         ? IBV_TRANSPORT_UNSPECIFIED
+                                                  : IBV_TRANSPORT_IB;
+    const char *kind = device->iwarp ? "iwarp" : efa ? "efa" : "roce";
+    snprintf(listing->verbs.name, sizeof listing->verbs.name, "%s%d", kind, device->cable);
+    snprintf(listing->verbs.ibdev_path, sizeof listing->verbs.ibdev_path, SYSFS "%s%d", kind,
+             device->cable);
     device->present = device->fitted = true;
 }
 
@@ -33,9 +38,9 @@ static void take_on(struct device *device, const struct card *card)
                               .card = card,
                               .iwarp = card->fabric == IWARP,
                               .soft = card->soft,
-                              .has_windows = card->has_windows,
-                              .has_srq = card->has_srq,
-                              .has_xrc = card->has_xrc,
+                              .windows = card->windows,
+                              .srq = card->srq,
+                              .xrc = card->xrc,
                               .max_qp_wr = 16384,
                               .max_cqe = 65535,
                               .max_inline = card->max_inline};
@@ -51,21 +56,22 @@ void device_fit(struct device *device, const struct card *card)
 
 void device_add_xrc(struct device *device)
 {
-    take_on(device, card_draw_with_xrc(device->iwarp ? ROCE : device->card->fabric));
+    take_on(device, card_draw_with_xrc(device->card->fabric == INFINIBAND ? INFINIBAND : ROCE));
     device_insert(device);
 }
 
 /* Firmware and virtual functions give less than a family can. */
 static void draw_limits(struct device *device)
 {
-    device->has_windows &= !one_in(8);
-    device->has_srq &= !one_in(8);
-    device->has_xrc &= device->has_srq;
+    if (one_in(8))
+        device->windows = LACKS;
+    if (one_in(8))
+        device->srq = device->xrc = LACKS;
     if (one_in(8))
         device->max_qp_wr = (int)spread(4, 32);
     if (!device->soft && one_in(6))
         device->max_cqe = (int)spread(8, 256);
-    if (one_in(8))
+    if (one_in(8) && device->card->excess_inline == REFUSED_AT_CREATE)
         device->max_inline = (uint32_t)below(device->max_inline + 1);
 }
 
@@ -87,7 +93,7 @@ void devices_begin(void)
     for (int host = 0; host < host_count; host++)
         lacks_cm[host] = one_in(12);
     for (int cable = 0; cable < CABLES; cable++)
-        cable_fit(cable, one_in(3) ? IWARP : one_in(4) ? INFINIBAND : ROCE, 16);
+        cable_fit(cable, one_in(3) ? IWARP : one_in(4) ? INFINIBAND : one_in(16) ? EFA : ROCE, 16);
     contexts = NULL;
     qps = NULL;
     objects_begin();
@@ -145,6 +151,24 @@ void rdma_release(struct process *process, bool silent)
     regions_release(process);
 }
 
+const char *sysfs_text(const char *name)
+{
+    static char text[64];
+    const char *file = strncmp(name, SYSFS, strlen(SYSFS)) != 0 ? NULL : strstr(name, "/device/");
+    if (!file)
+        return NULL;
+    const struct device *device = &devices[self->host][file[-1] - '0'];
+    if (!device->card->module)
+        return "";
+    if (!strcmp(file, "/device/numa_node"))
+        snprintf(text, sizeof text, "%d\n", device_node(device));
+    else if (!strcmp(file, "/device/uevent"))
+        snprintf(text, sizeof text, "DRIVER=%s\nPCI_CLASS=20000\n", device->card->module);
+    else
+        return NULL;
+    return text;
+}
+
 /* ---- What the library calls ---- */
 
 struct ibv_device **sim_ibv_get_device_list(int *count)
@@ -177,8 +201,9 @@ struct ibv_context *context_new(struct listing *listing)
     *context = (struct context){.listing = listing, .device = listing->device};
     context->verbs.abi_compat = __VERBS_ABI_IS_EXTENDED;
     extended->sz = sizeof *extended;
-    if (listing->device->has_xrc)
-        xrc_fill_ops(extended);
+    if (listing->device->xrc)
+        xrc_fill_ops(extended, listing->device->xrc);
+    context->verbs.num_comp_vectors = listing->device->card->vectors;
     context->verbs.device = &listing->verbs;
     context->verbs.async_fd = context->verbs.cmd_fd = -1;
     context->verbs.ops = (struct ibv_context_ops){.poll_cq = sim_ibv_poll_cq,
@@ -211,6 +236,8 @@ int sim_ibv_close_device(struct context *context)
 {
     enter();
     REQUIRE(context->events.file.process == self, "a device is closed twice");
+    if (context->objects)
+        targets_release(context);
     REQUIRE(!context->objects, "a device is closed before its objects");
     file_close(self, context->verbs.async_fd);
     return 0;
@@ -218,10 +245,27 @@ int sim_ibv_close_device(struct context *context)
 
 int sim_ibv_is_fork_initialized(void)
 {
-    return IBV_FORK_UNNEEDED;
+    return !self->old_kernel ? IBV_FORK_UNNEEDED
+           : self->fork_safe ? IBV_FORK_ENABLED
+                             : IBV_FORK_DISABLED;
+}
+
+int sim_ibv_fork_init(void)
+{
+    self->fork_safe |= !self->has_pinned;
+    return self->fork_safe ? 0 : EINVAL;
 }
 
 /* RoCE v1 and v2 for each of the two addresses, with holes between them. */
+static struct ibv_gid_entry gid_entry(const struct device *device, uint32_t index)
+{
+    return (struct ibv_gid_entry){.gid = device_gid(device, index),
+                                  .gid_index = index,
+                                  .port_num = 1,
+                                  .gid_type = index / GID_STRIDE % 2 ? IBV_GID_TYPE_ROCE_V2
+                                                                     : IBV_GID_TYPE_ROCE_V1};
+}
+
 ssize_t sim__ibv_query_gid_table(struct context *context, struct ibv_gid_entry *entries, size_t max)
 {
     const struct device *device = context->device;
@@ -237,12 +281,25 @@ ssize_t sim__ibv_query_gid_table(struct context *context, struct ibv_gid_entry *
         return device->port;
     }
     for (uint32_t i = 0; i < GIDS; i++)
-        entries[i] =
-            (struct ibv_gid_entry){.gid = device_gid(context->device, GID_STRIDE * i),
-                                   .gid_index = GID_STRIDE * i,
-                                   .port_num = 1,
-                                   .gid_type = i % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1};
+        entries[i] = gid_entry(context->device, GID_STRIDE * i);
     return GIDS;
+}
+
+int sim__ibv_query_gid_ex(struct context *context, uint32_t port, uint32_t index,
+                          struct ibv_gid_entry *entry)
+{
+    if (FAILS(ENOMEM) || is_removed(&context->verbs))
+        return errno;
+    const struct device *device = context->device;
+    REQUIRE(port >= 1 && port <= device->port && index < GIDS * GID_STRIDE,
+            "there is no GID %u on port %u", index, port);
+    if (is_infiniband(device) ? index : index % GID_STRIDE)
+        return ENODATA;
+    *entry = is_infiniband(device) ? (struct ibv_gid_entry){.gid = guid_of(device, port),
+                                                            .port_num = port,
+                                                            .gid_type = IBV_GID_TYPE_IB}
+                                   : gid_entry(device, index);
+    return 0;
 }
 
 unsigned gid_index_of(int family)
@@ -285,22 +342,22 @@ int sim_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *li
     if (FAILS(EIO) || is_removed(context))
         return EIO;
     const struct device *device = ((struct context *)context)->device;
-    *limits =
-        (struct ibv_device_attr){.vendor_id = device->soft && device->iwarp ? SOFT_IWARP_VENDOR : 0,
-                                 .max_qp_wr = device->max_qp_wr,
-                                 .max_cqe = device->max_cqe,
-                                 .max_sge = 2,
-                                 .max_qp_rd_atom = 16,
-                                 .max_qp_init_rd_atom = 16,
-                                 .phys_port_cnt = device->port};
-    if (device->has_srq) {
+    *limits = (struct ibv_device_attr){.fw_ver = "1.2.3",
+                                       .vendor_id = device->card->vendor_id,
+                                       .max_qp_wr = device->max_qp_wr,
+                                       .max_cqe = device->max_cqe,
+                                       .max_sge = device->card->max_sge,
+                                       .max_qp_rd_atom = device->card->max_responses,
+                                       .max_qp_init_rd_atom = device->card->max_reads,
+                                       .phys_port_cnt = device->port};
+    if (device->srq) {
         limits->max_srq = 1024;
         limits->max_srq_wr = device->max_qp_wr;
         limits->max_srq_sge = 1;
     }
-    if (device->has_xrc)
+    if (device->xrc)
         limits->device_cap_flags |= IBV_DEVICE_XRC;
-    if (device->has_windows) {
+    if (device->windows) {
         limits->device_cap_flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
         limits->max_mw = 1 << 16;
     }
@@ -316,7 +373,9 @@ int sim_ibv_query_port(struct ibv_context *context, uint8_t number, struct ibv_p
     port->state = ports[device->host][device->cable].down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
     port->active_mtu = port->max_mtu = IBV_MTU_4096;
     port->gid_tbl_len = GIDS * GID_STRIDE;
-    port->link_layer = is_infiniband(device) ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+    port->link_layer = device->card->fabric == EFA ? IBV_LINK_LAYER_UNSPECIFIED
+                       : is_infiniband(device)     ? IBV_LINK_LAYER_INFINIBAND
+                                                   : IBV_LINK_LAYER_ETHERNET;
     port->lid = is_infiniband(device) ? lid_of(device, number) : 0;
     port->pkey_tbl_len = is_infiniband(device) ? PKEYS : 1;
     return 0;
@@ -339,8 +398,5 @@ NAME_BY_NUMBER(ibv_event_type_str)
 NAME_BY_NUMBER(ibv_port_state_str)
 NAME_BY_NUMBER(rdma_event_str)
 
-/* Only vbl_survey calls these. */
-NOT_SIMULATED(_ibv_query_gid_ex)
+/* No GID here has an interface. */
 NOT_SIMULATED(if_indextoname)
-
-NOT_SIMULATED(ibv_fork_init)

@@ -24,6 +24,7 @@ struct mapping {
     struct mapping *next;
     uint8_t *start, *end;
     bool shared;
+    int node;
 };
 
 struct memfd {
@@ -104,7 +105,7 @@ static uint8_t *take_pages(size_t size)
 static void add_mapping(uint8_t *start, uint8_t *end, bool shared)
 {
     struct mapping *mapping = NEW(struct mapping);
-    *mapping = (struct mapping){self->mappings, start, end, shared};
+    *mapping = (struct mapping){self->mappings, start, end, shared, -1};
     if (start < end)
         self->mappings = mapping;
 }
@@ -122,6 +123,9 @@ void *sim_mmap(void *wish, size_t size, int rights, int flags, int fd)
 {
     (void)wish, (void)rights;
     if (FAILS(ENOMEM))
+        return MAP_FAILED;
+    errno = EAGAIN;
+    if ((flags & MAP_LOCKED) && size > self->pin_limit && !self->ignores_pin_limit)
         return MAP_FAILED;
     bool shared = !(flags & MAP_ANONYMOUS);
     REQUIRE(!shared || size <= memfd_of(fd)->size, "a mapping is longer than its file");
@@ -155,6 +159,25 @@ int sim_madvise(void *start, size_t size, int advice)
         memset(start, 0, size);
     }
     return 0;
+}
+
+static struct mapping *mapping_at(const uint8_t *address)
+{
+    struct mapping *each = self->mappings;
+    while (each && (address < each->start || address >= each->end))
+        each = each->next;
+    return each;
+}
+
+int memory_node(const void *address)
+{
+    return mapping_at(address) ? mapping_at(address)->node : -1;
+}
+
+void memory_set_node(const void *address, int node)
+{
+    REQUIRE(mapping_at(address), "mbind of memory that is not mapped");
+    mapping_at(address)->node = node;
 }
 
 size_t memory_mapped(const struct process *process)

@@ -2,17 +2,23 @@
 
 #include "rdma.h"
 
+#define PAGE ((size_t)4096)
+
 struct channel {
     struct object object;
     struct ibv_comp_channel verbs;
     struct mailbox events;
+    bool stuck; /* libibverbs still counts a CQ that could not be destroyed */
 };
+
+uint64_t vectors_used;
 
 static uint64_t interrupt_delay;
 
 void objects_begin(void)
 {
     interrupt_delay = spread(US, MS);
+    vectors_used = 0;
 }
 
 /* ---- Events behind a descriptor ---- */
@@ -83,9 +89,12 @@ struct object *object_of(const void *verbs)
     return object;
 }
 
-void object_destroy(struct object *object, size_t public_size)
+int object_destroy(struct object *object, size_t public_size)
 {
     REQUIRE(!object->users, "a %s is destroyed while in use", object->kind);
+    /* Another thread may be handling one. */
+    for (int i = 0; i < 1000 && object->unacknowledged; i++)
+        take_time(100 * US);
     REQUIRE(!object->unacknowledged, "destroying a %s waits for ever for an unacknowledged event",
             object->kind);
     while (mailbox_recall(&object->context->events, object))
@@ -93,7 +102,52 @@ void object_destroy(struct object *object, size_t public_size)
     object->destroyed = true;
     object->context->objects--;
     self->objects--;
+    self->pinned -= object->pinned;
     ASAN_POISON_MEMORY_REGION(object + 1, public_size);
+    if (!object->context->listing->gone || object->context->device->soft)
+        return 0;
+    COUNT("card: a destroy fails after its removal");
+    return EIO;
+}
+
+static size_t whole_pages(size_t size)
+{
+    return (size + PAGE - 1) / PAGE * PAGE;
+}
+
+bool may_pin(size_t size)
+{
+    if (self->ignores_pin_limit || !size || self->pinned + whole_pages(size) <= self->pin_limit)
+        return true;
+    COUNT("limit: locked memory");
+    errno = self->pin_limit ? ENOMEM : EPERM;
+    return false;
+}
+
+void object_pin(struct object *object, size_t size)
+{
+    object->pinned = whole_pages(size);
+    self->pinned += object->pinned;
+    self->has_pinned = true;
+}
+
+size_t power_of_two(size_t at_least)
+{
+    size_t power = 1;
+    while (power < at_least)
+        power *= 2;
+    return power;
+}
+
+size_t ring_size(const struct ibv_context *context, size_t size)
+{
+    bool pins = ((const struct context *)context)->device->card->pins_queues;
+    return pins && size ? power_of_two(size) : 0;
+}
+
+int post_error(const struct object *object, int number)
+{
+    return card_of(object)->negative_errors ? -number : number;
 }
 
 bool is_removed(const struct ibv_context *context)
@@ -124,22 +178,27 @@ struct ibv_comp_channel *sim_ibv_create_comp_channel(struct ibv_context *context
 int sim_ibv_destroy_comp_channel(struct ibv_comp_channel *verbs)
 {
     enter();
-    struct object *object = object_of(verbs);
-    file_close(self, verbs->fd);
-    object_destroy(object, sizeof *verbs);
-    return 0;
+    struct channel *channel = (struct channel *)object_of(verbs);
+    if (!channel->stuck)
+        file_close(self, verbs->fd);
+    object_destroy(&channel->object, sizeof *verbs);
+    return channel->stuck ? EBUSY : 0;
 }
 
 struct ibv_cq *sim_ibv_create_cq(struct ibv_context *context, int size, void *user,
-                                 struct ibv_comp_channel *channel)
+                                 struct ibv_comp_channel *channel, int vector)
 {
     await_firmware();
-    if (FAILS(ENOMEM) || is_removed(context))
+    size_t pinned = ring_size(context, 64 * ((size_t)size + 1));
+    if (FAILS(ENOMEM) || is_removed(context) || !may_pin(pinned))
         return NULL;
+    REQUIRE(vector >= 0 && vector < context->num_comp_vectors, "there is no vector %d", vector);
+    vectors_used |= (uint64_t)(channel != NULL) << vector;
     REQUIRE(size > 0 && size <= ((struct context *)context)->device->max_cqe,
             "a CQ of %d is beyond the device", size);
     struct cq *cq = NEW(struct cq);
     object_init(&cq->object, "CQ", context);
+    object_pin(&cq->object, pinned);
     if (channel)
         object_of(channel)->users++;
     cq->verbs =
@@ -152,13 +211,16 @@ int sim_ibv_destroy_cq(struct ibv_cq *verbs)
     await_firmware();
     enter();
     struct cq *cq = (struct cq *)object_of(verbs);
+    struct ibv_comp_channel *channel = verbs->channel;
     timer_stop(&cq->interrupt);
     if (verbs->channel)
         object_of(verbs->channel)->users--;
     while (verbs->channel && mailbox_recall(&channel_of(verbs->channel)->events, verbs))
         ;
-    object_destroy(&cq->object, sizeof *verbs);
-    return 0;
+    int number = object_destroy(&cq->object, sizeof *verbs);
+    if (number && channel)
+        channel_of(channel)->stuck = true;
+    return number;
 }
 
 static void interrupt(struct timer *timer)
@@ -212,6 +274,8 @@ int sim_ibv_poll_cq(struct ibv_cq *verbs, int max, struct ibv_wc *to)
     struct cq *cq = (struct cq *)object_of(verbs);
     int count = 0;
     for (; count < max && cq->first; cq->first = cq->first->next, cq->count--) {
+        REQUIRE(!cq->first->qp->object.destroyed || !card_of(&cq->object)->cq_points_at_qp,
+                "polling follows a pointer to a queue pair that has been destroyed");
         to[count++] = cq->first->wc;
         if (cq->first->work)
             qp_retire(cq->first->qp, cq->first->work);

@@ -1,11 +1,12 @@
 /* What a process can find out about its host, and about the others on it. */
+#include <linux/mempolicy.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <sys/types.h>
 
-#include "sim.h"
+#include "rdma.h"
 
 struct pidfd {
     struct file file;
@@ -22,7 +23,7 @@ const char *proc_text(const char *name)
         return "65534\n";
     if (!strcmp(name, "/proc/self/uid_map"))
         return "0 0 4294967295\n";
-    return strcmp(name, "/proc/self/ns/pid") != 0 ? NULL : "";
+    return strcmp(name, "/proc/self/ns/pid") != 0 ? sysfs_text(name) : "";
 }
 
 static const struct process *find(pid_t pid)
@@ -49,14 +50,10 @@ static uint32_t poll_pidfd(struct file *file)
     return ((struct pidfd *)file)->process->ended ? EPOLLIN : 0;
 }
 
-long sim_syscall(long number, ...)
+static long sim_pidfd_open(pid_t pid)
 {
     static const struct file_kind kind = {.name = "pidfd", .poll = poll_pidfd};
-    REQUIRE(number == SYS_pidfd_open, "system call %ld is not simulated", number);
-    va_list arguments;
-    va_start(arguments, number);
-    const struct process *process = find(va_arg(arguments, pid_t));
-    va_end(arguments);
+    const struct process *process = find(pid);
     if (FAILS(EMFILE))
         return -1;
     /* Its parent may have waited for it, or not. */
@@ -65,4 +62,32 @@ long sim_syscall(long number, ...)
     struct pidfd *pidfd = NEW(struct pidfd);
     pidfd->process = process;
     return file_install(&pidfd->file, &kind, false);
+}
+
+static long bind_memory(va_list arguments)
+{
+    const void *start = va_arg(arguments, void *);
+    rdma_check_unregistered(start, va_arg(arguments, size_t)); /* Pinned pages do not move. */
+    REQUIRE(va_arg(arguments, int) == MPOL_PREFERRED, "a full node would fail an allocation");
+    unsigned long nodes = *va_arg(arguments, unsigned long *);
+    REQUIRE(nodes == 1 || nodes == 2, "there are no nodes %#lx", nodes);
+    memory_set_node(start, (int)nodes - 1);
+    return 0;
+}
+
+long sim_syscall(long number, ...)
+{
+    va_list arguments;
+    va_start(arguments, number);
+    long result = 0;
+    if (number == SYS_pidfd_open)
+        result = sim_pidfd_open(va_arg(arguments, pid_t));
+    else if (number == SYS_mbind)
+        result = bind_memory(arguments);
+    else if (number == SYS_get_mempolicy)
+        *va_arg(arguments, int *) = self->has_memory_policy ? MPOL_BIND : MPOL_DEFAULT;
+    else
+        fail("system call %ld is not simulated", number);
+    va_end(arguments);
+    return result;
 }

@@ -16,6 +16,7 @@ struct packet {
 };
 
 struct qp *qps;
+bool refuses_next_send;
 
 static bool is_iwarp(const struct qp *qp)
 {
@@ -40,7 +41,8 @@ static void check_buffer(const struct qp *qp, const struct work *work)
     if (work->inlined || !work->part.length)
         return;
     bool read = work->opcode == IBV_WR_RDMA_READ;
-    int sink = IBV_ACCESS_LOCAL_WRITE | (is_iwarp(qp) ? IBV_ACCESS_REMOTE_WRITE : 0);
+    bool iwarp_card = is_iwarp(qp) && !qp->object.context->device->soft;
+    int sink = IBV_ACCESS_LOCAL_WRITE | (iwarp_card ? IBV_ACCESS_REMOTE_WRITE : 0);
     struct ibv_sge parts[] = {work->part, work->second};
     parts[0].length -= parts[1].length;
     const uint8_t *posted = work->bytes;
@@ -58,6 +60,7 @@ static void complete_send(struct qp *qp, enum ibv_wc_status status)
     bool read = work->opcode == IBV_WR_RDMA_READ;
     if (read && !status && work->part.length) {
         check_buffer(qp, work);
+        region_check_order(work->part.lkey);
         memcpy(buffer_of(work), work->bytes, work->part.length);
     }
     /* After an error, only the id and the status mean anything. */
@@ -108,7 +111,8 @@ static void retry(struct timer *timer);
 /* Returns NULL if it is lost. */
 static struct packet *emit(struct qp *qp, struct work *work, uint64_t expected, size_t size)
 {
-    uint64_t at = net_send(qp->route, RDMA_TRAFFIC, size, &qp->last_arrival);
+    uint64_t at =
+        is_loopback(qp) ? now + US : net_send(qp->route, RDMA_TRAFFIC, size, &qp->last_arrival);
     if (at == NEVER || !qp->peer || qp->object.context->listing->gone)
         return NULL;
     struct packet *packet = run_bytes(sizeof *packet);
@@ -369,8 +373,52 @@ struct work *work_new(uint64_t id, const struct ibv_sge *parts, int count)
     return work;
 }
 
+/* Returns what a queue pair that tries the card out gets for this. Any other fails the run. */
+static int punish(const struct qp *qp, int error, const char *what)
+{
+    REQUIRE(is_loopback(qp), "%s", what);
+    return error;
+}
+
+/* Returns the errno with which the card refuses the request, or 0. */
+static int refusal_of(const struct qp *qp, const struct ibv_send_wr *request)
+{
+    const struct device *device = qp->object.context->device;
+    const struct card *card = device->card;
+    if (qp->state == IBV_QPS_ERR && card->refuses_after_error)
+        return EINVAL;
+    if (card->refuses_key_0 && request->num_sge && request->sg_list->length &&
+        !request->sg_list->lkey)
+        return punish(qp, EINVAL, "the card refuses a local key of 0");
+    if ((request->send_flags & IBV_SEND_INLINE) && card->excess_inline == REFUSED_AT_POST &&
+        request->sg_list->length > device->max_inline)
+        return punish(qp, EINVAL, "the card refuses a post with more inline bytes than it takes");
+    return 0;
+}
+
+/* Returns the status with which the card fails the work that it has taken, or 0. */
+static enum ibv_wc_status failure_of(const struct qp *qp, const struct work *work)
+{
+    const struct card *card = card_of(&qp->object);
+    if (work->inlined && card->excess_inline == IGNORED)
+        return punish(qp, IBV_WC_LOC_PROT_ERR,
+                      "the card ignores IBV_SEND_INLINE, and finds no key");
+    if (work->opcode == IBV_WR_BIND_MW && qp->object.context->device->windows != HAS)
+        return punish(qp, IBV_WC_MW_BIND_ERR, "the card cannot bind a window");
+    return IBV_WC_SUCCESS;
+}
+
+static bool is_reading(const struct qp *qp)
+{
+    const struct work *work = qp->completed;
+    while (work && work->opcode != IBV_WR_RDMA_READ)
+        work = work->next;
+    return work;
+}
+
 static void post_send(struct qp *qp, const struct ibv_send_wr *request)
 {
+    const struct card *card = card_of(&qp->object);
     bool gathers =
         request->num_sge == 2 && qp->cap.max_send_sge == 2 && request->opcode == IBV_WR_SEND;
     struct work *work = work_new(request->wr_id, request->sg_list, request->num_sge - gathers);
@@ -391,7 +439,6 @@ static void post_send(struct qp *qp, const struct ibv_send_wr *request)
     work->remote_address = request->wr.rdma.remote_addr;
     work->remote_key = request->wr.rdma.rkey;
     if (is_local(work)) {
-        REQUIRE(qp->object.context->device->has_windows, "the device has no windows");
         work->local = memcpy(run_bytes(sizeof *request), request, sizeof *request);
         work->remote_key = request->invalidate_rkey;
         work->part.length = 0;
@@ -409,6 +456,11 @@ static void post_send(struct qp *qp, const struct ibv_send_wr *request)
     REQUIRE(!is_iwarp(qp) || !qp->object.context->device->soft || work->signalled || work->inlined,
             "Soft-iWARP lends an unsignalled send's pages to TCP, past any completion");
     REQUIRE(!read || qp->reads_out, "a READ is posted with no initiator depth");
+    REQUIRE(!read || !card->boasts || qp->reads_out <= BOASTER_READS,
+            "the card cannot have so many READs under way");
+    REQUIRE(!(request->send_flags & IBV_SEND_FENCE) || work->opcode == IBV_WR_SEND ||
+                !card->fences_sends_only || !is_reading(qp),
+            "the card drops the fence of a WRITE, which may then overtake a READ");
     work->bytes = run_bytes(work->part.length);
     if (!read && work->part.length)
         memcpy(work->bytes, buffer_of(work), request->sg_list->length);
@@ -416,19 +468,31 @@ static void post_send(struct qp *qp, const struct ibv_send_wr *request)
         memcpy(work->bytes + request->sg_list->length, (void *)(uintptr_t)work->second.addr,
                work->second.length);
     check_buffer(qp, work);
+    if (gathers && card->boasts) {
+        work->part.length -= work->second.length;
+        work->second.length = (uint32_t)punish(qp, 0, "the card drops the second part of a SEND");
+    }
+    enum ibv_wc_status failure = failure_of(qp, work);
     append(qp, work);
+    if (failure && qp->state == IBV_QPS_RTS) {
+        complete_send(qp, failure);
+        break_off(qp);
+    }
 }
 
 int sim_ibv_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request,
                       struct ibv_send_wr **refused)
 {
     *refused = request;
-    if (FAILS(ENOMEM))
-        return ENOMEM;
     struct qp *qp = (struct qp *)object_of(verbs);
-    for (; request; request = request->next)
+    if (FAILS(ENOMEM) || refuses_next_send) {
+        refuses_next_send = false;
+        return post_error(&qp->object, ENOMEM);
+    }
+    int number = 0;
+    for (; request && !(number = refusal_of(qp, request)); *refused = request = request->next)
         post_send(qp, request);
     if (qp->state == IBV_QPS_ERR)
         flush(qp);
-    return 0;
+    return post_error(&qp->object, number);
 }

@@ -60,27 +60,43 @@ static void hold_parts(struct ibv_qp *verbs, int change)
         object_of(verbs->srq)->users += change;
 }
 
+/* A slot of mlx5's send queue has room for a bind, beside its parts or its inline bytes. */
+static size_t queues_size(const struct ibv_context *context, const struct ibv_qp_cap *cap)
+{
+    size_t inlined = cap->max_inline_data ? cap->max_inline_data + 4 : 0;
+    size_t slot = (192 + MOST((size_t)16 * cap->max_send_sge, inlined) + 63) / 64 * 64;
+    return ring_size(context, cap->max_send_wr * slot) +
+           ring_size(context, (size_t)16 * cap->max_recv_wr);
+}
+
 struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
 {
     struct context *context = object_of(pd)->context;
-    const struct ibv_qp_cap *cap = &attributes->cap;
+    const struct card *card = context->device->card;
+    struct ibv_qp_cap *cap = &attributes->cap;
     bool initiator = attributes->qp_type == IBV_QPT_XRC_SEND;
-    REQUIRE(initiator ? context->device->has_xrc : attributes->qp_type == IBV_QPT_RC,
+    REQUIRE(initiator ? context->device->xrc != LACKS : attributes->qp_type == IBV_QPT_RC,
             "the device has no queue pairs of type %d", attributes->qp_type);
     REQUIRE(!initiator || !(attributes->recv_cq || attributes->srq || cap->max_recv_wr),
             "an XRC initiator cannot receive");
     REQUIRE(!attributes->srq || !srq_receives(attributes->srq)->cq, "RC cannot use an XRC SRQ");
     REQUIRE(MOST(cap->max_send_wr, cap->max_recv_wr) <= (uint32_t)context->device->max_qp_wr &&
-                cap->max_send_sge <= 2 && cap->max_recv_sge <= 1,
+                cap->max_send_sge <= (uint32_t)card->max_sge && cap->max_recv_sge <= 1,
             "a queue pair is beyond the device");
     REQUIRE(attributes->send_cq->context == pd->context &&
                 (initiator || attributes->recv_cq->context == pd->context),
             "a queue pair's CQ is on another device");
-    errno = context->listing->gone ? EIO : EINVAL;
-    if (context->listing->gone || cap->max_inline_data > context->device->max_inline)
+    errno = context->listing->gone ? EIO : card->fabric == EFA ? EOPNOTSUPP : EINVAL;
+    bool excess = cap->max_inline_data > context->device->max_inline;
+    size_t pinned = queues_size(pd->context, cap);
+    if (context->listing->gone || card->fabric == EFA ||
+        (excess && card->excess_inline == REFUSED_AT_CREATE) || !may_pin(pinned))
         return NULL;
+    if (excess && card->excess_inline == CUT_DOWN)
+        cap->max_inline_data = context->device->max_inline;
     struct qp *qp = NEW(struct qp);
     object_init(&qp->object, "queue pair", pd->context);
+    object_pin(&qp->object, pinned);
     qp->verbs = (struct ibv_qp){.context = pd->context,
                                 .qp_context = attributes->qp_context,
                                 .pd = pd,
@@ -102,13 +118,14 @@ struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
     return qp;
 }
 
-void qp_destroy(struct qp *qp)
+int qp_destroy(struct qp *qp)
 {
     object_of(&qp->verbs);
     if (qp->target) {
+        REQUIRE(!qp->opened || !card_of(&qp->object)->frees_opened_qp,
+                "destroying a handle from ibv_open_qp frees a doorbell that it never had");
         target_let_go(qp);
-        object_destroy(&qp->object, sizeof qp->verbs);
-        return;
+        return object_destroy(&qp->object, sizeof qp->verbs);
     }
     qp->completed = qp->own.first = NULL;
     qp_stop(qp);
@@ -118,7 +135,7 @@ void qp_destroy(struct qp *qp)
             cq_purge(qp->verbs.recv_cq, qp);
     }
     hold_parts(&qp->verbs, -1);
-    object_destroy(&qp->object, sizeof qp->verbs);
+    return object_destroy(&qp->object, sizeof qp->verbs);
 }
 
 struct ibv_qp *sim_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
@@ -127,7 +144,6 @@ struct ibv_qp *sim_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *att
     struct qp *qp = FAILS(ENOMEM) ? NULL : qp_create(pd, attributes);
     if (!qp)
         return NULL;
-    REQUIRE(!qp->object.context->device->iwarp, "iWARP cannot connect without RDMA-CM");
     qp->state = IBV_QPS_RESET;
     return &qp->verbs;
 }
@@ -136,16 +152,26 @@ int sim_ibv_destroy_qp(struct ibv_qp *verbs)
 {
     await_firmware();
     enter();
-    qp_destroy((struct qp *)object_of(verbs));
-    return 0;
+    return qp_destroy((struct qp *)object_of(verbs));
+}
+
+static bool is_own_gid(const struct device *device, const struct ibv_global_route *header)
+{
+    union ibv_gid source = device_gid(device, header->sgid_index);
+    return !memcmp(source.raw, header->dgid.raw, sizeof source.raw);
 }
 
 static int roce_route(struct qp *qp, const struct ibv_qp_attr *to)
 {
     const struct device *device = qp->object.context->device;
     const struct ibv_global_route *header = &to->ah_attr.grh;
+    REQUIRE(!device->iwarp, "iWARP cannot connect without RDMA-CM");
+    REQUIRE(to->max_dest_rd_atomic <= device->card->max_responses,
+            "a queue pair is to answer more READs than the device can");
     REQUIRE(to->ah_attr.is_global && header->hop_limit, "RoCE needs a global route");
-    check_traffic_class(device, &to->ah_attr);
+    /* A loopback reaches no switch. */
+    if (to->dest_qp_num != qp->number || !is_own_gid(device, header))
+        check_traffic_class(device, &to->ah_attr);
     union ibv_gid source = device_gid(device, header->sgid_index);
     union address address = {.v6.sin6_family = AF_INET6};
     memcpy(&address.v6.sin6_addr, header->dgid.raw, sizeof header->dgid.raw);
@@ -207,6 +233,9 @@ int sim_ibv_modify_qp(struct ibv_qp *verbs, const struct ibv_qp_attr *to, int ma
             "a queue pair cannot go from state %d to %d", qp->state, to->qp_state);
     REQUIRE(mask == (masks[to->qp_state] & ~without), "state %d takes other attributes",
             to->qp_state);
+    if (to->qp_state == IBV_QPS_RTS && card_of(&qp->object)->boasts &&
+        to->max_rd_atomic > BOASTER_READS)
+        return EINVAL;
     int number = to->qp_state == IBV_QPS_RTR ? aim(qp, to) : 0;
     if (number)
         return number;

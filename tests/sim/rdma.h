@@ -41,7 +41,8 @@ struct device {
     bool fitted, present;
     const struct card *card;
     /* These are the card's, unless a seed has drawn less. */
-    bool iwarp, soft, has_windows, has_srq, has_xrc;
+    bool iwarp, soft;
+    enum support windows, srq, xrc;
     int max_qp_wr, max_cqe;
     uint32_t max_inline;
 
@@ -84,6 +85,7 @@ struct object {
     struct context *context;
     bool destroyed;
     int users, unacknowledged;
+    size_t pinned;
 };
 
 struct cq {
@@ -100,6 +102,7 @@ struct work {
     uint64_t id, number;
     enum ibv_wr_opcode opcode;
     bool signalled, inlined, done, has_immediate;
+    uint64_t held_until;   /* an SRQ has deferred this receive */
     struct ibv_sge part;   /* its length covers `second` too */
     struct ibv_sge second; /* of a SEND */
     uint8_t *bytes;        /* as they were when it was posted, or as a READ found them */
@@ -115,6 +118,8 @@ struct receives {
     struct ibv_pd *pd;
     const struct process *process;
     struct ibv_cq *cq; /* XRC's; otherwise each queue pair names one */
+    const struct qp *last_user;
+    uint64_t defers_until;
 };
 
 struct completion {
@@ -158,10 +163,28 @@ struct qp {
     struct qp *target;      /* in a handle */
     struct qp *next_handle; /* in a target, the first */
     int handles;
+    bool opened; /* a handle from ibv_open_qp */
 };
 
 extern struct device devices[HOSTS][CABLES];
 extern bool lacks_cm[HOSTS];
+
+/* Of the hosts' two NUMA nodes, each cable's devices are on one. */
+static inline int device_node(const struct device *device)
+{
+    return device->cable;
+}
+
+/* Whether RDMA-CM knows it. */
+static inline bool device_has_cm(const struct device *device)
+{
+    return device->present && device->card->fabric != EFA;
+}
+
+static inline const struct card *card_of(const struct object *object)
+{
+    return object->context->device->card;
+}
 
 /* device.c */
 void devices_begin(void);
@@ -179,6 +202,8 @@ union ibv_gid device_gid(const struct device *device, unsigned index);
 unsigned gid_index_of(int family);
 struct ibv_context *context_new(struct listing *listing);
 void context_tell(struct context *context, struct ibv_async_event event, struct object *about);
+/* What a file in a device's folder of sysfs holds, or NULL for any other name. */
+const char *sysfs_text(const char *name);
 /* The process has ended. */
 void rdma_release(struct process *process, bool silent);
 
@@ -190,7 +215,19 @@ bool is_removed(const struct ibv_context *context);
 void object_init(struct object *object, const char *kind, struct ibv_context *context);
 /* The object whose public part this is. It must be alive, and this process's. */
 struct object *object_of(const void *verbs);
-void object_destroy(struct object *object, size_t public_size);
+/* Returns what the verb does: EIO if a card has gone, and has taken the object with it. */
+int object_destroy(struct object *object, size_t public_size);
+/* Returns whether the process may pin so much more, and otherwise sets errno. */
+bool may_pin(size_t size);
+/* Counts whole pages against the process until the object is destroyed. */
+void object_pin(struct object *object, size_t size);
+/* What a card pins for a ring of at least so many bytes. */
+size_t ring_size(const struct ibv_context *context, size_t size);
+size_t power_of_two(size_t at_least);
+/* What a post returns for this errno. */
+int post_error(const struct object *object, int number);
+/* The completion vectors that CQs with a channel have had in this run, a bit for each. */
+extern uint64_t vectors_used;
 
 int mailbox_open(struct mailbox *mailbox);
 void mailbox_put(struct mailbox *mailbox, struct letter *letter);
@@ -215,6 +252,12 @@ void regions_release(const struct process *process);
 void rdma_check_unregistered(const void *start, size_t size);
 /* Fails the run unless the local key allows this in the protection domain. */
 void region_check(const struct ibv_pd *pd, uint32_t key, uint64_t address, size_t size, int rights);
+/* Fails the run if writes to this key's region may pass each other. */
+void region_check_order(uint32_t key);
+/* The bytes that the process has registered with all of these rights. */
+size_t regions_size(int rights);
+/* Those of them that are not bound to their device's NUMA node. */
+size_t regions_misplaced(void);
 /* Whether the peer of this queue pair may do so. */
 bool remote_allows(const struct qp *qp, const struct ibv_pd *pd, const struct work *work);
 void window_bind(const struct qp *qp, const struct ibv_send_wr *request);
@@ -224,6 +267,14 @@ int sim_ibv_dealloc_mw(struct ibv_mw *verbs);
 
 /* qp.c, qp_setup.c */
 extern struct qp *qps;
+extern bool refuses_next_send;
+
+/* A queue pair that is connected to itself only tries the card out. So it gets the card's errors
+ * for what would otherwise fail the run. */
+static inline bool is_loopback(const struct qp *qp)
+{
+    return qp->peer == qp;
+}
 
 /* Adds it to `qps`, with a new number if this one is 0. */
 void qp_enlist(struct qp *qp, uint32_t number);
@@ -236,7 +287,7 @@ void qp_tell(struct qp *qp, enum ibv_event_type type);
 struct work *work_new(uint64_t id, const struct ibv_sge *parts, int count);
 /* In the INIT state, or NULL with errno. */
 struct qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes);
-void qp_destroy(struct qp *qp);
+int qp_destroy(struct qp *qp);
 /* A fatal error in one of the queue pairs at work. Returns whether there is one. */
 bool qp_break_one(void);
 /* To the error state, which flushes its work. On iWARP it closes the connection too. */
@@ -278,9 +329,11 @@ void maybe_corrupt(const struct work *work, uint8_t *landed);
 
 /* xrc.c */
 void domains_begin(void);
-void xrc_fill_ops(struct verbs_context *ops);
+void xrc_fill_ops(struct verbs_context *ops, enum support xrc);
 const struct domain *domain_of(struct ibv_xrcd *verbs);
 void target_let_go(struct qp *handle);
+/* The context is being closed, which ends its opened handles and their domains. */
+void targets_release(struct context *context);
 
 /* site.c */
 #define PKEYS 8

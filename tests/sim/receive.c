@@ -78,13 +78,12 @@ void receives_flush(struct qp *qp)
         flush_one(&qp->own, qp);
 }
 
-/* Soft-RoCE says nothing of it. */
 void receives_cut_short(struct qp *qp)
 {
     struct receives *queue = qp->receives;
     if (!queue->first)
         return;
-    if (qp->object.context->device->soft) {
+    if (card_of(&qp->object)->loses_receives) {
         COUNT("srq: a receive is lost with its queue pair");
         queue->first = queue->first->next;
         queue->count--;
@@ -103,6 +102,14 @@ static size_t kept_of(const struct receives *queue, const struct work *receive)
 enum ibv_wc_status receives_take(struct receives *queue, struct qp *qp, const struct work *send)
 {
     const struct work *receive = queue->first;
+    /* Messages from two queue pairs may overlap, and then complete out of order. */
+    if (card_of(&qp->object)->srq_defers && queue->last_user && queue->last_user != qp && one_in(4))
+        queue->defers_until = now + spread(10 * US, 10 * MS);
+    queue->last_user = qp;
+    REQUIRE(!receive || receive->held_until <= now,
+            "a SEND finds only receives that the SRQ has deferred, which ends an iWARP connection");
+    if (!receive && peers_are_raw)
+        return IBV_WC_REM_OP_ERR; /* Only iWARP gets here, and hangs up. */
     REQUIRE(receive, "a SEND finds no receive posted, which %s",
             qp->object.context->device->iwarp ? "ends an iWARP connection" : "leans on RNR retry");
     if (send->part.length > receive->part.length) {
@@ -145,6 +152,7 @@ static void post(struct receives *queue, const struct ibv_recv_wr *request)
         size_t kept = kept_of(queue, work);
         work->bytes = kept ? memcpy(run_bytes(kept), buffer, kept) : buffer;
         memset(buffer + kept, JUNK, work->part.length - kept);
+        work->held_until = queue->defers_until;
         *(queue->first ? &queue->last->next : &queue->first) = work;
         queue->last = work;
     }
@@ -154,9 +162,11 @@ int sim_ibv_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *request,
                       struct ibv_recv_wr **refused)
 {
     *refused = request;
-    if (FAILS(ENOMEM))
-        return ENOMEM;
     struct qp *qp = (struct qp *)object_of(verbs);
+    if (FAILS(ENOMEM))
+        return post_error(&qp->object, ENOMEM);
+    if (qp->state == IBV_QPS_ERR && card_of(&qp->object)->refuses_after_error)
+        return post_error(&qp->object, EINVAL);
     REQUIRE(qp->state != IBV_QPS_RESET, "a receive is posted before INIT");
     REQUIRE(qp->receives == &qp->own, "a queue pair with an SRQ takes no receives");
     post(&qp->own, request);
@@ -170,7 +180,7 @@ int sim_ibv_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *request,
 {
     *refused = request;
     if (FAILS(ENOMEM))
-        return ENOMEM;
+        return post_error(object_of(verbs), ENOMEM);
     post(srq_receives(verbs), request);
     return 0;
 }
@@ -179,13 +189,18 @@ struct ibv_srq *sim_ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *
 {
     await_firmware();
     struct context *context = object_of(pd)->context;
-    if (FAILS(ENOMEM) || is_removed(&context->verbs))
+    size_t pinned = ring_size(pd->context, 32 * (2 * (size_t)attributes->attr.max_wr + 1));
+    if (FAILS(ENOMEM) || is_removed(&context->verbs) || !may_pin(pinned))
         return NULL;
-    REQUIRE(context->device->has_srq && attributes->attr.max_sge == 1 &&
+    errno = EOPNOTSUPP;
+    if (context->device->srq == CLAIMED)
+        return NULL;
+    REQUIRE(context->device->srq && attributes->attr.max_sge == 1 &&
                 attributes->attr.max_wr <= (uint32_t)context->device->max_qp_wr,
             "an SRQ is beyond the device");
     struct srq *srq = NEW(struct srq);
     object_init(&srq->object, "SRQ", pd->context);
+    object_pin(&srq->object, pinned);
     object_of(pd)->users++;
     srq->verbs =
         (struct ibv_srq){.context = pd->context, .srq_context = attributes->srq_context, .pd = pd};
@@ -240,6 +255,5 @@ int sim_ibv_destroy_srq(struct ibv_srq *verbs)
         object_of(srq->xrcd)->users--;
         object_of(srq->receives.cq)->users--;
     }
-    object_destroy(&srq->object, sizeof *verbs);
-    return 0;
+    return object_destroy(&srq->object, sizeof *verbs);
 }

@@ -4,6 +4,8 @@
 #define REMOTE_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 /* The low byte of a window's key is its user's to choose. */
 #define KEY_STEP 0x100u
+#define MAX_WINDOW ((uint64_t)1 << 31)
+#define PAGE 4096
 
 struct pd {
     struct object object;
@@ -75,8 +77,7 @@ struct ibv_pd *sim_ibv_alloc_pd(struct ibv_context *context)
 int sim_ibv_dealloc_pd(struct ibv_pd *verbs)
 {
     enter();
-    object_destroy(object_of(verbs), sizeof *verbs);
-    return 0;
+    return object_destroy(object_of(verbs), sizeof *verbs);
 }
 
 struct ibv_mr *sim_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t size, int rights)
@@ -85,14 +86,13 @@ struct ibv_mr *sim_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t size, int r
         return NULL;
     REQUIRE(!(rights & IBV_ACCESS_REMOTE_WRITE) || (rights & IBV_ACCESS_LOCAL_WRITE),
             "REMOTE_WRITE needs LOCAL_WRITE");
-    if (size > self->pin_limit - self->pinned) {
-        COUNT("limit: locked memory");
-        errno = ENOMEM;
+    errno = EINVAL;
+    size_t spanned = (uintptr_t)start % PAGE + size;
+    if ((rights & card_of(object_of(pd))->refused_rights) || !may_pin(spanned))
         return NULL;
-    }
-    self->pinned += size;
     struct region *region = NEW(struct region);
     object_init(&region->object, "region", pd->context);
+    object_pin(&region->object, spanned);
     object_of(pd)->users++;
     last_key += KEY_STEP;
     /* The two keys differ, as they may on hardware. */
@@ -121,10 +121,8 @@ int sim_ibv_dereg_mr(struct ibv_mr *verbs)
         link = &(*link)->next;
     *link = region->next;
     *recent_place(verbs->lkey) = NULL;
-    self->pinned -= verbs->length;
     object_of(verbs->pd)->users--;
-    object_destroy(&region->object, sizeof *verbs);
-    return 0;
+    return object_destroy(&region->object, sizeof *verbs);
 }
 
 void region_check(const struct ibv_pd *pd, uint32_t key, uint64_t address, size_t size, int rights)
@@ -136,6 +134,31 @@ void region_check(const struct ibv_pd *pd, uint32_t key, uint64_t address, size_
             "an access lies outside its region");
     REQUIRE((region->rights & rights) == rights, "an access needs the rights %#x, and has %#x",
             (unsigned)rights, (unsigned)region->rights);
+}
+
+void region_check_order(uint32_t key)
+{
+    REQUIRE(!(region_near(key)->rights & IBV_ACCESS_RELAXED_ORDERING),
+            "a transfer lands where relaxed ordering may let an earlier one overwrite it");
+}
+
+size_t regions_size(int rights)
+{
+    size_t size = 0;
+    for (const struct region *each = regions; each; each = each->next)
+        if (each->object.context->process == self && (each->rights & rights) == rights)
+            size += each->verbs.length;
+    return size;
+}
+
+size_t regions_misplaced(void)
+{
+    size_t size = 0;
+    for (const struct region *each = regions; each; each = each->next)
+        if (each->object.context->process == self &&
+            memory_node(each->verbs.addr) != device_node(each->object.context->device))
+            size += each->verbs.length;
+    return size;
 }
 
 void rdma_check_unregistered(const void *start, size_t size)
@@ -172,7 +195,8 @@ struct ibv_mw *sim_ibv_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
         return NULL;
     REQUIRE(type == IBV_MW_TYPE_2, "only windows of type 2 are simulated");
     errno = EOPNOTSUPP;
-    if (!object_of(pd)->context->device->has_windows)
+    const struct device *device = object_of(pd)->context->device;
+    if (device->windows != HAS && !(device->windows && device->card->boasts))
         return NULL;
     struct window *window = NEW(struct window);
     object_init(&window->object, "window", pd->context);
@@ -201,8 +225,7 @@ int sim_ibv_dealloc_mw(struct ibv_mw *verbs)
     *link = window->next;
     unbind(window);
     object_of(verbs->pd)->users--;
-    object_destroy(&window->object, sizeof *verbs);
-    return 0;
+    return object_destroy(&window->object, sizeof *verbs);
 }
 
 void window_bind(const struct qp *qp, const struct ibv_send_wr *request)
@@ -225,6 +248,7 @@ void window_bind(const struct qp *qp, const struct ibv_send_wr *request)
     REQUIRE(range->length && lies_in(range->addr, range->length, (uintptr_t)region->verbs.addr,
                                      region->verbs.length),
             "a window is empty, or lies outside its region");
+    REQUIRE(range->length <= MAX_WINDOW, "a window is longer than a card takes");
     window->key = request->bind_mw.rkey;
     window->qp = qp;
     window->range = *range;
@@ -279,5 +303,7 @@ bool remote_allows(const struct qp *qp, const struct ibv_pd *pd, const struct wo
                                            region->verbs.length, (unsigned)region->rights};
     if (!lies_in(work->remote_address, work->part.length, range.addr, range.length))
         return trespass("lies outside its region");
+    if (range.mw_access_flags & right & IBV_ACCESS_REMOTE_WRITE)
+        region_check_order(window ? range.mr->lkey : key);
     return (range.mw_access_flags & qp->rights & right) || trespass("lacks the right");
 }

@@ -74,6 +74,7 @@ static vbl_loop *open_loop(void)
     if (!scenario.options.paths && strncmp(scenario.address, "rdma", 4) != 0 && one_in(16))
         self->pin_limit = spread(64 * KIB, MIB);
     self->heap_limit = heap_bound();
+    self->old_kernel = one_in(4);
     vbl_loop *loop;
     while (vbl_loop_open(&loop, &options))
         REQUIRE(faults.struck, "no loop: %s", vbl_last_error());
@@ -355,13 +356,14 @@ void scenario_begin(void)
     snprintf(scenario.address, sizeof scenario.address, "%s%s%s", scheme,
              wildcard && !shm ? "*" : host, shm ? "" : ":" PORT);
     bool oob = strstr(scheme, "oob"), xrc = strstr(scheme, "xrc");
-    if (oob && devices[0][0].iwarp)
+    if ((oob && devices[0][0].iwarp) ||
+        (!strncmp(scheme, "rdma", 4) && devices[0][0].card->fabric == EFA))
         cable_fit(0, ROCE, 0);
     for (int i = 0; i < host_count && !strncmp(scheme, "rdma", 4); i++) {
         lacks_cm[i] &= oob;
         device_insert(&devices[i][0]);
         for (int cable = 0; xrc && cable < CABLES; cable++)
-            if (!cable || (!devices[i][cable].iwarp && !one_in(4)))
+            if (!cable || (devices[i][cable].card->fabric <= INFINIBAND && !one_in(4)))
                 device_add_xrc(&devices[i][cable]);
     }
     scenario.overlaps = !shm && strcmp(scheme, "tcp://") != 0 && !keyed && one_in(8);

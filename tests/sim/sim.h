@@ -94,6 +94,10 @@ struct process {
     struct session *sessions;
     struct secret *secrets; /* that its TLS sessions have made */
     size_t heap, heap_limit, pinned, pin_limit;
+    bool ignores_pin_limit; /* it has CAP_IPC_LOCK */
+    /* Before Linux 5.12, ibv_fork_init has to come before anything is pinned. */
+    bool old_kernel, fork_safe, has_pinned;
+    bool has_memory_policy;
     int objects; /* of verbs and RDMA-CM */
     uint8_t *variables;
 };
@@ -153,6 +157,9 @@ extern void (*not_simulated)(const char *function);
 
 /* Frees what the process has; if it exited by itself, that is a leak. */
 void memory_release(struct process *process);
+/* The NUMA node that a mapping prefers, or -1. */
+int memory_node(const void *address);
+void memory_set_node(const void *address, int node);
 size_t memory_mapped(const struct process *process);
 void sessions_release(struct process *process);
 /* Fails the run if this memory, which is being freed, has a key or a secret in it. */

@@ -83,7 +83,8 @@ int infiniband_route(const struct qp *qp, uint16_t lid, struct route *route, boo
     *route = (struct route){near->host, far->host, near->cable};
     /* Raw peers keep to the default partition, so a site with those makes them full members. */
     bool member = qp->pkey_index == near->pkey_index || (peers_are_raw && !qp->pkey_index);
-    *arrives = member && qp->port == near->port && port == far->port;
+    bool stays = lid == lid_of(near, qp->port);
+    *arrives = member && (stays || (qp->port == near->port && port == far->port));
     if (!*arrives)
         NOTE("infiniband: a queue pair is on another port or in another partition than its peer");
     return 0;

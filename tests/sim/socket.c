@@ -226,7 +226,8 @@ int sim_connect(int fd, const struct sockaddr *address, socklen_t size)
     int number = net_route(self->host, &socket->remote, &socket->route);
     if (number)
         return refuse(number);
-    socket->local = address_on(self->host, socket->route.cable, socket->family);
+    if (!socket->local.any.sa_family || address_is_wildcard(&socket->local))
+        socket->local = address_on(self->host, socket->route.cable, socket->family);
     socket->local.v4.sin_port = address_free_port();
     tcp_connect(socket);
     return refuse(EINPROGRESS);

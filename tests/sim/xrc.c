@@ -40,7 +40,7 @@ static struct ibv_xrcd *sim_ibv_open_xrcd(struct ibv_context *verbs,
                 attributes->oflags == O_CREAT,
             "an XRC domain is opened with a descriptor and O_CREAT");
     struct listing *listing = ((struct context *)verbs)->listing;
-    const void *inode = inode_of(attributes->fd);
+    const void *inode = attributes->fd < 0 ? NEW(char) : inode_of(attributes->fd);
     struct domain *domain = domains;
     while (domain && (domain->context->listing != listing || domain->inode != inode))
         domain = domain->next;
@@ -60,8 +60,7 @@ static struct ibv_xrcd *sim_ibv_open_xrcd(struct ibv_context *verbs,
 static int sim_ibv_close_xrcd(struct ibv_xrcd *verbs)
 {
     enter();
-    object_destroy(object_of(verbs), sizeof *verbs);
-    return 0;
+    return object_destroy(object_of(verbs), sizeof *verbs);
 }
 
 static struct ibv_qp *new_handle(struct qp *target, struct ibv_xrcd *xrcd, void *user)
@@ -92,6 +91,19 @@ void target_let_go(struct qp *handle)
     qp_stop(target);
     target->object.destroyed = true;
     xrcd->domain->freed_number = target->number;
+}
+
+void targets_release(struct context *context)
+{
+    for (struct qp *qp = qps; qp; qp = qp->next) {
+        if (!qp->opened || qp->object.context != context || qp->object.destroyed)
+            continue;
+        struct xrcd *xrcd = OWNER(qp->manager, struct xrcd, verbs);
+        target_let_go(qp);
+        object_destroy(&qp->object, sizeof qp->verbs);
+        if (!xrcd->object.users)
+            object_destroy(&xrcd->object, sizeof xrcd->verbs);
+    }
 }
 
 static struct ibv_qp *create_target(struct ibv_qp_init_attr_ex *attributes)
@@ -132,17 +144,19 @@ static struct ibv_qp *sim_ibv_open_qp(struct ibv_context *context,
         return NULL;
     }
     NOTE("xrc: a target is shared");
-    return new_handle(target, attributes->xrcd,
-                      attributes->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attributes->qp_context
-                                                                       : NULL);
+    bool has_user = attributes->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT;
+    struct ibv_qp *handle =
+        new_handle(target, attributes->xrcd, has_user ? attributes->qp_context : NULL);
+    OWNER(handle, struct qp, verbs)->opened = true;
+    return handle;
 }
 
-void xrc_fill_ops(struct verbs_context *ops)
+void xrc_fill_ops(struct verbs_context *ops, enum support xrc)
 {
     ops->open_xrcd = sim_ibv_open_xrcd;
     ops->close_xrcd = sim_ibv_close_xrcd;
     ops->create_qp_ex = sim_ibv_create_qp_ex;
-    ops->open_qp = sim_ibv_open_qp;
+    ops->open_qp = xrc == HAS ? sim_ibv_open_qp : NULL;
     ops->create_srq_ex = sim_ibv_create_srq_ex;
     ops->get_srq_num = sim_ibv_get_srq_num;
 }

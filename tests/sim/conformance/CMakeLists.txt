@@ -2,11 +2,15 @@ add_library(sim_system OBJECT system.c)
 target_include_directories(sim_system PRIVATE ../..)
 target_link_libraries(sim_system PRIVATE fabric)
 
+add_library(sim_card_tests OBJECT cards.c)
+target_include_directories(sim_card_tests PRIVATE ../.. ${PROJECT_SOURCE_DIR}/include)
+
 add_custom_command(
   OUTPUT tests.o stubs.c
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/embed.sh tests.o stubs.c $<TARGET_OBJECTS:sim_system>
-          "$<FILTER:$<TARGET_OBJECTS:conformance>,EXCLUDE,/usage.c>"
-  DEPENDS embed.sh sim_system conformance $<TARGET_OBJECTS:sim_system>
+          "$<FILTER:$<TARGET_OBJECTS:conformance>,EXCLUDE,/usage.c>" $<TARGET_OBJECTS:sim_card_tests>
+  DEPENDS embed.sh sim_system conformance $<TARGET_OBJECTS:sim_system> sim_card_tests
+          $<TARGET_OBJECTS:sim_card_tests>
   COMMAND_EXPAND_LISTS VERBATIM)
 isolate(${checked_library} ${CMAKE_CURRENT_BINARY_DIR}/tests.o)
 

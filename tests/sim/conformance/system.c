@@ -237,10 +237,10 @@ int sim_test_setuid(uid_t user)
     return 0;
 }
 
-/* Every file that the tests look for is there, and a child ends with the test. */
-int sim_test_access(void)
+/* Every file that the tests look for is there, but siw0 stands for any iWARP card. */
+int sim_test_access(const char *name)
 {
-    return 0;
+    return strstr(name, "/siw0") && !devices[0][0].iwarp ? refuse(ENOENT) : 0;
 }
 
 pid_t sim_test_getpid(void)
@@ -248,6 +248,7 @@ pid_t sim_test_getpid(void)
     return 1;
 }
 
+/* A child ends with the test. */
 int sim_test_prctl(void)
 {
     return 0;
@@ -281,6 +282,11 @@ int sim_test_socket(int family, int type)
 void sim_test_connect(void)
 {
     skip_for("a blocking socket");
+}
+
+void sim_test_getsockopt(void)
+{
+    skip_for("a listening socket's TCP_INFO");
 }
 
 int sim_test_fcntl(int fd, int command, int value)
@@ -346,4 +352,100 @@ void sim_test_limit_descriptors(pid_t process, size_t count)
 {
     if (process || count)
         skip_for("a limit on descriptors");
+}
+
+/* ---- For fabric.h ---- */
+
+const char *sim_test_card_name(void)
+{
+    return card_chosen()->name;
+}
+
+static bool is_ours(const struct qp *qp)
+{
+    return !qp->object.destroyed && qp->object.context->process == self;
+}
+
+unsigned sim_test_card_inline_size(void)
+{
+    unsigned least = UINT32_MAX;
+    for (const struct qp *qp = qps; qp; qp = qp->next)
+        least = is_ours(qp) ? LEAST(least, qp->cap.max_inline_data) : least;
+    return least;
+}
+
+unsigned sim_test_card_send_depth(void)
+{
+    unsigned most = 0;
+    for (const struct qp *qp = qps; qp; qp = qp->next)
+        most = is_ours(qp) ? MOST(most, qp->cap.max_send_wr) : most;
+    return most;
+}
+
+int sim_test_card_loopbacks(void)
+{
+    int count = 0;
+    for (const struct qp *qp = qps; qp; qp = qp->next)
+        count += is_loopback(qp);
+    return count;
+}
+
+int sim_test_card_vectors_used(void)
+{
+    return __builtin_popcountll(vectors_used);
+}
+
+void sim_test_card_refuse_next_send(void)
+{
+    refuses_next_send = true;
+}
+
+void sim_test_card_remove(void)
+{
+    device_remove(&devices[0][0]);
+}
+
+size_t sim_test_memory_pinned(void)
+{
+    return self->pinned;
+}
+
+size_t sim_test_memory_registered(void)
+{
+    return regions_size(0);
+}
+
+size_t sim_test_memory_relaxed(void)
+{
+    return regions_size(IBV_ACCESS_RELAXED_ORDERING);
+}
+
+size_t sim_test_memory_misplaced(void)
+{
+    return regions_misplaced();
+}
+
+void sim_test_process_get_ipc_lock(void)
+{
+    self->ignores_pin_limit = true;
+}
+
+void sim_test_process_set_memory_policy(void)
+{
+    self->has_memory_policy = true;
+}
+
+void sim_test_process_use_old_kernel(void)
+{
+    self->old_kernel = true;
+}
+
+void sim_test_process_pin_something(void)
+{
+    self->has_pinned = true;
+}
+
+bool sim_test_process_is_fork_safe(void)
+{
+    return self->fork_safe;
 }

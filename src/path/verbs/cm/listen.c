@@ -228,14 +228,12 @@ static bool has_device(void *context, union vbl_ip ip)
 {
     const struct search *search = context;
     const struct vbl_rdma *rdma = (struct vbl_rdma *)search->loop->verbs;
-    struct ibv_device_attr limits;
     struct rdma_cm_id *id;
     if (rdma_create_id(((struct vbl_cm_channel *)rdma->cm)->events, &id, NULL, RDMA_PS_TCP))
         return false;
     bool found = !rdma_bind_addr(id, &ip.any) && id->verbs;
     if (found && search->lacks_xrc)
-        found = !ibv_query_device(id->verbs, &limits) &&
-                !vbl_check_xrc(&limits, ibv_get_device_name(id->verbs->device), search->lacks_xrc);
+        found = !vbl_check_xrc(id->verbs->device, search->lacks_xrc);
     rdma_destroy_id(id);
     return found;
 }
@@ -246,6 +244,8 @@ int vbl_rdma_addresses(struct vbl_loop *loop, const struct vbl_endpoint *at, str
     vbl_local_ips(&at->ip, has_device, &(struct search){loop, NULL}, ips);
     if (ips->count)
         return 0;
+    if (vbl_check_any_reliable(error))
+        return error->code;
     return vbl_error_set(error, -ENODEV,
                          "no RDMA device has an address that %s covers (see verbline doctor)",
                          vbl_ip_host_text(&at->ip).text);

@@ -15,6 +15,7 @@ static void free_arena(struct vbl_rdma *rdma, struct vbl_arena *arena)
     vbl_list_unlink(&arena->region.node);
     rdma->arena_count--;
     rdma->loop->counters.pinned_bytes -= ARENA_SIZE;
+    vbl_memlock_remove(ARENA_SIZE);
     free(arena);
 }
 
@@ -37,10 +38,11 @@ static struct vbl_arena *add_arena(struct vbl_nic *nic, struct vbl_rdma *rdma)
 {
     struct vbl_loop *loop = rdma->loop;
     if (rdma->arena_count == MAX_ARENAS || rdma->arena_refused ||
-        loop->counters.pinned_bytes + ARENA_SIZE > vbl_pool_allowance(&nic->pool) / 4)
+        loop->counters.pinned_bytes + ARENA_SIZE > vbl_pool_allowance(&nic->pool) / 4 ||
+        !vbl_memlock_can_spare(ARENA_SIZE))
         return NULL;
     struct vbl_arena *arena = malloc(sizeof *arena);
-    uint8_t *bytes = arena ? vbl_map_for_device(ARENA_SIZE) : NULL;
+    uint8_t *bytes = arena ? vbl_map_for_device(nic->user.device, ARENA_SIZE) : NULL;
     if (!bytes) {
         free(arena);
         return NULL;
@@ -50,6 +52,7 @@ static struct vbl_arena *add_arena(struct vbl_nic *nic, struct vbl_rdma *rdma)
     vbl_list_append(&rdma->arenas, &arena->region.node);
     rdma->arena_count++;
     loop->counters.pinned_bytes += ARENA_SIZE;
+    vbl_memlock_add(ARENA_SIZE);
     rdma->arena_trim.fire = trim;
     if (!rdma->arena_trim.at)
         vbl_alarm_in(loop, &rdma->arena_trim, VBL_TRIM_EVERY);

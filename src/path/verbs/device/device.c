@@ -3,13 +3,9 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/units.h"
 #include "path/verbs/device/nic.h"
-
-#define SOFT_IWARP_VENDOR 0x626d74
 
 static struct vbl_list devices = {&devices, &devices};
 
@@ -18,12 +14,36 @@ static void forget(void)
     vbl_list_init(&devices);
 }
 
-/* This lock guards the list of devices and their lists of users. */
+/* This lock guards the list of devices, their lists of users, and what features.c remembers. */
 VBL_GLOBAL(shared, forget);
 
 void vbl_set_nonblocking(int fd)
 {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+/* EFA and usNIC have only datagrams, and transports of their own. */
+static int check_reliable(struct ibv_device *listed, struct vbl_error *error)
+{
+    if (listed->transport_type == IBV_TRANSPORT_IB || listed->transport_type == IBV_TRANSPORT_IWARP)
+        return 0;
+    return vbl_error_set(error, -ENODEV,
+                         "the RDMA device %s has no reliable connections (use TCP, or an "
+                         "InfiniBand, RoCE or iWARP device)",
+                         ibv_get_device_name(listed));
+}
+
+int vbl_check_any_reliable(struct vbl_error *error)
+{
+    struct ibv_device **list = ibv_get_device_list(NULL);
+    if (!list)
+        return 0;
+    struct ibv_device **each = list;
+    while (*each && check_reliable(*each, &(struct vbl_error){0}))
+        each++;
+    int code = *list && !*each ? check_reliable(*list, error) : 0;
+    ibv_free_device_list(list);
+    return code;
 }
 
 int vbl_no_device(struct vbl_error *error, int number)
@@ -38,6 +58,8 @@ int vbl_no_device(struct vbl_error *error, int number)
         return vbl_error_set(error, -ENODEV,
                              "no RDMA device may be used by this user (allow reading and writing "
                              "of /dev/infiniband/*; verbline doctor shows which)");
+    if (vbl_check_any_reliable(error))
+        return error->code;
     return vbl_error_set(error, -ENODEV,
                          "no RDMA device on this host (load its driver and rdma_ucm, or pass "
                          "/dev/infiniband to the container; see verbline doctor)");
@@ -45,44 +67,12 @@ int vbl_no_device(struct vbl_error *error, int number)
 
 int vbl_no_device_for(struct vbl_error *error, const union vbl_ip *ip)
 {
+    if (vbl_check_any_reliable(error))
+        return error->code;
     return vbl_error_set(error, -ENODEV,
                          "no RDMA device for the address %s (use one on an RDMA interface; "
                          "verbline doctor lists them)",
                          vbl_ip_host_text(ip).text);
-}
-
-size_t vbl_locked_memory_limit(void)
-{
-    struct rlimit limit;
-    return getrlimit(RLIMIT_MEMLOCK, &limit) ? SIZE_MAX : (size_t)VBL_MIN(limit.rlim_cur, SIZE_MAX);
-}
-
-int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error)
-{
-    size_t limit = vbl_locked_memory_limit();
-    if ((errno != ENOMEM && errno != EPERM) || limit == SIZE_MAX)
-        return vbl_error_errno(error, "pin %s on %s", vbl_size_text(size).text, device);
-    return vbl_error_set(error, -ENOMEM,
-                         "cannot pin %s on %s: the locked-memory limit is %s (raise it with "
-                         "ulimit -l)",
-                         vbl_size_text(size).text, device, vbl_size_text(limit).text);
-}
-
-int vbl_cannot_create(struct vbl_error *error, const char *what, const char *device)
-{
-    size_t limit = vbl_locked_memory_limit();
-    /* The rdma cgroup says EAGAIN. */
-    if (errno == EAGAIN || (errno == ENOMEM && limit == SIZE_MAX))
-        return vbl_error_set(error, -ENOMEM,
-                             "cannot create %s on %s: the device has no more (close some "
-                             "connections, or raise its limit or the rdma cgroup's)",
-                             what, device);
-    if (errno != ENOMEM)
-        return vbl_error_errno(error, "create %s on %s", what, device);
-    return vbl_error_set(error, -ENOMEM,
-                         "cannot create %s on %s: the device has no more, or the locked-memory "
-                         "limit of %s is used up (raise it with ulimit -l)",
-                         what, device, vbl_size_text(limit).text);
 }
 
 static void close_device(struct vbl_device *device)
@@ -109,6 +99,13 @@ static int set_up_device(struct vbl_device *device, struct vbl_error *error)
     if ((errno = ibv_query_device(context, &device->limits)) ||
         !(device->pd = ibv_alloc_pd(context)))
         return vbl_error_errno(error, "open %s", device->name);
+    char module[32];
+    const struct vbl_driver *driver =
+        vbl_driver_find(context->device, device->limits.vendor_id, module);
+    device->driver = driver ? *driver : (struct vbl_driver){0};
+    device->numa_node = vbl_device_node(context->device);
+    /* Each process starts at another, as it may have only one loop. */
+    device->next_vector = (unsigned)getpid();
     size_t size = (size_t)sysconf(_SC_PAGESIZE);
     void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
@@ -121,21 +118,23 @@ static int set_up_device(struct vbl_device *device, struct vbl_error *error)
         !(device->sink = ibv_reg_mr(device->pd, device->page + 64, 1, access)))
         return vbl_cannot_pin(device->name, 2 * size, error);
     device->sink_byte = (struct ibv_sge){(uintptr_t)device->sink->addr, 1, device->sink->lkey};
-    device->has_windows = device->limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     /* Soft-iWARP's library takes a queue that the kernel maps at offset 0x90000 for a failure, and
      * offsets are handed out lowest first. A large idle CQ covers that spot. */
-    device->soft_iwarp = device->iwarp && device->limits.vendor_id == SOFT_IWARP_VENDOR;
+    device->soft_iwarp = device->iwarp && device->driver.soft;
     if (device->soft_iwarp)
         device->filler = ibv_create_cq(context, 32768, NULL, NULL, 0);
+    if (vbl_features_try(device, error))
+        return error->code;
+    device->has_windows = device->features[VBL_WINDOWS].amount;
+    device->limits.max_qp_init_rd_atom = (int)device->features[VBL_READ_DEPTH].amount;
     return 0;
 }
 
 static struct vbl_device *open_device(struct ibv_device *listed, struct vbl_error *error)
 {
     const char *name = ibv_get_device_name(listed);
-    /* Before Linux 5.12, a fork can take registered pages from under the device. */
-    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
-        ibv_fork_init();
+    if (check_reliable(listed, error))
+        return NULL;
     struct vbl_device *device = calloc(1, sizeof *device);
     struct ibv_context *context = device ? ibv_open_device(listed) : NULL;
     if (!context) {
@@ -183,6 +182,25 @@ void vbl_device_put(struct vbl_device_user *user)
         close_device(device);
     }
     pthread_mutex_unlock(&shared.lock);
+}
+
+int vbl_check_xrc(struct ibv_device *listed, struct vbl_error *error)
+{
+    struct vbl_device_user user = {.notify_fd = -1};
+    if (vbl_device_get(listed, &user, error))
+        return error->code;
+    struct vbl_feature xrc = user.device->features[VBL_XRC];
+    vbl_device_put(&user);
+    if (xrc.amount)
+        return 0;
+    return vbl_error_set(error, -ENOTSUP,
+                         "%s does not support XRC (use rdma://, or a device that does): %s",
+                         ibv_get_device_name(listed), vbl_feature_text(&xrc).text);
+}
+
+bool vbl_protect_forks(void)
+{
+    return ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() != EINVAL;
 }
 
 /* Tells one user, or all if `only` is NULL, that a port is down. Port 0 means the device. */

@@ -7,7 +7,29 @@
 
 #include "base/address.h"
 #include "base/loop.h"
-#include "path/verbs/device/loader.h"
+#include "path/verbs/device/driver.h"
+
+#define VBL_INLINE_MAX 256U
+/* CQs and SRQs have at most so many entries. A card adds one, and rounds up to a power of two. */
+#define VBL_MAX_QUEUE 4095U
+
+enum vbl_feature_id {
+    VBL_INLINE,
+    VBL_GATHER, /* A SEND may have two parts. */
+    VBL_SRQ,
+    VBL_WINDOWS,
+    VBL_XRC,
+    VBL_READ_DEPTH,
+    VBL_RELAXED,
+    VBL_FEATURES
+};
+
+/* This is a struct vbl_feature_info with the errno that goes with its reason, or 0. */
+struct vbl_feature {
+    const char *reason;
+    unsigned amount;
+    int number;
+};
 
 struct vbl_device {
     struct vbl_list node;
@@ -15,7 +37,11 @@ struct vbl_device {
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
     const char *name;
+    struct vbl_driver driver; /* It is all zero for one that is not in the table. */
+    struct vbl_feature features[VBL_FEATURES];
     bool iwarp, soft_iwarp, has_windows;
+    int numa_node;
+    atomic_uint next_vector;
     struct ibv_cq *filler;
     struct vbl_list users;
     /* Peers probe one byte of this page, and our probes of theirs land in another. */
@@ -54,11 +80,30 @@ int vbl_no_device(struct vbl_error *error, int number);
 /* Sets the error for an address that no RDMA device has or reaches. */
 int vbl_no_device_for(struct vbl_error *error, const union vbl_ip *ip);
 
-/* Explains a failure to register memory, which would have made `size` bytes pinned in all. */
-int vbl_cannot_pin(const char *device, size_t size, struct vbl_error *error);
-/* Explains a failure to create `what`, which a card keeps in locked memory. */
-int vbl_cannot_create(struct vbl_error *error, const char *what, const char *device);
-size_t vbl_locked_memory_limit(void);
+/* Fails if the host has devices, but none with reliable connections. */
+int vbl_check_any_reliable(struct vbl_error *error);
+
+/* Fails unless XRC works on the device, which it opens for a moment if no loop has it. */
+int vbl_check_xrc(struct ibv_device *listed, struct vbl_error *error);
+
+/* Before Linux 5.12, a fork can take registered pages from under a device. This has libibverbs
+ * prevent that, and returns false if anything in the process has been registered already. */
+bool vbl_protect_forks(void);
+
+/* features.c */
+/* Sets the device's features. It fails only if the device can make no queue pair. */
+int vbl_features_try(struct vbl_device *device, struct vbl_error *error);
+/* Returns the next inline size to try, and at last 0. */
+uint32_t vbl_smaller_inline(uint32_t size);
+struct vbl_feature_text {
+    char text[128];
+} vbl_feature_text(const struct vbl_feature *feature);
+
+/* Returns the access flag for memory in which no two writes need to keep their order. */
+static inline unsigned vbl_relaxed(const struct vbl_device *device)
+{
+    return device->features[VBL_RELAXED].amount ? IBV_ACCESS_RELAXED_ORDERING : 0;
+}
 
 /* Returns `memory`, and sets the error if that is NULL. */
 static inline void *vbl_allocated(void *memory, struct vbl_error *error)

@@ -1,9 +1,9 @@
 #include "path/verbs/device/nic.h"
 
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #define SCAN_EVERY (5000 * VBL_MS)
-#define CQ_SIZE 4096U
 #define POLL_BATCH 32
 #define QUIET_POLLS 256U /* A CQ is armed after so many, if another keeps the nic busy. */
 
@@ -82,7 +82,28 @@ static void free_cq(struct vbl_cq *cq)
     vbl_list_remove(&cq->node);
     vbl_list_remove(&cq->active);
     ibv_destroy_cq(cq->cq);
+    vbl_memlock_remove(vbl_cq_pins(cq->nic->user.device, cq->size));
     free(cq);
+}
+
+struct vbl_cq *vbl_cq_new(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
+{
+    struct vbl_device *device = nic->user.device;
+    unsigned size =
+        (unsigned)VBL_MIN(vbl_power_of_two(entries + 1) - 1, (size_t)device->limits.max_cqe);
+    struct vbl_cq *cq = calloc(1, sizeof *cq);
+    if (cq)
+        *cq = (struct vbl_cq){.nic = nic, .size = size, .reserved = size};
+    if (!cq ||
+        !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, nic->vector))) {
+        vbl_cannot_create(error, "a completion queue", device->name);
+        free(cq);
+        return NULL;
+    }
+    vbl_memlock_add(vbl_cq_pins(device, size));
+    vbl_list_add(&nic->cqs, &cq->node);
+    vbl_cq_touch(cq); /* It is armed when polling stops. */
+    return cq;
 }
 
 struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error)
@@ -93,18 +114,9 @@ struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_
             return cq;
         }
     }
-    struct vbl_device *device = nic->user.device;
-    unsigned size = VBL_MAX(entries, VBL_MIN(CQ_SIZE, (unsigned)device->limits.max_cqe));
-    struct vbl_cq *cq = calloc(1, sizeof *cq);
+    struct vbl_cq *cq = vbl_cq_new(nic, VBL_MAX(entries, nic->queue_size), error);
     if (cq)
-        *cq = (struct vbl_cq){.nic = nic, .size = size, .reserved = entries};
-    if (!cq || !(cq->cq = ibv_create_cq(device->context, (int)size, cq, nic->channel, 0))) {
-        vbl_cannot_create(error, "a completion queue", device->name);
-        free(cq);
-        return NULL;
-    }
-    vbl_list_add(&nic->cqs, &cq->node);
-    vbl_cq_touch(cq); /* It is armed when polling stops. */
+        cq->reserved = entries;
     return cq;
 }
 
@@ -178,8 +190,10 @@ static void free_nic(struct vbl_nic *nic)
     VBL_EACH (cq, struct vbl_cq, &nic->cqs, node)
         free_cq(cq);
     vbl_disown(nic->completions.fd);
-    if (nic->channel)
-        ibv_destroy_comp_channel(nic->channel);
+    /* Once a card has been reset or removed, the kernel has freed its objects and each destroy
+     * fails. libibverbs then still counts the CQs, and keeps the channel open. */
+    if (nic->channel && ibv_destroy_comp_channel(nic->channel))
+        close(nic->completions.fd);
     vbl_nic_unpin(nic);
     vbl_pool_free(&nic->pool);
     if (nic->user.device)
@@ -209,7 +223,13 @@ static int open_nic(struct vbl_nic *nic, struct ibv_device *listed, struct vbl_e
     if (vbl_device_get(listed, &nic->user, error))
         return error->code;
     struct vbl_device *device = nic->user.device;
+    nic->queue_size = vbl_memlock_can_spare(16 * VBL_MIB) ? VBL_MAX_QUEUE
+                      : vbl_memlock_can_spare(VBL_MIB)    ? VBL_MAX_QUEUE / 4
+                                                          : VBL_MAX_QUEUE / 16;
     nic->pool.device = device;
+    nic->pool.max_leases = (nic->queue_size + 1) / 2;
+    nic->vector = (int)(atomic_fetch_add(&device->next_vector, 1) %
+                        (unsigned)VBL_MAX(device->context->num_comp_vectors, 1));
     nic->channel = ibv_create_comp_channel(device->context);
     if (nic->channel) {
         vbl_set_nonblocking(nic->channel->fd);
@@ -284,6 +304,10 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
     vbl_list_init(&rdma->lookups);
     vbl_list_init(&rdma->arenas);
     loop->verbs = &rdma->extension;
+    if (!vbl_protect_forks())
+        vbl_log(loop, VBL_LOG_WARNING,
+                "a fork may corrupt RDMA transfers on this kernel, as the process had registered "
+                "memory before this (set RDMAV_FORK_SAFE=1)");
     return rdma;
 }
 
@@ -313,7 +337,6 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
         .notify.ready = notify_ready,
         .poller = {.poll = poll_cqs, .arm = arm_cqs},
         .sweep.run = sweep,
-        .inline_size = VBL_INLINE_MAX,
     };
     vbl_list_init(&nic->cqs);
     vbl_list_init(&nic->active);

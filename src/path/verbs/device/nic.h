@@ -4,8 +4,6 @@
 #include "path/direct.h"
 #include "path/verbs/device/pool.h"
 
-#define VBL_INLINE_MAX 256
-
 struct vbl_nic;
 
 /* The nic keeps lists of queue pairs and SRQs, and has qp/ act on them through this table. */
@@ -45,7 +43,9 @@ struct vbl_nic {
     struct vbl_task sweep;
     uint64_t doorbell_time; /* This is the shortest of the first few. */
     unsigned doorbells_timed;
-    uint32_t inline_size; /* The device has not refused this much. */
+    unsigned queue_size;    /* Its SRQs have so many entries, and its CQs at least so many. */
+    int vector;             /* Its CQs interrupt on this. */
+    struct vbl_cq *idle_cq; /* A queue pair that had its own CQ gets this when it is destroyed. */
 };
 
 /* Each loop that uses RDMA has one of these. */
@@ -82,6 +82,8 @@ void vbl_nic_fail(struct vbl_nic *nic);
 
 /* Reserves room for `entries` completions in a CQ, and makes another CQ if all are full. */
 struct vbl_cq *vbl_cq_reserve(struct vbl_nic *nic, unsigned entries, struct vbl_error *error);
+/* Makes a CQ that nobody else gets. All of its `size` is reserved. */
+struct vbl_cq *vbl_cq_new(struct vbl_nic *nic, unsigned entries, struct vbl_error *error);
 void vbl_cq_unreserve(struct vbl_cq *cq, unsigned entries);
 
 /* Handles every completion that is in the CQ now. */

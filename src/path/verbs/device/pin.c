@@ -12,8 +12,10 @@ struct pin {
 static unsigned access_for(const struct vbl_device *device, int rights, bool raw)
 {
     unsigned access = rights & (VBL_LOCAL_WRITE | VBL_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0;
+    /* Where the device writes, a later transfer to the same bytes must not be overtaken. */
     if (!raw)
-        return access | (device->has_windows ? IBV_ACCESS_MW_BIND : 0);
+        return (access ? access : vbl_relaxed(device)) |
+               (device->has_windows ? IBV_ACCESS_MW_BIND : 0);
     /* On iWARP, the answer to a READ comes as a remote write. */
     if ((rights & VBL_LOCAL_WRITE) && device->iwarp && !device->soft_iwarp)
         access |= IBV_ACCESS_REMOTE_WRITE;

@@ -1,6 +1,8 @@
 #include "path/verbs/device/pool.h"
 
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/loop.h"
@@ -8,14 +10,25 @@
 
 #define HUGE_SLAB (2 * VBL_MIB)
 #define SMALL_SLAB (128 * VBL_KIB) /* It serves where a limit leaves no room for a huge page. */
+#define FEW_LEASES 32U             /* A pool may grow for so many, even with no memory to spare. */
 
-/* A card's own queues count against the limit too. */
 size_t vbl_pool_allowance(const struct vbl_pool *pool)
 {
-    return VBL_MIN(pool->loop->options.pinned_budget, vbl_locked_memory_limit() / 2);
+    return VBL_MIN(pool->loop->options.pinned_budget, vbl_memlock_limit() / 2);
 }
 
-uint8_t *vbl_map_for_device(size_t size)
+/* It yields to a policy of the program's, such as numactl's. A failure costs only speed. */
+static void prefer_node(void *start, size_t size, int node)
+{
+    int policy;
+    if (node < 0 || node >= 64 || syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL) ||
+        policy != MPOL_DEFAULT)
+        return;
+    unsigned long nodes = 1UL << node;
+    syscall(SYS_mbind, start, size, MPOL_PREFERRED, &nodes, 8 * sizeof nodes + 1, 0U);
+}
+
+uint8_t *vbl_map_for_device(const struct vbl_device *device, size_t size)
 {
     size_t spare = size >= HUGE_SLAB ? HUGE_SLAB : 0;
     uint8_t *wide =
@@ -31,6 +44,7 @@ uint8_t *vbl_map_for_device(size_t size)
     }
     /* After a fork, copy-on-write could leave the device with the child's pages. */
     madvise(wide + before, size, MADV_DONTFORK);
+    prefer_node(wide + before, size, device->numa_node);
     return wide + before;
 }
 
@@ -49,7 +63,7 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, 
         return NULL;
     }
     struct vbl_slab *slab = malloc(sizeof *slab + count * sizeof slab->buffers[0]);
-    uint8_t *bytes = slab ? vbl_map_for_device(whole) : NULL;
+    uint8_t *bytes = slab ? vbl_map_for_device(pool->device, whole) : NULL;
     if (!bytes) {
         vbl_error_set(error, -ENOMEM, "out of memory");
         free(slab);
@@ -72,6 +86,7 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, 
             .bytes = bytes + i * stride,
             .slab = slab};
     pool->loop->counters.pinned_bytes = pinned;
+    vbl_memlock_add(whole);
     return slab;
 }
 
@@ -81,13 +96,16 @@ void vbl_slab_free(struct vbl_pool *pool, struct vbl_slab *slab)
     ibv_dereg_mr(slab->region);
     munmap(bytes, slab->size);
     pool->loop->counters.pinned_bytes -= slab->size;
+    vbl_memlock_remove(slab->size);
     free(slab);
 }
 
 static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error)
 {
     size_t count = size / VBL_BUFFER_SIZE;
-    struct vbl_slab *slab = vbl_slab_new(pool, count, VBL_BUFFER_SIZE, 0, error);
+    /* A buffer is read only after its completion, which relaxed writes do not pass. */
+    struct vbl_slab *slab =
+        vbl_slab_new(pool, count, VBL_BUFFER_SIZE, vbl_relaxed(pool->device), error);
     if (!slab)
         return false;
     while (count--)
@@ -95,7 +113,7 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
     slab->next = pool->slabs;
     pool->slabs = slab;
     pool->pinned += size;
-    pool->lease_limit = VBL_MIN(vbl_pool_allowance(pool) / 2 / VBL_BUFFER_SIZE, VBL_MAX_LEASES);
+    pool->lease_limit = VBL_MIN(vbl_pool_allowance(pool) / 2 / VBL_BUFFER_SIZE, pool->max_leases);
     vbl_pool_trim_later(pool);
     return true;
 }
@@ -104,28 +122,42 @@ static bool add_slab(struct vbl_pool *pool, size_t size, struct vbl_error *error
 static bool grow(struct vbl_pool *pool, struct vbl_error *error)
 {
     struct vbl_error unused;
-    bool huge = pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= vbl_pool_allowance(pool);
+    bool huge = pool->loop->counters.pinned_bytes + 2 * HUGE_SLAB <= vbl_pool_allowance(pool) &&
+                vbl_memlock_can_spare(2 * HUGE_SLAB);
     return (huge && add_slab(pool, HUGE_SLAB, &unused)) || add_slab(pool, SMALL_SLAB, error);
 }
 
-struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error)
+VBL_NOINLINE static bool make_room(struct vbl_pool *pool, bool for_lease, struct vbl_error *error)
 {
-    if (!pool->free && !pool->last_resort && !grow(pool, error)) {
-        /* This is all there is, so asking again for every lease would be wasted. */
-        pool->lease_limit = VBL_MIN(pool->lease_limit, pool->pinned / VBL_BUFFER_SIZE / 2);
+    if (for_lease && pool->leased >= FEW_LEASES && !vbl_memlock_can_spare(SMALL_SLAB))
+        return false;
+    if (grow(pool, error))
+        return true;
+    /* This is all there is, so asking again for every lease would be wasted. */
+    pool->lease_limit = VBL_MIN(pool->lease_limit, pool->pinned / VBL_BUFFER_SIZE / 2);
+    return false;
+}
+
+static inline struct vbl_buffer *take(struct vbl_pool *pool, bool for_lease,
+                                      struct vbl_error *error)
+{
+    if (!pool->free && !pool->last_resort && !make_room(pool, for_lease, error))
         return NULL;
-    }
     struct vbl_buffer **list = pool->free ? &pool->free : &pool->last_resort, *buffer = *list;
     if (buffer)
         *list = buffer->next;
     return buffer;
 }
 
+struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error)
+{
+    return take(pool, false, error);
+}
+
 struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool)
 {
     struct vbl_error unused;
-    struct vbl_buffer *buffer =
-        pool->leased < pool->lease_limit ? vbl_pool_take(pool, &unused) : NULL;
+    struct vbl_buffer *buffer = pool->leased < pool->lease_limit ? take(pool, true, &unused) : NULL;
     pool->leased += buffer != NULL;
     pool->max_leased = VBL_MAX(pool->max_leased, pool->leased);
     return buffer;
@@ -211,6 +243,8 @@ void vbl_pool_free(struct vbl_pool *pool)
         next = slab->next;
         vbl_slab_free(pool, slab);
     }
-    *pool =
-        (struct vbl_pool){.loop = pool->loop, .device = pool->device, .trim.fire = pool->trim.fire};
+    *pool = (struct vbl_pool){.loop = pool->loop,
+                              .device = pool->device,
+                              .max_leases = pool->max_leases,
+                              .trim.fire = pool->trim.fire};
 }

@@ -1,14 +1,14 @@
 /* A pool has registered buffers of 8 KiB for one nic. They are never open to remote access.
  *
  * A queue pair owns three: one to send, one to receive and one for grants. While it is busy it
- * leases more. Leases are capped at 16 MiB, so that busy connections cannot take what a newcomer
- * needs. After a burst the newest slabs are unwanted, and each goes once its buffers are back. */
+ * leases more. Leases are capped, at 16 MiB or less, so that busy connections cannot take what a
+ * newcomer needs. After a burst the newest slabs are unwanted, and each goes once its buffers are
+ * back. */
 #pragma once
 
-#include "path/verbs/device/device.h"
+#include "path/verbs/device/memlock.h"
 
 #define VBL_BUFFER_SIZE ((uint32_t)8192)
-#define VBL_MAX_LEASES 2048U
 #define VBL_POOL_SLACK 128U /* So many buffers stay beyond the need. */
 
 struct vbl_handler;
@@ -53,15 +53,17 @@ struct vbl_pool {
     struct vbl_buffer *free, *last_resort; /* The second list has those of unwanted slabs. */
     size_t pinned;
     size_t owned, leased, lease_limit;
-    size_t max_leased; /* This is the peak since the last trim. */
-    bool shrinks;      /* Some slab is unwanted. */
+    unsigned max_leases; /* An SRQ has room for so many, whatever the limit becomes. */
+    size_t max_leased;   /* This is the peak since the last trim. */
+    bool shrinks;        /* Some slab is unwanted. */
     struct vbl_alarm trim;
 };
 
 /* Returns how much its loop may pin. */
 size_t vbl_pool_allowance(const struct vbl_pool *pool);
-/* Maps whole pages, huge ones if it can, that a child does not inherit. Returns NULL on failure. */
-uint8_t *vbl_map_for_device(size_t size);
+/* Maps whole pages near the device, huge ones if it can, that a child does not inherit. Returns
+ * NULL on failure. */
+uint8_t *vbl_map_for_device(const struct vbl_device *device, size_t size);
 
 /* Leaves it as good as new. */
 void vbl_pool_free(struct vbl_pool *pool);

@@ -5,8 +5,20 @@
 #define SPIN_DOORBELLS 64U
 #define MAX_SPIN VBL_MS
 
+static bool has_stopped(const struct vbl_qp *qp)
+{
+    struct ibv_qp_attr attributes;
+    struct ibv_qp_init_attr unused;
+    return qp->verbs && !ibv_query_qp(qp->verbs, &attributes, IBV_QP_STATE, &unused) &&
+           attributes.qp_state != IBV_QPS_RTS;
+}
+
+/* Some drivers return the errno negative, and some refuse the work that others would flush. */
 void vbl_qp_fail_to_post(struct vbl_qp *qp, int number)
 {
+    number = abs(number);
+    if (number == EINVAL && has_stopped(qp))
+        vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
     vbl_path_fail(&qp->path, -EIO, "the queue pair to %s on %s takes no more work: %s",
                   qp->path.info.remote, qp->path.info.device, strerror(number));
 }

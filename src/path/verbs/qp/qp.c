@@ -2,9 +2,11 @@
 
 #define MAX_MTU 4096
 #define USUAL_DEPTH 64
+#define SHALLOW 32 /* A send queue gets this once locked memory runs short. */
 /* A deep queue fills a long or fast wire, but a card pins up to 128 KiB for it. So only a nic's
  * first queue pairs get one, and only one for each 4 MiB that the loop may pin. */
 #define DEEP 256
+#define DEEP_PINS (128 * VBL_KIB)
 #define PINNED_PER_DEEP (4 * VBL_MIB)
 #define MAX_DEEP 64U
 
@@ -75,10 +77,12 @@ static void choose_depths(struct vbl_qp *qp)
     struct vbl_options *options = &qp->options;
     struct vbl_nic *nic = qp->nic;
     qp->deep = !options->rdma_send_depth && !qp->manager->post &&
+               vbl_memlock_can_spare(DEEP_PINS) &&
                nic->deep_qps < VBL_MIN(vbl_pool_allowance(&nic->pool) / PINNED_PER_DEEP, MAX_DEEP);
     nic->deep_qps += qp->deep;
     int usual = qp->deep ? DEEP : USUAL_DEPTH;
-    qp->sq.depth = clamp_depth(qp, options->rdma_send_depth ? options->rdma_send_depth : usual);
+    int sends = vbl_memlock_is_short() && !qp->deep ? SHALLOW : usual;
+    qp->sq.depth = clamp_depth(qp, options->rdma_send_depth ? options->rdma_send_depth : sends);
     qp->rq.depth = clamp_depth(qp, options->rdma_recv_depth ? options->rdma_recv_depth : usual);
     qp->credit.ceiling =
         (options->rdma_recv_depth ? qp->rq.depth : VBL_MIN(qp->rq.depth, USUAL_DEPTH)) - 1;
@@ -90,16 +94,20 @@ static void choose_depths(struct vbl_qp *qp)
     options->rdma_responder_depth = VBL_MIN(options->rdma_responder_depth, reads);
 }
 
-/* No query tells the largest inline size, so this tries smaller ones until the device takes it. */
+/* The room for inline bytes depends on the kind and the depth of a queue pair, so this may have to
+ * try less than the device has shown that it can do. */
 int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
                   int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *))
 {
-    for (uint32_t size = qp->nic->inline_size;; size = size > 32 ? size / 2 : 0) {
+    for (uint32_t size = qp->device->features[VBL_INLINE].amount;;
+         size = vbl_smaller_inline(size)) {
         struct ibv_qp_init_attr copy = *attributes;
         copy.cap.max_inline_data = size;
         errno = 0;
         if (!create(qp, &copy)) {
-            qp->sq.inline_size = qp->nic->inline_size = size;
+            size = VBL_MIN(size, copy.cap.max_inline_data);
+            qp->sq.inline_size = attributes->cap.max_inline_data = size > HEADER_SIZE ? size : 0;
+            qp->sq.max_parts = VBL_MIN(qp->sq.max_parts, copy.cap.max_send_sge);
             return 0;
         }
         int number = errno;
@@ -112,18 +120,30 @@ int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
     }
 }
 
+static int reserve_cq(struct vbl_qp *qp, unsigned entries)
+{
+    struct vbl_nic *nic = qp->nic;
+    struct vbl_error *error = &qp->path.error;
+    bool own = qp->device->driver.needs_own_cq;
+    if (own && !nic->idle_cq && !(nic->idle_cq = vbl_cq_new(nic, 1, error)))
+        return error->code;
+    qp->sq.cq = (own ? vbl_cq_new : vbl_cq_reserve)(nic, entries, error);
+    if (!qp->sq.cq)
+        return error->code;
+    qp->sq.cq_entries = own ? qp->sq.cq->size : entries;
+    return 0;
+}
+
 /* Where no SRQ can be had, a receive queue of its own does as well. */
 static int attach_own(struct vbl_qp *qp)
 {
     struct vbl_error unused;
-    if (qp->mode->uses_srq && vbl_device_has_srq(&qp->device->limits))
+    if (qp->mode->uses_srq && qp->device->features[VBL_SRQ].amount)
         vbl_srq_join(qp, NULL, &unused);
     struct vbl_srq *srq = qp->srq;
     unsigned sends = qp->sq.depth + qp->mode->probes, receives = srq ? 0 : qp->rq.depth;
-    qp->sq.cq = vbl_cq_reserve(qp->nic, sends + receives, &qp->path.error);
-    if (!qp->sq.cq)
+    if (reserve_cq(qp, sends + receives))
         return qp->path.error.code;
-    qp->sq.cq_entries = sends + receives;
     qp->events.user = srq ? &qp->nic->user : NULL;
     struct ibv_qp_init_attr attributes = {
         .qp_context = &qp->events,
@@ -136,7 +156,11 @@ static int attach_own(struct vbl_qp *qp)
                 .max_send_sge = qp->sq.max_parts,
                 .max_recv_sge = !srq},
     };
-    if (!vbl_qp_create(qp, &attributes, qp->manager->create) && srq && qp->verbs)
+    if (vbl_qp_create(qp, &attributes, qp->manager->create))
+        return qp->path.error.code;
+    qp->sq.pinned = vbl_qp_pins(qp->device, &attributes.cap);
+    vbl_memlock_add(qp->sq.pinned);
+    if (srq && qp->verbs)
         vbl_srq_set_key(qp, qp->verbs->qp_num);
     return qp->path.error.code;
 }
@@ -144,6 +168,7 @@ static int attach_own(struct vbl_qp *qp)
 int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
 {
     struct vbl_error *error = &qp->path.error;
+    vbl_memlock_read_limit();
     struct vbl_nic *nic = vbl_nic_get(qp->path.loop, listed, &nic_ops, error);
     if (!nic)
         return error->code;
@@ -157,7 +182,7 @@ int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed)
      * SEND has completed. Signalled ones it copies. */
     qp->sq.buffer_flags = device->soft_iwarp ? IBV_SEND_SIGNALED : 0;
     qp->path.min_offer = vbl_qp_min_offer(device);
-    qp->sq.max_parts = !qp->path.raw && device->limits.max_sge > 1 ? 2 : 1;
+    qp->sq.max_parts = !qp->path.raw && device->features[VBL_GATHER].amount ? 2 : 1;
     choose_depths(qp);
 
     if (!(qp->sq.ring = vbl_allocated(calloc(qp->sq.depth, sizeof *qp->sq.ring), error)))
@@ -189,7 +214,7 @@ void vbl_qp_quiesce(struct vbl_qp *qp)
 
 /* Once the queue pair is destroyed, the device has released its buffers and its last completions
  * are in the CQ. Draining those cannot hang. Waiting for flushes could, and would need a
- * deadline. */
+ * deadline. So where they cannot be polled, they go with a CQ of the queue pair's own. */
 void vbl_qp_destroy(struct vbl_qp *qp)
 {
     vbl_alarm_stop(qp->path.loop, &qp->credit.idle);
@@ -202,6 +227,11 @@ void vbl_qp_destroy(struct vbl_qp *qp)
         qp->manager->destroy(qp);
     qp->verbs = NULL;
     qp->path.loop->counters.queue_pairs--;
+    if (qp->device->driver.needs_own_cq) {
+        vbl_cq_unreserve(qp->sq.cq, qp->sq.cq_entries);
+        qp->sq.cq_entries = 0;
+        qp->sq.cq = qp->rq.cq = qp->nic->idle_cq;
+    }
     vbl_qp_poll_cqs(qp);
 }
 
@@ -212,6 +242,7 @@ void vbl_qp_close(struct vbl_qp *qp)
     vbl_qp_destroy(qp);
     qp->mode->give_back(qp);
     free(qp->sq.ring);
+    vbl_memlock_remove(qp->sq.pinned);
     qp->nic->deep_qps -= qp->deep;
     vbl_list_remove(&qp->node);
     if (qp->sq.cq_entries)

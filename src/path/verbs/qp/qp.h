@@ -47,6 +47,7 @@ struct vbl_posted_send {
 struct vbl_sq {
     struct vbl_cq *cq;
     unsigned cq_entries; /* The queue pair has reserved so many in `cq`. */
+    size_t pinned;       /* The device has pinned about so much for its queues. */
     struct vbl_posted_send *ring;
     unsigned depth, first, count;
     unsigned until_signal; /* The last of so many more SENDs is signalled. */
@@ -195,7 +196,8 @@ void vbl_qp_init(struct vbl_qp *qp, struct vbl_loop *loop, const struct vbl_mana
                  const struct vbl_qp_mode *mode, const struct vbl_endpoint *end);
 /* Creates the queue pair and posts its receives. A failure is in qp->path.error. */
 int vbl_qp_open(struct vbl_qp *qp, struct ibv_device *listed);
-/* Calls `create` with the largest inline size that the device takes. A failure is the path's. */
+/* Calls `create` with the largest inline size that the device takes, and leaves in `attributes`
+ * what it got of that. A failure is the path's. */
 int vbl_qp_create(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes,
                   int (*create)(struct vbl_qp *, struct ibv_qp_init_attr *));
 /* Lets the SRQ have the queue pair's last completions, which destroying it might take away. Skip it
@@ -226,9 +228,6 @@ void vbl_qp_fail_for_credit(struct vbl_qp *qp);
 /* receive.c */
 void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers);
 int vbl_qp_recv(struct vbl_path *path, struct vbl_span *bytes);
-bool vbl_device_has_srq(const struct ibv_device_attr *limits);
-/* Fails unless the device has XRC. */
-int vbl_check_xrc(const struct ibv_device_attr *limits, const char *name, struct vbl_error *error);
 /* Sets qp->srq, to an XRC one if there is a domain. */
 int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error);
 /* From now on, what comes with this key is the path's. */

@@ -6,22 +6,7 @@
  * end of its SRQ, because the device may still have it. */
 #include "path/verbs/qp/qp.h"
 
-#define SRQ_SIZE 4096U
 #define FEW_SUSPECTS 16U /* So few are not worth a new SRQ. */
-
-bool vbl_device_has_srq(const struct ibv_device_attr *limits)
-{
-    return limits->max_srq > 0 && limits->max_srq_wr >= (int)SRQ_SIZE &&
-           limits->max_cqe >= 2 * (int)SRQ_SIZE;
-}
-
-int vbl_check_xrc(const struct ibv_device_attr *limits, const char *name, struct vbl_error *error)
-{
-    if ((limits->device_cap_flags & IBV_DEVICE_XRC) && vbl_device_has_srq(limits))
-        return 0;
-    return vbl_error_set(error, -ENOTSUP,
-                         "%s does not support XRC (use rdma://, or a device that does)", name);
-}
 
 /* Marks the newest buffer before `node` that has no mark, if there is one. */
 static inline void mark_suspect(struct vbl_srq *srq, struct vbl_list *node)
@@ -130,7 +115,8 @@ int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
 static struct ibv_srq *create(struct vbl_srq *srq, struct ibv_xrcd *domain)
 {
     struct vbl_device *device = srq->nic->user.device;
-    struct ibv_srq_init_attr basic = {&srq->nic->user, {.max_wr = SRQ_SIZE, .max_sge = 1}};
+    struct ibv_srq_init_attr basic = {&srq->nic->user,
+                                      {.max_wr = srq->nic->queue_size, .max_sge = 1}};
     if (!domain)
         return ibv_create_srq(device->pd, &basic);
     struct ibv_srq_init_attr_ex xrc = {.srq_context = basic.srq_context,
@@ -148,14 +134,15 @@ static struct vbl_srq *new_srq(struct vbl_nic *nic, struct ibv_xrcd *xrcd, struc
 {
     struct vbl_srq *srq = vbl_allocated(calloc(1, sizeof *srq), error);
     /* The first members' sends complete in the other half, so they have one CQ to poll. */
-    if (!srq || !(srq->cq = vbl_cq_reserve(nic, 2 * SRQ_SIZE, error))) {
+    if (!srq || !(srq->cq = vbl_cq_reserve(nic, 2 * nic->queue_size, error))) {
         free(srq);
         return NULL;
     }
     srq->nic = nic;
     srq->xrc = xrcd != NULL;
     vbl_list_init(&srq->buffers);
-    vbl_cq_unreserve(srq->cq, SRQ_SIZE);
+    vbl_cq_unreserve(srq->cq, nic->queue_size);
+    vbl_memlock_add(vbl_srq_pins(nic->user.device, nic->queue_size));
     srq->verbs = create(srq, xrcd);
     if (!srq->verbs || (xrcd && (errno = ibv_get_srq_num(srq->verbs, &srq->number)))) {
         vbl_cannot_create(error, "a shared receive queue", nic->user.device->name);
@@ -178,16 +165,19 @@ void vbl_srq_free(struct vbl_srq *srq)
         buffer->suspect = false;
         vbl_pool_give(&srq->nic->pool, buffer, false);
     }
-    vbl_cq_unreserve(srq->cq, SRQ_SIZE);
+    vbl_cq_unreserve(srq->cq, srq->nic->queue_size);
+    vbl_memlock_remove(vbl_srq_pins(srq->nic->user.device, srq->nic->queue_size));
     free(srq);
 }
 
 int vbl_srq_join(struct vbl_qp *qp, struct ibv_xrcd *domain, struct vbl_error *error)
 {
     VBL_EACH (srq, struct vbl_srq, &qp->nic->srqs, node) {
-        /* Its members may hold all of the pool's leases, so it has room for about 1,000 of them. */
-        unsigned need = (srq->members + 1) * VBL_OWN_SLOTS + srq->suspects + VBL_MAX_LEASES;
-        if (!qp->srq && srq->xrc == (domain != NULL) && need <= SRQ_SIZE)
+        /* Its members may hold all of the pool's leases, so it has room for at most 1,000 of them.
+         */
+        unsigned need =
+            (srq->members + 1) * VBL_OWN_SLOTS + srq->suspects + qp->nic->pool.max_leases;
+        if (!qp->srq && srq->xrc == (domain != NULL) && need <= qp->nic->queue_size)
             qp->srq = srq;
     }
     if (!qp->srq && !(qp->srq = new_srq(qp->nic, domain, error)))

@@ -145,11 +145,14 @@ static uint8_t *address_of(const struct vbl_raw_qp *raw, uint64_t at)
 static uint8_t *room(struct vbl_path *path, size_t size)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    if (path->error.code || qp->sq.count == qp->sq.depth || !vbl_raw_may_post(qp))
+    if (path->error.code || qp->sq.count == qp->sq.depth || qp->raw->held_cookie ||
+        !vbl_raw_may_post(qp))
         return NULL;
     uint64_t at = place(qp->raw, size);
     return at + size - qp->raw->ring_start <= qp->raw->ring->size ? address_of(qp->raw, at) : NULL;
 }
+
+static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t cookie);
 
 static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
@@ -165,6 +168,11 @@ static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion
     if (qp->raw->ahead || !qp->device->iwarp)
         qp->liveness.heard_at = qp->path.loop->now;
     qp->raw->ahead -= qp->raw->ahead > 0;
+    uint64_t held = qp->raw->held_cookie;
+    if (held && send->cookie == qp->raw->last_read) {
+        qp->raw->held_cookie = 0;
+        post(&qp->path, &qp->raw->held, held);
+    }
     vbl_path_notify(&qp->path);
 }
 
@@ -175,6 +183,12 @@ static void post(struct vbl_path *path, const struct vbl_work *work, uint64_t co
                                                  [VBL_WORK_WRITE] = IBV_WR_RDMA_WRITE};
     struct vbl_qp *qp = (struct vbl_qp *)path;
     struct vbl_raw_qp *raw = qp->raw;
+    if (work->kind == VBL_WORK_WRITE && path->completed < raw->last_read &&
+        qp->device->driver.fences_sends_only) {
+        raw->held = *work;
+        raw->held_cookie = cookie;
+        return;
+    }
     raw->longest = VBL_MAX(qp->sq.count ? raw->longest : 0, work->size);
     struct ibv_sge part = {.length = (uint32_t)work->size};
     struct ibv_send_wr request = {.sg_list = &part,

@@ -14,6 +14,9 @@ struct vbl_raw_qp {
     struct vbl_slab *ring;
     uint64_t ring_start, ring_end;
     uint64_t last_read; /* This is the cookie of the last READ. */
+    /* Where a device cannot fence a WRITE, it waits here. Its cookie is 0 if there is none. */
+    struct vbl_work held;
+    uint64_t held_cookie;
 
     /* We have at most one WRITE and one READ of our own under way. */
     struct vbl_handler on_write, on_read;

@@ -233,7 +233,8 @@ void vbl_raw_shut(struct vbl_path *path)
     struct vbl_raw_qp *raw = qp->raw;
     if (!raw->closing)
         raw->closing = vbl_raw_peer_is_verbline(qp) ? VBL_RAW_CLOSING : VBL_RAW_CLOSED;
-    if (raw->closing == VBL_RAW_CLOSING && !raw->writing && !path->error.code && may_send(qp)) {
+    if (raw->closing == VBL_RAW_CLOSING && !raw->writing && !raw->held_cookie &&
+        !path->error.code && may_send(qp)) {
         set_flag(qp, STATUS_PEER_CLOSED);
         raw->closing = needs_credit(qp) ? VBL_RAW_CLOSE_WRITTEN : VBL_RAW_CLOSED;
     }

@@ -114,8 +114,7 @@ static void finish(struct vbl_xrc *xrc)
     vbl_xrc_end_call(xrc);
     vbl_xrc_drop_incoming(xrc);
     vbl_initiator_leave(xrc);
-    if (xrc->target)
-        ibv_destroy_qp(xrc->target);
+    vbl_target_leave(xrc);
     if (port && !--port->users) {
         vbl_list_remove(&port->node);
         vbl_cm_drop_id(&port->id);

@@ -213,12 +213,12 @@ static bool take_call(struct vbl_xrc *xrc, const struct vbl_xrc_message *message
     int number = !message->target                            ? vbl_target_create(xrc, reads)
                  : !xrc->cm.dialled && vbl_xrc_is_alone(xrc) ? ENOENT
                                                              : vbl_target_open(xrc, message);
-    uint32_t qp_num = number ? 0 : xrc->target->qp_num;
+    uint32_t qp_num = number ? 0 : xrc->target->verbs->qp_num;
     if (!number && message->target)
         number = vbl_xrc_reserve(xrc, &xrc->reserved_in, &qp_num);
     if (!number) {
         struct rdma_conn_param param =
-            vbl_xrc_write_message(xrc, VBL_XRC_ACCEPT, xrc->target->qp_num, 0);
+            vbl_xrc_write_message(xrc, VBL_XRC_ACCEPT, xrc->target->verbs->qp_num, 0);
         param.qp_num = qp_num;
         param.responder_resources = reads;
         if (!rdma_accept(xrc->incoming, &param)) {
@@ -315,6 +315,7 @@ static struct vbl_xrc_port *get_port(struct vbl_xrc *xrc)
                                   .ip = qp->path.local,
                                   .users = 1};
     vbl_list_init(&port->initiators);
+    vbl_list_init(&port->targets);
     vbl_ip_set_port(&port->ip, 0);
     if (rdma_create_id(channel->events, &port->id, &port->handler, RDMA_PS_TCP) ||
         rdma_bind_addr(port->id, &port->ip.any) || rdma_listen(port->id, BACKLOG)) {

@@ -161,6 +161,8 @@ static int make_new(struct vbl_xrc *xrc)
     if (vbl_qp_create(qp, &attributes, create_qp))
         return error->code;
     made->inline_size = qp->sq.inline_size;
+    made->pinned = vbl_qp_pins(qp->device, &attributes.cap);
+    vbl_memlock_add(made->pinned);
     vbl_list_add(&xrc->port->initiators, &made->node);
     return 0;
 }
@@ -236,6 +238,7 @@ void vbl_initiator_leave(struct vbl_xrc *xrc)
     }
     if (vbl_list_empty(&initiator->users)) {
         vbl_cq_unreserve(initiator->cq, initiator->depth);
+        vbl_memlock_remove(initiator->pinned);
         free(initiator);
     }
 }

@@ -34,9 +34,18 @@ struct vbl_xrc_port {
     struct vbl_nic *nic;
     struct rdma_cm_id *id;
     union vbl_ip ip;
-    struct vbl_list initiators;
+    struct vbl_list initiators, targets;
+    struct vbl_xrc_guest *guest; /* Targets are opened in this, where a device needs one. */
     uint64_t last_serial;
     size_t users;
+};
+
+/* The paths of a port share one handle of each target. */
+struct vbl_target {
+    struct vbl_list node;
+    struct ibv_qp *verbs;
+    unsigned users;
+    struct vbl_xrc_guest *guest; /* It is NULL if the handle can be destroyed. */
 };
 
 struct vbl_initiator {
@@ -49,6 +58,7 @@ struct vbl_initiator {
     struct ibv_qp *verbs;
     struct vbl_cq *cq;
     uint32_t target, inline_size;
+    size_t pinned;
     struct vbl_list users;   /* The first one makes the physical connect. */
     struct vbl_list backlog; /* The send queue has no room for this work yet. */
     unsigned depth, first, count;
@@ -77,7 +87,8 @@ struct vbl_xrc {
     /* The peer sends to us through these. */
     struct vbl_cm_handler handler;
     struct rdma_cm_id *incoming;
-    struct ibv_qp *target, *reserved_in;
+    struct vbl_target *target;
+    struct ibv_qp *reserved_in;
     bool receives;
 
     /* These track the hang-up. */
@@ -116,6 +127,7 @@ int vbl_xrc_to_rts(struct ibv_qp *qp, struct rdma_cm_id *id, uint8_t reads);
 int vbl_target_create(struct vbl_xrc *xrc, uint8_t reads);
 /* Returns ENOENT if the target that the message names is not there, or is not that initiator's. */
 int vbl_target_open(struct vbl_xrc *xrc, const struct vbl_xrc_message *message);
+void vbl_target_leave(struct vbl_xrc *xrc);
 
 /* initiator.c */
 /* Sets xrc->initiator, to a new one if none will do. A failure is the path's. */
