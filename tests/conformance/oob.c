@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 
 #define GID_OF_LAB0 "00000000000000000000ffffc6336401"
 #define GID_OF_LAB1 "00000000000000000000ffffcb007101"
@@ -130,6 +131,29 @@ TEST_ON(ON_OOB, oob_service_level_and_traffic_class_can_be_forced)
     exchange(100000);
     EQUAL(last_rtr.ah_attr.sl, 5);
     EQUAL(last_rtr.ah_attr.grh.traffic_class, 104);
+}
+
+static void set_default_tos(int tos)
+{
+    FILE *file = fopen("/sys/kernel/config/rdma_cm/rxe0/ports/1/default_roce_tos", "w");
+    CHECK(file);
+    fprintf(file, "%d\n", tos);
+    EQUAL(fclose(file), 0);
+}
+
+TEST_ON(ON_OOB, oob_traffic_class_is_the_hosts_default)
+{
+    need_lab();
+    EQUAL(unshare(CLONE_NEWNS), 0);
+    EQUAL(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
+    EQUAL(mount("none", "/sys/kernel/config", "configfs", 0, NULL), 0);
+    CHECK(mkdir("/sys/kernel/config/rdma_cm/rxe0", 0755) == 0 || errno == EEXIST);
+    set_default_tos(106);
+    connect_with(NULL, NULL);
+    set_default_tos(0);
+    EQUAL(rmdir("/sys/kernel/config/rdma_cm/rxe0"), 0);
+    exchange(100000);
+    EQUAL(last_rtr.ah_attr.grh.traffic_class, 106);
 }
 
 TEST_ON(ON_OOB &UNKEYED, oob_smaller_mtu_wins)
