@@ -249,8 +249,10 @@ void id_connect_qp(struct id *id, const struct id *caller)
     qp->ack_timeout = id->ack_timeout;
     qp->retry_limit = caller->param.retry_count;
     qp->reads_out = id->param.initiator_depth;
-    bool negotiates = id == caller ? id->device->card->depths != DEPTHS_UNSENT
-                                   : id->device->iwarp && id->device->card->depths == DEPTHS_TOLD;
+    /* erdma has a revision of MPA to itself, so beside another family it stands for any card. */
+    enum depths ours = id->device->card->depths, theirs = id->peer->device->card->depths;
+    bool negotiates = id == caller ? ours != DEPTHS_UNSENT || theirs != DEPTHS_UNSENT
+                                   : id->device->iwarp && ours == DEPTHS_TOLD;
     if (negotiates)
         qp->reads_out = LEAST(qp->reads_out, id->peer->param.responder_resources);
     qp->reads_in = id->param.responder_resources;
