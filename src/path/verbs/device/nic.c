@@ -311,7 +311,7 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error)
     return rdma;
 }
 
-struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed)
+static struct vbl_nic *find_nic(struct vbl_loop *loop, const struct ibv_device *listed)
 {
     if (!loop->verbs)
         return NULL;
@@ -325,7 +325,7 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
                             const struct vbl_nic_ops *ops, struct vbl_error *error)
 {
     struct vbl_rdma *rdma = vbl_rdma_get(loop, error);
-    struct vbl_nic *nic = vbl_nic_find(loop, listed);
+    struct vbl_nic *nic = find_nic(loop, listed);
     if (nic || !rdma || !(nic = vbl_allocated(malloc(sizeof *nic), error)))
         return nic;
     *nic = (struct vbl_nic){

@@ -72,8 +72,7 @@ struct vbl_rdma *vbl_rdma_get(struct vbl_loop *loop, struct vbl_error *error);
 /* Starts to scan for devices that are removed, in order to release them. */
 void vbl_rdma_monitor_devices(struct vbl_rdma *rdma);
 
-/* Both return the loop's nic for the device, or NULL. The second makes one if there is none. */
-struct vbl_nic *vbl_nic_find(struct vbl_loop *loop, const struct ibv_device *listed);
+/* Returns the loop's nic for the device, which it makes if there is none, or NULL. */
 struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
                             const struct vbl_nic_ops *ops, struct vbl_error *error);
 
