@@ -109,7 +109,9 @@ static void expect_all(bool with_small_ones)
     for (int i = 1; i < MESSAGES; i++)
         CHECK(EXPECT(&client, VBL_SENT)->data == place(near, i));
     EQUAL(large.delivered, MESSAGES);
-    uint64_t taken = (uint64_t)(MESSAGES - __builtin_popcount(large.unnamed));
+    uint64_t taken = 0;
+    for (int i = 0; i < MESSAGES; i++)
+        taken += !(large.unnamed >> i & 1);
     uint64_t direct = reads_in_place() ? taken * (SIZE - VBL_HEAD_SIZE) : 0;
     EQUAL(counters_of(client.conn).direct_bytes, direct);
     EQUAL(counters_of(server.conn).direct_bytes, direct);
