@@ -181,6 +181,8 @@ int sim_ibv_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *request,
     *refused = request;
     if (FAILS(ENOMEM))
         return post_error(object_of(verbs), ENOMEM);
+    if (object_of(verbs)->context->device->srq == CLAIMED)
+        return post_error(object_of(verbs), EOPNOTSUPP);
     post(srq_receives(verbs), request);
     return 0;
 }
@@ -191,9 +193,6 @@ struct ibv_srq *sim_ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *
     struct context *context = object_of(pd)->context;
     size_t pinned = ring_size(pd->context, 32 * (2 * (size_t)attributes->attr.max_wr + 1));
     if (FAILS(ENOMEM) || is_removed(&context->verbs) || !may_pin(pinned))
-        return NULL;
-    errno = EOPNOTSUPP;
-    if (context->device->srq == CLAIMED)
         return NULL;
     REQUIRE(context->device->srq && attributes->attr.max_sge == 1 &&
                 attributes->attr.max_wr <= (uint32_t)context->device->max_qp_wr,

@@ -42,23 +42,6 @@ static struct vbl_feature refused(const char *reason, int number)
 
 /* ---- Objects ---- */
 
-static struct vbl_feature try_srq(const struct vbl_device *device)
-{
-    const struct ibv_device_attr *limits = &device->limits;
-    if (device->driver.no_srq)
-        return refused(device->driver.no_srq, 0);
-    if (limits->max_srq <= 0)
-        return refused(ABSENT, 0);
-    if (limits->max_srq_wr < (int)VBL_MAX_QUEUE || limits->max_cqe <= 2 * (int)VBL_MAX_QUEUE)
-        return refused("the device's queues are too short", 0);
-    struct ibv_srq *srq = ibv_create_srq(
-        device->pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = 1, .max_sge = 1}});
-    if (!srq)
-        return refused("the driver cannot make one", errno);
-    ibv_destroy_srq(srq);
-    return used(1, MADE);
-}
-
 /* It opens a number that no target has, because not every driver can destroy what it opens. */
 static struct vbl_feature try_xrc(const struct vbl_device *device)
 {
@@ -78,7 +61,10 @@ static struct vbl_feature try_xrc(const struct vbl_device *device)
     if (!opens)
         return refused("the driver cannot open another process's target", 0);
     const struct vbl_feature *srq = &device->features[VBL_SRQ];
-    return srq->amount ? used(1, MADE) : refused("it needs a shared receive queue", srq->number);
+    /* XRC is used only by name and has no other way to receive, so an unproven SRQ will do. */
+    return srq->amount || srq->reason == UNPROVEN
+               ? used(1, MADE)
+               : refused("it needs a shared receive queue", srq->number);
 }
 
 static struct vbl_feature try_relaxed_ordering(const struct vbl_device *device)
@@ -176,6 +162,25 @@ static struct vbl_feature try_window(struct vbl_loopback *loopback, bool carries
     return result;
 }
 
+static struct vbl_feature try_srq(struct vbl_loopback *loopback, bool carries_work)
+{
+    const struct vbl_device *device = loopback->device;
+    const struct ibv_device_attr *limits = &device->limits;
+    if (device->driver.no_srq)
+        return refused(device->driver.no_srq, 0);
+    if (limits->max_srq <= 0)
+        return refused(ABSENT, 0);
+    if (limits->max_srq_wr < (int)VBL_MAX_QUEUE || limits->max_cqe <= 2 * (int)VBL_MAX_QUEUE)
+        return refused("the device's queues are too short", 0);
+    struct ibv_srq *srq = ibv_create_srq(
+        device->pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = 1, .max_sge = 1}});
+    if (!srq)
+        return refused("the driver cannot make one", errno);
+    vbl_loopback_share(loopback, srq);
+    int number = carries_work ? send_parts(loopback, VBL_INLINE_MAX, 1, 0) : 0;
+    return number ? refused(FAILED, number) : used(1, carries_work ? WORKS : MADE);
+}
+
 /* Returns 0 if a plain SEND arrives. Without that, no other failure would mean anything. */
 static int try_loopback(struct vbl_loopback *loopback)
 {
@@ -206,9 +211,10 @@ static int try_work(struct vbl_loopback *loopback)
     if (!lack && loopback->reads)
         features[VBL_READ_DEPTH] = try_reads(loopback);
     features[VBL_WINDOWS] = try_window(loopback, !lack && loopback->reads);
+    features[VBL_SRQ] = try_srq(loopback, !lack);
     if (!lack || device->driver.name)
         return lack;
-    static const enum vbl_feature_id needs_work[] = {VBL_INLINE, VBL_GATHER, VBL_WINDOWS};
+    static const enum vbl_feature_id needs_work[] = {VBL_INLINE, VBL_GATHER, VBL_WINDOWS, VBL_SRQ};
     for (size_t i = 0; i < VBL_COUNT(needs_work); i++)
         if (features[needs_work[i]].amount)
             features[needs_work[i]] = refused(UNPROVEN, 0);
@@ -256,7 +262,6 @@ int vbl_features_try(struct vbl_device *device, struct vbl_error *error)
     vbl_loopback_close(&loopback);
     if (code)
         return code;
-    features[VBL_SRQ] = try_srq(device);
     features[VBL_XRC] = try_xrc(device);
     features[VBL_RELAXED] = try_relaxed_ordering(device);
     for (size_t i = 0; i < VBL_FEATURES; i++)

@@ -30,8 +30,11 @@ static int create_qp(struct vbl_loopback *loopback)
         return errno = errno ? errno : EINVAL;
     struct ibv_qp_init_attr attributes;
     for (;; cap->max_inline_data = vbl_smaller_inline(cap->max_inline_data)) {
-        attributes = (struct ibv_qp_init_attr){
-            .send_cq = loopback->cq, .recv_cq = loopback->cq, .cap = *cap, .qp_type = IBV_QPT_RC};
+        attributes = (struct ibv_qp_init_attr){.send_cq = loopback->cq,
+                                               .recv_cq = loopback->cq,
+                                               .srq = loopback->srq,
+                                               .cap = *cap,
+                                               .qp_type = IBV_QPT_RC};
         errno = 0;
         if ((loopback->qp = ibv_create_qp(device->pd, &attributes)))
             break;
@@ -72,6 +75,15 @@ void vbl_loopback_close(struct vbl_loopback *loopback)
     if (loopback->region)
         ibv_dereg_mr(loopback->region);
     destroy_qp(loopback);
+    if (loopback->srq)
+        ibv_destroy_srq(loopback->srq);
+}
+
+void vbl_loopback_share(struct vbl_loopback *loopback, struct ibv_srq *srq)
+{
+    loopback->srq = srq;
+    loopback->cap.max_recv_wr = loopback->cap.max_recv_sge = 0;
+    loopback->stopped = true;
 }
 
 /* On RoCE the first GID is of IPv6, which may be off, so one of IPv4 is better. */
@@ -180,7 +192,9 @@ static int post_and_wait(struct vbl_loopback *loopback, struct ibv_send_wr *requ
     bool sends = request->opcode == IBV_WR_SEND;
     struct ibv_recv_wr receive = {.sg_list = &loopback->sink, .num_sge = 1}, *refused_receive;
     struct ibv_send_wr *refused;
-    int number = sends ? ibv_post_recv(loopback->qp, &receive, &refused_receive) : 0;
+    int number = !sends          ? 0
+                 : loopback->srq ? ibv_post_srq_recv(loopback->srq, &receive, &refused_receive)
+                                 : ibv_post_recv(loopback->qp, &receive, &refused_receive);
     request->send_flags |= IBV_SEND_SIGNALED;
     for (unsigned i = 0; i < count && !number; i++)
         number = ibv_post_send(loopback->qp, request, &refused);

@@ -13,12 +13,13 @@ struct vbl_loopback {
     struct ibv_sge source, sink;
     struct ibv_cq *cq;
     struct ibv_qp *qp;
+    struct ibv_srq *srq;   /* It may be NULL. */
     struct ibv_qp_cap cap; /* The device has returned this. */
     unsigned reads;        /* It has taken this depth. */
     struct ibv_ah_attr address;
     uint16_t pkey_index;
     bool connected;
-    bool stopped; /* Work has failed, so the next needs another queue pair. */
+    bool stopped; /* The next work needs another queue pair. */
     bool silent;  /* Work has timed out, so no more is tried. */
 };
 
@@ -26,6 +27,9 @@ struct vbl_loopback {
 int vbl_loopback_open(struct vbl_loopback *loopback, struct vbl_device *device,
                       struct ibv_qp_cap cap, struct vbl_error *error);
 void vbl_loopback_close(struct vbl_loopback *loopback);
+
+/* From now on it receives through this SRQ, which it destroys when it is closed. */
+void vbl_loopback_share(struct vbl_loopback *loopback, struct ibv_srq *srq);
 
 /* Returns whether the device has an active port to connect it on. */
 bool vbl_loopback_find_port(struct vbl_loopback *loopback);
