@@ -54,8 +54,11 @@ doctor_lists_the_device() {
     exits 0 with_8m_locked "$verbline" doctor
     has client.out '^device .* port 1: .*MTU [1-9].*/dev/infiniband/uverbs[0-9]+ is accessible'
     has client.out '^  GID [0-9]+: '
+    has client.out '^  driver [a-z0-9_]+, firmware '
+    has client.out '^  (uses|goes without) xrc: .'
     has client.out '^locked-memory limit: 8192 KiB$'
     exits 0 "$verbline" doctor --json
+    has client.out '"driver": "[a-z].*"features": \[\{"name": "inline", "used": [tf].*"reason": "[a-z]'
     has client.out '"mtu": [1-9].*"gids": \[\{"index".*"rdma_ready": true'
 }
 

@@ -99,6 +99,11 @@ bool processes_live(void)
     return live > 0;
 }
 
+bool process_has_threads(void)
+{
+    return self->threads->next;
+}
+
 static void end_process(struct process *process, bool silent)
 {
     TRACE("%s has ended", process->name);

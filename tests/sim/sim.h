@@ -114,6 +114,8 @@ extern bool real_environment;
 
 void processes_begin(void);
 bool processes_live(void);
+/* Whether the one that runs has more than this thread. */
+bool process_has_threads(void);
 struct process *process_start(const char *name, int host, void *(*body)(void *), void *argument);
 /* Copies the stack and the variables, and nothing else. Returns NULL in the child. */
 struct process *process_fork(void);

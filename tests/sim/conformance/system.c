@@ -315,7 +315,7 @@ int sim_test_open_descriptors(void)
 
 bool sim_test_has_other_threads(void)
 {
-    return false;
+    return process_has_threads();
 }
 
 int sim_test_kernel_queue_pairs(void)
