@@ -50,7 +50,7 @@ static void show_gids(const struct vbl_port_info *port)
     json_close(']');
 }
 
-static void show_features(const struct vbl_port_info *port)
+void show_features(const struct vbl_port_info *port)
 {
     text("  driver %s, firmware %s", port->driver, *port->firmware ? port->firmware : "unknown");
     json_string("driver", port->driver);
