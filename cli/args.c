@@ -45,7 +45,8 @@ static const struct spec {
                       "pause between round trips (none)"},
     [OPT_SIZE] = {"size", 0, true, SIZE, FIELD(size),
                   "bytes in a message (64; bandwidth, read, write: 1MiB)"},
-    [OPT_TIME] = {"time", 0, true, TIME, FIELD(time_ms), "how long to measure (2s; mesh: 100ms)"},
+    [OPT_TIME] = {"time", 0, true, TIME, FIELD(time_ms),
+                  "how long to measure (2s; selftest: 45s; mesh: 100ms)"},
     [OPT_BATCH] = {"batch", 0, false, FLAG, FIELD(batch), "let messages share a transfer"},
     [OPT_IDLE] = {"idle", 0, false, NUMBER, FIELD(idle), "first open N connections that stay idle"},
     [OPT_CPU] = {"cpu", 0, false, NUMBER, FIELD(cpu), "run on this processor only"},
@@ -106,6 +107,8 @@ static const struct {
     {OPT_SIZE, "bench write", "bytes in a transfer (1MiB)"},
     {OPT_SIZE, "", "bytes in a message (64)"},
     {OPT_TIME, "bench", "how long to measure (2s)"},
+    {OPT_TIME, "selftest", "time for all the timed steps together (45s or less)"},
+    {OPT_TIMEOUT, "selftest", "how long connecting, or any one exchange, may take (20s)"},
     {OPT_TIME, "mesh", "how long to measure each pair (100ms)"},
 };
 

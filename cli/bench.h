@@ -20,6 +20,7 @@
 
 /* From this size on, a message is received into place, and an echo is sent from there. */
 #define BENCH_LARGE ((size_t)16 << 10)
+#define BENCH_LARGE_DEPTH 16
 
 enum pattern { SERVER_PATTERN = 1, CLIENT_PATTERN };
 

@@ -5,7 +5,7 @@
 
 const struct command bench_commands[] = {
     {"bench serve", run_bench_serve, LINK_OPTIONS | OPT(CPU) | OPT(METRICS), &one_address,
-     "be the other end of the benchmarks", "  verbline bench serve :7471 --cpu 0\n"},
+     "be the other end of the benchmarks and selftest", "  verbline bench serve :7471 --cpu 0\n"},
     {"bench latency", run_bench_latency, BENCH_OPTIONS | OPT(SIZE), &one_address,
      "measure half a round trip", "  verbline bench latency server:7471 --cpu 1\n"},
     {"bench rate", run_bench_rate, BENCH_OPTIONS | OPT(SIZE) | OPT(BATCH), &one_address,

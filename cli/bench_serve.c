@@ -7,6 +7,8 @@
 #include "common/list.h"
 #include "echo.h"
 #include "report.h"
+#include "selftest/responder.h"
+#include "selftest/round.h"
 
 /* A connection that counts, echoes, or has memory to read and write. Every byte lands in `buffer`,
  * as it would in a real receiver's. */
@@ -14,7 +16,9 @@ struct sink {
     struct tally tally;
     vbl_conn *conn;
     bool grants, echoes;
-    bool lent; /* an echo has borrowed the buffer */
+    bool lent;             /* an echo has borrowed the buffer */
+    unsigned arriving;     /* messages that are on their way into the buffer */
+    struct client *tester; /* a self-test, which has buffers of its own */
     vbl_loop *loop;
     vbl_region *region;
     void *buffer;
@@ -67,6 +71,8 @@ static bool keep(struct sink *sink, const struct vbl_event *event)
 {
     if (event->data == sink->buffer || !event->size)
         return true;
+    if (event->size > sink->room && sink->arriving)
+        return true;
     if (event->size > sink->room && !make_room(sink, event->size))
         return false;
     memcpy(sink->buffer, event->data, event->size);
@@ -101,9 +107,31 @@ static void sink_free(struct sink *sink)
     free(sink);
 }
 
+/* Messages that are only counted may overlap in the buffer, so long as it need not grow. */
+static bool name_buffer(struct sink *sink, const struct vbl_event *event)
+{
+    if (sink->lent || (sink->arriving && (sink->echoes || event->size > sink->room)))
+        return true;
+    bool named = !sink->grants && make_room(sink, event->size) &&
+                 vbl_receive_into(event->conn, sink->buffer, 0) == 0;
+    sink->arriving += named;
+    return named;
+}
+
+static void serve_tester(struct sink *sink, const struct vbl_event *event)
+{
+    responder_serve(sink->tester, event);
+    if (event->type == VBL_CLOSED) {
+        vbl_list_unlink(&sink->link);
+        sink_free(sink);
+    }
+}
+
 static void serve(const struct session *session, struct sink *sink, struct vbl_event *event)
 {
     bool good = true;
+    if (event->type == VBL_MESSAGE && sink->arriving && event->data == sink->buffer)
+        sink->arriving--;
     if (event->type == VBL_MESSAGE && !sink->echoes) {
         good = take(sink, event);
     } else if (event->type == VBL_MESSAGE && event->data == sink->buffer) {
@@ -116,9 +144,8 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
             echo(session, event);
     } else if (event->type == VBL_SENT) {
         sink->lent = false;
-    } else if (event->type == VBL_LARGE && !sink->lent) {
-        good = !sink->grants && make_room(sink, event->size) &&
-               vbl_receive_into(event->conn, sink->buffer, 0) == 0;
+    } else if (event->type == VBL_LARGE) {
+        good = name_buffer(sink, event);
     } else if (event->type == VBL_CLOSED) {
         vbl_close(event->conn);
         vbl_list_unlink(&sink->link);
@@ -131,18 +158,25 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
 }
 
 /* Other clients, such as ping and doctor, get an echo. */
-static void answer(vbl_loop *loop, struct vbl_list *sinks, const struct vbl_event *event)
+static void answer(struct responder *responder, struct vbl_list *sinks,
+                   const struct vbl_event *event)
 {
     bool echoes = carries(event, BENCH_ECHO), grants = carries(event, BENCH_ACCESS);
-    bool ours = echoes || grants || carries(event, BENCH_COUNT);
+    bool tests = carries(event, SELFTEST_REQUEST);
+    bool ours = echoes || grants || tests || carries(event, BENCH_COUNT);
     if (ours) {
         struct sink *sink = malloc(sizeof *sink);
-        if (!sink) {
+        struct client *tester = sink && tests ? responder_admit(responder, event->conn) : NULL;
+        if (!sink || (tests && !tester)) {
+            free(sink);
             vbl_abort(event->conn);
             return;
         }
-        *sink =
-            (struct sink){.conn = event->conn, .grants = grants, .echoes = echoes, .loop = loop};
+        *sink = (struct sink){.conn = event->conn,
+                              .grants = grants,
+                              .echoes = echoes,
+                              .tester = tester,
+                              .loop = responder->loop};
         vbl_list_append(sinks, &sink->link);
         vbl_set_user(event->conn, sink);
     }
@@ -153,20 +187,25 @@ int run_bench_serve(struct session *session)
 {
     take_all_descriptors();
     session->options.large = BENCH_LARGE;
+    session->options.large_depth = BENCH_LARGE_DEPTH;
     int status = session_listen(session);
     if (status != STATUS_OK)
         return status;
 
     struct vbl_list sinks;
     vbl_list_init(&sinks);
+    struct responder responder;
+    responder_open(&responder, session->loop, session->listener, &session->options);
     struct vbl_event *event;
     while ((event = session_next(session, -1))) {
-        if (event->type == VBL_RESUMING)
+        if (event->user && ((struct sink *)event->user)->tester)
+            serve_tester(event->user, event);
+        else if (event->type == VBL_RESUMING)
             session_say_path(session, event);
         else if (event->user)
             serve(session, event->user, event);
         else if (event->type == VBL_REQUEST)
-            answer(session->loop, &sinks, event);
+            answer(&responder, &sinks, event);
         else
             echo(session, event);
     }
@@ -174,5 +213,6 @@ int run_bench_serve(struct session *session)
         vbl_abort(sink->conn);
         sink_free(sink);
     }
+    responder_close(&responder);
     return session->broken ? STATUS_FAILED : STATUS_OK;
 }

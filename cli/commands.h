@@ -28,6 +28,7 @@ int run_echo(struct session *session);
 int run_echo_threads(struct session *session);
 int run_ping(struct session *session);
 int run_doctor(struct session *session);
+int run_selftest(struct session *session);
 int run_forward(struct session *session);
 int run_keygen(struct session *session);
 

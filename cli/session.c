@@ -110,15 +110,14 @@ static bool names_its_path(const struct session *session)
 
 int session_listen(struct session *session)
 {
-    vbl_listener *listener;
-    int error = vbl_listen(session->loop, session->address, &session->options, &listener);
+    int error = vbl_listen(session->loop, session->address, &session->options, &session->listener);
     if (error < 0)
         return refused(error);
     int status = metrics_start(session, NULL, NULL);
     if (status != STATUS_OK)
         return status;
     struct vbl_listener_info info = VBL_INIT(info);
-    vbl_listener_info(listener, &info);
+    vbl_listener_info(session->listener, &info);
     say("listening on %s", info.address);
     if (names_its_path(session))
         return STATUS_OK;

@@ -15,6 +15,7 @@ struct session {
     const char *address; /* a command may change these two before it listens or dials */
     struct vbl_options options;
     vbl_keyring *keyring;
+    vbl_listener *listener;         /* once session_listen has made it */
     void (*step)(const char *line); /* if set, gets the library's whole log */
     bool stopped;                   /* by SIGINT, SIGTERM or SIGHUP */
     bool broken;                    /* the loop failed, and that has been said */

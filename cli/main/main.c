@@ -32,6 +32,10 @@ static const struct command core_commands[] = {
      "check this machine, and each path to `listen --echo`",
      "  verbline doctor\n"
      "  verbline doctor server:7471\n"},
+    {"selftest", run_selftest, LINK_OPTIONS | OPT(TIME) | OPT(JSON), &maybe_address,
+     "test each device, or each path to `bench serve`",
+     "  verbline selftest\n"
+     "  verbline selftest server:7471 --json\n"},
     {"forward", run_forward, LINK_OPTIONS | OPT(METRICS), &two_addresses,
      "join each connection to a new one to TARGET",
      "  verbline forward tcp+raw://127.0.0.1:6380 server:7471\n"
