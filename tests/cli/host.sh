@@ -46,7 +46,7 @@ wrong_usage() {
 
 help_and_version() {
     local command words
-    for command in '' listen connect ping doctor forward keygen bench \
+    for command in '' listen connect ping doctor selftest forward keygen bench \
         'bench '{serve,latency,rate,bandwidth,connect,read,write}; do
         read -ra words <<<"$command"
         exits 0 "$verbline" "${words[@]}" --help

@@ -361,3 +361,21 @@ doctor_says() {
     awk -v path="$1" '/^path / { ours = $2 == path } ours' client.out >"doctor-$1"
     has "doctor-$1" "$2"
 }
+
+# selftest_passed ROUTE: the report has it as passed, with its messages, its memory and its figures.
+selftest_passed() {
+    sed -En "/^$1: passed$/,/^[^ ]/p" client.out >route
+    has route '^  passed: empty, inline, one buffer, several buffers, offered, in place, reads, writes,'
+    [ "$1" = shm ] || has route '^  passed: .* resume, revocation,'
+    has route '^  latency: [0-9.]+ us'
+    has route '^  write bandwidth: [0-9.]+ MiB/s'
+}
+
+# Only a version may look like an IP address.
+has_no_address() {
+    sed -E 's/(kernel"?: "?(Linux )?|firmware("?: "| ))[^ ]*//g' client.out >versionless
+    ! grep -Eiw '([0-9]+\.){3}[0-9]+|([0-9a-f]{0,4}:){2}[0-9a-f]+|[0-9a-f]{12,}' versionless ||
+        die 'that has an address'
+    ! grep -Eo '(failed: |available: |"reason": ")[^"]*' client.out |
+        grep -Fiw -e localhost -e "$HOSTNAME" || die 'that has a host name'
+}

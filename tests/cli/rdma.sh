@@ -81,6 +81,22 @@ doctor_tries_each_path() {
     doctor_says tcp 'works: '
 }
 
+# One device is enough, and the host's suite has the other paths.
+selftest_passes() {
+    local device
+    device=$("$verbline" doctor | sed -n 's/^device \([^ ]*\) port .*, active, .*/\1/p' | head -n 1)
+    VERBLINE_RDMA_DEVICE=$device exits 0 unprivileged 8192 env VERBLINE_PATHS=rdma \
+        "$verbline" selftest --time 100ms --timeout 60s
+    selftest_passed "rdma-cm on $device port 1"
+    has client.out '^  read bandwidth: .* direct$'
+    grep -q "^device $device .*iWARP" client.out || selftest_passed "oob on $device port 1"
+    has client.out "^xrc on $device port 1: (passed|not available: .*XRC)"
+    has client.out '^  driver [a-z].*, firmware '
+    has client.out '^  uses read_depth'
+    has_no_address
+}
+
+run selftest selftest_passes
 run file_over_rdma transfer "$rdma" rdma
 run file_rises_to_rdma rises without_shm
 run echo echoes "$rdma" rdma

@@ -103,8 +103,8 @@ def tutorial_runs():
 
 
 def quoted_messages_exist():
-    """Each quotation is part of one string in the library, with … for what is filled in."""
-    strings = "\n".join(string for text in sources("src")
+    """Each quotation is part of one string in the code, with … for what is filled in."""
+    strings = "\n".join(string for text in [*sources("src"), *sources("cli")]
                         for string in re.findall(r'"(.*)"', re.sub(r'"\s*\n\s*"', "", text)))
     quoted = first_column(page_text("troubleshooting.md"))
     missing = [message for message in quoted

@@ -47,6 +47,8 @@ packages_link_with_find_package() {
 
 packaged_command_moves_files() {
     verbline=$root/usr/bin/verbline transfer 127.0.0.1:0 shm
+    exits 0 env VERBLINE_PATHS=shm,tcp "$root/usr/bin/verbline" selftest --time 100ms
+    selftest_passed tcp
 }
 
 # The repository is made from the archive, so that it has what is not committed yet.

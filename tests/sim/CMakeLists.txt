@@ -31,3 +31,4 @@ target_link_libraries(sim PRIVATE fabric)
 
 add_subdirectory(conformance)
 add_subdirectory(cluster)
+add_subdirectory(selftest)

@@ -1,0 +1,3 @@
+set(selftest ${PROJECT_SOURCE_DIR}/cli/selftest)
+add_fuzzer(selftest ${selftest}/responder.c ${selftest}/round.c)
+target_include_directories(fuzz_selftest PRIVATE ${selftest}/.. ${PROJECT_SOURCE_DIR}/include)
