@@ -207,6 +207,11 @@ static void on_dial_event(struct vbl_cm_path *cm, const struct vbl_cm_event *eve
         if (event->type == RDMA_CM_EVENT_ADDR_ERROR && event->status == -ETIMEDOUT &&
             cm->resolving_ms < cm->qp.options.timeout_ms)
             resolve_address(cm);
+        else if (event->type == RDMA_CM_EVENT_ROUTE_ERROR && event->status == -ETIMEDOUT)
+            vbl_path_fail(path, -ETIMEDOUT,
+                          "no answer to the query for a route to %s (check that the subnet manager "
+                          "is running)",
+                          path->info.remote);
         else
             fail_to_resolve(path, -event->status);
         break;
