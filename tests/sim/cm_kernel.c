@@ -181,7 +181,7 @@ bool card_takes_syn(struct route route, const union address *address)
 static bool is_stale(const struct id *caller)
 {
     struct device *device = caller->device;
-    if (caller->datagrams)
+    if (caller->datagrams || cm_is_punctual)
         return false;
     if (device->stale_requests && device->stale_number != caller->param.qp_num) {
         COUNT("cm: a request is taken for a stale one");

@@ -341,6 +341,9 @@ void targets_release(struct context *context);
 
 struct ifaddrs;
 
+/* Raw paths keep to the default partition, so a workload that has any sets this. */
+extern bool default_partition_works;
+
 bool is_hardware(const struct device *device);
 bool is_infiniband(const struct device *device);
 void site_fit(struct device *device);
@@ -355,7 +358,7 @@ void add_ipoib_link(struct ifaddrs **list, int cable);
 
 /* cm_kernel.c */
 extern uint64_t longest_cm_delay;
-extern bool cm_is_punctual; /* no path query is lost */
+extern bool cm_is_punctual; /* no path query is lost, and no request is taken for stale */
 
 void cm_begin(void);
 void cm_device_removed(const struct device *device);

@@ -14,6 +14,8 @@
 #define LOSSLESS_TOS 106
 #define IPOIB_ADDRESS 20
 
+bool default_partition_works;
+
 bool is_hardware(const struct device *device)
 {
     return device->card && !device->card->soft && !device->card->ideal;
@@ -81,8 +83,8 @@ int infiniband_route(const struct qp *qp, uint16_t lid, struct route *route, boo
         return ENETUNREACH;
     const struct device *far = &devices[number / CABLES][near->cable];
     *route = (struct route){near->host, far->host, near->cable};
-    /* Raw peers keep to the default partition, so a site with those makes them full members. */
-    bool member = qp->pkey_index == near->pkey_index || (peers_are_raw && !qp->pkey_index);
+    bool member =
+        qp->pkey_index == near->pkey_index || (default_partition_works && !qp->pkey_index);
     bool stays = lid == lid_of(near, qp->port);
     *arrives = member && (stays || (qp->port == near->port && port == far->port));
     if (!*arrives)

@@ -24,7 +24,7 @@ void sim_add_test(struct test *test)
 
 static void run_current(void)
 {
-    simulate(current->run, after, strncmp(current->name, "raw_", 4) == 0);
+    simulate(current->run, after, current->name);
 }
 
 /* The harness knows of one test, which stands for each in turn. */

@@ -4,10 +4,8 @@
 #ifndef SIM_BRIDGE_H
 #define SIM_BRIDGE_H
 
-#include <stdbool.h>
-
 /* Runs both in one simulated process, and then kills its children. */
-void simulate(void (*run)(void), void (*after)(void), bool raw);
+void simulate(void (*run)(void), void (*after)(void), const char *name);
 void skip_for(const char *function);
 
 #endif

@@ -50,7 +50,7 @@ static void *run_test(void *unused)
     return unused;
 }
 
-void simulate(void (*run)(void), void (*after)(void), bool raw)
+void simulate(void (*run)(void), void (*after)(void), const char *name)
 {
     const char *number = getenv("SEED");
     test = run;
@@ -63,7 +63,9 @@ void simulate(void (*run)(void), void (*after)(void), bool raw)
     net_begin();
     sockets_begin();
     devices_begin();
-    peers_are_raw = raw;
+    peers_are_raw = strncmp(name, "raw_", 4) == 0;
+    cm_is_punctual = strncmp(name, "dial_", 5) != 0; /* others count on the order of dials */
+    default_partition_works = true;
     longest_cm_delay = 10 * US; /* as in the lab, requests do not overtake by much */
     for (int cable = 0; cable < CABLES; cable++)
         device_fit(&devices[0][cable], card_chosen());
