@@ -20,14 +20,14 @@ static void destroy_qp(struct vbl_loopback *loopback)
     loopback->cq = NULL;
 }
 
-/* Returns an errno, and sets errno too. */
-static int create_qp(struct vbl_loopback *loopback)
+/* Returns whether it has, and otherwise sets errno. */
+static bool create_qp(struct vbl_loopback *loopback)
 {
     struct vbl_device *device = loopback->device;
     struct ibv_qp_cap *cap = &loopback->cap;
     loopback->cq = ibv_create_cq(device->context, (int)cap->max_send_wr + 1, NULL, NULL, 0);
     if (!loopback->cq)
-        return errno = errno ? errno : EINVAL;
+        return false;
     struct ibv_qp_init_attr attributes;
     for (;; cap->max_inline_data = vbl_smaller_inline(cap->max_inline_data)) {
         attributes = (struct ibv_qp_init_attr){.send_cq = loopback->cq,
@@ -40,13 +40,13 @@ static int create_qp(struct vbl_loopback *loopback)
             break;
         errno = errno ? errno : EINVAL;
         if (errno != EINVAL || !cap->max_inline_data)
-            return errno;
+            return false;
     }
     cap->max_inline_data = VBL_MIN(cap->max_inline_data, attributes.cap.max_inline_data);
     cap->max_send_sge = VBL_MIN(cap->max_send_sge, attributes.cap.max_send_sge);
     loopback->connected = false;
     loopback->stopped = false;
-    return 0;
+    return true;
 }
 
 int vbl_loopback_open(struct vbl_loopback *loopback, struct vbl_device *device,
@@ -67,7 +67,7 @@ int vbl_loopback_open(struct vbl_loopback *loopback, struct vbl_device *device,
     loopback->source = (struct ibv_sge){(uintptr_t)bytes, VBL_INLINE_MAX, loopback->region->lkey};
     loopback->sink = loopback->source;
     loopback->sink.addr += VBL_INLINE_MAX;
-    return create_qp(loopback) ? vbl_cannot_create(error, "a queue pair", device->name) : 0;
+    return create_qp(loopback) ? 0 : vbl_cannot_create(error, "a queue pair", device->name);
 }
 
 void vbl_loopback_close(struct vbl_loopback *loopback)
@@ -207,21 +207,19 @@ int vbl_loopback_run(struct vbl_loopback *loopback, struct ibv_send_wr request, 
     if (loopback->silent)
         return ETIMEDOUT;
     uint8_t *source = loopback->region->addr, *sink = source + VBL_INLINE_MAX;
-    int number = 0;
     if (loopback->stopped) {
         destroy_qp(loopback);
-        number = create_qp(loopback);
+        if (!create_qp(loopback))
+            return errno ? errno : EINVAL;
     }
     memset(sink, 0, VBL_INLINE_MAX);
-    if (!number && !loopback->connected)
-        number = connect_qp(loopback);
+    int number = loopback->connected ? 0 : connect_qp(loopback);
     if (!number)
         number = post_and_wait(loopback, &request, count);
     if (!number)
         return memcmp(sink, source, size) != 0 ? EBADMSG : 0;
     /* It is only stopped here, because a window that is bound to it must go first. */
-    if (loopback->qp)
-        ibv_modify_qp(loopback->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    ibv_modify_qp(loopback->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     loopback->stopped = true;
     loopback->silent = number == ETIMEDOUT;
     return number;
