@@ -153,6 +153,9 @@ void vbl_cm_close(struct vbl_qp *qp)
         cm->channel->rdma->extension.slow--;
     vbl_list_remove(&cm->node);
     if (qp->path.connect_blocks || cm->unanswered) {
+        /* The answer has overtaken the call, and work may be in the program's memory already. */
+        if (vbl_path_is_up(&qp->path))
+            vbl_qp_destroy(qp);
         vbl_list_add(&cm->channel->closing, &cm->node);
         cm->channel->rdma->extension.slow++;
         return;
