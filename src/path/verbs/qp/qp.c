@@ -249,7 +249,8 @@ void vbl_qp_close(struct vbl_qp *qp)
         vbl_cq_unreserve(qp->sq.cq, qp->sq.cq_entries);
     if (qp->srq)
         vbl_srq_leave(qp);
-    if (atomic_load(&qp->nic->user.broken))
+    /* An idle pool may hold the locked memory that a queue pair has just lacked. */
+    if (atomic_load(&qp->nic->user.broken) || qp->path.error.code == -ENOMEM)
         vbl_schedule(qp->path.loop, &qp->nic->sweep);
 }
 
