@@ -75,6 +75,25 @@ static uint64_t retry_time(const struct vbl_candidate *candidate, int code)
     return dialler->conn->loop->now + vbl_back_off(UPGRADE_FIRST, candidate->failures, UPGRADE_MAX);
 }
 
+/* Attempts overlap while reconnecting, so those on a device that leads nowhere would keep all the
+ * memory that may be pinned. Each that has failed stands back once, for long enough that its device
+ * lets go and the starved candidate is tried again. */
+static void make_room_for(const struct vbl_candidate *starved)
+{
+    const struct vbl_dialler *dialler = starved->dialler;
+    for (size_t i = 0; i < dialler->count; i++) {
+        struct vbl_candidate *each = dialler->candidates[i];
+        const struct vbl_link *older = each->attempts[0], *newer = each->attempts[1];
+        if (each->transport->kind != starved->transport->kind || !each->last_error ||
+            each->last_error == -ENOMEM || each->retry_at == VBL_NEVER ||
+            (older && vbl_path_is_up(older->path)) || (newer && vbl_path_is_up(newer->path)))
+            continue;
+        vbl_candidate_drop_all(each);
+        each->last_error = -ENOMEM;
+        each->retry_at = dialler->conn->loop->now + 3 * VBL_REDIAL_MAX;
+    }
+}
+
 void vbl_dial_failed(struct vbl_candidate *candidate, const struct vbl_error *error,
                      enum vbl_stage stage)
 {
@@ -87,6 +106,9 @@ void vbl_dial_failed(struct vbl_candidate *candidate, const struct vbl_error *er
     candidate->retry_at = retry_time(candidate, error->code);
     candidate->failures++;
     candidate->ever_failed = true;
+    if (error->code == -ENOMEM && !error->from_listener &&
+        dialler->state == VBL_DIALLER_RECONNECTING)
+        make_room_for(candidate);
 
     /* The first address is the likeliest, so its error stands unless another says more. */
     const struct vbl_candidate *from = dialler->error_from;
