@@ -25,7 +25,10 @@
 struct chain {
     struct ibv_send_wr requests[CHAIN];
     struct ibv_sge parts[CHAIN][2];
-    unsigned count, buffers;
+    unsigned count;
+    /* SENDs share a buffer while they fit, and the last of them holds it. */
+    struct vbl_posted_send *holder;
+    size_t used;
     uint8_t inlined[VBL_INLINE_MAX];
 };
 
@@ -70,6 +73,21 @@ static inline uint32_t take_header(struct vbl_qp *qp)
     return news;
 }
 
+/* Returns a buffer that has room at chain->used, and no holder, or NULL. */
+static inline struct vbl_buffer *find_room(struct vbl_qp *qp, struct chain *chain, size_t size)
+{
+    struct vbl_buffer *buffer;
+    if (chain->holder && chain->used + size <= VBL_BUFFER_SIZE) {
+        buffer = chain->holder->buffer;
+        chain->holder->buffer = NULL;
+    } else if ((buffer = qp->sq.own_in_use ? vbl_pool_lease(&qp->nic->pool) : qp->sq.own_buffer)) {
+        qp->sq.own_in_use = true;
+        qp->sq.buffers_out++;
+        chain->used = 0;
+    }
+    return buffer;
+}
+
 /* Adds a SEND and returns where its `size` bytes go, or NULL if a completion must come first.
  * Only the last SEND of a chain that carries bytes may be small enough to go inline. */
 static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size,
@@ -79,15 +97,9 @@ static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t s
         return NULL;
     uint32_t length = (uint32_t)(HEADER_SIZE + size);
     struct vbl_buffer *buffer = NULL;
-    if (length > qp->sq.inline_size || !may_inline) {
-        buffer = qp->sq.own_in_use ? vbl_pool_lease(&qp->nic->pool) : qp->sq.own_buffer;
-        if (!buffer)
-            return NULL;
-        qp->sq.own_in_use = true;
-        qp->sq.buffers_out++;
-        chain->buffers++;
-    }
-    uint8_t *bytes = buffer ? buffer->bytes : chain->inlined;
+    if ((length > qp->sq.inline_size || !may_inline) && !(buffer = find_room(qp, chain, length)))
+        return NULL;
+    uint8_t *bytes = buffer ? buffer->bytes + chain->used : chain->inlined;
     vbl_put32(bytes, flags | take_header(qp));
 
     unsigned i = chain->count++;
@@ -96,7 +108,11 @@ static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t s
     *request = qp->small.request; /* Copying a SEND costs less than clearing one. */
     request->sg_list = chain->parts[i];
     request->send_flags = buffer ? qp->sq.buffer_flags : IBV_SEND_INLINE;
-    vbl_qp_push_send(qp, request, on_send)->buffer = buffer;
+    struct vbl_posted_send *send = vbl_qp_push_send(qp, request, on_send);
+    if ((send->buffer = buffer)) {
+        chain->holder = send;
+        chain->used += (length + 15) & ~15U;
+    }
     if (i)
         chain->requests[i - 1].next = request;
     return bytes + HEADER_SIZE;
@@ -104,7 +120,7 @@ static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t s
 
 static inline void post_chain(struct vbl_qp *qp, struct chain *chain)
 {
-    if (chain->buffers || chain->count >= qp->sq.until_signal ||
+    if (chain->holder || chain->count >= qp->sq.until_signal ||
         qp->path.state == VBL_PATH_DRAINING) {
         chain->requests[chain->count - 1].send_flags |= IBV_SEND_SIGNALED;
         vbl_qp_signalled(qp);
@@ -112,13 +128,15 @@ static inline void post_chain(struct vbl_qp *qp, struct chain *chain)
         qp->sq.until_signal -= chain->count;
     }
     vbl_qp_post_sends(qp, chain->requests);
-    chain->count = chain->buffers = 0;
+    chain->count = 0;
+    chain->holder = NULL;
 }
 
 static bool send_empty(struct vbl_qp *qp, uint32_t flags)
 {
     struct chain chain;
-    chain.count = chain.buffers = 0;
+    chain.count = 0;
+    chain.holder = NULL;
     if (!add_send(qp, &chain, 0, true, flags))
         return false;
     post_chain(qp, &chain);
@@ -175,7 +193,8 @@ static size_t send_in_place(struct vbl_path *path, const struct iovec *parts,
     struct vbl_gather gather = vbl_gather_start(parts, count);
     size_t total = gather.left;
     struct chain chain;
-    chain.count = chain.buffers = 0;
+    chain.count = 0;
+    chain.holder = NULL;
     while (gather.left && qp->credit.available) {
         size_t copied = VBL_MIN(gather.left, VBL_BUFFER_SIZE - HEADER_SIZE);
         struct ibv_sge part = {0};
@@ -375,6 +394,21 @@ static inline bool needs_refill(const struct vbl_qp *qp)
            2 * qp->credit.granted <= qp->credit.target;
 }
 
+/* Copies whole SENDs in a row, which spares each the way through the parser. */
+static size_t qp_recv_into(struct vbl_path *path, void *to, size_t size)
+{
+    struct vbl_qp *qp = (struct vbl_qp *)path;
+    size_t done = 0;
+    for (const struct vbl_buffer *buffer;
+         (buffer = qp->rq.unread) && buffer->size - HEADER_SIZE <= size - done;) {
+        memcpy((uint8_t *)to + done, buffer->bytes + HEADER_SIZE, buffer->size - HEADER_SIZE);
+        done += buffer->size - HEADER_SIZE;
+        qp->rq.unread = buffer->next;
+        qp->rq.lent++;
+    }
+    return done;
+}
+
 static void qp_release(struct vbl_path *path, bool keep_last)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
@@ -544,6 +578,7 @@ static void give_back(struct vbl_qp *qp)
 const struct vbl_qp_mode vbl_credit_mode = {
     .ops = {.send = qp_send,
             .recv = vbl_qp_recv,
+            .recv_into = qp_recv_into,
             .release = qp_release,
             .close = vbl_qp_path_close,
             .monitor = vbl_qp_monitor,
