@@ -3,12 +3,12 @@
 #include <stdlib.h>
 
 #include "bench.h"
+#include "bench_responder.h"
+#include "bench_round.h"
 #include "commands.h"
 #include "common/list.h"
 #include "echo.h"
 #include "report.h"
-#include "selftest/responder.h"
-#include "selftest/round.h"
 
 /* A connection that counts, echoes, or has memory to read and write. Every byte lands in `buffer`,
  * as it would in a real receiver's. */

@@ -31,10 +31,12 @@ LARGEST_CYCLE = 3
 def calls(build):
     """Pairs of source files, the first of which refers to a symbol of the second."""
     defined, wanted = {}, []
+    tests = build.resolve() / "tests"  # Some tests compile the command's sources again.
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = os.path.relpath(entry["file"])
         output = re.search(r" -o (\S+)", entry["command"])[1]
-        if not source.startswith(("src/", "cli/")) or "_checked.dir" in output:
+        is_copy = "_checked.dir" in output or Path(entry["directory"]).is_relative_to(tests)
+        if not source.startswith(("src/", "cli/")) or is_copy:
             continue
         symbols = subprocess.check_output(["nm", "-gP", output], cwd=entry["directory"], text=True)
         for name, kind, *_ in map(str.split, symbols.splitlines()):

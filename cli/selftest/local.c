@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #include "bench.h"
-#include "responder.h"
+#include "bench_responder.h"
 #include "selftest.h"
 
 #define HOST_SIZE 64

@@ -4,13 +4,14 @@
  *   local.c      the routes of this host, and a peer for them; remote.c has those to a server
  *   steps.c      what is tested
  *   trial.c      a route's connection, and the client's half of a round
- *   show.c       the report; redact.c takes the addresses out of it */
+ *   show.c       the report; redact.c takes the addresses out of it
+ *   route.c      what all of these share; ../bench_round.h has what the two ends say */
 #ifndef CLI_SELFTEST_H
 #define CLI_SELFTEST_H
 
+#include "bench_round.h"
 #include "histogram.h"
 #include "report.h"
-#include "round.h"
 #include "session.h"
 
 #define REASON_SIZE 512
@@ -89,7 +90,9 @@ struct step {
 /* It ends with an empty row. */
 extern const struct step steps[];
 
-/* selftest.c */
+/* route.c */
+/* "rdma-cm on mlx5_0 port 1". It lasts until the next call. */
+const char *route_title(const struct route *route);
 /* NULL, with the reason said, if there is no memory. */
 struct route *route_add(struct selftest *test, const char *name, enum vbl_path_kind path);
 /* False if the port is down, or its device has no reliable connections by design. */
@@ -100,6 +103,7 @@ PRINTF_LIKE(3)
 bool conclude(struct verdict *verdict, enum outcome outcome, const char *format, ...);
 /* A loop that logs as the command was told to. Fails as the library does. */
 int open_loop(const struct selftest *test, vbl_loop **loop);
+void set_warning(const char *line);
 /* Appends the library's latest warning to a reason, if there has been one on this route. */
 void add_warning(struct verdict *verdict);
 /* The options of both ends. */
@@ -143,7 +147,5 @@ PRINTF_LIKE(2) bool trial_fail(struct trial *trial, const char *format, ...);
 
 /* show.c. Returns whether all passed. */
 bool show_report(const struct selftest *test);
-/* "rdma-cm on mlx5_0 port 1". It lasts until the next call. */
-const char *route_title(const struct route *route);
 
 #endif

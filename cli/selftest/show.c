@@ -15,17 +15,6 @@ static const char *const outcomes[] = {[NOT_RUN] = "not run",
                                        [FAILED] = "failed",
                                        [UNAVAILABLE] = "not available"};
 
-const char *route_title(const struct route *route)
-{
-    static char title[128];
-    char port[24] = "";
-    if (route->port)
-        snprintf(port, sizeof port, " port %d", route->port);
-    snprintf(title, sizeof title, "%s%s%s%s", route->name, *route->device ? " on " : "",
-             route->device, port);
-    return title;
-}
-
 /* ---- This host ---- */
 
 /* A reason may name the device. */

@@ -2,9 +2,9 @@
  * that the sanitizer sees every buffer that the server names. */
 #include <errno.h>
 
+#include "bench_responder.h"
+#include "bench_round.h"
 #include "fuzz.h"
-#include "selftest/responder.h"
-#include "selftest/round.h"
 
 static uint8_t *allocated;
 static size_t region_size, expected_size;

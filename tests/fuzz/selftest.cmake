@@ -1,3 +1,3 @@
-set(selftest ${PROJECT_SOURCE_DIR}/cli/selftest)
-add_fuzzer(selftest ${selftest}/responder.c ${selftest}/round.c)
-target_include_directories(fuzz_selftest PRIVATE ${selftest}/.. ${PROJECT_SOURCE_DIR}/include)
+set(cli ${PROJECT_SOURCE_DIR}/cli)
+add_fuzzer(selftest ${cli}/bench_responder.c ${cli}/bench_round.c)
+target_include_directories(fuzz_selftest PRIVATE ${cli} ${PROJECT_SOURCE_DIR}/include)

@@ -1,6 +1,6 @@
 /* The other end of a self-test, in `bench serve` or on a thread of `selftest` itself. */
-#ifndef CLI_SELFTEST_RESPONDER_H
-#define CLI_SELFTEST_RESPONDER_H
+#ifndef CLI_BENCH_RESPONDER_H
+#define CLI_BENCH_RESPONDER_H
 
 #include <verbline/verbline.h>
 

@@ -1,6 +1,6 @@
 /* A client gets two buffers of a fixed size and one round at a time. One that speaks out of turn,
  * or does not read its answers, is aborted. */
-#include "responder.h"
+#include "bench_responder.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "round.h"
+#include "bench_round.h"
 
 enum state {
     IDLE,

@@ -3,8 +3,8 @@
  * Every test is made of rounds. In one, the source fills some memory with a pattern, the bytes go
  * to the same offsets at the other end in one of several ways, and the sink checks each of them.
  * The client gives the orders, one at a time. */
-#ifndef CLI_SELFTEST_ROUND_H
-#define CLI_SELFTEST_ROUND_H
+#ifndef CLI_BENCH_ROUND_H
+#define CLI_BENCH_ROUND_H
 
 #include <verbline/verbline.h>
 

@@ -1,4 +1,4 @@
-#include "round.h"
+#include "bench_round.h"
 
 #include <endian.h>
 #include <errno.h>
