@@ -93,7 +93,7 @@ int main(int argc, char **argv)
 {
     word_count = argc;
     words = argv;
-    simulate(run, after, false);
+    simulate(run, after, "selftest");
     return status;
 }
 
