@@ -175,11 +175,12 @@ static bool reserve_pinned(vbl_conn *conn, size_t size, size_t segments)
     return false;
 }
 
-/* Appends bytes that have been reserved. Each full block leaves while the next is being filled. */
+/* Appends bytes that have been reserved. While a whole block is being filled, those before it
+ * leave. */
 static void copy(vbl_conn *conn, const void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {
-        if (done && !conn->tx.flow)
+        if (done && size - done >= VBL_BLOCK_SIZE && !conn->tx.flow)
             vbl_tx_transmit(conn, false);
         done += vbl_sendq_copy(&conn->stream.queue, (const uint8_t *)data + done, size - done);
     }

@@ -90,8 +90,8 @@ static inline struct vbl_buffer *find_room(struct vbl_qp *qp, struct chain *chai
 
 /* Adds a SEND and returns where its `size` bytes go, or NULL if a completion must come first.
  * Only the last SEND of a chain that carries bytes may be small enough to go inline. */
-static inline uint8_t *add_send(struct vbl_qp *qp, struct chain *chain, size_t size,
-                                bool may_inline, uint32_t flags)
+__attribute__((always_inline)) static inline uint8_t *
+add_send(struct vbl_qp *qp, struct chain *chain, size_t size, bool may_inline, uint32_t flags)
 {
     if (qp->sq.count == qp->sq.depth || !qp->may_send || qp->path.error.code)
         return NULL;
@@ -171,7 +171,7 @@ static void add_in_place(struct vbl_qp *qp, struct chain *chain, struct vbl_sour
 {
     chain->parts[chain->count - 1][1] = part;
     chain->requests[chain->count - 1].num_sge = 2;
-    struct vbl_posted_send *send = &qp->sq.ring[(qp->sq.first + qp->sq.count - 1) % qp->sq.depth];
+    struct vbl_posted_send *send = chain->holder;
     if ((send->block = source->block)) {
         send->block->users++;
         return;
@@ -180,6 +180,22 @@ static void add_in_place(struct vbl_qp *qp, struct chain *chain, struct vbl_sour
     source->users++;
     qp->sq.borrowed_out++;
     qp->path.transferring = true;
+}
+
+/* Sends on from the source of the chain's last SEND, for as long as that fills SENDs. */
+static void continue_in_place(struct vbl_qp *qp, struct chain *chain, struct vbl_gather *gather,
+                              struct vbl_source *source, struct ibv_sge part)
+{
+    const uint32_t size = VBL_BUFFER_SIZE - HEADER_SIZE;
+    while (gather->offset && gather->part->iov_len - gather->offset > size &&
+           qp->credit.available > 1 && chain->count < CHAIN &&
+           add_send(qp, chain, 0, false, WANTS_CREDIT)) {
+        part = (struct ibv_sge){part.addr + part.length, size, part.lkey};
+        add_in_place(qp, chain, source, part);
+        gather->offset += size;
+        gather->left -= size;
+        qp->credit.available--;
+    }
 }
 
 static size_t send_in_place(struct vbl_path *path, const struct iovec *parts,
@@ -207,11 +223,12 @@ static size_t send_in_place(struct vbl_path *path, const struct iovec *parts,
         if (!to)
             break;
         vbl_gather_copy(&gather, to, copied);
+        qp->credit.available--;
         if (source) {
             add_in_place(qp, &chain, source, part);
             vbl_gather_next(&gather, part.length);
+            continue_in_place(qp, &chain, &gather, source, part);
         }
-        qp->credit.available--;
         if (chain.count == CHAIN)
             post_chain(qp, &chain);
     }
@@ -483,13 +500,14 @@ static inline bool take_grant(struct vbl_qp *qp, uint32_t word)
     return true;
 }
 
-/* Data with no flag from an active peer changes only the credit. */
+/* Data from an active peer changes only the credit, unless it has a flag that is news. */
 static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
 {
     size_t size = buffer->size;
     uint32_t word = vbl_get32(buffer->bytes);
     if (size <= HEADER_SIZE || !qp->credit.granted || qp->credit.streak < ACTIVE_TARGET ||
-        (word && !take_grant(qp, word))) {
+        (word && (word != WANTS_CREDIT || qp->credit.target != qp->credit.ceiling) &&
+         !take_grant(qp, word))) {
         receive_any(qp, buffer);
         return;
     }
