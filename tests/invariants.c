@@ -46,6 +46,7 @@ static void check_life(const vbl_conn *conn)
     IMPLIES(state == VBL_CONN_RESUMING, conn->failover.lost_at && vbl_conn_can_resume(conn));
     IMPLIES(state == VBL_CONN_OPEN, !conn->failover.lost_at && !conn->status.deadline.at);
     IMPLIES(!ended, (state >= VBL_CONN_OPEN) == (conn->links.count > 0));
+    IMPLIES(conn->budget.held && ended, conn->stream.inbox.block);
     IMPLIES(state == VBL_CONN_CLOSED, !conn->links.draining && !conn->budget.held);
 }
 

@@ -18,6 +18,7 @@ struct vbl_block {
 struct vbl_arena {
     vbl_region region;
     struct vbl_block *free;
+    const void *device; /* Only this one takes its blocks, as each other would pin it again. */
     bool used_lately;
 };
 

@@ -323,18 +323,18 @@ int vbl_send_work(vbl_conn *conn, const struct vbl_work *work);
 /* Returns whether VBL_WRITABLE is due, and if so keeps the room for the send that was refused. */
 bool vbl_send_take_writable(vbl_conn *conn);
 
-/* end.c ends a connection, unless that has ended. The peer is told `reason` and the sentence. The
- * error of the first may yet give way to what is still to be read; that of the second is final. */
-void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *format, ...)
-    VBL_PRINTF(4);
-void vbl_conn_end_finally(vbl_conn *conn, enum vbl_bye reason, const struct vbl_error *error);
-
 /* budget.c shares out the loop's memory for reassembly. The first gives the current message a
  * buffer, or queues the connection for one. It fails with -ENOMEM. */
 int vbl_budget_ask(vbl_conn *conn);
 void vbl_budget_leave(vbl_conn *conn);
 void vbl_budget_pause(vbl_conn *conn);
 void vbl_budget_unpause(vbl_conn *conn);
+
+/* end.c ends a connection, unless that has ended. The peer is told `reason` and the sentence. The
+ * error of the first may yet give way to what is still to be read; that of the second is final. */
+void vbl_conn_end(vbl_conn *conn, enum vbl_bye reason, int code, const char *format, ...)
+    VBL_PRINTF(4);
+void vbl_conn_end_finally(vbl_conn *conn, enum vbl_bye reason, const struct vbl_error *error);
 
 /* events.c raises every event but VBL_MESSAGE, which the inbox raises. */
 /* Raises VBL_REQUEST with the data that has been kept, through the filter. */

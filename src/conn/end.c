@@ -19,6 +19,9 @@ static void end(vbl_conn *conn, enum vbl_bye reason)
     vbl_sendq_drop(&conn->stream.queue, conn->stream.acked, status);
     if (conn->rma)
         vbl_rma_end(conn->rma, status);
+    /* A message that followed an unfilled hole has gone with it. */
+    if (conn->stream.inbox.state == VBL_INBOX_BETWEEN)
+        vbl_budget_leave(conn);
     vbl_conn_schedule(conn);
 }
 

@@ -47,7 +47,8 @@ static struct vbl_arena *add_arena(struct vbl_nic *nic, struct vbl_rdma *rdma)
         free(arena);
         return NULL;
     }
-    *arena = (struct vbl_arena){.region = {.memory = bytes, .size = ARENA_SIZE, .fd = -1}};
+    *arena = (struct vbl_arena){.region = {.memory = bytes, .size = ARENA_SIZE, .fd = -1},
+                                .device = nic->user.device};
     vbl_list_init(&arena->region.pins);
     vbl_list_append(&rdma->arenas, &arena->region.node);
     rdma->arena_count++;
@@ -75,7 +76,7 @@ struct vbl_block *vbl_nic_take_block(struct vbl_nic *nic)
 {
     struct vbl_rdma *rdma = (struct vbl_rdma *)nic->loop->verbs;
     VBL_EACH (arena, struct vbl_arena, &rdma->arenas, region.node)
-        if (arena->free)
+        if (arena->free && arena->device == nic->user.device)
             return vbl_arena_take(arena);
     struct vbl_arena *arena = add_arena(nic, rdma);
     return arena ? vbl_arena_take(arena) : NULL;

@@ -200,7 +200,10 @@ int vbl_check_xrc(struct ibv_device *listed, struct vbl_error *error)
 
 bool vbl_protect_forks(void)
 {
-    return ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() != EINVAL;
+    pthread_mutex_lock(&shared.lock); /* libibverbs has no lock of its own for this. */
+    bool safe = ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() != EINVAL;
+    pthread_mutex_unlock(&shared.lock);
+    return safe;
 }
 
 /* Tells one user, or all if `only` is NULL, that a port is down. Port 0 means the device. */

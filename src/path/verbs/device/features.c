@@ -256,12 +256,17 @@ int vbl_features_try(struct vbl_device *device, struct vbl_error *error)
     struct ibv_qp_cap cap = {.max_send_sge = device->limits.max_sge > 1 ? 2 : 1,
                              .max_inline_data =
                                  driver->no_inline ? 0 : VBL_MIN(most, VBL_INLINE_MAX)};
-    struct vbl_loopback loopback;
-    int code = vbl_loopback_open(&loopback, device, cap, error);
-    bool lasts = !code && !may_pass(try_work(&loopback));
-    vbl_loopback_close(&loopback);
-    if (code)
-        return code;
+    /* One silence may be a busy host's, and must not cost the process its features. */
+    bool lasts = false, silent = true;
+    for (int tries = 0; silent && tries < 3; tries++) {
+        struct vbl_loopback loopback;
+        int code = vbl_loopback_open(&loopback, device, cap, error);
+        lasts = !code && !may_pass(try_work(&loopback));
+        silent = loopback.silent;
+        vbl_loopback_close(&loopback);
+        if (code)
+            return code;
+    }
     features[VBL_XRC] = try_xrc(device);
     features[VBL_RELAXED] = try_relaxed_ordering(device);
     for (size_t i = 0; i < VBL_FEATURES; i++)

@@ -50,6 +50,8 @@ struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct
         free(pin);
         return NULL;
     }
+    if (!pin->registered && region->loop)
+        vbl_log(nic->loop, VBL_LOG_WARNING, "a region's bytes will be copied: %s", error->text);
     vbl_list_add(&region->pins, &pin->base.node);
     vbl_list_add(&nic->pins, &pin->in_nic);
     return pin->registered;

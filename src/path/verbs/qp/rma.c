@@ -115,6 +115,13 @@ static int fall_back_to_copy(struct vbl_qp *qp, const struct vbl_error *error)
     return -ENOMEM;
 }
 
+/* vbl_pin logs a failure itself, and only once. */
+static struct ibv_mr *pin(struct vbl_qp *qp, vbl_region *region)
+{
+    struct vbl_error unused;
+    return vbl_pin(qp->nic, region, false, &unused);
+}
+
 /* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is
  * registered for just these bytes, and only until the READ completes. */
 static struct ibv_mr *open_sink(struct vbl_qp *qp, struct vbl_range range, struct vbl_error *error)
@@ -141,9 +148,8 @@ static ssize_t transfer(struct vbl_path *path, bool reads, struct vbl_range rang
     uint32_t size = (uint32_t)(range.size = VBL_MIN(range.size, MAX_TRANSFER));
     struct vbl_error error;
     error.code = 0;
-    const struct ibv_mr *registered = reads && qp->device->iwarp
-                                          ? open_sink(qp, range, &error)
-                                          : vbl_pin(qp->nic, range.region, false, &error);
+    const struct ibv_mr *registered =
+        reads && qp->device->iwarp ? open_sink(qp, range, &error) : pin(qp, range.region);
     if (!registered)
         return fall_back_to_copy(qp, &error);
     struct ibv_send_wr request = {
@@ -162,7 +168,7 @@ static ssize_t transfer(struct vbl_path *path, bool reads, struct vbl_range rang
 static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_range range,
                         int rights, struct vbl_error *error)
 {
-    struct ibv_mr *registered = vbl_pin(qp->nic, range.region, false, error);
+    struct ibv_mr *registered = pin(qp, range.region);
     if (!registered)
         return false;
     if (!exported->window && !(exported->window = ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2))) {

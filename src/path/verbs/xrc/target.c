@@ -63,6 +63,12 @@ struct ibv_xrcd *vbl_xrc_domain(struct vbl_nic *nic, struct vbl_error *error)
 
 /* ---- Handles ---- */
 
+/* The provider never frees its record of a guest's handle. After so many, the process opens no
+ * more, and tells callers that their target is gone, so that they have us make one. */
+#define MAX_LEAKED 16384U
+
+static atomic_uint leaked_handles;
+
 static void close_guest(struct vbl_xrc_port *port, struct vbl_xrc_guest *guest)
 {
     VBL_EACH (target, struct vbl_target, &port->targets, node) {
@@ -117,8 +123,10 @@ static int keep(struct vbl_xrc *xrc, struct vbl_target *target)
         free(target);
         return number ? number : EINVAL;
     }
-    if (target->guest)
+    if (target->guest) {
         target->guest->handles++;
+        leaked_handles++;
+    }
     vbl_list_add(&xrc->port->targets, &target->node);
     join(xrc, target);
     return 0;
@@ -149,6 +157,8 @@ static int find_or_open(struct vbl_xrc *xrc, uint32_t number)
         }
     }
     const struct vbl_nic *nic = xrc->cm.qp.nic;
+    if (nic->user.device->driver.cannot_destroy_opened && leaked_handles >= MAX_LEAKED)
+        return ENOENT;
     struct vbl_target *target = calloc(1, sizeof *target);
     if (!target || (nic->user.device->driver.cannot_destroy_opened &&
                     !(target->guest = get_guest(xrc->port)))) {
