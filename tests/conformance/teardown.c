@@ -1,6 +1,7 @@
 /* Ending loses nothing and leaves nothing behind. */
 #include "rig.h"
 
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 enum { LAST_SIZE = 70000 };
@@ -83,6 +84,9 @@ static struct holdings at_rest(void)
 
 void check_nothing_stays_after(void (*cycle)(int number), int count)
 {
+    /* In a long run, the kernel might make a huge page of a few that a thread's stack has used. */
+    if (!is_simulated())
+        CHECK(!prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
     listen_with(NULL);
     for (int i = 0; i <= count / 20; i++) /* caches fill */
         cycle(i);
