@@ -75,11 +75,9 @@ bool vbl_rx_receive(vbl_conn *conn)
             code = vbl_inbox_deliver_backlog(inbox);
         } else if (flows && !waits && vbl_inbox_has_record(inbox)) {
             code = vbl_inbox_feed(inbox, &(struct vbl_span){inbox->word, 0});
-        } else if (!may_read(conn, waits)) {
-            break;
-        } else if (conn->links.active->wire.in.size) {
+        } else if (may_read(conn, waits) && conn->links.active->wire.in.size) {
             code = conn->framing->parse(conn);
-        } else if (refill(conn)) {
+        } else if (may_read(conn, waits) && refill(conn)) {
             spans++;
         } else {
             break;

@@ -31,7 +31,6 @@ static void leave_region(struct vbl_hole *hole)
 static void free_hole(struct vbl_hole *hole)
 {
     leave_region(hole);
-    vbl_list_remove(&hole->node);
     free(hole);
 }
 
@@ -118,7 +117,7 @@ int vbl_pulls_on_rewind(struct vbl_rma *rma)
 
 static void close_first_hole(struct vbl_rma *rma)
 {
-    free_hole(first_hole(rma));
+    free_hole(VBL_POP(struct vbl_hole, &rma->pulls.holes, node));
     const struct vbl_hole *next = first_hole(rma);
     vbl_stream_hole_filled(rma->stream, next ? next->at : UINT64_MAX);
 }
@@ -177,8 +176,8 @@ void vbl_pulls_detach(struct vbl_rma *rma)
 
 void vbl_pulls_end(struct vbl_rma *rma)
 {
-    if (first_hole(rma))
+    if (!vbl_list_empty(&rma->pulls.holes))
         vbl_inbox_drop_unfilled(&rma->stream->inbox);
-    VBL_EACH (hole, struct vbl_hole, &rma->pulls.holes, node)
+    for (struct vbl_hole *hole; (hole = VBL_POP(struct vbl_hole, &rma->pulls.holes, node));)
         free_hole(hole);
 }
