@@ -259,6 +259,9 @@ static void draw_options(struct vbl_options *options)
     options->confirm_eof = one_in(2);
     if (scenario.weather <= STALLS && one_in(2))
         options->resume_ms = VBL_OFF; /* which would hide a path that is wrongly given up */
+    else if (scenario.weather == STALLS)
+        options->resume_ms =
+            1000 * 1000; /* A revocation may cost the path, and a stall the window. */
     if (scenario.weather < FAILING || one_in(2))
         return;
     scenario.impatient = true;
