@@ -144,7 +144,7 @@ struct vbl_path {
     bool half_closed;
     bool got_fin;        /* What failed it was a FIN. */
     bool error_pending;  /* recv will fail, once it has lent what is left. */
-    bool connect_blocks; /* Connecting holds a helper thread. */
+    bool connect_blocks; /* Connecting cannot be called off, so attempts must not pile up. */
     bool try_again;      /* It was refused for a reason that a new path will not meet. */
     bool has_device;     /* Its device has been opened. */
     bool out_of_credit;  /* The last send used up the credit that the peer grants. */

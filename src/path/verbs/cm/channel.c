@@ -72,7 +72,7 @@ static void destroy(struct vbl_extension *extension)
 {
     struct vbl_cm_channel *channel = (struct vbl_cm_channel *)extension;
     VBL_EACH (cm, struct vbl_cm_path, &channel->closing, node) {
-        cm->unanswered = false;
+        cm->qp.path.connect_blocks = false;
         vbl_cm_close(&cm->qp);
     }
     vbl_cm_end_events(channel->rdma->loop, channel->events, &channel->io);
@@ -152,7 +152,7 @@ void vbl_cm_close(struct vbl_qp *qp)
     if (vbl_listed(&cm->node))
         cm->channel->rdma->extension.slow--;
     vbl_list_remove(&cm->node);
-    if (qp->path.connect_blocks || cm->unanswered) {
+    if (qp->path.connect_blocks || cm->in_job) {
         /* The answer has overtaken the call, and work may be in the program's memory already. */
         if (vbl_path_is_up(&qp->path))
             vbl_qp_destroy(qp);

@@ -58,7 +58,9 @@ struct vbl_cm_path {
     int resolving_ms; /* The kernel has been given so much time so far. */
     struct vbl_job job;
     int job_errno;
-    bool unanswered;      /* On iWARP, destroying the id would wait for the answer. */
+    /* On iWARP a job calls rdma_connect. Until the answer, destroying the id would wait for it, and
+     * the path has connect_blocks. */
+    bool in_job;
     struct vbl_list node; /* It is on one of the channel's lists once it is closed. */
     struct vbl_alarm ping_alarm;
     struct rdma_cm_id *ping_ids[2];

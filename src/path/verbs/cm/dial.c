@@ -80,8 +80,8 @@ static void connect_blocking(struct vbl_job *job)
 static void connect_returned(struct vbl_job *job)
 {
     struct vbl_cm_path *cm = CONTAINER_OF(job, struct vbl_cm_path, job);
-    cm->qp.path.connect_blocks = false;
-    cm->unanswered &= !cm->job_errno;
+    cm->in_job = false;
+    cm->qp.path.connect_blocks &= !cm->job_errno;
     if (vbl_listed(&cm->node))
         vbl_cm_close(&cm->qp);
     else if (cm->job_errno)
@@ -100,7 +100,7 @@ static void start_connecting(struct vbl_cm_path *cm)
     if (cm->qp.device->iwarp) {
         /* Soft-iWARP connects its TCP socket inside the call. */
         cm->job = (struct vbl_job){.work = connect_blocking, .done = connect_returned};
-        cm->unanswered = path->connect_blocks = !vbl_job_start(path->loop, &cm->job);
+        cm->in_job = path->connect_blocks = !vbl_job_start(path->loop, &cm->job);
         if (!path->connect_blocks)
             vbl_path_fail_errno(path, errno);
     } else if (rdma_connect(cm->id, &cm->param)) {
@@ -228,7 +228,7 @@ void vbl_cm_on_event(struct vbl_cm_handler *handler, const struct vbl_cm_event *
     struct vbl_cm_path *cm = CONTAINER_OF(handler, struct vbl_cm_path, handler);
     struct vbl_path *path = &cm->qp.path;
     if (event->id == cm->id && event->type != RDMA_CM_EVENT_ADDR_CHANGE)
-        cm->unanswered = false;
+        cm->qp.path.connect_blocks = false;
     if (vbl_listed(&cm->node)) {
         vbl_cm_close(&cm->qp);
         return;
