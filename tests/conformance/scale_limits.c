@@ -240,7 +240,8 @@ static void run_out_of_queue_pairs(bool at_listener)
     dial_with(NULL);
     await_connected(target.path);
     conns[count++] = client.conn;
-    limit_device_objects(at_listener ? listener : getpid(), info_of(client.conn).device, 3);
+    /* A refusal may give the pool and the SRQ back, so the limit must fit a first connection. */
+    limit_device_objects(at_listener ? listener : getpid(), info_of(client.conn).device, 6);
     const char *why = dial_until_denied(ENOMEM);
     MENTIONS(why, "queue pair");
     EQUAL(strstr(why, "listener: ") != NULL, at_listener);
