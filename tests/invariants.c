@@ -80,7 +80,7 @@ static void check_conn_links(const vbl_conn *conn)
                (active->path->raw && active->path->state == VBL_PATH_CONNECTING));
     }
     IMPLIES(conn->links.claimable, active && conn->links.claimable == active->path && !active->tls);
-    IMPLIES(conn->rma, conn->rma->link == active);
+    IMPLIES(conn->rma, conn->rma->main.link == active);
     IMPLIES(!active, vbl_list_empty(&conn->links.superseded));
     IMPLIES(!vbl_list_empty(&conn->links.retired), vbl_listed(&conn->tasks.after_batch.node));
     IMPLIES(active && vbl_conn_has_lent(conn),

@@ -5,6 +5,7 @@
  *
  * Threads.  A loop and everything made from it belong to one thread at a time. Only vbl_wake and
  * vbl_loop_post may be called from elsewhere, and vbl_accept_on may name another thread's loop.
+ * Regions belong to the process, and any thread may use or close one.
  *
  * Forks.  Loops stay with the parent. The child may exit, exec, or open loops of its own; with the
  * inherited ones it may only call vbl_loop_close, which does nothing there.
@@ -44,6 +45,7 @@ extern "C" {
 #define VBL_NODE_MAX 64     /* bytes in a node id */
 #define VBL_ADDRESS_MAX 128 /* an address as text, with its NUL */
 #define VBL_HEAD_SIZE 256   /* bytes that VBL_LARGE shows */
+#define VBL_RAILS_MAX 8     /* paths that one connection spreads over */
 
 typedef struct vbl_loop vbl_loop;
 typedef struct vbl_listener vbl_listener;
@@ -114,7 +116,12 @@ struct vbl_event {
  * log to standard error. Otherwise the library prints nothing. */
 enum vbl_log_level { VBL_LOG_ERROR = 1, VBL_LOG_WARNING, VBL_LOG_INFO, VBL_LOG_DEBUG };
 
-enum { VBL_INTERRUPTIBLE = 1 /* a signal ends a wait: see vbl_wait */ };
+enum {
+    VBL_INTERRUPTIBLE = 1, /* a signal ends a wait: see vbl_wait */
+    /* While the program stays away from vbl_wait, a thread serves reads and writes, acknowledges
+     * and resumes. It raises no event, and calls nothing of the program's [VERBLINE_HELPER] */
+    VBL_HELPER = 2,
+};
 
 struct vbl_loop_options {
     size_t size;
@@ -126,14 +133,15 @@ struct vbl_loop_options {
     void (*log)(void *context, enum vbl_log_level level, const char *line);
     void *log_context;
     enum vbl_log_level log_level; /* the most detailed level to pass on; VBL_LOG_INFO */
-    uint64_t flags;               /* 0 or VBL_INTERRUPTIBLE */
+    uint64_t flags;               /* VBL_INTERRUPTIBLE, VBL_HELPER, both or 0 */
 };
 
 /* Makes a loop: the engine for one thread's listeners, connections, timers and watches. */
 int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options);
 
 /* Lets connections that are closing finish (so it may wait for their linger), aborts the others,
- * and frees the loop with everything made from it. */
+ * and frees the loop with everything made from it. It also waits for peers to let go of lent
+ * messages, unless those lie in memory that vbl_region_alloc made for this loop. */
 void vbl_loop_close(vbl_loop *loop);
 
 /* Does the loop's work and returns up to `max` events: 0 after timeout_ms (-1 waits for ever).
@@ -257,6 +265,17 @@ struct vbl_options {
     bool framed;
     void *owner;        /* see vbl_event_owner */
     size_t large_depth; /* see vbl_receive_into; 1, at most 64 */
+
+    /* Transfers and large messages spread over at most so many paths, or rails. The smaller of the
+     * two ends' holds; 8, but 1 for a dial of an RDMA scheme [VERBLINE_RAILS] */
+    int rails;
+    int tcp_rails; /* dial: TCP connections to spread over, within `rails`; 1 [VERBLINE_TCP_RAILS]
+                    */
+    /* On shared memory, with a peer of the same user that sets it too: a VBL_BORROW of 16 KiB or
+     * more, in one part and from vbl_region_alloc or vbl_region_map, is lent where it lies. It
+     * raises no VBL_LARGE. Its VBL_SENT comes once the receiver has let go of it or has died. */
+    bool lend;
+    bool no_helper; /* vbl_sock_dial: start no helper thread */
 };
 
 struct vbl_address_info {
@@ -427,16 +446,28 @@ void vbl_acknowledge(vbl_conn *conn);
 
 /* ---- Reading and writing a peer's memory ---- */
 
-enum { VBL_REMOTE_READ = 1, VBL_REMOTE_WRITE = 2, VBL_LOCAL_WRITE = 4 /* the sink of a read */ };
+enum {
+    VBL_REMOTE_READ = 1,
+    VBL_REMOTE_WRITE = 2,
+    VBL_LOCAL_WRITE = 4, /* the sink of a read */
+    VBL_UNLISTED = 8,    /* only calls that name the region use it, and so no message does */
+};
 
-/* Sets memory aside for this loop's connections. A device pins it at its first use there. On RDMA,
- * a VBL_BORROW from a region is sent from where it lies. One of 64 KiB or more need not be copied
- * at all if vbl_receive_into names a buffer in a region with VBL_LOCAL_WRITE. */
+/* Sets memory aside for the connections of any loop. A device pins it once, at its first use there.
+ * The region is closed with `loop`, or if that is NULL only by vbl_region_close.
+ *
+ * On RDMA, a VBL_BORROW from a region is sent from where it lies. One of 64 KiB or more need not be
+ * copied at all if vbl_receive_into names a buffer in a region with VBL_LOCAL_WRITE. */
 int vbl_region_open(vbl_loop *loop, void *memory, size_t size, int rights, vbl_region **region);
 
 /* As vbl_region_open, with zeroed, page-aligned memory that goes with the region. A peer on shared
  * memory can use it without this loop's help. */
 int vbl_region_alloc(vbl_loop *loop, size_t size, int rights, void **memory, vbl_region **region);
+
+/* As vbl_region_alloc, but it maps the first `size` bytes of a memfd that is sealed against
+ * shrinking (-EINVAL otherwise). The descriptor stays the caller's, and may be closed. */
+int vbl_region_map(vbl_loop *loop, int fd, size_t size, int rights, void **memory,
+                   vbl_region **region);
 
 /* When it returns 0, no device touches the memory again. -EBUSY until its grants and transfers have
  * had their events. Messages that borrow it or are received into it must be over too. */
@@ -444,13 +475,13 @@ int vbl_region_close(vbl_region *region);
 
 /* Lets the peer read or write `size` bytes of the region, from `memory` on. Send it the handle,
  * which is never 0, in a later message. It holds on this connection alone, on any path. -ENOSPC
- * past 4096. */
+ * past 131,072, or past 4096 while dialling or with a peer that runs 0.1.0. */
 int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int rights,
               uint64_t *handle);
 
 /* Every grant ends with one VBL_REVOKED, after this call or before VBL_CLOSED. From then on the
- * peer cannot touch the memory. Only if we end a connection while its peer is copying memory from
- * vbl_region_alloc is the status -EBUSY: that copy may still finish.
+ * peer cannot touch the memory. Only if we end a connection while its peer is copying memory that
+ * it has mapped is the status -EBUSY: that copy may still finish.
  *
  * A write that the revocation stops raises VBL_REFUSED here, before any message that the peer sent
  * after that write. So a message with no VBL_REFUSED before it vouches for the earlier writes. */
@@ -466,7 +497,7 @@ struct vbl_transfer {
 };
 
 /* Copies from the peer's memory to `local`. Reads and writes finish in order, each with one
- * VBL_DONE. One that a change of path interrupts is repeated.
+ * VBL_DONE. A change of path repeats the part that was unfinished.
  *   -EBADF   the handle is unknown, another connection's or revoked; VBL_DONE can say so too
  *   -ERANGE  the bytes are outside the grant      -EACCES  it lacks the right
  *   -EAGAIN  1024 are under way; try again after a VBL_DONE
@@ -477,6 +508,42 @@ int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
 /* Copies from `local` to the peer's memory, with the order and the errors of vbl_remote_read. A
  * message that is sent after a write arrives after the write has landed. */
 int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer);
+
+struct vbl_range {
+    vbl_region *region;
+    void *local; /* inside the region */
+    size_t size;
+    uint64_t handle;
+    uint64_t remote; /* the offset in the grant */
+};
+
+struct vbl_batch_options {
+    size_t size;
+    void *token;
+    int timeout_ms; /* then the batch ends as if cancelled, but with -ETIMEDOUT; never */
+    /* Unless this is NULL, the owner gets it as a message if, and after, every range has landed.
+     * It is copied. It keeps its place among the sends, so later ones wait for the batch. */
+    const void *message;
+    size_t message_size;
+    size_t *bad_range; /* unless NULL, gets the index of a range that fails the call */
+};
+
+/* Reads a batch of any number of ranges, with one VBL_DONE. It counts as one transfer, and its
+ * ranges land in no set order. The list is copied, and neighbouring ranges are merged. Nothing
+ * moves if the call fails, as vbl_remote_read would for any range, or as vbl_send would for the
+ * message. -ENOTSUP on a raw path. */
+int vbl_remote_readv(vbl_conn *conn, const struct vbl_range *ranges, size_t count,
+                     const struct vbl_batch_options *options);
+
+/* Writes a batch in the same way. */
+int vbl_remote_writev(vbl_conn *conn, const struct vbl_range *ranges, size_t count,
+                      const struct vbl_batch_options *options);
+
+/* Stops the unfinished reads and writes that have this token; -ENOENT if there is none. Any part of
+ * one may have moved. Its VBL_DONE may overtake earlier ones, and nothing touches the local memory
+ * after it. With -ECANCELED, nothing more lands at the owner either. With -EINPROGRESS the outcome
+ * is unknown: the owner has not confirmed that for a second, so a write may still land. */
+int vbl_remote_cancel(vbl_conn *conn, void *token);
 
 /* ---- Raw RDMA ----
  * On other paths, and while dialling, these fail with -ENOTSUP. */
@@ -535,6 +602,12 @@ void vbl_set_user(vbl_conn *conn, void *user);
  * from those that the last vbl_wait returned. */
 void *vbl_event_owner(const vbl_loop *loop, const struct vbl_event *event);
 
+struct vbl_rail_info {
+    char device[64]; /* or "" */
+    char local[VBL_ADDRESS_MAX], remote[VBL_ADDRESS_MAX];
+    uint64_t bytes; /* of our reads and writes, and of the large messages that we have fetched */
+};
+
 struct vbl_conn_info {
     size_t size;
     enum vbl_path_kind path; /* the one in use or last used; 0 before there is any */
@@ -554,6 +627,8 @@ struct vbl_conn_info {
     const char *qp_state;                     /* "RESET", "INIT", "RTR" or "RTS" */
     const char *local_record, *remote_record; /* LID:QPN:PSN:PEER_QPN:GID */
     int mtu;
+    const struct vbl_rail_info *rails; /* the paths that it spreads over now, the main one first */
+    size_t rail_count;
 };
 
 /* Says which path the connection has, and why not a better one. No string is NULL. They last until
@@ -572,6 +647,10 @@ struct vbl_counters {
     uint64_t direct_bytes; /* of those and of large messages, moved without the path's buffers */
     uint64_t connections;  /* loop only: handles live now */
     uint64_t pinned_bytes; /* loop only: registered now */
+    uint64_t extra_rails;  /* live now, beside the main paths */
+    uint64_t rails_lost;   /* of those */
+    uint64_t rail_bytes;   /* that this end has read or written on those */
+    uint64_t lent_bytes;   /* of messages that this end has lent */
 };
 
 /* What one connection has done so far. */
@@ -680,8 +759,8 @@ int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags);
 vbl_conn *vbl_peer_conn(const vbl_peer *peer);
 
 /* ---- Blocking clients ----
- * One connection with a loop of its own, which runs only inside these calls. timeout_ms is -1
- * for no limit. After -ETIMEDOUT the connection is still good. */
+ * One connection with a loop of its own, which has VBL_HELPER unless the option no_helper is set.
+ * timeout_ms is -1 for no limit. After -ETIMEDOUT the connection is still good. */
 
 /* Connects, and returns once the path is chosen. It fails as vbl_dial does. */
 int vbl_sock_dial(vbl_sock **sock, const char *address, const struct vbl_options *options);

@@ -56,15 +56,18 @@ void vbl_loop_close(vbl_loop *loop)
 
     /* Everything left ends by itself, with a deadline, and not always with an event. */
     struct vbl_event events[64];
-    for (int timeout_ms = 0; !vbl_list_empty(&shared->conns) || !vbl_list_empty(&loop->draining);)
+    for (int timeout_ms = 0; !vbl_list_empty(&shared->conns) || !vbl_list_empty(&loop->draining);) {
         timeout_ms = vbl_wait(loop, events, (int)VBL_COUNT(events), timeout_ms)
                          ? 0
                          : VBL_MIN(timeout_ms + 2, 250);
+        if (timeout_ms)
+            VBL_EACH (conn, vbl_conn, &shared->conns, node)
+                vbl_links_write_off_loans(conn);
+    }
     /* These are those that other loops' connections still count on. */
     VBL_EACH (listener, vbl_listener, &loop->listeners, node)
         vbl_listener_free(listener);
-    VBL_EACH (region, vbl_region, &loop->regions, node)
-        vbl_region_close(region);
+    vbl_regions_close(loop);
     vbl_loop_destroy(loop);
 }
 

@@ -6,7 +6,8 @@
 #include "listen/listener.h"
 
 _Static_assert(sizeof(struct vbl_options) ==
-                   offsetof(struct vbl_options, large_depth) + sizeof(size_t),
+                   (offsetof(struct vbl_options, no_helper) + sizeof(size_t)) / sizeof(size_t) *
+                       sizeof(size_t),
                "vbl_options has grown: if by a pointer, copy it in string_at");
 
 /* Returns where a string is, or NULL after the last. vbl_peers_connection replaces the others. */

@@ -20,6 +20,7 @@ struct vbl_block *vbl_block_new(size_t size)
         return NULL;
     block->capacity = size;
     block->arena = NULL;
+    block->give_back = NULL;
     return reset(block);
 }
 
@@ -78,6 +79,10 @@ struct vbl_block *vbl_arena_take(struct vbl_arena *arena)
 
 void vbl_block_put(struct vbl_blocks *cache, struct vbl_block *block)
 {
+    if (block->give_back) {
+        block->give_back(block);
+        return;
+    }
     if (block->arena) {
         block->next = block->arena->free;
         block->arena->free = block;

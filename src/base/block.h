@@ -11,6 +11,8 @@ struct vbl_block {
     struct vbl_span span; /* These bytes are in use. It starts out empty, at `bytes`. */
     size_t users;
     struct vbl_arena *arena; /* It is NULL for a block from the heap. */
+    /* A block with this stands for a message that the peer has lent, and is not ours to free. */
+    void (*give_back)(struct vbl_block *block);
     uint8_t bytes[];
 };
 

@@ -76,9 +76,9 @@ int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
     loop->options = *options;
     loop->batch.serial = 1;
     struct vbl_list *lists[] = {
-        &loop->tasks,    &loop->deferred,   &loop->idle,      &loop->background, &loop->pollers,
-        &loop->finished, &loop->mail.items, &loop->posts.due, &loop->timers,     &loop->watches,
-        &loop->regions,  &loop->draining,   &loop->listeners, &loop->peer_tables};
+        &loop->tasks,     &loop->deferred,   &loop->idle,      &loop->background, &loop->pollers,
+        &loop->finished,  &loop->mail.items, &loop->posts.due, &loop->timers,     &loop->watches,
+        &loop->postponed, &loop->draining,   &loop->listeners, &loop->peer_tables};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
         vbl_list_init(lists[i]);
     loop->background_task.run = vbl_run_background;

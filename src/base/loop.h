@@ -64,9 +64,10 @@ struct vbl_extension {
 
 struct vbl_loop {
     struct vbl_batch batch;
-    struct vbl_list tasks;    /* These run in the next pass. */
-    struct vbl_list deferred; /* These run once the caller is done with the last events. */
-    struct vbl_list idle;     /* These run before the loop sleeps, or within a tick. */
+    struct vbl_list tasks;     /* These run in the next pass. */
+    struct vbl_list deferred;  /* These run once the caller is done with the last events. */
+    struct vbl_list idle;      /* These run before the loop sleeps, or within a tick. */
+    struct vbl_list postponed; /* These came due while the owner was away, and wait for it. */
     struct vbl_list pollers;
     struct vbl_list tasks_end, background_end; /* Each marks the end of a round in its list. */
     struct vbl_alarm *alarms;                  /* This is the earliest one, or NULL. */
@@ -131,7 +132,7 @@ struct vbl_loop {
     } lent; /* See vbl_loop_lend. */
 
     /* These list the objects that belong to the loop, so that vbl_loop_close can close them. */
-    struct vbl_list timers, watches, regions, listeners, peer_tables;
+    struct vbl_list timers, watches, listeners, peer_tables;
     struct vbl_list draining; /* These links are sending their last bytes. */
 
     struct vbl_extension *verbs;

@@ -62,6 +62,7 @@ struct vbl_params {
     uint8_t secret[VBL_SECRET_SIZE];
     pid_t peer_pid; /* It is 0 unless the peer runs on this host. */
     unsigned peer_features;
+    unsigned rails; /* It may spread over so many. */
     char peer_node[VBL_NODE_MAX + 1];
 };
 
@@ -137,7 +138,7 @@ struct vbl_budget {
 };
 
 struct vbl_tasks {
-    struct vbl_task turn, after_batch, ack;
+    struct vbl_task turn, after_batch, ack, rails;
     bool repeat; /* Another turn is due after this batch. */
 };
 
@@ -257,6 +258,8 @@ void vbl_conn_set_stage(vbl_conn *conn, enum vbl_stage stage);
 void vbl_conn_set_deadline(vbl_conn *conn, uint64_t at, void (*fire)(struct vbl_alarm *alarm));
 /* Replaces the error, unless that is final. */
 void vbl_conn_set_error(vbl_conn *conn, const struct vbl_error *error, bool final);
+/* Replaces even a final one, for a loss that has come to light since. */
+void vbl_conn_replace_error(vbl_conn *conn, const struct vbl_error *error);
 void vbl_conn_set_disowned(vbl_conn *conn);
 void vbl_conn_set_idle(vbl_conn *conn);
 void vbl_conn_set_busy(vbl_conn *conn);
@@ -301,8 +304,11 @@ void vbl_links_retire_active(vbl_conn *conn);
 void vbl_links_retire_superseded(vbl_conn *conn);
 /* Closes each retired link, or drains it if its path is DRAINING. */
 void vbl_links_drop_retired(vbl_conn *conn);
-/* Returns whether VBL_CLOSED has to wait for the last link, which it then does only briefly. */
+/* Returns whether VBL_CLOSED has to wait for the last link. It then does only briefly, unless the
+ * peer may still be reading a lent message. */
 bool vbl_links_await_drain(vbl_conn *conn);
+/* The loop is closing, so lent memory that goes with it need not be waited for. */
+void vbl_links_write_off_loans(vbl_conn *conn);
 /* Makes conn->rma at its first use. Returns NULL if there is no memory. */
 struct vbl_rma *vbl_conn_rma(vbl_conn *conn);
 
@@ -318,6 +324,8 @@ bool vbl_tx_shutdown_is_due(const vbl_conn *conn);
 /* send.c has the calls that queue messages. The first fails the call, with the reason why a message
  * of this size cannot be sent now. */
 int vbl_send_refuse(vbl_conn *conn, size_t size);
+/* Admits a message that the caller will queue itself, or fails as vbl_send does. */
+int vbl_send_admit(vbl_conn *conn, size_t size);
 /* Queues a record that points to `work`, which stays where it is until its VBL_DONE. */
 int vbl_send_work(vbl_conn *conn, const struct vbl_work *work);
 /* Returns whether VBL_WRITABLE is due, and if so keeps the room for the send that was refused. */

@@ -69,6 +69,16 @@ void vbl_conn_add_traffic(const vbl_conn *conn, struct vbl_counters *sum)
         conn->counters.doorbells + (conn->links.active ? conn->links.active->path->doorbells : 0);
     sum->transfers += conn->counters.transfers;
     sum->direct_bytes += conn->counters.direct_bytes;
+    sum->rails_lost += conn->counters.rails_lost;
+    sum->rail_bytes += conn->counters.rail_bytes;
+    sum->lent_bytes += conn->counters.lent_bytes;
+    if (conn->rma) {
+        VBL_EACH_RAIL(rail, conn->rma, 1)
+        {
+            sum->doorbells += rail->link->path->doorbells;
+            sum->extra_rails++;
+        }
+    }
     sum->credit_stalls += conn->counters.credit_stalls;
     sum->handshake_errors += conn->counters.handshake_errors;
 }

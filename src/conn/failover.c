@@ -20,6 +20,7 @@ void vbl_failover_switch(vbl_conn *conn, struct vbl_link *link, struct vbl_contr
     vbl_diag_log_path(conn);
 
     path->replaceable = vbl_conn_can_resume(conn);
+    path->reuses_imports = conn->params.peer_features & VBL_TAKES_BATCHES;
     if (path->ops->monitor && conn->settings.options.liveness_ms)
         path->ops->monitor(path, conn->settings.options.liveness_ms);
     vbl_conn_arm_watchdog(conn);

@@ -39,7 +39,8 @@ struct vbl_framing {
     /* The connection has ended. Drains the path if the peer is to hear of that. It may be NULL. */
     void (*finish)(vbl_conn *conn, enum vbl_bye reason);
 
-    /* Starts a remote read or write, or fails as a public call does. It may be NULL. */
+    /* Without grants, this starts a read or a write, or fails as a public call does. It may be
+     * NULL. */
     int (*transfer)(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads);
     /* Completes the VBL_DONE of a record from vbl_send_work. */
     void (*on_work_done)(struct vbl_event *event);

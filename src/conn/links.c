@@ -3,9 +3,17 @@
 
 struct vbl_rma *vbl_conn_rma(vbl_conn *conn)
 {
-    if (!conn->rma &&
-        (conn->rma = vbl_rma_new(conn->loop, &conn->stream, &conn->tasks.turn, &conn->counters)))
-        conn->rma->link = conn->links.active;
+    if (conn->rma)
+        return conn->rma;
+    const struct vbl_options *options = &conn->settings.options;
+    conn->rma = vbl_rma_new(&(struct vbl_rma){.loop = conn->loop,
+                                              .stream = &conn->stream,
+                                              .task = &conn->tasks.turn,
+                                              .rails_task = &conn->tasks.rails,
+                                              .counters = &conn->counters,
+                                              .peer_features = &conn->params.peer_features,
+                                              .takes_loans = options->lend && !options->stream,
+                                              .main.link = conn->links.active});
     return conn->rma;
 }
 
@@ -39,11 +47,16 @@ void vbl_links_activate(vbl_conn *conn, struct vbl_link *link, uint64_t epoch)
     links->epoch = epoch;
     links->count++;
     if (conn->rma)
-        conn->rma->link = link;
+        conn->rma->main.link = link;
     vbl_diag_set_link(conn, link);
     vbl_link_set_state(link, VBL_LINK_ACTIVE, &links->owner);
     vbl_link_set_task(link, &conn->tasks.turn);
     vbl_link_release_rx(link); /* The handshake's bytes go back to the path. */
+}
+
+static void end_loans(vbl_conn *conn)
+{
+    vbl_loans_end(conn->rma, conn->status.error.code ? conn->status.error.code : -EPIPE);
 }
 
 static void stop_awaiting(struct vbl_link *link)
@@ -51,25 +64,52 @@ static void stop_awaiting(struct vbl_link *link)
     vbl_conn *conn = CONTAINER_OF(link->owner, vbl_conn, links.owner);
     link->owner = NULL;
     conn->links.draining = NULL;
+    end_loans(conn);
     vbl_conn_schedule(conn);
+}
+
+/* What the peer has lent goes with the path, so messages that are still to be read are copied. */
+static void keep_borrowed(vbl_conn *conn)
+{
+    static const struct vbl_error lost = {.code = -ENOMEM,
+                                          .text = "out of memory for an incoming message"};
+    if (!vbl_borrowed_copy(conn->rma))
+        return;
+    vbl_inbox_discard(&conn->stream.inbox);
+    vbl_conn_replace_error(conn, &lost);
 }
 
 void vbl_links_drop_retired(vbl_conn *conn)
 {
     int code = conn->status.error.code;
     VBL_EACH (link, struct vbl_link, &conn->links.retired, node) {
-        if (link->path->state != VBL_PATH_DRAINING) {
-            vbl_link_close(link);
-        } else if ((code && code != -EPIPE) || link->error.code) {
-            vbl_link_drain(link, VBL_BRIEF_DRAIN, NULL);
-        } else {
+        bool drains = link->path->state == VBL_PATH_DRAINING;
+        bool is_orderly = drains && (!code || code == -EPIPE) && !link->error.code;
+        if (link->path->direct && link->path->direct->hang_up) {
+            keep_borrowed(conn);
+            link->awaits_hang_up = vbl_loans_are_out(conn->rma);
+        }
+        if (is_orderly || link->awaits_hang_up) {
             /* The peer's close waits for our last acknowledgement. */
-            uint64_t linger = vbl_ms(conn->settings.options.linger_ms);
+            uint64_t linger = is_orderly ? vbl_ms(conn->settings.options.linger_ms) : 0;
             conn->links.draining = link;
             conn->links.owner.on_drained = stop_awaiting;
-            vbl_link_drain(link, VBL_MAX(linger, VBL_BRIEF_DRAIN), &conn->links.owner);
+            vbl_link_drain(link, drains ? VBL_MAX(linger, VBL_BRIEF_DRAIN) : 0, &conn->links.owner);
+        } else if (drains) {
+            vbl_link_drain(link, VBL_BRIEF_DRAIN, NULL);
+        } else {
+            vbl_link_close(link);
         }
     }
+}
+
+void vbl_links_write_off_loans(vbl_conn *conn)
+{
+    struct vbl_link *link = conn->links.draining;
+    if (!link || !link->awaits_hang_up || !vbl_loans_go_with_loop(conn->rma))
+        return;
+    link->awaits_hang_up = false;
+    end_loans(conn);
 }
 
 static void retire(vbl_conn *conn, struct vbl_link *link)
@@ -104,7 +144,7 @@ static void on_deadline(struct vbl_alarm *alarm)
 
 bool vbl_links_await_drain(vbl_conn *conn)
 {
-    if (conn->links.draining && !conn->status.deadline.at)
+    if (conn->links.draining && !conn->links.draining->awaits_hang_up && !conn->status.deadline.at)
         vbl_conn_set_deadline(conn, vbl_clock() + VBL_BRIEF_DRAIN, on_deadline);
     return conn->links.draining != NULL;
 }

@@ -21,15 +21,19 @@ uint64_t vbl_host_id(void)
 struct vbl_control vbl_hello_make(const vbl_conn *conn)
 {
     const struct vbl_settings *settings = &conn->settings;
+    const struct vbl_options *options = &settings->options;
+    unsigned features = VBL_ENCRYPTS_BY_PATH | VBL_TAKES_BATCHES |
+                        (options->confirm_eof ? VBL_CONFIRMS_EOF : 0) |
+                        (options->lend && !options->stream ? VBL_TAKES_LOANS : 0);
     bool may_be_near = conn->role->dials || conn->params.peer_pid;
     return (struct vbl_control){.version = VBL_PROTOCOL,
                                 .oldest_version = VBL_PROTOCOL,
-                                .max_message = settings->options.max_message,
-                                .window = settings->options.window,
-                                .paths = settings->options.paths,
-                                .resume_ms = (uint64_t)settings->options.resume_ms,
-                                .features = VBL_ENCRYPTS_BY_PATH |
-                                            (settings->options.confirm_eof ? VBL_CONFIRMS_EOF : 0),
+                                .max_message = options->max_message,
+                                .window = options->window,
+                                .paths = options->paths,
+                                .resume_ms = (uint64_t)options->resume_ms,
+                                .features = features,
+                                .rails = (uint64_t)options->rails,
                                 .host = may_be_near ? vbl_conn_loop_of(conn->loop)->host_id : 0,
                                 .pid = may_be_near ? (uint64_t)getpid() : 0,
                                 .node = vbl_span_of(settings->node)};
@@ -59,6 +63,8 @@ void vbl_hello_agree(vbl_conn *conn, const struct vbl_control *hello)
     vbl_copy(conn->params.peer_node, hello->node.data, hello->node.size);
     conn->params.peer_pid = find_process(conn, hello);
     conn->params.peer_features = (unsigned)hello->features;
+    conn->params.rails =
+        (unsigned)VBL_MIN((uint64_t)conn->settings.options.rails, VBL_MAX(hello->rails, 1));
     int *resume_ms = &conn->settings.options.resume_ms;
     *resume_ms = (int)VBL_MIN((uint64_t)*resume_ms, hello->resume_ms);
     conn->params.max_message = (size_t)VBL_MIN(conn->params.max_message, hello->max_message);

@@ -38,12 +38,16 @@ static bool refill(vbl_conn *conn)
 static bool may_read(vbl_conn *conn, bool waits)
 {
     struct vbl_stream *stream = &conn->stream;
-    if (!conn->links.active)
+    const struct vbl_link *link = conn->links.active;
+    if (!link || !vbl_rma_may_read(conn->rma))
         return false;
     if (!conn->rma || !(waits || conn->rma->pulls.starting) || !stream->synced ||
         stream->duplicates)
         return true;
-    stream->skips |= conn->links.active->path->error.code != 0;
+    /* Packets fill this hole, and the stream waits for it. */
+    if (conn->rma->pulls.served && (link->wire.in_rma || !link->wire.in_body))
+        return true;
+    stream->skips |= link->path->error.code != 0;
     return stream->skips;
 }
 
@@ -64,12 +68,14 @@ bool vbl_rx_receive(vbl_conn *conn)
         bool flows = !vbl_inbox_stalled(inbox), waits = flows && vbl_inbox_waits(inbox);
         bool put_back = inbox->put_back.head && !inbox->paused && !vbl_batch_full(batch);
         bool held = vbl_inbox_held_is_due(inbox) && !inbox->gave_large && !vbl_batch_full(batch);
-        /* Even while it is paused, a write that we refuse raises an event. */
-        bool yields = flows ? vbl_inbox_yields(inbox) : conn->rma && vbl_batch_full(batch);
-        unread = !put_back && !held && (yields || spans == SPANS_PER_TURN);
+        bool refusal = vbl_rma_has_refusals(conn->rma) && !vbl_batch_full(batch);
+        bool yields = flows && vbl_inbox_yields(inbox);
+        unread = !refusal && !put_back && !held && (yields || spans == SPANS_PER_TURN);
         if (unread)
             break;
-        if (held) {
+        if (refusal) {
+            vbl_refusals_raise(conn->rma);
+        } else if (held) {
             vbl_inbox_deliver_held(inbox);
         } else if (put_back || (flows && !waits && inbox->backlog)) {
             code = vbl_inbox_deliver_backlog(inbox);

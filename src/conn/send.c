@@ -8,6 +8,7 @@
 /* A device sends from where the bytes lie if there are so many. Fewer cost less to copy. */
 #define MIN_IN_PLACE (8 * VBL_KIB)
 #define MAX_PINNED_COPY (8 * VBL_MIB)
+#define MIN_LOAN (16 * VBL_KIB)
 
 /* Returns whether `size` more bytes fit behind the unacknowledged ones before `end`. */
 static bool fits(const vbl_conn *conn, uint64_t end, size_t size)
@@ -23,7 +24,7 @@ static bool is_writable(const vbl_conn *conn)
     /* What was sent since the refusal does not count, or short messages could starve a long one. A
      * quarter is to be free, so that the next few sends fit too. */
     return !vbl_conn_may_send(conn) ||
-           fits(conn, conn->send.refused_at,
+           fits(conn, VBL_MIN(conn->send.refused_at, conn->stream.queue.end),
                 VBL_MAX(conn->send.refused, conn->settings.options.send_queue / 4));
 }
 
@@ -97,6 +98,15 @@ static inline bool admits(vbl_conn *conn, size_t size)
     return admits_quickly(conn, size) ||
            (vbl_conn_may_send(conn) && size <= conn->params.max_message &&
             take_room(conn, VBL_RECORD_HEAD + size));
+}
+
+int vbl_send_admit(vbl_conn *conn, size_t size)
+{
+    if (!admits(conn, size))
+        return vbl_send_refuse(conn, size);
+    if (!conn->links.active)
+        conn->send.longest = VBL_MAX(conn->send.longest, size);
+    return 0;
 }
 
 static inline void count(vbl_conn *conn, size_t size)
@@ -302,17 +312,37 @@ VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int fla
     return (flags & ~VBL_MORE ? send_as_part : send_or_refuse)(conn, data, size, flags);
 }
 
-/* A device takes borrowed bytes in a region from where they lie: ours, or else the peer's. */
+/* Returns a region that holds the part, of which the caller has become a user, or NULL. */
+static vbl_region *region_of(vbl_conn *conn, const struct vbl_part *part)
+{
+    vbl_region *region = vbl_region_find(conn->loop, part->data, part->size, 0);
+    if (!region || vbl_conn_rma(conn))
+        return region;
+    vbl_region_put(region);
+    return NULL;
+}
+
+/* A loan moves the peer's window by its whole size, which has to fit a packet's 31 bits. */
+static bool may_lend(const vbl_conn *conn, size_t size)
+{
+    const struct vbl_direct_ops *direct = vbl_direct_ops_of(conn->links.active);
+    return conn->settings.options.lend && (conn->params.peer_features & VBL_TAKES_LOANS) &&
+           size >= MIN_LOAN && size + conn->stream.window <= INT32_MAX - 2 * VBL_RECORD_HEAD &&
+           direct && direct->hang_up && conn->links.active->path->same_user;
+}
+
+/* Borrowed bytes in a region stay where they lie, for our device, the peer's, or the peer itself.
+ */
 static struct vbl_segment *borrow(vbl_conn *conn, const struct vbl_part *part, size_t message_size)
 {
-    vbl_region *region = part->size >= MIN_IN_PLACE && vbl_link_has_device(conn->links.active)
-                             ? vbl_region_find(conn->loop, part->data, part->size, 0)
-                             : NULL;
-    if (region && !vbl_conn_rma(conn))
-        region = NULL;
+    bool by_device = part->size >= MIN_IN_PLACE && vbl_link_has_device(conn->links.active);
+    bool lends = part->size == message_size && may_lend(conn, message_size);
+    vbl_region *region = by_device || lends ? region_of(conn, part) : NULL;
     struct vbl_segment *segment =
-        vbl_sendq_borrow(&conn->stream.queue, part->data, part->size, region);
-    if (region)
+        vbl_sendq_borrow(&conn->stream.queue, part->data, part->size, lends ? NULL : region);
+    if (lends && region && (region->fd < 0 || !vbl_loans_add(conn->rma, segment, region)))
+        vbl_region_put(region);
+    if (!lends && conn->rma && conn->links.active && (region || conn->rma->rail_count > 1))
         vbl_offers_add(conn->rma, segment, message_size);
     return segment;
 }

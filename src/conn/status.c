@@ -45,6 +45,12 @@ void vbl_conn_set_error(vbl_conn *conn, const struct vbl_error *error, bool fina
     conn->status.error_is_final |= final;
 }
 
+void vbl_conn_replace_error(vbl_conn *conn, const struct vbl_error *error)
+{
+    conn->status.error = *error;
+    conn->status.error_is_final = true;
+}
+
 void vbl_conn_set_disowned(vbl_conn *conn)
 {
     conn->status.disowned = true;

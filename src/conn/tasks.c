@@ -105,6 +105,14 @@ static void send_delayed_ack(struct vbl_task *task)
     vbl_tx_transmit(conn, true);
 }
 
+/* More rails are wanted, or one has gone. */
+static void review_rails(struct vbl_task *task)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.rails);
+    if (!vbl_conn_has_ended(conn))
+        vbl_conn_set_busy(conn);
+}
+
 void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
 {
     if (!to) {
@@ -113,6 +121,7 @@ void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
         vbl_cancel(&conn->tasks.turn);
         vbl_cancel(&conn->tasks.after_batch);
         vbl_cancel(&conn->tasks.ack);
+        vbl_cancel(&conn->tasks.rails);
         return;
     }
     conn->loop = to;
@@ -134,7 +143,8 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
                        .role = role,
                        .tasks = {.turn.run = take_turn,
                                  .after_batch.run = after_batch,
-                                 .ack.run = send_delayed_ack},
+                                 .ack.run = send_delayed_ack,
+                                 .rails.run = review_rails},
                        .status = {.state = role->dials ? VBL_CONN_DIALLING : VBL_CONN_REQUESTED,
                                   .number = ++made,
                                   .deadline.lenient = true,

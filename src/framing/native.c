@@ -64,15 +64,6 @@ static void send_bye(vbl_conn *conn, enum vbl_bye reason)
     vbl_link_flush(link);
 }
 
-static int start_transfer(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
-{
-    int code = vbl_conn_may_send(conn) ? vbl_transfer_add(conn->rma, transfer, reads)
-                                       : vbl_send_refuse(conn, 0);
-    if (!code)
-        vbl_tx_transmit(conn, false);
-    return code;
-}
-
 /* ---- Receiving ---- */
 
 static void on_bye(vbl_conn *conn, const struct vbl_control *bye)
@@ -117,7 +108,7 @@ static int parse(vbl_conn *conn)
 {
     struct vbl_wire *wire = &conn->links.active->wire;
     if (wire->in_rma)
-        return vbl_rma_take_payload(conn->rma);
+        return vbl_rma_on_payload(&conn->rma->main);
     if (!wire->in_body) {
         struct vbl_packet packet;
         int got = vbl_wire_next(wire, &packet);
@@ -126,7 +117,7 @@ static int parse(vbl_conn *conn)
         if (packet.type == VBL_PACKET_ACCESS && !conn->stream.synced)
             return -EPROTO;
         if (packet.type == VBL_PACKET_ACCESS)
-            return vbl_conn_rma(conn) ? vbl_rma_on_header(conn->rma, &packet) : -ENOMEM;
+            return vbl_conn_rma(conn) ? vbl_rma_on_header(&conn->rma->main, &packet) : -ENOMEM;
         if (packet.type != VBL_PACKET_DATA)
             return on_control(conn, &packet);
         if (vbl_stream_on_data_header(&conn->stream, &packet))
@@ -138,16 +129,6 @@ static int parse(vbl_conn *conn)
     return vbl_stream_on_data(&conn->stream, wire);
 }
 
-/* It leaves the last byte to the usual way, which finishes the packet. */
-static bool read_payload_in_place(vbl_conn *conn, struct vbl_link *link)
-{
-    if (link->wire.in_body <= MIN_IN_PLACE || !conn->rma || !conn->rma->to)
-        return false;
-    size_t size = link->path->ops->recv_into(link->path, conn->rma->to, link->wire.in_body - 1);
-    vbl_rma_filled(conn->rma, size);
-    return size > 0;
-}
-
 static bool read_in_place(vbl_conn *conn, struct vbl_link *link)
 {
     struct vbl_stream *stream = &conn->stream;
@@ -156,7 +137,7 @@ static bool read_in_place(vbl_conn *conn, struct vbl_link *link)
     if (size < MIN_IN_PLACE || inbox->state != VBL_INBOX_BODY || vbl_inbox_stalled(inbox) ||
         inbox->discard || stream->duplicates || stream->skips)
         return false;
-    size = link->path->ops->recv_into(link->path, inbox->to, size);
+    size = vbl_link_recv_into(link, &(struct iovec){inbox->to, size}, 1);
     vbl_inbox_filled(inbox, size);
     link->wire.in_body -= size;
     stream->received += size;
@@ -167,8 +148,8 @@ static bool read_in_place(vbl_conn *conn, struct vbl_link *link)
 static bool read_link(vbl_conn *conn)
 {
     struct vbl_link *link = conn->links.active;
-    if (link->path->ops->recv_into && !link->tls &&
-        (link->wire.in_rma ? read_payload_in_place(conn, link) : read_in_place(conn, link)))
+    if (link->wire.in_rma ? vbl_rail_read_in_place(&conn->rma->main)
+                          : vbl_link_reads_in_place(link) && read_in_place(conn, link))
         return true;
     int got = vbl_link_recv(link);
     if (got < 0)
@@ -211,5 +192,4 @@ const struct vbl_framing vbl_native_framing = {
     .parse = parse,
     .acknowledge = ack_now,
     .finish = send_bye,
-    .transfer = start_transfer,
 };

@@ -297,8 +297,8 @@ int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key)
     if (code)
         return code;
     struct vbl_path *path = conn->links.active->path;
-    if (!region || region->loop != conn->loop)
-        return vbl_fail_const(-EINVAL, "the region is not one of this loop");
+    if ((code = vbl_region_check(region, region ? region->memory : NULL, 0)))
+        return code;
     uint32_t local_key;
     return path->ops->messages->pin(path, region, &local_key, key, vbl_thread_error());
 }
@@ -328,14 +328,15 @@ static int start_transfer(vbl_conn *conn, const struct vbl_transfer *transfer, b
     if (code)
         free(work);
     else
-        transfer->region->users++; /* NOLINT(clang-analyzer-unix.Malloc): the queue has it. */
+        vbl_region_get(
+            transfer->region); /* NOLINT(clang-analyzer-unix.Malloc): the queue has it. */
     return code;
 }
 
 static void on_work_done(struct vbl_event *event)
 {
     struct vbl_work *work = (struct vbl_work *)event->data;
-    work->transfer.region->users--;
+    vbl_region_put(work->transfer.region);
     event->data = work->transfer.token;
     free(work);
 }

@@ -92,8 +92,10 @@ static void continue_draining(struct vbl_link *link)
     }
     vbl_link_flush(link);
     uint64_t now = vbl_clock();
-    if (path->error.code || !vbl_path_is_up(path) || now >= link->drain_until ||
-        (!vbl_link_has_unsent(link) && (!path->ops->drained || path->ops->drained(path))))
+    bool drained =
+        path->error.code || !vbl_path_is_up(path) || now >= link->drain_until ||
+        (!vbl_link_has_unsent(link) && (!path->ops->drained || path->ops->drained(path)));
+    if (drained && (!link->awaits_hang_up || path->direct->hang_up(path)))
         vbl_link_close(link);
     else
         vbl_alarm_at(path->loop, &link->alarm, now + DRAIN_CHECK);

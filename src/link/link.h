@@ -43,8 +43,9 @@ struct vbl_link {
     struct vbl_tls *tls;         /* It lasts beyond the handshake only if the link is encrypted. */
     struct vbl_block *plaintext; /* These blocks are lent, the newest first. */
     bool keyed;
-    bool fin_is_final; /* No proxy or NAT is on the way, so a FIN comes from the peer itself. */
-    bool short_of_fds; /* It came in on one of the process's last descriptors. */
+    bool fin_is_final;   /* No proxy or NAT is on the way, so a FIN comes from the peer itself. */
+    bool short_of_fds;   /* It came in on one of the process's last descriptors. */
+    bool awaits_hang_up; /* Once it has drained, it stays open until the peer has left it. */
     struct vbl_challenge challenge;
     struct vbl_error error; /* It is a fault in what the peer sent. The path may still be good. */
 
@@ -120,6 +121,17 @@ static inline int vbl_link_recv(struct vbl_link *link)
     return link->tls ? vbl_secure_recv(link) : link->path->ops->recv(link->path, &link->wire.in);
 }
 
+static inline bool vbl_link_reads_in_place(const struct vbl_link *link)
+{
+    return link->path->ops->recv_into && !link->tls;
+}
+
+static inline size_t vbl_link_recv_into(struct vbl_link *link, const struct iovec *parts,
+                                        size_t count)
+{
+    return link->path->ops->recv_into(link->path, parts, count);
+}
+
 /* Takes back all but wire.in. */
 static inline void vbl_link_release_rx(struct vbl_link *link)
 {
@@ -132,6 +144,6 @@ static inline void vbl_link_release_rx(struct vbl_link *link)
 /* Returns whether it has bytes of its own that the path has yet to take. */
 static inline bool vbl_link_has_unsent(const struct vbl_link *link)
 {
-    return link->wire.control_out || link->wire.out_head_left || link->wire.out_payload ||
+    return link->wire.control_out || link->wire.out_head_left || link->wire.out_payload.left ||
            (link->tls && link->tls->out);
 }

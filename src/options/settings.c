@@ -203,6 +203,7 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
     *settings = (struct vbl_settings){
         .transport = address->transport, .framing = address->framing, .rules = rules};
     struct vbl_options *o = &settings->options;
+    bool names_a_card = data && address->transport && address->transport->needs_device;
     const struct number numbers[] = {
         {"timeout_ms", NULL, &o->timeout_ms, 5000, 1, INT_MAX},
         {"linger_ms", NULL, &o->linger_ms, 30000, 0, INT_MAX},
@@ -227,6 +228,8 @@ int vbl_settings_read(struct vbl_settings *settings, const struct vbl_options *g
         {"rdma_gid_index", "VERBLINE_RDMA_GID_INDEX", &o->rdma_gid_index, -1, -1, UINT8_MAX},
         {"rdma_service_level", "VERBLINE_RDMA_SERVICE_LEVEL", &o->rdma_service_level, 0, 0, 15},
         {"rdma_mtu", "VERBLINE_RDMA_MTU", &o->rdma_mtu, 0, 0, 4096},
+        {"rails", "VERBLINE_RAILS", &o->rails, names_a_card ? 1 : VBL_RAILS_MAX, 1, VBL_RAILS_MAX},
+        {"tcp_rails", "VERBLINE_TCP_RAILS", &o->tcp_rails, 1, 1, VBL_RAILS_MAX},
     };
     if (vbl_sized_in(o, sizeof *o, given) || read_time("VERBLINE_LIVENESS", &o->liveness_ms) ||
         read_time("VERBLINE_RESUME", &o->resume_ms) || read_numbers(numbers, VBL_COUNT(numbers)) ||
@@ -266,8 +269,12 @@ int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_opt
     };
     if (vbl_sized_in(o, sizeof *o, given) || read_numbers(numbers, VBL_COUNT(numbers)))
         return -EINVAL;
-    if (o->flags & ~(uint64_t)VBL_INTERRUPTIBLE)
-        return VBL_FAIL(-EINVAL, "a loop takes no flag but VBL_INTERRUPTIBLE");
+    if (o->flags & ~(uint64_t)(VBL_INTERRUPTIBLE | VBL_HELPER))
+        return VBL_FAIL(-EINVAL, "a loop takes no flags but VBL_INTERRUPTIBLE and VBL_HELPER");
+    int helper = o->flags & VBL_HELPER ? 1 : 0;
+    if (read_numbers(&(struct number){"", "VERBLINE_HELPER", &helper, 0, 0, 1}, 1))
+        return -EINVAL;
+    o->flags = (o->flags & ~(uint64_t)VBL_HELPER) | (helper ? VBL_HELPER : 0);
     o->reassembly_budget = o->reassembly_budget ? o->reassembly_budget : 256 * VBL_MIB;
     o->pinned_budget = o->pinned_budget ? o->pinned_budget : 256 * VBL_MIB;
     o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;

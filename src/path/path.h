@@ -5,9 +5,8 @@
  * after a short send. It never calls the owner, but for `take`. */
 #pragma once
 
-#include <sys/uio.h>
-
 #include "base/allow.h"
+#include "base/gather.h"
 #include "base/loop.h"
 #include "path/direct.h"
 
@@ -92,8 +91,8 @@ struct vbl_path_ops {
 
     /* Returns whether closing would lose nothing that was sent while the path was DRAINING. */
     bool (*drained)(struct vbl_path *path);
-    /* Receives straight into the caller's memory. If that gives 0, recv has the reason. */
-    size_t (*recv_into)(struct vbl_path *path, void *to, size_t size);
+    /* Receives straight into the caller's buffers. If that gives 0, recv has the reason. */
+    size_t (*recv_into)(struct vbl_path *path, const struct iovec *parts, size_t count);
     /* Returns room for `size` bytes in the path's own memory, or NULL. publish sends them. */
     uint8_t *(*claim)(struct vbl_path *path, size_t size);
     void (*publish)(struct vbl_path *path, size_t size);
@@ -123,7 +122,8 @@ struct vbl_path {
     /* While this is set, a path that has lent all before may lend bytes to it as they arrive, in
      * place of scheduling the task. It does not call the path. */
     void (*take)(struct vbl_task *task, const uint8_t *bytes, size_t size);
-    bool replaceable; /* The owner can go on without the path, so a port going down fails it. */
+    bool replaceable;    /* The owner can go on without the path, so a port going down fails it. */
+    bool reuses_imports; /* The peer keeps a region's mapping for as long as any export needs it. */
     struct vbl_probe_target peer_probe_target;
 
     /* What kind of path it is. */
@@ -241,40 +241,3 @@ int vbl_socket_listen(struct vbl_loop *loop, int fd, const struct vbl_endpoint *
 /* Binds the address to dial from, if `to` asks for one. `bind_to` fails with -1 and errno. */
 int vbl_bind_source(const struct vbl_endpoint *to, int (*bind_to)(void *context, union vbl_ip *ip),
                     void *context, struct vbl_error *error);
-
-/* A place in an array of buffers. */
-struct vbl_gather {
-    const struct iovec *part;
-    size_t offset, left;
-};
-
-static inline struct vbl_gather vbl_gather_start(const struct iovec *parts, size_t count)
-{
-    struct vbl_gather gather = {.part = parts};
-    for (size_t i = 0; i < count; i++)
-        gather.left += parts[i].iov_len;
-    return gather;
-}
-
-/* Takes at most `size` bytes that lie together. */
-static inline struct vbl_span vbl_gather_next(struct vbl_gather *gather, size_t size)
-{
-    const struct iovec *part = gather->part;
-    struct vbl_span span = {(const uint8_t *)part->iov_base + gather->offset,
-                            VBL_MIN(size, part->iov_len - gather->offset)};
-    gather->left -= span.size;
-    gather->offset += span.size;
-    if (gather->offset == part->iov_len) {
-        gather->part++;
-        gather->offset = 0;
-    }
-    return span;
-}
-
-static inline void vbl_gather_copy(struct vbl_gather *gather, uint8_t *to, size_t size)
-{
-    for (struct vbl_span span; size; to += span.size, size -= span.size) {
-        span = vbl_gather_next(gather, size);
-        memcpy(to, span.data, span.size);
-    }
-}

@@ -27,6 +27,8 @@ static const struct field {
     {16, NUMBER(confirmed)},
     {17, NUMBER(host)},
     {18, NUMBER(pid)},
+    {19, NUMBER(rails)},
+    {20, NUMBER(rail)},
     {32, BYTES(secret, VBL_SECRET_SIZE)},
     {33, BYTES(node, VBL_NODE_MAX)},
     {34, BYTES(peer_node, VBL_NODE_MAX)},

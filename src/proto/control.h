@@ -35,6 +35,8 @@ enum vbl_bye {
 enum {
     VBL_ENCRYPTS_BY_PATH = 1, /* A later path need not be encrypted as the first one was. */
     VBL_CONFIRMS_EOF = 2,
+    VBL_TAKES_BATCHES = 4, /* It takes lists of ranges, many grants, and one mapping for several. */
+    VBL_TAKES_LOANS = 8,
 };
 
 /* A field that is 0 or empty is not sent. */
@@ -43,7 +45,7 @@ struct vbl_control {
     uint64_t max_message, window, paths;
     uint64_t loop, id, epoch, offset;
     uint64_t reason, resume_ms, probe_address, probe_key, rejoin;
-    uint64_t features, confirmed, host, pid;
+    uint64_t features, confirmed, host, pid, rails, rail;
     struct vbl_span secret, node, peer_node, data;
     struct vbl_span offers[VBL_OFFERS], ends, nonce, proof, padding, text;
     struct vbl_span why_not[VBL_KINDS]; /* These say why each kind was passed over. */

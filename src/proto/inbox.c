@@ -120,7 +120,7 @@ static void copy_body(struct vbl_inbox *inbox, struct vbl_span *bytes, size_t ma
 static void emit_block(struct vbl_inbox *inbox, const struct vbl_block *block)
 {
     vbl_inbox_emit(inbox, block->span.data, block->span.size);
-    if (block->span.data == block->bytes)
+    if (block->span.data == block->bytes || block->give_back)
         return;
     inbox->last_user_buffer = block->span.data;
     inbox->gave_large = true;
@@ -239,6 +239,31 @@ static void drop_first_put_back(struct vbl_inbox *inbox)
     lend_first(inbox, &inbox->put_back);
 }
 
+void vbl_inbox_add_loan(struct vbl_inbox *inbox, struct vbl_block *loan)
+{
+    vbl_chain_add(&inbox->spill, loan);
+    inbox->backlog += VBL_RECORD_HEAD + loan->span.size;
+}
+
+static void drop_first_spilled(struct vbl_inbox *inbox)
+{
+    const struct vbl_block *block = inbox->spill.head;
+    inbox->backlog -= (block->give_back ? VBL_RECORD_HEAD : 0) + block->span.size;
+    lend_first(inbox, &inbox->spill);
+}
+
+static int deliver_loan(struct vbl_inbox *inbox)
+{
+    if (vbl_inbox_has_record(inbox))
+        return vbl_inbox_feed(inbox, &(struct vbl_span){inbox->word, 0});
+    if (inbox->state != VBL_INBOX_BETWEEN || inbox->word_size || inbox->ended || inbox->closed)
+        return -EPROTO;
+    if (!inbox->discard)
+        emit_block(inbox, inbox->spill.head);
+    drop_first_spilled(inbox);
+    return 0;
+}
+
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
 {
     while (inbox->put_back.head && !vbl_batch_full(inbox->batch)) {
@@ -248,6 +273,10 @@ int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
     int code = 0;
     while (!code && inbox->spill.head && !vbl_inbox_stalled(inbox) && !vbl_inbox_yields(inbox) &&
            !vbl_inbox_waits(inbox)) {
+        if (inbox->spill.head->give_back) {
+            code = deliver_loan(inbox);
+            continue;
+        }
         size_t before = inbox->spill.head->span.size;
         code = vbl_inbox_feed(inbox, &inbox->spill.head->span);
         spill_consumed(inbox, before);
@@ -258,7 +287,8 @@ int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox)
 int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes)
 {
     while (bytes->size) {
-        if (!inbox->spill.head || !vbl_block_room(inbox->spill.tail)) {
+        if (!inbox->spill.head || inbox->spill.tail->give_back ||
+            !vbl_block_room(inbox->spill.tail)) {
             struct vbl_block *block = vbl_block_get(inbox->cache, VBL_BLOCK_SIZE);
             if (!block)
                 return -ENOMEM;
@@ -312,13 +342,14 @@ int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size)
     return VBL_MIN(code, 0);
 }
 
-/* Returns a block that holds a delivered message. A large one is taken from `lent`, not copied. */
+/* Returns a block that holds a delivered message. A large one, or a loan, is taken from `lent`
+ * and not copied. */
 static struct vbl_block *keep_message(struct vbl_inbox *inbox, const struct vbl_event *event)
 {
-    for (struct vbl_block **at = &inbox->lent; event->size > VBL_BLOCK_SIZE && *at;
-         at = &(*at)->next) {
+    for (struct vbl_block **at = &inbox->lent; *at; at = &(*at)->next) {
         struct vbl_block *block = *at;
-        if (block->span.data == event->data && block->span.size == event->size) {
+        if ((event->size > VBL_BLOCK_SIZE || block->give_back) && block->span.data == event->data &&
+            block->span.size == event->size) {
             *at = block->next;
             return block;
         }
@@ -330,6 +361,16 @@ static struct vbl_block *keep_message(struct vbl_inbox *inbox, const struct vbl_
     if (block)
         block->span = message;
     return block;
+}
+
+int vbl_inbox_copy_out(struct vbl_inbox *inbox, struct vbl_event *event)
+{
+    struct vbl_block *copy = vbl_block_copy((struct vbl_span){event->data, event->size});
+    if (!copy)
+        return -ENOMEM;
+    event->data = copy->bytes;
+    lend(inbox, copy);
+    return 0;
 }
 
 static bool is_our_message(const struct vbl_inbox *inbox, const struct vbl_event *event)
@@ -382,10 +423,8 @@ void vbl_inbox_discard(struct vbl_inbox *inbox)
 
 void vbl_inbox_truncate(struct vbl_inbox *inbox)
 {
-    while (inbox->spill.head) {
-        inbox->backlog -= inbox->spill.head->span.size;
-        lend_first(inbox, &inbox->spill);
-    }
+    while (inbox->spill.head)
+        drop_first_spilled(inbox);
     retire_block(inbox);
     inbox->state = VBL_INBOX_BETWEEN;
     inbox->left = 0;

@@ -120,6 +120,10 @@ int vbl_inbox_feed(struct vbl_inbox *inbox, struct vbl_span *bytes);
 int vbl_inbox_deliver_backlog(struct vbl_inbox *inbox);
 int vbl_inbox_spill(struct vbl_inbox *inbox, struct vbl_span *bytes);
 void vbl_inbox_deliver_held(struct vbl_inbox *inbox);
+/* Appends a whole message that the peer has lent to the spill. */
+void vbl_inbox_add_loan(struct vbl_inbox *inbox, struct vbl_block *loan);
+/* Points a message's event to a copy that lasts until the next wait. Fails with -ENOMEM. */
+int vbl_inbox_copy_out(struct vbl_inbox *inbox, struct vbl_event *event);
 /* Makes a message of a raw peer's bytes, which have no records, or a mark if `mark` is not 0. */
 int vbl_inbox_feed_raw(struct vbl_inbox *inbox, struct vbl_span *bytes, uint32_t mark);
 /* Leaves the NO_ROOM state by allocating a buffer for the message. */

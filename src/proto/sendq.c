@@ -97,12 +97,17 @@ struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, 
                                      vbl_region *region)
 {
     struct vbl_segment *segment = append(queue, data);
-    if ((segment->source.region = region))
-        region->users++;
+    segment->source.region = region;
     segment->size = size;
     queue->end += size;
     queue->tail_grows = false;
     return segment;
+}
+
+void vbl_sendq_cut(struct vbl_sendq *queue, struct vbl_segment *segment)
+{
+    queue->end -= segment->size;
+    segment->size = 0;
 }
 
 void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from)
@@ -170,7 +175,7 @@ static void pop(struct vbl_sendq *queue, int status)
     if (segment->source.block)
         vbl_block_unref(queue->cache, segment->source.block);
     else if (segment->source.region)
-        segment->source.region->users--;
+        vbl_region_put(segment->source.region);
     if (!segment->notify) {
         keep_spare(queue, segment);
         return;

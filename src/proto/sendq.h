@@ -2,8 +2,6 @@
  * borrowed. They belong to no path and stay until they are trimmed, so any path can resend them. */
 #pragma once
 
-#include <sys/uio.h>
-
 #include "base/block.h"
 #include "proto/wire.h"
 
@@ -114,9 +112,11 @@ static inline bool vbl_sendq_is_trivial(const struct vbl_sendq *queue)
     return queue->tail_grows ? queue->head == queue->tail : !queue->head;
 }
 
-/* `region` holds the bytes, or is NULL. */
+/* `region` holds the bytes, or is NULL. The segment takes over the caller's use of it. */
 struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size,
                                      vbl_region *region);
+/* Takes an unsent segment's bytes out of the stream, so that later ones move up. */
+void vbl_sendq_cut(struct vbl_sendq *queue, struct vbl_segment *segment);
 /* Copies the last segment, which is borrowed, to `room`, starting at stream offset `from`. */
 void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from);
 

@@ -88,9 +88,12 @@ bool vbl_stream_output(struct vbl_stream *stream, struct vbl_wire *wire, bool ac
     if (vbl_wire_in_packet(wire)) {
         size_t left = wire->out_head_left;
         vbl_output_add(output, wire->out_head + sizeof wire->out_head - left, left, NULL);
-        if (wire->out_payload)
-            vbl_output_add(output, wire->out_payload, wire->out_body, NULL);
-        else
+        for (struct vbl_gather rest = wire->out_payload;
+             rest.left && output->count < VBL_OUTPUT_PARTS;) {
+            struct vbl_span part = vbl_gather_next(&rest, rest.left);
+            vbl_output_add(output, part.data, part.size, NULL);
+        }
+        if (!wire->out_payload.left)
             vbl_sendq_gather(&stream->queue, wire->out_body, output);
         return true;
     }
@@ -128,8 +131,8 @@ void vbl_stream_wrote(struct vbl_stream *stream, struct vbl_wire *wire,
     size_t head = VBL_MIN(size, wire->out_head_left);
     wire->out_head_left -= head;
     wire->out_body -= size - head;
-    if (wire->out_payload) {
-        wire->out_payload = wire->out_body ? wire->out_payload + size - head : NULL;
+    if (wire->out_payload.left) {
+        vbl_gather_skip(&wire->out_payload, size - head);
         return;
     }
     vbl_sendq_advance(&stream->queue, size - head);

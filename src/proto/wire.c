@@ -83,14 +83,27 @@ void vbl_control_head(uint8_t *to, enum vbl_packet_type type, size_t size)
     memcpy(to + 4, MAGIC, sizeof MAGIC);
 }
 
-void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
-                        struct vbl_span payload)
+static void write_rma_head(uint8_t *to, const struct vbl_rma_header *header, size_t payload)
 {
-    vbl_control_head(wire->out_head, VBL_PACKET_ACCESS, VBL_RMA_HEADER_SIZE + payload.size);
-    vbl_rma_header_write(wire->out_head + VBL_PACKET_HEAD, header);
+    vbl_control_head(to, VBL_PACKET_ACCESS, VBL_RMA_HEADER_SIZE + payload);
+    vbl_rma_header_write(to + VBL_PACKET_HEAD, header);
+}
+
+void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
+                        const struct iovec *payload, size_t count)
+{
+    wire->out_payload = vbl_gather_start(payload, count);
     wire->out_head_left = sizeof wire->out_head;
-    wire->out_body = payload.size;
-    wire->out_payload = payload.size ? payload.data : NULL;
+    wire->out_body = wire->out_payload.left;
+    write_rma_head(wire->out_head, header, wire->out_body);
+}
+
+int vbl_wire_queue_rma(struct vbl_wire *wire, const struct vbl_rma_header *header)
+{
+    uint8_t *head = vbl_wire_append(wire, sizeof wire->out_head);
+    if (head)
+        write_rma_head(head, header, 0);
+    return head ? 0 : -ENOMEM;
 }
 
 void vbl_wire_control_sent(struct vbl_wire *wire, size_t size)

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "base/gather.h"
 #include "proto/rma.h"
 
 #define VBL_PACKET_HEAD 12
@@ -45,7 +46,7 @@ struct vbl_wire {
 
     uint8_t out_head[VBL_RMA_HEADER_SIZE + VBL_PACKET_HEAD]; /* The header is at its end. */
     size_t out_head_left, out_body; /* This much of the current packet is unsent. */
-    const uint8_t *out_payload;     /* This is the rest of its body, unless that is stream data. */
+    struct vbl_gather out_payload;  /* This is the rest of its body, unless that is stream data. */
     uint8_t *control_out;           /* These control packets wait to be sent. */
     size_t control_out_size, control_out_sent;
 };
@@ -90,9 +91,12 @@ static inline bool vbl_wire_in_packet(const struct vbl_wire *wire)
 uint8_t *vbl_wire_append(struct vbl_wire *wire, size_t size);
 /* Writes the header of any packet but DATA. */
 void vbl_control_head(uint8_t *to, enum vbl_packet_type type, size_t size);
-/* Starts an ACCESS packet, when nothing else is being sent. The payload is not copied. */
+/* Starts an ACCESS packet, when nothing else is being sent. Neither the payload nor its list of
+ * parts is copied. */
 void vbl_wire_start_rma(struct vbl_wire *wire, const struct vbl_rma_header *header,
-                        struct vbl_span payload);
+                        const struct iovec *payload, size_t count);
+/* Queues one with no payload, behind the control packets. Fails with -ENOMEM. */
+int vbl_wire_queue_rma(struct vbl_wire *wire, const struct vbl_rma_header *header);
 /* Records that `size` bytes of `control_out` have been sent. */
 void vbl_wire_control_sent(struct vbl_wire *wire, size_t size);
 void vbl_wire_free(struct vbl_wire *wire);

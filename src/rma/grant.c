@@ -6,171 +6,217 @@
 #define CONFIRM_TIMEOUT (1000 * VBL_MS)
 #define RETRY_AFTER VBL_MS
 
-static void free_if_done(struct vbl_rma *rma, struct vbl_grant *grant)
+/* A spare grant keeps its slot for the next. */
+static void spare_if_done(struct vbl_rma *rma, struct vbl_grant *grant)
 {
     if (!grant->raised || vbl_listed(&grant->announcement))
         return;
-    size_t slot = grant->handle % VBL_GRANTS_MAX;
-    rma->grants.at[slot] = NULL;
-    rma->next_slot = VBL_MIN(rma->next_slot, slot);
-    free(grant);
+    grant->extent.region = NULL;
+    vbl_list_add(&rma->grants.spare, &grant->node);
 }
 
-int vbl_grant_add(struct vbl_rma *rma, struct vbl_range range, int rights, uint64_t *handle)
+static int take_slot(struct vbl_rma *rma, struct vbl_grant **grant)
 {
-    while (rma->next_slot < VBL_GRANTS_MAX && vbl_slot_get(&rma->grants, rma->next_slot))
-        rma->next_slot++;
-    if (rma->next_slot == VBL_GRANTS_MAX)
-        return VBL_FAIL(-ENOSPC, "a connection takes at most %u grants (revoke some)",
-                        VBL_GRANTS_MAX);
-    /* The numbers start at random, so that another connection's handle does not happen to fit. */
-    uint64_t serial = rma->serial;
-    int code = serial ? 0 : vbl_random(&serial, sizeof serial, vbl_thread_error());
-    if (code)
-        return code;
-    struct vbl_grant *grant = vbl_slot_new(&rma->grants, rma->next_slot, sizeof *grant);
-    if (!grant)
+    struct vbl_grants *grants = &rma->grants;
+    bool takes_many = vbl_rma_peer_has(rma, VBL_TAKES_BATCHES);
+    if ((*grant = VBL_POP(struct vbl_grant, &grants->spare, node)))
+        return 0;
+    if (grants->used == (takes_many ? VBL_GRANTS_MAX : VBL_FEW_GRANTS))
+        return VBL_FAIL(-ENOSPC, "a connection takes at most %zu grants%s (revoke some)",
+                        grants->used,
+                        takes_many ? "" : " while it is dialling, or if the peer runs 0.1.0");
+    if (!(*grant = vbl_slot_new(&grants->slots, grants->used, sizeof **grant)))
         return VBL_NO_MEMORY();
-    rma->serial = (serial + 1) | 1ULL << 63;
-    *handle = (rma->serial * VBL_GRANTS_MAX + rma->next_slot) | 1ULL << 63;
-    *grant = (struct vbl_grant){.handle = *handle, .range = range, .rights = rights};
-    range.region->users++;
-    vbl_list_add(&rma->to_announce, &grant->announcement);
+    (*grant)->handle = grants->used++;
+    return 0;
+}
+
+int vbl_grant_add(struct vbl_rma *rma, struct vbl_extent extent, int rights, uint64_t *handle)
+{
+    struct vbl_grants *grants = &rma->grants;
+    struct vbl_grant *grant;
+    /* The numbers start at random, so that another connection's handle does not happen to fit. */
+    uint64_t serial = grants->serial;
+    int code = serial ? 0 : vbl_random(&serial, sizeof serial, vbl_thread_error());
+    if (code || (code = take_slot(rma, &grant)))
+        return code;
+    grants->serial = (serial + 1) | 1ULL << 63;
+    *handle = (grants->serial * VBL_GRANTS_MAX + grant->handle % VBL_GRANTS_MAX) | 1ULL << 63;
+    *grant = (struct vbl_grant){.handle = *handle, .extent = extent, .rights = rights};
+    vbl_region_get(extent.region);
+    vbl_list_append(&grants->to_announce, &grant->announcement);
+    vbl_list_append(&grants->granted, &grant->node);
+    VBL_EACH_RAIL(rail, rma, 1)
+    if (rail->next_grant == &grants->granted)
+        rail->next_grant = &grant->node;
+    vbl_rma_add_to_play(rma, extent.size);
     return 0;
 }
 
 /* Returns false if the path has no room for the export yet. */
-static bool announce(struct vbl_rma *rma, struct vbl_grant *grant)
+static bool announce(struct vbl_rail *rail, struct vbl_grant *grant)
 {
-    const struct vbl_direct_ops *direct = vbl_direct_ops_of(rma->link);
+    const struct vbl_direct_ops *direct = vbl_direct_ops_of(rail->link);
+    struct vbl_export **exported = &grant->exported[rail->index];
     struct vbl_remote remote = {0};
-    if (direct && direct->export(rma->link->path, grant->range, grant->rights, &grant->exported,
+    if (direct && direct->export(rail->link->path, grant->extent, grant->rights, exported,
                                  &remote) == -EAGAIN)
         return false;
-    grant->announced = true;
-    uint8_t flags = (uint8_t)(grant->rights | (grant->exported ? VBL_RMA_DIRECT : 0));
-    vbl_rma_send(rma, (struct vbl_rma_header){VBL_RMA_GRANT, flags, remote.key, grant->handle,
-                                              remote.address, grant->range.size});
+    uint8_t flags = (uint8_t)(grant->rights | (*exported ? VBL_RMA_DIRECT : 0));
+    if (*exported || !rail->index)
+        vbl_rail_send(rail, (struct vbl_rma_header){VBL_RMA_GRANT, flags, remote.key, grant->handle,
+                                                    remote.address, grant->extent.size});
     return true;
 }
 
 void vbl_grants_announce(struct vbl_rma *rma)
 {
-    if (!vbl_rma_wire_is_free(rma))
+    struct vbl_grants *grants = &rma->grants;
+    if (!vbl_rail_is_free(&rma->main))
         return;
-    struct vbl_grant *grant = VBL_FIRST(struct vbl_grant, &rma->to_announce, announcement);
+    struct vbl_grant *grant = VBL_FIRST(struct vbl_grant, &grants->to_announce, announcement);
     if (grant) {
         if (grant->revoked)
-            vbl_rma_send(rma,
-                         (struct vbl_rma_header){.kind = VBL_RMA_REVOKE, .handle = grant->handle});
-        else if (!announce(rma, grant))
+            vbl_rail_send(&rma->main,
+                          (struct vbl_rma_header){.kind = VBL_RMA_REVOKE, .handle = grant->handle});
+        else if (!announce(&rma->main, grant))
             return;
+        grant->announced = true;
         vbl_list_remove(&grant->announcement);
-        free_if_done(rma, grant);
-    } else if (rma->serial && !rma->sent_ready) {
-        rma->sent_ready = true;
-        vbl_rma_send(rma, (struct vbl_rma_header){.kind = VBL_RMA_READY,
-                                                  .offset = rma->stream->received,
-                                                  .size = rma->last_refused});
+        spare_if_done(rma, grant);
+    } else if (grants->serial && !grants->sent_ready) {
+        grants->sent_ready = true;
+        vbl_rail_send(&rma->main, (struct vbl_rma_header){.kind = VBL_RMA_READY,
+                                                          .offset = rma->stream->received,
+                                                          .size = rma->refusals.last});
     }
+}
+
+/* The main rail goes first, as the peer confirms the revocation only of what it has heard there. */
+bool vbl_grants_export_next(struct vbl_rail *rail)
+{
+    struct vbl_list *node = rail->next_grant;
+    if (node == &rail->rma->grants.granted || !vbl_link_has_device(rail->link))
+        return false;
+    struct vbl_grant *grant = CONTAINER_OF(node, struct vbl_grant, node);
+    if (!grant->announced || (grant->exported[0] && !announce(rail, grant)))
+        return false;
+    rail->next_grant = node->next;
+    return true;
 }
 
 /* ---- Revoking ---- */
 
 static void mark_closed(struct vbl_rma *rma, struct vbl_grant *grant)
 {
-    grant->exported = NULL;
-    vbl_list_move(&rma->closed, &grant->node);
-    vbl_schedule(rma->loop, rma->task);
+    vbl_list_move(&rma->grants.closed, &grant->node);
+    vbl_rma_schedule(rma);
+}
+
+/* Returns whether all its exports have ended. */
+static bool unexport(struct vbl_rma *rma, struct vbl_grant *grant)
+{
+    bool all = true;
+    VBL_EACH_RAIL(rail, rma, 0)
+    {
+        struct vbl_export **exported = &grant->exported[rail->index];
+        if (*exported && rail->link->path->direct->unexport(rail->link->path, *exported))
+            *exported = NULL;
+        all &= !*exported;
+    }
+    return all;
 }
 
 static void retry_closing(struct vbl_alarm *alarm);
 
 static void try_to_close(struct vbl_rma *rma, struct vbl_grant *grant, uint64_t now)
 {
-    const struct vbl_direct_ops *direct = vbl_direct_ops_of(rma->link);
-    bool waits = direct->by_device && now < grant->deadline;
-    if (!waits && direct->unexport(rma->link->path, grant->exported)) {
+    struct vbl_alarm *alarm = &rma->grants.alarm;
+    bool waits = vbl_link_has_device(rma->main.link) && now < grant->deadline;
+    if (!waits && unexport(rma, grant)) {
         mark_closed(rma, grant);
         return;
     }
     uint64_t at = waits ? grant->deadline : now + RETRY_AFTER;
-    rma->alarm.fire = retry_closing;
-    if (!rma->alarm.at || at < rma->alarm.at)
-        vbl_alarm_at(rma->loop, &rma->alarm, at);
+    alarm->fire = retry_closing;
+    if (!alarm->at || at < alarm->at)
+        vbl_alarm_at(rma->loop, alarm, at);
 }
 
 static void retry_closing(struct vbl_alarm *alarm)
 {
-    struct vbl_rma *rma = CONTAINER_OF(alarm, struct vbl_rma, alarm);
+    struct vbl_rma *rma = CONTAINER_OF(alarm, struct vbl_rma, grants.alarm);
     uint64_t now = vbl_clock();
-    VBL_EACH (grant, struct vbl_grant, &rma->closing, node)
+    VBL_EACH (grant, struct vbl_grant, &rma->grants.closing, node)
         try_to_close(rma, grant, now);
-}
-
-static struct vbl_grant *find(const struct vbl_rma *rma, uint64_t handle)
-{
-    struct vbl_grant *grant = rma ? vbl_slot_get(&rma->grants, handle) : NULL;
-    return grant && grant->handle == handle ? grant : NULL;
 }
 
 int vbl_grant_revoke(struct vbl_rma *rma, uint64_t handle)
 {
-    struct vbl_grant *grant = find(rma, handle);
+    struct vbl_grant *grant = vbl_grant_find(rma, handle);
     if (!grant)
         return vbl_fail_const(-EBADF, "the handle is not one of this connection's grants");
     if (grant->revoked)
         return 0;
     grant->revoked = true;
-    int code = vbl_serve_stop(rma, grant);
+    vbl_serve_stop(rma, grant);
+    VBL_EACH_RAIL(rail, rma, 1)
+    if (rail->next_grant == &grant->node)
+        rail->next_grant = grant->node.next;
     vbl_list_remove(&grant->announcement);
     if (grant->announced)
-        vbl_list_add(&rma->to_announce, &grant->announcement);
-    if (grant->exported) {
+        vbl_list_add(&rma->grants.to_announce, &grant->announcement);
+    if (grant->exported[0]) {
         uint64_t now = vbl_clock();
         grant->deadline = now + CONFIRM_TIMEOUT;
-        vbl_list_add(&rma->closing, &grant->node);
+        vbl_list_move(&rma->grants.closing, &grant->node);
         try_to_close(rma, grant, now);
     } else {
         mark_closed(rma, grant);
     }
-    return code ? code : 1;
+    return 1;
 }
 
-int vbl_grants_on_revoked(struct vbl_rma *rma)
+int vbl_grants_on_revoked(struct vbl_rail *rail)
 {
-    struct vbl_grant *grant = find(rma, rma->header.handle);
-    if (grant && grant->revoked && grant->exported) {
+    struct vbl_grant *grant = vbl_grant_find(rail->rma, rail->header.handle);
+    if (grant && grant->deadline && grant->exported[0]) {
         grant->deadline = 0;
-        try_to_close(rma, grant, vbl_clock());
+        try_to_close(rail->rma, grant, vbl_clock());
     }
     return 0;
 }
 
+void vbl_grants_leave_rail(struct vbl_rail *rail)
+{
+    const struct vbl_grants *grants = &rail->rma->grants;
+    for (size_t i = 0; i < grants->used; i++)
+        ((struct vbl_grant *)grants->slots.at[i])->exported[rail->index] = NULL;
+}
+
 void vbl_grants_detach(struct vbl_rma *rma, bool peer_is_quiet)
 {
-    rma->sent_ready = false;
-    vbl_alarm_stop(rma->loop, &rma->alarm);
-    for (size_t i = 0; i < rma->grants.size; i++) {
-        struct vbl_grant *grant = rma->grants.at[i];
-        if (!grant)
-            continue;
-        if (grant->exported && !peer_is_quiet)
+    struct vbl_grants *grants = &rma->grants;
+    grants->sent_ready = false;
+    vbl_alarm_stop(rma->loop, &grants->alarm);
+    VBL_EACH (grant, struct vbl_grant, &grants->closing, node)
+        mark_closed(rma, grant);
+    for (size_t i = 0; i < grants->used; i++) {
+        struct vbl_grant *grant = grants->slots.at[i];
+        if (grant->exported[0] && !peer_is_quiet && grant->extent.region->fd >= 0)
             grant->status = -EBUSY;
-        if (grant->exported && grant->revoked)
-            mark_closed(rma, grant);
-        grant->exported = NULL;
+        grant->exported[0] = NULL;
         grant->announced = false;
         vbl_list_remove(&grant->announcement);
         if (!grant->revoked)
-            vbl_list_add(&rma->to_announce, &grant->announcement);
-        free_if_done(rma, grant);
+            vbl_list_add(&grants->to_announce, &grant->announcement);
+        spare_if_done(rma, grant);
     }
 }
 
 void vbl_grants_end(struct vbl_rma *rma)
 {
-    VBL_EACH (grant, struct vbl_grant, &rma->to_announce, announcement) {
+    VBL_EACH (grant, struct vbl_grant, &rma->grants.granted, node) {
         vbl_list_remove(&grant->announcement);
         grant->revoked = true;
         mark_closed(rma, grant);
@@ -179,15 +225,15 @@ void vbl_grants_end(struct vbl_rma *rma)
 
 bool vbl_grants_raise(struct vbl_rma *rma)
 {
-    struct vbl_grant *grant = VBL_POP(struct vbl_grant, &rma->closed, node);
+    struct vbl_grant *grant = VBL_POP(struct vbl_grant, &rma->grants.closed, node);
     if (!grant)
         return false;
     struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_REVOKED);
     event->status = grant->status;
-    event->data = grant->range.bytes;
-    event->size = grant->range.size;
-    grant->range.region->users--;
+    event->data = grant->extent.bytes;
+    event->size = grant->extent.size;
+    vbl_region_put(grant->extent.region);
     grant->raised = true;
-    free_if_done(rma, grant);
+    spare_if_done(rma, grant);
     return true;
 }

@@ -1,116 +1,230 @@
-/* The reads and writes that the peer sends in packets, with the checks that a device would make. */
+/* The reads and writes that the peer sends in packets, with the checks that a device would make. A
+ * read is checked as it is answered, so that none holds on to a grant while it waits. */
 #include "rma/rma.h"
 
-static enum vbl_outcome check_request(const struct vbl_rma *rma, int right, uint64_t size,
-                                      struct vbl_grant **grant)
+static enum vbl_outcome resolve(const struct vbl_rma *rma, struct vbl_entry entry, int right,
+                                struct iovec *part)
 {
-    struct vbl_grant *found = vbl_slot_get(&rma->grants, rma->header.handle);
-    if (!found || found->handle != rma->header.handle || found->revoked)
+    const struct vbl_grant *grant = vbl_grant_find(rma, entry.handle);
+    if (!grant || grant->revoked)
         return VBL_BAD_HANDLE;
     enum vbl_outcome outcome =
-        vbl_allows(found->range.size, found->rights, right, rma->header.offset, size);
+        vbl_allows(grant->extent.size, grant->rights, right, entry.offset, entry.size);
     if (!outcome)
-        *grant = found;
+        *part = (struct iovec){grant->extent.bytes + entry.offset, (size_t)entry.size};
     return outcome;
 }
 
-static struct vbl_result *result_at(struct vbl_rma *rma, unsigned index)
+static struct vbl_result *result_at(struct vbl_rail *rail, unsigned index)
 {
-    return &rma->results[(rma->first_result + index) % VBL_REQUESTS_MAX];
+    return &rail->results[(rail->first_result + index) % VBL_REQUESTS_MAX];
 }
 
-static int queue_result(struct vbl_rma *rma, struct vbl_result result)
+static bool is_listed(const struct vbl_rail *rail)
 {
-    if (rma->result_count == VBL_REQUESTS_MAX)
-        return -EPROTO;
-    *result_at(rma, rma->result_count++) = result;
-    return 0;
+    return rail->header.flags & VBL_RMA_LISTED;
 }
 
-int vbl_serve_read(struct vbl_rma *rma)
+/* ---- Refusals ---- */
+
+/* Returns whether this write has yet to be reported. Its slices come one by one, on any rail and
+ * among those of other writes, and may come again on another path. */
+static bool is_news(struct vbl_refusals *refusals, uint64_t serial)
 {
-    struct vbl_result result = {0};
-    result.outcome = check_request(rma, VBL_REMOTE_READ, rma->header.size, &result.grant);
-    if (!result.outcome) {
-        result.from = result.grant->range.bytes + rma->header.offset;
-        result.left = (size_t)rma->header.size;
+    if (serial <= refusals->last_queued && refusals->last_queued - serial >= VBL_TRANSFERS_MAX)
+        return true;
+    for (unsigned i = 0; refusals->last_queued < serial && i < VBL_TRANSFERS_MAX; i++) {
+        uint64_t bit = ++refusals->last_queued % VBL_TRANSFERS_MAX;
+        refusals->queued[bit / 64] &= ~(1ULL << bit % 64);
     }
-    return queue_result(rma, result);
+    refusals->last_queued = VBL_MAX(refusals->last_queued, serial);
+    uint64_t *word = &refusals->queued[serial % VBL_TRANSFERS_MAX / 64], bit = 1ULL << serial % 64;
+    bool news = !(*word & bit);
+    *word |= bit;
+    return news;
 }
 
-static void refuse_write(struct vbl_rma *rma, enum vbl_outcome outcome)
+static void queue_refusal(struct vbl_rail *rail)
 {
-    rma->write_outcome = outcome;
-    rma->last_refused = rma->header.size;
-    rma->written = NULL;
-    rma->to = NULL;
+    struct vbl_rma *rma = rail->rma;
+    struct vbl_refusals *refusals = &rma->refusals;
+    if (rma->grants.serial && !rma->stream->inbox.discard && is_news(refusals, rail->header.size))
+        refusals->handles[(refusals->first + refusals->count++) % VBL_REFUSALS_MAX] =
+            rail->refused_handle;
 }
 
-int vbl_serve_write(struct vbl_rma *rma)
+bool vbl_refusals_raise(struct vbl_rma *rma)
 {
-    if (rma->write_outcome)
-        return 0;
-    size_t payload = rma->link->wire.in_body;
-    enum vbl_outcome outcome = check_request(rma, VBL_REMOTE_WRITE, payload, &rma->written);
-    if (outcome)
-        refuse_write(rma, outcome);
-    else
-        rma->to = rma->written->range.bytes + rma->header.offset;
-    return 0;
-}
-
-/* It is raised once for each write, though it may come again on another path. */
-static int raise_refused(struct vbl_rma *rma)
-{
-    const struct vbl_rma_header *header = &rma->header;
-    if (!rma->serial || header->size <= rma->last_raised || rma->stream->inbox.discard)
-        return 0;
-    const void *handle = vbl_loop_lend(rma->loop, &header->handle, sizeof header->handle);
-    if (!handle)
-        return -ENOMEM;
-    rma->last_raised = header->size;
+    struct vbl_refusals *refusals = &rma->refusals;
+    static const uint64_t unknown;
+    if (!refusals->count)
+        return false;
+    if (!vbl_rma_may_read(rma) && rma->main.link)
+        VBL_EACH_RAIL(rail, rma, 0)
+    vbl_path_notify(rail->link->path);
+    const void *handle = vbl_loop_lend(
+        rma->loop, &refusals->handles[refusals->first++ % VBL_REFUSALS_MAX], sizeof unknown);
+    refusals->count--;
     struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_REFUSED);
-    event->data = handle;
-    event->size = sizeof header->handle;
+    event->data = handle ? handle : &unknown;
+    event->size = sizeof unknown;
+    return true;
+}
+
+static void refuse_write(struct vbl_rail *rail, enum vbl_outcome outcome, uint64_t handle)
+{
+    struct vbl_refusals *refusals = &rail->rma->refusals;
+    rail->write_outcome = outcome;
+    rail->refused_handle = handle;
+    refusals->last = VBL_MAX(refusals->last, rail->header.size);
+    rail->to.left = 0;
+}
+
+/* ---- Requests ---- */
+
+int vbl_serve_request(struct vbl_rail *rail)
+{
+    const struct vbl_rma_header *header = &rail->header;
+    size_t payload = rail->link->wire.in_body;
+    if (is_listed(rail)) {
+        if (!header->word || header->word > VBL_LIST_MAX || header->word * VBL_ENTRY_SIZE > payload)
+            return -EPROTO;
+        if (!vbl_rail_lists(rail))
+            return -ENOMEM;
+        rail->in = (struct iovec){rail->lists->entries_in, header->word * VBL_ENTRY_SIZE};
+        rail->in_list = true;
+    } else if (header->kind == VBL_RMA_READ || rail->write_outcome) {
+        return 0;
+    } else {
+        struct vbl_entry entry = {header->handle, header->offset, payload};
+        enum vbl_outcome outcome = resolve(rail->rma, entry, VBL_REMOTE_WRITE, &rail->in);
+        if (outcome) {
+            refuse_write(rail, outcome, entry.handle);
+            return 0;
+        }
+    }
+    rail->to = vbl_gather_start(&rail->in, 1);
     return 0;
 }
 
-int vbl_serve_written(struct vbl_rma *rma)
+int vbl_serve_list(struct vbl_rail *rail)
 {
-    rma->written = NULL;
-    if (!(rma->header.flags & VBL_RMA_LAST))
-        return 0;
-    struct vbl_result result = {.outcome = rma->write_outcome};
-    rma->write_outcome = VBL_GOOD;
-    int code = result.outcome == VBL_BAD_HANDLE ? raise_refused(rma) : 0;
-    return code ? code : queue_result(rma, result);
-}
-
-void vbl_serve_answer(struct vbl_rma *rma)
-{
-    if (!rma->result_count)
-        return;
-    struct vbl_result *result = result_at(rma, 0);
-    struct vbl_span payload = {result->from, VBL_MIN(result->left, VBL_PAYLOAD_MAX)};
-    result->left -= payload.size;
-    struct vbl_rma_header header = {
-        .kind = VBL_RMA_RESULT, .flags = result->left ? 0 : VBL_RMA_LAST, .word = result->outcome};
-    vbl_wire_start_rma(&rma->link->wire, &header, payload);
-    rma->source = result->grant;
-    if (result->left) {
-        result->from += payload.size;
-    } else {
-        rma->first_result++;
-        rma->result_count--;
+    struct vbl_lists *lists = rail->lists;
+    bool writes = rail->header.kind == VBL_RMA_WRITE;
+    unsigned count = rail->header.word;
+    uint64_t size = 0;
+    rail->in_list = false;
+    for (unsigned i = 0; i < count; i++) {
+        uint64_t more = vbl_entry_read(lists->entries_in, i).size;
+        if (!more || more > VBL_PAYLOAD_MAX || (size += more) > VBL_PAYLOAD_MAX)
+            return -EPROTO;
     }
+    if (rail->link->wire.in_body != (writes ? size : 0))
+        return -EPROTO;
+    for (unsigned i = 0; writes && i < count && !rail->write_outcome; i++) {
+        struct vbl_entry entry = vbl_entry_read(lists->entries_in, i);
+        enum vbl_outcome outcome = resolve(rail->rma, entry, VBL_REMOTE_WRITE, &lists->in[i]);
+        if (outcome)
+            refuse_write(rail, outcome, entry.handle);
+    }
+    if (writes && !rail->write_outcome)
+        rail->to = (struct vbl_gather){.part = lists->in, .left = (size_t)size};
+    return 0;
 }
 
-int vbl_serve_stop(struct vbl_rma *rma, const struct vbl_grant *grant)
+int vbl_serve_finish(struct vbl_rail *rail)
 {
-    if (rma->written == grant)
-        refuse_write(rma, VBL_BAD_HANDLE);
-    for (unsigned i = 0; i < rma->result_count; i++)
-        if (result_at(rma, i)->grant == grant)
-            *result_at(rma, i) = (struct vbl_result){.outcome = VBL_BAD_HANDLE};
-    return vbl_rma_is_sending(rma, grant) ? vbl_stream_detach(rma->stream, &rma->link->wire) : 0;
+    const struct vbl_rma_header *header = &rail->header;
+    struct vbl_result result = {.reads = header->kind == VBL_RMA_READ};
+    if (!result.reads && !(header->flags & VBL_RMA_LAST))
+        return 0;
+    if (rail->result_count == VBL_REQUESTS_MAX)
+        return -EPROTO;
+    if (!result.reads) {
+        result.outcome = rail->write_outcome;
+        rail->write_outcome = VBL_GOOD;
+        if (result.outcome == VBL_BAD_HANDLE)
+            queue_refusal(rail);
+    } else if (is_listed(rail)) {
+        result.count = header->word;
+        if (!(result.list = malloc(result.count * VBL_ENTRY_SIZE)))
+            return -ENOMEM;
+        memcpy(result.list, rail->lists->entries_in, result.count * VBL_ENTRY_SIZE);
+    } else {
+        result.entry = (struct vbl_entry){header->handle, header->offset, header->size};
+        result.of_offer = header->flags & VBL_RMA_SERVED;
+    }
+    *result_at(rail, rail->result_count++) = result;
+    return 0;
+}
+
+/* ---- Answers ---- */
+
+static enum vbl_outcome resolve_read(struct vbl_rail *rail, struct vbl_result *result)
+{
+    enum vbl_outcome outcome = VBL_GOOD;
+    for (unsigned i = 0; i < result->count && !outcome; i++)
+        outcome = resolve(rail->rma, vbl_entry_read(result->list, i), VBL_REMOTE_READ,
+                          &rail->lists->out[i]);
+    if (result->list)
+        return outcome;
+    if (!result->of_offer)
+        outcome = resolve(rail->rma, result->entry, VBL_REMOTE_READ, &rail->out);
+    else if (!(rail->out.iov_base = (void *)vbl_offers_find(rail->rma, result->entry)))
+        outcome = VBL_BAD_HANDLE;
+    rail->out.iov_len = (size_t)VBL_MIN(result->entry.size, VBL_PAYLOAD_MAX);
+    result->entry.offset += rail->out.iov_len;
+    result->entry.size = outcome ? 0 : result->entry.size - rail->out.iov_len;
+    return outcome;
+}
+
+static void drop_result(struct vbl_rail *rail)
+{
+    free(result_at(rail, 0)->list);
+    rail->first_result++;
+    rail->result_count--;
+}
+
+void vbl_serve_answer(struct vbl_rail *rail)
+{
+    if (!rail->result_count)
+        return;
+    struct vbl_result *result = result_at(rail, 0);
+    struct vbl_rma_header header = {.kind = VBL_RMA_RESULT,
+                                    .word = result->reads ? resolve_read(rail, result)
+                                                          : result->outcome};
+    header.flags = result->entry.size ? 0 : VBL_RMA_LAST;
+    size_t parts = !result->reads || header.word ? 0 : result->list ? result->count : 1;
+    vbl_wire_start_rma(&rail->link->wire, &header, result->list ? rail->lists->out : &rail->out,
+                       parts);
+    rail->leaving = NULL;
+    if (header.flags)
+        drop_result(rail);
+}
+
+static bool is_writing_through(const struct vbl_rail *rail, uint64_t handle)
+{
+    if (rail->header.kind != VBL_RMA_WRITE || !rail->to.left || rail->in_list)
+        return false;
+    for (unsigned i = 0; is_listed(rail) && i < rail->header.word; i++)
+        if (vbl_entry_read(rail->lists->entries_in, i).handle == handle)
+            return true;
+    return !is_listed(rail) && rail->header.handle == handle;
+}
+
+void vbl_serve_stop(struct vbl_rma *rma, const struct vbl_grant *grant)
+{
+    VBL_EACH_RAIL(rail, rma, 0)
+    if (is_writing_through(rail, grant->handle))
+        refuse_write(rail, VBL_BAD_HANDLE, grant->handle);
+    vbl_rails_stop_sending(rma, grant->extent.bytes, grant->extent.size);
+}
+
+void vbl_serve_detach(struct vbl_rail *rail)
+{
+    while (rail->result_count)
+        drop_result(rail);
+    rail->write_outcome = VBL_GOOD;
+    rail->to.left = 0;
+    rail->in_list = false;
 }

@@ -1,267 +1,338 @@
-/* Our reads and writes. They start and finish in order, and hold back the messages that were sent
- * after them until they have started. From then on the path keeps the order. */
-#include <inttypes.h>
-
+/* Our reads and writes start and finish in order, unless they are cancelled.
+ *
+ * The main rail keeps the order of what has started on it, and of the messages that follow. Nothing
+ * keeps it between rails. So a transfer stays off the extra rails while an earlier one that touches
+ * the same memory is under way, and a message waits until no earlier write is on one of them. */
 #include "rma/rma.h"
 
-#define MAX_QUEUED 1024U
 #define MAX_SPARE 64U
+#define NOWHERE UINT64_MAX
+/* A cancelled transfer's slices have this long for each step, before their rails are stopped. */
+#define GRACE (1000 * VBL_MS)
 
-static const int errors[] = {
-    [VBL_BAD_HANDLE] = -EBADF, [VBL_BAD_RANGE] = -ERANGE, [VBL_BAD_RIGHTS] = -EACCES};
+struct transfer {
+    struct vbl_list node;
+    struct vbl_rma *rma;
+    struct vbl_op op;
+    void *token;
+    uint64_t at; /* The stream ended here when it was asked for. It is NOWHERE if none need wait. */
+    struct vbl_segment *message; /* This begins there. */
+    bool is_clear;               /* No earlier transfer is in conflict with it any more. */
+    bool cancelled, given_up;
+    unsigned last_out; /* It had so many slices under way when its grace began. */
+    struct vbl_alarm alarm;
+    struct vbl_plan plan;
+};
 
-int vbl_transfer_add(struct vbl_rma *rma, const struct vbl_transfer *request, bool reads)
+static struct transfer *transfer_at(const struct vbl_transfers *transfers, struct vbl_list *node)
 {
-    const struct vbl_handle *handle = vbl_handle_find(rma, request->handle);
-    if (!handle)
-        return vbl_fail_const(-EBADF, "the handle has been revoked, or was not granted on this "
-                                      "connection");
-    enum vbl_outcome outcome =
-        vbl_allows(handle->size, handle->rights, reads ? VBL_REMOTE_READ : VBL_REMOTE_WRITE,
-                   request->remote, request->size);
-    if (outcome == VBL_BAD_RIGHTS)
-        return VBL_FAIL(-EACCES, "the handle gives no right to %s", reads ? "read" : "write");
-    if (outcome)
-        return VBL_FAIL(-ERANGE,
-                        "%zu bytes at offset %" PRIu64 " are outside the %" PRIu64
-                        " that the handle covers",
-                        request->size, request->remote, handle->size);
-    if (rma->transfer_count == MAX_QUEUED)
-        return vbl_fail_const(-EAGAIN,
-                              "too many reads and writes are under way (wait for VBL_DONE)");
-
-    struct vbl_rma_op *item = VBL_POP(struct vbl_rma_op, &rma->spare, node);
-    if (!item && !(item = malloc(sizeof *item)))
-        return VBL_NO_MEMORY();
-    *item = (struct vbl_rma_op){.request = *request,
-                                .reads = reads,
-                                .serial = ++rma->transfers,
-                                .at = rma->stream->queue.end};
-    vbl_list_add(&rma->waiting, &item->node);
-    rma->transfer_count++;
-    request->region->users++;
-    return 0;
+    return node == &transfers->open ? NULL : CONTAINER_OF(node, struct transfer, node);
 }
 
 /* ---- Finishing ---- */
 
-static void forget_start(struct vbl_rma *rma, struct vbl_rma_op *item)
+static void cut_message(struct vbl_rma *rma, struct transfer *transfer)
 {
-    rma->started_count -= item->begun;
-    rma->started_reads -= item->begun && item->reads;
-    item->begun = false;
-    item->started = item->received = 0;
+    if (!transfer->message)
+        return;
+    size_t size = transfer->message->size;
+    vbl_sendq_cut(&rma->stream->queue, transfer->message);
+    transfer->message = NULL;
+    for (struct transfer *later = transfer;
+         (later = transfer_at(&rma->transfers, later->node.next));)
+        later->at -= later->at == NOWHERE ? 0 : size;
+    vbl_offers_shift(rma, transfer->at, size);
+    vbl_loans_shift(rma, transfer->at, size);
 }
 
-static void finish(struct vbl_rma *rma, struct vbl_rma_op *item, int status)
+static void finish(struct vbl_rma *rma, struct transfer *transfer)
 {
-    if (!status)
-        rma->counters->transfers++;
-    if (!status && item->begun && rma->started_direct)
-        rma->counters->direct_bytes += item->request.size;
-    forget_start(rma, item);
-    item->status = status;
+    struct vbl_transfers *transfers = &rma->transfers;
+    if (transfer->op.status)
+        cut_message(rma, transfer);
+    if (transfer->cancelled && transfer->op.unsure)
+        transfer->op.status = -EINPROGRESS;
+    if (transfer->message) {
+        rma->counters->messages_sent++;
+        rma->counters->bytes_sent += transfer->message->size - VBL_RECORD_HEAD;
+    }
+    rma->counters->transfers += !transfer->op.status;
     rma->progress++;
-    vbl_list_move(&rma->done, &item->node);
-    vbl_schedule(rma->loop, rma->task);
+    transfers->cancelled -= transfer->cancelled;
+    if (transfers->starting == &transfer->node)
+        transfers->starting = transfer->node.next;
+    if (transfers->holding == &transfer->node)
+        transfers->holding = transfer->node.next;
+    vbl_alarm_stop(rma->loop, &transfer->alarm);
+    vbl_list_move(&transfers->done, &transfer->node);
+    vbl_rma_schedule(rma);
 }
 
-static void finish_direct(struct vbl_rma *rma)
+static void finish_those_over(struct vbl_rma *rma)
 {
-    VBL_EACH (item, struct vbl_rma_op, &rma->started, node) {
-        if (!rma->started_direct || item->cookie > rma->link->path->completed)
+    bool is_first = true;
+    VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
+        if ((is_first || transfer->cancelled) && vbl_op_is_over(&transfer->op) &&
+            (!transfer->op.unsure || transfer->given_up))
+            finish(rma, transfer);
+        else if (rma->transfers.cancelled)
+            is_first = false;
+        else
             return;
-        finish(rma, item, 0);
     }
 }
 
-int vbl_transfers_on_result(struct vbl_rma *rma)
+bool vbl_transfers_raise(struct vbl_rma *rma)
 {
-    struct vbl_rma_op *item = VBL_FIRST(struct vbl_rma_op, &rma->started, node);
-    size_t payload = rma->link->wire.in_body;
-    if (!item || rma->started_direct || vbl_rma_is_sending(rma, item) ||
-        payload > (item->reads ? item->request.size - item->received : 0))
-        return -EPROTO;
-    rma->to = (uint8_t *)item->request.local + item->received;
-    item->received += payload;
-    return 0;
+    struct transfer *transfer = VBL_POP(struct transfer, &rma->transfers.done, node);
+    if (!transfer)
+        return false;
+    struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_DONE);
+    event->status = transfer->op.status;
+    event->data = transfer->token;
+    vbl_plan_free(&transfer->plan);
+    if (--rma->transfers.count < MAX_SPARE)
+        vbl_list_append(rma->transfers.spare.next, &transfer->node);
+    else
+        free(transfer);
+    return true;
 }
 
-int vbl_transfers_end_result(struct vbl_rma *rma)
+void vbl_transfers_free(struct vbl_rma *rma)
 {
-    struct vbl_rma_op *item = VBL_FIRST(struct vbl_rma_op, &rma->started, node);
-    uint32_t outcome = rma->header.word;
-    if (!(rma->header.flags & VBL_RMA_LAST))
-        return 0;
-    if (!outcome && item->reads && item->received < item->request.size)
-        return -EPROTO;
-    finish(rma, item, outcome < VBL_COUNT(errors) ? errors[outcome] : -EIO);
+    VBL_EACH (transfer, struct transfer, &rma->transfers.spare, node)
+        free(transfer);
+}
+
+/* ---- Cancelling ---- */
+
+/* Returns whether it has stopped any. The peer then confirms that, unless it is away. */
+static bool stop_rails_of(struct vbl_rma *rma, const struct vbl_op *op)
+{
+    bool any = vbl_op_is_in(op, &rma->main.direct);
+    if (any)
+        vbl_path_fail(rma->main.link->path, -ETIMEDOUT, "a cancelled transfer did not finish");
+    VBL_EACH_RAIL(rail, rma, 1)
+    {
+        if (vbl_op_is_in(op, &rail->direct) || vbl_op_is_in(op, &rail->requested)) {
+            vbl_rail_lose(rail, VBL_LOG_WARNING, "a cancelled transfer did not finish");
+            any = true;
+        }
+    }
+    return any;
+}
+
+static void begin_grace(struct transfer *transfer)
+{
+    transfer->last_out = transfer->op.out;
+    vbl_alarm_in(transfer->rma->loop, &transfer->alarm, GRACE);
+}
+
+static void on_grace_over(struct vbl_alarm *alarm)
+{
+    struct transfer *transfer = CONTAINER_OF(alarm, struct transfer, alarm);
+    struct vbl_rma *rma = transfer->rma;
+    struct vbl_op *op = &transfer->op;
+    if (op->out < transfer->last_out || stop_rails_of(rma, op)) {
+        begin_grace(transfer);
+    } else {
+        vbl_op_abandon(rma, op, true);
+        transfer->given_up = true;
+    }
+    finish_those_over(rma);
+}
+
+static void cancel(struct transfer *transfer, int status)
+{
+    struct vbl_rma *rma = transfer->rma;
+    transfer->cancelled = true;
+    rma->transfers.cancelled++;
+    /* One that has only been waiting for those before it has landed whole. */
+    if (!vbl_op_is_over(&transfer->op)) {
+        vbl_op_stop(rma, &transfer->op, status);
+        cut_message(rma, transfer);
+    }
+    vbl_op_abandon(rma, &transfer->op, false);
+    transfer->alarm.fire = on_grace_over;
+    transfer->alarm.lenient = true;
+    begin_grace(transfer);
+    vbl_rma_schedule(rma);
+}
+
+static void on_deadline(struct vbl_alarm *alarm)
+{
+    struct transfer *transfer = CONTAINER_OF(alarm, struct transfer, alarm);
+    cancel(transfer, -ETIMEDOUT);
+    finish_those_over(transfer->rma);
+}
+
+unsigned vbl_transfers_cancel(struct vbl_rma *rma, const void *token)
+{
+    unsigned found = 0;
+    VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
+        found += transfer->token == token;
+        if (transfer->token == token && !transfer->cancelled)
+            cancel(transfer, -ECANCELED);
+    }
+    VBL_EACH (transfer, struct transfer, &rma->transfers.done, node)
+        found += transfer->token == token;
+    finish_those_over(rma);
+    return found;
+}
+
+/* ---- Adding ---- */
+
+/* Returns NULL if there is no memory. */
+static struct vbl_segment *queue_message(struct vbl_sendq *queue, const void *data, size_t size)
+{
+    struct vbl_block *block =
+        vbl_sendq_reserve_segments(queue, 1) ? vbl_block_new(VBL_RECORD_HEAD + size) : NULL;
+    if (!block)
+        return NULL;
+    vbl_put32(block->bytes, (uint32_t)size);
+    vbl_copy(block->bytes + VBL_RECORD_HEAD, data, size);
+    block->users = 1;
+    struct vbl_segment *segment = vbl_sendq_borrow(queue, block->bytes, block->capacity, NULL);
+    segment->source.block = block;
+    return segment;
+}
+
+int vbl_transfer_add(struct vbl_rma *rma, struct vbl_plan *plan,
+                     const struct vbl_batch_options *options)
+{
+    struct vbl_transfers *transfers = &rma->transfers;
+    struct vbl_sendq *queue = &rma->stream->queue;
+    struct transfer *made = VBL_POP(struct transfer, &transfers->spare, node);
+    if (!made && !(made = malloc(sizeof *made)))
+        return VBL_NO_MEMORY();
+    /* A batch that reads can be long, and a message may overtake it in any case. */
+    bool holds = !plan->reads || plan->ranges == &plan->one || options->message;
+    *made = (struct transfer){
+        .rma = rma, .token = options->token, .at = holds ? queue->end : NOWHERE, .plan = *plan};
+    if (plan->ranges == &plan->one)
+        made->plan.ranges = &made->plan.one;
+    made->op = (struct vbl_op){.ranges = made->plan.ranges,
+                               .count = plan->count,
+                               .reads = plan->reads,
+                               .serial = ++transfers->serial};
+    if (!vbl_op_open(rma, &made->op, plan->size) ||
+        (options->message &&
+         !(made->message = queue_message(queue, options->message, options->message_size)))) {
+        vbl_op_stop(rma, &made->op, -ENOMEM);
+        free(made);
+        return VBL_NO_MEMORY();
+    }
+    vbl_list_append(&transfers->open, &made->node);
+    if (transfers->starting == &transfers->open)
+        transfers->starting = &made->node;
+    if (transfers->holding == &transfers->open)
+        transfers->holding = &made->node;
+    transfers->count++;
+    made->alarm.fire = on_deadline;
+    if (options->timeout_ms > 0)
+        vbl_alarm_in(rma->loop, &made->alarm, vbl_ms(options->timeout_ms));
+    if (!rma->main.link)
+        finish_those_over(rma);
     return 0;
 }
 
 /* ---- Starting ---- */
 
-static void count_as_begun(struct vbl_rma *rma, struct vbl_rma_op *item, bool direct)
+/* Returns whether all of it has started. A write waits for earlier reads, since not even one rail
+ * keeps that order. */
+static bool start(struct vbl_rma *rma, struct transfer *transfer, bool may_send)
 {
-    if (item->begun)
-        return;
-    item->begun = true;
-    rma->started_count++;
-    rma->started_reads += item->reads;
-    rma->started_direct = direct;
-}
-
-/* Returns whether nothing that was started before this one is unfinished. */
-static bool is_alone(const struct vbl_rma *rma, const struct vbl_rma_op *item)
-{
-    return vbl_list_empty(&rma->started) &&
-           (!item->begun || !rma->started_direct || item->cookie <= rma->link->path->completed);
-}
-
-/* Returns 1 when the whole has started, 0 to wait, or an error if packets must do it. */
-static int start_direct(struct vbl_rma *rma, struct vbl_rma_op *item, struct vbl_handle *handle)
-{
-    const struct vbl_transfer *request = &item->request;
-    struct vbl_path *path = rma->link->path;
-    while (item->started < request->size) {
-        struct vbl_range rest = {request->region, (uint8_t *)request->local + item->started,
-                                 request->size - item->started};
-        struct vbl_remote remote = {handle->remote.address + request->remote + item->started,
-                                    handle->remote.key};
-        ssize_t size = path->direct->transfer(path, item->reads, rest, remote, rma->cookies + 1);
-        if (size < 0)
-            return size == -EAGAIN ? 0 : (int)size;
-        count_as_begun(rma, item, true);
-        item->cookie = handle->cookie = ++rma->cookies;
-        item->started += (size_t)size;
-        rma->progress++;
-    }
-    return 1;
-}
-
-/* Returns whether the whole has started. A write whose handle is `revoked` goes with no bytes: the
- * owner has to refuse it, since our next message may say that it is done. */
-static bool send_next(struct vbl_rma *rma, struct vbl_rma_op *item, bool revoked)
-{
-    const struct vbl_transfer *request = &item->request;
-    if (revoked)
-        item->started = request->size;
-    struct vbl_rma_header header = {.kind = VBL_RMA_READ,
-                                    .flags = VBL_RMA_LAST,
-                                    .handle = request->handle,
-                                    .offset = request->remote + item->started,
-                                    .size = request->size};
-    struct vbl_span payload = {0};
-    if (!item->reads) {
-        payload = (struct vbl_span){(uint8_t *)request->local + item->started,
-                                    VBL_MIN(request->size - item->started, VBL_PAYLOAD_MAX)};
-        item->started += payload.size;
-        header.kind = VBL_RMA_WRITE;
-        header.flags = item->started == request->size ? VBL_RMA_LAST : 0;
-        header.size = item->serial;
-    }
-    vbl_wire_start_rma(&rma->link->wire, &header, payload);
-    rma->source = item;
-    rma->progress++;
-    count_as_begun(rma, item, false);
-    return header.flags == VBL_RMA_LAST;
-}
-
-/* Returns whether the transfer has left `waiting`. Direct transfers and packets are not under way
- * together, and a write waits for earlier reads, because nothing else would keep their order. */
-static bool start(struct vbl_rma *rma, struct vbl_rma_op *item, bool may_send)
-{
-    bool in_packets = item->begun && !rma->started_direct;
-    struct vbl_handle *handle = vbl_handle_find(rma, item->request.handle);
-    if (!handle && item->reads) {
-        if (!is_alone(rma, item))
-            return false;
-        finish(rma, item, -EBADF);
+    struct vbl_op *op = &transfer->op;
+    if (vbl_list_empty(&op->todo))
         return true;
-    }
-    if (!item->reads && rma->started_reads)
+    if (!op->reads && rma->slices.reading)
         return false;
-    if (!in_packets && handle && handle->direct && item->request.size) {
-        if (rma->started_count && !rma->started_direct)
-            return false;
-        int result = start_direct(rma, item, handle);
-        if (result > 0)
-            vbl_list_move(&rma->started, &item->node);
-        if (result >= 0)
-            return result;
+    bool conflicts = false;
+    if (!transfer->is_clear && (rma->rail_count > 1 || !vbl_list_empty(&rma->slices.parked))) {
+        for (const struct transfer *earlier = transfer;
+             (earlier = transfer_at(&rma->transfers, earlier->node.prev));) {
+            if (!earlier->op.out || !vbl_plans_conflict(&earlier->plan, &transfer->plan))
+                continue;
+            if (earlier->op.off_main)
+                return false;
+            conflicts = true;
+        }
+        transfer->is_clear = !conflicts;
     }
-    if (!in_packets && rma->started_direct) {
-        if (!is_alone(rma, item))
-            return false;
-        forget_start(rma, item);
-    }
-    if (!may_send || !vbl_rma_wire_is_free(rma) ||
-        (!in_packets && rma->started_count == VBL_REQUESTS_MAX) || !send_next(rma, item, !handle))
-        return false;
-    vbl_list_move(&rma->started, &item->node);
-    return true;
+    /* A write that has been given up may still be in the main rail's packets. */
+    vbl_op_start(rma, op, conflicts || rma->main.abandoned, may_send);
+    return vbl_list_empty(&op->todo);
+}
+
+static bool holds_the_stream(const struct transfer *transfer)
+{
+    return transfer->at != NOWHERE && (transfer->message || !vbl_list_empty(&transfer->op.todo) ||
+                                       (transfer->op.off_main && !transfer->op.reads));
 }
 
 uint64_t vbl_transfers_start(struct vbl_rma *rma, bool may_send)
 {
-    struct vbl_rma_op *item;
-    do {
-        finish_direct(rma);
-        item = VBL_FIRST(struct vbl_rma_op, &rma->waiting, node);
-    } while (item && rma->got_ready && !rma->stream->inbox.closed && start(rma, item, may_send));
-    return item ? item->at : UINT64_MAX;
+    struct vbl_transfers *transfers = &rma->transfers;
+    struct transfer *transfer;
+    VBL_EACH_RAIL(rail, rma, 0)
+    vbl_slices_reap(rail);
+    if (rma->slices.restarted)
+        transfers->starting = transfers->open.next;
+    rma->slices.restarted = false;
+    rma->slices.copied = 0;
+    if (rma->handles.got_ready && !rma->stream->inbox.closed && !rma->slices.orphans)
+        while ((transfer = transfer_at(transfers, transfers->starting)) &&
+               start(rma, transfer, may_send))
+            transfers->starting = transfer->node.next;
+    finish_those_over(rma);
+    while ((transfer = transfer_at(transfers, transfers->holding)) && !holds_the_stream(transfer))
+        transfers->holding = transfer->node.next;
+    return transfer ? transfer->at : UINT64_MAX;
 }
 
 /* ---- Changing path ---- */
 
 void vbl_transfers_detach(struct vbl_rma *rma)
 {
-    finish_direct(rma);
-    VBL_EACH (item, struct vbl_rma_op, &rma->waiting, node)
-        vbl_list_move(&rma->started, &item->node);
-    VBL_EACH (item, struct vbl_rma_op, &rma->started, node) {
-        forget_start(rma, item);
-        vbl_list_move(&rma->waiting, &item->node);
-    }
+    finish_those_over(rma);
+    VBL_EACH (transfer, struct transfer, &rma->transfers.open, node)
+        transfer->op.copies = false;
+    rma->transfers.holding = rma->transfers.open.next;
 }
 
-/* A write that a later message has followed to the peer must not be repeated: the peer may have
- * put the memory to other use. It landed, unless the peer refused it. */
-int vbl_transfers_on_ready(struct vbl_rma *rma)
+static bool has_all_handles(const struct vbl_rma *rma, const struct vbl_op *op)
 {
-    if (rma->got_ready)
+    for (size_t i = 0; i < op->count; i++)
+        if (!vbl_handle_find(rma, op->ranges[i].handle))
+            return false;
+    return true;
+}
+
+/* The owner has left the old link. A write that a later message has followed there must not be
+ * repeated: the owner may have put the memory to other use. It landed, unless it was refused. */
+int vbl_transfers_on_ready(struct vbl_rail *rail)
+{
+    struct vbl_rma *rma = rail->rma;
+    if (rma->handles.got_ready)
         return -EPROTO;
     vbl_handles_on_ready(rma);
-    uint64_t received = rma->header.offset, last_refused = rma->header.size;
-    struct vbl_rma_op *last = NULL;
-    VBL_EACH (item, struct vbl_rma_op, &rma->waiting, node)
-        last = !item->reads && item->at < received ? item : last;
-    for (struct vbl_rma_op *item = NULL; item != last;) {
-        item = VBL_FIRST(struct vbl_rma_op, &rma->waiting, node);
-        bool landed = item->serial > last_refused || vbl_handle_find(rma, item->request.handle);
-        finish(rma, item, item->reads ? -EIO : landed ? 0 : -EBADF);
+    uint64_t received = rail->header.offset, last_refused = rail->header.size;
+    VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
+        struct vbl_op *op = &transfer->op;
+        op->unsure = false;
+        if (!op->reads && !transfer->message && transfer->at < received &&
+            !vbl_list_empty(&op->todo))
+            vbl_op_stop(rma, op,
+                        op->serial > last_refused || has_all_handles(rma, op) ? 0 : -EBADF);
     }
     return 0;
 }
 
 void vbl_transfers_end(struct vbl_rma *rma, int status)
 {
-    for (struct vbl_rma_op *item; (item = VBL_FIRST(struct vbl_rma_op, &rma->waiting, node));)
-        finish(rma, item, status);
-}
-
-bool vbl_transfers_raise(struct vbl_rma *rma)
-{
-    struct vbl_rma_op *item = VBL_POP(struct vbl_rma_op, &rma->done, node);
-    if (!item)
-        return false;
-    struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_DONE);
-    event->status = item->status;
-    event->data = item->request.token;
-    item->request.region->users--;
-    if (--rma->transfer_count < MAX_SPARE)
-        vbl_list_add(&rma->spare, &item->node);
-    else
-        free(item);
-    return true;
+    VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
+        transfer->message = NULL; /* It has gone with the send queue. */
+        vbl_op_stop(rma, &transfer->op, status);
+        finish(rma, transfer);
+    }
 }

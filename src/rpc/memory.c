@@ -17,7 +17,8 @@ int vbl_rpc_pin(const struct link *link, const void *bytes, size_t size, enum us
     if (!made)
         return no_memory();
     *made = (struct pin){.use = use};
-    int code = vbl_region_open(link->rpc->loop, (void *)bytes, size, rights[use], &made->region);
+    int code = vbl_region_open(link->rpc->loop, (void *)bytes, size, rights[use] | VBL_UNLISTED,
+                               &made->region);
     /* Asking for the key pins it now, so that a transfer cannot fail for that halfway. */
     if (code || (code = vbl_region_key(link->conn, made->region, &made->key)))
         vbl_rpc_unpin(&made);

@@ -143,14 +143,14 @@ TEST(access_packet)
     struct vbl_wire wire = {0};
     struct vbl_rma_header note = {VBL_RMA_WRITE, VBL_RMA_LAST, .word = 1,
                                   .handle = 2,   .offset = 3,  .size = 4};
-    vbl_wire_start_rma(&wire, &note, vbl_span_of("data"));
+    vbl_wire_start_rma(&wire, &note, &(struct iovec){"data", 4}, 1);
     SAME_BYTES(wire.out_head, "\10\44\0\0verbline\6\10\0\0\1\0\0\0"
                               "\2\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0\4\0\0\0\0\0\0\0");
     COUNTS_FROM(1, VBL_RMA_GRANT, VBL_RMA_READY, VBL_RMA_REVOKE, VBL_RMA_REVOKED, VBL_RMA_READ,
                 VBL_RMA_WRITE, VBL_RMA_RESULT, VBL_RMA_OFFER, VBL_RMA_ANSWER);
     COUNTS_FROM(0, VBL_GOOD, VBL_BAD_HANDLE, VBL_BAD_RANGE, VBL_BAD_RIGHTS);
     COUNTS_FROM(1, VBL_REMOTE_READ, VBL_REMOTE_WRITE, VBL_RMA_RIGHTS, VBL_RMA_DIRECT);
-    EQUAL(VBL_GRANTS_MAX, 4096);
+    EQUAL(VBL_FEW_GRANTS, 4096);
     EQUAL(VBL_REQUESTS_MAX, 64);
 }
 

@@ -52,3 +52,11 @@ void vbl_copier_copy(struct vbl_copier *copier, size_t offset, uint8_t *to,
         copy(copier->bypasses, to, gather, size);
     }
 }
+
+void vbl_copy_pieces(bool reads, const struct vbl_piece *pieces, unsigned count)
+{
+    for (const struct vbl_piece *piece = pieces; piece < pieces + count; piece++) {
+        uint8_t *ours = piece->local.bytes, *theirs = (uint8_t *)(uintptr_t)piece->remote.address;
+        memcpy(reads ? ours : theirs, reads ? theirs : ours, piece->local.size);
+    }
+}

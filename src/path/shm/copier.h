@@ -25,3 +25,6 @@ static inline bool vbl_copier_is_plain(const struct vbl_copier *copier, size_t o
     return offset >= 2 * VBL_COPIER_TRIAL && !copier->bypasses &&
            !(copier->bytes[0] && copier->bytes[1]);
 }
+
+/* Copies between our memory and the mapped addresses of the pieces. */
+void vbl_copy_pieces(bool reads, const struct vbl_piece *pieces, unsigned count);

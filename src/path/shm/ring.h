@@ -30,8 +30,11 @@ struct vbl_ring {
     _Alignas(128) _Atomic uint64_t released; /* The reader writes it. */
     _Alignas(128) _Atomic uint32_t reader_sleeps;
     _Alignas(128) _Atomic uint32_t writer_sleeps;
-    _Alignas(128) _Atomic uint32_t closed; /* The writer writes it. See mapped.c. */
-    _Alignas(128) _Atomic uint32_t copies; /* The writer writes this one too. */
+    _Alignas(128) _Atomic uint32_t closed;   /* The writer writes it. See mapped.c. */
+    _Alignas(128) _Atomic uint32_t copies;   /* The writer writes this one too. */
+    _Alignas(128) _Atomic uint32_t unmapped; /* The writer counts the regions it could not map. */
+    /* The writer says where it has the other ring's nonce. See peek.c. */
+    _Alignas(128) _Atomic uint64_t nonce, nonce_at;
     _Alignas(4096) uint8_t bytes[VBL_RING_SIZE + VBL_RING_RECORD];
 };
 

@@ -196,6 +196,8 @@ static void shm_close(struct vbl_path *path)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
     vbl_shm_direct_ops.stop_all(path);
+    vbl_shm_unmap_all(shm);
+    vbl_alarm_stop(path->loop, &shm->retry);
     vbl_list_remove(&shm->poller.node);
     vbl_alarm_stop(path->loop, &shm->recheck);
     vbl_alarm_stop(path->loop, &shm->trim);
@@ -255,6 +257,7 @@ struct vbl_shm *vbl_shm_wrap(struct vbl_loop *loop, int fd, const char *name,
     }
     shm->path.direct = &vbl_shm_direct_ops;
     vbl_list_init(&shm->exports);
+    vbl_list_init(&shm->passed);
     vbl_list_init(&shm->mappings);
     vbl_print(shm->path.info.local, VBL_ADDRESS_MAX, "shm://%s", name);
     vbl_print(shm->path.info.remote, VBL_ADDRESS_MAX, "shm://%s", name);
@@ -273,6 +276,8 @@ void vbl_shm_start(struct vbl_shm *shm, int memory, bool dialler)
     shm->rings = rings;
     shm->out = (struct vbl_ring_writer){.ring = &rings[!dialler], .limit = VBL_RING_SIZE};
     shm->in = (struct vbl_ring_reader){.ring = &rings[dialler]};
+    if (shm->path.same_user)
+        shm->out.ring->nonce_at = (uintptr_t)&shm->in.ring->nonce;
     vbl_path_set_state(&shm->path, VBL_PATH_UP);
     touch(shm);
     vbl_path_notify(&shm->path);

@@ -7,7 +7,8 @@
 /* The dialler writes the first ring. */
 #define VBL_SHM_BYTES (2 * sizeof(struct vbl_ring))
 
-#define VBL_SHM_LAYOUT 1 /* This byte is sent with each descriptor. */
+#define VBL_SHM_LAYOUT 1            /* This byte is sent with each descriptor. */
+#define VBL_SHM_UNMAPPED UINT32_MAX /* This key stands for ordinary memory, and its address. */
 
 struct vbl_shm {
     struct vbl_path path;
@@ -19,6 +20,7 @@ struct vbl_shm {
     bool full;     /* A send was cut short. */
     bool replying; /* A record has arrived since we last sent one. */
     bool armed;    /* The peer has been asked for wake-ups. */
+    bool hung_up;  /* The peer has closed the path, or has died. */
     struct vbl_io io;
     struct vbl_alarm recheck;
     struct vbl_ring *rings;
@@ -29,10 +31,16 @@ struct vbl_shm {
     uint64_t seen_at;    /* This was our position when the trim alarm was set. */
 
     /* mapped.c uses these. */
-    struct vbl_list exports, mappings;
-    uint32_t fds_sent, fds_received; /* These count descriptors. */
-    uint32_t copies, closed_seen;
-    size_t mapping_count, mapped;
+    struct vbl_list exports, passed, mappings; /* The last two have the newest first. */
+    uint32_t fds_sent, fds_received;           /* These count descriptors. */
+    uint32_t copies, closed_seen, unmapped;
+    size_t mapping_count;
+    uint64_t mapped;
+    struct vbl_alarm retry; /* It is set while the socket has no room for a descriptor. */
+
+    /* peek.c uses these. */
+    pid_t peer_pid; /* It is 0 if the peer's memory cannot be read. */
+    uint64_t nonce;
 };
 
 extern const struct vbl_direct_ops vbl_shm_direct_ops;
@@ -55,3 +63,6 @@ bool vbl_shm_send_fd(struct vbl_shm *shm, int memory);
 size_t vbl_shm_safe_size(int memory);
 /* Counts a region's descriptor, which may be negative, and maps it if it can. */
 void vbl_shm_map(struct vbl_shm *shm, int memory);
+void vbl_shm_unmap_all(struct vbl_shm *shm);
+/* Reads pieces of the peer's ordinary memory, or returns false if packets have to do that. */
+bool vbl_shm_peek(struct vbl_shm *shm, const struct vbl_piece *pieces, unsigned count);

@@ -44,6 +44,7 @@ bool vbl_shm_read_socket(struct vbl_shm *shm)
     char wake_ups[256];
     int memory;
     ssize_t got = receive(shm, wake_ups, sizeof wake_ups, &memory);
+    shm->hung_up |= got == 0 || (got < 0 && errno == ECONNRESET);
     if (got == 0 || (got < 0 && errno != EAGAIN))
         vbl_path_fail_errno(&shm->path, ECONNRESET);
     if (memory != -ENOENT)
@@ -84,6 +85,7 @@ static void check_user(struct vbl_shm *shm, const struct vbl_endpoint *end)
     getsockopt(shm->io.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
     bool mapped = vbl_user_is_mapped(peer.uid);
     shm->path.same_user = mapped && peer.uid == geteuid();
+    shm->peer_pid = peer.pid;
     if (shm->path.same_user || (end->named && end->keyed) || vbl_users_have(end->users, peer.uid))
         return;
     char who[64] = "unknown in this user namespace";

@@ -72,11 +72,17 @@ static void track_read(struct vbl_tcp *tcp)
     loop->active = true;
 }
 
-static size_t read_some(struct vbl_tcp *tcp, void *to, size_t size)
+static size_t read_some(struct vbl_tcp *tcp, const struct iovec *parts, size_t count)
 {
     if (!tcp->readable || tcp->path.error.code || tcp->path.half_closed)
         return 0;
-    ssize_t got = recv(tcp->io.fd, to, size, MSG_DONTWAIT);
+    size_t size = vbl_gather_start(parts, count).left;
+    ssize_t got =
+        count == 1
+            ? recv(tcp->io.fd, parts->iov_base, size, MSG_DONTWAIT)
+            : recvmsg(tcp->io.fd,
+                      &(struct msghdr){.msg_iov = (struct iovec *)parts, .msg_iovlen = count},
+                      MSG_DONTWAIT);
     if (got > 0) {
         /* epoll is edge-triggered, and what a read stops short of makes no second edge. */
         tcp->readable = (size_t)got == size || tcp->hup_or_urgent;
@@ -109,7 +115,8 @@ static int tcp_recv(struct vbl_path *path, struct vbl_span *bytes)
         vbl_path_fail(path, -ENOMEM, "out of memory");
         return path->error.code;
     }
-    size_t got = read_some(tcp, block->bytes, tcp->in_place ? PEEK_SIZE : VBL_BLOCK_SIZE);
+    size_t got = read_some(
+        tcp, &(struct iovec){block->bytes, tcp->in_place ? PEEK_SIZE : VBL_BLOCK_SIZE}, 1);
     if (!got) {
         vbl_block_put(&path->loop->blocks, block);
         return path->error.code;
@@ -121,11 +128,11 @@ static int tcp_recv(struct vbl_path *path, struct vbl_span *bytes)
     return 1;
 }
 
-static size_t tcp_recv_into(struct vbl_path *path, void *to, size_t size)
+static size_t tcp_recv_into(struct vbl_path *path, const struct iovec *parts, size_t count)
 {
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     tcp->in_place = true;
-    return read_some(tcp, to, size);
+    return read_some(tcp, parts, count);
 }
 
 static void tcp_release(struct vbl_path *path, bool keep_last)

@@ -49,7 +49,7 @@ static struct vbl_arena *add_arena(struct vbl_nic *nic, struct vbl_rdma *rdma)
     }
     *arena = (struct vbl_arena){.region = {.memory = bytes, .size = ARENA_SIZE, .fd = -1},
                                 .device = nic->user.device};
-    vbl_list_init(&arena->region.pins);
+    pthread_mutex_init(&arena->region.lock, NULL);
     vbl_list_append(&rdma->arenas, &arena->region.node);
     rdma->arena_count++;
     loop->counters.pinned_bytes += ARENA_SIZE;

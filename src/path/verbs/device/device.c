@@ -153,6 +153,7 @@ static struct vbl_device *open_device(struct ibv_device *listed, struct vbl_erro
         return NULL;
     }
     vbl_list_init(&device->users);
+    vbl_list_init(&device->pins);
     vbl_list_add(&devices, &device->node);
     vbl_set_nonblocking(context->async_fd);
     return device;
@@ -177,11 +178,14 @@ void vbl_device_put(struct vbl_device_user *user)
     struct vbl_device *device = user->device;
     pthread_mutex_lock(&shared.lock);
     vbl_list_remove(&user->node);
-    if (vbl_list_empty(&device->users)) {
+    bool last = vbl_list_empty(&device->users);
+    if (last)
         vbl_list_remove(&device->node);
+    pthread_mutex_unlock(&shared.lock);
+    if (last) {
+        vbl_device_unpin(device);
         close_device(device);
     }
-    pthread_mutex_unlock(&shared.lock);
 }
 
 int vbl_check_xrc(struct ibv_device *listed, struct vbl_error *error)

@@ -43,7 +43,7 @@ struct vbl_device {
     int numa_node;
     atomic_uint next_vector;
     struct ibv_cq *filler;
-    struct vbl_list users;
+    struct vbl_list users, pins;
     /* Peers probe one byte of this page, and our probes of theirs land in another. */
     uint8_t *page;
     struct ibv_mr *probe_target, *sink;
@@ -89,6 +89,9 @@ int vbl_check_xrc(struct ibv_device *listed, struct vbl_error *error);
 /* Before Linux 5.12, a fork can take registered pages from under a device. This has libibverbs
  * prevent that, and returns false if anything in the process has been registered already. */
 bool vbl_protect_forks(void);
+
+/* pin.c. Ends the registrations of all regions, when no loop uses the device any more. */
+void vbl_device_unpin(struct vbl_device *device);
 
 /* features.c */
 /* Sets the device's features. It fails only if the device can make no queue pair. */

@@ -194,7 +194,6 @@ static void free_nic(struct vbl_nic *nic)
      * fails. libibverbs then still counts the CQs, and keeps the channel open. */
     if (nic->channel && ibv_destroy_comp_channel(nic->channel))
         close(nic->completions.fd);
-    vbl_nic_unpin(nic);
     vbl_pool_free(&nic->pool);
     if (nic->user.device)
         vbl_device_put(&nic->user);
@@ -343,7 +342,6 @@ struct vbl_nic *vbl_nic_get(struct vbl_loop *loop, struct ibv_device *listed,
     vbl_list_init(&nic->srqs);
     vbl_list_init(&nic->qps);
     vbl_list_init(&nic->leaders);
-    vbl_list_init(&nic->pins);
     vbl_list_init(&nic->windows);
     if (open_nic(nic, listed, error)) {
         free_nic(nic);

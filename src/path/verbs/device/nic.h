@@ -31,7 +31,7 @@ struct vbl_nic {
     const struct vbl_nic_ops *ops;
     struct vbl_device_user user;
     struct vbl_pool pool;
-    struct vbl_list cqs, srqs, qps, pins;
+    struct vbl_list cqs, srqs, qps;
     struct vbl_list windows; /* These are not bound, and wait for the next export. */
     unsigned window_count, deep_qps;
     struct vbl_list leaders; /* Each peer has one. See qp/liveness.c. */
@@ -105,10 +105,9 @@ static inline void vbl_cq_touch(struct vbl_cq *cq)
     vbl_poller_touch(cq->nic->loop, &cq->nic->poller);
 }
 
-/* Registers the region at its first use, until the region or the nic goes. Only for a raw peer does
+/* Registers the region at its first use, until it or the device goes. Only for a raw peer does
  * it get remote rights. */
 struct ibv_mr *vbl_pin(struct vbl_nic *nic, vbl_region *region, bool raw, struct vbl_error *error);
-void vbl_nic_unpin(struct vbl_nic *nic);
 
 /* Returns a block of an arena, or NULL. */
 struct vbl_block *vbl_nic_take_block(struct vbl_nic *nic);

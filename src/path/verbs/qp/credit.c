@@ -412,13 +412,15 @@ static inline bool needs_refill(const struct vbl_qp *qp)
 }
 
 /* Copies whole SENDs in a row, which spares each the way through the parser. */
-static size_t qp_recv_into(struct vbl_path *path, void *to, size_t size)
+static size_t qp_recv_into(struct vbl_path *path, const struct iovec *parts, size_t count)
 {
+    (void)count; /* A SEND that runs on into the next part goes through the parser. */
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    size_t done = 0;
+    uint8_t *to = parts->iov_base;
+    size_t size = parts->iov_len, done = 0;
     for (const struct vbl_buffer *buffer;
          (buffer = qp->rq.unread) && buffer->size - HEADER_SIZE <= size - done;) {
-        memcpy((uint8_t *)to + done, buffer->bytes + HEADER_SIZE, buffer->size - HEADER_SIZE);
+        memcpy(to + done, buffer->bytes + HEADER_SIZE, buffer->size - HEADER_SIZE);
         done += buffer->size - HEADER_SIZE;
         qp->rq.unread = buffer->next;
         qp->rq.lent++;

@@ -41,7 +41,12 @@ struct vbl_posted_send {
     /* A SEND from a source is a user of one of these. */
     struct vbl_block *block;
     struct vbl_source *borrowed;
-    uint64_t cookie, ring_end; /* The credit protocol's SENDs do not use these. */
+    /* The credit protocol's SENDs do not use these. */
+    uint64_t cookie;
+    union {
+        uint64_t ring_end; /* This is a raw path's. */
+        uint64_t serial;   /* It counts the requests of rma.c up to this one. */
+    };
 };
 
 struct vbl_sq {

@@ -2,8 +2,6 @@
  * only this queue pair's peer can use, or on a device without them a registration of its own. */
 #include "path/verbs/qp/qp.h"
 
-/* A work request transfers at most this, so that completions keep showing that the peer lives. */
-#define MAX_TRANSFER VBL_MIB
 #define MAX_WINDOW ((size_t)1 << 31) /* A card may refuse a longer memory window. */
 #define MAX_SPARE_WINDOWS 1024U
 
@@ -43,24 +41,30 @@ void vbl_nic_free_windows(struct vbl_nic *nic)
     nic->window_count = 0;
 }
 
-static bool register_export(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_range range,
-                            int rights, struct vbl_error *error)
+static bool register_export(struct vbl_qp *qp, struct vbl_export *exported,
+                            struct vbl_extent extent, int rights, struct vbl_error *error)
 {
     unsigned local = rights & VBL_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
     exported->registered =
-        ibv_reg_mr(qp->device->pd, range.bytes, range.size, local | vbl_remote_access(rights));
+        ibv_reg_mr(qp->device->pd, extent.bytes, extent.size, local | vbl_remote_access(rights));
     if (!exported->registered)
-        vbl_cannot_pin(qp->device->name, range.size, error);
+        vbl_cannot_pin(qp->device->name, extent.size, error);
     return exported->registered != NULL;
 }
 
-/* Half of the send queue is left for messages. */
-static bool has_slot(struct vbl_qp *qp)
+/* Returns how many of so many requests fit. Half of the send queue is left for messages. */
+static unsigned free_slots(struct vbl_qp *qp, unsigned wanted)
 {
-    bool room = qp->sq.count < qp->sq.depth && qp->may_send && !qp->path.error.code &&
-                qp->rma.posted - qp->rma.done < qp->sq.depth / 2;
+    unsigned half = qp->sq.depth / 2 - (unsigned)(qp->rma.posted - qp->rma.done);
+    unsigned room = qp->may_send && !qp->path.error.code ? qp->sq.depth - qp->sq.count : 0;
+    room = VBL_MIN(wanted, VBL_MIN(room, half));
     qp->rma.waits |= !room;
     return room;
+}
+
+static bool has_slot(struct vbl_qp *qp)
+{
+    return free_slots(qp, 1);
 }
 
 static void on_complete(struct vbl_handler *handler, const struct ibv_wc *completion)
@@ -69,26 +73,39 @@ static void on_complete(struct vbl_handler *handler, const struct ibv_wc *comple
     struct vbl_qp *qp = send->qp;
     if (!vbl_qp_succeeded(qp, completion))
         return;
-    qp->rma.done++;
+    qp->rma.done = send->serial;
     vbl_qp_note_transfers(qp);
-    struct vbl_export *sink = VBL_FIRST(struct vbl_export, &qp->rma.sinks, node);
-    if (sink && sink->ready_at == qp->rma.done)
+    VBL_EACH (sink, struct vbl_export, &qp->rma.sinks, node) {
+        if (sink->ready_at > qp->rma.done)
+            break;
         close_export(sink);
+    }
     qp->liveness.heard |= send->cookie != 0;
     qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
     qp->mode->sent(qp, send);
     vbl_qp_slot_freed(qp);
 }
 
+/* Posts the requests with one doorbell, and has the last one signalled. */
+static void post_all(struct vbl_qp *qp, struct ibv_send_wr *requests, unsigned count,
+                     uint64_t cookie)
+{
+    for (struct ibv_send_wr *request = requests; count--; request++) {
+        struct vbl_posted_send *send = vbl_qp_push_send(qp, request, on_complete);
+        send->cookie = count ? 0 : cookie;
+        send->serial = ++qp->rma.posted;
+        request->send_flags = count ? qp->sq.buffer_flags : IBV_SEND_SIGNALED;
+        request->next = count ? request + 1 : NULL;
+    }
+    vbl_qp_signalled(qp);
+    qp->path.transferring = true;
+    vbl_qp_post_sends(qp, requests);
+    vbl_poller_touch(qp->path.loop, &qp->nic->poller);
+}
+
 static void post(struct vbl_qp *qp, struct ibv_send_wr *request, uint64_t cookie)
 {
-    vbl_qp_push_send(qp, request, on_complete)->cookie = cookie;
-    request->send_flags = IBV_SEND_SIGNALED;
-    vbl_qp_signalled(qp);
-    qp->rma.posted++;
-    qp->path.transferring = true;
-    vbl_qp_post_sends(qp, request);
-    vbl_poller_touch(qp->path.loop, &qp->nic->poller);
+    post_all(qp, request, 1, cookie);
 }
 
 /* On iWARP a WRITE completes when it has left. The answer to a later READ shows that it landed. */
@@ -124,51 +141,64 @@ static struct ibv_mr *pin(struct vbl_qp *qp, vbl_region *region)
 
 /* On iWARP a READ's answer is a remote write, and the peer learns its key. So the sink is
  * registered for just these bytes, and only until the READ completes. */
-static struct ibv_mr *open_sink(struct vbl_qp *qp, struct vbl_range range, struct vbl_error *error)
+static struct ibv_mr *open_sink(struct vbl_qp *qp, struct vbl_extent extent, uint64_t serial,
+                                struct vbl_error *error)
 {
     struct vbl_export *sink = calloc(1, sizeof *sink);
-    if (!sink || !register_export(qp, sink, range, VBL_REMOTE_WRITE, error)) {
+    if (!sink || !register_export(qp, sink, extent, VBL_REMOTE_WRITE, error)) {
         free(sink);
         return NULL;
     }
     vbl_list_add(&qp->rma.sinks, &sink->node);
-    sink->ready_at = qp->rma.posted + 1;
+    sink->ready_at = serial;
     return sink->registered;
 }
 
-static ssize_t transfer(struct vbl_path *path, bool reads, struct vbl_range range,
-                        struct vbl_remote remote, uint64_t cookie)
+static int transfer(struct vbl_path *path, bool reads, const struct vbl_piece *pieces,
+                    unsigned count, uint64_t cookie)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
     bool confirms = !reads && qp->device->iwarp;
     if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_probe_target.address))
         return -ENOTSUP;
-    if (!has_slot(qp))
+    if (!(count = free_slots(qp, count)))
         return -EAGAIN;
-    uint32_t size = (uint32_t)(range.size = VBL_MIN(range.size, MAX_TRANSFER));
+    struct ibv_send_wr requests[VBL_PIECES_MAX];
+    struct ibv_sge parts[VBL_PIECES_MAX];
+    const struct ibv_mr *registered = NULL;
     struct vbl_error error;
     error.code = 0;
-    const struct ibv_mr *registered =
-        reads && qp->device->iwarp ? open_sink(qp, range, &error) : pin(qp, range.region);
-    if (!registered)
-        return fall_back_to_copy(qp, &error);
-    struct ibv_send_wr request = {
-        .sg_list = &(struct ibv_sge){(uintptr_t)range.bytes, size, registered->lkey},
-        .num_sge = 1,
-        .opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-        .wr.rdma = {remote.address, remote.key}};
-    post(qp, &request, confirms ? 0 : cookie);
+    unsigned i = 0;
+    for (; i < count; i++) {
+        struct vbl_extent local = pieces[i].local;
+        if (reads && qp->device->iwarp)
+            registered = open_sink(qp, local, qp->rma.posted + i + 1, &error);
+        else if (!i || local.region != pieces[i - 1].local.region)
+            registered = pin(qp, local.region);
+        if (!registered)
+            break;
+        parts[i] = (struct ibv_sge){(uintptr_t)local.bytes, (uint32_t)local.size, registered->lkey};
+        requests[i] =
+            (struct ibv_send_wr){.sg_list = &parts[i],
+                                 .num_sge = 1,
+                                 .opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                                 .wr.rdma = {pieces[i].remote.address, pieces[i].remote.key}};
+    }
+    /* Sinks that are open give their locked memory back as their READs complete. */
+    if (!i)
+        return vbl_list_empty(&qp->rma.sinks) ? fall_back_to_copy(qp, &error) : -EAGAIN;
+    post_all(qp, requests, i, confirms ? 0 : cookie);
     if (confirms) {
         qp->rma.unconfirmed = cookie;
         confirm(qp);
     }
-    return size;
+    return (int)i;
 }
 
-static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_range range,
+static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct vbl_extent extent,
                         int rights, struct vbl_error *error)
 {
-    struct ibv_mr *registered = pin(qp, range.region);
+    struct ibv_mr *registered = pin(qp, extent.region);
     if (!registered)
         return false;
     if (!exported->window && !(exported->window = ibv_alloc_mw(qp->device->pd, IBV_MW_TYPE_2))) {
@@ -182,7 +212,7 @@ static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct v
         .opcode = IBV_WR_BIND_MW,
         .bind_mw = {exported->window,
                     key,
-                    {registered, (uintptr_t)range.bytes, range.size, vbl_remote_access(rights)}}};
+                    {registered, (uintptr_t)extent.bytes, extent.size, vbl_remote_access(rights)}}};
     post(qp, &request, 0);
     exported->window->rkey = key; /* Drivers name the window by this, and leave it to us. */
     exported->invalidated = false;
@@ -190,25 +220,25 @@ static bool bind_window(struct vbl_qp *qp, struct vbl_export *exported, struct v
     return true;
 }
 
-static int export(struct vbl_path *path, struct vbl_range range, int rights,
+static int export(struct vbl_path *path, struct vbl_extent extent, int rights,
                   struct vbl_export **exported, struct vbl_remote *remote)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool binds = qp->device->has_windows && range.size <= MAX_WINDOW;
+    bool binds = qp->device->has_windows && extent.size <= MAX_WINDOW;
     if (path->error.code || (binds && !has_slot(qp)))
         return -EAGAIN;
     struct vbl_error error;
     error.code = 0;
     struct vbl_export *spare = binds ? VBL_FIRST(struct vbl_export, &qp->nic->windows, node) : NULL;
     struct vbl_export *made = spare ? spare : calloc(1, sizeof *made);
-    if (!made || !(binds ? bind_window : register_export)(qp, made, range, rights, &error)) {
+    if (!made || !(binds ? bind_window : register_export)(qp, made, extent, rights, &error)) {
         if (!spare)
             free(made);
         return fall_back_to_copy(qp, &error);
     }
     qp->nic->window_count -= spare != NULL;
     vbl_list_move(&qp->rma.exports, &made->node);
-    *remote = (struct vbl_remote){(uintptr_t)range.bytes,
+    *remote = (struct vbl_remote){(uintptr_t)extent.bytes,
                                   binds ? made->window->rkey : made->registered->rkey};
     *exported = made;
     return 0;

@@ -1,0 +1,48 @@
+/* Reads the ordinary memory of a peer of the same user with process_vm_readv, in one copy.
+ *
+ * A pid may come to mean another process, or another program. So each call also reads the peer's
+ * view of a random word in our ring, and no write is ever made this way. The owner does not wait
+ * for such a read: one that an ending export has overlapped is done again in packets. */
+#include "base/system.h"
+#include "path/shm/shm.h"
+
+/* docs/performance.md has the measurements. The call costs more than a round trip to a peer that is
+ * polling, and much less than waking one. For long reads the ring wins, as two cores copy. */
+#define MIN_PIECE (4 * VBL_KIB)
+#define MAX_SIZE (256 * VBL_KIB)
+
+static bool is_faster(const struct vbl_shm *shm, size_t size, unsigned count)
+{
+    return size <= MAX_SIZE &&
+           (size >= count * MIN_PIECE || atomic_load(&shm->out.ring->reader_sleeps));
+}
+
+bool vbl_shm_peek(struct vbl_shm *shm, const struct vbl_piece *pieces, unsigned count)
+{
+    struct iovec ours[VBL_PIECES_MAX + 1], theirs[VBL_PIECES_MAX + 1];
+    size_t size = 0;
+    for (unsigned i = 0; i < count; i++) {
+        ours[i] = (struct iovec){pieces[i].local.bytes, pieces[i].local.size};
+        theirs[i] = (struct iovec){(void *)(uintptr_t)pieces[i].remote.address, ours[i].iov_len};
+        size += ours[i].iov_len;
+    }
+    struct vbl_error unused;
+    if (!shm->peer_pid || !is_faster(shm, size, count) ||
+        atomic_load(&shm->in.ring->closed) != shm->closed_seen ||
+        (!shm->nonce && vbl_random(&shm->nonce, sizeof shm->nonce, &unused)))
+        return false;
+    uint64_t echo = ~shm->nonce;
+    atomic_store_explicit(&shm->out.ring->nonce, shm->nonce, memory_order_relaxed);
+    ours[count] = (struct iovec){&echo, sizeof echo};
+    theirs[count] = (struct iovec){(void *)(uintptr_t)shm->in.ring->nonce_at, sizeof echo};
+    ssize_t got = process_vm_readv(shm->peer_pid, ours, count + 1, theirs, count + 1, 0);
+    atomic_thread_fence(memory_order_acquire);
+    if (atomic_load(&shm->in.ring->closed) != shm->closed_seen)
+        return false;
+    if (got == (ssize_t)(size + sizeof echo) && echo == shm->nonce)
+        return true;
+    vbl_log(shm->path.loop, VBL_LOG_INFO, "reads of the peer's memory will go through the ring: %s",
+            got < 0 ? strerror(errno) : "its process is not the one that was expected");
+    shm->peer_pid = 0;
+    return false;
+}
