@@ -275,7 +275,7 @@ struct vbl_options {
      * more, in one part and from vbl_region_alloc or vbl_region_map, is lent where it lies. It
      * raises no VBL_LARGE. Its VBL_SENT comes once the receiver has let go of it or has died. */
     bool lend;
-    bool no_helper; /* vbl_sock_dial: start no helper thread */
+    bool no_helper; /* a vbl_sock or an RPC handle: leave VBL_HELPER off in its loop */
 };
 
 struct vbl_address_info {
@@ -627,7 +627,7 @@ struct vbl_conn_info {
     const char *qp_state;                     /* "RESET", "INIT", "RTR" or "RTS" */
     const char *local_record, *remote_record; /* LID:QPN:PSN:PEER_QPN:GID */
     int mtu;
-    const struct vbl_rail_info *rails; /* the paths that it spreads over now, the main one first */
+    const struct vbl_rail_info *rails; /* while it spreads over several: those, the main first */
     size_t rail_count;
 };
 

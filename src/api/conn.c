@@ -7,6 +7,7 @@
 int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *options,
              vbl_conn **conn)
 {
+    VBL_ENTER(loop);
     struct vbl_address parsed;
     VBL_WIPED struct vbl_settings settings;
     struct vbl_span data;
@@ -20,6 +21,7 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
 int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *options,
                vbl_listener **listener)
 {
+    VBL_ENTER(loop);
     struct vbl_address parsed;
     VBL_WIPED struct vbl_settings settings;
     int code = vbl_read_arguments(address, options, &parsed, &settings, NULL);
@@ -36,8 +38,11 @@ int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *op
 
 void vbl_close(vbl_conn *conn)
 {
-    if (conn && conn->status.state == VBL_CONN_REQUESTED)
+    if (!conn)
+        return;
+    VBL_ENTER(conn->loop);
+    if (conn->status.state == VBL_CONN_REQUESTED)
         vbl_reject(conn, NULL, 0);
-    else if (conn && !conn->status.disowned)
+    else if (!conn->status.disowned)
         vbl_close_start(conn);
 }

@@ -33,6 +33,13 @@ int vbl_loop_open(vbl_loop **loop, const struct vbl_loop_options *options)
         return code;
     }
     vbl_mailbox_open(&shared->loop);
+    if (settings.flags & VBL_HELPER) {
+        vbl_proof_warm_up(); /* OpenSSL's exit handler has to run after the helper's. */
+        if ((code = vbl_helper_start(&shared->loop))) {
+            vbl_loop_close(&shared->loop);
+            return code;
+        }
+    }
     *loop = &shared->loop;
     return 0;
 }
@@ -42,6 +49,9 @@ void vbl_loop_close(vbl_loop *loop)
     if (!loop || loop->fork_depth != vbl_fork_depth || loop->posts.running)
         return;
     struct vbl_conn_loop *shared = vbl_conn_loop_of(loop);
+    vbl_helper_stop(loop);
+    if (vbl_listed(&loop->held_log.task.node))
+        loop->held_log.task.run(&loop->held_log.task);
     vbl_mailbox_close(loop);
     loop->batch.count = 0; /* The program's array may be gone. */
     vbl_posts_run(&loop->posts.task);
@@ -73,6 +83,7 @@ void vbl_loop_close(vbl_loop *loop)
 
 int vbl_loop_counters(const vbl_loop *loop, struct vbl_counters *counters)
 {
+    VBL_ENTER(loop);
     struct vbl_counters sum = loop->counters;
     VBL_EACH (conn, vbl_conn, &vbl_conn_loop_of(loop)->conns, node) {
         vbl_conn_add_traffic(conn, &sum);

@@ -5,6 +5,7 @@
 int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int rights,
               uint64_t *handle)
 {
+    VBL_ENTER(conn->loop);
     if (!conn->framing->has_grants)
         return vbl_fail_const(-ENOTSUP, "a raw peer takes no grant (give it vbl_region_key)");
     int code = vbl_region_check(region, memory, size);
@@ -25,6 +26,7 @@ int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int
 
 int vbl_revoke(vbl_conn *conn, uint64_t handle)
 {
+    VBL_ENTER(conn->loop);
     /* After the end, its event is on the way or in the batch at hand. */
     int got = vbl_conn_has_ended(conn) ? 0 : vbl_grant_revoke(conn->rma, handle);
     if (got > 0)
@@ -57,6 +59,7 @@ static int add_transfer(vbl_conn *conn, const struct vbl_range *ranges, size_t c
 
 static int start_one(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
 {
+    VBL_ENTER(conn->loop);
     int code = vbl_region_check(transfer->region, transfer->local, transfer->size);
     if (code)
         return code;
@@ -87,6 +90,7 @@ int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer)
 static int start_batch(vbl_conn *conn, const struct vbl_range *ranges, size_t count, bool reads,
                        const struct vbl_batch_options *given)
 {
+    VBL_ENTER(conn->loop);
     struct vbl_batch_options options = {0};
     if (vbl_sized_in(&options, sizeof options, given))
         return -EINVAL;
@@ -119,6 +123,7 @@ int vbl_remote_writev(vbl_conn *conn, const struct vbl_range *ranges, size_t cou
 
 int vbl_remote_cancel(vbl_conn *conn, void *token)
 {
+    VBL_ENTER(conn->loop);
     if (!conn->framing->has_grants)
         return vbl_fail_const(-ENOTSUP, "a raw path cannot cancel a read or a write");
     if (!conn->rma || !vbl_transfers_cancel(conn->rma, token))

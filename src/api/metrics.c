@@ -137,6 +137,7 @@ static void add_conn(vbl_metrics *metrics, const vbl_conn *conn)
 
 void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
 {
+    VBL_ENTER(loop);
     struct vbl_counters counters = {.size = sizeof counters};
     vbl_loop_counters(loop, &counters);
     for (const struct family *family = families; family < families + VBL_COUNT(families); family++)

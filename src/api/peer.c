@@ -269,6 +269,8 @@ static void run(struct vbl_task *task)
 {
     vbl_peer *peer = CONTAINER_OF(task, vbl_peer, task);
     struct vbl_batch *batch = &peer->table->loop->batch;
+    if (vbl_postpone_if_away(peer->table->loop, task))
+        return;
     if (!peer->conn && peer->pending_ready)
         go_up(peer, vbl_emit(batch, VBL_NONE, NULL, NULL));
     if (peer->conn || peer->pending || peer->state == VBL_PEER_STATE_IDLE || peer->alarm.at)
@@ -294,6 +296,7 @@ static void on_alarm(struct vbl_alarm *alarm)
 
 int vbl_peer_add(vbl_peers *peers, const char *id, void *user, vbl_peer **peer)
 {
+    VBL_ENTER(peers->loop);
     if (!id || !*id || strlen(id) > VBL_NODE_MAX || !strcmp(id, peers->connection.node))
         return VBL_FAIL(-EINVAL, "a peer's id has 1 to %d bytes, and is not our own", VBL_NODE_MAX);
     if (vbl_peer_find(peers, id))
@@ -319,6 +322,7 @@ void vbl_peer_remove(vbl_peer *peer)
 {
     if (!peer)
         return;
+    VBL_ENTER(peer->table->loop);
     detach(&peer->conn, vbl_close);
     drop_pending(peer);
     drop_queue(peer);
@@ -346,6 +350,7 @@ static int check_address(const vbl_peer *peer, const char *address)
 
 int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t count)
 {
+    VBL_ENTER(peer->table->loop);
     char *copies[VBL_PEER_ADDRESSES];
     if (count > VBL_PEER_ADDRESSES)
         return VBL_FAIL(-EINVAL, "a peer has at most %d addresses", VBL_PEER_ADDRESSES);
@@ -373,6 +378,7 @@ int vbl_peer_set_addresses(vbl_peer *peer, const char *const *addresses, size_t 
 
 void vbl_peer_dial(vbl_peer *peer)
 {
+    VBL_ENTER(peer->table->loop);
     if (peer->state != VBL_PEER_STATE_IDLE)
         return;
     set_state(peer, VBL_PEER_STATE_DIALLING);
@@ -381,6 +387,7 @@ void vbl_peer_dial(vbl_peer *peer)
 
 int vbl_peer_send(vbl_peer *peer, const void *data, size_t size, int flags)
 {
+    VBL_ENTER(peer->table->loop);
     const vbl_peers *table = peer->table;
     if (flags & ~VBL_MORE)
         return vbl_fail_const(-EINVAL, "vbl_peer_send takes no flag but VBL_MORE");

@@ -45,6 +45,7 @@ static int configure(vbl_peers *table)
 
 int vbl_peers_open(vbl_loop *loop, const struct vbl_peers_options *options, vbl_peers **peers)
 {
+    VBL_ENTER(loop);
     vbl_peers table = {.loop = loop};
     if (vbl_sized_in(&table.options, sizeof table.options, options) ||
         vbl_sized_in(&table.connection, sizeof table.connection, table.options.connection))
@@ -72,6 +73,7 @@ void vbl_peers_close(vbl_peers *peers)
 {
     if (!peers)
         return;
+    VBL_ENTER(peers->loop);
     VBL_EACH (peer, vbl_peer, &peers->peers, node)
         vbl_peer_remove(peer);
     VBL_EACH (listener, vbl_listener, &peers->loop->listeners, node) {
@@ -101,6 +103,7 @@ struct vbl_options vbl_peers_connection(const vbl_peers *table, const char *addr
 
 int vbl_peers_listen(vbl_peers *peers, const char *address, vbl_listener **listener)
 {
+    VBL_ENTER(peers->loop);
     struct vbl_options options = vbl_peers_connection(peers, address, NULL);
     vbl_listener *made;
     int code = vbl_listen(peers->loop, address, &options, &made);

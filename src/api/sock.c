@@ -1,6 +1,7 @@
 /* The blocking layer has one connection, which is paused unless the user waits for a message. */
 #include <stdlib.h>
 
+#include "common/sized.h"
 #include "conn/conn.h"
 
 struct vbl_sock {
@@ -33,7 +34,7 @@ static bool next_event(vbl_sock *sock, uint64_t deadline)
     }
     if (!vbl_wait(sock->loop, &sock->event, 1, timeout_ms))
         return false;
-    /* The loop does not run between calls, and the peer may be waiting to close. */
+    /* The program may not call again, and the peer may be waiting to close. */
     vbl_acknowledge(sock->conn);
     sock->ended |= sock->event.type == VBL_EOF;
     sock->closed |= sock->event.type == VBL_CLOSED;
@@ -53,20 +54,31 @@ static int finish(vbl_sock *sock, int code)
     return code;
 }
 
+static int connect_to(vbl_sock *sock, const char *address, const struct vbl_options *options)
+{
+    VBL_ENTER(sock->loop);
+    int code = vbl_dial(sock->loop, address, options, &sock->conn);
+    if (code)
+        return code;
+    /* This layer has one way to receive. */
+    sock->conn->stream.inbox.byte_mode = false;
+    while (!sock->closed && sock->event.type != VBL_CONNECTED)
+        next_event(sock, VBL_NEVER);
+    return outcome(sock);
+}
+
 int vbl_sock_dial(vbl_sock **sock, const char *address, const struct vbl_options *options)
 {
+    struct vbl_options given;
+    if (vbl_sized_in(&given, sizeof given, options))
+        return -EINVAL;
     vbl_sock *made = calloc(1, sizeof *made);
     if (!made)
         return VBL_NO_MEMORY();
-    int code = vbl_loop_open(&made->loop, NULL);
-    if (code || (code = vbl_dial(made->loop, address, options, &made->conn)))
+    struct vbl_loop_options helped = VBL_INIT(helped, .flags = given.no_helper ? 0 : VBL_HELPER);
+    int code = vbl_loop_open(&made->loop, &helped);
+    if (code || (code = connect_to(made, address, options)) || made->closed)
         return finish(made, code);
-    /* This layer has one way to receive. */
-    made->conn->stream.inbox.byte_mode = false;
-    while (!made->closed && made->event.type != VBL_CONNECTED)
-        next_event(made, VBL_NEVER);
-    if (made->closed)
-        return finish(made, outcome(made));
     *sock = made;
     return 0;
 }
@@ -89,6 +101,7 @@ static int send_when_there_is_room(vbl_sock *sock, const void *data, size_t size
 
 int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
 {
+    VBL_ENTER(sock->loop);
     if (is_inherited(sock))
         return -ECHILD;
     uint64_t deadline = deadline_in(timeout_ms);
@@ -112,6 +125,7 @@ int vbl_sock_send(vbl_sock *sock, const void *data, size_t size, int timeout_ms)
 
 int vbl_sock_recv(vbl_sock *sock, const void **data, size_t *size, int timeout_ms)
 {
+    VBL_ENTER(sock->loop);
     if (is_inherited(sock))
         return -ECHILD;
     uint64_t deadline = deadline_in(timeout_ms);
@@ -139,6 +153,7 @@ int vbl_sock_close(vbl_sock *sock)
         return 0;
     if (is_inherited(sock))
         return finish(sock, -ECHILD);
+    vbl_helper_stop(sock->loop);
     vbl_close(sock->conn);
     while (!sock->closed)
         next_event(sock, VBL_NEVER);

@@ -125,6 +125,35 @@ void vbl_local_ips(const union vbl_ip *bound, bool (*keep)(void *context, union 
     freeifaddrs(all);
 }
 
+static bool same_subnet(const union vbl_ip *a, const union vbl_ip *b,
+                        const struct sockaddr *netmask)
+{
+    union vbl_ip mask = vbl_ip_from(netmask);
+    struct in6_addr x = vbl_ip_as_v6(a), y = vbl_ip_as_v6(b), bits = vbl_ip_as_v6(&mask);
+    for (size_t i = 0; i < sizeof bits.s6_addr; i++)
+        if ((x.s6_addr[i] ^ y.s6_addr[i]) & bits.s6_addr[i])
+            return false;
+    return a->any.sa_family == b->any.sa_family;
+}
+
+union vbl_ip vbl_local_ip_near(const union vbl_ip *peer,
+                               bool (*keep)(void *context, union vbl_ip ip), void *context)
+{
+    union vbl_ip found = {.v6 = {0}};
+    struct ifaddrs *all;
+    if (getifaddrs(&all))
+        return found;
+    for (const struct ifaddrs *each = all; each && !found.any.sa_family; each = each->ifa_next) {
+        if (!each->ifa_addr || !each->ifa_netmask || !(each->ifa_flags & IFF_RUNNING))
+            continue;
+        union vbl_ip ip = vbl_ip_from(each->ifa_addr);
+        if (same_subnet(&ip, peer, each->ifa_netmask) && keep(context, ip))
+            found = ip;
+    }
+    freeifaddrs(all);
+    return found;
+}
+
 struct in6_addr vbl_ip_as_v6(const union vbl_ip *ip)
 {
     struct in6_addr mapped = {.s6_addr = {[10] = 0xff, [11] = 0xff}};

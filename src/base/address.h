@@ -46,6 +46,10 @@ bool vbl_ips_have(const struct vbl_ips *ips, const union vbl_ip *ip);
 void vbl_local_ips(const union vbl_ip *bound, bool (*keep)(void *context, union vbl_ip ip),
                    void *context, struct vbl_ips *ips);
 
+/* Returns an address of ours that is in one subnet with `peer` and that `keep` takes, or none. */
+union vbl_ip vbl_local_ip_near(const union vbl_ip *peer,
+                               bool (*keep)(void *context, union vbl_ip ip), void *context);
+
 /* IPv4 becomes an IPv4-mapped address. */
 struct in6_addr vbl_ip_as_v6(const union vbl_ip *ip);
 

@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/loop.h"
+#include "base/helper.h"
 
 #define HEADROOM 16U /* A very low limit leaves a quarter of itself instead. */
 
@@ -28,6 +28,12 @@ int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
     if (!code)
         vbl_own(io->fd);
     return code;
+}
+
+void vbl_io_change(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
+{
+    struct epoll_event event = {.events = events, .data.ptr = io};
+    epoll_ctl(loop->epoll_fd, EPOLL_CTL_MOD, io->fd, &event);
 }
 
 void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io)
@@ -91,6 +97,7 @@ void vbl_loop_close_outer(struct vbl_loop *loop)
  * descriptor shows through signal_fd and timer_fd, which the loop's own sleep never sees. */
 int vbl_loop_fd(vbl_loop *loop)
 {
+    VBL_ENTER(loop);
     if (loop->outer.epoll_fd >= 0)
         return loop->outer.epoll_fd;
     loop->outer.epoll_fd = epoll_create1(EPOLL_CLOEXEC);

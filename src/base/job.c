@@ -15,7 +15,7 @@ static void reset_in_child(void)
     threads = 0;
 }
 
-VBL_GLOBAL(helpers, reset_in_child);
+VBL_GLOBAL(workers, reset_in_child);
 
 /* The caller holds the loop's lock. */
 static void finish_all(struct vbl_loop *loop)
@@ -50,28 +50,40 @@ static void return_to_loop(struct vbl_job *job)
 
 static void *run_jobs(void *unused)
 {
-    pthread_mutex_lock(&helpers.lock);
+    pthread_mutex_lock(&workers.lock);
     for (struct vbl_job *job; (job = VBL_POP(struct vbl_job, &queue, node));) {
-        pthread_mutex_unlock(&helpers.lock);
+        pthread_mutex_unlock(&workers.lock);
         job->work(job);
         return_to_loop(job);
-        pthread_mutex_lock(&helpers.lock);
+        pthread_mutex_lock(&workers.lock);
     }
     threads--;
-    pthread_mutex_unlock(&helpers.lock);
+    pthread_mutex_unlock(&workers.lock);
     return unused;
 }
 
-int vbl_spawn(void *(*run)(void *unused), void (*instead)(void))
+static int start_thread(pthread_t *thread, void *(*run)(void *context), void *context,
+                        void (*instead)(void))
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    int failure = pthread_create(&thread, NULL, run, NULL);
+    int failure = pthread_create(thread, NULL, run, context);
     if (failure && instead)
         instead();
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
+
+int vbl_thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
+{
+    return start_thread(thread, run, context, NULL);
+}
+
+int vbl_spawn(void *(*run)(void *unused), void (*instead)(void))
+{
+    pthread_t thread;
+    int failure = start_thread(&thread, run, NULL, instead);
     if (!failure)
         pthread_detach(thread);
     return failure;
@@ -79,7 +91,7 @@ int vbl_spawn(void *(*run)(void *unused), void (*instead)(void))
 
 int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)
 {
-    pthread_mutex_lock(&helpers.lock);
+    pthread_mutex_lock(&workers.lock);
     int failure = threads < MAX_THREADS ? vbl_spawn(run_jobs, NULL) : EAGAIN;
     threads += !failure;
     bool has_thread = threads > 0;
@@ -88,7 +100,7 @@ int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)
         loop->jobs++;
         vbl_list_add(&queue, &job->node);
     }
-    pthread_mutex_unlock(&helpers.lock);
+    pthread_mutex_unlock(&workers.lock);
     errno = failure;
     return has_thread ? 0 : -failure;
 }

@@ -12,6 +12,7 @@
 #include "base/job.h"
 
 #define MAX_QUEUED (256 * VBL_KIB)
+#define MAX_HELD 256
 #define LINE_TIMEOUT (100 * VBL_MS)
 #define EXIT_TIMEOUT (1000 * VBL_MS)
 #define TEXT_MAX (VBL_LOG_LINE_MAX + 64)
@@ -165,6 +166,33 @@ static void queue_line(enum vbl_log_level level, const char *message)
         start_writer();
 }
 
+static void pass_on_held(struct vbl_task *task)
+{
+    struct vbl_loop *loop = CONTAINER_OF(task, struct vbl_loop, held_log.task);
+    for (const struct vbl_block *line = loop->held_log.lines.head; line; line = line->next)
+        loop->options.log(loop->options.log_context, (enum vbl_log_level)line->users,
+                          (const char *)line->bytes);
+    vbl_block_put_all(&loop->blocks, &loop->held_log.lines.head);
+    if (loop->held_log.dropped)
+        vbl_log(loop, VBL_LOG_WARNING, "dropped %zu lines that the helper thread logged",
+                loop->held_log.dropped);
+    loop->held_log.count = loop->held_log.dropped = 0;
+}
+
+/* The helper thread calls nothing of the program's. */
+static void hold(struct vbl_loop *loop, enum vbl_log_level level, const char *line)
+{
+    struct vbl_span text = {(const uint8_t *)line, strlen(line) + 1};
+    struct vbl_block *copy = loop->held_log.count < MAX_HELD ? vbl_block_copy(text) : NULL;
+    if (copy) {
+        copy->users = level;
+        vbl_chain_add(&loop->held_log.lines, copy);
+    }
+    ++*(copy ? &loop->held_log.count : &loop->held_log.dropped);
+    loop->held_log.task.run = pass_on_held;
+    vbl_defer(loop, &loop->held_log.task);
+}
+
 void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
 {
     if (!vbl_logs(loop, level))
@@ -175,7 +203,10 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
     vbl_make_printable(line);
     if (level <= loop->stderr_level)
         queue_line(level, line);
-    if (loop->options.log && level <= loop->options.log_level)
+    bool passes_on = loop->options.log && level <= loop->options.log_level;
+    if (passes_on && loop->away)
+        hold(loop, level, line);
+    else if (passes_on)
         loop->options.log(loop->options.log_context, level, line);
     errno = saved;
 }

@@ -30,7 +30,9 @@ static void wake_ready(struct vbl_io *io, uint32_t events)
 
 static void raise_wake(struct vbl_task *task)
 {
-    vbl_emit(&CONTAINER_OF(task, struct vbl_loop, wake_event)->batch, VBL_WAKE, NULL, NULL);
+    struct vbl_loop *loop = CONTAINER_OF(task, struct vbl_loop, wake_event);
+    if (!vbl_postpone_if_away(loop, task))
+        vbl_emit(&loop->batch, VBL_WAKE, NULL, NULL);
 }
 
 static void wake_run(struct vbl_task *task)

@@ -35,7 +35,7 @@ struct vbl_alarm {
 struct vbl_job {
     struct vbl_list node;
     struct vbl_loop *loop;
-    void (*work)(struct vbl_job *job); /* It runs on a helper thread. */
+    void (*work)(struct vbl_job *job); /* It runs on a worker thread. */
     void (*done)(struct vbl_job *job); /* It has the loop to itself, and may free the job. */
 };
 
@@ -73,6 +73,8 @@ struct vbl_loop {
     struct vbl_alarm *alarms;                  /* This is the earliest one, or NULL. */
     struct vbl_blocks blocks;
 
+    struct vbl_helper *helper; /* It may be NULL. */
+    bool away; /* The helper is driving. The batch is the last one, and looks full. */
     bool interrupted;
     bool active;       /* Bytes have moved since the clock was read. */
     bool must_signal;  /* The outer descriptor is not readable, so new work must signal it. */
@@ -131,6 +133,12 @@ struct vbl_loop {
         struct vbl_task task;
     } lent; /* See vbl_loop_lend. */
 
+    struct {
+        struct vbl_chain lines; /* A block's `users` is its level. */
+        size_t count, dropped;
+        struct vbl_task task;
+    } held_log; /* The helper has logged these, and the program's callback has yet to get them. */
+
     /* These list the objects that belong to the loop, so that vbl_loop_close can close them. */
     struct vbl_list timers, watches, listeners, peer_tables;
     struct vbl_list draining; /* These links are sending their last bytes. */
@@ -158,6 +166,11 @@ void vbl_close_watches(struct vbl_loop *loop);
 void vbl_posts_run(struct vbl_task *task);
 /* Runs background tasks for one time slice. It is the callback of background_task. */
 void vbl_run_background(struct vbl_task *turn);
+
+/* Does all of the loop's work that raises no event, until there is none or `must_yield` says so.
+ * Returns how many milliseconds it may then sleep on its epoll descriptor, or -1 for ever. */
+int vbl_run_unattended(struct vbl_loop *loop, bool (*must_yield)(const void *context),
+                       const void *context);
 
 /* Sets the alarm that gives memory back to the system after a burst, if there is any to give. */
 void vbl_trim_consider(struct vbl_loop *loop);
@@ -197,6 +210,7 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
 int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
 /* Does the same for a descriptor that the library owns. */
 int vbl_io_adopt(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
+void vbl_io_change(struct vbl_loop *loop, struct vbl_io *io, uint32_t events);
 void vbl_io_stop(struct vbl_loop *loop, struct vbl_io *io);
 /* Stops watching the descriptor and closes it, if there is one. */
 void vbl_io_close(struct vbl_loop *loop, struct vbl_io *io);
@@ -239,6 +253,20 @@ static inline void vbl_defer(struct vbl_loop *loop, struct vbl_task *task)
 static inline void vbl_schedule_idle(struct vbl_loop *loop, struct vbl_task *task)
 {
     vbl_loop_enlist(loop, &loop->idle, &task->node);
+}
+
+/* A task that is about to raise an event calls this first, and returns if it has been put off. */
+static inline bool vbl_postpone_if_away(struct vbl_loop *loop, struct vbl_task *task)
+{
+    if (loop->away)
+        vbl_loop_enlist(loop, &loop->postponed, &task->node);
+    return loop->away;
+}
+
+static inline void vbl_schedule_postponed(struct vbl_loop *loop)
+{
+    for (struct vbl_task *task; (task = VBL_POP(struct vbl_task, &loop->postponed, node));)
+        vbl_schedule(loop, task);
 }
 
 static inline void vbl_cancel(struct vbl_task *task)

@@ -3,7 +3,7 @@
 #include <sched.h>
 #include <time.h>
 
-#include "base/loop.h"
+#include "base/helper.h"
 
 #define CLOCK_PASSES 32           /* The clock is read once in this many passes. */
 #define EAGER_PASSES 64           /* These passes skip the CPU pause, to catch a quick reply. */
@@ -33,7 +33,7 @@ static inline void run_round(struct vbl_loop *loop, struct vbl_list *list, struc
                              uint64_t until)
 {
     vbl_list_append(list, end);
-    while (list->next != end && !vbl_batch_full(&loop->batch)) {
+    while (list->next != end && (!vbl_batch_full(&loop->batch) || loop->away)) {
         run_first(loop, list);
         if (until != VBL_NEVER && vbl_clock() >= until)
             break;
@@ -119,7 +119,7 @@ static void run_slow_pass(struct vbl_loop *loop, bool must_epoll, int sleep_ms)
 
 static bool has_tasks(const struct vbl_loop *loop)
 {
-    return !vbl_list_empty(&loop->tasks) || !vbl_list_empty(&loop->deferred);
+    return !vbl_list_empty(&loop->tasks) || (!vbl_list_empty(&loop->deferred) && !loop->away);
 }
 
 /* Runs idle tasks and arms all pollers. Returns whether only epoll or an alarm can bring work. */
@@ -228,6 +228,24 @@ static void run_until_events(struct vbl_loop *loop, int timeout_ms, bool must_ep
     }
 }
 
+int vbl_run_unattended(struct vbl_loop *loop, bool (*must_yield)(const void *context),
+                       const void *context)
+{
+    int max = loop->batch.max, sleep_ms = 0;
+    loop->batch.max = loop->batch.count;
+    loop->away = true;
+    while (!must_yield(context)) {
+        run_slow_pass(loop, true, 0);
+        poll_and_run(loop);
+        if (!has_tasks(loop) && !loop->active && has_spun_enough(loop) && go_idle(loop) &&
+            (sleep_ms = sleep_time(loop, VBL_NEVER)))
+            break;
+    }
+    loop->away = false;
+    loop->batch.max = max;
+    return sleep_ms;
+}
+
 VBL_NOINLINE static int finish_wait(struct vbl_loop *loop, int timeout_ms, bool must_epoll)
 {
     if (!loop->batch.count)
@@ -247,14 +265,9 @@ VBL_NOINLINE static int finish_wait(struct vbl_loop *loop, int timeout_ms, bool 
                                        : vbl_fail_const(-EINTR, "a signal interrupted the wait");
 }
 
-int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
+__attribute__((always_inline)) static inline int
+start_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
 {
-    if (!events || max < 1)
-        return VBL_FAIL(-EINVAL, "vbl_wait needs room for at least one event");
-    if (loop->fork_depth != vbl_fork_depth)
-        return VBL_FAIL(-ECHILD, "the loop belongs to the parent process (open it after the fork)");
-    if (loop->posts.running)
-        return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
     VBL_CHECK(vbl_check_invariants(loop));
     loop->must_signal = loop->interrupted = false;
     loop->batch.events = events;
@@ -272,4 +285,26 @@ int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
     if (loop->batch.count && loop->outer.epoll_fd < 0)
         return loop->batch.count;
     return finish_wait(loop, timeout_ms, timeout_ms == 0);
+}
+
+VBL_NOINLINE static int wait_with_checks(vbl_loop *loop, struct vbl_event *events, int max,
+                                         int timeout_ms)
+{
+    if (loop->posts.running)
+        return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
+    VBL_ENTER(loop);
+    vbl_helper_on_wait(loop->helper);
+    vbl_schedule_postponed(loop);
+    return start_wait(loop, events, max, timeout_ms);
+}
+
+int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)
+{
+    if (!events || max < 1)
+        return VBL_FAIL(-EINVAL, "vbl_wait needs room for at least one event");
+    if (loop->fork_depth != vbl_fork_depth)
+        return VBL_FAIL(-ECHILD, "the loop belongs to the parent process (open it after the fork)");
+    if (loop->posts.running | (uintptr_t)loop->helper)
+        return wait_with_checks(loop, events, max, timeout_ms);
+    return start_wait(loop, events, max, timeout_ms);
 }

@@ -1,7 +1,7 @@
 /* This file implements the program's own timers and descriptor watches. */
 #include <stdlib.h>
 
-#include "base/loop.h"
+#include "base/helper.h"
 
 struct vbl_timer {
     struct vbl_list node;
@@ -19,6 +19,7 @@ struct vbl_watch {
     struct vbl_task task;
     int wanted, ready;
     bool is_file; /* epoll rejects it, so it counts as always ready. */
+    bool muted;   /* It was ready while the owner was away, and must not keep waking the helper. */
     void *user;
 };
 
@@ -36,11 +37,13 @@ static void timer_fire(struct vbl_alarm *alarm)
 static void timer_run(struct vbl_task *task)
 {
     vbl_timer *timer = CONTAINER_OF(task, vbl_timer, task);
-    vbl_emit(&timer->loop->batch, VBL_TIMER, NULL, timer->user);
+    if (!vbl_postpone_if_away(timer->loop, task))
+        vbl_emit(&timer->loop->batch, VBL_TIMER, NULL, timer->user);
 }
 
 int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer)
 {
+    VBL_ENTER(loop);
     vbl_timer *created = malloc(sizeof *created);
     if (!created)
         return VBL_NO_MEMORY();
@@ -53,6 +56,7 @@ int vbl_timer_open(vbl_loop *loop, void *user, vbl_timer **timer)
 
 void vbl_timer_set(vbl_timer *timer, int delay_ms, int repeat_ms)
 {
+    VBL_ENTER(timer->loop);
     vbl_cancel(&timer->task);
     vbl_alarm_stop(timer->loop, &timer->alarm);
     if (delay_ms < 0)
@@ -66,6 +70,7 @@ void vbl_timer_close(vbl_timer *timer)
 {
     if (!timer)
         return;
+    VBL_ENTER(timer->loop);
     vbl_timer_set(timer, VBL_OFF, 0);
     vbl_list_remove(&timer->node);
     free(timer);
@@ -80,9 +85,23 @@ static void watch_ready(struct vbl_io *io, uint32_t events)
     vbl_schedule(watch->loop, &watch->task);
 }
 
+static uint32_t epoll_events(int events)
+{
+    return (events & VBL_IN ? EPOLLIN : 0) | (events & VBL_OUT ? EPOLLOUT : 0);
+}
+
 static void watch_run(struct vbl_task *task)
 {
     vbl_watch *watch = CONTAINER_OF(task, vbl_watch, task);
+    bool away = vbl_postpone_if_away(watch->loop, task), was_muted = watch->muted;
+    watch->muted = away && !watch->is_file;
+    if (watch->muted || was_muted)
+        vbl_io_change(watch->loop, &watch->io, away ? EPOLLET : epoll_events(watch->wanted));
+    /* It may not be ready any more, so epoll has to say that again, before this wait can end. */
+    if (was_muted)
+        vbl_schedule(watch->loop, &watch->loop->wake_task);
+    if (away || was_muted)
+        return;
     vbl_emit(&watch->loop->batch, VBL_READY, NULL, watch->user)->status = watch->ready;
     if (watch->is_file)
         vbl_schedule(watch->loop, task);
@@ -90,6 +109,7 @@ static void watch_run(struct vbl_task *task)
 
 int vbl_watch_set(vbl_watch *watch, int events)
 {
+    VBL_ENTER(watch->loop);
     if (events & ~(VBL_IN | VBL_OUT))
         return VBL_FAIL(-EINVAL, "a watch takes VBL_IN and VBL_OUT only");
     if (events == watch->wanted)
@@ -98,7 +118,8 @@ int vbl_watch_set(vbl_watch *watch, int events)
     vbl_cancel(&watch->task);
     if (watch->wanted && !watch->is_file)
         vbl_io_stop(watch->loop, &watch->io);
-    uint32_t mask = (events & VBL_IN ? EPOLLIN : 0) | (events & VBL_OUT ? EPOLLOUT : 0);
+    watch->muted = false;
+    uint32_t mask = epoll_events(events);
     int code = events && !watch->is_file ? vbl_io_start(watch->loop, &watch->io, mask) : 0;
     watch->is_file |= code == -EPERM;
     bool failed = code && !watch->is_file;
@@ -110,6 +131,7 @@ int vbl_watch_set(vbl_watch *watch, int events)
 
 int vbl_watch_open(vbl_loop *loop, int fd, int events, void *user, vbl_watch **watch)
 {
+    VBL_ENTER(loop);
     if (fd < 0)
         return VBL_FAIL(-EBADF, "cannot watch descriptor %d", fd);
     vbl_watch *created = malloc(sizeof *created);
@@ -131,6 +153,7 @@ void vbl_watch_close(vbl_watch *watch)
 {
     if (!watch)
         return;
+    VBL_ENTER(watch->loop);
     vbl_watch_set(watch, 0);
     vbl_list_remove(&watch->node);
     free(watch);

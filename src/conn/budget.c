@@ -32,6 +32,12 @@ static void on_timeout(struct vbl_alarm *alarm)
 {
     struct vbl_conn_loop *shared = CONTAINER_OF(alarm, struct vbl_conn_loop, reassembly.alarm);
     vbl_conn *holder = first(&shared->reassembly.holders);
+    /* No message is assembled while the program is away. */
+    if (shared->loop.away) {
+        holder->budget.since = shared->loop.now;
+        arm_timeout(shared);
+        return;
+    }
     vbl_conn_end(
         holder, VBL_BYE_ABORTED, -ETIMEDOUT,
         "a message of %zu bytes was not whole after %s, while others waited for its memory",

@@ -3,6 +3,7 @@
 
 int vbl_shutdown(vbl_conn *conn)
 {
+    VBL_ENTER(conn->loop);
     const struct vbl_options *options = &conn->settings.options;
     if (vbl_conn_has_queued_end(conn))
         return 0;
@@ -78,6 +79,7 @@ void vbl_abort(vbl_conn *conn)
                                              .text = "the connection was aborted here"};
     if (!conn)
         return;
+    VBL_ENTER(conn->loop);
     if (!vbl_conn_has_ended(conn))
         vbl_conn_end_finally(conn, VBL_BYE_ABORTED, &aborted);
     release(conn);

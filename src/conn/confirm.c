@@ -29,6 +29,7 @@ void vbl_confirm_seen(vbl_conn *conn)
 
 int vbl_confirm_eof(vbl_conn *conn)
 {
+    VBL_ENTER(conn->loop);
     if (has_read_eof(conn))
         vbl_confirm_seen(conn);
     /* A peer that has closed waits for nothing. */

@@ -4,6 +4,7 @@
  * The files' functions are declared below from the bottom up: each calls only those before it. */
 #pragma once
 
+#include "base/helper.h"
 #include "options/settings.h"
 #include "rma/rma.h"
 
@@ -73,6 +74,13 @@ struct vbl_diag {
     char why_not[VBL_KINDS - 1][VBL_TEXT_MAX]; /* They are indexed by rank. */
 };
 
+/* What vbl_conn_info has shown of things that may change before the next wait. */
+struct vbl_shown {
+    struct vbl_diag diag;
+    char error[VBL_TEXT_MAX], peer_node[VBL_NODE_MAX + 1];
+    struct vbl_rail_info rails[];
+};
+
 struct vbl_links {
     struct vbl_link *active;
     struct vbl_path *claimable; /* It is the active path, if packets can be written into that. */
@@ -81,6 +89,10 @@ struct vbl_links {
     struct vbl_link_owner owner;
     uint64_t epoch; /* The dialler numbers the links that it uses. */
     unsigned count; /* So many have been active. */
+};
+
+struct vbl_rails {
+    struct vbl_link_owner owner;
 };
 
 struct vbl_tx {
@@ -93,10 +105,11 @@ struct vbl_tx {
 
 /* Admission to the send queue. Sizes are in stream bytes. */
 struct vbl_send {
-    size_t quick_limit;  /* This is send_queue, or 0 while `promised` is set. */
-    size_t reserved;     /* This is vbl_reserve's room. */
-    size_t refused;      /* This is the longest send that waits for VBL_WRITABLE. */
-    size_t promised;     /* After VBL_WRITABLE, so much room is kept for the refused send. */
+    int has_helper;     /* It has all bits set or none, so that vbl_send tests it with its flags. */
+    size_t quick_limit; /* This is send_queue, or 0 while `promised` is set. */
+    size_t reserved;    /* This is vbl_reserve's room. */
+    size_t refused;     /* This is the longest send that waits for VBL_WRITABLE. */
+    size_t promised;    /* After VBL_WRITABLE, so much room is kept for the refused send. */
     uint64_t refused_at; /* The stream ended here at the first of those refusals. */
     size_t longest;      /* This is the longest message that was queued while there was no link. */
 };
@@ -155,6 +168,7 @@ struct vbl_conn {
     const struct vbl_role *role;
     struct vbl_rma *rma;         /* It is NULL until it is used. */
     struct vbl_dialler *dialler; /* Only dial/ uses it. */
+    struct vbl_shown *shown;     /* Only api/info.c fills it. */
     struct vbl_list node;
 
     struct vbl_links links;
@@ -168,6 +182,7 @@ struct vbl_conn {
     struct vbl_params params;
     struct vbl_status status;
     struct vbl_failover failover;
+    struct vbl_rails rails;
     struct vbl_confirm confirm;
     struct vbl_watchdog watchdog;
     struct vbl_budget budget;
@@ -210,6 +225,13 @@ static inline bool vbl_conn_has_ended(const vbl_conn *conn)
 static inline bool vbl_conn_has_lent(const vbl_conn *conn)
 {
     return conn->rx.lent_in == conn->loop->batch.serial;
+}
+
+/* Returns whether those may lie in a link's memory. A helper thread needs the link to go on while
+ * they are lent, so there they are copies. */
+static inline bool vbl_conn_has_lent_link(const vbl_conn *conn)
+{
+    return vbl_conn_has_lent(conn) && !conn->stream.copies_out;
 }
 
 static inline bool vbl_conn_may_send(const vbl_conn *conn)
@@ -324,6 +346,8 @@ bool vbl_tx_shutdown_is_due(const vbl_conn *conn);
 /* send.c has the calls that queue messages. The first fails the call, with the reason why a message
  * of this size cannot be sent now. */
 int vbl_send_refuse(vbl_conn *conn, size_t size);
+/* The connection has joined a loop. */
+void vbl_send_on_loop(vbl_conn *conn);
 /* Admits a message that the caller will queue itself, or fails as vbl_send does. */
 int vbl_send_admit(vbl_conn *conn, size_t size);
 /* Queues a record that points to `work`, which stays where it is until its VBL_DONE. */
@@ -352,6 +376,8 @@ void vbl_events_set_filter(vbl_conn *conn, struct vbl_event_filter filter);
 bool vbl_events_keep_data(vbl_conn *conn, struct vbl_span data);
 /* A link has become active. */
 void vbl_events_on_path(vbl_conn *conn);
+/* Has the other events go before the next message. */
+void vbl_events_hurry(vbl_conn *conn);
 /* These raise what goes before and after a turn's messages. The second returns whether more is due
  * after this batch; `unread` says that the turn has left bytes unread. */
 void vbl_events_raise_first(vbl_conn *conn);
@@ -383,6 +409,10 @@ void vbl_close_continue(vbl_conn *conn);
 bool vbl_rx_receive(vbl_conn *conn);
 /* Ends the connection because its incoming stream cannot be followed. `code` is the inbox's. */
 void vbl_rx_fail(vbl_conn *conn, int code);
+
+/* rails.c reads the extra rails. The second makes one of a link, or returns false. */
+bool vbl_rails_have_room(const vbl_conn *conn);
+bool vbl_rails_add(vbl_conn *conn, struct vbl_link *link, uint64_t number);
 
 /* tasks.c runs the connection in its loop, and makes and frees it. `size` is that of a struct that
  * starts with the connection. */

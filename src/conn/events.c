@@ -6,6 +6,7 @@
 
 void vbl_set_user(vbl_conn *conn, void *user)
 {
+    VBL_ENTER(conn->loop);
     struct vbl_inbox *inbox = &conn->stream.inbox;
     const struct vbl_batch *batch = &conn->loop->batch;
     /* An array that has none of this connection's events need not exist any more. */
@@ -68,6 +69,11 @@ void vbl_events_on_path(vbl_conn *conn)
         conn->events.path_event = conn->links.count > 1 ? VBL_PATH : VBL_CONNECTED;
 }
 
+void vbl_events_hurry(vbl_conn *conn)
+{
+    conn->events.starved = true;
+}
+
 /* Each of the next four raises one event if one is due, and returns whether it did. */
 
 static bool raise_resuming(vbl_conn *conn)
@@ -76,7 +82,11 @@ static bool raise_resuming(vbl_conn *conn)
         conn->status.disowned)
         return false;
     conn->events.lost_link = conn->links.count;
-    emit(conn, VBL_RESUMING)->data = conn->failover.lost.text;
+    const char *why = conn->failover.lost.text;
+    /* A helper thread may lose the next path while the program reads this. */
+    if (conn->loop->helper)
+        why = vbl_loop_lend(conn->loop, why, strlen(why) + 1);
+    emit(conn, VBL_RESUMING)->data = why ? why : "out of memory";
     filter_last(conn);
     return true;
 }

@@ -104,6 +104,7 @@ void vbl_failover_on_link_error(vbl_conn *conn)
 /* The connection's next turn then finds the error, just as if the device had reported it. */
 int vbl_drop_path(vbl_conn *conn)
 {
+    VBL_ENTER(conn->loop);
     if (!conn->links.active || vbl_conn_has_ended(conn))
         return vbl_fail_const(-ENOTCONN, "the connection has no path to drop");
     if (!vbl_conn_can_resume(conn))

@@ -117,8 +117,10 @@ static void retire(vbl_conn *conn, struct vbl_link *link)
     vbl_link_set_state(link, VBL_LINK_RETIRED, &conn->links.owner);
     vbl_link_set_task(link, NULL);
     vbl_list_add(&conn->links.retired, &link->node);
-    /* Messages may lie in the link's memory. If so, it is dropped after the batch. */
-    if (vbl_conn_has_lent(conn))
+    /* Messages may lie in the link's memory, or in the peer's. If so, it is dropped after the
+     * batch. */
+    if (vbl_conn_has_lent_link(conn) ||
+        (vbl_conn_has_lent(conn) && conn->rma && conn->rma->borrowed))
         vbl_defer(conn->loop, &conn->tasks.after_batch);
     else
         vbl_links_drop_retired(conn);

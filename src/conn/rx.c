@@ -22,9 +22,11 @@ void vbl_rx_fail(vbl_conn *conn, int code)
 /* Returns whether the link brought more. */
 static bool refill(vbl_conn *conn)
 {
-    if (!vbl_conn_has_lent(conn)) {
+    if (!vbl_conn_has_lent_link(conn))
         vbl_link_release_rx(conn->links.active);
-        vbl_inbox_release(&conn->stream.inbox);
+    if (!vbl_conn_has_lent(conn)) {
+        if (!conn->loop->away)
+            vbl_inbox_release(&conn->stream.inbox);
         /* A message longer than the window needs the window to move as it goes. */
         vbl_stream_open_window(&conn->stream);
         if (vbl_stream_ack_is_due(&conn->stream))
@@ -109,12 +111,14 @@ void vbl_rx_leave_for_turn(vbl_conn *conn, struct vbl_span bytes)
 
 void vbl_acknowledge(vbl_conn *conn)
 {
+    VBL_ENTER(conn->loop);
     if (conn->framing->acknowledge)
         conn->framing->acknowledge(conn);
 }
 
 ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
 {
+    VBL_ENTER(conn->loop);
     struct vbl_inbox *inbox = &conn->stream.inbox;
     if (!inbox->byte_mode)
         return vbl_fail_const(-EINVAL, "vbl_read needs an open connection with the stream option");
@@ -139,6 +143,10 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
 
 int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip)
 {
+    VBL_ENTER(conn->loop);
+    /* A helper thread may have seen the connection end since VBL_LARGE. */
+    if (conn->stream.inbox.state == VBL_INBOX_BETWEEN && conn->status.state == VBL_CONN_ENDED)
+        return 0;
     if (conn->stream.inbox.state != VBL_INBOX_ANNOUNCED)
         return vbl_fail_const(-EINVAL,
                               "no message is waiting for a buffer: call it after VBL_LARGE");
@@ -151,6 +159,7 @@ int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip)
 
 int vbl_pause(vbl_conn *conn, struct vbl_event *from)
 {
+    VBL_ENTER(conn->loop);
     struct vbl_inbox *inbox = &conn->stream.inbox;
     const struct vbl_batch *batch = &conn->loop->batch;
     size_t index = ((uintptr_t)from - (uintptr_t)batch->events) / sizeof *from;
@@ -174,6 +183,7 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
 
 void vbl_unpause(vbl_conn *conn)
 {
+    VBL_ENTER(conn->loop);
     if (!conn->stream.inbox.paused)
         return;
     conn->stream.inbox.paused = false;

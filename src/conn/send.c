@@ -100,6 +100,11 @@ static inline bool admits(vbl_conn *conn, size_t size)
             take_room(conn, VBL_RECORD_HEAD + size));
 }
 
+void vbl_send_on_loop(vbl_conn *conn)
+{
+    conn->send.has_helper = conn->loop->helper ? ~0 : 0;
+}
+
 int vbl_send_admit(vbl_conn *conn, size_t size)
 {
     if (!admits(conn, size))
@@ -299,15 +304,17 @@ static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, i
 
 VBL_NOINLINE static int send_or_refuse(vbl_conn *conn, const void *data, size_t size, int flags)
 {
+    VBL_ENTER(conn->loop);
     return admits(conn, size) ? send_admitted(conn, data, size, flags)
                               : vbl_send_refuse(conn, size);
 }
 
 VBL_NOINLINE int vbl_send(vbl_conn *conn, const void *data, size_t size, int flags)
 {
-    if (!flags && admits_quickly(conn, size))
+    int slow = flags | conn->send.has_helper;
+    if (!slow && admits_quickly(conn, size))
         return send_admitted(conn, data, size, 0);
-    if (flags == VBL_MORE && admits_quickly(conn, size))
+    if (slow == VBL_MORE && admits_quickly(conn, size))
         return send_in_batch(conn, data, size);
     return (flags & ~VBL_MORE ? send_as_part : send_or_refuse)(conn, data, size, flags);
 }
@@ -349,6 +356,7 @@ static struct vbl_segment *borrow(vbl_conn *conn, const struct vbl_part *part, s
 
 int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *token, int flags)
 {
+    VBL_ENTER(conn->loop);
     size_t size = 0, copied = 0, borrowed = 0;
     int code = check_flags(flags, VBL_MORE | VBL_BORROW);
     for (size_t i = 0; i < count && !code; i++) {
@@ -381,12 +389,15 @@ int vbl_sendv(vbl_conn *conn, const struct vbl_part *parts, size_t count, void *
 
 int vbl_reserve(vbl_conn *conn, size_t size, void **room)
 {
+    VBL_ENTER(conn->loop);
     if (!admits(conn, size))
         return vbl_send_refuse(conn, size);
     /* With as much slack again, short commits cannot leave blocks mostly empty. */
     if (!vbl_sendq_prepare(&conn->stream.queue, VBL_RECORD_HEAD + size, size))
         return VBL_NO_MEMORY();
     conn->send.reserved = VBL_RECORD_HEAD + size;
+    if (conn->loop->helper)
+        vbl_helper_hold(conn->loop->helper, 1); /* An acknowledgement could free the room. */
     vbl_defer(conn->loop, &conn->tasks.after_batch);
     *room = conn->stream.queue.room + VBL_RECORD_HEAD;
     return 0;
@@ -394,6 +405,7 @@ int vbl_reserve(vbl_conn *conn, size_t size, void **room)
 
 int vbl_commit(vbl_conn *conn, size_t size, int flags)
 {
+    VBL_ENTER(conn->loop);
     if (check_flags(flags, VBL_MORE))
         return -EINVAL;
     if (!vbl_conn_may_send(conn))
@@ -403,11 +415,14 @@ int vbl_commit(vbl_conn *conn, size_t size, int flags)
         room < conn->send.reserved)
         return VBL_FAIL(-EINVAL, "%zu bytes are not reserved: call vbl_reserve just before", size);
     conn->send.reserved = 0;
+    if (conn->loop->helper)
+        vbl_helper_hold(conn->loop->helper, -1);
     return commit(conn, size, flags);
 }
 
 ssize_t vbl_write(vbl_conn *conn, const void *data, size_t size, int flags)
 {
+    VBL_ENTER(conn->loop);
     if (check_flags(flags, VBL_MORE))
         return -EINVAL;
     if (!size)

@@ -29,28 +29,10 @@ static void take_at_once(struct vbl_task *task, const uint8_t *bytes, size_t siz
         vbl_rx_leave_for_turn(conn, in);
 }
 
-/* A connection has at most one turn with messages in each batch, so it cannot starve the others. */
-static void take_turn(struct vbl_task *task)
+/* Does what follows the reading in a turn. */
+static void finish_turn(vbl_conn *conn, bool unread)
 {
-    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.turn);
     struct vbl_stream *stream = &conn->stream;
-    if (conn->events.path_event || conn->events.starved) {
-        vbl_events_raise_first(conn);
-        if (vbl_batch_full(&conn->loop->batch)) {
-            vbl_conn_schedule(conn);
-            return;
-        }
-    }
-    bool unread = false;
-    if (!vbl_rx_receive_singles(conn)) {
-        unread = vbl_rx_receive(conn);
-    } else if (vbl_conn_has_lent(conn) && has_no_other_work(conn)) {
-        vbl_rx_expect_singles(conn);
-        conn->links.active->path->take = take_at_once;
-        vbl_schedule_idle(conn->loop, &conn->tasks.ack);
-        vbl_defer(conn->loop, &conn->tasks.after_batch);
-        return;
-    }
     if (stream->inbox.closed || vbl_conn_is_closing(conn))
         vbl_close_continue(conn);
     if (!vbl_conn_has_lent(conn))
@@ -65,6 +47,46 @@ static void take_turn(struct vbl_task *task)
     conn->tasks.repeat = vbl_events_raise_last(conn, unread) || unread;
     if (conn->tasks.repeat || vbl_conn_has_lent(conn) || stream->inbox.lent)
         vbl_defer(conn->loop, &conn->tasks.after_batch);
+}
+
+/* The helper thread reads as for a paused program. The batch looks full, so the turn is repeated
+ * once the program is back. */
+VBL_NOINLINE static void take_turn_unattended(vbl_conn *conn)
+{
+    struct vbl_inbox *inbox = &conn->stream.inbox;
+    bool paused = inbox->paused;
+    inbox->paused = true;
+    if (vbl_rx_receive(conn))
+        vbl_conn_schedule(conn);
+    inbox->paused = paused;
+    finish_turn(conn, false);
+}
+
+/* A connection has at most one turn with messages in each batch, so it cannot starve the others. */
+static void take_turn(struct vbl_task *task)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.turn);
+    if (conn->loop->away) {
+        take_turn_unattended(conn);
+        return;
+    }
+    if (conn->events.path_event || conn->events.starved) {
+        vbl_events_raise_first(conn);
+        if (vbl_batch_full(&conn->loop->batch)) {
+            vbl_conn_schedule(conn);
+            return;
+        }
+    }
+    if (!vbl_rx_receive_singles(conn)) {
+        finish_turn(conn, vbl_rx_receive(conn));
+    } else if (vbl_conn_has_lent(conn) && has_no_other_work(conn)) {
+        vbl_rx_expect_singles(conn);
+        conn->links.active->path->take = take_at_once;
+        vbl_schedule_idle(conn->loop, &conn->tasks.ack);
+        vbl_defer(conn->loop, &conn->tasks.after_batch);
+    } else {
+        finish_turn(conn, false);
+    }
 }
 
 /* Nothing that an event points to is freed before this. */
@@ -97,7 +119,7 @@ static void after_batch(struct vbl_task *task)
 static void send_delayed_ack(struct vbl_task *task)
 {
     vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.ack);
-    if (conn->links.active) {
+    if (conn->links.active && !(conn->loop->away && vbl_conn_has_lent(conn))) {
         vbl_link_release_rx(conn->links.active);
         vbl_stream_open_window(&conn->stream);
     }
@@ -128,6 +150,7 @@ void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
     conn->stream.queue.cache = conn->stream.inbox.cache = &to->blocks;
     conn->stream.inbox.batch = &to->batch;
     conn->stream.inbox.last_batch = 0;
+    vbl_send_on_loop(conn);
     vbl_list_add(&vbl_conn_loop_of(to)->conns, &conn->node);
 }
 
@@ -179,6 +202,7 @@ void vbl_conn_free(vbl_conn *conn)
         vbl_rma_free(conn->rma);
     vbl_conn_migrate(conn, NULL);
     free(conn->events.data);
+    free(conn->shown);
     vbl_settings_wipe(&conn->settings);
     explicit_bzero(conn->params.secret, sizeof conn->params.secret);
     conn->loop->blocks.freed += sizeof *conn;

@@ -72,6 +72,7 @@ bool vbl_tx_shutdown_is_due(const vbl_conn *conn)
 
 size_t vbl_queued(const vbl_conn *conn)
 {
+    VBL_ENTER(conn->loop);
     uint64_t end = conn->stream.queue.end - conn->tx.marks;
     return (size_t)(end - VBL_MIN(end, conn->stream.acked));
 }

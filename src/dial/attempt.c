@@ -77,6 +77,8 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     const vbl_conn *conn = dialler->conn;
     struct vbl_endpoint to = vbl_settings_endpoint(&conn->settings);
     struct vbl_path *path;
+    vbl_dial_choose_source(candidate);
+    to.source = candidate->source;
     to.ip = candidate->ip;
     to.name = dialler->socket_name;
     to.private_data = dialler->data->span;

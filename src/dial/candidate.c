@@ -7,10 +7,7 @@
 
 void vbl_candidate_detach(struct vbl_link *link)
 {
-    struct vbl_candidate *candidate = vbl_candidate_of(link);
-    if (candidate->attempts[0] == link)
-        candidate->attempts[0] = candidate->attempts[1];
-    candidate->attempts[1] = NULL;
+    vbl_candidate_forget(vbl_candidate_of(link), link);
     vbl_alarm_stop(link->path->loop, &link->alarm);
 }
 
@@ -64,7 +61,7 @@ bool vbl_candidate_is_wanted(const struct vbl_candidate *candidate)
     const struct vbl_dialler *dialler = candidate->dialler;
     const vbl_conn *conn = dialler->conn;
     const struct vbl_link *in_hand = dialler->first ? dialler->first : conn->links.active;
-    if (is_unneeded_fallback(candidate))
+    if (is_unneeded_fallback(candidate) && !vbl_candidate_is_wanted_as_rail(candidate))
         return false;
     if (dialler->state == VBL_DIALLER_RECONNECTING)
         return (dialler->paths & candidate->transport->kind) && candidate->retry_at != VBL_NEVER;
@@ -74,7 +71,8 @@ bool vbl_candidate_is_wanted(const struct vbl_candidate *candidate)
     if (conn->links.active && conn->tx.state == VBL_TX_CLOSE_QUEUED)
         return false;
     return conn->loop->now >= candidate->avoid_until &&
-           vbl_is_better(candidate->transport->kind, in_hand->path->info.kind);
+           (vbl_is_better(candidate->transport->kind, in_hand->path->info.kind) ||
+            vbl_candidate_is_wanted_as_rail(candidate));
 }
 
 bool vbl_candidates_any_viable(const struct vbl_dialler *dialler)

@@ -14,6 +14,9 @@ static uint64_t due_time(const struct vbl_candidate *candidate)
 {
     const struct vbl_dialler *dialler = candidate->dialler;
     const struct vbl_link *older = candidate->attempts[0], *newer = candidate->attempts[1];
+    if (vbl_candidate_is_wanted_as_rail(candidate))
+        return older ? VBL_NEVER
+                     : VBL_MAX(candidate->retry_at, vbl_dial_rails_from(candidate->dialler));
     if (dialler->state != VBL_DIALLER_RECONNECTING) {
         bool tried = !vbl_dialler_is_welcomed(dialler) && candidate->started_at;
         return older || tried ? VBL_NEVER : VBL_MAX(candidate->retry_at, dialler->next_start);
@@ -43,8 +46,10 @@ static uint64_t update(struct vbl_candidate *candidate, uint64_t now)
         vbl_candidate_drop_all(candidate);
         return candidate->avoid_until > now ? candidate->avoid_until : VBL_NEVER;
     }
+    /* What the peer's devices do to our memory does not show as traffic. */
+    bool is_lost_rail = candidate->ever_answered && vbl_candidate_is_wanted_as_rail(candidate);
     if (dialler->state == VBL_DIALLER_CONNECTED && candidate->failures >= IDLE_UPGRADES &&
-        candidate->traffic == traffic_of(dialler->conn)) {
+        !is_lost_rail && candidate->traffic == traffic_of(dialler->conn)) {
         vbl_conn_set_idle(dialler->conn);
         return VBL_NEVER;
     }

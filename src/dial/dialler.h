@@ -11,10 +11,10 @@
 #define VBL_MAX_CANDIDATES (2 + 4 * VBL_MAX_IPS)
 
 enum vbl_dialler_state {
-    VBL_DIALLER_CONNECTING, /* No listener has welcomed it. */
-    VBL_DIALLER_CHOOSING,   /* It has a WELCOMED link, and gives better paths a head start. */
-    VBL_DIALLER_REJOINING,  /* That link could not follow the connection to its loop. */
-    VBL_DIALLER_CONNECTED,  /* It tries only the candidates that are better than the active one. */
+    VBL_DIALLER_CONNECTING,   /* No listener has welcomed it. */
+    VBL_DIALLER_CHOOSING,     /* It has a WELCOMED link, and gives better paths a head start. */
+    VBL_DIALLER_REJOINING,    /* That link could not follow the connection to its loop. */
+    VBL_DIALLER_CONNECTED,    /* It tries only for a better path, or for extra rails. */
     VBL_DIALLER_RECONNECTING, /* The link is lost, and it tries all of them, again and again. */
 };
 
@@ -31,8 +31,11 @@ struct vbl_candidate {
     struct vbl_link *attempts[2]; /* The older one has its full time, and the newer is renewed. */
     unsigned repeats;             /* So many attempts in a row were made again at once. */
     uint64_t started_at, retry_at;
-    uint64_t avoid_until; /* It is set when the active link fails here. */
-    uint64_t traffic;     /* This was the connection's when the last attempt started. */
+    uint64_t avoid_until;  /* It is set when the active link fails here. */
+    uint64_t traffic;      /* This was the connection's when the last attempt started. */
+    union vbl_ip source;   /* That one started here, unless this has no family. */
+    uint64_t rail;         /* This is the number of the last extra rail that it gave. */
+    uint64_t redundant_in; /* In this epoch, a rail to it would add no device. */
     unsigned failures, flaps;
     int last_error; /* It is the last since the connection had a link. */
     bool ever_answered, ever_failed;
@@ -58,6 +61,12 @@ struct vbl_dialler {
     uint64_t next_start;
     struct vbl_error error; /* This is the most telling one so far. */
     const struct vbl_candidate *error_from;
+
+    struct {
+        uint64_t count, lost; /* It has added so many extra rails, and has seen so many lost. */
+        uint64_t from;        /* None is dialled before this. */
+        unsigned flaps;
+    } rails;
 
     /* The WELCOME sets these. */
     struct vbl_link *first;
@@ -91,6 +100,24 @@ static inline uint64_t vbl_back_off(uint64_t first, unsigned times, uint64_t max
 {
     return VBL_MIN(first << VBL_MIN(times, 16), max);
 }
+
+/* Takes a link off the candidate's attempts. */
+static inline void vbl_candidate_forget(struct vbl_candidate *candidate,
+                                        const struct vbl_link *link)
+{
+    if (candidate->attempts[0] == link)
+        candidate->attempts[0] = candidate->attempts[1];
+    candidate->attempts[1] = NULL;
+}
+
+/* rails.c decides on extra rails. The second returns when the next may be dialled. */
+bool vbl_candidate_is_wanted_as_rail(const struct vbl_candidate *candidate);
+uint64_t vbl_dial_rails_from(struct vbl_dialler *dialler);
+/* Sets the address from which the candidate's next attempt starts. */
+void vbl_dial_choose_source(struct vbl_candidate *candidate);
+/* Disposes of an attempt's link and returns 0, or returns the link's error. */
+int vbl_dial_use_as_rail(struct vbl_candidate *candidate, struct vbl_link *link,
+                         struct vbl_control *use);
 
 /* candidate.c keeps the candidates and their attempts. */
 void vbl_candidates_add(struct vbl_dialler *dialler, const struct vbl_transport *transport,

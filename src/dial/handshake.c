@@ -167,9 +167,10 @@ static int on_joined(struct vbl_candidate *candidate, struct vbl_link *link,
         return vbl_error_set(&link->error, -EKEYREJECTED,
                              "the peer at %s does not know the connection's secret",
                              link->path->info.remote);
-    vbl_dial_use(
-        candidate, link,
-        &(struct vbl_control){.proof = vbl_prove(secret, challenge, VBL_PACKET_USE, proof)});
+    struct vbl_control use = {.proof = vbl_prove(secret, challenge, VBL_PACKET_USE, proof)};
+    if (vbl_candidate_is_wanted_as_rail(candidate))
+        return vbl_dial_use_as_rail(candidate, link, &use);
+    vbl_dial_use(candidate, link, &use);
     return 0;
 }
 

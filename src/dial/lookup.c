@@ -1,4 +1,4 @@
-/* Turns the address that was dialled into candidates. A name is looked up on a helper thread. */
+/* Turns the address that was dialled into candidates. A name is looked up on a worker thread. */
 #include <stdlib.h>
 
 #include "base/job.h"

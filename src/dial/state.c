@@ -106,6 +106,9 @@ void vbl_dial_failed(struct vbl_candidate *candidate, const struct vbl_error *er
     candidate->retry_at = retry_time(candidate, error->code);
     candidate->failures++;
     candidate->ever_failed = true;
+    vbl_dialler_schedule(dialler);
+    if (vbl_candidate_is_wanted_as_rail(candidate))
+        return;
     if (error->code == -ENOMEM && !error->from_listener &&
         dialler->state == VBL_DIALLER_RECONNECTING)
         make_room_for(candidate);
@@ -123,7 +126,6 @@ void vbl_dial_failed(struct vbl_candidate *candidate, const struct vbl_error *er
     if (vbl_dialler_is_welcomed(dialler))
         vbl_dial_record_reason(conn, transport->kind, &dialler->error);
     dialler->next_start = 0;
-    vbl_dialler_schedule(dialler);
 }
 
 void vbl_dial_fail_for_paths(vbl_conn *conn)

@@ -11,8 +11,10 @@
 
 /* ---- Sending ---- */
 
-static void send_use(vbl_conn *conn, const struct vbl_control *use)
+static void on_link(vbl_conn *conn, const struct vbl_control *use)
 {
+    if (conn->loop->helper)
+        vbl_stream_copy_out(&conn->stream);
     vbl_link_queue(conn->links.active, VBL_PACKET_USE, use);
 }
 
@@ -91,6 +93,8 @@ static int on_control(vbl_conn *conn, const struct vbl_packet *packet)
     switch (packet->type) {
     case VBL_PACKET_USE:
         vbl_links_retire_superseded(conn);
+        if (conn->rma || conn->settings.options.tcp_rails > 1)
+            vbl_schedule(conn->loop, &conn->tasks.rails);
         return control.epoch == conn->links.epoch ? vbl_stream_expect(&conn->stream, control.offset)
                                                   : -EPROTO;
     case VBL_PACKET_NOTE:
@@ -186,7 +190,7 @@ const struct vbl_framing vbl_native_framing = {
     .welcome = vbl_listen_queue_welcome,
     .accept = vbl_listen_send_welcome,
     .refuse = vbl_link_refuse,
-    .on_link = send_use,
+    .on_link = on_link,
     .transmit = transmit,
     .read = read_link,
     .parse = parse,

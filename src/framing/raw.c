@@ -281,6 +281,7 @@ static int check_path(const vbl_conn *conn)
 
 int vbl_resize_receives(vbl_conn *conn, size_t size, int depth)
 {
+    VBL_ENTER(conn->loop);
     bool asks = conn->status.state == VBL_CONN_REQUESTED && conn->framing == &vbl_raw_rdma_framing;
     int code = asks ? 0 : check_path(conn);
     if (code)
@@ -293,6 +294,7 @@ int vbl_resize_receives(vbl_conn *conn, size_t size, int depth)
 
 int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key)
 {
+    VBL_ENTER(conn->loop);
     int code = check_path(conn);
     if (code)
         return code;

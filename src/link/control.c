@@ -92,6 +92,12 @@ int vbl_link_read_control(struct vbl_link *link, struct vbl_control *control)
     return 0;
 }
 
+void vbl_link_reread_control(const struct vbl_link *link, struct vbl_control *control)
+{
+    vbl_control_read(
+        &(struct vbl_packet){.size = link->wire.control_size, .body = link->wire.control}, control);
+}
+
 void vbl_link_refuse(struct vbl_link *link, const struct vbl_control *bye)
 {
     vbl_link_queue(link, VBL_PACKET_BYE, bye);

@@ -22,6 +22,7 @@ enum vbl_link_state {
     /* A connection owns it. */
     VBL_LINK_STANDBY,    /* The listener has answered on it, and the dialler may send USE. */
     VBL_LINK_ACTIVE,     /* It carries the streams. */
+    VBL_LINK_RAIL,       /* It carries reads and writes beside the active one. */
     VBL_LINK_SUPERSEDED, /* We have switched to another, and the peer may not have. */
     VBL_LINK_RETIRED,    /* It is out of use, but the program may hold messages in its memory. */
     /* The loop owns it. */
@@ -43,8 +44,9 @@ struct vbl_link {
     struct vbl_tls *tls;         /* It lasts beyond the handshake only if the link is encrypted. */
     struct vbl_block *plaintext; /* These blocks are lent, the newest first. */
     bool keyed;
-    bool fin_is_final;   /* No proxy or NAT is on the way, so a FIN comes from the peer itself. */
-    bool short_of_fds;   /* It came in on one of the process's last descriptors. */
+    bool fin_is_final; /* No proxy or NAT is on the way, so a FIN comes from the peer itself. */
+    bool short_of_fds; /* It came in on one of the process's last descriptors. */
+    bool has_hello; /* The last packet that it read is a HELLO, which has yet to be dealt with. */
     bool awaits_hang_up; /* Once it has drained, it stays open until the peer has left it. */
     struct vbl_challenge challenge;
     struct vbl_error error; /* It is a fault in what the peer sent. The path may still be good. */
@@ -83,6 +85,8 @@ void vbl_link_queue_first(struct vbl_link *link, enum vbl_packet_type type,
 /* Flushes, then reads a control packet. Returns its type, 0 if none has come, or the link's error.
  * The packet's spans last until the next one. */
 int vbl_link_read_control(struct vbl_link *link, struct vbl_control *control);
+/* Parses the last of those again. */
+void vbl_link_reread_control(const struct vbl_link *link, struct vbl_control *control);
 /* Sends BYE, and drains the link. */
 void vbl_link_refuse(struct vbl_link *link, const struct vbl_control *bye);
 

@@ -93,6 +93,7 @@ void vbl_accepted_start(vbl_conn *conn, struct vbl_span data)
 
 int vbl_accept(vbl_conn *conn, const void *data, size_t size)
 {
+    VBL_ENTER(conn->loop);
     int code = vbl_accepted_check_answer(conn, VBL_DATA_ACCEPT, data, size);
     if (code)
         return code;
@@ -105,6 +106,7 @@ int vbl_accept(vbl_conn *conn, const void *data, size_t size)
 
 int vbl_reject(vbl_conn *conn, const void *data, size_t size)
 {
+    VBL_ENTER(conn->loop);
     int code = vbl_accepted_check_answer(conn, VBL_DATA_REJECT, data, size);
     if (code)
         return code;

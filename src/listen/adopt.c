@@ -20,6 +20,7 @@ int vbl_sniff(const void *data, size_t size)
 
 int vbl_adopt(vbl_listener *listener, int fd, const void *data, size_t size)
 {
+    VBL_ENTER(listener->loop);
     struct vbl_acceptor *acceptor = vbl_acceptor_of(listener, VBL_TCP);
     int protocol = 0;
     if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol}))

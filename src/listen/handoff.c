@@ -24,6 +24,7 @@ static void deliver_conn(struct vbl_mail *mail, struct vbl_loop *loop)
 
 int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
 {
+    VBL_ENTER(conn->loop);
     struct vbl_accepted *accepted = vbl_accepted_of(conn);
     struct vbl_loop *here = conn->loop;
     if (loop == here)
@@ -72,9 +73,7 @@ static void deliver_link(struct vbl_mail *mail, struct vbl_loop *loop)
     if (link->path->state != VBL_PATH_REQUESTED) {
         /* Its JOIN is still the last packet that it read. */
         struct vbl_control join;
-        vbl_control_read(
-            &(struct vbl_packet){.size = link->wire.control_size, .body = link->wire.control},
-            &join);
+        vbl_link_reread_control(link, &join);
         vbl_link_set_task(link, &link->task);
         vbl_join(link, &join);
         return;

@@ -80,11 +80,20 @@ void vbl_listen_handshake(vbl_listener *listener, struct vbl_link *link)
     struct vbl_control control;
     if (link->path->state == VBL_PATH_REQUESTED && !answer_path(link))
         return;
-    int type = vbl_link_read_control(link, &control);
+    int type = !link->has_hello         ? vbl_link_read_control(link, &control)
+               : link->path->error.code ? link->path->error.code
+                                        : VBL_PACKET_HELLO;
+    link->has_hello = type == VBL_PACKET_HELLO;
+    if (link->has_hello && listener->loop->away) {
+        vbl_cancel(&link->task);
+        vbl_postpone_if_away(listener->loop, &link->task);
+        return;
+    }
     if (!type)
         return;
     vbl_pending_remove(link);
     if (type == VBL_PACKET_HELLO) {
+        vbl_link_reread_control(link, &control);
         on_hello(listener, link, &control);
     } else if (type == VBL_PACKET_JOIN) {
         if (!vbl_handoff_link(link, (struct vbl_conn_ref){control.loop, control.id}))

@@ -67,6 +67,7 @@ void vbl_listener_close(vbl_listener *listener)
 {
     if (!listener)
         return;
+    VBL_ENTER(listener->loop);
     listener->closed = true;
     if (!listener->conns)
         vbl_listener_free(listener);

@@ -38,8 +38,9 @@ struct vbl_listener {
     char socket_name[VBL_SHM_NAME_MAX + 1];
     struct vbl_ips offers[VBL_OFFERS];
     uint64_t checked_at;
-    int requested, accepted; /* So many of its connections are in these two states. */
-    size_t conns;            /* Its sockets stay open while it has any, for their new paths. */
+    char shown[VBL_TEXT_MAX]; /* vbl_listener_info has pointed here. */
+    int requested, accepted;  /* So many of its connections are in these two states. */
+    size_t conns;             /* Its sockets stay open while it has any, for their new paths. */
     bool closed;
     struct vbl_event_filter filter; /* Its connections start with this. */
 

@@ -105,7 +105,8 @@ static void on_ready(struct vbl_link *link)
     if (link->error.code) {
         vbl_pending_remove(link);
         vbl_pending_drop(link, link->error.text);
-    } else {
+    } else if (listener->framing->rules.has_hello ||
+               !vbl_postpone_if_away(listener->loop, &link->task)) {
         listener->framing->serve(listener, link);
     }
 }

@@ -96,6 +96,9 @@ static void on_ready(struct vbl_link *link)
     if (type == VBL_PACKET_USE && link != accepted->first &&
         !vbl_proof_verify(conn->params.secret, &link->challenge, VBL_PACKET_USE, control.proof)) {
         vbl_pending_refuse(link, VBL_BYE_BAD_PROOF, VBL_BAD_PROOF);
+    } else if (type == VBL_PACKET_USE && control.rail && link != accepted->first) {
+        if (control.epoch != conn->links.epoch || !vbl_rails_add(conn, link, control.rail))
+            vbl_link_close(link);
     } else if (type == VBL_PACKET_USE && may_use(conn, link, &control)) {
         on_use(conn, link, &control);
     } else if (type == VBL_PACKET_BYE) {

@@ -135,6 +135,7 @@ struct vbl_path {
     size_t flush_size;    /* Sends with VBL_MORE leave once this much has gathered. */
     size_t hello_size;    /* A hello of this size proves that long packets get through. */
     size_t min_offer;     /* Fewer bytes than this are not worth an export. */
+    uint8_t device_port;
     union vbl_ip local, peer;
     struct vbl_probe_target probe_target;
     struct vbl_conn_ref conn_ref;

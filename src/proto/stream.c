@@ -45,6 +45,22 @@ int vbl_stream_on_ack(struct vbl_stream *stream, uint64_t acked)
     return 0;
 }
 
+static int feed_copies(struct vbl_inbox *inbox, struct vbl_span *bytes)
+{
+    struct vbl_batch *batch = inbox->batch;
+    struct vbl_span all = *bytes;
+    int first = batch->count, code = vbl_inbox_feed(inbox, bytes);
+    for (int i = first; i < batch->count; i++) {
+        struct vbl_event *event = &batch->events[i];
+        if ((uintptr_t)event->data - (uintptr_t)all.data <= all.size &&
+            vbl_inbox_copy_out(inbox, event)) {
+            batch->count = i;
+            return -ENOMEM;
+        }
+    }
+    return code;
+}
+
 int vbl_stream_on_data(struct vbl_stream *stream, struct vbl_wire *wire)
 {
     struct vbl_span bytes = {wire->in.data, VBL_MIN(wire->in.size, wire->in_body)};
@@ -57,6 +73,7 @@ int vbl_stream_on_data(struct vbl_stream *stream, struct vbl_wire *wire)
         stream->duplicates -= size;
     } else {
         code = vbl_inbox_stalled(&stream->inbox) ? vbl_inbox_spill(&stream->inbox, &bytes)
+               : stream->copies_out              ? feed_copies(&stream->inbox, &bytes)
                                                  : vbl_inbox_feed(&stream->inbox, &bytes);
         size -= bytes.size;
         stream->received += size;

@@ -22,6 +22,7 @@ struct vbl_stream {
     uint64_t duplicates; /* The path will bring this many bytes a second time. */
     bool synced;         /* The peer has said at which offset its stream continues. */
     bool skips;          /* What comes now is dropped, as the peer will send it again. */
+    bool copies_out;     /* No message is delivered in a path's buffer. */
     size_t window;
     size_t single_limit; /* A message of this size is large, or over the limit. */
     struct vbl_inbox inbox;
@@ -45,6 +46,12 @@ void vbl_stream_hole_filled(struct vbl_stream *stream, uint64_t next);
 
 /* Starts the streams with the limits that both ends have agreed. */
 void vbl_stream_start(struct vbl_stream *stream, size_t window, size_t max_message);
+
+static inline void vbl_stream_copy_out(struct vbl_stream *stream)
+{
+    stream->copies_out = true;
+    stream->single_limit = 0;
+}
 
 /* Prepares for a new path, and returns the offset from which we resend. */
 uint64_t vbl_stream_rewind(struct vbl_stream *stream, bool no_replay);

@@ -398,7 +398,7 @@ CLIENT *vbl_clnt_create(const char *address, rpcprog_t program, rpcvers_t versio
 {
     static struct clnt_ops ops = {make_call, cancel, get_error, free_results, destroy, control};
     struct handle *handle = calloc(1, sizeof *handle);
-    int code = handle ? vbl_rpc_open_alone(options, &handle->rpc) : no_memory();
+    int code = handle ? vbl_rpc_open_alone(address, options, &handle->rpc) : no_memory();
     if (code || (code = connect_and_wait(handle, address, program, version, options)))
         return not_created(handle, code);
     pthread_mutex_init(&handle->lock, NULL);

@@ -154,15 +154,16 @@ void vbl_rpc_close(vbl_rpc *rpc)
     free(rpc);
 }
 
-int vbl_rpc_open_alone(const struct vbl_rpc_options *options, vbl_rpc **rpc)
+int vbl_rpc_open_alone(const char *address, const struct vbl_rpc_options *options, vbl_rpc **rpc)
 {
     struct vbl_rpc_options given;
     if (vbl_sized_in(&given, sizeof given, options))
         return -EINVAL;
-    struct vbl_loop_options logging = VBL_INIT(
-        logging, .log = given.log, .log_context = given.log_context, .log_level = given.log_level);
+    struct vbl_loop_options own = VBL_INIT(own, .log = given.log, .log_context = given.log_context,
+                                           .log_level = given.log_level);
+    own.flags = vbl_rpc_wants_helper(address, given.connection) ? VBL_HELPER : 0;
     vbl_loop *loop;
-    int code = vbl_loop_open(&loop, &logging);
+    int code = vbl_loop_open(&loop, &own);
     if (!code && (code = vbl_rpc_open(loop, rpc)))
         vbl_loop_close(loop);
     return code;

@@ -79,7 +79,7 @@ void vbl_rpc_expire_by(vbl_rpc *rpc, uint64_t deadline);
 int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms);
 
 /* An engine with a loop of its own, which logs as the options say. */
-int vbl_rpc_open_alone(const struct vbl_rpc_options *options, vbl_rpc **rpc);
+int vbl_rpc_open_alone(const char *address, const struct vbl_rpc_options *options, vbl_rpc **rpc);
 void vbl_rpc_close_alone(vbl_rpc *rpc);
 
 /* Keeps the encoded message beyond the next one. */

@@ -22,7 +22,8 @@ static void *copy_bytes(struct settings *settings, const void *bytes, size_t siz
 }
 
 _Static_assert(sizeof(struct vbl_options) ==
-                   offsetof(struct vbl_options, large_depth) + sizeof(size_t),
+                   (offsetof(struct vbl_options, no_helper) + sizeof(size_t)) / sizeof(size_t) *
+                       sizeof(size_t),
                "vbl_options has grown: if by a pointer, copy it in copy_all");
 
 /* A client dials again later, when the caller's memory may be gone. */
@@ -50,21 +51,37 @@ static int keep_key(struct settings *settings)
     return code;
 }
 
+static enum wire wire_of(const struct vbl_address_info *info)
+{
+    bool rdma = strcmp(info->scheme, "rdma") == 0 || strcmp(info->scheme, "rdma+raw") == 0;
+    return rdma ? WIRE_CHUNKS : info->path == VBL_TCP ? WIRE_RECORDS : WIRE_NATIVE;
+}
+
+/* The standard wires neither acknowledge nor resume, so a helper would have nothing to do. */
+bool vbl_rpc_wants_helper(const char *address, const struct vbl_options *connection)
+{
+    struct vbl_address_info info = VBL_INIT(info);
+    struct vbl_options given;
+    return address && !vbl_parse_address(address, VBL_OFF, &info) &&
+           wire_of(&info) == WIRE_NATIVE && !vbl_sized_in(&given, sizeof given, connection) &&
+           !given.no_helper;
+}
+
 static int read_address(struct settings *settings, const char *address)
 {
     struct vbl_address_info info = VBL_INIT(info);
     settings->address = address = address ? address + strspn(address, SPACE) : "";
     if (vbl_parse_address(address, VBL_OFF, &info))
         return -EINVAL;
-    bool rdma = strcmp(info.scheme, "rdma") == 0 || strcmp(info.scheme, "rdma+raw") == 0;
-    settings->wire = rdma ? WIRE_CHUNKS : info.path == VBL_TCP ? WIRE_RECORDS : WIRE_NATIVE;
+    settings->wire = wire_of(&info);
     if (settings->wire == WIRE_NATIVE && info.raw)
         return vbl_fail(-EINVAL,
                         "bad address '%.100s': RPC has no standard wire there (use "
                         "rdma://, tcp://, or an address without +raw)",
                         address);
     char text[sizeof info.scheme + sizeof info.endpoint];
-    (void)snprintf(text, sizeof text, "%s+raw://%s", rdma ? "rdma" : "tcp", info.endpoint);
+    (void)snprintf(text, sizeof text, "%s+raw://%s", settings->wire == WIRE_CHUNKS ? "rdma" : "tcp",
+                   info.endpoint);
     settings->core_address = keep(settings, strdup(settings->wire == WIRE_NATIVE ? address : text));
     return settings->core_address ? 0 : no_memory();
 }

@@ -25,6 +25,8 @@ struct settings {
 int vbl_rpc_settings_read(struct settings *settings, const char *address,
                           const struct vbl_rpc_options *options, bool server);
 void vbl_rpc_settings_free(struct settings *settings);
+/* For a handle that has a loop of its own. */
+bool vbl_rpc_wants_helper(const char *address, const struct vbl_options *connection);
 
 static inline struct inline_sizes our_sizes(const struct settings *settings)
 {

@@ -116,7 +116,7 @@ SVCXPRT *vbl_svc_create(const char *address, const struct vbl_rpc_options *optio
     static const struct xp_ops ops = {
         run_loop, listener_state, no_arguments, no_reply, vbl_rpc_svc_free_arguments, destroy};
     struct listener *listener = calloc(1, sizeof *listener);
-    int code = listener ? vbl_rpc_open_alone(options, &listener->rpc) : no_memory();
+    int code = listener ? vbl_rpc_open_alone(address, options, &listener->rpc) : no_memory();
     if (!code)
         code = vbl_rpc_server_open(listener->rpc, address, options, &listener->server);
     int fd = code ? code : vbl_loop_fd(listener->rpc->loop);

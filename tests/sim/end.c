@@ -13,7 +13,8 @@ struct loan {
     struct loan *next;
     vbl_region *region;
     size_t size;
-    uint8_t bytes[];
+    uint8_t *bytes; /* its own, or its region's if that is shared */
+    uint8_t own[];
 };
 
 /* A buffer that has been named for a message. */
@@ -94,6 +95,7 @@ void end_free(struct end *end)
         free(end->loans);
     }
     share_free(end);
+    batch_free(end);
     for (struct named *next; end->named; end->named = next) {
         next = end->named->next;
         free(end->named);
@@ -109,7 +111,7 @@ static struct loan *lend(const uint8_t *bytes, size_t size)
     struct loan *loan = must_allocate(sizeof *loan + size);
     loan->region = NULL;
     loan->size = size;
-    memcpy(loan->bytes, bytes, size);
+    loan->bytes = memcpy(loan->own, bytes, size);
     return loan;
 }
 
@@ -117,6 +119,13 @@ static void close_region(vbl_region **region)
 {
     REQUIRE(!vbl_region_close(*region), "%s", vbl_last_error());
     *region = NULL;
+}
+
+static void end_loan(struct loan *loan)
+{
+    explicit_bzero(loan->bytes, loan->size);
+    close_region(&loan->region);
+    free(loan);
 }
 
 static int send_parts(struct end *end, struct loan *loan, const uint8_t *bytes, int flags,
@@ -152,14 +161,18 @@ static ssize_t send_somehow(struct end *end, const uint8_t *bytes, size_t size)
     uint64_t way = end->written ? 0 : below(6);
     struct loan *loan = end->scratch = lend(bytes, size);
     bool borrowed = false;
-    if (end->talk->uses_regions && size >= 8 * KIB && way) {
+    if (end->options->lend && size >= 8 * KIB && way &&
+        !vbl_region_alloc(end->loop, size, 0, (void **)&loan->bytes, &loan->region)) {
+        way = 1 + one_in(4);
+        memcpy(loan->bytes, bytes, size);
+    } else if (end->talk->uses_regions && size >= 8 * KIB && way) {
         way = 1 + one_in(4);
         vbl_region_open(end->loop, loan->bytes, size, 0, &loan->region);
     }
     if (way == 0 && size && peer_options(end)->stream) {
         COUNT("send: vbl_write");
         ssize_t taken = vbl_write(end->conn, loan->bytes, size, flags);
-        discard(loan, sizeof *loan + size);
+        end_loan(loan);
         return taken;
     }
     if (way == 1) {
@@ -180,8 +193,7 @@ static ssize_t send_somehow(struct end *end, const uint8_t *bytes, size_t size)
         loan->next = end->loans;
         end->loans = loan;
     } else {
-        close_region(&loan->region);
-        discard(loan, sizeof *loan + size);
+        end_loan(loan);
     }
     return code ? code : (ssize_t)size;
 }
@@ -194,7 +206,7 @@ static size_t or_default(size_t size)
 /* Promise 5: neither the queue nor the peer takes more than was set. */
 static void check_bounds(const struct end *end)
 {
-    size_t one = outflow(end)->largest + FRAMING;
+    size_t one = MOST(outflow(end)->largest, end->batches ? NOTICE_SIZE : 0) + FRAMING;
     size_t queue = MOST(or_default(end->options->send_queue), one) + (end->was_refused ? one : 0);
     size_t window = LEAST(or_default(end->options->window), or_default(peer_options(end)->window));
     REQUIRE(vbl_queued(end->conn) <= queue, "end %d has %zu bytes queued, with room for %zu",
@@ -240,9 +252,10 @@ static void take_back(struct end *end, const void *token)
         link = &(*link)->next;
     struct loan *loan = *link;
     REQUIRE(loan, "end %d gets VBL_SENT twice, or for nothing that it lent", end->number);
-    close_region(&loan->region);
     *link = loan->next;
-    discard(loan, sizeof *loan + loan->size);
+    end->scratch = loan;
+    end_loan(loan);
+    end->scratch = NULL;
 }
 
 /* ---- Receiving ---- */
@@ -308,6 +321,7 @@ static void take_message(struct end *end, const struct vbl_event *event)
     end->got++;
     end->got_bytes += event->size + skip;
     share_see_bytes(end);
+    batch_see_bytes(end);
 }
 
 static void take_large(struct end *end, const struct vbl_event *event)
@@ -350,6 +364,7 @@ static void read_some(struct end *end)
     check_bytes(end, to, 0, (size_t)got);
     end->got_bytes += (size_t)got;
     share_see_bytes(end);
+    batch_see_bytes(end);
     free(to);
     end->scratch = NULL;
 }
@@ -374,7 +389,8 @@ static void answer(struct end *end)
 static void count_path(const struct end *end)
 {
     struct vbl_conn_info info = VBL_INIT(info);
-    vbl_conn_info(end->conn, &info);
+    if (vbl_conn_info(end->conn, &info))
+        return;
     if (info.path == VBL_SHM)
         COUNT("path: shared memory");
     else if (info.path == VBL_TCP)
@@ -438,7 +454,8 @@ static void take_shutdown(struct end *end)
 static void take_closed(struct end *end, const struct vbl_event *event)
 {
     struct vbl_conn_info info = VBL_INIT(info);
-    vbl_conn_info(end->conn, &info);
+    while (vbl_conn_info(end->conn, &info))
+        REQUIRE(faults.struck, "%s", vbl_last_error());
     snprintf(end->error, sizeof end->error, "%s", info.error);
     REQUIRE(!event->status || *end->error, "the error %d comes without a sentence", event->status);
     REQUIRE(!end->loans, "end %d gets VBL_CLOSED with no VBL_SENT for a buffer", end->number);
@@ -447,6 +464,7 @@ static void take_closed(struct end *end, const struct vbl_event *event)
                 end->peer->confirmed,
             "a close succeeds though the peer has not confirmed the end");
     share_take_closed(end);
+    batch_take_closed(end);
     for (struct named *each = end->named; each; each = each->next)
         close_region(&each->region);
     end->status = event->status;
@@ -477,11 +495,13 @@ void end_act(struct end *end)
     if (end->released || end->closed_at || end->unanswered)
         return;
     share_act(end);
+    batch_act(end);
     /* What is queued before there is a device is not offered. */
     bool early = scenario.overlaps && !end->connected_at;
     while (end->sent < outflow(end)->count && !end->refused && !end->naps && !early) {
         send_next(end);
         share_act(end);
+        batch_act(end);
     }
     bool sent_all = end->sent == outflow(end)->count;
     while (sent_all && end->talk->half_closes && !end->shut)
@@ -496,6 +516,8 @@ static void take_data(struct end *end, struct vbl_event *event)
     REQUIRE(end->connected_at && !end->eof, "end %d gets data out of turn", end->number);
     REQUIRE(!end->paused, "end %d gets data while it is paused", end->number);
     if (pauses(end, event))
+        return;
+    if (event->type == VBL_MESSAGE && batch_take_message(end, event))
         return;
     if (event->type == VBL_MESSAGE)
         take_message(end, event);
@@ -550,10 +572,12 @@ static void take_event(struct end *end, struct vbl_event *event)
         take_back(end, event->data);
         break;
     case VBL_DONE:
-        share_take_done(end, event);
+        if (!batch_take_done(end, event))
+            share_take_done(end, event);
         break;
     case VBL_REVOKED:
-        share_take_revoked(end, event);
+        if (!batch_take_revoked(end, event))
+            share_take_revoked(end, event);
         break;
     default:
         REQUIRE(event->type == VBL_CLOSED, "the event %d is not expected", event->type);

@@ -243,6 +243,8 @@ int sim_fcntl(int fd, int command, int value)
         return -1;
     if (command == F_GET_SEALS)
         return memfd_of(fd)->seals;
+    if (command == F_DUPFD_CLOEXEC)
+        return memfd_receive(file_get(fd, &memfd_kind));
     REQUIRE(command == F_ADD_SEALS, "fcntl %d is not simulated", command);
     memfd_of(fd)->seals |= value;
     return 0;
@@ -252,6 +254,7 @@ int sim_fstat(int fd, struct stat *status)
 {
     *status = (struct stat){.st_mode = S_IFREG | 0600,
                             .st_uid = self->user,
+                            .st_blksize = 1,
                             .st_size = is_inode(fd) ? 0 : (off_t)memfd_of(fd)->size};
     return FAILS(ENOMEM) ? -1 : 0;
 }

@@ -192,7 +192,14 @@ int sim_getifaddrs(struct ifaddrs **list)
         struct ifaddrs *entry = NEW(struct ifaddrs);
         union address *address = NEW(union address);
         *address = address_on(self->host, i % CABLES, i < CABLES ? AF_INET : AF_INET6);
+        union address *mask = NEW(union address);
+        mask->any.sa_family = address->any.sa_family;
+        if (i < CABLES)
+            memset(&mask->v4.sin_addr, 0xff, sizeof networks[0]);
+        else
+            memset(&mask->v6.sin6_addr, 0xff, 8);
         *entry = (struct ifaddrs){
+            .ifa_netmask = &mask->any,
             .ifa_next = *list,
             .ifa_name = i % CABLES ? "sim1" : "sim0",
             .ifa_flags = IFF_UP | (ports[self->host][i % CABLES].down ? 0 : IFF_RUNNING),

@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "rdma.h"
 
@@ -43,6 +44,29 @@ int sim_kill(pid_t pid, int signal)
 {
     REQUIRE(!signal, "the library sends a signal");
     return find(pid) ? 0 : refuse(ESRCH);
+}
+
+/* All processes have one address space here. */
+ssize_t sim_process_vm_readv(pid_t pid, const struct iovec *to, size_t count,
+                             const struct iovec *from, size_t from_count)
+{
+    const struct process *other = find(pid);
+    size_t total = 0;
+    REQUIRE(count == from_count, "lists of different lengths are not simulated");
+    if (FAILS(EPERM))
+        return -1;
+    if (!other || other->ended)
+        return refuse(ESRCH);
+    for (size_t i = 0; i < count; total += to[i++].iov_len) {
+#ifdef SANITIZED
+        /* Its owner may have revoked and freed it since the caller looked. */
+        if (__asan_region_is_poisoned(from[i].iov_base, from[i].iov_len))
+            return refuse(EFAULT);
+#endif
+        memmove(to[i].iov_base, from[i].iov_base, to[i].iov_len);
+    }
+    NOTE("access: another process's memory is read");
+    return (ssize_t)total;
 }
 
 static uint32_t poll_pidfd(struct file *file)

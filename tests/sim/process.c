@@ -363,30 +363,43 @@ int sim_pthread_join(const bool *ended)
     return 0;
 }
 
-int sim_pthread_mutex_init(bool *locked)
+pthread_t sim_pthread_self(void)
 {
-    *locked = false;
+    return (pthread_t)running->ended;
+}
+
+struct mutex {
+    bool locked, awaited;
+};
+
+int sim_pthread_mutex_init(struct mutex *mutex)
+{
+    *mutex = (struct mutex){0};
     return 0;
 }
 
-int sim_pthread_mutex_destroy(const bool *locked)
+int sim_pthread_mutex_destroy(const struct mutex *mutex)
 {
-    REQUIRE(!*locked, "a locked mutex is destroyed");
+    REQUIRE(!mutex->locked, "a locked mutex is destroyed");
     return 0;
 }
 
-int sim_pthread_mutex_lock(bool *locked)
+int sim_pthread_mutex_lock(struct mutex *mutex)
 {
-    for (enter(); *locked; enter())
-        sleep_until(now + 20 * US, false);
-    *locked = true;
+    for (enter(); mutex->locked; enter()) {
+        mutex->awaited = true;
+        await(NEVER);
+    }
+    mutex->locked = true;
     return 0;
 }
 
-int sim_pthread_mutex_unlock(bool *locked)
+int sim_pthread_mutex_unlock(struct mutex *mutex)
 {
-    REQUIRE(*locked, "a mutex is unlocked twice");
-    *locked = false;
+    REQUIRE(mutex->locked, "a mutex is unlocked twice");
+    if (mutex->awaited)
+        process_wake(self);
+    *mutex = (struct mutex){0};
     return 0;
 }
 
@@ -400,14 +413,10 @@ int sim_pthread_once(pthread_once_t *done, void (*body)(void))
 }
 
 /* There are no signals and no forks. */
-#define NO_EFFECT(name)                                                                            \
-    int sim_##name(void)                                                                           \
-    {                                                                                              \
-        return 0;                                                                                  \
-    }
 NO_EFFECT(pthread_detach)
 NO_EFFECT(pthread_sigmask)
 NO_EFFECT(pthread_atfork)
+NO_EFFECT(atexit)
 NO_EFFECT(malloc_trim)
 NO_EFFECT(sigemptyset)
 NO_EFFECT(sigaddset)

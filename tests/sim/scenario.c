@@ -5,6 +5,7 @@
 #include "rdma.h"
 
 #define MAX_EVENTS 64
+#define LONG_ABSENCES 3
 #define PORT "7471"
 #define SERVER_HOST 0
 /* Longer than any step that waits for nothing but the fabric. */
@@ -35,11 +36,13 @@ void scenario_review(void)
         all_begun &= talk_is_over(talk) || (begun && (dialler->connected_at || dialler->released));
         /* An abort under a device's reads or writes is a mere hang-up, which a listener sits out.
          */
-        bool cut_off = begun && dialler->aborted && (talk->shared_size || talk->uses_regions);
+        bool cut_off = begun && dialler->aborted &&
+                       (talk->shared_size || talk->batch_size || talk->uses_regions);
         any_open |= begun && !cut_off && !(dialler->released && dialler->peer->released) &&
                     !(end_is_over(dialler) && dialler->peer->released) &&
                     !end_is_over(dialler->peer);
     }
+    scenario.all_begun = all_begun;
     if (all_begun)
         faults_start(scenario.weather, heal_within);
     longest_lull = scenario.brisk && any_open ? BRISK_LULL : NEVER;
@@ -48,6 +51,7 @@ void scenario_review(void)
 static void log_line(void *context, enum vbl_log_level level, const char *line)
 {
     (void)context, (void)level;
+    REQUIRE(!self->away, "the helper thread calls the program");
     TRACE("log: %s", line);
 }
 
@@ -58,14 +62,17 @@ static size_t heap_bound(void)
     size_t bound = 0;
     for (int i = 0; i < scenario.talk_count; i++)
         for (enum side side = DIALLER; side <= LISTENER; side++)
-            bound += 2 * scenario.talks[i].flows[side].total + 2 * MIB;
+            bound += 2 * scenario.talks[i].flows[side].total + 2 * MIB +
+                     (scenario.talks[i].options.tcp_rails + (scenario.talks[i].batch_size > 0)) *
+                         2 * MIB;
     return bound;
 }
 
-static vbl_loop *open_loop(void)
+static vbl_loop *open_loop(bool has_helper)
 {
     struct vbl_loop_options options =
         VBL_INIT(options, .log = log_line, .log_level = tracing ? VBL_LOG_DEBUG : VBL_LOG_ERROR);
+    options.flags = has_helper ? VBL_HELPER : 0;
     options.spin_us = one_in(4) ? 0 : VBL_OFF;
     options.pinned_budget = one_in(4) ? spread(512 * KIB, 4 * MIB) : 0;
     options.reassembly_budget = one_in(4) ? spread(1, MIB) : 0;
@@ -118,12 +125,38 @@ static bool expects_callers(void)
     return false;
 }
 
+static unsigned count_paths(void)
+{
+    unsigned paths = 0;
+    for (const struct end *end = scenario.ends; end; end = end->next) {
+        struct vbl_conn_info info = VBL_INIT(info);
+        if (end->process == self && end->connected_at && !end->closed_at &&
+            !vbl_conn_info(end->conn, &info))
+            paths += info.epoch;
+    }
+    return paths;
+}
+
+/* It keeps the events at hand meanwhile. A long absence outlasts the time for resuming. */
+static void stay_away(int *long_ones)
+{
+    bool is_long = scenario.all_begun && one_in(4) && ++*long_ones <= LONG_ABSENCES;
+    unsigned paths = count_paths();
+    self->away = true;
+    take_time(is_long ? spread(20 * MS, 60 * SECOND) : spread(MS, 20 * MS));
+    self->away = false;
+    if (count_paths() > paths)
+        COUNT("helper: changes the path");
+}
+
 /* A hasty process closes its loop without waiting for VBL_CLOSED. */
-static void run_loop(vbl_loop *loop, bool serves)
+static void run_loop(vbl_loop *loop, bool serves, bool has_helper)
 {
     struct vbl_event events[MAX_EVENTS];
     int max = (int)spread(1, MAX_EVENTS), fd = one_in(3) ? vbl_loop_fd(loop) : -1;
     bool hasty = one_in(4);
+    uint64_t absence_odds = has_helper && !scenario.brisk ? spread(4, 64) : 0;
+    int long_absences = 0;
     self->looping = true;
     if (fd >= 0)
         COUNT("loop: embedded");
@@ -135,6 +168,8 @@ static void run_loop(vbl_loop *loop, bool serves)
         }
         int count = vbl_wait(loop, events, max, timeout_ms);
         for (struct vbl_event *event = events; event < events + count; event++) {
+            if (one_in(absence_odds))
+                stay_away(&long_absences);
             if (event->type == VBL_REQUEST)
                 take_request(loop, event, &events[count - 1]);
             else
@@ -152,14 +187,15 @@ static void run_loop(vbl_loop *loop, bool serves)
 
 static void *serve(void *unused)
 {
-    vbl_loop *loop = open_loop();
+    bool has_helper = one_in(4);
+    vbl_loop *loop = open_loop(has_helper);
     vbl_listener *listener;
     int code = vbl_listen(loop, scenario.address, &scenario.options, &listener);
     REQUIRE(!code || faults.struck, "cannot listen: %s", vbl_last_error());
     scenario.listening = true;
     for (int i = 0; i < scenario.client_count; i++)
         process_wake(clients[i]);
-    run_loop(loop, !code);
+    run_loop(loop, !code, has_helper);
     return unused;
 }
 
@@ -167,7 +203,8 @@ static void *call(void *number)
 {
     while (!scenario.listening)
         await(NEVER);
-    vbl_loop *loop = open_loop();
+    bool has_helper = one_in(4);
+    vbl_loop *loop = open_loop(has_helper);
     for (struct talk *talk = scenario.talks; talk < scenario.talks + scenario.talk_count; talk++) {
         if (talk->client != *(int *)number)
             continue;
@@ -181,7 +218,7 @@ static void *call(void *number)
             REQUIRE(faults.struck, "cannot dial: %s", vbl_last_error());
         end_act(end);
     }
-    run_loop(loop, false);
+    run_loop(loop, false, has_helper);
     return NULL;
 }
 
@@ -257,6 +294,9 @@ static void draw_options(struct vbl_options *options)
     options->encrypt = keyed && one_in(4);
     options->trust_network = !options->encrypt && !one_in(4);
     options->confirm_eof = one_in(2);
+    options->lend = !scenario.overlaps && one_in(2);
+    options->rails = one_in(2) ? 0 : one_in(4) ? 1 : (int)spread(2, VBL_RAILS_MAX);
+    options->tcp_rails = one_in(3) ? (int)spread(2, 4) : 0;
     if (scenario.weather <= STALLS && one_in(2))
         options->resume_ms = VBL_OFF; /* which would hide a path that is wrongly given up */
     else if (scenario.weather == STALLS)
@@ -292,6 +332,9 @@ static void draw_talk(struct talk *talk, const char *scheme, const char *host)
     talk->half_closes = one_in(2);
     talk->rejected = one_in(50);
     talk->shared_size = one_in(3) ? spread(1, one_in(8) ? 3 * MIB : 64 * KIB) : 0;
+    talk->batch_size = !one_in(5)  ? 0
+                       : one_in(2) ? spread(1, 64 * KIB)
+                                   : spread(256 * KIB, 2 * MIB);
     talk->uses_regions = scenario.overlaps || one_in(8);
     talk->streams_large = scenario.overlaps || (talk->uses_regions && one_in(2));
     if (talk->uses_regions && !talk->options.stream && !scenario.overlaps)

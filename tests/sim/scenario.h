@@ -3,6 +3,7 @@
  *   scenario.c  draws it from the seed, and runs the processes
  *   end.c       what one end of a talk does, and the checks of each event
  *   share.c     the same for grants, reads and writes
+ *   batch.c     the same for batches, which may be cancelled
  *   verdict.c   the checks that need both ends, after the run */
 #ifndef SIM_SCENARIO_H
 #define SIM_SCENARIO_H
@@ -42,12 +43,14 @@ struct talk {
     bool uses_regions;  /* for large messages */
     bool streams_large; /* most messages are large, borrowed, and get a buffer */
     size_t shared_size; /* 0 without one-sided access */
+    size_t batch_size;  /* 0 without batches */
     struct end *dialler;
 };
 
 struct loan;
 struct named;
 struct share;
+struct batches;
 
 /* A talk can have several on the listener's side, if a hello had to be said again. */
 struct end {
@@ -76,6 +79,7 @@ struct end {
     int hog_ms, nap_count;
 
     struct share *share;
+    struct batches *batches;
     bool transfer_failed;
 
     uint64_t steps, connected_at, closed_at;
@@ -95,6 +99,7 @@ struct scenario {
     int talk_count, client_count, end_count;
     struct end *ends;
     bool listening;
+    bool all_begun; /* no dial is waiting for an answer */
 };
 
 extern struct scenario scenario;
@@ -122,6 +127,12 @@ static inline bool end_is_over(const struct end *end)
 }
 
 /* share.c */
+#define WIPED 0xee
+bool is_wiped(const uint8_t *bytes, size_t size);
+/* Returns zeroed memory, or NULL. */
+void *new_region(struct end *end, size_t size, int rights, vbl_region **region);
+/* A stalled peer costs the path if it does not answer a revocation or a cancel. */
+bool can_afford_a_path(const struct end *end);
 void share_act(struct end *end);
 /* More of the peer's bytes have been delivered. */
 void share_see_bytes(struct end *end);
@@ -130,6 +141,17 @@ void share_take_revoked(struct end *end, const struct vbl_event *event);
 void share_take_refused(struct end *end, const struct vbl_event *event);
 void share_take_closed(struct end *end);
 void share_free(struct end *end);
+
+/* batch.c */
+#define NOTICE_SIZE 16 /* of a batch's message */
+void batch_act(struct end *end);
+/* These return whether the event was a batch's. */
+bool batch_take_message(struct end *end, const struct vbl_event *event);
+bool batch_take_done(struct end *end, const struct vbl_event *event);
+bool batch_take_revoked(struct end *end, const struct vbl_event *event);
+void batch_see_bytes(struct end *end);
+void batch_take_closed(struct end *end);
+void batch_free(struct end *end);
 
 /* verdict.c */
 void verdict(void);

@@ -6,7 +6,6 @@
 #include "scenario.h"
 
 #define MAX_TRANSFERS 40
-#define WIPED 0xee
 
 struct transfer {
     bool reads, wiped;
@@ -38,7 +37,7 @@ static const uint8_t *source(const struct end *owner)
     return pattern + (size_t)owner->number * 4099;
 }
 
-static void *new_region(struct end *end, size_t size, int rights, vbl_region **region)
+void *new_region(struct end *end, size_t size, int rights, vbl_region **region)
 {
     void *memory = calloc(1, size);
     REQUIRE(memory, "cannot allocate %zu bytes", size);
@@ -107,8 +106,7 @@ static void ask(struct end *end, const struct share *theirs)
     share->written += reads ? 0 : size;
 }
 
-/* A revocation that a stalled peer does not hear of costs the path. */
-static bool can_afford_to_revoke(const struct end *end)
+bool can_afford_a_path(const struct end *end)
 {
     return scenario.weather != STALLS ||
            (scenario.options.resume_ms != VBL_OFF && end->talk->options.resume_ms != VBL_OFF);
@@ -125,13 +123,13 @@ void share_act(struct end *end)
     while (theirs && share->local && share->asked < MAX_TRANSFERS && one_in(2))
         ask(end, theirs);
     if (share->handle && !share->revoking && !share->revoked && one_in(80) &&
-        can_afford_to_revoke(end)) {
+        can_afford_a_path(end)) {
         share->revoking = true;
         REQUIRE(!vbl_revoke(end->conn, share->handle), "%s", vbl_last_error());
     }
 }
 
-static bool is_wiped(const uint8_t *bytes, size_t size)
+bool is_wiped(const uint8_t *bytes, size_t size)
 {
     return !size || (*bytes == WIPED && !memcmp(bytes, bytes + 1, size - 1));
 }
@@ -237,10 +235,18 @@ void share_take_closed(struct end *end)
     struct share *share = end->share;
     struct vbl_counters counters = VBL_INIT(counters);
     vbl_conn_counters(end->conn, &counters);
-    if (counters.direct_bytes && share)
+    if (counters.lent_bytes)
+        COUNT("access: a message is lent");
+    else if (counters.direct_bytes && share)
         COUNT("access: without the peer's loop");
     else if (counters.direct_bytes)
         COUNT("access: a large message with no copy");
+    if (counters.rail_bytes && end->batches)
+        COUNT("rails: a transfer is spread");
+    else if (counters.rail_bytes && !share)
+        COUNT("rails: a large message is spread");
+    if (counters.rail_bytes && counters.rails_lost && faults.struck)
+        COUNT("rails: one is lost");
     if (!share)
         return;
     REQUIRE(share->done == share->asked && share->revoked == (share->handle != 0),

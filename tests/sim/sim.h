@@ -85,6 +85,7 @@ struct process {
     bool hostile;    /* it may break the rules, and leave a mess */
     bool threadless; /* it was last refused a thread, so it has to wait itself */
     bool looping;    /* it has set itself up, and no call of its loop may be slow any more */
+    bool away;       /* it is busy elsewhere, and leaves its loop to the helper thread */
     uint64_t stalled_until, busy;
     uint64_t edges; /* of all its files, which stand for those of an epoll */
     struct thread *threads;
@@ -153,6 +154,12 @@ extern void (*not_simulated)(const char *function);
     void sim_##function(void)                                                                      \
     {                                                                                              \
         not_simulated(#function);                                                                  \
+    }
+
+#define NO_EFFECT(function)                                                                        \
+    int sim_##function(void)                                                                       \
+    {                                                                                              \
+        return 0;                                                                                  \
     }
 
 /* ---- Memory (memory.c, keys.c, inodes.c) ---- */

@@ -113,11 +113,6 @@ int sim_uname(struct utsname *host)
 }
 
 /* There is no terminal and no signal, and the number of descriptors is fixed. */
-#define DOES_NOTHING(function)                                                                     \
-    int sim_##function(void)                                                                       \
-    {                                                                                              \
-        return 0;                                                                                  \
-    }
-DOES_NOTHING(isatty)
-DOES_NOTHING(raise_limit)
-DOES_NOTHING(sigaction)
+NO_EFFECT(isatty)
+NO_EFFECT(raise_limit)
+NO_EFFECT(sigaction)

@@ -225,7 +225,7 @@ int vbl_cm_prepare(struct vbl_cm_path *cm)
     const struct vbl_options *options = &qp->options;
     vbl_path_set_ips(&qp->path, rdma_get_local_addr(cm->id), rdma_get_peer_addr(cm->id));
     vbl_cm_set_option(cm->id, RDMA_OPTION_ID_ACK_TIMEOUT, cm->qp.options.rdma_ack_timeout);
-    qp->port = cm->id->port_num;
+    qp->path.device_port = cm->id->port_num;
     /* librdmacm would leave the RNR timer at 655 ms, and give a listener's queue pair the dialler's
      * retry count. That of Linux's 9P client is 0, with which one lost packet ends the connection,
      * and with 7 Soft-RoCE never gives up. A native path has credit, and meets no RNR. */

@@ -118,7 +118,7 @@ static void refuse(struct vbl_oob *oob)
 static int create_qp(struct vbl_qp *qp, struct ibv_qp_init_attr *attributes)
 {
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
-                               .port_num = qp->port,
+                               .port_num = qp->path.device_port,
                                .pkey_index = ((struct vbl_oob *)qp)->port.pkey_index,
                                .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE};
     int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
@@ -151,7 +151,7 @@ static void go_to_rtr(struct vbl_job *job)
                             .traffic_class = oob->port.traffic_class},
                     .dlid = (uint16_t)oob->theirs.lid,
                     .sl = oob->port.service_level,
-                    .port_num = qp->port},
+                    .port_num = qp->path.device_port},
     };
     memcpy(rtr.ah_attr.grh.dgid.raw, oob->theirs.gid, sizeof oob->theirs.gid);
     int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |

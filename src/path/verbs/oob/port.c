@@ -232,7 +232,7 @@ int vbl_oob_open_qp(struct vbl_oob *oob)
     /* Ceph takes the first partition, whatever the interface's is. */
     if (qp->path.raw)
         port->pkey_index = 0;
-    qp->port = (uint8_t)port->entry.port_num;
+    qp->path.device_port = (uint8_t)port->entry.port_num;
     while (*listed && strcmp(ibv_get_device_name(*listed), port->device) != 0)
         listed++;
     if (*listed)

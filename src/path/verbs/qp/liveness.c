@@ -23,7 +23,8 @@ static bool have_one_peer(const struct vbl_qp *a, const struct vbl_qp *b)
     return a->path.peer_probe_target.address == b->path.peer_probe_target.address &&
            a->path.peer_probe_target.key == b->path.peer_probe_target.key &&
            a->liveness.timeout == b->liveness.timeout && a->manager == b->manager &&
-           a->port == b->port && vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
+           a->path.device_port == b->path.device_port &&
+           vbl_ip_same_host(&a->path.peer, &b->path.peer) &&
            vbl_ip_same_host(&a->path.local, &b->path.local);
 }
 

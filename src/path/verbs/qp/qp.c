@@ -20,8 +20,8 @@ static void check_qps(struct vbl_nic *nic, unsigned ports_down)
             vbl_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
         }
         /* A connection that cannot resume is better off waiting for the link to come back. */
-        if (qp->path.replaceable && (ports_down >> (qp->port % 32) & 1))
-            vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->port,
+        if (qp->path.replaceable && (ports_down >> (qp->path.device_port % 32) & 1))
+            vbl_path_fail(&qp->path, -ENETDOWN, "port %d of %s went down", qp->path.device_port,
                           qp->path.info.device);
     }
 }

@@ -148,10 +148,9 @@ struct vbl_qp {
     struct vbl_list node; /* It is on the nic's list. */
     struct ibv_qp *verbs;
     struct vbl_srq *srq; /* It may be NULL. */
-    uint8_t port;
-    bool live;     /* Its completions count. */
-    bool deep;     /* It counts among the nic's deep_qps. */
-    bool may_send; /* On iWARP, the dialler must send first. */
+    bool live;           /* Its completions count. */
+    bool deep;           /* It counts among the nic's deep_qps. */
+    bool may_send;       /* On iWARP, the dialler must send first. */
     struct vbl_sq sq;
     struct vbl_rq rq;
     struct vbl_credit credit;

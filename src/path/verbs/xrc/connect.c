@@ -48,7 +48,7 @@ static int open_path(struct vbl_xrc *xrc)
     struct vbl_qp *qp = &xrc->cm.qp;
     struct rdma_cm_id *id = xrc->cm.id;
     vbl_path_set_ips(&qp->path, rdma_get_local_addr(id), rdma_get_peer_addr(id));
-    qp->port = id->port_num;
+    qp->path.device_port = id->port_num;
     if (vbl_qp_open(qp, id->verbs->device))
         vbl_path_notify(&qp->path);
     else

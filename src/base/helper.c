@@ -1,0 +1,196 @@
+#include "base/helper.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "base/job.h"
+
+/* The owner counts as away once it has not waited for a whole tick. */
+#define TICK_MS 5
+#define MAX_HALT_MS 1000
+
+struct vbl_helper {
+    struct vbl_loop *loop;
+    pthread_t thread;
+    int wake_fd;
+    pthread_mutex_t lock;
+    _Atomic pthread_t holder; /* It is 0 while the lock is free. */
+    atomic_uint waits;        /* It changes at the start and at the end of each vbl_wait. */
+    atomic_bool wanted;       /* The owner is waiting for the lock. */
+    atomic_bool stops;
+    bool in_wait;
+    bool sleeps; /* It will not look at the loop again unless that has news, or it is woken. */
+    int holds;
+};
+
+/* ---- Forks and the exit ---- */
+
+/* No helper may be inside OpenSSL as the process forks, or while that is being cleaned up. */
+static atomic_uint halts, driving;
+
+static void halt_all(void)
+{
+    halts++;
+    for (int ms = 0; driving && ms < MAX_HALT_MS; ms++)
+        poll(NULL, 0, 1);
+}
+
+static void resume_all(void)
+{
+    halts--;
+}
+
+static void reset_in_child(void)
+{
+    halts = driving = 0;
+}
+
+static void register_handlers(void)
+{
+    pthread_atfork(halt_all, resume_all, reset_in_child);
+    (void)atexit(halt_all);
+}
+
+/* ---- The lock ---- */
+
+static void take(struct vbl_helper *helper)
+{
+    pthread_mutex_lock(&helper->lock);
+    atomic_store_explicit(&helper->holder, pthread_self(), memory_order_relaxed);
+}
+
+static void give(struct vbl_helper *helper)
+{
+    atomic_store_explicit(&helper->holder, 0, memory_order_relaxed);
+    pthread_mutex_unlock(&helper->lock);
+}
+
+static void count_wait(struct vbl_helper *helper, bool in_wait)
+{
+    unsigned waits = atomic_load_explicit(&helper->waits, memory_order_relaxed);
+    atomic_store_explicit(&helper->waits, waits + 1, memory_order_relaxed);
+    helper->in_wait = in_wait;
+}
+
+struct vbl_helper *vbl_helper_lock(const struct vbl_loop *loop)
+{
+    struct vbl_helper *helper = loop->helper;
+    if (loop->fork_depth != vbl_fork_depth ||
+        atomic_load_explicit(&helper->holder, memory_order_relaxed) == pthread_self())
+        return NULL;
+    atomic_store_explicit(&helper->wanted, true, memory_order_relaxed);
+    take(helper);
+    atomic_store_explicit(&helper->wanted, false, memory_order_relaxed);
+    return helper;
+}
+
+void vbl_helper_unlock(struct vbl_helper *helper)
+{
+    bool wakes = helper->sleeps;
+    helper->sleeps = false;
+    if (helper->in_wait)
+        count_wait(helper, false);
+    give(helper);
+    if (wakes) {
+        int saved = errno;
+        eventfd_write(helper->wake_fd, 1);
+        errno = saved;
+    }
+}
+
+void vbl_helper_on_wait(struct vbl_helper *helper)
+{
+    count_wait(helper, true);
+    helper->holds = 0;
+}
+
+void vbl_helper_hold(struct vbl_helper *helper, int count)
+{
+    helper->holds += count;
+}
+
+/* ---- The thread ---- */
+
+static bool must_yield(const void *context)
+{
+    const struct vbl_helper *helper = context;
+    return atomic_load_explicit(&helper->wanted, memory_order_relaxed) || halts;
+}
+
+/* Returns for how many milliseconds the loop has no work, or -1 for ever. */
+static int drive(struct vbl_helper *helper)
+{
+    driving++;
+    int sleep_ms = vbl_run_unattended(helper->loop, must_yield, helper);
+    driving--;
+    return sleep_ms;
+}
+
+static void *run(void *context)
+{
+    struct vbl_helper *helper = context;
+    for (unsigned seen = UINT_MAX; !helper->stops;) {
+        struct pollfd fds[] = {{helper->wake_fd, POLLIN, 0}, {helper->loop->epoll_fd, POLLIN, 0}};
+        nfds_t count = 1;
+        int sleep_ms = TICK_MS;
+        /* While the owner sleeps in vbl_wait, this thread sleeps on the lock. */
+        if (helper->waits == seen) {
+            take(helper);
+            if (helper->waits == seen) {
+                sleep_ms = helper->holds ? -1 : drive(helper);
+                helper->sleeps = sleep_ms != 0;
+                count += helper->sleeps && !helper->holds;
+                sleep_ms = helper->sleeps ? sleep_ms : 1;
+            }
+            give(helper);
+        }
+        seen = helper->waits;
+        /* A call has woken it, and more are likely to follow. */
+        if (poll(fds, count, sleep_ms) > 0 && fds[0].revents &&
+            !eventfd_read(helper->wake_fd, &(eventfd_t){0}) && !helper->stops)
+            poll(fds, 1, 1);
+    }
+    return NULL;
+}
+
+static void free_helper(struct vbl_loop *loop)
+{
+    vbl_close_fd(&loop->helper->wake_fd);
+    pthread_mutex_destroy(&loop->helper->lock);
+    free(loop->helper);
+    loop->helper = NULL;
+}
+
+int vbl_helper_start(struct vbl_loop *loop)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_handlers);
+    struct vbl_helper *helper = loop->helper = calloc(1, sizeof *helper);
+    if (!helper)
+        return VBL_NO_MEMORY();
+    helper->loop = loop;
+    pthread_mutex_init(&helper->lock, NULL);
+    if ((helper->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0) {
+        vbl_own(helper->wake_fd);
+        if (!(errno = vbl_thread_start(&helper->thread, run, helper)))
+            return 0;
+    }
+    int code = vbl_error_errno(vbl_thread_error(),
+                               "start the helper thread, which VERBLINE_HELPER=0 does without");
+    free_helper(loop);
+    return code;
+}
+
+void vbl_helper_stop(struct vbl_loop *loop)
+{
+    struct vbl_helper *helper = loop->helper;
+    if (!helper)
+        return;
+    helper->stops = helper->wanted = true;
+    eventfd_write(helper->wake_fd, 1);
+    pthread_join(helper->thread, NULL);
+    vbl_schedule_postponed(loop);
+    free_helper(loop);
+}
