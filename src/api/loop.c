@@ -50,8 +50,6 @@ void vbl_loop_close(vbl_loop *loop)
         return;
     struct vbl_conn_loop *shared = vbl_conn_loop_of(loop);
     vbl_helper_stop(loop);
-    if (vbl_listed(&loop->held_log.task.node))
-        loop->held_log.task.run(&loop->held_log.task);
     vbl_mailbox_close(loop);
     loop->batch.count = 0; /* The program's array may be gone. */
     vbl_posts_run(&loop->posts.task);

@@ -100,8 +100,17 @@ void vbl_helper_unlock(struct vbl_helper *helper)
     }
 }
 
+static void hand_back(struct vbl_loop *loop)
+{
+    for (struct vbl_task *task; (task = VBL_POP(struct vbl_task, &loop->postponed, node));)
+        vbl_schedule(loop, task);
+    if (loop->held_log)
+        vbl_held_log_pass_on(loop);
+}
+
 void vbl_helper_on_wait(struct vbl_helper *helper)
 {
+    hand_back(helper->loop);
     count_wait(helper, true);
     helper->holds = 0;
 }
@@ -160,7 +169,9 @@ static void free_helper(struct vbl_loop *loop)
     vbl_close_fd(&loop->helper->wake_fd);
     pthread_mutex_destroy(&loop->helper->lock);
     free(loop->helper);
+    free(loop->held_log);
     loop->helper = NULL;
+    loop->held_log = NULL;
 }
 
 int vbl_helper_start(struct vbl_loop *loop)
@@ -174,7 +185,8 @@ int vbl_helper_start(struct vbl_loop *loop)
     pthread_mutex_init(&helper->lock, NULL);
     if ((helper->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0) {
         vbl_own(helper->wake_fd);
-        if (!(errno = vbl_thread_start(&helper->thread, run, helper)))
+        if ((!loop->options.log || (loop->held_log = vbl_held_log_new())) &&
+            !(errno = vbl_thread_start(&helper->thread, run, helper)))
             return 0;
     }
     int code = vbl_error_errno(vbl_thread_error(),
@@ -191,6 +203,6 @@ void vbl_helper_stop(struct vbl_loop *loop)
     helper->stops = helper->wanted = true;
     eventfd_write(helper->wake_fd, 1);
     pthread_join(helper->thread, NULL);
-    vbl_schedule_postponed(loop);
+    hand_back(loop);
     free_helper(loop);
 }

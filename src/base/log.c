@@ -166,31 +166,40 @@ static void queue_line(enum vbl_log_level level, const char *message)
         start_writer();
 }
 
-static void pass_on_held(struct vbl_task *task)
+/* The helper thread calls nothing of the program's, so its lines wait here. */
+struct vbl_held_log {
+    size_t count;
+    struct {
+        enum vbl_log_level level;
+        char text[VBL_LOG_LINE_MAX];
+    } lines[MAX_HELD];
+};
+
+struct vbl_held_log *vbl_held_log_new(void)
 {
-    struct vbl_loop *loop = CONTAINER_OF(task, struct vbl_loop, held_log.task);
-    for (const struct vbl_block *line = loop->held_log.lines.head; line; line = line->next)
-        loop->options.log(loop->options.log_context, (enum vbl_log_level)line->users,
-                          (const char *)line->bytes);
-    vbl_block_put_all(&loop->blocks, &loop->held_log.lines.head);
-    if (loop->held_log.dropped)
-        vbl_log(loop, VBL_LOG_WARNING, "dropped %zu lines that the helper thread logged",
-                loop->held_log.dropped);
-    loop->held_log.count = loop->held_log.dropped = 0;
+    struct vbl_held_log *held = malloc(sizeof *held);
+    if (held)
+        held->count = 0;
+    return held;
 }
 
-/* The helper thread calls nothing of the program's. */
-static void hold(struct vbl_loop *loop, enum vbl_log_level level, const char *line)
+void vbl_held_log_pass_on(struct vbl_loop *loop)
 {
-    struct vbl_span text = {(const uint8_t *)line, strlen(line) + 1};
-    struct vbl_block *copy = loop->held_log.count < MAX_HELD ? vbl_block_copy(text) : NULL;
-    if (copy) {
-        copy->users = level;
-        vbl_chain_add(&loop->held_log.lines, copy);
-    }
-    ++*(copy ? &loop->held_log.count : &loop->held_log.dropped);
-    loop->held_log.task.run = pass_on_held;
-    vbl_defer(loop, &loop->held_log.task);
+    struct vbl_held_log *held = loop->held_log;
+    for (size_t i = 0; i < VBL_MIN(held->count, MAX_HELD); i++)
+        loop->options.log(loop->options.log_context, held->lines[i].level, held->lines[i].text);
+    if (held->count > MAX_HELD)
+        vbl_log(loop, VBL_LOG_WARNING, "dropped %zu lines that the helper thread logged",
+                held->count - MAX_HELD);
+    held->count = 0;
+}
+
+static void hold(struct vbl_held_log *held, enum vbl_log_level level, const char *line)
+{
+    if (held->count++ >= MAX_HELD)
+        return;
+    held->lines[held->count - 1].level = level;
+    vbl_print(held->lines[held->count - 1].text, VBL_LOG_LINE_MAX, "%s", line);
 }
 
 void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
@@ -205,7 +214,7 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
         queue_line(level, line);
     bool passes_on = loop->options.log && level <= loop->options.log_level;
     if (passes_on && loop->away)
-        hold(loop, level, line);
+        hold(loop->held_log, level, line);
     else if (passes_on)
         loop->options.log(loop->options.log_context, level, line);
     errno = saved;

@@ -133,11 +133,7 @@ struct vbl_loop {
         struct vbl_task task;
     } lent; /* See vbl_loop_lend. */
 
-    struct {
-        struct vbl_chain lines; /* A block's `users` is its level. */
-        size_t count, dropped;
-        struct vbl_task task;
-    } held_log; /* The helper has logged these, and the program's callback has yet to get them. */
+    struct vbl_held_log *held_log; /* A loop with a helper and a log callback has this. */
 
     /* These list the objects that belong to the loop, so that vbl_loop_close can close them. */
     struct vbl_list timers, watches, listeners, peer_tables;
@@ -203,6 +199,10 @@ static inline bool vbl_logs(const struct vbl_loop *loop, enum vbl_log_level leve
     return level <= loop->stderr_level || (loop->options.log && level <= loop->options.log_level);
 }
 
+struct vbl_held_log *vbl_held_log_new(void);
+/* Gives the callback what the helper thread has logged. */
+void vbl_held_log_pass_on(struct vbl_loop *loop);
+
 /* Never log a secret, a key or the user's data. */
 void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format, ...)
     VBL_PRINTF(3);
@@ -261,12 +261,6 @@ static inline bool vbl_postpone_if_away(struct vbl_loop *loop, struct vbl_task *
     if (loop->away)
         vbl_loop_enlist(loop, &loop->postponed, &task->node);
     return loop->away;
-}
-
-static inline void vbl_schedule_postponed(struct vbl_loop *loop)
-{
-    for (struct vbl_task *task; (task = VBL_POP(struct vbl_task, &loop->postponed, node));)
-        vbl_schedule(loop, task);
 }
 
 static inline void vbl_cancel(struct vbl_task *task)

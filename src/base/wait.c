@@ -294,7 +294,6 @@ VBL_NOINLINE static int wait_with_checks(vbl_loop *loop, struct vbl_event *event
         return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
     VBL_ENTER(loop);
     vbl_helper_on_wait(loop->helper);
-    vbl_schedule_postponed(loop);
     return start_wait(loop, events, max, timeout_ms);
 }
 

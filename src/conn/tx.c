@@ -40,8 +40,10 @@ void vbl_tx_transmit(vbl_conn *conn, bool ack)
     } else {
         tx->flow = VBL_BACKED_UP;
     }
-    if (queue->freed || (tx->wants_flush && !vbl_conn_has_unsent(conn)) ||
-        vbl_tx_shutdown_is_due(conn))
+    /* A turn that is to be repeated raises these events then. */
+    if ((queue->freed || (tx->wants_flush && !vbl_conn_has_unsent(conn)) ||
+         vbl_tx_shutdown_is_due(conn)) &&
+        !(conn->tasks.repeat && conn->loop->away))
         vbl_conn_schedule(conn);
 }
 

@@ -263,6 +263,13 @@ static void ring_copy(uint8_t *ring, uint64_t at, uint8_t *bytes, size_t size, b
     }
 }
 
+/* A descriptor comes with the read that reaches `end`, which goes no further. */
+struct parcel {
+    struct parcel *next;
+    struct file *file;
+    uint64_t end;
+};
+
 ssize_t sim_sendmsg(int fd, const struct msghdr *message, int flags)
 {
     struct socket *socket = socket_of(fd);
@@ -289,9 +296,15 @@ ssize_t sim_sendmsg(int fd, const struct msghdr *message, int flags)
     }
     if (!done)
         return refuse(EAGAIN);
-    if (message->msg_controllen)
-        socket->peer->parcel = file_get(*(int *)CMSG_DATA(CMSG_FIRSTHDR(message)), NULL);
     socket->written += done;
+    if (message->msg_controllen) {
+        struct parcel **last = &socket->peer->parcels;
+        while (*last)
+            last = &(*last)->next;
+        *last = NEW(struct parcel);
+        (*last)->file = file_get(*(int *)CMSG_DATA(CMSG_FIRSTHDR(message)), NULL);
+        (*last)->end = socket->written;
+    }
     transmit(socket);
     return (ssize_t)done;
 }
@@ -303,20 +316,27 @@ ssize_t sim_send(int fd, void *bytes, size_t size, int flags)
 }
 
 /* Reads are short because segments are: like Linux, this takes all that has come. */
-ssize_t sim_recv(int fd, void *to, size_t size)
+static ssize_t receive(int fd, const struct iovec *parts, size_t count)
 {
     if (FAILS(ENOMEM))
         return -1;
     struct socket *socket = socket_of(fd);
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += parts[i].iov_len;
     size = LEAST(size, unread(socket));
+    if (socket->parcels)
+        size = LEAST(size, socket->parcels->end - socket->read);
     if (!size && socket->error && (!socket->ended || socket->family == AF_UNIX))
         return refuse(take_error(socket));
     if (!size && (socket->ended || socket->state == DEAD))
         return 0;
     if (!size)
         return refuse(socket->state == UNUSED ? ENOTCONN : EAGAIN);
-    ring_copy(socket->peer->ring, socket->read, to, size, false);
-    socket->read += size;
+    for (size_t left = size, step; left; left -= step, socket->read += step, parts++) {
+        step = LEAST(left, parts->iov_len);
+        ring_copy(socket->peer->ring, socket->read, parts->iov_base, step, false);
+    }
     if (socket->family == AF_UNIX)
         socket->peer->acked = socket->read;
     else
@@ -324,22 +344,30 @@ ssize_t sim_recv(int fd, void *to, size_t size)
     return (ssize_t)size;
 }
 
+ssize_t sim_recv(int fd, void *to, size_t size)
+{
+    return receive(fd, &(struct iovec){to, size}, 1);
+}
+
 ssize_t sim_recvmsg(int fd, struct msghdr *message)
 {
     struct socket *socket = socket_of(fd);
-    ssize_t got = sim_recv(fd, message->msg_iov->iov_base, message->msg_iov->iov_len);
+    ssize_t got = receive(fd, message->msg_iov, message->msg_iovlen);
     if (got <= 0)
         return got;
     struct cmsghdr *header = CMSG_FIRSTHDR(message);
-    if (!socket->parcel || FAILS(EMFILE)) {
-        message->msg_flags = socket->parcel ? MSG_CTRUNC : 0;
+    struct parcel *parcel =
+        socket->parcels && socket->parcels->end == socket->read ? socket->parcels : NULL;
+    if (parcel)
+        socket->parcels = parcel->next;
+    if (!parcel || FAILS(EMFILE)) {
+        message->msg_flags = parcel ? MSG_CTRUNC : 0;
         message->msg_controllen = 0;
     } else {
         *header = (struct cmsghdr){
             .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        *(int *)CMSG_DATA(header) = memfd_receive(socket->parcel);
+        *(int *)CMSG_DATA(header) = memfd_receive(parcel->file);
     }
-    socket->parcel = NULL;
     return got;
 }
 

@@ -31,7 +31,7 @@ struct socket {
     uint8_t *ring;
     uint64_t written, sent, acked, window_end;
     bool shut, wants_room;
-    const struct file *parcel; /* a descriptor on its way here */
+    struct parcel *parcels; /* descriptors that wait to be read, the oldest first */
     uint64_t received, read, told_window_end;
     bool ended;
 
