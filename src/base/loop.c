@@ -132,14 +132,19 @@ static void release_lent(struct vbl_task *task)
     vbl_block_put_all(&loop->blocks, &loop->lent.blocks);
 }
 
+void vbl_loop_lend_block(struct vbl_loop *loop, struct vbl_block *block)
+{
+    block->next = loop->lent.blocks;
+    loop->lent.blocks = block;
+    loop->lent.task.run = release_lent;
+    vbl_defer(loop, &loop->lent.task);
+}
+
 const void *vbl_loop_lend(struct vbl_loop *loop, const void *data, size_t size)
 {
     struct vbl_block *block = vbl_block_copy((struct vbl_span){data, size});
     if (!block)
         return NULL;
-    block->next = loop->lent.blocks;
-    loop->lent.blocks = block;
-    loop->lent.task.run = release_lent;
-    vbl_defer(loop, &loop->lent.task);
+    vbl_loop_lend_block(loop, block);
     return block->bytes;
 }

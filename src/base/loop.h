@@ -156,6 +156,8 @@ void vbl_loop_free(struct vbl_loop *loop);
 
 /* Returns a copy of an event's data that lasts until the next wait, or NULL. */
 const void *vbl_loop_lend(struct vbl_loop *loop, const void *data, size_t size);
+/* Takes a block, and keeps it for as long. */
+void vbl_loop_lend_block(struct vbl_loop *loop, struct vbl_block *block);
 /* Closes the program's timers and watches. */
 void vbl_close_watches(struct vbl_loop *loop);
 /* Runs the functions that have been posted. */

@@ -75,7 +75,7 @@ static void keep_borrowed(vbl_conn *conn)
                                           .text = "out of memory for an incoming message"};
     if (!vbl_borrowed_copy(conn->rma))
         return;
-    vbl_inbox_discard(&conn->stream.inbox);
+    vbl_inbox_lose(&conn->stream.inbox);
     vbl_conn_replace_error(conn, &lost);
 }
 

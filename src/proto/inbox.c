@@ -430,6 +430,14 @@ void vbl_inbox_truncate(struct vbl_inbox *inbox)
     inbox->left = 0;
 }
 
+void vbl_inbox_lose(struct vbl_inbox *inbox)
+{
+    vbl_inbox_discard(inbox);
+    vbl_inbox_truncate(inbox);
+    inbox->ended = inbox->closed = false;
+    inbox->word_size = 0;
+}
+
 void vbl_inbox_drop_unfilled(struct vbl_inbox *inbox)
 {
     struct vbl_chain complete = {0};

@@ -143,6 +143,8 @@ void vbl_inbox_filled(struct vbl_inbox *inbox, size_t size);
 void vbl_inbox_discard(struct vbl_inbox *inbox);
 /* Drops the spill and the message that was being assembled. */
 void vbl_inbox_truncate(struct vbl_inbox *inbox);
+/* A message could not be kept. All that waits is dropped, and so is the end of the stream. */
+void vbl_inbox_lose(struct vbl_inbox *inbox);
 /* The holes will never be filled, so this drops the messages that have them and all that follows.
  */
 void vbl_inbox_drop_unfilled(struct vbl_inbox *inbox);

@@ -55,6 +55,7 @@ static int feed_copies(struct vbl_inbox *inbox, struct vbl_span *bytes)
         if ((uintptr_t)event->data - (uintptr_t)all.data <= all.size &&
             vbl_inbox_copy_out(inbox, event)) {
             batch->count = i;
+            vbl_inbox_lose(inbox);
             return -ENOMEM;
         }
     }

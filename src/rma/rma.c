@@ -25,6 +25,7 @@ void vbl_rma_free(struct vbl_rma *rma)
     vbl_transfers_free(rma);
     vbl_slices_free(rma);
     vbl_loans_free(rma);
+    vbl_block_put_all(&rma->loop->blocks, &rma->refusals.waiting.head);
     vbl_slots_free(&rma->grants.slots);
     vbl_slots_free(&rma->handles.slots);
     free(rma->borrowed);

@@ -40,9 +40,9 @@ struct vbl_grants {
 struct vbl_refusals {
     uint64_t last, last_queued;              /* These are serial numbers of writes. */
     uint64_t queued[VBL_TRANSFERS_MAX / 64]; /* It has a bit for each of the serials up to that. */
-    /* These wait for their VBL_REFUSED. No rail is read while more might not fit. */
-    uint64_t handles[VBL_REFUSALS_MAX];
-    unsigned first, count;
+    /* Each block has a handle for a VBL_REFUSED. No rail is read while there are too many. */
+    struct vbl_chain waiting;
+    unsigned count;
 };
 
 /* What the peer lets us read or write. */

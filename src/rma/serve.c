@@ -44,30 +44,36 @@ static bool is_news(struct vbl_refusals *refusals, uint64_t serial)
     return news;
 }
 
-static void queue_refusal(struct vbl_rail *rail)
+static int queue_refusal(struct vbl_rail *rail)
 {
     struct vbl_rma *rma = rail->rma;
     struct vbl_refusals *refusals = &rma->refusals;
-    if (rma->grants.serial && !rma->stream->inbox.discard && is_news(refusals, rail->header.size))
-        refusals->handles[(refusals->first + refusals->count++) % VBL_REFUSALS_MAX] =
-            rail->refused_handle;
+    if (!rma->grants.serial || rma->stream->inbox.discard || !is_news(refusals, rail->header.size))
+        return 0;
+    struct vbl_block *handle = vbl_block_copy(
+        (struct vbl_span){(const uint8_t *)&rail->refused_handle, sizeof rail->refused_handle});
+    if (!handle)
+        return -ENOMEM;
+    vbl_chain_add(&refusals->waiting, handle);
+    refusals->count++;
+    return 0;
 }
 
 bool vbl_refusals_raise(struct vbl_rma *rma)
 {
     struct vbl_refusals *refusals = &rma->refusals;
-    static const uint64_t unknown;
-    if (!refusals->count)
+    struct vbl_block *handle = refusals->waiting.head;
+    if (!handle)
         return false;
     if (!vbl_rma_may_read(rma) && rma->main.link)
         VBL_EACH_RAIL(rail, rma, 0)
     vbl_path_notify(rail->link->path);
-    const void *handle = vbl_loop_lend(
-        rma->loop, &refusals->handles[refusals->first++ % VBL_REFUSALS_MAX], sizeof unknown);
+    refusals->waiting.head = handle->next;
     refusals->count--;
     struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_REFUSED);
-    event->data = handle ? handle : &unknown;
-    event->size = sizeof unknown;
+    event->data = handle->span.data;
+    event->size = handle->span.size;
+    vbl_loop_lend_block(rma->loop, handle);
     return true;
 }
 
@@ -143,8 +149,8 @@ int vbl_serve_finish(struct vbl_rail *rail)
     if (!result.reads) {
         result.outcome = rail->write_outcome;
         rail->write_outcome = VBL_GOOD;
-        if (result.outcome == VBL_BAD_HANDLE)
-            queue_refusal(rail);
+        if (result.outcome == VBL_BAD_HANDLE && queue_refusal(rail))
+            return -ENOMEM;
     } else if (is_listed(rail)) {
         result.count = header->word;
         if (!(result.list = malloc(result.count * VBL_ENTRY_SIZE)))

@@ -1,16 +1,6 @@
 /* Grants, reads and writes. Most tests run with the user's memory and with the library's. */
 #include "access.h"
 
-#define EACH_KIND(allocated)                                                                       \
-    for (int(allocated) = 0; (allocated) < 2 && (set_up(allocated), true); (allocated)++)
-
-static void set_up(bool allocated)
-{
-    note("%s memory", allocated ? "the library's" : "the user's");
-    connect_with(NULL, NULL);
-    open_regions(allocated);
-}
-
 static void await_revoked(size_t at, size_t size)
 {
     struct vbl_event *event = EXPECT(&server, VBL_REVOKED);
@@ -41,7 +31,8 @@ TEST(access_moves_just_the_bytes_asked_for)
             total += 2 * size;
         }
         EQUAL(counters_of(client.conn).transfers, 10);
-        EQUAL(counters_of(client.conn).direct_bytes, is_direct(allocated) ? total : 0);
+        if (is_direct(allocated) || !may_peek())
+            EQUAL(counters_of(client.conn).direct_bytes, is_direct(allocated) ? total : 0);
     }
 }
 
@@ -300,6 +291,7 @@ TEST(access_grants_and_transfers_have_limits)
     connect_with(NULL, NULL);
     open_regions(false);
     uint64_t handle, first = grant(0, 10, BOTH);
+    FAILS(vbl_grant(server.conn, far_region, far, 0, BOTH, &handle), EINVAL);
     FAILS(vbl_grant(server.conn, far_region, far + 1, ROOM, BOTH, &handle), EINVAL);
     FAILS(vbl_grant(server.conn, far_region, far, 1, VBL_LOCAL_WRITE, &handle), EINVAL);
     FAILS(vbl_grant(server.conn, near_region, near, 1, VBL_REMOTE_READ, &handle), EINVAL);
@@ -309,18 +301,26 @@ TEST(access_grants_and_transfers_have_limits)
     FAILS(move(false, first, 0, 0, 1), EAGAIN);
     for (int i = 0; i < 1024; i++)
         await_done(0, 0);
-    if (in_lab)
-        return;
-    for (int i = 1; i < 4096; i++)
+}
+
+TEST(access_takes_over_100000_grants_at_full_speed)
+{
+    const int most = SCALED(131072, 300);
+    connect_with(NULL, NULL);
+    open_regions(true);
+    uint64_t handle, first = grant(0, 10, BOTH);
+    for (int i = 1; i < most; i++)
         OK(vbl_grant(server.conn, far_region, far + i, 1, BOTH, &handle));
-    FAILS(vbl_grant(server.conn, far_region, far, 1, BOTH, &(uint64_t){0}), ENOSPC);
+    if (!in_lab)
+        FAILS(vbl_grant(server.conn, far_region, far, 1, BOTH, &(uint64_t){0}), ENOSPC);
     OK(vbl_revoke(server.conn, first));
     await_revoked(0, 10);
     exchange(10);
     CHECK(grant(0, 10, BOTH) != first);
     OK(move(true, handle, 0, 0, 1));
     await_done(0, 0);
-    CHECK(far[4095] == near[0]);
+    CHECK(far[most - 1] == near[0]);
+    EQUAL(counters_of(client.conn).direct_bytes, is_direct(true));
 }
 
 TEST(access_close_waits_for_transfers_and_ends_grants)

@@ -17,6 +17,13 @@ void open_regions(bool allocated)
     memset(far, CANARY, ROOM);
 }
 
+void set_up(bool allocated)
+{
+    note("%s memory", allocated ? "the library's" : "the user's");
+    connect_with(NULL, NULL);
+    open_regions(allocated);
+}
+
 uint64_t grant(size_t at, size_t size, int rights)
 {
     uint64_t handle, received;
@@ -50,4 +57,43 @@ bool is_direct(bool allocated)
 {
     return !suite_encrypts && target.bit != ON_XRC &&
            ((target.bit & ON_VERBS) || (allocated && target.path == VBL_SHM));
+}
+
+bool may_peek(void)
+{
+    return !suite_encrypts && target.path == VBL_SHM;
+}
+
+struct vbl_range *scatter(uint64_t handle, size_t count, size_t size)
+{
+    static struct vbl_range ranges[1000000];
+    uint64_t state = count;
+    CHECK(count <= COUNT(ranges) && count * size <= ROOM);
+    for (size_t i = 0; i < count; i++) {
+        size_t other = next_random(&state) % (i + 1);
+        ranges[i] =
+            (struct vbl_range){near_region, near + i * size, size, handle, ranges[other].remote};
+        ranges[other].remote = i * size;
+    }
+    return ranges;
+}
+
+int move_all(bool writing, const struct vbl_range *ranges, size_t count)
+{
+    return (writing ? vbl_remote_writev : vbl_remote_readv)(client.conn, ranges, count,
+                                                            BATCH(.token = near));
+}
+
+bool all_match(const struct vbl_range *ranges, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (memcmp(ranges[i].local, far + ranges[i].remote, ranges[i].size) != 0)
+            return false;
+    return true;
+}
+
+bool ignore_revoked(struct end *end, struct vbl_event *event)
+{
+    (void)end;
+    return event->type == VBL_REVOKED;
 }

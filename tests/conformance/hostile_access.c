@@ -4,7 +4,8 @@
 
 #include <sys/socket.h>
 
-enum { GRANT = 1, READY, REVOKE, REVOKED, READ, WRITE, RESULT, OFFER, ANSWER, LAST = 8 };
+enum { GRANT = 1, READY, REVOKE, REVOKED, READ, WRITE, RESULT, OFFER, ANSWER };
+enum { LAST = 8, LISTED = 32 };
 enum { GOOD, BAD_HANDLE, BAD_RANGE, BAD_RIGHTS };
 
 static uint64_t readable_part, writable_part;
@@ -98,10 +99,47 @@ TEST_ON(ON_TCP &UNKEYED, access_revocation_stops_a_write_in_mid_packet)
     CHECK(untouched(3500, ROOM));
 }
 
-static bool ignore_revoked(struct end *end, struct vbl_event *event)
+/* Starts a request with a list of `count` entries, of which the last is the one given. */
+static void say_list(unsigned kind, uint32_t count, uint64_t handle, uint64_t offset, uint64_t size,
+                     size_t payload)
 {
-    (void)end;
-    return event->type == VBL_REVOKED;
+    control(ACCESS);
+    put(kind | (LAST | LISTED) << 8 | (uint64_t)count << 32, 8);
+    put_bytes(bytes(0, 24), 24);
+    for (uint32_t i = 1; i <= count; i++) {
+        put(i < count ? (kind == READ ? readable_part : writable_part) : handle, 8);
+        put(i < count ? 0 : offset, 8);
+        put(i < count ? 1 : size, 8);
+    }
+    put_bytes(bytes(1, payload), payload);
+    seal();
+}
+
+TEST_ON(ON_TCP &UNKEYED, access_list_is_checked_whole_by_the_owner)
+{
+    int fd = meet_owner();
+    say_list(READ, 3, readable_part, 990, 10, 0);
+    expect_result(flush(fd), GOOD, 12);
+    say_list(READ, 3, readable_part, 991, 10, 0);
+    expect_result(flush(fd), BAD_RANGE, 0);
+    say_list(WRITE, 3, writable_part, UINT64_MAX, 10, 12);
+    expect_result(flush(fd), BAD_RANGE, 0);
+    say_list(WRITE, 3, readable_part, 0, 10, 12);
+    expect_result(flush(fd), BAD_RIGHTS, 0);
+    CHECK(untouched(0, ROOM));
+
+    /* An empty list, a long one, an empty range, a huge one, and too few and too many bytes. */
+    const uint64_t cases[][3] = {{0, 1, 0},          {257, 1, 257}, {2, 0, 1},
+                                 {2, UINT64_MAX, 0}, {2, 10, 10},   {2, 10, 12}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        note("case %zu", i);
+        fd = meet_owner();
+        server.handler = ignore_revoked;
+        say_list(WRITE, (uint32_t)cases[i][0], writable_part, 0, cases[i][1], cases[i][2]);
+        flush(fd);
+        CLOSED(&server, -EPROTO);
+        CHECK(untouched(0, ROOM));
+    }
 }
 
 TEST_ON(ON_TCP &UNKEYED, access_out_of_turn_ends_the_connection)
@@ -151,7 +189,8 @@ TEST_ON(ON_TCP &UNKEYED, access_at_random_stays_inside_its_grant)
             0, 1, 5, 999, 1000, 4101, UINT64_MAX, readable_part, writable_part};
         for (int i = 0; i < 16; i++) {
             uint64_t r = next_random(&state);
-            say((unsigned)(r % (round % 2 ? 11 : 7)) | (unsigned)(r >> 8 & 15) << 8,
+            say((unsigned)(r % (round % 2 ? 20 : 7)) | (unsigned)(r >> 8 & (round % 4 ? 15 : 127))
+                                                           << 8,
                 values[(r >> 16) % 9], values[(r >> 24) % 7], values[(r >> 32) % 7],
                 values[(r >> 40) % 5]);
         }

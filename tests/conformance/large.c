@@ -78,7 +78,7 @@ static bool name_in_turn(struct end *end, struct vbl_event *event)
     return true;
 }
 
-static void set_up(size_t depth, unsigned unnamed)
+static void connect_at_depth(size_t depth, unsigned unnamed)
 {
     connect_with(NULL, OPTIONS(.large = 64 * KIB, .large_depth = depth));
     open_regions(false);
@@ -121,7 +121,7 @@ static void expect_all(bool with_small_ones)
 
 TEST(large_messages_come_one_at_a_time_by_default)
 {
-    set_up(0, 0);
+    connect_at_depth(0, 0);
     send_all(false);
     expect_all(false);
     EQUAL(large.most_open, 1);
@@ -129,7 +129,7 @@ TEST(large_messages_come_one_at_a_time_by_default)
 
 TEST(large_messages_overlap_up_to_the_depth)
 {
-    set_up(4, 0);
+    connect_at_depth(4, 0);
     send_all(false);
     expect_all(false);
     CHECK(large.most_open <= 4);
@@ -140,7 +140,7 @@ TEST(large_messages_overlap_up_to_the_depth)
 
 TEST(large_messages_keep_their_order_among_small_ones_and_the_end)
 {
-    set_up(8, 0);
+    connect_at_depth(8, 0);
     send_all(true);
     OK(vbl_shutdown(client.conn));
     expect_all(true);
@@ -149,7 +149,7 @@ TEST(large_messages_keep_their_order_among_small_ones_and_the_end)
 
 TEST(large_messages_without_a_buffer_are_copied_in_their_turn)
 {
-    set_up(8, 1 << 2 | 1 << 5 | 1 << 6 | 1 << 9);
+    connect_at_depth(8, 1 << 2 | 1 << 5 | 1 << 6 | 1 << 9);
     send_all(true);
     expect_all(true);
 }
@@ -166,7 +166,7 @@ static bool put_back_once(struct end *end, struct vbl_event *event)
 
 TEST(large_messages_that_are_put_back_stay_in_their_buffers)
 {
-    set_up(8, 0);
+    connect_at_depth(8, 0);
     server.handler = put_back_once;
     send_all(false);
     expect_all(false);

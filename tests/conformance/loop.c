@@ -231,7 +231,7 @@ TEST_ON(ONCE, signal_ends_an_interruptible_wait)
     struct sigevent delivery = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
     struct itimerspec every_10_ms = {{0, 10000000}, {0, 10000000}};
     vbl_loop *loop;
-    FAILS(vbl_loop_open(&loop, LOOP_OPTIONS(.flags = 2)), EINVAL);
+    FAILS(vbl_loop_open(&loop, LOOP_OPTIONS(.flags = 4)), EINVAL);
     start(&client, LOOP_OPTIONS(.flags = VBL_INTERRUPTIBLE));
     signals = 5;
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = wake_on_the_fifth, .sa_flags = SA_RESTART},

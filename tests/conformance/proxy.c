@@ -37,9 +37,10 @@ static void reset(struct passage *passage)
 void cut(void)
 {
     for (size_t i = 0; i < COUNT(passages); i++)
-        reset(&passages[i]);
+        if (!proxy.only_newest || passages[i].number == proxy.connections - 1)
+            reset(&passages[i]);
     proxy.resets++;
-    paths_may_fail = true;
+    paths_may_fail |= !proxy.only_newest;
 }
 
 static void admit(void)

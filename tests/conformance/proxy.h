@@ -19,6 +19,7 @@ extern struct proxy {
     size_t connections;     /* passed on so far */
     size_t resets;          /* made so far */
     size_t until_reset;     /* bytes, of both ways together; 0 for never */
+    bool only_newest;       /* a cut leaves the other connections alone */
     size_t (*gap)(void);    /* if set, gives the next until_reset */
     size_t until_flip[2];   /* the byte of each way, from 1, that has a bit changed */
     struct tape tape[4][2]; /* of the first few connections */

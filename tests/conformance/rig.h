@@ -163,6 +163,9 @@ void send_bytes(struct end *end, size_t seed, size_t size);
 size_t send_until_full(struct end *end, size_t size);
 void exchange(size_t size);
 
+/* Returns the next message as the library has lent it, and gives the end no more turns. */
+struct vbl_event *receive_and_leave(struct end *end);
+
 #define SEND(end, seed, size) HERE(send_bytes(end, seed, size))
 #define RECEIVE(end, seed, size) HERE(check_bytes(expect(end, VBL_MESSAGE), seed, size))
 

@@ -262,3 +262,10 @@ bool ignore_writable(struct end *end, struct vbl_event *event)
     (void)end;
     return event->type == VBL_WRITABLE;
 }
+
+struct vbl_event *receive_and_leave(struct end *end)
+{
+    end->stopped = true;
+    UNTIL(vbl_wait(end->loop, end->events, 1, 0) && end->events->type == VBL_MESSAGE);
+    return end->events;
+}

@@ -285,7 +285,7 @@ bool batch_take_done(struct end *end, const struct vbl_event *event)
             batch == ours->all || !batch[-1].is_decoy || (batch[-1].done && !batch[-1].status);
         if (!batch->reads && !batch->is_decoy && is_last && batch->status != -EINPROGRESS)
             wipe(end->peer, batch);
-        if (!batch->status && !info.device[0] && info.path == VBL_TCP && end->peer->process->away)
+        if (!batch->status && info.path == VBL_TCP && end->peer->process->away)
             COUNT("helper: serves a batch");
     } else {
         batch->status = -EPIPE;
@@ -309,6 +309,16 @@ void batch_take_closed(struct end *end)
     ours->gone = true;
     REQUIRE(!vbl_region_close(ours->granted_region) && !vbl_region_close(ours->local_region), "%s",
             vbl_last_error());
+}
+
+bool batch_owes_message(const struct end *end)
+{
+    for (size_t i = 0; end->batches && i < end->batches->asked; i++) {
+        const struct batch *batch = &end->batches->all[i];
+        if (batch->has_message && !batch->told && !was_stopped(batch))
+            return true;
+    }
+    return false;
 }
 
 void batch_free(struct end *end)

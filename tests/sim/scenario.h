@@ -151,6 +151,7 @@ bool batch_take_done(struct end *end, const struct vbl_event *event);
 bool batch_take_revoked(struct end *end, const struct vbl_event *event);
 void batch_see_bytes(struct end *end);
 void batch_take_closed(struct end *end);
+bool batch_owes_message(const struct end *end);
 void batch_free(struct end *end);
 
 /* verdict.c */

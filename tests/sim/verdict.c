@@ -70,7 +70,7 @@ static void check_early_close(const struct end *end)
         return;
     REQUIRE(end->status == -EPIPE, "end %d fails though its peer only closed: %s", end->number,
             end->error);
-    REQUIRE(peer->got_bytes < end->sent_bytes || peer->got < end->sent ||
+    REQUIRE(peer->got_bytes < end->sent_bytes || peer->got < end->sent || batch_owes_message(end) ||
                 (peer->options->confirm_eof && strstr(end->error, "before the peer confirmed")),
             "end %d fails though its peer got everything: %s", end->number, end->error);
     COUNT("outcome: an early close drops bytes, and that is reported");
