@@ -190,7 +190,7 @@ TEST(batch_touches_nothing_after_a_cancel_or_a_deadline)
         const struct vbl_range *ranges = endless(handle, &count);
         OK((writing ? vbl_remote_writev
                     : vbl_remote_readv)(client.conn, ranges, count,
-                                        BATCH(.token = near, .timeout_ms = by_deadline ? 20 : 0,
+                                        BATCH(.token = near, .timeout_ms = by_deadline ? 2 : 0,
                                               .message = "all", .message_size = 3)));
         SEND(&client, 1, 10);
         pump(0);

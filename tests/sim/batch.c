@@ -140,7 +140,7 @@ void batch_act(struct end *end)
     if (!ours->local || !theirs || theirs->grants < GRANTS ||
         end->got_bytes <= theirs->granted_before)
         return;
-    while (ours->asked + 2 <= MAX_BATCHES && one_in(3))
+    while (ours->asked + 2 <= MAX_BATCHES && !end->talk->only_grants && one_in(3))
         ask(end);
     struct batch *batch = &ours->all[below(ours->asked + 1)];
     if (batch == ours->all + ours->asked || !batch->may_stop || batch->done || one_in(2))

@@ -6,7 +6,8 @@
 #define MAX_PARTS 4
 #define FRAMING 4
 #define MOST_UNUSED 100 /* of a reservation */
-#define LONG_NAPS 100   /* or a run could take hours */
+#define RAIL_NAPS 20
+#define LONG_NAPS 100 /* or a run could take hours */
 
 /* A buffer that the library has borrowed. */
 struct loan {
@@ -488,11 +489,27 @@ static void leave(struct end *end)
         vbl_close(end->conn);
 }
 
+/* Most talks would be over before another rail is up. The first bytes bring the handles. */
+static bool waits_for_rails(struct end *end)
+{
+    struct vbl_counters counters = VBL_INIT(counters);
+    if (!scenario.spreads || !end->sent_bytes || end->rail_naps > RAIL_NAPS)
+        return false;
+    vbl_conn_counters(end->conn, &counters);
+    if (end->naps || counters.extra_rails)
+        return !counters.extra_rails;
+    end->naps = true;
+    nap(end, end->connected_at ? 1 + end->rail_naps++ : 5);
+    return true;
+}
+
 void end_act(struct end *end)
 {
     if (end->unanswered && !end->naps && !end->closed_at)
         answer(end);
     if (end->released || end->closed_at || end->unanswered)
+        return;
+    if (waits_for_rails(end))
         return;
     share_act(end);
     batch_act(end);
@@ -500,6 +517,8 @@ void end_act(struct end *end)
     bool early = scenario.overlaps && !end->connected_at;
     while (end->sent < outflow(end)->count && !end->refused && !end->naps && !early) {
         send_next(end);
+        if (waits_for_rails(end))
+            return;
         share_act(end);
         batch_act(end);
     }

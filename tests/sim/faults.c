@@ -78,7 +78,7 @@ static void remove_device(struct device *device, uint64_t end)
 static void break_network(void)
 {
     /* Most traffic is on the first cable. */
-    int host = (int)below((uint64_t)host_count), cable = one_in(4);
+    int host = (int)below((uint64_t)host_count), cable = one_in(scenario.spreads ? 2 : 4);
     uint64_t end = now + duration();
     TRACE("[host %d, cable %d, for %.3f s:]", host, cable, (double)(end - now) / SECOND);
     switch (below(10)) {

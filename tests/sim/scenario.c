@@ -250,8 +250,8 @@ static void draw_flow(struct flow *flow, size_t least, const struct talk *talk)
                     : bulky || one_in(8)  ? MIB
                                           : 96 * KIB;
     size_t most = spread(64, budget), count = spread(1, MAX_MESSAGES / (one_in(8) ? 1 : 8));
-    count += scenario.overlaps ? 8 : 0;
-    flow->bytes = pattern + below(PATTERN_SIZE - 2 * budget);
+    count += scenario.overlaps || scenario.spreads ? 8 : 0;
+    flow->bytes = pattern + below(PATTERN_SIZE - 2 * budget - 2 * MIB);
     for (; flow->count < count && flow->total < budget; flow->count++) {
         /* Some lie at the edge of a buffer, a block or a window. */
         size_t size = one_in(8)   ? ((size_t)64 << below(11)) + 4 - below(32)
@@ -259,6 +259,7 @@ static void draw_flow(struct flow *flow, size_t least, const struct talk *talk)
                                   : spread(1, most) - 1;
         size = bulky && one_in(3) ? spread(256 * KIB, MIB) : MOST(size, least);
         size = talk->streams_large && !one_in(4) ? spread(64 * KIB, 300 * KIB) : size;
+        size = scenario.spreads && talk->uses_regions && one_in(2) ? spread(MIB, 2 * MIB) : size;
         flow->sizes[flow->count] = (uint32_t)size;
         flow->total += size;
         flow->largest = MOST(flow->largest, size);
@@ -297,6 +298,11 @@ static void draw_options(struct vbl_options *options)
     options->lend = !scenario.overlaps && one_in(2);
     options->rails = one_in(2) ? 0 : one_in(4) ? 1 : (int)spread(2, VBL_RAILS_MAX);
     options->tcp_rails = one_in(3) ? (int)spread(2, 4) : 0;
+    if (scenario.spreads) {
+        options->rails = (int)spread(2, VBL_RAILS_MAX);
+        options->tcp_rails = (int)spread(2, 4);
+        options->large = options->stream ? 0 : spread(VBL_HEAD_SIZE, 128 * KIB);
+    }
     if (scenario.weather <= STALLS && one_in(2))
         options->resume_ms = VBL_OFF; /* which would hide a path that is wrongly given up */
     else if (scenario.weather == STALLS)
@@ -335,7 +341,10 @@ static void draw_talk(struct talk *talk, const char *scheme, const char *host)
     talk->batch_size = !one_in(5)  ? 0
                        : one_in(2) ? spread(1, 64 * KIB)
                                    : spread(256 * KIB, 2 * MIB);
-    talk->uses_regions = scenario.overlaps || one_in(8);
+    talk->batch_size = scenario.spreads ? spread(512 * KIB, 3 * MIB) : talk->batch_size;
+    talk->uses_regions = scenario.overlaps || one_in(scenario.spreads ? 3 : 8);
+    talk->only_grants = scenario.spreads && talk->uses_regions && !one_in(3);
+    talk->shared_size = talk->only_grants ? 0 : talk->shared_size;
     talk->streams_large = scenario.overlaps || (talk->uses_regions && one_in(2));
     if (talk->uses_regions && !talk->options.stream && !scenario.overlaps)
         talk->options.large = spread(VBL_HEAD_SIZE, 128 * KIB);
@@ -405,6 +414,9 @@ void scenario_begin(void)
     if ((oob && devices[0][0].iwarp) ||
         (!strncmp(scheme, "rdma", 4) && devices[0][0].card->fabric == EFA))
         cable_fit(0, ROCE, 0);
+    scenario.spreads = !shm && wildcard && one_in(6);
+    if (scenario.spreads && !one_in(4))
+        cable_fit(1, ROCE, 0);
     for (int i = 0; i < host_count && !strncmp(scheme, "rdma", 4); i++) {
         lacks_cm[i] &= oob;
         device_insert(&devices[i][0]);
@@ -412,18 +424,22 @@ void scenario_begin(void)
             if (!cable || (devices[i][cable].card->fabric <= INFINIBAND && !one_in(4)))
                 device_add_xrc(&devices[i][cable]);
     }
-    scenario.overlaps = !shm && strcmp(scheme, "tcp://") != 0 && !keyed && one_in(8);
+    scenario.overlaps =
+        !shm && strcmp(scheme, "tcp://") != 0 && !keyed && !scenario.spreads && one_in(8);
     for (int i = 0; i < host_count && scenario.overlaps; i++)
         device_fit(&devices[i][0], card_named("mlx5"));
     draw_options(&scenario.options);
-    scenario.talk_count = scenario.overlaps || one_in(2) ? 1 : (int)spread(2, MAX_TALKS);
+    scenario.talk_count =
+        scenario.overlaps || scenario.spreads || one_in(2) ? 1 : (int)spread(2, MAX_TALKS);
     scenario.client_count = scenario.talk_count > 1 && one_in(2) ? 2 : 1;
     for (int i = 0; i < scenario.talk_count; i++)
         draw_talk(&scenario.talks[i], scheme, host);
     if (scenario.talk_count > 1 && !scenario.brisk && one_in(4))
         scenario.talks[0].habits[below(2)].hogs = true;
     TRACE("weather %d, %d talks with %s%s", scenario.weather, scenario.talk_count, scenario.address,
-          scenario.overlaps ? ", whose large messages overlap" : "");
+          scenario.overlaps  ? ", whose large messages overlap"
+          : scenario.spreads ? ", on several rails"
+                             : "");
 
     process_start("server", SERVER_HOST, serve, NULL);
     for (int i = 0; i < scenario.client_count; i++)

@@ -44,6 +44,7 @@ struct talk {
     bool streams_large; /* most messages are large, borrowed, and get a buffer */
     size_t shared_size; /* 0 without one-sided access */
     size_t batch_size;  /* 0 without batches */
+    bool only_grants;   /* for batches, so that the rails are left to large messages */
     struct end *dialler;
 };
 
@@ -76,7 +77,7 @@ struct end {
     bool paused, eof, confirmed;
     size_t announced;    /* the messages before this one have had their VBL_LARGE, if any */
     struct named *named; /* the buffers given to vbl_receive_into, oldest first */
-    int hog_ms, nap_count;
+    int hog_ms, nap_count, rail_naps;
 
     struct share *share;
     struct batches *batches;
@@ -92,6 +93,7 @@ struct scenario {
     enum weather weather;
     bool brisk;     /* calm, and nobody naps or pauses */
     bool overlaps;  /* all is set for large messages that overlap, which chance seldom does */
+    bool spreads;   /* likewise for several rails */
     bool impatient; /* some time limit is too short to promise anything */
     char address[VBL_ADDRESS_MAX];
     struct vbl_options options; /* the listener's */

@@ -241,10 +241,12 @@ void share_take_closed(struct end *end)
         COUNT("access: without the peer's loop");
     else if (counters.direct_bytes)
         COUNT("access: a large message with no copy");
-    if (counters.rail_bytes && end->batches)
-        COUNT("rails: a transfer is spread");
-    else if (counters.rail_bytes && !share)
+    if (counters.rail_bytes && !counters.transfers)
         COUNT("rails: a large message is spread");
+    else if (counters.rail_bytes && counters.direct_bytes)
+        COUNT("rails: a transfer is spread over devices");
+    else if (counters.rail_bytes)
+        COUNT("rails: a transfer is spread in packets");
     if (counters.rail_bytes && counters.rails_lost && faults.struck)
         COUNT("rails: one is lost");
     if (!share)

@@ -33,13 +33,16 @@ static void check(struct vbl_alarm *alarm)
     socklen_t size = sizeof info;
     if (getsockopt(tcp->io.fd, IPPROTO_TCP, TCP_INFO, &info, &size))
         return;
-    /* It takes two checks in a row, because the segment or probe may have left just now. */
+    /* It takes two checks with no answer between them, because the segment or probe may have left
+     * just now. If the process has stood still, they are far apart. */
     bool waiting = is_waiting(&info);
-    if (waiting && tcp->was_waiting && info.tcpi_last_ack_recv >= (unsigned)tcp->liveness_ms)
+    uint64_t now = vbl_clock(), silence = info.tcpi_last_ack_recv * VBL_MS;
+    if (waiting && tcp->waiting_at &&
+        silence >= VBL_MAX(vbl_ms(tcp->liveness_ms), now - tcp->waiting_at))
         vbl_path_fail_errno(&tcp->path, ETIMEDOUT);
     else if (info.tcpi_unacked || info.tcpi_notsent_bytes)
         vbl_tcp_monitor_later(tcp);
-    tcp->was_waiting = waiting;
+    tcp->waiting_at = waiting ? now : 0;
 }
 
 void vbl_tcp_keep_alive(int fd, int liveness_ms)
@@ -60,7 +63,7 @@ void vbl_tcp_monitor(struct vbl_path *path, int liveness_ms)
     struct vbl_tcp *tcp = (struct vbl_tcp *)path;
     tcp->monitor.fire = check;
     tcp->liveness_ms = liveness_ms;
-    tcp->was_waiting = false;
+    tcp->waiting_at = 0;
     vbl_tcp_keep_alive(tcp->io.fd, liveness_ms);
     /* A host's probes to itself are lost only when thousands at once overflow its receive queue,
      * and a peer that has gone is found by the reset that answers one. */

@@ -17,7 +17,7 @@ struct vbl_tcp {
 
     struct vbl_alarm monitor; /* It is set while bytes may be in flight. See liveness.c. */
     int liveness_ms;
-    bool was_waiting;
+    uint64_t waiting_at; /* The last check found it waiting for an answer then, or this is 0. */
 };
 
 static inline void vbl_set_socket_int(int fd, int level, int name, int value)

@@ -251,6 +251,12 @@ pid_t sim_test_getpid(void)
 }
 
 /* A child ends with the test. */
+int sim_test_usleep(useconds_t us)
+{
+    take_time(us * US);
+    return 0;
+}
+
 int sim_test_prctl(void)
 {
     return 0;
