@@ -48,6 +48,12 @@ static const struct spec {
     [OPT_TIME] = {"time", 0, true, TIME, FIELD(time_ms),
                   "how long to measure (2s; selftest: 45s; mesh: 100ms)"},
     [OPT_BATCH] = {"batch", 0, false, FLAG, FIELD(batch), "let messages share a transfer"},
+    [OPT_RANGES] = {"ranges", 0, true, NUMBER, FIELD(ranges),
+                    "move batches of N scattered ranges, each of --size"},
+    [OPT_LEND] = {"lend", 0, false, FLAG, FIELD(lend),
+                  "on shared memory, lend messages where they lie"},
+    [OPT_RAILS] = {"rails", 0, true, NUMBER, FIELD(rails),
+                   "spread over up to N cards, or N TCP connections"},
     [OPT_IDLE] = {"idle", 0, false, NUMBER, FIELD(idle), "first open N connections that stay idle"},
     [OPT_CPU] = {"cpu", 0, false, NUMBER, FIELD(cpu), "run on this processor only"},
     [OPT_JSON] = {"json", 0, false, FLAG, FIELD(json), "print the result as one JSON object"},
@@ -101,10 +107,10 @@ static const struct {
     {OPT_COUNT, "ping", "round trips to make (5)"},
     {OPT_COUNT, "rpc", "calls to make (1)"},
     {OPT_COUNT, "bench connect", "connections under way at a time (32)"},
-    {OPT_COUNT, "bench", "transfers under way at a time (16; at most 1024)"},
+    {OPT_COUNT, "bench", "transfers at a time (16, or 1 batch; at most 1024)"},
     {OPT_SIZE, "bench bandwidth", "bytes in a message (1MiB)"},
-    {OPT_SIZE, "bench read", "bytes in a transfer (1MiB)"},
-    {OPT_SIZE, "bench write", "bytes in a transfer (1MiB)"},
+    {OPT_SIZE, "bench read", "bytes in a transfer or a range (1MiB)"},
+    {OPT_SIZE, "bench write", "bytes in a transfer or a range (1MiB)"},
     {OPT_SIZE, "", "bytes in a message (64)"},
     {OPT_TIME, "bench", "how long to measure (2s)"},
     {OPT_TIME, "selftest", "time for all the timed steps together (45s or less)"},
@@ -194,10 +200,12 @@ int args_parse(struct args *args, int argc, char **argv)
         if (!store(args, option, lacks_value ? NULL : optarg))
             return misuse("--%s takes %s%s", option->name, kinds[option->kind].expected,
                           option->positive ? ", above zero" : "");
-        args->given |= 1U << (option - options);
+        args->given |= (option_set)1 << (option - options);
     }
     while (optind < argc)
         args->words[args->word_count++] = argv[optind++];
+    if (args->rails > VBL_RAILS_MAX)
+        return misuse("--rails takes at most %d", VBL_RAILS_MAX);
     if (args->encrypt && args->trust_network)
         return misuse("--encrypt and --trust-network exclude each other");
     if ((args->encrypt || args->trust_network) && !args->key_file)
@@ -206,9 +214,9 @@ int args_parse(struct args *args, int argc, char **argv)
     return STATUS_OK;
 }
 
-const char *args_name(unsigned set)
+const char *args_name(option_set set)
 {
-    return options[__builtin_ctz(set)].name;
+    return options[__builtin_ctzll(set)].name;
 }
 
 static const char *help_for(enum option_id id, const char *command)
@@ -220,11 +228,11 @@ static const char *help_for(enum option_id id, const char *command)
     return options[id].help;
 }
 
-void args_help(FILE *out, unsigned set, const char *command)
+void args_help(FILE *out, option_set set, const char *command)
 {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct spec *option = &options[id];
-        if (!(set & 1U << id))
+        if (!(set & (option_set)1 << id))
             continue;
         char letter[] = {'-', option->letter, ',', 0};
         fprintf(out, "  %3s --%s%-*s%s\n", option->letter ? letter : "", option->name,

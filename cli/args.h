@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 
 enum option_id {
@@ -14,6 +15,9 @@ enum option_id {
     OPT_SIZE,
     OPT_TIME,
     OPT_BATCH,
+    OPT_RANGES,
+    OPT_LEND,
+    OPT_RAILS,
     OPT_IDLE,
     OPT_CPU,
     OPT_JSON,
@@ -41,10 +45,11 @@ enum option_id {
     OPTION_COUNT
 };
 
-_Static_assert(OPTION_COUNT <= 32, "a set of options is an unsigned");
+typedef uint64_t option_set;
+_Static_assert(OPTION_COUNT <= 64, "a set has a bit for each option");
 
 /* Sets of options: OPT(SIZE) | OPT(TIME). */
-#define OPT(name) (1U << OPT_##name)
+#define OPT(name) ((option_set)1 << OPT_##name)
 #define LINK_OPTIONS                                                                               \
     (OPT(TIMEOUT) | OPT(KEY_FILE) | OPT(ENCRYPT) | OPT(TRUST_NETWORK) | OPT(USERS) |               \
      OPT(LIVENESS) | OPT(RESUME))
@@ -64,9 +69,10 @@ struct args {
     char **operands;     /* all of them */
     int operand_count;
     const char *key_file, *users, *metrics;
-    unsigned given;
-    bool echo, batch, json, encrypt, trust_network, verbose, help, version;
-    int count, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms, resume_ms;
+    option_set given;
+    bool echo, batch, lend, json, encrypt, trust_network, verbose, help, version;
+    int count, ranges, rails, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms,
+        resume_ms;
     size_t size, msize;
     struct values listen, allow;
     const char *user, *aname;
@@ -77,9 +83,9 @@ struct args {
 int args_parse(struct args *args, int argc, char **argv);
 
 /* The long name of the first option in a set that is not empty. */
-const char *args_name(unsigned set);
+const char *args_name(option_set set);
 
 /* `command` is NULL if the help is for several. */
-void args_help(FILE *out, unsigned set, const char *command);
+void args_help(FILE *out, option_set set, const char *command);
 
 #endif

@@ -1,48 +1,19 @@
 /* The benchmarks' client. Each runs twice: to warm up, then to measure. */
-#include "bench.h"
+#include "bench_client.h"
 
 #include <endian.h>
 #include <stdlib.h>
 
-#include "bench_crowd.h"
 #include "commands.h"
-#include "histogram.h"
 #include "result.h"
 
 #define WARM_UP_MS 200
 #define BURST_BYTES ((size_t)256 << 10) /* sent between looks at the clock and the loop */
 #define BURST_MESSAGES 4096
 #define CONNECTS_AT_ONCE 32
-#define TRANSFERS_AT_ONCE 16
-#define TRANSFERS_MOST 1024 /* the library's limit */
 #define PAGE 4096
-#define BULK_SIZE ((size_t)1 << 20)
 
-struct bench {
-    struct session *session;
-    const char *name, *request;
-    bool (*prepare)(struct bench *bench); /* may be NULL */
-    /* Runs until end_ns and sets `count`. False if the session has ended. */
-    bool (*run)(struct bench *bench);
-    void (*show)(const struct bench *bench, double seconds);
-    size_t size; /* 0 if it sends nothing */
-    int flags, at_once;
-
-    vbl_conn *conn;
-    struct crowd idle;
-    const char *path;
-    void *message, *reply;
-    vbl_region *region; /* holds the message */
-    uint64_t handle;
-    bool reads;
-    uint64_t direct_before;
-    uint64_t start_ns, end_ns, progress_ns;
-    uint64_t count;
-    struct histogram round_trips_ns;
-};
-
-/* `why` is NULL if it has been said. */
-static bool give_up(struct bench *bench, const char *why)
+bool give_up(struct bench *bench, const char *why)
 {
     if (why)
         fail("%s", why);
@@ -50,7 +21,7 @@ static bool give_up(struct bench *bench, const char *why)
     return false;
 }
 
-static bool has_time(struct bench *bench, uint64_t now)
+bool has_time(struct bench *bench, uint64_t now)
 {
     if (now >= bench->progress_ns) {
         progress("%s: %.1f s of %.1f s, %.0f per second", bench->name,
@@ -62,6 +33,13 @@ static bool has_time(struct bench *bench, uint64_t now)
     return now < bench->end_ns;
 }
 
+static struct vbl_counters counters_of(const struct bench *bench)
+{
+    struct vbl_counters counters = VBL_INIT(counters);
+    vbl_conn_counters(bench->conn, &counters);
+    return counters;
+}
+
 static const struct vbl_event *await_server(struct bench *bench)
 {
     const struct vbl_event *event = session_await(bench->session, VBL_CONNECTED, -1);
@@ -71,17 +49,17 @@ static const struct vbl_event *await_server(struct bench *bench)
     return NULL;
 }
 
-static const struct vbl_event *ask(struct bench *bench, const void *question, size_t size)
+const struct vbl_event *ask(struct bench *bench, const void *question, size_t size)
 {
     return session_send(bench->session, bench->conn, question, size, 0)
                ? session_await(bench->session, VBL_MESSAGE, -1)
                : NULL;
 }
 
-/* Into our own buffer, as a real client would have it. */
+/* Into our own buffer, as a real client would have it. Of a lent one, only the ends are read. */
 static bool take_reply(struct bench *bench)
 {
-    bool large = bench->size >= BENCH_LARGE;
+    bool lent = bench->session->args->lend, large = bench->size >= BENCH_LARGE && !lent;
     const struct vbl_event *reply =
         session_await(bench->session, large ? VBL_LARGE : VBL_MESSAGE, -1);
     if (!reply)
@@ -92,7 +70,11 @@ static bool take_reply(struct bench *bench)
         return (vbl_receive_into(bench->conn, bench->reply, 0) == 0 ||
                 give_up(bench, vbl_last_error())) &&
                session_await(bench->session, VBL_MESSAGE, -1);
-    memcpy(bench->reply, reply->data, reply->size);
+    const char *bytes = reply->data, *sent = bench->message;
+    if (lent)
+        return (*bytes == *sent && bytes[reply->size - 1] == sent[reply->size - 1]) ||
+               give_up(bench, "the reply differs from what was sent");
+    memcpy(bench->reply, bytes, reply->size);
     return true;
 }
 
@@ -122,8 +104,15 @@ static void show_latency(const struct bench *bench, double seconds)
     double mean = seconds * 1e6 / (double)bench->count / 2;
     double p50 = histogram_percentile(&bench->round_trips_ns, 50) / 2e3;
     double p99 = histogram_percentile(&bench->round_trips_ns, 99) / 2e3;
-    text("latency via %s, %zu bytes: half a round trip takes %.3f us (p50 %.3f, p99 %.3f)",
-         bench->path, bench->size, mean, p50, p99);
+    bool lent =
+        counters_of(bench).lent_bytes - bench->before.lent_bytes == bench->count * bench->size;
+    text("latency via %s, %zu bytes%s: half a round trip takes %.3f us (p50 %.3f, p99 %.3f)",
+         bench->path, bench->size,
+         lent                         ? ", lent"
+         : bench->session->args->lend ? ", copied"
+                                      : "",
+         mean, p50, p99);
+    json_bool("lent", lent);
     json_count("round_trips", bench->count);
     json_number("half_rtt_us", mean);
     json_number("p50_us", p50);
@@ -162,17 +151,9 @@ static bool run_stream(struct bench *bench)
     return check_tally(bench);
 }
 
-static uint64_t direct_bytes(const struct bench *bench)
+bool was_direct(const struct bench *bench)
 {
-    struct vbl_counters counters = VBL_INIT(counters);
-    vbl_conn_counters(bench->conn, &counters);
-    return counters.direct_bytes;
-}
-
-/* Whether the run's bytes went past the path's buffers, as all but a message's head can. */
-static bool was_direct(const struct bench *bench)
-{
-    uint64_t direct = direct_bytes(bench) - bench->direct_before;
+    uint64_t direct = counters_of(bench).direct_bytes - bench->before.direct_bytes;
     uint64_t heads = bench->handle ? 0 : bench->count * VBL_HEAD_SIZE;
     return direct && direct + heads >= bench->count * bench->size;
 }
@@ -188,73 +169,6 @@ static void show_stream(const struct bench *bench, double seconds)
     json_bool("batch", bench->flags & VBL_MORE);
     json_count("messages", bench->count);
     json_number("messages_per_s", rate);
-    json_number("mib_per_s", mib_per_s);
-}
-
-static bool get_handle(struct bench *bench)
-{
-    uint64_t size = htole64(bench->size), handle = 0;
-    const struct vbl_event *reply = ask(bench, &size, sizeof size);
-    if (!reply)
-        return false;
-    if (reply->size < sizeof handle)
-        return give_up(bench, BENCH_STRANGER);
-    memcpy(&handle, reply->data, sizeof handle);
-    bench->handle = le64toh(handle);
-    if (!handle)
-        fail("the server grants no memory: %.*s", (int)(reply->size - sizeof handle),
-             (const char *)reply->data + sizeof handle);
-    return handle || give_up(bench, NULL);
-}
-
-static bool check_transfers(struct bench *bench)
-{
-    if (bench->reads)
-        return pattern_holds(bench->message, bench->size, SERVER_PATTERN) ||
-               give_up(bench, "what was read differs from the server's memory");
-    const struct vbl_event *reply = ask(bench, "", 0);
-    return reply && ((reply->size == 1 && *(const char *)reply->data) ||
-                     give_up(bench, "the server's memory differs from what was written"));
-}
-
-/* Keeps `at_once` under way, all between the same two buffers. */
-static bool run_transfers(struct bench *bench)
-{
-    struct session *session = bench->session;
-    const struct vbl_transfer transfer = {.region = bench->region,
-                                          .local = bench->message,
-                                          .size = bench->size,
-                                          .handle = bench->handle};
-    int under_way = 0;
-    for (bool more = true; more || under_way; under_way--, bench->count++) {
-        for (; more && under_way < bench->at_once; under_way++)
-            if ((bench->reads ? vbl_remote_read : vbl_remote_write)(bench->conn, &transfer) < 0)
-                return give_up(bench, vbl_last_error());
-        const struct vbl_event *done = session_await(session, VBL_DONE, -1);
-        if (!done)
-            return false;
-        if (done->status < 0) {
-            fail("a %s failed: %s", bench->name, strerror(-done->status));
-            session_await(session, VBL_MESSAGE, 0); /* says why, if the connection has ended */
-            return give_up(bench, NULL);
-        }
-        if (session->next == session->count)
-            more = has_time(bench, now_ns());
-    }
-    return true;
-}
-
-static void show_transfers(const struct bench *bench, double seconds)
-{
-    double rate = (double)bench->count / seconds;
-    double mib_per_s = rate * (double)bench->size / MIB;
-    text("%s via %s, %zu bytes, %d at a time%s: %.0f transfers/s, %.1f MiB/s", bench->name,
-         bench->path, bench->size, bench->at_once, was_direct(bench) ? ", direct" : "", rate,
-         mib_per_s);
-    json_count("at_once", (uint64_t)bench->at_once);
-    json_bool("direct", was_direct(bench));
-    json_count("transfers", bench->count);
-    json_number("transfers_per_s", rate);
     json_number("mib_per_s", mib_per_s);
 }
 
@@ -301,7 +215,7 @@ static bool run_for(struct bench *bench, int ms)
 {
     bench->count = 0;
     bench->path = path_of(bench->conn);
-    bench->direct_before = direct_bytes(bench);
+    bench->before = counters_of(bench);
     if (bench->message)
         pattern_fill(bench->message, bench->size, CLIENT_PATTERN);
     bench->start_ns = now_ns();
@@ -312,7 +226,7 @@ static bool run_for(struct bench *bench, int ms)
     bench->end_ns = now_ns();
     if (strcmp(path_of(bench->conn), bench->path) != 0)
         bench->path = "mixed";
-    return !bench->handle || check_transfers(bench);
+    return !bench->check || bench->check(bench);
 }
 
 static int measure(struct bench *bench)
@@ -341,7 +255,7 @@ static bool make_message(struct bench *bench)
 {
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(bench->conn, &info);
-    if (bench->size > info.max_message) {
+    if (bench->size > info.max_message && !bench->check) {
         fail("%zu bytes is too long: the connection takes %zu", bench->size, info.max_message);
         return false;
     }
@@ -370,7 +284,7 @@ static int connect_and_measure(struct session *session, struct bench *bench)
     return !bench->prepare || bench->prepare(bench) ? measure(bench) : session_cut_short(session);
 }
 
-static int run_bench(struct session *session, struct bench *bench)
+int run_bench(struct session *session, struct bench *bench)
 {
     bench->session = session;
     if (session->args->batch)
@@ -388,7 +302,7 @@ static int run_bench(struct session *session, struct bench *bench)
 int run_bench_latency(struct session *session)
 {
     struct bench bench = {.name = "latency",
-                          .request = BENCH_ECHO,
+                          .request = session->args->lend ? BENCH_LEND : BENCH_ECHO,
                           .run = run_latency,
                           .show = show_latency,
                           .size = session->args->size};
@@ -426,30 +340,4 @@ int run_bench_connect(struct session *session)
                           .show = show_connects,
                           .at_once = args->given & OPT(COUNT) ? args->count : CONNECTS_AT_ONCE};
     return run_bench(session, &bench);
-}
-
-static int run_access(struct session *session, bool reads)
-{
-    const struct args *args = session->args;
-    struct bench bench = {.name = reads ? "read" : "write",
-                          .request = BENCH_ACCESS,
-                          .prepare = get_handle,
-                          .run = run_transfers,
-                          .show = show_transfers,
-                          .size = args->given & OPT(SIZE) ? args->size : BULK_SIZE,
-                          .at_once = args->given & OPT(COUNT) ? args->count : TRANSFERS_AT_ONCE,
-                          .reads = reads};
-    if (bench.at_once > TRANSFERS_MOST)
-        return misuse("--count takes at most %d here", TRANSFERS_MOST);
-    return run_bench(session, &bench);
-}
-
-int run_bench_read(struct session *session)
-{
-    return run_access(session, true);
-}
-
-int run_bench_write(struct session *session)
-{
-    return run_access(session, false);
 }

@@ -9,6 +9,9 @@
 /* Send every message back. */
 #define BENCH_ECHO "verbline bench 1 echo"
 
+/* Answer each long message by lending one of the same size. */
+#define BENCH_LEND "verbline bench 1 lend"
+
 /* Take every message, and answer an empty one with the tally since the last. */
 #define BENCH_COUNT "verbline bench 1 count"
 
@@ -16,7 +19,7 @@
  * The memory has the server's pattern. To an empty message the server says, in one byte, whether it
  * has the client's now, and puts its own back. */
 #define BENCH_ACCESS "verbline bench 1 access"
-#define BENCH_ACCESS_MOST ((size_t)64 << 20)
+#define BENCH_ACCESS_MOST ((size_t)1 << 30) /* for all clients together */
 
 /* From this size on, a message is received into place, and an echo is sent from there. */
 #define BENCH_LARGE ((size_t)16 << 10)

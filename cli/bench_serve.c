@@ -1,5 +1,6 @@
 /* bench serve */
 #include <endian.h>
+#include <errno.h>
 #include <stdlib.h>
 
 #include "bench.h"
@@ -15,7 +16,7 @@
 struct sink {
     struct tally tally;
     vbl_conn *conn;
-    bool grants, echoes;
+    bool grants, echoes, lends;
     bool lent;             /* an echo has borrowed the buffer */
     unsigned arriving;     /* messages that are on their way into the buffer */
     struct client *tester; /* a self-test, which has buffers of its own */
@@ -25,6 +26,8 @@ struct sink {
     size_t room;
     struct vbl_list link;
 };
+
+static size_t granted; /* to all clients together */
 
 static bool make_room(struct sink *sink, size_t size)
 {
@@ -50,9 +53,14 @@ static bool grant(struct sink *sink, const struct vbl_event *event)
     size = le64toh(size);
     if (!size || size > BENCH_ACCESS_MOST)
         return false;
-    bool good = make_room(sink, (size_t)size) &&
-                vbl_grant(sink->conn, sink->region, sink->buffer, sink->room,
-                          VBL_REMOTE_READ | VBL_REMOTE_WRITE, &handle) == 0;
+    bool good =
+        (size <= BENCH_ACCESS_MOST - granted ||
+         !vbl_fail(-ENOMEM, "it has 1GiB for all its clients together, and %zu bytes are left",
+                   BENCH_ACCESS_MOST - granted)) &&
+        make_room(sink, (size_t)size) &&
+        vbl_grant(sink->conn, sink->region, sink->buffer, sink->room,
+                  VBL_REMOTE_READ | VBL_REMOTE_WRITE, &handle) == 0;
+    granted += sink->room;
     pattern_fill(sink->buffer, sink->room, SERVER_PATTERN);
     handle = htole64(handle);
     struct vbl_part parts[] = {{&handle, sizeof handle, 0},
@@ -102,6 +110,7 @@ static bool take(struct sink *sink, const struct vbl_event *event)
 /* A region that is still busy goes with the loop. */
 static void sink_free(struct sink *sink)
 {
+    granted -= sink->grants ? sink->room : 0;
     if (sink->region)
         vbl_region_close(sink->region);
     free(sink);
@@ -116,6 +125,15 @@ static bool name_buffer(struct sink *sink, const struct vbl_event *event)
                  vbl_receive_into(event->conn, sink->buffer, 0) == 0;
     sink->arriving += named;
     return named;
+}
+
+/* A lent message is the client's memory, so the reply is lent from a copy of the first. */
+static bool lend_reply(struct sink *sink, const struct vbl_event *event)
+{
+    if (event->size > sink->room && !keep(sink, event))
+        return false;
+    return event->size <= sink->room &&
+           vbl_send(event->conn, sink->buffer, event->size, VBL_BORROW) == 0;
 }
 
 static void serve_tester(struct sink *sink, const struct vbl_event *event)
@@ -136,6 +154,8 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
         good = take(sink, event);
     } else if (event->type == VBL_MESSAGE && event->data == sink->buffer) {
         good = sink->lent = vbl_send(event->conn, event->data, event->size, VBL_BORROW) == 0;
+    } else if (event->type == VBL_MESSAGE && sink->lends && event->size >= BENCH_LARGE) {
+        good = lend_reply(sink, event);
     } else if (event->type == VBL_MESSAGE && event->size && event->size < BENCH_LARGE) {
         /* From our own copy, as other libraries' benchmarks must. A region for it would cost each
          * connection a descriptor. */
@@ -161,7 +181,8 @@ static void serve(const struct session *session, struct sink *sink, struct vbl_e
 static void answer(struct responder *responder, struct vbl_list *sinks,
                    const struct vbl_event *event)
 {
-    bool echoes = carries(event, BENCH_ECHO), grants = carries(event, BENCH_ACCESS);
+    bool lends = carries(event, BENCH_LEND), echoes = lends || carries(event, BENCH_ECHO);
+    bool grants = carries(event, BENCH_ACCESS);
     bool tests = carries(event, SELFTEST_REQUEST);
     bool ours = echoes || grants || tests || carries(event, BENCH_COUNT);
     if (ours) {
@@ -175,6 +196,7 @@ static void answer(struct responder *responder, struct vbl_list *sinks,
         *sink = (struct sink){.conn = event->conn,
                               .grants = grants,
                               .echoes = echoes,
+                              .lends = lends,
                               .tester = tester,
                               .loop = responder->loop};
         vbl_list_append(sinks, &sink->link);
@@ -186,6 +208,7 @@ static void answer(struct responder *responder, struct vbl_list *sinks,
 int run_bench_serve(struct session *session)
 {
     take_all_descriptors();
+    session->options.lend = true;
     session->options.large = BENCH_LARGE;
     session->options.large_depth = BENCH_LARGE_DEPTH;
     int status = session_listen(session);

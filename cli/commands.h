@@ -12,7 +12,7 @@ struct operands {
 struct command {
     const char *name; /* one word or two */
     int (*run)(struct session *session);
-    unsigned options;
+    option_set options;
     const struct operands *operands;
     const char *summary, *examples;
 };

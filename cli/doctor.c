@@ -8,10 +8,14 @@
 #include "result.h"
 
 #define PROBE_SIZE ((size_t)1 << 20) /* many packets and many buffers on any path */
+#define RAILS_WAIT_MS 1000
 
 struct trial {
     vbl_conn *conn;
     size_t probe_size; /* 0 until it has connected */
+    bool seeks_rails;
+    size_t rail_count;
+    struct vbl_rail_info rails[VBL_RAILS_MAX];
     const char *error; /* if the connection's own is not the story */
 };
 
@@ -52,18 +56,65 @@ static void probe(struct trial *trial)
     vbl_abort(trial->conn);
 }
 
+/* A connection dials its other cards once so much has been granted. The region goes with the loop.
+ */
+static bool seek_rails(struct session *session, const struct trial *trial)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    vbl_region *region;
+    void *zeros;
+    vbl_conn_info(trial->conn, &info);
+    int rails = session->args->rails;
+    bool by_default = info.path == VBL_RDMA && !address_parts(session->args->address).path;
+    return (rails ? rails > 1 && info.path != VBL_SHM : by_default) &&
+           !vbl_region_alloc(session->loop, PROBE_SIZE, VBL_REMOTE_READ, &zeros, &region) &&
+           !vbl_grant(trial->conn, region, zeros, PROBE_SIZE, VBL_REMOTE_READ, &(uint64_t){0});
+}
+
+/* Returns whether it has more than before. */
+static bool take_rails(struct trial *trial)
+{
+    struct vbl_conn_info info = VBL_INIT(info);
+    if (vbl_conn_info(trial->conn, &info) || info.rail_count <= trial->rail_count)
+        return false;
+    trial->rail_count = info.rail_count;
+    memcpy(trial->rails, info.rails, info.rail_count * sizeof *info.rails);
+    return true;
+}
+
 /* Returns the status of the connection's end. */
 static int follow(struct session *session, struct trial *trial)
 {
-    const struct vbl_event *event;
-    while ((event = session_next(session, -1))) {
-        if (event->type == VBL_CONNECTED)
-            probe(trial);
-        if (event->type == VBL_CLOSED)
+    while (!session->stopped && !session->broken) {
+        const struct vbl_event *event =
+            session_next(session, trial->seeks_rails ? RAILS_WAIT_MS : -1);
+        if (event && event->type == VBL_CLOSED)
             return event->status;
+        bool connected = event && event->type == VBL_CONNECTED;
+        if (connected || (!event && trial->seeks_rails)) {
+            trial->seeks_rails = connected ? seek_rails(session, trial) : take_rails(trial);
+            if (!trial->seeks_rails)
+                probe(trial);
+        }
     }
     trial->error = "interrupted";
     return -EINTR;
+}
+
+static void show_rails(const struct trial *trial)
+{
+    json_open("rails", '[');
+    for (const struct vbl_rail_info *rail = trial->rails; rail < trial->rails + trial->rail_count;
+         rail++) {
+        text("  rail%s%s: %s to %s", *rail->device ? " on " : "", rail->device, rail->local,
+             rail->remote);
+        json_open(NULL, '{');
+        json_string("device", rail->device);
+        json_string("local", rail->local);
+        json_string("remote", rail->remote);
+        json_close('}');
+    }
+    json_close(']');
 }
 
 static void show_stop(const char *stage, const char *error)
@@ -78,6 +129,7 @@ static void show_end(const struct trial *trial, unsigned path, int status)
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(trial->conn, &info);
     if (status == 0 && trial->probe_size) {
+        show_rails(trial);
         text("  works%s%s: a message of %zu bytes was acknowledged", *info.device ? " on " : "",
              info.device, trial->probe_size);
         json_string("device", info.device);

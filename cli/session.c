@@ -32,7 +32,7 @@ static int pin(int cpu)
 }
 
 /* To the library, 0 means the default. */
-static int time_option(unsigned given, int ms)
+static int time_option(option_set given, int ms)
 {
     return given && !ms ? VBL_OFF : ms;
 }
@@ -58,7 +58,8 @@ int session_open(struct session *session, const struct args *args, void (*step)(
         .address = args->address,
         .step = step,
         .options = VBL_INIT(
-            session->options, .timeout_ms = args->timeout_ms, .key_file = args->key_file,
+            session->options, .timeout_ms = args->timeout_ms, .lend = args->lend,
+            .rails = args->rails, .tcp_rails = args->rails, .key_file = args->key_file,
             .encrypt = args->encrypt, .trust_network = args->trust_network, .users = args->users,
             .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
             .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import memory
 import parts
 import rdma
 from machines import Failed, Machines
@@ -19,7 +20,8 @@ from text import write_section
 PAGE = Path("docs/performance.md")
 # Each with its rounds, and the seconds of one run.
 PARTS = {"targets": (parts.targets, 15, 0.2), "modes": (parts.modes, 5, 0.4),
-         "sweep": (parts.sweep, 5, 0.1), "rdma": (rdma.rdma, 5, 0.5)}
+         "sweep": (parts.sweep, 5, 0.1), "memory": (memory.memory, 5, 0.5),
+         "rdma": (rdma.rdma, 5, 0.5), "links": (memory.links, 3, 1)}
 
 
 def arguments() -> argparse.Namespace:
@@ -110,6 +112,8 @@ def main() -> int:
             continue
         if name == "rdma" and not (args.parts or args.address or programs.device):
             print(f"no RDMA figures: {programs.interface} has no device", file=sys.stderr)
+            continue
+        if name == "links" and (args.peer or not re.search(args.only, "rdma two links")):
             continue
         part, rounds, seconds = PARTS[name]
         bench = parts.Bench(programs, paths, args.rounds or rounds, args.seconds or seconds,

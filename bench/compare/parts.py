@@ -86,7 +86,12 @@ def targets(bench: Bench) -> str:
                  Row("rate, batched", batched, floor(rate if shm else bulk), 0.9 if shm else 1 / 3),
                  Row("bulk", bulk, peers(bulk), 1.15 if shm else None),
                  Row("bulk", bulk, floor(bulk), None if shm else 0.95)]
-    return bench.compare(rows)
+    for path, size in [("shm", 4096), ("shm", 16384), ("tcp", 262144)]:
+        case = Case(path, "stream", size)
+        rows.append(Row(f"rate, {size_name(size)}", case, peers(case), 1.0))
+    hidden = Case("tcp", "stream", BULK, encrypt=True)
+    rows.append(Row("bulk, encrypted", hidden, bench.programs.cipher_floor(hidden), 0.9))
+    return bench.compare(sorted(rows, key=lambda row: row.case.path))
 
 
 def modes(bench: Bench) -> str:

@@ -17,16 +17,18 @@ WARM_UP = 0.2  # seconds of it in `verbline bench`, at most
 @dataclass(frozen=True)
 class Case:
     path: str  # shm, tcp or rdma
-    measure: str  # latency or stream
+    measure: str  # latency, stream, read or write
     size: int = 64
     batch: bool = False
     sleep: bool = False
     encrypt: bool = False
+    lend: bool = False
+    ranges: int = 0  # in a batch of reads or writes, each of `size`
 
 
 @dataclass
 class Sample:
-    rate: float  # messages a second; in a ping-pong each way counts as one
+    rate: float  # messages or ranges a second; in a ping-pong each way counts as one
     moved: float = 0  # messages in the whole process, with its warm-up
     cpu_seconds: float = 0
     p50: float | None = None
@@ -94,16 +96,21 @@ class Programs:
         if case.encrypt:
             common += ["--key-file", str(self.build / "bench.key"), "--encrypt"]
         test = "bandwidth" if case.size >= BORROW_FROM else "rate"
-        test = "latency" if case.measure == "latency" else test
+        test = test if case.measure == "stream" else case.measure
+        flags = ["--batch"] * case.batch + ["--lend"] * case.lend
+        flags += ["--ranges", str(case.ranges)] if case.ranges else []
         output = self.machines.run(
             [*command, "serve", *common],
             [*command, test, *common, "--size", str(case.size), "--json", "--time",
-             f"{max(1, round(length.seconds * 1000))}ms", *(["--batch"] if case.batch else [])],
+             f"{max(1, round(length.seconds * 1000))}ms", *flags],
             "listening on")
         result = json.loads(output.text[output.text.index("{"):output.text.rindex("}") + 1])
         if result["path"] != case.path:
             raise Failed(f"verbline ran on {result['path']}, not on {case.path}")
-        rate = 1e6 / result["half_rtt_us"] if test == "latency" else result["messages_per_s"]
+        if case.lend and not result["lent"]:
+            raise Failed("verbline copied the messages that it was to lend")
+        rate = (1e6 / result["half_rtt_us"] if test == "latency" else
+                result["transfers_per_s"] * case.ranges if case.ranges else result["messages_per_s"])
         return Sample(rate, rate * (result["seconds"] + min(length.seconds, WARM_UP)),
                       output.cpu_seconds, result.get("p50_us"), result.get("p99_us"))
 
@@ -173,3 +180,15 @@ class Programs:
         output = self.machines.run_alone(
             [str(self.build / "bench/floor"), case.path, case.measure, str(case.size), str(count)])
         return Sample(find(r"^([\d.]+)$", output)[0], length.count * 1.1, output.cpu_seconds)
+
+    def cipher_floor(self, case: Case) -> list[Entrant]:
+        return [Entrant("floor", "with openssl speed", case, partial(self.run_cipher_floor, case))
+                for _ in self.floor(case)]
+
+    def run_cipher_floor(self, case: Case, length: Length) -> Sample:
+        """One core takes the time of the bare socket, and then that of TLS's cipher."""
+        plain = self.run_floor(case, length)
+        output = self.machines.run_alone(
+            ["openssl", "speed", "-mr", "-seconds", "1", "-bytes", "16384", "-evp", "aes-128-gcm"])
+        cipher = find(r"^\+F:.*:([\d.]+)$", output)[0] / case.size
+        return Sample(1 / (1 / plain.rate + 1 / cipher))

@@ -1,4 +1,5 @@
-/* The two ends of each workload. They use only what 0.1.0 has, and large_depth if it is there. */
+/* The two ends of each workload. Those on one card use only what 0.1.0 has, and large_depth if it
+ * is there. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,9 @@
 
 #define ADDRESS "rdma://192.0.2.1:7471"
 #define EVENTS 64
+
+#pragma weak vbl_remote_readv
+#pragma weak vbl_remote_writev
 
 struct end {
     _Alignas(64) struct workload workload;
@@ -21,6 +25,8 @@ struct end {
     uint8_t *expected; /* If the card moves bodies, messages are compared with this. */
     bool may_start;
     uint64_t handle;
+    struct vbl_range *ranges;
+    size_t range_count;
     uint64_t started, finished, most_under_way;
 };
 
@@ -59,7 +65,8 @@ struct end *open_server(const struct workload *workload)
     struct vbl_options options = VBL_INIT(options, .large = large ? 64 * KIB : 0,
                                           .large_depth = large ? workload->large_depth : 0);
     vbl_listener *listener;
-    int code = vbl_listen(end->loop, ADDRESS, &options, &listener);
+    int code = vbl_listen(end->loop, card.count > 1 ? "rdma://0.0.0.0:7471" : ADDRESS, &options,
+                          &listener);
     if (code == -EINVAL && strstr(vbl_last_error(), "too old")) {
         options.large_depth = 0;
         code = vbl_listen(end->loop, ADDRESS, &options, &listener);
@@ -71,7 +78,8 @@ struct end *open_server(const struct workload *workload)
 struct end *open_client(const struct workload *workload)
 {
     struct end *end = open_end(workload, true, 1);
-    must(vbl_dial(end->loop, ADDRESS, NULL, &end->conn));
+    struct vbl_options options = VBL_INIT(options, .rails = card.count > 1 ? card.count : 0);
+    must(vbl_dial(end->loop, ADDRESS, &options, &end->conn));
     return end;
 }
 
@@ -91,6 +99,23 @@ static void send_one(struct end *end)
     end->may_start = !code && !pings;
     if (code != -EAGAIN || pings)
         end->started += !must(code);
+}
+
+/* The ranges go round the memory backwards, so that no two are merged. */
+static void start_batch(struct end *end)
+{
+    size_t size = end->workload.size, count = end->range_count = end->workload.batch_size / size;
+    if (!end->ranges) {
+        end->ranges = (struct vbl_range *)make_memory(count * sizeof *end->ranges);
+        for (size_t i = 0, place; i < count; i++) {
+            place = place_of(count - i, size);
+            end->ranges[i] =
+                (struct vbl_range){end->region, end->memory + place, size, end->handle, place};
+        }
+    }
+    must((end->workload.way == READS ? vbl_remote_readv : vbl_remote_writev)(end->conn, end->ranges,
+                                                                             count, NULL));
+    end->may_start = false;
 }
 
 static void transfer_one(struct end *end)
@@ -168,7 +193,10 @@ static void on_event(struct end *end, const struct vbl_event *event)
     case VBL_DONE:
         end->finished++;
         end->may_start = true;
-        add_to(&arrived, 1);
+        if (!end->ranges)
+            add_to(&arrived, 1);
+        else if (!must(vbl_conn_info(event->conn, &info)) && info.rail_count == (size_t)card.count)
+            add_to(&arrived, end->range_count);
         break;
     case VBL_WRITABLE:
         end->may_start = true;
@@ -185,7 +213,7 @@ static void on_event(struct end *end, const struct vbl_event *event)
 int take_turn(struct end *end, int timeout_ms)
 {
     while (end->may_start)
-        (is_one_sided(end) ? transfer_one : send_one)(end);
+        (end->workload.batch_size ? start_batch : is_one_sided(end) ? transfer_one : send_one)(end);
     struct vbl_event events[EVENTS];
     int count = must(vbl_wait(end->loop, events, EVENTS, timeout_ms));
     for (int i = 0; i < count; i++)

@@ -1,6 +1,10 @@
 /* The program around the card. Its functions with libc's names take libverbline's calls. */
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/mman.h>
@@ -58,6 +62,30 @@ int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
         return prlimit(0, resource, NULL, limit);
     *limit = (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
     return 0;
+}
+
+int getifaddrs(struct ifaddrs **list)
+{
+    struct {
+        struct ifaddrs entry;
+        struct sockaddr_in ip;
+    } *all = calloc((size_t)card.count, sizeof *all);
+    if (!all)
+        return -1;
+    for (int i = 0; i < card.count; i++) {
+        all[i].ip =
+            (struct sockaddr_in){AF_INET, .sin_addr.s_addr = htonl(FIRST_CARD_IP + (uint32_t)i)};
+        all[i].entry =
+            (struct ifaddrs){i + 1 < card.count ? &all[i + 1].entry : NULL, "model",
+                             IFF_UP | IFF_RUNNING, .ifa_addr = (struct sockaddr *)&all[i].ip};
+    }
+    *list = &all->entry;
+    return 0;
+}
+
+void freeifaddrs(struct ifaddrs *list)
+{
+    free(list);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

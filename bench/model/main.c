@@ -30,6 +30,9 @@ static const struct {
     [PING_PONG] = {"ping-pong", 0, {64}},
 };
 
+#define SPREAD_TARGET 0.85
+#define BATCH_SIZE (16 * KIB * 20000)
+
 static struct rounds rounds = {5, 0.06, false};
 static size_t large_depth = 16;
 static bool alone;
@@ -76,7 +79,7 @@ static void run_row(const char *name, const struct workload *workload)
     bool copies = workload->way == BORROWED || workload->way == PLAIN;
     struct figures ours, bare = {0}, core = {0};
     if (!measure(LIBRARY, workload, rounds, &ours) ||
-        (!alone && !measure(FLOOR, workload, rounds, &bare)) ||
+        (!alone && card.count == 1 && !measure(FLOOR, workload, rounds, &bare)) ||
         (!alone && copies && !measure(MEMCPY, workload, rounds, &core))) {
         printf("| %-22s | failed |\n", name);
         rows_failed++;
@@ -89,8 +92,11 @@ static void run_row(const char *name, const struct workload *workload)
             snprintf(share, sizeof share, "%+.0f ns on the floor",
                      1e9 / ours.per_second - 1e9 / bare.per_second);
     } else if (!copies) {
-        double ratio = ours.per_second * giga / card.bytes_per_ns;
-        snprintf(share, sizeof share, "%.1f%% of the wire", 100 * ratio);
+        double ratio =
+            ours.per_second * giga / card.bytes_per_ns / (card.count - 1 + card.last_speed);
+        goal = card.count > 1 ? SPREAD_TARGET : goal;
+        snprintf(share, sizeof share, "%.1f%% of the wire%s", 100 * ratio,
+                 card.count > 1 ? "s" : "");
         snprintf(target, sizeof target, "%.0f%%%s", 100 * goal, ratio < goal ? ", missed" : "");
     } else if (core.per_second) {
         double ratio = ours.per_second / core.per_second;
@@ -118,7 +124,9 @@ static void run_rows(enum way way, int round_trip_us, int read_depth)
             end += sprintf(end, "-%dus", round_trip_us);
         if (read_depth)
             sprintf(end, "-%dreads", read_depth);
-        run_row(name, &(struct workload){way, *size, large_depth});
+        if (card.count > 1)
+            sprintf(end, "-%dcards%s", card.count, card.last_speed < 1 ? "-slow" : "");
+        run_row(name, &(struct workload){way, *size, large_depth, card.count > 1 ? BATCH_SIZE : 0});
     }
     card = usual;
 }
@@ -180,6 +188,12 @@ int main(int argc, char **argv)
     }
     for (enum way way = BORROWED; way <= PING_PONG; way++)
         run_rows(way, 0, 0);
+    card.count = MAX_CARDS;
+    for (int slow = 0; slow < 2; slow++) {
+        card.last_speed = slow ? 0.25 : 1;
+        run_rows(READS, 0, 0);
+        run_rows(WRITES, 0, 0);
+    }
     if (!rows_run)
         give_up("model: no row has such a name");
     return rows_failed > 0;

@@ -16,6 +16,8 @@ struct workload {
     enum way way;
     size_t size;
     size_t large_depth; /* Only REGIONS has one. */
+    size_t batch_size;  /* Unless it is 0, reads or writes go in one batch of so many bytes at a
+                           time. */
 };
 
 /* One thread adds to it, and any may read it. */

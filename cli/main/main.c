@@ -28,7 +28,7 @@ static const struct command core_commands[] = {
      &one_address, "time round trips to `listen --echo`",
      "  verbline ping server:7471\n"
      "  verbline ping rdma://server:7471 -c 60 -i 1s --size 4k\n"},
-    {"doctor", run_doctor, LINK_OPTIONS | OPT(JSON), &maybe_address,
+    {"doctor", run_doctor, LINK_OPTIONS | OPT(RAILS) | OPT(JSON), &maybe_address,
      "check this machine, and each path to `listen --echo`",
      "  verbline doctor\n"
      "  verbline doctor server:7471\n"},
@@ -97,7 +97,7 @@ static const struct command *find(const struct args *args)
 /* Describes the commands from `first` up to `end`. */
 static void help(FILE *out, const struct command *first, const struct command *end)
 {
-    unsigned options = COMMON_OPTIONS;
+    option_set options = COMMON_OPTIONS;
     fputs("Usage:\n", out);
     for (const struct command *command = first; command < end; command++) {
         fprintf(out, "  verbline %s %-*s  %s\n", command->name, 22 - (int)strlen(command->name),
@@ -146,7 +146,7 @@ static int run(struct args *args)
     }
 
     int used = strchr(command->name, ' ') ? 2 : 1;
-    unsigned foreign = args->given & ~(command->options | COMMON_OPTIONS);
+    option_set foreign = args->given & ~(command->options | COMMON_OPTIONS);
     if (foreign)
         return misuse("%s has no option --%s", command->name, args_name(foreign));
     const struct operands *operands = command->operands;

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "rpc/settings.h"
+
 #define BATCH 64
 
 unsigned vbl_rpc_forks;

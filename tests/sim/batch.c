@@ -264,11 +264,11 @@ bool batch_take_done(struct end *end, const struct vbl_event *event)
     if (!ours || (uintptr_t)batch - (uintptr_t)ours->all >= sizeof ours->all)
         return false;
     REQUIRE(!batch->done, "end %d gets VBL_DONE twice for a batch", end->number);
-    batch->done = true;
     struct vbl_conn_info info = VBL_INIT(info);
     bool may_have_ended = vbl_conn_info(end->conn, &info) || *info.error ||
                           ((event->status == -EPIPE || event->status == -ECONNRESET) &&
                            vbl_write(end->conn, "", 0, 0) == -EPIPE);
+    batch->done = true; /* only now, as the peer can run during those calls */
     if (!event->status || !may_have_ended) {
         batch->status = event->status;
         REQUIRE(!batch->status ||

@@ -12,6 +12,8 @@
 /* Set these before the first verb. */
 struct card_settings {
     double bytes_per_ns; /* The wire carries so much each way. */
+    int count;           /* There are so many cards, each with an address in one subnet. */
+    double last_speed;   /* The last one has this share of the speed. */
     double round_trip_ns, control_verb_ns;
     int read_depth;
     bool moves_bodies; /* It moves every byte, and not only those that the library parses. */
@@ -22,4 +24,6 @@ struct card_settings {
 extern struct card_settings card;
 extern _Atomic uint64_t card_control_verbs;
 
+#define MAX_CARDS 4
 #define CARD_NAME "model0"
+#define FIRST_CARD_IP 0xc0000201 /* 192.0.2.1 */

@@ -4,8 +4,12 @@
 
 #include "objects.h"
 
-struct card_settings card = {
-    .bytes_per_ns = 50, .round_trip_ns = 3000, .control_verb_ns = 200000, .read_depth = 128};
+struct card_settings card = {.bytes_per_ns = 50,
+                             .count = 1,
+                             .last_speed = 1,
+                             .round_trip_ns = 3000,
+                             .control_verb_ns = 200000,
+                             .read_depth = 128};
 _Atomic uint64_t card_control_verbs;
 
 static uint64_t first_tick;

@@ -1,4 +1,4 @@
-/* RDMA-CM within one process. Every address is the card's, and a port names a listener. */
+/* RDMA-CM within one process. An address names a card, and a port a listener. */
 #include <errno.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
@@ -29,7 +29,7 @@ struct event {
 /* It guards these three, and each id's peer and channel. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct vbl_list listeners = {&listeners, &listeners}, events = {&events, &events};
-static struct ibv_context *the_context;
+static struct ibv_context *contexts[MAX_CARDS];
 
 static int result(int number)
 {
@@ -169,9 +169,10 @@ int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 struct ibv_context **rdma_get_devices(int *num_devices)
 {
     struct ibv_device **devices = ibv_get_device_list(num_devices);
-    struct ibv_context **list = zeroed(2 * sizeof(struct ibv_context *));
+    struct ibv_context **list = zeroed((MAX_CARDS + 1) * sizeof(struct ibv_context *));
     pthread_mutex_lock(&lock);
-    list[0] = the_context = the_context ? the_context : ibv_open_device(devices[0]);
+    for (int i = 0; devices[i]; i++)
+        list[i] = contexts[i] = contexts[i] ? contexts[i] : ibv_open_device(devices[i]);
     pthread_mutex_unlock(&lock);
     ibv_free_device_list(devices);
     return list;
@@ -186,8 +187,9 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
     if (addr->sa_family != AF_INET)
         return result(EAFNOSUPPORT);
+    uint32_t index = be32toh(((struct sockaddr_in *)addr)->sin_addr.s_addr) - FIRST_CARD_IP;
     struct ibv_context **list = rdma_get_devices(NULL);
-    id->verbs = list[0];
+    id->verbs = index < MAX_CARDS ? list[index] : NULL;
     rdma_free_devices(list);
     id->port_num = 1;
     id->route.addr.src_sin = *(struct sockaddr_in *)addr;
@@ -296,6 +298,7 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
     if (listener) {
         struct id *theirs = self->peer = zeroed(sizeof *theirs);
         theirs->cm = listener->cm;
+        theirs->cm.verbs = id->verbs;
         theirs->cm.route.addr.src_sin = id->route.addr.dst_sin;
         theirs->cm.route.addr.dst_sin = id->route.addr.src_sin;
         theirs->peer = self;

@@ -1,20 +1,30 @@
-/* The one device, with its one port. */
+/* The devices, each with one port. */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "objects.h"
 
-static struct ibv_device the_device = {.node_type = IBV_NODE_CA,
-                                       .transport_type = IBV_TRANSPORT_IB,
-                                       .name = CARD_NAME,
-                                       .dev_name = CARD_NAME};
+#define DEVICE(text)                                                                               \
+    {                                                                                              \
+        .node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = text,                \
+        .dev_name = text                                                                           \
+    }
+
+static struct ibv_device devices[MAX_CARDS] = {DEVICE(CARD_NAME), DEVICE("model1"),
+                                               DEVICE("model2"), DEVICE("model3")};
+
+double speed_of(const struct ibv_device *device)
+{
+    return card.bytes_per_ns * (device == &devices[card.count - 1] ? card.last_speed : 1);
+}
 
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-    struct ibv_device **list = zeroed(2 * sizeof(struct ibv_device *));
-    list[0] = &the_device;
+    struct ibv_device **list = zeroed((MAX_CARDS + 1) * sizeof(struct ibv_device *));
+    for (int i = 0; i < card.count; i++)
+        list[i] = &devices[i];
     if (num_devices)
-        *num_devices = 1;
+        *num_devices = card.count;
     return list;
 }
 

@@ -69,6 +69,7 @@ struct qp {
     struct ibv_qp verbs;
     struct ibv_qp_cap cap;
     bool signals_all;
+    double bytes_per_ns;
     _Atomic enum ibv_qp_state state;
     struct qp *peer;
     unsigned access, max_reads, max_responses;
@@ -104,6 +105,9 @@ struct cq {
 void start_clock(void);
 double now_ns(void);
 void take_control_time(void);
+
+/* device.c */
+double speed_of(const struct ibv_device *device);
 
 /* keys.c */
 extern struct key keys[MAX_KEYS];

@@ -96,7 +96,7 @@ static void scatter(const struct receive *receive, size_t offset, const uint8_t 
 /* Returns when the last of these bytes reaches the peer. */
 static double transmit(struct qp *qp, double start, uint32_t size)
 {
-    double takes = size / card.bytes_per_ns;
+    double takes = size / qp->bytes_per_ns;
     atomic_store_explicit(&qp->busy, atomic_load_explicit(&qp->busy, memory_order_relaxed) + takes,
                           memory_order_relaxed);
     qp->requests_end = start + takes;
@@ -114,7 +114,7 @@ static double fetch(struct qp *qp, double start, uint32_t size)
     double peer_busy = atomic_load_explicit(&qp->peer->busy, memory_order_relaxed);
     qp->answers_end = VBL_MAX(qp->answers_end + (peer_busy - qp->peer_busy_seen),
                               qp->requests_end + card.round_trip_ns / 2) +
-                      size / card.bytes_per_ns;
+                      size / qp->bytes_per_ns;
     qp->peer_busy_seen = peer_busy;
     return qp->read_done[(uint8_t)qp->reads++] = qp->answers_end + card.round_trip_ns / 2;
 }

@@ -82,6 +82,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
                                 .qp_num = number,
                                 .qp_type = IBV_QPT_RC};
     qp->cap = *cap;
+    qp->bytes_per_ns = speed_of(pd->context->device);
     qp->signals_all = wanted->sq_sig_all;
     qp->receives = wanted->srq ? &((struct srq *)wanted->srq)->queue : &qp->own;
     if (!wanted->srq)
