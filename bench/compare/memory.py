@@ -18,9 +18,9 @@ RANGES, RANGE_SIZE = 20000, 16384
 LINK_MBIT = 40
 
 
-def run_ucx(programs: Programs, case: Case, window: int, length: Length) -> Sample:
+def run_ucx(programs: Programs, case: Case, way: str, window: int, length: Length) -> Sample:
     output = programs.machines.run_alone(
-        ["env", f"UCX_TLS={'sm' if case.path == 'shm' else 'tcp'}", "UCX_NET_DEVICES=lo",
+        ["env", f"UCX_TLS={way}", "UCX_NET_DEVICES=lo",
          "UCX_MEM_MMAP_HOOK_MODE=reloc", str(programs.build / "bench/ucx_ranges"), case.measure,
          str(case.size), str(case.ranges), str(window), str(length.seconds)])
     return Sample(find(r"^([\d.]+)$", output)[0])
@@ -29,9 +29,10 @@ def run_ucx(programs: Programs, case: Case, window: int, length: Length) -> Samp
 def ucx(programs: Programs, case: Case) -> list[Entrant]:
     """It runs on one machine only. On shared memory each request is over as it is made."""
     name = "ucp_get" if case.measure == "read" else "ucp_put"
-    windows = [] if programs.machines.shell else [16, 256] if case.path == "tcp" else [256]
-    return [Entrant("UCX", f"{name}, {window} at a time", case,
-                    partial(run_ucx, programs, case, window)) for window in windows]
+    tries = [("tcp", 16), ("tcp", 256)] if case.path == "tcp" else [("posix", 1), ("sysv", 1)]
+    return [Entrant("UCX", f"{name}, {way}" + f", {window} at a time" * (window > 1), case,
+                    partial(run_ucx, programs, case, way, window))
+            for way, window in tries if not programs.machines.shell]
 
 
 def memory(bench: Bench) -> str:

@@ -28,6 +28,13 @@ struct vbl_piece {
     struct vbl_remote remote;
 };
 
+struct vbl_pieces {
+    bool reads;
+    uint64_t left; /* Their op has so many bytes to go. */
+    unsigned count;
+    struct vbl_piece at[VBL_PIECES_MAX];
+};
+
 /* How bytes of the peer's can be reached. */
 enum vbl_reach {
     VBL_BY_PACKETS,
@@ -48,8 +55,7 @@ struct vbl_direct_ops {
     bool (*withdraw)(struct vbl_path *path, struct vbl_export *exported);
     /* Starts on the first pieces and returns how many. They are written before any bytes that are
      * sent later arrive. When they are done, the path's `completed` is `cookie`. */
-    int (*transfer)(struct vbl_path *path, bool reads, const struct vbl_piece *pieces,
-                    unsigned count, uint64_t cookie);
+    int (*transfer)(struct vbl_path *path, const struct vbl_pieces *pieces, uint64_t cookie);
     /* Ends every export and every transfer, and fails the path if that takes it. Returns false if
      * the peer is still in the middle of a copy. */
     bool (*stop_all)(struct vbl_path *path);

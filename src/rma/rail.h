@@ -159,6 +159,13 @@ static inline struct vbl_lists *vbl_rail_lists(struct vbl_rail *rail)
     return rail->lists ? rail->lists : (rail->lists = malloc(sizeof *rail->lists));
 }
 
+/* The parts of a list lie far apart. Asked for together, their cache misses overlap. */
+static inline void vbl_part_prefetch(struct iovec part)
+{
+    for (size_t at = 0; at < VBL_MIN(part.iov_len, 256U); at += 64)
+        __builtin_prefetch((const uint8_t *)part.iov_base + at);
+}
+
 static inline bool vbl_op_is_over(const struct vbl_op *op)
 {
     return !op->out && vbl_list_empty(&op->todo);

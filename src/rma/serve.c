@@ -10,9 +10,11 @@ static enum vbl_outcome resolve(const struct vbl_rma *rma, struct vbl_entry entr
         return VBL_BAD_HANDLE;
     enum vbl_outcome outcome =
         vbl_allows(grant->extent.size, grant->rights, right, entry.offset, entry.size);
-    if (!outcome)
-        *part = (struct iovec){grant->extent.bytes + entry.offset, (size_t)entry.size};
-    return outcome;
+    if (outcome)
+        return outcome;
+    *part = (struct iovec){grant->extent.bytes + entry.offset, (size_t)entry.size};
+    vbl_part_prefetch(*part);
+    return VBL_GOOD;
 }
 
 static struct vbl_result *result_at(struct vbl_rail *rail, unsigned index)

@@ -147,6 +147,7 @@ static void aim(struct vbl_rail *rail, const struct vbl_slice *slice)
     for (size_t left = slice->size, offset = slice->offset; left; range++, offset = 0) {
         parts[count] =
             (struct iovec){(uint8_t *)range->local + offset, VBL_MIN(range->size - offset, left)};
+        vbl_part_prefetch(parts[count]);
         left -= parts[count++].iov_len;
     }
     rail->to = (struct vbl_gather){.part = parts, .left = slice->size};

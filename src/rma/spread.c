@@ -56,7 +56,7 @@ static void launch(struct vbl_rail *rail, struct vbl_flight *flight, struct vbl_
 static enum outcome start_directly(struct vbl_rail *rail, struct vbl_op *op,
                                    const struct vbl_import *import)
 {
-    struct vbl_piece pieces[VBL_PIECES_MAX];
+    struct vbl_pieces pieces;
     struct cut cut = begin_cut(rail->rma, op);
     enum vbl_reach reach = import->reach;
     for (uint64_t handle = cut.range->handle; cut.left && cut.count < VBL_PIECES_MAX;) {
@@ -65,19 +65,21 @@ static enum outcome start_directly(struct vbl_rail *rail, struct vbl_op *op,
             if (!import || import->reach != reach)
                 break;
         }
-        struct vbl_piece *piece = &pieces[cut.count];
+        struct vbl_piece *piece = &pieces.at[cut.count];
         *piece = (struct vbl_piece){next_piece(&cut), import->remote};
         piece->remote.address += cut.range->remote + cut.offset;
         take_piece(&cut, piece->local.size);
     }
     struct vbl_path *path = rail->link->path;
-    int taken =
-        path->direct->transfer(path, op->reads, pieces, cut.count, rail->rma->slices.cookies + 1);
+    pieces.reads = op->reads;
+    pieces.left = op->left;
+    pieces.count = cut.count;
+    int taken = path->direct->transfer(path, &pieces, rail->rma->slices.cookies + 1);
     if (taken < 0)
         return taken == -EAGAIN ? NO_ROOM : FAILED;
     if ((unsigned)taken < cut.count)
         for (cut = begin_cut(rail->rma, op); cut.count < (unsigned)taken;)
-            take_piece(&cut, pieces[cut.count].local.size);
+            take_piece(&cut, pieces.at[cut.count].local.size);
     launch(rail, &rail->direct, op, &cut);
     if (!path->direct->by_device) {
         rail->rma->slices.copied += cut.size + cut.count * VBL_KIB / 4;
@@ -103,6 +105,8 @@ static void add_list(struct vbl_rail *rail, const struct vbl_op *op, struct cut 
         vbl_entry_write(lists->entries_out, cut->count,
                         (struct vbl_entry){handle, cut->range->remote, piece.size});
         lists->out[1 + cut->count] = (struct iovec){piece.bytes, piece.size};
+        if (!op->reads)
+            vbl_part_prefetch(lists->out[1 + cut->count]);
         take_piece(cut, piece.size);
     }
     lists->out[0] = (struct iovec){lists->entries_out, cut->count * VBL_ENTRY_SIZE};

@@ -27,4 +27,4 @@ static inline bool vbl_copier_is_plain(const struct vbl_copier *copier, size_t o
 }
 
 /* Copies between our memory and the mapped addresses of the pieces. */
-void vbl_copy_pieces(bool reads, const struct vbl_piece *pieces, unsigned count);
+void vbl_copy_pieces(const struct vbl_pieces *pieces);

@@ -242,24 +242,23 @@ static void forget(struct vbl_path *path, struct vbl_remote remote, int rights)
     shm->closed_seen += rights != 0;
 }
 
-static int transfer(struct vbl_path *path, bool reads, const struct vbl_piece *pieces,
-                    unsigned count, uint64_t cookie)
+static int transfer(struct vbl_path *path, const struct vbl_pieces *pieces, uint64_t cookie)
 {
     struct vbl_shm *shm = (struct vbl_shm *)path;
-    if (pieces->remote.key == VBL_SHM_UNMAPPED) {
-        if (!vbl_shm_peek(shm, pieces, count))
+    if (pieces->at->remote.key == VBL_SHM_UNMAPPED) {
+        if (!vbl_shm_peek(shm, pieces->at, pieces->count))
             return -ENOTSUP;
     } else {
         atomic_store(&shm->out.ring->copies, ++shm->copies);
         bool open = atomic_load(&shm->in.ring->closed) == shm->closed_seen;
         if (open)
-            vbl_copy_pieces(reads, pieces, count);
+            vbl_copy_pieces(pieces);
         atomic_store_explicit(&shm->out.ring->copies, ++shm->copies, memory_order_release);
         if (!open)
             return -EAGAIN; /* The packet that says which export has ended is on its way. */
     }
     path->completed = cookie;
-    return (int)count;
+    return (int)pieces->count;
 }
 
 static bool hang_up(struct vbl_path *path)

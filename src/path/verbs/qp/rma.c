@@ -154,14 +154,15 @@ static struct ibv_mr *open_sink(struct vbl_qp *qp, struct vbl_extent extent, uin
     return sink->registered;
 }
 
-static int transfer(struct vbl_path *path, bool reads, const struct vbl_piece *pieces,
-                    unsigned count, uint64_t cookie)
+static int transfer(struct vbl_path *path, const struct vbl_pieces *all, uint64_t cookie)
 {
     struct vbl_qp *qp = (struct vbl_qp *)path;
-    bool confirms = !reads && qp->device->iwarp;
+    const struct vbl_piece *pieces = all->at;
+    bool reads = all->reads, confirms = !reads && qp->device->iwarp;
     if (((reads || confirms) && !path->may_read) || (confirms && !path->peer_probe_target.address))
         return -ENOTSUP;
-    if (!(count = free_slots(qp, count)))
+    unsigned count = free_slots(qp, all->count);
+    if (!count)
         return -EAGAIN;
     struct ibv_send_wr requests[VBL_PIECES_MAX];
     struct ibv_sge parts[VBL_PIECES_MAX];
