@@ -79,7 +79,11 @@ static int seal_record(struct vbl_tls *tls, struct vbl_gather *gather)
 {
     uint8_t record[VBL_TLS_RECORD];
     size_t size = VBL_MIN(gather->left, sizeof record);
-    vbl_gather_copy(gather, record, size);
+    struct vbl_span first = vbl_gather_next(gather, size);
+    if (first.size == size)
+        return vbl_tls_seal(tls, first.data, size);
+    vbl_copy(record, first.data, first.size);
+    vbl_gather_copy(gather, record + first.size, size - first.size);
     return vbl_tls_seal(tls, record, size);
 }
 
