@@ -47,7 +47,7 @@ none only_framings_ask_whether_it_is_raw < <(search '(->|\.)raw\b|VBL_FRAMING_RA
 none only_the_table_names_a_transport < <(search '\bVBL_(SHM|RDMA|TCP)\b|path/drivers\.h' \
     src/{conn,dial,framing,link,listen,rma} | grep -v '^src/listen/adopt\.c:')
 none each_part_of_a_connection_has_one_writer < <(
-    for part in status params diag links tx send rx events failover confirm watchdog budget tasks; do
+    for part in status params diag links tx send rx events failover confirm watchdog budget tasks rails; do
         search "conn->$part(\.[a-z_.]+)?( [-+|&]?= |\+\+|--)" "${core[@]}" |
             grep -vE "^src/conn/$part\.[ch]:"
     done)

@@ -458,10 +458,32 @@ bench_transfers() {
         bench "$2" 'transfers_per_s mib_per_s' "$test"
         has client.out "\"size\": 1048576,.*\"at_once\": 16, \"direct\": $3,"
         bench "$2" transfers_per_s "$test" --size 3 -c 1024
+        bench "$2" transfers_per_s "$test" --size 1001 --ranges 3000
+        has client.out "\"ranges\": 3000, \"rails\": 1, \"at_once\": 1, \"direct\": $3,"
     done
     exits 2 "$verbline" bench read "$address" -c 1025
-    exits 1 "$verbline" bench write "$address" --size 65MiB
-    has client.log 'too long'
+    exits 2 "$verbline" bench read "$address" --ranges 0
+    exits 2 "$verbline" bench write "$address" --size 16KiB --ranges 65537
+    has client.log 'at most 1GiB'
+}
+
+bench_lends() {
+    serve bench serve "$best"
+    bench shm half_rtt_us latency --size 4MiB --lend
+    has client.out '"lent": true'
+    bench shm half_rtt_us latency --size 4MiB
+    has client.out '"lent": false'
+    VERBLINE_PATHS=tcp bench tcp half_rtt_us latency --size 4MiB --lend
+    has client.out '"lent": false'
+}
+
+tcp_rails_are_shown() {
+    serve bench serve "$tcp"
+    bench tcp transfers_per_s write --size 16KiB --ranges 500 --rails 3
+    has client.out '"rails": 3,'
+    exits 0 "$verbline" doctor "$address" --rails 3
+    [ "$(grep -c "^  rail: .* to ${address#*//}$" client.out)" = 3 ] || die "$(<client.out)"
+    exits 2 "$verbline" bench read "$address" --rails 9
 }
 
 # bench_beside_idle ADDRESS PATH
@@ -607,6 +629,8 @@ for kind in pipe socket; do
 done
 run bench_transfers_shm bench_transfers "$shm" shm true
 run bench_transfers_tcp bench_transfers "$tcp" tcp false
+run bench_lends bench_lends
+run tcp_rails_are_shown tcp_rails_are_shown
 run file_rises_to_shm transfer $best shm
 run file_by_name transfer localhost:0 shm
 run file_over_ipv6 over_ipv6

@@ -56,6 +56,19 @@ counts_a_pipe() {
     shows 'received_bytes_total 5'
 }
 
+counts_rails_and_loans() {
+    watched bench serve 127.0.0.1:0
+    exits 0 "$verbline" bench latency "$address" --size 64KiB --lend --time 1ms
+    "$verbline" bench read "tcp://$address" --rails 3 --time 60m 2>client.log &
+    for _ in {1..300}; do
+        scrape
+        ! grep -qx 'verbline_extra_rails 2' page || break
+        sleep 0.1
+    done
+    shows 'extra_rails 2'
+    has page '^verbline_lent_bytes_total [1-9]'
+}
+
 counts_both_sides_of_forward() {
     serve listen tcp://127.0.0.1:0 --echo
     mv server.log target.log
@@ -166,9 +179,9 @@ refuses_bad_addresses() {
 run counts_echo counts listen --echo
 run counts_threads counts listen --echo --threads 3
 run counts_bench counts bench serve
-for test in counts_a_pipe counts_both_sides_of_forward counts_9p escapes_what_peers_say \
-    lists_256_peers refuses_other_requests outlasts_idle_clients drops_a_slow_client \
-    takes_these_addresses refuses_bad_addresses; do
+for test in counts_a_pipe counts_rails_and_loans counts_both_sides_of_forward counts_9p \
+    escapes_what_peers_say lists_256_peers refuses_other_requests outlasts_idle_clients \
+    drops_a_slow_client takes_these_addresses refuses_bad_addresses; do
     run $test $test
 done
 finish

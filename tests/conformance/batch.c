@@ -44,6 +44,39 @@ TEST_ON(ON_TCP | ON_SHM, batch_takes_a_million_ranges)
     CHECK(all_match(ranges, MILLION));
 }
 
+/* On shared memory, so long a batch is copied in whole lines that pass the cache. */
+TEST_ON(ON_SHM, batch_that_outgrows_the_cache_keeps_to_its_ranges)
+{
+    enum { LONG = 48 << 20, PITCH = 601, RANGES = LONG / PITCH };
+    static struct vbl_range ranges[RANGES];
+    void *ours, *theirs;
+    vbl_region *our_region, *their_region;
+    uint64_t handle;
+    set_up(true);
+    OK(vbl_region_alloc(client.loop, LONG, VBL_LOCAL_WRITE, &ours, &our_region));
+    OK(vbl_region_alloc(server.loop, LONG, BOTH, &theirs, &their_region));
+    OK(vbl_grant(server.conn, their_region, theirs, LONG, BOTH, &handle));
+    OK(vbl_send(server.conn, "", 0, 0));
+    EXPECT(&client, VBL_MESSAGE);
+    for (size_t i = 0; i < RANGES; i++)
+        ranges[i] = (struct vbl_range){our_region, (char *)ours + i * PITCH, 1 + i % (PITCH - 4),
+                                       handle, i * PITCH + 3};
+    for (int writing = 0; writing < 2; writing++) {
+        unsigned char *from = writing ? ours : theirs, *to = writing ? theirs : ours;
+        for (size_t i = 0; i < LONG; i++)
+            from[i] = (unsigned char)(i % 251);
+        memset(to, 255, LONG);
+        OK(move_all(writing, ranges, RANGES));
+        await_done(0, 0);
+        for (size_t i = 0; i < RANGES; i++) {
+            unsigned char *landed = to + i * PITCH + (writing ? 3 : 0);
+            CHECK(!memcmp(landed, from + i * PITCH + (writing ? 0 : 3), ranges[i].size));
+            memset(landed, 255, ranges[i].size);
+        }
+        CHECK(to[0] == 255 && !memcmp(to, to + 1, LONG - 1));
+    }
+}
+
 TEST(batch_spans_grants_and_regions)
 {
     static char other[2000];

@@ -207,6 +207,39 @@ raw_peer_loses_roce() {
     idle_raw_ends_after drop-roce
 }
 
+striped() {
+    VERBLINE_LOG=info VERBLINE_LIVENESS=$liveness "$build/tests/faults/striped" "$@" 2> >(record) &
+    end=$!
+}
+
+# whole_after REGEX HOW: after such a line, a batch has gone each way and was checked.
+whole_after() {
+    on b eventually logged "$1.*whole, $2"$'\n'
+}
+
+striped_ends() {
+    eventually has_ended && wait "$end"
+}
+
+# The extra rail is lost and comes back, and then the main one is lost.
+striped_loses_each_link() {
+    liveness=3s
+    on a striped own "$(address 0.0.0.0)"
+    on a eventually logged 'listening on'
+    on b striped use "$(address "${ips[0]}")"
+    whole_after 'added a rail' striped
+    read_paths
+    first=${paths: -1} second=$((1 - first))
+    on ab fault cut "$second"
+    whole_after 'a rail was lost' 'on one rail'
+    on ab fault plug "$second"
+    whole_after 'on one rail.*added a rail' striped
+    on ab fault cut "$first"
+    whole_after "lost the rdma path.*connected to ${ips[second]}:[0-9]+ via rdma" 'on one rail'
+    on b kill "$end"
+    on ab striped_ends
+}
+
 redis=tcp+raw://127.0.0.1:6379
 
 # The server is one of the names of this program, whose package starts no service.
