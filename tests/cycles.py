@@ -35,7 +35,7 @@ def calls(build):
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = os.path.relpath(entry["file"])
         output = re.search(r" -o (\S+)", entry["command"])[1]
-        is_copy = "_checked.dir" in output or Path(entry["directory"]).is_relative_to(tests)
+        is_copy = "_checked.dir" in output or Path(entry["directory"], output).is_relative_to(tests)
         if not source.startswith(("src/", "cli/")) or is_copy:
             continue
         symbols = subprocess.check_output(["nm", "-gP", output], cwd=entry["directory"], text=True)
