@@ -5,25 +5,11 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "base/job.h"
+#include "base/thread.h"
 
 /* The owner counts as away once it has not waited for a whole tick. */
 #define TICK_MS 5
 #define MAX_HALT_MS 1000
-
-struct vbl_helper {
-    struct vbl_loop *loop;
-    pthread_t thread;
-    int wake_fd;
-    pthread_mutex_t lock;
-    _Atomic pthread_t holder; /* It is 0 while the lock is free. */
-    atomic_uint waits;        /* It changes at the start and at the end of each vbl_wait. */
-    atomic_bool wanted;       /* The owner is waiting for the lock. */
-    atomic_bool stops;
-    bool in_wait;
-    bool sleeps; /* It will not look at the loop again unless that has news, or it is woken. */
-    int holds;
-};
 
 /* ---- Forks and the exit ---- */
 
@@ -53,73 +39,6 @@ static void register_handlers(void)
     (void)atexit(halt_all);
 }
 
-/* ---- The lock ---- */
-
-static void take(struct vbl_helper *helper)
-{
-    pthread_mutex_lock(&helper->lock);
-    atomic_store_explicit(&helper->holder, pthread_self(), memory_order_relaxed);
-}
-
-static void give(struct vbl_helper *helper)
-{
-    atomic_store_explicit(&helper->holder, 0, memory_order_relaxed);
-    pthread_mutex_unlock(&helper->lock);
-}
-
-static void count_wait(struct vbl_helper *helper, bool in_wait)
-{
-    unsigned waits = atomic_load_explicit(&helper->waits, memory_order_relaxed);
-    atomic_store_explicit(&helper->waits, waits + 1, memory_order_relaxed);
-    helper->in_wait = in_wait;
-}
-
-struct vbl_helper *vbl_helper_lock(const struct vbl_loop *loop)
-{
-    struct vbl_helper *helper = loop->helper;
-    if (loop->fork_depth != vbl_fork_depth ||
-        atomic_load_explicit(&helper->holder, memory_order_relaxed) == pthread_self())
-        return NULL;
-    atomic_store_explicit(&helper->wanted, true, memory_order_relaxed);
-    take(helper);
-    atomic_store_explicit(&helper->wanted, false, memory_order_relaxed);
-    return helper;
-}
-
-void vbl_helper_unlock(struct vbl_helper *helper)
-{
-    bool wakes = helper->sleeps;
-    helper->sleeps = false;
-    if (helper->in_wait)
-        count_wait(helper, false);
-    give(helper);
-    if (wakes) {
-        int saved = errno;
-        eventfd_write(helper->wake_fd, 1);
-        errno = saved;
-    }
-}
-
-static void hand_back(struct vbl_loop *loop)
-{
-    for (struct vbl_task *task; (task = VBL_POP(struct vbl_task, &loop->postponed, node));)
-        vbl_schedule(loop, task);
-    if (loop->held_log)
-        vbl_held_log_pass_on(loop);
-}
-
-void vbl_helper_on_wait(struct vbl_helper *helper)
-{
-    hand_back(helper->loop);
-    count_wait(helper, true);
-    helper->holds = 0;
-}
-
-void vbl_helper_hold(struct vbl_helper *helper, int count)
-{
-    helper->holds += count;
-}
-
 /* ---- The thread ---- */
 
 static bool must_yield(const void *context)
@@ -146,14 +65,14 @@ static void *run(void *context)
         int sleep_ms = TICK_MS;
         /* While the owner sleeps in vbl_wait, this thread sleeps on the lock. */
         if (helper->waits == seen) {
-            take(helper);
+            vbl_helper_take(helper);
             if (helper->waits == seen) {
                 sleep_ms = helper->holds ? -1 : drive(helper);
                 helper->sleeps = sleep_ms != 0;
                 count += helper->sleeps && !helper->holds;
                 sleep_ms = helper->sleeps ? sleep_ms : 1;
             }
-            give(helper);
+            vbl_helper_give(helper);
         }
         seen = helper->waits;
         /* A call has woken it, and more are likely to follow. */
@@ -203,6 +122,6 @@ void vbl_helper_stop(struct vbl_loop *loop)
     helper->stops = helper->wanted = true;
     eventfd_write(helper->wake_fd, 1);
     pthread_join(helper->thread, NULL);
-    hand_back(loop);
+    vbl_hand_back(loop);
     free_helper(loop);
 }

@@ -4,10 +4,28 @@
 
 #include "base/loop.h"
 
+struct vbl_helper {
+    struct vbl_loop *loop;
+    pthread_t thread;
+    int wake_fd;
+    pthread_mutex_t lock;
+    _Atomic pthread_t holder; /* It is 0 while the lock is free. */
+    atomic_uint waits;        /* It changes at the start and at the end of each vbl_wait. */
+    atomic_bool wanted;       /* The owner is waiting for the lock. */
+    atomic_bool stops;
+    bool in_wait;
+    bool sleeps; /* It will not look at the loop again unless that has news, or it is woken. */
+    int holds;
+};
+
 /* Fails as a public call does. */
 int vbl_helper_start(struct vbl_loop *loop);
 /* Ends the thread, if there is one. The caller does not hold the lock. */
 void vbl_helper_stop(struct vbl_loop *loop);
+
+/* The helper thread takes the lock with these. */
+void vbl_helper_take(struct vbl_helper *helper);
+void vbl_helper_give(struct vbl_helper *helper);
 
 /* Returns the helper if it has taken the lock, which the caller did not hold. */
 struct vbl_helper *vbl_helper_lock(const struct vbl_loop *loop);

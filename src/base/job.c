@@ -1,7 +1,8 @@
 #include "base/job.h"
 
-#include <signal.h>
 #include <sys/eventfd.h>
+
+#include "base/thread.h"
 
 /* Each job gets a thread, so that one dead peer does not delay the others. Further jobs queue. */
 #define MAX_THREADS 64
@@ -60,33 +61,6 @@ static void *run_jobs(void *unused)
     threads--;
     pthread_mutex_unlock(&workers.lock);
     return unused;
-}
-
-static int start_thread(pthread_t *thread, void *(*run)(void *context), void *context,
-                        void (*instead)(void))
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(thread, NULL, run, context);
-    if (failure && instead)
-        instead();
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure;
-}
-
-int vbl_thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
-{
-    return start_thread(thread, run, context, NULL);
-}
-
-int vbl_spawn(void *(*run)(void *unused), void (*instead)(void))
-{
-    pthread_t thread;
-    int failure = start_thread(&thread, run, NULL, instead);
-    if (!failure)
-        pthread_detach(thread);
-    return failure;
 }
 
 int vbl_job_start(struct vbl_loop *loop, struct vbl_job *job)

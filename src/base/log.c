@@ -9,7 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/job.h"
+#include "base/loop.h"
+#include "base/thread.h"
 
 #define MAX_QUEUED (256 * VBL_KIB)
 #define MAX_HELD 256

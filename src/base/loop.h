@@ -169,6 +169,8 @@ void vbl_run_background(struct vbl_task *turn);
  * Returns how many milliseconds it may then sleep on its epoll descriptor, or -1 for ever. */
 int vbl_run_unattended(struct vbl_loop *loop, bool (*must_yield)(const void *context),
                        const void *context);
+/* Gives the owner what that has put off: tasks that raise events, and lines for its log. */
+void vbl_hand_back(struct vbl_loop *loop);
 
 /* Sets the alarm that gives memory back to the system after a burst, if there is any to give. */
 void vbl_trim_consider(struct vbl_loop *loop);

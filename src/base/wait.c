@@ -246,6 +246,14 @@ int vbl_run_unattended(struct vbl_loop *loop, bool (*must_yield)(const void *con
     return sleep_ms;
 }
 
+void vbl_hand_back(struct vbl_loop *loop)
+{
+    for (struct vbl_task *task; (task = VBL_POP(struct vbl_task, &loop->postponed, node));)
+        vbl_schedule(loop, task);
+    if (loop->held_log)
+        vbl_held_log_pass_on(loop);
+}
+
 VBL_NOINLINE static int finish_wait(struct vbl_loop *loop, int timeout_ms, bool must_epoll)
 {
     if (!loop->batch.count)
@@ -293,6 +301,7 @@ VBL_NOINLINE static int wait_with_checks(vbl_loop *loop, struct vbl_event *event
     if (loop->posts.running)
         return vbl_fail_const(-EDEADLK, "a posted function cannot call vbl_wait on its loop");
     VBL_ENTER(loop);
+    vbl_hand_back(loop);
     vbl_helper_on_wait(loop->helper);
     return start_wait(loop, events, max, timeout_ms);
 }

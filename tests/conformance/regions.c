@@ -78,6 +78,12 @@ TEST_ON((ON_SHM | ON_BEST_SHM) & UNKEYED, region_of_ordinary_memory_is_read_in_o
     set_up(false);
     uint64_t handle = grant(0, ROOM, BOTH);
     memcpy(far, bytes(2, ROOM), ROOM);
+    OK(move(false, handle, 0, 0, MIB));
+    await_done(0, 0);
+    EQUAL(counters_of(client.conn).direct_bytes, 0);
+
+    /* The ring is faster unless the owner sleeps. */
+    run_for(20);
     server.stopped = true;
     OK(move(false, handle, 0, 5, 64 * KIB));
     await_done(0, 0);

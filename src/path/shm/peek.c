@@ -6,15 +6,22 @@
 #include "base/system.h"
 #include "path/shm/shm.h"
 
-/* docs/performance.md has the measurements. The call costs more than a round trip to a peer that is
- * polling, and much less than waking one. For long reads the ring wins, as two cores copy. */
-#define MIN_PIECE (4 * VBL_KIB)
-#define MAX_SIZE (256 * VBL_KIB)
+/* The ring is two to three times as fast as the call while the peer polls, but waking the peer
+ * takes as long as reading 256 KiB. So a run of reads goes this way until it has cost that much.
+ * The call and each piece count as so many bytes. docs/performance.md has the measurements. */
+#define WAKE_UP (256 * VBL_KIB)
+#define CALL (16 * VBL_KIB)
+#define PIECE (4 * VBL_KIB)
+#define END_OF_RUN (VBL_MS / 20) /* By then, a peer that had been woken would be asleep again. */
 
-static bool is_faster(const struct vbl_shm *shm, size_t size, unsigned count)
+static bool is_faster(struct vbl_shm *shm, size_t size, unsigned count)
 {
-    return size <= MAX_SIZE &&
-           (size >= count * MIN_PIECE || atomic_load(&shm->out.ring->reader_sleeps));
+    if (!atomic_load(&shm->out.ring->reader_sleeps))
+        return false;
+    if (vbl_clock() - shm->peeked_at > END_OF_RUN)
+        shm->peeked = 0;
+    shm->peeked += CALL + count * PIECE + size;
+    return shm->peeked <= WAKE_UP;
 }
 
 bool vbl_shm_peek(struct vbl_shm *shm, const struct vbl_piece *pieces, unsigned count)
@@ -37,6 +44,7 @@ bool vbl_shm_peek(struct vbl_shm *shm, const struct vbl_piece *pieces, unsigned 
     theirs[count] = (struct iovec){(void *)(uintptr_t)shm->in.ring->nonce_at, sizeof echo};
     ssize_t got = process_vm_readv(shm->peer_pid, ours, count + 1, theirs, count + 1, 0);
     atomic_thread_fence(memory_order_acquire);
+    shm->peeked_at = vbl_clock();
     if (atomic_load(&shm->in.ring->closed) != shm->closed_seen)
         return false;
     if (got == (ssize_t)(size + sizeof echo) && echo == shm->nonce)

@@ -40,7 +40,8 @@ struct vbl_shm {
 
     /* peek.c uses these. */
     pid_t peer_pid; /* It is 0 if the peer's memory cannot be read. */
-    uint64_t nonce;
+    uint64_t nonce, peeked_at;
+    size_t peeked; /* This is the cost of the present run of reads. */
 };
 
 extern const struct vbl_direct_ops vbl_shm_direct_ops;
