@@ -53,16 +53,8 @@ static void check_buffer(const struct qp *qp, const struct work *work)
     }
 }
 
-static void complete_send(struct qp *qp, enum ibv_wc_status status)
+static void report(struct qp *qp, struct work *work, enum ibv_wc_status status)
 {
-    struct work *work = qp->completed;
-    qp->completed = work->next;
-    bool read = work->opcode == IBV_WR_RDMA_READ;
-    if (read && !status && work->part.length) {
-        check_buffer(qp, work);
-        region_check_order(work->part.lkey);
-        memcpy(buffer_of(work), work->bytes, work->part.length);
-    }
     /* After an error, only the id and the status mean anything. */
     static const enum ibv_wc_opcode opcodes[] = {[IBV_WR_SEND] = IBV_WC_SEND,
                                                  [IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
@@ -73,14 +65,36 @@ static void complete_send(struct qp *qp, enum ibv_wc_status status)
                         .status = status,
                         .qp_num = qp->number,
                         .opcode = status ? JUNK : opcodes[work->opcode]};
-    if (work->signalled || status)
+    if ((work->signalled || status) && !work->reported)
         cq_add(qp->verbs.send_cq, (struct completion){NULL, wc, qp, work, NULL});
+    work->reported = true;
+}
+
+static void complete_send(struct qp *qp, enum ibv_wc_status status)
+{
+    struct work *work = qp->completed;
+    qp->completed = work->next;
+    if (work->opcode == IBV_WR_RDMA_READ && !status && work->part.length) {
+        check_buffer(qp, work);
+        region_check_order(work->part.lkey);
+        memcpy(buffer_of(work), work->bytes, work->part.length);
+    }
+    report(qp, work, status);
 }
 
 static void complete_done(struct qp *qp)
 {
     while (qp->state == IBV_QPS_RTS && qp->completed && qp->completed->done)
         complete_send(qp, IBV_WC_SUCCESS);
+    if (qp->state != IBV_QPS_RTS || !is_iwarp(qp) || !qp->object.context->device->soft)
+        return;
+    /* Soft-iWARP does not keep a completion back for an earlier READ's. */
+    for (struct work *work = qp->completed; work && work != qp->sent; work = work->next) {
+        if (work->opcode != IBV_WR_RDMA_READ && !work->done)
+            break;
+        if (work->opcode != IBV_WR_RDMA_READ)
+            report(qp, work, IBV_WC_SUCCESS);
+    }
 }
 
 static void flush(struct qp *qp)

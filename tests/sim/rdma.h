@@ -101,7 +101,7 @@ struct work {
     struct work *next;
     uint64_t id, number;
     enum ibv_wr_opcode opcode;
-    bool signalled, inlined, done, has_immediate;
+    bool signalled, reported, inlined, done, has_immediate;
     uint64_t held_until;   /* an SRQ has deferred this receive */
     struct ibv_sge part;   /* its length covers `second` too */
     struct ibv_sge second; /* of a SEND */

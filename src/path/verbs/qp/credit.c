@@ -537,9 +537,9 @@ static inline void sent(struct vbl_qp *qp, const struct vbl_posted_send *send)
 
 static void on_send(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    const struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
+    struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
     struct vbl_qp *qp = send->qp;
-    if (vbl_qp_succeeded(qp, completion))
+    if (vbl_qp_succeeded(qp, completion) && !vbl_qp_is_early(qp, send))
         sent(qp, send);
     if (qp->live && qp->rma.waits)
         vbl_qp_slot_freed(qp);

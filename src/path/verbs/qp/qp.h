@@ -47,6 +47,7 @@ struct vbl_posted_send {
         uint64_t ring_end; /* This is a raw path's. */
         uint64_t serial;   /* It counts the requests of rma.c up to this one. */
     };
+    bool reading, early; /* See order.c. */
 };
 
 struct vbl_sq {
@@ -60,6 +61,7 @@ struct vbl_sq {
     unsigned buffer_flags;         /* A SEND that is not inline gets these. */
     unsigned buffers_out;          /* So many places in the ring hold a buffer. */
     unsigned borrowed_out;         /* So many are sent from the program's memory. */
+    unsigned reading;              /* So many have that flag. */
     struct vbl_buffer *own_buffer; /* With it, sending never depends on a lease. */
     bool own_in_use;
 };
@@ -217,6 +219,11 @@ bool vbl_qp_read_greeting(struct vbl_qp *qp, const uint8_t *greeting, size_t siz
 void vbl_qp_path_close(struct vbl_path *path);
 void vbl_qp_answer(struct vbl_path *path, bool accept, struct vbl_span data);
 void vbl_qp_migrate(struct vbl_path *path, struct vbl_loop *to);
+
+/* order.c. The first returns whether a successful completion has to wait for an earlier READ's. The
+ * second is for a READ that has been dealt with, and calls the handlers of those that waited. */
+bool vbl_qp_is_early(struct vbl_qp *qp, struct vbl_posted_send *send);
+void vbl_qp_catch_up(struct vbl_qp *qp, const struct ibv_wc *completion);
 
 /* post.c */
 void vbl_qp_post_sends(struct vbl_qp *qp, struct ibv_send_wr *requests);

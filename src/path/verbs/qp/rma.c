@@ -69,10 +69,13 @@ static bool has_slot(struct vbl_qp *qp)
 
 static void on_complete(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    const struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
+    struct vbl_posted_send *send = CONTAINER_OF(handler, struct vbl_posted_send, handler);
     struct vbl_qp *qp = send->qp;
-    if (!vbl_qp_succeeded(qp, completion))
+    if (!vbl_qp_succeeded(qp, completion) || vbl_qp_is_early(qp, send))
         return;
+    bool was_reading = send->reading;
+    send->reading = false;
+    qp->sq.reading -= was_reading;
     qp->rma.done = send->serial;
     vbl_qp_note_transfers(qp);
     VBL_EACH (sink, struct vbl_export, &qp->rma.sinks, node) {
@@ -84,6 +87,8 @@ static void on_complete(struct vbl_handler *handler, const struct ibv_wc *comple
     qp->path.completed = VBL_MAX(qp->path.completed, send->cookie);
     qp->mode->sent(qp, send);
     vbl_qp_slot_freed(qp);
+    if (was_reading)
+        vbl_qp_catch_up(qp, completion);
 }
 
 /* Posts the requests with one doorbell, and has the last one signalled. */
@@ -94,6 +99,8 @@ static void post_all(struct vbl_qp *qp, struct ibv_send_wr *requests, unsigned c
         struct vbl_posted_send *send = vbl_qp_push_send(qp, request, on_complete);
         send->cookie = count ? 0 : cookie;
         send->serial = ++qp->rma.posted;
+        send->reading = qp->device->soft_iwarp && request->opcode == IBV_WR_RDMA_READ;
+        qp->sq.reading += send->reading;
         request->send_flags = count ? qp->sq.buffer_flags : IBV_SEND_SIGNALED;
         request->next = count ? request + 1 : NULL;
     }
