@@ -96,17 +96,38 @@ TEST_ON(ON_NATIVE, idle_a_client_has_acknowledged_its_last_reply)
     clnt_destroy(client);
 }
 
-TEST_ON(ON_NATIVE_TCP, idle_across_a_reset_the_connection_resumes)
+static uint64_t epoch_of(CLIENT *client)
+{
+    struct vbl_conn_info about = VBL_INIT(about);
+    vbl_conn_info(info_of(client).conn, &about);
+    return about.epoch;
+}
+
+TEST_ON(ON_NATIVE_TCP, idle_across_a_reset_the_helper_resumes)
 {
     start_service(NULL);
     CLIENT *client = dial();
     swap(client, SWAP_PLAIN, 5, 5);
     cut();
-    usleep(2500000);
+    for (int ms = 0; ms < 20000 && epoch_of(client) < 2; ms += 20)
+        usleep(20000);
+    EQUAL(epoch_of(client), 2);
     swap(client, SWAP_PLAIN, 5, 5);
-    struct vbl_conn_info about = VBL_INIT(about);
-    vbl_conn_info(info_of(client).conn, &about);
-    EQUAL(about.epoch, 2);
+    EQUAL(info_of(client).connections, 1);
+    clnt_destroy(client);
+}
+
+TEST_ON(ON_NATIVE_TCP, idle_across_a_reset_with_no_helper_the_next_call_resumes)
+{
+    connection.no_helper = true;
+    start_service(NULL);
+    CLIENT *client = dial();
+    swap(client, SWAP_PLAIN, 5, 5);
+    cut();
+    usleep(2500000);
+    EQUAL(epoch_of(client), 1);
+    swap(client, SWAP_PLAIN, 5, 5);
+    EQUAL(epoch_of(client), 2);
     EQUAL(info_of(client).connections, 1);
     clnt_destroy(client);
 }
@@ -114,6 +135,7 @@ TEST_ON(ON_NATIVE_TCP, idle_across_a_reset_the_connection_resumes)
 TEST_ON(ON_NATIVE_TCP, idle_past_the_resume_window_the_call_takes_a_new_connection)
 {
     connection.resume_ms = 100;
+    connection.no_helper = true;
     start_service(NULL);
     CLIENT *client = dial();
     swap(client, SWAP_PLAIN, 5, 5);
