@@ -67,9 +67,10 @@ static void *run(void *context)
         if (helper->waits == seen) {
             vbl_helper_take(helper);
             if (helper->waits == seen) {
-                sleep_ms = helper->holds ? -1 : drive(helper);
+                bool stays_out = helper->reserved && *helper->reserved;
+                sleep_ms = stays_out ? -1 : drive(helper);
                 helper->sleeps = sleep_ms != 0;
-                count += helper->sleeps && !helper->holds;
+                count += helper->sleeps && !stays_out;
                 sleep_ms = helper->sleeps ? sleep_ms : 1;
             }
             vbl_helper_give(helper);
@@ -119,6 +120,7 @@ void vbl_helper_stop(struct vbl_loop *loop)
     struct vbl_helper *helper = loop->helper;
     if (!helper)
         return;
+    vbl_helper_unlock_if_held(helper);
     helper->stops = helper->wanted = true;
     eventfd_write(helper->wake_fd, 1);
     pthread_join(helper->thread, NULL);

@@ -15,12 +15,14 @@ struct vbl_helper {
     atomic_bool stops;
     bool in_wait;
     bool sleeps; /* It will not look at the loop again unless that has news, or it is woken. */
-    int holds;
+    /* It stays out while this points to a size above 0, as an acknowledgement could free the room
+     * that vbl_reserve has lent. It may be NULL. */
+    const size_t *reserved;
 };
 
 /* Fails as a public call does. */
 int vbl_helper_start(struct vbl_loop *loop);
-/* Ends the thread, if there is one. The caller does not hold the lock. */
+/* Ends the thread, if there is one. */
 void vbl_helper_stop(struct vbl_loop *loop);
 
 /* The helper thread takes the lock with these. */
@@ -30,6 +32,8 @@ void vbl_helper_give(struct vbl_helper *helper);
 /* Returns the helper if it has taken the lock, which the caller did not hold. */
 struct vbl_helper *vbl_helper_lock(const struct vbl_loop *loop);
 void vbl_helper_unlock(struct vbl_helper *helper);
+/* This is for a wait that was left by pthread_cancel or by longjmp. It takes the helper. */
+void vbl_helper_unlock_if_held(void *context);
 
 static inline void vbl_leave(struct vbl_helper **helper)
 {
@@ -44,5 +48,3 @@ static inline void vbl_leave(struct vbl_helper **helper)
 
 /* The owner holds the lock, and is about to wait. */
 void vbl_helper_on_wait(struct vbl_helper *helper);
-/* While the count of these is above 0, the helper stays out. The next wait resets it. */
-void vbl_helper_hold(struct vbl_helper *helper, int count);

@@ -48,13 +48,15 @@ void vbl_helper_unlock(struct vbl_helper *helper)
     }
 }
 
+void vbl_helper_unlock_if_held(void *context)
+{
+    struct vbl_helper *helper = context;
+    if (helper->holder == pthread_self())
+        vbl_helper_unlock(helper);
+}
+
 void vbl_helper_on_wait(struct vbl_helper *helper)
 {
     count_wait(helper, true);
-    helper->holds = 0;
-}
-
-void vbl_helper_hold(struct vbl_helper *helper, int count)
-{
-    helper->holds += count;
+    helper->reserved = NULL;
 }

@@ -303,7 +303,11 @@ VBL_NOINLINE static int wait_with_checks(vbl_loop *loop, struct vbl_event *event
     VBL_ENTER(loop);
     vbl_hand_back(loop);
     vbl_helper_on_wait(loop->helper);
-    return start_wait(loop, events, max, timeout_ms);
+    int count;
+    pthread_cleanup_push(vbl_helper_unlock_if_held, loop->helper);
+    count = start_wait(loop, events, max, timeout_ms);
+    pthread_cleanup_pop(false);
+    return count;
 }
 
 int vbl_wait(vbl_loop *loop, struct vbl_event *events, int max, int timeout_ms)

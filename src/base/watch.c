@@ -1,4 +1,5 @@
 /* This file implements the program's own timers and descriptor watches. */
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/helper.h"
@@ -76,12 +77,18 @@ void vbl_timer_close(vbl_timer *timer)
     free(timer);
 }
 
-static void watch_ready(struct vbl_io *io, uint32_t events)
+/* poll has the same bits as epoll. */
+static void set_ready(vbl_watch *watch, uint32_t events)
 {
-    vbl_watch *watch = CONTAINER_OF(io, vbl_watch, io);
     watch->ready = events & (EPOLLERR | EPOLLHUP)
                        ? watch->wanted
                        : (events & EPOLLIN ? VBL_IN : 0) | (events & EPOLLOUT ? VBL_OUT : 0);
+}
+
+static void watch_ready(struct vbl_io *io, uint32_t events)
+{
+    vbl_watch *watch = CONTAINER_OF(io, vbl_watch, io);
+    set_ready(watch, events);
     vbl_schedule(watch->loop, &watch->task);
 }
 
@@ -97,11 +104,15 @@ static void watch_run(struct vbl_task *task)
     watch->muted = away && !watch->is_file;
     if (watch->muted || was_muted)
         vbl_io_change(watch->loop, &watch->io, away ? EPOLLET : epoll_events(watch->wanted));
-    /* It may not be ready any more, so epoll has to say that again, before this wait can end. */
-    if (was_muted)
-        vbl_schedule(watch->loop, &watch->loop->wake_task);
-    if (away || was_muted)
+    if (away)
         return;
+    if (was_muted) {
+        /* The owner may have read it meanwhile. */
+        struct pollfd now = {watch->io.fd, (short)epoll_events(watch->wanted), 0};
+        if (poll(&now, 1, 0) <= 0 || (now.revents & POLLNVAL))
+            return;
+        set_ready(watch, (uint16_t)now.revents);
+    }
     vbl_emit(&watch->loop->batch, VBL_READY, NULL, watch->user)->status = watch->ready;
     if (watch->is_file)
         vbl_schedule(watch->loop, task);

@@ -152,7 +152,8 @@ struct vbl_budget {
 
 struct vbl_tasks {
     struct vbl_task turn, after_batch, ack, rails;
-    bool repeat; /* Another turn is due after this batch. */
+    struct vbl_task put_off; /* It keeps the place of a turn that the helper thread has taken. */
+    bool repeat;             /* Another turn is due after this batch. */
 };
 
 /* A framing that puts no records on the wire keeps its place here. */

@@ -397,7 +397,7 @@ int vbl_reserve(vbl_conn *conn, size_t size, void **room)
         return VBL_NO_MEMORY();
     conn->send.reserved = VBL_RECORD_HEAD + size;
     if (conn->loop->helper)
-        vbl_helper_hold(conn->loop->helper, 1); /* An acknowledgement could free the room. */
+        conn->loop->helper->reserved = &conn->send.reserved;
     vbl_defer(conn->loop, &conn->tasks.after_batch);
     *room = conn->stream.queue.room + VBL_RECORD_HEAD;
     return 0;
@@ -415,8 +415,6 @@ int vbl_commit(vbl_conn *conn, size_t size, int flags)
         room < conn->send.reserved)
         return VBL_FAIL(-EINVAL, "%zu bytes are not reserved: call vbl_reserve just before", size);
     conn->send.reserved = 0;
-    if (conn->loop->helper)
-        vbl_helper_hold(conn->loop->helper, -1);
     return commit(conn, size, flags);
 }
 

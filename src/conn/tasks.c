@@ -50,11 +50,13 @@ static void finish_turn(vbl_conn *conn, bool unread)
 }
 
 /* The helper thread reads as for a paused program. The batch looks full, so the turn is repeated
- * once the program is back. */
+ * once the program is back, and ahead of those that had messages in that batch. */
 VBL_NOINLINE static void take_turn_unattended(vbl_conn *conn)
 {
     struct vbl_inbox *inbox = &conn->stream.inbox;
     bool paused = inbox->paused;
+    if (!vbl_conn_has_lent(conn))
+        vbl_postpone_if_away(conn->loop, &conn->tasks.put_off);
     inbox->paused = true;
     if (vbl_rx_receive(conn))
         vbl_conn_schedule(conn);
@@ -87,6 +89,13 @@ static void take_turn(struct vbl_task *task)
     } else {
         finish_turn(conn, false);
     }
+}
+
+static void take_put_off_turn(struct vbl_task *task)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.put_off);
+    vbl_cancel(&conn->tasks.turn);
+    take_turn(&conn->tasks.turn);
 }
 
 /* Nothing that an event points to is freed before this. */
@@ -144,6 +153,7 @@ void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
         vbl_cancel(&conn->tasks.after_batch);
         vbl_cancel(&conn->tasks.ack);
         vbl_cancel(&conn->tasks.rails);
+        vbl_cancel(&conn->tasks.put_off);
         return;
     }
     conn->loop = to;
@@ -167,7 +177,8 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
                        .tasks = {.turn.run = take_turn,
                                  .after_batch.run = after_batch,
                                  .ack.run = send_delayed_ack,
-                                 .rails.run = review_rails},
+                                 .rails.run = review_rails,
+                                 .put_off.run = take_put_off_turn},
                        .status = {.state = role->dials ? VBL_CONN_DIALLING : VBL_CONN_REQUESTED,
                                   .number = ++made,
                                   .deadline.lenient = true,

@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 
 #define HELPED LOOP_OPTIONS(.flags = VBL_HELPER)
@@ -178,6 +179,89 @@ TEST(helper_takes_turns_with_calls_at_any_time)
         }
         UNTIL(!vbl_queued(server.conn));
     }
+}
+
+/* Each wait has room for one event, and the helper has taken over before the next. */
+TEST_ON(ON_TCP | ON_SHM, helper_lets_nothing_starve)
+{
+    int fds[2];
+    vbl_timer *timer;
+    vbl_watch *watch;
+    start(&server, HELPED);
+    connect_with(NULL, NULL);
+    vbl_conn *busy = client.conn;
+    dial_with(NULL);
+    establish();
+    server.stopped = true;
+    for (int i = 0; i < 200; i++)
+        OK(vbl_send(busy, "busy", 4, 0));
+    OK(vbl_timer_open(server.loop, NULL, &timer));
+    vbl_timer_set(timer, 0, 1);
+    CHECK(!pipe(fds));
+    OK(vbl_watch_open(server.loop, fds[0], VBL_IN, NULL, &watch));
+    bool heard = false, ready = false;
+    for (int i = 0; i < 100 && !(heard && ready); i++) {
+        if (i == 4) {
+            OK(vbl_send(client.conn, "quiet", 5, 0));
+            EQUAL(write(fds[1], "x", 1), 1);
+        }
+        run_for(25);
+        EQUAL(vbl_wait(server.loop, server.events, 1, -1), 1);
+        heard |= server.events->type == VBL_MESSAGE && server.events->size == 5;
+        ready |= server.events->type == VBL_READY;
+    }
+    CHECK(heard && ready);
+}
+
+TEST_ON(ON_TCP | ON_SHM, helper_comes_back_after_a_dropped_reservation)
+{
+    void *room;
+    start(&server, HELPED);
+    connect_with(NULL, NULL);
+    server.stopped = true;
+    OK(vbl_reserve(server.conn, 100, &room));
+    OK(vbl_reserve(server.conn, 200, &room));
+    SEND(&server, 1, 10);
+    RECEIVE(&client, 1, 10);
+    SEND(&client, 2, 10);
+    UNTIL(!vbl_queued(client.conn));
+}
+
+static sigjmp_buf way_out;
+
+static void jump_out(int signal)
+{
+    siglongjmp(way_out, signal);
+}
+
+static void *wait_for_ever(void *loop)
+{
+    struct vbl_event event;
+    vbl_wait(loop, &event, 1, -1);
+    return NULL;
+}
+
+TEST_ON(ONCE, loop_with_a_helper_closes_after_a_wait_that_did_not_return)
+{
+    static vbl_loop *loop;
+    pthread_t thread;
+    void *result;
+    start(&server, HELPED); /* What the process keeps for all its loops is made now. */
+    int descriptors = open_descriptors();
+    OK(vbl_loop_open(&loop, HELPED));
+    EQUAL(pthread_create(&thread, NULL, wait_for_ever, loop), 0);
+    usleep(50000);
+    CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+    CHECK(signal(SIGVTALRM, jump_out) != SIG_ERR);
+    if (!sigsetjmp(way_out, true)) {
+        timer_t timer;
+        struct sigevent how = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGVTALRM};
+        CHECK(!timer_create(CLOCK_MONOTONIC, &how, &timer) &&
+              !timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 200000000}, NULL));
+        wait_for_ever(loop);
+    }
+    vbl_loop_close(loop);
+    EQUAL(open_descriptors(), descriptors);
 }
 
 static int go_on[2];

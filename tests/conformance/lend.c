@@ -138,27 +138,60 @@ TEST_ON(ON_MAPPED, lend_is_copied_for_a_paused_reader_when_the_sender_closes)
     CLOSED(&server, 0);
 }
 
-static void take_and_stay_away(void)
+static void take(void)
 {
     dial_with(OPTIONS(.lend = true));
     await_connected(VBL_SHM);
     while (!vbl_wait(client.loop, client.events, 1, -1) || client.events->type != VBL_MESSAGE)
         ;
+}
+
+static void take_and_stay_away(void)
+{
+    take();
     pause();
 }
 
-TEST_ON(ON_SHM &UNKEYED, lend_ends_when_the_receiver_dies)
+static void accept_and_lend(void)
 {
-    pid_t peer = spawn_client(take_and_stay_away, OPTIONS(.lend = true));
     accept_request();
     EXPECT(&server, VBL_CONNECTED);
     allocate(&server, SIZE);
     OK(vbl_send(server.conn, memory, SIZE, VBL_BORROW));
     UNTIL(counters_of(server.conn).lent_bytes);
+}
+
+TEST_ON(ON_SHM &UNKEYED, lend_ends_when_the_receiver_dies)
+{
+    pid_t peer = spawn_client(take_and_stay_away, OPTIONS(.lend = true));
+    accept_and_lend();
     QUIET(&server);
     EQUAL(kill(peer, SIGKILL), 0);
     CHECK(EXPECT(&server, VBL_SENT)->data == memory);
     CLOSED(&server, -ECONNRESET);
+}
+
+static int lifeline[2];
+
+static void take_fork_and_die(void)
+{
+    close(lifeline[1]);
+    take();
+    if (!fork())
+        _exit(read(lifeline[0], &(char){0}, 1) != 0);
+    _exit(0);
+}
+
+TEST_ON(ON_SHM &UNKEYED, lend_is_not_held_by_the_child_of_a_dead_receiver)
+{
+    EQUAL(pipe(lifeline), 0);
+    pid_t peer = spawn_client(take_fork_and_die, OPTIONS(.lend = true));
+    accept_and_lend();
+    await_exit(peer);
+    vbl_abort(server.conn);
+    CHECK(EXPECT(&server, VBL_SENT)->data == memory);
+    EXPECT(&server, VBL_CLOSED);
+    close(lifeline[1]);
 }
 
 TEST_ON(ON_MAPPED, lend_does_not_hold_up_the_loops_close)

@@ -11,6 +11,7 @@ shift 2
 pure='(__)?(mem(cpy|move|set|cmp|chr|mem)|str[a-z]+|v?snprintf|explicit_bzero)(_chk)?|bcmp'
 pure+='|__popcountdi2|__isoc23_strto[a-z]+|[hn]to[hn][ls]|inet_(ntop|pton)|gai_strerror|getnameinfo|sigfillset'
 pure+='|__(errno|ctype|tls|stack_chk|[a-z]*san|sanitizer|sancov|start|stop|gcov|cmsg|aarch64)_.*|_GLOBAL_.*'
+pure+='|__sigsetjmp|__pthread_((un)?register_cancel|unwind_next)'
 pure+='|(SSL|BIO|ERR|EVP|OPENSSL|CRYPTO|TLS)_.*|HMAC'
 watched='strdup|SSL_(CTX_)?new|SSL_free|SSL_export_keying_material|BIO_meth_new'
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/system.h"
 #include "path/shm/shm.h"
 
 #define MAX_MAPPINGS 4096U
@@ -267,7 +268,8 @@ static bool hang_up(struct vbl_path *path)
     shutdown(shm->io.fd, SHUT_WR);
     for (unsigned i = 0; i < MAX_SOCKET_READS && vbl_shm_read_socket(shm); i++)
         ;
-    return shm->hung_up;
+    /* A child of the peer's may have its socket, but not its mappings. */
+    return shm->hung_up || (shm->peer_pid && vbl_process_has_ended(shm->peer_pid));
 }
 
 const struct vbl_direct_ops vbl_shm_direct_ops = {.export = export,

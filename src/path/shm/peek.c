@@ -34,7 +34,7 @@ bool vbl_shm_peek(struct vbl_shm *shm, const struct vbl_piece *pieces, unsigned 
         size += ours[i].iov_len;
     }
     struct vbl_error unused;
-    if (!shm->peer_pid || !is_faster(shm, size, count) ||
+    if (!shm->peer_pid || shm->cannot_peek || !is_faster(shm, size, count) ||
         atomic_load(&shm->in.ring->closed) != shm->closed_seen ||
         (!shm->nonce && vbl_random(&shm->nonce, sizeof shm->nonce, &unused)))
         return false;
@@ -51,6 +51,6 @@ bool vbl_shm_peek(struct vbl_shm *shm, const struct vbl_piece *pieces, unsigned 
         return true;
     vbl_log(shm->path.loop, VBL_LOG_INFO, "reads of the peer's memory will go through the ring: %s",
             got < 0 ? strerror(errno) : "its process is not the one that was expected");
-    shm->peer_pid = 0;
+    shm->cannot_peek = true;
     return false;
 }

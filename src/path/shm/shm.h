@@ -38,8 +38,10 @@ struct vbl_shm {
     uint64_t mapped;
     struct vbl_alarm retry; /* It is set while the socket has no room for a descriptor. */
 
+    pid_t peer_pid; /* It is 0 if the peer is in another namespace. */
+
     /* peek.c uses these. */
-    pid_t peer_pid; /* It is 0 if the peer's memory cannot be read. */
+    bool cannot_peek;
     uint64_t nonce, peeked_at;
     size_t peeked; /* This is the cost of the present run of reads. */
 };
