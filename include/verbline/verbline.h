@@ -484,7 +484,8 @@ int vbl_grant(vbl_conn *conn, vbl_region *region, void *memory, size_t size, int
  * it has mapped is the status -EBUSY: that copy may still finish.
  *
  * A write that the revocation stops raises VBL_REFUSED here, before any message that the peer sent
- * after that write. So a message with no VBL_REFUSED before it vouches for the earlier writes. */
+ * after that write; a batch raises one, for the first handle that is refused. So a message with no
+ * VBL_REFUSED before it vouches for the earlier writes that the peer has not cancelled. */
 int vbl_revoke(vbl_conn *conn, uint64_t handle);
 
 struct vbl_transfer {
@@ -506,7 +507,7 @@ struct vbl_transfer {
 int vbl_remote_read(vbl_conn *conn, const struct vbl_transfer *transfer);
 
 /* Copies from `local` to the peer's memory, with the order and the errors of vbl_remote_read. A
- * message that is sent after a write arrives after the write has landed. */
+ * message that is sent after a write arrives after that has landed, unless it is cancelled. */
 int vbl_remote_write(vbl_conn *conn, const struct vbl_transfer *transfer);
 
 struct vbl_range {
@@ -542,7 +543,8 @@ int vbl_remote_writev(vbl_conn *conn, const struct vbl_range *ranges, size_t cou
 /* Stops the unfinished reads and writes that have this token; -ENOENT if there is none. Any part of
  * one may have moved. Its VBL_DONE may overtake earlier ones, and nothing touches the local memory
  * after it. With -ECANCELED, nothing more lands at the owner either. With -EINPROGRESS the outcome
- * is unknown: the owner has not confirmed that for a second, so a write may still land. */
+ * is unknown: the owner has not confirmed that in time, so a write may still land.
+ * Later messages go on, so only a batch's own message shows that a batch with a deadline landed. */
 int vbl_remote_cancel(vbl_conn *conn, void *token);
 
 /* ---- Raw RDMA ----

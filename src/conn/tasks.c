@@ -94,6 +94,9 @@ static void take_turn(struct vbl_task *task)
 static void take_put_off_turn(struct vbl_task *task)
 {
     vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.put_off);
+    /* The turn itself may have come first in this batch. */
+    if (!vbl_listed(&conn->tasks.turn.node) || vbl_conn_has_lent(conn))
+        return;
     vbl_cancel(&conn->tasks.turn);
     take_turn(&conn->tasks.turn);
 }

@@ -106,8 +106,20 @@ struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, 
 
 void vbl_sendq_cut(struct vbl_sendq *queue, struct vbl_segment *segment)
 {
+    struct vbl_segment *before = NULL;
+    struct vbl_segment **link = &queue->head;
+    for (; *link != segment; link = &before->next)
+        before = *link;
+    *link = segment->next;
+    if (queue->tail == segment)
+        queue->tail = before;
+    if (queue->cursor == segment) {
+        queue->cursor = before ? before : segment->next;
+        queue->cursor_offset = before ? before->size : 0;
+    }
     queue->end -= segment->size;
-    segment->size = 0;
+    vbl_block_unref(queue->cache, segment->source.block);
+    free(segment);
 }
 
 void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from)

@@ -115,7 +115,7 @@ static inline bool vbl_sendq_is_trivial(const struct vbl_sendq *queue)
 /* `region` holds the bytes, or is NULL. The segment takes over the caller's use of it. */
 struct vbl_segment *vbl_sendq_borrow(struct vbl_sendq *queue, const void *data, size_t size,
                                      vbl_region *region);
-/* Takes an unsent segment's bytes out of the stream, so that later ones move up. */
+/* Frees an unsent segment that is in a block and has no event, so that later ones move up. */
 void vbl_sendq_cut(struct vbl_sendq *queue, struct vbl_segment *segment);
 /* Copies the last segment, which is borrowed, to `room`, starting at stream offset `from`. */
 void vbl_sendq_own_tail(struct vbl_sendq *queue, uint64_t from);

@@ -40,14 +40,15 @@ static bool continues(const struct vbl_range *last, const struct vbl_range *next
 }
 
 /* A plan uses a region once for each run of ranges in it. */
-static void add(struct vbl_plan *plan, const struct vbl_range *range)
+static void add(struct vbl_plan *plan, const struct vbl_range *range,
+                const struct vbl_handle *handle)
 {
     struct vbl_range *last = plan->count ? &plan->ranges[plan->count - 1] : NULL;
     if (!last || last->region != range->region) {
         vbl_region_get(range->region);
         plan->one_region = !last;
     }
-    plan->handle = !last || plan->handle == range->handle ? range->handle : 0;
+    plan->space = !last || plan->space == handle->space ? handle->space : 0;
     if (last && continues(last, range))
         last->size += range->size;
     else
@@ -55,8 +56,8 @@ static void add(struct vbl_plan *plan, const struct vbl_range *range)
     plan->size += range->size;
     plan->local_from = VBL_MIN(plan->local_from, (uintptr_t)range->local);
     plan->local_to = VBL_MAX(plan->local_to, (uintptr_t)range->local + range->size);
-    plan->remote_from = VBL_MIN(plan->remote_from, range->remote);
-    plan->remote_to = VBL_MAX(plan->remote_to, range->remote + range->size);
+    plan->remote_from = VBL_MIN(plan->remote_from, handle->place + range->remote);
+    plan->remote_to = VBL_MAX(plan->remote_to, handle->place + range->remote + range->size);
 }
 
 /* A long list comes fresh from the kernel, and a fault for each small page would double the cost
@@ -88,7 +89,7 @@ int vbl_plan_make(struct vbl_plan *plan, const struct vbl_rma *rma, const struct
         }
         /* An empty transfer still goes to the owner, and so shows that the handle holds. */
         if (ranges[i].size || count == 1)
-            add(plan, &ranges[i]);
+            add(plan, &ranges[i], handle);
     }
     return 0;
 }
@@ -105,11 +106,10 @@ void vbl_plan_free(struct vbl_plan *plan)
         free(plan->ranges);
 }
 
-/* Two handles may stand for the same memory of the owner's. */
 bool vbl_plans_conflict(const struct vbl_plan *a, const struct vbl_plan *b)
 {
     bool here = a->local_from < b->local_to && b->local_from < a->local_to;
-    bool there = !a->handle || a->handle != b->handle ||
+    bool there = !a->space || a->space != b->space ||
                  (a->remote_from < b->remote_to && b->remote_from < a->remote_to);
     return (here && (a->reads || b->reads)) || (there && !(a->reads && b->reads));
 }

@@ -40,6 +40,8 @@ int vbl_grant_add(struct vbl_rma *rma, struct vbl_extent extent, int rights, uin
     int code = serial ? 0 : vbl_random(&serial, sizeof serial, vbl_thread_error());
     if (code || (code = take_slot(rma, &grant)))
         return code;
+    if (!grants->serial)
+        grants->origin = (uintptr_t)extent.bytes - (1ULL << 62);
     grants->serial = (serial + 1) | 1ULL << 63;
     *handle = (grants->serial * VBL_GRANTS_MAX + grant->handle % VBL_GRANTS_MAX) | 1ULL << 63;
     *grant = (struct vbl_grant){.handle = *handle, .extent = extent, .rights = rights};
@@ -62,6 +64,8 @@ static bool announce(struct vbl_rail *rail, struct vbl_grant *grant)
     if (direct && direct->export(rail->link->path, grant->extent, grant->rights, exported,
                                  &remote) == -EAGAIN)
         return false;
+    if (!*exported)
+        remote = (struct vbl_remote){(uintptr_t)grant->extent.bytes - rail->rma->grants.origin, 0};
     uint8_t flags = (uint8_t)(grant->rights | (*exported ? VBL_RMA_DIRECT : 0));
     if (*exported || !rail->index)
         vbl_rail_send(rail, (struct vbl_rma_header){VBL_RMA_GRANT, flags, remote.key, grant->handle,

@@ -35,15 +35,29 @@ static void drop(struct vbl_rma *rma, struct vbl_handle *handle)
     free(handle);
 }
 
+/* Transfers can go on different rails only if they are known not to touch the same memory. */
+static uint64_t space_of(const struct vbl_rail *rail)
+{
+    enum { ADDRESSES = 1, RELATIVE_ADDRESSES };
+    if (!vbl_rma_peer_has(rail->rma, VBL_TAKES_BATCHES))
+        return rail->header.handle;
+    return !(rail->header.flags & VBL_RMA_DIRECT) ? RELATIVE_ADDRESSES
+           : vbl_link_has_device(rail->link)      ? ADDRESSES
+                                                  : rail->header.handle;
+}
+
 int vbl_handles_on_grant(struct vbl_rail *rail)
 {
     struct vbl_rma *rma = rail->rma;
     const struct vbl_rma_header *header = &rail->header;
     size_t slot = slot_of(rma, header->handle);
     struct vbl_handle *handle = vbl_slot_get(&rma->handles.slots, slot);
-    /* A transfer has been checked against the size that a handle had. */
-    if (handle && handle->number == header->handle && handle->size != header->size)
+    /* A transfer has been planned with the size and the place that a handle had. */
+    bool is_known = handle && handle->number == header->handle;
+    if (is_known && handle->size != header->size)
         return -EPROTO;
+    uint64_t space = is_known ? handle->space : space_of(rail);
+    uint64_t place = is_known ? handle->place : header->offset;
     if (handle)
         drop(rma, handle);
     if (!(handle = vbl_slot_new(&rma->handles.slots, slot, sizeof *handle)))
@@ -52,6 +66,8 @@ int vbl_handles_on_grant(struct vbl_rail *rail)
         header->flags & VBL_RMA_DIRECT ? vbl_direct_ops_of(rail->link) : NULL;
     *handle = (struct vbl_handle){.number = header->handle,
                                   .size = header->size,
+                                  .space = space,
+                                  .place = place,
                                   .rights = header->flags & VBL_RMA_RIGHTS,
                                   .announced = true,
                                   .exported = direct != NULL,

@@ -33,15 +33,16 @@ static struct offer *offer_at(const struct vbl_offers *offers, struct vbl_list *
 
 static bool can_export(const struct vbl_rma *rma, const struct vbl_segment *segment)
 {
-    return segment->source.region && vbl_link_has_device(rma->main.link);
+    return segment->source.region && vbl_link_has_device(rma->main.link) &&
+           segment->size >= rma->main.link->path->min_offer;
 }
 
 static bool is_long_enough(const struct vbl_rma *rma, const struct vbl_segment *segment,
                            size_t message_size)
 {
     return message_size >= rma->offers.min_message &&
-           (can_export(rma, segment) ? segment->size >= rma->main.link->path->min_offer
-                                     : rma->rail_count > 1 && segment->size >= VBL_WORTH_SPREADING);
+           (can_export(rma, segment) ||
+            (rma->rail_count > 1 && segment->size >= VBL_WORTH_SPREADING));
 }
 
 void vbl_offers_add(struct vbl_rma *rma, struct vbl_segment *segment, size_t message_size)

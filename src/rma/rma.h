@@ -31,6 +31,7 @@ struct vbl_grants {
     struct vbl_slots slots;
     size_t used;     /* So many slots have a grant, or a spare one. */
     uint64_t serial; /* It is 0 until the first grant. */
+    uint64_t origin; /* Addresses that a peer has no use for are told relative to this. */
     struct vbl_list granted, to_announce, closing, closed, spare;
     bool sent_ready;
     struct vbl_alarm alarm;
@@ -48,6 +49,8 @@ struct vbl_refusals {
 /* What the peer lets us read or write. */
 struct vbl_handle {
     uint64_t number, size;
+    /* It starts at `place` in this space. Handles of different spaces may be the same memory. */
+    uint64_t space, place;
     int rights;
     bool announced, exported; /* These, and the import, hold for this link. */
     bool revoked;
@@ -308,9 +311,9 @@ struct vbl_plan {
     size_t count;
     uint64_t size;
     bool reads, one_region;
-    /* The ranges lie between these. `handle` is 0 if they have several. */
+    /* The ranges lie between these. `space` is that of their handles, or 0 if they have several. */
     uintptr_t local_from, local_to;
-    uint64_t handle, remote_from, remote_to;
+    uint64_t space, remote_from, remote_to;
     struct vbl_range one;
 };
 /* Fails as a public call does, and then sets *bad if a range is at fault. `rma` may be NULL. */

@@ -244,6 +244,28 @@ TEST(batch_touches_nothing_after_a_cancel_or_a_deadline)
     }
 }
 
+TEST_ON(ON_TCP, batch_that_is_cancelled_frees_its_message)
+{
+    set_up(false);
+    const struct vbl_range *ranges = scatter(grant(0, ROOM, BOTH), 2, 10);
+    server.stopped = true;
+    SEND(&client, 1, 10);
+    int64_t before = heap_bytes();
+    for (int i = 0; i < 300; i++) {
+        OK(vbl_remote_readv(client.conn, ranges, 2,
+                            BATCH(.token = near, .message = far, .message_size = 100 * KIB)));
+        if (i % 2)
+            SEND(&client, 1, 10);
+        OK(vbl_remote_cancel(client.conn, near));
+        await_done(0, -ECANCELED);
+    }
+    AT_MOST(heap_bytes() - before, 10 * MIB); /* The loop keeps some blocks for reuse. */
+    server.stopped = false;
+    for (int i = 0; i <= 150; i++)
+        RECEIVE(&server, 1, 10);
+    QUIET(&server);
+}
+
 TEST_ON(ON_TCP, batch_is_cancelled_without_its_owner)
 {
     for (int writing = 0; writing < 2; writing++) {

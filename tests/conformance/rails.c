@@ -119,6 +119,29 @@ TEST_ON(ON_RAILS, rails_keep_the_order_of_writes_reads_and_messages)
     CHECK(counters_of(client.conn).rail_bytes);
 }
 
+TEST_ON(ON_RAILS, rails_take_writes_to_separate_grants_and_keep_those_to_one_place_in_order)
+{
+    enum { BLOCK = 128 << 10, BLOCKS = ROOM / BLOCK };
+    uint64_t handles[BLOCKS];
+    connect_to_spread(*OPTIONS(), NULL);
+    open_regions(false);
+    for (size_t i = BLOCKS; i--;)
+        handles[i] = grant(i * BLOCK, BLOCK, BOTH);
+    uint64_t whole = grant(0, ROOM, BOTH);
+    await_rails();
+    for (size_t i = 0; i < BLOCKS; i++)
+        OK(move(true, handles[i], i * BLOCK, 0, BLOCK));
+    for (size_t i = 0; i < BLOCKS; i++)
+        await_done(i * BLOCK, 0);
+    CHECK(!memcmp(near, far, ROOM) && counters_of(client.conn).rail_bytes >= ROOM / 4);
+
+    OK(move(true, whole, 1, 0, ROOM - 1));
+    OK(move(true, handles[BLOCKS - 1], 0, 0, BLOCK));
+    await_done(1, 0);
+    await_done(0, 0);
+    CHECK(!memcmp(far, near + 1, ROOM - BLOCK) && !memcmp(far + ROOM - BLOCK, near, BLOCK));
+}
+
 static bool name_buffer(struct end *end, struct vbl_event *event)
 {
     if (event->type == VBL_LARGE)
