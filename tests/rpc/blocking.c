@@ -240,14 +240,21 @@ TEST(no_call_is_served_on_a_destroyed_transport)
 {
     start_service(NULL);
     CLIENT *client = dial();
-    /* As a batch, so that they arrive together. */
     blob call = make_blob(0, 0, 0);
-    struct timeval batched = {0};
+    struct timeval no_time = {0};
     EQUAL(ping(client, NULLPROC), RPC_SUCCESS);
-    EQUAL(clnt_call(client, HANG_UP, NULL, NULL, NULL, NULL, batched), RPC_SUCCESS);
-    CHECK(clnt_call(client, TALLY, (xdrproc_t)xdr_blob, (char *)&call, NULL, NULL, PATIENT) !=
-          RPC_SUCCESS);
+    /* The gate holds the server until both calls are on the same connection. */
+    EQUAL(try_swap(client, SWAP_AT_GATE, 0, 0, no_time), RPC_TIMEDOUT);
+    EQUAL(clnt_call(client, HANG_UP, NULL, NULL, NULL, NULL, no_time), RPC_SUCCESS);
+    EQUAL(clnt_call(client, TALLY, (xdrproc_t)xdr_blob, (char *)&call, (xdrproc_t)xdr_blob, NULL,
+                    no_time),
+          RPC_TIMEDOUT);
+    EQUAL(info_of(client).connections, 1);
+    open_gate();
+    /* This call fails if it too has taken the old connection. */
+    ping(client, NULLPROC);
     EQUAL(tally_of(client), 0);
+    EQUAL(info_of(client).connections, 2);
     free_blob(&call);
     clnt_destroy(client);
 }
