@@ -1,0 +1,21 @@
+/* The settings come from the environment, once, as the program starts. */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "run/relay.h"
+
+enum promotion { PROMOTE_LATE, PROMOTE_NOW, PROMOTE_RANDOM };
+
+extern struct settings {
+    enum promotion promotion;
+    bool verbose;
+    uint64_t seed, spin;
+    int port;
+    char networks[sizeof((struct relay_request *)0)->networks];
+    uid_t relay_users[2]; /* Beside root, these may run the relay. */
+    const char *library;  /* This is the name of our own file. */
+} settings;
+
+void settings_read(void);

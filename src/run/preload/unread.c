@@ -1,0 +1,173 @@
+/* When a link ends, its unread bytes stay with the descriptor. They are private memory until a fork
+ * or a parcel makes them a file, in which all who hold the socket share one position. */
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "run/preload/sock.h"
+
+/* An honest peer has no more on the way than a ring and TCP's buffers hold. */
+#define MAX_UNREAD (256 * VBL_MIB)
+#define FIRST_ROOM (64 * VBL_KIB)
+/* Its TCP bytes have been sent, and a relay may be moving to another path. */
+#define PATIENCE (2000 * VBL_MS)
+#define RELAY_PATIENCE (30000 * VBL_MS)
+/* This position says that the rest has gone to another file. */
+#define MOVED UINT64_MAX
+
+struct unread_bytes {
+    _Atomic uint64_t position;
+    uint8_t data[];
+};
+
+static size_t mapped(size_t room)
+{
+    return sizeof(struct unread_bytes) + room;
+}
+
+static bool grow(struct unread *unread)
+{
+    size_t room = VBL_MAX(2 * unread->room, FIRST_ROOM);
+    if (room > MAX_UNREAD)
+        return false;
+    void *bytes = unread->bytes
+                      ? mremap(unread->bytes, mapped(unread->room), mapped(room), MREMAP_MAYMOVE)
+                      : mmap(NULL, mapped(room), PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED)
+        return false;
+    unread->bytes = bytes;
+    unread->room = room;
+    return true;
+}
+
+static ino_t inode_of(int fd)
+{
+    struct stat file;
+    return fstat(fd, &file) ? 0 : file.st_ino;
+}
+
+/* Reading on would take TCP's bytes after the last record, and so a sleeping thread's tail. */
+static size_t next_size(const struct sock *sock)
+{
+    const struct lane_record *record = &sock->link.in.record;
+    return record->offset > sock->received ? record->offset - sock->received : record->bytes.size;
+}
+
+void unread_gather(struct sock *sock)
+{
+    struct link *link = &sock->link;
+    struct unread gathered = {.socket = inode_of(sock->fd)};
+    uint64_t end = vbl_clock() + (link->relayed ? RELAY_PATIENCE : PATIENCE);
+    bool failed = false;
+    for (int got; !failed && sock_reads_lane(sock) &&
+                  ((got = lane_next(&link->in)) || !link_input_has_ended(sock));) {
+        if ((failed = got < 0 || (gathered.size == gathered.room && !grow(&gathered))))
+            break;
+        size_t size = got ? VBL_MIN(next_size(sock), gathered.room - gathered.size) : 0;
+        struct iovec part = {gathered.bytes->data + gathered.size, size};
+        struct vbl_gather to = vbl_gather_start(&part, 1);
+        if (size)
+            input_take_lane(sock, &to, 0);
+        else
+            link->in.holds = false;
+        gathered.size += size - to.left;
+        if (got && (!size || to.left < size))
+            continue;
+        struct pollfd fds[] = {{got ? sock->fd : -1, POLLIN, 0},
+                               {link->relayed && !got ? link->bell.fd : -1, 0, 0}};
+        ppoll(fds, VBL_COUNT(fds), &(struct timespec){.tv_nsec = 50 * VBL_US}, NULL);
+        failed = vbl_clock() > end ||
+                 (fds[1].revents && !(link->in.lane->gate & LANE_FINISHED)) /* The relay died. */;
+    }
+    sock->unread = gathered;
+    if (failed)
+        sock_reset(sock);
+    else if (!gathered.size)
+        unread_drop(sock);
+}
+
+size_t unread_size(struct sock *sock)
+{
+    struct unread *unread = &sock->unread;
+    if (!unread->bytes)
+        return 0;
+    uint64_t position = unread->bytes->position;
+    /* libc may have closed the descriptor by itself, and its number may now be a file's. */
+    bool is_ours = sock->swapped.by || inode_of(sock->fd) == unread->socket;
+    if (position < unread->size && is_ours)
+        return unread->size - position;
+    if (position == MOVED && is_ours)
+        sock->error = ECONNRESET;
+    unread_drop(sock);
+    return 0;
+}
+
+void unread_take(struct sock *sock, struct vbl_gather *to, int flags)
+{
+    struct unread *unread = &sock->unread;
+    while (to->left && unread_size(sock)) {
+        uint64_t position = unread->bytes->position;
+        size_t size = VBL_MIN(to->left, unread->size - position);
+        if (position >= unread->size ||
+            (!(flags & MSG_PEEK) &&
+             !atomic_compare_exchange_strong(&unread->bytes->position, &position, position + size)))
+            continue;
+        if (flags & MSG_TRUNC)
+            vbl_gather_skip(to, size);
+        else
+            vbl_gather_fill(to, unread->bytes->data + position, size);
+        unread_size(sock);
+        break;
+    }
+}
+
+static struct unread_bytes *map_shared(int file, size_t size)
+{
+    void *bytes = mmap(NULL, mapped(size), PROT_READ | PROT_WRITE,
+                       MAP_SHARED | (file < 0 ? MAP_ANONYMOUS : 0), VBL_MAX(file, -1), 0);
+    return bytes == MAP_FAILED ? NULL : bytes;
+}
+
+int unread_share(struct sock *sock)
+{
+    struct unread *unread = &sock->unread;
+    if (!unread_size(sock) || unread->file.fd)
+        return unread->file.fd;
+    int file = vbl_memfd_open("unread", mapped(unread->size), &(struct vbl_error){0});
+    if (file < 0 && unread->is_shared)
+        return 0;
+    struct unread_bytes *bytes = map_shared(file, unread->size);
+    if (!bytes) {
+        sock_reset(sock);
+        return vbl_close_failed(file, 0);
+    }
+    uint64_t position = bytes->position = atomic_exchange(&unread->bytes->position, MOVED);
+    if (position < unread->size)
+        memcpy(bytes->data + position, unread->bytes->data + position, unread->size - position);
+    munmap(unread->bytes, mapped(unread->room));
+    unread->bytes = bytes;
+    unread->room = unread->size;
+    unread->is_shared = true;
+    own_adopt(&unread->file, file, &sock->lock);
+    return unread->file.fd;
+}
+
+bool unread_adopt(struct sock *sock, int file)
+{
+    size_t size = vbl_memfd_safe_size(file) - mapped(0);
+    struct unread_bytes *bytes = size <= MAX_UNREAD ? map_shared(file, size) : NULL;
+    sock->unread = (struct unread){bytes, size, size, true, .socket = inode_of(sock->fd)};
+    own_adopt(&sock->unread.file, file, &sock->lock);
+    sock_settle(sock);
+    return bytes;
+}
+
+void unread_drop(struct sock *sock)
+{
+    struct unread *unread = &sock->unread;
+    if (unread->bytes)
+        munmap(unread->bytes, mapped(unread->room));
+    own_close(&unread->file);
+    *unread = (struct unread){0};
+    sock_settle(sock);
+}
