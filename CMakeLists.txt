@@ -9,6 +9,8 @@ option(VERBLINE_9P "Build libverbline-9p" ON)
 option(VERBLINE_RPC "Build libverbline-rpc, if libtirpc is there" ON)
 option(VERBLINE_PMIX "Let verbline mesh find its peers through PMIx, if its headers are there" ON)
 option(VERBLINE_COMMAND "Build the command" ${top_level})
+cmake_dependent_option(VERBLINE_RUN "Build libverbline-run, for verbline run" ${top_level}
+                       "CMAKE_SIZEOF_VOID_P EQUAL 8" OFF)
 option(VERBLINE_INSTALL "Take part in cmake --install" ${top_level})
 cmake_dependent_option(VERBLINE_TESTS "Build the tests and examples" ${top_level}
                        "VERBLINE_9P;VERBLINE_COMMAND" OFF)

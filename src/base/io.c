@@ -9,13 +9,6 @@
 
 #define HEADROOM 16U /* A very low limit leaves a quarter of itself instead. */
 
-uint64_t vbl_clock(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000 * VBL_MS + (uint64_t)time.tv_nsec;
-}
-
 int vbl_io_start(struct vbl_loop *loop, struct vbl_io *io, uint32_t events)
 {
     struct epoll_event event = {.events = events, .data.ptr = io};

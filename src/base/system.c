@@ -1,15 +1,25 @@
 #include "base/system.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/units.h"
+
+uint64_t vbl_clock(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000 * VBL_MS + (uint64_t)time.tv_nsec;
+}
 
 int vbl_close_failed(int fd, int code)
 {
@@ -77,6 +87,16 @@ bool vbl_process_has_ended(pid_t pid)
     bool ended = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
     close(fd);
     return ended;
+}
+
+size_t vbl_memfd_safe_size(int memory)
+{
+    struct stat file;
+    struct statfs system;
+    int seals = memory < 0 ? -1 : fcntl(memory, F_GET_SEALS);
+    bool safe = seals >= 0 && (seals & F_SEAL_SHRINK) && !fstat(memory, &file) &&
+                !fstatfs(memory, &system) && system.f_type == TMPFS_MAGIC;
+    return safe ? (size_t)file.st_size : 0;
 }
 
 int vbl_random(void *to, size_t size, struct vbl_error *error)

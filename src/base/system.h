@@ -1,9 +1,11 @@
-/* These wrap system calls for files, random bytes and the peer processes on this host. */
+/* These wrap system calls for time, files, random bytes and the peer processes on this host. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/error.h"
+
+uint64_t vbl_clock(void);
 
 /* Closes a descriptor whose set-up has failed, unless it is negative, and returns `code`. */
 int vbl_close_failed(int fd, int code);
@@ -17,6 +19,9 @@ int vbl_check_file_size(const char *what, size_t size, struct vbl_error *error);
 
 /* Returns a descriptor for zeroed memory that can neither shrink nor grow, or an error. */
 int vbl_memfd_open(const char *what, size_t size, struct vbl_error *error);
+
+/* Returns the size of a peer's memory, or 0 if mapping it would be unsafe. */
+size_t vbl_memfd_safe_size(int memory);
 
 /* `size` is at most 256, for which the kernel never returns a short read. */
 int vbl_random(void *to, size_t size, struct vbl_error *error);

@@ -159,7 +159,7 @@ static bool stop_all(struct vbl_path *path)
 /* Returns why it cannot, or NULL. */
 static const char *map(struct vbl_shm *shm, int memory, uint32_t key)
 {
-    size_t size = vbl_shm_safe_size(memory);
+    size_t size = vbl_memfd_safe_size(memory);
     if (!size)
         return memory < 0 ? "this process is out of descriptors (raise ulimit -n)"
                           : "it has huge pages, or can shrink";

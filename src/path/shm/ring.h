@@ -140,6 +140,9 @@ static inline void vbl_ring_prepare(const struct vbl_ring_writer *writer, size_t
         vbl_prefetch_write(vbl_ring_word(writer->ring, writer->at + at));
 }
 
+/* Gives back the pages of the free part. They come back as zeros, which never pass for a record. */
+void vbl_ring_trim(struct vbl_ring_writer *out);
+
 static inline bool vbl_ring_has_record(const struct vbl_ring_reader *reader)
 {
     return atomic_load_explicit(vbl_ring_word(reader->ring, reader->at), memory_order_relaxed) >>

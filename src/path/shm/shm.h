@@ -62,8 +62,6 @@ void vbl_shm_trim_later(struct vbl_shm *shm);
 /* Reads wake-ups and regions, or the hang-up. Returns whether there may be more. */
 bool vbl_shm_read_socket(struct vbl_shm *shm);
 bool vbl_shm_send_fd(struct vbl_shm *shm, int memory);
-/* Returns the size of the peer's memory, or 0 if mapping it would be unsafe. */
-size_t vbl_shm_safe_size(int memory);
 /* Counts a region's descriptor, which may be negative, and maps it if it can. */
 void vbl_shm_map(struct vbl_shm *shm, int memory);
 void vbl_shm_unmap_all(struct vbl_shm *shm);

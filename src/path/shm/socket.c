@@ -54,16 +54,6 @@ bool vbl_shm_read_socket(struct vbl_shm *shm)
 }
 
 /* Memory that can shrink, or huge pages that can run out, would let the peer cause a SIGBUS. */
-size_t vbl_shm_safe_size(int memory)
-{
-    struct stat file;
-    struct statfs system;
-    int seals = memory < 0 ? -1 : fcntl(memory, F_GET_SEALS);
-    bool safe = seals >= 0 && (seals & F_SEAL_SHRINK) && !fstat(memory, &file) &&
-                !fstatfs(memory, &system) && system.f_type == TMPFS_MAGIC;
-    return safe ? (size_t)file.st_size : 0;
-}
-
 /* Returns a socket for the name, or an error. *number is the errno of bind or connect. */
 static int open_socket(const char *name, bool binds, int *number, struct vbl_error *error)
 {
@@ -108,7 +98,7 @@ void vbl_shm_receive_rings(struct vbl_shm *shm)
         vbl_path_fail_errno(&shm->path, ECONNRESET);
     else if (memory == -EMFILE)
         vbl_path_fail_errno(&shm->path, EMFILE);
-    else if (layout != VBL_SHM_LAYOUT || vbl_shm_safe_size(memory) != VBL_SHM_BYTES)
+    else if (layout != VBL_SHM_LAYOUT || vbl_memfd_safe_size(memory) != VBL_SHM_BYTES)
         vbl_path_fail(&shm->path, -EPROTO, "the peer did not send verbline's shared memory");
     else
         vbl_shm_start(shm, memory, false);

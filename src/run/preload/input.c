@@ -193,7 +193,7 @@ bool input_probe(struct sock *sock)
 bool input_is_waiting(struct sock *sock)
 {
     if (!sock_reads_lane(sock))
-        return unread_size(sock) || sock->error;
+        return unread_is_waiting(sock) || sock->error;
     struct lane_reader *in = &sock->link.in;
     int got = lane_next(in);
     return got < 0 || (got && in->record.offset <= sock->received && !in->record.has_tail);

@@ -91,7 +91,7 @@ static enum count count_received(const struct sock *sock, uint64_t *received)
 bool link_saw_all_sends(struct sock *sock)
 {
     uint64_t sent;
-    return sock->link.in_flight || count_sent(sock, &sent) != COUNTED || sent == sock->sent;
+    return sock->sending || count_sent(sock, &sent) != COUNTED || sent == sock->sent;
 }
 
 /* ---- Opening ---- */
@@ -218,7 +218,6 @@ void link_drop(struct sock *sock)
         own_close(&link->bell);
         swap_option(sock->fd, TCP_NODELAY, link->no_delay);
         swap_option(sock->fd, TCP_CORK, link->cork);
-        /* A send that is under way is now one that has promised nothing. */
         *link = (struct link){0};
         meet_cancel(sock);
         meet_later(sock);

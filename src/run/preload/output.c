@@ -40,7 +40,8 @@ static void check(struct sock *sock, uint64_t now)
     } else if (has_died) {
         link_end_output(sock);
     } else {
-        link->probes = state.revents && !link->relayed && link->checked_at;
+        link->probes = state.revents && !link->relayed && link->probed_at != now;
+        link->probed_at = link->probes ? now : link->probed_at;
         link->checked_at = link->probes ? 0 : now;
         link->checked_records = link->out.records;
         link_hear_bell(sock);
@@ -50,7 +51,7 @@ static void check(struct sock *sock, uint64_t now)
 static bool may_use_lane(const struct sock *sock)
 {
     const struct link *link = &sock->link;
-    return link->output == FLOW_OPEN && link->promised == sock->sent && !link->in_flight;
+    return link->output == FLOW_OPEN && link->promised == sock->sent && !sock->sending;
 }
 
 static size_t room_for(struct link *link, size_t want)
@@ -152,16 +153,14 @@ size_t output_promise(struct sock *sock, size_t size)
 {
     struct link *link = &sock->link;
     size = VBL_MIN(size, MAX_PROMISE);
-    if (link->output != FLOW_OPEN) {
-        sock->sending++;
+    sock->sending++;
+    if (link->output != FLOW_OPEN)
         return size;
-    }
     uint64_t at = sock->sent + link->in_flight;
     if (link->promised > at && size > SHORT_WRITE)
         size = VBL_MIN(size, link->promised - at);
     promise(sock, at + size);
     link->in_flight += size;
-    sock->sending++;
     return size;
 }
 

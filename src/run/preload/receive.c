@@ -3,7 +3,6 @@
 #include "run/preload/io.h"
 #include "run/preload/spin.h"
 
-#define CLOSED (-EBADF) /* With this result the sock is not locked. */
 
 struct wait {
     struct spin spin;
@@ -20,7 +19,7 @@ static int spin_once(struct sock *sock, struct io *io, struct wait *wait)
         sock_unlock(sock);
         bool goes_on = spin_goes_on(&wait->spin);
         if (!sock_relock(sock, io->generation))
-            return CLOSED;
+            return IO_CLOSED;
         if (!goes_on || input_is_waiting(sock))
             break;
     }
@@ -61,7 +60,7 @@ static int sleep_once(struct sock *sock, struct io *io, struct wait *wait)
         if (!guard_interrupted(wait->handled))
             result = relayed ? poll_with_bell(fds, briefly, wait) : peek(io->fd);
         if (!sock_relock(sock, io->generation))
-            return CLOSED;
+            return IO_CLOSED;
     }
     sock_wake(sock);
     sock->unaware -= unaware;
@@ -69,9 +68,9 @@ static int sleep_once(struct sock *sock, struct io *io, struct wait *wait)
     if (!result || result == -EAGAIN || result == -EINTR)
         return result;
     /* The peek has taken the socket's error, and records may come before that. */
-    sock->error = result == -EBADF ? sock->error : -result;
+    sock->error = -result;
     sock_settle(sock);
-    return result == -EBADF ? -ENOTCONN : 0;
+    return 0;
 }
 
 static int wait_once(struct sock *sock, struct io *io, struct wait *wait)
@@ -125,9 +124,9 @@ static ssize_t receive(struct sock *sock, struct io *io, struct vbl_gather to)
             break;
         }
     }
-    if (result != CLOSED)
+    if (result != IO_CLOSED)
         sock_unlock(sock);
-    return to.left < size ? (ssize_t)(size - to.left) : result;
+    return to.left < size ? (ssize_t)(size - to.left) : result == IO_CLOSED ? -EBADF : result;
 }
 
 /* Nothing wakes a peek at the unread bytes when more come after them, so it looks now and then. */

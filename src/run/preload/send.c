@@ -6,7 +6,6 @@
 
 /* Any other flag asks for something that only TCP has. */
 #define PLAIN_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR | MSG_CONFIRM | MSG_DONTROUTE)
-#define CLOSED (-EBADF) /* With this result the sock is not locked. */
 #define SHORT 1         /* The kernel has taken only part, so the call is over. */
 
 static ssize_t send_parts(int fd, struct msghdr *message, int flags)
@@ -34,7 +33,7 @@ static int send_on_tcp(struct sock *sock, struct io *io, struct vbl_gather *from
     ssize_t sent = send_parts(io->fd, &message, flags);
     vbl_gather_skip(from, (size_t)VBL_MAX(sent, 0));
     if (!(flags & MSG_DONTWAIT) && !sock_relock(sock, io->generation))
-        return CLOSED;
+        return IO_CLOSED;
     output_sent(sock, promised, (size_t)VBL_MAX(sent, 0));
     return sent < 0 ? (int)sent : (size_t)sent < size ? SHORT : 0;
 }
@@ -51,7 +50,7 @@ static int wait_for_room(struct sock *sock, struct io *io, struct spin *spin, ui
     if (!spins)
         nanosleep(&(struct timespec){.tv_nsec = OUTPUT_SLICE}, NULL);
     errno = before;
-    return sock_relock(sock, io->generation) ? 0 : CLOSED;
+    return sock_relock(sock, io->generation) ? 0 : IO_CLOSED;
 }
 
 /* Returns with the sock unlocked. */
@@ -64,6 +63,7 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
     uint64_t deadline = 0;
     int result = 0;
     while (from.left && !result) {
+        struct vbl_gather start = from;
         size_t before = from.left;
         /* Once some bytes have gone, TCP raises no SIGPIPE. */
         int flags = (io->flags & MSG_NOSIGNAL) | (from.left < size ? MSG_NOSIGNAL : 0);
@@ -77,14 +77,15 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
             result = send_on_tcp(sock, io, &from, flags | MSG_DONTWAIT);
             if (waits && (result == SHORT || result == -EAGAIN))
                 result = send_on_tcp(sock, io, &from, flags);
-            /* The write fails as a whole, though its first bytes are in the lane. */
-            if (owes_tail && result < 0 && result != -EAGAIN && result != -EINTR &&
-                result != CLOSED)
+            /* Nobody will read the record, so the write fails as a whole. */
+            if (result == -EPIPE || result == -ECONNRESET) {
+                from = owes_tail ? start : from;
                 sock->link.checked_at = 0;
+            }
         } else if (output == OUTPUT_FULL) {
             result = waits ? wait_for_room(sock, io, &spin, &deadline) : -EAGAIN;
         }
-        if (result == CLOSED)
+        if (result == IO_CLOSED)
             break;
         /* The error is for the next call, as this one has a count to return. */
         if (from.left < size && (result == -ECONNRESET || result == -ETIMEDOUT)) {
@@ -102,12 +103,12 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
         if (!result && guard.handled != handled && (from.left < size || guard_interrupted(handled)))
             result = -EINTR;
     }
-    if (result != CLOSED) {
+    if (result != IO_CLOSED) {
         if (from.left)
             watches_refused(sock);
         sock_unlock(sock);
     }
-    return from.left < size ? (ssize_t)(size - from.left) : result;
+    return from.left < size ? (ssize_t)(size - from.left) : result == IO_CLOSED ? -EBADF : result;
 }
 
 bool io_send(struct io *io)

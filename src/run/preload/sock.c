@@ -4,7 +4,6 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "run/preload/stdio.h"
 #include "run/preload/watch.h"
 
 struct pool socks = POOL_OF(struct sock);
@@ -19,7 +18,7 @@ static void add_descriptor(struct sock *sock, int fd)
 
 struct sock *sock_open(int fd)
 {
-    if (fd < 0 || fd >= TABLE_SIZE || inside())
+    if (fd < 0 || fd >= TABLE_SIZE)
         return NULL;
     struct sock *sock = pool_get(&socks);
     if (!sock)
@@ -69,6 +68,7 @@ void sock_demote(struct sock *sock, enum why why)
     if (why >= WHY_EXEC) {
         sock->barred = true;
         sock->next_call = UINT64_MAX;
+        sock->has_strangers |= why == WHY_EXEC || why == WHY_PASSED;
         family_bar(sock);
     }
     meet_cancel(sock);

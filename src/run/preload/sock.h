@@ -26,11 +26,11 @@ struct link {
     unsigned unconfirmed; /* So many TCP segments may have no acknowledgement yet. */
     int64_t budget;      /* With --promote random, it ends after so many more bytes. */
 
-    /* send.c uses these. */
+    /* output.c uses these. */
     size_t capacity;
     uint64_t promised, in_flight;
-    uint64_t checked_at, checked_records;
-    bool probes; /* The next record has a tail, which a peer that has died answers with a reset. */
+    uint64_t checked_at, checked_records, probed_at;
+    bool probes; /* The next write goes on TCP, where a peer that has died answers with a reset. */
     uint64_t progress, progress_at, trim_position;
 };
 
@@ -77,13 +77,14 @@ struct sock {
 
     unsigned sleepers; /* These threads and watches wait for input, and keep the gate asleep. */
     unsigned unaware;  /* These threads read or wait, and would miss a lane that opened. */
-    unsigned sending;  /* These threads are in a send that has promised nothing. */
+    unsigned sending;  /* These threads are in a send on TCP. */
 
     struct watch *watches;
     short kernel; /* For the watches: this is what poll last said, unless `kernel_changed`. */
     bool kernel_changed;
 
     struct family *family;
+    bool has_strangers; /* It has holders that no family counts. */
     bool is_spawned; /* posix_spawn may copy it to another descriptor. */
     struct {
         struct own socket;
@@ -214,6 +215,8 @@ uint64_t chores_run(void);
 
 /* Moves all that the lane has, and TCP's bytes in between, to the unread bytes. */
 void unread_gather(struct sock *sock);
+bool unread_is_waiting(const struct sock *sock);
+/* Returns how many there are, and drops them if that is none. */
 size_t unread_size(struct sock *sock);
 /* Takes MSG_PEEK and MSG_TRUNC. */
 void unread_take(struct sock *sock, struct vbl_gather *to, int flags);
@@ -257,6 +260,10 @@ void output_trim(struct sock *sock);
 short sock_ready(struct sock *sock, short kernel, short wanted, bool *again);
 /* Asks the kernel, unless `kernel` is still right. */
 short sock_kernel(struct sock *sock);
+
+/* ---- streams.c ---- */
+
+void stdio_may_use(struct sock *sock);
 
 /* ---- family.c: the processes that hold a socket since a fork ---- */
 

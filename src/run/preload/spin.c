@@ -50,3 +50,8 @@ void spin_end(struct spin *spin)
     }
     *spin = (struct spin){0};
 }
+
+bool spin_is_likely(uint64_t now)
+{
+    return settings.spin && now >= habit.rests_until;
+}

@@ -9,6 +9,7 @@
 
 _Atomic uintptr_t table[TABLE_SIZE];
 _Atomic int table_end;
+_Atomic unsigned own_count;
 
 void table_set(int fd, enum table_kind kind, void *object)
 {
@@ -47,6 +48,7 @@ bool own_adopt(struct own *own, int fd, pthread_mutex_t *lock)
     close(fd);
     if (own->fd)
         table_set(own->fd, TABLE_OWN, own);
+    own_count += own->fd != 0;
     return own->fd;
 }
 
@@ -57,9 +59,10 @@ void own_close(struct own *own)
     table_set(own->fd, TABLE_OWN, NULL);
     close(own->fd);
     own->fd = 0;
+    own_count--;
 }
 
-void own_move(int fd)
+void own_vacate(int fd, bool moves)
 {
     struct own *own = table_get(fd, TABLE_OWN);
     pthread_mutex_t *mutex = own ? own->lock : NULL;
@@ -68,7 +71,10 @@ void own_move(int fd)
     lock(mutex);
     if (own->fd == fd) {
         table_set(fd, TABLE_OWN, NULL);
-        own_adopt(own, fd, mutex);
+        own_count--;
+        own->fd = 0;
+        if (moves)
+            own_adopt(own, fd, mutex);
     }
     unlock(mutex);
 }

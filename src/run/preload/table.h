@@ -34,12 +34,14 @@ struct own {
     pthread_mutex_t *lock;
 };
 
+extern _Atomic unsigned own_count;
+
 /* Takes `fd` out of the way of the program's next descriptors. `lock` is held, and guards `own`.
  * Closes `fd` and returns false if it is negative, or the program is short of descriptors. */
 bool own_adopt(struct own *own, int fd, pthread_mutex_t *lock);
 void own_close(struct own *own);
-/* Frees the number for the program, if it is one of ours. */
-void own_move(int fd);
+/* Frees the number for the program, if it is one of ours. Without `moves` it is closed already. */
+void own_vacate(int fd, bool moves);
 
 /* The program's limit on descriptors. */
 int table_limit(void);

@@ -86,6 +86,12 @@ void unread_gather(struct sock *sock)
         unread_drop(sock);
 }
 
+bool unread_is_waiting(const struct sock *sock)
+{
+    const struct unread *unread = &sock->unread;
+    return unread->bytes && unread->bytes->position != unread->size;
+}
+
 size_t unread_size(struct sock *sock)
 {
     struct unread *unread = &sock->unread;
