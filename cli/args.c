@@ -75,6 +75,14 @@ static const struct spec {
                   "show modes, owners, sizes and times"},
     [OPT_RECURSIVE] = {"recursive", 'r', false, FLAG, FIELD(recursive),
                        "go into directories, as get and put always do"},
+    [OPT_REPORT] = {"report", 0, false, FILE_NAME, FIELD(report),
+                    "append a line of JSON for each process as it ends"},
+    [OPT_PROMOTE] = {"promote", 0, false, NAME, FIELD(promote),
+                     "when to leave TCP: late, or for tests now or random"},
+    [OPT_SEED] = {"seed", 0, false, NUMBER, FIELD(seed), "for --promote random (0)"},
+    [OPT_NETWORKS] = {"networks", 0, false, NETWORKS, FIELD(networks),
+                      "use RDMA with hosts there; needs --key-file"},
+    [OPT_PORT] = {"port", 0, true, NUMBER, FIELD(port), "where the hosts' relays meet (7470)"},
     [OPT_TIMEOUT] = {"timeout", 0, true, TIME, FIELD(timeout_ms),
                      "how long connecting may take (5s)"},
     [OPT_KEY_FILE] = {"key-file", 0, false, FILE_NAME, FIELD(key_file),
@@ -115,6 +123,7 @@ static const struct {
     {OPT_TIME, "bench", "how long to measure (2s)"},
     {OPT_TIME, "selftest", "time for all the timed steps together (45s or less)"},
     {OPT_TIMEOUT, "selftest", "how long connecting, or any one exchange, may take (20s)"},
+    {OPT_VERBOSE, "run", "say which way each connection goes, and why"},
     {OPT_TIME, "mesh", "how long to measure each pair (100ms)"},
 };
 
@@ -191,6 +200,8 @@ int args_parse(struct args *args, int argc, char **argv)
          at = optind) {
         if (code == OPERAND) {
             args->words[args->word_count++] = optarg;
+            if (args->word_count == 2 && !strcmp(args->words[0], "run"))
+                break;
             continue;
         }
         bool lacks_value = code == ':';

@@ -31,6 +31,11 @@ enum option_id {
     OPT_MSIZE,
     OPT_LONG,
     OPT_RECURSIVE,
+    OPT_REPORT,
+    OPT_PROMOTE,
+    OPT_SEED,
+    OPT_NETWORKS,
+    OPT_PORT,
     OPT_TIMEOUT,
     OPT_KEY_FILE,
     OPT_ENCRYPT,
@@ -77,9 +82,12 @@ struct args {
     struct values listen, allow;
     const char *user, *aname;
     bool read_only, multi_user, atomic_append, long_form, recursive;
+    struct values networks;
+    const char *report, *promote;
+    int seed, port;
 };
 
-/* Options may come anywhere. Returns a status, and has said what is wrong. */
+/* Options may come anywhere, but for those after the name of a program to run. Returns a status, and has said what is wrong. */
 int args_parse(struct args *args, int argc, char **argv);
 
 /* The long name of the first option in a set that is not empty. */

@@ -15,12 +15,15 @@ struct command {
     option_set options;
     const struct operands *operands;
     const char *summary, *examples;
+    /* In place of `run`: it gets the process as it was started, and no session. */
+    int (*become)(const struct args *args);
 };
 
 static const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
 
 /* Each ends with an empty row. */
-extern const struct command bench_commands[], mesh_commands[], ninep_commands[], rpc_commands[];
+extern const struct command bench_commands[], mesh_commands[], ninep_commands[], rpc_commands[],
+    run_commands[];
 
 int run_listen(struct session *session);
 int run_connect(struct session *session);

@@ -46,6 +46,9 @@ static const struct command core_commands[] = {
 };
 
 static const struct command *const tables[] = {
+#ifdef WITH_RUN
+    run_commands,
+#endif
     core_commands,  bench_commands,
 #ifdef WITH_MESH
     mesh_commands,
@@ -131,13 +134,31 @@ static int help_with_group(const struct args *args)
     return args->help ? STATUS_OK : STATUS_MISUSE;
 }
 
+static int prepare_process(void)
+{
+    /* A socket must not take the number of a closed standard descriptor. Read-only, so that input
+     * is empty and output fails rather than vanishes. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return fail("cannot open /dev/null: %s", strerror(errno));
+    /* A write then fails, and we can say why and tell the peer. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    /* Without this, rdma-core keeps its memory for the objects of a card that has been reset. */
+    setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+    return STATUS_OK;
+}
+
 static int run(struct args *args)
 {
+    const struct command *command = args->word_count ? find(args) : NULL;
+    if (!(command && command->become) && prepare_process() != STATUS_OK)
+        return STATUS_FAILED;
     if (args->version) {
         printf("verbline %s\n", vbl_version());
         return STATUS_OK;
     }
-    const struct command *command = args->word_count ? find(args) : NULL;
     if (!command)
         return help_with_group(args);
     if (args->help) {
@@ -160,6 +181,8 @@ static int run(struct args *args)
     args->target = count > 1 ? args->words[used + 1] : NULL;
     args->operands = args->words + used;
     args->operand_count = count;
+    if (command->become)
+        return command->become(args);
 
     /* The commands that have metrics are the servers. */
     if ((command->options & OPT(METRICS)) || command->run == run_connect)
@@ -176,18 +199,6 @@ static int run(struct args *args)
 
 int main(int argc, char **argv)
 {
-    /* A socket must not take the number of a closed standard descriptor. Read-only, so that input
-     * is empty and output fails rather than vanishes. */
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
-            return fail("cannot open /dev/null: %s", strerror(errno));
-    /* A write then fails, and we can say why and tell the peer. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    setvbuf(stdout, NULL, _IOLBF, 0);
-    /* Without this, rdma-core keeps its memory for the objects of a card that has been reset. */
-    setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
-
     join_tables();
     struct args args;
     int status = args_parse(&args, argc, argv);

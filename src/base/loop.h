@@ -12,6 +12,7 @@
 #include "base/block.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/system.h"
 
 struct vbl_loop;
 
@@ -145,8 +146,6 @@ struct vbl_loop {
     enum vbl_log_level stderr_level; /* It comes from VERBLINE_LOG, or is 0. */
     struct vbl_counters counters;    /* These count what no live connection accounts for. */
 };
-
-uint64_t vbl_clock(void);
 
 /* `loop` is zeroed heap memory, which vbl_loop_destroy frees, even after this has failed. */
 int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options);

@@ -89,6 +89,7 @@ bool vbl_process_has_ended(pid_t pid)
     return ended;
 }
 
+/* Memory that can shrink, or huge pages that can run out, would let the peer cause a SIGBUS. */
 size_t vbl_memfd_safe_size(int memory)
 {
     struct stat file;

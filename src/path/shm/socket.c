@@ -1,10 +1,7 @@
 /* The dialler finds its peer by an abstract Unix socket, and passes the rings in a sealed memfd.
  * The socket then carries wake-ups and the descriptors of regions. */
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/stat.h>
 #include <sys/un.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -53,7 +50,6 @@ bool vbl_shm_read_socket(struct vbl_shm *shm)
     return got > 0;
 }
 
-/* Memory that can shrink, or huge pages that can run out, would let the peer cause a SIGBUS. */
 /* Returns a socket for the name, or an error. *number is the errno of bind or connect. */
 static int open_socket(const char *name, bool binds, int *number, struct vbl_error *error)
 {

@@ -1,0 +1,7 @@
+if(TARGET verbline_run)
+  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  target_sources(verbline_command PRIVATE ${sources})
+  target_compile_definitions(verbline_command PRIVATE WITH_RUN LIBRARY_FOLDER="${libraries}")
+  add_dependencies(verbline_command verbline_run verbline_relay)
+endif()
