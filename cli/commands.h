@@ -15,8 +15,6 @@ struct command {
     option_set options;
     const struct operands *operands;
     const char *summary, *examples;
-    /* In place of `run`: it gets the process as it was started, and no session. */
-    int (*become)(const struct args *args);
 };
 
 static const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};

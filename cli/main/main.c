@@ -153,7 +153,9 @@ static int prepare_process(void)
 static int run(struct args *args)
 {
     const struct command *command = args->word_count ? find(args) : NULL;
-    if (!(command && command->become) && prepare_process() != STATUS_OK)
+    /* Another program must get the process as it was started. */
+    bool execs = command && !strcmp(command->name, "run");
+    if (!execs && prepare_process() != STATUS_OK)
         return STATUS_FAILED;
     if (args->version) {
         printf("verbline %s\n", vbl_version());
@@ -181,8 +183,8 @@ static int run(struct args *args)
     args->target = count > 1 ? args->words[used + 1] : NULL;
     args->operands = args->words + used;
     args->operand_count = count;
-    if (command->become)
-        return command->become(args);
+    if (execs)
+        return command->run(&(struct session){.args = args});
 
     /* The commands that have metrics are the servers. */
     if ((command->options & OPT(METRICS)) || command->run == run_connect)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "log.h"
 #include "reach.h"
 #include "report.h"
 
@@ -39,7 +40,8 @@ static int set_preload(void)
     if (!find_library(path))
         return fail("cannot find " LIBRARY " beside the command or in " LIBRARY_FOLDER);
     if (strpbrk(path, " :"))
-        return fail("LD_PRELOAD cannot name %s (move it to a path without a space or a colon)", path);
+        return fail("LD_PRELOAD cannot name %s (move it to a path without a space or a colon)",
+                    path);
     const char *others = getenv("LD_PRELOAD");
     if (others && strstr(others, LIBRARY))
         return STATUS_OK;
@@ -103,8 +105,7 @@ static int set_networks(const struct args *args)
                                    args->networks.at[i]);
     if (length >= sizeof list)
         return misuse("--networks takes less than %zu characters in all", sizeof list);
-    if (set_file("VERBLINE_RUN_KEY_FILE", args->key_file) ||
-        check_for_relay(list, args->key_file))
+    if (set_file("VERBLINE_RUN_KEY_FILE", args->key_file) || check_for_relay(list, args->key_file))
         return STATUS_FAILED;
     setenv("VERBLINE_RUN_NETWORKS", list, 1);
     set_number("VERBLINE_RUN_TRUST_NETWORK", args->trust_network);
@@ -127,8 +128,9 @@ static int check_options(const struct args *args)
     return STATUS_OK;
 }
 
-static int run_program(const struct args *args)
+static int run_program(struct session *session)
 {
+    const struct args *args = session->args;
     int status = check_options(args);
     if (status || (args->networks.count && (status = set_networks(args))) ||
         (args->report && (status = set_report(args->report))) || (status = set_preload()))
@@ -145,6 +147,7 @@ static int run_program(const struct args *args)
     const char *name = args->operands[0], *obstacle = out_of_reach(name);
     if (obstacle)
         say("verbline: %s is %s, so its connections stay on TCP", name, obstacle);
+    log_finish();
     args->operands[args->operand_count] = NULL;
     execvp(name, args->operands);
     status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
@@ -155,12 +158,11 @@ static int run_program(const struct args *args)
 static const struct operands program = {1, INT_MAX, "-- PROGRAM...", "a program to run"};
 
 const struct command run_commands[] = {
-    {"run", NULL,
+    {"run", run_program,
      OPT(REPORT) | OPT(NETWORKS) | OPT(KEY_FILE) | OPT(TRUST_NETWORK) | OPT(PORT) | OPT(PROMOTE) |
          OPT(SEED),
      &program, "move a program's TCP to shared memory or RDMA",
      "  verbline run -- redis-server\n"
-     "  verbline run --networks 10.0.0.0/8 --key-file cluster.key -- redis-cli -h db\n",
-     run_program},
+     "  verbline run --networks 10.0.0.0/8 --key-file cluster.key -- redis-cli -h db\n"},
     {0},
 };

@@ -7,8 +7,7 @@
 
 #define EXPORT __attribute__((visibility("default")))
 /* Exports the function `target` under a second name. */
-#define ALIAS(name, target)                                                                        \
-    EXPORT __typeof__(target) alias_##name __asm__(#name) __attribute__((alias(#target)))
+#define ALIAS(name, target) __asm__(".globl " #name "\n.set " #name ", " #target)
 
 struct libc_function {
     void *address;
@@ -21,7 +20,7 @@ void libc_find_all(void);
 
 #define REAL(function)                                                                             \
     ({                                                                                             \
-        static struct libc_function real __attribute__((section("libc_functions"), aligned(16))) = \
-            {NULL, #function};                                                                     \
+        static struct libc_function real                                                           \
+            __attribute__((section("libc_functions"), aligned(16))) = {NULL, #function};           \
         (__typeof__(&(function)))(real.address ? real.address : libc_find(&real));                 \
     })

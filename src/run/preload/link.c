@@ -71,7 +71,7 @@ static enum count count_sent(const struct sock *sock, uint64_t *sent)
         (again.tcpi_state != ESTABLISHED && again.tcpi_state != CLOSE_WAIT))
         return ENDED;
     /* The dialler's count includes its SYN. */
-    *sent = info.tcpi_bytes_acked + (uint64_t)queued - sock->dialled;
+    *sent = (uint64_t)info.tcpi_bytes_acked + (uint64_t)queued - sock->dialled;
     return info.tcpi_bytes_acked == again.tcpi_bytes_acked ? COUNTED : MOVING;
 }
 
@@ -84,7 +84,7 @@ static enum count count_received(const struct sock *sock, uint64_t *received)
         (again.tcpi_state != ESTABLISHED && again.tcpi_state != FIN_WAIT1 &&
          again.tcpi_state != FIN_WAIT2))
         return ENDED;
-    *received = info.tcpi_bytes_received - (uint64_t)queued;
+    *received = (uint64_t)info.tcpi_bytes_received - (uint64_t)queued;
     return info.tcpi_bytes_received == again.tcpi_bytes_received ? COUNTED : MOVING;
 }
 

@@ -66,7 +66,7 @@ bool poll_minds(int fd)
                     (!__libc_single_threaded && !sock->barred));
 }
 
-bool poll_is_plain(const struct pollfd *fds, nfds_t count)
+bool poll_is_plain(struct pollfd *fds, nfds_t count)
 {
     bool minds = false;
     if (inside() || !fds || count > TABLE_SIZE)

@@ -7,7 +7,7 @@
 #include "run/preload/guard.h"
 
 /* These say whether the kernel can do the call alone. */
-bool poll_is_plain(const struct pollfd *fds, nfds_t count);
+bool poll_is_plain(struct pollfd *fds, nfds_t count);
 bool select_is_plain(int count, fd_set *sets[3]);
 
 /* `deadline` is 0 for no wait, or VBL_NEVER. */
