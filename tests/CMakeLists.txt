@@ -24,7 +24,7 @@ add_subdirectory(counts EXCLUDE_FROM_ALL)
 add_subdirectory(sim EXCLUDE_FROM_ALL)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
-foreach(folder cli compat faults mesh ninep rpc)
+foreach(folder cli compat faults mesh ninep preload rpc)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

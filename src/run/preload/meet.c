@@ -161,7 +161,7 @@ static void begin(struct sock *sock)
     } else {
         meeting->began = vbl_clock();
         meeting->first_call = meeting->first_call ? meeting->first_call : sock->calls + 1;
-        if (is_on_this_host(&meeting->ends))
+        if (!settings.relays_all && is_on_this_host(&meeting->ends))
             begin_here(sock);
         else if (*settings.networks)
             begin_with_relay(sock);

@@ -47,6 +47,7 @@ void settings_read(void)
     if (*promote && !settings.promotion && strcmp(promote, "late") != 0)
         complain("VERBLINE_RUN_PROMOTE", "late, now or random");
     settings.verbose = number_of("VERBLINE_RUN_VERBOSE", 1, 0);
+    settings.relays_all = number_of("VERBLINE_RUN_RELAY_ALL", 1, 0);
     settings.seed = number_of("VERBLINE_RUN_SEED", INT_MAX, 0) << 32;
     settings.spin = number_of("VERBLINE_SPIN_US", 1000000, USUAL_SPIN_US) * VBL_US;
     settings.port = (int)number_of("VERBLINE_RUN_PORT", UINT16_MAX, RELAY_PORT);

@@ -11,6 +11,7 @@ enum promotion { PROMOTE_LATE, PROMOTE_NOW, PROMOTE_RANDOM };
 extern struct settings {
     enum promotion promotion;
     bool verbose;
+    bool relays_all; /* For tests, a connection within this host goes through the relay too. */
     uint64_t seed, spin;
     int port;
     char networks[sizeof((struct relay_request *)0)->networks];

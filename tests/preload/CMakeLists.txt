@@ -1,0 +1,6 @@
+if(NOT TARGET verbline_run)
+  return()
+endif()
+
+add_executable(preload_tests main.c rig.c data.c limits.c processes.c threads.c waits.c)
+target_link_libraries(preload_tests PRIVATE check Threads::Threads)
