@@ -4,3 +4,8 @@ endif()
 
 add_executable(preload_tests main.c rig.c data.c limits.c processes.c threads.c waits.c)
 target_link_libraries(preload_tests PRIVATE check Threads::Threads)
+
+foreach(program lockstep storm)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE Threads::Threads)
+endforeach()

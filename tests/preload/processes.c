@@ -1,6 +1,7 @@
 /* Sockets that go to other processes and programs, and writers that die. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <netinet/tcp.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -235,6 +236,7 @@ TEST_ON(SAME_HOST, a_reader_that_is_killed_with_unread_bytes_resets)
     pid_t reader;
     int fd = connect_to_child(stop, &reader);
     EQUAL(waitpid(reader, NULL, WUNTRACED), reader);
+    EQUAL(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), 0);
     put(fd, 0, 100);
     kill(reader, SIGKILL);
     FAILS(read(fd, &(char){0}, 1), ECONNRESET);

@@ -14,7 +14,7 @@ struct wait {
     int max, count;
     bool is_exact;
     const sigset_t *mask;
-    bool again; /* See sock_ready. */
+    bool again;       /* See sock_ready. */
     bool leaves_some; /* Another thread's wait would find events too. */
     uint64_t now;
 };
@@ -96,10 +96,12 @@ static void hear(struct wait *wait, const struct epoll_event *event)
 {
     uint64_t tag = event->data.u64 - tag_base;
     struct sock *sock = tag / TABLE_SIZE == TAG_KICK ? NULL : sock_lock((int)(tag % TABLE_SIZE));
-    if (!sock)
-        return;
-    watches_hear(sock, wait->epoll, event);
-    sock_unlock(sock);
+    if (sock) {
+        watches_hear(sock, wait->epoll, event);
+        sock_unlock(sock);
+    }
+    if (wait->epoll->has_orphans)
+        sock_each(watches_hear_of_orphans);
 }
 
 /* Adds the kernel's events. Returns how many it gave, tags included, or a negative errno. */
@@ -173,8 +175,9 @@ static int await(struct wait *wait, uint64_t timeout)
         if (is_hot && is_first && epoll->lanes_first)
             look_at_all(wait, COLLECT);
         bool has_collected = wait->count;
-        bool sleeps = timeout && !wait->count &&
-                      (!is_hot || (is_first ? !spin_is_likely(wait->now) : spin_round(wait, &spin)));
+        bool sleeps =
+            timeout && !wait->count &&
+            (!is_hot || (is_first ? !spin_is_likely(wait->now) : spin_round(wait, &spin)));
         int room = wait->max - wait->count, got = 0;
         if (room)
             got = sleeps ? sleep_once(wait, deadline) : ask_kernel(wait, 0);
@@ -200,12 +203,8 @@ int epoll_await(int fd, struct epoll_event *events, int max, uint64_t timeout, b
                 const sigset_t *mask)
 {
     struct epoll *epoll = table_get(fd, TABLE_EPOLL);
-    struct wait wait = {.epoll = epoll,
-                        .fd = fd,
-                        .events = events,
-                        .max = max,
-                        .is_exact = is_exact,
-                        .mask = mask};
+    struct wait wait = {
+        .epoll = epoll, .fd = fd, .events = events, .max = max, .is_exact = is_exact, .mask = mask};
     if (!epoll || inside() || max <= 0 || !events)
         return ask_kernel(&wait, timeout);
     wait.generation = epoll->generation;

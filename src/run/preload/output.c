@@ -8,10 +8,10 @@
 #include "run/preload/sock.h"
 
 #define STALLED (10 * VBL_MS)
-#define PIECE (32 * VBL_KIB)         /* Long writes go in pieces, so that both ends copy at once. */
-#define WRITABLE (128 * VBL_KIB)     /* A lane counts as writable with so much room. */
+#define PIECE (32 * VBL_KIB)     /* Long writes go in pieces, so that both ends copy at once. */
+#define WRITABLE (128 * VBL_KIB) /* A lane counts as writable with so much room. */
 #define WORTH_WAITING (256 * VBL_KIB) /* A smaller lane overflows into TCP at once. */
-#define MAX_PROMISE (256 * VBL_KIB)  /* After a short send, the rest must go on TCP too. */
+#define MAX_PROMISE (256 * VBL_KIB)   /* After a short send, the rest must go on TCP too. */
 #define SHORT_WRITE (4 * VBL_KIB)
 #define TRIM_AFTER (1000 * VBL_MS)
 
@@ -117,9 +117,12 @@ enum output output_put(struct sock *sock, struct vbl_gather *from)
     if (!may_use_lane(sock))
         return OUTPUT_TO_TCP;
     uint64_t gate = atomic_load_explicit(&link->out.lane->gate, memory_order_relaxed);
-    if (gate & LANE_SHUT)
+    if (gate / LANE_RECORD != link->out.records || !(gate & LANE_STARTED))
+        sock_reset(sock);
+    else if (gate & LANE_SHUT)
         link_end_output(sock);
-    if ((gate & (LANE_OPEN | LANE_SHUT)) != LANE_OPEN || is_cheaper_on_tcp(sock, gate, from->left))
+    if (link->output != FLOW_OPEN || !(gate & LANE_OPEN) ||
+        is_cheaper_on_tcp(sock, gate, from->left))
         return OUTPUT_TO_TCP;
 
     size_t size = from->left < PIECE + PIECE / 2 ? from->left : PIECE;

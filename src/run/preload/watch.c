@@ -30,7 +30,8 @@ uint32_t watch_ready(struct watch *watch, bool *again)
     if (records != watch->records)
         watch->edges |= INPUT;
     watch->records = records;
-    uint32_t ready = (uint16_t)sock_ready(sock, sock_kernel(sock), (short)watch->event.events, again);
+    uint32_t ready =
+        (uint16_t)sock_ready(sock, sock_kernel(sock), (short)watch->event.events, again);
     if (!(ready & OUTPUT))
         watch->edges |= OUTPUT;
     return !(watch->event.events & EPOLLET) || (ready & watch->edges) ? ready : 0;
@@ -84,7 +85,8 @@ static bool add_bell(struct watch *watch)
     struct epoll_event event = {EPOLLIN | EPOLLET, {.u64 = make_tag(TAG_BELL, watch->fd)}};
     int bell = watch->sock->link.bell.fd;
     if (bell && !watch->has_bell)
-        watch->has_bell = !epoll_ctl(watch->epoll->fd, EPOLL_CTL_ADD, bell, &event) || errno == EEXIST;
+        watch->has_bell =
+            !epoll_ctl(watch->epoll->fd, EPOLL_CTL_ADD, bell, &event) || errno == EEXIST;
     return !bell || watch->has_bell;
 }
 
@@ -94,7 +96,6 @@ static int tag(struct watch *watch, int op)
     if (code)
         return code;
     watch->is_tagged = true;
-    watch->epoll->tagged_count++;
     watch->sock->kernel_changed = true;
     return 0;
 }
@@ -107,7 +108,6 @@ static void unlink_watch(struct watch *watch)
     *link = watch->next;
     watch_set_armed(watch, false);
     watch->epoll->watch_count--;
-    watch->epoll->tagged_count -= watch->is_tagged;
     watch->is_tagged = false;
     /* Otherwise the wait that takes it off the hot list frees it. */
     watch->is_dead = true;
@@ -128,7 +128,6 @@ static void untag(struct watch *watch)
     tell_kernel(watch, watch->is_wanted ? EPOLL_CTL_MOD : EPOLL_CTL_DEL, event);
     watch_set_armed(watch, false);
     watch->is_tagged = watch->has_bell = false;
-    watch->epoll->tagged_count--;
     if (!watch->is_wanted)
         unlink_watch(watch);
 }
@@ -153,7 +152,7 @@ void watches_settle(struct sock *sock)
     for (struct watch *watch = sock->watches, *next; watch; watch = next) {
         next = watch->next;
         watch->has_bell &= sock->link.bell.fd != 0;
-        if (watch->is_tagged && sock->active)
+        if (watch->is_tagged && (sock->active || watch->fd < 0))
             heat(watch);
         else if (watch->is_tagged)
             untag(watch);
@@ -193,23 +192,38 @@ void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epo
 
 void watches_forget(struct sock *sock, int fd, bool is_last)
 {
+    bool lives_on = false;
     for (struct watch *watch = sock->watches, *next; watch; watch = next) {
         next = watch->next;
         if (watch->fd != fd && !is_last)
             continue;
-        /* The kernel keeps the watch as long as any descriptor has the socket. */
-        bool lives_on = watch->is_wanted && !is_last;
-        if (watch->is_tagged && (!is_last || sock->family || sock->barred)) {
-            bool is_wanted = watch->is_wanted;
+        /* The kernel keeps a watch as long as any descriptor has the socket. */
+        bool is_wanted = watch->is_wanted;
+        lives_on |= is_wanted && !is_last;
+        if (watch->is_tagged && is_wanted && !is_last) {
+            watch->fd = -1;
+            watch->epoll->has_orphans = true;
+            continue;
+        }
+        bool untags =
+            watch->is_tagged && watch->fd >= 0 && (!is_last || sock->family || sock->barred);
+        if (untags)
             untag(watch);
-            if (!is_wanted)
-                continue;
-        }
-        unlink_watch(watch);
-        if (lives_on) {
-            sock_demote(sock, WHY_EPOLL);
-            next = sock->watches;
-        }
+        if (is_wanted || !untags)
+            unlink_watch(watch);
+    }
+    if (lives_on)
+        sock_demote(sock, WHY_EPOLL);
+}
+
+void watches_hear_of_orphans(struct sock *sock)
+{
+    sock->kernel_changed = true;
+    for (struct watch *watch = sock->watches; watch; watch = watch->next) {
+        if (watch->fd >= 0)
+            continue;
+        watch->edges |= ~(uint32_t)OUTPUT;
+        heat(watch);
     }
 }
 
@@ -268,7 +282,7 @@ int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
     bool is_new = !watch;
     if (!watch && !(watch = add(sock, epoll, fd)))
         return -ENOMEM;
-    int code = sock->active && sets ? tag(watch, op)
+    int code = sock->active && sets                  ? tag(watch, op)
                : epoll_ctl(epoll->fd, op, fd, event) ? -errno
                                                      : 0;
     if (code ? is_new : !sets)

@@ -11,13 +11,14 @@
 #include "run/preload/sock.h"
 
 struct epoll {
-    pthread_mutex_t lock; /* It guards the hot list, and is taken before a sock's. */
+    pthread_mutex_t lock;      /* It guards the hot list, and is taken before a sock's. */
     pthread_mutex_t kick_lock; /* It guards `kick`, and is taken after a sock's. */
     unsigned generation;
     _Atomic int fd; /* This is one of its descriptors. */
     unsigned fd_count;
     _Atomic bool is_nested; /* Something that we cannot see waits for it. */
-    _Atomic unsigned sleepers, watch_count, tagged_count;
+    _Atomic bool has_orphans;
+    _Atomic unsigned sleepers, watch_count;
     struct watch *_Atomic heated; /* These have yet to join the hot list. */
     struct vbl_list hot;
     struct own kick;
@@ -29,7 +30,7 @@ struct watch {
     struct epoll *epoll;
     struct watch *next, *next_heated;
     struct vbl_list node;
-    int fd;
+    int fd; /* It is -1 for an orphan, whose descriptor is closed, and which stays tagged. */
     struct epoll_event event;
     bool is_wanted, is_tagged, has_bell, is_hot, is_armed, has_fired, is_dead;
     uint32_t edges;   /* With EPOLLET, these may be reported. */
@@ -67,6 +68,9 @@ void watches_forget(struct sock *sock, int fd, bool is_last);
 void watches_forget_epoll(struct sock *sock, const struct epoll *epoll);
 /* Takes an event with one of the sock's tags. */
 void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epoll_event *event);
+
+/* Takes an event that may be an orphan's. */
+void watches_hear_of_orphans(struct sock *sock);
 
 /* Returns the events that are to be reported. See sock_ready for `again`. */
 uint32_t watch_ready(struct watch *watch, bool *again);
