@@ -5,7 +5,8 @@
 
 #include "run/preload/watch.h"
 
-/* A fork maps one block for the sockets that have no family yet, and frees those that are unused. */
+/* A fork maps one block for the sockets that have no family yet, and frees those that are unused.
+ */
 #define MAX_BLOCKS 256
 
 struct family {
@@ -54,11 +55,10 @@ void family_bar(struct sock *sock)
         sock->family->barred = true;
 }
 
-bool family_leave(struct sock *sock)
+void family_leave(struct sock *sock)
 {
-    struct family *family = sock->family;
-    bool is_last = !family || (!--family->holders && !family->barred);
-    return is_last && !sock->has_strangers;
+    if (sock->family)
+        sock->family->holders--;
 }
 
 void family_rejoin(struct sock *sock)
@@ -117,6 +117,7 @@ void family_before_fork(void)
         if (sock->link.lanes || sock->meeting.step)
             sock_demote(sock, WHY_FORK);
         unread_share(sock);
+        watches_pin(sock);
         if (!family_is_alone(sock) && sock->family)
             note_use(sock->family);
         count += !sock->family && !sock->barred;

@@ -63,18 +63,14 @@ void process_after_fork(bool in_child)
 
 static void end_sock(struct sock *sock)
 {
-    enum why why = sock->tally.why;
-    bool is_last = family_leave(sock);
+    family_leave(sock);
     sock->family = NULL;
     sock->barred = true;
     sock->next_call = UINT64_MAX;
-    meet_cancel(sock);
     /* Waiting for a relay would hold up the exit, which the relay notices by itself. */
-    bool has_unread = input_is_waiting(sock) || (sock_reads_lane(sock) && sock->link.in.holds);
     if (!sock->link.relayed)
-        sock_demote(sock, why);
-    if (is_last && (has_unread || unread_is_waiting(sock)) && !sock->error)
-        setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+        sock_demote(sock, sock->tally.why);
+    unread_abandon(sock);
     report_add(sock->fd, &sock->tally);
 }
 
@@ -93,6 +89,8 @@ static void leave_for_exec(struct sock *sock)
 {
     if (sock->link.lanes || sock->meeting.step)
         sock_demote(sock, WHY_FORK);
+    if (!sock->swapped.by)
+        unread_abandon(sock);
     /* Were it alone and left, nobody would be counted, as when another has promoted it. */
     if (!family_is_alone(sock))
         family_leave(sock);

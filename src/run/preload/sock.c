@@ -34,7 +34,8 @@ struct sock *sock_lock_slowly(int fd)
 {
     for (struct sock *sock; (sock = table_get(fd, TABLE_SOCKET)); sched_yield()) {
         lock(&sock->lock);
-        if (table_get(fd, TABLE_SOCKET) == sock && (!sock->swapped.by || sock->swapped.by == &guard))
+        if (table_get(fd, TABLE_SOCKET) == sock &&
+            (!sock->swapped.by || sock->swapped.by == &guard))
             return sock;
         sock_unlock(sock);
     }
@@ -68,7 +69,6 @@ void sock_demote(struct sock *sock, enum why why)
     if (why >= WHY_EXEC) {
         sock->barred = true;
         sock->next_call = UINT64_MAX;
-        sock->has_strangers |= why == WHY_EXEC || why == WHY_PASSED;
         family_bar(sock);
     }
     meet_cancel(sock);
@@ -116,11 +116,9 @@ static void end(struct sock *sock)
 {
     meet_cancel(sock);
     meet_learn(sock);
-    bool has_unread = sock->link.lanes && link_shut_input(sock) && sock->link.in.holds;
-    has_unread |= unread_size(sock) != 0;
-    /* TCP answers a close before the input is read with a reset. */
-    if (family_leave(sock) && has_unread)
-        setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    link_shut_input(sock);
+    unread_abandon(sock);
+    family_leave(sock);
     link_drop(sock);
     unread_drop(sock);
     report_add(sock->fd, &sock->tally);

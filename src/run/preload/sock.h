@@ -20,11 +20,11 @@ struct link {
     struct lane_reader in;
     struct lane_writer out;
     bool relayed;
-    struct own bell;     /* The relay and this end wake each other with it. */
-    bool is_held;        /* TCP has bytes or an end that the relay has not yet vouched for. */
-    int no_delay, cork;  /* These are the program's options. The kernel's let a tail go at once. */
+    struct own bell;      /* The relay and this end wake each other with it. */
+    bool is_held;         /* TCP has bytes or an end that the relay has not yet vouched for. */
+    int no_delay, cork;   /* These are the program's options. The kernel's let a tail go at once. */
     unsigned unconfirmed; /* So many TCP segments may have no acknowledgement yet. */
-    int64_t budget;      /* With --promote random, it ends after so many more bytes. */
+    int64_t budget;       /* With --promote random, it ends after so many more bytes. */
 
     /* output.c uses these. */
     size_t capacity;
@@ -84,7 +84,6 @@ struct sock {
     bool kernel_changed;
 
     struct family *family;
-    bool has_strangers; /* It has holders that no family counts. */
     bool is_spawned; /* posix_spawn may copy it to another descriptor. */
     struct {
         struct own socket;
@@ -222,6 +221,8 @@ size_t unread_size(struct sock *sock);
 void unread_take(struct sock *sock, struct vbl_gather *to, int flags);
 /* Puts them where other processes can take them too. Returns their file, or 0. */
 int unread_share(struct sock *sock);
+/* This process will read no more. */
+void unread_abandon(struct sock *sock);
 bool unread_adopt(struct sock *sock, int file);
 void unread_drop(struct sock *sock);
 
@@ -273,8 +274,7 @@ void family_after_fork(bool in_child);
 bool family_is_alone(struct sock *sock);
 /* Tells the others that somebody may use it unseen. */
 void family_bar(struct sock *sock);
-/* Returns whether nobody else is known to hold it. */
-bool family_leave(struct sock *sock);
+void family_leave(struct sock *sock);
 /* Takes that back after a failed exec. */
 void family_rejoin(struct sock *sock);
 /* A child of vfork shares our memory, and must not change it. */

@@ -16,6 +16,8 @@
 
 struct unread_bytes {
     _Atomic uint64_t position;
+    _Atomic bool resets;  /* See unread_abandon. */
+    struct linger linger; /* This is then the program's value. */
     uint8_t data[];
 };
 
@@ -29,10 +31,10 @@ static bool grow(struct unread *unread)
     size_t room = VBL_MAX(2 * unread->room, FIRST_ROOM);
     if (room > MAX_UNREAD)
         return false;
-    void *bytes = unread->bytes
-                      ? mremap(unread->bytes, mapped(unread->room), mapped(room), MREMAP_MAYMOVE)
-                      : mmap(NULL, mapped(room), PROT_READ | PROT_WRITE,
-                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *bytes =
+        unread->bytes
+            ? mremap(unread->bytes, mapped(unread->room), mapped(room), MREMAP_MAYMOVE)
+            : mmap(NULL, mapped(room), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bytes == MAP_FAILED)
         return false;
     unread->bytes = bytes;
@@ -86,6 +88,11 @@ void unread_gather(struct sock *sock)
         unread_drop(sock);
 }
 
+static void set_linger(const struct sock *sock, struct linger linger)
+{
+    setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
+}
+
 bool unread_is_waiting(const struct sock *sock)
 {
     const struct unread *unread = &sock->unread;
@@ -104,8 +111,27 @@ size_t unread_size(struct sock *sock)
         return unread->size - position;
     if (position == MOVED && is_ours)
         sock->error = ECONNRESET;
+    else if (is_ours && unread->bytes->resets)
+        set_linger(sock, unread->bytes->linger);
     unread_drop(sock);
     return 0;
+}
+
+/* TCP answers the last close with a reset if input is unread. Another process may yet read it, and
+ * then puts the option back. */
+void unread_abandon(struct sock *sock)
+{
+    bool in_lane = sock_reads_lane(sock) && lane_next(&sock->link.in) > 0;
+    if (!in_lane && !unread_size(sock))
+        return;
+    struct unread_bytes *bytes = sock->unread.bytes;
+    if (bytes && !bytes->resets) {
+        getsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &bytes->linger,
+                   &(socklen_t){sizeof bytes->linger});
+        bytes->resets = true;
+    }
+    set_linger(sock, (struct linger){.l_onoff = 1});
+    unread_size(sock);
 }
 
 void unread_take(struct sock *sock, struct vbl_gather *to, int flags)
@@ -148,6 +174,8 @@ int unread_share(struct sock *sock)
         return vbl_close_failed(file, 0);
     }
     uint64_t position = bytes->position = atomic_exchange(&unread->bytes->position, MOVED);
+    bytes->resets = unread->bytes->resets;
+    bytes->linger = unread->bytes->linger;
     if (position < unread->size)
         memcpy(bytes->data + position, unread->bytes->data + position, unread->size - position);
     munmap(unread->bytes, mapped(unread->room));

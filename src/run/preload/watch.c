@@ -152,7 +152,7 @@ void watches_settle(struct sock *sock)
     for (struct watch *watch = sock->watches, *next; watch; watch = next) {
         next = watch->next;
         watch->has_bell &= sock->link.bell.fd != 0;
-        if (watch->is_tagged && (sock->active || watch->fd < 0))
+        if (watch->is_tagged && (sock->active || watch->is_pinned))
             heat(watch);
         else if (watch->is_tagged)
             untag(watch);
@@ -161,6 +161,17 @@ void watches_settle(struct sock *sock)
             if (watch->epoll->sleepers || watch->epoll->is_nested)
                 kick(watch);
         }
+    }
+}
+
+void watches_pin(struct sock *sock)
+{
+    for (struct watch *watch = sock->watches, *next; watch; watch = next) {
+        next = watch->next;
+        if (watch->is_tagged && !watch->is_wanted)
+            untag(watch);
+        else
+            watch->is_pinned |= watch->is_tagged;
     }
 }
 
@@ -198,19 +209,16 @@ void watches_forget(struct sock *sock, int fd, bool is_last)
         if (watch->fd != fd && !is_last)
             continue;
         /* The kernel keeps a watch as long as any descriptor has the socket. */
-        bool is_wanted = watch->is_wanted;
-        lives_on |= is_wanted && !is_last;
-        if (watch->is_tagged && is_wanted && !is_last) {
+        bool outlives = watch->is_wanted && !is_last;
+        lives_on |= outlives;
+        if (outlives && watch->is_tagged) {
             watch->fd = -1;
-            watch->epoll->has_orphans = true;
+            watch->is_pinned = watch->epoll->has_orphans = true;
             continue;
         }
-        bool untags =
-            watch->is_tagged && watch->fd >= 0 && (!is_last || sock->family || sock->barred);
-        if (untags)
-            untag(watch);
-        if (is_wanted || !untags)
-            unlink_watch(watch);
+        if (!watch->is_wanted && (!is_last || sock->barred))
+            tell_kernel(watch, EPOLL_CTL_DEL, watch->event);
+        unlink_watch(watch);
     }
     if (lives_on)
         sock_demote(sock, WHY_EPOLL);
@@ -277,7 +285,7 @@ int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
     if (sets && ((event->events & EPOLLEXCLUSIVE) || epoll->is_nested))
         sock_demote(sock, WHY_EPOLL);
     struct watch *watch = find(sock, epoll, fd);
-    if (watch && watch->is_tagged)
+    if (watch && watch->is_tagged && (sets || !watch->is_pinned))
         return control_tagged(watch, op, event);
     bool is_new = !watch;
     if (!watch && !(watch = add(sock, epoll, fd)))

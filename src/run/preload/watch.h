@@ -30,7 +30,8 @@ struct watch {
     struct epoll *epoll;
     struct watch *next, *next_heated;
     struct vbl_list node;
-    int fd; /* It is -1 for an orphan, whose descriptor is closed, and which stays tagged. */
+    int fd;         /* It is -1 for an orphan, whose descriptor is closed. */
+    bool is_pinned; /* It stays tagged, as an orphan or because a forked epoll has the tag too. */
     struct epoll_event event;
     bool is_wanted, is_tagged, has_bell, is_hot, is_armed, has_fired, is_dead;
     uint32_t edges;   /* With EPOLLET, these may be reported. */
@@ -62,6 +63,8 @@ int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
 bool watches_tag(struct sock *sock);
 /* Has them looked at again, or gives them back to the kernel if the sock is no longer active. */
 void watches_settle(struct sock *sock);
+/* Before a fork. */
+void watches_pin(struct sock *sock);
 /* A write was cut short, so room is an edge. */
 void watches_refused(struct sock *sock);
 void watches_forget(struct sock *sock, int fd, bool is_last);
