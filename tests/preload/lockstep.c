@@ -235,6 +235,9 @@ static void do_exec(int end)
 
 static void do_shutdown(int end)
 {
+    /* After both, a close resets or not as the last acknowledgement comes late or early. */
+    if (state->shut[!end])
+        return;
     if (!state->shut[end])
         show("shutdown", end, shutdown(fds[end], SHUT_WR));
     state->shut[end] = edge_owed[!end] = true;

@@ -28,5 +28,5 @@ int main(int argc, char **argv)
     char label[16];
     int failures = 0;
     snprintf(label, sizeof label, "%s/", argv[1]);
-    return !run_suite(&(struct suite){label, mode, 15, NULL, argv + 2}, &failures) || failures;
+    return !run_suite(&(struct suite){label, mode, 60, NULL, argv + 2}, &failures) || failures;
 }
