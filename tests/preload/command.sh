@@ -16,7 +16,7 @@ is_the_program() {
 }
 
 passes_the_process_on_as_it_was() {
-    local show='grep ^Sig[BI] /proc/$$/status; ls /proc/$$/fd; env | grep -v "^\(_\|LD_PRELOAD\)="'
+    local show='grep ^Sig[BI] /proc/self/status; ls /proc/self/fd; env | grep -v "^\(_\|LD_PRELOAD\)="'
     exits 0 env sh -c "$show" <&-
     mv client.out plain
     exits 0 "$verbline" run sh -c "$show" <&-

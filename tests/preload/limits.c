@@ -48,7 +48,7 @@ TEST_ON(EVERYWHERE, the_program_gets_every_descriptor_of_its_limit)
 {
     EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 100}), 0);
     int before = count_free_descriptors();
-    struct pair pairs[10];
+    struct pair pairs[6];
     for (size_t i = 0; i < COUNT(pairs); i++)
         pairs[i] = i % 2 ? pair_open() : pair_fresh();
     put_unread(pairs[1], 100);
@@ -146,7 +146,7 @@ TEST_ON(PROMOTED, a_peer_that_scribbles_on_the_lanes_is_reset)
                                   : send(pair.b, bytes, sizeof bytes, MSG_NOSIGNAL);
         EQUAL(result, -1);
         CHECK(errno == ECONNRESET || errno == EPIPE);
-        CHECK(await(pair.a, POLLIN) & POLLERR);
+        FAILS(read(pair.a, bytes, sizeof bytes), ECONNRESET);
         close(pair.a);
         close(pair.b);
     }

@@ -51,7 +51,7 @@ redis_carries_on_when_roce_is_dropped() {
     await_count 200
     (($(roce_packets) - before >= 200)) || die 'the replies have not come over RoCE'
 
-    "$here/../faults/fault" drop || exit 1
+    "$here/../faults/fault" drop-roce || exit 1
     await client.log 'via tcp' $client
     await_count 200
     touch enough

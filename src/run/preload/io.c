@@ -16,7 +16,7 @@ struct sock *io_begin(struct io *io)
         return NULL;
     io->generation = sock->generation;
     meet_count(sock);
-    if (VBL_UNLIKELY(settings.promotion) && !sock->meeting.has_waited && sock->meeting.began &&
+    if (VBL_UNLIKELY(settings.promotion) && !sock->meeting.has_waited && sock->meeting.step &&
         !meet_wait(sock))
         return NULL;
     if (sock->link.input == FLOW_WAITING || sock->link.output == FLOW_WAITING)
@@ -40,8 +40,10 @@ void io_moved(struct sock *sock, size_t size)
 {
     sock->tally.used |= size != 0;
     sock->calls += size / (IO_LONG / 4);
-    if (sock->link.lanes && (sock->link.budget -= (int64_t)size) <= 0 && size)
+    if (sock->link.lanes && (sock->link.budget -= (int64_t)size) <= 0 && size) {
         sock_demote(sock, WHY_RANDOM);
+        sock->meeting.has_waited = false;
+    }
 }
 
 bool io_may_be_promoted(const struct sock *sock, size_t size)

@@ -15,6 +15,7 @@
 #define FIRST_CALL 16        /* A shorter connection pays nothing. */
 #define LAST_FIRST_CALL 1024 /* The wait grows to this while meetings do not pay. */
 #define PAYS_AFTER 64        /* A meeting costs about what this many calls save. */
+#define MAX_DOUBLINGS 16U    /* Each failure doubles the calls until the next try. */
 #define MAX_MEETINGS 128     /* Each takes a descriptor. */
 #define MEETING (1000 * VBL_MS)
 #define FIRST_GAP (50 * VBL_US)
@@ -63,7 +64,7 @@ void meet_later(struct sock *sock)
     if (sock->barred)
         return;
     if (settings.promotion == PROMOTE_LATE)
-        sock->next_call = sock->calls + ((uint64_t)FIRST_CALL << VBL_MIN(failures, 12));
+        sock->next_call = sock->calls + ((uint64_t)FIRST_CALL << VBL_MIN(failures, MAX_DOUBLINGS));
     else
         sock->next_call = sock->calls + (settings.promotion == PROMOTE_NOW ? 0 : meet_random() % 4);
 }
@@ -86,6 +87,8 @@ static void fail(struct sock *sock, enum why why)
     if (sock->tally.why != why && why < WHY_EXEC && !sock->link.lanes)
         report_say_why(sock->fd, why);
     set_step(sock, MEET_NONE);
+    /* Each try costs the relays a connection. */
+    sock->meeting.failures += why == WHY_NO_RDMA ? MAX_DOUBLINGS : 0;
     if (!sock->link.lanes)
         meet_later(sock);
     sock_demote(sock, why);
@@ -167,7 +170,7 @@ static void begin(struct sock *sock)
             begin_with_relay(sock);
         else
             sock_demote(sock, WHY_OTHER_HOST);
-        if (meeting->step)
+        if (meeting->step && sock->tally.why != WHY_NO_RDMA)
             sock->tally.why = WHY_NO_PEER;
     }
 }

@@ -6,7 +6,7 @@
 
 /* Any other flag asks for something that only TCP has. */
 #define PLAIN_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR | MSG_CONFIRM | MSG_DONTROUTE)
-#define SHORT 1         /* The kernel has taken only part, so the call is over. */
+#define SHORT 1 /* The kernel has taken only part, so the call is over. */
 
 static ssize_t send_parts(int fd, struct msghdr *message, int flags)
 {
@@ -137,6 +137,7 @@ ssize_t io_sent(const struct io *io, ssize_t result)
         return result;
     sock->sending--;
     sock->kernel_changed = true;
+    watches_refused(sock); /* It may have been, and a watch can be tagged without a link. */
     if (result > 0) {
         sock->sent += (uint64_t)result;
         sock->tally.bytes_tcp += (uint64_t)result;

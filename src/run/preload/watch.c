@@ -139,7 +139,7 @@ bool watches_tag(struct sock *sock)
         /* Only the kernel knows whether a one-shot watch has fired, until it is set again. */
         if (!watch->is_tagged && !(watch->event.events & EPOLLONESHOT) &&
             !tag(watch, EPOLL_CTL_MOD)) {
-            watch->edges = 0;
+            watch->edges = UINT32_MAX; /* The kernel may have had one to report. */
             changed(watch);
         }
         all &= watch->is_tagged && add_bell(watch);

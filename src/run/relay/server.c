@@ -34,7 +34,8 @@ static void end(struct server *server, struct bridge *bridge, bool orderly)
         return;
     bridge->is_over = true;
     if (bridge->bell >= 0 && !bridge->lanes)
-        letter_send(bridge->bell, &(struct letter){&(uint8_t){bridge->refusal}, 1, .fds = {-1, -1}});
+        letter_send(bridge->bell,
+                    &(struct letter){&(uint8_t){bridge->refusal}, 1, .fds = {-1, -1}});
     vbl_watch_close(bridge->watch);
     vbl_close_failed(bridge->bell, 0);
     if (bridge->conn)
@@ -104,13 +105,15 @@ static void dial(struct server *server, struct bridge *bridge, struct ends ends)
 }
 
 /* Returns a refusal, or RELAY_LINKED if it has taken the socket for the answer. */
-static enum relay_answer take_request(struct server *server, struct relay_request *request, int bell)
+static enum relay_answer take_request(struct server *server, struct relay_request *request,
+                                      int bell)
 {
     const struct ends *ends = &request->ends;
     if (!is_inside(server, request))
         return RELAY_OUTSIDE;
     char name[sizeof((struct bridge *)0)->name];
-    vbl_print(name, sizeof name, "%s/%s", vbl_ip_text(request->dialled ? &ends->local : &ends->remote).text,
+    vbl_print(name, sizeof name, "%s/%s",
+              vbl_ip_text(request->dialled ? &ends->local : &ends->remote).text,
               vbl_ip_text(request->dialled ? &ends->remote : &ends->local).text);
     struct bridge *bridge =
         request->dialled ? open_bridge(server, name, true) : find_half(server, name, false);
@@ -132,7 +135,8 @@ static void take_greeting(struct server *server, pid_t pid)
     VBL_EACH (program, struct program, &server->programs, node)
         if (program->pid == pid)
             return;
-    struct program *program = pid && server->program_count < MAX_PROGRAMS ? malloc(sizeof *program) : NULL;
+    struct program *program =
+        pid && server->program_count < MAX_PROGRAMS ? malloc(sizeof *program) : NULL;
     if (!program)
         return;
     *program = (struct program){.pid = pid};
@@ -154,7 +158,8 @@ static void read_box(struct server *server)
             return;
         take_greeting(server, letter.sender.pid);
         if (letter.size == sizeof request && is_ip(&request.ends.local) &&
-            is_ip(&request.ends.remote) && proof_holds(letter.fds[1], &request.ends, letter.fds[0])) {
+            is_ip(&request.ends.remote) &&
+            proof_holds(letter.fds[1], &request.ends, letter.fds[0])) {
             uint8_t answer = (uint8_t)take_request(server, &request, letter.fds[0]);
             if (answer == RELAY_LINKED)
                 letter.fds[0] = -1;
@@ -189,7 +194,8 @@ static void link_if_worthwhile(struct server *server, struct bridge *bridge, boo
     if (bridge->lanes || vbl_conn_info(bridge->conn, &info))
         return;
     bridge->refusal = RELAY_NO_RDMA;
-    if ((info.path == VBL_RDMA || bridge->any_path || peer_has) && !bridge_link(bridge))
+    bool may_rise = !bridge->dialled || strstr(info.why_not_rdma, "still being tried");
+    if (info.path == VBL_RDMA || bridge->any_path || peer_has ? !bridge_link(bridge) : !may_rise)
         end(server, bridge, false);
 }
 
