@@ -13,6 +13,7 @@ from pathlib import Path
 import memory
 import parts
 import rdma
+import unchanged
 from machines import Failed, Machines
 from programs import Programs
 from text import write_section
@@ -21,7 +22,8 @@ PAGE = Path("docs/performance.md")
 # Each with its rounds, and the seconds of one run.
 PARTS = {"targets": (parts.targets, 15, 0.2), "modes": (parts.modes, 5, 0.4),
          "sweep": (parts.sweep, 5, 0.1), "memory": (memory.memory, 5, 0.5),
-         "rdma": (rdma.rdma, 5, 0.5), "links": (memory.links, 3, 1)}
+         "rdma": (rdma.rdma, 5, 0.5), "links": (memory.links, 3, 1),
+         "run": (unchanged.unchanged, 7, 1)}
 
 
 def arguments() -> argparse.Namespace:
@@ -82,10 +84,11 @@ def run_in_lab(args: argparse.Namespace) -> bool:
         env={"LAB_TIMEOUT": "3600", **os.environ})
 
 
-def conditions(bench: parts.Bench) -> str:
+def conditions(bench: parts.Bench, has_peers: bool) -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     rounds = f"{bench.rounds}{f' to {bench.most_rounds}' * (bench.most_rounds > bench.rounds)}"
-    return (f"{rounds} rounds of {bench.seconds:g} s, with {bench.programs.versions()}, on "
+    peers = f"with {bench.programs.versions()}, " if has_peers else ""
+    return (f"{rounds} rounds of {bench.seconds:g} s, {peers}on "
             f"{os.cpu_count()} cores ({processor[0] if processor else platform.machine()}) and "
             f"Linux {re.split(r'[-+]', platform.release())[0]}.")
 
@@ -115,10 +118,12 @@ def main() -> int:
             continue
         if name == "links" and (args.peer or not re.search(args.only, "rdma two links")):
             continue
+        if name == "run" and args.peer:
+            continue
         part, rounds, seconds = PARTS[name]
         bench = parts.Bench(programs, paths, args.rounds or rounds, args.seconds or seconds,
                             not args.rounds, args.only, PAGE.parent / "plots" if writes else None)
-        text = f"{part(bench)}\n\n{conditions(bench)}"
+        text = f"{part(bench)}\n\n{conditions(bench, name != 'run')}"
         print(text, flush=True)
         if writes:
             write_section(PAGE, name, text)

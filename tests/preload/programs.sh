@@ -83,7 +83,8 @@ END
     done
     kill -QUIT $nginx
     ends 0 $nginx errors
-    [ ! -s errors ] || die "$(cat errors)"
+    # The same happens to its own idle connections to the upstream, and it then tries another.
+    ! grep -v 'while reading response header from upstream' errors || exit 1
     reported 'map(select(.promoted > 0)) | length >= 5'
     left_tcp 20
 }

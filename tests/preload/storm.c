@@ -85,6 +85,9 @@ static void await(struct worker *worker, short events)
 
 static size_t some_size(struct worker *worker)
 {
+    /* A one-shot watch keeps its socket on TCP until it is set again. */
+    if (worker->trigger == EPOLLONESHOT && !below(worker, 8))
+        epoll_ctl(worker->epoll, EPOLL_CTL_MOD, fd, &(struct epoll_event){.events = EPOLLONESHOT});
     if (!below(worker, 40))
         usleep(below(worker, 200) ? (unsigned)below(worker, 300) : 15000);
     return 1 + below(worker, (size_t)1 << below(worker, scale + 1));
@@ -181,7 +184,7 @@ int main(int argc, char **argv)
     bool kills = next_random(&random) % 3 == 0, signals = next_random(&random) % 2,
          forks = next_random(&random) % 2;
     for (int i = 0; i < 2; i++)
-        total[i] = ((size_t)100 << scale) / 2 % (48 << 20) + 1;
+        total[i] = ((size_t)(scale < 16 ? 500 : 40) << scale);
     /* If the killed end has nothing to read, its death is no reset. */
     total[1] = kills && next_random(&random) % 2 ? 0 : total[1];
     require(connect_ends(ends), "it cannot connect");

@@ -40,7 +40,9 @@ void io_moved(struct sock *sock, size_t size)
 {
     sock->tally.used |= size != 0;
     sock->calls += size / (IO_LONG / 4);
-    if (sock->link.lanes && (sock->link.budget -= (int64_t)size) <= 0 && size) {
+    /* The budget is for bytes that can go in a lane. */
+    bool is_fast = sock->link.out.records || sock->link.in.records;
+    if (is_fast && (sock->link.budget -= (int64_t)size) <= 0 && size) {
         sock_demote(sock, WHY_RANDOM);
         sock->meeting.has_waited = false;
     }

@@ -10,9 +10,8 @@ static short hold_back(struct sock *sock, short kernel)
 {
     struct link *link = &sock->link;
     struct lane_reader *in = &link->in;
-    int got = lane_next(in);
-    short held = link_input_has_ended(sock) ? 0 : ENDED;
-    if (!got && held && in->promised <= sock->received)
+    short held = in->lane->gate & LANE_FINISHED ? 0 : ENDED;
+    if (held && !lane_next(in) && in->promised <= sock->received)
         held |= READABLE;
     link->is_held = kernel & held;
     return (short)(kernel & ~held);
