@@ -76,8 +76,9 @@ with_lost_rank() {
         "$verbline" mesh --time 200ms --timeout 1s -v
 }
 
+# The rank lives on, because mpirun itself ends the job if it exits after another has joined.
 ends_when_a_rank_never_joins() {
-    exits 1 with_lost_rank true
+    exits 1 with_lost_rank "sleep $patience"
     has client.log '^verbline: a rank has not joined'
 }
 
