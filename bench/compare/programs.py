@@ -110,7 +110,8 @@ class Programs:
         if case.lend and not result["lent"]:
             raise Failed("verbline copied the messages that it was to lend")
         rate = (1e6 / result["half_rtt_us"] if test == "latency" else
-                result["transfers_per_s"] * case.ranges if case.ranges else result["messages_per_s"])
+                result["transfers_per_s"] * case.ranges if case.ranges else
+                result["messages_per_s"])
         return Sample(rate, rate * (result["seconds"] + min(length.seconds, WARM_UP)),
                       output.cpu_seconds, result.get("p50_us"), result.get("p99_us"))
 

@@ -91,11 +91,20 @@ static void take_turn(struct vbl_task *task)
     }
 }
 
+static bool has_event(const vbl_conn *conn)
+{
+    const struct vbl_batch *batch = &conn->loop->batch;
+    for (int i = 0; i < batch->count; i++)
+        if (batch->events[i].conn == conn)
+            return true;
+    return false;
+}
+
 static void take_put_off_turn(struct vbl_task *task)
 {
     vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.put_off);
-    /* The turn itself may have come first in this batch. */
-    if (!vbl_listed(&conn->tasks.turn.node) || vbl_conn_has_lent(conn))
+    /* The turn itself may have come first in this batch, and would repeat its VBL_READABLE. */
+    if (!vbl_listed(&conn->tasks.turn.node) || has_event(conn))
         return;
     vbl_cancel(&conn->tasks.turn);
     take_turn(&conn->tasks.turn);

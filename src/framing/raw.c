@@ -330,8 +330,8 @@ static int start_transfer(vbl_conn *conn, const struct vbl_transfer *transfer, b
     if (code)
         free(work);
     else
-        vbl_region_get(
-            transfer->region); /* NOLINT(clang-analyzer-unix.Malloc): the queue has it. */
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the queue has it. */
+        vbl_region_get(transfer->region);
     return code;
 }
 

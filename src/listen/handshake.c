@@ -77,7 +77,7 @@ static bool answer_path(struct vbl_link *link)
 
 void vbl_listen_handshake(vbl_listener *listener, struct vbl_link *link)
 {
-    struct vbl_control control;
+    struct vbl_control control = {0};
     if (link->path->state == VBL_PATH_REQUESTED && !answer_path(link))
         return;
     int type = !link->has_hello         ? vbl_link_read_control(link, &control)

@@ -14,11 +14,11 @@ static int check(const struct vbl_rma *rma, const struct vbl_range *range, bool 
     if (code)
         return code;
     if (reads && !(range->region->rights & VBL_LOCAL_WRITE))
-        return vbl_fail_const(-EINVAL, VBL_NEEDS_LOCAL_WRITE);
+        return VBL_FAIL(-EINVAL, VBL_NEEDS_LOCAL_WRITE);
     if ((!*handle || (*handle)->number != range->handle) &&
         !(*handle = vbl_handle_find(rma, range->handle)))
-        return vbl_fail_const(-EBADF, "the handle has been revoked, or was not granted on this "
-                                      "connection");
+        return VBL_FAIL(-EBADF, "the handle has been revoked, or was not granted on this "
+                                "connection");
     enum vbl_outcome outcome =
         vbl_allows((*handle)->size, (*handle)->rights, reads ? VBL_REMOTE_READ : VBL_REMOTE_WRITE,
                    range->remote, range->size);
@@ -44,6 +44,7 @@ static void add(struct vbl_plan *plan, const struct vbl_range *range,
                 const struct vbl_handle *handle)
 {
     struct vbl_range *last = plan->count ? &plan->ranges[plan->count - 1] : NULL;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): those counted are set */
     if (!last || last->region != range->region) {
         vbl_region_get(range->region);
         plan->one_region = !last;
@@ -98,6 +99,7 @@ void vbl_plan_free(struct vbl_plan *plan)
 {
     const vbl_region *last = NULL;
     for (size_t i = 0; i < plan->count && !(i && plan->one_region); i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): likewise */
         if (plan->ranges[i].region != last)
             vbl_region_put(plan->ranges[i].region);
         last = plan->ranges[i].region;

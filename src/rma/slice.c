@@ -23,7 +23,9 @@ bool vbl_slices_reserve(struct vbl_rma *rma)
 static struct vbl_slice *take_spare(struct vbl_rma *rma)
 {
     rma->slices.spare_count--;
-    return VBL_POP(struct vbl_slice, &rma->slices.spare, node);
+    struct vbl_slice *slice = CONTAINER_OF(rma->slices.spare.next, struct vbl_slice, node);
+    vbl_list_remove(&slice->node);
+    return slice;
 }
 
 static void discard(struct vbl_rma *rma, struct vbl_slice *slice)
@@ -72,7 +74,7 @@ void vbl_slices_launch(struct vbl_rail *rail, struct vbl_flight *flight, struct 
                        size_t size, size_t index, size_t offset)
 {
     struct vbl_rma *rma = rail->rma;
-    struct vbl_slice *rest = VBL_FIRST(struct vbl_slice, &op->todo, node), *slice = rest;
+    struct vbl_slice *rest = CONTAINER_OF(op->todo.next, struct vbl_slice, node), *slice = rest;
     if (size < rest->size) {
         *(slice = take_spare(rma)) = *rest;
         slice->size = size;

@@ -71,6 +71,7 @@ static void finish(struct vbl_rma *rma, struct transfer *transfer)
 static void finish_those_over(struct vbl_rma *rma)
 {
     bool is_first = true;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes the list's end for NULL */
     VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
         if ((is_first || transfer->cancelled) && vbl_op_is_over(&transfer->op) &&
             (!transfer->op.unsure || transfer->given_up))

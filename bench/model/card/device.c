@@ -4,11 +4,13 @@
 
 #include "objects.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a string that fills an array cannot have any */
 #define DEVICE(text)                                                                               \
     {                                                                                              \
         .node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = text,                \
         .dev_name = text                                                                           \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static struct ibv_device devices[MAX_CARDS] = {DEVICE(CARD_NAME), DEVICE("model1"),
                                                DEVICE("model2"), DEVICE("model3")};
