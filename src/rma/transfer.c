@@ -331,6 +331,9 @@ int vbl_transfers_on_ready(struct vbl_rail *rail)
 
 void vbl_transfers_end(struct vbl_rma *rma, int status)
 {
+    /* That status says that a deadline has stopped the transfer, and that nothing more lands. */
+    if (status == -ETIMEDOUT)
+        status = -ECONNRESET;
     VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
         transfer->message = NULL; /* It has gone with the send queue. */
         vbl_op_stop(rma, &transfer->op, status);

@@ -211,6 +211,19 @@ static const struct vbl_range *endless(uint64_t handle, size_t *count)
     return ranges;
 }
 
+TEST_ON(ON_TCP, batch_of_a_connection_that_times_out_does_not_pass_for_stopped)
+{
+    size_t count;
+    connect_with(OPTIONS(.linger_ms = 100), NULL);
+    open_regions(false);
+    const struct vbl_range *ranges = endless(grant(0, ROOM, BOTH), &count);
+    server.stopped = true;
+    OK(vbl_remote_writev(client.conn, ranges, count, BATCH(.token = near, .timeout_ms = 600000)));
+    vbl_close(client.conn);
+    await_done(0, -ECONNRESET);
+    CLOSED(&client, -ETIMEDOUT);
+}
+
 TEST(batch_touches_nothing_after_a_cancel_or_a_deadline)
 {
     paths_may_fail = in_lab && is_direct(false);
