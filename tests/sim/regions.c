@@ -87,7 +87,8 @@ struct ibv_mr *sim_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t size, int r
     REQUIRE(!(rights & IBV_ACCESS_REMOTE_WRITE) || (rights & IBV_ACCESS_LOCAL_WRITE),
             "REMOTE_WRITE needs LOCAL_WRITE");
     errno = EINVAL;
-    size_t spanned = (uintptr_t)start % PAGE + size;
+    /* It takes the worst case, because where malloc puts a buffer differs in a replay. */
+    size_t spanned = ((uintptr_t)start | size) % PAGE ? size + PAGE - 1 : size;
     if ((rights & card_of(object_of(pd))->refused_rights) || !may_pin(spanned))
         return NULL;
     struct region *region = NEW(struct region);
