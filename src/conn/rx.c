@@ -141,11 +141,16 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
     return vbl_fail_const(-EAGAIN, "there is nothing to read (wait for VBL_READABLE)");
 }
 
+/* A helper thread may have seen the connection end since VBL_LARGE. */
+static bool large_has_gone(const vbl_conn *conn)
+{
+    return conn->stream.inbox.state == VBL_INBOX_BETWEEN && conn->status.state == VBL_CONN_ENDED;
+}
+
 int vbl_receive_into(vbl_conn *conn, void *buffer, size_t skip)
 {
     VBL_ENTER(conn->loop);
-    /* A helper thread may have seen the connection end since VBL_LARGE. */
-    if (conn->stream.inbox.state == VBL_INBOX_BETWEEN && conn->status.state == VBL_CONN_ENDED)
+    if (large_has_gone(conn))
         return 0;
     if (conn->stream.inbox.state != VBL_INBOX_ANNOUNCED)
         return vbl_fail_const(-EINVAL,
@@ -173,6 +178,8 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
         return VBL_NO_MEMORY();
     if (from && from->type == VBL_LARGE && inbox->state == VBL_INBOX_ANNOUNCED) {
         inbox->state = VBL_INBOX_LARGE;
+        from->type = VBL_NONE;
+    } else if (from && from->type == VBL_LARGE && large_has_gone(conn)) {
         from->type = VBL_NONE;
     }
     inbox->paused = true;
