@@ -47,6 +47,9 @@ static void finish_turn(vbl_conn *conn, bool unread)
     conn->tasks.repeat = vbl_events_raise_last(conn, unread) || unread;
     if (conn->tasks.repeat || vbl_conn_has_lent(conn) || stream->inbox.lent)
         vbl_defer(conn->loop, &conn->tasks.after_batch);
+    /* A helper thread runs nothing that is deferred, and no new event may tell it of the rest. */
+    if (unread && conn->loop->helper && !conn->loop->away)
+        vbl_conn_schedule(conn);
 }
 
 /* The helper thread reads as for a paused program. The batch looks full, so the turn is repeated
