@@ -71,6 +71,7 @@ static void finish(struct vbl_rma *rma, struct transfer *transfer)
 static void finish_those_over(struct vbl_rma *rma)
 {
     bool is_first = true;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes the list's end for NULL */
     VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
         if ((is_first || transfer->cancelled) && vbl_op_is_over(&transfer->op) &&
             (!transfer->op.unsure || transfer->given_up))
@@ -330,6 +331,9 @@ int vbl_transfers_on_ready(struct vbl_rail *rail)
 
 void vbl_transfers_end(struct vbl_rma *rma, int status)
 {
+    /* That status says that a deadline has stopped the transfer, and that nothing more lands. */
+    if (status == -ETIMEDOUT)
+        status = -ECONNRESET;
     VBL_EACH (transfer, struct transfer, &rma->transfers.open, node) {
         transfer->message = NULL; /* It has gone with the send queue. */
         vbl_op_stop(rma, &transfer->op, status);
