@@ -10,7 +10,9 @@ fetched=$("$here/fetch-programs" --cached) || skip "run tests/preload/fetch-prog
 # Each judge takes the words that go before its command, and prints a line for each of its tests.
 
 python_judge() {
-    "${@:2}" /usr/bin/python3 -m test --timeout 600 --junit-xml results.xml "$1" >python.log 2>&1
+    local uses=none
+    [ "$1" != test_socketserver ] || uses=network # It means loopback.
+    "${@:2}" /usr/bin/python3 -m test -u $uses --timeout 600 --junit-xml results.xml "$1" >python.log 2>&1
     /usr/bin/python3 -c '
 import xml.etree.ElementTree as tree
 for case in tree.parse("results.xml").iter("testcase"):

@@ -109,6 +109,7 @@ static int ask_kernel(struct wait *wait, uint64_t timeout)
 {
     struct epoll_event *events = wait->events + wait->count;
     int room = wait->max - wait->count, before = errno, got;
+    unsigned sets = wait->epoll ? wait->epoll->sets : 0;
     struct timespec time = as_timespec(timeout);
     if (wait->is_exact)
         got = REAL(epoll_pwait2)(wait->fd, events, room, timeout == VBL_NEVER ? NULL : &time,
@@ -119,6 +120,8 @@ static int ask_kernel(struct wait *wait, uint64_t timeout)
             timeout == VBL_NEVER ? -1 : (int)VBL_MIN((timeout + VBL_MS - 1) / VBL_MS, INT_MAX),
             wait->mask);
     got = got < 0 ? -errno : got;
+    if (wait->epoll && got >= 0 && got < room)
+        wait->epoll->drained = sets;
     errno = before;
     return got;
 }

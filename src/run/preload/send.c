@@ -137,7 +137,10 @@ ssize_t io_sent(const struct io *io, ssize_t result)
         return result;
     sock->sending--;
     sock->kernel_changed = true;
-    watches_refused(sock); /* It may have been, and a watch can be tagged without a link. */
+    /* sendfile has no parts, and so always counts as cut short. */
+    if (sock->watches &&
+        (result < 0 || !io->parts || (size_t)result < vbl_gather_start(io->parts, io->count).left))
+        watches_refused(sock);
     if (result > 0) {
         sock->sent += (uint64_t)result;
         sock->tally.bytes_tcp += (uint64_t)result;

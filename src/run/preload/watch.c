@@ -139,7 +139,9 @@ bool watches_tag(struct sock *sock)
         /* Only the kernel knows whether a one-shot watch has fired, until it is set again. */
         if (!watch->is_tagged && !(watch->event.events & EPOLLONESHOT) &&
             !tag(watch, EPOLL_CTL_MOD)) {
-            watch->edges = UINT32_MAX; /* The kernel may have had one to report. */
+            /* The kernel gives its edges anew, but for that of room, which it may have reported. */
+            if ((int)(watch->set_at - watch->epoll->drained) > 0)
+                watch->edges |= OUTPUT;
             changed(watch);
         }
         all &= watch->is_tagged && add_bell(watch);
@@ -152,7 +154,9 @@ void watches_settle(struct sock *sock)
     for (struct watch *watch = sock->watches, *next; watch; watch = next) {
         next = watch->next;
         watch->has_bell &= sock->link.bell.fd != 0;
-        if (watch->is_tagged && (sock->active || watch->is_pinned))
+        /* Giving a watch back makes an edge. */
+        bool stays = watch->is_pinned || ((watch->event.events & EPOLLET) && !sock->barred);
+        if (watch->is_tagged && (sock->active || stays))
             heat(watch);
         else if (watch->is_tagged)
             untag(watch);
@@ -299,6 +303,7 @@ int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
         return code;
     watch->is_wanted = true;
     watch->event = *event;
+    watch->set_at = ++epoll->sets;
     if (watch->is_tagged && !add_bell(watch))
         sock_demote(sock, WHY_RESOURCES);
     return watch->is_tagged ? control_tagged(watch, EPOLL_CTL_MOD, event) : 0;

@@ -19,6 +19,8 @@ struct epoll {
     _Atomic bool is_nested; /* Something that we cannot see waits for it. */
     _Atomic bool has_orphans;
     _Atomic unsigned sleepers, watch_count;
+    /* Untagged watches have been set so often, and so often before the last wait that took all. */
+    _Atomic unsigned sets, drained;
     struct watch *_Atomic heated; /* These have yet to join the hot list. */
     struct vbl_list hot;
     struct own kick;
@@ -37,6 +39,7 @@ struct watch {
     uint32_t edges;   /* With EPOLLET, these may be reported. */
     uint64_t records; /* This is the gate's count at the last look. */
     unsigned naps;    /* The epoll has slept so often since its last event. */
+    unsigned set_at;  /* This was the epoll's `sets` once the program had set it. */
     uint64_t active_at;
 };
 
