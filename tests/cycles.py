@@ -13,7 +13,7 @@ from pathlib import Path
 # From the top down. A folder uses only the rows below its own, and its own subfolders.
 LAYERS = [
     ["cli"],
-    ["src/ninep", "src/rpc"],
+    ["src/ninep", "src/rpc", "src/run"],
     ["src/api"],
     ["src/framing"],
     ["src/dial", "src/listen"],
@@ -42,7 +42,8 @@ def calls(build):
         for name, kind, *_ in map(str.split, symbols.splitlines()):
             if kind == "U":
                 wanted.append((source, name))
-            else:
+            # The other files mean libc's functions, and not those that stand in for them.
+            elif not source.startswith("src/run/calls/"):
                 defined[name] = source
     return {(source, defined[name]) for source, name in wanted if name in defined}
 

@@ -36,6 +36,13 @@ void lanes_unmap(struct lanes *lanes)
     munmap(lanes, sizeof *lanes);
 }
 
+void lanes_leave(struct lanes *lanes, const struct lane_writer *out, const struct lane_reader *in)
+{
+    out->lane->gate |= LANE_FINISHED;
+    in->lane->gate |= LANE_SHUT;
+    lanes_unmap(lanes);
+}
+
 static void publish(struct lane_writer *out, size_t size)
 {
     size_t stride = vbl_ring_stride(size), end = out->ring.at % VBL_RING_SIZE + stride;

@@ -64,6 +64,8 @@ int lanes_create(void);
 /* Maps them, or returns NULL. */
 struct lanes *lanes_map(int memory, bool dialled, struct lane_writer *out, struct lane_reader *in);
 void lanes_unmap(struct lanes *lanes);
+/* Ends both lanes, and unmaps them. */
+void lanes_leave(struct lanes *lanes, const struct lane_writer *out, const struct lane_reader *in);
 
 /* Returns how many bytes the next record can hold. */
 static inline size_t lane_room(struct lane_writer *out, size_t want)

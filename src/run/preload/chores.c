@@ -1,11 +1,13 @@
-/* There is no thread of ours, so the program's calls do these, and its waits end in time for them. */
+/* There is no thread of ours, so the program's calls do these, and its waits end in time for them.
+ */
 #include "run/preload/sock.h"
 
 _Atomic uint64_t chores_due[CHORE_KINDS] = {VBL_NEVER, VBL_NEVER};
 static struct sock *_Atomic lists[CHORE_KINDS];
 
-void chore_at(struct sock *sock, enum chore chore, uint64_t due)
+void chore_at(struct sock *sock, enum chore chore, uint64_t due, void (*work)(struct sock *))
 {
+    sock->chores[chore].work = work;
     sock->chores[chore].due = due;
     if (!sock->chores[chore].listed) {
         sock->chores[chore].listed = true;
@@ -20,8 +22,6 @@ void chore_at(struct sock *sock, enum chore chore, uint64_t due)
 
 static void run(enum chore chore, uint64_t now)
 {
-    static void (*const work[])(struct sock *) = {[CHORE_MEET] = meet_step,
-                                                  [CHORE_TRIM] = output_trim};
     enter();
     chores_due[chore] = VBL_NEVER;
     for (struct sock *sock = atomic_exchange(&lists[chore], NULL), *next; sock; sock = next) {
@@ -29,9 +29,9 @@ static void run(enum chore chore, uint64_t now)
         next = sock->chores[chore].next;
         sock->chores[chore].listed = false;
         if (sock->fd_count && sock->chores[chore].due > now)
-            chore_at(sock, chore, sock->chores[chore].due);
+            chore_at(sock, chore, sock->chores[chore].due, sock->chores[chore].work);
         else if (sock->fd_count)
-            work[chore](sock);
+            sock->chores[chore].work(sock);
         sock_unlock(sock);
     }
     leave();

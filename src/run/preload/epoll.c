@@ -1,11 +1,9 @@
 /* The life of an epoll of the program's. */
-#include <sys/eventfd.h>
 #include <sys/random.h>
 
 #include "run/preload/watch.h"
 
 struct pool epolls = POOL_OF(struct epoll);
-uint64_t tag_base;
 
 static void choose_tags(void)
 {
@@ -113,19 +111,6 @@ void epoll_nest(int fd)
     struct epoll *epoll = table_get(fd, TABLE_EPOLL);
     if (epoll && !atomic_exchange(&epoll->is_nested, true) && epoll->watch_count)
         sock_each(demote_if_nested);
-}
-
-/* Each write to the eventfd is an edge, so it is never read. */
-bool epoll_kick(struct epoll *epoll)
-{
-    lock(&epoll->kick_lock);
-    struct epoll_event event = {EPOLLIN | EPOLLET, {.u64 = make_tag(TAG_KICK, 0)}};
-    if (!epoll->kick.fd &&
-        own_adopt(&epoll->kick, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), &epoll->kick_lock))
-        epoll_ctl(epoll->fd, EPOLL_CTL_ADD, epoll->kick.fd, &event);
-    bool kicked = epoll->kick.fd && !eventfd_write(epoll->kick.fd, 1);
-    unlock(&epoll->kick_lock);
-    return kicked;
 }
 
 void epoll_release_kicks(void)

@@ -9,11 +9,6 @@
  */
 #define MAX_BLOCKS 256
 
-struct family {
-    _Atomic int holders;
-    _Atomic bool barred;
-};
-
 static struct block {
     struct family *families;
     size_t count;
@@ -47,12 +42,6 @@ bool family_is_alone(struct sock *sock)
     if (family->barred)
         sock_demote(sock, WHY_EXEC);
     return !sock->barred;
-}
-
-void family_bar(struct sock *sock)
-{
-    if (sock->family)
-        sock->family->barred = true;
 }
 
 void family_leave(struct sock *sock)

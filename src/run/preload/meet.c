@@ -12,27 +12,17 @@
 #include "run/preload/options.h"
 #include "run/preload/sock.h"
 
-#define FIRST_CALL 16        /* A shorter connection pays nothing. */
 #define LAST_FIRST_CALL 1024 /* The wait grows to this while meetings do not pay. */
 #define PAYS_AFTER 64        /* A meeting costs about what this many calls save. */
-#define MAX_DOUBLINGS 16U    /* Each failure doubles the calls until the next try. */
 #define MAX_MEETINGS 128     /* Each takes a descriptor. */
 #define MEETING (1000 * VBL_MS)
 #define FIRST_GAP (50 * VBL_US)
 #define TEST_WAIT (10 * VBL_MS)
 #define MAX_LETTERS 8 /* One step reads no more of what strangers have sent. */
 
-static _Atomic unsigned meetings, wasted;
-static _Atomic uint64_t first_call = FIRST_CALL;
+static _Atomic unsigned wasted;
+static _Atomic uint64_t first_call = MEET_FIRST_CALL;
 static _Atomic enum why never; /* It is WHY_SHORT while connections may be promoted. */
-
-uint64_t meet_random(void)
-{
-    static _Atomic uint64_t draws;
-    uint64_t value = (settings.seed + ++draws) * 0x9e3779b97f4a7c15;
-    value = (value ^ value >> 32) * 0xd6e8feb86659fd93;
-    return value ^ value >> 32;
-}
 
 static void bar(struct sock *sock)
 {
@@ -51,35 +41,19 @@ void meet_learn(const struct sock *sock)
     if (!sock->meeting.first_call)
         return;
     if (sock->tally.promoted && sock->calls >= sock->meeting.first_call + PAYS_AFTER) {
-        first_call = FIRST_CALL;
+        first_call = MEET_FIRST_CALL;
         wasted = 0;
     } else if (++wasted % 8 == 0) {
         first_call = VBL_MIN(2 * first_call, LAST_FIRST_CALL);
     }
 }
 
-void meet_later(struct sock *sock)
-{
-    unsigned failures = sock->meeting.failures++;
-    if (sock->barred)
-        return;
-    if (settings.promotion == PROMOTE_LATE)
-        sock->next_call = sock->calls + ((uint64_t)FIRST_CALL << VBL_MIN(failures, MAX_DOUBLINGS));
-    else
-        sock->next_call = sock->calls + (settings.promotion == PROMOTE_NOW ? 0 : meet_random() % 4);
-}
-
 static void set_step(struct sock *sock, unsigned step)
 {
-    struct meeting *meeting = &sock->meeting;
-    meetings -= meeting->step != MEET_NONE && meeting->step != MEET_LINKED;
-    meeting->step = step;
-    meetings += step != MEET_NONE && step != MEET_LINKED;
-    if (step == MEET_NONE || step == MEET_LINKED)
-        own_close(&meeting->socket);
-    meeting->gap = FIRST_GAP;
+    meet_set_step(sock, step);
+    sock->meeting.gap = FIRST_GAP;
     if (step != MEET_NONE)
-        chore_at(sock, CHORE_MEET, vbl_clock() + FIRST_GAP);
+        chore_at(sock, CHORE_MEET, vbl_clock() + FIRST_GAP, meet_step);
 }
 
 static void fail(struct sock *sock, enum why why)
@@ -88,7 +62,7 @@ static void fail(struct sock *sock, enum why why)
         report_say_why(sock->fd, why);
     set_step(sock, MEET_NONE);
     /* Each try costs the relays a connection. */
-    sock->meeting.failures += why == WHY_NO_RDMA ? MAX_DOUBLINGS : 0;
+    sock->meeting.failures += why == WHY_NO_RDMA ? MEET_DOUBLINGS : 0;
     if (!sock->link.lanes)
         meet_later(sock);
     sock_demote(sock, why);
@@ -156,8 +130,8 @@ static void begin(struct sock *sock)
     } else if (!family_is_alone(sock)) {
         sock->next_call = sock->barred ? UINT64_MAX : sock->calls + 1;
     } else if (sock->active || !ends_read(sock->fd, &meeting->ends)) {
-        sock->next_call = sock->calls + (settings.promotion ? 1 : FIRST_CALL);
-    } else if (meetings >= VBL_MIN(MAX_MEETINGS, (unsigned)table_limit() / 8)) {
+        sock->next_call = sock->calls + (settings.promotion ? 1 : MEET_FIRST_CALL);
+    } else if (meeting_count >= VBL_MIN(MAX_MEETINGS, (unsigned)table_limit() / 8)) {
         sock->tally.why = WHY_RESOURCES;
     } else if (!meeting->first_call && options_need_tcp(sock->fd)) {
         sock_demote(sock, WHY_OPTION);
@@ -281,7 +255,7 @@ void meet_step(struct sock *sock)
         meeting->failures += 2;
         fail(sock, sock->tally.why == WHY_UNPROVED ? WHY_UNPROVED : WHY_NO_PEER);
     } else if (now >= sock->chores[CHORE_MEET].due || !sock->chores[CHORE_MEET].listed) {
-        chore_at(sock, CHORE_MEET, now + (meeting->gap *= 2));
+        chore_at(sock, CHORE_MEET, now + (meeting->gap *= 2), meet_step);
     }
 }
 
@@ -322,13 +296,4 @@ bool meet_wait(struct sock *sock)
         meet_step(sock);
     }
     return true;
-}
-
-void meet_cancel(struct sock *sock)
-{
-    struct meeting *meeting = &sock->meeting;
-    /* Lanes that have been sent are taken and ended, so that the other end does not wait. */
-    if (meeting->step == MEET_ASKED && !shutdown(meeting->socket.fd, SHUT_RDWR))
-        hear_answer(sock);
-    set_step(sock, MEET_NONE);
 }

@@ -2,16 +2,12 @@
  *
  * No wake-up says that a lane has room. So a writer looks again every so often while the reader
  * makes progress, and otherwise goes on in TCP, where the kernel lets it sleep. */
-#include <netinet/tcp.h>
 #include <time.h>
 
 #include "run/preload/sock.h"
 
-#define STALLED (10 * VBL_MS)
-#define PIECE (32 * VBL_KIB)     /* Long writes go in pieces, so that both ends copy at once. */
-#define WRITABLE (128 * VBL_KIB) /* A lane counts as writable with so much room. */
-#define WORTH_WAITING (256 * VBL_KIB) /* A smaller lane overflows into TCP at once. */
-#define MAX_PROMISE (256 * VBL_KIB)   /* After a short send, the rest must go on TCP too. */
+#define PIECE (32 * VBL_KIB)        /* Long writes go in pieces, so that both ends copy at once. */
+#define MAX_PROMISE (256 * VBL_KIB) /* After a short send, the rest must go on TCP too. */
 #define SHORT_WRITE (4 * VBL_KIB)
 #define TRIM_AFTER (1000 * VBL_MS)
 
@@ -48,12 +44,6 @@ static void check(struct sock *sock, uint64_t now)
     }
 }
 
-static bool may_use_lane(const struct sock *sock)
-{
-    const struct link *link = &sock->link;
-    return link->output == FLOW_OPEN && link->promised == sock->sent && !sock->sending;
-}
-
 static size_t room_for(struct link *link, size_t want)
 {
     size_t room = lane_room(&link->out, want);
@@ -64,29 +54,6 @@ static size_t room_for(struct link *link, size_t want)
     if (link->out.ring.at - used < link->out.wrapped_at)
         return room;
     return VBL_MIN(room, link->capacity - VBL_MIN(used, link->capacity));
-}
-
-static bool is_worth_waiting(struct link *link)
-{
-    uint64_t released = link->out.ring.at - lane_used(&link->out);
-    if (link->capacity < WORTH_WAITING || released < link->out.wrapped_at ||
-        (link->out.lane->gate & LANE_SHUT))
-        return false;
-    uint64_t now = vbl_clock(), progress = released + link->out.lane->taken + 1;
-    if (progress != link->progress) {
-        link->progress = progress;
-        link->progress_at = now;
-    }
-    return now - link->progress_at < STALLED;
-}
-
-bool output_is_full(struct sock *sock)
-{
-    struct link *link = &sock->link;
-    return may_use_lane(sock) &&
-           vbl_ring_free(&link->out.ring, VBL_RING_SIZE - link->capacity + WRITABLE) <
-               VBL_RING_SIZE - link->capacity + WRITABLE &&
-           is_worth_waiting(link);
 }
 
 /* While the reader has yet to wake, a tail for each short write would cost it a call for each. */
@@ -108,13 +75,26 @@ static void promise(struct sock *sock, uint64_t offset)
     link_ring(sock, link->relayed ? link->out.lane->gate : 0);
 }
 
+static void trim(struct sock *sock)
+{
+    struct link *link = &sock->link;
+    if (!link->lanes || !lane_has_grown(&link->out))
+        return;
+    if (link->trim_position != link->out.ring.at) {
+        link->trim_position = link->out.ring.at;
+        chore_at(sock, CHORE_TRIM, vbl_clock() + TRIM_AFTER, trim);
+    } else {
+        lane_trim(&link->out);
+    }
+}
+
 enum output output_put(struct sock *sock, struct vbl_gather *from)
 {
     struct link *link = &sock->link;
     uint64_t now = coarse_clock();
-    if (may_use_lane(sock) && VBL_UNLIKELY(now != link->checked_at))
+    if (output_may_use_lane(sock) && VBL_UNLIKELY(now != link->checked_at))
         check(sock, now);
-    if (!may_use_lane(sock))
+    if (!output_may_use_lane(sock))
         return OUTPUT_TO_TCP;
     uint64_t gate = atomic_load_explicit(&link->out.lane->gate, memory_order_relaxed);
     if (gate / LANE_RECORD != link->out.records || !(gate & LANE_STARTED))
@@ -130,7 +110,7 @@ enum output output_put(struct sock *sock, struct vbl_gather *from)
         size = (size_t)VBL_MAX(link->budget, 1);
     size_t room = room_for(link, size);
     if (room < VBL_MIN(size, SHORT_WRITE))
-        return is_worth_waiting(link) ? OUTPUT_FULL : OUTPUT_TO_TCP;
+        return output_is_worth_waiting(link) ? OUTPUT_FULL : OUTPUT_TO_TCP;
     size = VBL_MIN(size, room);
     int flags = lane_put(&link->out, *from, size, sock->sent, !link->relayed);
     if (flags < 0)
@@ -148,7 +128,7 @@ enum output output_put(struct sock *sock, struct vbl_gather *from)
     vbl_gather_skip(from, size);
     sock->tally.bytes_fast += size;
     if (lane_has_grown(&link->out) && !sock->chores[CHORE_TRIM].listed)
-        chore_at(sock, CHORE_TRIM, now + TRIM_AFTER);
+        chore_at(sock, CHORE_TRIM, now + TRIM_AFTER, trim);
     return OUTPUT_PUT;
 }
 
@@ -179,17 +159,4 @@ void output_sent(struct sock *sock, size_t promised, size_t sent)
         link->in_flight -= promised;
     link->unconfirmed = 0;
     link->probes = false;
-}
-
-void output_trim(struct sock *sock)
-{
-    struct link *link = &sock->link;
-    if (!link->lanes || !lane_has_grown(&link->out))
-        return;
-    if (link->trim_position != link->out.ring.at) {
-        link->trim_position = link->out.ring.at;
-        chore_at(sock, CHORE_TRIM, vbl_clock() + TRIM_AFTER);
-    } else {
-        lane_trim(&link->out);
-    }
 }

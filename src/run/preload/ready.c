@@ -1,9 +1,56 @@
-/* What poll and epoll say of a socket. */
+/* Whether a socket can be read or written. Nothing here changes its link. */
 #include "run/preload/sock.h"
 
 #define READABLE (POLLIN | POLLRDNORM)
 #define WRITABLE (POLLOUT | POLLWRNORM)
 #define ENDED (POLLRDHUP | POLLHUP | POLLERR)
+#define STALLED (10 * VBL_MS)
+#define ENOUGH_ROOM (128 * VBL_KIB)   /* A lane counts as writable with so much room. */
+#define WORTH_WAITING (256 * VBL_KIB) /* A smaller lane overflows into TCP at once. */
+
+static bool unread_is_waiting(const struct sock *sock)
+{
+    const struct unread *unread = &sock->unread;
+    return unread->bytes && unread->bytes->position != unread->size;
+}
+
+bool input_is_waiting(struct sock *sock)
+{
+    if (!sock_reads_lane(sock))
+        return unread_is_waiting(sock) || sock->error;
+    struct lane_reader *in = &sock->link.in;
+    int got = lane_next(in);
+    return got < 0 || (got && in->record.offset <= sock->received && !in->record.has_tail);
+}
+
+bool output_may_use_lane(const struct sock *sock)
+{
+    const struct link *link = &sock->link;
+    return link->output == FLOW_OPEN && link->promised == sock->sent && !sock->sending;
+}
+
+bool output_is_worth_waiting(struct link *link)
+{
+    uint64_t released = link->out.ring.at - lane_used(&link->out);
+    if (link->capacity < WORTH_WAITING || released < link->out.wrapped_at ||
+        (link->out.lane->gate & LANE_SHUT))
+        return false;
+    uint64_t now = vbl_clock(), progress = released + link->out.lane->taken + 1;
+    if (progress != link->progress) {
+        link->progress = progress;
+        link->progress_at = now;
+    }
+    return now - link->progress_at < STALLED;
+}
+
+bool output_is_full(struct sock *sock)
+{
+    struct link *link = &sock->link;
+    return output_may_use_lane(sock) &&
+           vbl_ring_free(&link->out.ring, VBL_RING_SIZE - link->capacity + ENOUGH_ROOM) <
+               VBL_RING_SIZE - link->capacity + ENOUGH_ROOM &&
+           output_is_worth_waiting(link);
+}
 
 /* TCP can overtake a relay, and then its news is held back until the relay has caught up. */
 static short hold_back(struct sock *sock, short kernel)

@@ -34,6 +34,13 @@ struct link {
     uint64_t progress, progress_at, trim_position;
 };
 
+struct unread_bytes {
+    _Atomic uint64_t position;
+    _Atomic bool resets;  /* See unread_abandon. */
+    struct linger linger; /* This is then the program's value. */
+    uint8_t data[];
+};
+
 /* The bytes that a link had, and that the program has yet to read before TCP's. See unread.c. */
 struct unread {
     struct unread_bytes *bytes; /* It is NULL if there are none. */
@@ -54,6 +61,12 @@ struct meeting {
     bool has_waited;
 };
 
+/* All the processes that hold a socket share one. See family.c. */
+struct family {
+    _Atomic int holders;
+    _Atomic bool barred;
+};
+
 enum chore { CHORE_MEET, CHORE_TRIM, CHORE_KINDS };
 
 struct sock {
@@ -63,6 +76,7 @@ struct sock {
         struct sock *next;
         bool listed;
         uint64_t due;
+        void (*work)(struct sock *sock);
     } chores[CHORE_KINDS];
 
     /* From here on it starts as zeros. */
@@ -96,12 +110,13 @@ struct sock {
     struct link link;
 };
 
+/* Each of the files below uses only those that come before it. */
+
 /* ---- sock.c ---- */
 
 extern struct pool socks;
 
-/* These return it locked, or NULL. */
-struct sock *sock_open(int fd);
+/* These two return it locked, or NULL. */
 struct sock *sock_lock_slowly(int fd);
 
 static inline struct sock *sock_lock(int fd)
@@ -140,103 +155,124 @@ static inline bool sock_reads_lane(const struct sock *sock)
     return sock->link.input == FLOW_OPEN;
 }
 
+/* Whether the reader has seen the last record, after a lane_next that found none. */
+static inline bool link_input_has_ended(const struct sock *sock)
+{
+    return sock->link.in.gate & (LANE_FINISHED | LANE_SHUT);
+}
+
+/* A waiter calls the first, checks for input once more, sleeps, and calls the second. */
+void sock_sleep(struct sock *sock);
+void sock_wake(struct sock *sock);
+/* Notes why it is on TCP, and bars it from promotion if the reason lasts. */
+void sock_note_why(struct sock *sock, enum why why);
+
+/* ---- chores.c: work that is due at a time, done by whichever thread calls next ---- */
+
+extern _Atomic uint64_t chores_due[CHORE_KINDS];
+
+void chore_at(struct sock *sock, enum chore chore, uint64_t due, void (*work)(struct sock *));
+/* With no lock held, does what is due, and returns when more will be. */
+uint64_t chores_run(void);
+
+/* ---- ready.c ---- */
+
+/* Whether there is input that takes no system call to find. */
+bool input_is_waiting(struct sock *sock);
+bool output_may_use_lane(const struct sock *sock);
+/* Whether the writer of a full lane had better wait for the reader than send on TCP. */
+bool output_is_worth_waiting(struct link *link);
+/* Whether it is so, and the lane is nearly full. */
+bool output_is_full(struct sock *sock);
+/* Turns what poll says of the TCP socket into what it would say if all bytes went there. Sets
+ * `*again` if something in `wanted` can become ready without waking a sleeper. */
+short sock_ready(struct sock *sock, short kernel, short wanted, bool *again);
+/* Asks the kernel, unless `kernel` is still right. */
+short sock_kernel(struct sock *sock);
+
+/* ---- watch.c, which has more in watch.h ---- */
+
 /* Sets `active` after a change to the link, the unread bytes or the error. */
 void sock_settle(struct sock *sock);
-/* Goes back to TCP, and keeps the bytes that are unread. */
-void sock_demote(struct sock *sock, enum why why);
-/* Ends the connection with a reset at both ends, because bytes are lost. */
-void sock_reset(struct sock *sock);
 
-/* These take the lock themselves, and ignore a descriptor that is no sock. */
-void fd_demote(int fd, enum why why);
-void fd_copied(int fd, int copy);
-void fd_forget(int fd);
+/* ---- meeting.c ---- */
+
+#define MEET_FIRST_CALL 16 /* A shorter connection pays nothing. */
+#define MEET_DOUBLINGS 16U /* Each failure doubles the calls until the next try. */
+
+extern _Atomic unsigned meeting_count; /* These hold a descriptor. */
+
+void meet_set_step(struct sock *sock, unsigned step);
+void meet_cancel(struct sock *sock);
+/* Has the next meeting come later than the last one did. */
+void meet_later(struct sock *sock);
+uint64_t meet_random(void);
 
 /* ---- link.c ---- */
 
 /* Maps the lanes. Returns false if it cannot. */
 bool link_attach(struct sock *sock, int memory, bool relayed);
-/* Opens each direction that can now be opened. */
-void link_advance(struct sock *sock);
 /* Reads SO_SNDBUF, which bounds what the lane takes. */
 void link_measure(struct sock *sock);
-/* Returns whether `sent` is what the kernel has counted, or cannot be told now. */
-bool link_saw_all_sends(struct sock *sock);
 /* These two end one direction, and the link with the second. The input must have been read. */
 void link_end_output(struct sock *sock);
 void link_end_input(struct sock *sock);
 /* Stops the writer. Returns whether records are unread, or may yet come from a relay. */
 bool link_shut_input(struct sock *sock);
-/* Whether the reader has seen the last record, after a lane_next that found none. */
-bool link_input_has_ended(const struct sock *sock);
 void link_drop(struct sock *sock);
 /* Wakes the relay, if `flags` of a gate that it reads say that it sleeps. */
 void link_ring(struct sock *sock, uint64_t flags);
-/* Empties the bell, and resets the connection if the relay has gone. */
-void link_hear_bell(struct sock *sock);
-
-/* A waiter calls the first, checks for input once more, sleeps, and calls the second. */
-void sock_sleep(struct sock *sock);
-void sock_wake(struct sock *sock);
-
-/* ---- meet.c ---- */
-
-void meet_on_call(struct sock *sock);
-/* Takes the next step, if the other end has. */
-void meet_step(struct sock *sock);
-/* With --promote now or random, lets the first meeting finish. It unlocks meanwhile, and returns
- * false as sock_relock does. */
-bool meet_wait(struct sock *sock);
-void meet_cancel(struct sock *sock);
-/* Has the next meeting come later than the last one did. */
-void meet_later(struct sock *sock);
-/* Learns from a closing connection whether meetings pay. */
-void meet_learn(const struct sock *sock);
-/* No connection is promoted from now on. */
-void meet_never(enum why why);
-uint64_t meet_random(void);
-
-/* Counts a read or write, and tries a meeting if it is time. */
-static inline void meet_count(struct sock *sock)
-{
-    if (VBL_UNLIKELY(++sock->calls >= sock->next_call))
-        meet_on_call(sock);
-}
-
-/* ---- chores.c: work that is due at a time, done by whichever thread calls next ---- */
-
-void chore_at(struct sock *sock, enum chore chore, uint64_t due);
-extern _Atomic uint64_t chores_due[CHORE_KINDS];
-/* With no lock held, does what is due, and returns when more will be. */
-uint64_t chores_run(void);
 
 /* ---- unread.c ---- */
 
-/* Moves all that the lane has, and TCP's bytes in between, to the unread bytes. */
-void unread_gather(struct sock *sock);
-bool unread_is_waiting(const struct sock *sock);
+bool unread_grow(struct unread *unread);
+ino_t unread_inode(int fd);
 /* Returns how many there are, and drops them if that is none. */
 size_t unread_size(struct sock *sock);
 /* Takes MSG_PEEK and MSG_TRUNC. */
 void unread_take(struct sock *sock, struct vbl_gather *to, int flags);
 /* Puts them where other processes can take them too. Returns their file, or 0. */
 int unread_share(struct sock *sock);
+bool unread_adopt(struct sock *sock, int file);
 /* This process will read no more. */
 void unread_abandon(struct sock *sock);
-bool unread_adopt(struct sock *sock, int file);
 void unread_drop(struct sock *sock);
+/* Ends the connection with a reset at both ends, because bytes are lost. */
+void sock_reset(struct sock *sock);
+
+/* ---- merge.c: nothing here waits, and `flags` may have MSG_PEEK and MSG_TRUNC ---- */
+
+enum step { STEP_ON, STEP_STOP, STEP_OVER, STEP_DAMAGED, STEP_PEEKS_FAR };
+
+/* Returns how many bytes, 0 at the end or with `error` set, or -EAGAIN. */
+ssize_t merge_tcp(struct sock *sock, struct vbl_gather *to, size_t size, int flags);
+/* `in` is the link's reader, or for a peek a copy. */
+enum step merge(struct sock *sock, struct lane_reader *in, struct vbl_gather *to, int flags);
+/* Merges from the link's reader, and ends the input or resets as the result says. */
+void merge_take(struct sock *sock, struct vbl_gather *to, int flags);
+
+/* ---- demote.c ---- */
+
+/* Goes back to TCP, and keeps the bytes that are unread. */
+void sock_demote(struct sock *sock, enum why why);
+/* It takes the lock itself, and ignores a descriptor that is no sock. */
+void fd_demote(int fd, enum why why);
+/* Empties the bell, and resets the connection if the relay has gone. */
+void link_hear_bell(struct sock *sock);
+
+/* ---- opening.c ---- */
+
+/* Opens each direction that can now be opened. */
+void link_advance(struct sock *sock);
+/* Returns whether `sent` is what the kernel has counted, or cannot be told now. */
+bool link_saw_all_sends(struct sock *sock);
 
 /* ---- input.c ---- */
 
-/* Takes what has come, without waiting, and with MSG_PEEK or MSG_TRUNC. Sets `error` if TCP has
- * one, and returns whether the stream has ended. */
+/* Takes what has come, as merge does. Returns whether the stream has ended. */
 bool input_take(struct sock *sock, struct vbl_gather *to, int flags);
-/* Takes it from the lane, and from TCP as far as the lane says. */
-void input_take_lane(struct sock *sock, struct vbl_gather *to, int flags);
 /* After input_take has found nothing: returns whether TCP has news for it. */
 bool input_probe(struct sock *sock);
-/* Whether there is input that takes no system call to find. */
-bool input_is_waiting(struct sock *sock);
 /* What FIONREAD says. */
 int input_size(struct sock *sock);
 
@@ -247,39 +283,54 @@ int input_size(struct sock *sock);
 enum output { OUTPUT_TO_TCP, OUTPUT_FULL, OUTPUT_PUT };
 /* Adds one record if the lane is to take the next bytes. Its tail is then still in `from`. */
 enum output output_put(struct sock *sock, struct vbl_gather *from);
-/* Whether a writer had better wait for the reader than send on TCP. */
-bool output_is_full(struct sock *sock);
 /* Returns how many bytes may now go on TCP, which output_sent must then be told. */
 size_t output_promise(struct sock *sock, size_t size);
 void output_sent(struct sock *sock, size_t promised, size_t sent);
-void output_trim(struct sock *sock);
 
-/* ---- ready.c ---- */
+/* ---- family.c ---- */
 
-/* Turns what poll says of the TCP socket into what it would say if all bytes went there. Sets
- * `*again` if something in `wanted` can become ready without waking a sleeper. */
-short sock_ready(struct sock *sock, short kernel, short wanted, bool *again);
-/* Asks the kernel, unless `kernel` is still right. */
-short sock_kernel(struct sock *sock);
-
-/* ---- streams.c ---- */
-
-void stdio_may_use(struct sock *sock);
-
-/* ---- family.c: the processes that hold a socket since a fork ---- */
-
+void family_start(void);
 void family_before_fork(void);
 void family_after_fork(bool in_child);
 /* Whether no other process holds it now. */
 bool family_is_alone(struct sock *sock);
-/* Tells the others that somebody may use it unseen. */
-void family_bar(struct sock *sock);
 void family_leave(struct sock *sock);
 /* Takes that back after a failed exec. */
 void family_rejoin(struct sock *sock);
 /* A child of vfork shares our memory, and must not change it. */
 bool in_vfork_child(void);
-void family_start(void);
+
+/* ---- meet.c ---- */
+
+void meet_on_call(struct sock *sock);
+/* Takes the next step, if the other end has. */
+void meet_step(struct sock *sock);
+/* With --promote now or random, lets a meeting finish. It unlocks meanwhile, and returns false as
+ * sock_relock does. */
+bool meet_wait(struct sock *sock);
+/* Learns from a closing connection whether meetings pay. */
+void meet_learn(const struct sock *sock);
+/* No connection is promoted from now on. */
+void meet_never(enum why why);
+
+/* Counts a read or write, and tries a meeting if it is time. */
+static inline void meet_count(struct sock *sock)
+{
+    if (VBL_UNLIKELY(++sock->calls >= sock->next_call))
+        meet_on_call(sock);
+}
+
+/* ---- streams.c ---- */
+
+void stdio_may_use(struct sock *sock);
+
+/* ---- lifetime.c ---- */
+
+/* Returns it locked, or NULL. */
+struct sock *sock_open(int fd);
+/* These take the lock themselves, and ignore a descriptor that is no sock. */
+void fd_copied(int fd, int copy);
+void fd_forget(int fd);
 
 /* Makes a slice of at most `size` bytes for a system call, and returns how many parts it has. */
 #define SLICE_PARTS 32

@@ -8,25 +8,15 @@
 /* An honest peer has no more on the way than a ring and TCP's buffers hold. */
 #define MAX_UNREAD (256 * VBL_MIB)
 #define FIRST_ROOM (64 * VBL_KIB)
-/* Its TCP bytes have been sent, and a relay may be moving to another path. */
-#define PATIENCE (2000 * VBL_MS)
-#define RELAY_PATIENCE (30000 * VBL_MS)
 /* This position says that the rest has gone to another file. */
 #define MOVED UINT64_MAX
-
-struct unread_bytes {
-    _Atomic uint64_t position;
-    _Atomic bool resets;  /* See unread_abandon. */
-    struct linger linger; /* This is then the program's value. */
-    uint8_t data[];
-};
 
 static size_t mapped(size_t room)
 {
     return sizeof(struct unread_bytes) + room;
 }
 
-static bool grow(struct unread *unread)
+bool unread_grow(struct unread *unread)
 {
     size_t room = VBL_MAX(2 * unread->room, FIRST_ROOM);
     if (room > MAX_UNREAD)
@@ -42,61 +32,15 @@ static bool grow(struct unread *unread)
     return true;
 }
 
-static ino_t inode_of(int fd)
+ino_t unread_inode(int fd)
 {
     struct stat file;
     return fstat(fd, &file) ? 0 : file.st_ino;
 }
 
-/* Reading on would take TCP's bytes after the last record, and so a sleeping thread's tail. */
-static size_t next_size(const struct sock *sock)
-{
-    const struct lane_record *record = &sock->link.in.record;
-    return record->offset > sock->received ? record->offset - sock->received : record->bytes.size;
-}
-
-void unread_gather(struct sock *sock)
-{
-    struct link *link = &sock->link;
-    struct unread gathered = {.socket = inode_of(sock->fd)};
-    uint64_t end = vbl_clock() + (link->relayed ? RELAY_PATIENCE : PATIENCE);
-    bool failed = false;
-    for (int got; !failed && sock_reads_lane(sock) &&
-                  ((got = lane_next(&link->in)) || !link_input_has_ended(sock));) {
-        if ((failed = got < 0 || (gathered.size == gathered.room && !grow(&gathered))))
-            break;
-        size_t size = got ? VBL_MIN(next_size(sock), gathered.room - gathered.size) : 0;
-        struct iovec part = {gathered.bytes->data + gathered.size, size};
-        struct vbl_gather to = vbl_gather_start(&part, 1);
-        if (size)
-            input_take_lane(sock, &to, 0);
-        else
-            link->in.holds = false;
-        gathered.size += size - to.left;
-        if (got && (!size || to.left < size))
-            continue;
-        struct pollfd fds[] = {{got ? sock->fd : -1, POLLIN, 0},
-                               {link->relayed && !got ? link->bell.fd : -1, 0, 0}};
-        ppoll(fds, VBL_COUNT(fds), &(struct timespec){.tv_nsec = 50 * VBL_US}, NULL);
-        failed = vbl_clock() > end ||
-                 (fds[1].revents && !(link->in.lane->gate & LANE_FINISHED)) /* The relay died. */;
-    }
-    sock->unread = gathered;
-    if (failed)
-        sock_reset(sock);
-    else if (!gathered.size)
-        unread_drop(sock);
-}
-
 static void set_linger(const struct sock *sock, struct linger linger)
 {
     setsockopt(sock->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
-}
-
-bool unread_is_waiting(const struct sock *sock)
-{
-    const struct unread *unread = &sock->unread;
-    return unread->bytes && unread->bytes->position != unread->size;
 }
 
 size_t unread_size(struct sock *sock)
@@ -106,7 +50,7 @@ size_t unread_size(struct sock *sock)
         return 0;
     uint64_t position = unread->bytes->position;
     /* libc may have closed the descriptor by itself, and its number may now be a file's. */
-    bool is_ours = sock->swapped.by || inode_of(sock->fd) == unread->socket;
+    bool is_ours = sock->swapped.by || unread_inode(sock->fd) == unread->socket;
     if (position < unread->size && is_ours)
         return unread->size - position;
     if (position == MOVED && is_ours)
@@ -190,7 +134,7 @@ bool unread_adopt(struct sock *sock, int file)
 {
     size_t size = vbl_memfd_safe_size(file) - mapped(0);
     struct unread_bytes *bytes = size <= MAX_UNREAD ? map_shared(file, size) : NULL;
-    sock->unread = (struct unread){bytes, size, size, true, .socket = inode_of(sock->fd)};
+    sock->unread = (struct unread){bytes, size, size, true, .socket = unread_inode(sock->fd)};
     own_adopt(&sock->unread.file, file, &sock->lock);
     sock_settle(sock);
     return bytes;
@@ -204,4 +148,19 @@ void unread_drop(struct sock *sock)
     own_close(&unread->file);
     *unread = (struct unread){0};
     sock_settle(sock);
+}
+
+void sock_reset(struct sock *sock)
+{
+    /* The reset comes first, or the peer could take the end of the lane for an orderly one. */
+    (void)connect(sock->fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    (void)shutdown(sock->fd, SHUT_RDWR); /* Reads now end as they do after a reset. */
+    int error;
+    (void)getsockopt(sock->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    sock->error = ECONNRESET;
+    sock->barred = false;
+    sock_note_why(sock, WHY_DAMAGED);
+    meet_cancel(sock);
+    link_drop(sock);
+    unread_drop(sock);
 }

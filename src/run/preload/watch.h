@@ -57,31 +57,44 @@ static inline uint64_t make_tag(enum tag_kind kind, int fd)
     return tag_base + (uint64_t)kind * TABLE_SIZE + (uint64_t)fd;
 }
 
+#define WATCH_INPUT (EPOLLIN | EPOLLRDNORM)
+#define WATCH_OUTPUT (EPOLLOUT | EPOLLWRNORM)
+
 /* ---- watch.c: the sock's lock is held ---- */
 
-/* epoll_ctl. Returns 0 or a negative errno. */
-int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
-                    struct epoll_event *event);
+/* Returns NULL without memory. */
+struct watch *watch_add(struct sock *sock, struct epoll *epoll, int fd);
+void watch_remove(struct watch *watch);
+void watch_free(struct watch *watch);
+/* These two return 0 or a negative errno. */
+int watch_tell_kernel(const struct watch *watch, int op, struct epoll_event event);
+int watch_tag(struct watch *watch, int op);
+bool watch_add_bell(struct watch *watch);
+void watch_heat(struct watch *watch);
+void watch_changed(struct watch *watch);
+void watch_set_armed(struct watch *watch, bool armed);
+/* Returns the events that are to be reported. See sock_ready for `again`. */
+uint32_t watch_ready(struct watch *watch, bool *again);
+
 /* Returns whether all are tagged. */
 bool watches_tag(struct sock *sock);
-/* Has them looked at again, or gives them back to the kernel if the sock is no longer active. */
-void watches_settle(struct sock *sock);
 /* Before a fork. */
 void watches_pin(struct sock *sock);
 /* A write was cut short, so room is an edge. */
 void watches_refused(struct sock *sock);
+/* Wakes a thread that sleeps in it. That takes a descriptor, and returns false without one. */
+bool epoll_kick(struct epoll *epoll);
+
+/* ---- watches.c: likewise ---- */
+
+/* epoll_ctl. Returns 0 or a negative errno. */
+int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
+                    struct epoll_event *event);
 void watches_forget(struct sock *sock, int fd, bool is_last);
 void watches_forget_epoll(struct sock *sock, const struct epoll *epoll);
-/* Takes an event with one of the sock's tags. */
+/* These take an event with one of the sock's tags, and one that may be an orphan's. */
 void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epoll_event *event);
-
-/* Takes an event that may be an orphan's. */
 void watches_hear_of_orphans(struct sock *sock);
-
-/* Returns the events that are to be reported. See sock_ready for `again`. */
-uint32_t watch_ready(struct watch *watch, bool *again);
-void watch_set_armed(struct watch *watch, bool armed);
-void watch_free(struct watch *watch);
 
 /* ---- epoll.c: these take their own locks ---- */
 
@@ -92,8 +105,6 @@ void epoll_copied(int fd, int copy);
 void epoll_forget(int fd);
 /* If `fd` is an epoll, its sockets go back to TCP, where the kernel shows that it is ready. */
 void epoll_nest(int fd);
-/* Wakes a thread that sleeps in it. That takes a descriptor, and returns false without one. */
-bool epoll_kick(struct epoll *epoll);
 void epoll_release_kicks(void);
 
 /* ---- epoll_wait.c ---- */

@@ -1,0 +1,67 @@
+/* A sock lives as long as this process has a descriptor for its socket. */
+#include "run/preload/watch.h"
+
+static void add_descriptor(struct sock *sock, int fd)
+{
+    sock->fd_count++;
+    table_set(fd, TABLE_SOCKET, sock);
+    if (fd <= STDERR_FILENO)
+        stdio_may_use(sock);
+}
+
+struct sock *sock_open(int fd)
+{
+    if (fd < 0 || fd >= TABLE_SIZE)
+        return NULL;
+    struct sock *sock = pool_get(&socks);
+    if (!sock)
+        return NULL;
+    lock(&sock->lock);
+    memset(&sock->fd, 0, sizeof *sock - offsetof(struct sock, fd));
+    sock->fd = fd;
+    add_descriptor(sock, fd);
+    return sock;
+}
+
+void fd_copied(int fd, int copy)
+{
+    struct sock *sock = sock_lock(fd);
+    if (!sock)
+        return;
+    if (copy < TABLE_SIZE)
+        add_descriptor(sock, copy);
+    else
+        sock_demote(sock, WHY_CALL);
+    sock_unlock(sock);
+}
+
+static void end(struct sock *sock)
+{
+    meet_cancel(sock);
+    meet_learn(sock);
+    link_shut_input(sock);
+    unread_abandon(sock);
+    family_leave(sock);
+    link_drop(sock);
+    unread_drop(sock);
+    report_add(sock->fd, &sock->tally);
+    sock->generation++;
+}
+
+void fd_forget(int fd)
+{
+    struct sock *sock = sock_lock(fd);
+    if (!sock)
+        return;
+    bool last = sock->fd_count == 1;
+    watches_forget(sock, fd, last);
+    if (last)
+        end(sock);
+    else if (sock->fd == fd)
+        sock->fd = table_twin(fd);
+    sock->fd_count--;
+    table_set(fd, TABLE_SOCKET, NULL);
+    sock_unlock(sock);
+    if (last)
+        pool_put(&socks, sock);
+}
