@@ -38,10 +38,12 @@ none proto_makes_no_system_call < <(search \
     '(^|[^_.>[:alnum:]])(read|write|send|recv|sendmsg|recvmsg|poll|clock_gettime|getrandom)\(' src/proto)
 none verbs_stay_in_their_folder < <(search '\b(ibv|rdma)_[a-z_]+\(|<(infiniband|rdma)/' \
     src cli examples include | grep -v '^src/path/verbs/')
+# verbline run is no library to its program: it has -v, and stands in for _exit.
 none library_never_exits_or_prints < <(search \
-    '(^|[^_.>[:alnum:]])(exit|_exit|abort|assert|printf|fprintf|puts|perror)\(' src)
+    '(^|[^_.>[:alnum:]])(exit|_exit|abort|assert|printf|fprintf|puts|perror)\(' src |
+    grep -v '^src/run/')
 none only_the_log_uses_standard_streams < <(search '\b(std(out|err)|STD(OUT|ERR)_FILENO)\b' src |
-    grep -v '^src/base/log\.c:')
+    grep -vE '^src/(base/log\.c:|run/)')
 none only_framings_ask_whether_it_is_raw < <(search '(->|\.)raw\b|VBL_FRAMING_RAW|vbl_raw_' \
     src/{api,conn,dial,link,listen,rma})
 none only_the_table_names_a_transport < <(search '\bVBL_(SHM|RDMA|TCP)\b|path/drivers\.h' \

@@ -10,14 +10,9 @@ fetched=$("$here/fetch-programs" --cached) || skip "run tests/preload/fetch-prog
 # Each judge takes the words that go before its command, and prints a line for each of its tests.
 
 python_judge() {
-    local uses=none
-    [ "$1" != test_socketserver ] || uses=network # It means loopback.
-    "${@:2}" /usr/bin/python3 -m test -u $uses --timeout 600 --junit-xml results.xml "$1" >python.log 2>&1
-    /usr/bin/python3 -c '
-import xml.etree.ElementTree as tree
-for case in tree.parse("results.xml").iter("testcase"):
-    print(case.get("name"), *{part.tag for part in case} & {"error", "failure", "skipped"})'
-    rm results.xml
+    : >results
+    "${@:2}" /usr/bin/python3 "$here/python_judge.py" "$1" results >python.log 2>&1
+    cat results
 }
 
 libuv_judge() {
