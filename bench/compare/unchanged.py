@@ -75,7 +75,7 @@ def lines() -> list[Line]:
         Line("Redis GET, one client", redis("-c 1"), 4),
         Line("nginx and `wrk`, keep-alive", wrk(""), 2),
         Line("`sockperf` ping-pong, 64 bytes", Client(
-            "sockperf", "sockperf ping-pong --tcp -i 127.0.0.1 -p {port} -m 64 -t {seconds} --mps max",
+            "sockperf", "sockperf ping-pong --tcp -i 127.0.0.1 -p {port} -m 64 -t {seconds}",
             r"Summary: Latency is ([\d.]+)", " µs"), 0.2),
         Line("`iperf3`, one stream", Client(
             "iperf3", "iperf3 -c 127.0.0.1 -p {port} -t {seconds} -f g",
@@ -211,10 +211,11 @@ def idle(bench: Bench, site: Site) -> str:
     lost = int(plain["descriptors"] - ours["descriptors"])
     if ours["promoted"] < IDLE or kib > 64 or lost or ours["wakeups"] > plain["wakeups"]:
         bench.missed.append("idle connections")
-    return (f"Of {IDLE:,} idle connections, {ours['promoted']:,.0f} were promoted. Both ends together "
-            f"took {kib:.0f} KiB more for each than on TCP, with page tables (the target is 64). "
-            f"In two seconds they woke {ours['wakeups']:.0f} times, against {plain['wakeups']:.0f} on "
-            f"TCP, and the program could open {lost or 'no'} fewer descriptors.")
+    return (f"Of {IDLE:,} idle connections, {ours['promoted']:,.0f} were promoted. Both ends "
+            f"together took {kib:.0f} KiB more for each than on TCP, with page tables (the target "
+            f"is 64). In two seconds they woke {ours['wakeups']:.0f} times, against "
+            f"{plain['wakeups']:.0f} on TCP, and the program could open {lost or 'no'} fewer "
+            "descriptors.")
 
 
 def unchanged(bench: Bench) -> str:

@@ -21,9 +21,9 @@ static bool is_program(const char *path)
 
 static bool find(const char *name, char path[PATH_MAX])
 {
-    const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+    const char *folders = getenv("PATH");
     snprintf(path, PATH_MAX, "%s", name);
-    for (const char *at = folders; !strchr(name, '/'); at++) {
+    for (const char *at = folders ? folders : "/bin:/usr/bin"; !strchr(name, '/'); at++) {
         int length = (int)strcspn(at, ":");
         snprintf(path, PATH_MAX, "%.*s%s%s", length, at, length ? "/" : "", name);
         at += length;
@@ -37,10 +37,9 @@ static bool find(const char *name, char path[PATH_MAX])
 static bool gains_privileges(const char *path)
 {
     struct stat file;
-    return !stat(path, &file) &&
-           (((file.st_mode & S_ISUID) && file.st_uid != getuid()) ||
-            ((file.st_mode & S_ISGID) && file.st_gid != getgid()) ||
-            (getuid() && getxattr(path, "security.capability", NULL, 0) > 0));
+    return !stat(path, &file) && (((file.st_mode & S_ISUID) && file.st_uid != getuid()) ||
+                                  ((file.st_mode & S_ISGID) && file.st_gid != getgid()) ||
+                                  (getuid() && getxattr(path, "security.capability", NULL, 0) > 0));
 }
 
 static const char *judge_elf(int fd, const ElfW(Ehdr) * head)
@@ -49,11 +48,12 @@ static const char *judge_elf(int fd, const ElfW(Ehdr) * head)
         return "a 32-bit program";
     bool has_loader = false;
     ElfW(Phdr) part;
-    for (size_t i = 0; i < head->e_phnum && pread(fd, &part, sizeof part,
-                                                  (off_t)(head->e_phoff + i * sizeof part)) > 0;
+    for (size_t i = 0; i < head->e_phnum &&
+                       pread(fd, &part, sizeof part, (off_t)(head->e_phoff + i * sizeof part)) > 0;
          i++) {
         char notes[512];
-        ssize_t size = part.p_type == PT_NOTE ? pread(fd, notes, sizeof notes, (off_t)part.p_offset) : 0;
+        ssize_t size =
+            part.p_type == PT_NOTE ? pread(fd, notes, sizeof notes, (off_t)part.p_offset) : 0;
         if (size > 0 && memmem(notes, (size_t)size, "\4\0\0\0Go\0", 8))
             return "a Go program";
         has_loader |= part.p_type == PT_INTERP;

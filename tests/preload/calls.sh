@@ -23,8 +23,8 @@ same_as_tcp() {
     local seed
     export VERBLINE_RUN_REPORT=$PWD/report VERBLINE_RUN_SEED
     for ((seed = 1; VERBLINE_RUN_SEED = seed, seed <= seeds; seed++)); do
-        "$tests/lockstep" $seed 2000 >plain || die "seed $seed fails on TCP"
-        in_mode "$1" "$tests/lockstep" $seed 2000 >got || die "seed $seed fails"
+        "$tests/lockstep" "$seed" 2000 >plain || die "seed $seed fails on TCP"
+        in_mode "$1" "$tests/lockstep" "$seed" 2000 >got || die "seed $seed fails"
         diff plain got >differences || die "seed $seed: $(head -n 4 differences)"
         ! grep WRONG got || die "seed $seed"
     done
@@ -35,7 +35,7 @@ survives_storms() {
     local seed
     export VERBLINE_RUN_REPORT=$PWD/report VERBLINE_RUN_SEED
     for ((seed = 1; VERBLINE_RUN_SEED = seed, seed <= seeds; seed++)); do
-        in_mode "$1" "$tests/storm" $seed || die "with seed $seed"
+        in_mode "$1" "$tests/storm" "$seed" || die "with seed $seed"
     done
     [ "$1" = plain ] || left_tcp "$2"
 }

@@ -60,11 +60,11 @@ warns_of_programs_out_of_reach() {
     chmod +x script
     PATH=$PWD exits 3 "$verbline" run script
     has client.log 'script is statically linked'
-    echo '__asm__(".section .note.go.buildid, \"a\", %note; .balign 4; .long 4, 4, 4; .ascii \"Go\\0\\0abcd\"");' >>main.c
+    printf '%s\n' '__asm__(".section .note.go.buildid, \"a\", %note; .balign 4; .long 4, 4, 4; .ascii \"Go\\0\\0abcd\"");' >>main.c
     cc -o go main.c || exit 1
     exits 3 "$verbline" run ./go
     has client.log 'go is a Go program'
-    [ $UID = 0 ] || return 0
+    [ "$UID" = 0 ] || return 0
     install -o 1 -m 4755 /bin/true privileged
     exits 0 "$verbline" run ./privileged
     has client.log 'privileged is set-uid'
@@ -85,8 +85,8 @@ reports_each_process() {
     reported '.[0] | .connections == 2 and .promoted == 1 and .why_not == {short: 1} and
         .bytes_fast + .bytes_tcp == 2 * 1002 * 1000 and .bytes_fast > 9 * .bytes_tcp'
     exits 0 "${talk[@]}" 127.0.0.1 7010 1000
-    kill -INT $server
-    ends 0 $server server.log
+    kill -INT "$server"
+    ends 0 "$server" server.log
     reported ".[1] | .pid == $server and .connections == 3 and .why_not == {short: 1, no_peer: 1}"
 }
 
@@ -99,7 +99,7 @@ works_by_variables_alone() {
 
 # A second host, 192.0.2.2, on which `far` runs a command.
 two_hosts() {
-    [ $UID = 0 ] || skip "it takes root"
+    [ "$UID" = 0 ] || skip "it takes root"
     unshare --net sleep 600 &
     far=(nsenter --net="/proc/$!/ns/net")
     while [ "$(readlink /proc/$!/ns/net)" = "$(readlink /proc/self/ns/net)" ]; do sleep 0.01; done
@@ -138,8 +138,8 @@ other_hosts_need_networks_and_the_key() {
     reported '.[0] | .bytes_fast == 0 and .why_not == {no_peer: 1}'
 
     relay=$(relay_of 7471)
-    kill -INT $server
-    ends 0 $server server.log
+    kill -INT "$server"
+    ends 0 "$server" server.log
     [ -n "$relay" ] || die 'no relay listens'
     until [ -z "$(relay_of 7471)" ]; do sleep 0.1; done
 }
@@ -158,11 +158,11 @@ a_relay_that_dies_resets_its_connections() {
     serve_under 7012 "${both[@]}"
     "${far[@]}" "$verbline" run "${both[@]}" -- "${talk[@]}" 192.0.2.1 7012 100s 2>client.log &
     client=$!
-    await client.log 'goes through the relay' $client
-    await server.log 'goes through the relay' $server
+    await client.log 'goes through the relay' "$client"
+    await server.log 'goes through the relay' "$server"
     sleep 0.2
     kill -KILL "$(relay_of 7473)"
-    ends 1 $client client.log
+    ends 1 "$client" client.log
     has client.log 'ConnectionResetError|BrokenPipeError'
 }
 

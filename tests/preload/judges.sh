@@ -42,10 +42,10 @@ same_results() {
     [ -s plain ] || die "it ran no test: $(tail -qn 5 ./*.log)"
     for promote in now random; do
         install -m 666 /dev/null report
-        "$1" "$2" "$verbline" run --report "$PWD/report" --promote $promote -- | sort >$promote
+        "$1" "$2" "$verbline" run --report "$PWD/report" --promote "$promote" -- | sort >under
         [ -z "${KEEP:-}" ] || cp -r . "$KEEP/${PWD##*/}-$promote"
-        diff plain $promote >differences || die "under --promote $promote: $(head -n 20 differences)"
-        [ "$3" = none ] || left_tcp "$([ $promote = now ] && echo "$3" || echo 0)"
+        diff plain under >differences || die "under --promote $promote: $(head -n 20 differences)"
+        [ "$3" = none ] || left_tcp "$([ "$promote" = now ] && echo "$3" || echo 0)"
     done
 }
 

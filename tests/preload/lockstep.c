@@ -192,7 +192,7 @@ static void do_pass(int end)
     memcpy(CMSG_DATA(head), &fds[end], sizeof(int));
     show("pass", end, sendmsg(channel[0], &message, 0));
     replace(end, -1);
-    recvmsg(channel[1], &message, 0);
+    show("take", end, recvmsg(channel[1], &message, 0));
     memcpy(&fds[end], CMSG_DATA(head), sizeof(int));
 }
 

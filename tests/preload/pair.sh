@@ -22,14 +22,14 @@ if [ "$2" = a ]; then
 fi
 
 counted() {
-    redis-cli -h $server_ip get count
+    redis-cli -h "$server_ip" get count
 }
 
 # await_count MORE
 await_count() {
     local end=$(($(counted) + $1))
     until (($(counted) >= end)); do
-        kill -0 $client 2>/dev/null || die "the client has ended: $(tail -n 5 client.log)"
+        kill -0 "$client" 2>/dev/null || die "the client has ended: $(tail -n 5 client.log)"
         sleep 0.3
     done
 }
@@ -40,22 +40,22 @@ roce_packets() {
 
 redis_carries_on_when_roce_is_dropped() {
     local before
-    until redis-cli -h $server_ip set count 0 >/dev/null 2>&1; do sleep 0.5; done
+    until redis-cli -h "$server_ip" set count 0 >/dev/null 2>&1; do sleep 0.5; done
     mkfifo commands
-    VERBLINE_LOG=info under -v "${options[@]}" -- redis-cli -h $server_ip <commands >client.out 2>client.log &
+    VERBLINE_LOG=info under -v "${options[@]}" -- redis-cli -h "$server_ip" <commands >client.out 2>client.log &
     client=$!
     until [ -e enough ]; do printf 'incr count\n%.0s' {1..20} && sleep 0.1; done >commands &
-    await client.log 'goes through the relay' $client
+    await client.log 'goes through the relay' "$client"
     has client.log 'via rdma'
     before=$(roce_packets)
     await_count 200
     (($(roce_packets) - before >= 200)) || die 'the replies have not come over RoCE'
 
     "$here/../faults/fault" drop-roce || exit 1
-    await client.log 'via tcp' $client
+    await client.log 'via tcp' "$client"
     await_count 200
     touch enough
-    ends 0 $client client.log
+    ends 0 "$client" client.log
     same client.out <(seq "$(counted)")
     reported '.[0] | .connections == 1 and .promoted == 1'
     left_tcp 30

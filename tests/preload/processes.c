@@ -68,8 +68,10 @@ static void run_reader(int way, int fd, size_t at)
         pid = IN_CHILD(execle(*words, *words, "get", words[2], words[3], words[4], NULL, NULL));
     } else if (way == 2) {
         /* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork,cert-pos33-c) */
-        if (!(pid = vfork()))
+        if (!(pid = vfork())) {
             execv(*words, words);
+            _exit(127);
+        }
     } else if (way == 3) {
         EQUAL(fcntl(fd, F_SETFD, FD_CLOEXEC), 0);
         posix_spawn_file_actions_init(&actions);

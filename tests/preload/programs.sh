@@ -29,7 +29,7 @@ redis_saves_and_feeds_a_replica() {
     redis-cli -p 7001 bgsave >saving
     has saving 'Background saving started'
     start_redis 7002 --replicaof 127.0.0.1 7001
-    ends 0 $load load.log
+    ends 0 "$load" load.log
     await_info 7002 master_link_status:up
     exits 0 under "${how[@]}" -- redis-benchmark -p 7001 -t set,incr -r 1000 -n 10000 -q
     printf 'set last 1\nwait 1 60000\n' | redis-cli -p 7001 >waited
@@ -40,7 +40,7 @@ redis_saves_and_feeds_a_replica() {
     has about '^sync_full:1'
     redis-check-rdb 7001/dump.rdb >checked || die "$(cat checked)"
     same <(redis-cli -p 7001 debug digest) <(redis-cli -p 7002 debug digest)
-    for port in 7002 7001; do redis-cli -p $port shutdown nosave; done
+    for port in 7002 7001; do redis-cli -p "$port" shutdown nosave; done
     until [ -z "$(ss -Hltn 'sport = 7001')" ] && (($(total promoted) >= 400)); do sleep 0.05; done
     left_tcp 30
 }
@@ -68,21 +68,21 @@ END
     await_port 7004
     # As a browser does, curl dials again if a worker that ends has closed an idle connection.
     for load in 7003 7004; do
-        under "${how[@]}" -- curl -sS --fail "http://127.0.0.1:$load/short?[1-8000]" >$load.out 2>$load.log &
+        under "${how[@]}" -- curl -sS --fail "http://127.0.0.1:$load/short?[1-8000]" >"$load".out 2>"$load".log &
         loads+=($!)
     done
     for _ in 1 2 3; do
         exits 0 under "${how[@]}" -- curl -sS --fail http://127.0.0.1:700{3,4,3,4}/file
         same client.out <(cat file file file file)
-        kill -HUP $nginx
+        kill -HUP "$nginx"
         sleep 0.1
     done
     for load in 0 1; do
         ends 0 "${loads[load]}" $((7003 + load)).log
         same $((7003 + load)).out <(yes hello | head -n 8000)
     done
-    kill -QUIT $nginx
-    ends 0 $nginx errors
+    kill -QUIT "$nginx"
+    ends 0 "$nginx" errors
     # The same happens to its own idle connections to the upstream, and it then tries another.
     ! grep -v 'while reading response header from upstream' errors || exit 1
     reported 'map(select(.promoted > 0)) | length >= 5'
@@ -91,7 +91,7 @@ END
 
 postgresql_forks_its_backends() {
     local user=() bin=$programs/postgresql server reach=(-h 127.0.0.1 -p 7005 -U bench)
-    [ $UID != 0 ] || user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+    [ "$UID" != 0 ] || user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
     chmod 777 .
     "${user[@]}" "$bin/initdb" -N -A trust -U bench --no-locale data >initdb.log 2>&1 ||
         die "$(cat initdb.log)"
@@ -105,8 +105,8 @@ postgresql_forks_its_backends() {
     local dump=("$bin/psql" "${reach[@]}" -c 'copy (select * from pgbench_accounts order by aid) to stdout' postgres)
     exits 0 under "${how[@]}" -- "${dump[@]}"
     same client.out <("${dump[@]}")
-    kill -INT $server
-    ends 0 $server server.log
+    kill -INT "$server"
+    ends 0 "$server" server.log
     ! grep -E 'ERROR|PANIC|could not' server.log || exit 1
     reported 'map(select(.promoted > 0)) | length >= 8'
     left_tcp 15

@@ -98,6 +98,7 @@ static int exec_list(__typeof__(&execve) exec, const char *name, const char *fir
     return exec(name, words, has_variables ? va_arg(rest, char **) : environ);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declared name cannot have any */
 #define EXEC_LIST(function, exec, name, has_variables)                                             \
     EXPORT int function(const char *name, const char *arg, ...)                                    \
     {                                                                                              \
@@ -140,6 +141,7 @@ EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *file_act
 
 SPAWN(posix_spawn, path)
 SPAWN(posix_spawnp, file)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 EXPORT FILE *popen(const char *command, const char *modes)
 {

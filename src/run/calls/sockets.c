@@ -95,7 +95,7 @@ EXPORT int shutdown(int fd, int how)
         sock_demote(sock, WHY_CALL);
     else if (sock->link.lanes)
         link_end_output(sock);
-    int result = shutdown(fd, how) ? -errno : 0;
+    int result = REAL(shutdown)(fd, how) ? -errno : 0;
     sock->kernel_changed = true;
     if (how != SHUT_WR)
         sock->next_call = UINT64_MAX;
@@ -121,7 +121,8 @@ static void after_ioctl(struct sock *sock, unsigned long request, int *value)
         sock_demote(sock, WHY_OPTION);
     else if (request == FIONREAD && sock->active)
         *value = input_size(sock);
-    else if (request == SIOCATMARK && sock->active && (input_is_waiting(sock) || sock->link.in.holds))
+    else if (request == SIOCATMARK && sock->active &&
+             (input_is_waiting(sock) || sock->link.in.holds))
         *value = 0;
 }
 

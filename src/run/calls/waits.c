@@ -109,9 +109,9 @@ EXPORT int epoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
             epoll_nest(fd);
         return result;
     }
-    int result = epoll                             ? watches_control(sock, epoll, op, fd, event)
-                 : epoll_ctl(epfd, op, fd, event) ? -errno
-                                                   : 0;
+    int result = epoll ? watches_control(sock, epoll, op, fd, event)
+                 : REAL(epoll_ctl)(epfd, op, fd, event) ? -errno
+                                                        : 0;
     if (!epoll && !result)
         sock_demote(sock, WHY_EPOLL);
     else if (sock->link.input == FLOW_WAITING)

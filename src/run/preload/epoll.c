@@ -23,7 +23,8 @@ void epoll_opened(int fd)
     pthread_once(&once, choose_tags);
     epoll->fd = fd;
     epoll->fd_count = 1;
-    epoll->is_nested = epoll->has_orphans = false;
+    epoll->is_nested = false;
+    epoll->has_orphans = false;
     vbl_list_init(&epoll->hot);
     table_set(fd, TABLE_EPOLL, epoll);
     unlock(&epoll->lock);

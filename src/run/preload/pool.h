@@ -22,5 +22,7 @@ void pool_put(struct pool *pool, void *object);
 /* Returns the object after `object`, or the first for NULL. The free ones come too. */
 void *pool_next(struct pool *pool, void *object);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot have any */
 #define POOL_EACH(object, type, pool)                                                              \
-    for (type * (object) = NULL; ((object) = pool_next(pool, object));)
+    for (type *object = NULL; ((object) = pool_next(pool, object));)
+/* NOLINTEND(bugprone-macro-parentheses) */

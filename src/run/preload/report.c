@@ -50,7 +50,7 @@ static int open_file(void)
 /* It is opened now, because the program may change its user or its root. */
 void report_open(const char *given)
 {
-    if (!given || !*given)
+    if (!*given)
         return;
     (void)snprintf(name, sizeof name, "%s", given);
     lock(&file_lock);
@@ -84,11 +84,11 @@ void report_write(bool even_if_empty)
     if (!*name || !(totals.connections || even_if_empty))
         return;
     char line[1024];
-    int size = sprintf(line,
-                       "{\"pid\": %d, \"connections\": %" PRIu64 ", \"promoted\": %" PRIu64
-                       ", \"bytes_fast\": %" PRIu64 ", \"bytes_tcp\": %" PRIu64 ", \"why_not\": {",
-                       getpid(), totals.connections, totals.promoted, totals.bytes_fast,
-                       totals.bytes_tcp);
+    int size =
+        sprintf(line,
+                "{\"pid\": %d, \"connections\": %" PRIu64 ", \"promoted\": %" PRIu64
+                ", \"bytes_fast\": %" PRIu64 ", \"bytes_tcp\": %" PRIu64 ", \"why_not\": {",
+                getpid(), totals.connections, totals.promoted, totals.bytes_fast, totals.bytes_tcp);
     for (int why = 0, first = size; why < WHY_COUNT; why++)
         if (totals.why[why])
             size += sprintf(line + size, "%s\"%s\": %" PRIu64, size == first ? "" : ", ",

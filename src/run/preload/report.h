@@ -36,8 +36,8 @@ struct tally {
     uint64_t bytes_fast, bytes_tcp;
 };
 
-/* `file` is NULL or empty for no report. */
-void report_open(const char *file);
+/* `given` is the file's name, or empty for no report. */
+void report_open(const char *given);
 /* Closes the file until it is needed. */
 void report_release(void);
 /* Adds a connection's tally to the process's, and clears it. */

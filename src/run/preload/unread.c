@@ -117,7 +117,8 @@ int unread_share(struct sock *sock)
         sock_reset(sock);
         return vbl_close_failed(file, 0);
     }
-    uint64_t position = bytes->position = atomic_exchange(&unread->bytes->position, MOVED);
+    uint64_t position = atomic_exchange(&unread->bytes->position, MOVED);
+    bytes->position = position;
     bytes->resets = unread->bytes->resets;
     bytes->linger = unread->bytes->linger;
     if (position < unread->size)

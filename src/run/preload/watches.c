@@ -40,7 +40,8 @@ void watches_forget(struct sock *sock, int fd, bool is_last)
         lives_on |= outlives;
         if (outlives && watch->is_tagged) {
             watch->fd = -1;
-            watch->is_pinned = watch->epoll->has_orphans = true;
+            watch->is_pinned = true;
+            watch->epoll->has_orphans = true;
             continue;
         }
         if (!watch->is_wanted && (!is_last || sock->barred))
