@@ -177,7 +177,7 @@ static void run_end(bool signals, bool forks)
 int main(int argc, char **argv)
 {
     int ends[2] = {-1, -1}, status[2];
-    pid_t pids[2];
+    pid_t pids[2] = {0, 0};
     uint64_t random = seed = argc > 1 ? strtoul(argv[1], NULL, 10) : 0;
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     scale = 4 + next_random(&random) % 17;
