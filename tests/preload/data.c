@@ -144,6 +144,26 @@ TEST_ON(EVERYWHERE, timeouts_end_reads_and_writes)
     free(bytes);
 }
 
+static void *trickle(void *fd)
+{
+    for (size_t at = 0; at < 100; at += 2) {
+        put((int)(intptr_t)fd, at, 2);
+        usleep(20000);
+    }
+    return NULL;
+}
+
+TEST_ON(EVERYWHERE, one_timeout_covers_all_of_a_waitall)
+{
+    struct pair pair = pair_open();
+    struct timeval time = {.tv_usec = 100000};
+    EQUAL(setsockopt(pair.b, SOL_SOCKET, SO_RCVTIMEO, &time, sizeof time), 0);
+    pthread_t writer = start(trickle, pair.a);
+    excuse_stalls_of(400);
+    AT_MOST(recv(pair.b, (char[100]){0}, 100, MSG_WAITALL), 90);
+    join(writer);
+}
+
 TEST_ON(EVERYWHERE, a_full_connection_refuses_and_then_takes_more)
 {
     struct pair pair = pair_open();

@@ -17,6 +17,7 @@ python_judge() {
 
 libuv_judge() {
     local name tests=$fetched/libuv/build/uv_run_tests_a
+    export UV_RUN_AS_ROOT=1
     for name in $("$tests" --list | awk -v chosen="^($1)" '$1 ~ chosen { print $1 }'); do
         (cd "$fetched/libuv" && "${@:2}" "$tests" "$name") >"$name.log" 2>&1
         echo "$name $?"

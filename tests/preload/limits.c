@@ -1,4 +1,5 @@
 /* Descriptors and memory, and peers that misbehave. */
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -31,6 +32,32 @@ TEST_ON(EVERYWHERE, a_closed_sockets_number_is_a_file_again)
         ;
     put(pair.a, 0, 100);
     EQUAL(lseek(pair.a, 0, SEEK_END), 100);
+}
+
+TEST_ON(EVERYWHERE, so_it_is_after_a_close_that_went_past_us)
+{
+    struct pair pair = pair_open();
+    int (*libcs_close)(int) = (int (*)(int))dlsym(dlopen("libc.so.6", RTLD_LAZY), "close");
+    int tube[2], filler = dup(0);
+    EQUAL(libcs_close(pair.b), 0);
+    EQUAL(pipe(tube), 0);
+    EQUAL(tube[0], pair.b);
+    put(tube[1], 0, 100);
+    get(tube[0], 0, 100);
+    get_end(pair.a);
+    close(filler);
+}
+
+TEST_ON(SAME_HOST, many_sockets_keep_unread_bytes_across_forks_and_spawns)
+{
+    EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){120, 120}), 0);
+    struct pair pairs[25];
+    for (size_t i = 0; i < COUNT(pairs); i++)
+        put_unread(pairs[i] = pair_open(), 100);
+    EQUAL(status_of(IN_CHILD(status_of(IN_CHILD()))), 0);
+    EQUAL(system("true"), 0); /* NOLINT(cert-env33-c) */
+    for (size_t i = 0; i < COUNT(pairs); i++)
+        get(pairs[i].b, 0, 100);
 }
 
 static int count_free_descriptors(void)

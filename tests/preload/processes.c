@@ -2,6 +2,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -57,6 +58,11 @@ TEST_ON(EVERYWHERE, a_socket_that_two_processes_hold_stays_on_tcp)
     kill(holder, SIGKILL);
 }
 
+static int exec_words(void *words)
+{
+    return execv(*(char **)words, words);
+}
+
 static void run_reader(int way, int fd, size_t at)
 {
     char **words = reading("get", way == 3 ? 9 : fd, at, 100);
@@ -82,6 +88,9 @@ static void run_reader(int way, int fd, size_t at)
         EQUAL(system(as_command(words)), 0); /* NOLINT(cert-env33-c) */
     } else if (way == 5) {
         EQUAL(pclose(popen(as_command(words), "r")), 0); /* NOLINT(cert-env33-c) */
+    } else if (way == 6) {
+        static _Alignas(16) char stack[64 * KIB];
+        pid = clone(exec_words, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, words);
     } else if (!(pid = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0))) {
         execv(*words, words);
     }
@@ -90,7 +99,7 @@ static void run_reader(int way, int fd, size_t at)
 
 TEST_ON(EVERYWHERE, each_way_to_start_a_program_hands_it_the_unread_bytes)
 {
-    for (int way = 0; way < 7; way++) {
+    for (int way = 0; way < 8; way++) {
         note("way %d", way);
         struct pair pair = pair_open();
         put_unread(pair, 350);
@@ -257,22 +266,31 @@ TEST_ON(NOW | LATE, ends_of_two_users_meet)
     promote((struct pair){pair.a, pair.a});
 }
 
-TEST_ON(EVERYWHERE, a_system_call_filter_sends_everything_back_to_tcp)
+TEST_ON(EVERYWHERE, after_a_system_call_filter_only_the_programs_calls_are_made)
 {
-    struct pair pair = pair_open();
-    put_unread(pair, 100);
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_memfd_create, 0, 1),
-        BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
-        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
-    };
+    struct pair pair = pair_open(), unread = pair_open();
+    int epoll = epoll_create1(0);
+    EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, pair.b, &(struct epoll_event){.events = EPOLLIN}), 0);
+    put_unread(unread, 100);
+#define KILL_FOR(name)                                                                             \
+    BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##name, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)
+    struct sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+                                  KILL_FOR(memfd_create),
+                                  KILL_FOR(accept4),
+                                  KILL_FOR(socketpair),
+#ifdef SYS_epoll_wait
+                                  KILL_FOR(epoll_pwait),
+#endif
+                                  KILL_FOR(getpid),
+                                  BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
     EQUAL(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
     EQUAL(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}), 0);
-    get(pair.b, 0, 100);
+    get(unread.b, 0, 100);
     struct pair later = pair_fresh();
     for (int i = 0; i < 50; i++)
         CHECK(!is_fast(pair.a, pair.b) && !is_fast(later.a, later.b));
+    EQUAL(epoll_wait(epoll, &(struct epoll_event){0}, 1, 1), 0);
+    EQUAL(close(pair.a) + close(later.a), 0);
 }
 
 TEST_ON(EVERYWHERE, io_uring_sends_everything_back_to_tcp)

@@ -14,11 +14,20 @@ class Results(unittest.TextTestResult):
         self.passed.append((test, ""))
 
 
+def chosen(suite):
+    for test in suite:
+        if isinstance(test, unittest.TestSuite):
+            yield from chosen(test)
+        elif "VSOCK" not in test.id():  # A network namespace does not contain those sockets.
+            yield test
+
+
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(900, exit=True)
     # In that module, the network is loopback.
     support.use_resources = ["network"] if sys.argv[1] == "test_socketserver" else []
-    suite = unittest.defaultTestLoader.loadTestsFromName(f"test.{sys.argv[1]}")
+    suite = unittest.TestSuite(chosen(unittest.defaultTestLoader.loadTestsFromName(
+        f"test.{sys.argv[1]}")))
     results = unittest.TextTestRunner(resultclass=Results, verbosity=2).run(suite)
     with open(sys.argv[2], "w") as out:
         for kind in ("passed", "errors", "failures", "skipped"):

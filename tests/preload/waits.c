@@ -1,4 +1,5 @@
 /* poll, select and epoll. */
+#include <netinet/tcp.h>
 #include <sys/eventfd.h>
 #include <sys/select.h>
 
@@ -261,4 +262,32 @@ TEST_ON(EVERYWHERE, a_child_waits_in_its_parents_epoll)
     get(pair.b, 60, 40);
     EQUAL(next(epoll, pair.b, 0), 0);
     promote(pair);
+}
+
+TEST_ON(SAME_HOST, a_level_holds_for_bytes_that_the_peer_sends_after_it_has_left)
+{
+    struct pair pair = pair_open();
+    int epoll = watch(pair.b, EPOLLIN);
+    EQUAL(setsockopt(pair.a, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), 0);
+    /* The watch cools, so the first write has a tail, and both have one edge. */
+    for (int i = 0; i < 5; i++)
+        EQUAL(next(epoll, pair.b, 5), 0);
+    put(pair.a, 0, 100);
+    EQUAL(dprintf(pair.a, "x"), 1);
+    EQUAL(next(epoll, pair.b, 5000), EPOLLIN);
+    get(pair.b, 0, 100);
+    EQUAL(next(epoll, pair.b, 0), EPOLLIN);
+}
+
+TEST_ON(EVERYWHERE, a_fired_one_shot_does_not_report_a_hang_up)
+{
+    struct pair pair = pair_open();
+    int epoll = watch(pair.b, EPOLLIN | EPOLLONESHOT);
+    close(pair.a);
+    EQUAL(next(epoll, pair.b, 5000), EPOLLIN);
+    get_end(pair.b);
+    EQUAL(shutdown(pair.b, SHUT_WR), 0);
+    EQUAL(next(epoll, pair.b, 50), 0);
+    change(epoll, pair.b, EPOLLIN | EPOLLONESHOT);
+    EQUAL(next(epoll, pair.b, 5000), EPOLLIN | EPOLLHUP);
 }

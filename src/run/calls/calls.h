@@ -14,10 +14,10 @@
 /* Makes a call that returns a new descriptor. Ours must never be what it lacks. */
 #define WITH_DESCRIPTOR(call, failure)                                                             \
     ({                                                                                             \
-        __typeof__(call) made;                                                                     \
-        while ((made = (call)) == (failure) && process_gives_back())                               \
+        __typeof__(call) outcome;                                                                  \
+        while ((outcome = (call)) == (failure) && process_gives_back())                            \
             ;                                                                                      \
-        made;                                                                                      \
+        outcome;                                                                                   \
     })
 
 /* libc's checking forms call this when a buffer is too small. */
@@ -25,9 +25,9 @@ _Noreturn void overflow(void) __asm__("__chk_fail");
 
 /* Before a descriptor is closed or replaced. */
 void forget(int fd);
+/* After a call has made one, whose number may have been closed unseen. Returns it. */
+int made(int fd);
 /* Before a read that libc does not make, and that would miss unread bytes. */
 void read_unseen(int fd, enum why why);
-/* No connection is promoted any more, because anything may be read unseen. */
-void bypassed(enum why why);
 /* fork, but for the program's pthread_atfork handlers. */
 pid_t fork_without_handlers(void);

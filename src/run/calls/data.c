@@ -102,8 +102,9 @@ static void each_descriptor(struct msghdr *message, void (*visit)(int *fd, void 
 static void arrived(int *fd, void *context) /* NOLINT(readability-non-const-parameter) */
 {
     (void)context;
-    forget(*fd);
-    parcel_open(*fd);
+    made(*fd);
+    if (!is_filtered)
+        parcel_open(*fd);
 }
 
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)

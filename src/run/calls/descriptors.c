@@ -21,10 +21,25 @@ void forget(int fd)
 {
     if (!minds(fd))
         return;
-    fd_forget(fd);
+    fd_forget(fd, false);
     epoll_forget(fd);
-    /* It was closed without libc, and its number is now the program's. */
-    own_vacate(fd, false);
+}
+
+int made(int fd)
+{
+    if (minds(fd)) {
+        fd_forget(fd, true);
+        epoll_forget(fd);
+        own_vacate(fd, false);
+    }
+    return fd;
+}
+
+static int made_two(int result, const int fds[2])
+{
+    for (int i = 0; !result && i < 2; i++)
+        made(fds[i]);
+    return result;
 }
 
 EXPORT int close(int fd)
@@ -69,7 +84,7 @@ static int copied(int fd, int copy)
 {
     if (copy < 0 || copy == fd)
         return copy;
-    forget(copy);
+    made(copy);
     if (minds(fd)) {
         fd_copied(fd, copy);
         epoll_copied(fd, copy);
@@ -128,15 +143,14 @@ EXPORT int fcntl(int fd, int cmd, ...)
 }
 ALIAS(fcntl64, fcntl);
 
-/* ---- These only get our descriptors if they run out ---- */
+/* ---- These make descriptors that are no sockets of ours ---- */
 
 #define MODE_AFTER(flags)                                                                          \
     ({                                                                                             \
         va_list values;                                                                            \
         va_start(values, flags);                                                                   \
-        mode_t mode = ((flags)&O_CREAT) || ((flags)&O_TMPFILE) == O_TMPFILE                        \
-                          ? va_arg(values, mode_t)                                                 \
-                          : 0;                                                                     \
+        mode_t mode =                                                                              \
+            ((flags)&O_CREAT) || ((flags)&O_TMPFILE) == O_TMPFILE ? va_arg(values, mode_t) : 0;    \
         va_end(values);                                                                            \
         mode;                                                                                      \
     })
@@ -144,39 +158,41 @@ ALIAS(fcntl64, fcntl);
 EXPORT int open(const char *file, int oflag, ...)
 {
     mode_t given = MODE_AFTER(oflag);
-    return WITH_DESCRIPTOR(REAL(open)(file, oflag, given), -1);
+    return made(WITH_DESCRIPTOR(REAL(open)(file, oflag, given), -1));
 }
 ALIAS(open64, open);
 
 EXPORT int openat(int fd, const char *file, int oflag, ...)
 {
     mode_t given = MODE_AFTER(oflag);
-    return WITH_DESCRIPTOR(REAL(openat)(fd, file, oflag, given), -1);
+    return made(WITH_DESCRIPTOR(REAL(openat)(fd, file, oflag, given), -1));
 }
 ALIAS(openat64, openat);
 
 EXPORT FILE *fopen(const char *filename, const char *modes)
 {
-    return WITH_DESCRIPTOR(REAL(fopen)(filename, modes), NULL);
+    FILE *stream = WITH_DESCRIPTOR(REAL(fopen)(filename, modes), NULL);
+    made(stream ? fileno(stream) : -1);
+    return stream;
 }
 ALIAS(fopen64, fopen);
 
 EXPORT int pipe(int pipedes[2])
 {
-    return WITH_DESCRIPTOR(REAL(pipe)(pipedes), -1);
+    return made_two(WITH_DESCRIPTOR(REAL(pipe)(pipedes), -1), pipedes);
 }
 
 EXPORT int pipe2(int pipedes[2], int flags)
 {
-    return WITH_DESCRIPTOR(REAL(pipe2)(pipedes, flags), -1);
+    return made_two(WITH_DESCRIPTOR(REAL(pipe2)(pipedes, flags), -1), pipedes);
 }
 
 EXPORT int socketpair(int domain, int type, int protocol, int fds[2])
 {
-    return WITH_DESCRIPTOR(REAL(socketpair)(domain, type, protocol, fds), -1);
+    return made_two(WITH_DESCRIPTOR(REAL(socketpair)(domain, type, protocol, fds), -1), fds);
 }
 
 EXPORT int eventfd(unsigned count, int flags)
 {
-    return WITH_DESCRIPTOR(REAL(eventfd)(count, flags), -1);
+    return made(WITH_DESCRIPTOR(REAL(eventfd)(count, flags), -1));
 }

@@ -4,6 +4,8 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "run/preload/parcel.h"
+
 EXPORT pid_t _Fork(void) /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 {
     return fork_without_handlers();
@@ -58,7 +60,7 @@ static int start_child(void *context)
 
 static void give_away(struct sock *sock)
 {
-    sock_demote(sock, WHY_EXEC);
+    sock->is_spawned = true;
 }
 
 EXPORT int clone(int (*fn)(void *), void *child_stack, int flags, void *arg, ...)
@@ -68,10 +70,17 @@ EXPORT int clone(int (*fn)(void *), void *child_stack, int flags, void *arg, ...
     void *parent_id = va_arg(values, void *), *storage = va_arg(values, void *),
          *child_id = va_arg(values, void *);
     va_end(values);
-    if ((flags & CLONE_VM) && !(flags & CLONE_THREAD))
-        sock_each(give_away);
-    if ((flags & CLONE_VM) || !fn)
-        return REAL(clone)(fn, child_stack, flags, arg, parent_id, storage, child_id);
+    if ((flags & CLONE_VM) || !fn) {
+        /* Such a child is as posix_spawn's, and may take any socket into another program. */
+        bool spawns = !(flags & (CLONE_THREAD | CLONE_FILES));
+        if (spawns)
+            sock_each(give_away);
+        bool has_parcels = spawns && parcels_swap_in();
+        int pid = REAL(clone)(fn, child_stack, flags, arg, parent_id, storage, child_id);
+        if (has_parcels)
+            parcels_swap_back();
+        return pid;
+    }
     family_before_fork();
     int pid = REAL(clone)(start_child, child_stack, flags, &(struct start){fn, arg}, parent_id,
                           storage, child_id);

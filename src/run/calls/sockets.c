@@ -23,8 +23,8 @@ static void track(int fd, int flags, bool is_accepted)
 EXPORT int socket(int domain, int type, int protocol)
 {
     int fd = WITH_DESCRIPTOR(REAL(socket)(domain, type, protocol), -1);
-    forget(fd);
-    if (fd >= 0 && !inside() && (domain == AF_INET || domain == AF_INET6) &&
+    made(fd);
+    if (fd >= 0 && !inside() && !is_filtered && (domain == AF_INET || domain == AF_INET6) &&
         (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
         (!protocol || protocol == IPPROTO_TCP))
         track(fd, type, false);
@@ -42,25 +42,27 @@ EXPORT int listen(int fd, int n)
     return result;
 }
 
-EXPORT int accept4(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags)
+static int accepted(int fd, int flags)
 {
-    if (inside())
-        return REAL(accept4)(fd, addr, addr_len, flags);
+    int protocol = 0;
+    if (made(fd) < 0 || inside() || is_filtered)
+        return fd;
+    REAL(getsockopt)(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol});
+    if (protocol == IPPROTO_TCP)
+        track(fd, flags, true);
     if (chores_due[CHORE_MEET] != VBL_NEVER)
         chores_run();
-    int accepted = WITH_DESCRIPTOR(REAL(accept4)(fd, addr, addr_len, flags), -1), protocol = 0;
-    if (accepted < 0)
-        return accepted;
-    forget(accepted);
-    REAL(getsockopt)(accepted, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol});
-    if (protocol == IPPROTO_TCP)
-        track(accepted, flags, true);
-    return accepted;
+    return fd;
+}
+
+EXPORT int accept4(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags)
+{
+    return accepted(WITH_DESCRIPTOR(REAL(accept4)(fd, addr, addr_len, flags), -1), flags);
 }
 
 EXPORT int accept(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len)
 {
-    return accept4(fd, addr, addr_len, 0);
+    return accepted(WITH_DESCRIPTOR(REAL(accept)(fd, addr, addr_len), -1), 0);
 }
 
 EXPORT int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)

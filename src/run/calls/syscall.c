@@ -13,13 +13,14 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-void bypassed(enum why why)
+/* Any socket may now be read unseen. */
+static void before_uring(void)
 {
     if (inside() || in_vfork_child())
         return;
-    meet_never(why);
-    for (int fd = 0; why == WHY_IO_URING && fd < table_end; fd++)
-        read_unseen(fd, why);
+    meet_never(WHY_IO_URING);
+    for (int fd = 0; fd < table_end; fd++)
+        read_unseen(fd, WHY_IO_URING);
 }
 
 EXPORT int prctl(int option, ...)
@@ -30,9 +31,8 @@ EXPORT int prctl(int option, ...)
     for (size_t i = 0; i < VBL_COUNT(a); i++)
         a[i] = va_arg(values, unsigned long);
     va_end(values);
-    /* A filter may kill the program for a call of ours. */
     if (option == PR_SET_SECCOMP)
-        bypassed(WHY_SECCOMP);
+        process_before_filter();
     return REAL(prctl)(option, a[0], a[1], a[2], a[3]);
 }
 
@@ -41,13 +41,13 @@ static int start_uring(const char *name, const void *caller, long a, long b, lon
 {
     Dl_info info;
     void *function = dlsym(RTLD_NEXT, name);
-    void *file = function || !dladdr(caller, &info) ? NULL
-                                                    : dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    void *file =
+        function || !dladdr(caller, &info) ? NULL : dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     if (file) {
         function = dlsym(file, name);
         dlclose(file);
     }
-    bypassed(WHY_IO_URING);
+    before_uring();
     return function ? ((int (*)(long, long, long, long, long))function)(a, b, c, d, e) : -ENOSYS;
 }
 
@@ -69,8 +69,11 @@ static long raw(long number, const long a[6])
 
 static long raw_fork(long number, const long a[6], uint64_t flags, bool has_stack)
 {
-    if ((flags & CLONE_VM) || has_stack)
+    if ((flags & CLONE_VM) || has_stack) {
+        for (int fd = 0; !(flags & CLONE_THREAD) && fd < table_end; fd++)
+            read_unseen(fd, WHY_EXEC);
         return raw(number, a);
+    }
     family_before_fork();
     long pid = raw(number, a);
     process_after_fork(!pid);
@@ -178,11 +181,11 @@ EXPORT long syscall(long sysno, ...)
         process_end();
         break;
     case SYS_io_uring_setup:
-        bypassed(WHY_IO_URING);
+        before_uring();
         break;
     case SYS_seccomp:
         if (a[0] == SECCOMP_SET_MODE_STRICT || (a[0] == SECCOMP_SET_MODE_FILTER && a[2]))
-            bypassed(WHY_SECCOMP);
+            process_before_filter();
         break;
     default:
         break;

@@ -82,8 +82,8 @@ EXPORT int pselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfd
 
 static int opened(int fd)
 {
-    forget(fd);
-    if (!inside())
+    made(fd);
+    if (!inside() && !is_filtered)
         epoll_opened(fd);
     return fd;
 }
@@ -122,6 +122,8 @@ EXPORT int epoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
 
 EXPORT int epoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
 {
+    if (!table_get(epfd, TABLE_EPOLL))
+        return REAL(epoll_wait)(epfd, events, maxevents, timeout);
     return (int)as_libc(epoll_await(epfd, events, maxevents, from_ms(timeout), false, NULL));
 }
 

@@ -16,15 +16,16 @@ static struct block {
 } blocks[MAX_BLOCKS];
 
 static pid_t pid;
+_Atomic bool is_filtered;
 
 void family_start(void)
 {
-    pid = getpid();
+    pid = is_filtered ? 0 : getpid();
 }
 
 bool in_vfork_child(void)
 {
-    return pid && getpid() != pid;
+    return pid && !is_filtered && getpid() != pid;
 }
 
 bool family_is_alone(struct sock *sock)
@@ -105,7 +106,8 @@ void family_before_fork(void)
             continue;
         if (sock->link.lanes || sock->meeting.step)
             sock_demote(sock, WHY_FORK);
-        unread_share(sock);
+        if (!sock->unread.is_shared)
+            unread_share(sock);
         watches_pin(sock);
         if (!family_is_alone(sock) && sock->family)
             note_use(sock->family);

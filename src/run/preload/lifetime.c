@@ -48,17 +48,18 @@ static void end(struct sock *sock)
     sock->generation++;
 }
 
-void fd_forget(int fd)
+void fd_forget(int fd, bool is_closed)
 {
     struct sock *sock = sock_lock(fd);
     if (!sock)
         return;
     bool last = sock->fd_count == 1;
+    /* The number may be another file's by now. */
+    if (sock->fd == fd && (is_closed || !last))
+        sock->fd = last ? -1 : table_twin(fd);
     watches_forget(sock, fd, last);
     if (last)
         end(sock);
-    else if (sock->fd == fd)
-        sock->fd = table_twin(fd);
     sock->fd_count--;
     table_set(fd, TABLE_SOCKET, NULL);
     sock_unlock(sock);

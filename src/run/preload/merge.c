@@ -17,8 +17,9 @@ static void note_received(struct sock *sock, size_t size)
         return;
     }
     link->in.lane->taken = sock->received;
-    /* More can only come with a new edge. */
-    if (sock->received == link->in.lane->promised && !(sock->kernel & POLLRDHUP))
+    /* While the writer promises each byte, more can only come with a new edge. */
+    if (sock->received == link->in.lane->promised && !(sock->kernel & POLLRDHUP) &&
+        !(link->in.lane->gate & (LANE_FINISHED | LANE_SHUT)) && !link->relayed)
         sock->kernel &= ~POLLIN;
     else
         sock->kernel_changed = true;

@@ -49,7 +49,11 @@ static enum count count_received(const struct sock *sock, uint64_t *received)
 bool link_saw_all_sends(struct sock *sock)
 {
     uint64_t sent;
-    return sock->sending || count_sent(sock, &sent) != COUNTED || sent == sock->sent;
+    enum count count = sock->sending ? MOVING : count_sent(sock, &sent);
+    /* The descriptor may also have been closed unseen, and then no write may go to the peer. */
+    if (count == ENDED)
+        link_end_output(sock);
+    return count != COUNTED || sent == sock->sent;
 }
 
 /* ---- Opening ---- */

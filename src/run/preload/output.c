@@ -33,9 +33,9 @@ static void check(struct sock *sock, uint64_t now)
             sock_reset(sock);
         else
             sock_demote(sock, WHY_BYPASSED);
-    } else if (has_died) {
+    } else if (link->output == FLOW_OPEN && has_died) {
         link_end_output(sock);
-    } else {
+    } else if (link->output == FLOW_OPEN) {
         link->probes = state.revents && !link->relayed && link->probed_at != now;
         link->probed_at = link->probes ? now : link->probed_at;
         link->checked_at = link->probes ? 0 : now;

@@ -56,7 +56,7 @@ __attribute__((constructor)) static void start(void)
 void process_after_fork(bool in_child)
 {
     guard.error = errno; /* It is fork's, and leaving would put back an earlier one. */
-    if (in_child)
+    if (in_child && !is_filtered)
         relay_greet(false);
     family_after_fork(in_child);
 }
@@ -77,7 +77,7 @@ static void end_sock(struct sock *sock)
 __attribute__((destructor)) void process_end(void)
 {
     static _Atomic bool has_ended;
-    if (inside() || in_vfork_child() || atomic_exchange(&has_ended, true))
+    if (inside() || is_filtered || in_vfork_child() || atomic_exchange(&has_ended, true))
         return;
     enter();
     sock_each(end_sock);
@@ -115,6 +115,39 @@ void process_after_failed_exec(void)
         return;
     parcels_swap_back();
     sock_each(family_rejoin);
+}
+
+static bool needs_us(int fd)
+{
+    struct sock *sock = sock_lock(fd);
+    if (!sock)
+        return false;
+    bool needs = sock->active;
+    for (const struct watch *watch = sock->watches; watch; watch = watch->next)
+        needs |= watch->is_tagged;
+    sock_unlock(sock);
+    return needs;
+}
+
+/* A filter may kill the program for a call of ours. Only sockets with unread bytes need any. */
+void process_before_filter(void)
+{
+    if (inside() || is_filtered || in_vfork_child())
+        return;
+    meet_never(WHY_SECCOMP);
+    for (int fd = 0; fd < table_end; fd++)
+        if (!needs_us(fd))
+            fd_forget(fd, false);
+    for (int fd = 0; fd < table_end; fd++) {
+        const struct epoll *epoll = table_get(fd, TABLE_EPOLL);
+        if (epoll && !epoll->watch_count && !epoll->sleepers)
+            epoll_forget(fd);
+    }
+    enter();
+    report_write(true);
+    report_release();
+    leave();
+    is_filtered = true;
 }
 
 static void give_back(struct sock *sock)

@@ -14,6 +14,9 @@ void process_end(void);
 bool process_before_exec(void);
 void process_after_failed_exec(void);
 
+/* Before the program sets a system call filter. It writes the report. */
+void process_before_filter(void);
+
 /* After a call has failed: if it lacked a descriptor, closes ours and returns whether to retry. */
 bool process_gives_back(void);
 

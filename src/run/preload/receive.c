@@ -3,12 +3,11 @@
 #include "run/preload/io.h"
 #include "run/preload/spin.h"
 
-
 struct wait {
     struct spin spin;
     unsigned handled;
     uint64_t deadline; /* It is 0 until it has been read. */
-    bool has_slept;
+    bool has_slept, saw_input;
 };
 
 /* These return a negative errno, or 0 to look again. */
@@ -26,9 +25,11 @@ static int spin_once(struct sock *sock, struct io *io, struct wait *wait)
     return 0;
 }
 
-static int peek(int fd)
+static int peek(int fd, struct wait *wait)
 {
-    int before = errno, result = REAL(recv)(fd, &(char){0}, 1, MSG_PEEK) < 0 ? -errno : 0;
+    int before = errno, result = (int)REAL(recv)(fd, &(char){0}, 1, MSG_PEEK);
+    wait->saw_input = result > 0;
+    result = result < 0 ? -errno : 0;
     errno = before;
     return result;
 }
@@ -47,9 +48,12 @@ static int sleep_once(struct sock *sock, struct io *io, struct wait *wait)
 {
     const struct link *link = &sock->link;
     bool unaware = !sock_reads_lane(sock), relayed = !unaware && link->relayed;
-    if (relayed && !wait->deadline)
+    /* A second peek would start the timeout again. */
+    bool polls = relayed || (wait->deadline && wait->deadline != VBL_NEVER);
+    if (!wait->deadline && (relayed || (io->flags & MSG_WAITALL)))
         wait->deadline = io_deadline(sock, SO_RCVTIMEO);
-    struct pollfd fds[] = {{link->is_held ? -1 : io->fd, POLLIN, 0}, {link->bell.fd, POLLIN, 0}};
+    struct pollfd fds[] = {{link->is_held ? -1 : io->fd, POLLIN, 0},
+                           {relayed ? link->bell.fd : -1, POLLIN, 0}};
     bool briefly = link->is_held || sock->sleepers;
     sock->unaware += unaware;
     sock_sleep(sock);
@@ -58,7 +62,7 @@ static int sleep_once(struct sock *sock, struct io *io, struct wait *wait)
         sock_unlock(sock);
         chores_run();
         if (!guard_interrupted(wait->handled))
-            result = relayed ? poll_with_bell(fds, briefly, wait) : peek(io->fd);
+            result = polls ? poll_with_bell(fds, briefly, wait) : peek(io->fd, wait);
         if (!sock_relock(sock, io->generation))
             return IO_CLOSED;
     }
@@ -126,16 +130,17 @@ static ssize_t receive(struct sock *sock, struct io *io, struct vbl_gather to)
     }
     if (result != IO_CLOSED)
         sock_unlock(sock);
-    return to.left < size ? (ssize_t)(size - to.left) : result == IO_CLOSED ? -EBADF : result;
+    else /* As after the shutdown that usually comes first, unless bytes have gone with it. */
+        result = wait.saw_input ? -ECONNRESET : 0;
+    return to.left < size ? (ssize_t)(size - to.left) : result;
 }
 
 /* Nothing wakes a peek at the unread bytes when more come after them, so it looks now and then. */
 static ssize_t peek_all(struct sock *sock, struct io *io, struct vbl_gather to)
 {
     unsigned handled = guard.handled;
-    uint64_t deadline = sock->nonblocking || (io->flags & MSG_DONTWAIT)
-                            ? 0
-                            : io_deadline(sock, SO_RCVTIMEO);
+    uint64_t deadline =
+        sock->nonblocking || (io->flags & MSG_DONTWAIT) ? 0 : io_deadline(sock, SO_RCVTIMEO);
     for (;;) {
         struct pollfd state = {io->fd, POLLRDHUP, 0};
         bool ended = poll(&state, 1, 0) && sock_ready(sock, state.revents, POLLRDHUP, &(bool){0});
@@ -164,8 +169,8 @@ bool io_receive(struct io *io)
         return false;
     struct vbl_gather to = {0};
     bool valid = io_gather(io, &to), is_stream = !(io->flags & (MSG_OOB | MSG_ERRQUEUE));
-    bool in_pieces = (io->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
-                     io_may_be_promoted(sock, to.left);
+    bool in_pieces =
+        (io->flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL && io_may_be_promoted(sock, to.left);
     if (!is_stream || !(sock->active || in_pieces)) {
         io->sock = is_stream ? sock : NULL;
         sock->unaware += is_stream;

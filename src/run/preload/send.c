@@ -75,7 +75,11 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
             sock_settle(sock);
         } else if (output == OUTPUT_TO_TCP || owes_tail) {
             result = send_on_tcp(sock, io, &from, flags | MSG_DONTWAIT);
-            if (waits && (result == SHORT || result == -EAGAIN))
+            /* The kernel starts the timeout again for each piece. */
+            bool blocks = waits && (result == SHORT || result == -EAGAIN);
+            if (blocks && !deadline)
+                deadline = io_deadline(sock, SO_SNDTIMEO);
+            if (blocks && time_until(deadline))
                 result = send_on_tcp(sock, io, &from, flags);
             /* Nobody will read the record, so the write fails as a whole. */
             if (result == -EPIPE || result == -ECONNRESET) {

@@ -1,5 +1,6 @@
 /* A sock is what this process knows of one TCP socket. Its lock guards all of it, and is held in
- * every function here that takes one, unless that says otherwise. Nothing sleeps with the lock. */
+ * every function here that takes one, unless that says otherwise. No read or write sleeps with it.
+ */
 #pragma once
 
 #include <poll.h>
@@ -264,7 +265,8 @@ void link_hear_bell(struct sock *sock);
 
 /* Opens each direction that can now be opened. */
 void link_advance(struct sock *sock);
-/* Returns whether `sent` is what the kernel has counted, or cannot be told now. */
+/* Returns whether `sent` is what the kernel has counted, or cannot be told now. It ends the output
+ * of a socket that can send no more. */
 bool link_saw_all_sends(struct sock *sock);
 
 /* ---- input.c ---- */
@@ -288,6 +290,9 @@ size_t output_promise(struct sock *sock, size_t size);
 void output_sent(struct sock *sock, size_t promised, size_t sent);
 
 /* ---- family.c ---- */
+
+/* The program filters its system calls, so we make none that can be avoided. */
+extern _Atomic bool is_filtered;
 
 void family_start(void);
 void family_before_fork(void);
@@ -330,7 +335,7 @@ void stdio_may_use(struct sock *sock);
 struct sock *sock_open(int fd);
 /* These take the lock themselves, and ignore a descriptor that is no sock. */
 void fd_copied(int fd, int copy);
-void fd_forget(int fd);
+void fd_forget(int fd, bool is_closed);
 
 /* Makes a slice of at most `size` bytes for a system call, and returns how many parts it has. */
 #define SLICE_PARTS 32

@@ -37,6 +37,8 @@ static int copy_high(int fd)
 {
     int top = VBL_MIN(table_limit(), FD_SETSIZE);
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, top - top / 6);
+    if (copy < 0)
+        copy = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     return copy > STDERR_FILENO && copy < TABLE_SIZE ? copy : vbl_close_failed(copy, 0);
 }
 

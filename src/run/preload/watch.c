@@ -136,10 +136,7 @@ void watch_free(struct watch *watch)
 
 static void untag(struct watch *watch)
 {
-    struct epoll_event event = watch->event;
-    if (watch->has_fired)
-        event.events = EPOLLONESHOT;
-    watch_tell_kernel(watch, watch->is_wanted ? EPOLL_CTL_MOD : EPOLL_CTL_DEL, event);
+    watch_tell_kernel(watch, watch->is_wanted ? EPOLL_CTL_MOD : EPOLL_CTL_DEL, watch->event);
     watch_set_armed(watch, false);
     watch->is_tagged = watch->has_bell = false;
     if (!watch->is_wanted)
@@ -169,8 +166,9 @@ static void settle(struct sock *sock)
     for (struct watch *watch = sock->watches, *next; watch; watch = next) {
         next = watch->next;
         watch->has_bell &= sock->link.bell.fd != 0;
-        /* Giving a watch back makes an edge. */
-        bool stays = watch->is_pinned || ((watch->event.events & EPOLLET) && !sock->barred);
+        /* Giving a watch back makes an edge, and lets a fired one report a hang-up. */
+        bool stays = watch->is_pinned || watch->has_fired ||
+                     ((watch->event.events & EPOLLET) && !sock->barred);
         if (watch->is_tagged && (sock->active || stays))
             watch_heat(watch);
         else if (watch->is_tagged)

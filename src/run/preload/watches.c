@@ -7,6 +7,8 @@ void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epo
     bool is_bell = tag / TABLE_SIZE == TAG_BELL;
     if (is_bell)
         link_hear_bell(sock);
+    else if (sock->kernel & ~event->events)
+        sock->kernel_changed = true; /* Another thread may have heard of a later event. */
     else
         sock->kernel = (short)event->events;
     for (struct watch *watch = sock->watches; watch; watch = watch->next) {
@@ -92,8 +94,13 @@ int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
     if (sets && ((event->events & EPOLLEXCLUSIVE) || epoll->is_nested))
         sock_demote(sock, WHY_EPOLL);
     struct watch *watch = find(sock, epoll, fd);
-    if (watch && watch->is_tagged && (sets || !watch->is_pinned))
-        return control_tagged(watch, op, event);
+    if (watch && watch->is_tagged && (sets || !watch->is_pinned)) {
+        int code = control_tagged(watch, op, event);
+        /* A fired watch may have been kept for this. */
+        if (!sock->active)
+            sock_settle(sock);
+        return code;
+    }
     bool is_new = !watch;
     if (!watch && !(watch = watch_add(sock, epoll, fd)))
         return -ENOMEM;

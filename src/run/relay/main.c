@@ -27,7 +27,7 @@ static void open_server(struct server *server)
         .port = *port ? (int)strtol(port, NULL, 10) : RELAY_PORT,
         .options = VBL_INIT(server->options, .paths = VBL_RDMA | VBL_TCP, .rails = 1,
                             .max_message = 128 * VBL_KIB, .resume_ms = RESUME_MS,
-                            .networks = text_of("VERBLINE_RUN_NETWORKS"),
+                            .linger_ms = RESUME_MS, .networks = text_of("VERBLINE_RUN_NETWORKS"),
                             .trust_network = !strcmp(text_of("VERBLINE_RUN_TRUST_NETWORK"), "1"))};
     struct vbl_list *lists[] = {&server->bridges, &server->awake, &server->over, &server->programs};
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
