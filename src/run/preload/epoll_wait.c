@@ -172,6 +172,7 @@ static int await(struct wait *wait, uint64_t timeout)
     uint64_t deadline = deadline_after(timeout);
     unsigned handled = guard.handled;
     struct spin spin = {0};
+    int looks_after_end = 0;
     for (bool is_first = true;; is_first = false) {
         bool is_hot = has_hot(epoll);
         wait->now = is_hot ? vbl_clock() : 0;
@@ -196,8 +197,8 @@ static int await(struct wait *wait, uint64_t timeout)
         }
         if (timeout && guard.handled != handled)
             return -EINTR;
-        /* If tags took all the room, the kernel may have more. */
-        if (got < room && !time_until(deadline))
+        /* Tags may have taken all the room, or have ended a link and so given its watch back. */
+        if (got < room && !time_until(deadline) && (!got || looks_after_end++))
             return 0;
     }
 }

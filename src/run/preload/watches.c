@@ -7,7 +7,7 @@ void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epo
     bool is_bell = tag / TABLE_SIZE == TAG_BELL;
     if (is_bell)
         link_hear_bell(sock);
-    else if (sock->kernel & ~event->events)
+    else if ((uint16_t)sock->kernel & ~event->events)
         sock->kernel_changed = true; /* Another thread may have heard of a later event. */
     else
         sock->kernel = (short)event->events;
