@@ -18,7 +18,8 @@ def chosen(suite):
     for test in suite:
         if isinstance(test, unittest.TestSuite):
             yield from chosen(test)
-        elif "VSOCK" not in test.id():  # A network namespace does not contain those sockets.
+        # A network namespace does not contain VSOCK, and without UDP-Lite its tests fail at random.
+        elif "VSOCK" not in test.id() and "UDPLITE" not in test.id():
             yield test
 
 
