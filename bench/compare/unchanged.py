@@ -74,8 +74,10 @@ def lines() -> list[Line]:
         Line("Redis GET, 50 clients", redis("-c 50"), 3),
         Line("Redis GET, one client", redis("-c 1"), 4),
         Line("nginx and `wrk`, keep-alive", wrk(""), 2),
+        # Without --mps, sockperf has room to record 600,000 round trips a second, and fails beyond.
         Line("`sockperf` ping-pong, 64 bytes", Client(
-            "sockperf", "sockperf ping-pong --tcp -i 127.0.0.1 -p {port} -m 64 -t {seconds}",
+            "sockperf",
+            "sockperf ping-pong --tcp -i 127.0.0.1 -p {port} -m 64 -t {seconds} --mps 5000000",
             r"Summary: Latency is ([\d.]+)", " µs"), 0.2),
         Line("`iperf3`, one stream", Client(
             "iperf3", "iperf3 -c 127.0.0.1 -p {port} -t {seconds} -f g",
@@ -124,7 +126,7 @@ class Site:
         (self.folder / f"{port}.conf").write_text(NGINX.format(port=port))
         if name == "postgres":
             self.call(f"{AS_NOBODY}postgresql/initdb -N -A trust -U bench --no-locale {port}")
-        with self.running(self.words(SERVERS[name].replace("", ""), under, port=port)):
+        with self.running(self.words(SERVERS[name], under, port=port)):
             for _ in range(500):
                 if subprocess.check_output(["ss", "-Hltn", f"sport = {port}"]):
                     break
