@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -85,7 +86,7 @@ def lines() -> list[Line]:
         Line("`pgbench -S`, one client", Client(
             "postgres", "postgresql/pgbench {way} -p {port} -U bench -S -T {seconds} postgres",
             r"tps = ([\d.]+)", "/s", "-h 127.0.0.1", "-h {folder}"), 1.3),
-        Line("nginx, a connection for each request", wrk("-H Connection:close"), 0.97, False),
+        Line("nginx, a connection for each request", wrk("-H 'Connection: close'"), 0.97, False),
         Line("Redis, clients on plain TCP", redis("-c 50"), 0.97, False, False),
         Line(f"{2 * cores} Redis servers, 50 clients each", redis("-c 50"), 0.97, copies=2 * cores),
         Line(f"{2 * cores} Redis servers, one client each", redis("-c 1"), 0.97, copies=2 * cores),
@@ -101,7 +102,7 @@ class Site:
 
     def words(self, command: str, under: bool, **values: object) -> list[str]:
         prefix = "./verbline run --report report -- " * under
-        return (prefix + command).format(folder=self.folder, **values).split()
+        return shlex.split((prefix + command).format(folder=self.folder, **values))
 
     def start(self, words: list[str]) -> "subprocess.Popen[str]":
         return subprocess.Popen(words, cwd=self.folder, text=True, stdout=subprocess.PIPE,

@@ -19,7 +19,7 @@ static bool is_own(int fd)
 
 void forget(int fd)
 {
-    if (!minds(fd))
+    if (fd_forget_if_plain(fd) || !minds(fd))
         return;
     fd_forget(fd, false);
     epoll_forget(fd);

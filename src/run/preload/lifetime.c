@@ -48,11 +48,9 @@ static void end(struct sock *sock)
     sock->generation++;
 }
 
-void fd_forget(int fd, bool is_closed)
+/* It unlocks. */
+static void remove_descriptor(struct sock *sock, int fd, bool is_closed)
 {
-    struct sock *sock = sock_lock(fd);
-    if (!sock)
-        return;
     bool last = sock->fd_count == 1;
     /* The number may be another file's by now. */
     if (sock->fd == fd && (is_closed || !last))
@@ -65,4 +63,25 @@ void fd_forget(int fd, bool is_closed)
     sock_unlock(sock);
     if (last)
         pool_put(&socks, sock);
+}
+
+void fd_forget(int fd, bool is_closed)
+{
+    struct sock *sock = sock_lock(fd);
+    if (sock)
+        remove_descriptor(sock, fd, is_closed);
+}
+
+bool fd_forget_if_plain(int fd)
+{
+    struct sock *sock = sock_lock(fd);
+    if (!sock)
+        return false;
+    bool is_plain = sock->fd_count == 1 && !sock->active && !sock->family && !sock->barred &&
+                    !sock->meeting.first_call && !sock->meeting.step;
+    if (is_plain)
+        remove_descriptor(sock, fd, false);
+    else
+        sock_unlock(sock);
+    return is_plain;
 }

@@ -336,6 +336,9 @@ struct sock *sock_open(int fd);
 /* These take the lock themselves, and ignore a descriptor that is no sock. */
 void fd_copied(int fd, int copy);
 void fd_forget(int fd, bool is_closed);
+/* Forgets a socket that has never met its peer. That is harmless even in a child of vfork, so a
+ * short connection's close is spared the system call that asks. */
+bool fd_forget_if_plain(int fd);
 
 /* Makes a slice of at most `size` bytes for a system call, and returns how many parts it has. */
 #define SLICE_PARTS 32
