@@ -15,6 +15,14 @@ int lanes_create(void)
     return vbl_memfd_open("run", sizeof(struct lanes), &(struct vbl_error){0});
 }
 
+void lanes_attach(struct lanes *lanes, bool dialled, struct lane_writer *out,
+                  struct lane_reader *in)
+{
+    *out = (struct lane_writer){.lane = &lanes->lanes[!dialled],
+                                .ring = {.ring = &lanes->rings[!dialled], .limit = VBL_RING_SIZE}};
+    *in = (struct lane_reader){.lane = &lanes->lanes[dialled], .ring.ring = &lanes->rings[dialled]};
+}
+
 struct lanes *lanes_map(int memory, bool dialled, struct lane_writer *out, struct lane_reader *in)
 {
     if (vbl_memfd_safe_size(memory) != sizeof(struct lanes))
@@ -25,9 +33,7 @@ struct lanes *lanes_map(int memory, bool dialled, struct lane_writer *out, struc
     /* A huge page or a core dump would fill in the part that is never touched. */
     madvise(lanes, sizeof *lanes, MADV_NOHUGEPAGE);
     madvise(lanes, sizeof *lanes, MADV_DONTDUMP);
-    *out = (struct lane_writer){.lane = &lanes->lanes[!dialled],
-                                .ring = {.ring = &lanes->rings[!dialled], .limit = VBL_RING_SIZE}};
-    *in = (struct lane_reader){.lane = &lanes->lanes[dialled], .ring.ring = &lanes->rings[dialled]};
+    lanes_attach(lanes, dialled, out, in);
     return lanes;
 }
 

@@ -61,7 +61,9 @@ struct lane_reader {
 
 /* Returns a descriptor for new lanes, or a negative errno. */
 int lanes_create(void);
-/* Maps them, or returns NULL. */
+void lanes_attach(struct lanes *lanes, bool dialled, struct lane_writer *out,
+                  struct lane_reader *in);
+/* Maps and attaches them, or returns NULL. */
 struct lanes *lanes_map(int memory, bool dialled, struct lane_writer *out, struct lane_reader *in);
 void lanes_unmap(struct lanes *lanes);
 /* Ends both lanes, and unmaps them. */

@@ -16,6 +16,12 @@ foreach(name address key oob_record packets records ring)
   target_link_libraries(fuzz_${name} PRIVATE verbline_static)
 endforeach()
 
+# Its bridge sends to the target, and not to a connection.
+set(run ${PROJECT_SOURCE_DIR}/src/run)
+add_fuzzer(bridge ${run}/relay/bridge.c ${run}/lane.c ${run}/letter.c)
+target_link_libraries(fuzz_bridge PRIVATE verbline_static)
+target_compile_definitions(fuzz_bridge PRIVATE vbl_sendv=fuzz_sendv)
+
 # Each protocol library's target.
 file(GLOB others CONFIGURE_DEPENDS *.cmake)
 foreach(other ${others})

@@ -15,6 +15,13 @@ start_redis() {
     await_port "$1"
 }
 
+# was_promoted PERCENT: --promote random is meant to use TCP too, so there each way must have 5%.
+was_promoted() {
+    [ "$promote" = random ] || { left_tcp "$1" && return; }
+    left_tcp 5
+    (($(total bytes_tcp) * 19 >= $(total bytes_fast))) || die 'hardly a byte went back to TCP'
+}
+
 await_info() {
     until redis-cli -p "$1" info | grep -q "$2"; do sleep 0.05; done
 }
@@ -42,7 +49,7 @@ redis_saves_and_feeds_a_replica() {
     same <(redis-cli -p 7001 debug digest) <(redis-cli -p 7002 debug digest)
     for port in 7002 7001; do redis-cli -p "$port" shutdown nosave; done
     until [ -z "$(ss -Hltn 'sport = 7001')" ] && (($(total promoted) >= 400)); do sleep 0.05; done
-    left_tcp 30
+    was_promoted 30
 }
 
 nginx_reloads_under_load() {
@@ -83,10 +90,10 @@ END
     done
     kill -QUIT "$nginx"
     ends 0 "$nginx" errors
-    # The same happens to its own idle connections to the upstream, and it then tries another.
+    # Its own idle connections to the upstream are closed so too, as on TCP, and it tries another.
     ! grep -v 'while reading response header from upstream' errors || exit 1
     reported 'map(select(.promoted > 0)) | length >= 5'
-    left_tcp 20
+    was_promoted 20
 }
 
 postgresql_forks_its_backends() {
@@ -109,7 +116,7 @@ postgresql_forks_its_backends() {
     ends 0 "$server" server.log
     ! grep -E 'ERROR|PANIC|could not' server.log || exit 1
     reported 'map(select(.promoted > 0)) | length >= 8'
-    left_tcp 15
+    was_promoted 15
 }
 
 # Both start a connection in one process and use it in two, so little of it is promoted.
