@@ -10,7 +10,7 @@
 server_ip=198.51.100.1
 # The hosts share no file but in the project's folder, where B waits for A's key.
 key=$build/run-pair.key
-options=(--networks 198.51.100.0/24 --key-file "$key")
+options=(--networks "198.51.100.0/24,203.0.113.0/24" --key-file "$key")
 export VERBLINE_LIVENESS=3s
 
 if [ "$2" = a ]; then
