@@ -39,7 +39,7 @@ roce_packets() {
 }
 
 redis_carries_on_when_roce_is_dropped() {
-    local before
+    local before first
     until redis-cli -h "$server_ip" set count 0 >/dev/null 2>&1; do sleep 0.5; done
     mkfifo commands
     VERBLINE_LOG=info under -v "${options[@]}" -- redis-cli -h "$server_ip" <commands >client.out 2>client.log &
@@ -47,7 +47,8 @@ redis_carries_on_when_roce_is_dropped() {
     until [ -e enough ]; do printf 'incr count\n%.0s' {1..20} && sleep 0.1; done >commands &
     await client.log 'goes through the relay' "$client"
     has client.log 'via rdma'
-    before=$(roce_packets)
+    await_count 20
+    first=$(counted) before=$(roce_packets)
     await_count 200
     (($(roce_packets) - before >= 200)) || die 'the replies have not come over RoCE'
 
@@ -58,7 +59,8 @@ redis_carries_on_when_roce_is_dropped() {
     ends 0 "$client" client.log
     same client.out <(seq "$(counted)")
     reported '.[0] | .connections == 1 and .promoted == 1'
-    left_tcp 30
+    # Each request is 25 bytes, and those after the drop went through the relay too.
+    reported ".[0].bytes_fast >= 25 * $(($(counted) - first))"
 }
 
 run redis_carries_on_when_roce_is_dropped redis_carries_on_when_roce_is_dropped
