@@ -216,7 +216,7 @@ def idle(bench: Bench, site: Site) -> str:
         bench.missed.append("idle connections")
     return (f"Of {IDLE:,} idle connections, {ours['promoted']:,.0f} were promoted. Both ends "
             f"together took {kib:.0f} KiB more for each than on TCP, with page tables (the target "
-            f"is 64). In two seconds they woke {ours['wakeups']:.0f} times, against "
+            f"is 64). Wake-ups in two seconds were {ours['wakeups']:.0f}, against "
             f"{plain['wakeups']:.0f} on TCP, and the program could open {lost or 'no'} fewer "
             "descriptors.")
 

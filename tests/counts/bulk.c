@@ -61,7 +61,7 @@ static struct cost move(size_t volume, size_t size)
 static struct cost cost_of(enum way way, size_t size, size_t large_depth)
 {
     card.stepped_ns = &clock_ns;
-    struct workload workload = {way, size, large_depth};
+    struct workload workload = {.way = way, .size = size, .large_depth = large_depth};
     server = open_server(&workload);
     client = open_client(&workload);
     move(WARM_UP, size);
