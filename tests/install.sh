@@ -173,6 +173,10 @@ installed_command_tests_itself() {
     selftest_passed tcp
 }
 
+installed_command_runs_unchanged_programs() {
+    runs_unchanged_programs "$prefix/bin/verbline"
+}
+
 # ---- Parts left out ----
 
 # build_without PART...: into ./lean. One folder serves them all, so that little is compiled twice.
@@ -224,7 +228,8 @@ check optimised_by_default only_the_headers_functions_are_exported abi_is_as_rel
     headers_compile_alone_as_c11_and_cxx17 pkg_config_links_c_and_cxx pkg_config_links_statically \
     rdma_core_is_not_linked find_package_links protocol_libraries_find_the_core reference_is_current \
     every_function_has_a_manual_page manual_page_covers_the_help completion_covers_the_help \
-    service_file_is_valid services_command_serves installed_command_tests_itself
+    service_file_is_valid services_command_serves installed_command_tests_itself \
+    installed_command_runs_unchanged_programs
 run abi_check_tells_additions_from_breaks python3 "$top/tests/install/abi_changes.py"
 check without_anything without_9p without_rpc without_pmix
 finish

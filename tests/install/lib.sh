@@ -37,6 +37,18 @@ with_cmake() {
     lacks client.out libverbline
 }
 
+# runs_unchanged_programs COMMAND: it finds its library, and that finds the relay.
+runs_unchanged_programs() {
+    local talk="/usr/bin/python3 $top/tests/preload/talk.py" isolated=$build/tests/mesh/isolated
+    "$isolated" true || skip 'it needs a network namespace'
+    exits 0 "$1" keygen key
+    exits 0 "$isolated" "$1" run --report report --networks 192.0.2.0/24 --key-file key -- sh -c "
+        $talk serve 7010 &
+        until [ \$(ss -Hltn 'sport = 7010 or sport = 7470' | wc -l) -ge 2 ]; do sleep 0.02; done
+        $talk 127.0.0.1 7010 1000 && kill \$!"
+    has report '"promoted": 1,'
+}
+
 # lacks FILE REGEX
 lacks() {
     ! grep -E -- "$2" "$1" || die "$1 has /$2/"

@@ -51,6 +51,10 @@ packaged_command_moves_files() {
     selftest_passed tcp
 }
 
+packaged_command_runs_unchanged_programs() {
+    runs_unchanged_programs "$root/usr/bin/verbline"
+}
+
 # The repository is made from the archive, so that it has what is not committed yet.
 fetch_content_links() {
     tar xf "$made/verbline-$version.tar.gz" && mv "verbline-$version" repository || exit
@@ -66,5 +70,5 @@ fetch_content_links() {
 check packages_build
 [ $failures != 0 ] || check packages_run_no_script packages_only_recommend_rdma_core \
     packages_link_with_pkg_config packages_link_with_find_package \
-    packaged_command_moves_files fetch_content_links
+    packaged_command_moves_files packaged_command_runs_unchanged_programs fetch_content_links
 finish
