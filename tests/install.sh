@@ -93,7 +93,7 @@ protocol_libraries_find_the_core() {
 
 # Each command, such as "bench serve", on a line.
 commands() {
-    "$prefix/bin/verbline" --help | sed '/^$/q' | grep -oP '^  verbline \K[a-z0-9 ]+?(?= [A-Z[ ])'
+    "$prefix/bin/verbline" --help | sed '/^$/q' | grep -oP '^  verbline \K[a-z0-9 ]+?(?= [-A-Z[ ])'
 }
 
 flags() {
