@@ -118,7 +118,7 @@ def same_names(real, shown):
 
 def every_variable_is_listed():
     same_names({name for text in sources("src") for name in re.findall(r'"(VERBLINE_\w+)"', text)},
-               set(re.findall(r"VERBLINE_\w+", page_text("options.md"))))
+               set(re.findall(r"VERBLINE_\w+", page_text("options.md") + page_text("run.md"))))
 
 
 def every_option_is_listed():
@@ -132,8 +132,8 @@ def every_option_is_listed():
 
 def every_command_and_flag_is_described():
     usage = output_of(BUILD / "verbline", "--help")
-    text = page_text("command.md")
-    names = [word for name in re.findall(r"^  verbline ([a-z0-9 ]+?) [A-Z[]", usage, re.M)
+    text = page_text("command.md") + page_text("run.md")
+    names = [word for name in re.findall(r"^  verbline ([a-z0-9 ]+?) [-A-Z[]", usage, re.M)
              for word in name.split()] + re.findall(r"^  ... (--[a-z-]+)", usage, re.M)
     missing = [name for name in names if not re.search(rf"[`| []{name}\b", text)]
     assert len(names) > 40 and not missing, missing
