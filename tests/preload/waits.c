@@ -291,3 +291,28 @@ TEST_ON(EVERYWHERE, a_fired_one_shot_does_not_report_a_hang_up)
     change(epoll, pair.b, EPOLLIN | EPOLLONESHOT);
     EQUAL(next(epoll, pair.b, 5000), EPOLLIN | EPOLLHUP);
 }
+
+TEST_ON(PLAIN | NOW, epoll_reports_sockets_in_the_order_of_their_writes)
+{
+    struct pair pairs[5];
+    struct epoll_event events[COUNT(pairs)];
+    int epoll = epoll_create1(0), count = COUNT(pairs);
+    for (int i = 0; i < count; i++) {
+        pairs[i] = pair_open();
+        struct epoll_event event = {EPOLLIN, {.fd = pairs[i].b}};
+        EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, pairs[i].b, &event), 0);
+    }
+    for (int round = 0; round < 8; round++) {
+        int step = 1 + round % 4;
+        /* After a sleep, the writes have to wake the reader. */
+        EQUAL(epoll_wait(epoll, events, count, round < 4 ? 0 : 20), 0);
+        for (int i = 0; i < count; i++)
+            put(pairs[i * step % count].a, 0, 100);
+        EQUAL(epoll_wait(epoll, events, count, 0), count);
+        for (int i = 0; i < count; i++) {
+            EQUAL(events[i].data.fd, pairs[i * step % count].b);
+            get(events[i].data.fd, 0, 100);
+        }
+    }
+    promote(pairs[0]);
+}

@@ -5,6 +5,7 @@
 /* A watch cools after this many sleeps or this long without an event, so idle ones cost nothing. */
 #define MAX_NAPS 2
 #define MAX_IDLE (10 * VBL_MS)
+#define MAX_ORDERED 64
 
 struct wait {
     struct epoll *epoll;
@@ -17,13 +18,32 @@ struct wait {
     bool again;       /* See sock_ready. */
     bool leaves_some; /* Another thread's wait would find events too. */
     uint64_t now;
+    uint64_t *times; /* The events of so many watches are in the order of these. */
+    int ordered;
 };
 
 enum look { LOOK, ARM, COLLECT };
 
+/* The kernel reports sockets in the order in which they became ready. Programs count on that when a
+ * client writes to one connection and then to another. */
+static void insert(struct wait *wait, const struct sock *sock, struct epoll_event event)
+{
+    struct epoll_event *place = &wait->events[wait->count++];
+    if (wait->ordered < MAX_ORDERED) {
+        uint64_t time = sock_reads_lane(sock) ? sock->link.in.lane->written_at : 0;
+        int at = wait->ordered++;
+        for (; at && wait->times[at - 1] > time; at--, place--) {
+            wait->times[at] = wait->times[at - 1];
+            *place = place[-1];
+        }
+        wait->times[at] = time;
+    }
+    *place = event;
+}
+
 static void report(struct wait *wait, struct watch *watch, uint32_t ready)
 {
-    wait->events[wait->count++] = (struct epoll_event){ready, watch->event.data};
+    insert(wait, watch->sock, (struct epoll_event){ready, watch->event.data});
     watch->edges &= ~ready;
     watch->has_fired = watch->event.events & EPOLLONESHOT;
     watch->naps = 0;
@@ -68,6 +88,7 @@ static bool look_at_all(struct wait *wait, enum look look)
 {
     struct epoll *epoll = wait->epoll;
     bool found = false;
+    wait->ordered = 0;
     lock(&epoll->lock);
     bool is_open = epoll->generation == wait->generation;
     if (is_open && epoll->heated)
@@ -211,6 +232,8 @@ int epoll_await(int fd, struct epoll_event *events, int max, uint64_t timeout, b
         .epoll = epoll, .fd = fd, .events = events, .max = max, .is_exact = is_exact, .mask = mask};
     if (!epoll || inside() || max <= 0 || !events)
         return ask_kernel(&wait, timeout);
+    uint64_t times[MAX_ORDERED];
+    wait.times = times;
     wait.generation = epoll->generation;
     if (VBL_UNLIKELY(chores_due[CHORE_MEET] != VBL_NEVER))
         chores_run();
