@@ -299,6 +299,7 @@ TEST_ON(PLAIN | NOW, epoll_reports_sockets_in_the_order_of_their_writes)
     int epoll = epoll_create1(0), count = COUNT(pairs);
     for (int i = 0; i < count; i++) {
         pairs[i] = pair_open();
+        EQUAL(setsockopt(pairs[i].a, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), 0);
         struct epoll_event event = {EPOLLIN, {.fd = pairs[i].b}};
         EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, pairs[i].b, &event), 0);
     }
