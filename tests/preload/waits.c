@@ -305,6 +305,15 @@ TEST_ON(PLAIN | NOW, epoll_reports_sockets_in_the_order_of_their_writes)
     }
     for (int round = 0; round < 8; round++) {
         int step = 1 + round % 4;
+        /* One of them is a plain descriptor from here on. */
+        if (round == 4) {
+            int ends[2];
+            EQUAL(epoll_ctl(epoll, EPOLL_CTL_DEL, pairs[3].b, NULL), 0);
+            EQUAL(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+            pairs[3] = (struct pair){ends[0], ends[1]};
+            struct epoll_event event = {EPOLLIN, {.fd = ends[1]}};
+            EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, ends[1], &event), 0);
+        }
         /* After a sleep, the writes have to wake the reader. */
         EQUAL(epoll_wait(epoll, events, count, round < 4 ? 0 : 20), 0);
         for (int i = 0; i < count; i++)

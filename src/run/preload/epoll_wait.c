@@ -18,32 +18,34 @@ struct wait {
     bool again;       /* See sock_ready. */
     bool leaves_some; /* Another thread's wait would find events too. */
     uint64_t now;
-    uint64_t *times; /* The events of so many watches are in the order of these. */
-    int ordered;
+    uint64_t *times; /* The first events are in the order of these. */
 };
 
 enum look { LOOK, ARM, COLLECT };
 
 /* The kernel reports sockets in the order in which they became ready. Programs count on that when a
  * client writes to one connection and then to another. */
-static void insert(struct wait *wait, const struct sock *sock, struct epoll_event event)
+static void insert(struct wait *wait, uint64_t time, struct epoll_event event)
 {
-    struct epoll_event *place = &wait->events[wait->count++];
-    if (wait->ordered < MAX_ORDERED) {
-        uint64_t time = sock_reads_lane(sock) ? sock->link.in.lane->written_at : 0;
-        int at = wait->ordered++;
-        for (; at && wait->times[at - 1] > time; at--, place--) {
+    int at = wait->count++;
+    if (at < MAX_ORDERED) {
+        for (; at && wait->times[at - 1] > time; at--) {
             wait->times[at] = wait->times[at - 1];
-            *place = place[-1];
+            wait->events[at] = wait->events[at - 1];
         }
         wait->times[at] = time;
     }
-    *place = event;
+    wait->events[at] = event;
+}
+
+static uint64_t last_write(const struct sock *sock)
+{
+    return sock_reads_lane(sock) ? sock->link.in.lane->written_at : 0;
 }
 
 static void report(struct wait *wait, struct watch *watch, uint32_t ready)
 {
-    insert(wait, watch->sock, (struct epoll_event){ready, watch->event.data});
+    insert(wait, last_write(watch->sock), (struct epoll_event){ready, watch->event.data});
     watch->edges &= ~ready;
     watch->has_fired = watch->event.events & EPOLLONESHOT;
     watch->naps = 0;
@@ -88,7 +90,6 @@ static bool look_at_all(struct wait *wait, enum look look)
 {
     struct epoll *epoll = wait->epoll;
     bool found = false;
-    wait->ordered = 0;
     lock(&epoll->lock);
     bool is_open = epoll->generation == wait->generation;
     if (is_open && epoll->heated)
@@ -113,12 +114,13 @@ static bool look_at_all(struct wait *wait, enum look look)
     return found;
 }
 
-static void hear(struct wait *wait, const struct epoll_event *event)
+static void hear(struct wait *wait, const struct epoll_event *event, uint64_t *time)
 {
     uint64_t tag = event->data.u64 - tag_base;
     struct sock *sock = tag / TABLE_SIZE == TAG_KICK ? NULL : sock_lock((int)(tag % TABLE_SIZE));
     if (sock) {
         watches_hear(sock, wait->epoll, event);
+        *time = VBL_MAX(*time, last_write(sock) + 1);
         sock_unlock(sock);
     }
     if (wait->epoll->has_orphans)
@@ -147,13 +149,15 @@ static int ask_kernel(struct wait *wait, uint64_t timeout)
     return got;
 }
 
+/* A plain event has no time, but stays behind the tags that the kernel has put before it. */
 static void take_tags(struct wait *wait, int got)
 {
+    uint64_t time = 0;
     for (const struct epoll_event *event = wait->events + wait->count; got-- > 0; event++) {
         if (is_tag(event->data.u64))
-            hear(wait, event);
+            hear(wait, event, &time);
         else
-            wait->events[wait->count++] = *event;
+            insert(wait, time, *event);
     }
 }
 
