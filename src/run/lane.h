@@ -25,7 +25,7 @@ enum {
 struct lane {
     _Alignas(128) _Atomic uint64_t gate;
     _Atomic uint64_t promised;            /* No later record belongs before this TCP offset. */
-    _Atomic uint64_t written_at;          /* An epoll reports sockets in the order of this time. */
+    _Atomic uint64_t written_at;          /* See preload/order.c. */
     _Alignas(128) _Atomic uint64_t taken; /* The reader has read TCP up to this offset. */
 };
 

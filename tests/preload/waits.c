@@ -326,3 +326,26 @@ TEST_ON(PLAIN | NOW, epoll_reports_sockets_in_the_order_of_their_writes)
     }
     promote(pairs[0]);
 }
+
+TEST_ON(PLAIN | NOW, epoll_keeps_a_threads_order_between_a_lane_and_tcp)
+{
+    struct pair pairs[] = {pair_open(), pair_fresh()};
+    /* This option keeps it on TCP. */
+    EQUAL(setsockopt(pairs[1].a, SOL_SOCKET, SO_TIMESTAMP, &(int){1}, sizeof(int)), 0);
+    int epoll = watch(pairs[0].b, EPOLLIN);
+    struct epoll_event events[2] = {{EPOLLIN, {.fd = pairs[1].b}}};
+    EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, pairs[1].b, events), 0);
+    for (int i = 0; i < 2; i++)
+        EQUAL(setsockopt(pairs[i].a, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), 0);
+    for (int round = 0; round < 6; round++) {
+        EQUAL(epoll_wait(epoll, events, 2, 0), 0);
+        for (int i = 0; i < 2; i++)
+            put(pairs[(round + i) % 2].a, 0, 100);
+        EQUAL(epoll_wait(epoll, events, 2, 0), 2);
+        for (int i = 0; i < 2; i++) {
+            EQUAL(events[i].data.fd, pairs[(round + i) % 2].b);
+            get(events[i].data.fd, 0, 100);
+        }
+    }
+    promote(pairs[0]);
+}

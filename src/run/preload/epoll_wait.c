@@ -18,13 +18,11 @@ struct wait {
     bool again;       /* See sock_ready. */
     bool leaves_some; /* Another thread's wait would find events too. */
     uint64_t now;
-    uint64_t *times; /* The first events are in the order of these. */
+    uint64_t *times; /* The first events are in the order of these: see order.c. */
 };
 
 enum look { LOOK, ARM, COLLECT };
 
-/* The kernel reports sockets in the order in which they became ready. Programs count on that when a
- * client writes to one connection and then to another. */
 static void insert(struct wait *wait, uint64_t time, struct epoll_event event)
 {
     int at = wait->count++;
@@ -38,14 +36,9 @@ static void insert(struct wait *wait, uint64_t time, struct epoll_event event)
     wait->events[at] = event;
 }
 
-static uint64_t last_write(const struct sock *sock)
-{
-    return sock_reads_lane(sock) ? sock->link.in.lane->written_at : 0;
-}
-
 static void report(struct wait *wait, struct watch *watch, uint32_t ready)
 {
-    insert(wait, last_write(watch->sock), (struct epoll_event){ready, watch->event.data});
+    insert(wait, order_of(watch->sock), (struct epoll_event){ready, watch->event.data});
     watch->edges &= ~ready;
     watch->has_fired = watch->event.events & EPOLLONESHOT;
     watch->naps = 0;
@@ -120,7 +113,7 @@ static void hear(struct wait *wait, const struct epoll_event *event, uint64_t *t
     struct sock *sock = tag / TABLE_SIZE == TAG_KICK ? NULL : sock_lock((int)(tag % TABLE_SIZE));
     if (sock) {
         watches_hear(sock, wait->epoll, event);
-        *time = VBL_MAX(*time, last_write(sock) + 1);
+        *time = VBL_MAX(*time, order_of(sock) + 1);
         sock_unlock(sock);
     }
     if (wait->epoll->has_orphans)
@@ -152,7 +145,7 @@ static int ask_kernel(struct wait *wait, uint64_t timeout)
 /* A plain event has no time, but stays behind the tags that the kernel has put before it. */
 static void take_tags(struct wait *wait, int got)
 {
-    uint64_t time = 0;
+    uint64_t time = ORDER_OF_TCP;
     for (const struct epoll_event *event = wait->events + wait->count; got-- > 0; event++) {
         if (is_tag(event->data.u64))
             hear(wait, event, &time);

@@ -96,7 +96,7 @@ enum output output_put(struct sock *sock, struct vbl_gather *from)
         check(sock, now);
     if (!output_may_use_lane(sock))
         return OUTPUT_TO_TCP;
-    atomic_store_explicit(&link->out.lane->written_at, vbl_clock(), memory_order_relaxed);
+    order_note_lane_write(sock);
     uint64_t gate = atomic_load_explicit(&link->out.lane->gate, memory_order_relaxed);
     if (gate / LANE_RECORD != link->out.records || !(gate & LANE_STARTED))
         sock_reset(sock);

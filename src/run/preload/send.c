@@ -117,6 +117,7 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
 
 bool io_send(struct io *io)
 {
+    order_before_write(io->fd);
     struct sock *sock = io_begin(io);
     if (!sock)
         return false;

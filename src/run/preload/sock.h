@@ -168,6 +168,15 @@ void sock_wake(struct sock *sock);
 /* Notes why it is on TCP, and bars it from promotion if the reason lasts. */
 void sock_note_why(struct sock *sock, enum why why);
 
+/* ---- order.c ---- */
+
+#define ORDER_OF_TCP ((uint64_t)1 << 62)
+
+void order_note_lane_write(struct sock *sock);
+/* With no lock held. */
+void order_before_write(int fd);
+uint64_t order_of(const struct sock *sock);
+
 /* ---- chores.c: work that is due at a time, done by whichever thread calls next ---- */
 
 extern _Atomic uint64_t chores_due[CHORE_KINDS];
