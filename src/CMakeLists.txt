@@ -1,9 +1,14 @@
-# The library takes only their headers, and loads them at run time.
-pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 find_package(OpenSSL 3 REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/(ninep|rpc|run|run/(calls|preload|relay))/[^/]*$")
+if(VERBLINE_RDMA)
+  # The library takes only their headers, and loads them at run time.
+  pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET libibverbs librdmacm)
+  list(FILTER sources EXCLUDE REGEX "/path/no_verbs\\.c$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/path/verbs/")
+endif()
 verbline_library(verbline ${sources})
 target_include_directories(verbline_objects PRIVATE ${RDMA_INCLUDE_DIRS})
 target_link_libraries(verbline_objects PRIVATE OpenSSL::SSL)

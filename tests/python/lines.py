@@ -1,0 +1,16 @@
+"""A plug-in for pytest that prints a line for each test, as the other suites do."""
+
+
+def pytest_runtest_logreport(report):
+    name = report.nodeid.rpartition("/")[2].replace(".py::test_", "/").removeprefix("test_")
+    name = name.replace(" ", "_")
+    if report.failed:
+        print(f"\nFAIL {name}: {getattr(report.longrepr, 'reprcrash', report.longrepr)}", flush=True)
+    elif report.skipped:
+        print(f"\nskip {name}: {report.longrepr[2]}", flush=True)
+    elif report.when == "call":
+        print(f"\nok {name}", flush=True)
+
+
+def pytest_report_teststatus(report):
+    return report.outcome if report.when == "call" or not report.passed else "", "", ""
