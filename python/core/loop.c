@@ -87,8 +87,11 @@ static PyObject *poll_once(struct loop *loop, PyObject *may_spin)
     bool spins = may_spin == Py_True && loop->timer && !loop->news;
     if (spins)
         set_timer(loop, true);
-    if (!loop_run(loop, spins ? VBL_SPIN : 0))
+    if (!loop_run(loop, spins ? VBL_SPIN : 0) && loop->timer_runs) {
+        /* Only a wait tells the loop's descriptor that the timer has stopped. */
         set_timer(loop, false);
+        loop_run(loop, 0);
+    }
     return leave_with_news(loop, list);
 }
 

@@ -147,8 +147,7 @@ def test_a_timeout_leaves_it_good(pair):
 
 def test_messages_come_before_the_error(pair):
     a, b = pair
-    a.send(b"last")
-    eventually(lambda: not a.info().queued or a.send(b"", copy=False).wait())
+    a.send(b"last", copy=False).wait()
     a.abort()
     assert b.recv() == b"last"
     with pytest.raises(ConnectionResetError, match="abort"):
