@@ -11,6 +11,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 TOP = Path(__file__).resolve().parent
+VERSION = re.findall(r"project\(verbline VERSION (\S+)", (TOP / "CMakeLists.txt").read_text())[0]
+LEFT_OUT = ("9P", "RPC", "COMMAND", "RUN", "INSTALL")
 
 
 class BuildWithCMake(build_ext):
@@ -27,7 +29,7 @@ class BuildWithCMake(build_ext):
                     f"-DCMAKE_C_FLAGS=-O2 {os.getenv('CPPFLAGS', '')} {os.getenv('CFLAGS', '')}",
                     f"-DPython3_EXECUTABLE={sys.executable}", f"-DVERBLINE_RDMA={has_rdma}",
                     "-DVERBLINE_PYTHON=ON",
-                    *(f"-DVERBLINE_{part}=OFF" for part in ("9P", "RPC", "COMMAND", "RUN", "INSTALL"))])
+                    *(f"-DVERBLINE_{part}=OFF" for part in LEFT_OUT)])
         self.spawn(["cmake", "--build", str(folder), "--target", "verbline_python",
                     "--parallel", str(len(os.sched_getaffinity(0)))])
         target = Path(self.get_ext_fullpath(extension.name))
@@ -35,7 +37,7 @@ class BuildWithCMake(build_ext):
         shutil.copy(folder / "python/verbline/_core.abi3.so", target)
 
 
-setup(version=re.findall(r"project\(verbline VERSION (\S+)", (TOP / "CMakeLists.txt").read_text())[0],
+setup(version=VERSION,
       ext_modules=[Extension("verbline._core", [], py_limited_api=True)],
       cmdclass={"build_ext": BuildWithCMake},
       options={"build": {"build_base": "build-python"}, "bdist_wheel": {"py_limited_api": "cp311"}})

@@ -32,8 +32,8 @@ none core_includes_no_protocol < <(search '^# *include *["<]([./]*(src/)?(ninep|
 none protocols_include_the_public_core_header_only < <(includes src/{ninep,rpc})
 none protocols_keep_apart < <(search '^# *include.*[/"<]rpc[/.]' src/ninep include/verbline/9p.h
     search '^# *include.*(ninep/|9p\.h)' src/rpc include/verbline/rpc.h)
-none users_include_public_headers_only < <(includes cli examples include
-    search '^# *include *"([./]*src/|(ninep|rpc)/)' cli examples include)
+none users_include_public_headers_only < <(includes cli examples include python
+    search '^# *include *"([./]*src/|(ninep|rpc)/)' cli examples include python)
 none proto_makes_no_system_call < <(search \
     '(^|[^_.>[:alnum:]])(read|write|send|recv|sendmsg|recvmsg|poll|clock_gettime|getrandom)\(' src/proto)
 none verbs_stay_in_their_folder < <(search '\b(ibv|rdma)_[a-z_]+\(|<(infiniband|rdma)/' \

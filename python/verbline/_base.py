@@ -18,8 +18,8 @@ FAILURES = {
     errno.EACCES: "the grant does not allow that",
     errno.ECANCELED: "the connection was closed first",
     errno.EBUSY: "the connection has ended while the peer was copying, and it may finish that",
-    errno.EINPROGRESS: "the transfer was stopped, but the peer has not confirmed that in time, so a "
-                       "write may still land"}
+    errno.EINPROGRESS: "the transfer was stopped, but the peer has not confirmed that in time, so "
+                       "a write may still land"}
 LATE_SEND = "the peer took no more in time"
 LATE_MESSAGE = "no message came in time"
 LATE_TRANSFER = "the transfer did not finish in time, and nothing more of it lands"

@@ -124,10 +124,10 @@ class Connection(_base.BaseConnection):
              size: Numbers | None = None, timeout: float | None = None) -> None:
         """Copy ranges of the peer's grants into a buffer or Region.
 
-        Each range has a handle, byte offsets in `memory` and in the grant, and a size. Each of these
-        is an array, or one number for all. By default there is one range, up to the end of `memory`.
+        Each range has a handle, byte offsets in `memory` and in the grant, and a size. Each of
+        these is an array, or one number for all. By default one range goes to the end of `memory`.
         """
-        self._transfer(_memory.batch(memory, True, handle, local, remote, size, None), timeout)
+        self._transfer(_memory.batch(memory, True, handle, local, remote, size), timeout)
 
     def write(self, memory: Any, handle: Numbers, *, local: Numbers = 0, remote: Numbers = 0,
               size: Numbers | None = None, message: Any = None,

@@ -86,7 +86,7 @@ def column(name: str, numbers: Numbers) -> memoryview:
 
 
 def batch(memory: Any, reads: bool, handle: Numbers, local: Numbers, remote: Numbers,
-          size: Numbers | None, message: Any) -> tuple[Any, ...]:
+          size: Numbers | None, message: Any = None) -> tuple[Any, ...]:
     """What Conn.transfer takes."""
     region = region_of(memory)
     starts, offsets = column("local", local), column("remote", remote)

@@ -80,7 +80,8 @@ class Connection(_base.BaseConnection):
         limit = asyncio.timeout(timeout and seconds(timeout))
         try:
             async with limit, self._turn:
-                return await self._driver.until(self._conn, None, self._conn.send, view, None, flags)
+                conn = self._conn
+                return await self._driver.until(conn, None, conn.send, view, None, flags)
         except TimeoutError:
             raise late(_base.LATE_SEND) from None
         finally:
@@ -143,7 +144,7 @@ class Connection(_base.BaseConnection):
     async def read(self, memory: Any, handle: Numbers, *, local: Numbers = 0, remote: Numbers = 0,
                    size: Numbers | None = None, timeout: float | None = None) -> None:
         """Copy ranges of the peer's grants into a buffer or Region, as verbline.Connection does."""
-        await self._transfer(_memory.batch(memory, True, handle, local, remote, size, None), timeout)
+        await self._transfer(_memory.batch(memory, True, handle, local, remote, size), timeout)
 
     async def write(self, memory: Any, handle: Numbers, *, local: Numbers = 0, remote: Numbers = 0,
                     size: Numbers | None = None, message: Any = None,

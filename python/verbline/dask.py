@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 PREFIX = "verbline://"
 SIZE = struct.Struct("<Q")
 SHORT = 1 << 16  # Shorter frames are joined, and longer ones are sent from where they lie.
-# Dask expects a write not to wait for the reader. The queue refers to the frames, as Tornado's does.
+# Dask expects a write not to wait for the reader. The queue only refers to the frames.
 SEND_QUEUE = "1GiB"
 
 

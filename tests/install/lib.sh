@@ -49,6 +49,30 @@ runs_unchanged_programs() {
     has report '"promoted": 1,'
 }
 
+# pip_installs WHAT: into a new venv, which has Debian's build tools.
+pip_installs() {
+    /usr/bin/python3 -m venv --system-site-packages --without-pip venv || exit
+    exits 0 venv/bin/python -m pip install --no-build-isolation --no-index --no-cache-dir "$1"
+    python_package_works venv/lib/python3*/site-packages venv/bin/python
+}
+
+# python_package_works FOLDER PYTHON...
+python_package_works() {
+    ls "$1"/verbline/{py.typed,_core.pyi} >/dev/null || exit
+    exits 0 readelf -d "$1/verbline/_core.abi3.so"
+    lacks client.out 'verbline|ibverbs|rdmacm'
+    same <(nm -D --defined-only "$1/verbline/_core.abi3.so" | cut -d ' ' -f 3) <(echo PyInit__core)
+    exits 0 "${@:2}" "$top/tests/install/user.py"
+    has client.out "^$version shm a message verbline.dask:Backend "
+}
+
+# copy_source: what git tracks, as it is now, into a repository of its own.
+copy_source() {
+    mkdir source && git -C "$top" ls-files -z | tar -C "$top" --null -T - -c | tar -xC source &&
+        git -C source init -qb main && git -C source add . &&
+        git -C source -c user.name=test -c user.email=test@localhost commit -qm test || exit
+}
+
 # lacks FILE REGEX
 lacks() {
     ! grep -E -- "$2" "$1" || die "$1 has /$2/"

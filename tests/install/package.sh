@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The Debian packages, the source archive and FetchContent, from outside the checkout. Nothing is
+# The Debian packages, the wheel, pip and FetchContent, from outside the checkout. Nothing is
 # installed on this machine: package.sh BUILD
 # shellcheck disable=SC2046,SC2317 # pkg-config prints words; `check` calls the tests
 source tests/install/lib.sh
@@ -9,7 +9,7 @@ made=$work/made root=$work/root
 packages_build() {
     local file
     cd "$top" && packaging/build "$made" >/dev/null || exit
-    for file in {verbline,libverbline{0,-9p0,-rpc0,-dev}}_"$version"_; do
+    for file in {verbline,python3-verbline,libverbline{0,-9p0,-rpc0,-dev}}_"$version"_; do
         dpkg-deb -x "$made/$file"*.deb "$root" || exit
     done
 }
@@ -18,7 +18,8 @@ packages_run_no_script() {
     local file
     for file in "$made"/*.deb; do
         dpkg-deb --ctrl-tarfile "$file" | tar t >control || exit
-        lacks control '(pre|post)(inst|rm)'
+        # Debian's own scripts compile the Python package's files.
+        [[ $file == */python3-* ]] || lacks control '(pre|post)(inst|rm)'
     done
     (cd "$root" && find . -path '*systemd*' ! -type d) >units
     same units <(echo ./usr/lib/systemd/system/verbline-9p@.service)
@@ -55,12 +56,25 @@ packaged_command_runs_unchanged_programs() {
     runs_unchanged_programs "$root/usr/bin/verbline"
 }
 
-# The repository is made from the archive, so that it has what is not committed yet.
+packaged_python_works() {
+    local folder=$root/usr/lib/python3/dist-packages
+    python_package_works "$folder" env PYTHONPATH="$folder" /usr/bin/python3
+}
+
+pip_installs_the_wheel() {
+    pip_installs "$made"/verbline-"$version"-cp311-abi3-*.whl
+    lacks client.out 'built without'
+}
+
+pip_installs_from_git() {
+    copy_source
+    pip_installs "git+file://$PWD/source"
+    lacks client.out 'built without'
+}
+
 fetch_content_links() {
-    tar xf "$made/verbline-$version.tar.gz" && mv "verbline-$version" repository || exit
-    git -C repository init -qb main && git -C repository add . &&
-        git -C repository -c user.name=test -c user.email=test@localhost commit -qm test || exit
-    with_cmake -DURL="file://$PWD/repository"
+    copy_source
+    with_cmake -DURL="file://$PWD/source"
     # It brings neither its command and tests nor anything to install.
     lacks <(find build/_deps/verbline-build) '/(cli|tests|examples)$'
     exits 0 cmake --install build --prefix installed
@@ -70,5 +84,6 @@ fetch_content_links() {
 check packages_build
 [ $failures != 0 ] || check packages_run_no_script packages_only_recommend_rdma_core \
     packages_link_with_pkg_config packages_link_with_find_package \
-    packaged_command_moves_files packaged_command_runs_unchanged_programs fetch_content_links
+    packaged_command_moves_files packaged_command_runs_unchanged_programs packaged_python_works \
+    pip_installs_the_wheel pip_installs_from_git fetch_content_links
 finish

@@ -88,7 +88,8 @@ class Proxy:
     def serve(self):
         with suppress(OSError), self.socket:
             while True:
-                threading.Thread(target=self.join, args=self.socket.accept()[:1], daemon=True).start()
+                near = self.socket.accept()[0]
+                threading.Thread(target=self.join, args=[near], daemon=True).start()
 
     def join(self, near):
         with suppress(OSError), near, socket.create_connection(("127.0.0.1", self.port)) as far:

@@ -2,10 +2,11 @@
 
 
 def pytest_runtest_logreport(report):
-    name = report.nodeid.rpartition("/")[2].replace(".py::test_", "/").removeprefix("test_")
+    name = report.nodeid.replace(".py::test_", "/").removeprefix("test_")
     name = name.replace(" ", "_")
     if report.failed:
-        print(f"\nFAIL {name}: {getattr(report.longrepr, 'reprcrash', report.longrepr)}", flush=True)
+        why = getattr(report.longrepr, "reprcrash", report.longrepr)
+        print(f"\nFAIL {name}: {why}", flush=True)
     elif report.skipped:
         print(f"\nskip {name}: {report.longrepr[2]}", flush=True)
     elif report.when == "call":

@@ -9,7 +9,8 @@ from helpers import ctrl_c, in_thread
 
 def test_the_best_path_is_the_default():
     with verbline.listen("127.0.0.1:0", node="server") as listener:
-        with verbline.connect(("127.0.0.1", listener.port), data=b"hi") as a, listener.accept() as b:
+        address = "127.0.0.1", listener.port
+        with verbline.connect(address, data=b"hi") as a, listener.accept() as b:
             assert (a.path, b.path, b.data, a.info().peer_node) == ("shm", "shm", b"hi", "server")
             a.send(b"123")
             assert a.counters().bytes_sent == 3 and repr(a) == "<verbline.Connection shm>"

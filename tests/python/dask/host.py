@@ -16,7 +16,8 @@ def work(address):
 async def main(name, address):
     async with AsyncExitStack() as stack:
         if name == "a":
-            scheduler = await stack.enter_async_context(Scheduler(host=address, dashboard_address=None))
+            scheduler = Scheduler(host=address, dashboard_address=None)
+            await stack.enter_async_context(scheduler)
         await stack.enter_async_context(Worker(address, dashboard_address=None, death_timeout=300))
         if name == "b":
             return await asyncio.to_thread(work, address)

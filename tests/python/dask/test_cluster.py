@@ -15,7 +15,7 @@ QUIET = {"dashboard_address": None}
 
 
 def test_a_local_cluster():
-    with LocalCluster(protocol="verbline://", n_workers=2, threads_per_worker=1, **QUIET) as cluster:
+    with LocalCluster(protocol="verbline://", n_workers=2, **QUIET) as cluster:
         assert cluster.scheduler_address.startswith("verbline://127.0.0.1:")
         with Client(cluster) as client:
             job.check(client, "shm")
