@@ -140,7 +140,7 @@ class Connection(_base.BaseConnection):
         operation = self._conn.transfer(batch, timeout)
         if operation is NotImplemented:
             raise late(_base.LATE_TRANSFER)
-        status = NotImplemented
+        status: Any = NotImplemented
         try:
             status = operation.wait(left_until(deadline))
         finally:

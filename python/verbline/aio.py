@@ -159,7 +159,6 @@ class Connection(_base.BaseConnection):
         operation = await until(self._conn, timeout, self._conn.transfer, batch, None)
         if operation is NotImplemented:
             raise late(_base.LATE_TRANSFER)
-        status = NotImplemented
         try:
             status = await until(operation, deadline and max(deadline - clock(), 0), operation.wait,
                                  None)
