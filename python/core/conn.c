@@ -33,7 +33,7 @@ PyObject *loop_dial(struct loop *loop, PyObject *args)
     int code = conn ? vbl_dial(loop->loop, address, &options, &handle)
                     : vbl_fail(-EBADF, "the loop is closed, or memory is short");
     PyEval_RestoreThread(state);
-    if (!code) {
+    if (conn && !code) {
         conn->conn = handle;
         Py_INCREF(&conn->item.base);
     } else if (conn) {
