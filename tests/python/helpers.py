@@ -47,7 +47,9 @@ def is_held(array):
 def program(source, *arguments):
     """Another Python, which has imported the usual modules."""
     source = "import asyncio, gc, os, sys, threading, time, verbline\n" + textwrap.dedent(source)
-    with subprocess.Popen([sys.executable, "-c", source, *map(str, arguments)], text=True,
+    # From 3.12 on, Python warns of any fork with threads.
+    python = [sys.executable, "-W", "ignore:This process"]
+    with subprocess.Popen([*python, "-c", source, *map(str, arguments)], text=True,
                           stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             yield process
