@@ -28,6 +28,7 @@ PyObject *loop_dial(struct loop *loop, PyObject *args)
         return NULL;
     struct conn *conn = options.user = loop->loop ? conn_new(loop, NULL, 0) : NULL;
     vbl_conn *handle = NULL;
+    loop->takes_loans |= options.lend;
     /* It reads the key file, which may be a pipe. */
     PyThreadState *state = PyEval_SaveThread();
     int code = conn ? vbl_dial(loop->loop, address, &options, &handle)
@@ -100,6 +101,7 @@ static PyObject *end(struct conn *conn, PyObject *aborts)
         conn->fate = ABORTING;
     } else if (conn->fate != ABORTING && loop_enter(loop)) {
         conn->fate = aborts == Py_True || conn->fate == ABORTING ? ABORTING : CLOSING;
+        conn->changes++;
         conn_apply_fate(conn);
         item_changed(&conn->item);
         loop_leave(loop);
@@ -160,9 +162,8 @@ static PyObject *get_refused_writes(const struct conn *conn)
 static void destroy(struct conn *conn)
 {
     while (conn->count--)
-        Py_DECREF(conn->queue[conn->first++ % (2 * BATCH)]);
+        Py_DECREF(conn->queue[conn->first++ % QUEUE_SIZE]);
     Py_XDECREF((PyObject *)conn->landing);
-    Py_XDECREF((PyObject *)conn->listener);
     Py_XDECREF(conn->data);
     item_free(&conn->item);
 }

@@ -18,8 +18,9 @@
 
 #include "common/list.h"
 
-#define BATCH 64             /* events for each wait */
-#define LONG_BYTES (1 << 16) /* From here on, a copy is made without the GIL, and only once. */
+#define BATCH 64               /* events for each wait */
+#define QUEUE_SIZE (4 * BATCH) /* Half is enough, but for messages that are put back. */
+#define LONG_BYTES (1 << 16)   /* From here on, a copy is made without the GIL, and only once. */
 
 extern PyTypeObject *loop_type, *conn_type, *listener_type, *operation_type, *region_type;
 extern PyType_Spec loop_spec, conn_spec, listener_spec, operation_spec, region_spec;
@@ -42,6 +43,7 @@ struct loop {
     struct vbl_loop_options options;
     unsigned forks;
     bool is_polled; /* asyncio drives it, so no call waits. */
+    bool is_draining, takes_loans;
     vbl_timer *timer;
     bool timer_runs;
 
@@ -88,11 +90,12 @@ struct conn {
     enum vbl_path_kind path;
     PyObject *data;
     unsigned long refused_writes;
+    unsigned long changes; /* A refused call is worth repeating once this has moved on. */
     struct vbl_list operations, revoking;
 
     /* Messages are taken in this order. */
     struct operation *landing;
-    PyObject *queue[2 * BATCH];
+    PyObject *queue[QUEUE_SIZE];
     unsigned first, count;
     size_t queued_bytes;
     size_t announced; /* A long message of this size waits for a buffer. */
@@ -104,6 +107,7 @@ struct listener {
     PyObject *address, *queue;
     Py_ssize_t backlog, connecting;
     int port;
+    size_t users; /* These are itself while it is open, and its connections. */
 };
 
 struct region {
@@ -156,6 +160,8 @@ bool loop_is_ours(const struct loop *loop);
 /* Returns a new one that is not in use yet, or NULL with an exception. `buffer` may be NULL. */
 struct operation *operation_new(struct conn *conn, PyObject *buffer, int flags);
 void operation_start(struct operation *operation, struct conn *conn);
+/* Cancels or revokes it. It returns false as loop_enter does. */
+bool operation_stop(struct operation *operation);
 void operation_finish(struct operation *operation, int status);
 
 /* ---- events.c ---- */
@@ -174,6 +180,8 @@ void conn_give_up(struct conn *conn, int status, const char *sentence);
 typedef PyObject *attempt_fn(void *context);
 /* Repeats it until `timeout`, which is in seconds or None. */
 PyObject *await(struct loop *loop, PyObject *timeout, attempt_fn *attempt, void *context);
+/* Waits for an operation that has been stopped, which no signal cuts short. */
+void await_stop(const struct operation *operation);
 
 /* ---- The types' methods ---- */
 
@@ -200,6 +208,8 @@ PyObject *conn_transfer(struct conn *conn, PyObject *args);
 
 void listener_on_request(struct loop *loop, const struct vbl_event *event);
 void listener_on_outcome(struct conn *conn);
+/* With no loop entered. After its last user, it closes a loop that was the listener's alone. */
+void listener_let_go(struct listener *listener);
 
 PyObject *region_register(PyObject *module, PyObject *buffer);
 PyObject *region_allocate(PyObject *module, PyObject *size);

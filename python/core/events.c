@@ -23,6 +23,7 @@ static void finish_operations(struct conn *conn)
 void conn_forget(struct conn *conn)
 {
     conn->conn = NULL;
+    conn->changes++;
     conn->has_ended = true;
     conn->announced = 0;
     finish_operations(conn);
@@ -70,7 +71,7 @@ static void on_message(struct conn *conn, const struct vbl_event *event)
         conn_give_up(conn, -ENOMEM, "out of memory for an incoming message");
         return;
     }
-    conn->queue[(conn->first + conn->count++) % (2 * BATCH)] = message;
+    conn->queue[(conn->first + conn->count++) % QUEUE_SIZE] = message;
     conn->queued_bytes += event->size;
     if (conn->count > BATCH || conn->queued_bytes > QUEUE_BYTES)
         conn->is_paused = !vbl_pause(conn->conn, NULL);
@@ -106,6 +107,7 @@ static void on_closed(struct conn *conn, const struct vbl_event *event)
 static void handle(struct conn *conn, const struct vbl_event *event)
 {
     conn->conn = event->conn;
+    conn->changes++;
     item_changed(&conn->item);
     switch (event->type) {
     case VBL_CONNECTED:
@@ -141,14 +143,13 @@ static void handle(struct conn *conn, const struct vbl_event *event)
     }
 }
 
-int loop_run(struct loop *loop, int timeout_ms)
+static int run_once(struct loop *loop, int timeout_ms, bool *had_message)
 {
-    if (!loop->loop)
-        return 0;
     PyThreadState *state = PyEval_SaveThread();
     int count = vbl_wait(loop->loop, loop->events, BATCH, timeout_ms);
     PyEval_RestoreThread(state);
     for (const struct vbl_event *event = loop->events; event - loop->events < count; event++) {
+        *had_message |= event->type == VBL_MESSAGE;
         if (event->type == VBL_REQUEST)
             listener_on_request(loop, event);
         else if (event->type == VBL_TIMER)
@@ -157,4 +158,16 @@ int loop_run(struct loop *loop, int timeout_ms)
             handle(event->user, event);
     }
     return count < 0 ? 0 : count;
+}
+
+int loop_run(struct loop *loop, int timeout_ms)
+{
+    int count = 0;
+    /* A lent message goes back at the next wait, which the program may not make for long. */
+    for (bool again = loop->loop; again; timeout_ms = 0) {
+        bool had_message = false;
+        count += run_once(loop, timeout_ms, &had_message);
+        again = had_message && loop->takes_loans;
+    }
+    return count;
 }

@@ -11,10 +11,12 @@ static PyObject *try_info(void *context)
     vbl_conn_info(conn->conn, &info);
     size_t queued = vbl_queued(conn->conn);
     conn->path = info.path;
-    /* The strings last only until another thread waits. */
-    PyObject *texts[] = {text(info.local),     text(info.remote),      text(info.device),
-                         text(info.peer_node), text(info.why_not_shm), text(info.why_not_rdma),
-                         text(info.error)};
+    /* The strings last only until another thread waits, and decoding can start the collector. */
+    const char *strings[] = {info.local,       info.remote,       info.device, info.peer_node,
+                             info.why_not_shm, info.why_not_rdma, info.error};
+    PyObject *texts[sizeof strings / sizeof *strings];
+    for (size_t i = 0; i < sizeof strings / sizeof *strings; i++)
+        texts[i] = PyBytes_FromString(strings[i]);
     loop_leave(conn->item.loop);
     return Py_BuildValue("sNNNNNNNInnnNNN", vbl_path_name(info.path), texts[0], texts[1], texts[2],
                          texts[3], texts[4], texts[5], texts[6], info.epoch, info.max_message,

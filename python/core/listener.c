@@ -39,6 +39,7 @@ static struct conn *adopt(struct listener *listener, struct loop *loop,
     if (conn) {
         /* New paths come in through the listener's loop, so that must live as long. */
         conn->listener = (struct listener *)Py_NewRef(&listener->item.base);
+        listener->users++;
         vbl_set_user(event->conn, conn);
     }
     return conn;
@@ -62,6 +63,7 @@ static bool accept_on_new_loop(struct listener *listener, const struct vbl_event
     struct loop *loop;
     if (loop_open(&listener->item.loop->options, &loop))
         return false;
+    loop->takes_loans = listener->item.loop->takes_loans;
     struct conn *conn = adopt(listener, loop, event);
     bool accepted = conn && !vbl_accept_on(loop->loop, event->conn, NULL, 0);
     if (accepted)
@@ -82,6 +84,12 @@ void listener_on_request(struct loop *loop, const struct vbl_event *event)
     refuse(event->conn);
 }
 
+void listener_let_go(struct listener *listener)
+{
+    if (!--listener->users && !listener->item.loop->is_polled)
+        Py_DECREF(loop_close(listener->item.loop, NULL));
+}
+
 static int start(struct listener *listener, const char *address, const struct vbl_options *options)
 {
     struct loop *loop = listener->item.loop;
@@ -95,7 +103,9 @@ static int start(struct listener *listener, const char *address, const struct vb
         return code;
     struct vbl_listener_info info = VBL_INIT(info, );
     vbl_listener_info(listener->listener, &info);
-    listener->address = text(info.address);
+    listener->address = PyBytes_FromString(info.address);
+    listener->users = 1;
+    loop->takes_loans |= options->lend;
     listener->port = info.port;
     listener->backlog = options->backlog > 0 ? options->backlog : BACKLOG;
     item_keep(&listener->item, &loop->listeners);
@@ -161,7 +171,8 @@ static PyObject *close_listener(struct listener *listener, PyObject *Py_UNUSED(u
     PyObject *left = PyList_New(0);
     if (!left || loop->forks != forks || !loop_enter(loop))
         return left;
-    if (listener->listener) {
+    bool was_open = listener->listener;
+    if (was_open) {
         vbl_listener_close(listener->listener);
         listener->listener = NULL;
         item_spend(&listener->item);
@@ -169,12 +180,14 @@ static PyObject *close_listener(struct listener *listener, PyObject *Py_UNUSED(u
     PyObject *queue = listener->queue;
     listener->queue = left;
     loop_leave(loop);
+    if (was_open)
+        listener_let_go(listener);
     return queue;
 }
 
 static PyObject *get_address(const struct listener *listener)
 {
-    return Py_NewRef(listener->address);
+    return text(PyBytes_AsString(listener->address));
 }
 
 static PyObject *get_port(const struct listener *listener)

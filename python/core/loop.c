@@ -108,6 +108,8 @@ PyObject *loop_close(struct loop *loop, PyObject *Py_UNUSED(unused))
 {
     if (loop->forks != forks || !loop_enter(loop))
         return outcome(0);
+    VBL_EACH (conn, struct conn, &loop->conns, item.node)
+        vbl_abort(conn->conn);
     close_handle(loop);
     VBL_EACH (listener, struct listener, &loop->listeners, item.node) {
         listener->listener = NULL;
@@ -121,6 +123,29 @@ PyObject *loop_close(struct loop *loop, PyObject *Py_UNUSED(unused))
     return outcome(0);
 }
 
+static PyObject *is_drained(void *context)
+{
+    struct loop *loop = context;
+    VBL_EACH (conn, struct conn, &loop->conns, item.node)
+        if (conn->fate == CLOSING)
+            return NOT_YET;
+    return outcome(0);
+}
+
+/* Closes each connection in good order, and waits for that without asyncio. */
+static PyObject *drain(struct loop *loop, PyObject *Py_UNUSED(unused))
+{
+    if (loop->forks != forks || !loop_enter(loop))
+        return outcome(0);
+    VBL_EACH (conn, struct conn, &loop->conns, item.node) {
+        conn->fate = conn->fate ? conn->fate : CLOSING;
+        conn_apply_fate(conn);
+    }
+    loop->is_draining = true;
+    loop_leave(loop);
+    return await(loop, Py_None, is_drained, loop);
+}
+
 /* Each connection and listener has a reference, so none is left. */
 static void destroy(struct loop *loop)
 {
@@ -128,9 +153,12 @@ static void destroy(struct loop *loop)
     object_free(loop);
 }
 
-static PyMethodDef methods[] = {
-    METHOD("dial", loop_dial, METH_VARARGS),       METHOD("listen", loop_listen, METH_VARARGS),
-    METHOD("fileno", get_descriptor, METH_NOARGS), METHOD("poll", poll_once, METH_O),
-    METHOD("close", loop_close, METH_NOARGS),      {0}};
+static PyMethodDef methods[] = {METHOD("dial", loop_dial, METH_VARARGS),
+                                METHOD("listen", loop_listen, METH_VARARGS),
+                                METHOD("fileno", get_descriptor, METH_NOARGS),
+                                METHOD("poll", poll_once, METH_O),
+                                METHOD("drain", drain, METH_NOARGS),
+                                METHOD("close", loop_close, METH_NOARGS),
+                                {0}};
 static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
 PyType_Spec loop_spec = {"verbline._core.Loop", sizeof(struct loop), 0, TYPE_FLAGS, slots};

@@ -51,17 +51,22 @@ static void revoke_grant(struct operation *grant, struct conn *conn)
     }
 }
 
-static PyObject *stop(struct operation *operation, PyObject *Py_UNUSED(unused))
+bool operation_stop(struct operation *operation)
 {
     if (!loop_enter(operation->item.loop))
-        return NULL;
+        return false;
     struct conn *conn = operation->conn;
     if (conn && operation->handle)
         revoke_grant(operation, conn);
     else if (conn)
         vbl_remote_cancel(conn->conn, operation);
     loop_leave(operation->item.loop);
-    return outcome(0);
+    return true;
+}
+
+static PyObject *stop(struct operation *operation, PyObject *Py_UNUSED(unused))
+{
+    return operation_stop(operation) ? outcome(0) : NULL;
 }
 
 static PyObject *get_handle(const struct operation *operation)

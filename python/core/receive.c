@@ -36,6 +36,14 @@ static PyObject *deliver(const struct receiving *receive, PyObject *message)
         memcpy(receive->view.buf, bytes, size);
     if (state)
         PyEval_RestoreThread(state);
+    /* Ctrl-C would otherwise strike as the call returns, and the message would be gone. */
+    if (state && PyErr_CheckSignals()) {
+        struct conn *conn = receive->conn;
+        conn->queue[--conn->first % QUEUE_SIZE] = message;
+        conn->count++;
+        conn->queued_bytes += size;
+        return NULL;
+    }
     Py_DECREF(message);
     return PyLong_FromSize_t(size);
 }
@@ -43,7 +51,7 @@ static PyObject *deliver(const struct receiving *receive, PyObject *message)
 static PyObject *take_queued(const struct receiving *receive)
 {
     struct conn *conn = receive->conn;
-    PyObject *message = conn->queue[conn->first % (2 * BATCH)];
+    PyObject *message = conn->queue[conn->first % QUEUE_SIZE];
     if (too_small(receive, (size_t)PyBytes_Size(message)))
         return NULL;
     conn->first++;

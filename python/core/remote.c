@@ -8,42 +8,42 @@ struct request {
     struct region *region;
     struct operation *operation;
     int rights, reads;
+    bool has_started;
+    unsigned long refused_at;   /* See send.c. */
     Py_buffer columns[COLUMNS]; /* Each has 64-bit numbers: one for each range, or one for all. */
     struct vbl_range *ranges;
     size_t count;
     struct vbl_batch_options options;
 };
 
-static PyObject *started(const struct request *request, int code)
+static PyObject *started(struct request *request, int code)
 {
-    if (!code)
+    if ((request->has_started = !code))
         operation_start(request->operation, request->conn);
+    request->refused_at = request->conn->changes + 1;
     loop_leave(request->conn->item.loop);
     if (code == -EAGAIN)
         return NOT_YET;
     return code ? outcome(code) : Py_NewRef(&request->operation->item.base);
 }
 
-static PyObject *start(struct request *request, bool changes, PyObject *timeout,
-                       attempt_fn *attempt)
+static bool prepare(struct request *request, bool changes)
 {
     if (changes && request->region->view.readonly)
         return PyErr_Format(PyExc_TypeError, "the buffer is read-only");
     struct operation *operation = request->operation = operation_new(request->conn, NULL, 0);
     if (!operation)
-        return NULL;
+        return false;
     operation->holds = Py_NewRef(&request->region->base);
     operation->memory = request->region->memory;
     operation->size = request->region->size;
     request->options.token = operation;
-    PyObject *result = await(request->conn->item.loop, timeout, attempt, request);
-    Py_DECREF(&operation->item.base);
-    return result;
+    return true;
 }
 
 static PyObject *try_grant(void *context)
 {
-    const struct request *request = context;
+    struct request *request = context;
     const struct region *region = request->region;
     PyObject *result;
     if (!conn_enter(request->conn, &result))
@@ -62,7 +62,11 @@ PyObject *conn_grant(struct conn *conn, PyObject *args)
     struct request request = {.conn = conn};
     if (!PyArg_ParseTuple(args, "O!i", region_type, &request.region, &request.rights))
         return NULL;
-    return start(&request, request.rights & VBL_REMOTE_WRITE, Py_None, try_grant);
+    if (!prepare(&request, request.rights & VBL_REMOTE_WRITE))
+        return NULL;
+    PyObject *result = await(conn->item.loop, Py_None, try_grant, &request);
+    Py_DECREF(&request.operation->item.base);
+    return result;
 }
 
 static uint64_t cell(const struct request *request, enum column column, size_t row)
@@ -90,8 +94,10 @@ static int fill_ranges(const struct request *request)
 
 static PyObject *try_transfer(void *context)
 {
-    const struct request *request = context;
+    struct request *request = context;
     PyObject *result;
+    if (request->refused_at > request->conn->changes)
+        return NOT_YET;
     if (!conn_enter(request->conn, &result))
         return result;
     PyThreadState *state = PyEval_SaveThread();
@@ -101,6 +107,36 @@ static PyObject *try_transfer(void *context)
             request->conn->conn, request->ranges, request->count, &request->options);
     PyEval_RestoreThread(state);
     return started(request, code);
+}
+
+static PyObject *try_whole_transfer(void *context)
+{
+    struct request *request = context;
+    if (!request->has_started) {
+        PyObject *result = try_transfer(request);
+        if (!request->has_started)
+            return result;
+        Py_DECREF(result);
+    }
+    return request->operation->is_done ? PyLong_FromLong(-request->operation->status) : NOT_YET;
+}
+
+/* It is one call, so that no signal comes between its steps and leaves the transfer running. */
+static PyObject *transfer_and_wait(struct request *request, PyObject *timeout)
+{
+    struct operation *operation = request->operation;
+    PyObject *result = await(operation->item.loop, timeout, try_whole_transfer, request);
+    if (!request->has_started || operation->is_done)
+        return result;
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    if (operation_stop(operation))
+        await_stop(operation);
+    PyErr_Restore(type, error, traceback);
+    if (!result || operation->status == -ECANCELED)
+        return result;
+    Py_DECREF(result);
+    return PyLong_FromLong(-operation->status);
 }
 
 static bool make_room(struct request *request)
@@ -119,6 +155,7 @@ static bool make_room(struct request *request)
     return request->ranges || PyErr_NoMemory();
 }
 
+/* Returns the operation on a loop that is polled, and otherwise its errno. */
 PyObject *conn_transfer(struct conn *conn, PyObject *args)
 {
     struct request request = {.conn = conn, .options = VBL_INIT(request.options, )};
@@ -130,8 +167,11 @@ PyObject *conn_transfer(struct conn *conn, PyObject *args)
         return NULL;
     request.options.message = message.buf;
     request.options.message_size = (size_t)message.len;
-    if (make_room(&request))
-        result = start(&request, request.reads, timeout, try_transfer);
+    if (make_room(&request) && prepare(&request, request.reads))
+        result = conn->item.loop->is_polled
+                     ? await(conn->item.loop, timeout, try_transfer, &request)
+                     : transfer_and_wait(&request, timeout);
+    Py_XDECREF((PyObject *)request.operation);
     free(request.ranges);
     for (int column = 0; column < COLUMNS; column++)
         PyBuffer_Release(&columns[column]);

@@ -9,13 +9,17 @@ struct sending {
     struct operation *borrower;
     struct vbl_part part;
     int flags;
+    unsigned long refused_at; /* It is one more than the connection's `changes` then were. */
 };
 
 static PyObject *try_send(void *context)
 {
-    const struct sending *send = context;
+    struct sending *send = context;
     struct conn *conn = send->conn;
     PyObject *result;
+    /* Entering wakes the thread that waits, so two refused ones would keep each other awake. */
+    if (send->refused_at > conn->changes)
+        return NOT_YET;
     if (!conn_enter(conn, &result))
         return result;
     PyThreadState *state = send->part.size < LONG_BYTES ? NULL : PyEval_SaveThread();
@@ -25,6 +29,7 @@ static PyObject *try_send(void *context)
         PyEval_RestoreThread(state);
     if (!code && send->borrower)
         operation_start(send->borrower, conn);
+    send->refused_at = conn->changes + 1;
     conn->has_lost_bytes &= code != -EPIPE;
     loop_leave(conn->item.loop);
     if (code == -EAGAIN)

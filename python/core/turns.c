@@ -44,9 +44,14 @@ bool loop_enter(struct loop *loop)
 static void release(struct item *item)
 {
     struct operation *operation = (struct operation *)item;
+    struct conn *conn = (struct conn *)item;
     if (Py_IS_TYPE(&item->base, operation_type) && (!operation->is_landing || operation->status)) {
         PyBuffer_Release(&operation->view);
         Py_CLEAR(operation->holds);
+    }
+    if (Py_IS_TYPE(&item->base, conn_type) && conn->listener) {
+        listener_let_go(conn->listener);
+        Py_CLEAR(conn->listener);
     }
     Py_DECREF(&item->base);
 }

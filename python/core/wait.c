@@ -40,7 +40,7 @@ PyObject *await(struct loop *loop, PyObject *timeout, attempt_fn *attempt, void 
         return NULL;
     for (int most_ms = SIGNALS_MS;;) {
         PyObject *result = attempt(context);
-        if (result != Py_NotImplemented || loop->is_polled || left < 0)
+        if (result != Py_NotImplemented || (loop->is_polled && !loop->is_draining) || left < 0)
             return result;
         Py_DECREF(result);
         if (!deadline)
@@ -52,4 +52,10 @@ PyObject *await(struct loop *loop, PyObject *timeout, attempt_fn *attempt, void 
             return NULL;
         left = isinf(left) ? left : deadline - now();
     }
+}
+
+void await_stop(const struct operation *operation)
+{
+    while (!operation->is_done)
+        wait_once(operation->item.loop, -1);
 }

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
 from . import _core
@@ -49,6 +50,7 @@ class Closable:
         self._pid = os.getpid()
         self._is_open = True
         left_open.add(self)
+        LastAtExit.register()
 
     def _finalize(self) -> None:
         raise NotImplementedError
@@ -68,12 +70,26 @@ class Closable:
 left_open: "weakref.WeakSet[Closable]" = weakref.WeakSet()
 
 
-@atexit.register
-def close_what_is_left() -> None:
-    _core.begin_exit()
-    for each in list(left_open):
-        with suppress(OSError):
-            each._finalize()
+class LastAtExit:
+    """atexit lets go of this after it has run all its handlers, which may still use connections."""
+
+    is_registered = False
+    drains: "weakref.WeakSet[Callable[[], object]]" = weakref.WeakSet()
+
+    @classmethod
+    def register(cls) -> None:
+        if not cls.is_registered:
+            cls.is_registered = True
+            atexit.register(id, cls())
+
+    def __del__(self) -> None:
+        LastAtExit.is_registered = False
+        ours = [each for each in left_open if each._is_open and each._pid == os.getpid()]
+        if ours:
+            _core.begin_exit()
+        for finish in [*(each._finalize for each in ours), *self.drains]:
+            with suppress(OSError):
+                finish()
 
 
 class BaseConnection(Closable):
@@ -83,7 +99,8 @@ class BaseConnection(Closable):
 
     def info(self) -> Info:
         """Return its addresses, its path, why that is not a better one, and more."""
-        return Info(*self._conn.info())
+        return Info._make(value.decode(errors="backslashreplace") if type(value) is bytes else value
+                          for value in self._conn.info())
 
     def counters(self) -> Counters:
         """Return how much it has carried."""

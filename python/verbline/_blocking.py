@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from . import _base, _core, _memory, _options
 from ._base import GRACE, check, late
-from ._buffers import readable, writable
+from ._buffers import readable, release, with_flags, writable
 from ._memory import Numbers
 
 
@@ -59,8 +59,8 @@ class Connection(_base.BaseConnection):
     def send(self, data: Any, timeout: float | None = None, *, copy: bool = True) -> Tracker | None:
         """Send a buffer's bytes as one message, waiting while the queue is full.
 
-        A call that raises has sent nothing. With copy=False the bytes go from where they lie, and
-        must stay as they are until the returned Tracker's wait has ended.
+        After an error it has sent nothing, and after Ctrl-C all or nothing. With copy=False the
+        bytes go from where they lie, and must stay as they are until the Tracker's wait has ended.
         """
         sent = self._conn.send(data if type(data) is bytes else readable(data), timeout,
                                0 if copy else _core.BORROW)
@@ -70,19 +70,21 @@ class Connection(_base.BaseConnection):
 
     def send_many(self, messages: Iterable[Any], timeout: float | None = None) -> None:
         """Send each as a message, with few system calls. An error's `sent` says how many went."""
-        views = [data if type(data) is bytes else readable(data) for data in messages]
         deadline = None if timeout is None else time.monotonic() + timeout
-        send, last = self._conn.send, len(views) - 1
-        for index, view in enumerate(views):
-            try:
-                if send(view, timeout, _core.MORE if index < last else 0) is NotImplemented:
+        send, sent = self._conn.send, 0
+        try:
+            for view, flags in with_flags(messages):
+                if send(view, timeout, flags) is NotImplemented:
                     raise late(_base.LATE_SEND)
+                sent += 1
+                del view
                 timeout = timeout and left_until(deadline)
-            except BaseException as error:
-                setattr(error, "sent", index)
-                with suppress(OSError):
-                    self._conn.loop.poll(False)  # The last ones are still waiting for more.
-                raise
+        except BaseException as error:
+            if isinstance(error, Exception):
+                setattr(error, "sent", sent)
+            with suppress(OSError):
+                self._conn.loop.poll(False)  # The last ones are still waiting for more.
+            raise
 
     def recv(self, timeout: float | None = None) -> bytes | None:
         """Return the next message, or None once the peer has shut down or closed."""
@@ -101,16 +103,17 @@ class Connection(_base.BaseConnection):
         view = writable(buffer)
         try:
             size: int | None = self._conn.receive(timeout, view, timeout is None)
+            if size is NotImplemented:
+                raise late(_base.LATE_MESSAGE)
+            return size
         except BaseException:
             try:
                 with suppress(OSError):
                     self._conn.await_landing(view, GRACE)
             finally:
                 self._conn.take_back(view)
+                release(view)
             raise
-        if size is NotImplemented:
-            raise late(_base.LATE_MESSAGE)
-        return size
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.recv, None)
@@ -136,19 +139,10 @@ class Connection(_base.BaseConnection):
         self._transfer(_memory.batch(memory, False, handle, local, remote, size, message), timeout)
 
     def _transfer(self, batch: Any, timeout: float | None) -> None:
-        deadline = None if timeout is None else time.monotonic() + timeout
-        operation = self._conn.transfer(batch, timeout)
-        if operation is NotImplemented:
+        status = self._conn.transfer(batch, timeout)
+        if status is NotImplemented:
             raise late(_base.LATE_TRANSFER)
-        status: Any = NotImplemented
-        try:
-            status = operation.wait(left_until(deadline))
-        finally:
-            # Nothing touches the memory once this call is over, however it ends.
-            if is_late := status is NotImplemented:
-                operation.stop()
-                status = operation.wait(None)
-        check(self._conn, status, is_late)
+        check(self._conn, status)
 
     def close(self, timeout: float | None = None) -> None:
         """Deliver what has been sent, drop what has not been read, and end the connection.
@@ -180,6 +174,10 @@ class Connection(_base.BaseConnection):
 
 def discard(conn: _core.Conn) -> None:
     conn.end(True)
+    with suppress(OSError):
+        if conn.await_closed(0) is NotImplemented:
+            # The peer has a lent message, or the connection is still being handed over.
+            return threading.Thread(target=conn.loop.close, daemon=True).start()
     conn.loop.close()
 
 

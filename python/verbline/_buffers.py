@@ -1,7 +1,11 @@
 """Turns a program's objects into views of plain bytes."""
 
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
+
+from . import _core
 
 
 def view_of(data: Any) -> memoryview:
@@ -43,3 +47,17 @@ def writable(data: Any) -> memoryview:
     if view.readonly:
         raise TypeError("the buffer is read-only")
     return view
+
+
+def release(view: bytes | memoryview) -> None:
+    """A traceback would keep the view, and so stop a handler from resizing or closing its owner."""
+    if isinstance(view, memoryview):
+        with suppress(BufferError):
+            view.release()
+
+
+def with_flags(messages: Iterable[Any]) -> Iterator[tuple[bytes | memoryview, int]]:
+    """A message may wait for the next only if that is at hand, which a generator's is not."""
+    last = len(messages) - 1 if isinstance(messages, list | tuple) else 0
+    for index, data in enumerate(messages):
+        yield data if type(data) is bytes else readable(data), _core.MORE if index < last else 0

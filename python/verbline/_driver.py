@@ -1,12 +1,13 @@
 """Runs one of the library's loops inside an event loop of asyncio's."""
 
 import asyncio
-import atexit
+import sys
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from . import _base, _options
+from . import _base, _core, _options
 
 
 class Driver:
@@ -18,7 +19,9 @@ class Driver:
         self.waiters: dict[object, list[asyncio.Future[None]]] = {}
         # Polling would hold up the callbacks in this. An event loop of another make has none.
         self.ready = getattr(loop, "_ready", ())
-        weakref.finalize(self, self.core.close).atexit = False
+        self.finish = partial(finish, self.core)
+        weakref.finalize(self, self.finish).atexit = False
+        _base.LastAtExit.drains.add(self.finish)
         loop.add_reader(self.core.fileno(), self.poll)
 
     def poll(self) -> None:
@@ -59,6 +62,14 @@ class Driver:
         return result
 
 
+def finish(core: _core.Loop) -> None:
+    if not sys.is_finalizing():
+        try:
+            core.drain()
+        finally:
+            core.close()
+
+
 def seconds(timeout: float) -> float:
     if not timeout >= 0:
         raise ValueError(f"a timeout is None or 0 or more seconds, not {timeout!r}")
@@ -77,10 +88,3 @@ def driver_for(options: _options.Options) -> Driver:
     loop = asyncio.get_running_loop()
     key = id(loop), options.loop
     return drivers.get(key) or drivers.setdefault(key, Driver(loop, options))
-
-
-@atexit.register
-def deliver_what_is_left() -> None:
-    _base.close_what_is_left()
-    for driver in list(drivers.values()):
-        driver.core.close()

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from . import _base, _core, _memory, _options
 from ._base import GRACE, check, late
-from ._buffers import readable, writable
+from ._buffers import readable, release, with_flags, writable
 from ._driver import Driver, driver_for, seconds
 from ._memory import Numbers
 
@@ -86,20 +86,21 @@ class Connection(_base.BaseConnection):
             raise late(_base.LATE_SEND) from None
         finally:
             self._senders -= 1
+            release(view)
 
     async def send_many(self, messages: Iterable[Any], timeout: float | None = None) -> None:
         """Send each as a message, with few system calls. An error's `sent` says how many went."""
-        views = [data if type(data) is bytes else readable(data) for data in messages]
-        clock, send, last = self._driver.loop.time, self._conn.send, len(views) - 1
+        clock, send, sent = self._driver.loop.time, self._conn.send, 0
         deadline = None if timeout is None else clock() + seconds(timeout)
-        for index, view in enumerate(views):
-            flags = _core.MORE if index < last else 0
-            try:
+        try:
+            for view, flags in with_flags(messages):
                 if self._senders or send(view, None, flags) is NotImplemented:
                     await self._send_in_turn(view, deadline and max(deadline - clock(), 0), flags)
-            except BaseException as error:
-                setattr(error, "sent", index)
-                raise
+                sent += 1
+                del view
+        except (Exception, asyncio.CancelledError) as error:
+            setattr(error, "sent", sent)
+            raise
 
     async def recv(self, timeout: float | None = None) -> bytes | None:
         """Return the next message, or None once the peer has shut down or closed."""
@@ -124,6 +125,7 @@ class Connection(_base.BaseConnection):
             raise
         finally:
             conn.take_back(view)
+            release(view)
         if size is NotImplemented:
             raise late(_base.LATE_MESSAGE)
         return size
@@ -172,9 +174,13 @@ class Connection(_base.BaseConnection):
         check(self._conn, await self._stop(operation) if is_late else status, is_late)
 
     async def _stop(self, operation: _core.Operation) -> Any:
-        """Nothing touches the memory after this."""
+        """Nothing touches the memory after this, so it puts off a cancellation."""
         operation.stop()
-        return await self._driver.until(operation, None, operation.wait, None)
+        try:
+            return await self._driver.until(operation, None, operation.wait, None)
+        except asyncio.CancelledError:
+            await self._stop(operation)
+            raise
 
     async def close(self, timeout: float | None = None) -> None:
         """Deliver what has been sent, drop what has not been read, and end the connection."""

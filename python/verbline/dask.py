@@ -71,6 +71,7 @@ class Comm(core.Comm):
         self.connection = connection
         self._longest = info.max_message
         self._writing = asyncio.Lock()
+        self._borrower: aio.Tracker | None = None
         self._local_addr = PREFIX + info.local.rpartition("://")[2]
         self._peer_addr = peer_address or PREFIX + info.remote.rpartition("://")[2]
         self._keyed = info.keyed
@@ -118,7 +119,8 @@ class Comm(core.Comm):
         try:
             async with self._writing:
                 for piece in pieces([memoryview(SIZE.pack(size)), *views], self._longest):
-                    await self.connection.send(piece, copy=len(piece) < SHORT)
+                    tracker = await self.connection.send(piece, copy=len(piece) < SHORT)
+                    self._borrower = tracker or self._borrower
         except OSError as error:
             self.abort()
             raise core.CommClosedError(f"in {self}: {error}") from error
@@ -128,9 +130,12 @@ class Comm(core.Comm):
         return SIZE.size + size
 
     async def close(self) -> None:
-        """As with TCP, what is queued is delivered after this has returned."""
+        """It returns once the frames are free. Short ones are delivered after that, as on TCP."""
         async with self._writing:
             self.connection._finalize()
+        if self._borrower:
+            with suppress(OSError):
+                await self._borrower.wait()
 
     def abort(self) -> None:
         if not self.connection.closed:

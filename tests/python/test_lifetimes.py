@@ -3,6 +3,8 @@
 import gc
 import os
 import random
+import resource
+import signal
 import threading
 from contextlib import suppress
 
@@ -80,12 +82,13 @@ def test_nothing_is_left_behind(anywhere, path):
                 b.recv()
                 with suppress(OSError), verbline.connect(listener.address):
                     listener.close()
+        return listener, a, b
 
     use()
     before = count()
-    for _ in range(5):
-        use()
+    closed = [use() for _ in range(5)]
     eventually(lambda: all(now <= then for now, then in zip(count(), before)))
+    assert all(each.closed for ends in closed for each in ends)
 
 
 @pytest.mark.parametrize("source", [
@@ -101,15 +104,70 @@ def test_nothing_is_left_behind(anywhere, path):
         await (await verbline.aio.connect(sys.argv[1])).send(bytes(20 << 20))
     asyncio.run(main())
     """, """
+    async def main():
+        cycle = [await verbline.aio.connect(sys.argv[1])]
+        cycle.append(cycle)
+        await cycle[0].send(bytes(20 << 20))
+    asyncio.run(main())
+    gc.collect()
+    """, """
+    __import__("atexit").register(lambda: conn.send(bytes(20 << 20)))
+    conn = verbline.connect(sys.argv[1])
+    """, """
     conn, other = verbline.connect(sys.argv[1]), verbline.listen("127.0.0.1:0")
     for wait in (conn.recv, other.accept):
         threading.Thread(target=wait, daemon=True).start()
     conn.send(bytes(20 << 20))
-    """], ids=["blocking", "kept", "dropped", "daemons"])
+    """], ids=["blocking", "kept", "dropped", "cycle", "handler", "daemons"])
 def test_the_exit_delivers(listener, source):
     with program(source, listener.address) as process, listener.accept() as conn:
         assert list(conn) == [bytes(20 << 20)]
         ends_quietly(process)
+
+
+def test_ctrl_c_ends_the_wait_at_the_exit(listener):
+    with program("""
+        async def main():
+            global conn
+            conn = await verbline.aio.connect(sys.argv[1], linger_ms=600000)
+            await conn.send(bytes(20 << 20))
+        __import__("signal").signal(2, __import__("signal").default_int_handler)
+        asyncio.run(main())
+        print(flush=True)
+    """, listener.address) as process, listener.accept() as conn:
+        process.stdout.readline()
+        eventually(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+        conn.abort()
+
+
+def test_refused_senders_sleep(pair):
+    a, b = pair
+    a.send(bytes(30 * MIB))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+    for sending in [in_thread(a.send, b"x", 0.3) for _ in range(2)]:
+        assert isinstance(sending.exception(), TimeoutError)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before < 1000
+
+
+def test_the_collector_may_run_in_any_call(anywhere):
+    with program("""
+        async def main():
+            async with verbline.aio.listen(sys.argv[1], node=b"caf\\xe9") as listener:
+                conn = await verbline.aio.connect(listener.address)
+                for threshold in range(1, 30):
+                    gc.disable()
+                    cycle = [await verbline.aio.connect(listener.address)]
+                    gc.collect()
+                    cycle = [cycle.pop()]
+                    cycle.append(cycle)
+                    del cycle
+                    gc.set_threshold(gc.get_count()[0] + threshold)
+                    gc.enable()
+                    name = conn.info().peer_node
+                print(ascii(name))
+        asyncio.run(main())
+    """, anywhere) as process:
+        assert "caf" in ends_quietly(process)
 
 
 def test_a_child_leaves_its_parents_connections_alone(listener):

@@ -1,7 +1,9 @@
 import errno
 import gc
 import signal
+import time
 import weakref
+from contextlib import suppress
 
 import numpy
 import pytest
@@ -196,3 +198,20 @@ def test_a_lent_message_arrives():
         with verbline.connect(listener.address, lend=True) as a, listener.accept() as b:
             a.send(data, copy=False)
             assert b.recv() == noise(MIB) and a.counters().lent_bytes == MIB
+            tracker = a.send(data, copy=False)
+            b.recv()
+            tracker.wait(30)
+            a.send(data, copy=False)
+            a.abort()
+
+
+def test_a_signal_as_a_read_starts_stops_it(pair):
+    handle, ours = granted(pair, b"\1" * 32 * MIB), bytearray(32 * MIB)
+    offsets = numpy.random.default_rng(0).permutation(len(ours) // 64) * 64
+    for delay in (0.002, 0.006, 0.02):
+        with suppress(KeyboardInterrupt), ctrl_c(delay):
+            pair[1].read(ours, handle, local=offsets, remote=offsets, size=64)
+            time.sleep(30)
+        ours[:] = bytes(len(ours))
+        pair[1].read(bytearray(1), handle)
+        assert ours == bytes(len(ours))

@@ -1,5 +1,8 @@
 import array
 import errno
+import mmap
+import os
+import signal
 import time
 
 import numpy
@@ -242,3 +245,41 @@ def test_it_resumes_after_its_listener_has_closed():
             assert [b.recv(30) for _ in messages] == messages
             sending.result()
             assert b.info().epoch > 3
+
+
+def test_a_generator_may_use_its_buffer_again(pair):
+    def counting(buffer):
+        for buffer[0] in range(3):
+            yield buffer
+            assert pair[1].recv(30) == buffer
+
+    pair[0].send_many(counting(bytearray(1)))
+    assert pair[1].counters().messages_received == 3
+
+
+def test_a_handler_can_grow_the_buffer(pair):
+    pair[0].send(b"12")
+    buffer = bytearray(1)
+    try:
+        pair[1].recv_into(buffer)
+    except OSError:
+        buffer.append(0)
+    assert pair[1].recv_into(buffer) == 2
+
+
+def test_a_signal_during_the_last_copy_keeps_the_message(pair):
+    """The buffer's pages are new, so the copy takes long. The signal comes once it has begun."""
+    def strike():
+        while not buffer[0]:
+            pass
+        os.kill(os.getpid(), signal.SIGINT)
+
+    (a, b), buffer = pair, mmap.mmap(-1, 60 * MIB)
+    a.send_many([b"\1" * len(buffer)])
+    striking = in_thread(strike)
+    with pytest.raises(KeyboardInterrupt), ctrl_c(60):
+        size = None
+        size = b.recv_into(buffer, 30)
+        striking.result()
+        time.sleep(30)
+    assert (size or len(b.recv(30))) == len(buffer)

@@ -21,6 +21,17 @@ def test_a_local_cluster():
             job.check(client, "shm")
 
 
+def test_a_cluster_that_is_left_open_closes_at_the_exit():
+    source = """if True:
+        import atexit
+        atexit.register(lambda: print(cluster.status.name))
+        from distributed import Client, LocalCluster
+        cluster = LocalCluster(protocol="verbline://", n_workers=1, dashboard_address=None)
+        assert Client(cluster).submit(abs, -1).result() == 1"""
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "closed\n") and "Traceback" not in done.stderr
+
+
 def test_the_commands():
     def start(stack, *words):
         process = stack.enter_context(subprocess.Popen(

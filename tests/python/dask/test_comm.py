@@ -53,10 +53,18 @@ async def test_frames_of_every_size_arrive_and_can_be_changed(options):
     sizes = [0, 5, 8191, 8192, 70000, 9, 10_000_000, 3] + [4000] * 50
     arrays = [numpy.random.default_rng(size).random(size) for size in sizes]
     await asyncio.gather(a.write({"arrays": list(map(to_serialize, arrays))}), a.write("other"))
-    await a.close()
+    expected = [array.copy() for array in arrays]
+
+    async def close_and_change():
+        await a.close()
+        arrays[6][:] = 0
+
+    closing = asyncio.create_task(close_and_change())
+    await asyncio.sleep(0.05)
     got = sorted([await b.read(), await b.read()], key=len)[0]["arrays"]
+    await closing
     assert all(numpy.array_equal(*both) and both[0].flags.writeable
-               for both in zip(got, arrays, strict=True))
+               for both in zip(got, expected, strict=True))
     with pytest.raises(CommClosedError):
         await b.read()
 
