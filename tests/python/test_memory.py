@@ -1,5 +1,6 @@
 import errno
 import gc
+import os
 import signal
 import time
 import weakref
@@ -160,6 +161,7 @@ def test_a_stopped_read_no_longer_touches_its_buffer():
         with program(OWNER, listener.address) as owner, listener.accept() as conn:
             handle, ours = int(conn.recv()), bytearray(256 * 40000)
             owner.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, owner.pid, os.WSTOPPED)
             with pytest.raises((TimeoutError, BlockingIOError)):
                 conn.read(ours, handle, timeout=0.05)
             with pytest.raises(KeyboardInterrupt), ctrl_c(0.05):
