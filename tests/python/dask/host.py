@@ -18,7 +18,8 @@ async def main(name, address):
         if name == "a":
             scheduler = Scheduler(host=address, dashboard_address=None)
             await stack.enter_async_context(scheduler)
-        await stack.enter_async_context(Worker(address, dashboard_address=None, death_timeout=300))
+        host = f"198.51.100.{1 if name == 'a' else 2}"
+        await stack.enter_async_context(Worker(address, host=host, dashboard_address=None))
         if name == "b":
             return await asyncio.to_thread(work, address)
         for count in (2, 1):
