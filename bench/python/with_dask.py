@@ -65,18 +65,26 @@ def job_rate(protocol: str, seconds: float) -> float:
                              workers=[workers[2 * row // SIDE]])
         return dask.array.from_delayed(made, (CHUNK, CHUNK), int)
 
-    dask.config.set({"distributed.comm.compression": None})
+    dask.config.set({"distributed.comm.compression": None,
+                     "distributed.scheduler.work-stealing": False})
     with (LocalCluster(protocol=f"{protocol}://", n_workers=2, threads_per_worker=1,
                        dashboard_address=None) as cluster, Client(cluster) as client):
         workers, starts = list(client.scheduler_info()["workers"]), range(0, SIDE, CHUNK)
         array = dask.array.block([[chunk(row, column) for column in starts] for row in starts])
         wait(client.futures_of(array))
+        jobs = 0
         expected = 2 * CHUNK**2 * sum(row * SIDE + column for row in starts for column in starts)
         for length in (seconds / 5, seconds):
             began, count = time.perf_counter(), 0
             while (took := time.perf_counter() - began) < length:
-                assert (array + array.T).sum().compute() == expected
+                # Workers keep what they have fetched, so each job needs new chunks.
+                fresh = array + (jobs := jobs + 1)
+                total = (fresh + fresh.T).sum().compute(optimize_graph=False)
+                assert total == expected + 2 * jobs * SIDE**2
                 count += 1
+        fetched = client.run(lambda dask_worker: sum(
+            entry["total"] for entry in dask_worker.transfer_incoming_log))
+        assert sum(fetched.values()) >= jobs * array.nbytes // 4
     return count / took
 
 
