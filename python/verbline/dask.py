@@ -8,8 +8,10 @@ import asyncio
 import errno
 import logging
 import struct
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 import dask.config
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 PREFIX = "verbline://"
 SIZE = struct.Struct("<Q")
 SHORT = 1 << 16  # Shorter frames are joined, and longer ones are sent from where they lie.
+KEPT_FOR = 0.25  # Seconds for which a comm keeps the memory of its last messages.
 # Dask expects a write not to wait for the reader. The queue only refers to the frames.
 SEND_QUEUE = "1GiB"
 
@@ -54,13 +57,31 @@ def pieces(frames: list[memoryview], longest: int) -> Iterator[bytes | memoryvie
         short = []
 
 
-def allocate(size: int) -> memoryview:
-    """NumPy's memory is not zeroed first, and has huge pages."""
-    if size >= SHORT:
-        with suppress(ImportError):
-            import numpy
-            return numpy.empty(size, "u1").data
-    return memoryview(bytearray(size))
+class Buffers:
+    """Zeroing new pages takes longer than the copy. So a long message gets the memory of one of the
+    last two, if nothing refers to that any more."""
+
+    def __init__(self) -> None:
+        self.recent: list[Any] = []
+        self.expiry: asyncio.TimerHandle | None = None
+
+    def take(self, size: int) -> memoryview:
+        if size < SHORT or not find_spec("numpy"):
+            return memoryview(bytearray(size))
+        import numpy  # Its memory is not zeroed a second time, and has huge pages.
+
+        # An object that only the list has shows what the count is then.
+        self.recent.append(object())
+        *counts, unused = map(sys.getrefcount, self.recent)
+        self.recent.pop()
+        free = [index for index, count in enumerate(counts)
+                if count == unused and size <= len(self.recent[index]) <= size + size // 8]
+        array = self.recent.pop(free[0]) if free else numpy.empty(size, "u1")
+        self.recent = [*self.recent[-1:], array]
+        if self.expiry:
+            self.expiry.cancel()
+        self.expiry = asyncio.get_running_loop().call_later(KEPT_FOR, self.recent.clear)
+        return memoryview(array)[:size]
 
 
 class Comm(core.Comm):
@@ -70,6 +91,7 @@ class Comm(core.Comm):
         info = connection.info()
         self.connection = connection
         self._longest = info.max_message
+        self._buffers = Buffers()
         self._writing = asyncio.Lock()
         self._borrower: aio.Tracker | None = None
         self._local_addr = PREFIX + info.local.rpartition("://")[2]
@@ -81,7 +103,7 @@ class Comm(core.Comm):
         if first is None:
             raise EOFError("the peer has closed it")
         size, filled = SIZE.unpack_from(first)[0], len(first) - SIZE.size
-        frames = allocate(size)
+        frames = self._buffers.take(size)
         frames[:filled] = memoryview(first)[SIZE.size:]
         while filled < size:
             got = await self.connection.recv_into(frames[filled:])

@@ -1,6 +1,7 @@
 """Dask's own checks of a comm, which it runs for each of its protocols, and then ours."""
 
 import asyncio
+import weakref
 
 import dask
 import numpy
@@ -108,3 +109,24 @@ async def test_required_encryption_takes_a_key(tmp_path):
     with pytest.raises(FatalCommClosedError, match="key"):
         await connect(listener.contact_address)
     listener.stop()
+
+
+@gen_test()
+async def test_memory_is_used_again_only_once_nothing_has_it(monkeypatch):
+    async def move(value):
+        await a.write({"array": to_serialize(numpy.full(100_000, value))})
+        return (await b.read())["array"]
+
+    monkeypatch.setattr("verbline.dask.KEPT_FOR", 600)
+    a, b = await theirs.get_comm_pair(HERE)
+    kept = [(await move(0))[5:9], memoryview(await move(1)), await move(2)]
+    await move(3)
+    memory = weakref.ref(b._buffers.recent[-1])
+    assert numpy.shares_memory(await move(4), memory())
+    assert [set(each) for each in kept] == [{0}, {1}, {2}]
+    monkeypatch.setattr("verbline.dask.KEPT_FOR", 0)
+    await move(5)
+    while memory() is not None:
+        await asyncio.sleep(0.005)
+    await a.close()
+    await b.close()
