@@ -123,7 +123,7 @@ async def test_memory_is_used_again_only_once_nothing_has_it(monkeypatch):
     await move(3)
     memory = weakref.ref(b._buffers.recent[-1])
     assert numpy.shares_memory(await move(4), memory())
-    assert [set(each) for each in kept] == [{0}, {1}, {2}]
+    assert [set(numpy.asarray(each)) for each in kept] == [{0}, {1}, {2}]
     monkeypatch.setattr("verbline.dask.KEPT_FOR", 0)
     await move(5)
     while memory() is not None:
