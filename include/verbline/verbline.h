@@ -45,6 +45,7 @@ extern "C" {
 #define VBL_NODE_MAX 64     /* bytes in a node id */
 #define VBL_ADDRESS_MAX 128 /* an address as text, with its NUL */
 #define VBL_HEAD_SIZE 256   /* bytes that VBL_LARGE shows */
+#define VBL_KEYS_MAX 4      /* keys in a keyring */
 #define VBL_RAILS_MAX 8     /* paths that one connection spreads over */
 
 typedef struct vbl_loop vbl_loop;
@@ -100,6 +101,7 @@ enum vbl_event_type {
     VBL_RESUMING,  /* the path is lost; data (a sentence) says why. VBL_PATH or CLOSED follows */
     VBL_SHUTDOWN,  /* with confirm_eof: the peer has all that was sent, and our vbl_shutdown */
     VBL_REFUSED,   /* a write of the peer's met a revoked grant; data points to its handle */
+    VBL_REPLACED,  /* a successor has a restartable listener's address; user is its option's */
 };
 
 /* data is lent until the next vbl_wait and has no particular alignment. */
@@ -276,6 +278,9 @@ struct vbl_options {
      * raises no VBL_LARGE. Its VBL_SENT comes once the receiver has let go of it or has died. */
     bool lend;
     bool no_helper; /* a vbl_sock or an RPC handle: leave VBL_HELPER off in its loop */
+    /* listen: take the address from a listener of this user that set this too, and give it to the
+     * next. No client is refused meanwhile, and the earlier one gets VBL_REPLACED. */
+    bool restartable;
 };
 
 struct vbl_address_info {
@@ -298,7 +303,7 @@ int vbl_parse_address(const char *text, int default_port, struct vbl_address_inf
  * rdma-oob://HOST:PORT (queue pairs exchanged over TCP), rdma-xrc://HOST:PORT (XRC; -ENOTSUP on a
  * device without it), tcp://HOST:PORT and shm://NAME take one.
  * 0.0.0.0 is every IPv4 address; [::], * or no host is every address. A host name is looked up
- * before the call returns.
+ * before the call returns. If systemd has passed a socket for the address, that is used.
  *
  * tcp+raw://HOST:PORT is plain TCP, for peers that are not verbline. Messages are sent back to
  * back and arrive in pieces of any size, bytes count as acknowledged once the kernel has them, and
@@ -312,8 +317,13 @@ int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *op
                vbl_listener **listener);
 
 /* Takes no more connections. Those already announced by VBL_REQUEST go on, and the address stays
- * bound for their changes of path until they end, or until this loop listens on it again. */
+ * bound for their changes of path until they end, or until this user listens on it again. That
+ * listener then passes their new TCP paths on to this one. */
 void vbl_listener_close(vbl_listener *listener);
+
+/* Tells systemd of a service's state, such as "READY=1" or "STOPPING=1". It does nothing unless
+ * that has asked for it. */
+int vbl_notify(const char *state);
 
 /* Whether a TCP client's first bytes are a verbline dialler's: 1, 0, or -EAGAIN if it takes more
  * to tell (12 always do). Any TLS hello counts, because a dialler with a key starts with one. */
@@ -367,12 +377,21 @@ int vbl_accept_on(vbl_loop *loop, vbl_conn *conn, const void *data, size_t size)
 /* Writes a new random key to a new file with mode 0600. -EEXIST if there is one. */
 int vbl_keygen(const char *file);
 
-/* Reads a key file for a program that will dial again later. Each dial or listen that names the
- * keyring gets the key that the file holds then, or the last good one if the file has gone, is
- * damaged, or was a pipe. A change of directory makes no difference. Any thread may use it. */
+/* Reads a key file for a program that will dial again later, or will change its key. Each dial that
+ * names the keyring gets the key that the file holds then, or the last good one if the file has
+ * gone, is damaged, or was a pipe. A change of directory makes no difference. Any thread may use
+ * it. */
 int vbl_keyring_open(vbl_keyring **keyring, const char *file);
 
-/* Wipes and frees it. Connections and listeners have their own copy of the key, but a peer table
+/* Adds a key that listeners accept too. Dials keep to the first. -ENOSPC past VBL_KEYS_MAX. */
+int vbl_keyring_add(vbl_keyring *keyring, const char *file);
+
+/* Reads its files again, but for pipes. Its listeners then accept just these keys, and its
+ * connections go on and can resume with them. If any file is bad, it fails and the old keys stay.
+ * A listen reloads it too, and ignores a failure. */
+int vbl_keyring_reload(vbl_keyring *keyring);
+
+/* Lets go of it. Connections and listeners keep it for as long as they need it, but a peer table
  * or anything else that dials by itself must be closed first. */
 void vbl_keyring_close(vbl_keyring *keyring);
 

@@ -27,6 +27,8 @@ int vbl_listen(vbl_loop *loop, const char *address, const struct vbl_options *op
     int code = vbl_read_arguments(address, options, &parsed, &settings, NULL);
     if (code)
         return code;
+    if (settings.keyring)
+        vbl_keyring_refresh(settings.keyring, &(struct vbl_error){0});
     vbl_listener *made = vbl_listener_new(loop, &settings, vbl_framing_of(parsed.framing));
     code = made ? vbl_listener_open(made, &parsed) : VBL_NO_MEMORY();
     if (code)

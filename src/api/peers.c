@@ -6,7 +6,7 @@
 #include "listen/listener.h"
 
 _Static_assert(sizeof(struct vbl_options) ==
-                   (offsetof(struct vbl_options, no_helper) + sizeof(size_t)) / sizeof(size_t) *
+                   (offsetof(struct vbl_options, restartable) + sizeof(size_t)) / sizeof(size_t) *
                        sizeof(size_t),
                "vbl_options has grown: if by a pointer, copy it in string_at");
 

@@ -211,9 +211,10 @@ void vbl_log(struct vbl_loop *loop, enum vbl_log_level level, const char *format
     char line[VBL_LOG_LINE_MAX];
     VBL_FORMAT(line, sizeof line, format);
     vbl_make_printable(line);
-    if (level <= loop->stderr_level)
+    bool is_asked = level <= *loop->asked_level;
+    if (level <= loop->stderr_level || (is_asked && !loop->options.log))
         queue_line(level, line);
-    bool passes_on = loop->options.log && level <= loop->options.log_level;
+    bool passes_on = loop->options.log && (level <= loop->options.log_level || is_asked);
     if (passes_on && loop->away)
         hold(loop->held_log, level, line);
     else if (passes_on)

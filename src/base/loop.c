@@ -7,6 +7,7 @@
 
 #include "base/job.h"
 #include "base/mail.h"
+#include "base/ps.h"
 #include "base/system.h"
 
 #define TRIM_MIN VBL_MIB /* Less than this is not worth waking up for. */
@@ -76,6 +77,7 @@ void vbl_trim_consider(struct vbl_loop *loop)
 int vbl_loop_init(struct vbl_loop *loop, const struct vbl_loop_options *options)
 {
     loop->options = *options;
+    loop->asked_level = vbl_ps_join();
     loop->batch.serial = 1;
     struct vbl_list *lists[] = {
         &loop->tasks,     &loop->deferred,   &loop->idle,      &loop->background, &loop->pollers,
@@ -121,6 +123,8 @@ void vbl_loop_destroy(struct vbl_loop *loop)
     loop->must_signal = false;
     loop->options.log = NULL;
     loop->stderr_level = 0;
+    loop->asked_level = &vbl_ps_no_level;
+    vbl_ps_leave();
     if (loop->verbs && loop->verbs->finish)
         loop->verbs->finish(loop->verbs);
     vbl_jobs_abandon(loop);

@@ -143,8 +143,9 @@ struct vbl_loop {
     struct vbl_extension *verbs;
     struct vbl_poller *last_socket; /* This socket was read last. */
     struct vbl_loop_options options;
-    enum vbl_log_level stderr_level; /* It comes from VERBLINE_LOG, or is 0. */
-    struct vbl_counters counters;    /* These count what no live connection accounts for. */
+    enum vbl_log_level stderr_level;     /* It comes from VERBLINE_LOG, or is 0. */
+    const _Atomic uint32_t *asked_level; /* `verbline log` sets it, from another process. */
+    struct vbl_counters counters;        /* These count what no live connection accounts for. */
 };
 
 /* `loop` is zeroed heap memory, which vbl_loop_destroy frees, even after this has failed. */
@@ -199,7 +200,8 @@ extern const char *const vbl_log_levels[VBL_LOG_DEBUG + 1];
 
 static inline bool vbl_logs(const struct vbl_loop *loop, enum vbl_log_level level)
 {
-    return level <= loop->stderr_level || (loop->options.log && level <= loop->options.log_level);
+    return level <= loop->stderr_level || level <= *loop->asked_level ||
+           (loop->options.log && level <= loop->options.log_level);
 }
 
 struct vbl_held_log *vbl_held_log_new(void);

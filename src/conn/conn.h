@@ -47,7 +47,15 @@ struct vbl_event_filter {
 struct vbl_status {
     enum vbl_conn_state state;
     enum vbl_stage stage;
-    bool idle;                 /* Its periodic work is off until it is used again. */
+    /* Sending tests both of these at once, so the second costs it nothing. */
+    union {
+        struct {
+            bool idle;     /* Its periodic work is off until it is used again. */
+            bool is_shown; /* Its row is up to date until it is used again. */
+        };
+        uint16_t awaits_use;
+    };
+    struct vbl_task show;      /* It brings the row up to date, before a sleep or within a tick. */
     bool disowned;             /* The program has called vbl_close or vbl_abort. */
     bool error_is_final;       /* Nothing that is still to be read can change the error. */
     unsigned number;           /* The log calls it by this. */
@@ -170,6 +178,7 @@ struct vbl_conn {
     struct vbl_rma *rma;         /* It is NULL until it is used. */
     struct vbl_dialler *dialler; /* Only dial/ uses it. */
     struct vbl_shown *shown;     /* Only api/info.c fills it. */
+    struct vbl_ps_row *row;      /* It may be NULL. */
     struct vbl_list node;
 
     struct vbl_links links;
@@ -275,6 +284,10 @@ static inline bool vbl_conn_awaits_confirmation(const vbl_conn *conn)
            conn->confirm.theirs <= conn->stream.queue.end - conn->tx.marks;
 }
 
+/* ps.c writes its row for `verbline ps`: the numbers, or the texts too. */
+void vbl_ps_write_figures(const vbl_conn *conn);
+void vbl_ps_write_all(const vbl_conn *conn);
+
 /* status.c has the connection's state machine, its error and its log. */
 void vbl_conn_set_state(vbl_conn *conn, enum vbl_conn_state state);
 void vbl_conn_set_stage(vbl_conn *conn, enum vbl_stage stage);
@@ -286,6 +299,12 @@ void vbl_conn_replace_error(vbl_conn *conn, const struct vbl_error *error);
 void vbl_conn_set_disowned(vbl_conn *conn);
 void vbl_conn_set_idle(vbl_conn *conn);
 void vbl_conn_set_busy(vbl_conn *conn);
+/* Its numbers have changed. */
+void vbl_conn_show(vbl_conn *conn);
+/* It has left its loop. */
+void vbl_conn_stop_showing(vbl_conn *conn);
+/* Does whichever of those two it awaits. */
+void vbl_conn_on_use(vbl_conn *conn);
 /* Starts the watchdog, if the connection has a limit to keep. */
 void vbl_conn_arm_watchdog(vbl_conn *conn);
 #define vbl_conn_log(conn, level, format, ...)                                                     \
@@ -312,7 +331,7 @@ const char *vbl_hello_fault(const struct vbl_control *hello);
 /* Takes the peer's id and the smaller limits, and starts the streams. */
 void vbl_hello_agree(vbl_conn *conn, const struct vbl_control *hello);
 /* The listener draws the connection's id and secret, and the dialler takes them. */
-int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link);
+int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link, uint64_t *last_id);
 void vbl_hello_take_secret(vbl_conn *conn, const struct vbl_link *link,
                            const struct vbl_control *welcome);
 /* It is the same for two processes that see each other's pids, or 0 if that cannot be known. */

@@ -10,6 +10,7 @@ void vbl_diag_set_path(vbl_conn *conn, const struct vbl_path *path)
     } else {
         conn->diag.path = path->info;
     }
+    vbl_ps_write_all(conn);
 }
 
 void vbl_diag_set_link(vbl_conn *conn, const struct vbl_link *link)
@@ -39,6 +40,7 @@ bool vbl_diag_set_reason(vbl_conn *conn, enum vbl_path_kind kind, const char *te
     if (rank >= VBL_COUNT(conn->diag.why_not) || !*text || !strcmp(text, conn->diag.why_not[rank]))
         return false;
     vbl_print(conn->diag.why_not[rank], VBL_TEXT_MAX, "%s", text);
+    vbl_ps_write_all(conn);
     log_reason(conn, rank);
     return true;
 }

@@ -77,12 +77,15 @@ void vbl_hello_agree(vbl_conn *conn, const struct vbl_control *hello)
 }
 
 /* With a key, the secret is never sent: both ends take it from their TLS session. */
-int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link)
+int vbl_hello_draw_secret(vbl_conn *conn, const struct vbl_link *link, uint64_t *last_id)
 {
     struct vbl_error error;
     if (vbl_random(&conn->params.id, sizeof conn->params.id, &error) ||
         vbl_random(conn->params.secret, VBL_SECRET_SIZE, &error))
         return error.code;
+    if (*last_id)
+        conn->params.id = (uint64_t)vbl_listener_tag(*last_id) << 32 | (uint32_t)(*last_id + 1);
+    *last_id = conn->params.id;
     if (link->keyed)
         memcpy(conn->params.secret, link->challenge.exporter, VBL_SECRET_SIZE);
     return 0;

@@ -185,6 +185,7 @@ int vbl_pause(vbl_conn *conn, struct vbl_event *from)
     inbox->paused = true;
     conn->rx.at_once_until = 0;
     vbl_budget_pause(conn);
+    vbl_conn_show(conn);
     return 0;
 }
 

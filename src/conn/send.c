@@ -116,10 +116,10 @@ int vbl_send_admit(vbl_conn *conn, size_t size)
 
 static inline void count(vbl_conn *conn, size_t size)
 {
-    if (conn->status.idle)
-        vbl_conn_set_busy(conn);
     conn->counters.messages_sent++;
     conn->counters.bytes_sent += size;
+    if (conn->status.awaits_use)
+        vbl_conn_on_use(conn);
 }
 
 static inline int queued(vbl_conn *conn, size_t size, int flags)
@@ -278,7 +278,7 @@ VBL_NOINLINE static int send_in_batch(vbl_conn *conn, const void *data, size_t s
     size_t whole = VBL_RECORD_HEAD + size;
     uint8_t *record = queue->room;
     if (!vbl_sendq_extends(queue, whole) || queue->end + whole >= conn->tx.flush_at ||
-        conn->status.idle || !conn->links.active)
+        conn->status.awaits_use || !conn->links.active)
         return send_by_queue(conn, data, size, VBL_MORE);
     vbl_sendq_commit(queue, whole);
     count(conn, size);

@@ -25,6 +25,7 @@ void vbl_conn_set_state(vbl_conn *conn, enum vbl_conn_state state)
         status->stage = state == VBL_CONN_ACCEPTED ? VBL_STAGE_CHOOSE_PATH
                         : state == VBL_CONN_OPEN   ? VBL_STAGE_CONNECTED
                                                    : VBL_STAGE_RESUME;
+    vbl_ps_write_all(conn);
 }
 
 void vbl_conn_set_stage(vbl_conn *conn, enum vbl_stage stage)
@@ -83,4 +84,35 @@ void vbl_conn_set_busy(vbl_conn *conn)
     vbl_conn_arm_watchdog(conn);
     if (conn->role->on_busy)
         conn->role->on_busy(conn);
+}
+
+static void show_now(struct vbl_task *task)
+{
+    vbl_conn *conn = CONTAINER_OF(task, vbl_conn, status.show);
+    vbl_ps_write_figures(conn);
+    conn->status.is_shown = true;
+}
+
+/* It writes at once too, as the program may be about to get stuck. The loop is not woken for it. */
+void vbl_conn_show(vbl_conn *conn)
+{
+    if (!conn->status.is_shown)
+        return;
+    vbl_ps_write_figures(conn);
+    conn->status.is_shown = false;
+    conn->status.show.run = show_now;
+    vbl_list_add(&conn->loop->idle, &conn->status.show.node);
+}
+
+void vbl_conn_stop_showing(vbl_conn *conn)
+{
+    vbl_cancel(&conn->status.show);
+    conn->status.is_shown = true;
+}
+
+void vbl_conn_on_use(vbl_conn *conn)
+{
+    vbl_conn_show(conn);
+    if (conn->status.idle)
+        vbl_conn_set_busy(conn);
 }

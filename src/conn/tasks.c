@@ -2,6 +2,7 @@
  * events; the clean-up after a batch; and the acknowledgement that leaves before a sleep. */
 #include <stdlib.h>
 
+#include "base/ps.h"
 #include "conn/framing.h"
 #include "conn/rx.h"
 #include "conn/send.h"
@@ -33,6 +34,8 @@ static void take_at_once(struct vbl_task *task, const uint8_t *bytes, size_t siz
 static void finish_turn(vbl_conn *conn, bool unread)
 {
     struct vbl_stream *stream = &conn->stream;
+    if (conn->status.is_shown)
+        vbl_conn_show(conn);
     if (stream->inbox.closed || vbl_conn_is_closing(conn))
         vbl_close_continue(conn);
     if (!vbl_conn_has_lent(conn))
@@ -169,6 +172,7 @@ void vbl_conn_migrate(vbl_conn *conn, struct vbl_loop *to)
         vbl_cancel(&conn->tasks.ack);
         vbl_cancel(&conn->tasks.rails);
         vbl_cancel(&conn->tasks.put_off);
+        vbl_conn_stop_showing(conn);
         return;
     }
     conn->loop = to;
@@ -196,6 +200,7 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
                                  .put_off.run = take_put_off_turn},
                        .status = {.state = role->dials ? VBL_CONN_DIALLING : VBL_CONN_REQUESTED,
                                   .number = ++made,
+                                  .is_shown = true,
                                   .deadline.lenient = true,
                                   .watchdog = {.fire = vbl_watchdog_fire, .lenient = true}},
                        .params.max_message = options->max_message,
@@ -207,12 +212,15 @@ vbl_conn *vbl_conn_new(struct vbl_loop *loop, const struct vbl_settings *setting
                                             .large_depth = options->large_depth,
                                             .conn = conn,
                                             .user = options->user}}};
-    conn->settings = *settings; /* In the initialiser, it could leave the key on the stack. */
+    vbl_settings_copy(&conn->settings,
+                      settings); /* In the initialiser, it could leave the key on the stack. */
     vbl_list_init(&conn->links.superseded);
     vbl_list_init(&conn->links.retired);
     vbl_conn_migrate(conn, loop);
     if (framing->init)
         framing->init(conn);
+    conn->row = vbl_ps_take();
+    vbl_ps_write_all(conn);
     return conn;
 }
 
@@ -229,7 +237,8 @@ void vbl_conn_free(vbl_conn *conn)
     vbl_conn_migrate(conn, NULL);
     free(conn->events.data);
     free(conn->shown);
-    vbl_settings_wipe(&conn->settings);
+    vbl_ps_give(conn->row);
+    vbl_settings_drop_copy(&conn->settings);
     explicit_bzero(conn->params.secret, sizeof conn->params.secret);
     conn->loop->blocks.freed += sizeof *conn;
     free(conn);

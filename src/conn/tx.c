@@ -23,8 +23,8 @@ void vbl_tx_set_state(vbl_conn *conn, enum vbl_tx_state state)
 
 void vbl_tx_transmit(vbl_conn *conn, bool ack)
 {
-    if (conn->status.idle)
-        vbl_conn_set_busy(conn);
+    if (conn->status.awaits_use)
+        vbl_conn_on_use(conn);
     if (!conn->links.active)
         return;
     struct vbl_tx *tx = &conn->tx;

@@ -35,6 +35,18 @@ static struct vbl_error with_hint(const struct vbl_candidate *candidate,
     return error;
 }
 
+/* The listener may have changed its keys since the connection was made, or only we may have. So a
+ * new link tries both the connection's own key and the keyring's first. */
+static bool turn_to_other_key(struct vbl_candidate *candidate, int code)
+{
+    const struct vbl_dialler *dialler = candidate->dialler;
+    if (code != -EKEYREJECTED || !dialler->conn->settings.keyring ||
+        !vbl_dialler_is_welcomed(dialler))
+        return false;
+    candidate->has_newest_key = !candidate->has_newest_key;
+    return !candidate->repeats;
+}
+
 static void on_ready(struct vbl_link *link)
 {
     struct vbl_candidate *candidate = vbl_candidate_of(link);
@@ -53,7 +65,8 @@ static void on_ready(struct vbl_link *link)
         vbl_diag_set_path(conn, link->path);
     if (vbl_candidate_is_wanted(candidate) && conn->framing->dial(candidate, link)) {
         struct vbl_error error = with_hint(candidate, link);
-        bool again = link->path->try_again && candidate->repeats < MAX_REPEATS;
+        bool again = (link->path->try_again && candidate->repeats < MAX_REPEATS) ||
+                     turn_to_other_key(candidate, error.code);
         candidate->repeats = again ? candidate->repeats + 1 : 0;
         if (!again)
             vbl_dial_failed(candidate, &error, link->path->stage);
@@ -97,9 +110,14 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     vbl_error_set(error, -ENOMEM, "out of memory");
     bool as_before = conn->diag.encrypted && !(conn->params.peer_features & VBL_ENCRYPTS_BY_PATH);
     candidate->owner = (struct vbl_link_owner){.on_ready = on_ready, .on_timeout = on_timeout};
-    return vbl_link_open(path, &conn->settings.key,
-                         as_before || vbl_settings_encrypt(&conn->settings, path),
-                         VBL_LINK_CONNECTING, &candidate->owner);
+    VBL_WIPED_KEYS struct vbl_keys keys;
+    vbl_settings_keys(&conn->settings, candidate->has_newest_key, &keys);
+    struct vbl_link *link =
+        vbl_link_open(path, &keys, as_before || vbl_settings_encrypt(&conn->settings, path),
+                      VBL_LINK_CONNECTING, &candidate->owner);
+    if (link && link->tls && vbl_dialler_is_welcomed(dialler))
+        vbl_tls_name_listener(link->tls, vbl_listener_tag(conn->params.id));
+    return link;
 }
 
 void vbl_attempt_start(struct vbl_candidate *candidate)

@@ -39,6 +39,7 @@ struct vbl_candidate {
     unsigned failures, flaps;
     int last_error; /* It is the last since the connection had a link. */
     bool ever_answered, ever_failed;
+    bool has_newest_key; /* It takes the keyring's, and not the one that the dial had. */
 };
 
 struct vbl_dialler {

@@ -131,7 +131,7 @@ static void on_alarm(struct vbl_alarm *alarm)
         link->owner->on_timeout(link);
 }
 
-struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key, bool encrypt,
+struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_keys *keys, bool encrypt,
                                enum vbl_link_state state, struct vbl_link_owner *owner)
 {
     struct vbl_link *link = malloc(sizeof *link);
@@ -140,14 +140,14 @@ struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key,
         return NULL;
     }
     *link = (struct vbl_link){.path = path,
-                              .keyed = key->size > 0,
+                              .keyed = keys->count > 0,
                               .state = state,
                               .owner = owner,
                               .alarm = {.fire = on_alarm, .lenient = true},
                               .task.run = run,
                               .opened_at = vbl_clock()};
     bool dials = state == VBL_LINK_CONNECTING;
-    if (link->keyed && !(link->tls = vbl_tls_open(key, encrypt, dials, &path->loop->blocks)))
+    if (link->keyed && !(link->tls = vbl_tls_open(keys, encrypt, dials, &path->loop->blocks)))
         vbl_error_set(&link->error, -ENOMEM, "out of memory");
     path->task = &link->task;
     vbl_path_notify(path);

@@ -63,7 +63,7 @@ struct vbl_link {
 #define VBL_BRIEF_DRAIN (500 * VBL_MS)
 
 /* Takes the path, and closes it on failure. The link starts out CONNECTING or INCOMING. */
-struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_key *key, bool encrypt,
+struct vbl_link *vbl_link_open(struct vbl_path *path, const struct vbl_keys *keys, bool encrypt,
                                enum vbl_link_state state, struct vbl_link_owner *owner);
 void vbl_link_set_state(struct vbl_link *link, enum vbl_link_state state,
                         struct vbl_link_owner *owner);

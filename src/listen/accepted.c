@@ -48,7 +48,8 @@ vbl_conn *vbl_accepted_new(vbl_listener *listener, struct vbl_link *link, struct
                                   sizeof(struct vbl_accepted));
     if (!conn)
         return NULL;
-    if (!vbl_events_keep_data(conn, data) || vbl_hello_draw_secret(conn, link)) {
+    if (!vbl_events_keep_data(conn, data) ||
+        vbl_hello_draw_secret(conn, link, &listener->last_id)) {
         vbl_conn_free(conn);
         return NULL;
     }

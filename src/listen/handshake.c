@@ -95,6 +95,9 @@ void vbl_listen_handshake(vbl_listener *listener, struct vbl_link *link)
     if (type == VBL_PACKET_HELLO) {
         vbl_link_reread_control(link, &control);
         on_hello(listener, link, &control);
+    } else if (type == VBL_PACKET_JOIN && vbl_predecessor_has(listener, control.id)) {
+        /* "Unknown" would be proof to the dialler that its peer has gone. */
+        vbl_pending_refuse(link, VBL_BYE_BUSY, "this path cannot be passed on to the predecessor");
     } else if (type == VBL_PACKET_JOIN) {
         if (!vbl_handoff_link(link, (struct vbl_conn_ref){control.loop, control.id}))
             vbl_join(link, &control);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/service.h"
 #include "base/system.h"
 
 /* Choosing a path takes honest diallers a while, so more of them may be at it. */
@@ -16,10 +17,11 @@ vbl_listener *vbl_listener_new(struct vbl_loop *loop, const struct vbl_settings 
     if (!listener)
         return NULL;
     listener->loop = loop;
-    listener->settings = *settings;
+    vbl_settings_copy(&listener->settings, settings);
     listener->framing = framing;
     for (unsigned rank = 0; rank < VBL_KINDS; rank++)
         vbl_acceptor_init(&listener->acceptors[rank], listener, vbl_kind_at(rank));
+    vbl_succession_init(listener);
     return listener;
 }
 
@@ -35,6 +37,7 @@ static void close_acceptors(vbl_listener *listener)
 {
     for (size_t i = 0; i < VBL_KINDS; i++)
         vbl_acceptor_close(&listener->acceptors[i]);
+    vbl_succession_end(listener);
 }
 
 static void deliver_proxy(struct vbl_mail *mail, struct vbl_loop *loop)
@@ -50,7 +53,7 @@ void vbl_listener_free(vbl_listener *listener)
 {
     close_acceptors(listener);
     vbl_list_remove(&listener->node);
-    vbl_settings_wipe(&listener->settings);
+    vbl_settings_drop_copy(&listener->settings);
     listener->proxy.mail.deliver = deliver_proxy;
     if (!listener->proxy.origin ||
         !vbl_mail_send(listener->proxy.origin_loop, &listener->proxy.mail, false))
@@ -71,6 +74,8 @@ void vbl_listener_close(vbl_listener *listener)
     listener->closed = true;
     if (!listener->conns)
         vbl_listener_free(listener);
+    else
+        vbl_succession_offer(listener);
 }
 
 /* ---- Opening ---- */
@@ -88,6 +93,23 @@ static bool evict_closed(vbl_listener *listener, uint16_t port)
         }
     }
     return any;
+}
+
+/* The socket may come from systemd or from a predecessor, which must be told in either case. */
+static int take_address(struct vbl_acceptor *acceptor, const union vbl_ip *ip, uint16_t port)
+{
+    vbl_listener *listener = acceptor->listener;
+    int fd = port && acceptor->transport->detach ? vbl_service_socket(ip) : -1;
+    int code = fd < 0 ? vbl_offer_open(acceptor, ip) : -EADDRINUSE;
+    if (code != -EADDRINUSE)
+        return code;
+    int given = evict_closed(listener, port) ? -ENOENT : vbl_predecessor_ask(listener, ip);
+    if (given >= 0)
+        fd = vbl_close_failed(fd, given);
+    if (fd >= 0 && acceptor->transport->detach)
+        return vbl_offer_inherit(acceptor, fd);
+    vbl_close_failed(fd, 0);
+    return given == -EADDRINUSE ? code : vbl_offer_open(acceptor, ip);
 }
 
 /* Opens the socket that the address names, at the first of its IP addresses that works. */
@@ -113,11 +135,10 @@ static int open_main(vbl_listener *listener, const struct vbl_address *address,
         code = vbl_ip_is_wildcard(ip)
                    ? 0
                    : vbl_networks_check(&listener->settings.networks, ip, &acceptor->why_not);
-        code = code ? code : vbl_offer_open(acceptor, ip);
-        if (code == -EADDRINUSE && evict_closed(listener, address->port))
-            code = vbl_offer_open(acceptor, ip);
+        code = code ? code : take_address(acceptor, ip, address->port);
     }
     if (!code) {
+        listener->main = acceptor;
         listener->ip = acceptor->socket->ip;
         vbl_print(listener->address, sizeof listener->address, "%s%s%s", address->scheme,
                   *address->scheme ? "://" : "",
@@ -154,6 +175,8 @@ int vbl_listener_open(vbl_listener *listener, const struct vbl_address *address)
         (!address->transport && open_better(listener, &error)))
         return VBL_FAIL(error.code, "%s", error.text);
     vbl_list_add(&listener->loop->listeners, &listener->node);
+    if (listener->settings.options.restartable)
+        vbl_succession_offer(listener);
     vbl_log(listener->loop, VBL_LOG_INFO, "listening on %s", listener->address);
     for (struct vbl_acceptor *each = listener->acceptors; each < &listener->acceptors[VBL_KINDS];
          each++)

@@ -27,6 +27,21 @@ struct vbl_acceptor {
     struct vbl_error why_not; /* Its code is 0 while this kind of path is offered. */
 };
 
+#define VBL_MAX_PREDECESSORS 8
+
+/* See succession.c. */
+struct vbl_succession {
+    struct vbl_io offer;     /* A successor connects to this. */
+    struct vbl_io successor; /* The sockets that it passes on come through this. */
+    struct vbl_task task, event;
+    bool is_replaced, has_predecessor;
+    struct vbl_predecessor {
+        struct vbl_io channel;
+        uint32_t tag;
+        vbl_listener *listener;
+    } predecessors[VBL_MAX_PREDECESSORS];
+};
+
 struct vbl_listener {
     struct vbl_list node;
     struct vbl_loop *loop;
@@ -42,6 +57,9 @@ struct vbl_listener {
     int requested, accepted;  /* So many of its connections are in these two states. */
     size_t conns;             /* Its sockets stay open while it has any, for their new paths. */
     bool closed;
+    uint64_t last_id;          /* This is its last connection's, or 0. */
+    struct vbl_acceptor *main; /* It has the socket that the address names. */
+    struct vbl_succession succession;
     struct vbl_event_filter filter; /* Its connections start with this. */
 
     /* A connection that is handed to another loop has a proxy for its listener there. */
@@ -81,6 +99,16 @@ int vbl_offer_refresh(struct vbl_acceptor *acceptor);
 unsigned vbl_offered(const vbl_listener *listener);
 unsigned vbl_offers_refresh(vbl_listener *listener);
 
+/* Opens it on a socket that is listening already. It takes that. */
+int vbl_offer_inherit(struct vbl_acceptor *acceptor, int fd);
+
+/* predecessors.c is the successor's half of a restart. The first asks whoever has this address for
+ * it, and returns its socket, -ENOENT if that was given up without one, or -EADDRINUSE. */
+int vbl_predecessor_ask(vbl_listener *listener, const union vbl_ip *ip);
+/* Passes a link's socket on if its first bytes are for a predecessor, and says if it has. */
+bool vbl_predecessor_take(vbl_listener *listener, struct vbl_link *link, struct vbl_span first);
+bool vbl_predecessor_has(const vbl_listener *listener, uint64_t id);
+
 /* pending.c keeps the pending clients. */
 void vbl_pending_init(struct vbl_acceptor *acceptor);
 void vbl_pending_add(struct vbl_acceptor *acceptor, struct vbl_link *link);
@@ -97,6 +125,11 @@ void vbl_acceptor_init(struct vbl_acceptor *acceptor, vbl_listener *listener,
 void vbl_acceptor_close(struct vbl_acceptor *acceptor);
 /* Returns whether another pending client fits, if need be in the place of a silent one. */
 bool vbl_acceptor_find_room(struct vbl_acceptor *acceptor);
+
+/* succession.c is the predecessor's half. The second lets a successor have the address. */
+void vbl_succession_init(vbl_listener *listener);
+void vbl_succession_offer(vbl_listener *listener);
+void vbl_succession_end(vbl_listener *listener);
 
 /* listener.c. The first makes one with no sockets, and the second fails as vbl_listen does. */
 vbl_listener *vbl_listener_new(struct vbl_loop *loop, const struct vbl_settings *settings,

@@ -10,17 +10,32 @@ static struct vbl_endpoint endpoint_at(const vbl_listener *listener, const union
     return at;
 }
 
-int vbl_offer_open(struct vbl_acceptor *acceptor, const union vbl_ip *ip)
+static int finish_opening(struct vbl_acceptor *acceptor, int code)
 {
-    vbl_listener *listener = acceptor->listener;
-    struct vbl_endpoint at = endpoint_at(listener, ip);
-    int code =
-        acceptor->transport->listen(listener->loop, &at, &acceptor->socket, &acceptor->why_not);
     if (code)
         return code;
     acceptor->socket->task = &acceptor->task;
     acceptor->port = vbl_ip_port(&acceptor->socket->ip);
     return vbl_error_set(&acceptor->why_not, 0, "%s", "");
+}
+
+int vbl_offer_open(struct vbl_acceptor *acceptor, const union vbl_ip *ip)
+{
+    vbl_listener *listener = acceptor->listener;
+    struct vbl_endpoint at = endpoint_at(listener, ip);
+    return finish_opening(
+        acceptor,
+        acceptor->transport->listen(listener->loop, &at, &acceptor->socket, &acceptor->why_not));
+}
+
+int vbl_offer_inherit(struct vbl_acceptor *acceptor, int fd)
+{
+    union vbl_ip ip = {0};
+    getsockname(fd, &ip.any, &(socklen_t){sizeof ip});
+    struct vbl_endpoint at = endpoint_at(acceptor->listener, &ip);
+    return finish_opening(acceptor, vbl_socket_listen(acceptor->listener->loop, fd, &at,
+                                                      acceptor->transport->adopt, &acceptor->socket,
+                                                      &acceptor->why_not));
 }
 
 static int open_beside_main(struct vbl_acceptor *acceptor)
@@ -74,7 +89,7 @@ unsigned vbl_offered(const vbl_listener *listener)
 unsigned vbl_offers_refresh(vbl_listener *listener)
 {
     uint64_t now = vbl_clock();
-    if (now - listener->checked_at > VBL_RECHECK) {
+    if (now - listener->checked_at > VBL_RECHECK && !listener->succession.is_replaced) {
         listener->checked_at = now;
         for (size_t i = 0; i < VBL_KINDS; i++)
             if (!listener->acceptors[i].transport->same_host)

@@ -24,9 +24,10 @@ void vbl_pending_add(struct vbl_acceptor *acceptor, struct vbl_link *link)
 void vbl_pending_add_path(struct vbl_acceptor *acceptor, struct vbl_path *path, bool short_of_fds)
 {
     const struct vbl_settings *settings = &acceptor->listener->settings;
-    struct vbl_link *link =
-        vbl_link_open(path, &settings->key, vbl_settings_encrypt(settings, path), VBL_LINK_INCOMING,
-                      &acceptor->owner);
+    VBL_WIPED_KEYS struct vbl_keys keys;
+    vbl_settings_keys(settings, true, &keys);
+    struct vbl_link *link = vbl_link_open(path, &keys, vbl_settings_encrypt(settings, path),
+                                          VBL_LINK_INCOMING, &acceptor->owner);
     if (!link)
         return;
     link->short_of_fds = short_of_fds;
@@ -69,25 +70,40 @@ void vbl_pending_refuse(struct vbl_link *link, enum vbl_bye reason, const char *
     vbl_pending_refuse_with(link, (struct vbl_control){.reason = reason}, text);
 }
 
-/* Lets another transport take the path over, if the path's first byte asks for that. Returns false
- * if that byte has yet to come. */
-static bool detect_transport(const struct vbl_settings *settings, struct vbl_link *link)
+/* Returns the transport that may come in as a path of this kind, or NULL. */
+static const struct vbl_transport *carried_by(const struct vbl_settings *settings,
+                                              const struct vbl_path *path)
 {
-    const struct vbl_transport *row = vbl_transports;
-    while (row->name &&
-           (row->carrier != link->path->info.kind || !vbl_settings_allow(settings, row)))
-        row++;
-    if (!row->name)
+    VBL_EACH_TRANSPORT (row)
+        if (row->carrier == path->info.kind && vbl_settings_allow(settings, row))
+            return row;
+    return NULL;
+}
+
+/* Lets another transport take the path over, or a predecessor its socket, if its first bytes ask
+ * for that. Returns false if those have yet to come, or the link has gone. */
+static bool route(vbl_listener *listener, struct vbl_link *link)
+{
+    const struct vbl_settings *settings = &listener->settings;
+    const struct vbl_transport *row = carried_by(settings, link->path);
+    if (!row && !(listener->succession.has_predecessor && listener->framing->rules.has_hello &&
+                  vbl_transport_of(link->path->info.kind)->detach))
         return true;
     struct vbl_endpoint at = vbl_settings_endpoint(settings);
     struct vbl_span first = {0};
     int got = link->path->ops->recv(link->path, &first);
-    if (got > 0 && (settings->transport || first.data[0] == row->first_byte))
+    if (got > 0 && row && (settings->transport || first.data[0] == row->first_byte)) {
         row->take_over(&link->path, first, &at, &link->error);
-    else if (got > 0)
+    } else if (got > 0 && listener->succession.has_predecessor &&
+               vbl_predecessor_take(listener, link, first)) {
+        vbl_pending_remove(link);
+        vbl_link_close(link);
+        return false;
+    } else if (got > 0) {
         *(link->tls ? &link->tls->in : &link->wire.in) = first;
-    else if (link->path->half_closed)
+    } else if (link->path->half_closed) {
         vbl_path_fail_errno(link->path, ECONNRESET);
+    }
     return got || link->path->half_closed;
 }
 
@@ -98,7 +114,7 @@ static void on_ready(struct vbl_link *link)
     if (link->state == VBL_LINK_INCOMING) {
         if (!vbl_networks_check(networks, &link->path->peer, &link->error) &&
             !vbl_networks_check(networks, &link->path->local, &link->error) &&
-            !detect_transport(&listener->settings, link))
+            !route(listener, link))
             return;
         vbl_link_set_state(link, VBL_LINK_PENDING, link->owner);
     }

@@ -1,18 +1,9 @@
-/* Reading, keeping and making key files. */
+/* Reading and making key files. */
 #include <fcntl.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/system.h"
 #include "options/settings.h"
-
-struct vbl_keyring {
-    pthread_mutex_t lock; /* It guards the key. */
-    struct vbl_key key;
-    char file[2 * PATH_MAX]; /* It is absolute, and its links stay links, since they may change. */
-};
 
 int vbl_key_read(const char *file, struct vbl_key *key, struct vbl_error *error)
 {
@@ -31,51 +22,6 @@ int vbl_key_read(const char *file, struct vbl_key *key, struct vbl_error *error)
         close(fd);
     explicit_bzero(text, sizeof text);
     return code;
-}
-
-int vbl_keyring_open(vbl_keyring **keyring, const char *file)
-{
-    if (!file)
-        return vbl_fail_const(-EINVAL, "a keyring takes the name of a key file");
-    vbl_keyring *made = calloc(1, sizeof *made);
-    if (!made)
-        return VBL_NO_MEMORY();
-    pthread_mutex_init(&made->lock, NULL);
-    char folder[PATH_MAX] = "";
-    int code = vbl_key_read(file, &made->key, vbl_thread_error());
-    if (!code && *file != '/' && !getcwd(folder, sizeof folder))
-        code = vbl_error_errno(vbl_thread_error(), "find the folder of the key file %s", file);
-    if (code) {
-        vbl_keyring_close(made);
-        return code;
-    }
-    vbl_print(made->file, sizeof made->file, "%s%s%s", folder, *folder ? "/" : "", file);
-    *keyring = made;
-    return 0;
-}
-
-void vbl_keyring_close(vbl_keyring *keyring)
-{
-    if (!keyring)
-        return;
-    pthread_mutex_destroy(&keyring->lock);
-    explicit_bzero(&keyring->key, sizeof keyring->key);
-    free(keyring);
-}
-
-void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key)
-{
-    /* A pipe has been used up, and opening or reading one again could block. */
-    struct stat status;
-    struct vbl_error unused;
-    bool fresh = !stat(keyring->file, &status) && S_ISREG(status.st_mode) &&
-                 !vbl_key_read(keyring->file, key, &unused);
-    pthread_mutex_lock(&keyring->lock);
-    if (fresh)
-        keyring->key = *key;
-    else
-        *key = keyring->key;
-    pthread_mutex_unlock(&keyring->lock);
 }
 
 int vbl_keygen(const char *file)

@@ -152,7 +152,7 @@ static int read_key(struct vbl_settings *settings)
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, vbl_proof_warm_up);
     }
-    if (keyring)
+    if ((settings->keyring = keyring))
         vbl_keyring_read(keyring, &settings->key);
     int code = file ? vbl_key_read(file, &settings->key, vbl_thread_error()) : 0;
     return code || !keyed ? code : vbl_tls_prepare(vbl_thread_error());

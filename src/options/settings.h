@@ -24,7 +24,8 @@ struct vbl_settings {
     char device[64];
     struct vbl_networks networks;
     struct vbl_users users;
-    struct vbl_key key;
+    struct vbl_key key;   /* It had this one, or dialled with it, when it was made. */
+    vbl_keyring *keyring; /* It may be NULL. Only a copy counts as its user. */
 };
 
 static inline void vbl_settings_wipe(struct vbl_settings *settings)
@@ -44,7 +45,35 @@ int vbl_loop_settings_read(struct vbl_loop_options *options, const struct vbl_lo
 int vbl_check_data(const struct vbl_settings *settings, enum vbl_data_use use, const void *data,
                    size_t size);
 int vbl_key_read(const char *file, struct vbl_key *key, struct vbl_error *error);
+
+/* keyring.c. The first returns its argument, which may be NULL, and takes a vbl_keyring_close. */
+vbl_keyring *vbl_keyring_share(vbl_keyring *keyring);
+/* These give the key to dial with, and those to accept. */
 void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key);
+void vbl_keyring_keys(vbl_keyring *keyring, struct vbl_keys *keys);
+int vbl_keyring_refresh(vbl_keyring *keyring, struct vbl_error *error);
+
+static inline void vbl_settings_copy(struct vbl_settings *to, const struct vbl_settings *from)
+{
+    *to = *from;
+    vbl_keyring_share(to->keyring);
+}
+
+static inline void vbl_settings_drop_copy(struct vbl_settings *settings)
+{
+    vbl_keyring_close(settings->keyring);
+    vbl_settings_wipe(settings);
+}
+
+/* Gives the keyring's keys as they are now, if that is asked for and there is one. */
+static inline void vbl_settings_keys(const struct vbl_settings *settings, bool newest,
+                                     struct vbl_keys *keys)
+{
+    keys->count = settings->key.size > 0;
+    *keys->at = settings->key;
+    if (newest && settings->keyring)
+        vbl_keyring_keys(settings->keyring, keys);
+}
 
 /* Says why the settings rule a kind of path out. */
 const char *vbl_settings_why_not(const struct vbl_settings *settings, enum vbl_path_kind path);

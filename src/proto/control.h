@@ -40,6 +40,12 @@ enum {
 };
 
 /* A field that is 0 or empty is not sent. */
+/* The connections of one listener have the same top half in their ids. */
+static inline uint32_t vbl_listener_tag(uint64_t id)
+{
+    return (uint32_t)(id >> 32);
+}
+
 struct vbl_control {
     uint64_t version, oldest_version;
     uint64_t max_message, window, paths;

@@ -1,6 +1,8 @@
 /* This module has the pre-shared key, and the proofs that paths give. */
 #pragma once
 
+#include <verbline/verbline.h>
+
 #include "base/error.h"
 
 #define VBL_KEY_MIN 32
@@ -13,6 +15,19 @@ struct vbl_key {
     size_t size; /* It is 0 if there is no key. */
     uint8_t bytes[VBL_KEY_MAX];
 };
+
+struct vbl_keys {
+    size_t count; /* It is 0 if there is no key. */
+    struct vbl_key at[VBL_KEYS_MAX];
+};
+
+static inline void vbl_keys_wipe(struct vbl_keys *keys)
+{
+    explicit_bzero(keys, sizeof *keys);
+}
+
+/* Marks a local variable, so that no key stays behind on the stack. */
+#define VBL_WIPED_KEYS __attribute__((cleanup(vbl_keys_wipe)))
 
 /* Parses hexadecimal digits of either case, in UTF-8 or in UTF-16 with a byte-order mark, and
  * ignores white space. Fails with -EINVAL and a phrase to put after the file's name. */

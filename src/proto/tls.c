@@ -7,6 +7,8 @@
 
 #include "proto/wire.h"
 
+#define MAX_HELLO 2048
+#define NAME_END ".listener.verbline"
 #define RECORD_OVERHEAD 512 /* This exceeds what TLS adds to a record, plus an alert. */
 
 static const uint8_t IDENTITY[] = "verbline";
@@ -25,7 +27,11 @@ static int bio_read(BIO *bio, char *to, size_t size, size_t *done)
     struct vbl_span peek = tls->in;
     vbl_span_fill(&peek, tls->start, &tls->start_size, sizeof tls->start);
     *done = 0;
-    vbl_span_fill(&tls->in, (uint8_t *)to, done, size);
+    bool replays = tls->replay.size;
+    vbl_span_fill(replays ? &tls->replay : &tls->in, (uint8_t *)to, done, size);
+    if (tls->hello && !replays)
+        vbl_span_fill(&(struct vbl_span){(uint8_t *)to, *done}, tls->hello->bytes,
+                      &tls->hello->span.size, MAX_HELLO);
     BIO_clear_retry_flags(bio);
     if (!*done)
         BIO_set_retry_read(bio);
@@ -54,7 +60,7 @@ static SSL_SESSION *session_for_key(SSL *ssl)
 {
     const struct vbl_tls *tls = SSL_get_app_data(ssl);
     SSL_SESSION *session = SSL_SESSION_new();
-    if (session && SSL_SESSION_set1_master_key(session, tls->key.bytes, tls->key.size) &&
+    if (session && SSL_SESSION_set1_master_key(session, tls->keys.at->bytes, tls->keys.at->size) &&
         SSL_SESSION_set_cipher(session, SSL_CIPHER_find(ssl, AES_128_GCM_SHA256)) &&
         SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
         return session;
@@ -129,31 +135,45 @@ int vbl_tls_prepare(struct vbl_error *error)
         "OpenSSL cannot do TLS 1.3 with X25519 and AES-GCM (check its configuration)");
 }
 
-struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool dialler,
+static bool start_session(struct vbl_tls *tls, bool dialler)
+{
+    struct vbl_span offer = protocols(tls);
+    SSL_free(tls->ssl);
+    tls->ssl = SSL_new(context);
+    BIO *bio = tls->ssl ? BIO_new(bio_method) : NULL;
+    if (!bio)
+        return false;
+    BIO_set_data(bio, tls);
+    BIO_set_init(bio, 1);
+    SSL_set_bio(tls->ssl, bio, bio);
+    /* No certificate is trusted, so none can stand in for the key. */
+    if (dialler)
+        SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
+    (dialler ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
+    return SSL_set_app_data(tls->ssl, tls) &&
+           !SSL_set_alpn_protos(tls->ssl, offer.data, (unsigned)offer.size);
+}
+
+struct vbl_tls *vbl_tls_open(const struct vbl_keys *keys, bool encrypt, bool dialler,
                              struct vbl_blocks *cache)
 {
     struct vbl_tls *tls = malloc(sizeof *tls);
     if (!tls)
         return NULL;
-    *tls = (struct vbl_tls){.ssl = SSL_new(context), .cache = cache, .encrypt = encrypt};
-    tls->key = *key; /* This avoids a copy of the key on the stack. */
-    struct vbl_span offer = protocols(tls);
-    BIO *bio = tls->ssl ? BIO_new(bio_method) : NULL;
-    if (bio) {
-        BIO_set_data(bio, tls);
-        BIO_set_init(bio, 1);
-        SSL_set_bio(tls->ssl, bio, bio);
-    }
-    if (!bio || !SSL_set_app_data(tls->ssl, tls) ||
-        SSL_set_alpn_protos(tls->ssl, offer.data, (unsigned)offer.size)) {
-        vbl_tls_close(tls);
-        return NULL;
-    }
-    /* No certificate is trusted, so none can stand in for the key. */
-    if (dialler)
-        SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
-    (dialler ? SSL_set_connect_state : SSL_set_accept_state)(tls->ssl);
-    return tls;
+    *tls = (struct vbl_tls){.cache = cache, .encrypt = encrypt};
+    tls->keys = *keys; /* This avoids a copy of them on the stack. */
+    if ((dialler || keys->count == 1 || (tls->hello = vbl_block_new(MAX_HELLO))) &&
+        start_session(tls, dialler))
+        return tls;
+    vbl_tls_close(tls);
+    return NULL;
+}
+
+static void forget_keys(struct vbl_tls *tls)
+{
+    vbl_keys_wipe(&tls->keys);
+    free(tls->hello);
+    tls->hello = NULL;
 }
 
 void vbl_tls_close(struct vbl_tls *tls)
@@ -162,8 +182,25 @@ void vbl_tls_close(struct vbl_tls *tls)
         return;
     SSL_free(tls->ssl);
     vbl_block_put_all(tls->cache, &tls->out);
-    OPENSSL_cleanse(&tls->key, sizeof tls->key);
+    forget_keys(tls);
     free(tls);
+}
+
+void vbl_tls_name_listener(struct vbl_tls *tls, uint32_t tag)
+{
+    char name[8 + sizeof NAME_END];
+    vbl_print(name, sizeof name, "%08x" NAME_END, tag);
+    SSL_set_tlsext_host_name(tls->ssl, name);
+}
+
+bool vbl_tls_find_listener(struct vbl_span hello, uint32_t *tag)
+{
+    const uint8_t *end = memmem(hello.data, hello.size, NAME_END, sizeof NAME_END - 1);
+    char digits[9] = "";
+    if (!end || end - hello.data < 8)
+        return false;
+    *tag = (uint32_t)strtoul(memcpy(digits, end - 8, 8), NULL, 16);
+    return true;
 }
 
 /* Empties the thread's error queue, which the program may use too, and returns the first reason. */
@@ -191,13 +228,31 @@ static int handshake_error(const struct vbl_tls *tls)
                : -EPROTO;
 }
 
+/* Every key has the same identity, so only a trial tells which one the peer has. */
+static bool try_next_key(struct vbl_tls *tls)
+{
+    if (!tls->hello || tls->keys.count == 1 ||
+        ERR_GET_REASON(ERR_peek_error()) != SSL_R_BINDER_DOES_NOT_VERIFY)
+        return false;
+    *tls->keys.at = tls->keys.at[--tls->keys.count];
+    vbl_block_put_all(tls->cache, &tls->out); /* This is the alert. */
+    tls->replay = tls->hello->span;
+    return true;
+}
+
 int vbl_tls_handshake(struct vbl_tls *tls, uint8_t exporter[VBL_SECRET_SIZE])
 {
     static const char label[] = "EXPORTER-verbline";
     ERR_clear_error();
-    int result = SSL_do_handshake(tls->ssl);
-    if (result != 1)
-        return SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ ? 0 : handshake_error(tls);
+    for (int result; (result = SSL_do_handshake(tls->ssl)) != 1; ERR_clear_error()) {
+        if (SSL_get_error(tls->ssl, result) == SSL_ERROR_WANT_READ)
+            return 0;
+        if (!try_next_key(tls))
+            return handshake_error(tls);
+        if (!start_session(tls, false))
+            return -ENOMEM;
+    }
+    forget_keys(tls);
 
     const uint8_t *protocol;
     unsigned size;

@@ -11,7 +11,10 @@ struct vbl_tls {
     struct vbl_span in;    /* These are the peer's bytes. Only what a record needs is consumed. */
     struct vbl_block *out; /* These bytes wait to be sent. It may be NULL. */
     struct vbl_blocks *cache;
-    struct vbl_key key;
+    struct vbl_keys keys; /* The first is in use. They are wiped when the handshake is done. */
+    /* A listener with several keys keeps the peer's hello, to try each on it. */
+    struct vbl_block *hello;
+    struct vbl_span replay;
     bool done;        /* The handshake is complete. */
     bool encrypt;     /* We want encryption or, after the handshake, either end does. */
     uint8_t start[2]; /* These are the first bytes that the peer sent. */
@@ -22,9 +25,14 @@ struct vbl_tls {
 /* Fails if OpenSSL cannot be set up. The first call is slow. */
 int vbl_tls_prepare(struct vbl_error *error);
 
-struct vbl_tls *vbl_tls_open(const struct vbl_key *key, bool encrypt, bool dialler,
+struct vbl_tls *vbl_tls_open(const struct vbl_keys *keys, bool encrypt, bool dialler,
                              struct vbl_blocks *cache);
 void vbl_tls_close(struct vbl_tls *tls);
+
+/* A dialler that joins names its listener in the clear, as the server's name, so that a successor
+ * can pass the socket on. The second finds that tag in a hello. */
+void vbl_tls_name_listener(struct vbl_tls *tls, uint32_t tag);
+bool vbl_tls_find_listener(struct vbl_span hello, uint32_t *tag);
 
 /* Continues the handshake, and fills `exporter` when it is done. Returns 0, -ENOKEY if the peer
  * speaks verbline in the clear, -EKEYREJECTED, -EPROTO or -ENOMEM. */

@@ -18,7 +18,7 @@ const struct vbl_transport vbl_transports[] = {
      .dial = vbl_xrc_dial, .listen = vbl_xrc_listen, .addresses = vbl_xrc_addresses},
     {"tcp", VBL_TCP, VBL_OFFER_TCP, VBL_FRAMING_RAW_STREAM, .automatic = true,
      .dial = vbl_tcp_dial, .listen = vbl_tcp_listen, .addresses = vbl_tcp_addresses,
-     .adopt = vbl_tcp_adopt},
+     .adopt = vbl_tcp_adopt, .detach = vbl_tcp_detach},
     {0},
 };
 /* clang-format on */

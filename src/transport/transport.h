@@ -27,6 +27,8 @@ struct vbl_transport {
     vbl_listen_fn *listen;
     vbl_addresses_fn *addresses; /* It is NULL with `same_host`. */
     vbl_adopt_fn *adopt;         /* It may be NULL. */
+    /* Takes the socket from a path, so that another process can adopt it. It may be NULL. */
+    int (*detach)(struct vbl_path *path);
 
     /* One with no `listen` comes in as a path of this kind whose stream starts with this byte. */
     enum vbl_path_kind carrier;

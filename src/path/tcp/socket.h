@@ -9,5 +9,3 @@ int vbl_tcp_connect(const struct vbl_endpoint *to, int *number, struct vbl_error
 void vbl_tcp_keep_alive(int fd, int liveness_ms);
 /* Records the addresses of a socket that has connected, or fails the path. Returns true if good. */
 bool vbl_tcp_connected(struct vbl_path *path, int fd);
-/* Takes the socket away from a TCP path, which can then only be closed. */
-int vbl_tcp_detach(struct vbl_path *path);
