@@ -20,5 +20,11 @@ struct vbl_ps_row *vbl_ps_file_take(struct vbl_ps_file *file, int fd);
 void vbl_ps_file_give(struct vbl_ps_file *file, struct vbl_ps_row *row);
 
 /* Copies as much of a text as fits in a row's field. */
-#define VBL_PS_TEXT(field, text)                                                                   \
-    ((field)[sizeof(field) - 1] = 0, strncpy(field, text, sizeof(field) - 1))
+#define VBL_PS_TEXT(field, text) vbl_ps_copy_text(field, sizeof(field), text)
+
+static inline void vbl_ps_copy_text(char *to, size_t room, const char *text)
+{
+    size_t size = VBL_MIN(strlen(text), room - 1);
+    memcpy(to, text, size);
+    to[size] = 0;
+}

@@ -43,7 +43,7 @@ enum {
     VBL_RMA_SERVED = 64, /* An OFFER has no export, or a READ is of such an offer. */
 };
 
-enum vbl_outcome { VBL_GOOD, VBL_BAD_HANDLE, VBL_BAD_RANGE, VBL_BAD_RIGHTS };
+enum vbl_rma_outcome { VBL_GOOD, VBL_BAD_HANDLE, VBL_BAD_RANGE, VBL_BAD_RIGHTS };
 
 /* This header precedes the payload of an ACCESS packet. */
 struct vbl_rma_header {
@@ -90,7 +90,7 @@ static inline struct vbl_entry vbl_entry_read(const uint8_t *list, size_t index)
 }
 
 /* Checks whether a grant of `size` bytes with these rights allows the access. */
-static inline enum vbl_outcome vbl_allows(uint64_t size, int rights, int needed, uint64_t offset,
+static inline enum vbl_rma_outcome vbl_allows(uint64_t size, int rights, int needed, uint64_t offset,
                                           uint64_t length)
 {
     if (!(rights & needed))

@@ -19,7 +19,7 @@ static int check(const struct vbl_rma *rma, const struct vbl_range *range, bool 
         !(*handle = vbl_handle_find(rma, range->handle)))
         return VBL_FAIL(-EBADF, "the handle has been revoked, or was not granted on this "
                                 "connection");
-    enum vbl_outcome outcome =
+    enum vbl_rma_outcome outcome =
         vbl_allows((*handle)->size, (*handle)->rights, reads ? VBL_REMOTE_READ : VBL_REMOTE_WRITE,
                    range->remote, range->size);
     if (outcome == VBL_BAD_RIGHTS)

@@ -89,7 +89,7 @@ struct vbl_result {
     uint8_t *list;          /* A listed read has `count` entries here instead. */
     unsigned count;
     bool reads, of_offer;
-    enum vbl_outcome outcome;
+    enum vbl_rma_outcome outcome;
 };
 
 /* A rail gets this when it first sends or receives a list. */
@@ -117,7 +117,7 @@ struct vbl_rail {
     /* serve.c */
     struct vbl_result results[VBL_REQUESTS_MAX];
     unsigned first_result, result_count;
-    enum vbl_outcome write_outcome;
+    enum vbl_rma_outcome write_outcome;
     uint64_t refused_handle;
 
     /* slice.c */

@@ -2,13 +2,13 @@
  * read is checked as it is answered, so that none holds on to a grant while it waits. */
 #include "rma/rma.h"
 
-static enum vbl_outcome resolve(const struct vbl_rma *rma, struct vbl_entry entry, int right,
+static enum vbl_rma_outcome resolve(const struct vbl_rma *rma, struct vbl_entry entry, int right,
                                 struct iovec *part)
 {
     const struct vbl_grant *grant = vbl_grant_find(rma, entry.handle);
     if (!grant || grant->revoked)
         return VBL_BAD_HANDLE;
-    enum vbl_outcome outcome =
+    enum vbl_rma_outcome outcome =
         vbl_allows(grant->extent.size, grant->rights, right, entry.offset, entry.size);
     if (outcome)
         return outcome;
@@ -79,7 +79,7 @@ bool vbl_refusals_raise(struct vbl_rma *rma)
     return true;
 }
 
-static void refuse_write(struct vbl_rail *rail, enum vbl_outcome outcome, uint64_t handle)
+static void refuse_write(struct vbl_rail *rail, enum vbl_rma_outcome outcome, uint64_t handle)
 {
     struct vbl_refusals *refusals = &rail->rma->refusals;
     rail->write_outcome = outcome;
@@ -105,7 +105,7 @@ int vbl_serve_request(struct vbl_rail *rail)
         return 0;
     } else {
         struct vbl_entry entry = {header->handle, header->offset, payload};
-        enum vbl_outcome outcome = resolve(rail->rma, entry, VBL_REMOTE_WRITE, &rail->in);
+        enum vbl_rma_outcome outcome = resolve(rail->rma, entry, VBL_REMOTE_WRITE, &rail->in);
         if (outcome) {
             refuse_write(rail, outcome, entry.handle);
             return 0;
@@ -131,7 +131,7 @@ int vbl_serve_list(struct vbl_rail *rail)
         return -EPROTO;
     for (unsigned i = 0; writes && i < count && !rail->write_outcome; i++) {
         struct vbl_entry entry = vbl_entry_read(lists->entries_in, i);
-        enum vbl_outcome outcome = resolve(rail->rma, entry, VBL_REMOTE_WRITE, &lists->in[i]);
+        enum vbl_rma_outcome outcome = resolve(rail->rma, entry, VBL_REMOTE_WRITE, &lists->in[i]);
         if (outcome)
             refuse_write(rail, outcome, entry.handle);
     }
@@ -168,9 +168,9 @@ int vbl_serve_finish(struct vbl_rail *rail)
 
 /* ---- Answers ---- */
 
-static enum vbl_outcome resolve_read(struct vbl_rail *rail, struct vbl_result *result)
+static enum vbl_rma_outcome resolve_read(struct vbl_rail *rail, struct vbl_result *result)
 {
-    enum vbl_outcome outcome = VBL_GOOD;
+    enum vbl_rma_outcome outcome = VBL_GOOD;
     for (unsigned i = 0; i < result->count && !outcome; i++)
         outcome = resolve(rail->rma, vbl_entry_read(result->list, i), VBL_REMOTE_READ,
                           &rail->lists->out[i]);

@@ -402,7 +402,7 @@ void vbl_rpc_caller_free(struct caller *caller)
     if (caller->server->forget)
         caller->server->forget(caller);
     if (!--caller->server->caller_count)
-        vbl_rpc_expire_by(caller->link.rpc, caller->server->abort_at);
+        vbl_deadlines_add(&caller->link.rpc->deadlines, caller->server->abort_at);
     vbl_list_remove(&caller->task.node);
     vbl_list_remove(&caller->node);
     free(caller);

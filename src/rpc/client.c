@@ -91,7 +91,7 @@ static void finish_failing(vbl_rpc_client *client, struct rpc_err outcome, const
 
 static uint64_t first_deadline(struct vbl_list *calls)
 {
-    uint64_t first = NEVER;
+    uint64_t first = VBL_NO_DEADLINE;
     VBL_EACH (call, struct call, calls, node)
         first = MIN(first, call->deadline);
     return first;
@@ -270,7 +270,7 @@ static void doom_waiting(vbl_rpc_client *client, bool all)
 static void lose(struct channel *channel, int code, bool loses_calls)
 {
     vbl_rpc_client *client = channel->client;
-    doom(client, &client->sent, channel, NEVER);
+    doom(client, &client->sent, channel, VBL_NO_DEADLINE);
     if (channel == client->channel)
         doom_waiting(client, loses_calls);
     VBL_EACH (call, struct call, &client->failing, node)
@@ -482,12 +482,12 @@ static int prepare(vbl_rpc_client *client, struct call *call, const struct vbl_r
     call->binding =
         vbl_rpc_binding_of(&client->settings, client->program, client->version, given->procedure);
     bound_result(client, call);
-    call->deadline = NEVER;
+    call->deadline = VBL_NO_DEADLINE;
     if (given->done && given->timeout_ms != VBL_OFF)
         call->deadline =
-            vbl_rpc_now() +
-            (uint64_t)(given->timeout_ms ? given->timeout_ms : USUAL_TIMEOUT_MS) * NS_PER_MS;
-    vbl_rpc_expire_by(client->rpc, call->deadline);
+            vbl_now() +
+            (uint64_t)(given->timeout_ms ? given->timeout_ms : USUAL_TIMEOUT_MS) * VBL_NS_PER_MS;
+    vbl_deadlines_add(&client->rpc->deadlines, call->deadline);
     return encode(client, call);
 }
 
@@ -531,7 +531,7 @@ void vbl_rpc_newest_set_deadline(vbl_rpc_client *client, uint64_t deadline)
 {
     struct vbl_list *calls = vbl_list_empty(&client->waiting) ? &client->sent : &client->waiting;
     CONTAINER_OF(calls->prev, struct call, node)->deadline = deadline;
-    vbl_rpc_expire_by(client->rpc, deadline);
+    vbl_deadlines_add(&client->rpc->deadlines, deadline);
 }
 
 bool vbl_rpc_newest_withdraw(vbl_rpc_client *client)
@@ -572,8 +572,8 @@ void vbl_rpc_client_close(vbl_rpc_client *client)
     if (!client || client->closed || is_inherited(client->rpc))
         return;
     client->closed = true;
-    doom(client, &client->sent, NULL, NEVER);
-    doom(client, &client->waiting, NULL, NEVER);
+    doom(client, &client->sent, NULL, VBL_NO_DEADLINE);
+    doom(client, &client->waiting, NULL, VBL_NO_DEADLINE);
     VBL_EACH (channel, struct channel, &client->channels, node)
         let_go(channel);
     finish_failing(client, failure(RPC_INTR, 0), "the client was closed");
@@ -619,7 +619,7 @@ int vbl_rpc_dial(vbl_rpc *rpc, const char *address, rpcprog_t program, rpcvers_t
         vbl_list_init(&made->buckets[i]);
     /* A server's cache of replies must not take our calls for an earlier client's. */
     if (getrandom(&made->xid, sizeof made->xid, GRND_NONBLOCK) < 0)
-        made->xid = (uint32_t)vbl_rpc_now();
+        made->xid = (uint32_t)vbl_now();
     vbl_list_append(&rpc->members, &made->member.node);
     int code = made->no_auth ? vbl_rpc_settings_read(&made->settings, address, options, false)
                              : no_memory();

@@ -80,7 +80,7 @@ static bool has_come_to(const vbl_rpc_client *client, enum progress progress)
 
 static uint64_t in_time(int ms)
 {
-    return ms == VBL_OFF ? NEVER : vbl_rpc_now() + (uint64_t)ms * NS_PER_MS;
+    return ms == VBL_OFF ? VBL_NO_DEADLINE : vbl_now() + (uint64_t)ms * VBL_NS_PER_MS;
 }
 
 /* No event tells that a queue has drained. */
@@ -89,7 +89,7 @@ static void flush(struct handle *handle, enum progress progress, int ms)
     if (has_come_to(handle->client, progress))
         return;
     uint64_t deadline = in_time(ms);
-    while (!has_come_to(handle->client, progress) && !handle->finished && vbl_rpc_now() < deadline)
+    while (!has_come_to(handle->client, progress) && !handle->finished && vbl_now() < deadline)
         vbl_rpc_turn(handle->rpc, 1);
 }
 
@@ -181,7 +181,7 @@ static enum clnt_stat call_and_wait(struct handle *handle, struct vbl_rpc_call c
         return not_started(handle, code);
     /* libtirpc's timeout starts once the call has left, so a tiny one makes a one-way call. */
     if (call.timeout_ms > 0 && call.timeout_ms < SEND_MS && !has_come_to(client, LEFT)) {
-        vbl_rpc_newest_set_deadline(client, NEVER);
+        vbl_rpc_newest_set_deadline(client, VBL_NO_DEADLINE);
         flush(handle, LEFT, SEND_MS);
         if (!handle->finished && vbl_rpc_newest_withdraw(client))
             return not_taken(handle);
@@ -235,7 +235,7 @@ static enum clnt_stat call_locked(struct handle *handle, const struct vbl_rpc_ca
     if (!handle->timeout_set && is_valid(timeout))
         handle->timeout = timeout;
     /* The server may have closed the connection meanwhile, and this call can still take another. */
-    uint64_t now = vbl_rpc_now();
+    uint64_t now = vbl_now();
     if (now - handle->called_at > STALE_NS)
         catch_up(handle);
     handle->called_at = now;

@@ -1,7 +1,6 @@
 #include "rpc/engine.h"
 
 #include <pthread.h>
-#include <time.h>
 
 #include "rpc/settings.h"
 
@@ -26,30 +25,13 @@ int vbl_rpc_check_process(const vbl_rpc *rpc)
     return vbl_fail(-ECHILD, "the handle belongs to the parent process (create it after the fork)");
 }
 
-uint64_t vbl_rpc_now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000 * NS_PER_MS + (uint64_t)time.tv_nsec;
-}
-
-/* The timer is never put off, so calls that finish in time cost it nothing. */
-void vbl_rpc_expire_by(vbl_rpc *rpc, uint64_t deadline)
-{
-    if (deadline >= rpc->timer_at)
-        return;
-    rpc->timer_at = deadline;
-    uint64_t left = deadline - MIN(deadline, vbl_rpc_now());
-    vbl_timer_set(rpc->timer, (int)MIN((left + NS_PER_MS - 1) / NS_PER_MS, INT_MAX), 0);
-}
-
 static void expire(vbl_rpc *rpc)
 {
-    uint64_t now = vbl_rpc_now();
-    rpc->timer_at = NEVER;
+    uint64_t now = vbl_now();
+    vbl_deadlines_reset(&rpc->deadlines);
     VBL_EACH (member, struct member, &rpc->members, node) {
         if (member->expire)
-            vbl_rpc_expire_by(rpc, member->expire(member, now));
+            vbl_deadlines_add(&rpc->deadlines, member->expire(member, now));
     }
 }
 
@@ -59,7 +41,7 @@ void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task)
         return;
     vbl_list_append(&rpc->tasks, &task->node);
     if (!rpc->handling)
-        vbl_rpc_expire_by(rpc, 0);
+        vbl_deadlines_add(&rpc->deadlines, 0);
 }
 
 static void hear_request(vbl_rpc *rpc, const struct vbl_event *event)
@@ -122,14 +104,13 @@ int vbl_rpc_open(vbl_loop *loop, vbl_rpc **rpc)
     vbl_rpc *made = calloc(1, sizeof *made);
     if (!made)
         return no_memory();
-    int code = vbl_timer_open(loop, made, &made->timer);
+    int code = vbl_deadlines_open(&made->deadlines, loop, made);
     if (code) {
         free(made);
         return code;
     }
     made->loop = loop;
     made->forks = vbl_rpc_forks;
-    made->timer_at = NEVER;
     vbl_list_init(&made->members);
     vbl_list_init(&made->tasks);
     *rpc = made;
@@ -150,7 +131,7 @@ void vbl_rpc_close(vbl_rpc *rpc)
         ;
     for (struct member *member; (member = VBL_POP(struct member, &rpc->members, node));)
         member->destroy(member);
-    vbl_timer_close(rpc->timer);
+    vbl_timer_close(rpc->deadlines.timer);
     buffer_free(&rpc->outgoing);
     buffer_free(&rpc->incoming);
     free(rpc);

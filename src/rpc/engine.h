@@ -3,10 +3,8 @@
 #ifndef VBL_RPC_ENGINE_H
 #define VBL_RPC_ENGINE_H
 
+#include "common/deadline.h"
 #include "rpc/util.h"
-
-#define NEVER UINT64_MAX
-#define NS_PER_MS 1000000
 
 /* The user pointer of a connection of ours. It lasts until VBL_CLOSED. */
 struct owner {
@@ -33,8 +31,7 @@ struct task {
 
 struct vbl_rpc {
     vbl_loop *loop;
-    vbl_timer *timer;
-    uint64_t timer_at;
+    struct vbl_deadlines deadlines;
     uintptr_t keys;
     struct vbl_list members, tasks;
     size_t links;
@@ -71,9 +68,6 @@ void vbl_rpc_schedule(vbl_rpc *rpc, struct task *task);
 
 /* -ECHILD if it is inherited. */
 int vbl_rpc_check_process(const vbl_rpc *rpc);
-
-uint64_t vbl_rpc_now(void);
-void vbl_rpc_expire_by(vbl_rpc *rpc, uint64_t deadline);
 
 /* For a loop that has no other user: waits once, and returns vbl_wait's result. */
 int vbl_rpc_turn(vbl_rpc *rpc, int timeout_ms);

@@ -46,8 +46,8 @@ void vbl_rpc_server_close(vbl_rpc_server *server)
         vbl_rpc_dismiss(caller);
     int linger_ms = server->settings.core.linger_ms;
     server->abort_at =
-        vbl_rpc_now() + (uint64_t)MAX(linger_ms ? linger_ms : GRACE_MS, 0) * NS_PER_MS;
-    vbl_rpc_expire_by(server->rpc, server->abort_at);
+        vbl_now() + (uint64_t)MAX(linger_ms ? linger_ms : GRACE_MS, 0) * VBL_NS_PER_MS;
+    vbl_deadlines_add(&server->rpc->deadlines, server->abort_at);
 }
 
 static void close_member(struct member *member)
@@ -64,7 +64,7 @@ static uint64_t expire(struct member *member, uint64_t now)
         vbl_rpc_schedule(server->rpc, &server->task);
     VBL_EACH (caller, struct caller, &server->callers, node)
         vbl_rpc_link_end(&caller->link, false);
-    return NEVER;
+    return VBL_NO_DEADLINE;
 }
 
 static void destroy(struct member *member)
@@ -96,7 +96,7 @@ int vbl_rpc_server_open(vbl_rpc *rpc, const char *address, const struct vbl_rpc_
                                         .hear_request = hear_request},
                              .task.run = run,
                              .rpc = rpc,
-                             .abort_at = NEVER};
+                             .abort_at = VBL_NO_DEADLINE};
     vbl_list_init(&made->callers);
     vbl_list_append(&rpc->members, &made->member.node);
     struct settings *settings = &made->settings;

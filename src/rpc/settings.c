@@ -10,47 +10,6 @@ static void *keep(struct settings *settings, void *memory)
     return settings->copies[settings->copy_count++] = memory;
 }
 
-static bool copy_text(struct settings *settings, const char **text)
-{
-    return !*text || (*text = keep(settings, strdup(*text)));
-}
-
-static void *copy_bytes(struct settings *settings, const void *bytes, size_t size)
-{
-    void *copy = keep(settings, malloc(size + !size));
-    return copy && size ? memcpy(copy, bytes, size) : copy;
-}
-
-_Static_assert(sizeof(struct vbl_options) ==
-                   (offsetof(struct vbl_options, no_helper) + sizeof(size_t)) / sizeof(size_t) *
-                       sizeof(size_t),
-               "vbl_options has grown: if by a pointer, copy it in copy_all");
-
-/* A client dials again later, when the caller's memory may be gone. */
-static bool copy_all(struct settings *settings)
-{
-    struct vbl_options *core = &settings->core;
-    settings->options.connection = NULL;
-    return copy_text(settings, &settings->address) && copy_text(settings, &core->node) &&
-           copy_text(settings, &core->peer_node) && copy_text(settings, &core->source) &&
-           copy_text(settings, &core->key_file) && copy_text(settings, &core->networks) &&
-           copy_text(settings, &core->rdma_device) && copy_text(settings, &core->users) &&
-           (!core->data || (core->data = copy_bytes(settings, core->data, core->data_size)));
-}
-
-/* The file may be a pipe, or out of reach by the next dial. With a keyring as well, it stays in the
- * options, which the dial refuses. */
-static int keep_key(struct settings *settings)
-{
-    struct vbl_options *core = &settings->core;
-    if (!core->key_file || core->keyring)
-        return 0;
-    int code = vbl_keyring_open(&settings->keyring, core->key_file);
-    core->key_file = NULL;
-    core->keyring = settings->keyring;
-    return code;
-}
-
 static enum wire wire_of(const struct vbl_address_info *info)
 {
     bool rdma = strcmp(info->scheme, "rdma") == 0 || strcmp(info->scheme, "rdma+raw") == 0;
@@ -86,30 +45,14 @@ static int read_address(struct settings *settings, const char *address)
     return settings->core_address ? 0 : no_memory();
 }
 
-static int read_size(const char *name, size_t *value, size_t usual, size_t least, size_t most)
-{
-    *value = *value ? *value : usual;
-    if (*value < least || *value > most)
-        return vbl_fail(-EINVAL, "%s must be from %zu to %zu bytes", name, least, most);
-    return 0;
-}
-
-static int read_count(const char *name, int *value, int usual, int most)
-{
-    *value = *value ? *value : usual;
-    if (*value < 1 || *value > most)
-        return vbl_fail(-EINVAL, "%s must be a number from 1 to %d", name, most);
-    return 0;
-}
-
 static int read_limits(struct vbl_rpc_options *o)
 {
-    if (read_count("credits", &o->credits, 32, 1024) ||
-        read_count("max_connections", &o->max_connections, 1024, INT_MAX) ||
-        read_size("max_message", &o->max_message, 16 * RPC_MIB, 4 * RPC_KIB, 1024 * RPC_MIB) ||
-        read_size("max_results", &o->max_results, 4 * RPC_MIB + 64 * RPC_KIB, 1, 1024 * RPC_MIB) ||
-        read_size("send_size", &o->send_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST) ||
-        read_size("recv_size", &o->recv_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST))
+    if (vbl_option_count("credits", &o->credits, 32, 1024) ||
+        vbl_option_count("max_connections", &o->max_connections, 1024, INT_MAX) ||
+        vbl_option_size("max_message", &o->max_message, 16 * RPC_MIB, 4 * RPC_KIB, 1024 * RPC_MIB) ||
+        vbl_option_size("max_results", &o->max_results, 4 * RPC_MIB + 64 * RPC_KIB, 1, 1024 * RPC_MIB) ||
+        vbl_option_size("send_size", &o->send_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST) ||
+        vbl_option_size("recv_size", &o->recv_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST))
         return -EINVAL;
     if ((o->send_size | o->recv_size) % RPC_KIB)
         return vbl_fail(-EINVAL, "send_size and recv_size must be multiples of 1024");
@@ -163,10 +106,11 @@ int vbl_rpc_settings_read(struct settings *settings, const char *address,
     if (settings->wire != WIRE_NATIVE && (core->key_file || core->keyring || core->encrypt))
         return vbl_fail(-EINVAL, "tcp:// and rdma:// are RPC's standard wires, which have no keys "
                                  "(use HOST:PORT at both ends)");
-    if (!server && (code = keep_key(settings)))
+    if ((code = vbl_options_keep(&settings->kept, core, !server)))
         return code;
-    if (!copy_all(settings))
+    if (!(settings->address = keep(settings, strdup(settings->address))))
         return no_memory();
+    o->connection = NULL;
     o->log_level = o->log_level ? o->log_level : VBL_LOG_INFO;
     core->stream = core->confirm_eof = false;
     core->framed = true;
@@ -180,14 +124,9 @@ int vbl_rpc_settings_read(struct settings *settings, const char *address,
 
 void vbl_rpc_settings_free(struct settings *settings)
 {
-    vbl_keyring_close(settings->keyring);
-    while (settings->copy_count) {
-        /* The hello's data may be a token. */
-        void *copy = settings->copies[--settings->copy_count];
-        if (copy && copy == settings->core.data)
-            explicit_bzero(copy, settings->core.data_size);
-        free(copy);
-    }
+    vbl_options_let_go(&settings->kept);
+    while (settings->copy_count)
+        free(settings->copies[--settings->copy_count]);
 }
 
 const struct vbl_rpc_binding *vbl_rpc_binding_of(const struct settings *settings, rpcprog_t program,

@@ -2,6 +2,7 @@
 #ifndef VBL_RPC_SETTINGS_H
 #define VBL_RPC_SETTINGS_H
 
+#include "common/options.h"
 #include "rpc/header.h"
 
 enum wire {
@@ -15,9 +16,9 @@ struct settings {
     const char *address, *core_address;
     struct vbl_rpc_options options;
     struct vbl_options core;
-    vbl_keyring *keyring; /* a client's, made of its key_file */
+    struct vbl_kept_options kept;
     uint8_t greeting[GREETING_SIZE];
-    void *copies[12]; /* of all that the above point to */
+    void *copies[3]; /* of the addresses and the bindings */
     size_t copy_count;
 };
 

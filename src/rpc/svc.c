@@ -60,9 +60,9 @@ static bool_t run_loop(SVCXPRT *public, struct rpc_msg *unused)
     if (!listener->running) {
         listener->running = true;
         listener->thread = pthread_self();
-        uint64_t end = vbl_rpc_now() + SLICE_NS;
+        uint64_t end = vbl_now() + SLICE_NS;
         while (vbl_rpc_turn(listener->rpc, listener->waiting ? 0 : VBL_SPIN) > 0 &&
-               may_go_on(listener) && vbl_rpc_now() < end)
+               may_go_on(listener) && vbl_now() < end)
             ;
         listener->running = false;
     }

@@ -18,8 +18,8 @@ watched='strdup|SSL_(CTX_)?new|SSL_free|SSL_export_keying_material|BIO_meth_new'
 echo 'SECTIONS { library_state 0 : { *(.data .data.rel .data.rel.local .bss) } }' >"$object.ld"
 # The loader stays out, so that each call of rdma-core's is an import again, under its own name.
 objects=()
-# So does the file for verbline ps, which the fabric does without.
-for each; do [[ $each == */@(device/loader|base/ps_file).c.o ]] || objects+=("$each"); done
+# So do the file for verbline ps and a daemon's signals, which the fabric does without.
+for each; do [[ $each == */@(device/loader|base/ps_file|call/daemon).c.o ]] || objects+=("$each"); done
 ld -r -T "$object.ld" -o "$object" "${objects[@]}"
 nm -u "$object" | sed -nE 's/.* vbl_call_(.*)/vbl_call_\1 \1/p' >"$object.names"
 objcopy --redefine-syms="$object.names" "$object"

@@ -78,7 +78,7 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, 
         return NULL;
     }
     for (size_t i = 0; i < count; i++)
-        slab->buffers[i] = (struct vbl_buffer){
+        slab->buffers[i] = (struct vbl_pool_buffer){
             .request = {.wr_id = (uintptr_t)&slab->buffers[i].handler,
                         .sg_list = &slab->buffers[i].part,
                         .num_sge = 1},
@@ -138,34 +138,34 @@ VBL_NOINLINE static bool make_room(struct vbl_pool *pool, bool for_lease, struct
     return false;
 }
 
-static inline struct vbl_buffer *take(struct vbl_pool *pool, bool for_lease,
+static inline struct vbl_pool_buffer *take(struct vbl_pool *pool, bool for_lease,
                                       struct vbl_error *error)
 {
     if (!pool->free && !pool->last_resort && !make_room(pool, for_lease, error))
         return NULL;
-    struct vbl_buffer **list = pool->free ? &pool->free : &pool->last_resort, *buffer = *list;
+    struct vbl_pool_buffer **list = pool->free ? &pool->free : &pool->last_resort, *buffer = *list;
     if (buffer)
         *list = buffer->next;
     return buffer;
 }
 
-struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error)
+struct vbl_pool_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error)
 {
     return take(pool, false, error);
 }
 
-struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool)
+struct vbl_pool_buffer *vbl_pool_lease(struct vbl_pool *pool)
 {
     struct vbl_error unused;
-    struct vbl_buffer *buffer = pool->leased < pool->lease_limit ? take(pool, true, &unused) : NULL;
+    struct vbl_pool_buffer *buffer = pool->leased < pool->lease_limit ? take(pool, true, &unused) : NULL;
     pool->leased += buffer != NULL;
     pool->max_leased = VBL_MAX(pool->max_leased, pool->leased);
     return buffer;
 }
 
-struct vbl_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_buffer *buffer)
+struct vbl_pool_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_pool_buffer *buffer)
 {
-    struct vbl_buffer *other = pool->free;
+    struct vbl_pool_buffer *other = pool->free;
     if (!buffer->slab->unwanted || !other)
         return buffer;
     pool->free = other->next;
@@ -203,13 +203,13 @@ static bool mark_unwanted(struct vbl_pool *pool)
 /* Puts each buffer on its list afresh, unless its slab is about to go. */
 static void sort_buffers(struct vbl_pool *pool)
 {
-    struct vbl_buffer *lists[] = {pool->free, pool->last_resort};
+    struct vbl_pool_buffer *lists[] = {pool->free, pool->last_resort};
     pool->free = pool->last_resort = NULL;
     for (size_t i = 0; i < VBL_COUNT(lists); i++)
-        for (const struct vbl_buffer *buffer = lists[i]; buffer; buffer = buffer->next)
+        for (const struct vbl_pool_buffer *buffer = lists[i]; buffer; buffer = buffer->next)
             buffer->slab->users--;
     for (size_t i = 0; i < VBL_COUNT(lists); i++) {
-        for (struct vbl_buffer *buffer = lists[i], *next; buffer; buffer = next) {
+        for (struct vbl_pool_buffer *buffer = lists[i], *next; buffer; buffer = next) {
             next = buffer->next;
             if (!buffer->slab->unwanted || buffer->slab->users)
                 vbl_pool_give(pool, buffer, false);

@@ -19,12 +19,12 @@ struct vbl_handler {
     vbl_complete_fn *complete;
 };
 
-struct vbl_buffer {
+struct vbl_pool_buffer {
     struct ibv_recv_wr request; /* This posts it, and comes first so that the two can be cast. */
     struct vbl_handler handler;
     void *owner; /* This is the SRQ or the queue pair that it is posted to. */
     struct ibv_sge part;
-    struct vbl_buffer *next;
+    struct vbl_pool_buffer *next;
     uint8_t *bytes;
     struct vbl_slab *slab;
     uint32_t size;
@@ -33,7 +33,7 @@ struct vbl_buffer {
 };
 
 struct vbl_fifo {
-    struct vbl_buffer *head, *tail;
+    struct vbl_pool_buffer *head, *tail;
     unsigned count;
 };
 
@@ -43,14 +43,14 @@ struct vbl_slab {
     struct ibv_mr *region;
     size_t size, users;
     bool unwanted;
-    struct vbl_buffer buffers[];
+    struct vbl_pool_buffer buffers[];
 };
 
 struct vbl_pool {
     struct vbl_loop *loop;
     struct vbl_device *device;
     struct vbl_slab *slabs;                /* The newest comes first. */
-    struct vbl_buffer *free, *last_resort; /* The second list has those of unwanted slabs. */
+    struct vbl_pool_buffer *free, *last_resort; /* The second list has those of unwanted slabs. */
     size_t pinned;
     size_t owned, leased, lease_limit;
     unsigned max_leases; /* An SRQ has room for so many, whatever the limit becomes. */
@@ -73,11 +73,11 @@ struct vbl_slab *vbl_slab_new(struct vbl_pool *pool, size_t count, size_t size, 
                               struct vbl_error *error);
 void vbl_slab_free(struct vbl_pool *pool, struct vbl_slab *slab);
 
-struct vbl_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error);
-struct vbl_buffer *vbl_pool_lease(struct vbl_pool *pool);
+struct vbl_pool_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *error);
+struct vbl_pool_buffer *vbl_pool_lease(struct vbl_pool *pool);
 
 /* If the buffer's slab is unwanted and another has a free one, returns that in its place. */
-struct vbl_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_buffer *buffer);
+struct vbl_pool_buffer *vbl_pool_exchange(struct vbl_pool *pool, struct vbl_pool_buffer *buffer);
 void vbl_fifo_exchange(struct vbl_pool *pool, struct vbl_fifo *buffers);
 
 /* Sets the alarm, if the pool is large enough to shrink. */
@@ -86,15 +86,15 @@ void vbl_pool_trim_later(struct vbl_pool *pool);
  * it has marked another. */
 bool vbl_pool_trim(struct vbl_pool *pool);
 
-static inline void vbl_pool_give(struct vbl_pool *pool, struct vbl_buffer *buffer, bool leased)
+static inline void vbl_pool_give(struct vbl_pool *pool, struct vbl_pool_buffer *buffer, bool leased)
 {
-    struct vbl_buffer **list = buffer->slab->unwanted ? &pool->last_resort : &pool->free;
+    struct vbl_pool_buffer **list = buffer->slab->unwanted ? &pool->last_resort : &pool->free;
     buffer->next = *list;
     *list = buffer;
     pool->leased -= leased;
 }
 
-static inline void vbl_fifo_push(struct vbl_fifo *fifo, struct vbl_buffer *buffer)
+static inline void vbl_fifo_push(struct vbl_fifo *fifo, struct vbl_pool_buffer *buffer)
 {
     buffer->next = NULL;
     if (fifo->count++)
@@ -104,9 +104,9 @@ static inline void vbl_fifo_push(struct vbl_fifo *fifo, struct vbl_buffer *buffe
     fifo->tail = buffer;
 }
 
-static inline struct vbl_buffer *vbl_fifo_pop(struct vbl_fifo *fifo)
+static inline struct vbl_pool_buffer *vbl_fifo_pop(struct vbl_fifo *fifo)
 {
-    struct vbl_buffer *buffer = fifo->head;
+    struct vbl_pool_buffer *buffer = fifo->head;
     fifo->head = buffer->next;
     fifo->count--;
     return buffer;

@@ -74,9 +74,9 @@ static inline uint32_t take_header(struct vbl_qp *qp)
 }
 
 /* Returns a buffer that has room at chain->used, and no holder, or NULL. */
-static inline struct vbl_buffer *find_room(struct vbl_qp *qp, struct chain *chain, size_t size)
+static inline struct vbl_pool_buffer *find_room(struct vbl_qp *qp, struct chain *chain, size_t size)
 {
-    struct vbl_buffer *buffer;
+    struct vbl_pool_buffer *buffer;
     if (chain->holder && chain->used + size <= VBL_BUFFER_SIZE) {
         buffer = chain->holder->buffer;
         chain->holder->buffer = NULL;
@@ -96,7 +96,7 @@ add_send(struct vbl_qp *qp, struct chain *chain, size_t size, bool may_inline, u
     if (qp->sq.count == qp->sq.depth || !qp->may_send || qp->path.error.code)
         return NULL;
     uint32_t length = (uint32_t)(HEADER_SIZE + size);
-    struct vbl_buffer *buffer = NULL;
+    struct vbl_pool_buffer *buffer = NULL;
     if ((length > qp->sq.inline_size || !may_inline) && !(buffer = find_room(qp, chain, length)))
         return NULL;
     uint8_t *bytes = buffer ? buffer->bytes + chain->used : chain->inlined;
@@ -350,7 +350,7 @@ static void refill(struct vbl_qp *qp)
         qp->credit.target + 1 > qp->rq.slots ? qp->credit.target + 1 - qp->rq.slots : 0;
     while (spare->count > wanted && held + spare->count > VBL_OWN_SLOTS)
         vbl_pool_give(pool, vbl_fifo_pop(spare), true);
-    struct vbl_buffer *buffer;
+    struct vbl_pool_buffer *buffer;
     while (spare->count < wanted && held + spare->count < qp->rq.depth &&
            (buffer = vbl_pool_lease(pool)))
         vbl_fifo_push(spare, buffer);
@@ -418,7 +418,7 @@ static size_t qp_recv_into(struct vbl_path *path, const struct iovec *parts, siz
     struct vbl_qp *qp = (struct vbl_qp *)path;
     uint8_t *to = parts->iov_base;
     size_t size = parts->iov_len, done = 0;
-    for (const struct vbl_buffer *buffer;
+    for (const struct vbl_pool_buffer *buffer;
          (buffer = qp->rq.unread) && buffer->size - HEADER_SIZE <= size - done;) {
         memcpy(to + done, buffer->bytes + HEADER_SIZE, buffer->size - HEADER_SIZE);
         done += buffer->size - HEADER_SIZE;
@@ -448,7 +448,7 @@ static void qp_release(struct vbl_path *path, bool keep_last)
 
 /* ---- Completions ---- */
 
-VBL_NOINLINE static void receive_any(struct vbl_qp *qp, struct vbl_buffer *buffer)
+VBL_NOINLINE static void receive_any(struct vbl_qp *qp, struct vbl_pool_buffer *buffer)
 {
     uint32_t size = buffer->size, word = size < HEADER_SIZE ? 0 : vbl_get32(buffer->bytes);
     bool paid =
@@ -503,7 +503,7 @@ static inline bool take_grant(struct vbl_qp *qp, uint32_t word)
 }
 
 /* Data from an active peer changes only the credit, unless it has a flag that is news. */
-static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
+static void received(struct vbl_qp *qp, struct vbl_pool_buffer *buffer)
 {
     size_t size = buffer->size;
     uint32_t word = vbl_get32(buffer->bytes);
@@ -555,7 +555,7 @@ static int acquire(struct vbl_qp *qp)
         qp->sq.depth -= qp->mode->probes;
     qp->sq.own_buffer = vbl_pool_take(&qp->nic->pool, error);
     qp->nic->pool.owned += qp->sq.own_buffer ? OWN_BUFFERS : 0;
-    struct vbl_buffer *buffer;
+    struct vbl_pool_buffer *buffer;
     while (!error->code && qp->rq.spent.count < VBL_OWN_SLOTS &&
            (buffer = vbl_pool_take(&qp->nic->pool, error)))
         vbl_fifo_push(&qp->rq.spent, buffer);

@@ -37,7 +37,7 @@ struct vbl_manager {
 struct vbl_posted_send {
     struct vbl_handler handler;
     struct vbl_qp *qp;
-    struct vbl_buffer *buffer; /* It is NULL if the SEND went inline. */
+    struct vbl_pool_buffer *buffer; /* It is NULL if the SEND went inline. */
     /* A SEND from a source is a user of one of these. */
     struct vbl_block *block;
     struct vbl_source *borrowed;
@@ -62,7 +62,7 @@ struct vbl_sq {
     unsigned buffers_out;          /* So many places in the ring hold a buffer. */
     unsigned borrowed_out;         /* So many are sent from the program's memory. */
     unsigned reading;              /* So many have that flag. */
-    struct vbl_buffer *own_buffer; /* With it, sending never depends on a lease. */
+    struct vbl_pool_buffer *own_buffer; /* With it, sending never depends on a lease. */
     bool own_in_use;
 };
 
@@ -90,7 +90,7 @@ struct vbl_rq {
     /* A buffer goes through these in turn, and is then posted again or returned to the pool. */
     struct vbl_fifo posted, arrived, spent;
     unsigned lent;             /* The owner has the first so many that have arrived. */
-    struct vbl_buffer *unread; /* This is the one after those, or NULL. */
+    struct vbl_pool_buffer *unread; /* This is the one after those, or NULL. */
     unsigned slots;            /* So many receives are posted for it, in `posted` or in its SRQ. */
     unsigned depth;
     unsigned first_depth; /* A raw path starts with this, if it was set before the accept. */
@@ -118,7 +118,7 @@ struct vbl_credit {
     bool has_token;     /* The receive that the peer keeps for our grants is free. */
     bool owes_token, sent_lately;
     bool blocked;                     /* The last send was cut short. */
-    const struct vbl_buffer *starved; /* The peer had no credit left after this SEND. */
+    const struct vbl_pool_buffer *starved; /* The peer had no credit left after this SEND. */
     struct vbl_alarm idle;
 };
 
@@ -183,7 +183,7 @@ struct vbl_qp_mode {
     int (*acquire)(struct vbl_qp *qp);
     void (*start)(struct vbl_qp *qp);
     void (*give_back)(struct vbl_qp *qp);
-    void (*received)(struct vbl_qp *qp, struct vbl_buffer *buffer);
+    void (*received)(struct vbl_qp *qp, struct vbl_pool_buffer *buffer);
     void (*kick)(struct vbl_alarm *alarm);
     /* Retires the ring of sends up to this one. Only rma.c calls it. */
     void (*sent)(struct vbl_qp *qp, const struct vbl_posted_send *send);
@@ -333,7 +333,7 @@ static inline struct vbl_posted_send *vbl_qp_pop_send(struct vbl_qp *qp)
     return send;
 }
 
-static inline void vbl_qp_arrive(struct vbl_qp *qp, struct vbl_buffer *buffer)
+static inline void vbl_qp_arrive(struct vbl_qp *qp, struct vbl_pool_buffer *buffer)
 {
     vbl_fifo_push(&qp->rq.arrived, buffer);
     if (!qp->rq.unread)

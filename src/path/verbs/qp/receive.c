@@ -13,14 +13,14 @@ static inline void mark_suspect(struct vbl_srq *srq, struct vbl_list *node)
 {
     do
         node = node->prev;
-    while (node != &srq->buffers && CONTAINER_OF(node, struct vbl_buffer, node)->suspect);
+    while (node != &srq->buffers && CONTAINER_OF(node, struct vbl_pool_buffer, node)->suspect);
     if (node == &srq->buffers)
         return;
-    CONTAINER_OF(node, struct vbl_buffer, node)->suspect = true;
+    CONTAINER_OF(node, struct vbl_pool_buffer, node)->suspect = true;
     srq->suspects++;
 }
 
-static void take_back(struct vbl_srq *srq, struct vbl_buffer *buffer)
+static void take_back(struct vbl_srq *srq, struct vbl_pool_buffer *buffer)
 {
     vbl_list_unlink(&buffer->node);
     srq->posted--;
@@ -43,7 +43,7 @@ static inline struct vbl_qp *receiver_of(struct vbl_srq *srq, const struct ibv_w
 }
 
 /* Handles a receive that no queue pair takes. */
-VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *completion)
+VBL_NOINLINE static void drop(struct vbl_pool_buffer *buffer, const struct ibv_wc *completion)
 {
     struct vbl_srq *srq = buffer->owner;
     struct vbl_qp *qp = receiver_of(srq, completion);
@@ -56,7 +56,7 @@ VBL_NOINLINE static void drop(struct vbl_buffer *buffer, const struct ibv_wc *co
 
 static void on_receive(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    struct vbl_buffer *buffer = CONTAINER_OF(handler, struct vbl_buffer, handler);
+    struct vbl_pool_buffer *buffer = CONTAINER_OF(handler, struct vbl_pool_buffer, handler);
     struct vbl_srq *srq = buffer->owner;
     /* It was not lost, so an older one becomes the suspect. */
     if (buffer->suspect) {
@@ -79,7 +79,7 @@ static void on_receive(struct vbl_handler *handler, const struct ibv_wc *complet
 
 static int post_all(struct vbl_srq *srq, struct vbl_fifo *buffers)
 {
-    for (struct vbl_buffer *buffer = buffers->head, *next; buffer; buffer = next) {
+    for (struct vbl_pool_buffer *buffer = buffers->head, *next; buffer; buffer = next) {
         next = buffer->next;
         buffer->handler.complete = on_receive;
         buffer->request.next = (struct ibv_recv_wr *)next;
@@ -91,8 +91,8 @@ static int post_all(struct vbl_srq *srq, struct vbl_fifo *buffers)
     struct ibv_recv_wr *refused = &buffers->head->request;
     int number = ibv_post_srq_recv(srq->verbs, refused, &refused);
     for (; number && refused; refused = refused->next) {
-        take_back(srq, (struct vbl_buffer *)refused);
-        vbl_pool_give(&srq->nic->pool, (struct vbl_buffer *)refused, false);
+        take_back(srq, (struct vbl_pool_buffer *)refused);
+        vbl_pool_give(&srq->nic->pool, (struct vbl_pool_buffer *)refused, false);
     }
     return number;
 }
@@ -104,7 +104,7 @@ int vbl_srq_post(struct vbl_srq *srq, struct vbl_fifo *buffers)
     while (buffers->count > wanted)
         vbl_pool_give(&srq->nic->pool, vbl_fifo_pop(buffers), false);
     struct vbl_error unused;
-    for (struct vbl_buffer *more;
+    for (struct vbl_pool_buffer *more;
          buffers->count < wanted && (more = vbl_pool_take(&srq->nic->pool, &unused));)
         vbl_fifo_push(buffers, more);
     int lack = buffers->count < wanted ? ENOMEM : 0;
@@ -161,7 +161,7 @@ void vbl_srq_free(struct vbl_srq *srq)
         ibv_destroy_srq(srq->verbs);
     srq->verbs = NULL;
     vbl_cq_poll_all(srq->cq);
-    for (struct vbl_buffer *buffer; (buffer = VBL_POP(struct vbl_buffer, &srq->buffers, node));) {
+    for (struct vbl_pool_buffer *buffer; (buffer = VBL_POP(struct vbl_pool_buffer, &srq->buffers, node));) {
         buffer->suspect = false;
         vbl_pool_give(&srq->nic->pool, buffer, false);
     }
@@ -223,10 +223,10 @@ void vbl_srq_leave(struct vbl_qp *qp)
 
 static void on_own_receive(struct vbl_handler *handler, const struct ibv_wc *completion)
 {
-    struct vbl_qp *qp = CONTAINER_OF(handler, struct vbl_buffer, handler)->owner;
+    struct vbl_qp *qp = CONTAINER_OF(handler, struct vbl_pool_buffer, handler)->owner;
     if (!vbl_qp_succeeded(qp, completion))
         return;
-    struct vbl_buffer *buffer = vbl_fifo_pop(&qp->rq.posted);
+    struct vbl_pool_buffer *buffer = vbl_fifo_pop(&qp->rq.posted);
     qp->rq.slots--;
     buffer->size = completion->opcode == IBV_WC_RECV ? completion->byte_len : 0;
     qp->mode->received(qp, buffer);
@@ -235,7 +235,7 @@ static void on_own_receive(struct vbl_handler *handler, const struct ibv_wc *com
 static int post_to_own_queue(struct vbl_qp *qp, struct vbl_fifo *buffers)
 {
     struct ibv_recv_wr *first = &buffers->head->request, *refused;
-    for (struct vbl_buffer *buffer = buffers->head; buffer; buffer = buffer->next) {
+    for (struct vbl_pool_buffer *buffer = buffers->head; buffer; buffer = buffer->next) {
         buffer->handler.complete = on_own_receive;
         buffer->owner = qp;
         buffer->request.next = (struct ibv_recv_wr *)buffer->next;
@@ -258,7 +258,7 @@ void vbl_qp_post_receives(struct vbl_qp *qp, struct vbl_fifo *buffers)
 
 static inline int lend(struct vbl_qp *qp, struct vbl_span *bytes)
 {
-    const struct vbl_buffer *buffer = qp->rq.unread;
+    const struct vbl_pool_buffer *buffer = qp->rq.unread;
     size_t header_size = qp->mode->header_size;
     *bytes = (struct vbl_span){buffer->bytes + header_size, buffer->size - header_size};
     qp->rq.unread = buffer->next;

@@ -7,7 +7,7 @@
 /* Returns how many of its receives must complete, up to the last in an unwanted slab. */
 static unsigned own_backlog(const struct vbl_qp *qp)
 {
-    const struct vbl_buffer *buffer = qp->rq.posted.head;
+    const struct vbl_pool_buffer *buffer = qp->rq.posted.head;
     unsigned backlog = 0;
     for (unsigned count = 1; count <= qp->rq.posted.count; count++, buffer = buffer->next)
         if (buffer->slab->unwanted)
@@ -20,7 +20,7 @@ static unsigned own_backlog(const struct vbl_qp *qp)
 static void plan(struct vbl_srq *srq, bool afresh)
 {
     unsigned count = 0, backlog = 0; /* As in own_backlog, so many receives must complete. */
-    VBL_EACH (buffer, struct vbl_buffer, &srq->buffers, node) {
+    VBL_EACH (buffer, struct vbl_pool_buffer, &srq->buffers, node) {
         count++;
         if (buffer->slab->unwanted)
             backlog = count;
@@ -53,7 +53,7 @@ void vbl_nic_trim(struct vbl_alarm *alarm)
     struct vbl_nic *nic = CONTAINER_OF(alarm, struct vbl_nic, pool.trim);
     struct vbl_pool *pool = &nic->pool;
     bool afresh = vbl_pool_trim(pool);
-    const struct vbl_buffer *returned = pool->last_resort;
+    const struct vbl_pool_buffer *returned = pool->last_resort;
     if (pool->shrinks) {
         VBL_EACH (srq, struct vbl_srq, &nic->srqs, node) {
             if (srq->members)

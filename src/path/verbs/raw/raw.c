@@ -13,7 +13,7 @@ static unsigned extra_receives(const struct vbl_qp *qp)
     return qp->device->iwarp;
 }
 
-static void put_buffer(struct vbl_qp *qp, struct vbl_buffer *buffer)
+static void put_buffer(struct vbl_qp *qp, struct vbl_pool_buffer *buffer)
 {
     if (!--buffer->slab->users)
         vbl_slab_free(&qp->nic->pool, buffer->slab);
@@ -39,7 +39,7 @@ static int make_receives(struct vbl_qp *qp, size_t size, unsigned depth, struct 
     return 0;
 }
 
-static bool is_touched(const struct vbl_buffer *buffer)
+static bool is_touched(const struct vbl_pool_buffer *buffer)
 {
     return memcmp(buffer->bytes, UNTOUCHED, sizeof UNTOUCHED) != 0;
 }
@@ -53,7 +53,7 @@ static void refill(struct vbl_qp *qp)
         vbl_fifo_push(&fresh, vbl_fifo_pop(&raw->spare));
         memcpy(fresh.tail->bytes, UNTOUCHED, sizeof UNTOUCHED);
     }
-    const struct vbl_buffer *last = qp->rq.posted.count ? qp->rq.posted.tail : NULL;
+    const struct vbl_pool_buffer *last = qp->rq.posted.count ? qp->rq.posted.tail : NULL;
     uint64_t stock = raw->received + qp->rq.posted.count;
     vbl_qp_post_receives(qp, &fresh);
     if (qp->device->iwarp && (!last || is_touched(last)))
@@ -61,7 +61,7 @@ static void refill(struct vbl_qp *qp)
     vbl_raw_publish_receives(qp);
 }
 
-static void received(struct vbl_qp *qp, struct vbl_buffer *buffer)
+static void received(struct vbl_qp *qp, struct vbl_pool_buffer *buffer)
 {
     qp->may_send = true;
     qp->liveness.heard_at = qp->path.loop->now;
@@ -103,7 +103,7 @@ static void raw_release(struct vbl_path *path, bool keep_last)
     if (qp->rq.lent <= keep_last)
         return;
     for (; qp->rq.lent > keep_last; qp->rq.lent--) {
-        struct vbl_buffer *buffer = vbl_fifo_pop(&qp->rq.arrived);
+        struct vbl_pool_buffer *buffer = vbl_fifo_pop(&qp->rq.arrived);
         if (buffer->slab == qp->raw->receives)
             vbl_fifo_push(&qp->raw->spare, buffer);
         else
