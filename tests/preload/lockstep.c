@@ -2,8 +2,7 @@
  * On loopback those results follow from the calls, so the output must be the same under run. */
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -56,12 +55,21 @@ static long show(const char *what, int end, long result)
     return result;
 }
 
+/* TCP may wait for an acknowledgement before it sends, and a busy kernel delivers late. */
+static bool is_on_its_way(int end)
+{
+    struct tcp_info ours = {0}, theirs = {0};
+    getsockopt(fds[end], IPPROTO_TCP, TCP_INFO, &ours, &(socklen_t){sizeof ours});
+    getsockopt(fds[!end], IPPROTO_TCP, TCP_INFO, &theirs, &(socklen_t){sizeof theirs});
+    return ours.tcpi_notsent_bytes ||
+           theirs.tcpi_bytes_received < ours.tcpi_bytes_sent - ours.tcpi_bytes_retrans;
+}
+
 static void note_sent(int end, long sent)
 {
     state->sent[end] += sent > 0 ? (size_t)sent : 0;
     edge_owed[!end] |= sent > 0;
-    /* TCP may wait for an acknowledgement before it sends. */
-    for (int waiting; !ioctl(fds[end], SIOCOUTQNSD, &waiting) && waiting;)
+    while (is_on_its_way(end))
         usleep(100);
 }
 
