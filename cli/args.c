@@ -8,7 +8,19 @@
 
 #include "report.h"
 
-enum kind { FLAG, NUMBER, SIZE, TIME, FILE_NAME, NAME, USERS, ADDRESS, ADDRESSES, NETWORKS };
+enum kind {
+    FLAG,
+    NUMBER,
+    SIZE,
+    TIME,
+    FILE_NAME,
+    FILE_NAMES,
+    NAME,
+    USERS,
+    ADDRESS,
+    ADDRESSES,
+    NETWORKS
+};
 
 static const struct {
     const char *placeholder, *expected;
@@ -18,6 +30,7 @@ static const struct {
     [SIZE] = {" N", "a size such as 64, 4k or 1MiB"},
     [TIME] = {" T", "a time such as 500ms or 2s"},
     [FILE_NAME] = {" F", "the name of a file"},
+    [FILE_NAMES] = {" F", "the name of a file, and may be given up to 4 times"},
     [NAME] = {" NAME", "a name"},
     [USERS] = {" LIST", "user names or ids such as alice,1001, or any"},
     [ADDRESS] = {" ADDR", "an address such as localhost:9471"},
@@ -85,8 +98,8 @@ static const struct spec {
     [OPT_PORT] = {"port", 0, true, NUMBER, FIELD(port), "where the hosts' relays meet (7470)"},
     [OPT_TIMEOUT] = {"timeout", 0, true, TIME, FIELD(timeout_ms),
                      "how long connecting may take (5s)"},
-    [OPT_KEY_FILE] = {"key-file", 0, false, FILE_NAME, FIELD(key_file),
-                      "talk only to peers that hold this key, and encrypt"},
+    [OPT_KEY_FILE] = {"key-file", 0, false, FILE_NAMES, FIELD(key_files),
+                      "require this key and encrypt; repeat to accept more"},
     [OPT_ENCRYPT] = {"encrypt", 0, false, FLAG, FIELD(encrypt),
                      "with --key-file: encrypt shared memory too"},
     [OPT_TRUST_NETWORK] = {"trust-network", 0, false, FLAG, FIELD(trust_network),
@@ -97,6 +110,8 @@ static const struct spec {
                       "silence after which a path is lost (5s; 0: never)"},
     [OPT_RESUME] = {"resume", 0, false, TIME, FIELD(resume_ms),
                     "time to find another path (30s; 0: do not resume)"},
+    [OPT_ACK_DEADLINE] = {"ack-deadline", 0, false, TIME, FIELD(ack_deadline_ms),
+                          "give up on a peer that takes nothing for so long (never)"},
     [OPT_METRICS] = {"metrics", 0, false, ADDRESS, FIELD(metrics),
                      "serve counters for Prometheus at HOST:PORT"},
     [OPT_VERBOSE] = {"verbose", 'v', false, FLAG, FIELD(verbose), "log every step"},
@@ -113,6 +128,11 @@ static const struct {
     {OPT_THREADS, "listen", "with --echo: threads to serve on"},
     {OPT_THREADS, "9p", "slow operations at a time (64)"},
     {OPT_COUNT, "ping", "round trips to make (5)"},
+    {OPT_COUNT, "top", "stop after so many screens"},
+    {OPT_INTERVAL, "top", "time between screens (1s)"},
+    {OPT_INTERVAL, "ps", "how long to watch for progress (250ms)"},
+    {OPT_JSON, "ps", "print a JSON list"},
+    {OPT_JSON, "top", "print a JSON list for each screen"},
     {OPT_COUNT, "rpc", "calls to make (1)"},
     {OPT_COUNT, "bench connect", "connections under way at a time (32)"},
     {OPT_COUNT, "bench", "transfers at a time (16, or 1 batch; at most 1024)"},
@@ -149,9 +169,11 @@ static bool store(struct args *args, const struct spec *option, const char *text
         *(const char **)field = text;
         return *text || option->kind == NAME;
     }
-    if (option->kind == ADDRESSES || option->kind == NETWORKS) {
+    if (option->kind == ADDRESSES || option->kind == NETWORKS || option->kind == FILE_NAMES) {
         struct values *values = field;
-        if (values->count == sizeof values->at / sizeof *values->at)
+        if (values->count == (option->kind == FILE_NAMES
+                                  ? VBL_KEYS_MAX
+                                  : (int)(sizeof values->at / sizeof *values->at)))
             return false;
         values->at[values->count++] = text;
         return *text;
@@ -215,6 +237,7 @@ int args_parse(struct args *args, int argc, char **argv)
     }
     while (optind < argc)
         args->words[args->word_count++] = argv[optind++];
+    args->key_file = *args->key_files.at;
     if (args->rails > VBL_RAILS_MAX)
         return misuse("--rails takes at most %d", VBL_RAILS_MAX);
     if (args->encrypt && args->trust_network)

@@ -43,6 +43,7 @@ enum option_id {
     OPT_USERS,
     OPT_LIVENESS,
     OPT_RESUME,
+    OPT_ACK_DEADLINE,
     OPT_METRICS,
     OPT_VERBOSE,
     OPT_HELP,
@@ -57,7 +58,7 @@ _Static_assert(OPTION_COUNT <= 64, "a set has a bit for each option");
 #define OPT(name) ((option_set)1 << OPT_##name)
 #define LINK_OPTIONS                                                                               \
     (OPT(TIMEOUT) | OPT(KEY_FILE) | OPT(ENCRYPT) | OPT(TRUST_NETWORK) | OPT(USERS) |               \
-     OPT(LIVENESS) | OPT(RESUME))
+     OPT(LIVENESS) | OPT(RESUME) | OPT(ACK_DEADLINE))
 #define COMMON_OPTIONS (OPT(VERBOSE) | OPT(HELP) | OPT(VERSION))
 
 /* Of an option that may be repeated. */
@@ -73,11 +74,13 @@ struct args {
     const char *target;  /* the one after that */
     char **operands;     /* all of them */
     int operand_count;
-    const char *key_file, *users, *metrics;
+    struct values key_files;
+    const char *key_file; /* the first of those, or NULL */
+    const char *users, *metrics;
     option_set given;
     bool echo, batch, lend, json, encrypt, trust_network, verbose, help, version;
     int count, ranges, rails, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms,
-        resume_ms;
+        resume_ms, ack_deadline_ms;
     size_t size, msize;
     struct values listen, allow;
     const char *user, *aname;
@@ -87,7 +90,8 @@ struct args {
     int seed, port;
 };
 
-/* Options may come anywhere, but for those after the name of a program to run. Returns a status, and has said what is wrong. */
+/* Options may come anywhere, but for those after the name of a program to run. Returns a status,
+ * and has said what is wrong. */
 int args_parse(struct args *args, int argc, char **argv);
 
 /* The long name of the first option in a set that is not empty. */

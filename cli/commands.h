@@ -20,8 +20,8 @@ struct command {
 static const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};
 
 /* Each ends with an empty row. */
-extern const struct command bench_commands[], mesh_commands[], ninep_commands[], rpc_commands[],
-    run_commands[];
+extern const struct command bench_commands[], mesh_commands[], ninep_commands[], ps_commands[],
+    rpc_commands[], run_commands[];
 
 int run_listen(struct session *session);
 int run_connect(struct session *session);

@@ -6,11 +6,13 @@
 
 #include "commands.h"
 #include "common/list.h"
+#include "forward_metrics.h"
 #include "report.h"
 
 struct side {
     struct pair *pair;
     const char *address;
+    struct side_counts *ended;
     vbl_conn *conn; /* NULL after VBL_CLOSED */
     size_t passed;  /* of a message that was put back */
     bool shut;      /* it has taken all that it will be sent */
@@ -26,6 +28,7 @@ struct pair {
 struct forward {
     struct session *session;
     struct vbl_list pairs;
+    struct side_counts ended_clients, ended_targets;
 };
 
 static struct side *opposite(struct side *side)
@@ -58,8 +61,12 @@ static void on_request(struct forward *forward, vbl_conn *conn)
         vbl_abort(conn);
         return;
     }
-    *pair = (struct pair){.client = {.pair = pair, .address = args->address, .conn = conn},
-                          .target = {.pair = pair, .address = args->target}};
+    *pair = (struct pair){
+        .client = {.pair = pair,
+                   .address = args->address,
+                   .ended = &forward->ended_clients,
+                   .conn = conn},
+        .target = {.pair = pair, .address = args->target, .ended = &forward->ended_targets}};
     if (session_dial(facing(session, args->target), &pair->target.conn) != STATUS_OK) {
         turn_down(conn, "it cannot dial its target");
         free(pair);
@@ -163,7 +170,9 @@ static void on_closed(struct side *side, int status)
     vbl_conn *other = opposite(side)->conn;
     struct vbl_conn_info info = VBL_INIT(info);
     vbl_conn_info(side->conn, &info);
-    if (status < 0 && status != -ECANCELED)
+    bool failed = status < 0 && status != -ECANCELED;
+    side_count_closed(side->ended, side->conn, failed);
+    if (failed)
         fail("%s: %s", side == &pair->target ? "target" : "client", info.error);
 
     if (!other)
@@ -212,6 +221,18 @@ static void on_event(struct session *session, struct side *side, struct vbl_even
     }
 }
 
+static void add_metrics(void *context, vbl_metrics *page)
+{
+    const struct forward *forward = context;
+    struct side_counts clients = forward->ended_clients, targets = forward->ended_targets;
+    VBL_EACH (pair, struct pair, &forward->pairs, node) {
+        side_count_open(&clients, pair->client.conn);
+        side_count_open(&targets, pair->target.conn);
+    }
+    side_put(&clients, "{side=\"client\"}", page);
+    side_put(&targets, "{side=\"target\"}", page);
+}
+
 static int start(struct session *session)
 {
     const struct args *args = session->args;
@@ -237,6 +258,8 @@ int run_forward(struct session *session)
 {
     struct forward forward = {.session = session};
     vbl_list_init(&forward.pairs);
+    session->add_metrics = add_metrics;
+    session->metrics_context = &forward;
     int status = start(session);
     if (status != STATUS_OK)
         return status;
@@ -247,6 +270,7 @@ int run_forward(struct session *session)
         else if (event->user)
             on_event(session, event->user, event);
     }
+    session->add_metrics = NULL;
     VBL_EACH (pair, struct pair, &forward.pairs, node) {
         abort_pair(pair);
         free(pair);

@@ -17,17 +17,20 @@ static struct {
     void *context;
     pthread_mutex_t lock;
     pthread_cond_t answered;
-    vbl_loop *asked; /* the loop that has yet to add to the page */
+    const struct session *asked; /* it has yet to add to the page */
     vbl_metrics *page;
     bool stopping;
 } metrics = {.lock = PTHREAD_MUTEX_INITIALIZER, .answered = PTHREAD_COND_INITIALIZER};
 
 /* Runs on the loop's thread, perhaps after the scrape that posted it has given up. */
-static void add_loop(void *loop)
+static void add_session(void *context)
 {
+    const struct session *session = context;
     pthread_mutex_lock(&metrics.lock);
-    if (metrics.asked == loop) {
-        vbl_metrics_add(metrics.page, loop);
+    if (metrics.asked == session) {
+        vbl_metrics_add(metrics.page, session->loop);
+        if (session->add_metrics)
+            session->add_metrics(session->metrics_context, metrics.page);
         metrics.asked = NULL;
     }
     pthread_mutex_unlock(&metrics.lock);
@@ -44,8 +47,8 @@ static int ask_sessions(void *first, vbl_metrics *page)
     pthread_mutex_lock(&metrics.lock);
     metrics.page = page;
     for (struct session *session = first; session && !late; session = session->next_worker) {
-        metrics.asked = session->loop;
-        late = vbl_loop_post(session->loop, add_loop, session->loop) < 0;
+        metrics.asked = session;
+        late = vbl_loop_post(session->loop, add_session, session) < 0;
         while (metrics.asked && !late)
             late = metrics.stopping || pthread_cond_clockwait(&metrics.answered, &metrics.lock,
                                                               CLOCK_MONOTONIC, &deadline);

@@ -240,6 +240,7 @@ static int run_pipe(struct session *session, bool listening)
     if (error)
         return fail("cannot start a thread: %s", strerror(error));
 
+    session->serves_once = true;
     session->options.stream = true;
     session->options.confirm_eof = true;  /* once the output is written and closed */
     session->options.linger_ms = INT_MAX; /* the peer's output may be a pager */

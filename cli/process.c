@@ -7,6 +7,7 @@
 
 static vbl_loop *signalled_loop;
 static atomic_int signalled;
+static atomic_bool hung_up;
 
 static void on_signal(int number)
 {
@@ -29,6 +30,23 @@ void catch_signals(vbl_loop *loop)
     struct sigaction hang_up;
     if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as by nohup */
         sigaction(SIGHUP, &action, NULL);
+}
+
+static void on_hang_up(int number)
+{
+    (void)number;
+    hung_up = true;
+    vbl_wake(signalled_loop);
+}
+
+void catch_hang_ups(void)
+{
+    sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hang_up, .sa_flags = SA_RESTART}, NULL);
+}
+
+bool take_hang_up(void)
+{
+    return hung_up && atomic_exchange(&hung_up, false);
 }
 
 uint64_t now_ns(void)

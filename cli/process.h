@@ -11,6 +11,10 @@ void catch_signals(vbl_loop *loop);
 /* The signal that has told the command to stop, or 0. */
 int caught_signal(void);
 
+/* From now on SIGHUP only wakes that loop. The second returns whether one has come since. */
+void catch_hang_ups(void);
+bool take_hang_up(void);
+
 uint64_t now_ns(void);
 
 /* Raises the soft limit, which is usually 1024, to the hard one. */

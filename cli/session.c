@@ -57,12 +57,13 @@ int session_open(struct session *session, const struct args *args, void (*step)(
         .args = args,
         .address = args->address,
         .step = step,
-        .options = VBL_INIT(
-            session->options, .timeout_ms = args->timeout_ms, .lend = args->lend,
-            .rails = args->rails, .tcp_rails = args->rails, .key_file = args->key_file,
-            .encrypt = args->encrypt, .trust_network = args->trust_network, .users = args->users,
-            .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
-            .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),
+        .options =
+            VBL_INIT(session->options, .timeout_ms = args->timeout_ms, .lend = args->lend,
+                     .rails = args->rails, .tcp_rails = args->rails, .key_file = args->key_file,
+                     .encrypt = args->encrypt, .trust_network = args->trust_network,
+                     .users = args->users, .ack_deadline_ms = args->ack_deadline_ms,
+                     .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
+                     .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),
     };
     if ((args->given & OPT(CPU)) && pin(args->cpu) != STATUS_OK)
         return STATUS_FAILED;
@@ -88,13 +89,33 @@ static int refused(int error)
 
 int session_keep_key(struct session *session)
 {
-    const char *file = session->args->key_file;
-    int error = file ? vbl_keyring_open(&session->keyring, file) : 0;
+    const struct values *files = &session->args->key_files;
+    if (session->keyring || !files->count)
+        return STATUS_OK;
+    int error = vbl_keyring_open(&session->keyring, *files->at);
+    for (int i = 1; i < files->count && !error; i++)
+        error = vbl_keyring_add(session->keyring, files->at[i]);
     if (error < 0)
         return refused(error);
     session->options.key_file = NULL;
     session->options.keyring = session->keyring;
     return STATUS_OK;
+}
+
+void session_become_server(const struct session *session)
+{
+    if (session->keyring && !session->serves_once)
+        catch_hang_ups();
+    if (vbl_notify("READY=1") < 0)
+        fail("%s", vbl_last_error());
+}
+
+static void reload_keys(const struct session *session)
+{
+    if (vbl_keyring_reload(session->keyring) < 0)
+        fail("%s", vbl_last_error());
+    else
+        say("reloaded the keys");
 }
 
 struct vbl_address_info address_parts(const char *address)
@@ -111,12 +132,15 @@ static bool names_its_path(const struct session *session)
 
 int session_listen(struct session *session)
 {
+    int status = session_keep_key(session);
+    if (status != STATUS_OK)
+        return status;
     int error = vbl_listen(session->loop, session->address, &session->options, &session->listener);
     if (error < 0)
         return refused(error);
-    int status = metrics_start(session, NULL, NULL);
-    if (status != STATUS_OK)
+    if ((status = metrics_start(session, NULL, NULL)) != STATUS_OK)
         return status;
+    session_become_server(session);
     struct vbl_listener_info info = VBL_INIT(info);
     vbl_listener_info(session->listener, &info);
     say("listening on %s", info.address);
@@ -131,6 +155,9 @@ int session_listen(struct session *session)
 
 int session_dial(struct session *session, vbl_conn **conn)
 {
+    int status = session_keep_key(session);
+    if (status != STATUS_OK)
+        return status;
     int error = vbl_dial(session->loop, session->address, &session->options, conn);
     return error < 0 ? refused(error) : STATUS_OK;
 }
@@ -180,6 +207,8 @@ bool session_refill(struct session *session, int timeout_ms)
     if (!caught_signal() && !session->broken)
         count = vbl_wait(session->loop, session->events, SESSION_EVENTS, timeout_ms);
     session->stopped = caught_signal();
+    if (take_hang_up())
+        reload_keys(session);
     if (count < 0) {
         fail("%s", vbl_last_error());
         session->broken = true;

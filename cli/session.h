@@ -17,10 +17,13 @@ struct session {
     vbl_keyring *keyring;
     vbl_listener *listener;         /* once session_listen has made it */
     void (*step)(const char *line); /* if set, gets the library's whole log */
+    bool serves_once;               /* so SIGHUP ends it even if it has keys */
     bool stopped;                   /* by SIGINT, SIGTERM or SIGHUP */
     bool broken;                    /* the loop failed, and that has been said */
     char why_not_rdma[512];         /* as last said */
     struct session *next_worker;    /* --metrics adds its counters to ours */
+    void (*add_metrics)(void *context, vbl_metrics *page); /* and these, if it is set */
+    void *metrics_context;
     int next, count;
     struct vbl_event events[SESSION_EVENTS];
 };
@@ -31,8 +34,11 @@ int session_open(struct session *session, const struct args *args, void (*step)(
 int session_open_loop(struct session *session);
 void session_close(struct session *session);
 
-/* For a command that uses its key more than once: the file may be a pipe, or may change. */
+/* Reads the keys into a keyring, unless it has: a file may be a pipe, or may change. */
 int session_keep_key(struct session *session);
+
+/* Once it listens: tells systemd so, and has SIGHUP reload the keys if there are any. */
+void session_become_server(const struct session *session);
 
 /* The parts are empty if the address is bad, which is left for a listen or a dial to report. */
 struct vbl_address_info address_parts(const char *address);

@@ -49,7 +49,7 @@ static const struct command *const tables[] = {
 #ifdef WITH_RUN
     run_commands,
 #endif
-    core_commands,  bench_commands,
+    core_commands,  ps_commands, bench_commands,
 #ifdef WITH_MESH
     mesh_commands,
 #endif
@@ -63,7 +63,7 @@ static const struct command *const tables[] = {
 };
 
 /* All the tables' rows, and an empty one. */
-static struct command commands[32];
+static struct command commands[48];
 
 static void join_tables(void)
 {

@@ -132,6 +132,7 @@ int run_9p_serve(struct session *session)
     if (status == STATUS_OK)
         status = metrics_start(session, add_metrics, serving.server);
     if (status == STATUS_OK) {
+        session_become_server(session);
         say_user(args, geteuid() == 0);
         for (int i = 0; i < args->listen.count; i++)
             announce_listener(args, &serving.listeners[i]);

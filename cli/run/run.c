@@ -105,8 +105,16 @@ static int set_networks(const struct args *args)
                                    args->networks.at[i]);
     if (length >= sizeof list)
         return misuse("--networks takes less than %zu characters in all", sizeof list);
-    if (set_file("VERBLINE_RUN_KEY_FILE", args->key_file) || check_for_relay(list, args->key_file))
-        return STATUS_FAILED;
+    for (int i = 0; i < VBL_KEYS_MAX; i++) {
+        char variable[32];
+        const char *file = args->key_files.at[i];
+        snprintf(variable, sizeof variable,
+                 i ? "VERBLINE_RUN_KEY_FILE_%d" : "VERBLINE_RUN_KEY_FILE", i + 1);
+        if (!file)
+            unsetenv(variable);
+        else if (set_file(variable, file) || check_for_relay(list, file))
+            return STATUS_FAILED;
+    }
     setenv("VERBLINE_RUN_NETWORKS", list, 1);
     set_number("VERBLINE_RUN_TRUST_NETWORK", args->trust_network);
     return STATUS_OK;

@@ -688,6 +688,11 @@ int vbl_metrics_open(vbl_metrics **metrics);
  * most). */
 void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop);
 
+/* Adds `value` to a series of the program's own. `type` is "counter", "gauge" or "histogram", and
+ * `series` is what follows the name, such as "" or "_sum{op=\"get\"}". Nothing is escaped. */
+void vbl_metrics_put(vbl_metrics *metrics, const char *name, const char *type, const char *help,
+                     const char *series, double value);
+
 /* Renders all that was added. The text lasts until the next call on `metrics`. */
 int vbl_metrics_text(vbl_metrics *metrics, const char **text);
 

@@ -14,7 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <verbline/verbline.h>
+#include <verbline/call.h>
 
 #include "common/list.h"
 
@@ -24,6 +24,8 @@
 
 extern PyTypeObject *loop_type, *conn_type, *listener_type, *operation_type, *region_type;
 extern PyType_Spec loop_spec, conn_spec, listener_spec, operation_spec, region_spec;
+extern PyTypeObject *keyring_type, *client_type, *server_type, *request_type;
+extern PyType_Spec keyring_spec, client_spec, server_spec, request_spec;
 extern unsigned long exiting_thread; /* It is closing what the program has left open. */
 extern unsigned forks;               /* An object with another count is the parent's. */
 
@@ -121,6 +123,11 @@ struct region {
     unsigned forks;
 };
 
+struct keyring {
+    PyObject base;
+    vbl_keyring *keyring;
+};
+
 /* ---- objects.c ---- */
 
 /* Raises the OSError for a negative errno, and returns NULL. */
@@ -213,3 +220,7 @@ void listener_let_go(struct listener *listener);
 
 PyObject *region_register(PyObject *module, PyObject *buffer);
 PyObject *region_allocate(PyObject *module, PyObject *size);
+
+PyObject *keyring_open(PyObject *module, PyObject *args);
+PyObject *client_open(PyObject *module, PyObject *args);
+PyObject *server_open(PyObject *module, PyObject *args);

@@ -2,6 +2,7 @@
 #include "core.h"
 
 PyTypeObject *loop_type, *conn_type, *listener_type, *operation_type, *region_type;
+PyTypeObject *keyring_type, *client_type, *server_type, *request_type;
 unsigned long exiting_thread;
 unsigned forks;
 

@@ -1,7 +1,7 @@
 /* Fills the library's option structs from keywords. */
 #include "core.h"
 
-enum kind { FLAG, NUMBER, SIZE, TEXT, PATHS, DATA };
+enum kind { FLAG, NUMBER, SIZE, TEXT, PATHS, DATA, KEYRING };
 
 struct option {
     const char *name;
@@ -19,7 +19,7 @@ static const struct option conn_options[] = {
     CONN(node, TEXT), CONN(peer_node, TEXT), CONN(source, TEXT), CONN(key_file, TEXT),
     CONN(networks, TEXT), CONN(users, TEXT), CONN(rdma_device, TEXT),
     CONN(encrypt, FLAG), CONN(trust_network, FLAG), CONN(privileged_port, FLAG), CONN(framed, FLAG),
-    CONN(lend, FLAG),
+    CONN(lend, FLAG), CONN(restartable, FLAG), CONN(keyring, KEYRING),
     CONN(timeout_ms, NUMBER), CONN(linger_ms, NUMBER), CONN(liveness_ms, NUMBER),
     CONN(resume_ms, NUMBER), CONN(ack_deadline_ms, NUMBER), CONN(backlog, NUMBER),
     CONN(max_pending, NUMBER), CONN(tos, NUMBER), CONN(rails, NUMBER), CONN(tcp_rails, NUMBER),
@@ -40,7 +40,8 @@ static const char *const expected[] = {[FLAG] = "True or False",
                                        [SIZE] = "a size above 0, such as 4096 or '4MiB'",
                                        [TEXT] = "a string without NUL",
                                        [PATHS] = "some of shm, rdma and tcp",
-                                       [DATA] = "bytes"};
+                                       [DATA] = "bytes",
+                                       [KEYRING] = "a verbline.Keyring"};
 
 static bool read_size(PyObject *value, size_t *size)
 {
@@ -65,6 +66,10 @@ static bool read_value(PyObject *value, enum kind kind, void *field)
         return !PyBytes_AsStringAndSize(value, field, NULL);
     case DATA:
         return !PyBytes_AsStringAndSize(value, field, &number);
+    case KEYRING:
+        if (Py_IS_TYPE(value, keyring_type))
+            *(vbl_keyring **)field = ((struct keyring *)value)->keyring;
+        return Py_IS_TYPE(value, keyring_type);
     default:
         number = PyNumber_AsSsize_t(value, PyExc_OverflowError);
         *(int *)field = number ? (int)number : VBL_OFF;
@@ -82,7 +87,8 @@ static bool read_all(PyObject *dict, const struct option *options, void *to)
         if (!option->name)
             return PyErr_Format(PyExc_TypeError, "verbline has no option %R", name);
         if (!read_value(value, option->kind, (char *)to + option->offset)) {
-            bool is_type = PyErr_ExceptionMatches(PyExc_TypeError) || option->kind == FLAG;
+            bool is_type = PyErr_ExceptionMatches(PyExc_TypeError) || option->kind == FLAG ||
+                           option->kind == KEYRING;
             PyErr_Clear();
             return PyErr_Format(is_type ? PyExc_TypeError : PyExc_ValueError, "%s takes %s",
                                 option->name, expected[option->kind]);

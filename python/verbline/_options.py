@@ -21,6 +21,19 @@ class Options(NamedTuple):
         return _core.open_loop(options, not options.pop("no_helper", False), is_polled)
 
 
+class Keyring:
+    """Up to four keys, for the option keyring. Dials use the first, and listeners accept any."""
+
+    def __init__(self, *files: str | os.PathLike[str]) -> None:
+        if not 1 <= len(files) <= 4:
+            raise ValueError("a keyring takes from one to four key files")
+        self._core = _core.open_keyring(*map(os.fsencode, files))
+
+    def reload(self) -> None:
+        """Read the files again. If one is bad, it raises an OSError and the old keys stay."""
+        self._core.reload()
+
+
 def address_text(address: Address) -> str:
     if not isinstance(address, tuple):
         return address
@@ -39,6 +52,8 @@ def path_bits(paths: str | Iterable[str]) -> int:
 def convert(name: str, value: Any) -> object:
     if name == "paths":
         return path_bits(value)
+    if isinstance(value, Keyring):
+        return value._core
     if name == "data":
         return memoryview(value).tobytes()
     if name in ("networks", "users") and isinstance(value, list | tuple | set):
@@ -48,6 +63,9 @@ def convert(name: str, value: Any) -> object:
 
 def read(keywords: dict[str, Any], timeout: float | None = None) -> Options:
     given = {name: convert(name, value) for name, value in keywords.items() if value is not None}
+    if isinstance(given.get("key_file"), list | tuple) and "keyring" not in given:
+        given["keyring"] = Keyring(*keywords["key_file"])._core
+        del given["key_file"]
     if timeout is not None:
         if not timeout > 0 or "timeout_ms" in given:
             raise ValueError("timeout takes seconds above 0, in place of timeout_ms")

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "api/families.h"
 #include "conn/conn.h"
 
 #define MAX_PEERS 256 /* Peers choose their own names, so there could be any number. */
@@ -24,6 +25,7 @@ struct vbl_metrics {
     size_t count;
     uint32_t hashes[MAX_PEERS];
     struct group *groups[MAX_PEERS];
+    struct vbl_families extra;
     char *text;
 };
 
@@ -63,7 +65,10 @@ static uint64_t *value_in(struct vbl_counters *counters, const struct family *fa
 int vbl_metrics_open(vbl_metrics **metrics)
 {
     *metrics = calloc(1, sizeof **metrics);
-    return *metrics ? 0 : VBL_NO_MEMORY();
+    if (!*metrics)
+        return VBL_NO_MEMORY();
+    vbl_list_init(&(*metrics)->extra.all);
+    return 0;
 }
 
 void vbl_metrics_close(vbl_metrics *metrics)
@@ -72,6 +77,7 @@ void vbl_metrics_close(vbl_metrics *metrics)
         return;
     for (size_t i = 0; i < metrics->count; i++)
         free(metrics->groups[i]);
+    vbl_families_free(&metrics->extra);
     free(metrics->text);
     free(metrics);
 }
@@ -147,6 +153,12 @@ void vbl_metrics_add(vbl_metrics *metrics, const vbl_loop *loop)
             add_conn(metrics, conn);
 }
 
+void vbl_metrics_put(vbl_metrics *metrics, const char *name, const char *type, const char *help,
+                     const char *series, double value)
+{
+    vbl_families_put(&metrics->extra, name, type, help, series, value);
+}
+
 /* ---- The text ---- */
 
 struct page {
@@ -171,7 +183,9 @@ static void put_value(struct page *page, const char *labels, uint64_t value)
 
 int vbl_metrics_text(vbl_metrics *metrics, const char **text)
 {
-    size_t size = FIXED_TEXT;
+    if (metrics->extra.has_failed)
+        return VBL_FAIL(-ENOMEM, "a metric was over 1 KiB long, or memory ran out");
+    size_t size = FIXED_TEXT + metrics->extra.text_size;
     for (size_t i = 0; i < metrics->count; i++)
         size += 2 * (strlen(metrics->groups[i]->labels) + LINE_EXTRA);
     free(metrics->text);
@@ -197,6 +211,7 @@ int vbl_metrics_text(vbl_metrics *metrics, const char **text)
         put_value(&page, metrics->groups[i]->labels, metrics->groups[i]->queued);
     put_head(&page, "unlisted_connections", true, "Open connections that are not listed by peer.");
     put_value(&page, "", metrics->unlisted);
+    vbl_families_print(&metrics->extra, page.at, (size_t)(page.end - page.at));
     *text = metrics->text;
     return 0;
 }

@@ -17,7 +17,9 @@ static size_t size_for(uint32_t rows)
 static bool grow(struct vbl_ps_file *file, int fd)
 {
     uint32_t room = VBL_MIN(VBL_MAX(2 * file->room, FIRST_ROWS), MAX_ROWS);
-    if (room == file->room || vbl_check_file_size("", size_for(room), &(struct vbl_error){0}) ||
+    /* The program may have closed the descriptor, and have another file there. */
+    if (room == file->room || fcntl(fd, F_GET_SEALS) != file->seals ||
+        vbl_check_file_size("", size_for(room), &(struct vbl_error){0}) ||
         ftruncate(fd, (off_t)size_for(room)))
         return false;
     file->room = room;
@@ -29,7 +31,9 @@ int vbl_ps_file_open(struct vbl_ps_file *file)
 {
     *file = (struct vbl_ps_file){0};
     int fd = memfd_create(VBL_PS_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    void *table = fd >= 0 && grow(file, fd) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL)
+    bool is_sealed = fd >= 0 && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL);
+    file->seals = is_sealed ? fcntl(fd, F_GET_SEALS) : 0;
+    void *table = is_sealed && grow(file, fd)
                       ? mmap(NULL, size_for(MAX_ROWS), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
                       : MAP_FAILED;
     if (table == MAP_FAILED)

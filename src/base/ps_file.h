@@ -7,6 +7,7 @@
 
 struct vbl_ps_file {
     struct vbl_ps_table *table; /* It is NULL while the file is not open. */
+    int seals;
     uint32_t used, room;
     uint32_t free; /* This is one more than the index of a free row, or 0. */
 };

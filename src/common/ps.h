@@ -34,6 +34,8 @@ enum {
     VBL_PS_RUN = 16,      /* It is a socket under `verbline run`. */
 };
 
+#define VBL_PS_RELAY 8 /* As a path: a relay of `verbline run` has the connection to the peer. */
+
 struct vbl_ps_row {
     uint8_t state, path, flags; /* `path` is a vbl_path_kind. */
     uint32_t number;            /* The log calls it by this. A free row has the next free one. */

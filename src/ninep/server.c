@@ -229,6 +229,7 @@ int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info)
 static void add_metrics(const vbl_9p_server *server, void *metrics)
 {
     vbl_metrics_add(metrics, server->loop);
+    vbl_9p_tallies_put(&server->tallies, metrics);
 }
 
 int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics)

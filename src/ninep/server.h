@@ -16,6 +16,7 @@
 #include "crew.h"
 #include "fids.h"
 #include "framer.h"
+#include "tally.h"
 
 /* For each client. */
 #define REQUESTS_MAX 256
@@ -48,6 +49,7 @@ struct request {
     bool forsakes;          /* it is counted in its fid's `forsaken` */
     bool flushed;           /* a flush waits for it */
     struct request *target; /* of such a flush */
+    uint64_t arrived_at;
 
     struct vbl_9p_message in, out;
 };
@@ -131,6 +133,7 @@ struct vbl_9p_server {
     struct vbl_list ready;
     int session_count, aside;
     uint64_t last_id, batch, requests, errors;
+    struct tallies tallies;
 };
 
 /* lead.c */

@@ -106,7 +106,10 @@ void vbl_9p_answer(struct request *request)
 {
     struct vbl_list *unsent = &request->session->unsent;
     take_off(request);
-    request->session->server->errors += request->out.type == VBL_9P_ERROR;
+    vbl_9p_server *server = request->session->server;
+    bool failed = request->out.type == VBL_9P_ERROR;
+    server->errors += failed;
+    vbl_9p_tally(&server->tallies, request->in.type, failed, vbl_9p_clock() - request->arrived_at);
     if (vbl_list_empty(unsent) && try_send(request))
         free_request(request);
     else
@@ -318,7 +321,7 @@ static const char *take_request(struct session *session, struct buffer *bytes)
         return "the server is out of memory";
     }
     struct request *request = (struct request *)own->bytes;
-    *request = (struct request){.session = session, .bytes = bytes};
+    *request = (struct request){.session = session, .bytes = bytes, .arrived_at = vbl_9p_clock()};
     int code = vbl_9p_decode(bytes->bytes, bytes->size, &request->in);
     uint8_t type = request->in.type;
     bool repeated = find_tag(session, request->in.tag);

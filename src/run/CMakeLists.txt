@@ -4,7 +4,7 @@ file(GLOB relay CONFIGURE_DEPENDS relay/*.c)
 
 # It is loaded into any program, so it takes the parts of the core that need nothing but libc.
 add_library(verbline_run MODULE ${shared} ${preload} ../base/address.c ../base/error.c
-            ../base/system.c ../base/units.c ../path/shm/copier.c ../path/shm/ring.c)
+            ../base/ps_file.c ../base/system.c ../base/units.c ../path/shm/copier.c ../path/shm/ring.c)
 set_target_properties(verbline_run PROPERTIES OUTPUT_NAME verbline-run C_VISIBILITY_PRESET hidden
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # libc's headers promise that some arguments are never null, and the kernel must see those that are.

@@ -29,6 +29,7 @@ isolate(${checked_library})
 add_executable(sim main.c library.o variables.c)
 target_link_libraries(sim PRIVATE fabric)
 
+add_subdirectory(calls)
 add_subdirectory(conformance)
 add_subdirectory(cluster)
 add_subdirectory(selftest)

@@ -160,7 +160,7 @@ static void kill_one(void)
     else
         COUNT("fault: a process is killed");
     process_kill(process, silent);
-    scenario_mourn(process);
+    faults.mourn(process);
 }
 
 static void fail_calls(void)
@@ -203,7 +203,7 @@ static void strike(struct timer *timer)
 void faults_reset(void)
 {
     memset(&plan, 0, sizeof plan);
-    faults = (struct faults){0};
+    faults = (struct faults){.mourn = scenario_mourn};
 }
 
 void faults_start(enum weather weather, uint64_t heal_within)

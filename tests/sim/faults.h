@@ -19,6 +19,7 @@ void faults_reset(void);
 extern struct faults {
     bool struck;
     bool stalled;
+    void (*mourn)(const struct process *process); /* hears of each that is killed */
 } faults;
 
 /* Faults are timed by this more than by the clock, so that they strike while there is work. */

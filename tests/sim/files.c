@@ -58,10 +58,9 @@ static struct interest **interest_in(struct epoll *epoll, const struct file *fil
     return link;
 }
 
-void file_close(struct process *process, int fd)
+void file_take(struct process *process, int fd)
 {
     struct file *file = process->files[fd];
-    REQUIRE(process->killed || !process->ended, "%s leaks a %s", process->name, file->kind->name);
     process->files[fd] = NULL;
     for (int other = 0; other < MAX_FDS; other++) {
         if (!process->files[other] || process->files[other]->kind != &epoll_kind)
@@ -71,6 +70,13 @@ void file_close(struct process *process, int fd)
             *link = (*link)->next;
     }
     file->process = NULL;
+}
+
+void file_close(struct process *process, int fd)
+{
+    struct file *file = process->files[fd];
+    REQUIRE(process->killed || !process->ended, "%s leaks a %s", process->name, file->kind->name);
+    file_take(process, fd);
     if (file->kind->close)
         file->kind->close(file);
 }

@@ -202,6 +202,8 @@ int file_install(struct file *file, const struct file_kind *kind, bool nonblocki
 /* Fails the run unless the descriptor is open and, if `kind` is given, of that kind. */
 struct file *file_get(int fd, const struct file_kind *kind);
 int sim_close(int fd);
+/* Frees the descriptor, and leaves its file open. */
+void file_take(struct process *process, int fd);
 void file_close(struct process *process, int fd);
 /* What Linux calls a wake-up: an edge for epoll. */
 void file_changed(struct file *file);

@@ -115,15 +115,32 @@ static void hang_up(struct socket *socket)
     }
 }
 
+/* A descriptor comes with the read that reaches `end`, which goes no further. */
+struct parcel {
+    struct parcel *next;
+    struct file *file;
+    uint64_t end;
+};
+
+static const struct file_kind socket_kind;
+
+static void drop_parcel(const struct parcel *parcel)
+{
+    if (parcel && parcel->file->kind == &socket_kind)
+        socket_kind.close(parcel->file);
+}
+
 static void close_socket(struct file *file)
 {
     struct socket *socket = (struct socket *)file;
+    for (; socket->parcels; socket->parcels = socket->parcels->next)
+        drop_parcel(socket->parcels);
     for (struct socket *each = sockets; socket->state == LISTENING && each; each = each->next) {
         if (each->listener != socket)
             continue;
         if (each->family != AF_UNIX)
             tcp_abort(each);
-        hang_up(each);
+        close_socket(&each->file);
     }
     hang_up(socket);
 }
@@ -263,12 +280,19 @@ static void ring_copy(uint8_t *ring, uint64_t at, uint8_t *bytes, size_t size, b
     }
 }
 
-/* A descriptor comes with the read that reaches `end`, which goes no further. */
-struct parcel {
-    struct parcel *next;
-    struct file *file;
-    uint64_t end;
-};
+/* A socket has one owner, so its sender is left with a dead one. The library uses it no more. */
+static struct file *give_up(int fd)
+{
+    struct file *file = file_get(fd, NULL);
+    if (file->kind != &socket_kind)
+        return file;
+    struct socket *dead = socket_new(AF_UNIX, self->host);
+    file_take(self, fd);
+    dead->state = DEAD;
+    dead->file = (struct file){.kind = &socket_kind, .process = self, .nonblocking = true};
+    self->files[fd] = &dead->file;
+    return file;
+}
 
 ssize_t sim_sendmsg(int fd, const struct msghdr *message, int flags)
 {
@@ -302,7 +326,7 @@ ssize_t sim_sendmsg(int fd, const struct msghdr *message, int flags)
         while (*last)
             last = &(*last)->next;
         *last = NEW(struct parcel);
-        (*last)->file = file_get(*(int *)CMSG_DATA(CMSG_FIRSTHDR(message)), NULL);
+        (*last)->file = give_up(*(int *)CMSG_DATA(CMSG_FIRSTHDR(message)));
         (*last)->end = socket->written;
     }
     transmit(socket);
@@ -361,12 +385,15 @@ ssize_t sim_recvmsg(int fd, struct msghdr *message)
     if (parcel)
         socket->parcels = parcel->next;
     if (!parcel || FAILS(EMFILE)) {
+        drop_parcel(parcel);
         message->msg_flags = parcel ? MSG_CTRUNC : 0;
         message->msg_controllen = 0;
     } else {
         *header = (struct cmsghdr){
             .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        *(int *)CMSG_DATA(header) = memfd_receive(parcel->file);
+        *(int *)CMSG_DATA(header) = parcel->file->kind == &socket_kind
+                                        ? file_install(parcel->file, &socket_kind, true)
+                                        : memfd_receive(parcel->file);
     }
     return got;
 }

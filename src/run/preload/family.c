@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "run/preload/ps.h"
 #include "run/preload/watch.h"
 
 /* A fork maps one block for the sockets that have no family yet, and frees those that are unused.
@@ -133,12 +134,14 @@ void family_after_fork(bool in_child)
     if (in_child) {
         family_start();
         report_forget();
+        ps_forget();
     }
     POOL_EACH (sock, struct sock, &socks) {
         if (in_child) {
             sock->tally = (struct tally){.why = sock->tally.why};
             sock->unaware = sock->sending = 0;
             sock->swapped.by = NULL;
+            sock->row = NULL;
         }
         sock_unlock(sock);
     }

@@ -1,5 +1,6 @@
 #include "run/preload/io.h"
 
+#include "run/preload/ps.h"
 #include "run/preload/spin.h"
 
 #define PROMISING_CALLS 4096
@@ -36,8 +37,10 @@ bool io_gather(const struct io *io, struct vbl_gather *gather)
     return true;
 }
 
-void io_moved(struct sock *sock, size_t size)
+void io_moved(struct sock *sock, size_t size, bool in)
 {
+    sock->bytes[in] += size;
+    ps_write_counts(sock);
     sock->tally.used |= size != 0;
     sock->calls += size / (IO_LONG / 4);
     /* The budget is for bytes that can go in a lane. */

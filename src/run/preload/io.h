@@ -25,7 +25,7 @@ ssize_t io_sent(const struct io *io, ssize_t result);
 
 /* ---- io.c has these for receive.c and send.c ---- */
 
-#define IO_CLOSED INT_MIN /* Another thread has closed the sock, which is then not locked. */
+#define IO_CLOSED INT_MIN       /* Another thread has closed the sock, which is then not locked. */
 #define IO_LONG (256 * VBL_KIB) /* So many bytes count as much as several calls. */
 
 /* Returns the call's sock, locked, or NULL. */
@@ -33,7 +33,7 @@ struct sock *io_begin(struct io *io);
 /* Returns false for buffers that the kernel refuses. */
 bool io_gather(const struct io *io, struct vbl_gather *gather);
 /* Counts the bytes that a link has moved, and ends it if --promote random says so. */
-void io_moved(struct sock *sock, size_t size);
+void io_moved(struct sock *sock, size_t size, bool in);
 /* Whether a long call should go in pieces, so that it can be promoted on the way. */
 bool io_may_be_promoted(const struct sock *sock, size_t size);
 /* Reads SO_RCVTIMEO or SO_SNDTIMEO as a deadline. */

@@ -1,4 +1,5 @@
 /* A sock lives as long as this process has a descriptor for its socket. */
+#include "run/preload/ps.h"
 #include "run/preload/watch.h"
 
 static void add_descriptor(struct sock *sock, int fd)
@@ -45,6 +46,7 @@ static void end(struct sock *sock)
     link_drop(sock);
     unread_drop(sock);
     report_add(sock->fd, &sock->tally);
+    ps_remove(sock);
     sock->generation++;
 }
 

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
-#include "run/preload/sock.h"
+#include "run/preload/ps.h"
 
 /* Each takes a mapping, of which a process may have 65,530 by default. */
 #define MAX_LINKS 16384
@@ -95,6 +95,7 @@ void link_drop(struct sock *sock)
         *link = (struct link){0};
         meet_cancel(sock);
         meet_later(sock);
+        ps_write_path(sock);
     }
     sock_settle(sock);
 }

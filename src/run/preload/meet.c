@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "run/preload/options.h"
-#include "run/preload/sock.h"
+#include "run/preload/ps.h"
 
 #define LAST_FIRST_CALL 1024 /* The wait grows to this while meetings do not pay. */
 #define PAYS_AFTER 64        /* A meeting costs about what this many calls save. */
@@ -66,6 +66,7 @@ static void fail(struct sock *sock, enum why why)
     if (!sock->link.lanes)
         meet_later(sock);
     sock_demote(sock, why);
+    ps_write_path(sock);
 }
 
 /* ---- Beginning ---- */
@@ -138,6 +139,7 @@ static void begin(struct sock *sock)
     } else {
         meeting->began = vbl_clock();
         meeting->first_call = meeting->first_call ? meeting->first_call : sock->calls + 1;
+        ps_add(sock);
         if (!settings.relays_all && is_on_this_host(&meeting->ends))
             begin_here(sock);
         else if (*settings.networks)

@@ -93,8 +93,10 @@ static enum step take_step(struct sock *sock, struct lane_reader *in, uint64_t *
         return STEP_STOP;
     size_t before = to->left;
     copy(to, &record->bytes, flags);
-    if (!(flags & MSG_PEEK))
+    if (!(flags & MSG_PEEK)) {
         sock->tally.bytes_fast += before - to->left;
+        sock->link.taken += before - to->left;
+    }
     copy(to, &(struct vbl_span){&byte, (size_t)tail}, flags);
     *at += (uint64_t)tail;
     in->holds = record->bytes.size != 0;

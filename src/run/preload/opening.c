@@ -4,6 +4,7 @@
 #include <linux/tcp.h>
 #include <sys/ioctl.h>
 
+#include "run/preload/ps.h"
 #include "run/preload/watch.h"
 
 /* These are the kernel's numbers, from a header that clashes with the one that has the counts. */
@@ -60,6 +61,7 @@ bool link_saw_all_sends(struct sock *sock)
 
 static void note_promotion(struct sock *sock)
 {
+    ps_write_path(sock);
     if (sock->link.input != FLOW_OPEN || sock->link.output == FLOW_WAITING)
         return;
     report_say(sock->fd, sock->link.relayed ? "goes through the relay" : "is on shared memory");

@@ -128,6 +128,7 @@ enum output output_put(struct sock *sock, struct vbl_gather *from)
     link_ring(sock, (uint64_t)flags);
     vbl_gather_skip(from, size);
     sock->tally.bytes_fast += size;
+    link->put += size;
     if (lane_has_grown(&link->out) && !sock->chores[CHORE_TRIM].listed)
         chore_at(sock, CHORE_TRIM, now + TRIM_AFTER, trim);
     return OUTPUT_PUT;

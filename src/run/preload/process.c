@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 
 #include "run/preload/parcel.h"
+#include "run/preload/ps.h"
 #include "run/preload/watch.h"
 
 /* AddressSanitizer would refuse to run after another library. */
@@ -146,6 +147,7 @@ void process_before_filter(void)
     enter();
     report_write(true);
     report_release();
+    ps_release();
     leave();
     is_filtered = true;
 }
@@ -157,6 +159,7 @@ static void give_back(struct sock *sock)
         sock_demote(sock, WHY_RESOURCES);
     }
     own_close(&sock->unread.file);
+    ps_remove(sock);
 }
 
 bool process_gives_back(void)
@@ -166,6 +169,7 @@ bool process_gives_back(void)
     unsigned before = own_count;
     sock_each(give_back);
     epoll_release_kicks();
+    ps_release();
     report_release();
     return own_count < before;
 }

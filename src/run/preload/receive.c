@@ -112,7 +112,7 @@ static ssize_t receive(struct sock *sock, struct io *io, struct vbl_gather to)
         if (to.left != before) {
             spin_end(&wait.spin);
             wait.has_slept = false;
-            io_moved(sock, peeks ? 0 : before - to.left);
+            io_moved(sock, peeks ? 0 : before - to.left, true);
         }
         if (!to.left || (to.left < size && (peeks || !(io->flags & MSG_WAITALL))))
             break;
@@ -201,7 +201,7 @@ ssize_t io_received(const struct io *io, ssize_t result)
         sock->received += (uint64_t)result;
         sock->tally.bytes_tcp += (uint64_t)result;
         sock->kernel_changed = true;
-        io_moved(sock, (size_t)result);
+        io_moved(sock, (size_t)result, true);
     }
     link_advance(sock);
     sock_unlock(sock);

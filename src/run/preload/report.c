@@ -109,6 +109,11 @@ void report_forget(void)
     pthread_mutex_init(&file_lock, NULL);
 }
 
+const char *report_sentence(enum why why)
+{
+    return reasons[why].sentence;
+}
+
 static void say(int socket, const char *what, const char *more)
 {
     /* A line must never land in a connection. */

@@ -46,6 +46,8 @@ void report_add(int socket, struct tally *tally);
 void report_write(bool even_if_empty);
 void report_forget(void);
 
+const char *report_sentence(enum why why);
+
 /* With -v, these print a line. `socket` is -1 for the whole process. */
 void report_say(int socket, const char *what);
 void report_say_why(int socket, enum why why);

@@ -98,7 +98,7 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
         }
         if (from.left != before) {
             spin_end(&spin);
-            io_moved(sock, before - from.left);
+            io_moved(sock, before - from.left, false);
         }
         if (from.left && from.left != before && !result) {
             meet_count(sock);
@@ -149,7 +149,7 @@ ssize_t io_sent(const struct io *io, ssize_t result)
     if (result > 0) {
         sock->sent += (uint64_t)result;
         sock->tally.bytes_tcp += (uint64_t)result;
-        io_moved(sock, (size_t)result);
+        io_moved(sock, (size_t)result, false);
     }
     link_advance(sock);
     sock_unlock(sock);

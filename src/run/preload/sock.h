@@ -26,6 +26,7 @@ struct link {
     int no_delay, cork;   /* These are the program's options. The kernel's let a tail go at once. */
     unsigned unconfirmed; /* So many TCP segments may have no acknowledgement yet. */
     int64_t budget;       /* With --promote random, it ends after so many more bytes. */
+    uint64_t put, taken;  /* These count the bytes that have gone through the lanes. */
 
     /* output.c uses these. */
     size_t capacity;
@@ -104,6 +105,10 @@ struct sock {
         struct own socket;
         struct guard *by;
     } swapped; /* A parcel has its descriptors meanwhile. See parcel.c. */
+
+    struct vbl_ps_row *row; /* It may be NULL. See ps.h. */
+    enum why shown_why;
+    uint64_t bytes[2]; /* The program has written and read so many. */
 
     struct tally tally;
     struct meeting meeting;

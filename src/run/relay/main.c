@@ -19,6 +19,25 @@ static const char *text_of(const char *name)
     return text ? text : "";
 }
 
+static int read_keys(vbl_keyring **keyring)
+{
+    int code = vbl_keyring_open(keyring, text_of("VERBLINE_RUN_KEY_FILE"));
+    for (int number = 2; number <= VBL_KEYS_MAX && !code; number++) {
+        char variable[40];
+        vbl_print(variable, sizeof variable, "VERBLINE_RUN_KEY_FILE_%d", number);
+        code = *text_of(variable) ? vbl_keyring_add(*keyring, text_of(variable)) : 0;
+    }
+    return code;
+}
+
+static struct server *signalled;
+
+static void on_hang_up(int number)
+{
+    (void)number;
+    vbl_wake(signalled->loop);
+}
+
 static void open_server(struct server *server)
 {
     struct vbl_error error;
@@ -45,8 +64,7 @@ static void open_server(struct server *server)
     char address[16];
     vbl_listener *listener;
     vbl_print(address, sizeof address, ":%d", server->port);
-    if (vbl_keyring_open(&server->options.keyring, text_of("VERBLINE_RUN_KEY_FILE")) ||
-        vbl_loop_open(&server->loop, NULL) ||
+    if (read_keys(&server->options.keyring) || vbl_loop_open(&server->loop, NULL) ||
         vbl_listen(server->loop, address, &server->options, &listener))
         errx(1, "%s; connections to other hosts stay on TCP", vbl_last_error());
 }
@@ -82,6 +100,8 @@ int main(void)
     signal(SIGPIPE, SIG_IGN);
     struct server server;
     open_server(&server);
+    signalled = &server;
+    signal(SIGHUP, on_hang_up);
     int null = open("/dev/null", O_RDWR);
     for (int fd = 0; fd <= (*text_of("VERBLINE_LOG") ? STDOUT_FILENO : STDERR_FILENO); fd++)
         dup2(null, fd);
@@ -89,6 +109,7 @@ int main(void)
     (void)!chdir("/");
     close(ready);
     int code = server_run(&server);
+    signal(SIGHUP, SIG_IGN);
     close(server.box);
     vbl_loop_close(server.loop);
     vbl_keyring_close(server.options.keyring);

@@ -1,6 +1,7 @@
 #include "run/relay/server.h"
 
 #include <stdlib.h>
+#include <syslog.h>
 #include <unistd.h>
 
 #include "base/system.h"
@@ -281,6 +282,9 @@ int server_run(struct server *server)
             if (event->type == VBL_TIMER) {
                 tick(server);
                 idle_ticks = server->program_count || server->bridge_count ? 0 : idle_ticks + 1;
+            } else if (event->type == VBL_WAKE) { /* SIGHUP. It has no terminal to tell. */
+                if (vbl_keyring_reload(server->options.keyring))
+                    syslog(LOG_DAEMON | LOG_ERR, "verbline run: %s", vbl_last_error());
             } else if (event->user == server) {
                 read_box(server);
                 idle_ticks = 0;

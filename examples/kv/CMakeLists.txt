@@ -1,0 +1,5 @@
+find_package(Threads REQUIRED)
+foreach(end client server)
+  add_executable(kv_${end} ${end}.c)
+  target_link_libraries(kv_${end} PRIVATE verbline Threads::Threads)
+endforeach()
