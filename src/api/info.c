@@ -56,12 +56,17 @@ int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
         vbl_diag_set_path((vbl_conn *)conn, link->path);
     size_t rails = conn->rma && conn->rma->rail_count > 1 ? conn->rma->rail_count : 0;
     const struct vbl_shown *shown = rails || conn->loop->helper ? show((vbl_conn *)conn) : NULL;
-    if (!shown && (rails || conn->loop->helper))
-        return VBL_NO_MEMORY();
+    /* Few callers look at the result, so the strings are there even without memory. */
+    static const struct vbl_shown blank;
+    bool lacks_memory = !shown && (rails || conn->loop->helper);
+    if (lacks_memory) {
+        shown = &blank;
+        rails = 0;
+    }
     const struct vbl_diag *diag = shown ? &shown->diag : &conn->diag;
     const struct vbl_path_info *path = &diag->path;
     struct vbl_conn_info ours = {
-        .path = conn->links.count ? path->kind : 0,
+        .path = conn->links.count ? conn->diag.path.kind : 0,
         .epoch = conn->links.count,
         .local = path->local,
         .remote = path->remote,
@@ -84,7 +89,8 @@ int vbl_conn_info(const vbl_conn *conn, struct vbl_conn_info *info)
         .rails = rails ? shown->rails : NULL,
         .rail_count = rails,
     };
-    return vbl_sized_out(info, &ours, sizeof ours);
+    int code = vbl_sized_out(info, &ours, sizeof ours);
+    return !code && lacks_memory ? VBL_NO_MEMORY() : code;
 }
 
 int vbl_conn_counters(const vbl_conn *conn, struct vbl_counters *counters)

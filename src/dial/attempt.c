@@ -111,7 +111,9 @@ static struct vbl_link *open_link(struct vbl_candidate *candidate, struct vbl_er
     bool as_before = conn->diag.encrypted && !(conn->params.peer_features & VBL_ENCRYPTS_BY_PATH);
     candidate->owner = (struct vbl_link_owner){.on_ready = on_ready, .on_timeout = on_timeout};
     VBL_WIPED_KEYS struct vbl_keys keys;
-    vbl_settings_keys(&conn->settings, candidate->has_newest_key, &keys);
+    vbl_settings_keys(&conn->settings, false, &keys);
+    if (candidate->has_newest_key)
+        vbl_keyring_read(conn->settings.keyring, keys.at);
     struct vbl_link *link =
         vbl_link_open(path, &keys, as_before || vbl_settings_encrypt(&conn->settings, path),
                       VBL_LINK_CONNECTING, &candidate->owner);

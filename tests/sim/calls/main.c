@@ -82,16 +82,20 @@ static void trace_log(void *context, enum vbl_log_level level, const char *line)
 static void draw(void)
 {
     static const enum weather weathers[] = {CALM, CALM, HEALING, HEALING, STALLS, FAILING, HARSH};
-    const char *scheme = one_in(2)                                 ? ""
-                         : one_in(2) || lacks_cm[0] || lacks_cm[1] ? "tcp://"
-                                                                   : "rdma://";
+    const char *scheme = one_in(2) ? "" : one_in(2) ? "tcp://" : "rdma://";
+    if (*scheme == 'r' && devices[0][0].card->fabric == EFA)
+        cable_fit(0, ROCE, 0);
+    for (int host = 0; host < host_count && *scheme == 'r'; host++) {
+        lacks_cm[host] = false;
+        device_insert(&devices[host][0]);
+    }
     memset(&plan, 0, sizeof plan);
     plan.weather = weathers[below(LENGTH(weathers))];
     snprintf(plan.listen, sizeof plan.listen, "%s0.0.0.0:7471", scheme);
     snprintf(plan.dial, sizeof plan.dial, "%s198.51.100.1:7471", scheme);
     plan.connection =
         (struct vbl_options)VBL_INIT(plan.connection, .restartable = true, .rdma_recv_depth = 8);
-    plan.connection.key_file = one_in(6) ? KEY_FILE : NULL;
+    plan.connection.key_file = one_in(6) ? "/key" : NULL;
     plan.connection.send_queue = one_in(2) ? spread(KIB, MIB) : 0;
     plan.connection.window = one_in(2) ? spread(4 * KIB, MIB) : 0;
     plan.connection.lend = one_in(4);
