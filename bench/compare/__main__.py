@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import calls
 import from_python
 import memory
 import parts
@@ -24,7 +25,9 @@ PAGE = Path("docs/performance.md")
 PARTS = {"targets": (parts.targets, 15, 0.2), "modes": (parts.modes, 5, 0.4),
          "sweep": (parts.sweep, 5, 0.1), "memory": (memory.memory, 5, 0.5),
          "rdma": (rdma.rdma, 5, 0.5), "links": (memory.links, 3, 1),
-         "run": (unchanged.unchanged, 7, 1), "python": (from_python.python, 7, 1)}
+         "run": (unchanged.unchanged, 7, 1), "python": (from_python.python, 7, 1),
+         "calls": (calls.calls, 9, 0.4)}
+ON_ONE_HOST = ("run", "python", "calls")
 
 
 def arguments() -> argparse.Namespace:
@@ -119,12 +122,12 @@ def main() -> int:
             continue
         if name == "links" and (args.peer or not re.search(args.only, "rdma two links")):
             continue
-        if name in ("run", "python") and args.peer:
+        if name in ON_ONE_HOST and args.peer:
             continue
         part, rounds, seconds = PARTS[name]
         bench = parts.Bench(programs, paths, args.rounds or rounds, args.seconds or seconds,
                             not args.rounds, args.only, PAGE.parent / "plots" if writes else None)
-        text = f"{part(bench)}\n\n{conditions(bench, name not in ('run', 'python'))}"
+        text = f"{part(bench)}\n\n{conditions(bench, name not in ON_ONE_HOST)}"
         print(text, flush=True)
         if writes:
             write_section(PAGE, name, text)

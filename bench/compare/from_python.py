@@ -2,50 +2,20 @@
 
 import re
 import subprocess
-import sys
-from collections.abc import Callable
-from statistics import median
 
-from machines import Failed
 from memory import RANGE_SIZE, RANGES
+from paired import Program, rate_from, row
 from parts import Bench
 from programs import Case, Length
-from text import number, table
-
-Program = Callable[[], float]  # It returns a rate.
-
-
-def row(bench: Bench, label: str, ours: Program, name: str, theirs: Program, target: float,
-        unit: str, scale: float) -> list[str]:
-    is_time = "/" not in unit
-    figures: dict[Program, list[float]] = {ours: [], theirs: []}
-    for turn in range(bench.rounds):
-        for program in list(figures)[::-1 if turn % 2 else 1]:
-            figures[program].append(scale / program() if is_time else scale * program())
-    ratios = [mine / other for mine, other in zip(*figures.values())]
-    met = median(ratios) <= target if is_time else median(ratios) >= target
-    bench.missed += [] if met else [f"{label} beside {name}"]
-    shown = [f"{number(median(each))} {unit}" for each in figures.values()]
-    cells = [label, shown[0], name, shown[1],
-             f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-             f"{'≤' if is_time else '≥'} {target:g}{'' if met else ', missed'}"]
-    print(*cells, sep=" | ", file=sys.stderr)
-    return cells
+from text import table
 
 
 def python(bench: Bench) -> str:
     folder = bench.programs.build.resolve() / "python"
 
     def script(name: str, *words: object, longer: int = 1) -> Program:
-        def run() -> float:
-            done = subprocess.run(
-                ["env", f"PYTHONPATH={folder}", "/usr/bin/python3", f"bench/python/{name}.py",
-                 *map(str, words), str(longer * bench.seconds)],
-                capture_output=True, text=True, check=False)
-            if done.returncode:
-                raise Failed(f"{name}.py {words}: {done.stderr[-500:]}")
-            return float(done.stdout)
-        return run
+        return rate_from("env", f"PYTHONPATH={folder}", "/usr/bin/python3",
+                         f"bench/python/{name}.py", *words, longer * bench.seconds)
 
     def in_c() -> float:
         case = Case("shm", "read", RANGE_SIZE, ranges=RANGES)

@@ -72,8 +72,8 @@ void vbl_client_links_abort(vbl_client *client)
 
 /* ---- Sending ---- */
 
-int vbl_client_links_send(vbl_client *client, struct vbl_pending_call *call, const struct vbl_body *body,
-                   int flags)
+int vbl_client_links_send(vbl_client *client, struct vbl_pending_call *call,
+                          const struct vbl_body *body, int flags)
 {
     struct vbl_client_link *link = client->link;
     if (!link || !link->is_up || link->is_resuming || link->is_full ||
@@ -110,7 +110,8 @@ void vbl_client_links_flush(vbl_client *client)
 {
     VBL_EACH (call, struct vbl_pending_call, &client->queued, node) {
         struct vbl_body *body = &call->outcome.body;
-        int code = vbl_client_links_send(client, call, body, has_follower(client, call) ? VBL_MORE : 0);
+        int code =
+            vbl_client_links_send(client, call, body, has_follower(client, call) ? VBL_MORE : 0);
         if (code == -EAGAIN)
             break;
         if (code) {
@@ -175,11 +176,12 @@ static void take_welcome(vbl_client *client, struct vbl_client_link *link,
     fail_queued(client, -EPROTO, "the server speaks verbline, but takes no calls");
 }
 
-static bool is_hopeless(int status)
+/* On iWARP, a listener that is just closing looks like a stranger. */
+static bool is_hopeless(int status, int before)
 {
-    return status == -ENOKEY || status == -EKEYREJECTED || status == -EPROTO || status == -ESTALE ||
-           status == -EPERM || status == -ENOPROTOOPT || status == -ENXIO || status == -ENODEV ||
-           status == -EFBIG || status == -EACCES;
+    return status == -ENOKEY || status == -EKEYREJECTED || status == -ESTALE || status == -EPERM ||
+           status == -ENOPROTOOPT || status == -ENXIO || status == -ENODEV || status == -EFBIG ||
+           status == -EACCES || (status == -EPROTO && before == -EPROTO);
 }
 
 static void take_end(vbl_client *client, struct vbl_client_link *link,
@@ -190,10 +192,10 @@ static void take_end(vbl_client *client, struct vbl_client_link *link,
     const char *why = *info.error ? info.error : "the server closed the connection";
     bool busy = event->status == -EACCES && vbl_greeting_read(event, &link->limit);
     if (!link->is_up) {
-        vbl_error_set(&client->why_not, -EIO, "%s",
-                      busy ? "the server is draining, or has all the clients that it takes" : why);
-        if (!busy && is_hopeless(event->status))
+        if (!busy && is_hopeless(event->status, client->why_not.code))
             fail_queued(client, event->status, why);
+        vbl_error_set(&client->why_not, event->status ? event->status : -ECONNRESET, "%s",
+                      busy ? "the server is draining, or has all the clients that it takes" : why);
     }
     end(client, link, -ECONNRESET, why);
 }

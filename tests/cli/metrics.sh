@@ -81,12 +81,39 @@ counts_both_sides_of_forward() {
     stops
 }
 
+counts_the_sides_of_forward_apart() {
+    start <(printf 12345) target.out "$verbline" listen tcp://127.0.0.1:0
+    local target=$server
+    mv server.log target.log
+    watched forward tcp://127.0.0.1:0 "$address"
+    exits 0 "$verbline" connect "$address" < <(printf abc)
+    ends 0 "$target" target.log
+    exits 1 "$verbline" connect "$address"
+    scrape
+    shows 'forward_received_bytes_total{side="client"} 3'
+    shows 'forward_sent_bytes_total{side="client"} 5'
+    shows 'forward_sent_bytes_total{side="target"} 3'
+    shows 'forward_received_bytes_total{side="target"} 5'
+    shows 'forward_opened_total{side="client"} 2'
+    shows 'forward_errors_total{side="client"} 0'
+    shows 'forward_errors_total{side="target"} 1'
+    stops
+}
+
 counts_9p() {
     mkdir -m 755 tree && head -c 100000 "$up" >tree/file && chmod 644 tree/file
     watched 9p serve tree --listen tcp://127.0.0.1:0
     exits 0 "$verbline" 9p cat "$address" /file
     scrape
     has page '^verbline_sent_bytes_total 100[0-9]{3}$'
+    exits 1 "$verbline" 9p cat "$address" /missing
+    scrape
+    shows '9p_operations_total{op="attach"} 2'
+    shows '9p_errors_total{op="attach"} 0'
+    shows '9p_errors_total{op="walk"} 1'
+    shows '9p_latency_seconds_bucket{op="attach",le="+Inf"} 2'
+    shows '9p_latency_seconds_count{op="attach"} 2'
+    has page '^verbline_9p_latency_seconds_sum\{op="read"\} [1-9][0-9]*e-9$'
     stops
 }
 
@@ -180,6 +207,7 @@ run counts_echo counts listen --echo
 run counts_threads counts listen --echo --threads 3
 run counts_bench counts bench serve
 for test in counts_a_pipe counts_rails_and_loans counts_both_sides_of_forward counts_9p \
+    counts_the_sides_of_forward_apart \
     escapes_what_peers_say lists_256_peers refuses_other_requests outlasts_idle_clients \
     drops_a_slow_client takes_these_addresses refuses_bad_addresses; do
     run $test $test

@@ -22,6 +22,15 @@ add_fuzzer(bridge ${run}/relay/bridge.c ${run}/lane.c ${run}/letter.c)
 target_link_libraries(fuzz_bridge PRIVATE verbline_static)
 target_compile_definitions(fuzz_bridge PRIVATE vbl_sendv=fuzz_sendv)
 
+# Likewise its server hears the target.
+set(call ${PROJECT_SOURCE_DIR}/src/call)
+add_fuzzer(call ${call}/request.c ${call}/wire.c)
+target_link_libraries(fuzz_call PRIVATE verbline_static)
+foreach(name send sendv receive_into pause)
+  target_compile_definitions(fuzz_call PRIVATE vbl_${name}=fuzz_${name})
+endforeach()
+target_compile_definitions(fuzz_call PRIVATE vbl_unpause=fuzz_ignore vbl_close=fuzz_ignore)
+
 # Each protocol library's target.
 file(GLOB others CONFIGURE_DEPENDS *.cmake)
 foreach(other ${others})

@@ -25,9 +25,11 @@ int sim_open(const char *name, int flags)
     if (flags & O_CREAT)
         return FAILS(EMFILE) ? -1 : inode_open(name);
     REQUIRE(flags == (O_RDONLY | O_CLOEXEC), "%s is opened for more than reading", name);
-    const char *known = proc_text(name);
+    if (FAILS(EMFILE))
+        return -1;
+    const char *known = proc_text(name); /* It lasts only until another process runs. */
     int real = real_environment && !known ? open(name, flags) : 0;
-    if (FAILS(EMFILE) || real < 0)
+    if (real < 0)
         return -1;
     struct key_file *file = NEW(struct key_file);
     file->size = strlen(known ? known : key);

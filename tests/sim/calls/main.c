@@ -99,8 +99,7 @@ static void draw(void)
     plan.connection.send_queue = one_in(2) ? spread(KIB, MIB) : 0;
     plan.connection.window = one_in(2) ? spread(4 * KIB, MIB) : 0;
     plan.connection.lend = one_in(4);
-    plan.loop = (struct vbl_loop_options)VBL_INIT(plan.loop, .spin_us = VBL_OFF,
-                                                  .log = tracing ? trace_log : NULL,
+    plan.loop = (struct vbl_loop_options)VBL_INIT(plan.loop, .spin_us = VBL_OFF, .log = trace_log,
                                                   .log_level = VBL_LOG_DEBUG);
     plan.max_requests = (int)spread(1, 64);
     plan.max_bytes = spread(KIB, 4 * MIB);
