@@ -48,8 +48,8 @@ void json_close(char bracket)
     if (!as_json)
         return;
     putchar(bracket);
-    needs_comma = true;
-    if (--depth == 0)
+    needs_comma = --depth != 0;
+    if (!depth)
         putchar('\n');
 }
 

@@ -103,7 +103,7 @@ def main() -> int:
         return 2
     build, include = Path(sys.argv[2]) if sys.argv[2:] else ROOT / "build", ROOT / "include"
     faults = []
-    for name in LIBRARIES.values():
+    for name in dict.fromkeys(LIBRARIES.values()):
         library = next(build.glob(f"src/**/lib{name}.so"), None)
         if not library:
             faults.append(f"lib{name}.so has not been built in {build}")

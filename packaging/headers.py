@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-LIBRARIES = {"verbline": "verbline", "9p": "verbline-9p", "rpc": "verbline-rpc"}  # by header
+# By header.
+LIBRARIES = {"verbline": "verbline", "call": "verbline", "9p": "verbline-9p", "rpc": "verbline-rpc"}
 
 FRAME = re.compile(
     r"^#(ifdef __cplusplus\n.*\n#endif|(if|endif|include|pragma|define \w+_H$).*)\n", re.M)

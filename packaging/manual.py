@@ -57,12 +57,12 @@ def markdown(part: str, library: dict[str, list[Section]]) -> str:
              for other, sections in library.items()
              for section in sections for function in section.functions}
     first, *rest = library[part]
-    others = ", ".join(f"[lib{LIBRARIES[other]}]({markdown_name(other)})"
+    others = ", ".join(f"[{other}.h]({markdown_name(other)})"
                        for other in library if other != part)
     out = [f"<!-- {NOTICE.format(f'include/verbline/{part}.h')} -->",
-           f"# API reference: lib{LIBRARIES[part]}",
+           f"# API reference: {part}.h",
            f"Include `<verbline/{part}.h>`, and link with `pkg-config --libs {LIBRARIES[part]}`. "
-           f"Each function\nhas a manual page too. The other libraries: {others}.",
+           f"Each function\nhas a manual page too. The other headers: {others}.",
            *markdown_text(first.comment, links)]
     rows = [f"| {section.title if section in rest else 'Basics'} | "
             + ", ".join(f"[`{name}`](#{name})" for name in section.functions) + " |"
@@ -175,7 +175,7 @@ def page_name(section: Section) -> str:
 def man_pages(part: str, sections: list[Section]) -> Iterator[tuple[Path, str]]:
     """A page for each section that has functions, and one for the rest."""
     own = [section for section in sections[1:] if section.functions]
-    overview = f"lib{LIBRARIES[part]}"
+    overview = "libverbline" if part == "verbline" else f"libverbline-{part}"
     yield MAN / part / f"{overview}.3", man_page(
         part, overview, sections[0].title.split(": ", 1)[1].rstrip("."),
         [section for section in sections if section not in own],

@@ -31,7 +31,8 @@ only_the_headers_functions_are_exported() {
         library=${library%-verbline}
         nm -D --defined-only "$library.so" | awk '$2 != "A" { print $3 }' >exported
         lacks <(grep -v '@@VERBLINE_[0-9.]*$' exported) .
-        diff <(sed 's/@.*//' exported | sort) <(declared "$header.h") || exit
+        # shellcheck disable=SC2086 # libverbline has two headers
+        diff <(sed 's/@.*//' exported | sort) <(declared ${header/verbline/verbline.h call}.h) || exit
         lacks <(nm -g --defined-only "$library.a" | awk 'NF == 3 && $3 !~ /^vbl_/') .
     done
 }
@@ -51,7 +52,7 @@ abi_is_as_released() {
 headers_compile_alone_as_c11_and_cxx17() {
     local compiler header
     for compiler in {gcc,clang}' -xc -std=c11' {g++,clang++}' -xc++ -std=c++17'; do
-        for header in verbline 9p rpc; do
+        for header in verbline call 9p rpc; do
             # shellcheck disable=SC2086
             $compiler "${strict[@]}" -fsyntax-only -I "$prefix/include" \
                 $(pkg-config --cflags libtirpc) - <<<"#include <verbline/$header.h>" || exit
@@ -107,7 +108,7 @@ reference_is_current() {
 every_function_has_a_manual_page() {
     local name
     exits 0 mandoc -T lint -W warning $(find "$prefix/share/man" -type f)
-    declared verbline.h 9p.h rpc.h >functions
+    declared verbline.h call.h 9p.h rpc.h >functions
     has functions '^vbl_dial$'
     while read -r name; do
         has "$prefix/share/man/man3/$name.3" "[ *]$name\("

@@ -1,5 +1,7 @@
-/* Requests and replies, for a daemon and its clients. It is part of libverbline, and keeps to the
- * rules for errors, handles and structs in verbline.h. Clients and servers have loops of their own.
+/* verbline/call.h: requests and replies, for a daemon and its clients.
+ *
+ * It is part of libverbline, and keeps to the rules for errors, handles and structs in verbline.h.
+ * Clients and servers have loops of their own.
  *
  * Threads.  A client belongs to one thread at a time. A server, a request and a body may be used
  * from any thread.
@@ -17,6 +19,7 @@ extern "C" {
 
 typedef struct vbl_buffer vbl_buffer;
 typedef struct vbl_client vbl_client;
+typedef struct vbl_request vbl_request;
 typedef struct vbl_server vbl_server;
 
 /* ---- Bodies ---- */
@@ -30,6 +33,7 @@ struct vbl_body {
     vbl_buffer *buffer; /* the library's memory that has the bytes, or NULL */
 };
 
+/* A body of the program's own memory. C++ writes {data, size, nullptr}. */
 #define VBL_BODY(data, size) ((struct vbl_body){data, size, NULL})
 
 enum { VBL_LENDABLE = 1 }; /* shared memory, for the option `lend`; a forked child has none of it */
@@ -78,8 +82,8 @@ struct vbl_outcome {
 /* Starts a call, which has one outcome within timeout_ms (-1 is never). Calls reach the handler in
  * the order of their starts. `flags` is 0 or VBL_MORE, and `id` may be NULL. -EAGAIN past max_calls
  * or max_queued: try again after an outcome. */
-int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, void *user, int flags,
-                     uint64_t *id);
+int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, void *user,
+                     int flags, uint64_t *id);
 
 /* Gives the call the outcome -ECANCELED. -ENOENT if it has another already. */
 int vbl_client_cancel(vbl_client *client, uint64_t id);
@@ -105,11 +109,11 @@ vbl_conn *vbl_client_conn(const vbl_client *client);
 
 /* It is the library's, and lasts until it is answered, even if its client or its server has gone.
  */
-typedef struct vbl_request {
+struct vbl_request {
     struct vbl_body body;
     const char *remote, *peer_node; /* the client's first address, and its node id or "" */
     void *user;                     /* the handler's, as to link a queue; NULL at first */
-} vbl_request;
+};
 
 struct vbl_server_options {
     size_t size;

@@ -277,7 +277,7 @@ struct vbl_options {
      * more, in one part and from vbl_region_alloc or vbl_region_map, is lent where it lies. It
      * raises no VBL_LARGE. Its VBL_SENT comes once the receiver has let go of it or has died. */
     bool lend;
-    bool no_helper; /* a vbl_sock or an RPC handle: leave VBL_HELPER off in its loop */
+    bool no_helper; /* a vbl_sock, a vbl_client or an RPC handle: leave VBL_HELPER off */
     /* listen: take the address from a listener of this user that set this too, and give it to the
      * next. No client is refused meanwhile, and the earlier one gets VBL_REPLACED. */
     bool restartable;

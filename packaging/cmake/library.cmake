@@ -67,13 +67,17 @@ function(verbline_install_library part file target)
 
   install(TARGETS ${target} ${target}_static EXPORT verbline
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  verbline_install_header(${part})
+endfunction()
+
+function(verbline_install_header part)
   install(FILES ${PROJECT_SOURCE_DIR}/include/verbline/${part}.h
           DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/verbline)
 
   # Each function's name is a link to the page that describes it.
   file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/packaging/man/${part}/*.3)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
-  set(links ${CMAKE_CURRENT_BINARY_DIR}/man3)
+  set(links ${CMAKE_CURRENT_BINARY_DIR}/man/${part}/man3)
   file(REMOVE_RECURSE ${links})
   file(MAKE_DIRECTORY ${links})
   foreach(page ${pages})

@@ -49,6 +49,7 @@ def systemd(*command):
     address = "127.0.0.1:%d" % listener.getsockname()[1]
     notices = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     notices.bind("notices")
+    os.chmod("notices", 0o777)
     os.dup2(listener.fileno(), 3)
     print(address, flush=True)
     environment = dict(os.environ, LISTEN_FDS="1", NOTIFY_SOCKET=os.path.abspath("notices"))

@@ -94,9 +94,9 @@ finds_the_stalled_stream() {
 
 lists_unchanged_programs() {
     local sink
-    start /dev/null server.out "$verbline" run -- python3 "$parties" sink
+    start /dev/null server.out "$build/verbline" run -- python3 "$parties" sink
     sink=$server
-    "$verbline" run -- python3 "$parties" streams "${address##*:}" 3 >port &
+    "$build/verbline" run -- python3 "$parties" streams "${address##*:}" 3 >port &
     await port . $!
     lists "map(select(.stalled)) | any(.pid == $! and .waiting_for == \"peer_reader\" and
         .local == \"127.0.0.1:$(<port)\" and .queued > 0) and all(.pid == $! or .unread > 0)" $! "$sink"

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 #include <verbline/9p.h>
-#include <verbline/verbline.h>
+#include <verbline/call.h>
 
 extern vbl_loop *loop, *loops[];
 extern vbl_listener *listener;
