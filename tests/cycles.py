@@ -14,6 +14,7 @@ from pathlib import Path
 LAYERS = [
     ["cli"],
     ["src/ninep", "src/rpc", "src/run"],
+    ["src/call"],
     ["src/api"],
     ["src/framing"],
     ["src/dial", "src/listen"],

@@ -171,7 +171,7 @@ static const struct operands pid_and_level = {2, 2, "PID LEVEL", "a process id a
 const struct command ps_commands[] = {
     {"ps", run_ps, OPT(INTERVAL) | OPT(JSON), &pids, "list connections, and what they wait for",
      "  verbline ps\n"
-     "  verbline ps 4121 --json\n"},
+     "  verbline ps --json 4121\n"},
     {"top", run_top, OPT(INTERVAL) | OPT(COUNT) | OPT(JSON), &pids, "the same, live and with rates",
      "  verbline top\n"},
     {"log", run_log, 0, &pid_and_level, "raise a running process's log level",

@@ -169,7 +169,8 @@ static void show_table(const struct entry **entries, size_t count, bool rates, s
     int widths[COLUMNS];
     if (rates)
         sprintf(head[SENT], "SENT/S"), sprintf(head[RECEIVED], "RECEIVED/S");
-    count = MIN(count, --lines);
+    lines--;
+    count = MIN(count, lines);
     for (int i = 0; i < COLUMNS; i++)
         widths[i] = (int)strlen(head[i]);
     for (size_t at = 0; at < count; at++) {

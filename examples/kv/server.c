@@ -30,8 +30,8 @@ static int put(const char *name, const char *value, size_t size)
 
 static int get(const char *name, struct vbl_body *value)
 {
-    struct stat file;
-    void *memory; /* the reply is sent from here, with no copy */
+    struct stat file = {0};
+    void *memory = NULL; /* the reply is sent from here, with no copy */
     int fd = open(name, O_RDONLY), status = fd < 0 || fstat(fd, &file) ? -errno : 0;
     if (!status && !(status = vbl_body_alloc(value, (size_t)file.st_size, 0, &memory)))
         status = read(fd, memory, value->size) == file.st_size ? 0 : -EIO;

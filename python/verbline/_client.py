@@ -83,8 +83,8 @@ class Client(_base.Closable):
     """Calls a server, and dials again whenever it has to. No call is ever sent twice.
 
     Any threads and event loops may share it. A call that fails raises an OSError with two more
-    attributes: `answered` if the error is the server's, and `may_have_run` unless the server has not
-    seen the call and never will. The other options are those of connect.
+    attributes: `answered` if the error is the server's, and `may_have_run` unless the server has
+    not seen the call and never will. The other options are those of connect.
     """
 
     def __init__(self, address: _options.Address, *, max_calls: int = 0, max_queued: int = 0,

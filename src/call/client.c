@@ -144,8 +144,8 @@ static inline int start(vbl_client *client, const struct vbl_body *body, int tim
     return 0;
 }
 
-int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, void *user, int flags,
-                     uint64_t *id)
+int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, void *user,
+                     int flags, uint64_t *id)
 {
     if (is_inherited(client))
         return -ECHILD;
@@ -153,9 +153,9 @@ int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, v
         return vbl_fail_const(-EINVAL, "a flag is set that this call does not take");
     if (client->calls >= (size_t)client->options.max_calls)
         return vbl_fail_const(-EAGAIN, "too many calls are under way (wait for an outcome)");
-    struct vbl_pending_call *call;
+    struct vbl_pending_call *call = NULL;
     int code = start(client, &body, timeout_ms, flags, false, &call);
-    if (code)
+    if (!call)
         return code;
     call->outcome.user = user;
     if (id)
@@ -207,9 +207,9 @@ int vbl_client_wait(vbl_client *client, struct vbl_outcome *outcomes, int max, i
 int vbl_client_call(vbl_client *client, struct vbl_body body, int timeout_ms,
                     struct vbl_outcome *outcome)
 {
-    struct vbl_pending_call *call;
+    struct vbl_pending_call *call = NULL;
     int code = is_inherited(client) ? -ECHILD : start(client, &body, timeout_ms, 0, true, &call);
-    if (code) {
+    if (!call) {
         const char *why = vbl_last_error();
         if (outcome)
             *outcome = (struct vbl_outcome){.status = code, .body = VBL_BODY(why, strlen(why))};
@@ -258,7 +258,8 @@ static int set_up(vbl_client *client, const char *address, const struct vbl_clie
     int code;
     if ((code = vbl_sized_in(options, sizeof *options, given)) ||
         (code = vbl_option_count("max_calls", &options->max_calls, 4096, 1 << 16)) ||
-        (code = vbl_option_size("max_queued", &options->max_queued, 64 * VBL_MIB, 1, PTRDIFF_MAX)) ||
+        (code =
+             vbl_option_size("max_queued", &options->max_queued, 64 * VBL_MIB, 1, PTRDIFF_MAX)) ||
         (code = vbl_read_call_settings(settings, address, options->connection, options->loop)))
         return code;
     if (!(client->address = strdup(address)))

@@ -101,6 +101,26 @@ static int set_up(vbl_server *server, const char *address)
     return server->has_thread ? 0 : vbl_error_errno(vbl_thread_error(), "start a thread");
 }
 
+static void destroy(vbl_server *server)
+{
+    if (server->on_close)
+        server->on_close();
+    server->is_closing = true;
+    if (server->has_thread) {
+        vbl_wake(server->loop);
+        pthread_join(server->thread, NULL);
+    }
+    for (struct vbl_worker **worker = server->workers; worker && *worker; worker++)
+        vbl_worker_stop(*worker);
+    vbl_loop_close(server->loop);
+    if (server->drained_fd >= 0)
+        close(server->drained_fd);
+    vbl_options_let_go(&server->settings.kept);
+    vbl_buffers_leave();
+    free(server->workers);
+    free(server);
+}
+
 int vbl_server_open(vbl_server **server, const char *address,
                     const struct vbl_server_options *options)
 {
@@ -112,7 +132,7 @@ int vbl_server_open(vbl_server **server, const char *address,
     vbl_buffers_join();
     int code = read_options(made, address, options);
     if (code || (code = set_up(made, address)))
-        vbl_server_close(made);
+        destroy(made);
     else
         *server = made;
     return code;
@@ -143,22 +163,6 @@ int vbl_server_wait(vbl_server *server, int timeout_ms)
 
 void vbl_server_close(vbl_server *server)
 {
-    if (!server || server->fork_depth != vbl_fork_depth)
-        return;
-    if (server->on_close)
-        server->on_close();
-    server->is_closing = true;
-    if (server->has_thread) {
-        vbl_wake(server->loop);
-        pthread_join(server->thread, NULL);
-    }
-    for (struct vbl_worker **worker = server->workers; worker && *worker; worker++)
-        vbl_worker_stop(*worker);
-    vbl_loop_close(server->loop);
-    if (server->drained_fd >= 0)
-        close(server->drained_fd);
-    vbl_options_let_go(&server->settings.kept);
-    vbl_buffers_leave();
-    free(server->workers);
-    free(server);
+    if (server && server->fork_depth == vbl_fork_depth)
+        destroy(server);
 }

@@ -66,6 +66,18 @@ static void close_main_socket(vbl_listener *listener)
     acceptor->reopens = false;
 }
 
+static void open_offer(vbl_listener *listener)
+{
+    struct vbl_io *offer = &listener->succession.offer;
+    vbl_io_close(listener->loop, offer);
+    if (listener->succession.is_replaced || !listener->main || !listener->main->socket)
+        return;
+    offer->fd = vbl_channel_listen(&listener->ip, listener->socket_name, listener->closed);
+    /* With an edge, a lack of descriptors cannot make the loop spin. */
+    if (offer->fd >= 0 && vbl_io_adopt(listener->loop, offer, EPOLLIN | EPOLLET))
+        offer->fd = vbl_close_failed(offer->fd, -1);
+}
+
 static void give_way(vbl_listener *listener, int channel)
 {
     struct vbl_succession *succession = &listener->succession;
@@ -81,7 +93,7 @@ static void give_way(vbl_listener *listener, int channel)
                           passes ? acceptor->socket->io.fd : -1) &&
         passes) {
         vbl_close_failed(channel, 0);
-        vbl_succession_offer(listener);
+        open_offer(listener);
         return;
     }
     close_main_socket(listener);
@@ -130,17 +142,10 @@ void vbl_succession_init(vbl_listener *listener)
 
 void vbl_succession_offer(vbl_listener *listener)
 {
-    struct vbl_io *offer = &listener->succession.offer;
     /* One that is waiting at the other name has come for the same thing. */
-    if (offer->fd >= 0)
+    if (listener->succession.offer.fd >= 0)
         run(&listener->succession.task);
-    vbl_io_close(listener->loop, offer);
-    if (listener->succession.is_replaced || !listener->main || !listener->main->socket)
-        return;
-    offer->fd = vbl_channel_listen(&listener->ip, listener->socket_name, listener->closed);
-    /* With an edge, a lack of descriptors cannot make the loop spin. */
-    if (offer->fd >= 0 && vbl_io_adopt(listener->loop, offer, EPOLLIN | EPOLLET))
-        offer->fd = vbl_close_failed(offer->fd, -1);
+    open_offer(listener);
 }
 
 void vbl_succession_end(vbl_listener *listener)

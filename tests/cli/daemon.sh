@@ -23,7 +23,7 @@ await_rounds() {
     local file enough
     for file in ./*.done; do
         enough=$(($(wc -l <"$file") + $1))
-        until [ "$(wc -l <"$file")" -ge $enough ]; do sleep 0.02; done
+        until [ "$(wc -l <"$file")" -ge "$enough" ]; do sleep 0.02; done
     done
 }
 
@@ -34,7 +34,8 @@ none_failed() {
 }
 
 put_and_get() {
-    { echo $RANDOM && [ "$1" = small ] || head -c 300000 "$up"; } >"$1.value"
+    echo "$RANDOM" >"$1.value"
+    [ "$1" = small ] || head -c 300000 "$up" >>"$1.value"
     "$kv_client" "$address" put "$1" <"$1.value" &&
         "$kv_client" "$address" get "$1" | cmp - "$1.value" >&2
 }
@@ -43,7 +44,7 @@ keeps_values() {
     mkdir values
     start /dev/null server.out "$kv_server" 127.0.0.1:0 values
     for size in 0 1 4194304; do
-        head -c $size "$up" >value
+        head -c "$size" "$up" >value
         exits 0 "$kv_client" "$address" put name <value
         exits 0 "$kv_client" "$address" get name
         same value client.out
@@ -108,12 +109,12 @@ as_client() {
 changes_keys() {
     local try=$1 key
     mkdir -m 777 values
-    for key in old new; do "$verbline" keygen $key 2>/dev/null; done
-    for key in first second client; do cp old $key; done
+    for key in old new; do "$verbline" keygen "$key" 2>/dev/null; done
+    for key in first second client; do cp old "$key"; done
     : >server.log
     "${@:2}" >server.out 2>>server.log &
     server=$!
-    await server.log '^listening on ' $server
+    await server.log '^listening on ' "$server"
     address=$(sed -n 's/^listening on //p' server.log)
     load calls as_client
     ! "$try" new || die 'it takes a key that it lacks'
@@ -124,7 +125,7 @@ changes_keys() {
 
     set_key first new && echo nonsense >second
     reloads 'second.*the old keys stay in force'
-    "$try" old && "$try" new || die "$(cat old.log new.log)"
+    for key in old new; do "$try" "$key" || die "$(cat "$key.log")"; done
 
     set_key second new && reloads ''
     while "$try" old; do sleep 0.02; done

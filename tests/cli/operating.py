@@ -38,8 +38,8 @@ def streams(port, count):
     for i in range(int(count)):
         peer = socket.create_connection(("127.0.0.1", int(port)))
         stalls = i == int(count) // 2
-        threading.Thread(target=write_all,
-                         args=[peer, b"stall" if stalls else b"flows", 0 if stalls else .02]).start()
+        way = (b"stall", 0) if stalls else (b"flows", 0.02)
+        threading.Thread(target=write_all, args=[peer, *way]).start()
         if stalls:
             print(peer.getsockname()[1], flush=True)
 

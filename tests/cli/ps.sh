@@ -106,8 +106,9 @@ lists_unchanged_programs() {
 
 escapes_what_peers_say() {
     serve listen 127.0.0.1:0 --echo
-    install "$names" $'a\e[2J\x9b"'
-    ./a$'\e'* "$address" 1 $'\e]0;"\\\xff' 2>names.log &
+    local name=$'a\e[2J\x9b"'
+    install "$names" "$name"
+    "./$name" "$address" 1 $'\e]0;"\\\xff' 2>names.log &
     await names.log '^up' $!
     lists 'any(.program == "a\u001b[2J\u009b\"") and any(.peer_node == "\u001b]0;\"\\\u00ff0")' \
         "$server" $!
@@ -128,7 +129,7 @@ shows_no_data_or_key() {
 }
 
 hides_other_users() {
-    [ $UID = 0 ] || skip 'it takes two users'
+    [ "$UID" = 0 ] || skip 'it takes two users'
     serve listen 127.0.0.1:0 --echo
     "$names" "$address" 1 n 2>names.log &
     await names.log '^up' $!

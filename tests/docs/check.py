@@ -118,7 +118,7 @@ def same_names(real, shown):
 
 def every_variable_is_listed():
     same_names({name for text in sources("src") for name in re.findall(r'"(VERBLINE_\w+)"', text)},
-               set(re.findall(r"VERBLINE_\w*[A-Z]\b", page_text("options.md") + page_text("run.md"))))
+               set(re.findall(r"VERBLINE_\w+", page_text("options.md") + page_text("run.md"))))
 
 
 def every_option_is_listed():

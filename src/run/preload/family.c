@@ -134,7 +134,7 @@ void family_after_fork(bool in_child)
     if (in_child) {
         family_start();
         report_forget();
-        ps_forget();
+        ps_forget(!is_filtered);
     }
     POOL_EACH (sock, struct sock, &socks) {
         if (in_child) {

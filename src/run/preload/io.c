@@ -40,7 +40,7 @@ bool io_gather(const struct io *io, struct vbl_gather *gather)
 void io_moved(struct sock *sock, size_t size, bool in)
 {
     sock->bytes[in] += size;
-    ps_write_counts(sock);
+    ps_update(sock);
     sock->tally.used |= size != 0;
     sock->calls += size / (IO_LONG / 4);
     /* The budget is for bytes that can go in a lane. */

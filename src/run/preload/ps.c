@@ -84,10 +84,10 @@ void ps_release(void)
     unlock(&file_lock);
 }
 
-void ps_forget(void)
+void ps_forget(bool may_close)
 {
     pthread_mutex_init(&file_lock, NULL);
     rows = 0;
-    if (!is_filtered)
+    if (may_close)
         close_file();
 }

@@ -10,18 +10,22 @@ void ps_remove(struct sock *sock);
 void ps_write_path(struct sock *sock);
 /* Closes the table, if it has no row. */
 void ps_release(void);
-/* In a forked child, whose socks have let go of their rows. */
-void ps_forget(void);
+/* In a forked child, whose socks let go of their rows too. */
+void ps_forget(bool may_close);
 
-static inline void ps_write_counts(struct sock *sock)
+static inline void ps_write_counts(const struct sock *sock)
 {
-    struct vbl_ps_row *row = sock->row;
-    if (!row)
-        return;
-    row->bytes_sent = sock->bytes[0];
-    row->bytes_received = sock->bytes[1];
-    row->left = sock->link.put;
-    row->arrived = sock->link.taken;
-    if (VBL_UNLIKELY(sock->shown_why != sock->tally.why))
+    sock->row->bytes_sent = sock->bytes[0];
+    sock->row->bytes_received = sock->bytes[1];
+    sock->row->left = sock->link.put;
+    sock->row->arrived = sock->link.taken;
+}
+
+/* After the program has moved bytes. */
+static inline void ps_update(struct sock *sock)
+{
+    if (sock->row && VBL_UNLIKELY(sock->shown_why != sock->tally.why))
         ps_write_path(sock);
+    else if (sock->row)
+        ps_write_counts(sock);
 }
