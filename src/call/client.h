@@ -51,8 +51,8 @@ struct vbl_client {
 
 int vbl_client_links_dial(vbl_client *client);
 /* Sends the call, or fails as vbl_send does. After -EAGAIN it has to be queued. */
-int vbl_client_links_send(vbl_client *client, struct vbl_pending_call *call, const struct vbl_body *body,
-                   int flags);
+int vbl_client_links_send(vbl_client *client, struct vbl_pending_call *call,
+                          const struct vbl_body *body, int flags);
 /* Sends what is queued, and dials if that needs it. */
 void vbl_client_links_flush(vbl_client *client);
 void vbl_client_links_hear(vbl_client *client, const struct vbl_event *event);

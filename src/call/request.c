@@ -123,8 +123,8 @@ static void reply_here(struct vbl_held_request *held, const struct vbl_body *bod
 {
     struct vbl_caller *caller = held->caller;
     struct vbl_worker *worker = caller->worker;
-    bool more = worker->has_more == caller &&
-                vbl_read_clock(CLOCK_MONOTONIC_COARSE) == worker->batch_at;
+    bool more =
+        worker->has_more == caller && vbl_read_clock(CLOCK_MONOTONIC_COARSE) == worker->batch_at;
     if (must_queue(caller, body->size) || !send_reply(held, body, more ? VBL_MORE : 0)) {
         keep_reply(held, *body);
         queue_reply(held);

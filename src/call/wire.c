@@ -65,13 +65,15 @@ VBL_NOINLINE static int send_apart(struct vbl_wire *wire, const struct vbl_head 
     uint8_t bytes[VBL_CALL_HEAD];
     size_t padding = VBL_LARGE_BODY - VBL_MIN(body->size, VBL_LARGE_BODY);
     write_head(bytes, head, BODY_FOLLOWS | (uint32_t)padding << PADDING_SHIFT);
-    int code = wire->announced == head->id ? 0 : vbl_send(wire->conn, bytes, sizeof bytes, VBL_MORE);
+    int code =
+        wire->announced == head->id ? 0 : vbl_send(wire->conn, bytes, sizeof bytes, VBL_MORE);
     if (code)
         return code;
     struct vbl_part parts[] = {{body->data, body->size, body->buffer ? VBL_BORROW : 0},
                                {zeros, padding, 0}};
-    code = body->buffer || padding ? vbl_sendv(wire->conn, parts, 1 + !!padding, body->buffer, flags)
-                                   : vbl_send(wire->conn, body->data, body->size, 0);
+    code = body->buffer || padding
+               ? vbl_sendv(wire->conn, parts, 1 + !!padding, body->buffer, flags)
+               : vbl_send(wire->conn, body->data, body->size, 0);
     wire->announced = code == -EAGAIN ? head->id : 0;
     if (!code && body->buffer)
         vbl_body_keep(&(struct vbl_body){.buffer = body->buffer});

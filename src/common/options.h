@@ -29,9 +29,9 @@ static inline int vbl_options_keep(struct vbl_kept_options *kept, struct vbl_opt
         options->key_file = NULL;
         options->keyring = kept->keyring;
     }
-    const char **texts[] = {&options->node,     &options->peer_node,   &options->source,
-                            &options->key_file, &options->rdma_device, &options->networks,
-                            &options->users,    NULL};
+    const char **texts[] = {
+        &options->node,        &options->peer_node, &options->source, &options->key_file,
+        &options->rdma_device, &options->networks,  &options->users,  NULL};
     /* Longer data is left for the dial to refuse, which does not read it. */
     size_t data_size = options->data && options->data_size <= VBL_DATA_MAX ? options->data_size : 0;
     size_t size = data_size + 1;

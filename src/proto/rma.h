@@ -90,8 +90,8 @@ static inline struct vbl_entry vbl_entry_read(const uint8_t *list, size_t index)
 }
 
 /* Checks whether a grant of `size` bytes with these rights allows the access. */
-static inline enum vbl_rma_outcome vbl_allows(uint64_t size, int rights, int needed, uint64_t offset,
-                                          uint64_t length)
+static inline enum vbl_rma_outcome vbl_allows(uint64_t size, int rights, int needed,
+                                              uint64_t offset, uint64_t length)
 {
     if (!(rights & needed))
         return VBL_BAD_RIGHTS;

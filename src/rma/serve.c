@@ -3,7 +3,7 @@
 #include "rma/rma.h"
 
 static enum vbl_rma_outcome resolve(const struct vbl_rma *rma, struct vbl_entry entry, int right,
-                                struct iovec *part)
+                                    struct iovec *part)
 {
     const struct vbl_grant *grant = vbl_grant_find(rma, entry.handle);
     if (!grant || grant->revoked)

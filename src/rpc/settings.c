@@ -49,8 +49,10 @@ static int read_limits(struct vbl_rpc_options *o)
 {
     if (vbl_option_count("credits", &o->credits, 32, 1024) ||
         vbl_option_count("max_connections", &o->max_connections, 1024, INT_MAX) ||
-        vbl_option_size("max_message", &o->max_message, 16 * RPC_MIB, 4 * RPC_KIB, 1024 * RPC_MIB) ||
-        vbl_option_size("max_results", &o->max_results, 4 * RPC_MIB + 64 * RPC_KIB, 1, 1024 * RPC_MIB) ||
+        vbl_option_size("max_message", &o->max_message, 16 * RPC_MIB, 4 * RPC_KIB,
+                        1024 * RPC_MIB) ||
+        vbl_option_size("max_results", &o->max_results, 4 * RPC_MIB + 64 * RPC_KIB, 1,
+                        1024 * RPC_MIB) ||
         vbl_option_size("send_size", &o->send_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST) ||
         vbl_option_size("recv_size", &o->recv_size, 4 * RPC_KIB, INLINE_LEAST, INLINE_MOST))
         return -EINVAL;

@@ -139,7 +139,7 @@ VBL_NOINLINE static bool make_room(struct vbl_pool *pool, bool for_lease, struct
 }
 
 static inline struct vbl_pool_buffer *take(struct vbl_pool *pool, bool for_lease,
-                                      struct vbl_error *error)
+                                           struct vbl_error *error)
 {
     if (!pool->free && !pool->last_resort && !make_room(pool, for_lease, error))
         return NULL;
@@ -157,7 +157,8 @@ struct vbl_pool_buffer *vbl_pool_take(struct vbl_pool *pool, struct vbl_error *e
 struct vbl_pool_buffer *vbl_pool_lease(struct vbl_pool *pool)
 {
     struct vbl_error unused;
-    struct vbl_pool_buffer *buffer = pool->leased < pool->lease_limit ? take(pool, true, &unused) : NULL;
+    struct vbl_pool_buffer *buffer =
+        pool->leased < pool->lease_limit ? take(pool, true, &unused) : NULL;
     pool->leased += buffer != NULL;
     pool->max_leased = VBL_MAX(pool->max_leased, pool->leased);
     return buffer;

@@ -49,7 +49,7 @@ struct vbl_slab {
 struct vbl_pool {
     struct vbl_loop *loop;
     struct vbl_device *device;
-    struct vbl_slab *slabs;                /* The newest comes first. */
+    struct vbl_slab *slabs;                     /* The newest comes first. */
     struct vbl_pool_buffer *free, *last_resort; /* The second list has those of unwanted slabs. */
     size_t pinned;
     size_t owned, leased, lease_limit;

@@ -58,10 +58,10 @@ struct vbl_sq {
     unsigned depth, first, count;
     unsigned until_signal; /* The last of so many more SENDs is signalled. */
     uint32_t inline_size, max_parts;
-    unsigned buffer_flags;         /* A SEND that is not inline gets these. */
-    unsigned buffers_out;          /* So many places in the ring hold a buffer. */
-    unsigned borrowed_out;         /* So many are sent from the program's memory. */
-    unsigned reading;              /* So many have that flag. */
+    unsigned buffer_flags;              /* A SEND that is not inline gets these. */
+    unsigned buffers_out;               /* So many places in the ring hold a buffer. */
+    unsigned borrowed_out;              /* So many are sent from the program's memory. */
+    unsigned reading;                   /* So many have that flag. */
     struct vbl_pool_buffer *own_buffer; /* With it, sending never depends on a lease. */
     bool own_in_use;
 };
@@ -89,9 +89,9 @@ struct vbl_rq {
     struct vbl_cq *cq;
     /* A buffer goes through these in turn, and is then posted again or returned to the pool. */
     struct vbl_fifo posted, arrived, spent;
-    unsigned lent;             /* The owner has the first so many that have arrived. */
+    unsigned lent;                  /* The owner has the first so many that have arrived. */
     struct vbl_pool_buffer *unread; /* This is the one after those, or NULL. */
-    unsigned slots;            /* So many receives are posted for it, in `posted` or in its SRQ. */
+    unsigned slots; /* So many receives are posted for it, in `posted` or in its SRQ. */
     unsigned depth;
     unsigned first_depth; /* A raw path starts with this, if it was set before the accept. */
     struct vbl_qp *next_in_srq;
@@ -117,7 +117,7 @@ struct vbl_credit {
     unsigned streak;    /* Since the peer was idle, this counts its SENDs and then refills. */
     bool has_token;     /* The receive that the peer keeps for our grants is free. */
     bool owes_token, sent_lately;
-    bool blocked;                     /* The last send was cut short. */
+    bool blocked;                          /* The last send was cut short. */
     const struct vbl_pool_buffer *starved; /* The peer had no credit left after this SEND. */
     struct vbl_alarm idle;
 };

@@ -161,7 +161,8 @@ void vbl_srq_free(struct vbl_srq *srq)
         ibv_destroy_srq(srq->verbs);
     srq->verbs = NULL;
     vbl_cq_poll_all(srq->cq);
-    for (struct vbl_pool_buffer *buffer; (buffer = VBL_POP(struct vbl_pool_buffer, &srq->buffers, node));) {
+    for (struct vbl_pool_buffer *buffer;
+         (buffer = VBL_POP(struct vbl_pool_buffer, &srq->buffers, node));) {
         buffer->suspect = false;
         vbl_pool_give(&srq->nic->pool, buffer, false);
     }
