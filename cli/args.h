@@ -87,7 +87,8 @@ struct args {
     int seed, port;
 };
 
-/* Options may come anywhere, but for those after the name of a program to run. Returns a status, and has said what is wrong. */
+/* Options may come anywhere, but for those after the name of a program to run. Returns a status,
+ * and has said what is wrong. */
 int args_parse(struct args *args, int argc, char **argv);
 
 /* The long name of the first option in a set that is not empty. */

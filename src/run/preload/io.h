@@ -25,7 +25,7 @@ ssize_t io_sent(const struct io *io, ssize_t result);
 
 /* ---- io.c has these for receive.c and send.c ---- */
 
-#define IO_CLOSED INT_MIN /* Another thread has closed the sock, which is then not locked. */
+#define IO_CLOSED INT_MIN       /* Another thread has closed the sock, which is then not locked. */
 #define IO_LONG (256 * VBL_KIB) /* So many bytes count as much as several calls. */
 
 /* Returns the call's sock, locked, or NULL. */

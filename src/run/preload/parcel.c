@@ -17,7 +17,8 @@ static int wrap(int socket, int file)
     if (!file || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
         return -1;
     fstat(pair[0], &parcel);
-    struct letter_address name = letter_address(PREFIX "%jx%jx", (uintmax_t)parcel.st_ino, (uintmax_t)vbl_clock());
+    struct letter_address name =
+        letter_address(PREFIX "%jx%jx", (uintmax_t)parcel.st_ino, (uintmax_t)vbl_clock());
     /* Closing one end while it has input gives the other an ECONNRESET, and the letter is empty. */
     bool failed = bind(pair[0], (struct sockaddr *)&name.name, name.size) ||
                   letter_send(pair[1], &(struct letter){.fds = {socket, file}}) ||

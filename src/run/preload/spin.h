@@ -29,8 +29,9 @@ static inline struct timespec as_timespec(uint64_t time)
 
 static inline uint64_t from_timespec(const struct timespec *time)
 {
-    return time->tv_sec > INT_MAX ? VBL_NEVER
-                                  : (uint64_t)time->tv_sec * 1000 * VBL_MS + (uint64_t)time->tv_nsec;
+    return time->tv_sec > INT_MAX
+               ? VBL_NEVER
+               : (uint64_t)time->tv_sec * 1000 * VBL_MS + (uint64_t)time->tv_nsec;
 }
 
 /* A wait's timeout is in nanoseconds, or VBL_NEVER. */

@@ -151,8 +151,8 @@ static int tell_of_writer(struct bridge *bridge)
         from->holds = false;
         lane_release(from);
     }
-    uint64_t flags =
-        (from->gate & LANE_STARTED) | (from->gate & (LANE_FINISHED | LANE_SHUT) ? LANE_FINISHED : 0);
+    uint64_t flags = (from->gate & LANE_STARTED) |
+                     (from->gate & (LANE_FINISHED | LANE_SHUT) ? LANE_FINISHED : 0);
     if (!got && (flags != bridge->told_writer || from->promised != bridge->told_promise) &&
         (tell(bridge, WRITER, flags, from->promised, (struct vbl_span){0}) || !bridge->conn)) {
         bridge->told_writer = flags;
@@ -166,7 +166,8 @@ static void tell_of_reader(struct bridge *bridge)
 {
     uint64_t gate = bridge->to.lane->gate;
     uint64_t flags = (gate & LANE_OPEN) | (gate & (LANE_LEAVING | LANE_SHUT) ? LANE_LEAVING : 0);
-    if ((flags != bridge->told_reader || bridge->delivered - bridge->told_delivered >= WINDOW / 4) &&
+    if ((flags != bridge->told_reader ||
+         bridge->delivered - bridge->told_delivered >= WINDOW / 4) &&
         tell(bridge, READER, flags, bridge->delivered, (struct vbl_span){0})) {
         bridge->told_reader = flags;
         bridge->told_delivered = bridge->delivered;
@@ -199,8 +200,9 @@ enum progress bridge_run(struct bridge *bridge)
     int told = tell_of_writer(bridge);
     if (fed < 0 || told < 0)
         return BRIDGE_BROKEN;
-    bool reader_is_done = (bridge->to.lane->gate & LANE_FINISHED) ||
-                          ((bridge->to.lane->gate & LANE_SHUT) && (bridge->told_reader & LANE_LEAVING));
+    bool reader_is_done =
+        (bridge->to.lane->gate & LANE_FINISHED) ||
+        ((bridge->to.lane->gate & LANE_SHUT) && (bridge->told_reader & LANE_LEAVING));
     if (!(bridge->told_writer & LANE_FINISHED) || !reader_is_done)
         return fed || told ? BRIDGE_MOVED : BRIDGE_IDLE;
     bridge->from.lane->gate |= LANE_SHUT;

@@ -1,5 +1,5 @@
-/* A bridge is the far end of one program's lanes. It copies them to and from the bridge on the other
- * host, over a verbline connection. */
+/* A bridge is the far end of one program's lanes. It copies them to and from the bridge on the
+ * other host, over a verbline connection. */
 #pragma once
 
 #include "run/lane.h"
