@@ -112,6 +112,8 @@ static const struct spec {
                     "time to find another path (30s; 0: do not resume)"},
     [OPT_ACK_DEADLINE] = {"ack-deadline", 0, false, TIME, FIELD(ack_deadline_ms),
                           "give up on a peer that takes nothing for so long (never)"},
+    [OPT_RESTARTABLE] = {"restartable", 0, false, FLAG, FIELD(restartable),
+                         "take over from a running one, which then drains"},
     [OPT_METRICS] = {"metrics", 0, false, ADDRESS, FIELD(metrics),
                      "serve counters for Prometheus at HOST:PORT"},
     [OPT_VERBOSE] = {"verbose", 'v', false, FLAG, FIELD(verbose), "log every step"},

@@ -44,6 +44,7 @@ enum option_id {
     OPT_LIVENESS,
     OPT_RESUME,
     OPT_ACK_DEADLINE,
+    OPT_RESTARTABLE,
     OPT_METRICS,
     OPT_VERBOSE,
     OPT_HELP,
@@ -78,7 +79,7 @@ struct args {
     const char *key_file; /* the first of those, or NULL */
     const char *users, *metrics;
     option_set given;
-    bool echo, batch, lend, json, encrypt, trust_network, verbose, help, version;
+    bool restartable, echo, batch, lend, json, encrypt, trust_network, verbose, help, version;
     int count, ranges, rails, idle, cpu, threads, interval_ms, time_ms, timeout_ms, liveness_ms,
         resume_ms, ack_deadline_ms;
     size_t size, msize;

@@ -7,7 +7,11 @@
 #include "commands.h"
 #include "common/list.h"
 #include "forward_metrics.h"
+#include "metrics.h"
 #include "report.h"
+
+/* After a successor has come, clients that were half way in have this long to say hello. */
+#define LAST_CALL_MS 1000
 
 struct side {
     struct pair *pair;
@@ -254,6 +258,24 @@ static int start(struct session *session)
     return session_listen(facing(session, args->address));
 }
 
+static void serve(struct forward *forward)
+{
+    struct session *session = forward->session;
+    int patience_ms = -1;
+    for (struct vbl_event *event;
+         (event = session_next(session, vbl_list_empty(&forward->pairs) ? patience_ms : -1));) {
+        if (event->type == VBL_REQUEST) {
+            on_request(forward, event->conn);
+        } else if (event->type == VBL_REPLACED) {
+            say("a successor has taken over; ending with the last connection");
+            metrics_stop();
+            patience_ms = LAST_CALL_MS;
+        } else if (event->user) {
+            on_event(session, event->user, event);
+        }
+    }
+}
+
 int run_forward(struct session *session)
 {
     struct forward forward = {.session = session};
@@ -263,13 +285,7 @@ int run_forward(struct session *session)
     int status = start(session);
     if (status != STATUS_OK)
         return status;
-    struct vbl_event *event;
-    while ((event = session_next(session, -1))) {
-        if (event->type == VBL_REQUEST)
-            on_request(&forward, event->conn);
-        else if (event->user)
-            on_event(session, event->user, event);
-    }
+    serve(&forward);
     session->add_metrics = NULL;
     VBL_EACH (pair, struct pair, &forward.pairs, node) {
         abort_pair(pair);

@@ -24,6 +24,7 @@ struct client {
 
 struct http {
     int door, stop;
+    int shares_port;
     pthread_t thread;
     struct MHD_Daemon *daemon;
     http_page *page;
@@ -157,12 +158,13 @@ static bool parse(const char *address, struct vbl_address_info *parts)
 }
 
 /* Fails with -1 and errno. */
-static int listen_at(const struct addrinfo *at)
+static int listen_at(const struct http *http, const struct addrinfo *at)
 {
     int fd = socket(at->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &http->shares_port, sizeof(int));
     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (bind(fd, at->ai_addr, at->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
         return fd;
@@ -183,7 +185,7 @@ static const char *listen_on_host(struct http *http, const char *host, const cha
     if (code)
         return gai_strerror(code);
     for (const struct addrinfo *at = all; at && http->door < 0; at = at->ai_next)
-        if ((http->door = listen_at(at)) < 0 && (code = errno) == EADDRINUSE)
+        if ((http->door = listen_at(http, at)) < 0 && (code = errno) == EADDRINUSE)
             break;
     freeaddrinfo(all);
     return http->door < 0 ? strerror(code) : NULL;
@@ -225,12 +227,13 @@ static void http_free(struct http *http)
     free(http);
 }
 
-int http_start(struct http **made, const char *address, http_page *page)
+int http_start(struct http **made, const char *address, bool shares_port, http_page *page)
 {
     struct http *http = calloc(1, sizeof *http);
     if (!http)
         return fail("out of memory");
     http->page = page;
+    http->shares_port = shares_port;
     http->door = -1;
     http->daemon =
         MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, http,

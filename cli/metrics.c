@@ -76,7 +76,7 @@ int metrics_start(struct session *session, metrics_source *source, void *context
         return STATUS_OK;
     metrics.source = source ? source : ask_sessions;
     metrics.context = source ? context : session;
-    return http_start(&metrics.http, session->args->metrics, make_page);
+    return http_start(&metrics.http, session->args->metrics, session->args->restartable, make_page);
 }
 
 void metrics_stop(void)

@@ -57,13 +57,13 @@ int session_open(struct session *session, const struct args *args, void (*step)(
         .args = args,
         .address = args->address,
         .step = step,
-        .options =
-            VBL_INIT(session->options, .timeout_ms = args->timeout_ms, .lend = args->lend,
-                     .rails = args->rails, .tcp_rails = args->rails, .key_file = args->key_file,
-                     .encrypt = args->encrypt, .trust_network = args->trust_network,
-                     .users = args->users, .ack_deadline_ms = args->ack_deadline_ms,
-                     .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
-                     .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),
+        .options = VBL_INIT(
+            session->options, .timeout_ms = args->timeout_ms, .lend = args->lend,
+            .rails = args->rails, .tcp_rails = args->rails, .key_file = args->key_file,
+            .encrypt = args->encrypt, .trust_network = args->trust_network, .users = args->users,
+            .restartable = args->restartable, .ack_deadline_ms = args->ack_deadline_ms,
+            .liveness_ms = time_option(args->given & OPT(LIVENESS), args->liveness_ms),
+            .resume_ms = time_option(args->given & OPT(RESUME), args->resume_ms)),
     };
     if ((args->given & OPT(CPU)) && pin(args->cpu) != STATUS_OK)
         return STATUS_FAILED;

@@ -36,7 +36,7 @@ static const struct command core_commands[] = {
      "test each device, or each path to `bench serve`",
      "  verbline selftest\n"
      "  verbline selftest server:7471 --json\n"},
-    {"forward", run_forward, LINK_OPTIONS | OPT(METRICS), &two_addresses,
+    {"forward", run_forward, LINK_OPTIONS | OPT(RESTARTABLE) | OPT(METRICS), &two_addresses,
      "join each connection to a new one to TARGET",
      "  verbline forward tcp+raw://127.0.0.1:6380 server:7471\n"
      "  verbline forward :7471 tcp+raw://127.0.0.1:6379\n"},

@@ -6,6 +6,8 @@
 
 #include "ps.h"
 
+#define FULL_LANE (1 << 20) /* Under verbline run, a writer is held back at about this much. */
+
 static bool is_run(const struct entry *entry)
 {
     return entry->row.flags & VBL_PS_RUN;
@@ -74,7 +76,8 @@ bool waiting_pair(struct sample *sample)
 
 static bool is_held_back(const struct entry *entry)
 {
-    return (entry->row.flags & VBL_PS_NO_CREDIT) || entry->kernel.window_is_shut;
+    return (entry->row.flags & VBL_PS_NO_CREDIT) || entry->kernel.window_is_shut ||
+           (is_run(entry) && entry->peer && entry->peer->unread >= FULL_LANE);
 }
 
 /* On RDMA, a path that delivered nothing would have failed. */
@@ -96,7 +99,8 @@ static void judge(struct entry *now, const struct entry *before)
     bool sends = taken_by_peer(now) != taken_by_peer(before);
     bool receives = now->row.bytes_received != before->row.bytes_received ||
                     (!now->row.unread && now->row.arrived != before->row.arrived);
-    bool paused = now->row.flags & before->row.flags & VBL_PS_PAUSED;
+    bool paused = (now->row.flags & before->row.flags & VBL_PS_PAUSED) ||
+                  (is_run(now) && MIN(now->unread, before->unread) >= FULL_LANE);
     if (now->row.state == VBL_PS_RESUMING || now->row.state == VBL_PS_CONNECTING) {
         now->waiting = now->row.state == VBL_PS_RESUMING ? FOR_NEW_PATH : FOR_NETWORK;
         now->stalled = now->row.state == before->row.state;

@@ -65,8 +65,9 @@ static void handle(void *pipe, vbl_request *request)
 int main(int argc, char **argv)
 {
     struct vbl_options connection = VBL_INIT(connection, .restartable = true);
-    struct vbl_server_options options = VBL_INIT(options, .handler = handle, .context = &queue[1],
-                                                 .threads = 2, .connection = &connection);
+    struct vbl_server_options options =
+        VBL_INIT(options, .handler = handle, .context = &queue[1], .threads = 2, .max_requests = 16,
+                 .connection = &connection);
     vbl_server *server;
     pthread_t worker;
     int code = 0;

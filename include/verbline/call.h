@@ -79,9 +79,9 @@ struct vbl_outcome {
     struct vbl_body body; /* the reply, or a sentence with the cause and a NUL after it */
 };
 
-/* Starts a call, which has one outcome within timeout_ms (-1 is never). Calls reach the handler in
- * the order of their starts. `flags` is 0 or VBL_MORE, and `id` may be NULL. -EAGAIN past max_calls
- * or max_queued: try again after an outcome. */
+/* Starts a call, which has one outcome within timeout_ms (-1 is never). Calls that are under way
+ * together may run in any order. `flags` is 0 or VBL_MORE, and `id` may be NULL. -EAGAIN past
+ * max_calls or max_queued: try again after an outcome. */
 int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, void *user,
                      int flags, uint64_t *id);
 
@@ -117,15 +117,16 @@ struct vbl_request {
 
 struct vbl_server_options {
     size_t size;
-    /* Gets each request, on its client's thread. Other clients of that thread wait meanwhile, so
-     * it hands slow work to another. */
+    /* Gets each request, on its client's thread. That thread's other requests and replies wait
+     * meanwhile, so it hands slow work to another. */
     void (*handler)(void *context, vbl_request *request);
     void *context;
     int threads;      /* that clients are dealt out to; 1 */
     int max_clients;  /* with those that have gone and left requests unanswered; 1024 */
     int max_requests; /* of one client, until their replies are sent; 256 */
-    size_t max_bytes; /* in those requests, and again in replies that wait, or one body; 64 MiB */
-    int drain_ms;     /* how long a drain may take; 30 s */
+    size_t
+        max_bytes; /* in those requests, or one; past as much in replies, it reads none; 64 MiB */
+    int drain_ms;  /* how long a drain may take; 30 s */
     const struct vbl_options *connection; /* as for a client. Set `restartable` here */
     const struct vbl_loop_options *loop;  /* for each thread; `log` is called on all of them */
 };
@@ -159,8 +160,9 @@ int vbl_server_wait(vbl_server *server, int timeout_ms);
  * again. -EBUSY if another server of the process has the signals. */
 int vbl_server_run(vbl_server *server);
 
-/* Ends the connections that are left, waits for handlers that are running, and frees the server. A
- * handler must not call it. */
+/* Ends the connections that are left, waits for handlers that are running, and frees the server.
+ * With the option `lend`, it also waits for clients to let go of lent replies. A handler must not
+ * call it. */
 void vbl_server_close(vbl_server *server);
 
 #pragma GCC visibility pop

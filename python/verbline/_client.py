@@ -16,6 +16,8 @@ from typing import Any, Self
 from . import _base, _buffers, _core, _driver, _options
 from ._blocking import left_until
 
+LOOK_EVERY = 0.02
+
 
 def failure(number: int, sentence: str, answered: bool, may_have_run: bool) -> OSError:
     error = OSError(number, sentence or os.strerror(number))
@@ -79,6 +81,11 @@ def deadline_in(timeout: float | None) -> float | None:
     return None if timeout in (None, math.inf) else time.monotonic() + _driver.seconds(timeout or 0)
 
 
+def pause_until(deadline: float | None) -> float:
+    """Room also comes when calls are sent, and nothing tells of that."""
+    return min(LOOK_EVERY, math.inf if deadline is None else left_until(deadline) or 0)
+
+
 class Client(_base.Closable):
     """Calls a server, and dials again whenever it has to. No call is ever sent twice.
 
@@ -112,7 +119,13 @@ class Client(_base.Closable):
         except BaseException:
             calls.pending.pop(token, None)
             raise
-        future.add_done_callback(lambda done: calls.core.cancel(number) if done.cancelled() else 0)
+
+        def on_done(done: Future[bytes]) -> None:
+            if done.cancelled():
+                calls.core.cancel(number)
+                done.set_running_or_notify_cancel()
+
+        future.add_done_callback(on_done)
         return future
 
     def _try_start(self, data: Any, deadline: float | None) -> Future[bytes] | None:
@@ -129,7 +142,7 @@ class Client(_base.Closable):
             raise RuntimeError("a future's callback cannot wait for a call")
         deadline, room = deadline_in(timeout), self._calls.room
         while not (future := self._try_start(data, deadline)):
-            futures.wait([room], left_until(deadline))
+            futures.wait([room], pause_until(deadline))
             room = self._calls.room
         try:
             return future.result()
@@ -140,7 +153,7 @@ class Client(_base.Closable):
         """The same for asyncio. Cancelling the task cancels the call."""
         deadline, room = deadline_in(timeout), self._calls.room
         while not (future := self._try_start(data, deadline)):
-            await asyncio.wait([asyncio.wrap_future(room)], timeout=left_until(deadline))
+            await asyncio.wait([asyncio.wrap_future(room)], timeout=pause_until(deadline))
             room = self._calls.room
         # wrap_future would make a new TimeoutError, without the attributes.
         ended, loop = asyncio.Event(), asyncio.get_running_loop()

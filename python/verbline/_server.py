@@ -51,8 +51,9 @@ def answering_errors(request: Request) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        number = error.errno if type(error.errno) is int and 0 < error.errno < 4096 else 0
         with suppress(RuntimeError):
-            request.fail(error.errno or errno.EIO, str(error.strerror or ""))
+            request.fail(number, str(error.strerror if number else error))
     except BaseException as error:
         with suppress(RuntimeError):
             request.fail(errno.EIO, f"the handler raised {type(error).__name__}")
@@ -140,20 +141,31 @@ class Server(_base.Closable):
         except OSError as error:
             log.error("%s", error.strerror)
 
-    def run(self) -> None:
-        """On the main thread: tell systemd that it is ready, and return once it has drained.
-
-        Meanwhile SIGTERM and SIGINT drain it, and SIGHUP reloads its keys.
-        """
+    @contextmanager
+    def _as_daemon(self) -> Iterator[None]:
         before = {number: signal.signal(number, lambda *_: self.drain())
                   for number in (signal.SIGTERM, signal.SIGINT)}
         before[signal.SIGHUP] = signal.signal(signal.SIGHUP, self._reload)
         try:
             _core.notify("READY=1")
-            self.wait()
+            yield
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+
+    def run(self) -> None:
+        """On the main thread: tell systemd that it is ready, and return once it has drained.
+
+        Meanwhile SIGTERM and SIGINT drain it, and SIGHUP reloads its keys.
+        """
+        with self._as_daemon():
+            self.wait()
+
+    async def arun(self) -> None:
+        """The same for asyncio."""
+        with self._as_daemon():
+            while not self._core.drained:
+                await asyncio.sleep(LOOK_EVERY)
 
     def close(self) -> None:
         """End the connections that are left. Handlers that are running go on."""

@@ -12,9 +12,15 @@ int vbl_dial(vbl_loop *loop, const char *address, const struct vbl_options *opti
     VBL_WIPED struct vbl_settings settings;
     struct vbl_span data;
     int code = vbl_read_arguments(address, options, &parsed, &settings, &data);
+    /* The file may have another key by the time that the connection has to resume. */
+    vbl_keyring *own = NULL;
+    if (!code && settings.key.size && !settings.keyring &&
+        !(code = vbl_keyring_of(options->key_file, &settings.key, &own)))
+        settings.keyring = own;
     if (!code && !(code = vbl_dialler_start(loop, &parsed, &settings,
                                             vbl_framing_of(parsed.framing), data, conn)))
         vbl_conn_log(*conn, VBL_LOG_DEBUG, "dialling %s", address);
+    vbl_keyring_close(own);
     return code;
 }
 

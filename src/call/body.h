@@ -16,5 +16,14 @@ void vbl_buffers_leave(void);
 
 /* Copies a body that has no buffer into a new one, which is made with these flags. */
 int vbl_body_copy(struct vbl_body *body, int flags);
+
+/* For a body that has to wait: shares its buffer only if that may not change. */
+static inline int vbl_body_hold(struct vbl_body *body)
+{
+    if (body->size < VBL_LARGE_BODY)
+        body->buffer = NULL;
+    return vbl_body_keep(body);
+}
+
 /* Lets go of one, or of NULL. */
 void vbl_buffer_put(vbl_buffer *buffer);

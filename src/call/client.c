@@ -58,6 +58,13 @@ static int turn(vbl_client *client, int timeout_ms)
         return 1;
     }
     client->listened_at = now;
+    /* A cancel may have made way for some. */
+    if (!vbl_list_empty(&client->queued)) {
+        const struct vbl_list *last = client->done.prev;
+        vbl_client_links_flush(client);
+        if (client->done.prev != last)
+            return 1;
+    }
     int count = hear(client, timeout_ms);
     if (vbl_list_empty(&client->queued))
         return count;
@@ -95,7 +102,7 @@ static int enqueue(vbl_client *client, struct vbl_pending_call *call, struct vbl
     if (!blocks && client->queued_bytes &&
         client->queued_bytes + body.size > client->options.max_queued)
         return vbl_fail_const(-EAGAIN, "too many bytes wait to be sent (wait for an outcome)");
-    int code = vbl_body_keep(&body);
+    int code = vbl_body_hold(&body);
     if (code)
         return code;
     call->outcome.body = body;

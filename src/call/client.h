@@ -39,6 +39,7 @@ struct vbl_client {
     struct vbl_list links;
     uint64_t dial_at; /* There is no dial before this. */
     int backoff_ms;
+    bool has_connected;
     struct vbl_error why_not; /* The last dial failed with this. */
 
     struct vbl_client_options options;

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 
+#include "base/fork.h"
 #include "call/server.h"
 
 static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
@@ -29,6 +30,15 @@ static void give_signals_back(void)
         sigaction(signals[i], &caught.before[i], NULL);
     caught.server = NULL;
 }
+
+static void reset_in_child(void)
+{
+    if (caught.server)
+        give_signals_back();
+    caught.fd = -1; /* It is the parent's too, and the child may have closed it. */
+}
+
+VBL_GLOBAL(forks, reset_in_child);
 
 static int take_signals(vbl_server *server)
 {

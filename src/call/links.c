@@ -170,18 +170,23 @@ static void take_welcome(vbl_client *client, struct vbl_client_link *link,
 {
     link->is_up = vbl_greeting_read(event, &link->limit);
     client->why_not.code = 0;
+    client->has_connected = true;
     if (link->is_up)
         return;
     end(client, link, -EPROTO, "");
     fail_queued(client, -EPROTO, "the server speaks verbline, but takes no calls");
 }
 
-/* On iWARP, a listener that is just closing looks like a stranger. */
-static bool is_hopeless(int status, int before)
+/* A name or a device that has worked may be back. On iWARP, a listener that is just closing looks
+ * like a stranger. */
+static bool is_hopeless(const vbl_client *client, int status)
 {
+    if (status == -ENXIO || status == -ENODEV)
+        return !client->has_connected;
+    if (status == -EPROTO)
+        return client->why_not.code == -EPROTO;
     return status == -ENOKEY || status == -EKEYREJECTED || status == -ESTALE || status == -EPERM ||
-           status == -ENOPROTOOPT || status == -ENXIO || status == -ENODEV || status == -EFBIG ||
-           status == -EACCES || (status == -EPROTO && before == -EPROTO);
+           status == -ENOPROTOOPT || status == -EFBIG || status == -EACCES;
 }
 
 static void take_end(vbl_client *client, struct vbl_client_link *link,
@@ -192,7 +197,7 @@ static void take_end(vbl_client *client, struct vbl_client_link *link,
     const char *why = *info.error ? info.error : "the server closed the connection";
     bool busy = event->status == -EACCES && vbl_greeting_read(event, &link->limit);
     if (!link->is_up) {
-        if (!busy && is_hopeless(event->status, client->why_not.code))
+        if (!busy && is_hopeless(client, event->status))
             fail_queued(client, event->status, why);
         vbl_error_set(&client->why_not, event->status ? event->status : -ECONNRESET, "%s",
                       busy ? "the server is draining, or has all the clients that it takes" : why);

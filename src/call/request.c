@@ -33,7 +33,7 @@ static void finish(struct vbl_held_request *held)
 
 static void keep_reply(struct vbl_held_request *held, struct vbl_body body)
 {
-    if (!vbl_body_keep(&body))
+    if (!vbl_body_hold(&body))
         held->reply = body;
     else
         held->head.status = -ENOMEM;

@@ -5,7 +5,7 @@
 #define MAGIC "vblcall1"
 #define ON_STACK 1024
 /* A small reply waits behind no more than this, or one large one. */
-#define SEND_QUEUE (2 * VBL_MIB)
+#define SEND_QUEUE (4 * VBL_MIB + VBL_LARGE_BODY)
 
 struct vbl_call_greeting vbl_greeting_write(struct vbl_credit credit)
 {
@@ -69,13 +69,14 @@ VBL_NOINLINE static int send_apart(struct vbl_wire *wire, const struct vbl_head 
         wire->announced == head->id ? 0 : vbl_send(wire->conn, bytes, sizeof bytes, VBL_MORE);
     if (code)
         return code;
-    struct vbl_part parts[] = {{body->data, body->size, body->buffer ? VBL_BORROW : 0},
+    bool borrows = body->buffer && !padding;
+    struct vbl_part parts[] = {{body->data, body->size, borrows ? VBL_BORROW : 0},
                                {zeros, padding, 0}};
     code = body->buffer || padding
                ? vbl_sendv(wire->conn, parts, 1 + !!padding, body->buffer, flags)
                : vbl_send(wire->conn, body->data, body->size, 0);
     wire->announced = code == -EAGAIN ? head->id : 0;
-    if (!code && body->buffer)
+    if (!code && borrows)
         vbl_body_keep(&(struct vbl_body){.buffer = body->buffer});
     return code;
 }

@@ -175,6 +175,7 @@ int vbl_listener_open(vbl_listener *listener, const struct vbl_address *address)
         (!address->transport && open_better(listener, &error)))
         return VBL_FAIL(error.code, "%s", error.text);
     vbl_list_add(&listener->loop->listeners, &listener->node);
+    vbl_predecessor_release(listener);
     if (listener->settings.options.restartable)
         vbl_succession_offer(listener);
     vbl_log(listener->loop, VBL_LOG_INFO, "listening on %s", listener->address);

@@ -35,9 +35,13 @@ struct vbl_succession {
     struct vbl_io successor; /* The sockets that it passes on come through this. */
     struct vbl_task task, event;
     bool is_replaced, has_predecessor;
+    bool is_in_doubt; /* The successor has the address, but may yet fail to listen. */
+    int spare;        /* This is a copy of the socket meanwhile, or -1. */
+    uint64_t count;   /* It has had so many predecessors. */
     struct vbl_predecessor {
         struct vbl_io channel;
         uint32_t tag;
+        uint64_t number; /* They count from 1, the oldest first. */
         vbl_listener *listener;
     } predecessors[VBL_MAX_PREDECESSORS];
 };
@@ -105,6 +109,8 @@ int vbl_offer_inherit(struct vbl_acceptor *acceptor, int fd);
 /* predecessors.c is the successor's half of a restart. The first asks whoever has this address for
  * it, and returns its socket, -ENOENT if that was given up without one, or -EADDRINUSE. */
 int vbl_predecessor_ask(vbl_listener *listener, const union vbl_ip *ip);
+/* Tells the one that was asked, if any, that this listener is open. */
+void vbl_predecessor_release(vbl_listener *listener);
 /* Passes a link's socket on if its first bytes are for a predecessor, and says if it has. */
 bool vbl_predecessor_take(vbl_listener *listener, struct vbl_link *link, struct vbl_span first);
 bool vbl_predecessor_has(const vbl_listener *listener, uint64_t id);

@@ -18,16 +18,21 @@ static void on_hang_up(struct vbl_io *io, uint32_t events)
 }
 
 /* It takes the channel. They come oldest first, and the oldest gives way if there are too many. */
-static void add(vbl_listener *listener, int channel, uint32_t tag)
+static bool add(vbl_listener *listener, int channel, uint32_t tag)
 {
-    struct vbl_predecessor *place = listener->succession.predecessors;
-    EACH_PREDECESSOR(each, listener)
-    place = place->channel.fd < 0 || each->channel.fd >= 0 ? place : each;
-    listener->succession.has_predecessor = true;
+    struct vbl_succession *succession = &listener->succession;
+    struct vbl_predecessor *place = succession->predecessors;
+    EACH_PREDECESSOR (each, listener) {
+        if (place->channel.fd >= 0 && (each->channel.fd < 0 || each->number < place->number))
+            place = each;
+    }
+    succession->has_predecessor = true;
     vbl_io_close(listener->loop, &place->channel);
-    *place = (struct vbl_predecessor){{.fd = channel, .ready = on_hang_up}, tag, listener};
+    *place = (struct vbl_predecessor){
+        {.fd = channel, .ready = on_hang_up}, tag, ++succession->count, listener};
     if (channel >= 0 && vbl_io_adopt(listener->loop, &place->channel, EPOLLRDHUP))
         place->channel.fd = vbl_close_failed(channel, -1);
+    return place->channel.fd >= 0;
 }
 
 int vbl_predecessor_ask(vbl_listener *listener, const union vbl_ip *ip)
@@ -46,18 +51,27 @@ int vbl_predecessor_ask(vbl_listener *listener, const union vbl_ip *ip)
         /* It may have ended meanwhile, and so have left the address free. */
         if (got != sizeof bequest)
             return vbl_close_failed(fd, vbl_close_failed(channel, -ENOENT));
-        add(listener, bequest.is_last ? channel : fd, bequest.tag);
+        bool is_added = add(listener, bequest.is_last ? channel : fd, bequest.tag);
         if (bequest.is_last)
-            return fd < 0 ? -ENOENT : fd;
+            return !is_added ? vbl_close_failed(fd, -EADDRINUSE) : fd < 0 ? -ENOENT : fd;
     }
     return vbl_close_failed(channel, -EADDRINUSE);
 }
 
+void vbl_predecessor_release(vbl_listener *listener)
+{
+    EACH_PREDECESSOR (each, listener) {
+        if (each->channel.fd >= 0 && each->number == listener->succession.count)
+            vbl_channel_send(each->channel.fd, "", 1, -1);
+    }
+}
+
 static const struct vbl_predecessor *find(const vbl_listener *listener, uint32_t tag)
 {
-    EACH_PREDECESSOR(each, listener)
-    if (each->channel.fd >= 0 && each->tag == tag)
-        return each;
+    EACH_PREDECESSOR (each, listener) {
+        if (each->channel.fd >= 0 && each->tag == tag)
+            return each;
+    }
     return NULL;
 }
 

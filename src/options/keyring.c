@@ -30,14 +30,11 @@ static int make_absolute(const char *file, char **absolute)
     return (*absolute = strdup(name)) ? 0 : VBL_NO_MEMORY();
 }
 
-int vbl_keyring_add(vbl_keyring *keyring, const char *file)
+static int add(vbl_keyring *keyring, const char *file, const struct vbl_key *key)
 {
-    if (!file)
-        return vbl_fail_const(-EINVAL, "a keyring takes the name of a key file");
-    VBL_WIPED_KEYS struct vbl_keys read;
     char *absolute = NULL;
-    int code = vbl_key_read(file, read.at, vbl_thread_error());
-    if (code || (is_file(file) && (code = make_absolute(file, &absolute))))
+    int code = is_file(file) ? make_absolute(file, &absolute) : 0;
+    if (code)
         return code;
     pthread_mutex_lock(&keyring->lock);
     struct vbl_keys *keys = &keyring->accepted;
@@ -46,26 +43,46 @@ int vbl_keyring_add(vbl_keyring *keyring, const char *file)
         free(absolute);
     } else {
         keyring->files[keys->count] = absolute;
-        keys->at[keys->count++] = *read.at;
+        keys->at[keys->count++] = *key;
         keyring->dialled = *keys->at;
     }
     pthread_mutex_unlock(&keyring->lock);
     return code;
 }
 
-int vbl_keyring_open(vbl_keyring **keyring, const char *file)
+int vbl_keyring_of(const char *file, const struct vbl_key *key, vbl_keyring **keyring)
 {
     vbl_keyring *made = calloc(1, sizeof *made);
     if (!made)
         return VBL_NO_MEMORY();
     made->users = 1;
     pthread_mutex_init(&made->lock, NULL);
-    int code = vbl_keyring_add(made, file);
+    int code = add(made, file, key);
     if (code)
         vbl_keyring_close(made);
     else
         *keyring = made;
     return code;
+}
+
+static int read_named(const char *file, struct vbl_key *key)
+{
+    return file ? vbl_key_read(file, key, vbl_thread_error())
+                : VBL_FAIL(-EINVAL, "a keyring takes the name of a key file");
+}
+
+int vbl_keyring_add(vbl_keyring *keyring, const char *file)
+{
+    VBL_WIPED_KEYS struct vbl_keys read;
+    int code = read_named(file, read.at);
+    return code ? code : add(keyring, file, read.at);
+}
+
+int vbl_keyring_open(vbl_keyring **keyring, const char *file)
+{
+    VBL_WIPED_KEYS struct vbl_keys read;
+    int code = read_named(file, read.at);
+    return code ? code : vbl_keyring_of(file, read.at, keyring);
 }
 
 vbl_keyring *vbl_keyring_share(vbl_keyring *keyring)

@@ -48,6 +48,8 @@ int vbl_key_read(const char *file, struct vbl_key *key, struct vbl_error *error)
 
 /* keyring.c. The first returns its argument, which may be NULL, and takes a vbl_keyring_close. */
 vbl_keyring *vbl_keyring_share(vbl_keyring *keyring);
+/* Opens one for a file that has been read already. It fails as a public call does. */
+int vbl_keyring_of(const char *file, const struct vbl_key *key, vbl_keyring **keyring);
 /* These give the key to dial with, and those to accept. */
 void vbl_keyring_read(vbl_keyring *keyring, struct vbl_key *key);
 void vbl_keyring_keys(vbl_keyring *keyring, struct vbl_keys *keys);

@@ -77,6 +77,34 @@ restarts_under_load() {
     none_failed
 }
 
+echoes_once() {
+    [ "$("$verbline" connect "$address" "${patient[@]}" <<<"$1" 2>"$1.log")" = "$1" ] ||
+        { cat "$1.log" >&2 && false; }
+}
+
+restarts_a_forwarder() {
+    local target old metrics
+    mkfifo input
+    serve listen 127.0.0.1:0 --echo
+    mv server.log target.log && target=$address
+    serve forward "$own_ip:0" "$target" --restartable --metrics "$own_ip:0"
+    mv server.log old.log && old=$server
+    metrics=$(sed -n 's/^metrics on //p' old.log)
+    "$verbline" connect "$address" <input >long.out 2>long.log &
+    exec 5>input
+    await long.log '^connected' $!
+    load short echoes_once 5>&-
+    await_rounds 3
+    serve forward "$address" "$target" --restartable --metrics "$metrics" 5>&-
+    await old.log 'a successor has taken over' "$old"
+    await_rounds 3
+    echo 'still there' >&5 && exec 5>&-
+    ends 0 "$old" old.log
+    has long.out 'still there'
+    none_failed
+    exits 0 curl -fsS --noproxy '*' "$metrics"
+}
+
 # reloads WORDS: the server says so after a SIGHUP.
 reloads() {
     : >server.log
@@ -170,6 +198,7 @@ run keeps_values keeps_values
 run restarts restarts_under_load "$own_ip:0"
 run restarts_on_tcp restarts_under_load "tcp://$own_ip:0"
 run restarts_on_shm restarts_under_load "shm://daemon-$$"
+run restarts_a_forwarder restarts_a_forwarder
 run keys_of_kv changes_keys put_with "$kv_server" 127.0.0.1:0 values first second
 run keys_of_echo changes_keys ping_with "$verbline" listen 127.0.0.1:0 --echo "${two_keys[@]}"
 run keys_of_9p changes_keys list_with "$verbline" 9p serve values --listen 127.0.0.1:0 \

@@ -104,6 +104,22 @@ lists_unchanged_programs() {
         length >= 4' $! "$sink"
 }
 
+logs_an_unchanged_program() {
+    start /dev/null server.out "$build/verbline" run -- python3 "$parties" sink
+    for round in first second; do
+        "$build/verbline" run -- python3 "$parties" streams "${address##*:}" 2 >"$round" &
+        lists "any(.peer_pid == $!)" "$server"
+        [ "$round" = second ] || exits 0 "$verbline" log "$server" info
+    done
+    await server.log 'is on shared memory' "$server"
+}
+
+outlives_a_closed_standard_output() {
+    sh -c 'exec "$0" 127.0.0.1:0 >&- <&-' "$build/examples/echo_server" 2>server.log &
+    await server.log '^listening on ' $!
+    [ "$(find "/proc/$!/fd" -lname '*connections of verbline*' -printf %f)" -gt 2 ]
+}
+
 escapes_what_peers_say() {
     serve listen 127.0.0.1:0 --echo
     local name=$'a\e[2J\x9b"'
@@ -177,6 +193,7 @@ run unchanged lists_unchanged_programs
 run log_command raises_the_log_level "$verbline" listen --echo
 run log_library raises_the_log_level "$build/examples/echo_server"
 for test in says_why_not_a_better_path escapes_what_peers_say \
+    logs_an_unchanged_program outlives_a_closed_standard_output \
     shows_no_data_or_key hides_other_users refuses_bad_input; do
     run $test $test
 done

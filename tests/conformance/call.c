@@ -75,6 +75,42 @@ TEST(call_may_send_the_last_reply_and_keep_it)
     close_both();
 }
 
+/* They are queued, as there is no connection yet. */
+TEST_ON(ON_TCP, call_copies_a_small_body_that_has_a_buffer)
+{
+    static const size_t sizes[] = {3, 65535};
+    serve(&service, NULL, NULL);
+    caller = open_client(service.address, NULL);
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        struct vbl_body body = filled(i, sizes[i], 0);
+        start_call(caller, body, LONG_MS, 0);
+        memset((void *)body.data, 0, body.size);
+        vbl_body_free(&body);
+    }
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        check_body(next_outcome(caller).body, bytes(i, sizes[i]), sizes[i]);
+    hold(1, LONG_MS);
+    struct vbl_body body = filled(1, 65535, 0);
+    vbl_reply(service.held[0], 0, body);
+    memset((void *)body.data, 0, body.size);
+    vbl_body_free(&body);
+    check_body(next_outcome(caller).body, bytes(1, 65535), 65535);
+    close_both();
+}
+
+TEST_ON(ON_TCP, call_behind_a_cancelled_one_is_sent)
+{
+    connect_both(NULL, SERVING(.max_bytes = 100));
+    hold(1, LONG_MS);
+    uint64_t id = start_call(caller, VBL_BODY(bytes(1, 100), 100), LONG_MS, 1);
+    start_call(caller, TEXT_BODY("fits"), -1, 2);
+    OK(vbl_client_cancel(caller, id));
+    expect_failure(1, -ECANCELED, false, "cancelled");
+    check_body(next_outcome(caller).body, "fits", 4);
+    close_both();
+    vbl_reply(service.held[0], 0, VBL_BODY(NULL, 0));
+}
+
 TEST(call_is_answered_in_any_order_from_any_thread)
 {
     connect_both(NULL, SERVING(.threads = 2));

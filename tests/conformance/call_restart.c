@@ -123,6 +123,41 @@ TEST_ON(ON_TCP | ON_SHM, restart_needs_the_option_at_both_listeners)
     vbl_loop_close(loop);
 }
 
+/* It has taken the socket by the time that it finds no RDMA device for the address. */
+TEST_ON(ON_BEST_SHM, restart_that_fails_leaves_the_predecessor_serving)
+{
+    vbl_listener *listener;
+    serve(&services[0], NULL, RESTARTABLE);
+    start(&server, NULL);
+    struct vbl_options hopeless = for_target(OPTIONS(.restartable = true, .paths = VBL_RDMA));
+    if (!vbl_listen(server.loop, services[0].address, &hopeless, &listener))
+        skip("this address has an RDMA device");
+    MENTIONS(vbl_last_error(), "no other path");
+    vbl_client *caller = connect_client(services[0].address, NULL);
+    check_echo(caller, TEXT_BODY("still here"));
+    FAILS(vbl_server_wait(services[0].server, 0), EAGAIN);
+    serve(&services[1], services[0].address, RESTARTABLE);
+    vbl_client_close(caller);
+    OK(vbl_server_wait(services[0].server, 20000));
+    vbl_server_close(services[0].server);
+    vbl_server_close(services[1].server);
+}
+
+/* The predecessor gets no turn until its successor has given up. */
+TEST_ON(ON_TCP | ON_SHM, restart_that_times_out_leaves_the_predecessor_serving)
+{
+    vbl_listener *listener;
+    listen_with(OPTIONS(.restartable = true));
+    start(&client, NULL);
+    FAILS(vbl_listen(client.loop, server.address, OPTIONS(.restartable = true, .timeout_ms = 20),
+                     &listener),
+          EADDRINUSE);
+    run_for(20);
+    dial_with(NULL);
+    establish();
+    exchange(100);
+}
+
 /* ---- Under load ---- */
 
 struct load {

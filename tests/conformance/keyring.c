@@ -74,3 +74,18 @@ TEST_ON(ONCE, peers_take_a_key_from_a_pipe)
     converse(&to_b, &to_a);
     CHECK(info_of(to_b.conn).encrypted);
 }
+
+TEST_ON(ONCE, key_file_of_a_dial_is_read_again_to_resume)
+{
+    vbl_keyring *keyring;
+    const char *file = key_of('1');
+    paths_may_fail = true;
+    OK(vbl_keyring_open(&keyring, file));
+    connect_with(OPTIONS(.key_file = file), OPTIONS(.keyring = keyring));
+    write_key(open(file, O_WRONLY), '2');
+    OK(vbl_keyring_reload(keyring));
+    vbl_keyring_close(keyring);
+    OK(vbl_drop_path(client.conn));
+    exchange(100);
+    EQUAL(info_of(client.conn).epoch, 2);
+}

@@ -11,7 +11,7 @@ import shutil
 import signal
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy
 import pytest
@@ -22,6 +22,10 @@ from verbline.call import Client, Server
 
 def echo(request):
     return request.data
+
+
+def throw(error):
+    raise error
 
 
 @pytest.fixture
@@ -96,7 +100,8 @@ def test_a_timeout_says_whether_the_call_may_have_run(client, held):
 @pytest.mark.parametrize("way", ["future", "task", "ctrl_c"])
 def test_a_cancel_reaches_the_server(client, held, way):
     if way == "future":
-        assert client.start(b"hold").cancel()
+        future = client.start(b"hold")
+        assert future.cancel() and wait([future], 60).done
     elif way == "task":
         with pytest.raises(TimeoutError):
             asyncio.run(asyncio.wait_for(client.acall(b"hold"), 0.1))
@@ -112,6 +117,7 @@ def test_a_cancel_reaches_the_server(client, held, way):
 @pytest.mark.parametrize("handler, number, words", [
     (lambda request: open("/no/such/file"), errno.ENOENT, "No such file"),
     (lambda request: {}["secret"], errno.EIO, "^the handler raised KeyError$"),
+    (lambda request: throw(OSError("no such key", b"k")), errno.EIO, "no such key"),
     (lambda request: "text", errno.EIO, "TypeError"),
     (lambda request: None, errno.EIO, "dropped")])
 def test_a_handler_that_fails_answers(handler, number, words):
@@ -142,6 +148,16 @@ def test_a_request_outlives_its_server_and_its_client(server, client, held):
     assert isinstance(future.exception(), ConnectionResetError) and future.exception().may_have_run
     assert request.abandoned and request.data == b"hold"
     request.reply(noise(MIB))
+
+
+def test_a_call_gets_room_once_earlier_ones_are_sent(held):
+    address = f"shm://late-{os.getpid()}"
+    with Client(address, max_queued=4) as client:
+        client.start(b"hold")
+        calling = in_thread(client.call, b"next")
+        with Server(address, lambda request: held.put(request) if request.data == b"hold"
+                    else request.data):
+            assert calling.result(30) == b"next"
 
 
 def test_a_restart_fails_no_call():
@@ -190,7 +206,8 @@ def test_a_listener_has_several_keys_and_reloads_them(keys):
         verbline.listen("127.0.0.1:0", keyring=str(own))
 
 
-def test_a_daemon_takes_signals(keys):
+@pytest.mark.parametrize("run", ["server.run()", "asyncio.run(server.arun())"])
+def test_a_daemon_takes_signals(keys, run):
     def is_served(key):
         with Client(address, key_file=key) as client:
             return not client.start(b"", 60).exception()
@@ -199,7 +216,7 @@ def test_a_daemon_takes_signals(keys):
     with program("""
             with verbline.call.Server("127.0.0.1:0", lambda _: b"", key_file=sys.argv[1]) as server:
                 verbline._core.notify = lambda _: print(server.address, flush=True)
-                server.run()""", own) as process:
+                """ + run, own) as process:
         address = process.stdout.readline().strip()
         assert is_served(old) and not is_served(new)
         shutil.copy(new, own)

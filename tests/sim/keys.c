@@ -62,7 +62,11 @@ int sim_stat(const char *name, struct stat *status)
     return real_environment && !proc_text(name) ? stat(name, status) : 0;
 }
 
-NOT_SIMULATED(getcwd)
+char *sim_getcwd(char *to, size_t size)
+{
+    return real_environment ? getcwd(to, size) : memcpy(to, "/home", sizeof "/home");
+}
+
 NOT_SIMULATED(getpwnam_r)
 
 /* Only vbl_keygen calls these. */

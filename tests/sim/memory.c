@@ -244,7 +244,8 @@ int sim_fcntl(int fd, int command, int value)
     if (command == F_GET_SEALS)
         return memfd_of(fd)->seals;
     if (command == F_DUPFD_CLOEXEC)
-        return memfd_receive(file_get(fd, &memfd_kind));
+        return file_get(fd, NULL)->kind == &memfd_kind ? memfd_receive(file_get(fd, NULL))
+                                                       : refuse(EMFILE);
     REQUIRE(command == F_ADD_SEALS, "fcntl %d is not simulated", command);
     memfd_of(fd)->seals |= value;
     return 0;

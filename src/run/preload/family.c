@@ -110,6 +110,7 @@ void family_before_fork(void)
         if (!sock->unread.is_shared)
             unread_share(sock);
         watches_pin(sock);
+        ps_remove(sock); /* Its counts would miss the other process's calls. */
         if (!family_is_alone(sock) && sock->family)
             note_use(sock->family);
         count += !sock->family && !sock->barred;
@@ -141,7 +142,6 @@ void family_after_fork(bool in_child)
             sock->tally = (struct tally){.why = sock->tally.why};
             sock->unaware = sock->sending = 0;
             sock->swapped.by = NULL;
-            sock->row = NULL;
         }
         sock_unlock(sock);
     }

@@ -47,6 +47,7 @@ void link_measure(struct sock *sock)
 static void drop_if_over(struct sock *sock)
 {
     struct link *link = &sock->link;
+    ps_write_path(sock);
     if (link->input != FLOW_OVER ||
         (link->output != FLOW_OVER && !(link->out.lane->gate & LANE_SHUT)))
         return;

@@ -56,7 +56,8 @@ void ps_write_path(struct sock *sock)
     struct vbl_ps_row *row = sock->row;
     if (!row)
         return;
-    bool is_fast = link->input == FLOW_OPEN || link->output == FLOW_OPEN;
+    bool is_fast = link->output == FLOW_OPEN ||
+                   (link->input == FLOW_OPEN && !(link->in.lane->gate & LANE_FINISHED));
     enum why why = sock->shown_why = sock->tally.why;
     bool is_far = why == WHY_NO_RELAY || why == WHY_NO_RDMA || why == WHY_OTHER_HOST;
     row->path = !is_fast ? VBL_TCP : link->relayed ? VBL_PS_RELAY : VBL_SHM;
@@ -74,6 +75,14 @@ void ps_remove(struct sock *sock)
     rows--;
     unlock(&file_lock);
     sock->row = NULL;
+}
+
+bool ps_asks_for_log(void)
+{
+    lock(&file_lock);
+    bool asks = file.table && file.table->head.log_level >= VBL_LOG_INFO;
+    unlock(&file_lock);
+    return asks;
 }
 
 void ps_release(void)

@@ -8,9 +8,11 @@ void ps_add(struct sock *sock);
 void ps_remove(struct sock *sock);
 /* Writes its path, and why that is TCP. */
 void ps_write_path(struct sock *sock);
+/* Whether `verbline log` has asked for what -v says. */
+bool ps_asks_for_log(void);
 /* Closes the table, if it has no row. */
 void ps_release(void);
-/* In a forked child, whose socks let go of their rows too. */
+/* In a forked child. */
 void ps_forget(bool may_close);
 
 static inline void ps_write_counts(const struct sock *sock)

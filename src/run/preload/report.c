@@ -5,8 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "run/preload/settings.h"
-#include "run/preload/table.h"
+#include "run/preload/ps.h"
 
 static const struct {
     const char *name, *sentence;
@@ -117,7 +116,7 @@ const char *report_sentence(enum why why)
 static void say(int socket, const char *what, const char *more)
 {
     /* A line must never land in a connection. */
-    if (!settings.verbose || table_get(STDERR_FILENO, TABLE_SOCKET))
+    if (!(settings.verbose || ps_asks_for_log()) || table_get(STDERR_FILENO, TABLE_SOCKET))
         return;
     char line[512], subject[200] = "";
     struct ends ends;
