@@ -84,21 +84,20 @@ echoes_once() {
 
 restarts_a_forwarder() {
     local target old metrics
-    mkfifo input
     serve listen 127.0.0.1:0 --echo
     mv server.log target.log && target=$address
     serve forward "$own_ip:0" "$target" --restartable --metrics "$own_ip:0"
     mv server.log old.log && old=$server
     metrics=$(sed -n 's/^metrics on //p' old.log)
-    "$verbline" connect "$address" <input >long.out 2>long.log &
-    exec 5>input
+    { until [ -e go ]; do sleep 0.02; done && echo 'still there'; } |
+        "$verbline" connect "$address" >long.out 2>long.log &
     await long.log '^connected' $!
-    load short echoes_once 5>&-
+    load short echoes_once
     await_rounds 3
-    serve forward "$address" "$target" --restartable --metrics "$metrics" 5>&-
+    serve forward "$address" "$target" --restartable --metrics "$metrics"
     await old.log 'a successor has taken over' "$old"
     await_rounds 3
-    echo 'still there' >&5 && exec 5>&-
+    touch go
     ends 0 "$old" old.log
     has long.out 'still there'
     none_failed
