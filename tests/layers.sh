@@ -33,7 +33,7 @@ none protocols_include_the_public_core_header_only < <(includes src/{ninep,rpc})
 none protocols_keep_apart < <(search '^# *include.*[/"<]rpc[/.]' src/ninep include/verbline/9p.h
     search '^# *include.*(ninep/|9p\.h)' src/rpc include/verbline/rpc.h)
 none calls_use_connections_by_the_public_header_only < <(includes src/call |
-    grep -vE '"(call/|base/(error|fork|thread|util)\.h)')
+    grep -vE '"(call/|base/(error|fork|helper|thread|util)\.h)')
 none users_include_public_headers_only < <(includes cli examples include python
     search '^# *include *"([./]*src/|(ninep|rpc)/)' cli examples include python)
 none proto_makes_no_system_call < <(search \

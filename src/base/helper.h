@@ -18,6 +18,8 @@ struct vbl_helper {
     /* It stays out while this points to a size above 0, as an acknowledgement could free the room
      * that vbl_reserve has lent. It may be NULL. */
     const size_t *reserved;
+    size_t copied;
+    uint8_t copies[4096]; /* The short messages of the last batch lie here. */
 };
 
 /* Fails as a public call does. */

@@ -59,4 +59,5 @@ void vbl_helper_on_wait(struct vbl_helper *helper)
 {
     count_wait(helper, true);
     helper->reserved = NULL;
+    helper->copied = 0;
 }

@@ -1,7 +1,7 @@
 /* A client's public calls, and the turns of its loop. */
 #include "call/client.h"
 
-#include "base/fork.h"
+#include "base/helper.h"
 
 #define BATCH 64
 #define MAX_SPARE 256
@@ -214,6 +214,9 @@ int vbl_client_wait(vbl_client *client, struct vbl_outcome *outcomes, int max, i
 int vbl_client_call(vbl_client *client, struct vbl_body body, int timeout_ms,
                     struct vbl_outcome *outcome)
 {
+    /* An unlock after the send would wait until the peer's processor has given up the ring's line.
+     */
+    VBL_ENTER(client->loop);
     struct vbl_pending_call *call = NULL;
     int code = is_inherited(client) ? -ECHILD : start(client, &body, timeout_ms, 0, true, &call);
     if (!call) {

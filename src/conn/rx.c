@@ -102,6 +102,31 @@ bool vbl_rx_receive(vbl_conn *conn)
     return unread || vbl_inbox_held_is_due(inbox);
 }
 
+bool vbl_rx_copy_single(vbl_conn *conn)
+{
+    struct vbl_helper *helper = conn->loop->helper;
+    struct vbl_link *link = conn->links.active;
+    struct vbl_stream *stream = &conn->stream;
+    struct vbl_batch *batch = &conn->loop->batch;
+    if (!helper || !link || link->tls || !link->wire.in.size || vbl_batch_full(batch) ||
+        !vbl_stream_at_boundary(stream, &link->wire))
+        return false;
+    size_t room = sizeof helper->copies - helper->copied;
+    struct vbl_event *event = &batch->events[batch->count];
+    stream->single_limit =
+        VBL_MIN(room, VBL_MIN(stream->inbox.max_message + 1, stream->inbox.large));
+    bool is_taken = vbl_stream_take_single(stream, link->wire.in, stream->recv_limit, event);
+    stream->single_limit = 0;
+    if (!is_taken)
+        return false;
+    event->data = memcpy(helper->copies + helper->copied, event->data, event->size);
+    helper->copied += event->size;
+    link->wire.in.size = 0;
+    batch->count++;
+    conn->rx.lent_in = batch->serial;
+    return true;
+}
+
 void vbl_rx_leave_for_turn(vbl_conn *conn, struct vbl_span bytes)
 {
     conn->links.active->wire.in = bytes;

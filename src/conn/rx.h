@@ -55,6 +55,9 @@ static inline bool vbl_rx_take_at_once(vbl_conn *conn, struct vbl_span bytes)
     return true;
 }
 
+/* With a helper thread, vbl_rx_receive_singles only fetches a packet. This takes that one as a
+ * copy, and returns whether it did. */
+bool vbl_rx_copy_single(vbl_conn *conn);
 void vbl_rx_leave_for_turn(vbl_conn *conn, struct vbl_span bytes);
 
 /* The program is done with the messages of the last batch. */

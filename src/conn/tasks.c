@@ -70,6 +70,15 @@ VBL_NOINLINE static void take_turn_unattended(vbl_conn *conn)
     finish_turn(conn, false);
 }
 
+/* Returns whether the link has no more. */
+VBL_NOINLINE static bool copy_singles(vbl_conn *conn)
+{
+    while (!conn->rma && vbl_rx_copy_single(conn))
+        if (vbl_rx_receive_singles(conn))
+            return true;
+    return false;
+}
+
 /* A connection has at most one turn with messages in each batch, so it cannot starve the others. */
 static void take_turn(struct vbl_task *task)
 {
@@ -86,7 +95,7 @@ static void take_turn(struct vbl_task *task)
         }
     }
     if (!vbl_rx_receive_singles(conn)) {
-        finish_turn(conn, vbl_rx_receive(conn));
+        finish_turn(conn, !(conn->stream.copies_out && copy_singles(conn)) && vbl_rx_receive(conn));
     } else if (vbl_conn_has_lent(conn) && has_no_other_work(conn)) {
         vbl_rx_expect_singles(conn);
         conn->links.active->path->take = take_at_once;
@@ -146,10 +155,10 @@ static void after_batch(struct vbl_task *task)
 static void send_delayed_ack(struct vbl_task *task)
 {
     vbl_conn *conn = CONTAINER_OF(task, vbl_conn, tasks.ack);
-    if (conn->links.active && !(conn->loop->away && vbl_conn_has_lent(conn))) {
+    if (conn->links.active && !(conn->loop->away && vbl_conn_has_lent_link(conn)))
         vbl_link_release_rx(conn->links.active);
+    if (conn->links.active && !(conn->loop->away && vbl_conn_has_lent(conn)))
         vbl_stream_open_window(&conn->stream);
-    }
     vbl_stream_trim(&conn->stream);
     vbl_tx_transmit(conn, true);
 }
