@@ -8,6 +8,10 @@
 /* A client that has not listened for so long catches up before it sends: the server may have told
  * it to go away, and be about to close. */
 #define OUT_OF_TOUCH (20 * VBL_MS)
+/* The exact clock would cost a tenth of a call on shared memory, so a long timeout goes by the
+ * coarse one, which is behind by no more than this. */
+#define LONG_TIMEOUT_MS 1000
+#define COARSE_LAG (10 * VBL_MS)
 
 static bool is_inherited(const vbl_client *client)
 {
@@ -118,7 +122,8 @@ static inline int start(vbl_client *client, const struct vbl_body *body, int tim
     if (body->size > VBL_MAX_BODY || (body->size && !body->data))
         return vbl_fail_const(body->data ? -EMSGSIZE : -EINVAL,
                               "a body takes an address, and at most 1 GiB");
-    bool in_touch = !is_out_of_touch(client);
+    uint64_t coarse = vbl_read_clock(CLOCK_MONOTONIC_COARSE);
+    bool in_touch = coarse - client->listened_at <= OUT_OF_TOUCH;
     if (!in_touch && !client->has_loans) {
         catch_up(client);
         signal_fd(client);
@@ -139,7 +144,8 @@ static inline int start(vbl_client *client, const struct vbl_body *body, int tim
     }
     client->calls++;
     vbl_list_append(&client->buckets[call->id % VBL_CALL_BUCKETS], &call->bucket);
-    call->deadline = vbl_deadline_in(timeout_ms);
+    call->deadline = timeout_ms >= LONG_TIMEOUT_MS ? coarse + COARSE_LAG + vbl_ms(timeout_ms)
+                                                   : vbl_deadline_in(timeout_ms);
     vbl_deadlines_add(&client->deadlines, call->deadline);
     *started = call;
     if (refusal && refusal != -EAGAIN)
