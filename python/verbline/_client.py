@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import select
+import socket
 import threading
 import time
 from concurrent import futures
@@ -47,13 +48,13 @@ class Calls:
         self.tokens = itertools.count()
         self.room: Future[None] = Future()
         self.fd = core.fileno()
-        self.stop = open(os.eventfd(0), "wb", buffering=0)
+        self.stop, self.stopped = socket.socketpair()
         self.is_stopping = False
 
     def run(self) -> None:
         ready = select.poll()
         ready.register(self.fd, select.POLLIN)
-        ready.register(self.stop, select.POLLIN)
+        ready.register(self.stopped, select.POLLIN)
         try:
             while not self.is_stopping:
                 if not self.dispatch():
@@ -175,10 +176,11 @@ class Client(_base.Closable):
             return
         self._is_open = False
         self._calls.is_stopping = True
-        os.eventfd_write(self._calls.stop.fileno(), 1)
+        self._calls.stop.send(b".")
         if threading.current_thread() is not self._thread:
             self._thread.join()
         self._calls.stop.close()
+        self._calls.stopped.close()
 
     _finalize = close
 

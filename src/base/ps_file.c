@@ -8,6 +8,7 @@
 
 #define MAX_ROWS (1U << 17) /* Further connections are not listed. */
 #define FIRST_ROWS 6U
+#define FIRST_FD 3 /* A daemon may still print to a lower one that it has closed. */
 
 static size_t size_for(uint32_t rows)
 {
@@ -31,8 +32,8 @@ int vbl_ps_file_open(struct vbl_ps_file *file)
 {
     *file = (struct vbl_ps_file){0};
     int fd = memfd_create(VBL_PS_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd >= 0 && fd <= STDERR_FILENO) /* A daemon may still print to one that it has closed. */
-        fd = vbl_close_failed(fd, fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    if (fd >= 0 && fd < FIRST_FD)
+        fd = vbl_close_failed(fd, fcntl(fd, F_DUPFD_CLOEXEC, FIRST_FD));
     bool is_sealed = fd >= 0 && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL);
     file->seals = is_sealed ? fcntl(fd, F_GET_SEALS) : 0;
     void *table = is_sealed && grow(file, fd)
