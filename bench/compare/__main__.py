@@ -1,4 +1,4 @@
-"""Measures verbline beside UCX, libfabric and a floor. docs/performance.md has the method."""
+"""Measures verbline beside UCX, libfabric and a floor. docs/reference/performance.md has the method."""
 
 import argparse
 import os
@@ -20,7 +20,7 @@ from machines import Failed, Machines
 from programs import Programs
 from text import write_section
 
-PAGE = Path("docs/performance.md")
+PAGE = Path("docs/reference/performance.md")
 # Each with its rounds, and the seconds of one run.
 PARTS = {"targets": (parts.targets, 15, 0.2), "modes": (parts.modes, 5, 0.4),
          "sweep": (parts.sweep, 5, 0.1), "memory": (memory.memory, 5, 0.5),

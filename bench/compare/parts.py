@@ -1,4 +1,4 @@
-"""What is measured: each part fills one section of docs/performance.md."""
+"""What is measured: each part fills one section of docs/reference/performance.md."""
 
 import re
 import sys

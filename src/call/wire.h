@@ -1,4 +1,4 @@
-/* Calls and replies as messages on one connection. docs/protocol.md has the format. */
+/* Calls and replies as messages on one connection. docs/internals/protocol.md has the format. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* The ACCESS packet carries grants, reads and writes. docs/protocol.md has the format. */
+/* The ACCESS packet carries grants, reads and writes. docs/internals/protocol.md has the format. */
 #pragma once
 
 #include "base/util.h"

@@ -1,4 +1,4 @@
-/* A wire parses and frames the packets of one path. docs/protocol.md has the formats. */
+/* A wire parses and frames the packets of one path. docs/internals/protocol.md has the formats. */
 #pragma once
 
 #include <errno.h>

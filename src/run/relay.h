@@ -1,4 +1,4 @@
-/* What a program and its host's relay say to each other. docs/run-design.md has the steps. */
+/* What a program and its host's relay say to each other. docs/internals/run.md has the steps. */
 #pragma once
 
 #include "run/ends.h"

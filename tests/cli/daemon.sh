@@ -132,7 +132,7 @@ as_client() {
     "$try" client || { cat client.log >&2 && false; }
 }
 
-# changes_keys TRY SERVER...: the three steps of docs/security.md, and a bad file between them.
+# changes_keys TRY SERVER...: the three steps of docs/guides/security.md, and a bad file between them.
 changes_keys() {
     local try=$1 key
     mkdir -m 777 values

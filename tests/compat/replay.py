@@ -3,7 +3,7 @@
 
 v1/ has what each end of talker.c sent in release 0.1.0, and a key file. It never changes: a new
 version of the protocol gets a folder of its own. This file shares no code with the library; its
-numbers are those of docs/protocol.md.
+numbers are those of docs/internals/protocol.md.
 """
 import fcntl
 import hmac

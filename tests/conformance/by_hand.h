@@ -1,4 +1,4 @@
-/* Writes the protocol by hand, from docs/protocol.md. */
+/* Writes the protocol by hand, from docs/internals/protocol.md. */
 #ifndef BY_HAND_H
 #define BY_HAND_H
 

@@ -36,7 +36,7 @@ def test_kv_cache():
         assert "4096 pages came intact via shm" in output and prefill.wait() == 0
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guides/python.md"])
 def test_the_first_lines_in(page):
     source = re.search(r"```python\n(.*?)```", (TOP / page).read_text(), re.DOTALL)[1]
     with server("echo_server.py") as (address, _):

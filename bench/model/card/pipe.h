@@ -1,5 +1,5 @@
 /* Follows the packets and records in a queue pair's SENDs, to tell the bytes that the library
- * parses from the bodies of messages. docs/protocol.md has the formats. */
+ * parses from the bodies of messages. docs/internals/protocol.md has the formats. */
 #pragma once
 
 #include "proto/wire.h"

@@ -8,7 +8,7 @@
 
 /* The ring is two to three times as fast as the call while the peer polls, but waking the peer
  * takes as long as reading 256 KiB. So a run of reads goes this way until it has cost that much.
- * The call and each piece count as so many bytes. docs/performance.md has the measurements. */
+ * The call and each piece count as so many bytes. docs/reference/performance.md has the measurements. */
 #define WAKE_UP (256 * VBL_KIB)
 #define CALL (16 * VBL_KIB)
 #define PIECE (4 * VBL_KIB)
