@@ -4,6 +4,10 @@ project(verbline VERSION 0.1.0 LANGUAGES C)
 include(CMakeDependentOption)
 include(GNUInstallDirs)
 
+# -DOPTION=OFF leaves a part out. Without RDMA there are only shared memory and TCP, and no command.
+# The command needs libmicrohttpd, verbline run a 64-bit processor, and the tests need the command
+# and 9P. Inside another project, the command, verbline run, installing and the tests are off by
+# default. After cmake --install, install_manifest.txt in the build folder lists the files.
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 option(VERBLINE_RDMA "Build the RDMA paths, which takes rdma-core's headers" ON)
 option(VERBLINE_9P "Build libverbline-9p" ON)

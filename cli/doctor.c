@@ -1,4 +1,13 @@
-/* doctor: this machine, then each path to an address. */
+/* doctor: this machine, then each path to an address.
+ *
+ * It dials each path alone, sends one message, and ends with "works" or "stops at STAGE:
+ * REASON". It also lists the rails that a busy connection would get. The peer should be `listen
+ * --echo` or `bench serve`, since a plain `listen` takes only the first connection.
+ *
+ * With --json the keys are version, devices (with ports), connection_manager, locked_memory,
+ * rdma_ready and paths. Each thing checked has ok and, when that is false, fault and cure or,
+ * for a path, stage and error. A port has driver, firmware and features, each with name, used,
+ * amount and reason. */
 #include "doctor.h"
 
 #include <errno.h>

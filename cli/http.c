@@ -1,3 +1,6 @@
+/* A client that outlasts PATIENCE_NS is dropped. A request over REQUEST_MAX gets status 431, or
+ * 414 if its URL has about 32 KiB or more. If the loops do not answer in time, the status is
+ * 503. */
 #include "http.h"
 
 #include <errno.h>

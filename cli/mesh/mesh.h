@@ -2,7 +2,17 @@
  *
  *   mesh.c   who measures whom, and when      card.c   where a rank listens
  *   probe.c  both ends of one measurement     row.c    one rank's results
- *   judge.c  which pairs are marked           show.c   the report */
+ *   judge.c  which pairs are marked           show.c   the report
+ *
+ * Each rank listens on a free port on every address, or on loopback if all ranks are on one host
+ * that has no RDMA. It accepts only diallers that show this job's random token.
+ *
+ * N ranks take about 2N steps. A step measures the median half round trip of 64 bytes, and the
+ * bandwidth of 256 KiB messages, for --time each. At most 2N pairs that look slow are measured
+ * again, one at a time, and the better figure stands.
+ *
+ * A step may take --timeout for each address of a rank and five times more, and five times
+ * --time. That is about 30 s with one address, and all ranks must start within that time. */
 #ifndef CLI_MESH_H
 #define CLI_MESH_H
 

@@ -1,3 +1,15 @@
+/* The report marks a rank that lacks a path that another has. A pair has failed if it could not
+ * connect, stopped answering for --timeout, or took longer than a step may. It fell back if it
+ * is on TCP, or on one host without the shared memory that some rank offers, but never with a
+ * named scheme. judge.c says when it is slow.
+ *
+ * With --json it is one object:
+ *
+ *   ranks: each has rank, host, paths, lacks_path, why_not_shm, why_not_rdma, and error if it
+ *          cannot listen
+ *   pairs: each direction has from, to, path, p50_us, mib_per_s, failed, fell_back, slow and
+ *          reason. One that failed has the path "none" and null figures
+ *   failed, fell_back, slow: how many pairs have that mark */
 #include <stdlib.h>
 #include <string.h>
 

@@ -4,7 +4,12 @@
  *   sockets.c  adds what the kernel has queued
  *   waiting.c  compares two samples, and both ends
  *   show.c     prints
- *   ps.c       has the commands */
+ *   ps.c       has the commands
+ *
+ * A busy loop writes its rows about once a millisecond, and a process lists at most 131,072
+ * connections. Under `verbline run`, a socket is listed from its first try for promotion, and
+ * its age counts from then. A fork unlists it until it tries again. Bytes in its shared memory
+ * are counted only if both ends may be inspected. */
 #ifndef CLI_PS_H
 #define CLI_PS_H
 

@@ -1,3 +1,10 @@
+/* Prints the table. With --json it is a list of objects with the keys pid, program, connection,
+ * local, remote, peer_node, peer_pid, path, why_not_shm, why_not_rdma, dialled, encrypted,
+ * state, age, bytes_sent, bytes_received, send_rate, receive_rate, queued, unread, waiting_for
+ * and stalled.
+ *
+ * The states are connecting, open, resuming, closing and ended. A connection waits for
+ * peer_reader, our_reader, network or new_path. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>

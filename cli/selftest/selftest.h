@@ -5,7 +5,21 @@
  *   steps.c      what is tested
  *   trial.c      a route's connection, and the client's half of a round
  *   show.c       the report; redact.c takes the addresses out of it
- *   route.c      what all of these share; ../bench_round.h has what the two ends say */
+ *   route.c      what all of these share; ../bench_round.h has what the two ends say
+ *
+ * The routes are shared memory, TCP, and on each active port rdma-cm, oob and xrc.
+ * VERBLINE_RDMA_DEVICE keeps them to one device. With HOST:PORT they are on the one device that
+ * this address gets, and an address with a scheme is the only route.
+ *
+ * A route is "not available" if the device cannot do it, its port is down or has no IP address,
+ * one end has no RDMA, or VERBLINE_PATHS forbids it. That does not affect the exit status. It
+ * has "failed" if it should work and does not. That includes a device that cannot be opened or
+ * set up, and RDMA-CM on a host without rdma_ucm or librdmacm. SIGINT gives the report so far,
+ * and status 1.
+ *
+ * `bench serve` gives each self-test two buffers of at most 16 MiB. If its address has no
+ * scheme, it also listens for XRC on a free port, while a self-test that has asked for that is
+ * connected. */
 #ifndef CLI_SELFTEST_H
 #define CLI_SELFTEST_H
 

@@ -1,4 +1,14 @@
-/* The report. Whatever may hold an address goes through redact(), and versions never do. */
+/* The report. Whatever may hold an address goes through redact(), and versions never do.
+ *
+ * It describes this host's devices only. "direct" means that the bytes went through none of the
+ * path's buffers. With --json it is one object:
+ *
+ *   ok, rdma_tested, interrupted, remote: true or false
+ *   version, kernel, machine, locked_memory_bytes, key: this host and this run
+ *   ports: each has device, port, transport, state, mtu, driver, firmware and features
+ *   routes: each has path, result and steps; on RDMA manager, device and, within a host, port
+ *   steps: each has step, result, bytes and direct_bytes; if timed p50_us and p99_us, or mib_per_s
+ *   result: "passed", "failed", "not available" or "not run", beside a reason if there is one */
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>

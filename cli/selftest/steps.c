@@ -1,5 +1,26 @@
 /* What is tested on each route. The sizes lie around those at which the library changes its way of
- * sending, with enough on either side to allow for its headers. */
+ * sending, with enough on either side to allow for its headers.
+ *
+ * Each step asserts that its connection has the route's path and connection manager. A lost path
+ * fails the step, unless the step brought that about.
+ *
+ *   empty            messages of no bytes
+ *   inline           every size up to 257 bytes
+ *   one buffer       every size from 40 below to 1 above 1, 2, 4 and 8 KiB
+ *   several buffers  plain sends from 16 KiB to 8 MiB
+ *   offered          64 KiB to 8 MiB from a region into a region, with a large_depth of 16
+ *   in place         borrowed sends from a region, to a receiver that names no buffer
+ *   reads, writes    1 byte to 4 MiB at odd addresses; the bytes on either side must not change
+ *   resume           six rounds of messages, reads and writes, each with a dropped path
+ *   revocation       a read and a write with a revoked handle must fail, and change nothing
+ *   mixed            timed: random ways, sizes and offsets
+ *   latency          timed: 64 bytes, one at a time
+ *   ... bandwidth    timed: messages, reads and writes in pieces of 256 KiB
+ *   close            an orderly end
+ *
+ * A fallback to copies fails reads and writes on rdma-cm and oob, and offered messages if the
+ * device has memory windows. Bandwidth is timed in rounds of up to 16 MiB. On RDMA, rounds and
+ * regions have 1 MiB if either end may lock less than 128 MiB. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,13 @@
 /* A loop logs to the program's callback, and to standard error if VERBLINE_LOG is set.
  *
  * A write to standard error may block for ever, and O_NONBLOCK would affect every process that
- * shares it. So lines are queued for a writer thread, which exits when the queue is empty. */
+ * shares it. So lines are queued for a writer thread, which exits when the queue is empty.
+ *
+ * A line has the process id, the time in UTC and the level. Bytes that are not printable ASCII
+ * become '?'. A caller waits at most LINE_TIMEOUT for its line to be written. Past MAX_QUEUED,
+ * lines are dropped until the queue is empty, and one line then says how many. Lines that fail
+ * to be written, as on a full disk, are counted too. At exit, a reader has EXIT_TIMEOUT to make
+ * room. */
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>

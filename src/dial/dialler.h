@@ -163,6 +163,7 @@ int vbl_attempt_ready(struct vbl_candidate *candidate, struct vbl_link *link);
 int vbl_dial_handshake(struct vbl_candidate *candidate, struct vbl_link *link);
 
 /* reconnect.c. The second returns whether the dialler lives on, and may bring *wake_at forward. */
+/* With no path, the wait between tries at one address doubles from the first to the second. */
 #define VBL_REDIAL_FIRST (5 * VBL_MS)
 #define VBL_REDIAL_MAX (400 * VBL_MS)
 void vbl_reconnect_start(vbl_conn *conn);

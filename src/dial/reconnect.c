@@ -1,4 +1,8 @@
-/* What a dialler does when its connection has lost its link. dialler.c starts the attempts. */
+/* What a dialler does when its connection has lost its link. dialler.c starts the attempts.
+ *
+ * It tries all of these at once: the address where the listener last answered, what the name
+ * resolves to now, and what the listener announced. The name is looked up again every
+ * LOOK_UP_EVERY, and its older answers are dropped. */
 #include "dial/dialler.h"
 
 /* While another path works, one that has failed under the connection is avoided for this long. */

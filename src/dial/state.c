@@ -2,6 +2,7 @@
 #include "base/state.h"
 #include "dial/dialler.h"
 
+/* On a worse path, the wait between tries at a better one doubles from the first to the second. */
 #define UPGRADE_FIRST (500 * VBL_MS)
 #define UPGRADE_MAX (8000 * VBL_MS)
 

@@ -18,7 +18,7 @@ struct number {
     int fallback, min, max;
 };
 
-/* An empty variable counts as unset. */
+/* An empty variable counts as unset, and a set-user-id program ignores them all. */
 static const char *variable(const char *name)
 {
     const char *text = name ? secure_getenv(name) : NULL;

@@ -1,5 +1,8 @@
 /* The monitor detects a dead host by keepalive while the socket is idle, and otherwise by the age
- * of the last acknowledgement. TCP_USER_TIMEOUT would kill a live peer that has a zero window. */
+ * of the last acknowledgement. TCP_USER_TIMEOUT would kill a live peer that has a zero window.
+ *
+ * Before Linux 6.15, probes of a zero window become as rare as one in two minutes. A loss during
+ * a long stall is then noticed only after two of them. */
 #include <linux/tcp.h>
 
 #include "path/tcp/tcp.h"

@@ -1,6 +1,22 @@
 /* A device's attributes claim features that it may not have. So a process uses each optional one
  * once, and goes without those that fail. Where there is no loopback to send work on, the drivers
- * in the table are believed as far as their objects can be made, and others are not. */
+ * in the table are believed as far as their objects can be made, and others are not.
+ *
+ * That takes some 30 control verbs. iWARP has no loopback, and nor has a device whose ports are
+ * down; an unknown driver then goes without the first five of these:
+ *
+ *   feature           is tried by                          without it
+ *   inline            a SEND of the largest size           a short message takes a buffer
+ *   gather            a SEND in two parts                  long messages take one more copy
+ *   srq               a SEND into a shared receive queue   each connection has its own queue
+ *   windows           a bind, a READ and an invalidation   grants are registered, and most large
+ *                                                          messages are copied
+ *   read_depth        up to 16 READs at once               one READ at a time
+ *   xrc               opening a domain and a target        rdma-xrc:// fails with -ENOTSUP
+ *   relaxed_ordering  a registration                       the card's writes keep their order
+ *
+ * Relaxed ordering is for the library's buffers, and for regions that the device only reads. It
+ * is off for regions that the device writes and for raw paths, where the order of writes shows. */
 #include <fcntl.h>
 
 #include "path/verbs/device/loopback.h"

@@ -1,6 +1,9 @@
 /* The locked-memory limit is one for the process, over all its loops and devices, and a card's
  * queues count against it as buffers do. What a connection needs is always tried, and the kernel
- * has the last word. What only makes it faster is taken while there is memory to spare. */
+ * has the last word. What only makes it faster is taken while there is memory to spare.
+ *
+ * That means deep send queues, long completion queues, a pinned replay log and buffers for
+ * bursts. Past half of the limit, new send queues are half as deep. */
 #pragma once
 
 #include "path/verbs/device/device.h"

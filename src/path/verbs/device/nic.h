@@ -44,7 +44,7 @@ struct vbl_nic {
     uint64_t doorbell_time; /* This is the shortest of the first few. */
     unsigned doorbells_timed;
     unsigned queue_size;    /* Its SRQs have so many entries, and its CQs at least so many. */
-    int vector;             /* Its CQs interrupt on this. */
+    int vector;             /* Its CQs interrupt on this. Loops take the vectors in turn. */
     struct vbl_cq *idle_cq; /* A queue pair that had its own CQ gets this when it is destroyed. */
 };
 

@@ -1,5 +1,15 @@
 /* A call is an RDMA-CM connect that carries a message. It lasts only until it is answered, because
- * if the connection stayed, so would a queue pair for its number. */
+ * if the connection stayed, so would a queue pair for its number.
+ *
+ * In every call but the physical connect, each end quotes the number of a small RC queue pair
+ * that it makes for the purpose. The caller disconnects once it has its answer, and both destroy
+ * these.
+ *
+ * To close, an end waits until its work has completed, and calls with HANG_UP, or with BREAK if
+ * the path has failed. The peer rejects that call once its own work has completed. Until then
+ * the closed path keeps its receives and its target: for CLOSING_TICKS at most, or for one tick
+ * if it never came up. So a close or an abort disturbs no other path. Nor does vbl_loop_close,
+ * unless a peer is busy for longer than CLOSE_TIMEOUT. */
 #include "path/verbs/xrc/xrc.h"
 
 #include <poll.h>

@@ -1,4 +1,18 @@
-/* XRC goes one way, so to connect a path each end calls the other. */
+/* XRC goes one way, so to connect a path each end calls the other:
+ *
+ *   dialler          listener
+ *   DIAL       ->                to the listener's port
+ *              <-    ACCEPT
+ *              <-    RECIPROCAL  to the dialler's port, with its tag; may overtake the ACCEPT
+ *   ACCEPT     ->
+ *   HELLO      ->                as on every path
+ *
+ * The first call to a host is the physical connect: it names no target, and the callee makes
+ * one. Calls that come meanwhile queue behind it for QUEUE_TIMEOUT, and then make or join
+ * another initiator. Later calls name the target, and the callee opens it. If it is gone, or its
+ * number is another's by now, the answer is NO_TARGET, and the caller tries its next initiator
+ * or a new one. A listener with resuming off gives that answer to every dial that names a
+ * target. */
 #include "path/verbs/xrc/xrc.h"
 
 #include "base/system.h"

@@ -1,5 +1,7 @@
 /* The paths of one loop to one host share a send queue. Every request is signalled, so that a path
- * which closes learns when the device is done with its buffers without help from the others. */
+ * which closes learns when the device is done with its buffers without help from the others.
+ *
+ * Work for which the queue has no room waits in order, up to rdma_send_depth for each path. */
 #include "path/verbs/xrc/xrc.h"
 
 #define DEPTH 256U

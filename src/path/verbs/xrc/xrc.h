@@ -1,5 +1,22 @@
-/* XRC is the third connection manager, which docs/xrc.md describes. A loop sends to a host through
- * an initiator queue pair, and the host receives through a target. */
+/* XRC is the third connection manager; docs/guides/cards.md says what its users see. A loop
+ * sends to a host through an initiator queue pair, and the host receives through a target.
+ *
+ *   object     one for each                                lasts
+ *   domain     user and device on a host                   while a loop has it open
+ *   SRQ        loop and device, and 1,000 paths            as the SRQ of RC does
+ *   port       loop and local address                      while it has paths
+ *   initiator  loop, remote address, and setting of tos,   while it has paths
+ *              retries and ack timeout
+ *   target     remote initiator                            while any process's path has it open
+ *
+ * So H hosts of P processes that all talk to each other have 2 * P * H queue pairs on each host,
+ * half of them initiators. A connect or a close that is under way takes one more at each end.
+ * Processes that see different domain files still work, with an initiator for each domain.
+ *
+ * A SEND names the peer's SRQ, and carries the path's random 32-bit tag as immediate data. Any
+ * connected peer can send to any SRQ in the domain. Without the tag its SENDs are dropped, but
+ * they can hold up the others. A SEND to a process that has died stops the initiator, and with
+ * it every path from that loop to that host. */
 #pragma once
 
 #include "path/verbs/cm/cm.h"
@@ -16,7 +33,18 @@ enum vbl_xrc_kind {
     VBL_XRC_BREAK, /* It hangs up a path that has failed, whose connection may live on. */
 };
 
-/* A message travels as RDMA-CM's private data. */
+/* A message travels as RDMA-CM's private data, in 56 bytes, little-endian:
+ *
+ *    0 to  2  "xrc"
+ *    3        the kind
+ *    4 and 5  the sender's port
+ *    6 and 7  1 if the sender has resuming off, or 0
+ *    8 to 11  the target's number, or 0 for a new one
+ *   12 to 15  the initiator's number
+ *   16 to 19  the sender's SRQ number
+ *   20 to 23  the sender's tag
+ *   24 to 27  the receiver's tag, once it is known
+ *   28 to 55  the greeting of docs/internals/protocol.md */
 struct vbl_xrc_message {
     enum vbl_xrc_kind kind;
     uint16_t port;
