@@ -1,11 +1,15 @@
 /* libverbline-9p: a 9P2000.L server and client.
  *
- * Addresses.  tcp://HOST[:PORT] and rdma://HOST[:PORT] are the standard wires that Linux mounts,
- * with ports 564 and 5640 by default. Any other address is verbline's own, as in verbline.h.
+ * Addresses.  tcp://HOST[:PORT] and rdma://HOST[:PORT] carry standard 9P, which Linux mounts. Their
+ * default ports are 564 and 5640. Any other address uses verbline's own protocol, as in verbline.h.
  *
- * The rules of verbline.h for errors and structs hold here too: a call that fails returns a
- * negative errno, and vbl_last_error() has the sentence. A struct without a size mirrors 9P2000.L,
- * and so never grows. */
+ * Terms.  A fid is the number by which a client refers to a file, and a qid is the server's
+ * identity for a file. A tag matches a reply to its request. The msize is the length of the longest
+ * message, on which the two ends agree. To flush a request is to cancel it.
+ *
+ * Errors and structs.  The rules of verbline.h hold here too: a call that fails returns a negative
+ * errno, and vbl_last_error() describes the failure. A struct that does not start with a size
+ * mirrors 9P2000.L, and so never grows. */
 #ifndef VERBLINE_9P_H
 #define VERBLINE_9P_H
 
@@ -18,16 +22,16 @@ extern "C" {
 
 #define VBL_9P_MSIZE_MIN 4096
 #define VBL_9P_MSIZE_MAX (1024 * 1024)
-#define VBL_9P_IO_HEAD_SIZE 24  /* a read or write carries at most msize less this */
-#define VBL_9P_WALK_MAX 16      /* names in one walk */
-#define VBL_9P_NONE 0xffffffffU /* no fid, uid or gid */
+#define VBL_9P_IO_HEAD_SIZE 24  /* A read or write carries at most the msize less this. */
+#define VBL_9P_WALK_MAX 16      /* The most names that one walk may have. */
+#define VBL_9P_NONE 0xffffffffU /* Stands for no fid, uid or gid. */
 
 typedef struct vbl_9p_server vbl_9p_server;
 typedef struct vbl_9p_directory vbl_9p_directory;
 typedef struct vbl_9p_listing vbl_9p_listing;
 typedef struct vbl_9p_client vbl_9p_client;
 
-/* Whether the address names a standard wire, which takes no key. */
+/* Returns whether the address carries standard 9P, and so takes no key. */
 bool vbl_9p_is_standard(const char *address);
 
 /* ---- What both ends say about files ---- */
@@ -36,17 +40,18 @@ enum { VBL_9P_QID_FILE = 0, VBL_9P_QID_SYMLINK = 0x02, VBL_9P_QID_DIRECTORY = 0x
 
 struct vbl_9p_qid {
     uint8_t type;
-    uint32_t version; /* changes with the contents; Linux does not cache a file that has 0 */
-    uint64_t path;    /* unique in the tree */
+    uint32_t version; /* Changes with the contents. Linux does not cache a file that has 0. */
+    uint64_t path;    /* A number that no other file in the tree has. */
 };
 
 struct vbl_9p_time {
     uint64_t seconds, nanoseconds;
 };
 
-#define VBL_9P_GET_BASIC 0x7ff /* all of stat(2) */
+#define VBL_9P_GET_BASIC 0x7ff /* Asks getattr for every field of stat(2). */
 
-/* For setattr. A time without its _GIVEN bit means now. */
+/* The bits of `valid` that tell setattr what to change. A time without its _GIVEN bit is set to the
+ * present time. */
 enum {
     VBL_9P_SET_MODE = 0x1,
     VBL_9P_SET_UID = 0x2,
@@ -77,59 +82,91 @@ struct vbl_9p_statfs {
 enum { VBL_9P_READ_LOCK, VBL_9P_WRITE_LOCK, VBL_9P_UNLOCK };
 enum { VBL_9P_LOCK_DONE, VBL_9P_LOCK_BLOCKED };
 
-/* Its owner is a process of a host, on one connection. */
+/* A byte-range lock. Its owner is one process of one host, on one connection. */
 struct vbl_9p_lock {
     uint8_t type;
-    uint64_t start, length; /* 0 is to the end */
+    uint64_t start, length; /* A length of 0 reaches to the end of the file. */
     uint32_t process;
     const char *host;
 };
 
 struct vbl_9p_entry {
     struct vbl_9p_qid qid;
-    uint64_t next; /* the offset at which a listing goes on after this entry */
-    uint8_t type;  /* DT_REG and the like */
+    uint64_t next; /* The offset at which the listing continues after this entry. */
+    uint8_t type;  /* The file's type, such as DT_REG. */
     const char *name;
 };
 
-/* ---- Serving a tree ---- */
+/* ---- Serving a tree ----
+ * Open a server with a table of file operations, give it addresses, and start it. At the end, shut
+ * it down and close it. The directory export is one such table, and examples/ninep/synthetic.c has
+ * another.
+ *
+ * Limits.  These hold for each client, in addition to the server's options. They come to about
+ * 64 MiB, not counting fids and pinned memory.
+ *   time to agree on a version      30 s, or the client is dropped
+ *   requests in flight              256, or 16 MiB; the rest wait
+ *   data of unsent replies          16 MiB, and a send queue of 4 MiB
+ *   extended attributes in transit  128 of 64 KiB, and then ENOMEM
+ *   pinned memory on rdma://        40 times the msize, and 2 MiB
+ * If that much memory cannot be pinned, the client gets a smaller msize. A malformed message ends
+ * its own connection and no other.
+ *
+ * Flushes.  A flushed request is either answered before its flush, or never. If it changed
+ * anything, it is answered. A request that is never answered makes no fid.
+ *
+ * Lost clients.  A client that hangs up loses its fids and locks at once. On tcp://, one whose host
+ * vanishes loses them after liveness_ms. On verbline's own addresses, it keeps them for as long as
+ * it may still resume.
+ *
+ * On rdma://, an idle client is left alone, so that its mount survives an outage. After liveness_ms
+ * of silence, it is probed only if it has locked a file that is still open, if its host connects
+ * again, or if the server runs short of connections, descriptors or pinned memory. It is dropped
+ * when the probe's retries run out, which takes 60 s by default, and about 15 minutes on iWARP. */
 
-/* What an operation is told. It lasts until the operation returns. */
+/* The context of one operation. It is valid until the operation returns. */
 struct vbl_9p_call {
     size_t size;
-    void *tree;      /* from the server's options */
-    uint64_t client; /* differs for each connection */
-    uint32_t uid;    /* whom the thread acts as */
+    void *tree;      /* The `tree` of the server's options. */
+    uint64_t client; /* A number that differs for each connection. */
+    uint32_t uid;    /* The user that the thread acts as. */
     bool read_only;
-    /* In an open or a create, the client's VBL_9P_O_ flags. With CREAT, an open may make a name
-     * that has gone. */
+    /* In an open or a create, the client's VBL_9P_O_ flags. With VBL_9P_O_CREAT, an open may create
+     * the file again if its name has been removed. */
     uint64_t open_flags;
 };
 
-/* What to make, by the type in `mode`. */
+/* Describes a file to make. The type bits of `mode` say which kind it is. */
 struct vbl_9p_node {
     uint32_t mode;
-    uint32_t major, minor; /* of a device */
-    const char *target;    /* of a symbolic link */
+    uint32_t major, minor; /* The numbers of a device. */
+    const char *target;    /* The text of a symbolic link. */
 };
 
-/* Each returns 0, a count, or a negative errno for the client. Any but attach may be NULL, which
- * is -EOPNOTSUPP; open, fsync and release then just succeed.
+/* The file operations of a tree. Each returns 0, a count, or a negative errno for the client. Any
+ * but attach may be NULL. A missing open, fsync or release succeeds, and any other missing
+ * operation fails with -EOPNOTSUPP.
  *
- * They may block, and run on several threads at once. A `file` is the tree's own pointer for one
- * fid; open, readdir, remove and release have it to themselves. The server has checked that a name
- * is not empty and has no slash, that only walk gets "." or "..", that a file is open as the
- * operation needs, and that a read-only server is not asked to change anything. */
+ * Operations may block, and may run on several threads at once. The thread that runs the
+ * connections calls them itself, and a second thread takes the connections over if one lasts a
+ * millisecond or two. While a client's operations of some type take over 100 microseconds, they go
+ * straight to other threads.
+ *
+ * A `file` is the tree's own pointer for one fid. No other operation uses it during open, readdir,
+ * remove or release. The server has checked that a name is not empty and has no slash, that only
+ * walk gets "." or "..", that a file is open as the operation needs, and that a read-only server is
+ * not asked to change anything. */
 struct vbl_9p_operations {
     size_t size;
     int (*attach)(struct vbl_9p_call *call, const char *name, void **file, struct vbl_9p_qid *qid);
-    /* Makes a new file that is not open. A NULL name stands for `from` itself. */
+    /* Looks up `name` in `from`, and returns a new `file` that is not open. A NULL name stands for
+     * `from` itself. */
     int (*walk)(struct vbl_9p_call *call, void *from, const char *name, void **file,
                 struct vbl_9p_qid *qid);
-    /* The end of every file, even if it fails. */
+    /* Frees a `file`. It is the last call for each one, even if it fails. */
     int (*release)(struct vbl_9p_call *call, void *file);
 
-    /* `flags` are those of open(2). create makes a new file that is open. */
+    /* `flags` are those of open(2). create returns a new `file` that is already open. */
     int (*open)(struct vbl_9p_call *call, void *file, int flags, struct vbl_9p_qid *qid);
     int (*create)(struct vbl_9p_call *call, void *directory, const char *name, int flags,
                   uint32_t mode, void **file, struct vbl_9p_qid *qid);
@@ -148,109 +185,163 @@ struct vbl_9p_operations {
     int (*make)(struct vbl_9p_call *call, void *directory, const char *name,
                 const struct vbl_9p_node *what, struct vbl_9p_qid *qid);
     int (*link)(struct vbl_9p_call *call, void *file, void *directory, const char *name);
-    /* For these two, a NULL `name` means that `from` is the file itself, not its directory. */
+    /* In rename and remove, a NULL `name` means that `from` is the file itself, and not its
+     * directory. */
     int (*rename)(struct vbl_9p_call *call, void *from, const char *name, void *directory,
                   const char *new_name);
     int (*remove)(struct vbl_9p_call *call, void *from, const char *name, bool is_directory);
 
-    /* Never waits: -EAGAIN if another owner is in the way. */
+    /* Sets or clears a lock without waiting. Returns -EAGAIN if another owner's lock conflicts. */
     int (*lock)(struct vbl_9p_call *call, void *file, const struct vbl_9p_lock *lock);
-    /* Changes `lock` to one that is in its way, or its type to VBL_9P_UNLOCK. */
+    /* Replaces `lock` with one that conflicts with it. If there is none, sets its type to
+     * VBL_9P_UNLOCK. */
     int (*getlock)(struct vbl_9p_call *call, void *file, struct vbl_9p_lock *lock);
 
-    /* An empty name lists the names. A NULL value removes. `flags` are those of setxattr(2). */
+    /* With an empty name, getxattr lists the names. With a NULL value, setxattr removes the
+     * attribute. `flags` are those of setxattr(2). */
     ssize_t (*getxattr)(struct vbl_9p_call *call, void *file, const char *name, void *to,
                         size_t size);
     int (*setxattr)(struct vbl_9p_call *call, void *file, const char *name, const void *value,
                     size_t size, int flags);
 
-    /* For a tree whose operations wait for something: vbl_9p_interrupted has become true for a
-     * call, so wake it, and let it return -EINTR. This must not block. */
+    /* Called when vbl_9p_interrupted has become true for some operation. Wake the operations that
+     * are waiting, so that this one can return -EINTR. It must not block. */
     void (*interrupt)(void *tree);
 };
 
-/* For an operation that waits: whether the client has flushed its request or gone, or the server is
- * shutting down. `call` is the pointer that the operation got. */
+/* Returns whether an operation that waits should give up, because the client has flushed its
+ * request or gone, or the server is shutting down. `call` is the pointer that the operation got. */
 bool vbl_9p_interrupted(const struct vbl_9p_call *call);
 
-/* For readdir: copies an entry into the reply. False if there is no room for it. */
+/* Copies an entry into the reply to a readdir. Returns false if there is no room for it. */
 bool vbl_9p_listing_add(vbl_9p_listing *listing, const struct vbl_9p_entry *entry);
 
-/* Opens a directory as a tree: give it to a server as `tree`, with vbl_9p_directory_operations. It
- * needs /proc, and is of no use in a child of fork(). */
+/* Opens a directory for export. Give it to a server as `tree`, with vbl_9p_directory_operations. It
+ * needs /proc, and cannot be used in a child of fork().
+ *
+ * Confinement.  Nothing outside the directory can be reached. The server follows no symbolic link,
+ * ".." stops at the root, and a directory that is moved out gives ESTALE. Clients can make device
+ * nodes and pipes, but only their own kernels open them. File systems that are mounted inside are
+ * exported too, and an automount point is mounted when a client looks it up.
+ *
+ * Attaching.  An aname that is empty, "/" or the directory's own path attaches the whole export. A
+ * path below that attaches a part of it.
+ *
+ * Writes and locks.  The server buffers no writes, so a full disk fails the write that meets it. It
+ * answers an fsync after its own has returned. Locks are the kernel's byte-range locks, so they
+ * also conflict with programs on the server. Only a write lock opens the file for writing there.
+ *
+ * Versions.  A qid's version changes with the file. The exception is a file with hard links, which
+ * keeps its version while the client has a fid for it, so that a mount with cache=loose sees one
+ * file.
+ *
+ * Names.  An open file stays the same file through any rename or unlink. A fid that is not open
+ * refers to whatever has its name now, and follows its own client's renames. If someone else gives
+ * the name to another file or directory, the fid refers to the new one. If someone else removes the
+ * name, an open fails with ENOENT, or with O_CREAT makes a new file that only its owner may use. A
+ * directory whose name is gone can still be opened. If the name now has another type of file, an
+ * open fails with ESTALE until the client's last process has let go of the old one. Where the name
+ * is gone or has changed its type, stat and chmod reach the old file. Linux sends fstat and fchmod
+ * exactly as it sends stat and chmod.
+ *
+ * Limits.  A file's path on the server must be shorter than 4096 bytes. The names of a client's
+ * fids may take 128 MiB, beyond which it gets ENOMEM. It may have 1024 lock owners, counted for
+ * each fid, with 16,384 ranges in all, beyond which it gets ENOLCK. */
 int vbl_9p_directory_open(vbl_9p_directory **directory, const char *path);
 
-/* Frees it, once its server is closed. NULL is ignored. */
+/* Frees the directory. Close its server first. NULL is ignored. */
 void vbl_9p_directory_close(vbl_9p_directory *directory);
 
-/* The operations of an exported directory. A tree may copy the table and replace some of them. */
+/* Returns the operations of an exported directory. A tree may copy the table and replace some of
+ * them. */
 const struct vbl_9p_operations *vbl_9p_directory_operations(void);
 
-/* The table and the strings are copied. */
+/* The options of a server. It copies the table of operations and the strings. */
 struct vbl_9p_server_options {
     size_t size;
     const struct vbl_9p_operations *operations;
-    void *tree; /* passed to the operations; it must outlive the server */
-    bool read_only;
-    const char *user;  /* name or number to act as; the process's own, or "nobody" for root */
-    bool multi_user;   /* root only: act as each attaching user instead */
-    const char *allow; /* networks that clients may come from: "10.0.0.0/8, fd00::/8"; any */
-    int threads;       /* slow operations at a time, of which one client gets half; 64 */
-    int max_clients;   /* 1024 */
-    int max_fids;      /* for each client; a quarter of the limit on descriptors, up to 2^20 */
-    size_t msize;      /* the most to agree to; VBL_9P_MSIZE_MAX */
-    /* Its log is called on the server's threads, one at a time, and gets the server's lines too. */
+    void *tree;     /* Passed to the operations. It must outlive the server. */
+    bool read_only; /* Refuses every change, and write locks. Default: false. */
+    /* The name or number of the user to act as. Default: the process's own user, or "nobody" if
+     * that is root. */
+    const char *user;
+    /* Acts as the user that each client names, with the groups in this host's database. It needs
+     * root. The client is believed about the group of a user's own files (in a create, a chgrp or
+     * the set-gid bit), unless that is root's group. As on NFS, a user who may run a program may
+     * read it. Default: false. */
+    bool multi_user;
+    /* The networks that clients may come from, such as "10.0.0.0/8, fd00::/8". A client on shm://
+     * counts as 127.0.0.1. Default: any. */
+    const char *allow;
+    /* How many slow operations may run at once. One client may use half of them, and its other
+     * requests wait. Default: 64. */
+    int threads;
+    /* The most clients at once. Any more are refused. Default: 1024. */
+    int max_clients;
+    /* The most fids for each client, beyond which it gets EMFILE. A fid of an exported directory
+     * takes one or two descriptors, so several clients together can still use them all. Default: a
+     * quarter of the limit on descriptors, up to 1,048,576. */
+    int max_fids;
+    /* The largest msize to agree to, from 4 KiB to 1 MiB. Default: 1 MiB. */
+    size_t msize;
+    /* The options of the server's loop. Their log callback also gets the server's own lines. It is
+     * called on the server's threads, one at a time. Default: a loop's defaults. */
     const struct vbl_loop_options *loop;
-    /* O_APPEND holds for files that are open for reading too. Set it only if no client mounts with
-     * a write-back cache, whose pages would be appended as well. */
+    /* Makes O_APPEND atomic for files that are open for reading too. Set it only if no client
+     * mounts with a write-back cache, because its pages would be appended as well, which corrupts
+     * the file. Default: false. */
     bool atomic_append;
 };
 
-/* Makes this thread, and those that it starts, act on files as `user` (NULL as above) for good. It
- * keeps only the rights to bind low ports and to pin memory.
+/* Makes this thread, and those that it starts, access files as `user` from now on. NULL means the
+ * default of the server's `user` option. The thread keeps only the capabilities to bind low ports
+ * and to pin memory.
  *
- * Linux lets no thread use RDMA once it has changed its user. So an RDMA server that has to do that
- * hands every request to a second thread. To avoid the cost, call this before any use of RDMA. */
+ * Linux lets no thread use RDMA once it has changed its user. So an RDMA server that has to change
+ * its user hands every request to a second thread, which is slower. To avoid that, call this before
+ * any use of RDMA. A server with multi_user cannot avoid it. */
 int vbl_9p_become(const char *user);
 
-/* Makes a server that has no address yet. -EINVAL for a bad option; -EPERM if the user is unknown,
- * or if acting as that user takes root. */
+/* Makes a server that has no address yet. It fails with -EINVAL for a bad option, and with -EPERM
+ * if the user is unknown, or if acting as that user needs root. */
 int vbl_9p_server_open(vbl_9p_server **server, const struct vbl_9p_server_options *options);
 
-/* Adds an address, as vbl_listen does; -EBUSY after the start. The server sets the options for
- * sizes and depths itself, and liveness_ms is 60 s on the standard wires. `info` may be NULL; its
- * strings last until the server shuts down. */
+/* Adds an address, as vbl_listen does. It fails with -EBUSY once the server has started. The server
+ * sets the options for sizes and depths itself. On tcp:// and rdma://, the default of liveness_ms
+ * is 60 s. `info` may be NULL, and its strings are valid until the server shuts down. */
 int vbl_9p_server_listen(vbl_9p_server *server, const char *address,
                          const struct vbl_options *options, struct vbl_listener_info *info);
 
-/* Serves on threads of its own, which block every signal, and returns at once. Where unshare(2) is
- * forbidden, they share the process's umask, which should then be 0. */
+/* Starts to serve, and returns at once. The server runs on threads of its own, which block every
+ * signal. Where unshare(2) is forbidden, they share the process's umask, which should then be 0. */
 int vbl_9p_server_start(vbl_9p_server *server);
 
 /* Stops listening, waits for the operations that have begun, answers them, and releases every
  * file. It must not be called from an operation. */
 void vbl_9p_server_shutdown(vbl_9p_server *server);
 
-/* Shuts the server down, if need be, and frees it. NULL is ignored. */
+/* Shuts the server down if it is still running, and frees it. NULL is ignored. */
 void vbl_9p_server_close(vbl_9p_server *server);
 
 struct vbl_9p_server_info {
     size_t size;
-    uint64_t clients, fids; /* now */
-    uint64_t requests;      /* taken since the start */
-    uint64_t errors;        /* replies that were refusals */
+    uint64_t clients, fids; /* How many there are now. */
+    uint64_t requests;      /* Requests taken since the start. */
+    uint64_t errors;        /* Replies that reported an error. */
 };
 
-/* Counts what the server has and has done. Once it has all its addresses, this is safe from any
- * thread, but not from its log. -ESHUTDOWN after vbl_9p_server_shutdown. */
+/* Reads the server's counters. Once the server has all its addresses, any thread may call this, but
+ * its log callback may not. It fails with -ESHUTDOWN after vbl_9p_server_shutdown. */
 int vbl_9p_server_info(vbl_9p_server *server, struct vbl_9p_server_info *info);
 
-/* As vbl_metrics_add, for the server's loop, and on the same terms as vbl_9p_server_info. */
+/* Adds the server's metrics to a page, as vbl_metrics_add does for a loop. It may be called
+ * wherever vbl_9p_server_info may. */
 int vbl_9p_server_metrics(vbl_9p_server *server, vbl_metrics *metrics);
 
 /* ---- The client ---- */
 
-/* A reply's type is its request's plus one. */
+/* The types of message. Beside each are the fields of struct vbl_9p_message that its request and
+ * its reply use. A reply's type is its request's plus one. */
 enum vbl_9p_type {
     /*                         request                      reply */
     VBL_9P_ERROR = 7,        /*                             error */
@@ -284,7 +375,7 @@ enum vbl_9p_type {
     VBL_9P_REMOVE = 122,     /* fid */
 };
 
-/* The flags of open and create, as on the wire. */
+/* The flags of open and create, with the values that 9P2000.L gives them. */
 enum {
     VBL_9P_O_RDONLY = 0,
     VBL_9P_O_WRONLY = 1,
@@ -299,9 +390,9 @@ enum {
     VBL_9P_O_SYNC = 04000000,
 };
 
-#define VBL_9P_REMOVE_DIRECTORY 0x200 /* the flag of unlinkat */
+#define VBL_9P_REMOVE_DIRECTORY 0x200 /* The flag that makes unlinkat remove a directory. */
 
-/* Any request or reply. A NULL string is sent as an empty one. */
+/* Holds any request or reply. A NULL string is sent as an empty one. */
 struct vbl_9p_message {
     uint8_t type, status;
     uint16_t tag, old_tag;
@@ -319,29 +410,35 @@ struct vbl_9p_message {
     };
 };
 
-#define VBL_9P_ROOT 0   /* the fid that a new client has attached */
-#define VBL_9P_ANY (-1) /* tag */
+#define VBL_9P_ROOT 0   /* The fid of the root, which a new client has attached. */
+#define VBL_9P_ANY (-1) /* Tells vbl_9p_recv to take a reply with any tag. */
 
 struct vbl_9p_client_options {
     size_t size;
-    const char *aname; /* the tree to attach; "" */
-    int uid;           /* to attach as; the process's. VBL_OFF is root */
-    size_t msize;      /* the most to ask for; VBL_9P_MSIZE_MAX, or 128 KiB on rdma:// */
-    int depth;         /* requests in flight; 16. At most 1024, or 32 on rdma:// */
-    const struct vbl_options *connection; /* its timeout_ms covers the attach too */
+    /* The name of the tree to attach. Default: "". */
+    const char *aname;
+    /* The user to attach as, where VBL_OFF means root. Default: the process's own user. */
+    int uid;
+    /* The largest msize to ask for. Default: 1 MiB, or 128 KiB on rdma://. */
+    size_t msize;
+    /* How many requests may be in flight: at most 1024, or 32 on rdma://. Default: 16. */
+    int depth;
+    /* The connection's options. Their timeout_ms covers the attach too. Default: a dial's
+     * defaults. */
+    const struct vbl_options *connection;
 };
 
 struct vbl_9p_client_info {
     size_t size;
     size_t msize;
     int depth;
-    const vbl_conn *conn; /* for vbl_conn_info */
+    const vbl_conn *conn; /* The connection, to pass to vbl_conn_info. */
 };
 
-/* Connects, agrees on a version and attaches. It fails as a dial does (see vbl_dial), with -EPROTO
- * if the server does not speak 9P2000.L, or with the server's refusal. A client belongs to one
- * thread at a time, and its connection runs only inside its calls. Once that has ended, each call
- * fails with the reason. */
+/* Connects, agrees on a version and attaches. It fails as vbl_dial does, with -EPROTO if the server
+ * does not speak 9P2000.L, or with the error that the server sends. A client belongs to one thread
+ * at a time, and its connection makes progress only during calls on the client. Once the connection
+ * has ended, every call fails with the reason. */
 int vbl_9p_client_open(vbl_9p_client **client, const char *address,
                        const struct vbl_9p_client_options *options);
 
@@ -349,42 +446,45 @@ int vbl_9p_client_open(vbl_9p_client **client, const char *address,
  * NULL is ignored. */
 void vbl_9p_client_close(vbl_9p_client *client);
 
-/* What was agreed with the server. `conn` lasts as long as the client. */
+/* Reports what was agreed with the server. `conn` is valid for as long as the client is. */
 int vbl_9p_client_info(const vbl_9p_client *client, struct vbl_9p_client_info *info);
 
-/* Makes the present or the next wait fail with -EINTR. Safe from any thread and from a signal
- * handler. */
+/* Makes the current wait, or else the next one, fail with -EINTR. It is safe to call from any
+ * thread and from a signal handler. */
 void vbl_9p_client_interrupt(vbl_9p_client *client);
 
-/* Returns a number for a new fid. They count up from 1, and come round after 2^32 - 2 calls. */
+/* Returns a number for a new fid. The numbers count up from 1, and repeat after 2^32 - 2 calls. */
 uint32_t vbl_9p_new_fid(vbl_9p_client *client);
 
 /* Starts a request and returns its tag, which is below `depth`. Requests that are in flight
- * together may be carried out in any order. With VBL_MORE it may wait for the next send or receive.
- * With VBL_BORROW a write's data is not copied: leave it alone until the reply.
- *   -EAGAIN    `depth` requests are in flight; receive one first
- *   -EMSGSIZE  it is longer than the msize
- *   -EINVAL    its type is not a request's */
+ * together may be carried out in any order. With VBL_MORE, the request may be held back until the
+ * next send or receive. With VBL_BORROW, a write's data is not copied, and must stay unchanged
+ * until the reply.
+ *   -EAGAIN    `depth` requests are in flight, so receive a reply first
+ *   -EMSGSIZE  the request is longer than the msize
+ *   -EINVAL    the type is not that of a request */
 int vbl_9p_send(vbl_9p_client *client, const struct vbl_9p_message *request, int flags);
 
-/* Waits for the reply with this tag, or with VBL_9P_ANY for any, and returns its tag. A refusal is
- * a reply too, of type VBL_9P_ERROR; a request that was flushed before it was answered gets one
- * with EINTR. Its strings and data are lent until the next call that waits. timeout_ms is -1 for no
- * limit. After -ETIMEDOUT and -EINTR the request is still in flight. */
+/* Waits for the reply with this tag, or for any reply with VBL_9P_ANY, and returns its tag. An
+ * error from the server is a reply too, of type VBL_9P_ERROR. A request that was flushed before it
+ * was answered gets such a reply with EINTR. The reply's strings and data are valid until the next
+ * call that waits. A timeout_ms of -1 means no limit. After -ETIMEDOUT or -EINTR, the request is
+ * still in flight. */
 int vbl_9p_recv(vbl_9p_client *client, int tag, struct vbl_9p_message *reply, int timeout_ms);
 
-/* Sends a request and waits for its reply, which may be NULL. A refusal is a negative errno. After
- * -ETIMEDOUT and -EINTR the server may still carry it out; that reply is dropped. */
+/* Sends a request and waits for its reply. `reply` may be NULL. An error from the server is
+ * returned as a negative errno. After -ETIMEDOUT or -EINTR, the server may still carry the request
+ * out, and its reply is then dropped. */
 int vbl_9p_request(vbl_9p_client *client, const struct vbl_9p_message *request,
                    struct vbl_9p_message *reply, int timeout_ms);
 
-/* Makes a new fid for a path of any length below `from`. Symbolic links are not followed.
- * timeout_ms is for each of its requests. */
+/* Makes a new fid for a path of any length below `from`. Symbolic links are not followed. A long
+ * path takes several requests, and timeout_ms applies to each. */
 int vbl_9p_walk(vbl_9p_client *client, uint32_t from, const char *path, uint32_t *fid,
                 int timeout_ms);
 
-/* Takes the first entry off a reply to readdir: 1, 0 if there are no more, or -EPROTO. It rewrites
- * the reply's data, so each entry can be taken only once. */
+/* Takes the next entry from a reply to readdir. Returns 1 with an entry, 0 if there are no more, or
+ * -EPROTO. It rewrites the reply's data, so each entry can be taken only once. */
 int vbl_9p_next_entry(struct vbl_9p_message *reply, struct vbl_9p_entry *entry);
 
 #pragma GCC visibility pop
