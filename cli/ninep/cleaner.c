@@ -1,5 +1,8 @@
 /* Removing the temporary file of a copy that was killed, or that lost its connection. 9P cannot ask
- * a server to do that, so a child process waits for the copy's end, and then dials for itself. */
+ * a server to do that, so a child process waits for the copy's end, and then dials for itself.
+ *
+ * If the child cannot reach the server, it prints the file's name, and the next copy to the same
+ * target removes the file. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>

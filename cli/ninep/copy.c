@@ -1,4 +1,13 @@
-/* Copying a tree as cp -a does: what may replace what, and in which order. */
+/* Copying a tree as cp -a does: what may replace what, and in which order.
+ *
+ * Files, directories, symbolic links, pipes and sockets are copied as they are, with their times of
+ * access and modification to the nanosecond. Permissions lose the umask and the set-id bits. Hard
+ * links are kept among the files of one command. Owners and extended attributes are not copied.
+ *
+ * Whatever cp -a refuses is refused: a file over a directory or the reverse, a file that may not be
+ * written, a file onto itself, a directory into itself, and two operands with the same last name.
+ * So are a device, a file over a symbolic link or a special file, and a tree with more than
+ * TREE_DEPTH_MAX levels or 256 MiB of names, which must be copied in parts. */
 #include "copy.h"
 
 #include <errno.h>

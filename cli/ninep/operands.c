@@ -1,4 +1,13 @@
-/* 9p get and 9p put: what their paths mean, which is what they would mean to cp -a. */
+/* 9p get and 9p put: what their paths mean, which is what they would mean to cp -a.
+ *
+ * With one path, the target is "." for get and "/" for put. A symbolic link is copied as a link,
+ * even as an operand. put reads the contents of /dev/stdin, /dev/fd/N and a pipe that is an
+ * operand, but gives up on a pipe that has no writer within 2 s. get writes into a target that is a
+ * device, a pipe or such a descriptor.
+ *
+ * A path through a symbolic link on the server is refused, and so is a target of put that is one.
+ * get takes a symbolic link only into a directory, and never makes the target itself a link. It
+ * also refuses a name with a slash, so a server cannot make it write elsewhere. */
 #include <errno.h>
 #include <fcntl.h>
 #include <search.h>

@@ -1,4 +1,10 @@
-/* 9p serve: exports a directory until a signal comes. */
+/* 9p serve: exports a directory until SIGINT or SIGTERM, and then answers the operations that have
+ * begun.
+ *
+ * On shm://, only the user who started the server may dial, or whoever has the key or is named by
+ * --users. A server that root has started counts as root's there, whichever user it acts as, so no
+ * other user can dial it. That holds with --multi-user too, where whoever is let in may claim to be
+ * any user. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>

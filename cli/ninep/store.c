@@ -2,7 +2,10 @@
  *
  * Until then it has no name at all where that is possible. Elsewhere it has a temporary one that
  * follows from the target's, and is locked. So if even the cleaner cannot remove it, the next
- * copy to that target finds it, and can tell it from the file of a copy that is still running. */
+ * copy to that target finds it, and can tell it from the file of a copy that is still running.
+ *
+ * Temporary names start with ".verbline-". put always needs one, and so does get on a file system
+ * such as NFS. A file that replaces another is synced first. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -150,7 +153,10 @@ static int fill(struct copy *copy, const struct source *from, const struct targe
 }
 
 /* In a directory that takes no new files, only an empty file can be written with nothing to lose.
- * The files of a synthetic tree are usually such. `why` is the directory's refusal. */
+ * The files of a synthetic tree are usually such. `why` is the directory's refusal.
+ *
+ * Such a file is written in place. It is emptied again after an error or a signal, but not if the
+ * command is killed or loses its connection. */
 static int fill_in_place(struct copy *copy, const struct source *from, struct target *to, int why)
 {
     const struct side *side = copy->to;

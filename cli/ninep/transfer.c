@@ -1,4 +1,7 @@
-/* Moving one file's bytes, with a window of requests whose replies are taken in order. */
+/* Moving one file's bytes, with a window of requests whose replies are taken in order.
+ *
+ * Holes are kept. 9P cannot ask where they are, so get reads them as zeros, which takes as long as
+ * reading data. */
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>

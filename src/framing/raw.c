@@ -1,6 +1,17 @@
 /* The two raw framings. A connection to a peer that is not verbline has the same queue and inbox as
  * any other, but the records' words stay on our side, and the path's own flow control stands in for
- * credit. It has no handshake beyond the path's. */
+ * credit. It has no handshake beyond the path's.
+ *
+ * Of the library's promises, these are weaker on a raw path:
+ *  - Acknowledged means that the peer's device has the bytes (RoCE, InfiniBand), or only that our
+ *    kernel does (TCP, Soft-iWARP). A successful close says no more than that.
+ *  - There is one path, and nothing is resumed. With no hello there is no key, encryption,
+ *    peer_node, agreed max_message or VBL_LARGE.
+ *  - A peer that is not verbline has no credit. TCP's window or RNR retry holds it back, and iWARP
+ *    has neither. Our own memory stays bounded.
+ *  - With fewer than 7 RNR retries, a busy peer is taken for dead.
+ *  - A peer can read or change whatever the regions' rights allow.
+ * The others hold as on any path. */
 #include <stdlib.h>
 
 #include "dial/dialler.h"
@@ -305,6 +316,14 @@ int vbl_region_key(vbl_conn *conn, vbl_region *region, uint32_t *key)
     return path->ops->messages->pin(path, region, &local_key, key, vbl_thread_error());
 }
 
+/* Transfers are queued in order with the sends. A message that follows a WRITE arrives after its
+ * bytes, and a message or WRITE that follows a READ leaves once the READ is over. On iWARP a WRITE
+ * is done once it has left, so its VBL_DONE may have status 0 even if the peer refuses it.
+ *
+ * Only RDMA-CM tells whether the peer answers READs. Nothing does on rdma-oob+raw://, or when an
+ * iWARP card dials a peer that is not verbline, so there the protocol must know. A listener on
+ * irdma or erdma is not told such a dialler's depth either, and its rdma_read_depth must not exceed
+ * it. */
 static int start_transfer(vbl_conn *conn, const struct vbl_transfer *transfer, bool reads)
 {
     int code = check_path(conn);

@@ -4,7 +4,9 @@
 
 #include "common.h"
 
-#define KERNEL_DEPTH 32 /* requests that Linux keeps open over RDMA */
+/* The requests that Linux keeps open over RDMA: the default of its mount options sq and rq. The
+ * server has receives for no more. */
+#define KERNEL_DEPTH 32
 #define STANDARD_LIVENESS_MS 60000
 
 enum wire { WIRE_VERBLINE, WIRE_TCP, WIRE_RDMA };

@@ -1,6 +1,10 @@
 /* Byte-range locks. Each owner of locks on a file has an open file description of its own, so its
  * locks conflict with other owners' and with local programs'. An owner may come through several
- * fids, and lasts until it has no lock left or the last of them goes. */
+ * fids, and lasts until it has no lock left or the last of them goes.
+ *
+ * Linux's client sends flock(2) as a lock on every byte, owned by the calling process. So `flock
+ * -u` in another process does not unlock, but closing the file does. It retries a blocked lock
+ * every 30 s, and its F_GETLK reports any other host's lock in the range. */
 #include <stdio.h>
 #include <unistd.h>
 

@@ -1,5 +1,8 @@
 /* RPC-over-RDMA version 1 on the wire: the transport header (RFC 8166) and the private data of a
- * connection (RFC 8797). Bytes in, bytes out. */
+ * connection (RFC 8797). Bytes in, bytes out.
+ *
+ * Remote invalidation and calls from server to client (RFC 8167) are not implemented. A client
+ * drops a reply that it cannot parse, and fails a call whose chunks come back changed. */
 #ifndef VBL_RPC_HEADER_H
 #define VBL_RPC_HEADER_H
 

@@ -1,6 +1,12 @@
 #!/usr/bin/env bash
 # Debian's Ceph monitor and client against rdma-oob+raw://: ceph.sh BUILD_DIR CEPH_FOLDER
 # It starts a daemon and diverts connections, so it runs only in a lab guest.
+#
+# The peer is Ceph 16 with ms_type = async+rdma, on Soft-RoCE. The tests exchange banners and the
+# first frame with ceph-mon and with the ceph client, and run `ceph -s` through `verbline forward`.
+# With RDMA, the monitor advertises no address but the one that it binds, so its clients reach a
+# forwarder only through address translation.
+#
 # shellcheck disable=SC2317 # tests are called through `run`
 [ -e /run/lab/boot ] || exit 1
 # shellcheck source=../cli/lib.sh

@@ -1,5 +1,11 @@
 #!/usr/bin/env bash
 # Linux's NFS server and client against ours, over RDMA: nfs.sh BUILD_DIR NFS_PROGRAMS
+#
+# Our client sends NULL, GETATTR, LOOKUP and READDIRPLUS to a `secure` export. It writes and reads
+# 1 MiB with and without marks, in one segment and in 16, and places NFSv4's WRITE and READ
+# directly. Linux's client writes, lists and reads back files of up to 20 MB, with several calls in
+# flight. Both try every size around the inline limit.
+#
 # shellcheck disable=SC2317 # tests are called through `run`
 [ -e /run/lab/boot ] || exit 1
 # shellcheck source=../cli/lib.sh

@@ -1,5 +1,8 @@
 /* A search opens devices and asks their firmware, so a helper thread makes it. The paths of a loop
- * that want the same share one search, and for a short time its result. */
+ * that want the same share one search, and for a short time its result.
+ *
+ * So on a host without RDMA-CM, a HOST:PORT listener offers a new device or address only from the
+ * second hello after it has appeared. */
 #include "path/verbs/oob/oob.h"
 
 #define FRESH_FOR (1000 * VBL_MS)

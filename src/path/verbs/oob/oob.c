@@ -1,6 +1,17 @@
-/* The exchange has three messages: the dialler's record, the listener's once it is in RTS, and the
- * dialler's again once it is too. The socket then stays open and silent, and its end is the path's.
- * Between native peers, each end's first record follows a greeting and its MTU. */
+/* The exchange has three messages, each of which is a record (see oob.h):
+ *  1. The dialler takes its queue pair to INIT, posts receives, and sends its record with a peer
+ *     QPN of 0.
+ *  2. The listener goes to INIT, RTR and RTS, and answers with the dialler's QPN as the peer's.
+ *  3. The dialler goes to RTR and RTS, and sends its record again with the listener's QPN. The
+ *     listener sends no data before that.
+ *
+ * The socket then stays open and silent, and its end is the path's. On rdma-oob+raw:// it carries
+ * nothing else. Between native peers, each end's first record follows a greeting and its MTU, and
+ * they use the smaller MTU.
+ *
+ * A record that arrives in pieces is put together, and a repeated one is ignored up to MAX_REPEATS
+ * times. One that is later than timeout_ms gives -ETIMEDOUT, and one that is malformed or for
+ * another queue pair gives -EPROTO. Data that overtakes the last record is kept and delivered. */
 #include "path/verbs/oob/oob.h"
 
 #include <sys/socket.h>

@@ -5,7 +5,13 @@
 #include "path/verbs/qp/qp.h"
 #include "path/verbs/qp/refusal.h"
 
-/* One end names its queue pair in a record, as Ceph writes it: 64 characters and a NUL. */
+/* One end names its queue pair in a record, as Ceph writes it: 64 characters and a NUL. The five
+ * fields are in zero-padded, lower-case hexadecimal:
+ *
+ *   0000:00000012:00abcdef:00000011:00000000000000000000ffffc6336401
+ *   LID  QPN      PSN      peer QPN GID, its 16 bytes in order
+ *
+ * The LID is 0 on RoCE. The PSN is 24 random bits. */
 #define VBL_OOB_RECORD_SIZE 65
 
 struct vbl_oob_record {

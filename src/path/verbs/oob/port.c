@@ -1,5 +1,13 @@
 /* This file finds the device, port, GID and partition of an IP address, where RDMA-CM may be
- * missing. */
+ * missing.
+ *
+ * It looks for the TCP socket's local address among the GIDs of all active ports, and prefers RoCE
+ * v2. An IPoIB address stands for its interface's port and partition. If nothing matches, it takes
+ * the first active InfiniBand port and its first partition. With a forced device, TCP may run over
+ * another network. A forced device, port or GID that does not exist gives -ENODEV.
+ *
+ * iWARP cannot connect a queue pair without RDMA-CM, so a host with only such devices gives
+ * -ENOTSUP. */
 #include <ifaddrs.h>
 #include <linux/if_packet.h>
 #include <net/if_arp.h>

@@ -1,6 +1,7 @@
 #include "path/verbs/raw/raw.h"
 
-/* A raw queue pair has its own receive buffers, and a ring in which messages are staged. */
+/* A raw queue pair has its own receive buffers, and a ring in which messages are staged. It pins
+ * both. The ring is twice max_message, and at least MIN_RING. */
 
 #define MIN_RING (256 * VBL_KIB)
 
@@ -71,7 +72,8 @@ static void received(struct vbl_qp *qp, struct vbl_pool_buffer *buffer)
     vbl_qp_arrive(qp, buffer);
 }
 
-/* Returns why a hang-up is no orderly end, or NULL. */
+/* Returns why a hang-up is no orderly end, or NULL. A peer that is not verbline and dies between
+ * two messages looks just like one that closes, and so does Soft-iWARP when its TCP gives up. */
 static const char *fault_in_hang_up(const struct vbl_qp *qp)
 {
     const struct vbl_raw_qp *raw = qp->raw;

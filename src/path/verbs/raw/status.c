@@ -3,7 +3,13 @@
  * names the sender's status page: a few bytes that the other reads and writes, beside the messages.
  *
  * A sender reads its credit, and the receiver never writes it: on iWARP, bytes that reach an end
- * which has just closed would reset its socket, with its last messages still in it. */
+ * which has just closed would reset its socket, with its last messages still in it.
+ *
+ * A dial without data carries 32 zeros and then the 24-byte greeting. A verbline listener answers
+ * with its own in the last 24 of the accept's 196 bytes, if the accept's data leaves room. Neither
+ * program sees them. Through the pages, an end says that it closes and, on iWARP, how many receives
+ * it has posted and that the listener may send. The credit needs READs, which both ends allow by
+ * default. A peer that sent no greeting is called foreign. */
 #include "path/verbs/raw/raw.h"
 
 #define ANY_KEY 1U /* It is not checked, but some iWARP cards give 0 a meaning. */
@@ -256,7 +262,17 @@ bool vbl_raw_drained(struct vbl_path *path)
 
 /* After a silence we probe a raw peer's host with an empty WRITE, which takes no receive, needs no
  * key and raises no completion there, and which its device acknowledges. On iWARP a WRITE is done
- * once it has left, so there the probe is a READ if the peer answers those. */
+ * once it has left, so there the probe is a READ if the peer answers those.
+ *
+ * The probe leaves after half of liveness_ms, and the connection ends with -ECONNRESET if it is
+ * still unanswered at the end. The peer's queue pair must allow WRITEs, as RDMA-CM's and Ceph's do.
+ * A dead peer is noticed:
+ *  - on RoCE and InfiniBand, after liveness_ms, but no sooner than five ack timeouts after the
+ *    probe; with work under way, when the device's retries run out;
+ *  - on iWARP with a READ (the peer is verbline, or our device is Soft-iWARP), after liveness_ms
+ *    and a second more for each MiB of the longest work that the probe waits behind;
+ *  - on iWARP otherwise, when the device's TCP gives up, which takes Soft-iWARP about 15 minutes.
+ * On iWARP a listener cannot probe a foreign dialler that has not sent yet. */
 
 #define MAX_KICKS 4U
 #define KICK_AFTER (200 * VBL_MS)
