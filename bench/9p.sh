@@ -6,7 +6,7 @@
 # diod is always on loopback TCP. Each round runs it and then each of verbline's paths, and the
 # result is the median of the rounds' ratios. Nothing is pinned, since diod uses many threads. The
 # sizes are msizes; diod 1.0.24 agrees to 64 KiB at most, so that is what it uses beside 1 MiB. The
-# status is 1 if a median misses its target.
+# file has 64 MiB. RDMA's speed means nothing under emulation, so set RDMA_IP only on a card.
 #
 # Settings: ROUNDS (5), TIME_EACH (250ms), DIOD_PORT (15564), DATA (/dev/shm, where the file goes),
 #           CASES (a regular expression for the rows), and PATHS (tcp own-tcp shm; with RDMA_IP
@@ -14,6 +14,8 @@
 set -euo pipefail
 shopt -s inherit_errexit
 export LC_ALL=C
+# shellcheck source-path=SCRIPTDIR source=table.sh
+. "$(dirname "$0")/table.sh"
 
 build=${1:-build} rounds=${ROUNDS:-5} time=${TIME_EACH:-250ms} port=${DIOD_PORT:-15564}
 read -ra paths <<<"${PATHS:-tcp own-tcp shm${RDMA_IP:+ rdma own-rdma}}"
@@ -46,30 +48,23 @@ measure() {
     echo "${result% *}"
 }
 
-# Prints the median, the least and the greatest of an awk expression over a file's lines.
-spread() {
-    awk "{ printf \"%.6f\\n\", $2 }" "$1" | sort -g |
-        awk '{ v[NR] = $1 }
-             END { median = (v[int((NR + 1) / 2)] + v[int(NR / 2) + 1]) / 2
-                   printf "%f %f %f\n", median, v[1], v[NR] }'
-}
-
-# row PATH CASE
+# row CASE
 row() {
-    local file=$work/$1-$2 ours theirs ratio least most target='' verdict=''
-    read -r ours _ < <(spread "$file" "\$1")
-    read -r theirs _ < <(spread "$file" "\$2")
-    read -r ratio least most < <(spread "$file" "\$1 / \$2")
-    case $1-$2 in
-    tcp-getattr-*) target=1.5 ;;
-    tcp-*-64k-*) target=1.2 ;;
+    local operation size depth unit=' MiB/s' target='' line path file share="\$1 / \$2"
+    IFS=- read -r operation size depth <<<"$1"
+    [ "$size" != 64k ] || target='>= 1.2'
+    case $operation in
+    getattr) unit=/s target='>= 1.5' ;;
+    *) size=${size/k/ KiB} && operation+=" ${size/MiB/ MiB}" ;;
     esac
-    if [ -n "$target" ]; then
-        verdict=met
-        awk "BEGIN { exit !($ratio >= $target) }" || verdict=MISSED status=1
-    fi
-    printf '%-9s %-14s %9.0f %9.0f %6.2f %6.2f to %-6.2f %s %s\n' \
-        "$1" "${2/getattr-64k/getattr}" "$ours" "$theirs" "$ratio" "$least" "$most" "$target" "$verdict"
+    line=("$operation" "$depth" "$(median "$work/${paths[0]}-$1" "\$2")$unit")
+    for path in "${paths[@]}"; do
+        file=$work/$path-$1
+        [ "$path" != tcp ] || line+=("$(median "$file" "\$1")$unit")
+        line+=("$(ratio "$file" "$share")")
+        [ "$path" != tcp ] || line+=("$(judge "$target" "$file" "$share")")
+    done
+    cells "${line[@]}"
 }
 
 [ -x "$build/tests/ninep/9p_load" ] || die "build first, or name the build folder"
@@ -101,12 +96,15 @@ for ((i = 0; i < rounds; i++)); do
     done
 done
 
-status=0
-processor=$(sed -n '/^model name/ { s/.*: //p; q }' /proc/cpuinfo)
-echo "$("$build/verbline" --version), $rounds rounds of $time, $(nproc) x $processor"
-echo "getattr in requests per second, the rest in MiB per second; the last number is the depth"
-printf '%-9s %-14s %9s %9s %6s %-16s %s\n' path case verbline diod ratio '  spread' target
+columns=(operation 'in flight' diod)
 for path in "${paths[@]}"; do
-    for case in "${cases[@]}"; do row "$path" "$case"; done
+    case $path in
+    tcp) columns+=("\`tcp://\`" ratio target) ;;
+    own-*) columns+=("ratio, \`HOST:PORT\` on ${path#own-}") ;;
+    *) columns+=("ratio, \`$path://\`") ;;
+    esac
 done
-exit $status
+heading "${columns[@]}"
+for case in "${cases[@]}"; do row "$case"; done
+echo
+echo "$rounds rounds of $time, beside Debian's diod, on 64 MiB in $(stat -f -c %T "$work")."

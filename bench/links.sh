@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Reads a batch over one and over two links of the same rate, between two lab hosts:
 #   links.sh BUILD a|b RATE ROUNDS
+# Each link is Soft-RoCE, and netem holds it to RATE.
 # B prints the result of each run as JSON.
 [ -e /run/lab/boot ] || exit 1
 set -euo pipefail

@@ -1,17 +1,26 @@
 #!/usr/bin/env bash
 # Measures how long a TCP connection stands still when its path fails: resume.sh [BUILD_DIR]
 #
-# Needs root, for two network namespaces of its own. Settings: ROUNDS (5) for each silent case and
-# four times as many for each reset, and LIVENESS (5s).
+# It joins two network namespaces of its own with two veth links, which needs root, and runs
+# `verbline ping` between them with round trips back to back. For a reset the kernel aborts the
+# listener's socket. For silence the link in use is set down, and the connection moves to the other.
+# The figure is the longest round trip of a run, so it includes noticing the failure and any other
+# delay. The target is for the worst round. The status is 125 if it cannot make the namespaces.
+#
+# Settings: ROUNDS (5) for each silent case and four times as many for each reset, and
+#           LIVENESS_MS (5000).
 set -euo pipefail
-# shellcheck source=../tests/cli/namespaces.sh
+export LC_ALL=C
+# shellcheck source-path=SCRIPTDIR source=../tests/cli/namespaces.sh
 . "$(dirname "$0")/../tests/cli/namespaces.sh"
+# shellcheck source-path=SCRIPTDIR source=table.sh
+. "$(dirname "$0")/table.sh"
 
 verbline=${1:-build}/verbline
-rounds=${ROUNDS:-5}
+rounds=${ROUNDS:-5} liveness=${LIVENESS_MS:-5000}
 work=$(mktemp -d)
 trap 'jobs -p | xargs -r kill 2>/dev/null; rm -rf "$work"' EXIT
-make_namespaces || { echo "resume.sh: cannot make network namespaces (be root)" >&2 && exit 1; }
+make_namespaces || { echo "resume.sh: cannot make network namespaces (be root)" >&2 && exit 125; }
 "$verbline" keygen "$work/key"
 
 # await LOG REGEX PID
@@ -34,7 +43,7 @@ silence() {
 # round FAULT PING_OPTION...: prints milliseconds. With traffic that is the longest round trip;
 # without, the time from the fault to the dialler's word of its new path.
 round() {
-    local common=(--liveness "${LIVENESS:-5s}" "${keys[@]}") server client began ended
+    local common=(--liveness "${liveness}ms" "${keys[@]}") server client began ended
     truncate -s 0 "$work/server" "$work/client"
     far "$verbline" listen tcp://0.0.0.0:0 --echo "${common[@]}" 2>"$work/server" &
     server=$!
@@ -59,18 +68,23 @@ round() {
     fi
 }
 
-# measure NAME ROUNDS FAULT PING_OPTION...
+# measure NAME TARGET_MS ROUNDS FAULT PING_OPTION...
 measure() {
-    local i
-    for ((i = 0; i < $2; i++)); do round "${@:3}"; done >"$work/figures"
-    sort -n "$work/figures" | awk -v name="$1" '{ ms[NR] = $1 } END {
-        printf "%-20s median %7.1f ms, worst %7.1f ms, %d rounds\n", name, ms[int((NR + 1) / 2)],
-            ms[NR], NR }'
+    local i worst
+    for ((i = 0; i < $3; i++)); do round "${@:4}"; done >"$work/figures"
+    sort -g "$work/figures" | tail -n 1 >"$work/worst"
+    worst=$(median "$work/worst" "\$1")
+    cells "$1" "$(median "$work/figures" "\$1")" "$worst" "$3" \
+        "$(judge "<= $2" "$work/worst" "\$1")"
 }
 
-keys=(--key-file "$work/key" --encrypt)
-measure 'reset, encrypted' $((4 * rounds)) reset
+heading failure 'median, ms' 'worst, ms' rounds target
 keys=()
-measure reset $((4 * rounds)) reset
-measure 'silence, busy' "$rounds" silence
-measure 'silence, idle' "$rounds" silence -i 60m
+measure 'a reset' 100 $((4 * rounds)) reset
+keys=(--key-file "$work/key" --encrypt)
+measure 'a reset, encrypted' 100 $((4 * rounds)) reset
+keys=()
+measure 'silence, busy' $((liveness + 1000)) "$rounds" silence
+measure 'silence, idle' $((liveness + 1000)) "$rounds" silence -i 60m
+echo
+echo "Liveness is $liveness ms."

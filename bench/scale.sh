@@ -9,18 +9,31 @@
 #   tools/lab 'RDMA_IP=198.51.100.1 bench/scale.sh build rdma connect'
 #
 # Each round runs all cases back to back, and a ratio is the median of the rounds' own. Servers run
-# on core 0 and clients on core 1. The status is 1 if a figure misses its target.
+# on core 0 and clients on core 1. The ratios are noisy, and one over 1 is no gain.
 #
-# Settings: ROUNDS (5), SECONDS_EACH (3: longer than liveness checks are apart), CMTIME_PORT (7480).
+# Memory is a process's VmRSS or VmPin with N idle connections, less that with none, divided by N.
+# Every idle connection has made one round trip of 64 bytes.
+# - The kernel's memory for sockets is not counted.
+# - On shared memory both ends count the same pages. A connection has two rings of 2 MiB, of which
+#   only the pages that traffic has lately touched are resident.
+# - On RDMA a connection owns 24 KiB of pinned buffers. The pool grows a slab at a time, and
+#   newcomers lease a few MiB between them, which is what shows with 100 connections.
+# - Soft-RoCE maps each send queue into the process, so that counts as resident.
+#
+# cmtime sends nothing. A connection of ours also says hello, tries a packet of full size, and has
+# its close acknowledged.
+#
+# Settings: ROUNDS (5), TIME_EACH (3s: longer than liveness checks are apart), CMTIME_PORT (7480).
 set -euo pipefail
 shopt -s inherit_errexit
 export LC_ALL=C
+# shellcheck source-path=SCRIPTDIR source=table.sh
+. "$(dirname "$0")/table.sh"
 
 verbline=${1:-build}/verbline
 parts=(tcp shm)
 [ $# -lt 2 ] || parts=("${@:2}")
-rounds=${ROUNDS:-5} seconds=${SECONDS_EACH:-3} cmtime_port=${CMTIME_PORT:-7480}
-status=0
+rounds=${ROUNDS:-5} time=${TIME_EACH:-3s} cmtime_port=${CMTIME_PORT:-7480}
 
 die() {
     echo "scale.sh: $*" >&2
@@ -53,7 +66,7 @@ serve() {
 
 # figure JSON_KEY BENCH_ARGUMENT...
 figure() {
-    "$verbline" bench "${@:2}" "$address" --time "$seconds" --timeout 30s --json \
+    "$verbline" bench "${@:2}" "$address" --time "$time" --timeout 30s --json \
         >"$work/client" 2>&1 || die "$(tail -n 3 "$work/client")"
     ! grep -q 'lost the' "$work/client" || die "$(grep -m 1 'lost the' "$work/client")"
     sed -n "s/.*\"$1\": \([0-9.]*\).*/\1/p" "$work/client"
@@ -79,48 +92,18 @@ rate() (
     figure messages_per_s rate --idle "$2" --cpu 1
 )
 
-# Prints the median, the least and the greatest of an awk expression over a file's lines.
-spread() {
-    awk "{ printf \"%.6f\\n\", $2 }" "$1" | sort -g |
-        awk '{ v[NR] = $1 }
-             END { median = (v[int((NR + 1) / 2)] + v[int(NR / 2) + 1]) / 2
-                   printf "%f %f %f\n", median, v[1], v[NR] }'
-}
-
-# Ends a row. verdict VALUE [TARGET], where a target is like '<= 32'.
-verdict() {
-    if [ -z "${2:-}" ]; then
-        echo
-    elif awk "BEGIN { exit !($1 $2) }"; then
-        echo "  $2 met"
-    else
-        echo "  $2 MISSED"
-        status=1
-    fi
-}
-
-# ratio_row LABEL FILE OUR_COLUMN THEIR_COLUMN [TARGET]
-ratio_row() {
-    local ours theirs ratio least most
-    read -r ours _ < <(spread "$2" "\$$3")
-    read -r theirs _ < <(spread "$2" "\$$4")
-    read -r ratio least most < <(spread "$2" "\$$3 / \$$4")
-    printf '  %-34s %9.0f/s against %9.0f/s: %.2f (%.2f to %.2f)' \
-        "$1" "$ours" "$theirs" "$ratio" "$least" "$most"
-    verdict "$ratio" "${5:-}"
-}
-
 # The file's lines are: idle connections, then as `memory` prints. The first has none.
-# memory_row LABEL FILE COLUMN [TARGET]
+# memory_row LABEL FILE LISTENER'S_COLUMN TARGET
 memory_row() {
-    local few many
-    read -r few many < <(awk -v c="$3" \
-        'NR == 1 { base = $c; next } { printf "%f ", ($c - base) / $1 } END { print "" }' "$2")
-    printf '  %-34s %9.1f %9.1f' "$1" "$few" "$many"
-    verdict "$many" "${4:-}"
+    local kib
+    read -ra kib < <(awk -v c="$3" 'NR == 1 { listener = $c; dialler = $(c + 1); next }
+        { printf "%.1f %.1f ", ($c - listener) / $1, ($(c + 1) - dialler) / $1 }
+        END { print "" }' "$2")
+    cells "$1 KiB for each, at listener and dialler" "${kib[0]} and ${kib[1]}" \
+        "${kib[2]} and ${kib[3]}" "$(verdict "$4" "${kib[@]:2}")"
 }
 
-# idle_part PATH FEW MANY
+# The targets are for MANY. idle_part PATH FEW MANY
 idle_part() {
     local idle round figures file=$work/$1 resident='' pinned='' kept=''
     case $1 in
@@ -131,20 +114,15 @@ idle_part() {
         figures=$(memory "$1" "$idle")
         echo "$idle $figures" >>"$file-memory"
     done
-    printf '%-36s %9d %9d\n' "$1: KiB for each idle connection" "$2" "$3"
-    memory_row 'resident, listener' "$file-memory" 2 "$resident"
-    memory_row 'resident, dialler' "$file-memory" 3 "$resident"
-    if [ -n "$pinned" ]; then
-        memory_row 'pinned, listener' "$file-memory" 4 "$pinned"
-        memory_row 'pinned, dialler' "$file-memory" 5 "$pinned"
-    fi
     for ((round = 0; round < rounds; round++)); do
         figures=$(for idle in "$2" 0 "$3"; do rate "$1" "$idle"; done)
         echo "${figures//$'\n'/ }" >>"$file-rate"
     done
-    echo "$1: one busy connection's messages, against none idle"
-    ratio_row "beside $2" "$file-rate" 1 2
-    ratio_row "beside $3" "$file-rate" 3 2 "$kept"
+    heading "\`$1://\`" "$2 idle" "$3 idle" target
+    memory_row resident "$file-memory" 2 "$resident"
+    [ -z "$pinned" ] || memory_row pinned "$file-memory" 4 "$pinned"
+    cells "a busy connection's rate, to that with none idle" "$(ratio "$file-rate" "\$1 / \$2")" \
+        "$(ratio "$file-rate" "\$3 / \$2")" "$(judge "$kept" "$file-rate" "\$3 / \$2")"
 }
 
 # Connections a second, over all of cmtime's steps from making ids to destroying them.
@@ -167,15 +145,17 @@ connect_rate() (
 )
 
 connect_part() {
-    local round figures
+    local round figures file=$work/connect
     command -v cmtime >/dev/null || die "cmtime is missing (install rdmacm-utils)"
     for ((round = 0; round < rounds; round++)); do
         figures=$(connect_rate && cmtime_rate $((cmtime_port + round)) && connect_rate -c 1)
-        echo "${figures//$'\n'/ }" >>"$work/connect"
+        echo "${figures//$'\n'/ }" >>"$file"
     done
-    echo "rdma: connections made and closed, against cmtime's, which are all under way at once"
-    ratio_row '32 at a time' "$work/connect" 1 2 '>= 0.5'
-    ratio_row 'one at a time' "$work/connect" 3 2
+    heading program 'connections made and closed a second' "ratio to \`cmtime\`" target
+    cells "\`cmtime\`, 300 at once" "$(median "$file" "\$2")" '' ''
+    cells 'verbline, 32 at a time' "$(median "$file" "\$1")" "$(ratio "$file" "\$1 / \$2")" \
+        "$(judge '>= 0.5' "$file" "\$1 / \$2")"
+    cells 'verbline, one at a time' "$(median "$file" "\$3")" "$(ratio "$file" "\$3 / \$2")" ''
 }
 
 [ -x "$verbline" ] || die "there is no $verbline; build first, or name the build folder"
@@ -191,13 +171,12 @@ done
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-processor=$(sed -n '/^model name/ { s/.*: //p; q }' /proc/cpuinfo)
-echo "$("$verbline" --version), $rounds rounds of $seconds s, $processor"
 for part in "${parts[@]}"; do
     case $part in
     connect) connect_part ;;
     rdma) idle_part rdma 100 1000 ;;
     *) idle_part "$part" 1000 10000 ;;
     esac
+    echo
 done
-exit $status
+echo "$rounds rounds of $time."

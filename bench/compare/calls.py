@@ -1,4 +1,10 @@
-"""The part for verbline/call.h. bench/calls/ has its programs."""
+"""The part for verbline/call.h. bench/calls/ has its programs.
+
+A client and a server have one thread each, and each body is sent back. The layer's client has a
+deadline and a helper thread, and the loop of bare messages has neither. On shared memory half of
+what the layer adds is the helper thread's lock and copy, so that ratio depends on whether the two
+cores share a cache. One large call at a time on TCP is as quick as bare messages: half of its time
+goes to the kernel's copies and to clearing new pages, and the two ends cannot overlap."""
 
 import re
 

@@ -1,4 +1,10 @@
-"""The part for the Python package. bench/python/ has its programs."""
+"""The part for the Python package. bench/python/ has its programs.
+
+Each is two processes of Debian's Python on one host. verbline takes shared memory, nothing is
+pinned, and Dask does not compress. The comm's reader answers each array before the next is sent.
+In the job, work stealing is off, and the sum and the bytes that crossed are checked. It spends most
+of its time in NumPy and Python, and a round has only a few jobs, so rounds differ by more than the
+protocols do. UCXX and UCX-Py are in neither Debian nor conda-forge, and are not measured."""
 
 import re
 import subprocess

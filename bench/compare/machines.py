@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LIMIT = 120  # seconds for one program
+CANNOT_RUN_HERE = 125  # the status with which tools/lab and bench/resume.sh say so
 CLIENT_CORE = "1" if os.cpu_count() != 1 else "0"  # one is enough if the server is elsewhere
 
 # The server ends when its input does, which works through ssh too. `times` gives its CPU time.
@@ -19,6 +20,10 @@ CLIENT = "timeout {} {} && echo && times"
 
 class Failed(Exception):
     """A program did not give a figure."""
+
+
+class Skipped(Exception):
+    """This machine lacks what a part needs."""
 
 
 @dataclass

@@ -1,4 +1,13 @@
-"""The parts for batches of ranges, lent messages, and two links in the lab."""
+"""The parts for batches of ranges, lent messages, and two links in the lab.
+
+A batch's ranges fill a buffer at each end, and come in a random order. Rates in millions count
+ranges. Each range starts with misses of the cache and the TLB at both ends, the more so where
+shared memory has no huge pages. 100,000 ranges of 256 bytes mostly stay in a cache of 32 MiB, and a
+million do not. On shared memory most of the time is in the copy. On TCP the largest cost of short
+ranges is the owner's first touch of each.
+
+The receiver of a lent message reads only its first and last bytes, so that figure is the cost of
+handing it over."""
 
 import json
 import os
@@ -8,7 +17,7 @@ import subprocess
 from dataclasses import replace
 from functools import partial
 
-from machines import Failed
+from machines import CANNOT_RUN_HERE, Failed, Skipped
 from parts import BULK, Bench, Row
 from programs import Case, Entrant, Length, Programs, Sample, find
 from race import Result, Runner
@@ -64,6 +73,8 @@ def links(bench: Bench) -> str:
 
     done = subprocess.run(["tools/lab", "--pair", guest("a"), guest("b")], text=True, check=False,
                           stdout=subprocess.PIPE, env={"LAB_TIMEOUT": "300", **os.environ})
+    if done.returncode == CANNOT_RUN_HERE:
+        raise Skipped
     results = [json.loads(text) for text in re.findall(r"{.*?}", done.stdout, re.DOTALL)]
     if done.returncode or [result["rails"] for result in results] != [1, 2] * bench.rounds:
         raise Failed(f"the runs on two links did not all get their rails: {done.stdout[-300:]}")

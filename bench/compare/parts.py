@@ -1,4 +1,4 @@
-"""What is measured: each part fills one section of docs/reference/performance.md."""
+"""What is measured: each part fills one section of docs/reference/figures.md."""
 
 import re
 import sys
@@ -41,6 +41,7 @@ class Bench:
     plots: Path | None = None
     missed: list[str] = field(default_factory=list)
     most_rounds: int = 0
+    method: str = ""  # the conditions, from a part that states its own
 
     def wants(self, row: Row) -> bool:
         return (row.case.path in self.paths and bool(row.rivals) and
@@ -76,6 +77,18 @@ class Bench:
 
 
 def targets(bench: Bench) -> str:
+    """TCP's batched rate is compared, in bytes, with the floor's bulk.
+
+    On shared memory the ratios depend on whether the two cores share a cache. If they do, the floor
+    copies 64 bytes inline in less time than a call takes with its limits and counters, both
+    latencies are near the floor's, and the floor's bulk is itself barely ahead of UCX's. If not,
+    verbline's batched rate is above the floor's and its bulk well above UCX's. At 16 KiB the
+    receiver is the limit: it copies, and waits once for each VBL_LARGE, so one that does not set
+    `large` is faster there.
+
+    On TCP the sender's kernel copies long messages into new pages. libfabric's ping-pong keeps
+    those pages in the cache, and a stream does not. With encryption, about half of each end's time
+    goes to the cipher, and most of the rest to the kernel and OpenSSL's own copies."""
     peers, floor = bench.programs.peers, bench.programs.floor
     rows = []
     for path, rate_target, latency_target in [("shm", 1.3, 1.0), ("tcp", 1.0, 0.9)]:
@@ -95,6 +108,10 @@ def targets(bench: Bench) -> str:
 
 
 def modes(bench: Bench) -> str:
+    """Sleeping is VERBLINE_SPIN_US=0, beside UCX's `-E sleep`. On shared memory UCX's mean can be
+    less than a wake-up takes, so it seems to find many replies before it sleeps. The peers do not
+    encrypt, so that ratio is to verbline in the clear. CPU time is that of both ends for one
+    message, less the cost of starting."""
     def line(row: Row, runner: Runner) -> list[str]:
         return [PATH_NAMES[row.case.path], row.label, runner.name, figure(runner),
                 number(runner.percentile("p50")), number(runner.percentile("p99")),
@@ -119,6 +136,8 @@ def modes(bench: Bench) -> str:
 
 
 def sweep(bench: Bench) -> str:
+    """With so few rounds one entry says little. The misses that come back from run to run are
+    shared memory's rate at 16 KiB and sometimes at 4 KiB, and TCP's from 64 to 256 KiB."""
     columns: dict[str, dict[int, str]] = {}
     leads: dict[str, dict[int, float]] = {}
     for path in bench.paths:

@@ -1,4 +1,8 @@
-"""How to run each program on a case, in each way that might be its best."""
+"""How to run each program on a case, in each way that might be its best.
+
+Every receiver gets every byte, and rates count what arrived. That rules out UCX's one-sided tests.
+verbline's receivers copy each message to a buffer of their own, or from BORROW_FROM on receive into
+it. Without VBL_MORE a message leaves at once, unless the path is backed up."""
 
 import json
 import re
@@ -151,7 +155,8 @@ class Programs:
         return sample
 
     def libfabric(self, case: Case) -> list[Entrant]:
-        """fi_pingpong cannot sleep, and has no stream: its ping-pong stands for one."""
+        """fi_pingpong cannot sleep, and has no stream: its ping-pong stands for one, which
+        understates its rates. It is given no warm-up."""
         providers = {"shm": ["shm -e rdm", "sm2 -e rdm"], "tcp": ["tcp -e msg", "tcp -e rdm"],
                      "rdma": ["verbs -e msg"]}[case.path]
         return [Entrant("libfabric", provider, case, partial(self.run_libfabric, case, provider))

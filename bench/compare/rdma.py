@@ -1,4 +1,9 @@
-"""The part that needs an RDMA device, with the programs that run on nothing else."""
+"""The part that needs an RDMA device, with the programs that run on nothing else.
+
+Bulk goes from one registered buffer into another. Batched means VBL_MORE, and ib_send_bw may chain
+16 SENDs to a doorbell. Soft-RoCE is always backed up, and messages that queue behind it leave
+together, so there the unbatched rate is as high as the batched one. Its doorbell is slow, so the
+loop polls it for up to 1 ms, which keeps the latency level with UCX's."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,13 @@
-"""The part for `verbline run`: other people's programs under it, and on plain loopback TCP."""
+"""The part for `verbline run`: other people's programs under it, and on plain loopback TCP.
+
+Each server is started twice, under `run` and without it, and their clients take turns. Nothing is
+pinned, and every setting is the default. A row fails unless its report shows the path that it is
+meant to have. The memory of idle connections includes page tables.
+
+TCP pays for waking another core with each message, which takes about 10 µs in a virtual machine,
+so the ratios are smaller where that is cheaper. A connection that is too short to be promoted costs
+its client 3 to 6 µs, in bookkeeping around a dozen system calls. Cheaper locks and link-time
+optimisation do not change that, because the code runs cold after each call."""
 
 import json
 import os
@@ -212,13 +221,14 @@ def idle(bench: Bench, site: Site) -> str:
     plain, ours = figures(False), figures(True)
     kib = (ours["bytes"] - plain["bytes"]) / IDLE / 1024
     lost = int(plain["descriptors"] - ours["descriptors"])
-    if ours["promoted"] < IDLE or kib > 64 or lost or ours["wakeups"] > plain["wakeups"]:
-        bench.missed.append("idle connections")
-    return (f"Of {IDLE:,} idle connections, {ours['promoted']:,.0f} were promoted. Both ends "
-            f"together took {kib:.0f} KiB more for each than on TCP, with page tables (the target "
-            f"is 64). Wake-ups in two seconds were {ours['wakeups']:.0f}, against "
-            f"{plain['wakeups']:.0f} on TCP, and the program could open {lost or 'no'} fewer "
-            "descriptors.")
+    missed = ours["promoted"] < IDLE or kib > 64 or lost or ours["wakeups"] > plain["wakeups"]
+    bench.missed += ["idle connections"] if missed else []
+    return table(
+        ["idle connections", "promoted", "KiB more for each, both ends", "wake-ups in 2 s",
+         "the same on TCP", "descriptors lost", "target"],
+        [[f"{IDLE:,}", f"{ours['promoted']:,.0f}", f"{kib:.0f}", f"{ours['wakeups']:.0f}",
+          f"{plain['wakeups']:.0f}", str(lost),
+          "all promoted, ≤ 64 KiB, no other cost" + (", missed" if missed else "")]])
 
 
 def unchanged(bench: Bench) -> str:

@@ -1,4 +1,21 @@
-/* model [OPTION...] [ROW...] prints how fast the library is on the timed card. */
+/* model [OPTION...] [ROW...] prints how fast the library is on the timed card (card/card.h).
+ * ./dev bench model builds it as build/bench/model/model, and stores its whole table.
+ *
+ *   model --alone --seconds 1 plain-64k    one row without its floor, as for perf
+ *   LD_LIBRARY_PATH=DIR model              another libverbline.so.0
+ *
+ * The real library runs on two threads, in real time, so it needs two idle cores. If the floor of a
+ * write is short of the wire, they were busy. The rows that copy differ by up to 0.1 between runs.
+ *
+ * - Options are the defaults, but between regions the receiver sets `large` and `large_depth`.
+ * - Reads and writes keep 256 transfers or 8 MiB under way, whichever is less. With 16 READs, no
+ *   program can read more than 16 ranges in a round trip.
+ * - With four cards at each end, one loop moves batches of scattered ranges, and the share is of
+ *   the sum of the wires. In the rows named slow, one card has a quarter of the speed.
+ * - Copies are the bytes that both ends give to memcpy and memmove, for each byte that arrives.
+ *   Control verbs are for each message. The ping-pong's time is half a round trip.
+ * - A plain send is bound by its sender, which spends two thirds of its time copying into the
+ *   replay log, and the rest on one SEND for each 8 KiB. */
 #include <fnmatch.h>
 #include <getopt.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
 # Reads a callgrind profile, and holds it and the workload's own tally to the limits.
+# bench/compare/stored.py makes a table of the line that says "per message".
 function check(test, good, figures) {
     print good ? "ok " name "/" test : "FAIL " name "/" test ": " figures
     failed += !good

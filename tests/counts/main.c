@@ -1,5 +1,14 @@
 /* counts WORKLOAD: two loops on one thread exchange 64-byte messages, with default settings.
- * It prints what the card saw during measure(); `suite` has callgrind count the rest. */
+ * It prints what the card saw during measure(); `suite` has callgrind count the rest.
+ *
+ * Counted is all that vbl_send and vbl_wait do at both ends: the replay log, acknowledgements,
+ * credit, posting receives again, and the memcpy that they call. The card's own functions, the
+ * clock's and the kernel are not counted. Every byte is checked.
+ *
+ * In `stream` each message is its own SEND, and a wait finds 16. `batched` sends each 16 with
+ * VBL_MORE, and in `ping-pong` a wait finds one. Each wait reads the coarse clock once. There is no
+ * allocation, lock or atomic instruction. The only system call goes by the clock and not by the
+ * message: a busy loop asks epoll about its other descriptors, at most every 50 µs on average. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

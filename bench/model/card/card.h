@@ -2,7 +2,21 @@
  * wire would finish the work, and a poll shows the completion from then on.
  *
  * Each connected pair of queue pairs has a wire of its own. A completion queue, with its queue
- * pairs, is used by one thread, and all that send to one SRQ share a thread too. */
+ * pairs, is used by one thread, and all that send to one SRQ share a thread too.
+ *
+ * Work completes in order, once it is acknowledged. A READ beyond read_depth holds up the send
+ * queue. A control verb registers memory, or makes, changes or destroys an object. The card moves
+ * what the library parses, and bodies of up to 512 bytes. It refuses a SEND with no receive, a
+ * wrong key, range or right, and more than a queue holds. It runs inside post and poll, so its own
+ * time counts against the library.
+ *
+ * The model leaves out:
+ * - The card's use of memory. Bodies are not written, so a receiver copies from lines that are
+ *   still in its cache. Whatever copies will be slower on a real card.
+ * - PCIe, the cost of a doorbell, a card's limit on messages a second, and its caches.
+ * - The time of binding or invalidating a window. Each is posted work that completes in its turn.
+ * - Packet headers, loss, congestion and other connections.
+ * - The locked-memory limit, which is taken to be unlimited. */
 #pragma once
 
 #include <stdatomic.h>
