@@ -174,6 +174,8 @@ void vbl_hand_back(struct vbl_loop *loop);
 
 /* Sets the alarm that gives memory back to the system after a burst, if there is any to give. */
 void vbl_trim_consider(struct vbl_loop *loop);
+/* A loop with memory to spare looks at it this often, frees the buffers that went unused meanwhile,
+ * and sleeps again when none is left to give back. */
 #define VBL_TRIM_EVERY (1000 * VBL_MS)
 
 /* Makes the outer descriptor readable. */

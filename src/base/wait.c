@@ -1,4 +1,9 @@
-/* vbl_wait polls what is busy, checks epoll for the rest now and then, and sleeps when idle. */
+/* vbl_wait polls what is busy, checks epoll for the rest now and then, and sleeps when idle.
+ *
+ * Whatever was busy within the last millisecond is polled. After spin_us with nothing to do, the
+ * loop sends what it owes and sleeps. A connection has one turn in each batch, so a busy one cannot
+ * starve the others. The helper thread runs the same tasks with no room for events, and a task that
+ * has one to raise is put off until the next wait. */
 #include <limits.h>
 #include <sched.h>
 #include <time.h>

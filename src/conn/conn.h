@@ -1,7 +1,26 @@
 /* A connection: two streams, and the link that carries them just now.
  *
  * It is made of parts. Once it is made, only the file that a part is named after writes that part.
- * The files' functions are declared below from the bottom up: each calls only those before it. */
+ * The files' functions are declared below from the bottom up: each calls only those before it.
+ *
+ * Where a lower layer needs a higher one, it calls through a small table. A link calls its
+ * vbl_link_owner (link/link.h). A connection calls its vbl_framing (framing.h), and its vbl_role,
+ * which dial/dialler.c and listen/accepted.c implement. No more than three files may call each
+ * other in a cycle.
+ *
+ * Whatever a peer can make grow has a limit:
+ *
+ * - Unread data is at most the window and one message. Past that, the sender waits.
+ * - Unacknowledged data is at most send_queue or one message, and one more message after a refusal.
+ *   Past that, a send fails with -EAGAIN.
+ * - Messages over 64 KiB that are being assembled have reassembly_budget per loop, and one message
+ *   more if only paused connections hold it. Past that, they wait in turn. A holder that is not
+ *   paused, and keeps others waiting past reassembly_timeout_ms, is ended. See budget.c.
+ * - Rails are at most the smaller of the two ends' `rails`. A further path is closed.
+ * - A connection has at most 131,072 grants and 1024 loans, and ends if the peer sends more. It has
+ *   at most 4096 mappings, and past those the bytes are copied.
+ * - Pinned memory is at most pinned_budget per loop, and `ulimit -l` per process. Past that, a new
+ *   connection stays on TCP and is told why. */
 #pragma once
 
 #include "base/helper.h"

@@ -1,5 +1,16 @@
 /* Going from link to link. An upgrade to a better path and a failover are the same switch: each end
- * sends USE on the new link, and then sends again from the last acknowledged byte. */
+ * sends USE on the new link, and then sends again from the last acknowledged byte.
+ *
+ * A path notices its loss by a reset in path/tcp/tcp.c, a failed completion in
+ * path/verbs/qp/post.c, a hang-up in path/shm/socket.c, or silence in the liveness.c beside the
+ * first two. The connection's turn reads what had arrived, gets the error in read_link
+ * (framing/native.c), and calls vbl_failover_on_link_error.
+ *
+ * Both ends wait out resume_ms unless they have proof that the peer has gone. That is its BYE; a
+ * listener that does not know the connection, or has another key; the end of its process, if both
+ * share a host and a pid namespace; or a FIN on a TCP path whose ends see the same addresses and
+ * ports. With proof, a killed peer is reported within 2 s. A reset or a refusal is no proof, as a
+ * firewall or a restarting proxy sends the same. */
 #include <inttypes.h>
 
 #include "base/system.h"

@@ -1,5 +1,14 @@
 /* The calls that queue messages, and the rules that admit them to the send queue. A short message
- * with nothing before it skips the queue: it is written straight into the path's memory. */
+ * with nothing before it skips the queue: it is written straight into the path's memory.
+ *
+ * Such a message is added to the replay log afterwards. Any other joins the queue, and
+ * vbl_tx_transmit calls the framing's `transmit`. In framing/native.c, that has proto/stream.c make
+ * DATA packets, and gives them to the link and so to the path.
+ *
+ * The peer's turn, take_turn in tasks.c, reads the link in rx.h if each packet is one whole
+ * message, and otherwise in rx.c. If no data goes back, a bare acknowledgement does: at once if
+ * vbl_stream_ack_is_due says so, and otherwise from send_delayed_ack. We take it in
+ * vbl_stream_on_data_header or vbl_stream_take_single, which lets the log be freed. */
 #include "base/units.h"
 #include "conn/framing.h"
 

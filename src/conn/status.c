@@ -4,6 +4,11 @@
 
 #define TO(state) VBL_TO(VBL_CONN_##state)
 
+/* Any state before ENDED can lead to it, always in end.c. A better path goes from OPEN to OPEN.
+ *
+ *   DIALLING -----------------+
+ *                             v
+ *   REQUESTED -> ACCEPTED -> OPEN <-> RESUMING          any -> ENDED -> CLOSED */
 static const struct vbl_state states[] = {
     [VBL_CONN_DIALLING] = {"dialling", TO(OPEN) | TO(ENDED)},
     [VBL_CONN_REQUESTED] = {"requested", TO(ACCEPTED) | TO(ENDED)},

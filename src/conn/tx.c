@@ -4,7 +4,13 @@
 
 #define TO(state) VBL_TO(VBL_TX_##state)
 
-/* After the end of the connection, the later states stay, because they decide its status. */
+/* A state in brackets may be skipped.
+ *
+ *   UNACCEPTED -> OPEN -> (END_UNCONFIRMED) -> (END_QUEUED) -> CLOSING -> CLOSE_QUEUED
+ *       +----------+-> STOPPED
+ *
+ * It is END_UNCONFIRMED only with confirm_eof, until VBL_SHUTDOWN is raised. When the connection
+ * ends, the first two states become STOPPED. The later ones stay, as they decide its status. */
 static const struct vbl_state states[] = {
     [VBL_TX_UNACCEPTED] = {"unaccepted", TO(OPEN) | TO(STOPPED)},
     [VBL_TX_OPEN] = {"open", TO(END_QUEUED) | TO(END_UNCONFIRMED) | TO(CLOSING) | TO(STOPPED)},

@@ -9,6 +9,15 @@
 
 #define TO(state) VBL_TO(VBL_LINK_##state)
 
+/* A state in brackets may be skipped.
+ *
+ *   dialler:    CONNECTING -> (QUEUED) -> (ASKING) -> (WELCOMED) -> ACTIVE
+ *   listener:   INCOMING -> PENDING -> STANDBY -> ACTIVE
+ *   both:       ACTIVE -> (SUPERSEDED) -> RETIRED
+ *
+ * A PENDING or STANDBY link goes to another loop by way of MIGRATING. An extra rail goes to RAIL in
+ * place of ACTIVE. A link can be closed in any state. One that has something left to send, such as
+ * a BYE, goes through DRAINING first. */
 static const struct vbl_state states[] = {
     [VBL_LINK_CONNECTING] = {"connecting", TO(QUEUED) | TO(ASKING) | TO(ACTIVE)},
     [VBL_LINK_QUEUED] = {"queued", TO(ASKING)},

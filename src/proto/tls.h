@@ -30,7 +30,8 @@ struct vbl_tls *vbl_tls_open(const struct vbl_keys *keys, bool encrypt, bool dia
 void vbl_tls_close(struct vbl_tls *tls);
 
 /* A dialler that joins names its listener in the clear, as the server's name, so that a successor
- * can pass the socket on. The second finds that tag in a hello. */
+ * can pass the socket on although the JOIN is hidden. The name is the tag in eight hexadecimal
+ * digits, and then ".listener.verbline". The second finds that tag in a hello. */
 void vbl_tls_name_listener(struct vbl_tls *tls, uint32_t tag);
 bool vbl_tls_find_listener(struct vbl_span hello, uint32_t *tag);
 

@@ -1,4 +1,5 @@
-/* A wire parses and frames the packets of one path. docs/internals/protocol.md has the formats. */
+/* A wire parses and frames the packets of one path. docs/internals/protocol.md has their format.
+ * The end of this file says how RDMA and shared memory carry them. */
 #pragma once
 
 #include <errno.h>
@@ -100,3 +101,63 @@ int vbl_wire_queue_rma(struct vbl_wire *wire, const struct vbl_rma_header *heade
 /* Records that `size` bytes of `control_out` have been sent. */
 void vbl_wire_control_sent(struct vbl_wire *wire, size_t size);
 void vbl_wire_free(struct vbl_wire *wire);
+
+/* ---- Below the packets: RDMA ----
+ *
+ * Both ends start with a greeting of 28 bytes. On RDMA-CM it is the private data.
+ *
+ *   0 to 7     "verbline"
+ *   8 to 11    the peer's first credit
+ *   12 to 19   the loop of the connection to join, or zeros
+ *   20 to 27   that connection's id, or zeros
+ *
+ * On iWARP the dialler adds two bytes, because some cards do not pass these numbers on: how many
+ * READs it will have under way, and how many it answers. Without them, the listener has at most one
+ * READ under way. On XRC the greeting ends a longer message (path/verbs/xrc/xrc.h).
+ *
+ * In an exchange over TCP, each end sends its greeting, then its MTU in bytes (32 bits), and then
+ * its first record (path/verbs/oob/). The leading "v" tells such a stream from packets and from
+ * TLS, so one port takes all three.
+ *
+ * A listener that cannot make a queue pair sends 148 bytes in place of its greeting: "vbl", then M
+ * (memory), D (device), P (protocol) or B (busy), and then a sentence that is padded with NULs.
+ *
+ * A SEND has at most 8192 bytes: one 32-bit word, and then the path's next bytes. The word has:
+ *
+ *   bits 0 to 15   how many receives are newly granted to the peer
+ *   bit 16         GRANT_ONLY: the SEND is empty, and costs the token in place of a credit
+ *   bit 17         TOKEN: the peer has its token back
+ *   bit 18         WANTS_CREDIT: more is waiting
+ *   bit 19         SURPLUS: the SEND is empty, and uses up a credit that an idle sender can spare
+ *   bit 20         STARVED: the SEND uses the last credit, and more is waiting
+ *
+ * Each end starts with one token, which stands for a receive that the peer keeps for grants of
+ * credit. On iWARP the dialler sends first. */
+
+/* ---- Below the packets: shared memory ----
+ *
+ * The listener has the abstract Unix socket "verbline/NAME". The dialler sends the byte 1 with a
+ * memfd that is sealed against shrinking and holds two rings, the one that it writes first. After
+ * that, any byte on the socket is a wake-up, and a hang-up ends the path. A byte that comes with a
+ * descriptor brings a granted or shared region, whose key is the number of regions before it. A
+ * GRANT with the key 0xffffffff has an address in the owner's process instead.
+ *
+ * Numbers are in the host's byte order. A ring (path/shm/ring.h) has these offsets:
+ *
+ *   0      64 bits: the position up to which the reader is done
+ *   128    32 bits: the reader wants a wake-up
+ *   256    32 bits: the writer wants a wake-up
+ *   384    32 bits: how many exports the writer has closed
+ *   512    32 bits: the writer raises it before and after each copy through a reader's export
+ *   640    32 bits: how many of the reader's regions the writer could not map
+ *   768    64 bits: a random word
+ *   776    64 bits: the address at which the writer sees the other ring's random word. Reading the
+ *          word at that address proves that a pid is still the peer's.
+ *   4096   2 MiB of records, and then 64 KiB in which the last one may end, so that none is split
+ *
+ * A record starts on a 64-byte line, at its position modulo 2 MiB. It has at most 64 KiB, including
+ * its first 64 bits, which are written last:
+ *
+ *   bits 0 to 15    the size of what follows
+ *   bits 16 to 31   how many lines to skip before the next record; less than 2 MiB in all
+ *   bits 32 to 63   the position divided by 64, with the top bit set */

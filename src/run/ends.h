@@ -23,5 +23,6 @@ int64_t ends_find(const struct ends *ends);
  * subject, as its data. Only a holder of the socket can make or change one, it gives no access to
  * the socket, and it is of no use with any other subject. Returns -1 on failure. */
 int proof_make(int socket, int subject);
-/* Returns whether the holder of the socket that has these ends vouches for `subject`. */
+/* Returns whether the holder of the socket that has these ends vouches for `subject`. It reads the
+ * proof in /proc, and compares the socket's inode with what sock_diag gives for those ends. */
 bool proof_holds(int proof, const struct ends *ends, int subject);

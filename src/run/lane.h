@@ -4,7 +4,15 @@
  * The gate is one word, which has the count of records and both ends' flags. A record exists once
  * the gate counts it, so the writer knows what the reader had said at that very moment. If the
  * reader sleeps, the record's last byte is left out and goes through TCP as its tail. That wakes
- * the reader, in whatever call it waits. */
+ * the reader, in whatever call it waits.
+ *
+ * The reader says in the gate that it will sleep, and the writer adds a record by a
+ * compare-and-swap on the same word. So either the reader sees the record, or the writer sees the
+ * sleeper. A promise is the TCP offset up to which the writer may send before its next record.
+ *
+ * The peer can write anything here at any time. So positions are private, no lock is shared, and
+ * each shared word is checked after it is read. Lanes are sent only to an end that has given its
+ * proof, and are mapped only if they are sealed against shrinking. */
 #pragma once
 
 #include "path/shm/copier.h"

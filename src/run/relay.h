@@ -1,4 +1,12 @@
-/* What a program and its host's relay say to each other. docs/internals/run.md has the steps. */
+/* What a program and its host's relay say to each other.
+ *
+ * A program asks the relay as it would ask a peer in a meeting (preload/meet.c). It keeps the
+ * socket for the answer as a bell, with which the two wake each other in place of tails. The relay
+ * on the dialling host dials the other with the connection's addresses as its data, and that one
+ * accepts once its own program has asked.
+ *
+ * TCP can overtake a record. So a reader takes from TCP only what has been promised, and holds back
+ * the end of the stream until the lane has finished. A bell that hangs up earlier is a reset. */
 #pragma once
 
 #include "run/ends.h"

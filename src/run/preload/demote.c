@@ -1,4 +1,5 @@
-/* The way back to TCP. */
+/* The way back to TCP. A link ends when its reader shuts the gate, which needs nothing of the
+ * writer. The records that are left, and TCP's bytes between them, become the unread bytes. */
 #include "run/preload/sock.h"
 
 /* Its TCP bytes have been sent, and a relay may be moving to another path. */

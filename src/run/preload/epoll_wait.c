@@ -1,4 +1,6 @@
-/* A wait takes the kernel's events, and adds those of the hot watches. */
+/* A wait asks the kernel once, takes the tags out of the result, and adds the events of the hot
+ * watches, which are those that were recently active. Any other watch keeps its gate asleep, so it
+ * costs nothing until a tail makes it hot again. */
 #include "run/preload/spin.h"
 #include "run/preload/watch.h"
 

@@ -1,7 +1,7 @@
 /* A handler may use a socket or jump away, so it must not run while its thread holds a lock of
  * ours. Blocking signals would take two system calls for each read and write. So the program's
  * handlers are wrapped, and a signal that comes at a bad time is sent again and blocked until then.
- */
+ * The wrapper also counts handlers, so that a wait that is still polling gives EINTR. */
 #include "run/preload/guard.h"
 
 #include <sys/syscall.h>

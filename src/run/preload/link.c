@@ -1,4 +1,5 @@
-/* Making and ending a link. */
+/* Making and ending a link. A link turns TCP_NODELAY on and TCP_CORK off, so that a tail leaves at
+ * once, and keeps the program's values for it. */
 #include <fcntl.h>
 #include <netinet/tcp.h>
 

@@ -6,7 +6,10 @@
  *   4. The second maps them.
  *
  * Neither waits for the other, and neither keeps a descriptor afterwards. A relay stands for an end
- * on another host, and is always the first. */
+ * on another host, and is always the first.
+ *
+ * While a process's connections mostly end soon after their promotion, later ones wait longer for
+ * it, up to 1024 calls. An end that has not answered within a second counts as no_peer. */
 #include <unistd.h>
 
 #include "run/preload/options.h"

@@ -1,5 +1,6 @@
 /* Each direction of a link opens in two steps: the writer starts to promise, and then the reader
- * opens the gate. Before its step, each compares its count of bytes with the kernel's. */
+ * opens the gate. Before its step, each compares its count of bytes with the kernel's. If they
+ * differ, something goes around libc, and the socket stays on TCP. */
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <sys/ioctl.h>

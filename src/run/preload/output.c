@@ -1,7 +1,7 @@
 /* Chooses between the lane and TCP for the next bytes of a write.
  *
  * No wake-up says that a lane has room. So a writer looks again every so often while the reader
- * makes progress, and otherwise goes on in TCP, where the kernel lets it sleep. */
+ * makes progress. After 10 ms without any, it goes on in TCP, where the kernel lets it sleep. */
 #include <time.h>
 
 #include "run/preload/sock.h"

@@ -1,4 +1,8 @@
-/* What --report and -v say. */
+/* What --report and -v say.
+ *
+ * A process writes its line when it exits or sets a system call filter, and before an exec if it
+ * has had connections. One that a signal kills writes none. The bytes are those that went through
+ * libc's calls. why_not counts the connections that were never promoted, by their last reason. */
 #pragma once
 
 #include "run/ends.h"

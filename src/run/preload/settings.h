@@ -6,6 +6,8 @@
 
 #include "run/relay.h"
 
+/* With "now", the first read or write waits up to 10 ms for the other end. With "now" and "random",
+ * the path between hosts need not be RDMA. */
 enum promotion { PROMOTE_LATE, PROMOTE_NOW, PROMOTE_RANDOM };
 
 extern struct settings {

@@ -1,6 +1,6 @@
 /* A sock is what this process knows of one TCP socket. Its lock guards all of it, and is held in
  * every function here that takes one, unless that says otherwise. No read or write sleeps with it.
- */
+ * Only the gathering of unread bytes ever waits with it. */
 #pragma once
 
 #include <poll.h>

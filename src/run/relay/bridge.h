@@ -1,5 +1,13 @@
 /* A bridge is the far end of one program's lanes. It copies them to and from the bridge on the
- * other host, over a verbline connection. */
+ * other host, over a verbline connection.
+ *
+ * Each message between bridges starts with 16 bytes, little-endian: a kind (32 bits), flags (32
+ * bits) and a number (64 bits).
+ *
+ *   1   A record. The flags are 0, the number is its TCP offset, and its bytes follow.
+ *   2   The writer's state. The flags are started (1) and finished (2). The number is the promise.
+ *   3   The reader's state. The flags are open (4) and leaving (32). The number counts the ring
+ *       bytes that have been delivered, beyond which 1 MiB may be on the way. */
 #pragma once
 
 #include "run/lane.h"

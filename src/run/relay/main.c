@@ -1,6 +1,10 @@
 /* The relay carries the lanes of a host's programs to other hosts. It is a process of its own, so
  * that no program gets a thread, OpenSSL or a pinned page, and so that what a program has written
- * outlives it. libverbline-run starts it, and its settings are that program's variables. */
+ * outlives it. libverbline-run starts it, and its settings are that program's variables.
+ *
+ * Only a program's start starts a relay, which ends two seconds after the last program. A program
+ * uses it only if it runs as root, as the program's first user, or as the key file's owner. If RDMA
+ * does not reach the other host to begin with, the connection is not promoted. */
 #include <err.h>
 #include <fcntl.h>
 #include <signal.h>
