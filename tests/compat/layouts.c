@@ -1,5 +1,9 @@
 /* Version 1's numbers that replay.py does not reach. Peers of release 0.1.0 depend on each: if a
- * test here fails, change the library back. */
+ * test here fails, change the library back.
+ *
+ * RDMA is not replayed, so its greeting, its refusal and the word of each SEND are pinned here. So
+ * are the packets for reads and writes, and the peer table's greeting. Of XRC's message, only the
+ * size and the first bytes are pinned. */
 #include <stdlib.h>
 
 #include "check.h"

@@ -3,7 +3,12 @@
 
 v1/ has what each end of talker.c sent in release 0.1.0, and a key file. It never changes: a new
 version of the protocol gets a folder of its own. This file shares no code with the library; its
-numbers are those of docs/internals/protocol.md.
+numbers are those of docs/internals/protocol.md, src/proto/control.h and src/proto/wire.h.
+
+The recording has the hello, seven messages from 0 to 70,000 bytes, a half-close and a close. The
+key is public, and protects nothing. Each end is played over TCP, and the dialler also through
+shared memory, on a second path, and in TLS under that key. The tests check what the library
+delivers, and that its stream is the recorded one.
 """
 import fcntl
 import hmac

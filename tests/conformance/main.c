@@ -1,4 +1,12 @@
-/* conformance TARGET[,TARGET...][@IP] [NAME...] */
+/* conformance TARGET[,TARGET...][@IP] [NAME...]
+ *
+ * The same tests run on every target, through the public API alone. The targets best-shm and
+ * best-rdma dial HOST:PORT, the second with shared memory forbidden. The tests in raw_rdma*.c run
+ * with rdma and oob, on the matching raw scheme. After a target, +key gives both ends a key with
+ * trust_network, and +encrypt gives them one with encrypt.
+ *
+ * Tests of the faults that are common in RDMA software are named for their kind: addressing_*,
+ * teardown_*, handshake_*, queues_*, memory_*, fallback_* and wakeups_*. */
 #include "rig.h"
 
 static const struct target targets[] = {

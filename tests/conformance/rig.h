@@ -1,5 +1,9 @@
 /* Two ends with a loop each, driven by one thread. A loop gets a turn only when its descriptor is
- * readable, so a lost wake-up fails whichever test meets it. */
+ * readable, so a lost wake-up fails whichever test meets it.
+ *
+ * A test asserts no speed, and must survive a stall of 3 s at any instant. So it waits with UNTIL,
+ * and handshakes get 15 s, or 30 s in the lab. proxy.h has a TCP proxy that records, damages and
+ * resets. */
 #ifndef RIG_H
 #define RIG_H
 

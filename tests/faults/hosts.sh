@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # The tests, which both lab hosts run: hosts.sh BUILD SHARED_FOLDER a|b SCHEME/TEST...
-# A listens and B dials.
+# A listens and B dials. A test sends an endless stream both ways, waits until it flows, makes a
+# fault, and waits until it flows again. Then it compares checksums, and both ends check the paths
+# that they took.
 # shellcheck disable=SC2317 # tests are called by name
 [ -e /run/lab/boot ] || exit 1
 # shellcheck source=lib.sh

@@ -1,4 +1,5 @@
-/* Addresses, networks, sizes and times as users write them. */
+/* Addresses, networks, sizes and times as users write them. They must survive being written out
+ * again, and agree with other arithmetic. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>

@@ -1,6 +1,7 @@
 /* The whole library, on the simulated fabric, against a stranger who says the input: hellos,
  * frames, acknowledgements and RDMA credit. Every connection must end with one VBL_CLOSED, within
- * bounded memory, with nothing leaked and no rule of the hardware broken. */
+ * bounded memory, with nothing leaked and no rule of the hardware broken, and its error must be
+ * printable. */
 #include <verbline/verbline.h>
 
 #include "fuzz.h"

@@ -1,5 +1,6 @@
 /* What an RPC peer sends, read three ways: as an RPC-over-RDMA message, as private data, and as a
- * stream with record marks. */
+ * stream with record marks. A header must survive being written out again, and its chunks must
+ * cover the call exactly. */
 #include "fuzz.h"
 #include "rpc/header.h"
 #include "rpc/record.h"

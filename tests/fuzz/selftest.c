@@ -1,5 +1,6 @@
 /* What a stranger says to the self-test in `bench serve`. The library is played by this file, so
- * that the sanitizer sees every buffer that the server names. */
+ * that the sanitizer sees every buffer that the server names. The server must stay inside its two
+ * buffers, and free them. */
 #include <errno.h>
 
 #include "bench_responder.h"

@@ -7,7 +7,7 @@ seeds=${2:-12} tests=$build/tests/preload
 patience=$((120 + 3 * seeds))
 "$verbline" keygen "$work/key" >/dev/null 2>&1
 
-# in_mode MODE COMMAND...
+# in_mode MODE COMMAND...: `relayed` sends connections within this host through the relay too.
 in_mode() {
     case $1 in
     plain) "${@:2}" ;;

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs other projects' tests without verbline run and under it, and compares the results:
 #   judges.sh BUILD quick|slow
+# They must be the same under --promote now and --promote random as without.
 # shellcheck disable=SC2317 # tests are called through `run`
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"

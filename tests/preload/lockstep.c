@@ -1,5 +1,6 @@
 /* lockstep SEED STEPS makes random socket calls one after another, and prints each with its result.
- * On loopback those results follow from the calls, so the output must be the same under run. */
+ * On loopback those results follow from the calls, so the output must be the same under run.
+ * Among the calls are forks, execs, threads, signals and kills. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/tcp.h>

@@ -1,5 +1,9 @@
 /* preload_tests MODE [NAME...] runs the tests. preload_tests get|stdin FD AT SIZE is a program that
- * they start, which reads part of the stream. */
+ * they start, which reads part of the stream.
+ *
+ *   build/verbline run --promote now -- build/tests/preload/preload_tests now 'a_killed_*'
+ *
+ * Each test checks one behaviour of TCP, and uses TCP_INFO to see that the bytes went around it. */
 #include "rig.h"
 
 static int read_part(char **words)

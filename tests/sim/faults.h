@@ -4,6 +4,14 @@
 
 #include "sim.h"
 
+/* STALLS stops processes for up to 150 s. HEALING has links that go down, partitions (also
+ * one-way), drops of RDMA alone, MTU black holes, loss, delay, TCP resets, queue-pair errors,
+ * removed devices and stalls, which are all over within 12 s. FAILING fails system calls, verbs and
+ * allocations. HARSH has all of these for up to 150 s, and processes that are killed, vanish or
+ * restart.
+ *
+ * In the first three, a connection that both ends had before the first fault must complete without
+ * error. In STALLS that holds with resuming off too. */
 enum weather {
     CALM,
     STALLS,  /* processes stop for minutes, and nothing else */

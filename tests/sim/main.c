@@ -1,5 +1,9 @@
 /* sim COUNT [FIRST]   runs so many seeds
- * sim -v SEED         runs one, and prints all that happens */
+ * sim -v SEED         runs one, and prints all that happens
+ * sim -d COUNT        prints a digest of each seed, to compare two commits call for call
+ *
+ * Every 50th seed runs twice, to check that it replays exactly. The run ends with a count of each
+ * fault, path and outcome. */
 #include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>

@@ -10,7 +10,25 @@
  *   site.c     ports, partitions and classes of traffic
  *   cm.h       RDMA-CM
  *
- * Whatever hardware would punish, or leave undefined, fails the run. */
+ * Whatever hardware would punish, or leave undefined, fails the run.
+ *
+ * A seed draws a card's profile for each end of each cable, and the device's limits. Some devices
+ * lack SRQs, and some hosts lack RDMA-CM. A site has InfiniBand's ports and partitions, RoCE's
+ * default type of service and ibacm, and takes 50 us to 1 ms for each control verb. The rules are:
+ *
+ * - Those of the profile, such as inline sizes, fences, and what may be polled or destroyed.
+ * - Those that software devices forgive: queue-pair states and PSNs, queue and device limits, CQ
+ *   overrun, keys, rights and bounds, buffers changed while the device has them, objects destroyed
+ *   in the wrong order or with unacknowledged events, and calls that block the loop.
+ * - On iWARP the dialler speaks first, and a READ's sink needs REMOTE_WRITE. Soft-iWARP completes
+ *   a send ahead of an earlier READ. A queue pair that stops may take a receive of its SRQ with it.
+ * - On XRC, the numbers of SRQs and targets are given out again, and a queue-pair number may be in
+ *   only one RDMA-CM connection at a time.
+ * - An iWARP card takes the traffic of a TCP port that it listens on, says "reset" when nobody
+ *   listens, and may hide READ depths or not negotiate them.
+ * - A path query may get no answer, and a host's first requests may be taken for stale ones. Only
+ *   the interface's port and partition reach the peer. Traffic keeps to the host's default class,
+ *   and no receiver keeps RDMA-CM's RNR timer. */
 #ifndef SIM_RDMA_H
 #define SIM_RDMA_H
 

@@ -4,7 +4,26 @@
  *   end.c       what one end of a talk does, and the checks of each event
  *   share.c     the same for grants, reads and writes
  *   batch.c     the same for batches, which may be cancelled
- *   verdict.c   the checks that need both ends, after the run */
+ *   verdict.c   the checks that need both ends, after the run
+ *
+ * A seed has two hosts, a server, one or two clients and up to six connections. It draws the form
+ * of address, windows, queue and READ depths, keys, message sizes, every way to send and receive,
+ * pauses, closes and aborts, batches with cancels and deadlines, loans, rails, the helper thread,
+ * and one kind of weather (faults.h). The promises are those of docs/internals/architecture.md.
+ * Every seed checks these things:
+ *
+ * - Promise 1. Bytes, sizes and order are exact. What was acknowledged is delivered, and a close
+ *   with status 0 leaves nothing missing. A close fails only if something is missing.
+ * - Promise 5. A sender is never further ahead of its reader than its queue and the window allow.
+ *   A paused reader holds up no other connection. No SEND finds its receive missing.
+ * - Promise 6. Each borrowed send has one VBL_SENT, and each connection has one VBL_CLOSED, as its
+ *   last event. A buffer is wiped and freed as soon as it is handed back.
+ * - Every byte of a batch has landed before its completion and its message. None lands after them,
+ *   unless the outcome was reported as unknown.
+ * - Each transition is in its table, and tests/invariants.c holds after every task and alarm.
+ * - The run ends, with no allocation, mapping, descriptor, TLS session or RDMA object left, and no
+ *   key in freed memory. In a calm run without pauses, nothing waits for a timer.
+ * - The library keeps the rules of the hardware (rdma.h). */
 #ifndef SIM_SCENARIO_H
 #define SIM_SCENARIO_H
 

@@ -1,5 +1,23 @@
 /* The simulation's core: chance, virtual time, processes and their descriptors.
- * A function named sim_NAME, where NAME is the system's, is what the library calls in its place. */
+ * A function named sim_NAME, where NAME is the system's, is what the library calls in its place.
+ *
+ * The library's own code runs on simulated hosts, in one process. Its only switch for this turns
+ * its own checks on. These files simulate what it calls:
+ *
+ *   run.c, process.c, proc.c   the clock, chance, /proc, processes and threads
+ *   memory.c, files.c          the heap, mappings, memfd, epoll, eventfd and timerfd
+ *   keys.c, inodes.c           the key file and XRC's file
+ *   net.c, socket.c, tcp.c     two cables, IPv4, IPv6, names, Unix sockets and TCP
+ *   rdma.h                     a RoCE or iWARP device on each cable; it lists its own files
+ *   faults.c                   what goes wrong, and when
+ *   scenario.h                 the workload and its checks; it lists its own files
+ *
+ * The folders have other workloads: calls/, cluster/, conformance/ and selftest/.
+ *
+ * Threads take turns, so the simulation finds no fault of memory ordering. A work request is one
+ * packet. There is no subnet manager, iwpmd, fork with a loop open, or failure inside OpenSSL. The
+ * main workload has no raw path, peer table or second loop in a process. The models have not been
+ * compared with a real card. */
 #ifndef SIM_H
 #define SIM_H
 

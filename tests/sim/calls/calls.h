@@ -1,4 +1,8 @@
-/* Clients call a server that is replaced now and then. main.c draws a run and judges it. */
+/* Clients call a server that is replaced now and then. main.c draws a run and judges it.
+ *
+ * Up to three clients start, cancel and wait for calls in each kind of weather, while their server
+ * is replaced up to three times. Each call must have one outcome and run at most once, and not at
+ * all if its outcome says so. In calm weather no restart may lose a call. */
 #ifndef SIM_CALLS_H
 #define SIM_CALLS_H
 

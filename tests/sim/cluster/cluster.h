@@ -1,7 +1,12 @@
 /* Eight processes on each of eight hosts, with a connection between every two.
  *
  *   main.c  the weather, and the count of queue pairs
- *   rank.c  what one process does, and its checks */
+ *   rank.c  what one process does, and its checks
+ *
+ * Each end sends six messages over some ten seconds. In every seed two processes are killed and 22
+ * queue pairs fail, and half of the seeds have healing weather too. Every pair of survivors must
+ * get all its bytes. A connection that was up before the first fault may end only because its peer
+ * was killed. */
 #ifndef SIM_CLUSTER_H
 #define SIM_CLUSTER_H
 

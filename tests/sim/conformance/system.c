@@ -1,5 +1,13 @@
 /* What the tests need of the system, beyond what the library does. They run on the first host,
- * which has the lab's addresses. */
+ * which has the lab's addresses.
+ *
+ *   SEED=7 CARD=mlx5 build/tests/sim/conformance/sim_conformance xrc@198.51.100.1 'close_*'
+ *
+ * That program has the conformance suite's own object files, and uses the lab's sizes. CARD names
+ * a profile, and the default has every feature and no quirk. TRACE=1 prints the fabric's events.
+ * Tests can use threads, pipes and signals that stop or kill, and can fork before they open a loop.
+ * One that makes any other call that is not simulated is skipped, and says which. In the tests of
+ * raw RDMA, a SEND waits for a receive, and a bad size or key gets the device's error. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <signal.h>
