@@ -1,7 +1,7 @@
 /* verbline/call.h: requests and replies, for a daemon and its clients.
  *
- * It is part of libverbline, and keeps to the rules for errors, handles and structs in verbline.h.
- * Clients and servers have loops of their own.
+ * This header is part of libverbline, and follows the rules for errors, handles and structs in
+ * verbline.h. Clients and servers have loops of their own.
  *
  * Threads.  A client belongs to one thread at a time. A server, a request and a body may be used
  * from any thread.
@@ -22,147 +22,196 @@ typedef struct vbl_client vbl_client;
 typedef struct vbl_request vbl_request;
 typedef struct vbl_server vbl_server;
 
-/* ---- Bodies ---- */
+/* ---- Bodies ----
+ * A body is the bytes of a request or a reply. It lies either in the program's own memory or in a
+ * buffer, which is reference-counted memory of the library's. Large requests and replies arrive in
+ * buffers, and on RDMA the cards move a large body from buffer to buffer.
+ *
+ * On shared memory, a body is copied into the ring buffer and out of it, unless both ends set the
+ * option `lend` and the body was made with VBL_LENDABLE. A reply is then not copied at all, and a
+ * request is copied once. The client holds such a reply until its next wait.
+ *
+ * A process keeps up to 64 MiB of free buffers. At most 256 MiB of buffers are registered with the
+ * cards at a time, and at most 64 buffers are lendable. Bodies in any others are copied. */
 
-/* The bytes of a request or a reply. One of the program's own memory has no buffer, and is copied
- * by the call that sends it. One of 64 KiB or more that has a buffer is sent from where it lies, so
- * its bytes must not change afterwards. `data` and `size` may be narrowed to a part. */
+/* The call that sends a body copies it, unless it has a buffer and 64 KiB or more. Such a body is
+ * sent from where it lies, so its bytes must not change afterwards. You may narrow `data` and
+ * `size` to a part of the body. */
 struct vbl_body {
     const void *data;
     size_t size;
-    vbl_buffer *buffer; /* the library's memory that has the bytes, or NULL */
+    vbl_buffer *buffer; /* The buffer that holds the bytes, or NULL for the program's memory. */
 };
 
-/* A body of the program's own memory. C++ writes {data, size, nullptr}. */
+/* Makes a body of the program's own memory. In C++, write {data, size, nullptr}. */
 #define VBL_BODY(data, size) ((struct vbl_body){data, size, NULL})
 
-enum { VBL_LENDABLE = 1 }; /* shared memory, for the option `lend`; a forked child has none of it */
+/* This flag puts a buffer in shared memory, for the option `lend`. A forked child does not inherit
+ * that memory. */
+enum { VBL_LENDABLE = 1 };
 
-/* Makes a body with a buffer, and returns its bytes in `memory`, to be filled. `flags` is 0 or
- * VBL_LENDABLE. */
+/* Creates a body with a buffer, and sets `memory` to its bytes, for the caller to fill. `flags` is
+ * 0 or VBL_LENDABLE. */
 int vbl_body_alloc(struct vbl_body *body, size_t size, int flags, void **memory);
 
-/* Makes the body last until vbl_body_free. It shares its buffer, or else is copied into one. */
+/* Makes the body last until vbl_body_free, for example beyond its request. It takes a reference to
+ * the body's buffer, or copies the body into a new one. */
 int vbl_body_keep(struct vbl_body *body);
 
-/* Lets go of a body from those two calls, and empties it. Its buffer goes once nothing has it. */
+/* Releases a body from vbl_body_alloc or vbl_body_keep, and empties the struct. The buffer is freed
+ * once nothing refers to it, so you may release a body as soon as you have sent it. */
 void vbl_body_free(struct vbl_body *body);
 
 /* ---- Calling ---- */
 
 struct vbl_client_options {
     size_t size;
-    const struct vbl_options *connection; /* but for its data and its ways of receiving */
-    const struct vbl_loop_options *loop;  /* it gets VBL_HELPER unless no_helper is set */
-    int max_calls;                        /* whose outcome has not been returned yet; 4096 */
-    size_t max_queued;                    /* bytes of calls that have not been sent yet; 64 MiB */
+    /* The options of its connections. They must not set data, stream, large or confirm_eof, and
+     * max_message must be at least 64 KiB. Default: those of vbl_options. */
+    const struct vbl_options *connection;
+    /* The options of its loop, which also gets VBL_HELPER unless the connection has no_helper.
+     * Default: those of vbl_loop_options. */
+    const struct vbl_loop_options *loop;
+    /* The most calls whose outcomes have not been returned yet, up to 65,536. Default: 4096. */
+    int max_calls;
+    size_t max_queued; /* The most bytes in calls that have not been sent yet. Default: 64 MiB. */
 };
 
-/* Makes a client, and starts to dial. It dials again whenever it has calls and no connection. It
- * fails only as vbl_dial does at once. */
+/* Creates a client, and starts to dial. It fails only for a bad option, a raw address, or a reason
+ * for which vbl_dial fails at once.
+ *
+ * Whenever the client has calls and no connection, it dials again, at most 500 ms apart, and the
+ * calls wait until their deadlines. They fail at once for a fault that dialling again would not
+ * cure, such as a wrong key or a host name that has never been found. Waiting calls make progress
+ * only inside vbl_client_wait and vbl_client_call. */
 int vbl_client_open(vbl_client **client, const char *address,
                     const struct vbl_client_options *options);
 
-/* Ends its connections at once. Calls that have had no outcome get none. */
+/* Ends the client's connections at once, and frees it. Calls that have had no outcome get none. */
 void vbl_client_close(vbl_client *client);
 
-/* How a call ended. No call is ever sent twice. Unless it was answered, its status is one of:
- *   -ETIMEDOUT   its deadline has passed        -ECANCELED  it was cancelled
- *   -ECONNRESET  its connection has ended       -EMSGSIZE   it is over max_message
- *   -EPROTO      the server takes no calls      -ENOMEM     memory has run out
- * or a dial's error that dialling again would not cure, such as -EKEYREJECTED. */
+/* An outcome says how a call ended. No call is ever sent twice. If the call was not answered, the
+ * status is a dial's error that dialling again would not cure, such as -EKEYREJECTED, or one of
+ * these:
+ *   -ETIMEDOUT   The call's deadline has passed.
+ *   -ECANCELED   The call was cancelled.
+ *   -ECONNRESET  Its connection has ended.
+ *   -EMSGSIZE    It is longer than max_message.
+ *   -EPROTO      The server does not take calls.
+ *   -ENOMEM      Memory has run out. */
 struct vbl_outcome {
-    void *user;
-    int status;           /* 0 or a negative errno */
-    bool answered;        /* the status and the body are the server's */
-    bool may_have_run;    /* if not, the server has not seen the call, and never will */
-    struct vbl_body body; /* the reply, or a sentence with the cause and a NUL after it */
+    void *user;           /* The pointer that vbl_client_start was given. */
+    int status;           /* 0 or a negative errno. */
+    bool answered;        /* The status and the body come from the server. */
+    bool may_have_run;    /* If this is false, the server has not seen the call, and never will. */
+    struct vbl_body body; /* The reply, or else a sentence with the cause and a NUL after it. */
 };
 
-/* Starts a call, which has one outcome within timeout_ms (-1 is never). Calls that are under way
- * together may run in any order. `flags` is 0 or VBL_MORE, and `id` may be NULL. -EAGAIN past
- * max_calls or max_queued: try again after an outcome. */
+/* Starts a call, which has exactly one outcome within timeout_ms. A timeout of -1 means no limit.
+ * Calls that are under way together may run in any order. `flags` is 0 or VBL_MORE. Unless `id` is
+ * NULL, it receives the id that vbl_client_cancel takes. Past max_calls or max_queued this fails
+ * with -EAGAIN: try again after an outcome. */
 int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, void *user,
                      int flags, uint64_t *id);
 
-/* Gives the call the outcome -ECANCELED. -ENOENT if it has another already. */
+/* Gives the call the outcome -ECANCELED. Fails with -ENOENT if it already has an outcome. */
 int vbl_client_cancel(vbl_client *client, uint64_t id);
 
-/* Does the client's work, and returns up to `max` outcomes, with the timeouts and errors of
- * vbl_wait. Their bodies last until the next wait or blocking call, unless they are kept. */
+/* Does the client's work, stores up to `max` outcomes, and returns how many. Its timeouts and
+ * errors are those of vbl_wait. The bodies last until the next vbl_client_wait or vbl_client_call,
+ * unless you keep them with vbl_body_keep. */
 int vbl_client_wait(vbl_client *client, struct vbl_outcome *outcomes, int max, int timeout_ms);
 
-/* A descriptor for another event loop. Call vbl_client_wait(..., 0) until it returns 0, whenever
- * that is readable. */
+/* Returns a descriptor for another event loop to watch. Whenever it is readable, call
+ * vbl_client_wait(..., 0) until that returns 0. */
 int vbl_client_fd(vbl_client *client);
 
-/* Makes one call, waits for its outcome, and returns its status. `outcome` may be NULL. Other
- * calls go on meanwhile. On a VBL_INTERRUPTIBLE loop, a signal ends it with -EINTR. */
+/* Makes one call, waits for its outcome, and returns its status. `outcome` may be NULL. Other calls
+ * continue meanwhile. On a loop with VBL_INTERRUPTIBLE, a signal ends it with -EINTR. */
 int vbl_client_call(vbl_client *client, struct vbl_body body, int timeout_ms,
                     struct vbl_outcome *outcome);
 
-/* The connection that takes new calls, or NULL. It is for vbl_conn_info, vbl_conn_counters and
- * vbl_drop_path, until the next call on the client. */
+/* Returns the connection that takes new calls, or NULL. It may be passed to vbl_conn_info,
+ * vbl_conn_counters and vbl_drop_path, until the next call on the client. */
 vbl_conn *vbl_client_conn(const vbl_client *client);
 
 /* ---- Serving ---- */
 
-/* It is the library's, and lasts until it is answered, even if its client or its server has gone.
- */
+/* The library owns a request. It stays valid until vbl_reply, even if its client or its server has
+ * gone. */
 struct vbl_request {
     struct vbl_body body;
-    const char *remote, *peer_node; /* the client's first address, and its node id or "" */
-    void *user;                     /* the handler's, as to link a queue; NULL at first */
+    const char *remote, *peer_node; /* The client's first address, and its node id or "". */
+    void *user; /* For the handler's own use, such as linking a queue. It is NULL at first. */
 };
 
+/* A client holds further calls back when it reaches max_requests or max_bytes. The server
+ * disconnects one that ignores those limits. */
 struct vbl_server_options {
     size_t size;
-    /* Gets each request, on its client's thread. That thread's other requests and replies wait
-     * meanwhile, so it hands slow work to another. */
+    /* This callback gets each request, on its client's thread. That thread's other requests and
+     * replies wait meanwhile, so it should hand slow work to another thread. It is required. */
     void (*handler)(void *context, vbl_request *request);
-    void *context;
-    int threads;      /* that clients are dealt out to; 1 */
-    int max_clients;  /* with those that have gone and left requests unanswered; 1024 */
-    int max_requests; /* of one client, until their replies are sent; 256 */
-    size_t
-        max_bytes; /* in those requests, or one; past as much in replies, it reads none; 64 MiB */
-    int drain_ms;  /* how long a drain may take; 30 s */
-    const struct vbl_options *connection; /* as for a client. Set `restartable` here */
-    const struct vbl_loop_options *loop;  /* for each thread; `log` is called on all of them */
+    void *context; /* The first argument of the handler. */
+    int threads;   /* How many threads the clients are shared among, up to 1024. Default: 1. */
+    /* The most clients, counting those that have gone and left requests unanswered. Past this, a
+     * new client keeps dialling. Default: 1024. */
+    int max_clients;
+    /* The most requests of one client whose replies have not been sent, up to 65,536.
+     * Default: 256. */
+    int max_requests;
+    /* The most bytes in those requests, up to 1 GiB, though one request is always allowed. The
+     * server also stops reading from a client that leaves this many bytes of replies unread.
+     * Replies to requests that the handler already has come on top of that. Default: 64 MiB. */
+    size_t max_bytes;
+    int drain_ms; /* How long a drain may take. Default: 30 s. */
+    /* The options of its listener, with the same limits as for a client. Set `restartable` here.
+     * Default: those of vbl_options. */
+    const struct vbl_options *connection;
+    /* The options of each thread's loop. Any of the threads may call `log`. Default: those of
+     * vbl_loop_options. */
+    const struct vbl_loop_options *loop;
 };
 
-/* Listens, and starts the threads. It fails as vbl_listen does. */
+/* Listens, and starts the server's threads. It fails as vbl_listen does. */
 int vbl_server_open(vbl_server **server, const char *address,
                     const struct vbl_server_options *options);
 
-/* As bound, in a form that a client takes. */
+/* Returns the bound address, in a form that vbl_client_open takes. */
 const char *vbl_server_address(const vbl_server *server);
 
-/* Answers with a status, which is 0 or a negative errno, and a body, and ends the request. The body
- * may be the request's own. If it cannot be sent, the client gets -EMSGSIZE or -ENOMEM. */
+/* Answers the request with a status and a body, and frees the request. The status is 0 or a
+ * negative errno. The body may be the request's own. If it cannot be sent, the client gets
+ * -EMSGSIZE or -ENOMEM.
+ *
+ * A reply under 64 KiB overtakes larger ones that are waiting, so it is behind at most 4 MiB or one
+ * large reply. A body over 4 MiB, whether of a request or a reply, leaves only once everything
+ * before it is acknowledged, which takes a round trip. */
 void vbl_reply(vbl_request *request, int status, struct vbl_body body);
 
-/* Whether its client is known to have gone, timed out or cancelled. It must still be answered. */
+/* Returns whether the client is known to have gone, timed out or cancelled the call. The request
+ * must still be answered. */
 bool vbl_request_abandoned(const vbl_request *request);
 
-/* Stops listening, and tells clients to make their next calls on a new connection. Calls that they
- * have already sent are served. A successor that takes the address starts this too. A signal
- * handler may call it. */
+/* Starts to drain the server: it stops listening, and tells clients to make their next calls on a
+ * new connection. It serves the calls that they have already sent, and closes a client that has
+ * been quiet for a second. A new server that takes over the address starts a drain too. A signal
+ * handler may call this. */
 void vbl_server_drain(vbl_server *server);
 
-/* Returns 0 once it has drained, or has given up after drain_ms. -EAGAIN after timeout_ms (-1 waits
- * for ever). */
+/* Returns 0 once the server has drained, or has given up after drain_ms. Fails with -EAGAIN after
+ * timeout_ms, where -1 waits for ever. */
 int vbl_server_wait(vbl_server *server, int timeout_ms);
 
-/* For a daemon's main thread: tells systemd that it is ready, and waits as vbl_server_wait does.
- * From then on until the close, SIGTERM and SIGINT drain the server, and SIGHUP reloads its keys.
- * If a reload fails, the server goes on and this returns 1: print vbl_last_error(), and call it
- * again. -EBUSY if another server of the process has the signals. */
+/* Tells systemd that the server is ready, and waits as vbl_server_wait does. Call it on a daemon's
+ * main thread. From then on until vbl_server_close, SIGTERM and SIGINT drain the server, and SIGHUP
+ * reloads its keys. If a reload fails, the server continues and this returns 1: print
+ * vbl_last_error(), and call it again. Fails with -EBUSY if another server in the process handles
+ * the signals. */
 int vbl_server_run(vbl_server *server);
 
-/* Ends the connections that are left, waits for handlers that are running, and frees the server.
- * With the option `lend`, it also waits for clients to let go of lent replies. A handler must not
- * call it. */
+/* Ends the remaining connections, waits for running handlers, and frees the server. With the option
+ * `lend`, it also waits for clients to release lent replies. A handler must not call it. */
 void vbl_server_close(vbl_server *server);
 
 #pragma GCC visibility pop
