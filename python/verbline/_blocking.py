@@ -53,7 +53,10 @@ class Connection(_base.BaseConnection):
     """A reliable, ordered stream of messages. See connect and Listener.accept.
 
     A timeout is in seconds, and None is no limit. After TimeoutError or Ctrl-C the connection is
-    still good.
+    still good, and a message that was being received is kept.
+
+    If it is left open, the garbage collector or the interpreter's exit closes it, and waits up to
+    linger_ms for the peer to acknowledge. os._exit does not.
     """
 
     def send(self, data: Any, timeout: float | None = None, *, copy: bool = True) -> Tracker | None:
@@ -61,6 +64,7 @@ class Connection(_base.BaseConnection):
 
         After an error it has sent nothing, and after Ctrl-C all or nothing. With copy=False the
         bytes go from where they lie, and must stay as they are until the Tracker's wait has ended.
+        An array is sent in C order.
         """
         sent = self._conn.send(data if type(data) is bytes else readable(data), timeout,
                                0 if copy else _core.BORROW)
@@ -129,6 +133,10 @@ class Connection(_base.BaseConnection):
 
         Each range has a handle, byte offsets in `memory` and in the grant, and a size. Each of
         these is an array, or one number for all. By default one range goes to the end of `memory`.
+
+        Once a read or a write has ended, in any way, nothing touches `memory`. Stopping one can
+        take two seconds. BlockingIOError then means that the peer has not confirmed the stop, so a
+        write may still land.
         """
         self._transfer(_memory.batch(memory, True, handle, local, remote, size), timeout)
 
@@ -224,7 +232,11 @@ class Listener(_base.BaseListener):
 def connect(address: _options.Address, timeout: float | None = None, **options: Any) -> Connection:
     """Connect to "HOST:PORT" by the best path, or to an address with a scheme, such as "tcp://".
 
-    It gives up after `timeout` seconds, by default 5. The options are those of the C API.
+    The address may also be (host, port). It gives up after `timeout` seconds, by default 5.
+
+    The options are those of the C API, except for stream, large, large_depth, confirm_eof, log and
+    the pointers. None means the default, and 0 means zero or off. A size may be a string such as
+    "1GiB". key_file may be a list of files, and keyring takes a Keyring, which can be reloaded.
     """
     given = _options.read(options, timeout)
     conn = given.open_loop(False).dial(_options.address_text(address), given.conn)
@@ -239,7 +251,9 @@ def connect(address: _options.Address, timeout: float | None = None, **options: 
 def listen(address: _options.Address, **options: Any) -> Listener:
     """Listen at an address, where port 0 is any. The options are its connections' too.
 
-    As with a socket, up to `backlog` clients (by default 128) can connect before accept is called.
+    As with a socket, up to `backlog` clients (by default 128) can connect before accept is called,
+    and more are reset. A thread of the listener's takes them. The port stays bound while the
+    listener's connections last, because they resume through it.
     """
     given = _options.read(options)
     core = given.open_loop(False).listen(_options.address_text(address), given.conn)

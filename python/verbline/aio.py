@@ -5,7 +5,9 @@ coroutines.
         await conn.send(b"hello")
         reply = await conn.recv()
 
-A cancelled send has sent nothing, and a cancelled recv has lost nothing.
+A cancelled send has sent nothing, and a cancelled recv has lost nothing. Tasks that send keep their
+order. When the event loop has nothing else to do, it polls for 50 microseconds before it sleeps,
+unless the option spin_us is 0. Each event loop has one helper thread for its connections.
 """
 
 import asyncio

@@ -5,6 +5,9 @@
 
     with verbline.call.Client("server:7471") as client:
         reply = client.call(b"hello", timeout=5)
+
+This is the layer of verbline/call.h, and talks to C programs that use that. Requests and replies
+are copied to and from bytes.
 """
 
 from ._client import Client

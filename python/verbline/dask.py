@@ -2,6 +2,11 @@
 
 A Dask message is its packed frames, cut into verbline messages. The first of those starts with the
 size of the whole, in 64 little-endian bits.
+
+The options are those under distributed.comm.verbline in Dask's configuration. If Dask requires
+encryption, every path is encrypted with the key-file. As on tcp://, a write does not wait for the
+reader, up to a send_queue of 1 GiB. Dask chooses the address that faces the scheduler only for its
+own protocols, so a worker that has several networks and no nanny needs --host or --interface.
 """
 
 import asyncio

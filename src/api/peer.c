@@ -18,6 +18,8 @@
 
 #define TO(state) VBL_TO(VBL_PEER_STATE_##state)
 
+/* A peer goes from IDLE through DIALLING to UP, and then between UP and DOWN. A dial that fails
+ * goes from DIALLING to DOWN. A peer also comes up when it dials us. */
 static const struct vbl_state states[] = {
     [VBL_PEER_STATE_IDLE] = {"idle", TO(DIALLING) | TO(UP)},
     [VBL_PEER_STATE_DIALLING] = {"dialling", TO(UP) | TO(DOWN)},

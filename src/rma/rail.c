@@ -1,5 +1,8 @@
 /* Extra rails come and go. An end that closes one says DROP on the main rail, and the other closes
- * its own end before it answers. */
+ * its own end before it answers. That answer needs the other end's loop or its helper thread.
+ *
+ * The remaining rails take a lost rail's slices, and the program gets no event. The loss of the
+ * main rail is a change of path, after which the extra ones are dialled anew. */
 #include "rma/rma.h"
 
 /* The limit keeps a peer that reads our memory without end from holding the loop. */

@@ -3,6 +3,17 @@
  * packets belong to one link. On the next, grants are announced again and unfinished slices
  * restart.
  *
+ * A batch goes like this:
+ * 1. vbl_remote_writev (api/memory.c) has batch.c check, copy and merge the ranges, and transfer.c
+ *    queue them behind earlier transfers.
+ * 2. spread.c cuts a slice, and gives it to the least busy rail. That is a direct transfer if the
+ *    grant has an export there, and otherwise a packet for the owner's serve.c.
+ * 3. slice.c takes the completions. When a rail is lost (rail.c), it puts that rail's reads back at
+ *    once, and its writes when the owner has answered the DROP.
+ * 4. After the last slice, transfer.c lets the batch's message go, and raises VBL_DONE.
+ *
+ * dial/rails.c chooses the candidates that become extra rails, and conn/rails.c reads them.
+ *
  * The files' functions are declared below from the bottom up. */
 #pragma once
 

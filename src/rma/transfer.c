@@ -2,7 +2,8 @@
  *
  * The main rail keeps the order of what has started on it, and of the messages that follow. Nothing
  * keeps it between rails. So a transfer stays off the extra rails while an earlier one that touches
- * the same memory is under way, and a message waits until no earlier write is on one of them. */
+ * the same memory is under way, and a message waits until no earlier write is on one of them.
+ * A batch counts as touching all memory from its lowest range to its highest. */
 #include "rma/rma.h"
 
 #define MAX_SPARE 64U
