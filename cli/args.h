@@ -89,16 +89,24 @@ struct args {
     struct values networks;
     const char *report, *promote;
     int seed, port;
+    const char *bad_option;      /* the word at which parsing stopped, or NULL */
+    enum option_id bad_value_of; /* the option that it names, or OPTION_COUNT if none */
 };
 
-/* Options may come anywhere, but for those after the name of a program to run. Returns a status,
- * and has said what is wrong. */
-int args_parse(struct args *args, int argc, char **argv);
+/* Options may come anywhere, but for those after the name of a program to run. */
+void args_parse(struct args *args, int argc, char **argv);
+
+/* Says what is wrong with bad_option, and suggests one of `possible`. Returns STATUS_MISUSE. */
+int args_refuse(const struct args *args, option_set possible);
+
+/* Checks that the options agree with each other. Returns a status, and has said what is wrong. */
+int args_check(const struct args *args);
 
 /* The long name of the first option in a set that is not empty. */
 const char *args_name(option_set set);
 
-/* `command` is NULL if the help is for several. */
-void args_help(FILE *out, option_set set, const char *command);
+/* For help: prints how the option is written, and returns the width of that. */
+int args_show(FILE *out, enum option_id id);
+const char *args_meaning(enum option_id id, const char *command);
 
 #endif

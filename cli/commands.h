@@ -9,12 +9,13 @@ struct operands {
     const char *usage, *in_words;
 };
 
+/* A row without `run` is a group, such as "bench", and comes before its commands. */
 struct command {
     const char *name; /* one word or two */
     int (*run)(struct session *session);
     option_set options;
     const struct operands *operands;
-    const char *summary, *examples;
+    const char *summary, *details, *examples;
 };
 
 static const struct operands one_address = {1, 1, "ADDRESS", "an address, such as localhost:7471"};

@@ -8,7 +8,7 @@
 #include "http.h"
 #include "report.h"
 
-#define PATIENCE_S 3 /* for loops that are held up */
+#define PATIENCE_S 3 /* then a scrape gets status 503 from loops that are held up */
 
 /* A process serves one address. */
 static struct {

@@ -11,6 +11,12 @@
 
 static _Thread_local bool progress_shown;
 static bool never_waits;
+static char advice[64] = "\nTry 'verbline --help'.\n";
+
+void report_name_command(const char *name)
+{
+    snprintf(advice, sizeof advice, "\nTry 'verbline %s --help'.\n", name);
+}
 
 void report_never_wait(void)
 {
@@ -32,7 +38,7 @@ static bool await_room(int fd)
 /* Some of the text is the peer's, and must not steer the terminal. */
 void put_line(FILE *out, const char *before, const char *format, va_list values, const char *after)
 {
-    char text[2048], line[sizeof text + 64];
+    char text[2048], line[sizeof text + 128];
     vsnprintf(text, sizeof text, format, values);
     for (char *c = text; *c; c++)
         if (iscntrl((unsigned char)*c))
@@ -67,7 +73,7 @@ int misuse(const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    put_line(stderr, "verbline: ", format, values, "\nTry 'verbline --help'.\n");
+    put_line(stderr, "verbline: ", format, values, advice);
     va_end(values);
     return STATUS_MISUSE;
 }

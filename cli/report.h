@@ -12,6 +12,9 @@
 
 enum status { STATUS_OK, STATUS_FAILED, STATUS_MISUSE };
 
+/* misuse then points to that command's help. */
+void report_name_command(const char *name);
+
 /* For a command that others depend on: lines are dropped sooner than waited for. */
 void report_never_wait(void);
 

@@ -2,23 +2,26 @@
 # Bash completion for verbline. It asks --help, so it knows what this build can do.
 
 _verbline() {
-    local word=$2 previous=$3 names command='' next='' help choices each
-    names=$("$1" --help 2>/dev/null | sed -nE '1,/^$/s/^  verbline(( [a-z0-9]+)+) .*/\1 /p')
-    for each in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
-        [[ $'\n'$names != *$'\n'"$command $each "* ]] || command+=" $each"
+    local word=$2 previous=$3 command=() help names choices each
+    help=$("$1" --help 2>/dev/null)
+    for each in "${COMP_WORDS[@]:1:COMP_CWORD-1}" ''; do
+        names=$(sed -nE '/^Commands:/,/^$/s/^  ([a-z0-9]+) .*/\1/p' <<<"$help")
+        if [[ -n $each && $'\n'$names$'\n' == *$'\n'"$each"$'\n'* ]]; then
+            command+=("$each")
+            help=$("$1" "${command[@]}" --help 2>/dev/null)
+        fi
     done
-    while IFS= read -r each; do
-        [[ $each != "$command "* ]] || each=${each#"$command "} next+=" ${each%% *}"
-    done <<<"$names"
 
-    # shellcheck disable=SC2086 # one word or two
-    help=$("$1" $command --help 2>/dev/null | sed -n '/^Options:/,/^$/p')
+    help=$(sed -n '/^Options:/,/^$/p' <<<"$help")
     if [[ $previous == -* && $help =~ \ "$previous"(,\ --[a-z-]+)?\ [A-Z]+\  ]]; then
         choices='' # a value, so file names are the best guess
     elif [[ $word == -* ]]; then
-        choices=$(sed -nE 's/^ +(-., )?(--[a-z0-9-]+).*/\2/p' <<<"$help")
+        choices=$(sed -nE 's/^  (-.,|   ) (--[a-z0-9-]+).*/\2/p' <<<"$help")
+        choices=${choices:---help --version}
+    elif [ "$COMP_CWORD" = 1 ]; then
+        choices="$names help"
     else
-        choices=$next
+        choices=$names
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word" | sort -u)
 }

@@ -94,7 +94,10 @@ protocol_libraries_find_the_core() {
 
 # Each command, such as "bench serve", on a line.
 commands() {
-    "$prefix/bin/verbline" --help | sed '/^$/q' | grep -oP '^  verbline \K[a-z0-9 ]+?(?= [-A-Z[ ])'
+    local name names
+    names=$("$prefix/bin/verbline" help "$@" | sed -nE '/^Commands:/,/^$/s/^  (\w+) .*/\1/p')
+    [ -n "$names" ] || echo "$*"
+    for name in $names; do commands "$@" "$name"; done
 }
 
 flags() {
@@ -116,12 +119,14 @@ every_function_has_a_manual_page() {
 }
 
 manual_page_covers_the_help() {
-    local name
+    local name words
     mandoc -T ascii "$prefix/share/man/man1/verbline.1" | sed 's/.\x08//g' >page
     has <(commands) '^9p serve$'
-    has <(flags) '^--key-file$'
+    has <(flags connect) '^--key-file$'
     while read -r name; do has page "^   verbline $name( |$)"; done < <(commands)
-    for name in $(flags); do has page "^ +(-., )?$name( [A-Z]+)?($|  | [a-z])"; done
+    for name in $(while read -ra words; do flags "${words[@]}"; done < <(commands) | sort -u); do
+        has page "^ +(-., )?$name( [A-Z]+)?($|  | [a-z])"
+    done
 }
 
 # offered WORD...: what Tab offers for the last word.
@@ -136,15 +141,16 @@ completion_covers_the_help() {
     # shellcheck source=packaging/completion.bash
     source "$prefix/share/bash-completion/completions/verbline"
     has <(complete -p verbline) ' -F _verbline '
-    diff <(offered '') <(commands | cut -d ' ' -f 1 | sort -u) || exit
+    diff <(offered '') <({ commands && echo help; } | cut -d ' ' -f 1 | sort -u) || exit
     while read -ra words; do
         [ ${#words[@]} = 1 ] || has <(offered "${words[0]}" '') "^${words[1]}$"
         diff <(offered "${words[@]}" -) <(flags "${words[@]}") || exit
     done < <(commands)
     same <(offered -v bench --cpu 1 la) <(echo latency)
+    same <(offered help 9p se) <(echo serve)
     same <(offered 9p serve /srv --read) <(echo --read-only)
     # Nothing, so that bash falls back on file names.
-    same <(offered --key-file '' && offered 9p serve '' && offered ping -c '') /dev/null
+    same <(offered connect --key-file '' && offered 9p serve '' && offered ping -c '') /dev/null
 }
 
 service_file_is_valid() {
@@ -195,7 +201,7 @@ build_without() {
 
 without_anything() {
     build_without 9P RPC PMIX
-    lacks contents '[-/_](9p|rpc)|verbline (9p|rpc)'
+    lacks contents '[-/_](9p|rpc)|^  (9p|rpc) '
     lacks <(find "$work/lean" -name '*.o.d' -exec cat {} +) '/tirpc/|/pmix\.h'
     exits 1 lean/bin/verbline mesh
     has client.log 'built without it'
@@ -209,14 +215,14 @@ without_anything() {
 
 without_9p() {
     build_without 9P
-    lacks contents '[-/_]9p|verbline 9p'
-    has contents 'verbline rpc ping'
+    lacks contents '[-/_]9p|^  9p '
+    has contents '^  rpc '
 }
 
 without_rpc() {
     build_without RPC
     lacks contents rpc
-    has contents 'verbline 9p serve'
+    has contents '^  9p '
 }
 
 without_pmix() {

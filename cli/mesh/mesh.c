@@ -257,7 +257,9 @@ static const struct operands listen_address = {0, 1, "[ADDRESS]", "one address a
 
 const struct command mesh_commands[] = {
     {"mesh", run_mesh, LINK_OPTIONS | OPT(TIME) | OPT(JSON), &listen_address,
-     "under mpirun or srun: measure every pair of ranks",
+     "measure every pair of ranks, under mpirun or srun",
+     "Each rank listens on ADDRESS. To measure RDMA within a host too, set "
+     "VERBLINE_PATHS=rdma,tcp.",
      "  mpirun -n 4 verbline mesh\n"
      "  srun --mpi=pmix -N 16 verbline mesh rdma://:0 --json\n"},
     {0},

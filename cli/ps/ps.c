@@ -169,12 +169,18 @@ static const struct operands pids = {0, INT_MAX, "[PID...]", "process ids"};
 static const struct operands pid_and_level = {2, 2, "PID LEVEL", "a process id and a level"};
 
 const struct command ps_commands[] = {
-    {"ps", run_ps, OPT(INTERVAL) | OPT(JSON), &pids, "list connections, and what they wait for",
+    {"ps", run_ps, OPT(INTERVAL) | OPT(JSON), &pids,
+     "list connections, and what each is waiting for",
+     "It shows every process that you may inspect, or those that you name, even if they are "
+     "stuck or stopped. It never shows data or keys.\n"
+     "The JSON keys include pid, path, local, remote, state, queued and waiting_for.",
      "  verbline ps\n"
      "  verbline ps --json 4121\n"},
-    {"top", run_top, OPT(INTERVAL) | OPT(COUNT) | OPT(JSON), &pids, "the same, live and with rates",
-     "  verbline top\n"},
+    {"top", run_top, OPT(INTERVAL) | OPT(COUNT) | OPT(JSON), &pids,
+     "show connections live, with their rates", NULL, "  verbline top\n"},
     {"log", run_log, 0, &pid_and_level, "raise a running process's log level",
+     "LEVEL is error, warning, info or debug, and off goes back to what the process chose. "
+     "Under `verbline run`, info and debug turn on what -v prints.",
      "  verbline log 4121 debug\n"
      "  verbline log 4121 off\n"},
     {0},

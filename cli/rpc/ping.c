@@ -177,8 +177,12 @@ static const struct operands ping_operands = {3, 3, "ADDRESS PROGRAM VERSION",
                                               "rdma://server:20049 nfs 3"};
 
 const struct command rpc_commands[] = {
+    {"rpc", NULL, 0, NULL, "call an ONC RPC server, such as NFS",
+     "Here tcp:// and rdma:// are RPC's standard transports, and HOST:PORT is verbline's own.",
+     "  verbline rpc ping rdma://server:20049 nfs 3\n"},
     {"rpc ping", run_rpc_ping, LINK_OPTIONS | OPT(COUNT) | OPT(INTERVAL) | OPT(JSON),
-     &ping_operands, "time a call to an ONC RPC program (once, without -c)",
+     &ping_operands, "time a call to an ONC RPC program",
+     "PROGRAM is a number, or a name such as nfs.",
      "  verbline rpc ping rdma://server:20049 nfs 3\n"
      "  verbline rpc ping tcp://server:111 100000 4 -c 10\n"},
     {0},

@@ -169,7 +169,11 @@ const struct command run_commands[] = {
     {"run", run_program,
      OPT(REPORT) | OPT(NETWORKS) | OPT(KEY_FILE) | OPT(TRUST_NETWORK) | OPT(PORT) | OPT(PROMOTE) |
          OPT(SEED),
-     &program, "move a program's TCP to shared memory or RDMA",
+     &program, "move an unchanged program's TCP to shared memory or RDMA",
+     "A connection leaves TCP only if the program at its other end runs like this too. Options "
+     "end at the program's name. The command becomes the program, so the pid, the signals and "
+     "the exit status are the program's. The status is 127 if it is not found, and 126 if it "
+     "cannot be run.",
      "  verbline run -- redis-server\n"
      "  verbline run --networks 10.0.0.0/8 --key-file cluster.key -- redis-cli -h db\n"},
     {0},

@@ -44,16 +44,56 @@ wrong_usage() {
     refuses 'pigeon' connect pigeon://127.0.0.1:1
 }
 
-help_and_version() {
-    local command words
-    for command in '' listen connect ping doctor selftest forward keygen bench \
-        'bench '{serve,latency,rate,bandwidth,connect,read,write}; do
-        read -ra words <<<"$command"
-        exits 0 "$verbline" "${words[@]}" --help
-        sed '1,/^Examples:/d' client.out >examples
-        has examples "verbline $command"
-        same client.log /dev/null
+suggestions() {
+    refuses "unknown command 'conect' \(did you mean 'connect'\?\)" conect "$best"
+    refuses "unknown command 'pnig' \(did you mean 'ping'\?\)" help pnig
+    refuses "did you mean 'bench latency'" latency "$best"
+    refuses "did you mean 'bench bandwidth'" bench bandwith "$best"
+    refuses "did you mean '--version'" version
+    refuses "unknown command 'dial'$" dial "$best"
+    refuses "did you mean '--key-file'" connect "$best" --key_file=key
+    refuses "did you mean '--timeout'" --tiemout 1s ping "$best"
+    refuses "did you mean '--json'" ping "$best" -json
+    refuses "unknown option '--ecoh'$" connect "$best" --ecoh
+    has client.log "^Try 'verbline connect --help'"
+    exits 0 env VERBLINE_PATH=tcp VERBLINE_MTU=1024 VERBLINE_log=info $'VERBLINE_\e[2J=1' \
+        VERBLINE_PATHS=tcp "$verbline" run true
+    same <(LC_ALL=C sort client.log | sed 's/^verbline: ignoring the unknown variable //') - <<'END'
+VERBLINE_?[2J
+VERBLINE_MTU (did you mean 'VERBLINE_RDMA_MTU'?)
+VERBLINE_PATH (did you mean 'VERBLINE_PATHS'?)
+VERBLINE_log (did you mean 'VERBLINE_LOG'?)
+END
+}
+
+values_as_people_write_them() {
+    serve listen "$tcp" --echo --liveness off --resume 1m30s
+    VERBLINE_HELPER=off VERBLINE_SPIN_US=off VERBLINE_RESUME=off \
+        exits 0 "$verbline" ping "$address" -c 1 --timeout 50sec --size 1Mi --json
+    has client.out '"size": 1048576,'
+}
+
+# has_own_help WORD...: and so has each command that its page lists.
+has_own_help() {
+    local name
+    exits 0 "$verbline" "$@" --help
+    same client.log /dev/null
+    same client.out <("$verbline" help "$@")
+    has client.out "^Usage: verbline $*"
+    has <(sed '1,/^Examples:/d' client.out) "verbline $*"
+    same <(awk 'length > 80 || /^  (-.,|   ) --/ && !/--[a-z-]+( [A-Z]+)?  /' client.out) /dev/null
+    for name in $(sed -nE '/^Commands:/,/^$/s/^  (\w+) .*/\1/p' client.out | xargs); do
+        has_own_help "$@" "$name"
     done
+    echo "$*" >>pages
+}
+
+help_and_version() {
+    has_own_help
+    has pages '^bench rate$'
+    [ "$("$verbline" help | wc -l)" -le 24 ] || die "the top page does not fit a screen"
+    same <("$verbline" help keygen | grep -oP '^  (-.,|   ) \K--\S+' | xargs) \
+        <(echo --verbose --help --version)
     exits 0 "$verbline" --version
     has client.out '^verbline [0-9]+\.[0-9]+\.[0-9]+$'
 }
@@ -596,6 +636,8 @@ parses() {
 
 run wrong_usage wrong_usage
 run help_and_version help_and_version
+run suggestions suggestions
+run values_as_people_write_them values_as_people_write_them
 run verbose verbose
 for address in "$shm" "$tcp"; do
     path=${address%%:*}

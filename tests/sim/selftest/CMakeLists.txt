@@ -1,7 +1,7 @@
 set(cli ${PROJECT_SOURCE_DIR}/cli)
 file(GLOB sources CONFIGURE_DEPENDS ${cli}/selftest/*.c)
 foreach(name args bench_pattern bench_responder bench_round bench_serve doctor_machine echo
-             histogram process report result session)
+             histogram process report result session spelling)
   list(APPEND sources ${cli}/${name}.c)
 endforeach()
 add_library(sim_command OBJECT command.c ${sources})

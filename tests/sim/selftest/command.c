@@ -30,7 +30,8 @@ int run_command(int argc, char **argv)
     struct args args;
     struct session session;
     optind = 0;
-    int status = args_parse(&args, argc, argv);
+    args_parse(&args, argc, argv);
+    int status = args.bad_option ? args_refuse(&args, 0) : args_check(&args);
     if (status != STATUS_OK)
         return status;
     args.address = args.word_count > 1 ? args.words[1] : NULL;
