@@ -8,7 +8,7 @@
 int vbl_key_read(const char *file, struct vbl_key *key, struct vbl_error *error)
 {
     uint8_t text[4096];
-    struct vbl_error fault = {.text = "is too long"};
+    struct vbl_error fault = {.text = "is too long: it must have less than 4 KiB"};
     int fd = open(file, O_RDONLY | O_CLOEXEC);
     ssize_t size = fd < 0 ? -1 : vbl_read_all(fd, text, sizeof text);
     int code = 0;

@@ -32,7 +32,9 @@ static int read_numbers(const struct number *numbers, size_t count)
                      : *number->value          ? *number->value
                                                : number->fallback;
         const char *text = variable(number->variable);
-        if (text) {
+        if (text && vbl_is_word(text, "off")) {
+            value = VBL_MIN(number->min, 0); /* A range that starts at -1 has that for "none". */
+        } else if (text) {
             char *end;
             value = strtol(text, &end, strpbrk(text, "xX") ? 16 : 10);
             if (end == text || end[strspn(end, " \t\r\n")])
@@ -271,8 +273,11 @@ int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_opt
         return -EINVAL;
     if (o->flags & ~(uint64_t)(VBL_INTERRUPTIBLE | VBL_HELPER))
         return VBL_FAIL(-EINVAL, "a loop takes no flags but VBL_INTERRUPTIBLE and VBL_HELPER");
+    const char *wish = variable("VERBLINE_HELPER");
     int helper = o->flags & VBL_HELPER ? 1 : 0;
-    if (read_numbers(&(struct number){"", "VERBLINE_HELPER", &helper, 0, 0, 1}, 1))
+    if (wish && vbl_is_word(wish, "on"))
+        helper = 1;
+    else if (read_numbers(&(struct number){"", "VERBLINE_HELPER", &helper, 0, 0, 1}, 1))
         return -EINVAL;
     o->flags = (o->flags & ~(uint64_t)VBL_HELPER) | (helper ? VBL_HELPER : 0);
     o->reassembly_budget = o->reassembly_budget ? o->reassembly_budget : 256 * VBL_MIB;
@@ -282,14 +287,10 @@ int vbl_loop_settings_read(struct vbl_loop_options *o, const struct vbl_loop_opt
     if (budget && vbl_parse_size(budget, &o->pinned_budget))
         return VBL_FAIL(-EINVAL, "VERBLINE_PINNED_BUDGET: %s", vbl_last_error());
 
-    const char *text = variable("VERBLINE_LOG"), *word = text ? text : "off";
-    word += strspn(word, " \t\r\n");
-    for (*shown = 0; *shown <= VBL_LOG_DEBUG; ++*shown) {
-        size_t length = strlen(vbl_log_levels[*shown]);
-        if (!strncasecmp(word, vbl_log_levels[*shown], length) &&
-            !word[length + strspn(word + length, " \t\r\n")])
+    const char *text = variable("VERBLINE_LOG");
+    for (*shown = 0; *shown <= VBL_LOG_DEBUG; ++*shown)
+        if (vbl_is_word(text ? text : "off", vbl_log_levels[*shown]))
             return 0;
-    }
     return VBL_FAIL(-EINVAL, "VERBLINE_LOG is '%s': it takes off, error, warning, info or debug",
                     text);
 }

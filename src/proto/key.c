@@ -19,9 +19,12 @@ int vbl_key_parse(struct vbl_span text, struct vbl_key *key, struct vbl_error *e
     if (width == 1)
         skip_prefix(&text, "\xef\xbb\xbf");
     *key = (struct vbl_key){0};
-    for (; text.size; vbl_span_skip(&text, width)) {
+    for (bool comment = false; text.size; vbl_span_skip(&text, VBL_MIN(width, text.size))) {
         bool ascii = width == 1 || (text.size >= 2 && !text.data[little]);
         uint8_t character = ascii ? text.data[big] : 0;
+        comment = character == '#' || (comment && character != '\n' && character != '\r');
+        if (comment)
+            continue;
         if (character && strchr(" \t\r\n", character))
             continue;
         int value = OPENSSL_hexchar2int(character);

@@ -239,6 +239,7 @@ TEST_ON(ONCE, key_file_reads_the_same_however_it_was_saved)
         file_of("\xef\xbb\xbf" KEY "\r\n"),
         file_of("0123456789ABCDEF0123456789ABCDEF" HALF),
         file_of("\n  " HALF "\n\t" HALF " \n\n"),
+        file_of("# Zo\xc3\xab's cafe, added 2027\r\n" HALF " # 1 of 2\n" HALF "#dead"),
         file_with(wide[0], sizeof wide[0]),
         file_with(wide[1], sizeof wide[1]),
     };
@@ -258,6 +259,7 @@ TEST_ON(ONCE, key_file_is_refused_with_the_reason)
     const char *cases[][2] = {
         {"", "too short: it has 0 hexadecimal digits, and a key needs 64"},
         {HALF "\n", "too short: it has 32 hexadecimal digits"},
+        {"#" KEY "\n", "too short: it has 0 hexadecimal digits"},
         {KEY "0", "odd number"},
         {HALF "g" HALF, "other than a hexadecimal digit after 32 digits"},
         {KEY KEY KEY KEY, "too long"},

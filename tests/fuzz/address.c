@@ -101,6 +101,23 @@ static bool is_scaled(const char *text, uint64_t value, const long double scales
     return false;
 }
 
+/* Adds up a time's parts by other arithmetic. Their first letters tell units apart. */
+static bool is_sum(const char *text, int ms)
+{
+    long double sum = 0;
+    while (*(text += strcspn(text, "0123456789."))) {
+        char digits[TEXT_MOST + 1];
+        text += snprintf(digits, sizeof digits, "%.*s", (int)strspn(text, "0123456789."), text);
+        text += strspn(text, " \t\n\v\f\r");
+        sum +=
+            strtold(digits, NULL) * (!strncasecmp(text, "ms", 2) || !strncasecmp(text, "mil", 3) ? 1
+                                     : !strncasecmp(text, "m", 1) ? 6e4
+                                     : !strncasecmp(text, "h", 1) ? 36e5
+                                                                  : 1e3);
+    }
+    return VBL_MAX(sum - ms, ms - sum) < 1e-3;
+}
+
 static void check_units(const char *text)
 {
     size_t bytes;
@@ -110,7 +127,7 @@ static void check_units(const char *text)
         HOLDS(strpbrk(text, "kKmMgG") || is_scaled(text, bytes, (long double[]){1, 1, 1, 1}));
     }
     if (!vbl_parse_time(text, &ms)) {
-        HOLDS(ms >= 0 && is_scaled(text, (uint64_t)ms, (long double[]){1, 1e3, 6e4, 36e5}));
+        HOLDS(ms >= 0 && is_sum(text, ms));
         HOLDS(!vbl_parse_time(vbl_time_text(ms).text, &again) && again == ms);
     }
 }

@@ -6,7 +6,7 @@
 
 #define FILE_MOST 4096
 
-/* Returns whether the file has only digits and white space. */
+/* Returns whether the file has only digits, white space and comments. */
 static bool find_digits(struct vbl_span file, char *digits)
 {
     bool little = same_bytes((struct vbl_span){file.data, VBL_MIN(file.size, 2)},
@@ -14,12 +14,16 @@ static bool find_digits(struct vbl_span file, char *digits)
     bool big = file.size >= 2 && file.data[0] == 0xfe && file.data[1] == 0xff;
     bool marked = file.size >= 3 && !memcmp(file.data, "\xef\xbb\xbf", 3);
     take_bytes(&file, little || big ? 2 : marked ? 3 : 0);
-    if ((little || big) && file.size % 2)
-        return false;
-    while (file.size) {
+    for (bool comment = false; file.size;) {
+        if ((little || big) && file.size == 1 && !comment)
+            return false;
         unsigned character = take_byte(&file);
         if (little || big)
             character = big ? character << 8 | take_byte(&file) : character | take_byte(&file) << 8;
+        if (character == '#' || character == '\r' || character == '\n')
+            comment = character == '#';
+        if (comment)
+            continue;
         if (character < 0x80 && isxdigit((int)character))
             *digits++ = (char)tolower((int)character);
         else if (character != ' ' && character != '\t' && character != '\r' && character != '\n')

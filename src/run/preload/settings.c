@@ -28,6 +28,8 @@ static const char *text_of(const char *name)
 static uint64_t number_of(const char *name, uint64_t most, uint64_t usual)
 {
     const char *text = text_of(name);
+    if (!strcasecmp(text, "off"))
+        return 0;
     char *end;
     uint64_t value = strtoull(text, &end, 10);
     if (*text && (*end || value > most)) {
