@@ -1,6 +1,18 @@
 /* The dialler's end of a connection. It knows candidates, each a transport at an address, and makes
  * attempts on them. An attempt is a link that is on its way to carrying the connection.
  *
+ * A dial goes like this:
+ * 1. vbl_dial (api/conn.c) parses the address, reads the options and starts a dialler. lookup.c
+ *    turns the host into candidates, which for HOST:PORT are TCP's.
+ * 2. attempt.c opens a link to each in turn. The first that comes up sends HELLO (handshake.c).
+ * 3. In listen/, acceptor.c takes the path, pending.c checks its network and handshake.c reads
+ *    the HELLO. accepted.c makes the connection, and the program gets VBL_REQUEST.
+ * 4. vbl_accept sends WELCOME, with offers of other paths (listen/offers.c). They become
+ *    candidates, and the better ones get a head start. A link to one sends JOIN, which
+ *    listen/join.c answers.
+ * 5. vbl_dial_use (state.c) picks a link and sends USE on it, which listen/standby.c is waiting
+ *    for. Both ends call vbl_failover_switch, and get VBL_CONNECTED.
+ *
  * The files' functions are declared below from the bottom up. */
 #pragma once
 

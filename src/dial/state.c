@@ -8,7 +8,10 @@
 
 #define TO(state) VBL_TO(VBL_DIALLER_##state)
 
-/* The dialler is freed when its connection ends, in any of these. */
+/*   CONNECTING -> (CHOOSING) -> (REJOINING) -> CONNECTED <-> RECONNECTING
+ *
+ * A state in brackets may be skipped. A raw peer sends no WELCOME, so it skips CHOOSING. An upgrade
+ * goes from CONNECTED to CONNECTED. The dialler is freed when its connection ends, in any state. */
 static const struct vbl_state states[] = {
     [VBL_DIALLER_CONNECTING] = {"connecting", TO(CHOOSING) | TO(CONNECTED)},
     [VBL_DIALLER_CHOOSING] = {"choosing", TO(REJOINING) | TO(CONNECTED)},

@@ -2,6 +2,18 @@
  * pending client until its first packet says what it wants: a new connection, or to be a standby
  * link of one that exists.
  *
+ * Whatever a client can make grow has a limit:
+ * - Clients that have not said hello are at most max_pending for each kind of path, for
+ *   timeout_ms. The rest wait in the backlog, and the oldest is dropped for them once it has had
+ *   250 ms.
+ * - Requests that the program has not answered are at most max_pending. More get -EBUSY.
+ * - Accepted connections that have no path yet are at most 16 times max_pending, for timeout_ms.
+ *   More get -EBUSY. Those that were handed to another loop are limited only by the time.
+ * - Accepted connections that are resuming are at most 256 times max_pending in a process, for
+ *   resume_ms. New clients then get -EBUSY.
+ * - A connection has at most 8 standby links, and the oldest is dropped for another.
+ * - At most 1024 links are on their way to one loop, and more are refused.
+ *
  * The files' functions are declared below from the bottom up. */
 #pragma once
 

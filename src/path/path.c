@@ -22,6 +22,9 @@ const char *const vbl_stage_names[] = {
     [VBL_STAGE_RESUME] = "resume",
 };
 
+/*   REQUESTED <-> CONNECTING -> UP -> DRAINING
+ *
+ * Only an incoming RDMA path is REQUESTED, so that its queue pair is made on the right loop. */
 static const struct vbl_state states[] = {
     [VBL_PATH_CONNECTING] = {"connecting", VBL_TO(VBL_PATH_REQUESTED) | VBL_TO(VBL_PATH_UP)},
     [VBL_PATH_REQUESTED] = {"requested", VBL_TO(VBL_PATH_CONNECTING)},

@@ -1,4 +1,4 @@
-/* Writes the protocol by hand, from docs/internals/protocol.md. */
+/* Writes the protocol by hand, from docs/internals/protocol.md and the headers in src/proto/. */
 #ifndef BY_HAND_H
 #define BY_HAND_H
 

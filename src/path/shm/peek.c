@@ -6,9 +6,10 @@
 #include "base/system.h"
 #include "path/shm/shm.h"
 
-/* The ring is two to three times as fast as the call while the peer polls, but waking the peer
- * takes as long as reading 256 KiB. So a run of reads goes this way until it has cost that much.
- * The call and each piece count as so many bytes. docs/reference/performance.md has the measurements. */
+/* On two virtual AMD EPYC cores, the call takes about 4 µs for 4 KiB and 40 µs for 256 KiB. The
+ * ring takes less than half of that while the peer polls, but about 70 µs if the peer must be
+ * woken. So while the peer sleeps, a run of reads goes this way until it has cost as much as
+ * 256 KiB. The call and each piece count as so many bytes. */
 #define WAKE_UP (256 * VBL_KIB)
 #define CALL (16 * VBL_KIB)
 #define PIECE (4 * VBL_KIB)

@@ -5,7 +5,9 @@
  * its own. The other process can write anything at any time, so positions are kept privately, and a
  * shared word is read once and then checked.
  *
- * A record is never split: the last one of a lap runs on past the ring's end. */
+ * A record is never split: the last one of a lap runs on past the ring's end.
+ *
+ * proto/wire.h has the layout, which may not change. */
 #pragma once
 
 #include <errno.h>

@@ -1,5 +1,7 @@
 /* The dialler finds its peer by an abstract Unix socket, and passes the rings in a sealed memfd.
- * The socket then carries wake-ups and the descriptors of regions. */
+ * The socket then carries wake-ups and the descriptors of regions.
+ *
+ * An idle connection has no timer, because the socket's hang-up tells of a peer that has gone. */
 #include <fcntl.h>
 #include <sys/un.h>
 #include <unistd.h>

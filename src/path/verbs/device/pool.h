@@ -3,7 +3,11 @@
  * A queue pair owns three: one to send, one to receive and one for grants. While it is busy it
  * leases more. Leases are capped, at 16 MiB or less, so that busy connections cannot take what a
  * newcomer needs. After a burst the newest slabs are unwanted, and each goes once its buffers are
- * back. */
+ * back.
+ *
+ * Within seconds the pool shrinks to what the remaining connections need and 1 MiB more, or to 2
+ * MiB. Idle peers help with that, so their loops must run. A nic with no queue pair frees its
+ * whole pool once another has failed to pin. */
 #pragma once
 
 #include "path/verbs/device/memlock.h"

@@ -2,7 +2,11 @@
  * byte that the peer keeps for this. Its device answers that, however busy the program is.
  *
  * Idle queue pairs to one peer share their probes. One leads and probes, and the others follow
- * until they send or its READ goes unanswered. Only a queue pair's own silence ever fails it. */
+ * until they send or its READ goes unanswered. Only a queue pair's own silence ever fails it.
+ *
+ * The followers also take turns at a READ, one in each third of liveness_ms. So a queue pair
+ * that dies alone among N idle ones is noticed at its next send, or within about N thirds of
+ * that time. */
 #include "path/verbs/qp/qp.h"
 
 #define UNPROVEN UINT64_MAX

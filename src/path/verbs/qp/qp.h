@@ -1,5 +1,9 @@
 /* An RDMA path is a reliable queue pair. A manager (cm/, oob/ or xrc/) connects it, and a mode
- * (credit.c or raw/) decides what its SENDs carry. */
+ * (credit.c or raw/) decides what its SENDs carry.
+ *
+ * The folders of verbs/, from the bottom up, are device/ (the loader of rdma-core, features,
+ * completion queues and buffers), qp/, raw/, and the managers. transport/transport.h has the
+ * steps for adding a manager, and proto/wire.h has the layouts of the greeting and of a SEND. */
 #pragma once
 
 #include "path/drivers.h"
