@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
-project(verbline VERSION 0.1.0 LANGUAGES C)
+project(verbline VERSION 0.2.0 LANGUAGES C)
 
 include(CMakeDependentOption)
 include(GNUInstallDirs)

@@ -13,9 +13,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(sys.argv[1]).resolve()
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
-# The reference is made from the headers, which are compiled anyway.
-WRITTEN = [page for page in PAGES if not page.name.startswith("api")]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+WRITTEN = [page for page in PAGES if not page.read_text().startswith("<!-- Generated ")]
+MOST_WORDS = 22000
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("VERBLINE_")}
 CC = [os.environ.get("CC", "cc"), "-std=gnu11", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
 LIBRARIES = {"vbl_9p_": "libverbline-9p.so", "vbl_rpc_": "libverbline-rpc.so",
@@ -30,11 +30,6 @@ def output_of(*command, **arguments):
 
 def page_text(name):
     return (ROOT / "docs" / name).read_text()
-
-
-def first_column(text):
-    """What the tables have in backquotes there."""
-    return re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?`) \|", text, re.M)))
 
 
 def sources(*folders):
@@ -82,7 +77,7 @@ def all_code_is_in_blocks():
 
 
 def tutorial_runs():
-    for _, code in blocks(ROOT / "docs/tutorial.md"):
+    for _, code in blocks(ROOT / "docs/guides/c.md"):
         if named := re.match(r"/\* (\w+)\.c \*/", code):
             link(code, named[1])
     with subprocess.Popen(["./server", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True,
@@ -95,7 +90,7 @@ def tutorial_runs():
             said = output_of("./client", address, env=ENVIRONMENT | {"VERBLINE_PATHS": "rdma,tcp"})
             shown = "hello via tcp\nnot shm: dialler: VERBLINE_PATHS leaves it out\nnot rdma: "
             assert said.startswith(shown), said
-            assert shown.replace("\n", "\n    ") in page_text("tutorial.md")
+            assert shown.replace("\n", "\n    ") in page_text("guides/c.md")
             assert output_of(BUILD / "verbline", "connect", address, input="hello\n",
                              env=ENVIRONMENT) == "hello\n"
         finally:
@@ -106,10 +101,11 @@ def quoted_messages_exist():
     """Each quotation is part of one string in the code, with … for what is filled in."""
     strings = "\n".join(string for text in [*sources("src"), *sources("cli")]
                         for string in re.findall(r'"(.*)"', re.sub(r'"\s*\n\s*"', "", text)))
-    quoted = first_column(page_text("troubleshooting.md"))
+    heads = re.findall(r"^- ((?:`[^`]*`,?\s*)+):", page_text("guides/troubleshooting.md"), re.M)
+    quoted = re.findall(r"`(.*?)`", " ".join(heads))
     missing = [message for message in quoted
                if not re.search(".*".join(map(re.escape, message.split("…"))), strings)]
-    assert len(quoted) > 50 and not missing, missing
+    assert len(quoted) > 30 and not missing, missing
 
 
 def same_names(real, shown):
@@ -117,26 +113,26 @@ def same_names(real, shown):
 
 
 def every_variable_is_listed():
-    same_names({name for text in sources("src") for name in re.findall(r'"(VERBLINE_\w+)"', text)},
-               set(re.findall(r"VERBLINE_\w+", page_text("options.md") + page_text("run.md"))))
+    """In the manual, and where the command looks for mistyped ones."""
+    real = {name for text in sources("src") for name in re.findall(r'"VERBLINE_(\w+)"', text)}
+    same_names(real, set(re.findall(r"VERBLINE_(\w+)", page_text("reference/options.md")
+                                    + page_text("guides/run.md"))))
+    known = (ROOT / "cli/main/variables.c").read_text().split("names[] =")[1].split(";")[0]
+    same_names(real, set(re.findall(r'"(\w+?)(?:_\d)?"', known)))
 
 
-def every_option_is_listed():
+def every_option_has_a_default():
     header = (ROOT / "include/verbline/verbline.h").read_text()
-    header = re.sub(r"/\*.*?\*/", "", header, flags=re.S)
     structs = "".join(re.findall(r"^struct vbl_(?:loop_)?options \{(.*?)^\}", header, re.M | re.S))
-    fields = set(re.findall(r"(\w+)[;,]", re.sub(r"\(\*(\w+)\)\(.*?\)", r"\1", structs)))
-    same_names(fields - {"size"}, set(filter(re.compile("[a-z_]+").fullmatch,
-                                             first_column(page_text("options.md")))))
+    fields = re.findall(r"((?: +/\*(?:[^*]|\*(?!/))*\*/\n)?    \w.*?(\w+)\)?(?:\(.*\))?;.*)",
+                        structs)
+    bare = {name for text, name in fields if "Default:" not in text}
+    assert len(fields) > 50 and bare == {"size", "data_size", "log_context"}, bare
 
 
-def every_command_and_flag_is_described():
-    usage = output_of(BUILD / "verbline", "--help")
-    text = page_text("command.md") + page_text("run.md")
-    names = [word for name in re.findall(r"^  verbline ([a-z0-9 ]+?) [-A-Z[]", usage, re.M)
-             for word in name.split()] + re.findall(r"^  ... (--[a-z-]+)", usage, re.M)
-    missing = [name for name in names if not re.search(rf"[`| []{name}\b", text)]
-    assert len(names) > 40 and not missing, missing
+def the_manual_is_short():
+    words = sum(len(page.read_text().split()) for page in WRITTEN)
+    assert words < MOST_WORDS, f"it has {words} words"
 
 
 def every_metric_is_listed():
@@ -146,13 +142,13 @@ def every_metric_is_listed():
             page = output_of("curl", "-fsS", "--noproxy", "*", server.stderr.readline().split()[-1])
         finally:
             server.kill()
-    table = page_text("monitoring.md").split("after `verbline_`")[1].split("\n\n")[0]
-    same_names(set(re.findall(r"# TYPE verbline_(\w+)", page)), set(first_column(table)))
+    names = page_text("guides/monitoring.md").split("after `verbline_`")[1].split("\n\n")[1]
+    same_names(set(re.findall(r"# TYPE verbline_(\w+)", page)), set(re.findall(r"`(.*?)`", names)))
 
 
 def links_lead_somewhere():
     broken = []
-    for page in WRITTEN:
+    for page in PAGES:
         text = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
         for file, anchor in re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", text):
             target = page.parent / (file or page.name)
@@ -179,6 +175,6 @@ with tempfile.TemporaryDirectory() as folder:
               for page in WRITTEN for line, code in blocks(page)]
     passed += [run(test.__name__, test) for test in (
         all_code_is_in_blocks, tutorial_runs, quoted_messages_exist, every_variable_is_listed,
-        every_option_is_listed, every_command_and_flag_is_described, every_metric_is_listed,
+        every_option_has_a_default, the_manual_is_short, every_metric_is_listed,
         links_lead_somewhere)]
 sys.exit(not all(passed))

@@ -7,7 +7,7 @@ if(URL)
   FetchContent_Declare(verbline GIT_REPOSITORY ${URL} GIT_TAG main)
   FetchContent_MakeAvailable(verbline)
 else()
-  find_package(verbline 0.1 REQUIRED COMPONENTS 9p rpc)
+  find_package(verbline 0.2 REQUIRED COMPONENTS 9p rpc)
 endif()
 
 foreach(kind "" _static)

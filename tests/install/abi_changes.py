@@ -58,7 +58,7 @@ BREAKS = [
     ("vbl_event", [append("vbl_event", "size_t more;")]),
     ("vbl_options", [GROW, ("bool stream;", "bool stream, inserted;")]),
     ("linger_ms", [GROW, ("int linger_ms;", "float linger_ms;")]),
-    ("max_message", [GROW, ("size_t max_message; /* the", "uint32_t max_message; /* the")]),
+    ("max_message", [GROW, ("size_t max_message;\n    /*", "uint32_t max_message;\n    /*")]),
     ("VBL_WAKE", [("    VBL_WAKE, ", "    VBL_INSERTED, VBL_WAKE, ")]),
     ("VBL_BORROW", [("VBL_BORROW = 2", "VBL_BORROW = 4")]),
     ("VBL_DATA_MAX", [("VBL_DATA_MAX 1024", "VBL_DATA_MAX 512")]),

@@ -36,9 +36,10 @@ def test_kv_cache():
         assert "4096 pages came intact via shm" in output and prefill.wait() == 0
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guides/python.md"])
-def test_the_first_lines_in(page):
+@pytest.mark.parametrize("page, said", [("README.md", "b'hello' shm\n"),
+                                        ("docs/guides/python.md", "shm\n")])
+def test_the_first_lines_in(page, said):
     source = re.search(r"```python\n(.*?)```", (TOP / page).read_text(), re.DOTALL)[1]
     with server("echo_server.py") as (address, _):
-        with program(f"array = bytes(9)\n{source.replace('server:7471', address)}") as process:
-            assert ends_quietly(process) == "shm\n"
+        with program(re.sub(r"\w+:7471", address, source)) as process:
+            assert ends_quietly(process) == said
