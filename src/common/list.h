@@ -15,7 +15,8 @@ struct vbl_list {
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type and a declared name cannot have any */
 #define VBL_EACH(item, type, list, member)                                                         \
     for (type *item = CONTAINER_OF((list)->next, type, member), *item##_next;                      \
-         &item->member != (list) && (item##_next = CONTAINER_OF(item->member.next, type, member)); \
+         (const char *)item + offsetof(type, member) != (const char *)(list) &&                    \
+         (item##_next = CONTAINER_OF(item->member.next, type, member));                            \
          item = item##_next)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
