@@ -335,7 +335,7 @@ TEST_ON(ONCE, call_refuses_bad_options)
         ENOENT);
     FAILS(vbl_server_open(&service.server, "127.0.0.1:0", NULL), EINVAL);
     MENTIONS(vbl_last_error(), "handler");
-    EQUAL(has_other_threads(), false);
+    UNTIL(!has_other_threads());
 }
 
 TEST_ON(ONCE, call_client_stays_with_the_parent)

@@ -32,6 +32,10 @@ TEST_ON(LATE, a_short_connection_is_left_alone)
     EQUAL(open_descriptors(), before);
     EQUAL(mappings_of_lanes(), 0);
     promote(pair);
+    EQUAL(open_descriptors(), before + 1); /* The process has one table for verbline ps. */
+    pair = pair_fresh();
+    before = open_descriptors();
+    promote(pair);
     EQUAL(open_descriptors(), before);
 }
 
