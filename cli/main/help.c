@@ -10,9 +10,6 @@
 #define DEFAULT "(default: " /* No line ends with it. */
 
 static const char top_examples[] = "  verbline help connect\n"
-#ifdef WITH_RUN
-                                   "  verbline run -- redis-server\n"
-#endif
                                    "  verbline listen :7471 --echo\n";
 
 static const char addresses[] =

@@ -57,7 +57,7 @@ suggestions() {
     refuses "unknown option '--ecoh'$" connect "$best" --ecoh
     has client.log "^Try 'verbline connect --help'"
     exits 0 env VERBLINE_PATH=tcp VERBLINE_MTU=1024 VERBLINE_log=info $'VERBLINE_\e[2J=1' \
-        VERBLINE_PATHS=tcp "$verbline" run true
+        VERBLINE_PATHS=tcp "$verbline" keygen key
     same <(LC_ALL=C sort client.log | sed 's/^verbline: ignoring the unknown variable //') - <<'END'
 VERBLINE_?[2J
 VERBLINE_MTU (did you mean 'VERBLINE_RDMA_MTU'?)
