@@ -49,10 +49,10 @@ against_a_server() {
     has client.out '^xrc: not available: this host has no usable RDMA port'
     has client.out '^RDMA was not tested$'
     has_no_address
-    # The server has seen the paths go, and keeps nothing afterwards.
+    # The server has seen the paths go, and keeps nothing afterwards but its table for `ps`.
     has server.log 'lost the tcp path'
     await_sockets "$server" "$sockets"
-    until [ "$(descriptors "$server" '/memfd:*')" = 0 ]; do sleep 0.02; done
+    until [ "$(descriptors "$server" '/memfd:verbline (deleted)')" = 0 ]; do sleep 0.02; done
     kill -TERM "$server"
     ends 0 "$server" server.log
 }
