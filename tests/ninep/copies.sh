@@ -16,8 +16,9 @@ start_diod() {
     # diod does not say which port it got, so this finds a free one.
     serve listen "tcp://$own_ip:0"
     kill "$server" && wait "$server"
-    "${plain_user[@]}" "$diod/diod" -f -n -N -u "$UID" -c /dev/null -l "${address#tcp://}" \
-        -e "$PWD/export" 2>diod.log &
+    # It dies of a reply to a client that has gone, unless it ignores SIGPIPE as under systemd.
+    env --ignore-signal=PIPE "${plain_user[@]}" "$diod/diod" -f -n -N -u "$UID" -c /dev/null \
+        -l "${address#tcp://}" -e "$PWD/export" 2>diod.log &
     server=$!
     until "$verbline" 9p ls "$address" --aname "$PWD/export" >wait.log 2>&1; do sleep 0.05; done
 }
