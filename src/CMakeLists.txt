@@ -17,6 +17,10 @@ target_include_directories(verbline_objects PRIVATE ${RDMA_INCLUDE_DIRS})
 target_link_libraries(verbline_objects PRIVATE OpenSSL::SSL)
 # The path of a message copies with libc, and stores neighbouring fields that are cheaper one by one.
 target_compile_options(verbline_objects PRIVATE -fno-plt -fno-tree-slp-vectorize)
+# GCC clears a struct with `rep stos`, which is slow to start.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(verbline_objects PRIVATE -mstringop-strategy=libcall)
+endif()
 target_compile_definitions(verbline_objects PRIVATE VBL_VERSION="${PROJECT_VERSION}")
 verbline_needs(verbline PRIVATE ${CMAKE_DL_LIBS} -l${CMAKE_DL_LIBS})
 verbline_needs(verbline PRIVATE OpenSSL::SSL ${OPENSSL_LIBRARIES})

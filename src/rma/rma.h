@@ -20,6 +20,7 @@
 #include "rma/rail.h"
 
 #define VBL_TRANSFERS_MAX 1024U
+#define VBL_SPARES_MAX 256U /* So many finished transfers, and slices, are kept for reuse. */
 #define VBL_NEEDS_LOCAL_WRITE "a read needs a region with VBL_LOCAL_WRITE"
 #define VBL_REFUSALS_MAX 64U
 #define VBL_WORTH_SPREADING VBL_MIB /* Extra rails are dialled once so much is in play. */
@@ -94,7 +95,7 @@ struct vbl_transfers {
     struct vbl_list open, done, spare;
     struct vbl_list *starting; /* Those before it have nothing to start. */
     struct vbl_list *holding;  /* Those before it hold no message back. */
-    unsigned count, cancelled;
+    unsigned count, cancelled, spare_count;
     uint64_t serial;
 };
 

@@ -5,8 +5,6 @@
  * is parked until the owner has answered our DROP, which says that its end has stopped too. */
 #include "rma/rma.h"
 
-#define MAX_SPARE 64U
-
 static const int errors[] = {
     [VBL_BAD_HANDLE] = -EBADF, [VBL_BAD_RANGE] = -ERANGE, [VBL_BAD_RIGHTS] = -EACCES};
 
@@ -31,7 +29,7 @@ static struct vbl_slice *take_spare(struct vbl_rma *rma)
 static void discard(struct vbl_rma *rma, struct vbl_slice *slice)
 {
     vbl_list_remove(&slice->node);
-    if (rma->slices.spare_count == MAX_SPARE) {
+    if (rma->slices.spare_count == VBL_SPARES_MAX) {
         free(slice);
         return;
     }

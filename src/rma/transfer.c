@@ -6,7 +6,6 @@
  * A batch counts as touching all memory from its lowest range to its highest. */
 #include "rma/rma.h"
 
-#define MAX_SPARE 64U
 #define NOWHERE UINT64_MAX
 /* A cancelled transfer's slices have this long for each step, before their rails are stopped. */
 #define GRACE (1000 * VBL_MS)
@@ -93,10 +92,13 @@ bool vbl_transfers_raise(struct vbl_rma *rma)
     event->status = transfer->op.status;
     event->data = transfer->token;
     vbl_plan_free(&transfer->plan);
-    if (--rma->transfers.count < MAX_SPARE)
-        vbl_list_append(rma->transfers.spare.next, &transfer->node);
-    else
+    rma->transfers.count--;
+    if (rma->transfers.spare_count == VBL_SPARES_MAX) {
         free(transfer);
+    } else {
+        vbl_list_append(rma->transfers.spare.next, &transfer->node);
+        rma->transfers.spare_count++;
+    }
     return true;
 }
 
@@ -205,6 +207,7 @@ int vbl_transfer_add(struct vbl_rma *rma, struct vbl_plan *plan,
     struct vbl_transfers *transfers = &rma->transfers;
     struct vbl_sendq *queue = &rma->stream->queue;
     struct transfer *made = VBL_POP(struct transfer, &transfers->spare, node);
+    transfers->spare_count -= made != NULL;
     if (!made && !(made = malloc(sizeof *made)))
         return VBL_NO_MEMORY();
     /* A batch that reads can be long, and a message may overtake it in any case. */

@@ -1,6 +1,8 @@
 /* What bulk data costs on the timed card (bench/model). Both ends take turns on one thread, and
  * the clock moves only between turns, so the machine's speed and load make no difference. */
+#include <malloc.h>
 #include <sched.h>
+#include <stddef.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,6 +17,7 @@
 
 static double clock_ns = 1e9;
 static struct end *server, *client;
+static uint64_t allocations;
 
 /* The library goes by the card's clock. */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
@@ -34,6 +37,12 @@ int sched_yield(void)
     return 0;
 }
 
+void *malloc(size_t size)
+{
+    allocations++;
+    return memalign(_Alignof(max_align_t), size);
+}
+
 struct cost {
     double copies;       /* This is for each byte. */
     double wire_percent; /* The wire carried messages for so much of the time. */
@@ -44,7 +53,7 @@ static struct cost move(size_t volume, size_t size)
 {
     static struct counter bytes_copied;
     copied = &bytes_copied;
-    bytes_copied.value = arrived.value = card_control_verbs = 0;
+    bytes_copied.value = arrived.value = card_control_verbs = allocations = 0;
     double began = clock_ns;
     while (arrived.value * size < volume) {
         take_turn(client, 0);
@@ -118,6 +127,12 @@ TEST(writes_of_16_kib_fill_a_long_wire_with_no_copy_or_control_verb)
 {
     card.round_trip_ns = 20000;
     check_way(WRITES, 16 * KIB, 0);
+}
+
+TEST(a_stream_of_reads_allocates_nothing)
+{
+    cost_of(READS, 16 * KIB, LARGE_DEPTH);
+    EQUAL(allocations, 0);
 }
 
 TEST(borrowed_messages_of_64_kib_take_one_copy_and_no_control_verb)
