@@ -11,15 +11,16 @@ if ! git cat-file -e $release 2>/dev/null; then
 fi
 
 release_builds() {
-    git -C "$top" archive $release | tar x || exit
+    git -C "$top" archive "$release" | tar x || exit
     exits 0 cmake -B build -DVERBLINE_TESTS=OFF -DCMAKE_INSTALL_LIBDIR=lib
     exits 0 cmake --build build -j "$(nproc)"
     exits 0 cmake --install build --prefix "$work/old"
     awk '/^```$/ { file = "" } file { print >file } /^```c$/ { file = n++ ? "client.c" : "server.c" }' \
         README.md
     for program in server client; do
-        sed -i "s/localhost:7471/$own_ip:7471/" $program.c
-        exits 0 cc $program.c -o "$work/$program" -I"$work/old/include" -L"$work/old/lib" -lverbline
+        sed -i "s/localhost:7471/$own_ip:7471/" "$program.c"
+        exits 0 cc "$program.c" -o "$work/$program" -I"$work/old/include" -L"$work/old/lib" \
+            -lverbline
     done
     exits 0 "$old" --version
     has client.out ' 0\.1\.0$'

@@ -253,8 +253,8 @@ TEST_ON(ON_TCP | ON_SHM, call_too_long_fails_alone)
 
 TEST_ON((ON_RDMA | ON_OOB) & UNKEYED, call_large_bodies_go_from_card_to_card)
 {
-    const char *card = is_simulated() && getenv("CARD") ? getenv("CARD") : "";
-    if (strstr(card, "iwarp") || !strcmp(card, "cxgb4") || !strcmp(card, "erdma"))
+    const char *card = is_simulated() ? getenv("CARD") : NULL;
+    if (card && (strstr(card, "iwarp") || !strcmp(card, "cxgb4") || !strcmp(card, "erdma")))
         skip("an iWARP card reads no message in place");
     connect_both(NULL, NULL);
     struct vbl_body body = filled(1, 4 * MIB + KIB, 0);

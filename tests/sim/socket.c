@@ -130,6 +130,7 @@ static void drop_parcel(const struct parcel *parcel)
         socket_kind.close(parcel->file);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a listener's sockets have none of their own */
 static void close_socket(struct file *file)
 {
     struct socket *socket = (struct socket *)file;

@@ -39,6 +39,7 @@ static struct server *signalled;
 static void on_hang_up(int number)
 {
     (void)number;
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): vbl_wake is made for handlers */
     vbl_wake(signalled->loop);
 }
 
