@@ -78,8 +78,7 @@ static int hear(struct vbl_caller *caller, struct vbl_span *input, uint8_t step)
     if (code || (rig.into && (step & 16)))
         return code;
     uint8_t *own = rig.into ? NULL : malloc(size + !size), *bytes = own ? own : rig.into;
-    if (!bytes)
-        abort();
+    HOLDS(bytes);
     vbl_copy(memset(bytes, step, size), start.data, start.size);
     event = (struct vbl_event){.type = VBL_MESSAGE, .data = bytes, .size = size};
     code = vbl_requests_hear(caller, &event);
