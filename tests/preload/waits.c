@@ -327,16 +327,25 @@ TEST_ON(PLAIN | NOW, epoll_reports_sockets_in_the_order_of_their_writes)
     promote(pairs[0]);
 }
 
-TEST_ON(PLAIN | NOW, epoll_keeps_a_threads_order_between_a_lane_and_tcp)
+/* Returns an epoll that has two new pairs, of which the second stays on TCP. */
+static int watch_lane_and_tcp(struct pair pairs[2])
 {
-    struct pair pairs[] = {pair_open(), pair_fresh()};
-    /* This option keeps it on TCP. */
+    pairs[0] = pair_open();
+    pairs[1] = pair_fresh();
     EQUAL(setsockopt(pairs[1].a, SOL_SOCKET, SO_TIMESTAMP, &(int){1}, sizeof(int)), 0);
     int epoll = watch(pairs[0].b, EPOLLIN);
-    struct epoll_event events[2] = {{EPOLLIN, {.fd = pairs[1].b}}};
-    EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, pairs[1].b, events), 0);
+    struct epoll_event event = {EPOLLIN, {.fd = pairs[1].b}};
+    EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, pairs[1].b, &event), 0);
     for (int i = 0; i < 2; i++)
         EQUAL(setsockopt(pairs[i].a, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)), 0);
+    return epoll;
+}
+
+TEST_ON(PLAIN | NOW, epoll_keeps_a_threads_order_between_a_lane_and_tcp)
+{
+    struct pair pairs[2];
+    struct epoll_event events[2];
+    int epoll = watch_lane_and_tcp(pairs);
     for (int round = 0; round < 6; round++) {
         EQUAL(epoll_wait(epoll, events, 2, 0), 0);
         for (int i = 0; i < 2; i++)
@@ -346,6 +355,37 @@ TEST_ON(PLAIN | NOW, epoll_keeps_a_threads_order_between_a_lane_and_tcp)
             EQUAL(events[i].data.fd, pairs[(round + i) % 2].b);
             get(events[i].data.fd, 0, 100);
         }
+    }
+    promote(pairs[0]);
+}
+
+static void *put_to_tcp_and_then_lane(void *argument)
+{
+    const struct pair *pairs = argument;
+    usleep(200);
+    put(pairs[1].a, 0, 100);
+    put(pairs[0].a, 0, 100);
+    return NULL;
+}
+
+/* The threads share a core, so the writer wakes at some point within the reader's call. */
+TEST_ON(PLAIN | NOW, epoll_keeps_the_order_of_writes_that_come_during_the_call)
+{
+    struct pair pairs[2];
+    struct epoll_event events[2];
+    int epoll = watch_lane_and_tcp(pairs);
+    cpu_set_t core = {0};
+    CPU_SET(sched_getcpu(), &core);
+    EQUAL(sched_setaffinity(0, sizeof core, &core), 0);
+    for (int round = 0; round < 100; round++) {
+        EQUAL(epoll_wait(epoll, events, 2, 0), 0);
+        pthread_t writer = start(put_to_tcp_and_then_lane, (intptr_t)pairs);
+        while (!epoll_wait(epoll, events, 2, 0))
+            ;
+        EQUAL(events[0].data.fd, pairs[1].b);
+        join(writer);
+        for (int i = 0; i < 2; i++)
+            get(pairs[i].b, 0, 100);
     }
     promote(pairs[0]);
 }

@@ -21,6 +21,8 @@ struct wait {
     bool leaves_some; /* Another thread's wait would find events too. */
     uint64_t now;
     uint64_t *times; /* The first events are in the order of these: see order.c. */
+    uint64_t known;  /* Up to this time in that order, it has missed no write. */
+    bool has_put_off;
 };
 
 enum look { LOOK, ARM, COLLECT };
@@ -67,7 +69,13 @@ static bool look_at(struct wait *wait, struct watch *watch, enum look look)
         ready = watch_ready(watch, &again);
     }
     wait->again |= again;
-    if (ready && look == COLLECT) {
+    if (look == COLLECT) {
+        /* A write during this look may follow one that it has missed. Once is enough to find that
+         * one, and a writer that never pauses must not starve its reader. */
+        watch->is_put_off = ready && !watch->is_put_off && order_of(watch->sock) > wait->known;
+        wait->has_put_off |= watch->is_put_off;
+    }
+    if (ready && look == COLLECT && !watch->is_put_off) {
         report(wait, watch, ready);
         /* The others come first next time. */
         vbl_list_move(&epoll->hot, &watch->node);
@@ -154,6 +162,7 @@ static void take_tags(struct wait *wait, int got)
         else
             insert(wait, time, *event);
     }
+    wait->known = VBL_MAX(time, ORDER_OF_TCP + wait->now);
 }
 
 static bool has_hot(const struct epoll *epoll)
@@ -196,12 +205,15 @@ static int await(struct wait *wait, uint64_t timeout)
     for (bool is_first = true;; is_first = false) {
         bool is_hot = has_hot(epoll);
         wait->now = is_hot ? vbl_clock() : 0;
+        wait->has_put_off = false;
         if (is_hot && is_first && epoll->lanes_first)
             look_at_all(wait, COLLECT);
         bool has_collected = wait->count;
         bool sleeps =
             timeout && !wait->count &&
             (!is_hot || (is_first ? !spin_is_likely(wait->now) : spin_round(wait, &spin)));
+        if (is_hot && !is_first)
+            wait->now = vbl_clock(); /* It has spun. */
         int room = wait->max - wait->count, got = 0;
         if (room)
             got = sleeps ? sleep_once(wait, deadline) : ask_kernel(wait, 0);
@@ -218,7 +230,8 @@ static int await(struct wait *wait, uint64_t timeout)
         if (timeout && guard.handled != handled)
             return -EINTR;
         /* Tags may have taken all the room, or have ended a link and so given its watch back. */
-        if (got < room && !time_until(deadline) && (!got || looks_after_end++))
+        if (got < room && !wait->has_put_off && !time_until(deadline) &&
+            (!got || looks_after_end++))
             return 0;
     }
 }
@@ -233,12 +246,13 @@ int epoll_await(int fd, struct epoll_event *events, int max, uint64_t timeout, b
         return ask_kernel(&wait, timeout);
     uint64_t times[MAX_ORDERED];
     wait.times = times;
+    wait.known = VBL_NEVER;
     wait.generation = epoll->generation;
     if (VBL_UNLIKELY(chores_due[CHORE_MEET] != VBL_NEVER))
         chores_run();
     int count = await(&wait, timeout);
     /* The kernel passes such events on to the next waiter too. */
-    if ((wait.leaves_some || (count == max && has_hot(epoll))) &&
+    if ((wait.leaves_some || wait.has_put_off || (count == max && has_hot(epoll))) &&
         (epoll->sleepers || epoll->is_nested))
         epoll_kick(epoll);
     return count;

@@ -36,6 +36,7 @@ struct watch {
     bool is_pinned; /* It stays tagged, as an orphan or because a forked epoll has the tag too. */
     struct epoll_event event;
     bool is_wanted, is_tagged, has_bell, is_hot, is_armed, has_fired, is_dead;
+    bool is_put_off;  /* The last look left its event to the next. */
     uint32_t edges;   /* With EPOLLET, these may be reported. */
     uint64_t records; /* This is the gate's count at the last look. */
     unsigned naps;    /* The epoll has slept so often since its last event. */
