@@ -75,14 +75,18 @@ END
     await_port 7004
     # As a browser does, curl dials again if a worker that ends has closed an idle connection.
     for load in 7003 7004; do
-        under "${how[@]}" -- curl -sS --fail "http://127.0.0.1:$load/short?[1-8000]" >"$load".out 2>"$load".log &
+        under "${how[@]}" -- curl -sS --fail --fail-early "http://127.0.0.1:$load/short?[1-8000]" \
+            >"$load".out 2>"$load".log &
         loads+=($!)
     done
+    exits 0 under "${how[@]}" -- curl -sS --fail http://127.0.0.1:700{3,4,4,4}/file
+    same client.out <(cat file file file file)
+    # On plain TCP too, a worker of nginx 1.22 may end in the middle of a long file that it proxies.
     for _ in 1 2 3; do
-        exits 0 under "${how[@]}" -- curl -sS --fail http://127.0.0.1:700{3,4,3,4}/file
-        same client.out <(cat file file file file)
         kill -HUP "$nginx"
         sleep 0.1
+        exits 0 under "${how[@]}" -- curl -sS --fail http://127.0.0.1:700{3,3}/file
+        same client.out <(cat file file)
     done
     for load in 0 1; do
         ends 0 "${loads[load]}" $((7003 + load)).log

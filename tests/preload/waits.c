@@ -124,6 +124,20 @@ TEST_ON(PLAIN | PROMOTED, an_edge_comes_once_for_each_arrival)
     get(pair.b, 0, 300);
 }
 
+/* Each round's lane has as many records as the last had when the epoll looked at it. */
+TEST_ON(PLAIN | NOW, an_edge_comes_after_a_second_promotion)
+{
+    struct pair pair = pair_open();
+    int epoll = watch(pair.b, EPOLLIN | EPOLLET);
+    for (int round = 0; round < 10; round++) {
+        EQUAL(status_of(IN_CHILD()), 0);
+        promote(pair);
+        put(pair.a, 0, 100);
+        EQUAL(next(epoll, pair.b, 5000), EPOLLIN);
+        get(pair.b, 0, 100);
+    }
+}
+
 static void *get_all(void *fd)
 {
     usleep(50000);

@@ -166,6 +166,9 @@ static void settle(struct sock *sock)
     for (struct watch *watch = sock->watches, *next; watch; watch = next) {
         next = watch->next;
         watch->has_bell &= sock->link.bell.fd != 0;
+        /* The next lane counts from 0, and may reach the old count before a wait looks at it. */
+        if (!sock->link.lanes)
+            watch->records = 0;
         /* Giving a watch back makes an edge, and lets a fired one report a hang-up. */
         bool stays = watch->is_pinned || watch->has_fired ||
                      ((watch->event.events & EPOLLET) && !sock->barred);
