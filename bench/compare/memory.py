@@ -85,4 +85,4 @@ def links(bench: Bench) -> str:
     result = Result(two, [one])
     return table(["measure, emulated", "two links", "one link", "ratio", "target"],
                  [[f"read 512 × 16 KiB, at {LINK_MBIT} Mb/s a link", figure(two), figure(one),
-                   spread(result), bench.verdict(row, result)]])
+                   spread(result.ratios()), bench.verdict(row, result)]])

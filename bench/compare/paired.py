@@ -7,7 +7,7 @@ from statistics import median
 
 from machines import Failed
 from parts import Bench
-from text import number
+from text import number, spread
 
 Program = Callable[[], float]  # It returns a rate.
 
@@ -23,8 +23,7 @@ def row(bench: Bench, label: str, ours: Program, name: str, theirs: Program, tar
     met = median(ratios) <= target if is_time else median(ratios) >= target
     bench.missed += [] if met else [f"{label} beside {name}"]
     shown = [f"{number(median(each))} {unit}" for each in figures.values()]
-    cells = [label, shown[0], name, shown[1],
-             f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+    cells = [label, shown[0], name, shown[1], spread(ratios),
              f"{'≤' if is_time else '≥'} {target:g}{'' if met else ', missed'}"]
     print(*cells, sep=" | ", file=sys.stderr)
     return cells

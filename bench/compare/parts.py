@@ -53,7 +53,7 @@ class Bench:
         rounds = len(result.ours.samples)
         self.most_rounds = max(self.most_rounds, rounds)
         others = "; ".join(f"{rival.name} {figure(rival)}" for rival in result.rivals)
-        print(f"{row.case.path} {row.label}: {spread(result)} in {rounds} rounds:",
+        print(f"{row.case.path} {row.label}: {spread(result.ratios())} in {rounds} rounds:",
               figure(result.ours), "against", others, file=sys.stderr)
         return result
 
@@ -71,7 +71,7 @@ class Bench:
             result = self.measure(row)
             rival = result.rivals[0]
             lines.append([PATH_NAMES[row.case.path], row.label, figure(result.ours), rival.name,
-                          figure(rival), spread(result), self.verdict(row, result)])
+                          figure(rival), spread(result.ratios()), self.verdict(row, result)])
         return table(["path", "measure", "verbline", "beside", "its figure", "ratio", "target"],
                      lines)
 
@@ -128,7 +128,7 @@ def modes(bench: Bench) -> str:
                     Row(f"{name}, sleeping", asleep, bench.programs.peers(asleep)),
                     Row(f"{name}, encrypted", hidden, [plain])]):
                 result = bench.measure(row)
-                lines.append(line(row, result.ours) + [spread(result)])
+                lines.append(line(row, result.ours) + [spread(result.ratios())])
                 if not row.case.encrypt:
                     lines.append(["", "", *line(row, result.rivals[0])[2:], ""])
     return table(["path", "measure", "program", "mean", "p50, µs", "p99, µs", "CPU, µs", "ratio"],
@@ -150,7 +150,7 @@ def sweep(bench: Bench) -> str:
                     continue
                 result = results[size] = bench.measure(row)
                 missed = bench.verdict(row, result).endswith("missed")
-                columns.setdefault(title, {})[size] = spread(result) + (", missed" * missed)
+                columns.setdefault(title, {})[size] = spread(result.ratios()) + (", missed" * missed)
                 leads.setdefault(title, {})[size] = result.ratio ** (-1 if result.is_latency else 1)
             if bench.plots and results:
                 plot.figures(bench.plots / f"{path}-{name}.svg", title, results)

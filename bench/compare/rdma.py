@@ -80,6 +80,6 @@ def rdma(bench: Bench) -> str:
             pair = Result(result.ours, [rival])
             ours = [row.label, figure(result.ours)] if rival is result.rivals[0] else ["", ""]
             verdict = bench.verdict(row, pair) if rival.entrant.program == row.yardstick else ""
-            lines.append([*ours, rival.name, figure(rival), spread(pair), verdict])
+            lines.append([*ours, rival.name, figure(rival), spread(pair.ratios()), verdict])
     title = "measure, emulated" if programs.is_emulated else "measure"
     return table([title, "verbline", "beside", "its figure", "ratio", "target"], lines)

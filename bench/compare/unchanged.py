@@ -27,7 +27,7 @@ from statistics import median
 
 from machines import Failed
 from parts import Bench
-from text import number, table
+from text import number, spread, table
 
 IDLE = 10000
 NGINX = """daemon off; pid {port}.pid; error_log stderr; events {{ }}
@@ -206,8 +206,7 @@ def row(bench: Bench, site: Site, line: Line) -> list[str]:
     met = median(ratios) <= line.target if is_time else median(ratios) >= line.target
     bench.missed += [] if met else [line.label]
     cells = [number(median(results)) + line.client.unit for results in figures] + [""]
-    cells = [line.label, *cells[:3], f"{share:.0%}",
-             f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+    cells = [line.label, *cells[:3], f"{share:.0%}", spread(ratios),
              f"{'≤' if is_time else '≥'} {line.target:g}{'' if met else ', missed'}"]
     print(*cells, sep=" | ", file=sys.stderr)
     return cells
