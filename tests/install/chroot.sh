@@ -13,7 +13,7 @@ inside() {
     # shellcheck disable=SC2016 # for the inner shell
     exits 0 unshare --mount --pid --fork --kill-child sh -c \
         'mount --bind "$0" "$0" && mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" &&
-         exec env -i chroot "$0" /bin/su -l user -c "bash /script"' "$1" </dev/null
+         exec chroot "$0" env -i /bin/su -l user -c "bash /script"' "$1" </dev/null
 }
 
 # steps HEADING: that section of the README as a script, which saves its programs as it says.
