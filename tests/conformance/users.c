@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #define NAMED (ON_SHM & UNKEYED)
 #define NOBODY 65534
@@ -24,8 +25,18 @@ static void become_nobody(void)
 static void become_unmapped(void)
 {
     become_nobody();
-    if (unshare(CLONE_NEWUSER))
-        skip("this user cannot make a user namespace");
+    EQUAL(unshare(CLONE_NEWUSER), 0);
+}
+
+static void need_user_namespaces(void)
+{
+    int status;
+    pid_t child = fork();
+    if (!child)
+        _exit(setuid(NOBODY) || unshare(CLONE_NEWUSER));
+    EQUAL(waitpid(child, &status, 0), child);
+    if (status)
+        skip("it takes root, and a second user who can make a user namespace");
 }
 
 static void dial_as_other(void)
@@ -91,6 +102,7 @@ TEST_ON(NAMED, shm_takes_another_user_with_a_key_and_encrypts)
 
 TEST_ON(NAMED, shm_takes_no_unmapped_user_for_its_own)
 {
+    need_user_namespaces();
     meet(become_unmapped, OPTIONS(), OPTIONS(.users = "any"), "unknown in this user namespace");
     meet(become_unmapped, OPTIONS(.users = "nobody"), OPTIONS(.users = "any"), "unknown in this");
 }

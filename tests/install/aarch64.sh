@@ -54,6 +54,10 @@ check cross_compiles
 [ $failures = 0 ] || finish
 check talks_to_this_machine_over_{shm,tcp}
 "${qemu[@]}" "$cross/tests/unit" || failures=1
-# Less the tests that connect thousands of times.
-"${qemu[@]}" "$cross/tests/conformance" shm "${2:-!(teardown_*|memory_stays_flat_*)}" || failures=1
+# These connect thousands of times.
+left_out='teardown_*|memory_stays_flat_*'
+# qemu-user has a thread of its own, lacks process_vm_readv, and ignores MADV_REMOVE.
+left_out+='|fork_child_can_drop_every_*|loop_close_frees_all_*'
+left_out+='|region_of_ordinary_memory_is_read_*|memory_of_an_idle_ring_returns'
+"${qemu[@]}" "$cross/tests/conformance" shm "${2:-!($left_out)}" || failures=1
 finish
