@@ -150,7 +150,8 @@ def sweep(bench: Bench) -> str:
                     continue
                 result = results[size] = bench.measure(row)
                 missed = bench.verdict(row, result).endswith("missed")
-                columns.setdefault(title, {})[size] = spread(result.ratios()) + (", missed" * missed)
+                cell = spread(result.ratios()) + ", missed" * missed
+                columns.setdefault(title, {})[size] = cell
                 leads.setdefault(title, {})[size] = result.ratio ** (-1 if result.is_latency else 1)
             if bench.plots and results:
                 plot.figures(bench.plots / f"{path}-{name}.svg", title, results)
