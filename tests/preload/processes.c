@@ -1,4 +1,5 @@
 /* Sockets that go to other processes and programs, and writers that die. */
+#include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <netinet/tcp.h>
@@ -222,6 +223,31 @@ TEST_ON(EVERYWHERE, a_stopped_writer_does_not_hold_up_a_fork)
     int fd = connect_to_child(write_and_stop, &writer);
     EQUAL(waitpid(writer, NULL, WUNTRACED), writer);
     EQUAL(status_of(IN_CHILD(get(fd, 0, 300000))), 0);
+}
+
+/* Pacing holds the wake-ups back in TCP, so the fork waits for them. libc's own function sets it,
+ * because a paced socket would leave its lanes. */
+TEST_ON(PLAIN | NOW, a_process_that_is_stopped_during_a_fork_loses_nothing)
+{
+    __typeof__(setsockopt) *set = dlsym(dlopen("libc.so.6", RTLD_NOW), "setsockopt");
+    int go[2];
+    EQUAL(pipe(go), 0);
+    pid_t stopper = IN_CHILD(close(go[1]), EQUAL(read(go[0], &(char){0}, 1), 0), usleep(200000),
+                             kill(getppid(), SIGSTOP), usleep(2200000), kill(getppid(), SIGCONT));
+    struct pair pair = pair_open();
+    struct epoll_event event = {.events = EPOLLIN};
+    int epoll = epoll_create1(0);
+    EQUAL(epoll_ctl(epoll, EPOLL_CTL_ADD, pair.b, &event), 0);
+    for (int i = 0; i < 5; i++)
+        EQUAL(epoll_wait(epoll, &event, 1, 10), 0);
+    int rate = mode == PLAIN ? 1000 : 1;
+    EQUAL(set(pair.a, SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof rate), 0);
+    for (size_t at = 0; at < 2000; at += 100)
+        put(pair.a, at, 100);
+    close(go[1]);
+    EQUAL(status_of(IN_CHILD()), 0);
+    get(pair.b, 0, 2000);
+    EQUAL(status_of(stopper), 0);
 }
 
 static void stop(int fd)

@@ -5,6 +5,8 @@
 /* Its TCP bytes have been sent, and a relay may be moving to another path. */
 #define PATIENCE (2000 * VBL_MS)
 #define RELAY_PATIENCE (30000 * VBL_MS)
+/* No one wait counts for more, because this process may have been stopped meanwhile. */
+#define LONGEST_WAIT (10 * VBL_MS)
 
 /* Reading on would take TCP's bytes after the last record, and so a sleeping thread's tail. */
 static size_t next_size(const struct sock *sock)
@@ -17,7 +19,7 @@ static void gather(struct sock *sock)
 {
     struct link *link = &sock->link;
     struct unread gathered = {.socket = unread_inode(sock->fd)};
-    uint64_t end = vbl_clock() + (link->relayed ? RELAY_PATIENCE : PATIENCE);
+    uint64_t patience = link->relayed ? RELAY_PATIENCE : PATIENCE, waited = 0, then = vbl_clock();
     bool failed = false;
     for (int got; !failed && sock_reads_lane(sock) &&
                   ((got = lane_next(&link->in)) || !link_input_has_ended(sock));) {
@@ -36,7 +38,10 @@ static void gather(struct sock *sock)
         struct pollfd fds[] = {{got ? sock->fd : -1, POLLIN, 0},
                                {link->relayed && !got ? link->bell.fd : -1, 0, 0}};
         ppoll(fds, VBL_COUNT(fds), &(struct timespec){.tv_nsec = 50 * VBL_US}, NULL);
-        failed = vbl_clock() > end ||
+        uint64_t now = vbl_clock();
+        waited += VBL_MIN(now - then, LONGEST_WAIT);
+        then = now;
+        failed = waited > patience ||
                  (fds[1].revents && !(link->in.lane->gate & LANE_FINISHED)) /* The relay died. */;
     }
     sock->unread = gathered;
