@@ -161,7 +161,7 @@ ssize_t vbl_read(vbl_conn *conn, void *buffer, size_t size)
     }
     if (got || !size || inbox->ended || inbox->closed)
         return (ssize_t)got;
-    if (vbl_conn_has_ended(conn))
+    if (vbl_conn_has_ended(conn) && !inbox->backlog)
         return VBL_FAIL(conn->status.error.code, "%s", conn->status.error.text);
     return vbl_fail_const(-EAGAIN, "there is nothing to read (wait for VBL_READABLE)");
 }

@@ -323,19 +323,22 @@ int vbl_inbox_read(struct vbl_inbox *inbox, uint8_t *to, size_t *size)
 {
     size_t done = 0;
     int code = 0;
-    while (code >= 0 && inbox->spill.head && (!inbox->left || done < *size)) {
+    size_t room = inbox->is_fenced ? inbox->before_fence : SIZE_MAX;
+    while (code >= 0 && room && inbox->spill.head && (!inbox->left || done < *size)) {
         struct vbl_span *bytes = &inbox->spill.head->span;
         size_t before = bytes->size;
         if (inbox->left) {
             size_t had = done;
-            vbl_span_fill(bytes, to, &done, VBL_MIN(*size, done + inbox->left));
+            vbl_span_fill(bytes, to, &done, VBL_MIN(*size, done + VBL_MIN(inbox->left, room)));
             inbox->left -= done - had;
         } else {
             code = read_word(inbox, bytes);
             inbox->messages += code > 0;
         }
+        room -= VBL_MIN(room, before - bytes->size);
         spill_consumed(inbox, before);
     }
+    inbox->before_fence = room;
     inbox->state = inbox->left ? VBL_INBOX_BODY : VBL_INBOX_BETWEEN;
     inbox->bytes += done;
     *size = done;

@@ -39,6 +39,8 @@ struct vbl_inbox {
     size_t backlog;         /* This counts the stream bytes in both chains. */
     struct vbl_block *lent; /* The user may read these until the next wait. */
     uint64_t messages, bytes;
+    bool is_fenced; /* An event is due first, so vbl_inbox_read stops after `before_fence` bytes. */
+    size_t before_fence;
 
     struct vbl_chain held; /* A block's `users` is how many holes must be filled before it goes. */
     size_t held_count;

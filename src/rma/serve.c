@@ -57,7 +57,12 @@ static int queue_refusal(struct vbl_rail *rail)
     if (!handle)
         return -ENOMEM;
     vbl_chain_add(&refusals->waiting, handle);
-    refusals->count++;
+    /* A helper thread goes on reading, and vbl_read must not overtake the event. */
+    struct vbl_inbox *inbox = &rma->stream->inbox;
+    if (!refusals->count++) {
+        inbox->is_fenced = true;
+        inbox->before_fence = inbox->backlog;
+    }
     return 0;
 }
 
@@ -71,7 +76,7 @@ bool vbl_refusals_raise(struct vbl_rma *rma)
         VBL_EACH_RAIL(rail, rma, 0)
     vbl_path_notify(rail->link->path);
     refusals->waiting.head = handle->next;
-    refusals->count--;
+    rma->stream->inbox.is_fenced = --refusals->count != 0;
     struct vbl_event *event = vbl_inbox_raise(&rma->stream->inbox, VBL_REFUSED);
     event->data = handle->span.data;
     event->size = handle->span.size;

@@ -250,7 +250,7 @@ static void draw_flow(struct flow *flow, size_t least, const struct talk *talk)
                     : bulky || one_in(8)  ? MIB
                                           : 96 * KIB;
     size_t most = spread(64, budget), count = spread(1, MAX_MESSAGES / (one_in(8) ? 1 : 8));
-    count += scenario.overlaps || scenario.spreads ? 8 : 0;
+    count = LEAST(count + (scenario.overlaps || scenario.spreads ? 8 : 0), MAX_MESSAGES);
     flow->bytes = pattern + below(PATTERN_SIZE - 2 * budget - 2 * MIB);
     for (; flow->count < count && flow->total < budget; flow->count++) {
         /* Some lie at the edge of a buffer, a block or a window. */
