@@ -360,7 +360,10 @@ static void read_some(struct end *end)
     size_t size = spread(inflow(end)->total / 64 + 1, 256 * KIB);
     uint8_t *to = end->scratch = must_allocate(size);
     ssize_t got = vbl_read(end->conn, to, size);
-    REQUIRE(got > 0, "VBL_READABLE, but vbl_read returns %zd", got);
+    /* Since the event, a helper thread may have ended the connection for lack of memory. */
+    REQUIRE(got > 0 || (got == -ENOMEM && faults.struck), "VBL_READABLE, but vbl_read returns %zd",
+            got);
+    got = MOST(got, 0);
     COUNT("receive: vbl_read");
     check_bytes(end, to, 0, (size_t)got);
     end->got_bytes += (size_t)got;
