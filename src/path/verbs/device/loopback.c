@@ -162,7 +162,8 @@ static int connect_qp(struct vbl_loopback *loopback)
                                     IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)) == EINVAL &&
         to.max_rd_atomic > 1)
         to.max_rd_atomic /= 2;
-    loopback->reads = to.max_rd_atomic;
+    if (!number)
+        loopback->reads = to.max_rd_atomic;
     loopback->connected = !number;
     return number;
 }
