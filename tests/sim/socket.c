@@ -12,7 +12,7 @@
 #endif
 #define NEVER_SHORT 512 /* a new socket takes this much in any case */
 
-struct socket *sockets;
+struct socket *sockets, *listening_sockets;
 size_t socket_buffer;
 
 static uint64_t short_odds;
@@ -20,7 +20,7 @@ static bool old_kernel;
 
 void sockets_begin(void)
 {
-    sockets = NULL;
+    sockets = listening_sockets = NULL;
     socket_buffer = spread(4 * KIB, 512 * KIB);
     short_odds = one_in(2) ? 0 : spread(2, 16);
     old_kernel = one_in(2);
@@ -205,7 +205,10 @@ int sim_listen(int fd)
 {
     if (FAILS(EADDRINUSE))
         return -1;
-    socket_of(fd)->state = LISTENING;
+    struct socket *socket = socket_of(fd);
+    socket->state = LISTENING;
+    socket->next_listening = listening_sockets;
+    listening_sockets = socket;
     return 0;
 }
 

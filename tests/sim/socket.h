@@ -16,7 +16,7 @@ struct socket_options {
 
 struct socket {
     struct file file;
-    struct socket *next;
+    struct socket *next, *next_listening;
     int family, host;
     enum socket_state state;
     bool closed; /* by its process */
@@ -41,7 +41,8 @@ struct socket {
     uint64_t last_arrival, heard_at, sent_at, reset_at;
 };
 
-extern struct socket *sockets;
+/* Every socket that the seed has made, and those of them that have listened. */
+extern struct socket *sockets, *listening_sockets;
 extern size_t socket_buffer;
 
 void sockets_begin(void);

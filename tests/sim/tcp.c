@@ -161,10 +161,10 @@ void tcp_connect(struct socket *socket)
 
 static struct socket *find_listener(int host, const union address *address)
 {
-    struct socket *each = sockets;
+    struct socket *each = listening_sockets;
     while (each && (each->state != LISTENING || each->host != host || each->family == AF_UNIX ||
                     !address_covers(&each->local, address)))
-        each = each->next;
+        each = each->next_listening;
     return each;
 }
 
