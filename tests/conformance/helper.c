@@ -57,6 +57,35 @@ TEST_ON(ON_IP & ~ON_BEST_SHM, helper_resumes_and_keeps_what_was_lent)
     }
 }
 
+/* The helper takes in the write and the bytes after it between VBL_READABLE and vbl_read. */
+TEST(helper_lets_no_read_pass_a_refused_write)
+{
+    char buffer[16];
+    paths_may_fail = is_direct(false);
+    start(&server, HELPED);
+    connect_with(NULL, OPTIONS(.stream = true));
+    open_regions(false);
+    uint64_t handle = grant(0, 1000, BOTH);
+    OK(vbl_send(client.conn, "abc", 3, 0));
+    EXPECT(&server, VBL_READABLE);
+    client.stopped = server.stopped = true;
+    OK(vbl_revoke(server.conn, handle));
+    UNTIL(vbl_wait(server.loop, server.events, 1, 0) && server.events->type == VBL_REVOKED);
+    OK(move(true, handle, 0, 0, 1000));
+    OK(vbl_send(client.conn, "defg", 4, 0));
+    client.stopped = false;
+    await_done(0, -EBADF);
+    UNTIL(!vbl_queued(client.conn));
+
+    EQUAL(vbl_read(server.conn, buffer, sizeof buffer), 3);
+    FAILS(vbl_read(server.conn, buffer, sizeof buffer), EAGAIN);
+    server.stopped = false;
+    EXPECT(&server, VBL_REFUSED);
+    EXPECT(&server, VBL_READABLE);
+    EQUAL(vbl_read(server.conn, buffer + 3, 13), 4);
+    CHECK(!memcmp(buffer, "abcdefg", 7) && untouched(0, ROOM));
+}
+
 static pthread_t owner;
 static int lines, lines_elsewhere, posted;
 
