@@ -196,6 +196,7 @@ static void *serve(void *unused)
     for (int i = 0; i < scenario.client_count; i++)
         process_wake(clients[i]);
     run_loop(loop, !code, has_helper);
+    longest_lull = NEVER; /* The next review would find no talk open, but that may be far off. */
     return unused;
 }
 
