@@ -206,6 +206,8 @@ int sim_listen(int fd)
     if (FAILS(EADDRINUSE))
         return -1;
     struct socket *socket = socket_of(fd);
+    if (socket->state == LISTENING)
+        return 0;
     socket->state = LISTENING;
     socket->next_listening = listening_sockets;
     listening_sockets = socket;
