@@ -64,12 +64,14 @@ readme_runs_c() {
     same client.out <(echo hello)
 }
 
-# In the lab, because this kernel may have no 9P client.
+# In the lab, because this kernel may have no 9P client. A guest is some 30 times slower, so the
+# pause in which the server starts is longer too.
 readme_mounts() {
-    { echo 'set -ex' && steps 'A mount'; } >"$reader/script"
+    { echo 'set -ex' && steps 'A mount' | sed 's/^sleep 1$/sleep 15/'; } >"$reader/script"
     cd "$reader" || exit
-    exits 0 "$top/tools/lab" 'mount -t proc proc proc && mount --rbind /dev dev &&
-        mount -t tmpfs none tmp && modprobe 9pnet_fd && chroot . bash /script'
+    "$top/tools/lab" 'mount -t proc proc proc && mount --rbind /dev dev &&
+        mount -t tmpfs none tmp && modprobe 9pnet_fd && chroot . bash /script' >client.out 2>&1 ||
+        die "status $?: $(tail -n 12 client.out)"
     [ "$(grep -c '^hello' client.out)" = 2 ] || die "$(cat client.out)"
 }
 
