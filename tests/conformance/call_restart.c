@@ -79,6 +79,27 @@ TEST_ON(ON_TCP | ON_BEST_SHM, call_from_a_client_that_slept_through_a_restart_is
     vbl_server_close(services[1].server);
 }
 
+/* By some of these times the helper has acknowledged the "go away", though the client has only just
+ * listened. */
+TEST_ON(ON_TCP, call_held_for_more_survives_a_drain_while_its_client_is_away)
+{
+    for (useconds_t pause = 8000; pause <= 16000; pause += 2000) {
+        serve(&services[0], NULL, RESTARTABLE);
+        vbl_client *caller = connect_client(services[0].address, NULL);
+        check_echo(caller, TEXT_BODY("before"));
+        serve(&services[1], services[0].address, RESTARTABLE);
+        usleep(pause);
+        OK(vbl_client_start(caller, TEXT_BODY("held"), LONG_MS, NULL, VBL_MORE, NULL));
+        OK(vbl_server_wait(services[0].server, 40000));
+        vbl_server_close(services[0].server);
+        struct vbl_outcome outcome = next_outcome(caller);
+        EQUAL(outcome.status, 0);
+        check_body(outcome.body, "held", 4);
+        vbl_client_close(caller);
+        vbl_server_close(services[1].server);
+    }
+}
+
 /* Each new path comes to the newest server, which passes it on. */
 TEST_ON(ON_TCP, call_resumes_with_the_predecessor_that_has_it)
 {
