@@ -32,6 +32,7 @@ extern struct plan {
     struct vbl_options connection;
     struct vbl_loop_options loop;
     int max_requests, restarts, client_count;
+    bool has_restarts; /* `restarts` reaches 0 before the last successor listens */
     size_t max_bytes;
     struct process *clients[MAX_CLIENTS];
     struct record records[MAX_CLIENTS][MAX_CALLS];

@@ -78,7 +78,8 @@ static struct vbl_body make_body(struct caller *caller, struct record *record)
 
 static bool connects_in_calm(const struct caller *caller)
 {
-    return !faults.struck && vbl_client_conn(caller->client) && plan.servers == 1 && !plan.restarts;
+    return !faults.struck && vbl_client_conn(caller->client) && !plan.has_restarts &&
+           plan.servers == 1;
 }
 
 /* Returns false if it has to be tried again. */

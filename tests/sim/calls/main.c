@@ -104,6 +104,7 @@ static void draw(void)
     plan.max_requests = (int)spread(1, 64);
     plan.max_bytes = spread(KIB, 4 * MIB);
     plan.restarts = (int)below(4);
+    plan.has_restarts = plan.restarts != 0;
     plan.client_count = 1 + (int)below(MAX_CLIENTS);
     for (int i = 0; i < plan.client_count; i++) {
         draw_calls(i);
