@@ -45,8 +45,10 @@ static int open_beside_main(struct vbl_acceptor *acceptor)
         vbl_ip_set_port(&ip, acceptor->port);
     int code = vbl_offer_open(acceptor, &ip);
     /* iWARP takes its ports from TCP, where we have this one already. A port that is not the main
-     * one has been announced, and one that the program named is all that its peers know. */
-    bool may_move = !acceptor->listener->settings.transport &&
+     * one has been announced, and one that the program named is all that its peers know. The
+     * main socket comes here to be opened again, and must wait for its own port. */
+    bool may_move = acceptor != acceptor->listener->main &&
+                    !acceptor->listener->settings.transport &&
                     (!acceptor->port || acceptor->port == vbl_ip_port(&acceptor->listener->ip));
     vbl_ip_set_port(&ip, 0);
     for (int tries = 0; code == -EADDRINUSE && may_move && tries < 8; tries++)
