@@ -51,7 +51,6 @@ static bool must_yield(const void *context)
 static int drive(struct vbl_helper *helper)
 {
     driving++;
-    helper->has_driven = true;
     int sleep_ms = vbl_run_unattended(helper->loop, must_yield, helper);
     driving--;
     return sleep_ms;

@@ -14,8 +14,7 @@ struct vbl_helper {
     atomic_bool wanted;       /* The owner is waiting for the lock. */
     atomic_bool stops;
     bool in_wait;
-    bool has_driven; /* It has driven the loop since the last vbl_wait. */
-    bool sleeps;     /* It will not look at the loop again unless that has news, or it is woken. */
+    bool sleeps; /* It will not look at the loop again unless that has news, or it is woken. */
     /* It stays out while this points to a size above 0, as an acknowledgement could free the room
      * that vbl_reserve has lent. It may be NULL. */
     const size_t *reserved;

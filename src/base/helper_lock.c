@@ -58,7 +58,6 @@ void vbl_helper_unlock_if_held(void *context)
 void vbl_helper_on_wait(struct vbl_helper *helper)
 {
     count_wait(helper, true);
-    helper->has_driven = false;
     helper->reserved = NULL;
     helper->copied = 0;
 }

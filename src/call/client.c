@@ -166,11 +166,6 @@ int vbl_client_start(vbl_client *client, struct vbl_body body, int timeout_ms, v
         return vbl_fail_const(-EINVAL, "a flag is set that this call does not take");
     if (client->calls >= (size_t)client->options.max_calls)
         return vbl_fail_const(-EAGAIN, "too many calls are under way (wait for an outcome)");
-    /* A call that is held back leaves with the acknowledgement of a server's "go away", unless the
-     * helper has sent that already. So the client listens first. */
-    VBL_ENTER(client->loop);
-    if (flags && client->loop->helper && client->loop->helper->has_driven)
-        client->listened_at = 0;
     struct vbl_pending_call *call = NULL;
     int code = start(client, &body, timeout_ms, flags, false, &call);
     if (!call)

@@ -131,6 +131,14 @@ static inline void count(vbl_conn *conn, size_t size)
         vbl_conn_on_use(conn);
 }
 
+/* A helper thread runs nothing that is deferred, so it sends this as it does an acknowledgement. */
+static inline void hold_back(vbl_conn *conn)
+{
+    vbl_defer(conn->loop, &conn->tasks.after_batch);
+    if (conn->send.has_helper)
+        vbl_schedule_idle(conn->loop, &conn->tasks.ack);
+}
+
 static inline int queued(vbl_conn *conn, size_t size, int flags)
 {
     count(conn, size);
@@ -139,7 +147,7 @@ static inline int queued(vbl_conn *conn, size_t size, int flags)
     else if (conn->stream.queue.end >= conn->tx.flush_at || !((flags & VBL_MORE) || conn->tx.flow))
         vbl_tx_transmit(conn, false);
     else
-        vbl_defer(conn->loop, &conn->tasks.after_batch);
+        hold_back(conn);
     return 0;
 }
 
@@ -299,8 +307,10 @@ VBL_NOINLINE static int send_in_batch(vbl_conn *conn, const void *data, size_t s
 
 static inline int send_admitted(vbl_conn *conn, const void *data, size_t size, int flags)
 {
-    if (flags)
+    if (flags) {
+        hold_back(conn);
         return send_in_batch(conn, data, size);
+    }
     if (!data || !conn->links.claimable ||
         !vbl_stream_can_skip_queue(&conn->stream, &conn->links.active->wire, size))
         return send_by_queue(conn, data, size, 0);

@@ -33,6 +33,31 @@ TEST(helper_serves_and_acknowledges)
     CHECK(all_match(ranges, 300));
 }
 
+/* It has nothing to acknowledge by then, which would take the message along. */
+TEST(helper_sends_what_was_held_for_more)
+{
+    start(&client, HELPED);
+    connect_with(NULL, NULL);
+    exchange(100);
+    client.stopped = true;
+    for (size_t way = 0; way < 3; way++) {
+        void *room;
+        run_for(50);
+        if (way == 0) {
+            OK(vbl_send(client.conn, bytes(way, 100), 100, VBL_MORE));
+        } else if (way == 1) {
+            struct vbl_part part = {bytes(way, 100), 100, 0};
+            OK(vbl_sendv(client.conn, &part, 1, NULL, VBL_MORE));
+        } else {
+            OK(vbl_reserve(client.conn, 100, &room));
+            memcpy(room, bytes(way, 100), 100);
+            OK(vbl_commit(client.conn, 100, VBL_MORE));
+        }
+        RECEIVE(&server, way, 100);
+    }
+    client.stopped = false;
+}
+
 TEST_ON(ON_IP & ~ON_BEST_SHM, helper_resumes_and_keeps_what_was_lent)
 {
     paths_may_fail = true;
