@@ -31,7 +31,8 @@ int vbl_offer_open(struct vbl_acceptor *acceptor, const union vbl_ip *ip)
 int vbl_offer_inherit(struct vbl_acceptor *acceptor, int fd)
 {
     union vbl_ip ip = {0};
-    getsockname(fd, &ip.any, &(socklen_t){sizeof ip});
+    if (getsockname(fd, &ip.any, &(socklen_t){sizeof ip}))
+        return vbl_close_failed(fd, vbl_error_errno(&acceptor->why_not, "take over a socket"));
     struct vbl_endpoint at = endpoint_at(acceptor->listener, &ip);
     return finish_opening(acceptor, vbl_socket_listen(acceptor->listener->loop, fd, &at,
                                                       acceptor->transport->adopt, &acceptor->socket,
@@ -40,16 +41,16 @@ int vbl_offer_inherit(struct vbl_acceptor *acceptor, int fd)
 
 static int open_beside_main(struct vbl_acceptor *acceptor)
 {
-    union vbl_ip ip = acceptor->listener->ip;
+    const vbl_listener *listener = acceptor->listener;
+    union vbl_ip ip = listener->ip;
     if (acceptor->port)
         vbl_ip_set_port(&ip, acceptor->port);
-    int code = vbl_offer_open(acceptor, &ip);
     /* iWARP takes its ports from TCP, where we have this one already. A port that is not the main
      * one has been announced, and one that the program named is all that its peers know. The
-     * main socket comes here to be opened again, and must wait for its own port. */
-    bool may_move = acceptor != acceptor->listener->main &&
-                    !acceptor->listener->settings.transport &&
-                    (!acceptor->port || acceptor->port == vbl_ip_port(&acceptor->listener->ip));
+     * main socket comes here to be opened again: it waits for its port, which is kept for it. */
+    bool may_move = acceptor != listener->main && !listener->settings.transport &&
+                    vbl_ip_port(&ip) == vbl_ip_port(&listener->ip);
+    int code = may_move && !listener->main->socket ? -EADDRINUSE : vbl_offer_open(acceptor, &ip);
     vbl_ip_set_port(&ip, 0);
     for (int tries = 0; code == -EADDRINUSE && may_move && tries < 8; tries++)
         code = vbl_offer_open(acceptor, &ip);

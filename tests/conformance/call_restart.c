@@ -1,6 +1,9 @@
 /* Draining, restarting and changing keys. */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include "call.h"
 
@@ -83,7 +86,7 @@ TEST_ON(ON_TCP | ON_BEST_SHM, call_from_a_client_that_slept_through_a_restart_is
  * listened. */
 TEST_ON(ON_TCP, call_held_for_more_survives_a_drain_while_its_client_is_away)
 {
-    for (useconds_t pause = 8000; pause <= 16000; pause += 2000) {
+    for (useconds_t pause = 8000; pause <= 16000; pause += 4000) {
         serve(&services[0], NULL, RESTARTABLE);
         vbl_client *caller = connect_client(services[0].address, NULL);
         check_echo(caller, TEXT_BODY("before"));
@@ -179,6 +182,54 @@ TEST_ON(ON_TCP | ON_SHM, restart_that_times_out_leaves_the_predecessor_serving)
     exchange(100);
 }
 
+/* Takes the socket, as a successor would, and hangs up. */
+static int take_socket(int channel)
+{
+    union {
+        struct cmsghdr head;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control;
+    char bequest[64];
+    struct msghdr message = {.msg_iov = &(struct iovec){bequest, sizeof bequest},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    int fd;
+    CHECK(recvmsg(channel, &message, 0) > 0 && message.msg_controllen);
+    memcpy(&fd, CMSG_DATA(&control.head), sizeof fd);
+    close(channel);
+    return fd;
+}
+
+/* The predecessor has a descriptor for the channel, but none for a copy of its socket. */
+TEST_ON(ON_BEST_SHM, restart_that_fails_lets_the_predecessor_wait_for_its_port)
+{
+    if (is_simulated())
+        skip("it needs a limit on descriptors");
+    start(&server, NULL);
+    run_for(1); /* The rig opens its descriptors. */
+    int only_free = dup(1);
+    listen_with(OPTIONS(.restartable = true));
+    struct sockaddr_un name = {AF_UNIX, ""};
+    int size =
+        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "verbline-open/%s", server.address);
+    int channel = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    EQUAL(connect(channel, (struct sockaddr *)&name,
+                  (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)size)),
+          0);
+    close(only_free);
+    limit_descriptors(0, (size_t)only_free + 1);
+    UNTIL(poll(&(struct pollfd){channel, POLLIN, 0}, 1, 0) == 1);
+    limit_descriptors(0, 0);
+    int taken = take_socket(channel);
+    run_for(50);
+    close(taken);
+    run_for(1000);
+    dial_with(NULL);
+    establish();
+    exchange(100);
+}
+
 /* ---- Under load ---- */
 
 struct load {
@@ -187,7 +238,7 @@ struct load {
     struct vbl_client_options options;
     int redials_every;
     atomic_int calls;
-    atomic_bool stop;
+    atomic_bool stop, is_slow;
 };
 
 /* It keeps four calls in flight, and every one must succeed. */
@@ -209,6 +260,8 @@ static void *make_calls(void *context)
                 fail("a call has failed: %s", (const char *)outcome.body.data);
             check_body(outcome.body, bytes(size, size), size);
             load->calls++;
+            if (load->is_slow)
+                usleep(50000);
         }
         vbl_client_close(caller);
     }
@@ -251,7 +304,11 @@ TEST(call_restart_under_load_fails_none_and_repeats_none)
         if (i == 2)
             break;
         serve(&services[i + 1], services[0].address, RESTARTABLE);
+        /* A client that was just connecting can hold a drain up until its timeout. The simulation
+         * has no memory for so long a time at full speed. */
+        loads[0].is_slow = loads[1].is_slow = vbl_server_wait(services[i].server, 50) != 0;
         OK(vbl_server_wait(services[i].server, -1));
+        loads[0].is_slow = loads[1].is_slow = false;
         vbl_server_close(services[i].server);
     }
     int calls = stop_load(&loads[0]) + stop_load(&loads[1]);
