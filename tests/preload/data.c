@@ -360,7 +360,17 @@ TEST_ON(SAME_HOST, a_late_write_without_libc_is_delivered)
     stream_fill(bytes, 100, sizeof bytes);
     EQUAL(unseen_write(pair.a, bytes, sizeof bytes), sizeof bytes);
     get(pair.b, 0, 110);
-    put(pair.a, 0, 100);
-    get(pair.b, 0, 100);
+    put(pair.b, 0, 100);
+    get(pair.a, 0, 100);
+}
+
+/* The writer counts once in each tick of the kernel's, and cannot tell which write came first. */
+TEST_ON(NOW, a_late_write_without_libc_beside_others_resets_the_connection)
+{
+    struct pair pair = pair_open();
+    put_unread(pair, 100);
+    EQUAL(unseen_write(pair.a, "unseen", 6), 6);
+    usleep(30000);
+    FAILS(send(pair.a, "next", 4, MSG_NOSIGNAL), ECONNRESET);
 }
 #endif
