@@ -194,7 +194,7 @@ ends() {
 exits() {
     ("${@:2}") >client.out 2>client.log
     local status=$?
-    [ $status = "$1" ] || die "status $status, not $1, from ${*:2}: $(tail -n 12 client.log)"
+    [ $status = "$1" ] || die "status $status, not $1, from ${*:2}: $(tail -n 12 client.out client.log)"
 }
 
 # times_out REGEX COMMAND...: it connects, and then its --timeout runs out. The dial has the same

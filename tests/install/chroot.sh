@@ -69,9 +69,8 @@ readme_runs_c() {
 readme_mounts() {
     { echo 'set -ex' && steps 'A mount' | sed 's/^sleep 1$/sleep 15/'; } >"$reader/script"
     cd "$reader" || exit
-    "$top/tools/lab" 'mount -t proc proc proc && mount --rbind /dev dev &&
-        mount -t tmpfs none tmp && modprobe 9pnet_fd && chroot . bash /script' >client.out 2>&1 ||
-        die "status $?: $(tail -n 12 client.out)"
+    exits 0 "$top/tools/lab" 'mount -t proc proc proc && mount --rbind /dev dev &&
+        mount -t tmpfs none tmp && modprobe 9pnet_fd && chroot . bash /script'
     [ "$(grep -c '^hello' client.out)" = 2 ] || die "$(cat client.out)"
 }
 

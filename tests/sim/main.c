@@ -6,10 +6,8 @@
  * fault, path and outcome. */
 #include <inttypes.h>
 #include <malloc.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "rdma.h"
 #include "scenario.h"
@@ -19,14 +17,13 @@
 #define COVERS_KINDS 800
 #define COVERS_CALLS 100000
 #define REPLAY_EVERY 50
-#define SECONDS_PER_SEED 20
 
 extern struct tally first_tally[] __asm__("__start_tallies");
 extern struct tally after_tallies[] __asm__("__stop_tallies");
 
 static uint64_t run_seed(uint64_t number)
 {
-    alarm(SECONDS_PER_SEED);
+    run_watch();
     run_begin(number);
     faults_reset();
     net_begin();
@@ -36,30 +33,6 @@ static uint64_t run_seed(uint64_t number)
     uint64_t digest = run_to_end();
     verdict();
     return digest;
-}
-
-static void crashed(int signal)
-{
-    fail("%s",
-         signal == SIGALRM ? "the run does not end: a loop makes no call" : strsignal(signal));
-}
-
-static void name_seed(void)
-{
-    fail("the sanitizer has found a fault");
-}
-
-static void catch_crashes(void)
-{
-#ifdef SANITIZED
-    __sanitizer_set_death_callback(name_seed);
-#else
-    (void)name_seed;
-    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = crashed}, NULL);
-    sigaction(SIGBUS, &(struct sigaction){.sa_handler = crashed}, NULL);
-#endif
-    sigaction(SIGABRT, &(struct sigaction){.sa_handler = crashed}, NULL);
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = crashed}, NULL);
 }
 
 static int by_name(const void *a, const void *b)
@@ -109,7 +82,6 @@ int main(int argc, char **argv)
     /* Giving memory back to the kernel after each seed would take longer than the seed. */
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    catch_crashes();
     for (uint64_t number = first; number - first < count; number++) {
         uint64_t digest = run_seed(number);
         if (digests)

@@ -1,5 +1,6 @@
 /* One seed's run: its random numbers, its timers and its memory. */
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #define MAX_TIMERS 65536
 #define START (1000 * SECOND)
 #define LONGEST_RUN (3600 * SECOND)
+#define SECONDS_PER_SEED 20
 
 uint64_t seed, now, longest_lull;
 bool tracing, aborts;
@@ -47,6 +49,31 @@ void fail(const char *format, ...)
     if (aborts)
         abort();
     _exit(1);
+}
+
+static void crashed(int signal)
+{
+    fail("%s",
+         signal == SIGALRM ? "the run does not end: a loop makes no call" : strsignal(signal));
+}
+
+static void name_seed(void)
+{
+    fail("the sanitizer has found a fault");
+}
+
+void run_watch(void)
+{
+#ifdef SANITIZED
+    __sanitizer_set_death_callback(name_seed);
+#else
+    (void)name_seed;
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = crashed}, NULL);
+    sigaction(SIGBUS, &(struct sigaction){.sa_handler = crashed}, NULL);
+#endif
+    sigaction(SIGABRT, &(struct sigaction){.sa_handler = crashed}, NULL);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = crashed}, NULL);
+    alarm(SECONDS_PER_SEED);
 }
 
 /* One of the library's invariants, from tests/invariants.c. */

@@ -48,6 +48,8 @@ extern bool aborts; /* on a failure, which makes libFuzzer keep the input */
 /* The run fails if nothing at all happens for longer. */
 extern uint64_t longest_lull;
 
+/* Fails the next run, with its seed, if it crashes or takes too long in real time. */
+void run_watch(void);
 void run_begin(uint64_t new_seed);
 /* Rings timers until every process has ended. Returns a digest of all that happened. */
 uint64_t run_to_end(void);

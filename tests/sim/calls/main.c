@@ -156,6 +156,7 @@ int main(int argc, char **argv)
         noise[i] = (uint8_t)((word = word * 6364136223846793005 + 1442695040888963407) >> 56);
     tracing = getenv("TRACE") != NULL;
     for (uint64_t number = first; number - first < count; number++) {
+        run_watch();
         run_begin(number);
         faults_reset();
         faults.mourn = mourn;
