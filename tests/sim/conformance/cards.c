@@ -1,4 +1,5 @@
 /* What only the simulated fabric can show of how the library treats the card that CARD names. */
+#include "conformance/call.h"
 #include "conformance/raw_rdma.h"
 
 #include <sys/resource.h>
@@ -152,6 +153,30 @@ TEST_ON(ON_RDMA, card_that_is_removed_leaves_no_descriptor)
     CLOSED(&client, -ECONNRESET);
     finish_both();
     EQUAL(open_descriptors(), before);
+}
+
+/* Soft-iWARP takes its ports from TCP, and the draining server has given its TCP socket away. */
+TEST_ON(ON_BEST_RDMA, card_that_returns_as_iwarp_leaves_the_main_port_free)
+{
+    static struct service old, next;
+    const struct vbl_server_options *serving = SERVING(.connection = OPTIONS(.restartable = true));
+    need_card("mlx5");
+    serve(&old, NULL, serving);
+    vbl_client *caller = connect_client(old.address, NULL);
+    start_call(caller, TEXT_BODY("hold"), LONG_MS, 0);
+    CALL_UNTIL(caller, old.held_count);
+    card_remove();
+    idle(caller, 1000);
+    serve(&next, old.address, serving);
+    vbl_server_close(next.server);
+    card_insert("siw");
+    idle(caller, 1000);
+    serve(&next, old.address, serving);
+    vbl_reply(old.held[0], 0, TEXT_BODY("done"));
+    check_body(next_outcome(caller).body, "done", 4);
+    vbl_client_close(caller);
+    vbl_server_close(next.server);
+    vbl_server_close(old.server);
 }
 
 TEST_ON(ON_RDMA, card_is_made_safe_for_forks_before_the_first_connection)

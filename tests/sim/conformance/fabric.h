@@ -14,6 +14,7 @@ int card_loopbacks(void);
 int card_vectors_used(void);
 void card_refuse_next_send(void);
 void card_remove(void);
+void card_insert(const char *name);
 
 /* These count this process's bytes: pinned in all, and then those of its registrations. */
 size_t memory_pinned(void);

@@ -421,6 +421,11 @@ void sim_test_card_remove(void)
     device_remove(&devices[0][0]);
 }
 
+void sim_test_card_insert(const char *name)
+{
+    device_fit(&devices[0][0], card_named(name));
+}
+
 size_t sim_test_memory_pinned(void)
 {
     return self->pinned;
