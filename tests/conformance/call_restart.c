@@ -86,7 +86,7 @@ TEST_ON(ON_TCP | ON_BEST_SHM, call_from_a_client_that_slept_through_a_restart_is
  * listened. */
 TEST_ON(ON_TCP, call_held_for_more_survives_a_drain_while_its_client_is_away)
 {
-    for (useconds_t pause = 8000; pause <= 16000; pause += 4000) {
+    for (useconds_t pause = 8000; pause <= 16000; pause += 2000) {
         serve(&services[0], NULL, RESTARTABLE);
         vbl_client *caller = connect_client(services[0].address, NULL);
         check_echo(caller, TEXT_BODY("before"));
