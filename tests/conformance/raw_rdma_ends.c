@@ -218,6 +218,17 @@ TEST_ON(ON_RAW_CM, raw_foreign_hang_up_between_messages_is_orderly)
     CLOSED(&server, 0);
 }
 
+/* A sender cannot tell this from a peer that had the message and hung up at once. */
+TEST_ON(ON_RAW_CM, raw_hang_up_before_the_acknowledgement_is_no_delivery)
+{
+    connect_ninep(OPTIONS(.liveness_ms = VBL_OFF));
+    SEND(&server, 1, 16);
+    UNTIL(counters_of(server.conn).doorbells);
+    close_ninep();
+    CLOSED(&server, -EPIPE);
+    MENTIONS(info_of(server.conn).error, "closed before it took the last");
+}
+
 /* The long message is under way when the short one before it has come. */
 TEST_ON(ON_RAW_CM, raw_message_that_a_hang_up_cuts_short_is_no_orderly_end)
 {

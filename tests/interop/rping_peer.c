@@ -6,6 +6,7 @@
 #include "peer.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -38,6 +39,18 @@ static void serve_offer(vbl_region *region, size_t size,
     must(vbl_send(conn, &offer, sizeof offer, 0));
 }
 
+/* rping hangs up as soon as it has the last answer, which can be before its device has acknowledged
+ * that. Then only rping knows that the answer arrived. */
+static void await_hang_up(void)
+{
+    struct vbl_event event;
+    must(vbl_wait(loop, &event, 1, -1));
+    if (event.type != VBL_CLOSED || (event.status && event.status != -EPIPE))
+        die("got event %d with status %d, not a hang-up", event.type, event.status);
+    if (event.status)
+        puts("the last answer was not acknowledged");
+}
+
 static void serve(int rounds, size_t size)
 {
     vbl_region *region;
@@ -47,7 +60,7 @@ static void serve(int rounds, size_t size)
         serve_offer(region, size, vbl_remote_write);
     }
     must(vbl_region_close(region));
-    await(VBL_CLOSED);
+    await_hang_up();
 }
 
 /* The key is good for this one offer. */
