@@ -2,7 +2,7 @@ if(NOT TARGET verbline_run)
   return()
 endif()
 
-add_executable(preload_tests main.c rig.c data.c limits.c processes.c threads.c waits.c)
+add_executable(preload_tests main.c rig.c data.c limits.c order.c processes.c threads.c waits.c)
 target_link_libraries(preload_tests PRIVATE check Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(program lockstep storm)

@@ -6,7 +6,8 @@
  *   - A read that is blocked while another thread closes its descriptor gets no more bytes.
  *   - epoll_wait gives up to 64 sockets in the order of their last writes, and not of their
  *     first. Between a promoted socket and one on TCP, that order is known only if the program
- *     was asleep or one thread wrote to both.
+ *     was asleep or one thread wrote to both. A socket can lose its place if it changes its path
+ *     between a wait and the next.
  *   - A writer learns that its reader was killed up to one kernel tick later than on loopback.
  *   - A connection holds up to 2 MiB more each way, or SO_SNDBUF if that is less.
  *   - TCP_INFO counts only the bytes that stay on TCP.

@@ -42,7 +42,10 @@ static void insert(struct wait *wait, uint64_t time, struct epoll_event event)
 
 static void report(struct wait *wait, struct watch *watch, uint32_t ready)
 {
-    insert(wait, order_of(watch->sock), (struct epoll_event){ready, watch->event.data});
+    uint64_t time = order_of(watch->sock);
+    /* What the kernel has yet to report has come since the wait asked it. */
+    time = time ? time : watch->place ? watch->place : wait->known;
+    insert(wait, time, (struct epoll_event){ready, watch->event.data});
     watch->edges &= ~ready;
     watch->has_fired = watch->event.events & EPOLLONESHOT;
     watch->naps = 0;
@@ -69,6 +72,7 @@ static bool look_at(struct wait *wait, struct watch *watch, enum look look)
         ready = watch_ready(watch, &again);
     }
     wait->again |= again;
+    watch->place = ready ? watch->place : 0;
     if (look == COLLECT) {
         /* A write during this look may follow one that it has missed. Once is enough to find that
          * one, and a writer that never pauses must not starve its reader. */
@@ -122,8 +126,9 @@ static void hear(struct wait *wait, const struct epoll_event *event, uint64_t *t
     uint64_t tag = event->data.u64 - tag_base;
     struct sock *sock = tag / TABLE_SIZE == TAG_KICK ? NULL : sock_lock((int)(tag % TABLE_SIZE));
     if (sock) {
-        watches_hear(sock, wait->epoll, event);
-        *time = VBL_MAX(*time, order_of(sock) + 1);
+        watches_hear(sock, wait->epoll, event, *time);
+        if (event->events & EPOLLIN)
+            *time = VBL_MAX(*time, order_of(sock));
         sock_unlock(sock);
     }
     if (wait->epoll->has_orphans)
@@ -157,6 +162,7 @@ static void take_tags(struct wait *wait, int got)
 {
     uint64_t time = ORDER_OF_TCP;
     for (const struct epoll_event *event = wait->events + wait->count; got-- > 0; event++) {
+        time++;
         if (is_tag(event->data.u64))
             hear(wait, event, &time);
         else

@@ -16,6 +16,7 @@ struct sock *io_begin(struct io *io)
     if (!sock)
         return NULL;
     io->generation = sock->generation;
+    io_check_budget(sock);
     meet_count(sock);
     if (VBL_UNLIKELY(settings.promotion) && !sock->meeting.has_waited && sock->meeting.step &&
         !meet_wait(sock))
@@ -45,7 +46,15 @@ void io_moved(struct sock *sock, size_t size, bool in)
     sock->calls += size / (IO_LONG / 4);
     /* The budget is for bytes that can go in a lane. */
     bool is_fast = sock->link.out.records || sock->link.in.records;
-    if (is_fast && (sock->link.budget -= (int64_t)size) <= 0 && size) {
+    sock->link.budget -= is_fast ? (int64_t)size : 0;
+    /* A writer that left now could not keep this write before its next one: see order.c. */
+    if (in)
+        io_check_budget(sock);
+}
+
+void io_check_budget(struct sock *sock)
+{
+    if (VBL_UNLIKELY(sock->link.budget < 0)) {
         sock_demote(sock, WHY_RANDOM);
         sock->meeting.has_waited = false;
     }

@@ -32,8 +32,10 @@ ssize_t io_sent(const struct io *io, ssize_t result);
 struct sock *io_begin(struct io *io);
 /* Returns false for buffers that the kernel refuses. */
 bool io_gather(const struct io *io, struct vbl_gather *gather);
-/* Counts the bytes that a link has moved, and ends it if --promote random says so. */
+/* Counts the bytes that a call has moved. */
 void io_moved(struct sock *sock, size_t size, bool in);
+/* Ends the link if --promote random says so. */
+void io_check_budget(struct sock *sock);
 /* Whether a long call should go in pieces, so that it can be promoted on the way. */
 bool io_may_be_promoted(const struct sock *sock, size_t size);
 /* Reads SO_RCVTIMEO or SO_SNDTIMEO as a deadline. */

@@ -94,12 +94,24 @@ void link_drop(struct sock *sock)
         own_close(&link->bell);
         swap_option(sock->fd, TCP_NODELAY, link->no_delay);
         swap_option(sock->fd, TCP_CORK, link->cork);
+        sock->must_push = !link->no_delay;
         *link = (struct link){0};
         meet_cancel(sock);
         meet_later(sock);
         ps_write_path(sock);
     }
     sock_settle(sock);
+}
+
+/* Answers in a lane carry no acknowledgement, so the last tail may still lack one. Nagle's
+ * algorithm would then hold the first write after the link for 40 ms. */
+void link_push(struct sock *sock)
+{
+    sock->must_push = false;
+    int cork = 0;
+    getsockopt(sock->fd, IPPROTO_TCP, TCP_CORK, &cork, &(socklen_t){sizeof cork});
+    if (!cork && !swap_option(sock->fd, TCP_NODELAY, 1))
+        swap_option(sock->fd, TCP_NODELAY, 0);
 }
 
 void link_ring(struct sock *sock, uint64_t flags)

@@ -1,8 +1,9 @@
 /* The kernel reports an epoll's sockets in the order in which they became ready. Programs count on
  * that when a client writes to one connection and then to another.
  *
- * So each lane has the time of its last write. A socket on TCP has none, and takes its place at
- * ORDER_OF_TCP. Lanes come after that, until their writer goes on to write to such a socket. */
+ * So each lane has the time of its last write. Sockets on TCP have none, and keep the kernel's
+ * order from ORDER_OF_TCP on. Lanes come after them, until their writer goes on to write to such a
+ * socket. Both ends count a socket as on TCP while its lane is opening, and once it has ended. */
 #include "run/preload/sock.h"
 
 static THREAD_LOCAL struct {
@@ -17,11 +18,18 @@ void order_note_lane_write(struct sock *sock)
     recent.fds[recent.count++ % VBL_COUNT(recent.fds)] = sock->fd;
 }
 
-void order_before_write(int fd)
+static bool writes_lane(const struct link *link)
 {
-    const struct sock *next = recent.count && !inside() ? table_get(fd, TABLE_SOCKET) : NULL;
-    if (!next || __atomic_load_n(&next->link.output, __ATOMIC_RELAXED) == FLOW_OPEN)
-        return;
+    return link->output == FLOW_OPEN &&
+           (link->out.lane->gate & (LANE_OPEN | LANE_SHUT)) == LANE_OPEN;
+}
+
+bool order_before_write(struct sock *next)
+{
+    if (!recent.count || writes_lane(&next->link))
+        return true;
+    unsigned generation = next->generation;
+    sock_unlock(next);
     for (size_t i = 0; i < VBL_MIN(recent.count, VBL_COUNT(recent.fds)); i++) {
         struct sock *sock = sock_lock(recent.fds[i]);
         if (sock && sock->link.lanes)
@@ -30,9 +38,13 @@ void order_before_write(int fd)
             sock_unlock(sock);
     }
     recent.count = 0;
+    return sock_relock(next, generation);
 }
 
-uint64_t order_of(const struct sock *sock)
+uint64_t order_of(struct sock *sock)
 {
-    return sock_reads_lane(sock) ? sock->link.in.lane->written_at : ORDER_OF_TCP;
+    struct lane_reader *in = &sock->link.in;
+    if (!sock_reads_lane(sock) || ((in->lane->gate & LANE_FINISHED) && !lane_next(in)))
+        return 0;
+    return in->lane->written_at;
 }

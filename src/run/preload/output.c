@@ -108,7 +108,7 @@ enum output output_put(struct sock *sock, struct vbl_gather *from)
 
     size_t size = from->left < PIECE + PIECE / 2 ? from->left : PIECE;
     if (link->budget < (int64_t)size && from->left > 2 * PIECE)
-        size = (size_t)VBL_MAX(link->budget, 1);
+        size = (size_t)VBL_MAX(link->budget, 0) + 1;
     size_t room = room_for(link, size);
     if (room < VBL_MIN(size, SHORT_WRITE))
         return output_is_worth_waiting(link) ? OUTPUT_FULL : OUTPUT_TO_TCP;
@@ -161,4 +161,6 @@ void output_sent(struct sock *sock, size_t promised, size_t sent)
         link->in_flight -= promised;
     link->unconfirmed = 0;
     link->probes = false;
+    if (sock->must_push && sent)
+        link_push(sock);
 }

@@ -101,6 +101,7 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
             io_moved(sock, before - from.left, false);
         }
         if (from.left && from.left != before && !result) {
+            io_check_budget(sock);
             meet_count(sock);
             link_advance(sock);
         }
@@ -117,9 +118,8 @@ static ssize_t transmit(struct sock *sock, struct io *io, struct vbl_gather from
 
 bool io_send(struct io *io)
 {
-    order_before_write(io->fd);
     struct sock *sock = io_begin(io);
-    if (!sock)
+    if (!sock || !order_before_write(sock))
         return false;
     if (io->flags & ~PLAIN_FLAGS)
         sock_demote(sock, WHY_CALL);
@@ -150,6 +150,8 @@ ssize_t io_sent(const struct io *io, ssize_t result)
         sock->sent += (uint64_t)result;
         sock->tally.bytes_tcp += (uint64_t)result;
         io_moved(sock, (size_t)result, false);
+        if (sock->must_push && !(io->flags & MSG_MORE))
+            link_push(sock);
     }
     link_advance(sock);
     sock_unlock(sock);

@@ -86,6 +86,7 @@ struct sock {
     unsigned fd_count;   /* It is 0 for a free sock. */
     _Atomic bool active; /* The kernel alone does not know its input: see sock_settle. */
     bool dialled, nonblocking, barred;
+    bool must_push;          /* Its next send is the first since a link: see link_push. */
     bool miscounted;         /* Another process may have moved bytes. */
     uint64_t sent, received; /* These count TCP's bytes. */
     uint64_t calls, next_call;
@@ -178,9 +179,10 @@ void sock_note_why(struct sock *sock, enum why why);
 #define ORDER_OF_TCP ((uint64_t)1 << 62)
 
 void order_note_lane_write(struct sock *sock);
-/* With no lock held. */
-void order_before_write(int fd);
-uint64_t order_of(const struct sock *sock);
+/* It may unlock meanwhile, and returns false as sock_relock does. */
+bool order_before_write(struct sock *next);
+/* Returns the time of its input, or 0 if only the kernel knows its place. */
+uint64_t order_of(struct sock *sock);
 
 /* ---- chores.c: work that is due at a time, done by whichever thread calls next ---- */
 
@@ -235,6 +237,8 @@ void link_end_input(struct sock *sock);
 /* Stops the writer. Returns whether records are unread, or may yet come from a relay. */
 bool link_shut_input(struct sock *sock);
 void link_drop(struct sock *sock);
+/* Sends at once what TCP has been given. */
+void link_push(struct sock *sock);
 /* Wakes the relay, if `flags` of a gate that it reads say that it sleeps. */
 void link_ring(struct sock *sock, uint64_t flags);
 

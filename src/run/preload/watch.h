@@ -42,6 +42,7 @@ struct watch {
     unsigned naps;    /* The epoll has slept so often since its last event. */
     unsigned set_at;  /* This was the epoll's `sets` once the program had set it. */
     uint64_t active_at;
+    uint64_t place; /* The kernel's last event had this time in the order, or 0. See order.c. */
 };
 
 /* A tag has a random number, a kind and a descriptor. */
@@ -94,7 +95,8 @@ int watches_control(struct sock *sock, struct epoll *epoll, int op, int fd,
 void watches_forget(struct sock *sock, int fd, bool is_last);
 void watches_forget_epoll(struct sock *sock, const struct epoll *epoll);
 /* These take an event with one of the sock's tags, and one that may be an orphan's. */
-void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epoll_event *event);
+void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epoll_event *event,
+                  uint64_t place);
 void watches_hear_of_orphans(struct sock *sock);
 
 /* ---- epoll.c: these take their own locks ---- */

@@ -1,7 +1,8 @@
 /* What the program's calls and the kernel's events do to a sock's watches. */
 #include "run/preload/watch.h"
 
-void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epoll_event *event)
+void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epoll_event *event,
+                  uint64_t place)
 {
     uint64_t tag = event->data.u64 - tag_base;
     bool is_bell = tag / TABLE_SIZE == TAG_BELL;
@@ -15,6 +16,7 @@ void watches_hear(struct sock *sock, const struct epoll *epoll, const struct epo
         if (watch->epoll != epoll || !watch->is_tagged)
             continue;
         watch->edges |= event->events & ~(uint32_t)WATCH_OUTPUT;
+        watch->place = place;
         watch_heat(watch);
     }
 }
