@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 static void ping_pong_in_epoll(unsigned trigger)
 {
@@ -56,16 +57,26 @@ TEST(wakeups_reach_a_sleeping_wait)
     OK(vbl_sock_close(sock));
 }
 
-/* In thousandths of a core. */
-static int64_t idle_share(bool embedded)
+static long sleeps(void)
+{
+    struct rusage usage;
+    EQUAL(getrusage(RUSAGE_THREAD, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+/* Only keep-alives wake it. A guest is charged up to 3 ms for each wake-up while its host is busy,
+ * so there the CPU time can only show that the loop does not spin. */
+static void check_idle(bool embedded)
 {
     const int ms = SCALED(500, 1500);
-    int64_t before = begin_cpu_count();
+    int64_t cpu = begin_cpu_count(), slept = sleeps();
     if (embedded)
         run_for(ms);
     else
         EQUAL(turn(&client, ms), 0);
-    return (cpu_us() - before) / ms;
+    AT_MOST(sleeps() - slept, 20);
+    int64_t thousandths_of_a_core = (cpu_us() - cpu) / ms;
+    AT_MOST(thousandths_of_a_core, SCALED(9, 100));
 }
 
 TEST(wakeups_leave_an_idle_loop_asleep)
@@ -73,7 +84,7 @@ TEST(wakeups_leave_an_idle_loop_asleep)
     connect_with(NULL, NULL);
     exchange(100000);
     run_for(300);
-    AT_MOST(idle_share(false), 9);
-    AT_MOST(idle_share(true), 9);
+    check_idle(false);
+    check_idle(true);
     exchange(100);
 }
