@@ -115,7 +115,8 @@ static void ask_in_order(const struct pair pairs[2], int channel)
 {
     for (int i = 0; i < 2; i++)
         close(pairs[i].b);
-    for (uint8_t first, round = 0; round < ROUNDS; round++) {
+    for (int round = 0; round < ROUNDS; round++) {
+        uint8_t first;
         EQUAL(read(channel, &first, 1), 1);
         put(pairs[first].a, 0, 100);
         put(pairs[!first].a, 0, 100);
